@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: setup test lint demo bench schemas constraints
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Keeps its ledger in .demo, away from yours.
+demo: export EVALLEDGER_HOME = $(CURDIR)/.demo/home
+demo: export EVALLEDGER_DATABASE_URL =
+demo: $(READY)
+	rm -rf .demo/bundle
+	$(BIN)/evalledger run examples/support-router --out .demo/bundle
+	$(BIN)/evalledger runs
+	$(BIN)/evalledger verify .demo/bundle
+
+bench: $(READY)
+	$(BIN)/python tools/benchmarks/speed.py
+
+schemas: $(READY)
+	$(BIN)/python -m evalledger_schemas.generate schemas/json
+
+constraints:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate --output-file constraints.txt pyproject.toml

@@ -1,0 +1,16 @@
+"""The identity of a case."""
+
+import re
+
+from evalledger_kernel.canonical import canonical, digest
+
+_KEY = re.compile(r"sha256:[0-9a-f]{64}")
+
+
+def key_of_name(name: str) -> str:
+    return digest(canonical({"name": name}))
+
+
+def key_of_reference(reference: str) -> str:
+    """A policy refers to a case by its name or, as it must for an unnamed one, by its key."""
+    return reference if _KEY.fullmatch(reference) else key_of_name(reference)

@@ -1,0 +1,31 @@
+"""Cost is a known sum with its coverage. An unknown price adds nothing to the sum and lowers the coverage."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+from evalledger_kernel.canonical import decimal_text
+from evalledger_schemas.rows import Row
+from evalledger_schemas.views import Cost
+
+
+def unknown_cost() -> Cost:
+    return Cost(known_usd="0", coverage="unknown")
+
+
+def _sum(known: Sequence[str], complete: bool) -> Cost:
+    if not known:
+        return unknown_cost()
+    amount = sum(map(Fraction, known), Fraction())
+    return Cost(known_usd=decimal_text(amount), coverage="complete" if complete else "partial")
+
+
+def cost_of_rows(rows: Sequence[Row]) -> Cost:
+    known = [row.cost_usd for row in rows if row.cost_usd is not None]
+    return _sum(known, all(row.cost_complete for row in rows))
+
+
+def total(parts: Iterable[Cost]) -> Cost:
+    """The total of nothing is unknown: work that left no record was not free."""
+    parts = list(parts)
+    known = [part.known_usd for part in parts if part.coverage != "unknown"]
+    return _sum(known, all(part.coverage == "complete" for part in parts))

@@ -1,0 +1,56 @@
+"""The three families of error. Each carries a stable code, and a message with the cause and its remedy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong with a file that a person wrote."""
+
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+
+
+class LedgerError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+class BadInputError(LedgerError):
+    """The caller can mend it by changing what they gave."""
+
+
+class ProblemsError(BadInputError):
+    def __init__(self, code: str, problems: Sequence[Problem]) -> None:
+        super().__init__(code, "\n".join(map(str, problems)))
+        self.problems = problems
+
+
+class UnavailableError(LedgerError):
+    """Something that we depend on is missing, full or out of reach."""
+
+
+class RefusedError(LedgerError):
+    """A record or a signer is not to be trusted. `line` counts from 1 within the batch or file."""
+
+    def __init__(self, code: str, message: str, line: int | None = None) -> None:
+        super().__init__(code, message if line is None else f"line {line}: {message}")
+        self.line = line
+
+    def at(self, line: int) -> "RefusedError":
+        return RefusedError(self.code, self.message, line)
+
+
+class NotAuthorisedError(RefusedError):
+    """The caller's key has no right to do this."""
+
+
+class VerificationError(RefusedError):
+    """A stored record is not what was signed."""

@@ -1,0 +1,1 @@
+"""Signed events: keys, envelopes, chains, the lifecycle, and the history that they make."""

@@ -1,0 +1,33 @@
+"""Ed25519 keys and their ids."""
+
+import hashlib
+from base64 import b64decode, b64encode
+
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
+
+_OPENSSH_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
+
+
+def key_id(public_key: str) -> str:
+    """The fingerprint that `ssh-keygen -l` prints for this base64 public key."""
+    fingerprint = hashlib.sha256(_OPENSSH_PREFIX + b64decode(public_key)).digest()
+    return "SHA256:" + b64encode(fingerprint).decode().rstrip("=")
+
+
+def is_signed_by(public_key: str, message: bytes, signature: bytes) -> bool:
+    try:
+        VerifyKey(b64decode(public_key)).verify(message, signature)
+    except BadSignatureError:
+        return False
+    return True
+
+
+class Signer:
+    def __init__(self, seed: bytes) -> None:
+        self._key = SigningKey(seed)
+        self.public_key = b64encode(bytes(self._key.verify_key)).decode()
+        self.key_id = key_id(self.public_key)
+
+    def sign(self, message: bytes) -> bytes:
+        return self._key.sign(message).signature

@@ -1,0 +1,141 @@
+"""The order of a run's events, as a table. Nothing is repaired, reordered or reinterpreted.
+
+The state has a fixed size, so checking an event costs the same however long its stream is. That is why
+rows must ascend by key: the last key is enough to refuse a second result for any of them.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from evalledger_kernel.errors import RefusedError
+from evalledger_schemas.base import Document
+from evalledger_schemas.events import (
+    ArtifactCommitted,
+    AttemptEnded,
+    AttemptStarted,
+    Body,
+    GateDecided,
+    MeasurementsProjected,
+    ResultAccepted,
+    RunAbandoned,
+    RunAssigned,
+    WorkflowCompleted,
+    WorkflowValidated,
+)
+from evalledger_schemas.rows import Row
+
+Phase = Literal[
+    "new", "validated", "attempting", "succeeded", "stopped", "measuring", "measured", "decided", "sealed",
+    "abandoned",
+]  # fmt: skip
+
+
+class RunState(Document):
+    host: str
+    workflow: str
+    phase: Phase = "new"
+    opened: WorkflowValidated | None = None
+    attempt: int = 0
+    has_result: bool = False
+    rows_due: int = 0
+    last_case: str = ""
+    last_trial: int = 0
+
+    @property
+    def closed(self) -> bool:
+        return self.phase in ("sealed", "abandoned")
+
+
+Changes = dict[str, Any]
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise RefusedError("illegal_transition", message)
+
+
+def _validate(state: RunState, body: WorkflowValidated) -> Changes:
+    _require((body.import_key is None) == (body.origin == "executed"), "only an import has an import key")
+    return {"phase": "validated", "opened": body}
+
+
+def _start(state: RunState, body: AttemptStarted) -> Changes:
+    assert state.opened
+    _require(body.attempt == state.attempt + 1, f"the next attempt is number {state.attempt + 1}")
+    if state.opened.origin == "imported":
+        _require(body.isolation == "none" and body.subject_mode is None, "an import cannot claim isolation")
+    elif state.opened.sandbox_required:
+        _require(body.isolation == "sandbox", "this workflow requires a sandbox")
+    return {"phase": "attempting", "attempt": body.attempt, "has_result": False}
+
+
+def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
+    _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    return {"has_result": state.has_result or body.kind == "result"}
+
+
+def _end(state: RunState, body: AttemptEnded) -> Changes:
+    _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    if body.status == "succeeded":
+        _require(state.has_result, "an attempt without a result cannot have succeeded")
+        return {"phase": "succeeded"}
+    return {"phase": "stopped", "has_result": state.has_result and body.status != "missing_evidence"}
+
+
+def _accept(state: RunState, body: ResultAccepted) -> Changes:
+    assert state.opened
+    _require(body.attempt == state.attempt, f"the last attempt is number {state.attempt}")
+    _require(state.has_result, "the attempt left no result to accept")
+    _require(state.opened.expect_cases in (None, body.planned), "the plan is not the workflow's expectCases")
+    return {"phase": "measuring" if body.rows else "measured", "rows_due": body.rows}
+
+
+def trial_group(row: Row) -> str:
+    """What the trials of one case in one variant share, and the order in which rows are recorded."""
+    return row.case + row.variant + row.definition
+
+
+def _measure(state: RunState, body: MeasurementsProjected) -> Changes:
+    due = state.rows_due - len(body.rows)
+    _require(due >= 0, "there are more rows than the accepted result stated")
+    case, trial = state.last_case, state.last_trial
+    for row in body.rows:
+        group = trial_group(row)
+        _require(
+            (group, row.trial) == (case, trial + 1) or (group > case and row.trial == 1),
+            "a row repeats a key, skips a trial or is out of order",
+        )
+        case, trial = group, row.trial
+    phase = "measuring" if due else "measured"
+    return {"phase": phase, "rows_due": due, "last_case": case, "last_trial": trial}
+
+
+def _to(phase: Phase) -> Callable[[RunState, Body], Changes]:
+    return lambda state, body: {"phase": phase}
+
+
+TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
+    ("new", WorkflowValidated): _validate,
+    ("validated", AttemptStarted): _start,
+    ("attempting", ArtifactCommitted): _commit,
+    ("attempting", AttemptEnded): _end,  # to succeeded or stopped
+    ("succeeded", ResultAccepted): _accept,  # to measuring, or measured if it has no rows
+    ("stopped", AttemptStarted): _start,
+    ("stopped", ResultAccepted): _accept,
+    ("stopped", GateDecided): _to("decided"),
+    ("measuring", MeasurementsProjected): _measure,  # to measured with the last row
+    ("measured", GateDecided): _to("decided"),
+    ("decided", WorkflowCompleted): _to("sealed"),
+}
+
+
+def evolve(state: RunState, body: Body) -> RunState:
+    """The state after one more event of the run's own stream, or of its control stream."""
+    _require(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
+    if isinstance(body, RunAssigned):
+        return state.model_copy(update={"host": body.host})
+    if isinstance(body, RunAbandoned):
+        return state.model_copy(update={"phase": "abandoned"})
+    if (step := TABLE.get((state.phase, type(body)))) is None:
+        raise RefusedError("illegal_transition", f"{body.TYPE} is out of place: the run is {state.phase}")
+    return state.model_copy(update=step(state, body))

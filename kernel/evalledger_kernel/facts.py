@@ -1,0 +1,141 @@
+"""What a run's events say about it, in a fixed size. Gates and projections read the same facts."""
+
+from collections import Counter
+from typing import Any
+
+from pydantic import Field
+
+from evalledger_kernel.cost import cost_of_rows, total, unknown_cost
+from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.base import Document
+from evalledger_schemas.events import (
+    AttemptEnded,
+    AttemptStarted,
+    GateDecided,
+    MeasurementsProjected,
+    Reason,
+    ResultAccepted,
+    RunAbandoned,
+    RunAssigned,
+    WorkflowCompleted,
+    WorkflowValidated,
+)
+from evalledger_schemas.views import Cost, Counts, GateView, RunStatus, RunView
+
+
+class RunFacts(Document):
+    team: str
+    run: str
+    workflow: str
+    host: str
+    started_at: str
+    opened: WorkflowValidated
+    started: AttemptStarted | None = None
+    ended: AttemptEnded | None = None
+    accepted: ResultAccepted | None = None
+    outcomes: dict[str, int] = Field(default={})
+    row_cost: Cost | None = None
+    gate: GateView | None = None
+    sealed: bool = False
+    abandoned: RunAbandoned | None = None
+
+    @property
+    def planned(self) -> int | None:
+        return self.accepted.planned if self.accepted else self.opened.expect_cases
+
+    @property
+    def rows(self) -> int:
+        return sum(self.outcomes.values())
+
+    @property
+    def status(self) -> RunStatus:
+        if self.abandoned:
+            return "abandoned"
+        return self.ended.status if self.ended and self.gate else "running"
+
+    @property
+    def counts(self) -> Counts:
+        count = Counter(self.outcomes)
+        return Counts(
+            planned=self.planned,
+            passed=count["passed"],
+            failed=count["failed"],
+            errored=count["errored"],
+            unscored=count["unscored"],
+            missing=None if self.planned is None else max(0, self.planned - self.rows),
+        )
+
+    @property
+    def cost(self) -> Cost:
+        """A row that never appeared, and an attempt that broke off, may each have spent money."""
+        whole = (
+            self.ended is not None
+            and (self.ended.status, self.ended.attempt) == ("succeeded", 1)
+            and self.accepted is not None
+            and self.rows >= max(self.accepted.rows, self.planned or 0)
+        )
+        return total([self.row_cost or unknown_cost(), *([] if whole else [unknown_cost()])])
+
+    def view(self, cost: Cost) -> RunView:
+        """A verdict counts only once its run is sealed."""
+        code = "run_abandoned" if self.abandoned else "run_not_sealed"
+        unsealed = Reason(code=code, effect="inconclusive", rule=None, observed=None, bound=None, cases=[])
+        ending = self.abandoned or self.ended
+        return RunView(
+            run_id=self.run,
+            team=self.team,
+            name=self.opened.name,
+            framework=self.opened.framework,
+            workflow=self.workflow,
+            suite=self.opened.suite,
+            subject=self.opened.subject,
+            policy=self.opened.policy,
+            host=self.host,
+            started_at=self.started_at,
+            sealed=self.sealed,
+            status=self.status,
+            cause=ending.cause if ending else None,
+            origin=self.opened.origin,
+            isolation=self.started.isolation if self.started else None,
+            counts=self.counts,
+            cost=cost,
+            gate=self.gate if self.gate and self.sealed else GateView(verdict="inconclusive", reasons=[unsealed]),
+        )
+
+
+def learn(facts: RunFacts | None, event: Event) -> RunFacts:
+    """The facts after one more event. It refuses nothing: the lifecycle has already judged the event."""
+    header = event.header
+    if isinstance(event.body, WorkflowValidated):
+        assert header.run
+        assert header.workflow
+        return RunFacts(
+            team=header.team,
+            run=header.run,
+            workflow=header.workflow,
+            host=header.signer,
+            started_at=header.time,
+            opened=event.body,
+        )
+    assert facts
+    changes: dict[str, Any] = {}
+    match event.body:
+        case AttemptStarted():
+            changes = {"started": event.body, "ended": None}
+        case AttemptEnded():
+            changes = {"ended": event.body}
+        case ResultAccepted():
+            changes = {"accepted": event.body}
+        case MeasurementsProjected(rows=rows):
+            outcomes = Counter(facts.outcomes) + Counter(row.outcome for row in rows)
+            earlier = [facts.row_cost] if facts.row_cost else []
+            changes = {"outcomes": dict(outcomes), "row_cost": total([*earlier, cost_of_rows(rows)])}
+        case GateDecided(verdict=verdict, reasons=reasons):
+            changes = {"gate": GateView(verdict=verdict, reasons=reasons)}
+        case WorkflowCompleted():
+            changes = {"sealed": True}
+        case RunAssigned(host=host):
+            changes = {"host": host}
+        case RunAbandoned():
+            changes = {"abandoned": event.body}
+    return facts.model_copy(update=changes)

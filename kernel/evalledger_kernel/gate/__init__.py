@@ -1,0 +1,1 @@
+"""Verdicts: a pure function of a policy and recorded facts, in exact fractions."""

@@ -1,0 +1,61 @@
+"""Method 1 of deciding a run.
+
+Recorded decisions are replayed with this code for ever. A change that could alter a verdict or a reason,
+here or in a rule, is a new method beside this one.
+"""
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+from evalledger_kernel.gate.evidence import Evidence, undecided
+from evalledger_kernel.gate.rules import JUDGES
+from evalledger_schemas.base import Verdict
+from evalledger_schemas.events import Reason
+from evalledger_schemas.policy import Mean, MustPass, PassRate, Policy
+from evalledger_schemas.views import GateView
+
+METHOD = 1
+
+
+def _of_rule(reason: Reason, place: int | None) -> Reason:
+    return reason.model_copy(update={"rule": place})
+
+
+def _incomplete_run(run: Evidence) -> Iterator[Reason]:
+    facts = run.facts
+    assert facts.ended
+    if facts.ended.status != "succeeded":
+        yield undecided("attempt_not_succeeded", facts.ended.status, "succeeded")
+    if facts.accepted is None:
+        yield undecided("no_result", None, None)
+    elif facts.planned is None:
+        yield undecided("plan_unknown", facts.rows, None)
+    elif facts.rows > facts.planned:
+        yield undecided("plan_exceeded", facts.rows, facts.planned)
+    elif facts.planned == 0:
+        yield undecided("plan_empty", 0, None)
+
+
+def _thin_coverage(policy: Policy, run: Evidence) -> Iterator[Reason]:
+    """Coverage is that of each score that the rules read or, if they read none, of the rows' outcome."""
+    first_reader: dict[tuple[str | None, bool], int | None] = {}
+    for place, rule in enumerate(policy.rules):
+        if isinstance(condition := rule.condition, PassRate | MustPass | Mean):
+            first_reader.setdefault((condition.score, isinstance(condition, Mean)), place)
+    for (score, by_value), reader in (first_reader or {(None, False): None}).items():
+        column = run.tally.columns[score]
+        scored = column.valued_rows if by_value else column.judged_rows
+        if not scored:
+            yield _of_rule(undecided("score_missing" if score else "nothing_scored", 0, run.planned), reader)
+        elif run.planned and (coverage := Fraction(scored, run.planned)) < Fraction(policy.min_coverage):
+            yield _of_rule(undecided("coverage_below_min", coverage, policy.min_coverage), reader)
+
+
+def decide(policy: Policy, run: Evidence) -> GateView:
+    """`fail` if a rule is broken whatever is unknown; else `inconclusive` if anything is open; else `pass`."""
+    reasons = [*_incomplete_run(run), *_thin_coverage(policy, run)]
+    for place, rule in enumerate(policy.rules):
+        reasons += [_of_rule(reason, place) for reason in JUDGES[type(rule.condition)](rule.condition, run)]
+    reasons.sort(key=lambda reason: reason.effect != "fail")
+    verdict: Verdict = reasons[0].effect if reasons else "pass"
+    return GateView(verdict=verdict, reasons=reasons)

@@ -1,0 +1,25 @@
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+
+from evalledger_kernel.gate.evidence import Evidence, broken, undecided
+from evalledger_schemas.events import Reason
+from evalledger_schemas.policy import PassRate
+
+
+def judge(rule: PassRate, run: Evidence) -> Iterator[Reason]:
+    outcomes: Counter[bool | None] = Counter()
+    for trials, count in run.tally.columns[rule.score].cases.items():
+        outcomes[run.outcome(trials)] += count
+    least = Fraction(rule.min)
+    if run.planned is None:
+        # Enough unknown passes would reach any rate short of 1.
+        if least == 1 and outcomes[False]:
+            yield broken("pass_rate_below_min", Fraction(outcomes[True], outcomes.total()), rule.min)
+        return
+    cases = outcomes.total() + run.unseen_cases
+    worst, best = Fraction(outcomes[True], cases), 1 - Fraction(outcomes[False], cases)
+    if best < least:
+        yield broken("pass_rate_below_min", worst, rule.min)
+    elif worst < least:
+        yield undecided("pass_rate_undecided", worst, rule.min)

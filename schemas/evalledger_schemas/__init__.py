@@ -1,0 +1,1 @@
+"""Models of every document that crosses a boundary. Internal: import `evalledger` instead."""

@@ -1,0 +1,59 @@
+"""The base of every document, and the scalar types that documents share."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic.alias_generators import to_camel
+
+MAX_SAFE_INTEGER = 2**53 - 1
+
+
+class Document(BaseModel):
+    """Strict, immutable and camelCase on the wire; unknown fields are refused.
+
+    Code builds documents by field name. Readers pass `by_name=False`, so that a key has one spelling.
+    """
+
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+
+def _real_instant(text: str) -> str:
+    datetime.fromisoformat(text)
+    return text
+
+
+Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
+KeyId = Annotated[str, StringConstraints(pattern=r"^SHA256:[A-Za-z0-9+/]{43}$")]
+PublicKey = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$")]
+RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+Team = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
+Code = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Count = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]
+Ordinal = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
+Time = Annotated[
+    str,
+    StringConstraints(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?Z$"),
+    AfterValidator(_real_instant),
+]
+
+# 400 characters hold any finite double without an exponent.
+DecimalText = Annotated[str, StringConstraints(max_length=400, pattern=r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$")]
+# Narrow enough that any sum of amounts is still a DecimalText.
+Usd = Annotated[str, StringConstraints(pattern=r"^(0|[1-9][0-9]{0,11})(\.[0-9]{1,24})?$")]
+
+Origin = Literal["executed", "imported"]
+Isolation = Literal["sandbox", "none"]
+SubjectMode = Literal["separate", "in_process"]
+HostScope = Literal["managed", "ci", "developer"]
+Framework = Literal["promptfoo", "deepeval", "inspect", "dataset", "remote"]
+Verdict = Literal["pass", "fail", "inconclusive"]

@@ -1,0 +1,221 @@
+"""Signed events: the header that all share, and one body for each type and version.
+
+A body holds only ids, digests, numbers, codes and configured names. Released bodies never change: a new
+field is a new `VERSION` beside the old one.
+"""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, StringConstraints
+
+from evalledger_schemas.base import (
+    Code,
+    Count,
+    DecimalText,
+    Digest,
+    Document,
+    Framework,
+    HostScope,
+    Isolation,
+    KeyId,
+    Name,
+    Ordinal,
+    Origin,
+    PublicKey,
+    RunId,
+    SubjectMode,
+    Team,
+    Time,
+    Verdict,
+)
+from evalledger_schemas.rows import Row
+
+Stream = Annotated[str, StringConstraints(pattern=r"^(run|pass|decision|control)(/[a-z0-9_.-]{1,64}){1,3}$")]
+
+AttemptStatus = Literal[
+    "succeeded",
+    "invalid_input",
+    "missing_evidence",
+    "unsupported",
+    "timed_out",
+    "cancelled",
+    "resource_exhausted",
+    "runner_error",
+    "subject_error",
+]
+ArtifactKind = Literal["result", "log", "packages"]
+
+
+class Payload(Document):
+    """The signed payload of one event."""
+
+    team: Team
+    stream: Stream
+    seq: Ordinal
+    prev: Digest | None
+    type: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z_.]{0,63}$")]
+    version: Ordinal
+    data: dict[str, Any]
+    time: Time
+    signer: KeyId
+    run: RunId | None
+    workflow: Digest | None
+
+
+class Body(Document):
+    TYPE: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+
+class WorkflowValidated(Body):
+    """Opens a run. The digests are those of the parts of its workflow version."""
+
+    TYPE = "workflow.validated"
+    name: Name
+    origin: Origin
+    framework: Framework
+    suite: Digest
+    subject: Digest | None
+    subject_name: Name | None
+    policy: Digest
+    expect_cases: Ordinal | None
+    sandbox_required: bool
+    import_key: Digest | None = Field(description="Of the imported files and how they were read.")
+
+
+class AttemptStarted(Body):
+    """Attempts count from 1; each later one retries the one before it."""
+
+    TYPE = "framework.attempted"
+    status: Literal["started"]
+    attempt: Ordinal
+    framework_version: Name | None
+    isolation: Isolation
+    subject_mode: SubjectMode | None
+    host_scope: HostScope
+
+
+class AttemptEnded(Body):
+    """`succeeded` means that the framework finished, not that its cases passed."""
+
+    TYPE = "framework.attempted"
+    status: AttemptStatus
+    attempt: Ordinal
+    cause: Code | None
+    exit_code: Count | None
+    duration_ms: Count | None
+
+
+class ArtifactCommitted(Body):
+    TYPE = "artifact.committed"
+    attempt: Ordinal
+    kind: ArtifactKind
+    digest: Digest
+    size: Count
+
+
+class ResultAccepted(Body):
+    """The last attempt's `result` artifacts were read, in the order of their events."""
+
+    TYPE = "framework.result.accepted"
+    attempt: Ordinal
+    reader_version: Ordinal
+    rows: Count
+    planned: Count | None = Field(description="The rows of a whole run; null where nothing establishes it.")
+    trials: Ordinal | None = Field(description="Trials of each case, where the framework states it.")
+
+
+class MeasurementsProjected(Body):
+    """Rows ascend by case, variant, definition and trial across the whole stream."""
+
+    TYPE = "measurements.projected"
+    rows: list[Row] = Field(min_length=1)
+
+
+class Reason(Document):
+    code: Code
+    effect: Literal["fail", "inconclusive"]
+    rule: Count | None = Field(description="The rule's place in the policy, from 0.")
+    observed: DecimalText | Code | None
+    bound: DecimalText | Annotated[str, StringConstraints(pattern=r"^[a-z_,]{1,64}$")] | None
+    cases: list[Count] = Field(description="Places in the rule's own list of cases, from 0.")
+
+
+class StreamHead(Document):
+    stream: Stream
+    seq: Ordinal
+    hash: Digest
+
+
+class GateDecided(Body):
+    TYPE = "gate.decided"
+    policy: Digest
+    method: Ordinal
+    inputs: list[StreamHead]
+    verdict: Verdict
+    reasons: list[Reason]
+
+
+class WorkflowCompleted(Body):
+    """Seals the run's stream."""
+
+    TYPE = "workflow.completed"
+
+
+class ControlBody(Body):
+    """Signed by the control key, never by a host."""
+
+
+class LogOpened(ControlBody):
+    TYPE = "log.opened"
+    origin: Annotated[str, StringConstraints(pattern=r"^evalledger/[0-9a-f]{32}$")]
+    control_key: PublicKey
+    log_key: PublicKey
+    recovery_key: PublicKey
+
+
+class HostEnrolled(ControlBody):
+    TYPE = "host.enrolled"
+    public_key: PublicKey
+    scope: HostScope
+
+
+class RunAssigned(ControlBody):
+    """Hands a run to another host, which continues after `head`."""
+
+    TYPE = "run.assigned"
+    host: KeyId
+    head: StreamHead | None
+
+
+class RunAbandoned(ControlBody):
+    """Closes a run that no host can finish. It can never pass."""
+
+    TYPE = "run.abandoned"
+    cause: Code
+    head: StreamHead | None
+
+
+BODIES: tuple[type[Body], ...] = (
+    WorkflowValidated,
+    AttemptStarted,
+    AttemptEnded,
+    ArtifactCommitted,
+    ResultAccepted,
+    MeasurementsProjected,
+    GateDecided,
+    WorkflowCompleted,
+    LogOpened,
+    HostEnrolled,
+    RunAssigned,
+    RunAbandoned,
+)
+
+
+class Receipt(Document):
+    """Where an admitted event stands. `position` is the size of the team's log just after it."""
+
+    stream: Stream
+    seq: Ordinal
+    hash: Digest
+    position: Ordinal

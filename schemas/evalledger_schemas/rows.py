@@ -1,0 +1,66 @@
+"""A row of results as it is signed, and the saved answer that stays outside the signature."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from evalledger_schemas.base import Count, DecimalText, Digest, Document, Name, Ordinal, Usd
+
+MAX_SCORES = 100
+
+Outcome = Literal["passed", "failed", "errored", "unscored"]
+
+
+class Score(Document):
+    """Null means unknown: no usable value, or no statement on whether it passes."""
+
+    value: DecimalText | None
+    passed: bool | None
+
+
+class Row(Document):
+    """One trial of one case in one variant. Null means unknown, never zero."""
+
+    case: Digest = Field(description="Of the case's name, else of its input.")
+    variant: Digest = Field(description="Of the provider and prompt, or the task and model.")
+    definition: Digest = Field(description="Of the case's input and expectation.")
+    trial: Ordinal
+    index: Count = Field(description="The row's place in the native files, from 0.")
+    outcome: Outcome
+    scores: dict[Name, Score] = Field(max_length=MAX_SCORES)
+    input_tokens: Count | None
+    output_tokens: Count | None
+    latency_ms: Count | None
+    cost_usd: Usd | None = Field(description="The sum of the prices that are known.")
+    cost_complete: bool = Field(description="Whether every call of the row had a price.")
+    cached: bool
+    answer: Digest = Field(description="The saved answer, in the run's content.")
+
+    @model_validator(mode="after")
+    def _complete_cost_is_known(self) -> Self:
+        if self.cost_complete and (self.cost_usd is None or self.cached):
+            raise ValueError("a cost that is absent or replayed from a cache cannot be complete")
+        return self
+
+
+class SavedAnswer(Document):
+    """What a row asked and got. The salt keeps a short answer from being guessed from its digest."""
+
+    format: Literal[1]
+    salt: str
+    label: str
+    variant: str
+    input: Any
+    output: Any
+    expected_output: Any = Field(alias="expected_output")
+    metadata: Any
+    detail: str | None = Field(description="The framework's error or the grader's explanation.")
+
+
+class InstalledPackages(Document):
+    """What the runner's environment really held."""
+
+    format: Literal[1]
+    salt: str
+    runtime: str
+    packages: dict[str, str]

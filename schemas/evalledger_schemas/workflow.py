@@ -1,0 +1,119 @@
+"""The workflow: `evalledger.yaml` as typed, and the version that pins it.
+
+A pinned document leaves out every field that has its default. A default therefore never changes, and a
+field added later does not move an existing digest.
+"""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from evalledger_schemas.base import Digest, Document, Framework
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.typed import AnyCase, Number, Positive, Text, TypedName
+
+_EXACT_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SECRET_NAME = re.compile(r".*(API_?KEY|ACCESS_KEY|SECRET_KEY|CLIENT_SECRET|_TOKEN|PASSWORD)", re.IGNORECASE)
+
+
+def _exact_version(text: str) -> str:
+    if not _EXACT_VERSION.fullmatch(text):
+        raise ValueError("write one exact version, such as 0.3.298")
+    return text
+
+
+def _plain_variable(name: str) -> str:
+    if not _VARIABLE.fullmatch(name):
+        raise ValueError("a variable's name has only letters, digits and `_`")
+    if _SECRET_NAME.fullmatch(name):
+        raise ValueError("this looks like a secret, and `env` is recorded for good: remove it")
+    return name
+
+
+class Runner(Document):
+    """The framework that runs the suite, and how its scores are read."""
+
+    framework: Annotated[Framework, AnyCase]
+    version: Annotated[Text, AfterValidator(_exact_version)]
+    entry: Text
+    args: list[Text] = Field(default=[])
+    packages: list[Text] = Field(default=[])
+    scorer: TypedName | None = None
+    pass_at: Number = "1"
+
+
+class Subject(Document):
+    """The agent under test: files of the suite's folder, or a version deployed elsewhere."""
+
+    name: TypedName
+    paths: list[Text] = Field(default=[])
+    version: TypedName | None = None
+
+
+class Environment(Document):
+    """What the runner is given, and its limits."""
+
+    sandbox: Annotated[Literal["required", "preferred"], AnyCase] = "required"
+    timeout_seconds: Positive = 600
+    memory_mb: Positive = 4096
+    max_processes: Positive = 256
+    max_output_mb: Positive = 1024
+    env: dict[Annotated[str, AfterValidator(_plain_variable)], Text] = Field(default={})
+
+
+class WorkflowFile(Document):
+    """An `evalledger.yaml`."""
+
+    name: TypedName
+    root: Text = "."
+    runner: Runner
+    subject: Subject | None = None
+    environment: Environment = Field(default_factory=Environment)
+    expect_cases: Positive | None = None
+    gate: Text | None = None
+
+
+class PackedFile(Document):
+    path: str
+    executable: bool
+    digest: Digest
+
+
+class PinnedRunner(Document):
+    """An import has no version, entry or arguments: it only says how its files were read."""
+
+    framework: Framework
+    version: str | None = None
+    entry: str | None = None
+    args: list[str] = Field(default=[])
+    packages: list[str] = Field(default=[])
+    scorer: str | None = None
+    pass_at: Number = "1"
+
+
+class PinnedSuite(Document):
+    files: list[PackedFile] = Field(default=[])
+    runner: PinnedRunner
+    environment: Environment = Field(default_factory=Environment)
+    expect_cases: Positive | None = None
+
+
+class AssertedVersion(Document):
+    name: str
+    version: str
+
+
+class PinnedSubject(Document):
+    files: list[PackedFile] = Field(default=[])
+    asserted: AssertedVersion | None = None
+
+
+class WorkflowVersion(Document):
+    """A bundle's `workflow.json`. Its digest is the workflow's identity in every event."""
+
+    format: Literal[1]
+    suite: PinnedSuite
+    subject: PinnedSubject | None = None
+    policy: Policy

@@ -1,0 +1,1 @@
+"""The only writer of the ledger. Internal: import `evalledger` instead."""

@@ -1,0 +1,161 @@
+"""The content store: small objects in PostgreSQL, large ones in files. An upload is durable when it returns."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from cryptography.exceptions import InvalidTag
+
+from evalledger_ingestion.content.cipher import SEALED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
+from evalledger_ingestion.store.database import Database
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.errors import RefusedError, UnavailableError, VerificationError
+
+_INLINE_BYTES = 64 << 10
+
+
+class _Stored(NamedTuple):
+    digest: str
+    size: int
+    wrapped_key: bytes | None
+    ciphertext: bytes | None
+    file: str | None
+
+
+def _blocks(source: BinaryIO, size: int) -> Iterator[bytes]:
+    return iter(partial(source.read, size), b"")
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class ContentStore:
+    def __init__(self, database: Database, folder: Path, key: bytes) -> None:
+        self._database = database
+        self._folder = folder
+        self._cipher = Cipher(key)
+
+    def put(self, team: str, owner: str, documents: Sequence[bytes]) -> None:
+        small = []
+        for data in documents:
+            name = digest(data)
+            if len(data) > _INLINE_BYTES:
+                segments = (data[start : start + SEGMENT_BYTES] for start in range(0, len(data), SEGMENT_BYTES))
+                self._put_segments(team, owner, name, segments)
+            else:
+                wrapped_key, (ciphertext,) = self._cipher.seal(f"{team}/{owner}/{name}", [data])
+                small.append(_Stored(name, len(data), wrapped_key, ciphertext, None))
+        if small:
+            self._insert(team, owner, small)
+
+    def put_file(self, team: str, owner: str, name: str, source: BinaryIO) -> None:
+        """Refuses bytes that do not have the digest `name`."""
+        self._put_segments(team, owner, name, _blocks(source, SEGMENT_BYTES))
+
+    def _put_segments(self, team: str, owner: str, name: str, segments: Iterable[bytes]) -> None:
+        if self.sizes(team, owner, [name]):
+            return
+        hasher, size = hashlib.sha256(), 0
+
+        def measured() -> Iterator[bytes]:
+            nonlocal size
+            for segment in segments:
+                hasher.update(segment)
+                size += len(segment)
+                yield segment
+
+        wrapped_key, sealed = self._cipher.seal(f"{team}/{owner}/{name}", measured())
+        file_name = f"{secrets.token_hex(1)}/{secrets.token_hex(16)}"
+        path = self._folder / file_name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with path.open("xb") as file:
+                file.writelines(sealed)
+                file.flush()
+                os.fsync(file.fileno())
+            if f"sha256:{hasher.hexdigest()}" != name:
+                raise RefusedError("malformed", f"the uploaded bytes do not have the digest {name}")
+            for folder in (path.parent, self._folder, self._folder.parent):
+                _sync_folder(folder)
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        # If the insert raises it may still have committed, so the file stays.
+        if not self._insert(team, owner, [_Stored(name, size, wrapped_key, None, file_name)]):
+            path.unlink()
+
+    def _insert(self, team: str, owner: str, objects: Sequence[_Stored]) -> int:
+        with self._database.transaction() as sql:
+            return sql.execute(
+                """
+                INSERT INTO evalledger.content
+                SELECT %s, %s, * FROM unnest(%b::text[], %b::bigint[], %b::bytea[], %b::bytea[], %b::text[])
+                ON CONFLICT DO NOTHING
+                """,
+                [team, owner, *map(list, zip(*objects, strict=True))],
+            ).rowcount
+
+    def sizes(self, team: str, owner: str, names: Sequence[str]) -> dict[str, int]:
+        """The sizes of those of the named objects that were ever uploaded."""
+        with self._database.transaction() as sql:
+            sql.execute(
+                """
+                SELECT name, (
+                    SELECT size FROM evalledger.content WHERE team = %s AND owner = %s AND digest = name
+                ) AS size FROM unnest(%b::text[]) AS name
+                """,
+                [team, owner, list(names)],
+            )
+            return {row["name"]: row["size"] for row in sql if row["size"] is not None}
+
+    def read(self, team: str, owner: str, name: str) -> bytes:
+        (segments,) = self.read_many(team, owner, [name])
+        return b"".join(segments)
+
+    def read_many(self, team: str, owner: str, names: Sequence[str]) -> list[Iterator[bytes]]:
+        """Each object's segments. An object is checked against its digest as its last segment is passed."""
+        with self._database.transaction() as sql:
+            sql.execute(
+                """
+                SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
+                    SELECT digest, size, wrapped_key, ciphertext, file FROM evalledger.content
+                    WHERE team = %s AND owner = %s AND digest = name LIMIT 1
+                ) AS found
+                """,
+                [list(names), team, owner],
+            )
+            found = {row["digest"]: _Stored(**row) for row in sql}
+        return [self._segments(f"{team}/{owner}/{name}", found.get(name)) for name in names]
+
+    def _segments(self, address: str, stored: _Stored | None) -> Iterator[bytes]:
+        if stored is None or stored.wrapped_key is None:
+            raise UnavailableError("content_unavailable", f"{address} is not in the content store")
+        hasher = hashlib.sha256()
+        try:
+            for segment in self._cipher.unseal(address, stored.wrapped_key, self._sealed(stored)):
+                hasher.update(segment)
+                yield segment
+        except FileNotFoundError:
+            raise UnavailableError("content_unavailable", f"{address} is not in {self._folder}") from None
+        except InvalidTag:
+            raise VerificationError(
+                "content_altered", f"{address} was altered, or was stored with another home's content key"
+            ) from None
+        if f"sha256:{hasher.hexdigest()}" != stored.digest:
+            raise VerificationError("content_altered", f"{address} no longer has its digest")
+
+    def _sealed(self, stored: _Stored) -> Iterator[bytes]:
+        if stored.file is None:
+            yield stored.ciphertext or b""
+        else:
+            with (self._folder / stored.file).open("rb") as file:
+                yield from _blocks(file, SEALED_SEGMENT_BYTES)

@@ -1,0 +1,97 @@
+"""Connections to PostgreSQL, and the one place where its failures become ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from psycopg import Connection, Cursor
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.rows import DictRow, dict_row
+from psycopg_pool import ConnectionPool
+
+from evalledger_ingestion.store.migrate import migrate
+from evalledger_kernel.errors import BadInputError, UnavailableError
+
+Sql = Cursor[DictRow]
+
+_CONNECT_SECONDS = 10
+_SESSION = """
+    SELECT set_config('idle_session_timeout', '0', false),
+           set_config('default_transaction_isolation', 'read committed', false),
+           CASE current_setting('synchronous_commit')
+               WHEN 'off' THEN set_config('synchronous_commit', 'on', false)
+           END
+"""
+
+
+@contextmanager
+def _as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.errors.DiskFull as error:
+        raise UnavailableError(
+            "disk_full", "the database's disk is full (no space left on device); free some and try again"
+        ) from error
+    except psycopg.OperationalError as error:
+        cause = " ".join(str(error).split())
+        raise UnavailableError("database_unavailable", f"cannot reach the database: {cause}") from error
+    except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
+        raise UnavailableError(
+            "database_unavailable", f"the database will not be written to: {error.diag.message_primary}"
+        ) from error
+
+
+def _prepare(connection: Connection[DictRow]) -> None:
+    """Whatever the server's defaults, a commit is durable and a held lock is not timed out."""
+    connection.execute(_SESSION)
+
+
+class Database:
+    """Opening one brings its schema up to date."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            conninfo = make_conninfo("", **{"connect_timeout": _CONNECT_SECONDS} | conninfo_to_dict(url))
+        except psycopg.ProgrammingError:
+            # The driver's own message would repeat the password.
+            raise BadInputError(
+                "invalid_database_url",
+                "EVALLEDGER_DATABASE_URL is not a URL of the form postgresql://user:password@host/database",
+            ) from None
+        # A pool reports only that it timed out, so the first connection is made without one.
+        with _as_unavailable(), Connection.connect(conninfo, autocommit=True) as connection:
+            self.server_version = connection.info.server_version // 10_000
+            migrate(connection)
+        self.pool: ConnectionPool[Connection[DictRow]] = ConnectionPool(
+            conninfo,
+            kwargs={"autocommit": True, "row_factory": dict_row},
+            min_size=1,
+            max_size=8,
+            timeout=_CONNECT_SECONDS,
+            configure=_prepare,
+            check=ConnectionPool.check_connection,
+            open=True,
+        )
+
+    def close(self) -> None:
+        self.pool.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Sql]:
+        with _as_unavailable(), self.pool.connection() as connection, connection.transaction():
+            yield connection.cursor(binary=True)
+
+    @contextmanager
+    def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
+        """An advisory lock, which the server drops if this process dies. Yields whether it is held."""
+        take = (
+            "SELECT true AS held FROM pg_advisory_lock(hashtextextended(%s, 0))"
+            if wait
+            else "SELECT pg_try_advisory_lock(hashtextextended(%s, 0)) AS held"
+        )
+        with _as_unavailable(), self.pool.connection() as connection:
+            try:
+                yield connection.execute(take, [f"evalledger/{name}"]).fetchall()[0]["held"]
+            finally:
+                with suppress(psycopg.OperationalError):  # A lost connection has already let go.
+                    connection.execute("SELECT pg_advisory_unlock_all()")

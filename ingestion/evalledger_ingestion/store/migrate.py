@@ -1,0 +1,48 @@
+"""Versioned migrations: the numbered files of `migrations/`, each applied once. A released one never changes."""
+
+from importlib.resources import files
+from typing import Any
+
+from psycopg import Connection
+
+from evalledger_kernel.errors import UnavailableError
+
+OLDEST_SERVER = 15
+
+
+def _scripts() -> list[bytes]:
+    folder = files("evalledger_ingestion.store") / "migrations"
+    scripts = [script for script in folder.iterdir() if script.name.endswith(".sql")]
+    return [script.read_bytes() for script in sorted(scripts, key=lambda script: script.name)]
+
+
+def _applied(connection: Connection[Any]) -> int:
+    listed = "SELECT 1 FROM pg_tables WHERE schemaname = 'evalledger' AND tablename = 'migrations'"
+    if not connection.execute(listed).fetchone():
+        return 0
+    return len(connection.execute("SELECT version FROM evalledger.migrations").fetchall())
+
+
+def migrate(connection: Connection[Any]) -> None:
+    if (server := connection.info.server_version // 10_000) < OLDEST_SERVER:
+        raise UnavailableError(
+            "database_too_old", f"the database is PostgreSQL {server}; it must be {OLDEST_SERVER} or later"
+        )
+    scripts = _scripts()
+    if _applied(connection) == len(scripts):
+        return
+    with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('evalledger/migrate', 0))")
+        applied = _applied(connection)
+        if applied > len(scripts):
+            raise UnavailableError(
+                "database_too_new",
+                f"the database has schema version {applied} and this evalledger knows {len(scripts)}; upgrade it",
+            )
+        if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'evalledger'").fetchone():
+            connection.execute("CREATE SCHEMA evalledger")
+        connection.execute("CREATE TABLE IF NOT EXISTS evalledger.migrations (version integer PRIMARY KEY)")
+        for version, script in enumerate(scripts[applied:], applied + 1):
+            connection.execute(script)
+            connection.execute("INSERT INTO evalledger.migrations VALUES (%s)", [version])

@@ -1,0 +1,43 @@
+"""Each row of each run. Its label and answer stay in the content store."""
+
+from collections.abc import Sequence
+
+from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.events import MeasurementsProjected
+from evalledger_schemas.rows import Row
+
+# Keyed by the row's place in the stream, which no event can repeat, and not by anything that a host chose.
+TABLE = """
+    CREATE TABLE evalledger.view_rows (
+        team text NOT NULL,
+        run text NOT NULL,
+        seq bigint NOT NULL,
+        place integer NOT NULL,
+        passed boolean NOT NULL,
+        native_index bigint NOT NULL,
+        measurement text NOT NULL,
+        PRIMARY KEY (team, run, passed, native_index, seq, place)
+    );
+"""
+
+
+def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    with sql.copy("COPY evalledger.view_rows FROM STDIN") as copy:
+        for _, event in events:
+            if isinstance(event.body, MeasurementsProjected):
+                for place, row in enumerate(event.body.rows):
+                    where = (team, event.header.run, event.header.seq, place)
+                    copy.write_row((*where, row.outcome == "passed", row.index, row.model_dump_json()))
+
+
+def of_run(sql: Sql, team: str, run: str, limit: int, with_passed: bool) -> list[Row]:
+    """Those that did not pass come first, each group in the native files' order."""
+    sql.execute(
+        """
+        SELECT measurement FROM evalledger.view_rows WHERE team = %s AND run = %s AND passed <= %s
+        ORDER BY passed, native_index, seq, place LIMIT %s
+        """,
+        [team, run, with_passed, limit],
+    )
+    return [Row.model_validate_json(row["measurement"]) for row in sql]

@@ -1,0 +1,94 @@
+"""One row for each run: the kernel's facts about it, ready to show."""
+
+import re
+from collections.abc import Sequence
+
+from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.facts import RunFacts, learn
+from evalledger_projections import costs
+from evalledger_schemas.views import RunView
+
+TABLE = """
+    CREATE TABLE evalledger.view_runs (
+        team text NOT NULL,
+        run text COLLATE "C" NOT NULL,
+        opened_at bigint NOT NULL,
+        sealed_import text,
+        facts text NOT NULL,
+        PRIMARY KEY (team, run)
+    );
+    CREATE INDEX ON evalledger.view_runs (team, opened_at);
+    CREATE INDEX ON evalledger.view_runs (team, sealed_import) WHERE sealed_import IS NOT NULL;
+"""
+
+
+def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunFacts]:
+    """Returns the facts of each run that the events touched."""
+    ids = list({event.header.run for _, event in events if event.header.run})
+    sql.execute("SELECT run, facts FROM evalledger.view_runs WHERE team = %s AND run = ANY(%s)", [team, ids])
+    touched = {row["run"]: RunFacts.model_validate_json(row["facts"]) for row in sql}
+    first_seen: dict[str, int] = {}
+    for position, event in events:
+        if run := event.header.run:
+            touched[run] = learn(touched.get(run), event)
+            first_seen.setdefault(run, position)
+    sql.executemany(
+        """
+        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s)
+        ON CONFLICT (team, run) DO UPDATE SET sealed_import = excluded.sealed_import, facts = excluded.facts
+        """,
+        [
+            (
+                team,
+                run,
+                first_seen[run],
+                facts.opened.import_key if facts.sealed else None,
+                facts.model_dump_json(),
+            )
+            for run, facts in touched.items()
+        ],
+    )
+    return list(touched.values())
+
+
+def _views(sql: Sql, team: str) -> list[RunView]:
+    """Of the rows that `sql` has just selected."""
+    found = [RunFacts.model_validate_json(row["facts"]) for row in sql]
+    totals = costs.of_runs(sql, team, [facts.run for facts in found])
+    return [facts.view(totals[facts.run]) for facts in found]
+
+
+def newest(sql: Sql, team: str, limit: int) -> list[RunView]:
+    sql.execute(
+        "SELECT facts FROM evalledger.view_runs WHERE team = %s ORDER BY opened_at DESC LIMIT %s",
+        [team, limit],
+    )
+    return _views(sql, team)
+
+
+def sealed_import(sql: Sql, team: str, import_key: str) -> str | None:
+    row = sql.execute(
+        "SELECT run FROM evalledger.view_runs WHERE team = %s AND sealed_import = %s ORDER BY opened_at LIMIT 1",
+        [team, import_key],
+    ).fetchone()
+    return row["run"] if row else None
+
+
+def find(sql: Sql, team: str, reference: str) -> RunView:
+    """By id, unique prefix or `latest`."""
+    found = []
+    if (wanted := reference.lower()) == "latest":
+        found = newest(sql, team, 1)
+    elif re.fullmatch("[0-9a-f]{1,32}", wanted):
+        sql.execute(
+            "SELECT facts FROM evalledger.view_runs WHERE team = %s AND run >= %s AND run < %s LIMIT 2",
+            [team, wanted, wanted + "g"],
+        )
+        found = _views(sql, team)
+    if not found:
+        raise BadInputError("run_not_found", f"no run matches {reference!r}; `evalledger runs` lists them")
+    if len(found) > 1:
+        raise BadInputError("run_ambiguous", f"several runs start with {reference!r}; give more of the id")
+    return found[0]

@@ -1,0 +1,72 @@
+"""Files by digest, and files that appear whole or not at all."""
+
+import hashlib
+import os
+import tempfile
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from evalledger_kernel.errors import BadInputError
+
+
+@dataclass(frozen=True)
+class HashedFile:
+    """`name` is what a message calls it."""
+
+    path: Path
+    name: str
+    digest: str
+    size: int
+
+
+def hash_file(path: Path, name: str, limit: int, copy_to: Path | None = None) -> HashedFile:
+    """With `copy_to`, the result is the copy: exactly the hashed bytes, whatever happens to the original."""
+    too_large = BadInputError("too_large", f"{name} is past the limit of {limit:,} bytes")
+    hasher, size = hashlib.sha256(), 0
+    with open_input(path, name) as source, copy_to.open("xb") if copy_to else nullcontext() as copy:
+        if os.fstat(source.fileno()).st_size > limit:
+            raise too_large
+        while block := source.read(1 << 20):
+            if (size := size + len(block)) > limit:
+                raise too_large
+            hasher.update(block)
+            if copy:
+                copy.write(block)
+    return HashedFile(copy_to or path, name, f"sha256:{hasher.hexdigest()}", size)
+
+
+def open_input(path: Path, name: str | None = None) -> BinaryIO:
+    """A file that the user named: failing to open it is their mistake, not an outage."""
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise BadInputError("unreadable_file", f"cannot read {name or path}: {error.strerror}") from None
+
+
+def read_input(path: Path, limit: int) -> bytes:
+    with open_input(path) as file:
+        if len(data := file.read(limit + 1)) > limit:
+            raise BadInputError("too_large", f"{path} is past the limit of {limit:,} bytes")
+    return data
+
+
+def write_private(path: Path, data: bytes, replace: bool = False) -> None:
+    """Mode 0600 and durable. Without `replace`, the first of several writers wins."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(prefix=".draft-", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        with suppress(FileExistsError):
+            (os.replace if replace else os.link)(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,1 @@
+"""Signing a run's record, step by step, into a ledger or a bundle."""

@@ -1,0 +1,87 @@
+"""Writes a bundle: a run's record as a folder. It appears under its name whole, or not at all."""
+
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import definition_owner
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.envelope import read_admitted
+from evalledger_schemas.bundle import (
+    ARTIFACTS_FOLDER,
+    EVENTS_FILE,
+    MANIFEST_FILE,
+    WORKFLOW_FILE,
+    Manifest,
+    Presence,
+)
+
+
+def is_bundle(folder: Path) -> bool:
+    return all((folder / name).exists() for name in (EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE, ARTIFACTS_FOLDER))
+
+
+def artifact_path(bundle: Path, name: str) -> Path:
+    return bundle / ARTIFACTS_FOLDER / name.removeprefix("sha256:")
+
+
+class BundleWriter:
+    """A `Ledger` that checks nothing: `verify` does that."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._artifacts: dict[str, Presence] = {}
+        self._last_line = b""
+
+    def put(self, owner: str, documents: Sequence[bytes]) -> None:
+        for document in documents:
+            if owner == definition_owner(name := digest(document)):
+                (self._folder / WORKFLOW_FILE).write_bytes(document)
+            else:
+                self.put_blocks(name, [document])
+
+    def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
+        self.put_blocks(digest, iter(partial(source.read, 1 << 20), b""))
+
+    def put_blocks(self, name: str, blocks: Iterable[bytes]) -> None:
+        with artifact_path(self._folder, name).open("wb") as file:
+            file.writelines(blocks)
+        self._artifacts[name] = "present"
+
+    def append(self, lines: Sequence[bytes]) -> None:
+        with (self._folder / EVENTS_FILE).open("ab") as file:
+            for line in lines:
+                file.write(line + b"\n")
+                self._last_line = line
+
+    def write_manifest(self) -> None:
+        last = read_admitted(self._last_line).header
+        assert last.run
+        assert last.workflow
+        manifest = Manifest(format=1, team=last.team, run=last.run, workflow=last.workflow, artifacts=self._artifacts)
+        (self._folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def write_bundle(target: Path) -> Iterator[BundleWriter]:
+    """Refuses an unusable target at once, before any work is spent. A bundle is never overwritten."""
+    target = target.resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise BadInputError("already_exists", f"{target} exists and is not empty; remove it or choose another --out")
+    draft = target.with_name(f".evalledger-{secrets.token_hex(4)}.partial")
+    try:
+        (draft / ARTIFACTS_FOLDER).mkdir(parents=True)
+    except (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError) as error:
+        raise BadInputError("unwritable_folder", f"cannot write {target}: {error.strerror}") from None
+    try:
+        writer = BundleWriter(draft)
+        yield writer
+        writer.write_manifest()
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

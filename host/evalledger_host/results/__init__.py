@@ -1,0 +1,1 @@
+"""Reads the frameworks' own result files into rows."""

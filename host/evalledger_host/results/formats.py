@@ -1,0 +1,48 @@
+"""The result formats, each recognised by its content and never by its name."""
+
+from dataclasses import dataclass
+
+from evalledger_host.files import HashedFile
+from evalledger_host.results import deepeval, inspect, promptfoo
+from evalledger_host.results.eval_archive import is_archive
+from evalledger_host.results.json_stream import open_json
+from evalledger_host.results.native import Read
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.base import Framework
+
+# Raise a reader's version with any change to the rows or answers that it gives for the same bytes: `verify`
+# reads a native file again only with the version that was recorded.
+READER_VERSIONS: dict[Framework, int] = {"promptfoo": 1, "deepeval": 1, "inspect": 1}
+
+
+@dataclass(frozen=True)
+class Format:
+    """`keys` are members of the file's first JSON object that no other format has."""
+
+    framework: Framework
+    keys: tuple[str, ...]
+    read: Read
+
+
+_INSPECT = Format("inspect", ("eval",), inspect.read)
+_FORMATS = (
+    _INSPECT,
+    Format("promptfoo", ("evalId", "shareableUrl"), promptfoo.read_document),
+    Format("promptfoo", ("testCase", "testIdx", "promptIdx"), promptfoo.read_lines),
+    Format("deepeval", deepeval.ROW_LISTS, deepeval.read),
+)
+
+
+def recognise(file: HashedFile) -> Format:
+    if is_archive(file):
+        return _INSPECT
+    with open_json(file) as stream:
+        if not (opening := stream.peek()):
+            raise BadInputError("truncated_result", f"{file.name} is empty")
+        for key in stream.members() if opening == "{" else ():
+            if found := [known for known in _FORMATS if key in known.keys]:
+                return found[0]
+    raise BadInputError(
+        "unrecognised_result",
+        f"{file.name} is not a result file of Promptfoo (.json, .jsonl), DeepEval (.json) or Inspect (.eval, .json)",
+    )

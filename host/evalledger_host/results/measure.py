@@ -1,0 +1,78 @@
+"""Turns a reader's row into the part that is signed and the answer that is not."""
+
+import json
+import re
+from fractions import Fraction
+from typing import Any
+
+from evalledger_host.results.native import NativeRow
+from evalledger_kernel.canonical import decimal_text, digest
+from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.rows import MAX_SCORES, Row
+
+MAX_ROW_BYTES = 32_000
+
+_UNFIT = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+_NO_ANSWER_YET = digest(b"")
+_KEY_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+_ANSWER_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def key_of(value: Any) -> str:
+    """Not RFC 8785, which has no form for the huge integers and lone surrogates that a case may hold."""
+    return digest(_KEY_ENCODER.encode(value).encode())
+
+
+def fit_name(text: str) -> str:
+    """A name that an event can hold. One that had to change stays distinct from any other."""
+    if 0 < len(text) <= 128 and not _UNFIT.search(text):
+        return text
+    return f"{_UNFIT.sub('?', text)[:110]}~{key_of(text)[-16:]}"
+
+
+def draft_row(native: NativeRow, index: int) -> Row:
+    """Its trial and answer are filled in once the rows are in order."""
+    if len(native.scores) > MAX_SCORES:
+        raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
+    known = [amount for amount in native.prices if amount is not None]
+    return Row(
+        case=(
+            key_of({"input": native.input})
+            if native.name is None
+            else key_of_name(native.name.encode(errors="replace").decode())
+        ),
+        variant=key_of(native.variant),
+        definition=key_of({"input": native.input, "expected": native.expected}),
+        trial=1,
+        index=index,
+        outcome=native.outcome,
+        scores={fit_name(name): score for name, score in native.scores.items()},
+        input_tokens=native.input_tokens,
+        output_tokens=native.output_tokens,
+        # Neither a replay nor a crash shows how fast the subject answers.
+        latency_ms=None if native.cached or (native.outcome == "errored" and not native.output) else native.latency_ms,
+        cost_usd=decimal_text(sum(known, Fraction())) if known else None,
+        cost_complete=bool(known) and len(known) == len(native.prices) and not native.cached,
+        cached=native.cached,
+        answer=_NO_ANSWER_YET,
+    )
+
+
+def unsalted_answer(native: NativeRow) -> bytes:
+    label = native.input if native.name is None else native.name
+    answer = {
+        "label": (label if isinstance(label, str) else _ANSWER_ENCODER.encode(label))[:200],
+        "variant": native.variant_label,
+        "input": native.input,
+        "output": native.output,
+        "expected_output": native.expected,
+        "metadata": native.metadata,
+        "detail": native.detail,
+    }
+    return _ANSWER_ENCODER.encode(answer).encode(errors="replace")
+
+
+def salted(answer: bytes, salt: str) -> bytes:
+    """A `SavedAnswer`."""
+    return b'{"format":1,"salt":"%b",%b' % (salt.encode(), answer[1:])

@@ -1,0 +1,118 @@
+"""What a reader hands over, and the conversions that every reader shares.
+
+A value that is absent, not finite or of the wrong kind becomes None, which means unknown.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from evalledger_host.files import HashedFile
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.base import MAX_SAFE_INTEGER
+from evalledger_schemas.events import AttemptStatus
+from evalledger_schemas.rows import Outcome, Score
+from evalledger_schemas.workflow import PinnedRunner
+
+_MAX_USD = 10**9
+
+
+class Foreign(BaseModel):
+    """The part of a framework's document that we read."""
+
+    model_config = ConfigDict(strict=True, extra="ignore", defer_build=True)
+
+
+F = TypeVar("F", bound=Foreign)
+
+
+@dataclass(slots=True)
+class NativeRow:
+    """`prices` has one entry for each thing that was paid for, None where its price is unknown.
+
+    `identity` is the framework's own, if it has one; the same one twice means that a result was doubled.
+    """
+
+    name: str | None
+    variant: Any
+    variant_label: str
+    input: Any
+    output: Any
+    expected: Any
+    metadata: Any
+    outcome: Outcome
+    detail: str | None
+    scores: dict[str, Score]
+    prices: list[Fraction | None]
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    latency_ms: int | None = None
+    cached: bool = False
+    epoch: int = 0
+    identity: Any = None
+
+
+@dataclass(frozen=True)
+class NativeRun:
+    """What one file says of its run. Files with the same `plan_of` are shards of one plan."""
+
+    status: AttemptStatus = "succeeded"
+    cause: str | None = None
+    framework_version: str | None = None
+    planned: int | None = None
+    trials: int | None = None
+    plan_of: object = field(default_factory=object)
+
+
+Emit = Callable[[NativeRow], None]
+Read = Callable[[HashedFile, PinnedRunner, Emit], NativeRun]
+
+
+def malformed(where: str, what: str) -> BadInputError:
+    return BadInputError("malformed_result", f"{where}: {what}")
+
+
+def parse(model: type[F], value: Any, where: str) -> F:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"])) or "the value"
+        raise malformed(where, f"not what the framework writes ({place}: {first['msg']})") from None
+
+
+def _finite(value: Any) -> float | None:
+    if type(value) not in (int, float) or not abs(value) < 1e308:
+        return None
+    return float(value)
+
+
+def number_text(value: Any) -> str | None:
+    """The shortest decimal that reads back as the same double."""
+    if (number := _finite(value)) is None:
+        return None
+    return f"{Decimal(repr(number + 0.0)).normalize():f}"
+
+
+def price(value: Any) -> Fraction | None:
+    """At 15 digits, which drops the noise of the framework's binary arithmetic."""
+    if (number := _finite(value)) is None or not 0 <= number < _MAX_USD:
+        return None
+    return Fraction(f"{number:.15g}")
+
+
+def whole(value: Any, scale: int = 1) -> int | None:
+    """A count, or a time in milliseconds, rounded up."""
+    if (number := _finite(value)) is None or not 0 <= number * scale <= MAX_SAFE_INTEGER:
+        return None
+    return math.ceil(round(number * scale, 6))
+
+
+def whole_sum(values: Iterable[Any]) -> int | None:
+    counts = [whole(value) for value in values]
+    return whole(sum(filter(None, counts))) if counts and None not in counts else None

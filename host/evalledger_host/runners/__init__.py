@@ -1,0 +1,7 @@
+"""How each framework is installed and started."""
+
+from evalledger_host.runners.base import Runner
+from evalledger_host.runners.inspect import InspectRunner
+from evalledger_schemas.base import Framework
+
+RUNNERS: dict[Framework, Runner] = {"inspect": InspectRunner()}

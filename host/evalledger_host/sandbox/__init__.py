@@ -1,0 +1,1 @@
+"""Confining a runner, watching it, and taking its output."""

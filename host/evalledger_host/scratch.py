@@ -1,0 +1,46 @@
+"""Working folders that do not outlive their command, even one that was killed."""
+
+import fcntl
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _remove(folder: Path) -> None:
+    # A suite can leave folders that are unreadable, or nested deeper than `shutil.rmtree` can follow.
+    for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+        subprocess.run([*command, folder], capture_output=True)
+
+
+def sweep(parent: Path) -> None:
+    """Removes the folders whose command has gone."""
+    if parent.is_dir():
+        with _locked(parent):
+            for folder in parent.iterdir():
+                with suppress(BlockingIOError, FileNotFoundError), _locked(folder, wait=False):
+                    _remove(folder)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    sweep(parent)
+    with ExitStack() as held:
+        with _locked(parent):
+            folder = Path(tempfile.mkdtemp(dir=parent))
+            held.enter_context(_locked(folder))
+        held.callback(_remove, folder)
+        yield folder

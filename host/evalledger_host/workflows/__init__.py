@@ -1,0 +1,1 @@
+"""From the files that a team writes to a pinned workflow version."""

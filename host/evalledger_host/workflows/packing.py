@@ -1,0 +1,120 @@
+"""Closes a folder into a sorted list of path, executable bit and digest.
+
+Only what is inside the root decides the list, never a parent's or the user's own ignore files, so the same
+bytes give the same digest on any machine.
+"""
+
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from evalledger_host.files import hash_file, read_input
+from evalledger_host.recording.bundle import is_bundle
+from evalledger_kernel.errors import BadInputError, Problem
+from evalledger_schemas.workflow import PackedFile
+
+MAX_FILES = 50_000
+MAX_BYTES = 2 << 30
+MAX_DEPTH = 100
+
+IGNORE_FILE = ".evalledgerignore"
+_REMEDY = f"remove it or list it in {IGNORE_FILE}"
+
+Ignores = tuple[tuple[str, GitIgnoreSpec], ...]
+
+
+def _never_packed(name: str) -> bool:
+    # Bytecode differs between machines, and follows the subject's source into the suite's digest.
+    return name in (".git", ".env", "__pycache__") or name.startswith((".env.", ".evalledger-"))
+
+
+def _is_ignored(ignores: Ignores, path: str) -> bool:
+    """As in git, the innermost file that has something to say decides."""
+    for prefix, spec in reversed(ignores):
+        if (verdict := spec.check_file(path.removeprefix(prefix)).include) is not None:
+            return verdict
+    return False
+
+
+def _ignores_in(folder: Path, prefix: str) -> Ignores:
+    found = []
+    for path in (folder / ".gitignore", folder / IGNORE_FILE):
+        if path.is_file() and not path.is_symlink():
+            try:
+                lines = read_input(path, 1 << 20).decode("utf-8-sig").splitlines()
+                found.append((prefix, GitIgnoreSpec.from_lines(lines)))
+            except ValueError as error:
+                raise BadInputError("invalid_workflow", f"{path} is not a UTF-8 ignore file: {error}") from None
+    return tuple(found)
+
+
+@dataclass
+class Packer:
+    """`root`, `left_out` and `private` are real paths. Nothing under a private folder is ever packed."""
+
+    root: Path
+    left_out: Collection[Path]
+    private: Sequence[Path]
+    problems: list[Problem] = field(default_factory=list)
+    _entries_seen: int = 0
+
+    def pack(self, copy_to: Path | None = None) -> list[PackedFile]:
+        files, room = [], MAX_BYTES
+        for name, source in sorted(self._walk(self.root, "", (), ())):
+            status = source.stat()
+            if status.st_size > room:
+                raise BadInputError("too_large", f"{name} takes the suite past {MAX_BYTES:,} bytes; {_REMEDY}")
+            executable = bool(status.st_mode & stat.S_IXUSR)
+            if copy_to:
+                (copy_to / name).parent.mkdir(parents=True, exist_ok=True)
+            hashed = hash_file(source, name, room, copy_to / name if copy_to else None)
+            if copy_to:
+                hashed.path.chmod(0o555 if executable else 0o444)
+            room -= hashed.size
+            files.append(PackedFile(path=name, executable=executable, digest=hashed.digest))
+        return files
+
+    def _is_private(self, path: Path) -> bool:
+        return any(path.is_relative_to(folder) for folder in self.private)
+
+    def _walk(
+        self, folder: Path, prefix: str, ignores: Ignores, parents: tuple[Path, ...]
+    ) -> Iterator[tuple[str, Path]]:
+        ignores += _ignores_in(folder, prefix)
+        for path in sorted(folder.iterdir()):
+            name = prefix + path.name
+            is_folder = path.is_dir()
+            if _never_packed(path.name) or path in self.left_out or self._is_private(path):
+                continue
+            if _is_ignored(ignores, f"{name}/" if is_folder else name) or (is_folder and is_bundle(path)):
+                continue
+            self._entries_seen += 1
+            if self._entries_seen > MAX_FILES or len(parents) > MAX_DEPTH:
+                raise BadInputError(
+                    "too_large",
+                    f"{self.root} has more than {MAX_FILES:,} files and folders, or is more than {MAX_DEPTH} "
+                    f"deep; list what the suite does not need in {IGNORE_FILE}",
+                )
+            if objection := self._objection(path, (*parents, folder)):
+                self.problems.append(Problem(name.encode(errors="replace").decode(), None, f"{objection}; {_REMEDY}"))
+            elif is_folder:
+                yield from self._walk(path.resolve(), f"{name}/", ignores, (*parents, folder))
+            else:
+                yield name, path
+
+    def _objection(self, path: Path, parents: tuple[Path, ...]) -> str | None:
+        if any("\ud800" <= letter <= "\udfff" for letter in path.name):
+            return "its name is not UTF-8"
+        if path.is_symlink():
+            if not path.exists():
+                return f"this link to {path.readlink()} leads nowhere"
+            if not (target := path.resolve()).is_relative_to(self.root):
+                return f"this link to {path.readlink()} leaves the suite's root"
+            if self._is_private(target) or any(map(_never_packed, target.relative_to(self.root).parts)):
+                return f"this link leads to {path.readlink()}, which is never packed"
+            if target in parents:
+                return "this link leads to a folder that contains it"
+        return None if path.is_file() or path.is_dir() else "this is neither a file nor a folder"

@@ -1,0 +1,123 @@
+"""Resolves a workflow file to its version. It runs nothing, and reports every problem at once."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger_host.workflows.packing import Packer
+from evalledger_host.workflows.references import References
+from evalledger_host.workflows.yaml_file import YamlFile
+from evalledger_kernel.errors import BadInputError, ProblemsError
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.policy import Policy, every_case_passes
+from evalledger_schemas.workflow import (
+    AssertedVersion,
+    PackedFile,
+    PinnedRunner,
+    PinnedSubject,
+    PinnedSuite,
+    WorkflowFile,
+    WorkflowVersion,
+)
+
+WORKFLOW_FILE = "evalledger.yaml"
+
+
+@dataclass(frozen=True)
+class Resolved:
+    workflow: WorkflowFile
+    pinned: PinnedWorkflow
+    files: list[PackedFile]
+    source: YamlFile
+    policy_source: YamlFile | None
+
+
+def read_policy(path: Path | None) -> Policy:
+    if path is None:
+        return every_case_passes()
+    source = YamlFile(path)
+    if (policy := source.parse(Policy)) is None or source.problems:
+        raise ProblemsError("invalid_policy", source.problems)
+    return policy
+
+
+def _workflow_path(path: Path) -> Path:
+    file = path / WORKFLOW_FILE if path.is_dir() else path
+    if not file.is_file():
+        raise BadInputError("workflow_not_found", f"there is no {file}; `evalledger init` writes one")
+    return file
+
+
+def _named_path(source: YamlFile, key: str) -> Path | None:
+    text = source.get(key)
+    return source.path.parent / text if isinstance(text, str) and "\0" not in text else None
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _root(source: YamlFile, folder: Path) -> Path | None:
+    root = _real(_named_path(source, "root") or folder)
+    if root.is_dir() and (folder.is_relative_to(root) or root.is_relative_to(folder)):
+        return root
+    source.report(("root",), "`root` must be a folder above or below the workflow's own")
+    return None
+
+
+def _own_gate(source: YamlFile, folders: Sequence[Path]) -> Path | None:
+    if (path := _named_path(source, "gate")) is None:
+        return None
+    if not any(_real(path).is_relative_to(folder) for folder in folders):
+        source.report(("gate",), f"`{source.get('gate')}` leaves the suite's root; pass it with --gate")
+    elif not path.is_file():
+        source.report(("gate",), f"there is no file `{source.get('gate')}`")
+    else:
+        return path
+    return None
+
+
+def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], own: set[str]) -> PinnedWorkflow:
+    subject = None
+    if (named := workflow.subject) and (own or named.version):
+        subject = PinnedSubject(
+            files=[file for file in files if file.path in own],
+            asserted=AssertedVersion(name=named.name, version=named.version) if named.version else None,
+        )
+    suite = PinnedSuite(
+        files=[file for file in files if file.path not in own],
+        runner=PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry}),
+        environment=workflow.environment,
+        expect_cases=workflow.expect_cases,
+    )
+    return PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, subject=subject, policy=policy))
+
+
+def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path | None = None) -> Resolved:
+    """`gate` replaces the workflow's own policy. `copy_to` receives exactly the bytes that were pinned."""
+    source = YamlFile(_workflow_path(path))
+    workflow = source.parse(WorkflowFile)
+    folder = _real(source.path.parent)
+    root = _root(source, folder)
+    own_gate = _own_gate(source, [folder, root or folder])
+    policy_source = YamlFile(policy_path) if (policy_path := gate or own_gate) else None
+    policy = policy_source.parse(Policy) if policy_source else every_case_passes()
+
+    files, entry, subject_files, packing_problems = [], None, set(), []
+    if root and source.data is not None:
+        left_out = {_real(file.parent) / file.name for file in (source.path, gate, own_gate) if file}
+        packer = Packer(root, left_out, [_real(path) for path in private])
+        files, packing_problems = packer.pack(copy_to), packer.problems
+        references = References(source, folder, root, files)
+        entry, subject_files = references.entry(), references.subject_files()
+        references.check_arguments()
+
+    problems = sorted(source.problems, key=lambda problem: problem.line or 0)
+    if problems := [*problems, *(policy_source.problems if policy_source else []), *packing_problems]:
+        only_policy = policy_source is not None and problems == policy_source.problems
+        raise ProblemsError("invalid_policy" if only_policy else "invalid_workflow", problems)
+    assert workflow
+    assert policy
+    assert entry
+    return Resolved(workflow, _pin(workflow, policy, entry, files, subject_files), files, source, policy_source)

@@ -1,0 +1,153 @@
+"""Reads a YAML file into a model, and gives each problem its line.
+
+Scalars stay as they were typed, and the model decides what they mean: YAML's own guesses would turn the
+version `1.10` into 1.1 and the case `no` into false.
+"""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from evalledger_host.files import read_input
+from evalledger_kernel.errors import BadInputError, Problem
+from evalledger_schemas.base import Document
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 20
+MAX_VALUES = 50_000
+
+D = TypeVar("D", bound=Document)
+Place = tuple[str | int, ...]
+
+# Any other key without a value is refused: it is more likely an unset template variable than a choice.
+_MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env"}
+_PLAIN_WORDS = {
+    "model_type": "expected `key: value` pairs here",
+    "dict_type": "expected `key: value` pairs here",
+    "list_type": "expected a list, such as [a, b]",
+    "string_type": "expected a single value",
+    "int_parsing": "expected a whole number",
+    "int_type": "expected a whole number",
+    "string_pattern_mismatch": "holds a control character",
+}
+
+
+class _UnusableError(Exception):
+    def __init__(self, line: int | None, message: str) -> None:
+        self.line, self.message = line, message
+
+
+class YamlFile:
+    """`data` is None where the file could not be read at all."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problems: list[Problem] = []
+        self.data: Any = None
+        self._lines: dict[Place, int] = {}
+        self._blank: set[Place] = set()
+        try:
+            self.data = self._value(self._compose(), ())
+        except _UnusableError as error:
+            self.problems.append(Problem(str(path), error.line, error.message))
+
+    def _compose(self) -> yaml.Node:
+        try:
+            node: yaml.Node | None = yaml.compose(read_input(self.path, MAX_BYTES), yaml.SafeLoader)
+        except BadInputError as error:
+            raise _UnusableError(None, error.message) from None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+            raise _UnusableError(line, f"not valid YAML: {error.problem}{start}") from None
+        except yaml.reader.ReaderError as error:
+            cause = f"{error.reason} at offset {error.position}"
+            raise _UnusableError(None, f"not YAML text ({cause}); save it as UTF-8") from None
+        except RecursionError:
+            raise _UnusableError(None, f"nested more than {MAX_DEPTH} deep") from None
+        if node is None:
+            raise _UnusableError(1, "the file is empty")
+        return node
+
+    def _value(self, node: yaml.Node, place: Place) -> Any:
+        line = self._lines.setdefault(place, node.start_mark.line + 1)
+        if len(place) > MAX_DEPTH or len(self._lines) > MAX_VALUES:
+            raise _UnusableError(line, f"nested more than {MAX_DEPTH} deep, or past {MAX_VALUES:,} values")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*place, number)) for number, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place)
+        return node.value
+
+    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _UnusableError(key.start_mark.line + 1, "a key must be a plain word")
+            inner = (*place, key.value)
+            repeated = inner in self._lines
+            self._lines[inner] = key.start_mark.line + 1
+            if repeated:
+                self.report(inner, f"`{key.value}` appears twice")
+            elif not value.tag.endswith(":null"):
+                mapping[key.value] = self._value(value, inner)
+            elif not value.value and key.value not in _MAY_BE_EMPTY:
+                self._blank.add(inner)
+                self.report(inner, f"`{key.value}` has no value")
+        return mapping
+
+    def problem(self, place: Place, message: str) -> Problem:
+        """At the line of `place`, or of the nearest thing around it."""
+        while place and place not in self._lines:
+            place = place[:-1]
+        return Problem(str(self.path), self._lines.get(place), message)
+
+    def report(self, place: Place, message: str) -> None:
+        self.problems.append(self.problem(place, message))
+
+    def get(self, *place: str) -> Any:
+        """A raw value, so that it can be checked even where the file as a whole is wrong."""
+        value = self.data
+        for key in place:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def parse(self, model: type[D]) -> D | None:
+        if self.data is None:
+            return None
+        try:
+            return model.model_validate(self.data, by_name=False)
+        except ValidationError as error:
+            for detail in error.errors():
+                if detail["loc"] not in self._blank:
+                    self.report(detail["loc"], _explain(model, detail))
+            return None
+
+
+def _keys_at(model: type[Document], place: Place) -> list[str]:
+    root = schema = model.model_json_schema()
+    for step in place:
+        schema = schema["items"] if isinstance(step, int) else schema["properties"][step]
+        schema = schema.get("anyOf", [schema])[0]
+        if "$ref" in schema:
+            schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
+    return list(schema["properties"])
+
+
+def _explain(model: type[Document], detail: ErrorDetails) -> str:
+    place = detail["loc"]
+    path = ".".join(step for step in place if isinstance(step, str) and step != "[key]")
+    if detail["type"] == "extra_forbidden":
+        known = {key.lower(): key for key in _keys_at(model, place[:-1])}
+        close = get_close_matches(str(place[-1]).lower(), known, n=1, cutoff=0.7)
+        hint = f"did you mean `{known[close[0]]}`?" if close else f"here it can be {', '.join(known.values())}"
+        return f"unknown {'rule' if place[-3:-2] == ('rules',) else 'key'} `{place[-1]}`; {hint}"
+    if detail["type"] == "missing":
+        return f"`{path}` is required"
+    words = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    is_value = isinstance(detail["input"], str) and "env" not in place
+    return "".join([f"`{path}`: " if path else "", words, f" (found {detail['input'][:60]!r})" if is_value else ""])

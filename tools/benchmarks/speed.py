@@ -1,0 +1,130 @@
+"""Measures the speed targets, each as a ratio within this one run: `make bench`. Exits 1 if one is missed."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalledger._local.home import Home
+from evalledger_host.runners import RUNNERS
+from evalledger_host.workflows.resolve import resolve
+
+REPOSITORY = Path(__file__).parents[2]
+EXAMPLE = REPOSITORY / "examples" / "support-router"
+TEMPLATE = REPOSITORY / "tests" / "fixtures" / "promptfoo-mixed.json"
+EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
+HEAVY = ("psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "starlette", "uvicorn", "httpx", "mcp")
+PAIRS = 7
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_megabytes: float
+    output: str
+
+
+def measure(command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, exit_code: int = 0) -> Measured:
+    """The peak is that of the largest process that the command waited for, itself included."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, env={**os.environ, **variables}, cwd=folder, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode != exit_code:
+            raise SystemExit(f"{command} exited with {process.returncode}:\n{(output.read() + errors.read()).decode()}")
+        peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Measured(seconds, peak_bytes / 1e6, output.read().decode())
+
+
+def report(name: str, value: float, limit: float, detail: str) -> bool:
+    print(f"{'ok    ' if value <= limit else 'MISSED'}  {name:<44}{value:>7.2f}  (at most {limit:g})  {detail}")
+    return value <= limit
+
+
+def run_overhead(scratch: Path) -> bool:
+    """Against the same installed Inspect, started directly. Each `run` also starts and stops PostgreSQL."""
+    runner = resolve(EXAMPLE, None, []).pinned.version.suite.runner
+    assert runner.entry
+    runtime = RUNNERS["inspect"].install(runner, Home.from_environment().cache, print)
+    bare: list[str | Path] = [runtime.folder / "bin" / "inspect", "eval", runner.entry, *runner.args]
+    if shutil.which("unshare"):  # No network for the bare framework either.
+        bare = ["unshare", "--user", "--map-current-user", "--net", *bare]
+    plain = {
+        "HOME": str(scratch),
+        "INSPECT_LOG_DIR": str(scratch / "logs"),
+        "INSPECT_DISPLAY": "plain",
+        "INSPECT_EVAL_CTL_SERVER": "false",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    home = {"EVALLEDGER_HOME": str(scratch / "run")}
+    pairs = [
+        (measure([*EVALLEDGER, "run", EXAMPLE], home, scratch).seconds, measure(bare, plain, EXAMPLE).seconds)
+        for _ in range(PAIRS + 1)
+    ]
+    ours, theirs = (statistics.median(times) for times in zip(*pairs[1:], strict=True))
+    return report("warm run / bare Inspect", ours / theirs, 1.5, f"{ours:.2f} s / {theirs:.2f} s")
+
+
+def write_promptfoo(path: Path, rows: int) -> None:
+    """A real result's ten rows, repeated as distinct cases, with the config that lists them."""
+    document = json.loads(TEMPLATE.read_bytes())
+    results, tests = document["results"]["results"], document["config"]["tests"]
+    document["results"]["results"], document["config"]["tests"] = "ROWS", "ROWS"
+    before, between, after = json.dumps(document).split('"ROWS"')
+
+    def test(number: int) -> Any:
+        return tests[number % 10] | {"description": f"case {number}"}
+
+    def result(number: int) -> Any:
+        return results[number % 10] | {"id": str(uuid.uuid4()), "testIdx": number, "testCase": test(number)}
+
+    with path.open("w", encoding="utf-8") as file:
+        for text, make in ((before, result), (between, test)):
+            file.write(text)
+            file.writelines(("," if number else "[") + json.dumps(make(number), indent=2) for number in range(rows))
+            file.write("]")
+        file.write(after)
+
+
+def import_scaling(scratch: Path) -> bool:
+    measured = {}
+    for rows in (10_000, 100_000):
+        write_promptfoo(file := scratch / f"{rows}.json", rows)
+        home = {"EVALLEDGER_HOME": str(scratch / f"import-{rows}")}
+        measure([*EVALLEDGER, "runs"], home, scratch)  # The first start's fixed cost would flatter the ratio.
+        measured[rows] = measure([*EVALLEDGER, "import", file, "--json"], home, scratch, exit_code=1)
+        counts = json.loads(measured[rows].output)["data"]["counts"]
+        if (counts["planned"], counts["passed"], counts["failed"]) != (rows, rows * 7 // 10, rows * 3 // 10):
+            raise SystemExit(f"wrong counts for {rows} rows: {counts}")
+    small, large = measured[10_000], measured[100_000]
+    times = f"{large.seconds:.1f} s / {small.seconds:.1f} s"
+    scales = report("import of 100,000 rows / of 10,000", large.seconds / small.seconds, 12, times)
+    peaks = f"10,000 rows: {small.peak_megabytes:.0f} MB"
+    return report("peak memory of that import, MB", large.peak_megabytes, 300, peaks) and scales
+
+
+def help_imports(scratch: Path) -> bool:
+    script = "import sys; from evalledger._cli.main import main; main(['--help']); print(*sys.modules)"
+    loaded = measure([sys.executable, "-P", "-c", script], {}, scratch).output.splitlines()[-1].split()
+    heavy = sorted(set(loaded) & set(HEAVY))
+    return report("database and web libraries under --help", len(heavy), 0, " ".join(heavy))
+
+
+if __name__ == "__main__":
+    os.environ.pop("EVALLEDGER_DATABASE_URL", None)
+    with tempfile.TemporaryDirectory() as temporary:
+        met = [benchmark(Path(temporary)) for benchmark in (help_imports, run_overhead, import_scaling)]
+    raise SystemExit(0 if all(met) else 1)

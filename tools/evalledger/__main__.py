@@ -1,0 +1,3 @@
+from evalledger._cli.main import main
+
+raise SystemExit(main())

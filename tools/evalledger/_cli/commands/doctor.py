@@ -1,0 +1,81 @@
+"""`doctor`: tries each thing that a run depends on."""
+
+import shutil
+import stat
+from collections.abc import Callable
+
+from evalledger._cli.outcome import Exit, Line, Outcome, as_ledger_error
+from evalledger._local.home import Home
+from evalledger._local.ledger import open_ledger
+from evalledger_host.sandbox.bubblewrap import find_bubblewrap
+from evalledger_host.scratch import scratch_folder
+from evalledger_ingestion.store import log
+from evalledger_kernel.errors import LedgerError, UnavailableError
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+Finding = tuple[str, str]
+
+
+def _home(home: Home) -> Finding:
+    home.create()
+    with scratch_folder(home.work):
+        free = shutil.disk_usage(home.home).free >> 20
+    return "ok" if free >= 1024 else "warning", f"{home.home}, with {free:,} MiB free"
+
+
+def _cache(home: Home) -> Finding:
+    with scratch_folder(home.cache / "probe"):
+        return (
+            "ok",
+            f"{home.cache}; frameworks installed: {len(list(home.cache.glob('runtimes/*/installed.json')))}",
+        )
+
+
+def _key(home: Home) -> Finding:
+    key_id = home.host_signer().key_id
+    if stat.S_IMODE(home.host_key.stat().st_mode) & 0o077:
+        return "warning", f"others can read {home.host_key}; run chmod 600 on it"
+    return "ok", f"{key_id}; verifiers need {home.public_host_key}"
+
+
+def _database(home: Home) -> Finding:
+    with open_ledger(home, writing=True) as ledger, ledger.database.transaction() as sql:
+        size = log.size(sql, home.team)
+        durable = sql.execute("SELECT current_setting('fsync') = 'on' AS durable").fetchall()[0]["durable"]
+    found = f"{'external' if home.database_url else 'embedded'} PostgreSQL {ledger.database.server_version}"
+    if not durable:
+        return "warning", f"{found} has fsync off, so a power cut can lose acknowledged events"
+    return "ok", f"{found}; team {home.team} has {size:,} events"
+
+
+def _sandbox(home: Home) -> Finding:
+    try:
+        return "ok", f"{find_bubblewrap().program} works"
+    except UnavailableError as error:
+        return "warning", f"{error.message}; until then only workflows with `sandbox: preferred` run"
+
+
+_CHECKS: dict[str, Callable[[Home], Finding]] = {
+    "home": _home,
+    "cache": _cache,
+    "key": _key,
+    "database": _database,
+    "sandbox": _sandbox,
+}
+
+
+def doctor() -> Outcome:
+    home, checks = Home.from_environment(), []
+    for name, check in _CHECKS.items():
+        try:
+            status, message = check(home)
+        except (LedgerError, OSError) as error:
+            status, message = "failed", as_ledger_error(error).message
+        checks.append({"name": name, "status": status, "message": message})
+    lines: list[Line] = [
+        [(f"{check['status']:<9}", _STYLES[check["status"]]), f"{check['name']:<10}{check['message']}"]
+        for check in checks
+    ]
+    failed = any(check["status"] == "failed" for check in checks)
+    return Outcome({"checks": checks}, lines, Exit.UNAVAILABLE if failed else Exit.DONE)

@@ -1,0 +1,1 @@
+"""One machine as both host and control plane."""

@@ -1,0 +1,135 @@
+"""Verifies a bundle in one pass over its events. For each event, in this order:
+
+1. its signature, by a trusted key;
+2. its team, host, workflow, place in the chain and place in the lifecycle;
+3. for the first, that `workflow.json` is the version that it names;
+4. for a decision, the verdict and reasons, recomputed;
+5. the digest of each artifact that it names;
+6. for measurements, that the native result gives the same ones.
+
+Then that the stream is sealed, and that the folder holds nothing that no event names.
+"""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger._verify.folder import BundleFolder
+from evalledger._verify.rereading import Rereading
+from evalledger._verify.trust import Trust
+from evalledger_host.files import HashedFile
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
+from evalledger_kernel.events.envelope import Event, authenticate
+from evalledger_kernel.events.history import History
+from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.bundle import EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE
+from evalledger_schemas.events import (
+    ArtifactCommitted,
+    AttemptStarted,
+    ControlBody,
+    MeasurementsProjected,
+    ResultAccepted,
+)
+
+
+@dataclass(frozen=True)
+class Verified:
+    facts: RunFacts
+    workflow: PinnedWorkflow
+    events: int
+    checked: list[str]
+    not_checked: list[str]
+
+
+class _Verifier:
+    def __init__(self, folder: BundleFolder, trust: Trust, first: Event, held: ExitStack) -> None:
+        self._folder = folder
+        self._trust = trust
+        self._run = first.header.run
+        self._history = History(trust.team or first.header.team, trust.keys)
+        self._rereading = Rereading(held)
+        self._results: list[HashedFile | None] = []
+        self._events = 0
+        document = folder.document(WORKFLOW_FILE)
+        if digest(document) != first.header.workflow:
+            raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
+        self._workflow = PinnedWorkflow.read(document)
+        self._replay = Replay(self._workflow)
+
+    def check(self, event: Event) -> None:
+        if event.header.run != self._run or isinstance(event.body, ControlBody):
+            raise RefusedError("wrong_run", f"the event is of {event.header.stream}, not of the bundle's run")
+        self._history.apply(event)
+        self._replay.follow(event)
+        self._events += 1
+        match event.body:
+            case AttemptStarted():
+                self._results = []
+            case ArtifactCommitted() as artifact:
+                if (file := self._folder.artifact(artifact.digest)) and file.size != artifact.size:
+                    raise RefusedError("artifact_altered", f"{file.name} does not have the size that was signed")
+                if artifact.kind == "result":
+                    self._results.append(file)
+            case ResultAccepted():
+                assert self._replay.facts
+                self._rereading.start(self._replay.facts, self._workflow.version.suite, self._results)
+            case MeasurementsProjected(rows=rows):
+                for row in rows:
+                    self._rereading.compare(row, self._folder.artifact(row.answer))
+
+    def finish(self) -> Verified:
+        facts, manifest = self._replay.facts, self._folder.manifest
+        assert facts
+        if not facts.sealed:
+            raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self._events}, before workflow.completed")
+        if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
+            raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
+        self._folder.check_nothing_was_added()
+
+        present = list(manifest.artifacts.values()).count("present")
+        checked = [
+            f"the signatures of {self._events:,} events, trusting {self._trust.source}",
+            "their chain, their lifecycle and the seal",
+            "the identity of the workflow, suite, subject and policy",
+            f"the digests of {present:,} artifacts",
+            "the verdict and its reasons, recomputed",
+        ]
+        not_checked = ["that a log holds this run, and that the key is still good: the bundle has no checkpoint"]
+        if absent := len(manifest.artifacts) - present:
+            not_checked.append(f"{absent:,} artifacts that the manifest marks omitted or erased")
+        if self._rereading.skipped:
+            not_checked.append(f"the measurements against the native result: {self._rereading.skipped}")
+        else:
+            checked.append(f"{facts.rows:,} rows against the native result, read again")
+        claimed = facts.started.host_scope if facts.started else "developer"
+        if claimed != "developer" and self._trust.keys.hosts[facts.host].scope is None:
+            not_checked.append(f"the signer's claim to be a {claimed} host: --key does not say, --trust would")
+        return Verified(facts, self._workflow, self._events, checked, not_checked)
+
+
+def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
+    verifier = None
+    for number, line in enumerate(folder.lines(), 1):
+        try:
+            event = authenticate(line, trust.keys.find)
+            verifier = verifier or _Verifier(folder, trust, event, held)
+            verifier.check(event)
+        except RefusedError as error:
+            remedy = "; if you trust it, pass it with --key" if error.code == "unknown_key" else ""
+            raise RefusedError(error.code, f"{EVENTS_FILE}, line {number}: {error.message}{remedy}") from None
+    if verifier is None:
+        raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
+    return verifier.finish()
+
+
+def verify_bundle(path: Path, trust: Trust) -> Verified:
+    """Raises at the first bad event or file. A record from a later version is not called a forgery."""
+    try:
+        with ExitStack() as held:
+            return _verify(BundleFolder(path), trust, held)
+    except RefusedError as error:
+        family = BadInputError if error.code == "unsupported_protocol" else VerificationError
+        raise family(error.code, error.message) from None

@@ -21,8 +21,9 @@ def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
 
 def _remove(folder: Path) -> None:
     # A suite can leave folders that are unreadable, or nested deeper than `shutil.rmtree` can follow.
+    path = os.pathsep.join([os.defpath, *os.get_exec_path()])
     for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-        subprocess.run([*command, folder], capture_output=True)
+        subprocess.run([*command, folder], env={"PATH": path}, capture_output=True)
 
 
 def sweep(parent: Path) -> None:

@@ -1,24 +1,41 @@
-"""PostgreSQL will not run as root. These ways around that change nothing outside its own folder."""
+"""PostgreSQL runs neither as root nor as a user with no name, and containers often offer only those.
+
+These ways around that change nothing outside the server's own folder.
+"""
 
 import os
+import pwd
 import shutil
 import subprocess
 from pathlib import Path
 
 from evalledger_kernel.errors import UnavailableError
 
+# The one user besides root that every system's `passwd` has.
 _NOBODY = 65534
-_IN_USER_NAMESPACE = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
-# For containers without user namespaces. The one capability lets the server reach a 0700 home.
+_IN_USER_NAMESPACE = ["unshare", "--user", f"--map-user={_NOBODY}", f"--map-group={_NOBODY}"]
+# For root without user namespaces. The one capability lets the server reach a 0700 home.
 _AS_NOBODY = [
     "setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", "--securebits", "+no_setuid_fixup",
     "--inh-caps", "+dac_override", "--ambient-caps", "+dac_override",
 ]  # fmt: skip
 
 
-def _works(prefix: list[str], *paths: Path) -> bool:
-    probe = [*prefix, "ls", "-d", *map(str, paths)]
-    return bool(shutil.which(prefix[0])) and subprocess.run(probe, capture_output=True).returncode == 0
+def _is_ordinary(user: int) -> bool:
+    try:
+        return pwd.getpwuid(user).pw_uid != 0
+    except KeyError:
+        return False
+
+
+def _tried(prefix: list[str], folder: Path, program: Path) -> list[str] | None:
+    """The prefix with its program's whole path, if the server and its folder can be reached through it."""
+    if found := shutil.which(prefix[0], path=os.pathsep.join([*os.get_exec_path(), os.defpath])):
+        words = [found, *prefix[1:]]
+        probe = [*words, "/bin/sh", "-c", 'test -e "$0/start.lock" && test -e "$1"', str(folder), str(program)]
+        if subprocess.run(probe, capture_output=True).returncode == 0:
+            return words
+    return None
 
 
 def _hand_over(data: Path, owner: int) -> None:
@@ -30,14 +47,14 @@ def _hand_over(data: Path, owner: int) -> None:
 
 def unprivileged(data: Path, program: Path) -> list[str]:
     """The words to put before a server's command."""
-    if os.geteuid() != 0:
+    if _is_ordinary(user := os.geteuid()):
         return []
-    for prefix, owner in ((_IN_USER_NAMESPACE, 0), (_AS_NOBODY, _NOBODY)):
-        if _works(prefix, data.parent, program):
+    for prefix, owner in ((_IN_USER_NAMESPACE, user), (_AS_NOBODY, _NOBODY)):
+        if words := _tried(prefix, data.parent, program):
             _hand_over(data, owner)
-            return prefix
+            return words
     raise UnavailableError(
         "database_unavailable",
-        "PostgreSQL will not run as root, and neither `unshare --user` nor `setpriv` works here; "
-        "run as another user or set EVALLEDGER_DATABASE_URL",
+        "PostgreSQL needs a user who has a name and is not root, and neither `unshare --user` nor `setpriv` "
+        "works here; run as such a user, or set EVALLEDGER_DATABASE_URL",
     )

@@ -17,6 +17,7 @@ Sql = Cursor[DictRow]
 _CONNECT_SECONDS = 10
 _SESSION = """
     SELECT set_config('idle_session_timeout', '0', false),
+           set_config('plan_cache_mode', 'force_custom_plan', false),
            set_config('default_transaction_isolation', 'read committed', false),
            CASE current_setting('synchronous_commit')
                WHEN 'off' THEN set_config('synchronous_commit', 'on', false)
@@ -42,7 +43,10 @@ def _as_unavailable() -> Iterator[None]:
 
 
 def _prepare(connection: Connection[DictRow]) -> None:
-    """Whatever the server's defaults, a commit is durable and a held lock is not timed out."""
+    """Whatever the server's defaults, a commit is durable and a held lock is not timed out.
+
+    Plans are not cached, because one made for a nearly empty table scans it whole once an import has filled it.
+    """
     connection.execute(_SESSION)
 
 

@@ -1,0 +1,99 @@
+import os
+import secrets
+from contextlib import closing
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, settings
+from psycopg.conninfo import make_conninfo
+
+from evalledger._local.home import Home
+from evalledger._local.ledger import LocalLedger
+from evalledger_host.sandbox.bubblewrap import find_bubblewrap
+from evalledger_ingestion.embedded.server import embedded_postgres
+from evalledger_ingestion.store.database import Database
+from evalledger_kernel.errors import UnavailableError
+from tests.support.cli import Cli
+from tests.support.places import REPOSITORY
+from tests.support.streams import HOST
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a test may not skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    """No test sees the user's ledger. Installed frameworks are shared, and kept between test runs."""
+    for name in [name for name in os.environ if name.startswith("EVALLEDGER_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("EVALLEDGER_HOME", str(tmp_path / "the home"))
+    monkeypatch.setenv("EVALLEDGER_CACHE", str(REPOSITORY / ".cache"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def home():
+    return Home.from_environment()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with embedded_postgres(tmp_path_factory.mktemp("postgres")) as url:
+        yield url
+
+
+@pytest.fixture
+def database_url(server):
+    name = f"test_{secrets.token_hex(6)}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        yield make_conninfo(server, dbname=name)
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def sql(database_url):
+    """Straight to the database, behind the ledger's back."""
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        yield connection.execute
+
+
+@pytest.fixture
+def ledger(database_url, home):
+    """With the stream builder's key enrolled."""
+    with closing(Database(database_url)) as database:
+        opened = LocalLedger(home, database)
+        opened.set_up()
+        opened.control.enrol(HOST.public_key, "developer")
+        yield opened
+
+
+@pytest.fixture
+def embedded(capsys):
+    """The command line as it comes: on the home's own embedded PostgreSQL."""
+    return Cli(capsys)
+
+
+@pytest.fixture
+def cli(embedded, database_url, monkeypatch):
+    """The command line on a new database of a server that is already up, which is quicker."""
+    monkeypatch.setenv("EVALLEDGER_DATABASE_URL", database_url)
+    return embedded
+
+
+@pytest.fixture
+def sandbox():
+    try:
+        return find_bubblewrap()
+    except UnavailableError as error:
+        pytest.skip(error.message)

@@ -1,0 +1,51 @@
+"""The contract with eventsourcing's private hooks."""
+
+import psycopg
+import pytest
+from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
+from psycopg.conninfo import conninfo_to_dict
+
+from evalledger_ingestion.admission.recorder import Recorder
+from evalledger_kernel.events.envelope import read_admitted
+from tests.support.streams import Stream
+
+
+@pytest.fixture
+def stock(database_url):
+    def recorder(schema):
+        where = conninfo_to_dict(database_url)
+        address = (where["dbname"], where["host"], where["port"], where["user"], "")
+        stores.append(PostgresDatastore(*address, schema=schema, originator_id_type="text"))
+        return PostgresApplicationRecorder(stores[-1], events_table_name="events")
+
+    stores = []
+    yield recorder
+    for store in stores:
+        store.close()
+
+
+def test_the_stock_recorder_reads_what_we_wrote(ledger, stock):
+    stream = Stream().sealed().upload(ledger)
+    ledger.append(stream.lines)
+    events = stock("evalledger").select_events(f"default/run/{stream.run}")
+    assert [(event.originator_version, event.state) for event in events] == list(enumerate(stream.lines, 1))
+
+
+def test_our_migration_makes_the_table_that_the_recorder_would(ledger, stock, sql):
+    stock("public").create_table()
+    columns = """
+        SELECT column_name, data_type, is_nullable FROM information_schema.columns
+        WHERE table_name = 'events' AND table_schema = %s ORDER BY ordinal_position
+    """
+    assert sql(columns, ["evalledger"]).fetchall() == sql(columns, ["public"]).fetchall() != []
+
+
+def test_an_insert_holds_the_table_lock_and_is_unseen_until_our_commit(ledger, sql):
+    recorder, count = Recorder(ledger.database), "SELECT count(*) FROM evalledger.events"
+    with ledger.database.transaction() as ours:
+        size = recorder.lock_log(ours, "default")
+        recorder.insert(ours, "default", size, [read_admitted(line) for line in Stream().sealed().lines])
+        assert sql(count).fetchone() == (size,)
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            sql("DO $$ BEGIN LOCK evalledger.events IN ROW EXCLUSIVE MODE NOWAIT; END $$")
+    assert sql(count).fetchone() == (size + 8,)

@@ -1,0 +1,105 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_projections import projector, rows, runs
+from evalledger_projections.projector import Projector
+from tests.support import streams
+from tests.support.places import DEEPEVAL, INSPECT, MIXED
+from tests.support.streams import HOST, Stream, row
+
+
+@pytest.fixture
+def tables(sql):
+    names = ("runs", "rows", "costs", "cursors")
+    return lambda: {name: sorted(sql(f"TABLE evalledger.view_{name}")) for name in names}
+
+
+@pytest.fixture
+def long_stream(ledger):
+    stream = Stream().sealed([row(case, "PF"[case % 2], cost="0.01") for case in range(250)], chunk=1)
+    ledger.append(stream.upload(ledger).lines)
+    return stream
+
+
+def test_a_rebuild_gives_identical_rows(cli, tables, sql):
+    for file in (MIXED, DEEPEVAL, INSPECT):
+        cli("import", file)
+    before = tables()
+    assert [len(before[name]) for name in ("runs", "rows", "costs")] == [3, 30, 3]
+    sql("DELETE FROM evalledger.view_rows WHERE NOT passed; UPDATE evalledger.view_costs SET known_usd = 5")
+    assert cli("rebuild").data == {"position": before["cursors"][0][1]}
+    assert tables() == before
+
+
+def test_event_by_event_gives_the_same_rows_as_all_at_once(ledger, tables):
+    whole, cut = Stream().sealed(streams.rows(*"PFEUP")), Stream().measured()
+    for line in (*whole.upload(ledger).lines, *cut.upload(ledger).lines):
+        (receipt,) = ledger.admission.append("default", [line])
+        ledger.projector.reach(receipt.position)
+        assert tables()["cursors"] == [("default", receipt.position)]
+    ledger.control.abandon_unattended(HOST.key_id)
+    ledger.projector.reach()
+    before = tables()
+    ledger.projector.rebuild()
+    assert tables() == before
+
+
+def test_a_read_cannot_be_told_that_a_position_past_the_log_was_reached(ledger):
+    with pytest.raises(UnavailableError, match="not yet 99"):
+        ledger.projector.reach(99)
+
+
+def test_concurrent_projectors_apply_each_event_once(ledger, long_stream, tables):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: Projector(ledger.database, "default").reach(), range(4)))
+    view = ledger.find(long_stream.run)
+    assert (view.counts.passed, view.counts.failed, len(tables()["rows"])) == (125, 125, 250)
+    assert (view.cost.known_usd, view.cost.coverage) == ("2.5", "complete")
+
+
+def test_a_projector_resumes_after_dying_in_a_batch(ledger, long_stream, tables, monkeypatch):
+    apply, lives = rows.apply, iter([1, 0])
+    with monkeypatch.context() as patched:
+        patched.setattr(rows, "apply", lambda *arguments: (apply(*arguments), 1 / next(lives)))
+        with pytest.raises(ZeroDivisionError):
+            ledger.projector.reach()
+    assert tables()["cursors"] == [("default", 100)]
+    assert (ledger.find(long_stream.run).counts.passed, len(tables()["rows"])) == (125, 250)
+
+
+def test_readers_see_whole_rows_throughout_a_rebuild(ledger, long_stream, monkeypatch):
+    before, apply, seen = ledger.find(long_stream.run), rows.apply, []
+    monkeypatch.setattr(rows, "apply", lambda *arguments: (apply(*arguments), seen.append(ledger.find("latest"))))
+    ledger.projector.rebuild()
+    assert seen == [before] * 3
+
+
+def test_a_new_version_of_the_read_models_remakes_them(ledger, long_stream, tables, sql, monkeypatch):
+    ledger.projector.reach()
+    before = tables()
+    sql("TRUNCATE evalledger.view_rows")
+    monkeypatch.setattr(projector, "VERSION", projector.VERSION + 1)
+    Projector(ledger.database, "default").reach()
+    assert tables() == before
+
+
+def test_no_admitted_value_stalls_a_projection(ledger):
+    odd = {"\\u0000 \\N \u2028 '; --": ("-" + "9" * 399, None)}
+    extreme = {"scores": odd, "cost": "9" * 12 + "." + "9" * 24, "latency": 2**53 - 1, "index": 2**53 - 1}
+    stream = Stream().sealed([row(case, "F", **extreme) for case in range(4)])
+    ledger.append(stream.upload(ledger).lines)
+    assert ledger.find(stream.run).cost.known_usd == "3999999999999.999999999999999999999996"
+    assert [list(found.scores) for found in ledger.rows(stream.run, 10, False)] == [list(odd)] * 4
+
+
+def test_a_prefix_must_be_unique(ledger):
+    made = [Stream().sealed() for _ in range(17)]
+    for stream in made:
+        ledger.append(stream.upload(ledger).lines)
+    assert ledger.find("latest").run_id == made[-1].run
+    assert ledger.find(made[0].run[:12].upper()).run_id == made[0].run
+    initials = [stream.run[0] for stream in made]
+    with ledger.database.transaction() as sql, pytest.raises(BadInputError, match="several runs"):
+        runs.find(sql, "default", max(initials, key=initials.count))

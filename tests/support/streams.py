@@ -1,0 +1,139 @@
+"""Builds signed run streams, honest or not."""
+
+import json
+import secrets
+from base64 import b64decode
+
+from evalledger_kernel.canonical import canonical, digest
+from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.content import definition_owner, run_owner
+from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes, wrap
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.events.lifecycle import trial_group
+from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.events import (
+    ArtifactCommitted,
+    AttemptEnded,
+    AttemptStarted,
+    MeasurementsProjected,
+    ResultAccepted,
+    WorkflowCompleted,
+)
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.rows import Row, Score
+from evalledger_schemas.workflow import Environment, PinnedRunner, PinnedSuite, WorkflowVersion
+
+HOST = Signer(b"h" * 32)
+OTHER_HOST = Signer(b"o" * 32)
+TIME = "2026-01-02T03:04:05Z"
+ANSWER = b"an answer"
+NATIVE = b"a native result"
+OUTCOMES = {"P": "passed", "F": "failed", "E": "errored", "U": "unscored"}
+ALL_PASS = {"rules": [{"passRate": {"min": 1}}]}
+
+
+def row(case, outcome="P", *, trial=1, variant="", definition="", scores=None, cost=None, latency=None, **changes):
+    fields = {
+        "case": key_of_name(str(case)),
+        "variant": digest(variant.encode()),
+        "definition": digest(definition.encode()),
+        "trial": trial,
+        "index": 0,
+        "outcome": OUTCOMES[outcome],
+        "scores": {name: Score(value=value, passed=passed) for name, (value, passed) in (scores or {}).items()},
+        "input_tokens": None,
+        "output_tokens": None,
+        "latency_ms": latency,
+        "cost_usd": cost,
+        "cost_complete": cost is not None,
+        "cached": False,
+        "answer": digest(ANSWER),
+    }
+    return Row(**fields | changes)
+
+
+def rows(*cases):
+    """`rows("PF", "P")` is one case with two trials and one with a single trial."""
+    return [row(case, mark, trial=trial) for case, marks in enumerate(cases) for trial, mark in enumerate(marks, 1)]
+
+
+def started(attempt=1, isolation="sandbox", scope="developer", mode="in_process"):
+    return AttemptStarted(
+        status="started",
+        attempt=attempt,
+        framework_version="1",
+        isolation=isolation,
+        subject_mode=mode,
+        host_scope=scope,
+    )
+
+
+def artifact(attempt=1, kind="result"):
+    return ArtifactCommitted(attempt=attempt, kind=kind, digest=digest(NATIVE), size=len(NATIVE))
+
+
+def ended(attempt=1, status="succeeded"):
+    return AttemptEnded(status=status, attempt=attempt, cause=None, exit_code=0, duration_ms=1)
+
+
+def accepted(count, planned, attempt=1, trials=None):
+    return ResultAccepted(attempt=attempt, reader_version=1, rows=count, planned=planned, trials=trials)
+
+
+def pin(policy=ALL_PASS, expect_cases=None, sandbox="preferred"):
+    runner = PinnedRunner(framework="inspect", version="1", entry="task.py")
+    suite = PinnedSuite(runner=runner, expect_cases=expect_cases, environment=Environment(sandbox=sandbox))
+    return PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=Policy.model_validate(policy)))
+
+
+class Stream:
+    def __init__(self, policy=ALL_PASS, team="default", signer=HOST):
+        self.run = secrets.token_hex(16)
+        self.workflow = pin(policy)
+        self.author = Author(signer, team, f"run/{self.run}", self.run, self.workflow.digest)
+        self.replay = Replay(self.workflow)
+        self.lines = []
+
+    def add(self, *bodies):
+        for body in bodies:
+            event = self.author.sign(body, self.replay.head, TIME)
+            self.replay.follow(event)
+            self.lines.append(event.line)
+        return self
+
+    def measured(self, found=None, planned=..., status="succeeded", trials=None, chunk=3, **attempt):
+        found = sorted(rows("P", "F") if found is None else found, key=lambda one: (trial_group(one), one.trial))
+        self.add(self.workflow.opening("suite", None, None), started(**attempt), artifact(), ended(status=status))
+        self.add(accepted(len(found), len(found) if planned is ... else planned, trials=trials))
+        return self.add(*(MeasurementsProjected(rows=found[at : at + chunk]) for at in range(0, len(found), chunk)))
+
+    def sealed(self, *arguments, **options):
+        self.measured(*arguments, **options)
+        return self.add(self.replay.decision(), WorkflowCompleted())
+
+    def upload(self, ledger):
+        ledger.put(definition_owner(self.workflow.digest), [self.workflow.data])
+        ledger.put(run_owner(self.run), [ANSWER, NATIVE])
+        return self
+
+
+def payload_of(line):
+    return json.loads(b64decode(json.loads(line)["payload"]))
+
+
+def resign(payloads, signer=HOST):
+    """A forger with the real key: it renumbers and rechains, and mends the head that a decision names."""
+    lines, head = [], None
+    for seq, payload in enumerate(payloads, 1):
+        payload |= {"seq": seq, "prev": head, "signer": signer.key_id}
+        if payload["type"] == "gate.decided":
+            payload["data"]["inputs"] = [{"stream": payload["stream"], "seq": seq - 1, "hash": head}]
+        lines.append(wrap(signer, canonical(payload)))
+        head = digest(signed_bytes(PAYLOAD_TYPE, canonical(payload)))
+    return lines
+
+
+def altered(line, signer=HOST, **changes):
+    """One event with other header fields, validly signed."""
+    return wrap(signer, canonical(payload_of(line) | {"signer": signer.key_id} | changes))

@@ -1,0 +1,210 @@
+import json
+import zipfile
+from base64 import b64decode
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from tests.support.places import ALL_PASS_LINES, CANCELLED, DEEPEVAL, INSPECT, MIXED, SHARED, shared, write
+from tests.support.streams import payload_of
+from tests.support.suites import edited, promptfoo_lines
+
+LISTING = SHARED / "results" / "expected.json"
+EXPECTED = json.loads(LISTING.read_bytes())["files"] if LISTING.exists() else {"expected.json": None}
+COUNTS = ("planned", "passed", "failed", "errored", "unscored", "missing")
+LENIENT = [
+    "{passRate: {min: 0}}",
+    "{mustPass: {cases: [T04]}}",
+    "{provenance: {origin: imported}}",
+    "{cost: {maxUsd: 1000}}",
+    "{latency: {percentile: 1, maxMs: 1000000}}",
+]
+
+
+def gate(rule, more=""):
+    return write("gate.yaml", f"rules: [{rule}]\n{more}")
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_real_result_gives_its_counts_and_cost_and_no_incomplete_one_passes(cli, name):
+    file, expected = shared(f"results/{name}"), EXPECTED[name]
+    states_no_plan = name.endswith(".jsonl") or expected["framework"] == "deepeval"
+    options = ["--expect-cases", expected["planned"]] if states_no_plan else []
+    answer = cli("import", file, *options, "--out", "bundle")
+    assert answer.data["counts"] == {key: expected[key] for key in COUNTS}
+    assert Decimal(answer.data["cost"]["knownUsd"]) == Decimal(str(expected["known_cost_usd"]))
+    known = "partial" if expected["known_cost_usd"] else "unknown"
+    assert answer.data["cost"]["coverage"] == ("complete" if expected["cost_complete"] else known)
+    assert answer.exit == (1 if expected["failed"] else 0 if expected["passed"] == expected["planned"] else 3)
+    assert cli("verify", "bundle").data["counts"] == answer.data["counts"]
+
+    whole = expected["passed"] + expected["failed"] == expected["planned"]
+    for rule in LENIENT[:1] if whole else LENIENT:
+        assert (cli("import", file, *options, "--gate", gate(rule), "--bundle-only").exit == 0) == whole
+    if whole:
+        cost_gate = cli("import", file, *options, "--gate", gate(LENIENT[3]), "--bundle-only")
+        assert cost_gate.exit == (0 if expected["cost_complete"] else 3)
+    if states_no_plan:
+        assert cli("import", file, "--gate", gate(LENIENT[0]), "--bundle-only").exit == 3
+
+
+def test_every_real_result_has_an_expectation():
+    assert {f"{path.parent.name}/{path.name}" for path in shared("results").glob("*/*.*")} == set(EXPECTED)
+
+
+def test_an_unknown_plan_is_inconclusive_and_names_the_flag(cli):
+    answer = cli("import", ALL_PASS_LINES)
+    assert (answer.exit, answer.json["ok"], answer.codes) == (3, False, ["plan_unknown"])
+    assert (answer.data["counts"]["planned"], answer.data["counts"]["missing"]) == (None, None)
+    assert "--expect-cases" in answer.data["gate"]["messages"][0]
+    assert "--expect-cases" in cli.text("import", ALL_PASS_LINES).out
+    assert [cli("import", ALL_PASS_LINES, "--expect-cases", count).exit for count in (6, 7, 8)] == [3, 0, 3]
+
+
+def test_a_cancelled_run_is_cancelled_and_no_policy_passes_it(cli):
+    answer = cli("import", CANCELLED, "--expect-cases", 5, "--gate", gate(LENIENT[0], "minCoverage: 0"))
+    assert (answer.exit, answer.data["status"], answer.codes) == (3, "cancelled", ["attempt_not_succeeded"])
+
+
+def test_an_import_says_so_and_cannot_meet_a_rule_that_asks_for_execution(cli):
+    answer = cli("import", INSPECT, "--gate", gate("{provenance: {origin: executed, isolation: sandbox}}"))
+    assert (answer.data["origin"], answer.data["isolation"]) == ("imported", "none")
+    assert (answer.exit, answer.codes) == (1, ["origin_not_allowed", "isolation_not_allowed"])
+
+
+def test_the_same_bytes_under_the_same_settings_are_the_same_run(cli):
+    first = cli("import", MIXED, "--out", "first")
+    again = cli("import", write("renamed.txt", MIXED.read_bytes()), MIXED, "--out", "again")
+    assert (again.exit, again.data["runId"], again.data["alreadyRecorded"]) == (1, first.data["runId"], True)
+    assert Path("again/events.jsonl").read_bytes() == Path("first/events.jsonl").read_bytes()
+    others = [cli("import", MIXED, *options) for options in (["--expect-cases", 11], ["--gate", gate(LENIENT[0])])]
+    newest_first = [answer.data["runId"] for answer in (*reversed(others), first)]
+    assert [run["runId"] for run in cli("runs").data["runs"]] == newest_first
+
+
+def test_several_files_make_one_run_in_any_order(cli):
+    files = [shared(f"results/deepeval/evaluate_twice_{number}.json") for number in (1, 2)]
+    data = cli("import", *files, "--expect-cases", 10, "--out", "bundle").data
+    assert (data["counts"]["passed"], data["counts"]["failed"], data["counts"]["missing"]) == (7, 3, 0)
+    assert cli("import", *reversed(files), "--expect-cases", 10).data["runId"] == data["runId"]
+    assert cli("verify", "bundle").exit == 0
+
+
+def test_another_scorer_or_threshold_can_decide_an_inspect_log(cli):
+    file = shared("results/inspect/multi_scorer.eval")
+    assert cli("import", file, "--scorer", "two_numbers.length", "--out", "bundle").data["counts"]["passed"] == 10
+    assert cli("verify", "bundle").exit == 0
+    assert cli("import", file, "--scorer", "two_numbers.length", "--pass-at", 99).data["counts"]["failed"] == 10
+    assert cli("import", file, "--scorer", "absent").codes[0] == "nothing_scored"
+    assert [cli("import", MIXED, "--scorer", "x").exit, cli("import", file, "--pass-at", "high").exit] == [2, 2]
+
+
+def test_each_rule_decides_through_the_command_line(cli):
+    for rule, code in {
+        "{passRate: {min: 0.7, score: right_queue}}": None,
+        "{passRate: {min: 0.71}}": "pass_rate_below_min",
+        "{mustPass: {cases: [T01, T04]}}": None,
+        "{mustPass: {cases: [T07]}}": "must_pass_failed",
+        "{mean: {score: right_queue, min: 0.7}}": None,
+        "{mean: {score: right_queue, max: 0.69}}": "mean_above_max",
+        "{latency: {percentile: 100, maxMs: 1000}}": None,
+        "{latency: {maxMs: 0}}": "latency_above_max",
+    }.items():
+        answer = cli("import", MIXED, "--gate", gate(rule))
+        assert (answer.exit, answer.codes) == ((1, [code]) if code else (0, []))
+
+
+def test_many_rows_are_recorded_in_chunks_and_verify(cli):
+    answer = cli("import", promptfoo_lines(3_500), "--expect-cases", 3_500, "--out", "bundle")
+    assert (answer.exit, answer.data["counts"]["passed"]) == (0, 3_500)
+    assert cli("verify", "bundle").data["events"] > 40
+
+
+MARKER = "MARKER-7f3a"
+
+
+def plant_markers(document):
+    result = document["results"]["results"][6]
+    result["testCase"] |= {"description": MARKER, "vars": {MARKER: MARKER}, "metadata": {"key": MARKER}}
+    result |= {"error": MARKER, "provider": {"label": MARKER}, "prompt": {"label": MARKER}}
+    result["response"]["output"] = MARKER
+
+
+def test_no_content_is_signed_projected_or_left_readable_in_the_home(embedded, home):
+    file, policy = edited(MIXED, plant_markers, f"{MARKER}.json"), gate(f"{{mustPass: {{cases: [{MARKER}]}}}}")
+    assert embedded("import", file, "--gate", policy, "--out", "bundle").codes == ["must_pass_failed"]
+    lines = Path("bundle/events.jsonl").read_bytes().splitlines()
+    payloads = b"".join(b64decode(json.loads(line)["payload"]) for line in lines)
+    assert not any(word.encode() in payloads for word in (MARKER, "T01", "billing"))
+    stored = [path for path in home.home.rglob("*") if path.is_file()]
+    assert len(stored) > 100
+    assert [path for path in stored if MARKER.encode() in path.read_bytes()] == []
+    assert MARKER in embedded.text("show").out
+
+
+def test_the_native_file_is_kept_whole_and_answers_are_salted(cli):
+    kept = []
+    for _ in range(2):
+        bundle = Path(cli("import", DEEPEVAL, "--bundle-only").data["bundle"])
+        kept.append({path.read_bytes() for path in bundle.glob("artifacts/sha256/*")})
+    assert kept[0] & kept[1] == {DEEPEVAL.read_bytes()}
+    answer = next(answer for answer in map(json.loads, kept[0]) if answer.get("label") == "T07")
+    assert (answer["output"], answer["expected_output"], answer["input"][:9]) == ("billing", "account", "No refund")
+
+
+def test_the_reported_gate_is_the_signed_one_with_or_without_a_database(cli):
+    shown = [cli("import", MIXED, "--out", "one").data, cli("import", MIXED, "--out", "two", "--bundle-only").data]
+    shown += [cli("show", "latest").data, cli("runs").data["runs"][0], cli("verify", "two").data]
+    signed = payload_of(Path("one/events.jsonl").read_bytes().splitlines()[-2])["data"]
+    for data in shown:
+        assert (data["gate"]["verdict"], data["gate"]["reasons"]) == (signed["verdict"], signed["reasons"])
+        assert [data[key] for key in ("status", "origin", "isolation")] == ["succeeded", "imported", "none"]
+        assert (data["counts"], data["cost"]) == (shown[0]["counts"], {"knownUsd": "0", "coverage": "unknown"})
+    assert [[row["label"] for row in data["rows"]] for data in shown[:3]] == [["T07", "T08", "T10"]] * 3
+
+
+def foreign_zip():
+    with zipfile.ZipFile("book.xlsx", "w") as archive:
+        archive.writestr("sheet.xml", "<x/>")
+    return "book.xlsx"
+
+
+def cut(source):
+    return write("cut", source.read_bytes()[:-50])
+
+
+BAD_FILES = {
+    "a cut-off document": (lambda: cut(MIXED), "cut off"),
+    "a cut-off last line": (lambda: cut(ALL_PASS_LINES), "cut, line 7: the file is cut off"),
+    "a cut-off DeepEval file": (lambda: cut(DEEPEVAL), "cut off"),
+    "a cut-off archive": (lambda: cut(INSPECT), "cut off"),
+    "an empty file": (lambda: write("empty", "\n"), "is empty"),
+    "other JSON": (lambda: write("package.json", '{"name": "x", "results": []}'), "not a result file"),
+    "a table": (lambda: write("table.csv", "a,b\n1,2\n"), "not a result file"),
+    "a picture": (lambda: write("picture.png", b"\x89PNG\r\n\x1a\n\xff"), "not JSON text"),
+    "another archive": (foreign_zip, "not an Inspect log"),
+    "two documents": (lambda: write("two", DEEPEVAL.read_bytes() * 2), "more after the JSON"),
+    "a row of another shape": (lambda: write("odd", '{"testCases": [{"name": "a", "success": "yes"}]}'), "success"),
+    "deep nesting": (lambda: write("deep", '{"testCases": ' + "[" * 200_000), "nested too deeply"),
+    "no file": (lambda: "absent.json", "No such file"),
+    "a folder": (lambda: ".", "Is a directory"),
+}
+
+
+@pytest.mark.parametrize(("make", "cause"), BAD_FILES.values(), ids=BAD_FILES)
+def test_a_bad_file_is_named_with_its_cause_and_records_nothing(embedded, home, make, cause):
+    answer = embedded("import", make(), "--out", "bundle")
+    assert (answer.exit, answer.json["ok"], answer.json["command"]) == (2, False, "import")
+    assert cause in answer.error["message"]
+    assert (home.postgres.exists(), Path("bundle").exists(), list(home.work.iterdir())) == (False, False, [])
+
+
+def test_files_of_two_frameworks_are_not_one_run(embedded):
+    assert embedded("import", MIXED, DEEPEVAL).error["code"] == "mixed_results"
+
+
+def test_a_bundle_is_never_overwritten(cli):
+    write("bundle/mine.txt", "keep me")
+    assert cli("import", MIXED, "--out", "bundle").error["code"] == "already_exists"
+    assert (Path("bundle/mine.txt").read_text(), cli("runs").data["runs"]) == ("keep me", [])

@@ -1,6 +1,7 @@
 """The identity of a case."""
 
 import re
+from unicodedata import normalize
 
 from evalledger_kernel.canonical import canonical, digest
 
@@ -8,7 +9,8 @@ _KEY = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 def key_of_name(name: str) -> str:
-    return digest(canonical({"name": name}))
+    """An accent is the same however the editor composed it."""
+    return digest(canonical({"name": normalize("NFC", name)}))
 
 
 def key_of_reference(reference: str) -> str:

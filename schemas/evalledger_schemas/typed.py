@@ -6,6 +6,7 @@ These types give that text one meaning and one stored spelling.
 
 from decimal import Decimal, InvalidOperation
 from typing import Annotated
+from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, WithJsonSchema
 
@@ -38,7 +39,8 @@ AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) 
 
 _any_scalar = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$"), _any_scalar]
-TypedName = Annotated[Name, _any_scalar]
+_composed = BeforeValidator(lambda value: normalize("NFC", value) if isinstance(value, str) else value)
+TypedName = Annotated[Name, _composed, _any_scalar]
 Positive = Annotated[int, Field(strict=False, ge=1, le=1_000_000_000)]
 Number = Annotated[str, BeforeValidator(_plain_decimal), WithJsonSchema({"type": ["number", "string"]})]
 Share = Annotated[Number, AfterValidator(_a_share)]

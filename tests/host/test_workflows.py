@@ -213,6 +213,7 @@ BOMB = "a: &a [x, x, x, x]\n" + "".join(
         ("rules:\n  - provenance: {}\n", "2: `rules.provenance`: give at least one"),
         ("rules:\n  - mean: {score: s}\n", "2: `rules.mean`: give `min`, `max` or both"),
         ("rules:\n  - passRate: {min: 1}\n---\nrules: []\n", "3: not valid YAML"),
+        ("name:\xa0x\nrules: []\n", "2: not valid YAML: mapping values are not allowed here; the file has no-break"),
         ("- a\n", "1: expected `key: value` pairs"),
         ("name: caf\xe9\n".encode("latin-1"), "None: not YAML text"),
         ('name: "\\ud800"\nrules: [{passRate: {min: 1}}]', "1: `name`"),

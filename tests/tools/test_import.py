@@ -96,6 +96,7 @@ def test_another_scorer_or_threshold_can_decide_an_inspect_log(cli):
     assert cli("import", file, "--scorer", "two_numbers.length", "--out", "bundle").data["counts"]["passed"] == 10
     assert cli("verify", "bundle").exit == 0
     assert cli("import", file, "--scorer", "two_numbers.length", "--pass-at", 99).data["counts"]["failed"] == 10
+    assert '["right", "length"]' in cli.text("import", file, "--scorer", "two_numbers").out
     assert cli("import", file, "--scorer", "absent").codes[0] == "nothing_scored"
     assert [cli("import", MIXED, "--scorer", "x").exit, cli("import", file, "--pass-at", "high").exit] == [2, 2]
 
@@ -113,6 +114,11 @@ def test_each_rule_decides_through_the_command_line(cli):
     }.items():
         answer = cli("import", MIXED, "--gate", gate(rule))
         assert (answer.exit, answer.codes) == ((1, [code]) if code else (0, []))
+
+
+def test_a_name_matches_however_its_accents_were_composed(cli):
+    file = edited(DEEPEVAL, lambda document: document["testCases"][0].update(name="caf\u00e9"))
+    assert cli("import", file, "--expect-cases", 10, "--gate", gate("{mustPass: {cases: [cafe\u0301]}}")).exit == 0
 
 
 def test_many_rows_are_recorded_in_chunks_and_verify(cli):
@@ -184,6 +190,8 @@ BAD_FILES = {
     "a table": (lambda: write("table.csv", "a,b\n1,2\n"), "not a result file"),
     "a picture": (lambda: write("picture.png", b"\x89PNG\r\n\x1a\n\xff"), "not JSON text"),
     "another archive": (foreign_zip, "not an Inspect log"),
+    "a stray comma": (lambda: write("comma", DEEPEVAL.read_bytes().replace(b"9}]", b"9,}]")), "not valid JSON"),
+    "scores as text": (lambda: write("text", DEEPEVAL.read_bytes().replace(b": 1.0", b': "1.0"')), "0.score"),
     "two documents": (lambda: write("two", DEEPEVAL.read_bytes() * 2), "more after the JSON"),
     "a row of another shape": (lambda: write("odd", '{"testCases": [{"name": "a", "success": "yes"}]}'), "success"),
     "deep nesting": (lambda: write("deep", '{"testCases": ' + "[" * 200_000), "nested too deeply"),

@@ -4,14 +4,11 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from pydantic import ConfigDict
-from pydantic.alias_generators import to_camel
-
 from evalledger_host.files import HashedFile
 from evalledger_host.results.json_stream import open_json
 from evalledger_host.results.native import (
+    CamelForeign,
     Emit,
-    Foreign,
     NativeRow,
     NativeRun,
     number_text,
@@ -27,26 +24,22 @@ ROW_LISTS = ("testCases", "conversationalTestCases")
 _POSITIONAL_NAME = re.compile(r"(conversational_)?test_case_\d+")
 
 
-class _CamelCase(Foreign):
-    model_config = ConfigDict(alias_generator=to_camel)
-
-
-class _Metric(_CamelCase):
+class _Metric(CamelForeign):
     name: str
     success: bool | None = None
-    score: Any = None
+    score: float | None = None
     reason: str | None = None
     error: str | None = None
     evaluation_model: str | None = None
     evaluation_cost: Any = None
 
 
-class _Turn(_CamelCase):
+class _Turn(CamelForeign):
     role: str = ""
     content: Any = None
 
 
-class _Case(_CamelCase):
+class _Case(CamelForeign):
     name: str
     success: bool | None = None
     input: Any = None

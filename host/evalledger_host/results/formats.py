@@ -42,7 +42,7 @@ def recognise(file: HashedFile) -> Format:
         for key in stream.members() if opening == "{" else ():
             if found := [known for known in _FORMATS if key in known.keys]:
                 return found[0]
+    cause = "it has none of their keys" if opening == "{" else f"it starts with {opening!r}, not with a JSON object"
     raise BadInputError(
-        "unrecognised_result",
-        f"{file.name} is not a result file of Promptfoo (.json, .jsonl), DeepEval (.json) or Inspect (.eval, .json)",
+        "unrecognised_result", f"{file.name} is not a result file of Promptfoo, DeepEval or Inspect: {cause}"
     )

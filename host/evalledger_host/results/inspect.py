@@ -143,6 +143,22 @@ def _output(sample: _Sample) -> Any:
     return None
 
 
+def _detail(sample: _Sample, outcome: Outcome, deciding: _Score | None) -> str | None:
+    if sample.error:
+        return sample.error.message
+    if outcome != "unscored":
+        return deciding.explanation if deciding else None
+    if sample.invalidation:
+        return "the sample was invalidated"
+    if deciding is None:
+        return f"the deciding scorer gave nothing; the scorers here are {json.dumps(list(sample.scores or {}))}"
+    if isinstance(deciding.value, dict):
+        return f"the score is a dict; name its deciding member as scorer.member: {json.dumps(list(deciding.value))}"
+    if deciding.value is None:
+        return deciding.explanation
+    return f"the score is not C, P, I, N, a boolean or a number: {json.dumps(deciding.value)}"
+
+
 class _Log:
     def __init__(self, header: _Header, settings: PinnedRunner) -> None:
         spec = header.eval
@@ -177,7 +193,6 @@ class _Log:
         outcome: Outcome = "errored" if sample.error else "unscored"
         if deciding and deciding.passed is not None:
             outcome = "passed" if deciding.passed else "failed"
-        explained = (sample.scores or {}).get(self._scorer or "")
         usage = list((sample.model_usage or {}).values())
         cached = any(event.cache == "read" for event in sample.events or [])
         return NativeRow(
@@ -189,7 +204,7 @@ class _Log:
             expected=sample.target,
             metadata=sample.metadata,
             outcome=outcome,
-            detail=sample.error.message if sample.error else explained.explanation if explained else None,
+            detail=_detail(sample, outcome, (sample.scores or {}).get(self._scorer or "")),
             scores=scores,
             # The usage of a try that failed and was repeated is not in the sample's own.
             prices=[*(price(model.total_cost) for model in usage), *([None] if sample.error_retries else [])],

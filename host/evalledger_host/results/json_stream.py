@@ -22,6 +22,7 @@ _BLOCK = 1 << 18
 # More than any token but a string, so that a value cut by the buffer's end is never taken for a whole one.
 _MARGIN = 64
 _SPACE = re.compile(r"[ \t\r\n]*")
+_PUNCTUATION = re.compile(r"[\]},]")
 _INCOMPLETE = object()
 
 
@@ -83,9 +84,10 @@ class JsonStream:
         try:
             value, end = DECODER.raw_decode(self._buffer, self._at)
         except json.JSONDecodeError as error:
-            if error.pos < near_end and not error.msg.startswith("Unterminated string"):
+            goes_on = error.pos < near_end or _PUNCTUATION.search(self._buffer, error.pos)
+            if goes_on and not error.msg.startswith("Unterminated string"):
                 self._at = error.pos
-                raise malformed(self.where, f"not valid JSON, or cut off ({error.msg})") from None
+                raise malformed(self.where, f"not valid JSON, or cut off and continued ({error.msg})") from None
             if self._ended:
                 raise self._cut_off() from None
             return _INCOMPLETE

@@ -4,6 +4,7 @@ import json
 import re
 from fractions import Fraction
 from typing import Any
+from unicodedata import normalize
 
 from evalledger_host.results.native import NativeRow
 from evalledger_kernel.canonical import decimal_text, digest
@@ -26,6 +27,7 @@ def key_of(value: Any) -> str:
 
 def fit_name(text: str) -> str:
     """A name that an event can hold. One that had to change stays distinct from any other."""
+    text = normalize("NFC", text)
     if 0 < len(text) <= 128 and not _UNFIT.search(text):
         return text
     return f"{_UNFIT.sub('?', text)[:110]}~{key_of(text)[-16:]}"

@@ -11,6 +11,7 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
 
 from evalledger_host.files import HashedFile
 from evalledger_kernel.errors import BadInputError
@@ -26,6 +27,10 @@ class Foreign(BaseModel):
     """The part of a framework's document that we read."""
 
     model_config = ConfigDict(strict=True, extra="ignore", defer_build=True)
+
+
+class CamelForeign(Foreign):
+    model_config = ConfigDict(alias_generator=to_camel)
 
 
 F = TypeVar("F", bound=Foreign)

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.json_stream import JsonStream, open_json
 from evalledger_host.results.native import (
+    CamelForeign,
     Emit,
-    Foreign,
     NativeRow,
     NativeRun,
     malformed,
@@ -40,26 +39,22 @@ _JUDGES = (
 )  # fmt: skip
 
 
-class _CamelCase(Foreign):
-    model_config = ConfigDict(alias_generator=to_camel)
-
-
-class _Tokens(_CamelCase):
+class _Tokens(CamelForeign):
     prompt: Any = None
     completion: Any = None
     total: Any = None
     num_requests: Any = None
 
 
-class _Assertion(_CamelCase):
+class _Assertion(CamelForeign):
     type: str = ""
     metric: str | None = None
     provider: Any = None
 
 
-class _Grading(_CamelCase):
+class _Grading(CamelForeign):
     passed: bool | None = Field(None, alias="pass")
-    score: Any = None
+    score: float | None = None
     reason: Any = None
     assertion: _Assertion | None = None
     metadata: dict[str, Any] | None = None
@@ -67,26 +62,26 @@ class _Grading(_CamelCase):
     component_results: "list[_Grading] | None" = None
 
 
-class _Response(_CamelCase):
+class _Response(CamelForeign):
     output: Any = None
     cost: Any = None
     cached: bool | None = None
     token_usage: _Tokens | None = None
 
 
-class _TestCase(_CamelCase):
+class _TestCase(CamelForeign):
     description: Any = None
     vars: dict[str, Any] | None = None
     assertions: Any = Field(None, alias="assert")
     metadata: Any = None
 
 
-class _Labelled(_CamelCase):
+class _Labelled(CamelForeign):
     id: str | None = None
     label: str | None = None
 
 
-class _Result(_CamelCase):
+class _Result(CamelForeign):
     id: Any = None
     test_idx: Any = None
     success: bool
@@ -102,7 +97,7 @@ class _Result(_CamelCase):
     latency_ms: Any = None
 
 
-class _Runtime(_CamelCase):
+class _Runtime(CamelForeign):
     repeat: Any = None
     promptfoo_version: str | None = None
 

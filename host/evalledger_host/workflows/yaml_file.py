@@ -63,7 +63,9 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else None
             start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-            raise _UnusableError(line, f"not valid YAML: {error.problem}{start}") from None
+            pasted = error.problem_mark and "\xa0" in (error.problem_mark.buffer or "")
+            hint = "; the file has no-break spaces, which YAML does not take for spaces" if pasted else ""
+            raise _UnusableError(line, f"not valid YAML: {error.problem}{start}{hint}") from None
         except yaml.reader.ReaderError as error:
             cause = f"{error.reason} at offset {error.position}"
             raise _UnusableError(None, f"not YAML text ({cause}); save it as UTF-8") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 @contextmanager
-def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
+def locked(folder: Path, wait: bool = True) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -29,9 +29,9 @@ def _remove(folder: Path) -> None:
 def sweep(parent: Path) -> None:
     """Removes the folders whose command has gone."""
     if parent.is_dir():
-        with _locked(parent):
+        with locked(parent):
             for folder in parent.iterdir():
-                with suppress(BlockingIOError, FileNotFoundError), _locked(folder, wait=False):
+                with suppress(BlockingIOError, FileNotFoundError), locked(folder, wait=False):
                     _remove(folder)
 
 
@@ -40,8 +40,8 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     sweep(parent)
     with ExitStack() as held:
-        with _locked(parent):
+        with locked(parent):
             folder = Path(tempfile.mkdtemp(dir=parent))
-            held.enter_context(_locked(folder))
+            held.enter_context(locked(folder))
         held.callback(_remove, folder)
         yield folder

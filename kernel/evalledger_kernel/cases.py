@@ -1,4 +1,4 @@
-"""The identity of a case."""
+"""The identity of a case, and of a score whose name is content."""
 
 import re
 from unicodedata import normalize

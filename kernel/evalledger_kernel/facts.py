@@ -20,7 +20,17 @@ from evalledger_schemas.events import (
     WorkflowCompleted,
     WorkflowValidated,
 )
+from evalledger_schemas.rows import Row
 from evalledger_schemas.views import Cost, Counts, GateView, RunStatus, RunView
+
+CLEAN = 2
+
+
+def standing(row: Row) -> int:
+    """For listing rows, worst first. One that passed may still have failed a score that does not decide it."""
+    if row.outcome != "passed":
+        return 0
+    return 1 if any(score.passed is False for score in row.scores.values()) else CLEAN
 
 
 class RunFacts(Document):

@@ -4,11 +4,11 @@ Digests are taken from the stored JSON, not from the models read out of it, so t
 model can move them.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from evalledger_kernel.canonical import canonical, digest, parse_strict, read_versioned
+from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
 from evalledger_kernel.errors import RefusedError
-from evalledger_schemas.base import Origin
 from evalledger_schemas.events import WorkflowValidated
 from evalledger_schemas.workflow import WorkflowVersion
 
@@ -28,8 +28,13 @@ class PinnedWorkflow:
 
     @classmethod
     def read(cls, data: bytes) -> "PinnedWorkflow":
+        """Of bytes that a trusted event names by digest, so what is not understood is not tampering."""
         stored = parse_strict(data)
-        version = read_versioned(WorkflowVersion, stored)
+        try:
+            version = read_document(WorkflowVersion, stored)
+        except RefusedError as error:
+            message = f"the workflow version needs a newer evalledger ({error.message})"
+            raise RefusedError("unsupported_protocol", message) from None
         return cls(
             data=data,
             version=version,
@@ -42,19 +47,22 @@ class PinnedWorkflow:
     def opening(self, name: str, subject_name: str | None, import_key: str | None) -> WorkflowValidated:
         """The first event of a run of this version."""
         suite = self.version.suite
-        origin: Origin = "executed" if suite.runner.entry is not None else "imported"
         return WorkflowValidated(
             name=name,
-            origin=origin,
+            origin=suite.origin,
             framework=suite.runner.framework,
             suite=self.suite,
             subject=self.subject,
             subject_name=subject_name,
             policy=self.policy,
             expect_cases=suite.expect_cases,
-            sandbox_required=origin == "executed" and suite.environment.sandbox == "required",
+            sandbox_required=suite.origin == "executed" and suite.environment.sandbox == "required",
             import_key=import_key,
         )
+
+    def import_key(self, reader_version: int, results: Iterable[str]) -> str:
+        """The same for the same bytes under the same settings, whatever the files' names and order."""
+        return digest(canonical({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results)}))
 
     def check_opening(self, body: WorkflowValidated) -> None:
         if body != self.opening(body.name, body.subject_name, body.import_key):

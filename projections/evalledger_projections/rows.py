@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.facts import CLEAN, standing
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.rows import Row
 
@@ -14,10 +15,10 @@ TABLE = """
         run text NOT NULL,
         seq bigint NOT NULL,
         place integer NOT NULL,
-        passed boolean NOT NULL,
+        standing smallint NOT NULL,
         native_index bigint NOT NULL,
         measurement text NOT NULL,
-        PRIMARY KEY (team, run, passed, native_index, seq, place)
+        PRIMARY KEY (team, run, standing, native_index, seq, place)
     );
 """
 
@@ -28,16 +29,16 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
             if isinstance(event.body, MeasurementsProjected):
                 for place, row in enumerate(event.body.rows):
                     where = (team, event.header.run, event.header.seq, place)
-                    copy.write_row((*where, row.outcome == "passed", row.index, row.model_dump_json()))
+                    copy.write_row((*where, standing(row), row.index, row.model_dump_json()))
 
 
 def of_run(sql: Sql, team: str, run: str, limit: int, with_passed: bool) -> list[Row]:
-    """Those that did not pass come first, each group in the native files' order."""
+    """By standing, then in the native files' order."""
     sql.execute(
         """
-        SELECT measurement FROM evalledger.view_rows WHERE team = %s AND run = %s AND passed <= %s
-        ORDER BY passed, native_index, seq, place LIMIT %s
+        SELECT measurement FROM evalledger.view_rows WHERE team = %s AND run = %s AND standing <= %s
+        ORDER BY standing, native_index, seq, place LIMIT %s
         """,
-        [team, run, with_passed, limit],
+        [team, run, CLEAN if with_passed else CLEAN - 1, limit],
     )
     return [Row.model_validate_json(row["measurement"]) for row in sql]

@@ -68,12 +68,14 @@ def newest(sql: Sql, team: str, limit: int) -> list[RunView]:
     return _views(sql, team)
 
 
-def sealed_import(sql: Sql, team: str, import_key: str) -> str | None:
-    row = sql.execute(
-        "SELECT run FROM evalledger.view_runs WHERE team = %s AND sealed_import = %s ORDER BY opened_at LIMIT 1",
+def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None:
+    """Only the host's own: it has not checked that another read the same files honestly."""
+    sql.execute(
+        "SELECT facts FROM evalledger.view_runs WHERE team = %s AND sealed_import = %s ORDER BY opened_at",
         [team, import_key],
-    ).fetchone()
-    return row["run"] if row else None
+    )
+    found = (RunFacts.model_validate_json(row["facts"]) for row in sql)
+    return next((facts.run for facts in found if facts.host == host), None)
 
 
 def find(sql: Sql, team: str, reference: str) -> RunView:

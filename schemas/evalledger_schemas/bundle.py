@@ -7,6 +7,7 @@ from pydantic import Field
 from evalledger_schemas.base import Digest, Document, RunId, Team
 
 EVENTS_FILE = "events.jsonl"
+CONTEXT_FILE = "context.jsonl"
 WORKFLOW_FILE = "workflow.json"
 MANIFEST_FILE = "manifest.json"
 ARTIFACTS_FOLDER = "artifacts/sha256"

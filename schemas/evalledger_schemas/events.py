@@ -123,10 +123,11 @@ class ResultAccepted(Body):
     rows: Count
     planned: Count | None = Field(description="The rows of a whole run; null where nothing establishes it.")
     trials: Ordinal | None = Field(description="Trials of each case, where the framework states it.")
+    variants: Ordinal | None = Field(description="Variants of each case, where the framework states it.")
 
 
 class MeasurementsProjected(Body):
-    """Rows ascend by case, variant, definition and trial across the whole stream."""
+    """Rows ascend by case, variant, definition, twin and trial across the whole stream."""
 
     TYPE = "measurements.projected"
     rows: list[Row] = Field(min_length=1)

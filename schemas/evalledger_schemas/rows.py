@@ -23,11 +23,14 @@ class Row(Document):
 
     case: Digest = Field(description="Of the case's name, else of its input.")
     variant: Digest = Field(description="Of the provider and prompt, or the task and model.")
-    definition: Digest = Field(description="Of the case's input and expectation.")
+    definition: Digest = Field(description="Of the case's input, expectation and setting.")
+    twin: Ordinal = Field(description="Counts the suite's cases that agree in all three digests.")
     trial: Ordinal
     index: Count = Field(description="The row's place in the native files, from 0.")
     outcome: Outcome
-    scores: dict[Name, Score] = Field(max_length=MAX_SCORES)
+    scores: dict[Name, Score] = Field(
+        max_length=MAX_SCORES, description="By name or, unless the suite configures the name, by its key."
+    )
     input_tokens: Count | None
     output_tokens: Count | None
     latency_ms: Count | None
@@ -54,6 +57,7 @@ class SavedAnswer(Document):
     output: Any
     expected_output: Any = Field(alias="expected_output")
     metadata: Any
+    score_names: dict[str, str] = Field(description="The names of the scores that the row has by key.")
     detail: str | None = Field(description="The framework's error or the grader's explanation.")
 
 

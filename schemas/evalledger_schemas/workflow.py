@@ -1,7 +1,8 @@
 """The workflow: `evalledger.yaml` as typed, and the version that pins it.
 
 A pinned document leaves out every field that has its default. A default therefore never changes, and a
-field added later does not move an existing digest.
+field added later does not move an existing digest. Stored documents are read with these models too, so
+their checks may be relaxed and never tightened; a new check on typed files belongs to the host.
 """
 
 import re
@@ -9,13 +10,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from evalledger_schemas.base import Digest, Document, Framework
+from evalledger_schemas.base import Digest, Document, Framework, Origin
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.typed import AnyCase, Number, Positive, Text, TypedName
 
 _EXACT_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SECRET_NAME = re.compile(r".*(API_?KEY|ACCESS_KEY|SECRET_KEY|CLIENT_SECRET|_TOKEN|PASSWORD)", re.IGNORECASE)
 
 
 def _exact_version(text: str) -> str:
@@ -27,8 +27,6 @@ def _exact_version(text: str) -> str:
 def _plain_variable(name: str) -> str:
     if not _VARIABLE.fullmatch(name):
         raise ValueError("a variable's name has only letters, digits and `_`")
-    if _SECRET_NAME.fullmatch(name):
-        raise ValueError("this looks like a secret, and `env` is recorded for good: remove it")
     return name
 
 
@@ -94,6 +92,7 @@ class PinnedRunner(Document):
 
 
 class PinnedSuite(Document):
+    origin: Origin = "executed"
     files: list[PackedFile] = Field(default=[])
     runner: PinnedRunner
     environment: Environment = Field(default_factory=Environment)

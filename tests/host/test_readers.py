@@ -173,7 +173,7 @@ def test_an_edited_case_keeps_its_key_and_changes_its_definition():
 
 def test_providers_and_prompts_make_variants_and_occurrence_makes_trials():
     results, rows = read(shared("results/promptfoo/matrix.json"))
-    assert (len({row.case for row in rows}), len({row.variant for row in rows}), results.trials) == (3, 4, 2)
+    assert (len({row.case for row in rows}), len({row.variant for row in rows}), results.rows.trials) == (3, 4, 2)
     assert sorted(row.trial for row in rows) == [1] * 12 + [2] * 12
 
 
@@ -212,6 +212,66 @@ def test_shards_of_one_inspect_run_share_a_plan_and_other_tasks_add_to_it(inspec
 def test_a_row_given_twice_cannot_pad_a_run(inspect_log):
     assert refusal(write("twice.jsonl", ALL_PASS_LINES.read_bytes() * 2)).code == "duplicate_result"
     assert refusal(INSPECT, inspect_log).code == "duplicate_result"
+
+
+def test_two_runs_of_the_same_cases_are_not_one_longer_run(inspect_log):
+    rerun = write("rerun.jsonl", ALL_PASS_LINES.read_bytes().replace(b'"testIdx":', b'"testIdx":1'))
+    assert refusal(ALL_PASS_LINES, rerun).code == "duplicate_result"
+
+    def half(first_id):
+        def change(document):
+            document["samples"] = [sample | {"id": at} for at, sample in enumerate(document["samples"][:5], first_id)]
+
+        return edited(inspect_log, change, f"{first_id}.json")
+
+    assert refusal(half(1), half(6)).code == "duplicate_result"
+
+
+def test_samples_that_look_the_same_are_still_as_many_cases(inspect_log):
+    def alike(document):
+        first = document["samples"][0]
+        document["samples"] = [first | {"id": at, "epoch": epoch} for at in range(1, 6) for epoch in (2, 1)]
+        document["eval"]["config"]["epochs"] = 2
+
+    rows = read(edited(inspect_log, alike))[1]
+    assert [(row.twin, row.trial) for row in rows] == [(twin, trial) for twin in range(1, 6) for trial in (2, 1)]
+
+
+def test_providers_with_one_label_and_tests_written_twice_are_not_trials_of_each_other():
+    def alike(document):
+        first = first_result(document)
+        document["results"]["results"] = [first, first | {"promptIdx": 1}, first | {"testIdx": 1}]
+
+    assert sorted((row.twin, row.trial) for row in read(edited(MIXED, alike))[1]) == [(1, 1), (2, 1), (3, 1)]
+
+
+def test_deepeval_metrics_that_share_a_name_must_all_pass():
+    def twice(document):
+        metrics = document["testCases"][0]["metricsData"]
+        metrics.append(metrics[0] | {"score": 0.0, "success": False})
+
+    row = read(edited(DEEPEVAL, twice))[1][0]
+    assert (row.outcome, row.scores["Right queue"].value, row.scores["Right queue"].passed) == ("failed", "0.5", False)
+
+
+def test_a_deepeval_case_under_other_metrics_is_not_a_further_trial():
+    def again(document):
+        first = document["testCases"][0]
+        document["testCases"] = [first, first, first | {"metricsData": [first["metricsData"][0] | {"name": "Tone"}]}]
+
+    assert [row.trial for row in read(edited(DEEPEVAL, again))[1]] == [1, 2, 1]
+
+
+def test_numbers_name_cases_only_where_they_cannot_be_positions(inspect_log):
+    def numbered(numbers):
+        def change(document):
+            document["eval"]["dataset"]["sample_ids"] = numbers
+            document["samples"] = [sample | {"id": at} for at, sample in zip(numbers, document["samples"], strict=True)]
+
+        return read(edited(inspect_log, change))[1][0].case
+
+    assert numbered(list(range(1, 11))) == numbered([*range(1, 10), 100]) != key_of_name("1")
+    assert numbered(list(range(501, 511))) == key_of_name("501")
 
 
 def test_rows_have_a_limit(monkeypatch):

@@ -97,10 +97,27 @@ def test_how_a_file_was_typed_and_a_default_spelt_out_change_no_digest(digests, 
     assert digests() == before
 
 
+def test_another_policy_beside_the_workflow_moves_no_suite_digest(digests):
+    before = digests()
+    strict = write("suite/strict.yaml", "rules: [{passRate: {min: 1}}]")
+    assert digests() == before
+    assert {name for name, one in digests("suite", "--gate", strict).items() if one != before[name]} == {
+        "workflow",
+        "policy",
+    }
+
+
+def test_a_gate_file_that_nothing_names_and_a_hosted_model_are_pointed_out(embedded):
+    replace(WORKFLOW, "gate: gate.yaml", "")
+    replace(WORKFLOW, "none]", "openai/gpt-4o]")
+    messages = " ".join(warning["message"] for warning in embedded("validate", "suite").data["warnings"])
+    assert ("gate.yaml is not used" in messages, "no network" in messages) == (True, True)
+
+
 def test_scalars_stay_as_they_were_typed(embedded):
     write(GATE, "rules:\n  - mustPass: {cases: [007, no, 1.10, 2026-01-02]}\n")
     answer = embedded("import", MIXED, "--gate", GATE, "--bundle-only")
-    assert answer.data["gate"]["messages"][0].endswith("007, no, 1.10, 2026-01-02")
+    assert "not in the run: 007, no, 1.10, 2026-01-02;" in answer.data["gate"]["messages"][0]
 
 
 def test_ignored_files_secrets_and_our_own_output_stay_out(embedded, packed, monkeypatch):
@@ -214,6 +231,11 @@ BOMB = "a: &a [x, x, x, x]\n" + "".join(
         ("rules:\n  - mean: {score: s}\n", "2: `rules.mean`: give `min`, `max` or both"),
         ("rules:\n  - passRate: {min: 1}\n---\nrules: []\n", "3: not valid YAML"),
         ("name:\xa0x\nrules: []\n", "2: not valid YAML: mapping values are not allowed here; the file has no-break"),
+        ("rules:\n  - provenance: {origin: executed, isolation: null}\n", "2: `isolation` has no value"),
+        (
+            "rules:\n  - passRate: 0.9\n",
+            "2: `rules.passRate`: expected `key: value` pairs, with keys such as min, score",
+        ),
         ("- a\n", "1: expected `key: value` pairs"),
         ("name: caf\xe9\n".encode("latin-1"), "None: not YAML text"),
         ('name: "\\ud800"\nrules: [{passRate: {min: 1}}]', "1: `name`"),
@@ -240,8 +262,12 @@ def test_a_policy_that_could_pass_by_accident_is_refused(problems, text, expecte
         (
             "120",
             "120\n  env: {OPENAI_API_KEY: sk-123}",
-            "13: `environment.env.OPENAI_API_KEY`: this looks like a secret",
+            "13: `OPENAI_API_KEY` looks like a secret",
         ),
+        ("120", "120\n  env: {EOS_TOKEN: </s>, TOKEN: sk-1234567890abcdef}", "13: `TOKEN` looks like a secret"),
+        ("none]", "none, -M, api_key=sk-123]", "6: `api_key` looks like a secret"),
+        ("--model, none", "--model none", "6: `--model none` is one argument"),
+        ("router_task.py", "router_task.py@rooting", "5: `router_task.py` has no task `rooting`"),
         ("expectCases: 20", "expectCases:", "13: `expectCases` has no value"),
         ("gate: gate.yaml", "gate: gone.yaml", "14: there is no file `gone.yaml`"),
         ("gate: gate.yaml", "root: ../elsewhere", "14: `root` must be a folder above or below"),

@@ -135,6 +135,8 @@ def test_a_named_case_must_pass_in_every_variant():
     rule, others = {"mustPass": {"cases": ["a"]}}, [row("a", variant="x"), row("b", variant="y")]
     assert brief(rule, [*others, row("a", "F", variant="y")])[0] == "fail"
     assert brief(rule, others, LOOSE, planned=3) == ("inconclusive", "must_pass_undecided")
+    assert brief(rule, others[:1], LOOSE, planned=2, variants=2) == ("inconclusive", "must_pass_undecided")
+    assert brief(rule, others[:1], LOOSE, planned=2, variants=1) == ("pass",)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.lifecycle import RunState, evolve, trial_group
+from evalledger_kernel.events.lifecycle import RunState, case_digests, evolve
 from evalledger_schemas.events import MeasurementsProjected, RunAbandoned, WorkflowCompleted
 from tests.support.streams import Stream, accepted, artifact, ended, pin, row, started
 
-ROWS = sorted((row(case) for case in range(30)), key=trial_group)
+ROWS = sorted((row(case) for case in range(30)), key=case_digests)
 DECISION = Stream().measured().replay.decision()
 OPENED = pin().opening("suite", None, None)
 
@@ -89,6 +89,7 @@ def measured(*found):
         pytest.param("VSrKA", measured(ROWS[0], ROWS[0]), id="the same within one event"),
         pytest.param("VSrKA", measured(ROWS[1], ROWS[0]), id="rows out of order"),
         pytest.param("VSrKA", measured(row(0, trial=2)), id="a trial is skipped"),
+        pytest.param("VSrKA", measured(row(0), row(0, twin=3)), id="a twin is skipped"),
         pytest.param("VSrKA", measured(*ROWS[:3]), id="more rows than stated"),
     ],
 )
@@ -106,9 +107,19 @@ def test_the_plan_must_be_the_workflows_own():
         evolve(state, accepted(2, 2))
 
 
-def test_a_required_sandbox_cannot_be_left_out():
-    with pytest.raises(RefusedError, match="requires a sandbox"):
-        after(pin(sandbox="required").opening("suite", None, None), started(isolation="none"))
+def test_without_a_required_sandbox_an_attempt_can_only_be_unsupported():
+    state = after(pin(sandbox="required").opening("suite", None, None), started(isolation="none"))
+    assert evolve(state, ended(status="unsupported")).phase == "stopped"
+    for status in ("succeeded", "unsupported"):
+        with pytest.raises(RefusedError, match="requires a sandbox"):
+            evolve(evolve(state, artifact()), ended(status=status))
+
+
+def test_a_case_cannot_have_more_trials_than_were_stated():
+    state = after(*spelt("VSrK"), accepted(2, 2, trials=1))
+    assert evolve(state, measured(row(0), row(0, twin=2))).phase == "measured"
+    with pytest.raises(RefusedError, match="more trials"):
+        evolve(state, measured(row(0), row(0, trial=2)))
 
 
 def test_an_import_cannot_claim_a_sandbox():

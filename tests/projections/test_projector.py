@@ -28,7 +28,7 @@ def test_a_rebuild_gives_identical_rows(cli, tables, sql):
         cli("import", file)
     before = tables()
     assert [len(before[name]) for name in ("runs", "rows", "costs")] == [3, 30, 3]
-    sql("DELETE FROM evalledger.view_rows WHERE NOT passed; UPDATE evalledger.view_costs SET known_usd = 5")
+    sql("DELETE FROM evalledger.view_rows WHERE standing = 0; UPDATE evalledger.view_costs SET known_usd = 5")
     assert cli("rebuild").data == {"position": before["cursors"][0][1]}
     assert tables() == before
 

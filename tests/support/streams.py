@@ -9,7 +9,7 @@ from evalledger_kernel.cases import key_of_name
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes, wrap
 from evalledger_kernel.events.keys import Signer
-from evalledger_kernel.events.lifecycle import trial_group
+from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import (
@@ -38,6 +38,7 @@ def row(case, outcome="P", *, trial=1, variant="", definition="", scores=None, c
         "case": key_of_name(str(case)),
         "variant": digest(variant.encode()),
         "definition": digest(definition.encode()),
+        "twin": 1,
         "trial": trial,
         "index": 0,
         "outcome": OUTCOMES[outcome],
@@ -77,8 +78,10 @@ def ended(attempt=1, status="succeeded"):
     return AttemptEnded(status=status, attempt=attempt, cause=None, exit_code=0, duration_ms=1)
 
 
-def accepted(count, planned, attempt=1, trials=None):
-    return ResultAccepted(attempt=attempt, reader_version=1, rows=count, planned=planned, trials=trials)
+def accepted(count, planned, attempt=1, trials=None, variants=None):
+    return ResultAccepted(
+        attempt=attempt, reader_version=1, rows=count, planned=planned, trials=trials, variants=variants
+    )
 
 
 def pin(policy=ALL_PASS, expect_cases=None, sandbox="preferred"):
@@ -102,10 +105,12 @@ class Stream:
             self.lines.append(event.line)
         return self
 
-    def measured(self, found=None, planned=..., status="succeeded", trials=None, chunk=3, **attempt):
-        found = sorted(rows("P", "F") if found is None else found, key=lambda one: (trial_group(one), one.trial))
+    def measured(self, found=None, planned=..., status="succeeded", trials=None, variants=None, chunk=3, **attempt):
+        found = sorted(
+            rows("P", "F") if found is None else found, key=lambda one: (case_digests(one), one.twin, one.trial)
+        )
         self.add(self.workflow.opening("suite", None, None), started(**attempt), artifact(), ended(status=status))
-        self.add(accepted(len(found), len(found) if planned is ... else planned, trials=trials))
+        self.add(accepted(len(found), len(found) if planned is ... else planned, trials=trials, variants=variants))
         return self.add(*(MeasurementsProjected(rows=found[at : at + chunk]) for at in range(0, len(found), chunk)))
 
     def sealed(self, *arguments, **options):

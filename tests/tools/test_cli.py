@@ -6,7 +6,7 @@ import pytest
 
 from evalledger._cli.commands import reading
 from tests.support.cli import EVALLEDGER
-from tests.support.places import MIXED, write
+from tests.support.places import MIXED, shared, write
 from tests.support.suites import edited
 
 HOSTILE = "\x1b[2J\x9b31m[bold red]x[/nothing]\u202e\r\n::error::x\0\ud800"
@@ -39,10 +39,23 @@ def test_json_may_come_first_and_reading_a_failed_run_exits_0(cli):
 def test_people_get_the_verdict_its_reasons_the_failing_cases_and_a_next_step(cli):
     out = cli.text("import", MIXED).out
     assert out.startswith("FAIL")
-    assert all(words in out for words in ("70%, under the minimum of 100%", "T07", "T10", "Next: evalledger show"))
+    assert all(
+        words in out for words in ("70% of cases, under the minimum of 100%", "T07", "T10", "Next: evalledger show")
+    )
     assert "T01" not in out
     assert "T01" in cli.text("show", "--all").out
-    assert "and 2 more" in cli.text("show", "--limit", 1).out
+    assert "and more" in cli.text("show", "--limit", 1).out
+
+
+def test_a_row_that_passed_but_failed_another_score_is_listed_with_it(cli):
+    answer = cli.text("import", shared("results/inspect/multi_scorer.eval"), "--scorer", "two_numbers.length")
+    assert (answer.exit, "passed   T07  match 0 (failed)" in answer.out, "T01" in answer.out) == (0, True, False)
+
+
+def test_inputs_are_shown_only_on_request(cli):
+    assert "No refund needed" not in cli.text("import", MIXED).out + cli("import", MIXED).out
+    assert "No refund needed" in cli.text("show").out
+    assert cli("show").data["rows"][0]["savedAnswer"]["input"]["text"].startswith("No refund needed")
 
 
 def test_an_unknown_cost_is_never_shown_as_zero(cli):

@@ -1,4 +1,5 @@
 import json
+import subprocess
 import zipfile
 from base64 import b64decode
 from decimal import Decimal
@@ -6,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import ALL_PASS_LINES, CANCELLED, DEEPEVAL, INSPECT, MIXED, SHARED, shared, write
+from tests.support.cli import EVALLEDGER
+from tests.support.places import ALL_PASS_LINES, CANCELLED, DEEPEVAL, INSPECT, MIXED, SHARED, shared, unshare, write
 from tests.support.streams import payload_of
 from tests.support.suites import edited, promptfoo_lines
 
@@ -135,6 +137,7 @@ def plant_markers(document):
     result["testCase"] |= {"description": MARKER, "vars": {MARKER: MARKER}, "metadata": {"key": MARKER}}
     result |= {"error": MARKER, "provider": {"label": MARKER}, "prompt": {"label": MARKER}}
     result["response"]["output"] = MARKER
+    result["namedScores"][f"claims {MARKER}"] = 0.25
 
 
 def test_no_content_is_signed_projected_or_left_readable_in_the_home(embedded, home):
@@ -147,6 +150,22 @@ def test_no_content_is_signed_projected_or_left_readable_in_the_home(embedded, h
     assert len(stored) > 100
     assert [path for path in stored if MARKER.encode() in path.read_bytes()] == []
     assert MARKER in embedded.text("show").out
+
+
+def test_a_score_named_at_run_time_is_signed_by_key_and_still_read_by_name(cli):
+    answer = cli(
+        "import", edited(MIXED, plant_markers), "--gate", gate(f"{{mean: {{score: claims {MARKER}, min: 0}}}}")
+    )
+    assert (answer.codes[0], answer.data["gate"]["reasons"][0]["observed"]) == ("coverage_below_min", "0.1")
+    assert set(answer.data["rows"][0]["scores"]) == {"right_queue", f"claims {MARKER}"}
+
+
+def test_a_bundle_can_be_written_into_a_mounted_folder_and_over_a_killed_draft():
+    Path("volume").mkdir()
+    script = 'mount -t tmpfs tmpfs volume && mkdir -p volume/.evalledger-draft/old && "$@" >/dev/null; ls -A volume'
+    command = [*unshare("--map-root-user", "--mount"), "sh", "-c", script, "sh", *EVALLEDGER]
+    listed = subprocess.check_output([*command, "import", MIXED, "--bundle-only", "--out", "volume"], text=True)
+    assert listed.split() == ["artifacts", "events.jsonl", "manifest.json", "workflow.json"]
 
 
 def test_the_native_file_is_kept_whole_and_answers_are_salted(cli):
@@ -196,7 +215,7 @@ BAD_FILES = {
     "a row of another shape": (lambda: write("odd", '{"testCases": [{"name": "a", "success": "yes"}]}'), "success"),
     "deep nesting": (lambda: write("deep", '{"testCases": ' + "[" * 200_000), "nested too deeply"),
     "no file": (lambda: "absent.json", "No such file"),
-    "a folder": (lambda: ".", "Is a directory"),
+    "a folder": (lambda: ".", "is a folder"),
 }
 
 

@@ -218,6 +218,11 @@ def test_an_attempt_that_goes_wrong_is_sealed_with_its_status_and_never_passes(c
     assert (answer.exit, verified["status"], verified["cause"]) == (3, status, cause)
 
 
+def test_forked_workers_are_not_charged_for_the_memory_that_they_share(cli, sandbox):
+    forks = "import multiprocessing\nwith multiprocessing.get_context('fork').Pool(12): time.sleep(0.5)"
+    assert ending(cli("run", suite(forks, memoryMb=700))) == (0, "succeeded", None)
+
+
 def test_a_limit_leaves_cases_missing_though_inspect_reports_success(cli, sandbox):
     answer = cli("run", suite(args=["--limit", "2", "--epochs", "2"]))
     assert (*ending(answer), answer.data["counts"]["missing"]) == (3, "succeeded", None, 4)

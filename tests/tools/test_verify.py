@@ -1,6 +1,7 @@
 import json
 import shutil
 from base64 import b64decode
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,12 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
 from evalledger_host.keyfiles import public_pem, signer_at
+from evalledger_host.recording.bundle import write_bundle
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_kernel.canonical import digest
+from evalledger_schemas.events import WorkflowCompleted
 from tests.support.places import ALL_PASS_LINES, CANCELLED, MIXED, write
-from tests.support.streams import OTHER_HOST, altered, payload_of, resign
+from tests.support.streams import OTHER_HOST, Stream, altered, ended, payload_of, resign, started
 
 EVENTS, MANIFEST = Path("bundle/events.jsonl"), Path("bundle/manifest.json")
 ENDED, ACCEPTED, MEASURED, DECIDED = 3, 4, 5, 6
@@ -209,6 +212,43 @@ def test_a_record_from_a_later_version_is_not_called_a_forgery(embedded, lines, 
         write(EVENTS, b"\n".join(resign(payloads, key)))
         answer = embedded("verify", "bundle")
         assert (answer.exit, answer.error["code"]) == (2, "unsupported_protocol")
+
+
+def test_a_workflow_version_from_a_later_release_is_not_called_a_forgery(embedded, lines, key):
+    later = Path("bundle/workflow.json").read_bytes().replace(b'"passRate"', b'"regressions"')
+    write("bundle/workflow.json", later)
+    write(EVENTS, b"\n".join(resign([payload_of(line) | {"workflow": digest(later)} for line in lines], key)))
+    answer = embedded("verify", "bundle")
+    assert (answer.exit, answer.error["code"]) == (2, "unsupported_protocol")
+
+
+def test_an_import_key_must_be_that_of_the_runs_own_files(lines, key, rejection):
+    payloads = list(map(payload_of, lines))
+    payloads[0]["data"]["importKey"] = digest(b"other files")
+    assert "import key" in rejection(resign(payloads, key))
+
+
+def test_a_run_that_changed_hands_verifies_only_with_its_assignment(cli, ledger, home, rejection):
+    ledger.control.enrol(OTHER_HOST.public_key, "developer")
+    stream = Stream().upload(ledger)
+    ledger.append(stream.add(stream.workflow.opening("suite", None, None), started()).lines)
+    ledger.control.assign(stream.run, OTHER_HOST.key_id)
+    stream.author = replace(stream.author, signer=OTHER_HOST)
+    stream.add(ended(status="runner_error"))
+    ledger.append(stream.add(stream.replay.decision(), WorkflowCompleted()).lines)
+    ledger.set_up()
+    with write_bundle(Path("bundle")) as bundle:
+        ledger.export(ledger.find(stream.run), bundle)
+    assert cli("verify", "bundle", "--trust", home.trust_file).data["host"] == OTHER_HOST.key_id
+    Path("bundle/context.jsonl").unlink()
+    assert rejection(None, "--trust", home.trust_file).startswith("wrong_host: events.jsonl, line 3")
+
+
+def test_a_log_that_another_control_key_opened_does_not_become_this_homes_trust_file(cli, home):
+    cli("runs")
+    home.trust_file.unlink()
+    (home.keys / "control.pem").unlink()
+    assert (cli("runs").exit, home.trust_file.exists()) == (0, False)
 
 
 def test_trust_comes_only_from_outside_the_bundle(cli, home, rejection, monkeypatch, tmp_path):

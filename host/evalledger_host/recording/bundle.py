@@ -1,25 +1,29 @@
-"""Writes a bundle: a run's record as a folder. It appears under its name whole, or not at all."""
+"""Writes a bundle: a run's record as a folder. Its files appear only once they are all written."""
 
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from evalledger_host.scratch import locked
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
+    CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
     WORKFLOW_FILE,
     Manifest,
     Presence,
 )
+
+# Packing passes over this name.
+_DRAFT = ".evalledger-draft"
 
 
 def is_bundle(folder: Path) -> bool:
@@ -59,6 +63,10 @@ class BundleWriter:
                 file.write(line + b"\n")
                 self._last_line = line
 
+    def add_context(self, lines: Sequence[bytes]) -> None:
+        if lines:
+            (self._folder / CONTEXT_FILE).write_bytes(b"".join(line + b"\n" for line in lines))
+
     def write_manifest(self) -> None:
         last = read_admitted(self._last_line).header
         assert last.run
@@ -69,19 +77,31 @@ class BundleWriter:
 
 @contextmanager
 def write_bundle(target: Path) -> Iterator[BundleWriter]:
-    """Refuses an unusable target at once, before any work is spent. A bundle is never overwritten."""
-    target = target.resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise BadInputError("already_exists", f"{target} exists and is not empty; remove it or choose another --out")
-    draft = target.with_name(f".evalledger-{secrets.token_hex(4)}.partial")
-    try:
-        (draft / ARTIFACTS_FOLDER).mkdir(parents=True)
-    except (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError) as error:
-        raise BadInputError("unwritable_folder", f"cannot write {target}: {error.strerror}") from None
-    try:
-        writer = BundleWriter(draft)
-        yield writer
-        writer.write_manifest()
-        draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    """Refuses an unusable target at once, before any work is spent. A bundle is never overwritten.
+
+    The draft is inside the target, which may be a mounted volume. One that a killed command left is replaced.
+    """
+    taken = BadInputError("already_exists", f"{target} exists and is not empty; remove it or choose another --out")
+    draft, is_new = target / _DRAFT, not target.exists()
+    with ExitStack() as held:
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            held.enter_context(locked(target, wait=False))
+            if set(target.iterdir()) - {draft}:
+                raise taken
+            shutil.rmtree(draft, ignore_errors=True)
+            (draft / ARTIFACTS_FOLDER).mkdir(parents=True)
+        except (BlockingIOError, FileExistsError):
+            raise taken from None
+        except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
+            raise BadInputError("unwritable_folder", f"cannot write {target}: {error.strerror}") from None
+        try:
+            writer = BundleWriter(draft)
+            yield writer
+            writer.write_manifest()
+            for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
+                path.rename(target / path.name)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            if is_new and not any(target.iterdir()):
+                target.rmdir()

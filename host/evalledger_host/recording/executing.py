@@ -100,7 +100,8 @@ def _with_log_tail(stop: Stop, log: HashedFile) -> Stop:
         lines = [line.rstrip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
     if not lines or stop.status == "cancelled":
         return stop
-    return replace(stop, explanation="\n".join([f"{stop.explanation}; its output ends with:", *lines[-15:]]))
+    offline = " (the sandbox has no network)" if any("name resolution" in line for line in lines) else ""
+    return replace(stop, explanation="\n".join([f"{stop.explanation}{offline}; its output ends with:", *lines[-15:]]))
 
 
 def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[], bool]) -> Executed:

@@ -8,7 +8,6 @@ from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import MAX_FILE_BYTES, Results, framework_of
 from evalledger_host.results.formats import READER_VERSIONS
-from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -27,8 +26,6 @@ class ImportSettings:
 
 @dataclass(frozen=True)
 class Import:
-    """`key` is the same for the same bytes under the same settings, whatever the files' names and order."""
-
     files: list[HashedFile]
     workflow: PinnedWorkflow
     key: str
@@ -36,20 +33,17 @@ class Import:
 
 def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Path) -> Import:
     """Works from copies, so that what is read is what is kept. The same bytes given twice count once."""
+    if folder := next((path for path in paths if path.is_dir()), None):
+        raise BadInputError("unreadable_file", f"{folder} is a folder; name one run's files, such as {folder}/*.eval")
     copies = [hash_file(path, str(path), MAX_FILE_BYTES, scratch / str(number)) for number, path in enumerate(paths)]
     files = list({file.digest: file for file in copies}.values())
     framework = framework_of(files)
     if framework != "inspect" and (settings.scorer or settings.pass_at != "1"):
         raise BadInputError("usage", f"--scorer and --pass-at are for Inspect logs; {framework} judges its own rows")
     runner = PinnedRunner(framework=framework, scorer=settings.scorer, pass_at=settings.pass_at)
-    suite = PinnedSuite(runner=runner, expect_cases=settings.expect_cases)
+    suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases)
     workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))
-    identity = {
-        "workflow": workflow.digest,
-        "readerVersion": READER_VERSIONS[framework],
-        "results": sorted(file.digest for file in files),
-    }
-    return Import(files, workflow, digest(canonical(identity)))
+    return Import(files, workflow, workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files]))
 
 
 def record_import(recorder: Recorder, prepared: Import, results: Results) -> RunFacts:

@@ -3,17 +3,18 @@
 Rows wait in a temporary SQLite file, which sorts them into their recorded order in constant memory.
 """
 
+import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.formats import READER_VERSIONS, recognise
-from evalledger_host.results.measure import MAX_ROW_BYTES, draft_row, fit_name, key_of, unsalted_answer
+from evalledger_host.results.measure import MAX_ROW_BYTES, draft_row, unsalted_answer
 from evalledger_host.results.native import NativeRow, NativeRun, malformed
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_kernel.events.lifecycle import trial_group
+from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Framework
 from evalledger_schemas.events import AttemptStatus, ResultAccepted
 from evalledger_schemas.rows import Row
@@ -23,16 +24,20 @@ MAX_FILES = 1_000
 MAX_FILE_BYTES = 4 << 30
 MAX_ROWS = 1_000_000
 
+_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
+
 
 class _Spool:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self.size = 0
+        self.file = 0
+        self.trials: int | None = None
         database.executescript(
             """
             PRAGMA journal_mode = OFF;
             PRAGMA cache_size = -32000;
-            CREATE TABLE keys (place INTEGER PRIMARY KEY, trial_group TEXT, epoch INTEGER, identity TEXT UNIQUE);
+            CREATE TABLE keys (place INTEGER PRIMARY KEY, digests TEXT, member TEXT, repeat INTEGER, file INTEGER);
             CREATE TABLE rows (place INTEGER PRIMARY KEY, row TEXT, answer BLOB);
             """
         )
@@ -43,18 +48,35 @@ class _Spool:
         row = draft_row(native, self.size)
         if len((text := row.model_dump_json()).encode()) > MAX_ROW_BYTES:
             raise BadInputError("too_large", f"the scores of row {self.size + 1:,} pass {MAX_ROW_BYTES:,} bytes")
-        group = trial_group(row)
-        identity = None if native.identity is None else key_of([group, native.identity])[-32:]
-        self._database.execute("INSERT INTO keys VALUES (?, ?, ?, ?)", (self.size, group, native.epoch, identity))
+        key = (self.size, case_digests(row), native.member, native.repeat, self.file)
+        self._database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", key)
         self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native)))
         self.size += 1
 
+    def file_with_a_doubled_row(self) -> int | None:
+        """A case that is in two files, or a trial that is twice in one, would stand in for one that never ran."""
+        found = self._database.execute(
+            """
+            SELECT max(file) FROM keys WHERE repeat IS NOT NULL GROUP BY digests
+            HAVING min(file) < max(file) OR count(DISTINCT repeat || ' ' || member) < count(*) LIMIT 1
+            """
+        ).fetchone()
+        return found[0] if found else None
+
     def __iter__(self) -> Iterator[tuple[Row, bytes]]:
-        last_group, trial = None, 0
-        for place, group in self._database.execute("SELECT place, trial_group FROM keys ORDER BY 2, epoch, 1"):
-            trial, last_group = trial + 1 if group == last_group else 1, group
+        """A row that cannot be a further trial of the one before it starts a twin."""
+        last_digests, last_member, twin, trial = None, None, 0, 0
+        in_order = "SELECT place, digests, member FROM keys ORDER BY digests, member, repeat, place"
+        for place, digests, member in self._database.execute(in_order):
+            if digests != last_digests:
+                twin, trial = 1, 1
+            elif member != last_member or trial == self.trials:
+                twin, trial = twin + 1, 1
+            else:
+                trial += 1
+            last_digests, last_member = digests, member
             text, answer = self._database.execute("SELECT row, answer FROM rows WHERE place = ?", [place]).fetchone()
-            yield Row.model_validate_json(text).model_copy(update={"trial": trial}), answer
+            yield Row.model_validate_json(text).model_copy(update={"twin": twin, "trial": trial}), answer
 
 
 @dataclass(frozen=True)
@@ -66,7 +88,7 @@ class Results:
     framework_version: str | None
     reader_version: int
     planned: int | None
-    trials: int | None
+    variants: int | None
     rows: _Spool
 
     def accepted(self, attempt: int) -> ResultAccepted:
@@ -75,7 +97,8 @@ class Results:
             reader_version=self.reader_version,
             rows=self.rows.size,
             planned=self.planned,
-            trials=self.trials,
+            trials=self.rows.trials,
+            variants=self.variants,
         )
 
 
@@ -94,26 +117,36 @@ def _read(file: HashedFile, suite: PinnedSuite, spool: _Spool) -> NativeRun:
         raise BadInputError("mixed_results", f"{file.name} is from {found.framework}, not {suite.runner.framework}")
     try:
         return found.read(file, suite.runner, spool.add)
-    except sqlite3.IntegrityError:
-        raise BadInputError(
-            "duplicate_result",
-            f"{file.name} repeats a row that was already read; give each row of the run once, in one format",
-        ) from None
     except RecursionError:
         raise malformed(file.name, "the JSON is nested too deeply") from None
 
 
-def _combine(runs: Sequence[NativeRun], suite: PinnedSuite, spool: _Spool) -> Results:
+def _agreed(values: Iterable[int | None]) -> int | None:
+    first, *others = set(values)
+    return None if others else first
+
+
+def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: _Spool) -> Results:
+    runs = []
+    for file in files:
+        runs.append(_read(file, suite, spool))
+        spool.file += 1
+    if (doubled := spool.file_with_a_doubled_row()) is not None:
+        raise BadInputError(
+            "duplicate_result",
+            f"{files[doubled].name} repeats a case that was already read; give the files of one run, in one format",
+        )
     worst = next((run for run in runs if run.status != "succeeded"), runs[0])
     plans = list({run.plan_of: run.planned for run in runs}.values())
     planned = None if None in plans else min(sum(filter(None, plans)), MAX_SAFE_INTEGER)
+    spool.trials = _agreed(run.trials for run in runs)
     return Results(
         status=worst.status,
         cause=worst.cause,
-        framework_version=fit_name(worst.framework_version) if worst.framework_version else None,
+        framework_version=version if _VERSION.fullmatch(version := worst.framework_version or "") else None,
         reader_version=READER_VERSIONS[suite.runner.framework],
         planned=suite.expect_cases or planned,
-        trials=runs[0].trials if len({run.trials for run in runs}) == 1 else None,
+        variants=_agreed(run.variants for run in runs),
         rows=spool,
     )
 
@@ -124,8 +157,7 @@ def read_results(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterator[Re
         raise BadInputError("too_large", f"a run may have {MAX_FILES:,} result files")
     try:
         with closing(sqlite3.connect("")) as database:
-            spool = _Spool(database)
-            yield _combine([_read(file, suite, spool) for file in files], suite, spool)
+            yield _read_all(files, suite, _Spool(database))
     except sqlite3.OperationalError as error:
         code = "disk_full" if error.sqlite_errorcode == sqlite3.SQLITE_FULL else "storage_unavailable"
         raise UnavailableError(code, f"cannot sort the rows in the temporary folder: {error}") from None

@@ -1,6 +1,7 @@
 """DeepEval's test run file. It states no status, version or plan, and a case that raised leaves no row."""
 
 import re
+from collections import defaultdict
 from fractions import Fraction
 from typing import Any
 
@@ -46,6 +47,7 @@ class _Case(CamelForeign):
     actual_output: Any = None
     expected_output: Any = None
     expected_outcome: Any = None
+    context: Any = None
     turns: list[_Turn] | None = None
     metrics_data: list[_Metric] | None = None
     metadata: Any = None
@@ -56,10 +58,16 @@ class _Case(CamelForeign):
     completion_time: Any = None
 
 
-def _score(metric: _Metric) -> Score:
-    """DeepEval calls a metric without a score a failure; it is not even that."""
-    value = None if metric.error is not None else number_text(metric.score)
-    return Score(value=value, passed=None if value is None else metric.success)
+def _score(metrics: list[_Metric]) -> Score:
+    """Of metrics that share a name: the mean, which passes if they all do.
+
+    DeepEval calls a metric without a score a failure; it is not even that.
+    """
+    values = [metric.score for metric in metrics if metric.error is None and metric.score is not None]
+    if len(values) < len(metrics) or (value := number_text(sum(values) / len(values))) is None:
+        return Score(value=None, passed=None)
+    verdicts = [metric.success for metric in metrics if metric.success is not None]
+    return Score(value=value, passed=all(verdicts) if verdicts else None)
 
 
 def _outcome(case: _Case, metrics: list[_Metric], scores: list[Score]) -> Outcome:
@@ -80,9 +88,10 @@ def _judge_prices(metrics: list[_Metric]) -> list[Fraction | None]:
 
 def _row(case: _Case) -> NativeRow:
     metrics = case.metrics_data or []
-    scores: dict[str, Score] = {}
-    for number, metric in enumerate(metrics, 1):
-        scores[f"{metric.name} ({number})" if metric.name in scores else metric.name] = _score(metric)
+    by_name = defaultdict(list)
+    for metric in metrics:
+        by_name[metric.name].append(metric)
+    scores = {name: _score(namesakes) for name, namesakes in by_name.items()}
     asked, answered = case.input, case.actual_output
     if case.turns:
         asked = [turn.content for turn in case.turns if turn.role == "user"]
@@ -96,9 +105,11 @@ def _row(case: _Case) -> NativeRow:
         output=answered,
         expected=case.expected_outcome if case.turns else case.expected_output,
         metadata=case.metadata or case.additional_metadata,
-        outcome=_outcome(case, metrics, list(scores.values())),
+        outcome=_outcome(case, metrics, [_score([metric]) for metric in metrics]),
         detail=next(complaints, None),
         scores=scores,
+        configured=scores,
+        setting={"context": case.context, "metrics": sorted(scores)},
         prices=[price(case.token_cost), *_judge_prices(metrics)],
         input_tokens=whole(case.input_token_count),
         output_tokens=whole(case.output_token_count),
@@ -113,4 +124,4 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
                 where = stream.where
                 emit(_row(parse(_Case, stream.value(), where)))
         stream.end()
-    return NativeRun()
+    return NativeRun(variants=1)

@@ -55,6 +55,7 @@ class _Scorer(Foreign):
 
 class _Eval(Foreign):
     task: str
+    task_registry_name: str | None = None
     task_args: Any = None
     solver: Any = None
     model: str = ""
@@ -91,6 +92,8 @@ class _Usage(Foreign):
 
 class _Event(Foreign):
     cache: Any = None
+    event: Any = None
+    sample: Any = None
 
 
 class _Sample(Foreign):
@@ -136,6 +139,14 @@ def _input(sample: _Sample) -> Any:
     return {"input": asked, "choices": sample.choices} if sample.choices else asked
 
 
+def _setting(sample: _Sample) -> Any:
+    """From the sample as it started: a solver may write to the metadata that it ends with."""
+    for event in sample.events or []:
+        if event.event == "sample_init" and isinstance(event.sample, dict):
+            return {key: event.sample[key] for key in ("metadata", "files", "setup") if event.sample.get(key)} or None
+    return None
+
+
 def _output(sample: _Sample) -> Any:
     match sample.output:
         case {"completion": str(text)} | {"choices": [{"message": {"content": text}}, *_]}:
@@ -166,14 +177,11 @@ class _Log:
         first = (listed[0].scorer or listed[0].name).rpartition("/")[2] if listed else None
         self._scorer = settings.scorer or first
         self._pass_at = Decimal(settings.pass_at)
-        self._variant = [spec.task, spec.task_args or {}, spec.solver, spec.model]
+        self._variant = [spec.task, spec.task_registry_name or spec.task, spec.task_args or {}, spec.solver, spec.model]
         self._label = f"{spec.task} on {spec.model}"
-        # Inspect numbers samples that have no id. Such a number names a place, not a case.
-        self._numbers_are_places = all(
-            1 <= number <= (spec.dataset.samples or number)
-            for number in spec.dataset.sample_ids or []
-            if isinstance(number, int)
-        )
+        # Inspect numbers the samples that have no id, from 1. Such a number names a place, not a case.
+        numbers = [number for number in spec.dataset.sample_ids or [] if isinstance(number, int)]
+        self._numbers_are_places = not numbers or min(numbers) <= (spec.dataset.samples or min(numbers))
         status, cause = _STATUSES.get(header.status, ("runner_error", "unknown_log_status"))
         epochs = spec.config.epochs or 1
         self.run = NativeRun(
@@ -182,6 +190,7 @@ class _Log:
             framework_version=spec.packages.get("inspect_ai"),
             planned=None if spec.dataset.samples is None else spec.dataset.samples * epochs,
             trials=epochs,
+            variants=1,
             plan_of=json.dumps([self._variant, spec.dataset.samples, epochs]),
         )
 
@@ -206,14 +215,16 @@ class _Log:
             outcome=outcome,
             detail=_detail(sample, outcome, (sample.scores or {}).get(self._scorer or "")),
             scores=scores,
+            configured=sample.scores or (),
             # The usage of a try that failed and was repeated is not in the sample's own.
             prices=[*(price(model.total_cost) for model in usage), *([None] if sample.error_retries else [])],
             input_tokens=whole_sum(model.input_tokens for model in usage),
             output_tokens=whole_sum(model.output_tokens for model in usage),
             latency_ms=whole(sample.total_time, 1000),
             cached=cached,
-            epoch=sample.epoch,
-            identity=[sample.id, sample.epoch],
+            setting=_setting(sample),
+            member=json.dumps(sample.id),
+            repeat=sample.epoch,
         )
 
 

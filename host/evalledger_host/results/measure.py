@@ -25,31 +25,33 @@ def key_of(value: Any) -> str:
     return digest(_KEY_ENCODER.encode(value).encode())
 
 
-def fit_name(text: str) -> str:
-    """A name that an event can hold. One that had to change stays distinct from any other."""
-    text = normalize("NFC", text)
-    if 0 < len(text) <= 128 and not _UNFIT.search(text):
-        return text
-    return f"{_UNFIT.sub('?', text)[:110]}~{key_of(text)[-16:]}"
+def _fits_an_event(name: str) -> bool:
+    return 0 < len(name) <= 128 and not _UNFIT.search(name)
+
+
+def _key_of_name(name: str) -> str:
+    return key_of_name(name.encode(errors="replace").decode())
+
+
+def _score_key(native: NativeRow, name: str) -> str:
+    composed = normalize("NFC", name)
+    return composed if name in native.configured and _fits_an_event(composed) else _key_of_name(name)
 
 
 def draft_row(native: NativeRow, index: int) -> Row:
-    """Its trial and answer are filled in once the rows are in order."""
+    """Its twin, trial and answer are filled in once the rows are in order."""
     if len(native.scores) > MAX_SCORES:
         raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
     known = [amount for amount in native.prices if amount is not None]
     return Row(
-        case=(
-            key_of({"input": native.input})
-            if native.name is None
-            else key_of_name(native.name.encode(errors="replace").decode())
-        ),
+        case=key_of({"input": native.input}) if native.name is None else _key_of_name(native.name),
         variant=key_of(native.variant),
-        definition=key_of({"input": native.input, "expected": native.expected}),
+        definition=key_of({"input": native.input, "expected": native.expected, "setting": native.setting}),
+        twin=1,
         trial=1,
         index=index,
         outcome=native.outcome,
-        scores={fit_name(name): score for name, score in native.scores.items()},
+        scores={_score_key(native, name): score for name, score in native.scores.items()},
         input_tokens=native.input_tokens,
         output_tokens=native.output_tokens,
         # Neither a replay nor a crash shows how fast the subject answers.
@@ -70,6 +72,7 @@ def unsalted_answer(native: NativeRow) -> bytes:
         "output": native.output,
         "expected_output": native.expected,
         "metadata": native.metadata,
+        "scoreNames": {key: name for name in native.scores if (key := _score_key(native, name)) != name},
         "detail": native.detail,
     }
     return _ANSWER_ENCODER.encode(answer).encode(errors="replace")

@@ -4,7 +4,7 @@ A value that is absent, not finite or of the wrong kind becomes None, which mean
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
@@ -40,7 +40,9 @@ F = TypeVar("F", bound=Foreign)
 class NativeRow:
     """`prices` has one entry for each thing that was paid for, None where its price is unknown.
 
-    `identity` is the framework's own, if it has one; the same one twice means that a result was doubled.
+    `scores` that are not in `configured` may be named after what the subject said, so their names are content.
+    `setting` is whatever else defines the case. `member` tells apart cases that look the same, and `repeat`
+    their trials; it is None where the framework has nothing to tell a repeated row from a doubled one.
     """
 
     name: str | None
@@ -53,13 +55,15 @@ class NativeRow:
     outcome: Outcome
     detail: str | None
     scores: dict[str, Score]
+    configured: Collection[str]
     prices: list[Fraction | None]
     input_tokens: int | None = None
     output_tokens: int | None = None
     latency_ms: int | None = None
     cached: bool = False
-    epoch: int = 0
-    identity: Any = None
+    setting: Any = None
+    member: str = ""
+    repeat: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class NativeRun:
     framework_version: str | None = None
     planned: int | None = None
     trials: int | None = None
+    variants: int | None = None
     plan_of: object = field(default_factory=object)
 
 

@@ -82,8 +82,8 @@ class _Labelled(CamelForeign):
 
 
 class _Result(CamelForeign):
-    id: Any = None
-    test_idx: Any = None
+    test_idx: int | None = Field(default=None, ge=0, le=10**12)
+    prompt_idx: int | None = None
     success: bool
     failure_reason: int | None = None
     error: Any = None
@@ -106,6 +106,13 @@ def _components(grading: _Grading | None) -> Iterator[_Grading]:
     for component in (grading.component_results if grading else None) or []:
         yield component
         yield from _components(component)
+
+
+def _metrics(assertions: Any) -> Iterator[str]:
+    for assertion in assertions if isinstance(assertions, list) else []:
+        if isinstance(assertion, dict):
+            yield str(assertion.get("metric"))
+            yield from _metrics(assertion.get("assert"))
 
 
 def _is_fault(component: _Grading) -> bool:
@@ -169,13 +176,15 @@ def _next_row(stream: JsonStream) -> NativeRow:
         outcome=_outcome(result, components),
         detail=str(result.error) if result.error else None,
         scores=_scores(result, components),
+        configured=set(_metrics(test.assertions)),
         # The row's own `cost` is 0 where the price is unknown, and judges have tokens but never a price.
         prices=[None if response.cached else price(response.cost), *([None] if judged else [])],
         input_tokens=whole(response.token_usage.prompt) if response.token_usage else None,
         output_tokens=whole(response.token_usage.completion) if response.token_usage else None,
         latency_ms=None if result.failure_reason == _ERROR else whole(result.latency_ms),
         cached=bool(response.cached),
-        identity=[result.id, result.test_idx] if result.id else None,
+        member=str(result.prompt_idx),
+        repeat=result.test_idx,
     )
 
 
@@ -217,4 +226,4 @@ def read_document(file: HashedFile, settings: PinnedRunner, emit: Emit) -> Nativ
         stream.end()
     if rows is None:
         raise malformed(file.name, "looks like Promptfoo's output, but has no `results.results`")
-    return NativeRun(framework_version=version, planned=plan.rows(rows), trials=plan.trials)
+    return NativeRun(framework_version=version, planned=plan.rows(rows), trials=plan.trials, variants=plan.variants)

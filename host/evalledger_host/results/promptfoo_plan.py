@@ -71,17 +71,20 @@ class Plan:
         settings += [_mapping(inner) for provider in settings for inner in provider.values()]
         return 0 if any("prompts" in provider for provider in settings) else len(prompts) * len(providers)
 
+    @property
+    def variants(self) -> int:
+        return max(self.columns, self._configured_columns(), 1)
+
     def rows(self, found: int) -> int:
         given = self._config.get("defaultTest")
         default = _test(given)
         repeat = self.repeat or whole(_mapping(self._config.get("evaluateOptions")).get("repeat")) or 1
-        columns = max(self.columns, self._configured_columns(), 1)
         exact = bool(self._tests and self.repeat) and not self._config.get("scenarios")
-        floor = 0
+        floor, variants = 0, self.variants
         for test, count in self._tests.items():
             narrowed = test.narrowed or default.narrowed
             exact = exact and not (narrowed or test.open_ended or (given and default.open_ended))
             variables = dict(default.variables) | dict(test.variables)
             combinations = prod(variables.values()) if test.expands and default.expands else 1
-            floor += count * combinations * (test.repeat or default.repeat or repeat) * (1 if narrowed else columns)
+            floor += count * combinations * (test.repeat or default.repeat or repeat) * (1 if narrowed else variants)
         return floor if exact else max(floor, found)

@@ -19,7 +19,11 @@ class InspectRunner:
             if not is_plain_requirement(requirement):
                 message = f"`{requirement}` is not a package's name with an optional version, such as numpy==2.1.3"
                 yield ("runner", "packages", number), message
+        if set(settings.entry) & set("*?["):
+            yield ("runner", "entry"), f"Inspect would read `{settings.entry}` as a pattern; rename the file"
         for number, argument in enumerate(settings.args):
+            if argument.startswith("-") and " " in argument.partition("=")[0]:
+                yield ("runner", "args", number), f"`{argument}` is one argument; put a comma between its words"
             if argument.partition("=")[0] == "--log-dir":
                 yield ("runner", "args", number), "remove `--log-dir`: the log is collected from the sandbox"
 

@@ -37,25 +37,30 @@ class Ending:
     duration_ms: int
 
 
-def _resident_bytes(members: list[psutil.Process]) -> int:
-    total = 0
+def _holds_more_than(members: list[psutil.Process], limit: int) -> bool:
+    """Forked workers share most of their pages. Counting each page once is slow, so it only confirms."""
+    resident = {}
     for member in members:
         with suppress(psutil.Error):
-            total += member.memory_info().rss
-    return total
+            resident[member] = member.memory_info().rss
+    if sum(resident.values()) > limit:
+        for member, size in resident.items():
+            with suppress(psutil.Error):
+                resident[member] = getattr(member.memory_full_info(), "pss", size)
+    return sum(resident.values()) > limit
 
 
 def _exhausted(tree: ProcessTree, workspace: Workspace, limits: Environment) -> Stop | None:
     members = tree.members()
     if len(members) > limits.max_processes:
         cause, setting = "process_limit", f"maxProcesses: {limits.max_processes}"
-    elif _resident_bytes(members) > limits.memory_mb << 20:
+    elif _holds_more_than(members, limits.memory_mb << 20):
         cause, setting = "memory_limit", f"memoryMb: {limits.memory_mb}"
     elif is_larger_than(workspace.writable, limits.max_output_mb << 20):
         cause, setting = "output_limit", f"maxOutputMb: {limits.max_output_mb}"
     else:
         return None
-    return Stop("resource_exhausted", cause, f"the suite went past the workflow's `{setting}`")
+    return Stop("resource_exhausted", cause, f"the suite went past `{setting}`; the workflow's `environment` sets it")
 
 
 def supervise(
@@ -81,6 +86,7 @@ def supervise(
                     f"the suite went past `timeoutSeconds: {limits.timeout_seconds}`",
                 )
             if stop:
+                progress(f"Stopping the suite; it has {_GRACE_SECONDS} s to write down what it has")
                 tree.interrupt()
                 give_up_at = elapsed + _GRACE_SECONDS
         exhausted = _exhausted(tree, workspace, limits)

@@ -46,6 +46,9 @@ class References:
         if file not in packed:
             self.source.report(place, f"`{text}` is not a file of the suite: it is absent or ignored")
             return None
+        task = entry[len(file) + 1 :]
+        if task and task.encode(errors="replace") not in (self.root / file).read_bytes():
+            self.source.report(place, f"`{file}` has no task `{task}`")
         if entry.startswith("-"):
             self.source.report(place, f"`{text}` would be read as an option; rename the file")
         if file.endswith((".yaml", ".yml", ".json")):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalledger_host.workflows.packing import Packer
 from evalledger_host.workflows.references import References
+from evalledger_host.workflows.secrets import report_secrets
 from evalledger_host.workflows.yaml_file import YamlFile
 from evalledger_kernel.errors import BadInputError, ProblemsError
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -44,6 +45,8 @@ def read_policy(path: Path | None) -> Policy:
 
 def _workflow_path(path: Path) -> Path:
     file = path / WORKFLOW_FILE if path.is_dir() else path
+    if not path.exists() or (path == file and path.suffix == ".py"):
+        raise BadInputError("workflow_not_found", f"{path} is not a suite's folder, nor its {WORKFLOW_FILE}")
     if not file.is_file():
         raise BadInputError("workflow_not_found", f"there is no {file}; `evalledger init` writes one")
     return file
@@ -78,6 +81,11 @@ def _own_gate(source: YamlFile, folders: Sequence[Path]) -> Path | None:
     return None
 
 
+def _policies_in(folder: Path) -> list[Path]:
+    """A team's other policies stay out of the suite too, so that choosing one with --gate moves no other digest."""
+    return [path for path in folder.glob("*.y*ml") if path.is_file() and YamlFile(path).parse(Policy)]
+
+
 def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], own: set[str]) -> PinnedWorkflow:
     subject = None
     if (named := workflow.subject) and (own or named.version):
@@ -96,9 +104,10 @@ def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedF
 
 def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path | None = None) -> Resolved:
     """`gate` replaces the workflow's own policy. `copy_to` receives exactly the bytes that were pinned."""
-    source = YamlFile(_workflow_path(path))
+    source = YamlFile(_workflow_path(path), allow_null=True)
     workflow = source.parse(WorkflowFile)
     folder = _real(source.path.parent)
+    report_secrets(source)
     root = _root(source, folder)
     own_gate = _own_gate(source, [folder, root or folder])
     policy_source = YamlFile(policy_path) if (policy_path := gate or own_gate) else None
@@ -106,7 +115,9 @@ def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Pat
 
     files, entry, subject_files, packing_problems = [], None, set(), []
     if root and source.data is not None:
-        left_out = {_real(file.parent) / file.name for file in (source.path, gate, own_gate) if file}
+        left_out = {
+            _real(file.parent) / file.name for file in (source.path, gate, own_gate, *_policies_in(folder)) if file
+        }
         packer = Packer(root, left_out, [_real(path) for path in private])
         files, packing_problems = packer.pack(copy_to), packer.problems
         references = References(source, folder, root, files)

@@ -49,6 +49,12 @@ def review(resolved: Resolved) -> Review:
     if {"--limit", "--sample-id"} & set(arguments) and not workflow.expect_cases:
         message = "the cases that this leaves out will count as missing, unless `expectCases` says how many run"
         found.warnings.append(source.problem(("runner", "args"), message))
+    model = arguments[arguments.index("--model") + 1] if "--model" in arguments[:-1] else "none"
+    if model.partition("/")[0] not in ("none", "mockllm"):
+        message = f"the sandbox has no network, so {model} is out of reach; run the suite yourself and import its log"
+        found.warnings.append(source.problem(("runner", "args"), message))
+    if resolved.policy_source is None and source.path.with_name("gate.yaml").exists():
+        found.warnings.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
     entry = pinned.suite.runner.entry or ""
     if pinned.subject and {entry, entry.rpartition("@")[0]} & {file.path for file in pinned.subject.files}:
         message = "the entry is part of the subject, so a change to its tests will not change the suite's digest"
@@ -57,7 +63,7 @@ def review(resolved: Resolved) -> Review:
     for number, rule in enumerate(pinned.policy.rules):
         place = ("rules", number)
         found.cannot_pass += [policy_source.problem(place, why) for why in _never_met(rule.condition, workflow)]
-        if isinstance(rule.condition, CostLimit) and "--model none" in " ".join(arguments):
+        if isinstance(rule.condition, CostLimit) and "--model" in arguments and model == "none":
             message = "with `--model none` no row has a price, and `cost` can never be met on an unknown cost"
             found.cannot_pass.append(policy_source.problem(place, message))
     return found

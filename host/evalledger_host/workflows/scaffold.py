@@ -21,6 +21,7 @@ runner:
   version: {version}
   entry: {entry}
   args: [--model, none]  # the sandbox has no network: the task's own solver must answer
+  passAt: 1  # the first scorer decides a case: C, true, or a number from this up; `scorer:` names another
   packages: []  # what the suite imports besides Inspect, such as numpy==2.1.3
 subject:
   name: {name}
@@ -28,6 +29,7 @@ subject:
 environment:
   sandbox: {sandbox}
   timeoutSeconds: 600
+# expectCases: 100  # the rows of a whole run; set it if the file has several tasks
 gate: gate.yaml
 """
 _GATE = """\

@@ -26,10 +26,9 @@ Place = tuple[str | int, ...]
 # Any other key without a value is refused: it is more likely an unset template variable than a choice.
 _MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env"}
 _PLAIN_WORDS = {
-    "model_type": "expected `key: value` pairs here",
     "dict_type": "expected `key: value` pairs here",
-    "list_type": "expected a list, such as [a, b]",
-    "string_type": "expected a single value",
+    "list_type": "expected a list: [a, b], or lines that start with `- `",
+    "string_type": "expected one word, number or path",
     "int_parsing": "expected a whole number",
     "int_type": "expected a whole number",
     "string_pattern_mismatch": "holds a control character",
@@ -42,9 +41,10 @@ class _UnusableError(Exception):
 
 
 class YamlFile:
-    """`data` is None where the file could not be read at all."""
+    """`data` is None where the file could not be read at all. With `allow_null`, `key: null` leaves a key out."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, allow_null: bool = False) -> None:
+        self._allow_null = allow_null
         self.path = path
         self.problems: list[Problem] = []
         self.data: Any = None
@@ -65,6 +65,7 @@ class YamlFile:
             start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
             pasted = error.problem_mark and "\xa0" in (error.problem_mark.buffer or "")
             hint = "; the file has no-break spaces, which YAML does not take for spaces" if pasted else ""
+            hint += "; quote a value that starts with `*`" if "alias" in f"{error.context} {error.problem}" else ""
             raise _UnusableError(line, f"not valid YAML: {error.problem}{start}{hint}") from None
         except yaml.reader.ReaderError as error:
             cause = f"{error.reason} at offset {error.position}"
@@ -97,9 +98,10 @@ class YamlFile:
                 self.report(inner, f"`{key.value}` appears twice")
             elif not value.tag.endswith(":null"):
                 mapping[key.value] = self._value(value, inner)
-            elif not value.value and key.value not in _MAY_BE_EMPTY:
+            elif not (value.value and self._allow_null) and key.value not in _MAY_BE_EMPTY:
                 self._blank.add(inner)
-                self.report(inner, f"`{key.value}` has no value")
+                hint = "; put a space after its colon" if ":" in key.value else ""
+                self.report(inner, f"`{key.value}` has no value{hint}")
         return mapping
 
     def problem(self, place: Place, message: str) -> Problem:
@@ -151,5 +153,7 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
     if detail["type"] == "missing":
         return f"`{path}` is required"
     words = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    if detail["type"] == "model_type":
+        words = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
     is_value = isinstance(detail["input"], str) and "env" not in place
     return "".join([f"`{path}`: " if path else "", words, f" (found {detail['input'][:60]!r})" if is_value else ""])

@@ -36,9 +36,12 @@ class RunState(Document):
     phase: Phase = "new"
     opened: WorkflowValidated | None = None
     attempt: int = 0
+    may_run: bool = True
     has_result: bool = False
+    trials: int | None = None
     rows_due: int = 0
     last_case: str = ""
+    last_twin: int = 0
     last_trial: int = 0
 
     @property
@@ -64,9 +67,8 @@ def _start(state: RunState, body: AttemptStarted) -> Changes:
     _require(body.attempt == state.attempt + 1, f"the next attempt is number {state.attempt + 1}")
     if state.opened.origin == "imported":
         _require(body.isolation == "none" and body.subject_mode is None, "an import cannot claim isolation")
-    elif state.opened.sandbox_required:
-        _require(body.isolation == "sandbox", "this workflow requires a sandbox")
-    return {"phase": "attempting", "attempt": body.attempt, "has_result": False}
+    may_run = body.isolation == "sandbox" or not state.opened.sandbox_required
+    return {"phase": "attempting", "attempt": body.attempt, "may_run": may_run, "has_result": False}
 
 
 def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
@@ -76,6 +78,9 @@ def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
 
 def _end(state: RunState, body: AttemptEnded) -> Changes:
     _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    _require(
+        state.may_run or (body.status, state.has_result) == ("unsupported", False), "this workflow requires a sandbox"
+    )
     if body.status == "succeeded":
         _require(state.has_result, "an attempt without a result cannot have succeeded")
         return {"phase": "succeeded"}
@@ -87,27 +92,26 @@ def _accept(state: RunState, body: ResultAccepted) -> Changes:
     _require(body.attempt == state.attempt, f"the last attempt is number {state.attempt}")
     _require(state.has_result, "the attempt left no result to accept")
     _require(state.opened.expect_cases in (None, body.planned), "the plan is not the workflow's expectCases")
-    return {"phase": "measuring" if body.rows else "measured", "rows_due": body.rows}
+    return {"phase": "measuring" if body.rows else "measured", "rows_due": body.rows, "trials": body.trials}
 
 
-def trial_group(row: Row) -> str:
-    """What the trials of one case in one variant share, and the order in which rows are recorded."""
+def case_digests(row: Row) -> str:
+    """Rows are recorded in the order of this, then of their twin and trial."""
     return row.case + row.variant + row.definition
 
 
 def _measure(state: RunState, body: MeasurementsProjected) -> Changes:
     due = state.rows_due - len(body.rows)
     _require(due >= 0, "there are more rows than the accepted result stated")
-    case, trial = state.last_case, state.last_trial
+    case, twin, trial = state.last_case, state.last_twin, state.last_trial
     for row in body.rows:
-        group = trial_group(row)
-        _require(
-            (group, row.trial) == (case, trial + 1) or (group > case and row.trial == 1),
-            "a row repeats a key, skips a trial or is out of order",
-        )
-        case, trial = group, row.trial
+        digests = case_digests(row)
+        may_follow = [(twin, trial + 1), (twin + 1, 1)] if digests == case else [(1, 1)]
+        _require(digests >= case and (row.twin, row.trial) in may_follow, "a row repeats a key, or is out of order")
+        _require(row.trial <= (state.trials or row.trial), "a case has more trials than the accepted result stated")
+        case, twin, trial = digests, row.twin, row.trial
     phase = "measuring" if due else "measured"
-    return {"phase": phase, "rows_due": due, "last_case": case, "last_trial": trial}
+    return {"phase": phase, "rows_due": due, "last_case": case, "last_twin": twin, "last_trial": trial}
 
 
 def _to(phase: Phase) -> Callable[[RunState, Body], Changes]:

@@ -7,13 +7,22 @@ from evalledger_kernel.gate.decide import METHOD, decide
 from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.tally import Tally
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.events import GateDecided, MeasurementsProjected, StreamHead, WorkflowValidated
+from evalledger_schemas.events import (
+    ArtifactCommitted,
+    AttemptStarted,
+    GateDecided,
+    MeasurementsProjected,
+    ResultAccepted,
+    StreamHead,
+    WorkflowValidated,
+)
 
 
 class Replay:
     def __init__(self, workflow: PinnedWorkflow) -> None:
         self._workflow = workflow
         self._tally = Tally(workflow.version.policy)
+        self._results: list[str] = []
         self.facts: RunFacts | None = None
         self.head: StreamHead | None = None
 
@@ -22,6 +31,13 @@ class Replay:
         match event.body:
             case WorkflowValidated():
                 self._workflow.check_opening(event.body)
+            case AttemptStarted():
+                self._results = []
+            case ArtifactCommitted(kind="result", digest=result):
+                self._results.append(result)
+            case ResultAccepted(reader_version=reader_version) if self.facts and self.facts.opened.import_key:
+                if self.facts.opened.import_key != self._workflow.import_key(reader_version, self._results):
+                    raise RefusedError("wrong_workflow", "the import key is not that of the run's result files")
             case MeasurementsProjected(rows=rows):
                 for row in rows:
                     self._tally.add(row)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from evalledger_kernel.cases import key_of_reference
-from evalledger_kernel.events.lifecycle import trial_group
+from evalledger_kernel.cases import key_of_name, key_of_reference
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row
 
@@ -23,53 +22,66 @@ class Trials(NamedTuple):
 
 @dataclass
 class Column:
-    """One score over the whole run."""
+    """One score over the whole run. `named_cases` has the variant and trials of each case that a rule names."""
 
     cases: Counter[Trials] = field(default_factory=Counter)
-    named_cases: defaultdict[str, list[Trials]] = field(default_factory=lambda: defaultdict(list))
+    named_cases: defaultdict[str, list[tuple[str, Trials]]] = field(default_factory=lambda: defaultdict(list))
     judged_rows: int = 0
     valued_rows: int = 0
     sum_of_case_means: Fraction = Fraction()
+    _results: Counter[bool | None] = field(default_factory=Counter)
+    _values: int = 0
+    _sum: Fraction = Fraction()
+
+    def add_trial(self, passed: bool | None, value: str | None = None) -> None:
+        self._results[passed] += 1
+        if value is not None:
+            self._values += 1
+            self._sum += Fraction(value)
+
+    def close_case(self) -> Trials:
+        trials = Trials(self._results[True], self._results[False], self._results[None])
+        self.cases[trials] += 1
+        self.judged_rows += trials.passed + trials.failed
+        if self._values:
+            self.valued_rows += self._values
+            self.sum_of_case_means += self._sum / self._values
+            self._values, self._sum = 0, Fraction()
+        self._results.clear()
+        return trials
 
 
 class Tally:
     """`columns[None]` is the rows' own outcome; the other columns are the scores that the rules name."""
 
     def __init__(self, policy: Policy) -> None:
-        scores = [getattr(rule.condition, "score", None) for rule in policy.rules]
-        self.columns: dict[str | None, Column] = {score: Column() for score in (None, *scores)}
+        names = [getattr(rule.condition, "score", None) for rule in policy.rules]
+        self.columns: dict[str | None, Column] = {name: Column() for name in (None, *names)}
         self.latencies: Counter[int] = Counter()
         self.variants: set[str] = set()
+        self._score_keys = {name: key_of_name(name) for name in names if name}
         self._named = {
             key_of_reference(case) for rule in policy.rules if rule.must_pass for case in rule.must_pass.cases
         }
-        self._trials: list[Row] = []
+        self._last: Row | None = None
 
     def add(self, row: Row) -> None:
-        """Rows come in their recorded order, in which the trials of a case are neighbours."""
-        if self._trials and trial_group(row) != trial_group(self._trials[0]):
+        """Rows come in their recorded order, in which each case starts with its first trial."""
+        if row.trial == 1:
             self.close_case()
-        self._trials.append(row)
+        self._last = row
+        self.columns[None].add_trial(_PASSED.get(row.outcome))
+        for name, key in self._score_keys.items():
+            score = row.scores.get(name) or row.scores.get(key)
+            self.columns[name].add_trial(score.passed if score else None, score.value if score else None)
         self.variants.add(row.variant)
         if row.latency_ms is not None:
             self.latencies[row.latency_ms] += 1
 
     def close_case(self) -> None:
-        rows, self._trials = self._trials, []
-        if not rows:
-            return
-        for name, column in self.columns.items():
-            if name is None:
-                results = [_PASSED.get(row.outcome) for row in rows]
-            else:
-                scores = [row.scores[name] for row in rows if name in row.scores]
-                results = [score.passed for score in scores]
-                if values := [Fraction(score.value) for score in scores if score.value is not None]:
-                    column.valued_rows += len(values)
-                    column.sum_of_case_means += sum(values, Fraction()) / len(values)
-            passed, failed = results.count(True), results.count(False)
-            trials = Trials(passed, failed, len(rows) - passed - failed)
-            column.cases[trials] += 1
-            column.judged_rows += passed + failed
-            if rows[0].case in self._named:
-                column.named_cases[rows[0].case].append(trials)
+        if last := self._last:
+            self._last = None
+            for column in self.columns.values():
+                trials = column.close_case()
+                if last.case in self._named:
+                    column.named_cases[last.case].append((last.variant, trials))

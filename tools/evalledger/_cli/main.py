@@ -25,7 +25,7 @@ from evalledger_kernel.errors import BadInputError, LedgerError, ProblemsError
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
-Suite = Annotated[Path, Argument(metavar="[DIR]", help="The folder of evalledger.yaml, or the file itself.")]
+Suite = Annotated[Path, Argument(metavar="DIR", help="The folder of evalledger.yaml, or the file itself.")]
 Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide under this policy.")]
 Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's record to this new folder.")]
 BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only a bundle, and use no database.")]
@@ -54,7 +54,7 @@ def evalledger(
 
 @app.command()
 def init(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="The suite's folder.")] = Path(),
+    folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folder.")] = Path(),
     as_json: Json = False,
 ) -> Outcome:
     """Write evalledger.yaml and gate.yaml for a suite."""
@@ -95,7 +95,7 @@ def run(
 
 @app.command("import")
 def import_(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="The result files of one run.")],
+    files: Annotated[list[Path], Argument(metavar="FILE", help="The result files of one run.")],
     expect_cases: Annotated[
         int | None, Option(metavar="N", min=1, max=1_000_000_000, help="The rows that a whole run gives.")
     ] = None,
@@ -126,7 +126,7 @@ def runs(limit: Limit = 50, as_json: Json = False) -> Outcome:
 
 @app.command()
 def show(
-    run: Annotated[str, Argument(metavar="[RUN]", help="An id, a unique prefix of one, or `latest`.")] = "latest",
+    run: Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or `latest`.")] = "latest",
     with_passed: Annotated[bool, Option("--all", help="List the rows that passed too.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
@@ -179,7 +179,8 @@ def _dispatch(arguments: list[str]) -> Outcome | None:
     except typer.Exit:
         return None
     except typer.TyperException as error:
-        raise BadInputError("usage", f"{error.format_message()} (see `evalledger --help`)") from None
+        path = getattr(getattr(error, "ctx", None), "command_path", "evalledger")
+        raise BadInputError("usage", f"{error.format_message()} (see `{path} --help`)") from None
 
 
 def _error_data(error: LedgerError) -> dict[str, Any]:

@@ -19,9 +19,9 @@ _SENTENCES = {
     "check --expect-cases (`expectCases` in a workflow)",
     "plan_empty": "the suite planned no cases",
     "nothing_scored": "no row was scored",
-    "score_missing": "no row has a usable score{named}",
+    "score_missing": "no row has a usable score{named}; `evalledger show --all` lists the scores",
     "coverage_below_min": "only {observed%} of the planned rows have a score{named}; `minCoverage` asks for {bound%}",
-    "pass_rate_below_min": "the pass rate{of} is {observed%}, under the minimum of {bound%}",
+    "pass_rate_below_min": "the pass rate{of} is {observed%} of cases, under the minimum of {bound%}",
     "pass_rate_undecided": "the pass rate{of} is only known to be {observed%} or more; the minimum is {bound%}",
     "must_pass_failed": "cases that must pass failed: {cases}",
     "must_pass_undecided": "cases that must pass have no certain outcome: {cases}",
@@ -61,4 +61,6 @@ def explain(reason: Reason, policy: Policy | None) -> str:
     cases = [clip(listed[place], 71) if listed else f"number {place + 1}" for place in reason.cases]
     more = f" and {len(cases) - _SHOWN_CASES} more" if len(cases) > _SHOWN_CASES else ""
     words["cases"] = ", ".join(cases[:_SHOWN_CASES]) + more
+    if reason.code == "case_missing" and any(case.isdigit() for case in cases):
+        sentence += "; a sample that Inspect may have numbered goes by its key, from `evalledger show --all --json`"
     return sentence.format_map(words)

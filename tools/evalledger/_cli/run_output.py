@@ -7,10 +7,12 @@ from evalledger._cli.outcome import Line
 from evalledger._cli.reasons import explain
 from evalledger._cli.terminal import clip
 from evalledger._local.reports import RunReport, ShownRow
-from evalledger_schemas.policy import Policy
+from evalledger_schemas.policy import Policy, every_case_passes
+from evalledger_schemas.rows import Score
 from evalledger_schemas.views import Cost, Counts, RunView
 
 SHORT_ID = 12
+_ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
 STYLES = {
     "pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow",
     "passed": "green", "failed": "red", "errored": "yellow", "unscored": "yellow",
@@ -31,6 +33,10 @@ def _counts_words(counts: Counts) -> str:
     return f"{', '.join([f'{counts.passed:,} passed', *others])}, of {planned} planned"
 
 
+def _policy_words(policy: Policy) -> str:
+    return "every planned case must pass" if policy == every_case_passes() else policy.name
+
+
 def view_data(view: RunView, policy: Policy | None) -> dict[str, Any]:
     """`gate.reasons` is exactly what was signed; `gate.messages` has the same in words."""
     data = view.model_dump()
@@ -38,9 +44,25 @@ def view_data(view: RunView, policy: Policy | None) -> dict[str, Any]:
     return data
 
 
-def report_data(report: RunReport) -> dict[str, Any]:
-    rows = [shown.row.model_dump() | {"label": shown.answer.label if shown.answer else None} for shown in report.rows]
-    return view_data(report.view, report.policy) | {"rows": rows}
+def _scores(shown: ShownRow) -> dict[str, Score]:
+    names = shown.answer.score_names if shown.answer else {}
+    return {names.get(key, key): score for key, score in shown.row.scores.items()}
+
+
+def _row_data(shown: ShownRow, in_full: bool) -> dict[str, Any]:
+    answer = shown.answer
+    data = shown.row.model_dump() | {
+        "scores": {name: score.model_dump() for name, score in _scores(shown).items()},
+        "label": answer.label if answer else None,
+    }
+    if in_full:
+        data["savedAnswer"] = {name: getattr(answer, name) for name in _ANSWER_FIELDS} if answer else None
+    return data
+
+
+def report_data(report: RunReport, in_full: bool = False) -> dict[str, Any]:
+    rows = [_row_data(shown, in_full) for shown in report.rows]
+    return view_data(report.view, report.policy) | {"rows": rows, "moreRows": report.more}
 
 
 def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
@@ -57,41 +79,45 @@ def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
         f"  attempt  {view.status}{f' ({view.cause})' if view.cause else ''}, "
         + ("imported" if view.origin == "imported" else how[view.isolation]),
         f"  cost     {cost_words(view.cost)}",
+        *([f"  policy   {_policy_words(policy)}"] if policy else []),
     ]
 
 
 def _as_text(value: Any) -> str:
-    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 100)
+    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 160)
 
 
-def _row_lines(shown: ShownRow, several_variants: bool) -> list[Line]:
+def _score_words(shown: ShownRow) -> str:
+    marks = {True: "", False: " (failed)", None: ""}
+    return ", ".join(f"{name} {score.value or 'none'}{marks[score.passed]}" for name, score in _scores(shown).items())
+
+
+def _row_lines(shown: ShownRow, several_variants: bool, in_full: bool) -> list[Line]:
     row, answer = shown.row, shown.answer
-    title: list[str | tuple[str, str]] = ["  ", (f"{row.outcome:<9}", STYLES[row.outcome])]
+    outcome = (f"{row.outcome:<9}", STYLES[row.outcome])
     if answer is None:
-        return [[*title, row.case], f"{'':11}{shown.unavailable}"]
-    notes = [
-        *([clip(answer.variant, 60)] if several_variants else []),
-        *([f"trial {row.trial}"] * (row.trial > 1)),
-    ]
+        return [["  ", outcome, row.case], f"{'':11}{shown.unavailable}"]
+    notes = [clip(answer.variant, 60) if several_variants else "", f"trial {row.trial}" if row.trial > 1 else ""]
+    notes += [clip(_score_words(shown), 160)]
     lines: list[Line] = [
-        [*title, (clip(answer.label, 80), "bold"), (f"  ({', '.join(notes)})" if notes else "", "dim")]
+        ["  ", outcome, (clip(answer.label, 80), "bold"), *((f"  {note}", "dim") for note in notes if note)]
     ]
     if row.outcome != "passed":
-        # Promptfoo's expectation is its list of assertions, of which the detail says more.
-        expected = None if isinstance(answer.expected_output, list) and answer.detail else answer.expected_output
-        detail = None if answer.detail == answer.output else answer.detail
-        fields = {"input": answer.input, "output": answer.output, "expected": expected, "detail": detail}
-        lines += [["", (f"{'':11}{name:<9}", "dim"), _as_text(value)] for name, value in fields.items() if value]
+        fields = {
+            # Inputs can hold credentials, so they stay out of what a CI job prints.
+            "input": answer.input if in_full else None,
+            "output": answer.output,
+            # Promptfoo's expectation is its list of assertions, of which the detail says more.
+            "expected": None if isinstance(answer.expected_output, list) and answer.detail else answer.expected_output,
+            "detail": None if answer.detail == answer.output else answer.detail,
+        }
+        lines += [[(f"{'':11}{name:<9}", "dim"), _as_text(value)] for name, value in fields.items() if value]
     return lines
 
 
-def report_lines(report: RunReport, with_passed: bool = False) -> list[Line]:
-    view, counts = report.view, report.view.counts
-    lines = view_lines(view, report.policy)
+def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
+    lines = view_lines(report.view, report.policy)
     several_variants = len({shown.row.variant for shown in report.rows}) > 1
     if report.rows:
-        lines += ["", *(line for shown in report.rows for line in _row_lines(shown, several_variants))]
-    listed = counts.failed + counts.errored + counts.unscored + (counts.passed if with_passed else 0)
-    if listed > len(report.rows):
-        lines.append(f"  ... and {listed - len(report.rows):,} more")
-    return lines
+        lines += ["", *(line for shown in report.rows for line in _row_lines(shown, several_variants, in_full))]
+    return [*lines, "  ... and more; `evalledger show --limit N` lists them"] if report.more else lines

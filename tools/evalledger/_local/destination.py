@@ -54,7 +54,7 @@ class Destination:
             earlier = None
             if import_key:
                 held.enter_context(ledger.database.lock(f"{ledger.team}/import/{import_key}"))
-                earlier = ledger.sealed_import(import_key)
+                earlier = ledger.sealed_import(import_key, host.signer.key_id)
             run = earlier or new_run_id()
             if not earlier:
                 with ledger.control.attending(run):

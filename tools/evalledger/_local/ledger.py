@@ -17,7 +17,7 @@ from evalledger_ingestion.store.database import Database
 from evalledger_kernel.content import definition_owner, named_content, run_owner
 from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.history import replay_keys, run_control_stream, run_stream
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import rows, runs
@@ -34,7 +34,8 @@ class LocalLedger:
         self.database = database
         self.content = ContentStore(database, home.content, home.content_key())
         self.admission = Admission(database, self.content)
-        self.control = ControlPlane(database, self.admission, self.team, signer_at(home.keys / "control.pem"), now)
+        self._control_key = signer_at(home.keys / "control.pem")
+        self.control = ControlPlane(database, self.admission, self.team, self._control_key, now)
         self.projector = Projector(database, self.team)
 
     def set_up(self) -> None:
@@ -45,10 +46,15 @@ class LocalLedger:
             self.control.open_log(log_key.public_key, recovery_key.public_key)
         if host.key_id not in keys.hosts:
             self.control.enrol(host.public_key, "developer")
-        lines = [line.decode() for line in log.stream_lines(self.database, self.team, KEYS_STREAM)]
-        trust = TrustFile(format=1, team=self.team, keys=lines)
-        keep_current(self._home.trust_file, trust.model_dump_json(indent=1).encode() + b"\n")
+        self._write_trust_file()
         self.control.abandon_unattended(host.key_id)
+
+    def _write_trust_file(self) -> None:
+        """Only of a history that this home's control key signed: the database alone must not decide trust."""
+        lines = list(log.stream_lines(self.database, self.team, KEYS_STREAM))
+        if replay_keys(self.team, lines).is_control(self._control_key.key_id):
+            trust = TrustFile(format=1, team=self.team, keys=[line.decode() for line in lines])
+            keep_current(self._home.trust_file, trust.model_dump_json(indent=1).encode() + b"\n")
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
         self.content.put(self.team, owner, documents)
@@ -69,10 +75,10 @@ class LocalLedger:
         with self.database.transaction() as sql:
             return runs.find(sql, self.team, reference)
 
-    def sealed_import(self, import_key: str) -> str | None:
+    def sealed_import(self, import_key: str, host: str) -> str | None:
         self.projector.reach()
         with self.database.transaction() as sql:
-            return runs.sealed_import(sql, self.team, import_key)
+            return runs.sealed_import(sql, self.team, import_key, host)
 
     def rows(self, run: str, limit: int, with_passed: bool) -> list[Row]:
         with self.database.transaction() as sql:
@@ -90,6 +96,7 @@ class LocalLedger:
             ):
                 bundle.put_blocks(name, blocks)
             bundle.append([line])
+        bundle.add_context(list(log.stream_lines(self.database, self.team, run_control_stream(run.run_id))))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.errors import UnavailableError, VerificationError
 from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.facts import CLEAN, RunFacts, standing
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
 from evalledger_schemas.events import MeasurementsProjected
@@ -40,6 +40,7 @@ class RunReport:
     view: RunView
     policy: Policy | None
     rows: list[ShownRow]
+    more: bool
 
 
 def _shown(row: Row, blocks: Iterable[bytes]) -> ShownRow:
@@ -47,15 +48,18 @@ def _shown(row: Row, blocks: Iterable[bytes]) -> ShownRow:
         return ShownRow(row, SavedAnswer.model_validate(json.loads(b"".join(blocks))))
     except (UnavailableError, VerificationError) as error:
         return ShownRow(row, None, error.message)
+    except (ValueError, RecursionError):
+        return ShownRow(row, None, "its answer is not in a form that this evalledger can read")
 
 
 def from_ledger(ledger: "LocalLedger", view: RunView, limit: int, with_passed: bool = False) -> RunReport:
     policy = None
     with suppress(UnavailableError, VerificationError):
         policy = ledger.workflow(view.workflow).version.policy
-    rows = ledger.rows(view.run_id, limit, with_passed)
+    found = ledger.rows(view.run_id, limit + 1, with_passed)
+    rows = found[:limit]
     answers = ledger.content.read_many(ledger.team, run_owner(view.run_id), [row.answer for row in rows])
-    return RunReport(view, policy, list(map(_shown, rows, answers)))
+    return RunReport(view, policy, list(map(_shown, rows, answers)), len(found) > limit)
 
 
 def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
@@ -63,7 +67,9 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
     with (bundle / EVENTS_FILE).open("rb") as lines:
         bodies = (read_admitted(line.rstrip(b"\n")).body for line in lines)
         rows = (row for body in bodies if isinstance(body, MeasurementsProjected) for row in body.rows)
-        first = nsmallest(limit, (row for row in rows if row.outcome != "passed"), key=lambda row: row.index)
+        first = nsmallest(
+            limit + 1, (row for row in rows if standing(row) < CLEAN), key=lambda row: (standing(row), row.index)
+        )
     policy = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version.policy
-    shown = [_shown(row, [artifact_path(bundle, row.answer).read_bytes()]) for row in first]
-    return RunReport(facts.view(facts.cost), policy, shown)
+    shown = [_shown(row, [artifact_path(bundle, row.answer).read_bytes()]) for row in first[:limit]]
+    return RunReport(facts.view(facts.cost), policy, shown, len(first) > limit)

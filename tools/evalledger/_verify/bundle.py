@@ -7,10 +7,13 @@
 5. the digest of each artifact that it names;
 6. for measurements, that the native result gives the same ones.
 
-Then that the stream is sealed, and that the folder holds nothing that no event names.
+An assignment in `context.jsonl` takes effect after the event that it names as the run's head. Last, it checks
+that the stream is sealed, and that there is no artifact or context beyond what the events account for.
 """
 
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,16 +25,18 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.history import History
-from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.facts import RunFacts, learn
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.bundle import EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE
+from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptStarted,
     ControlBody,
     MeasurementsProjected,
     ResultAccepted,
+    RunAssigned,
+    StreamHead,
 )
 
 
@@ -44,8 +49,36 @@ class Verified:
     not_checked: list[str]
 
 
+@dataclass(frozen=True)
+class _Assignment:
+    line: int
+    event: Event
+    head: StreamHead | None
+
+
+@contextmanager
+def _located(file: str, line: int) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        options = "--trust" if file == CONTEXT_FILE else "--key or --trust"
+        remedy = f"; if you trust it, name it with {options}" if error.code == "unknown_key" else ""
+        raise RefusedError(error.code, f"{file}, line {line}: {error.message}{remedy}") from None
+
+
+def _assignments(folder: BundleFolder, trust: Trust) -> Iterator[_Assignment]:
+    for number, line in enumerate(folder.context(), 1):
+        with _located(CONTEXT_FILE, number):
+            event = authenticate(line, trust.keys.find)
+            if not isinstance(event.body, RunAssigned) or event.header.seq != number:
+                raise RefusedError("wrong_run", "the event is not the run's next assignment")
+        yield _Assignment(number, event, event.body.head)
+
+
 class _Verifier:
-    def __init__(self, folder: BundleFolder, trust: Trust, first: Event, held: ExitStack) -> None:
+    def __init__(
+        self, folder: BundleFolder, trust: Trust, first: Event, assignments: list[_Assignment], held: ExitStack
+    ) -> None:
         self._folder = folder
         self._trust = trust
         self._run = first.header.run
@@ -58,6 +91,15 @@ class _Verifier:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
         self._workflow = PinnedWorkflow.read(document)
         self._replay = Replay(self._workflow)
+        self._assignments = deque(assignments)
+
+    def follow_assignments(self) -> None:
+        """Those that were made at the run's present head."""
+        while self._assignments and self._assignments[0].head == self._replay.head:
+            assignment = self._assignments.popleft()
+            with _located(CONTEXT_FILE, assignment.line):
+                self._history.apply(assignment.event)
+            self._replay.facts = learn(self._replay.facts, assignment.event)
 
     def check(self, event: Event) -> None:
         if event.header.run != self._run or isinstance(event.body, ControlBody):
@@ -87,6 +129,8 @@ class _Verifier:
             raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self._events}, before workflow.completed")
         if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
+        if self._assignments:
+            raise RefusedError("wrong_run", f"{CONTEXT_FILE}, line {self._assignments[0].line}: it is of another run")
         self._folder.check_nothing_was_added()
 
         present = list(manifest.artifacts.values()).count("present")
@@ -111,15 +155,13 @@ class _Verifier:
 
 
 def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
-    verifier = None
+    verifier, assignments = None, list(_assignments(folder, trust))
     for number, line in enumerate(folder.lines(), 1):
-        try:
+        with _located(EVENTS_FILE, number):
             event = authenticate(line, trust.keys.find)
-            verifier = verifier or _Verifier(folder, trust, event, held)
+            verifier = verifier or _Verifier(folder, trust, event, assignments, held)
             verifier.check(event)
-        except RefusedError as error:
-            remedy = "; if you trust it, pass it with --key" if error.code == "unknown_key" else ""
-            raise RefusedError(error.code, f"{EVENTS_FILE}, line {number}: {error.message}{remedy}") from None
+        verifier.follow_assignments()
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
     return verifier.finish()

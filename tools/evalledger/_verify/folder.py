@@ -1,4 +1,4 @@
-"""A bundle's files, read as a stranger's: bounded, and never through a link."""
+"""A bundle's files, read as a stranger's: only plain files, and only so much of each."""
 
 import json
 from collections.abc import Iterator
@@ -11,10 +11,9 @@ from evalledger_host.results.collect import MAX_FILE_BYTES
 from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
-from evalledger_schemas.bundle import ARTIFACTS_FOLDER, EVENTS_FILE, MANIFEST_FILE, Manifest
+from evalledger_schemas.bundle import ARTIFACTS_FOLDER, CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, Manifest
 
 _MAX_DOCUMENT_BYTES = 128 << 20
-_CONTEXT_FILE = "context.jsonl"
 
 
 def require_bundle(path: Path) -> None:
@@ -45,8 +44,11 @@ class BundleFolder:
                 raise RefusedError("too_large", f"{name} is past {_MAX_DOCUMENT_BYTES:,} bytes")
         return data
 
-    def lines(self) -> Iterator[bytes]:
-        with open_input(self._regular(EVENTS_FILE)) as file:
+    def context(self) -> Iterator[bytes]:
+        return self.lines(CONTEXT_FILE) if (self._path / CONTEXT_FILE).exists() else iter(())
+
+    def lines(self, name: str = EVENTS_FILE) -> Iterator[bytes]:
+        with open_input(self._regular(name)) as file:
             for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):
                 yield line.removesuffix(b"\n")
 
@@ -74,5 +76,3 @@ class BundleFolder:
         for path in (self._path / ARTIFACTS_FOLDER).glob("[!.]*"):
             if f"sha256:{path.name}" not in self.manifest.artifacts:
                 raise RefusedError("manifest_mismatch", f"no event names {ARTIFACTS_FOLDER}/{path.name}")
-        if (context := self._path / _CONTEXT_FILE).exists() and context.stat().st_size:
-            raise RefusedError("manifest_mismatch", f"{_CONTEXT_FILE} holds events that no decision read")

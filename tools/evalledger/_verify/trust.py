@@ -40,7 +40,9 @@ def of_file(path: Path) -> Trust:
     try:
         trusted = read_versioned(TrustFile, json.loads(read_input(path, 64 << 20)))
     except (ValueError, RecursionError, RefusedError) as error:
-        raise BadInputError("invalid_trust_file", f"{path} is not a trust file: {error}") from None
+        raise BadInputError(
+            "invalid_trust_file", f"{path} is not a trust file ({error}); for a PEM key, use --key"
+        ) from None
     try:
         keys = replay_keys(trusted.team, (line.encode(errors="replace") for line in trusted.keys))
     except RefusedError as error:

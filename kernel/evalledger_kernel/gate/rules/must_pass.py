@@ -8,10 +8,14 @@ from evalledger_schemas.policy import MustPass
 
 def judge(rule: MustPass, run: Evidence) -> Iterator[Reason]:
     recorded = run.tally.columns[rule.score].named_cases
+    stated_variants = (run.facts.accepted and run.facts.accepted.variants) or 1
     failed, unknown, absent = [], [], []
     for place, case in enumerate(rule.cases):
-        outcomes = [run.outcome(trials) for trials in recorded.get(key_of_reference(case), [])]
-        may_lack_a_variant = run.missing and len(outcomes) < len(run.tally.variants)
+        found = recorded.get(key_of_reference(case), [])
+        outcomes = [run.outcome(trials) for _, trials in found]
+        may_lack_a_variant = run.missing and (
+            len(found) < stated_variants or len({variant for variant, _ in found}) < len(run.tally.variants)
+        )
         if not outcomes:
             absent.append(place)
         elif False in outcomes:

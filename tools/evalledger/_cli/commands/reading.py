@@ -18,7 +18,7 @@ def _cells(view: RunView) -> tuple[str, ...]:
     return (
         view.run_id[:SHORT_ID],
         started,
-        view.gate.verdict,
+        "-" if view.status == "running" else view.gate.verdict,
         passed,
         view.status,
         cost_words(view.cost),
@@ -58,13 +58,13 @@ def show(reference: str, limit: int, with_passed: bool) -> Outcome:
         report = reports.from_ledger(ledger, ledger.find(reference), limit, with_passed)
     view = report.view
     identity = {"run": view.run_id, "started": view.started_at, "host": view.host, "workflow": view.workflow}
-    identity |= {"suite": view.suite, "subject": view.subject or "not named", "policy": view.policy}
+    identity |= {"suite": view.suite, "subject": view.subject or "not pinned", "policy": view.policy}
     lines = [
-        *report_lines(report, with_passed),
+        *report_lines(report, in_full=True),
         "",
         *([(f"  {name:<9}{value}", "dim")] for name, value in identity.items()),
     ]
-    return Outcome(report_data(report), lines)
+    return Outcome(report_data(report, in_full=True), lines)
 
 
 def rebuild() -> Outcome:

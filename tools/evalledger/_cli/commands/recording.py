@@ -47,13 +47,14 @@ def _cancellation() -> Iterator[Callable[[], bool]]:
             signal.signal(kind, handler)
 
 
-def _outcome(recorded: Recorded) -> Outcome:
+def _outcome(recorded: Recorded, explanation: str | None = None) -> Outcome:
     view = recorded.report.view
     data = report_data(recorded.report) | {
         "bundle": str(recorded.bundle) if recorded.bundle else None,
+        "explanation": explanation,
         "alreadyRecorded": recorded.already_recorded,
     }
-    following = f"verify {quote(str(recorded.bundle))}" if recorded.bundle else f"show {view.run_id[:SHORT_ID]} --all"
+    following = f"verify {quote(str(recorded.bundle))}" if recorded.bundle else f"show {view.run_id[:SHORT_ID]}"
     lines = [*report_lines(recorded.report), "", f"Next: evalledger {following}"]
     return Outcome(data, lines, VERDICT_EXITS[view.gate.verdict])
 
@@ -77,14 +78,18 @@ def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool) -> 
             tell(f"warning: {problem}")
         execution = prepare_execution(resolved, workspace, home.cache, home.private, tell)
 
+        explanation = None
+
         def work(recorder: Recorder) -> RunFacts:
+            nonlocal explanation
             with _cancellation() as is_cancelled:
                 executed = execute(recorder, execution, is_cancelled)
-            if executed.explanation:
-                tell(f"The attempt did not succeed: {executed.explanation}")
+            if explanation := executed.explanation:
+                tell(f"The attempt did not succeed: {explanation}")
             return executed.facts
 
-        return _outcome(destination.record(resolved.pinned, work))
+        recorded = destination.record(resolved.pinned, work)
+    return _outcome(recorded, explanation)
 
 
 def import_settings(gate: Path | None, expect_cases: int | None, scorer: str | None, pass_at: str) -> ImportSettings:

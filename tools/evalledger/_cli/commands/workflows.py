@@ -54,7 +54,7 @@ def _identity(resolved: Resolved) -> dict[str, Any]:
 
 
 def _identity_lines(resolved: Resolved) -> list[Line]:
-    return [f"  {name:<9}{digest or 'not named'}" for name, digest in _identity(resolved).items()]
+    return [f"  {name:<9}{digest or 'not pinned'}" for name, digest in _identity(resolved).items()]
 
 
 def pack(suite: Path, gate: Path | None) -> Outcome:
@@ -70,7 +70,7 @@ def pack(suite: Path, gate: Path | None) -> Outcome:
     return Outcome(
         data,
         [
-            [(resolved.workflow.name, "bold"), f": {len(files):,} files"],
+            [(resolved.workflow.name, "bold"), f", files packed: {len(files):,}"],
             *lines,
             "",
             *_identity_lines(resolved),

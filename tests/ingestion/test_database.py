@@ -4,11 +4,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import migrate
 from evalledger_ingestion.store.database import Database
-from tests.support.places import MIXED
+from tests.support.places import MIXED, write
 
 
 def test_several_first_connections_migrate_once(database_url, sql):
@@ -33,6 +34,14 @@ def test_commits_are_durable_whatever_the_servers_default(database_url, sql):
     sql(f"ALTER DATABASE {name} SET synchronous_commit = off")
     with closing(Database(database_url)) as database, database.transaction() as ours:
         assert ours.execute("SHOW synchronous_commit").fetchone() == {"synchronous_commit": "on"}
+
+
+@pytest.mark.parametrize(("encoding", "exit_code"), [("SQL_ASCII", 1), ("LATIN1", 6)])
+def test_a_database_must_be_able_to_hold_any_name(embedded, server, sql, monkeypatch, encoding, exit_code):
+    sql(f'CREATE DATABASE "{encoding}" ENCODING {encoding} TEMPLATE template0')
+    monkeypatch.setenv("EVALLEDGER_DATABASE_URL", make_conninfo(server, dbname=encoding))
+    answer = embedded("import", write("result.json", MIXED.read_bytes().replace(b"right_queue", "正解".encode())))
+    assert (answer.exit, "LATIN1" in answer.out) == (exit_code, exit_code == 6)
 
 
 def test_an_external_database_replaces_the_embedded_one(embedded, home, tmp_path, monkeypatch):

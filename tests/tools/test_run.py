@@ -5,12 +5,12 @@ import secrets
 import shutil
 import signal
 import socket
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from evalledger_host.runners import RUNNERS
-from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.process import Command, Runtime, Workspace
 from evalledger_schemas.workflow import Environment, PinnedRunner
 from tests.support.cli import eventually, finish, processes_naming, start
@@ -106,6 +106,7 @@ def test_a_suite_sees_only_what_it_was_given(embedded, home, sandbox, monkeypatc
                                  if allowed(lambda: open(path, "rb").read())),
                 "capabilities": [int(status[name], 16) for name in ("CapEff", "CapPrm", "CapBnd")],
                 "user": os.getuid(),
+                "ownNamespace": os.system("unshare --user true") == 0,
                 "processes": len(glob.glob("/proc/[0-9]*")),
                 "fileSize": resource.getrlimit(resource.RLIMIT_FSIZE)[1] >> 20,
                 "home": [name for name in os.listdir(pathlib.Path.home()) if name not in (".local", ".cache")],
@@ -125,6 +126,7 @@ def test_a_suite_sees_only_what_it_was_given(embedded, home, sandbox, monkeypatc
         "inherited": False,
         "capabilities": [0, 0, 0],
         "user": 1000,
+        "ownNamespace": "--disable-userns" not in sandbox.options,
         "processes": 2,
         "fileSize": 1024,
         "home": [],
@@ -138,7 +140,7 @@ def test_a_home_inside_the_interpreters_folder_is_covered(sandbox, tmp_path):
     write(prefix / "share/keys/host.pem", "secret")
     write(prefix / "lib.py", "needed")
     command = Command(["/bin/cat", str(prefix / "lib.py"), str(prefix / "share/keys/host.pem")], {})
-    covering = Bubblewrap(sandbox.program, [prefix / "share/keys"])
+    covering = replace(sandbox, private=[prefix / "share/keys"])
     with covering.start(command, workspace, Runtime("", workspace.suite, [prefix], {}), Environment()) as tree:
         tree.process.wait()
     assert ("needed" in workspace.log.read_text(), "secret" in workspace.log.read_text()) == (True, False)
@@ -242,6 +244,20 @@ def test_a_preferred_sandbox_that_is_absent_is_on_the_record(home):
     answer = finish(start("run", folder, "--gate", policy, "--bundle-only", prefix=offline, PATH="/nowhere"))
     assert (answer.data["status"], answer.data["isolation"]) == ("succeeded", "none")
     assert (answer.codes, "without a sandbox" in answer.err) == (["isolation_not_allowed"], True)
+
+
+def test_without_a_sandbox_a_timeout_still_ends_the_whole_tree(home):
+    daemon = f"daemon-{secrets.token_hex(8)}"
+    spawn = (
+        f"subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)', '{daemon}'], start_new_session=True)"
+    )
+    folder = suite(f"{spawn}; time.sleep(600)", sandbox="preferred", timeoutSeconds=8)
+    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), home.cache, print)
+    offline = unshare("--map-current-user", "--net")
+    process = start("run", folder, "--bundle-only", prefix=offline, PATH="/nowhere")
+    eventually(lambda: processes_naming(daemon) or process.poll() is not None)
+    assert ending(finish(process)) == (3, "timed_out", "time_limit")
+    eventually(lambda: not processes_naming(daemon), seconds=30)
 
 
 def test_a_framework_that_cannot_be_installed_is_named_and_records_nothing(cli, monkeypatch, tmp_path):

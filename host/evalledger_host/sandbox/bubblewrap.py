@@ -84,6 +84,7 @@ class Bubblewrap:
 
     isolation: ClassVar[Isolation] = "sandbox"
     program: str
+    options: Sequence[str]
     private: Sequence[Path]
 
     def places(self, workspace: Workspace, runtime: Path) -> Places:
@@ -122,7 +123,7 @@ class Bubblewrap:
         variables = [word for pair in command.environment.items() for word in ("--setenv", *pair)]
         (report_in, report_out), (gate_in, gate_out) = os.pipe(), os.pipe()
         handshake = ["--info-fd", str(report_out), "--block-fd", str(gate_in)]
-        words = [self.program, *_CONFINE, *self._mounts(workspace, runtime), *variables, *handshake]
+        words = [self.program, *self.options, *self._mounts(workspace, runtime), *variables, *handshake]
         with os.fdopen(report_in, "rb") as report, os.fdopen(gate_out, "wb") as gate:
             try:
                 tree = _SandboxTree(spawn([*words, "--", *command.arguments], {}, workspace, [report_out, gate_in]))
@@ -144,10 +145,11 @@ def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
     """Tries it out, because a container or a security module may forbid what it needs."""
     if (program := shutil.which("bwrap")) is None:
         raise UnavailableError("sandbox_unavailable", "bubblewrap is not installed; install it (Linux only)")
-    probe = [program, *_CONFINE, *_system_mounts(), "--", "/bin/sh", "-c", ""]
-    done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise UnavailableError(
-            "sandbox_unavailable", f"bubblewrap cannot start ({done.stderr.strip()}); allow user namespaces"
-        )
-    return Bubblewrap(program, private)
+    # From version 0.8 it can also keep a suite from gaining capabilities in a user namespace of its own.
+    for options in ([*_CONFINE, "--disable-userns"], _CONFINE):
+        probe = [program, *options, *_system_mounts(), "--", "/bin/sh", "-c", ""]
+        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if done.returncode == 0:
+            return Bubblewrap(program, options, private)
+    cause = done.stderr.strip()
+    raise UnavailableError("sandbox_unavailable", f"bubblewrap cannot start ({cause}); allow user namespaces")

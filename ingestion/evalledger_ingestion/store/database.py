@@ -55,7 +55,9 @@ class Database:
 
     def __init__(self, url: str) -> None:
         try:
-            conninfo = make_conninfo("", **{"connect_timeout": _CONNECT_SECONDS} | conninfo_to_dict(url))
+            conninfo = make_conninfo(
+                "", **{"connect_timeout": _CONNECT_SECONDS} | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+            )
         except psycopg.ProgrammingError:
             # The driver's own message would repeat the password.
             raise BadInputError(

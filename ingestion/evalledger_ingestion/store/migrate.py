@@ -28,6 +28,9 @@ def migrate(connection: Connection[Any]) -> None:
         raise UnavailableError(
             "database_too_old", f"the database is PostgreSQL {server}; it must be {OLDEST_SERVER} or later"
         )
+    # SQL_ASCII stores any bytes. In other encodings, one score's name could stall a projection.
+    if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+        raise UnavailableError("database_unfit", f"the database's encoding is {encoding}; create one with UTF8")
     scripts = _scripts()
     if _applied(connection) == len(scripts):
         return

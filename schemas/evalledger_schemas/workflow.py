@@ -14,12 +14,12 @@ from evalledger_schemas.base import Digest, Document, Framework, Origin
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.typed import AnyCase, Number, Positive, Text, TypedName
 
-_EXACT_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
+EXACT_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def _exact_version(text: str) -> str:
-    if not _EXACT_VERSION.fullmatch(text):
+    if not EXACT_VERSION.fullmatch(text):
         raise ValueError("write one exact version, such as 0.3.298")
     return text
 

@@ -3,7 +3,6 @@
 Rows wait in a temporary SQLite file, which sorts them into their recorded order in constant memory.
 """
 
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,13 +17,11 @@ from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Framework
 from evalledger_schemas.events import AttemptStatus, ResultAccepted
 from evalledger_schemas.rows import Row
-from evalledger_schemas.workflow import PinnedSuite
+from evalledger_schemas.workflow import EXACT_VERSION, PinnedSuite
 
 MAX_FILES = 1_000
 MAX_FILE_BYTES = 4 << 30
 MAX_ROWS = 1_000_000
-
-_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
 
 
 class _Spool:
@@ -143,7 +140,7 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: _Spool) ->
     return Results(
         status=worst.status,
         cause=worst.cause,
-        framework_version=version if _VERSION.fullmatch(version := worst.framework_version or "") else None,
+        framework_version=version if EXACT_VERSION.fullmatch(version := worst.framework_version or "") else None,
         reader_version=READER_VERSIONS[suite.runner.framework],
         planned=suite.expect_cases or planned,
         variants=_agreed(run.variants for run in runs),

@@ -30,7 +30,7 @@ def _finite_float(text: str) -> float | None:
     return number if math.isfinite(number := float(text)) else None
 
 
-DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_float)
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_float)
 
 
 class JsonStream:
@@ -82,7 +82,7 @@ class JsonStream:
         self.peek()
         near_end = len(self._buffer) - _MARGIN
         try:
-            value, end = DECODER.raw_decode(self._buffer, self._at)
+            value, end = _DECODER.raw_decode(self._buffer, self._at)
         except json.JSONDecodeError as error:
             goes_on = error.pos < near_end or _PUNCTUATION.search(self._buffer, error.pos)
             if goes_on and not error.msg.startswith("Unterminated string"):
@@ -93,7 +93,8 @@ class JsonStream:
             return _INCOMPLETE
         except (RecursionError, ValueError):
             raise malformed(self.where, "the JSON is nested too deeply, or a number is too long") from None
-        if end > near_end and not self._ended:
+        is_closed = self._buffer[end - 1] in '}]"'  # A number, unlike these, may go on in the next block.
+        if end > near_end and not (is_closed or self._ended):
             return _INCOMPLETE
         self._at = end
         return value

@@ -92,14 +92,7 @@ class Bubblewrap:
 
     def _mounts(self, workspace: Workspace, runtime: Runtime) -> list[str | Path]:
         words: list[str | Path] = [*_system_mounts()]
-        words += [
-            "--bind",
-            workspace.shared_memory,
-            "/dev/shm",
-            "--bind",
-            workspace.temporary,
-            _INSIDE.temporary,
-        ]
+        words += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
         words += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
         words += ["--ro-bind", workspace.suite, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
         needs = [folder for folder in runtime.needs if folder not in (Path("/"), Path("/usr"))]

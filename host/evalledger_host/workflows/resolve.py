@@ -83,7 +83,7 @@ def _own_gate(source: YamlFile, folders: Sequence[Path]) -> Path | None:
 
 def _policies_in(folder: Path) -> list[Path]:
     """A team's other policies stay out of the suite too, so that choosing one with --gate moves no other digest."""
-    return [path for path in folder.glob("*.y*ml") if path.is_file() and YamlFile(path).parse(Policy)]
+    return [path for path in folder.glob("*.y*ml") if path.is_file() and YamlFile(path).is_a(Policy)]
 
 
 def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], own: set[str]) -> PinnedWorkflow:

@@ -5,6 +5,7 @@ version `1.10` into 1.1 and the case `no` into false.
 """
 
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -120,6 +121,14 @@ class YamlFile:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    def is_a(self, model: type[Document]) -> bool:
+        """As `parse`, without the work of explaining why not."""
+        try:
+            model.model_validate(self.data, by_name=False)
+        except ValidationError:
+            return False
+        return True
+
     def parse(self, model: type[D]) -> D | None:
         if self.data is None:
             return None
@@ -132,8 +141,13 @@ class YamlFile:
             return None
 
 
+@cache
+def _schema_of(model: type[Document]) -> dict[str, Any]:
+    return model.model_json_schema()
+
+
 def _keys_at(model: type[Document], place: Place) -> list[str]:
-    root = schema = model.model_json_schema()
+    root = schema = _schema_of(model)
     for step in place:
         schema = schema["items"] if isinstance(step, int) else schema["properties"][step]
         schema = schema.get("anyOf", [schema])[0]

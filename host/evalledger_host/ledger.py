@@ -5,7 +5,7 @@ from typing import BinaryIO, Protocol
 
 
 class Ledger(Protocol):
-    """Each call returns once its effect is durable, and repeating it changes nothing."""
+    """What a call was given outlives the process once it returns; a bundle's, once the bundle is finished."""
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None: ...
 

@@ -104,7 +104,7 @@ def _row_lines(shown: ShownRow, several_variants: bool, in_full: bool) -> list[L
     ]
     if row.outcome != "passed":
         fields = {
-            # Inputs can hold credentials, so they stay out of what a CI job prints.
+            # Inputs can hold credentials, so a CI job prints only an unnamed case's label.
             "input": answer.input if in_full else None,
             "output": answer.output,
             # Promptfoo's expectation is its list of assertions, of which the detail says more.

@@ -31,10 +31,11 @@ demo: $(READY)
 	$(BIN)/evalledger verify .demo/bundle
 
 bench: $(READY)
-	$(BIN)/python tools/benchmarks/speed.py
+	cd tools && ../$(BIN)/python -m benchmarks.speed $(ONLY)
 
 schemas: $(READY)
 	$(BIN)/python -m evalledger_schemas.generate schemas/json
+	$(BIN)/python -m evalledger_api.public.app schemas/json
 
 constraints:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate --output-file constraints.txt pyproject.toml

@@ -1,6 +1,6 @@
 import os
 import secrets
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
@@ -8,13 +8,14 @@ from hypothesis import HealthCheck, settings
 from psycopg.conninfo import make_conninfo
 
 from evalledger._local.home import Home
-from evalledger._local.ledger import LocalLedger
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.errors import UnavailableError
 from tests.support.cli import Cli
+from tests.support.ledger import TeamLedger
 from tests.support.places import REPOSITORY
+from tests.support.server import WITHOUT_A_WORKER, Server
 from tests.support.streams import HOST
 
 settings.register_profile(
@@ -52,13 +53,67 @@ def server(tmp_path_factory):
         yield url
 
 
-@pytest.fixture
-def database_url(server):
+@contextmanager
+def new_database(server):
     name = f"test_{secrets.token_hex(6)}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
         yield make_conninfo(server, dbname=name)
         connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def database_url(server):
+    with new_database(server) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def shared_server(server, tmp_path_factory):
+    """Starting one takes seconds, so tests share it, each in a team of its own. It has no worker."""
+    with new_database(server) as url:
+        options = [*WITHOUT_A_WORKER, "--lease-seconds", 2, "--rate-limit", 10_000]
+        running = Server(tmp_path_factory.mktemp("served") / "home", url, *options)
+        yield running
+        assert running.stop() == 0
+        assert '"event": "fault"' not in running.log
+
+
+@pytest.fixture
+def team(shared_server):
+    with closing(shared_server.new_team()) as made:
+        yield made
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a server for this test alone."""
+    started = []
+
+    def start(database_url, *options, **variables):
+        started.append(Server(tmp_path / "served", database_url, *options, **variables))
+        return started[-1]
+
+    yield start
+    for running in started:
+        if running.process.poll() is None:
+            running.stop()
+
+
+@pytest.fixture
+def remote(embedded, team, monkeypatch):
+    """The command line against the shared server, as the administrator of `team`, with no enrolled key."""
+    monkeypatch.setenv("EVALLEDGER_SERVER", team.server.url)
+    monkeypatch.setenv("EVALLEDGER_TOKEN", team.admin_token)
+    return embedded
+
+
+@pytest.fixture(params=["cli", "remote"])
+def either(request):
+    """The command line on its own ledger, and then against a server that has enrolled its key."""
+    command = request.getfixturevalue(request.param)
+    command("host", "enrol", command("host", "key").data["file"])
+    return command
 
 
 @pytest.fixture
@@ -72,9 +127,8 @@ def sql(database_url):
 def ledger(database_url, home):
     """With the stream builder's key enrolled."""
     with closing(Database(database_url)) as database:
-        opened = LocalLedger(home, database)
-        opened.set_up()
-        opened.control.enrol(HOST.public_key, "developer")
+        opened = TeamLedger(home, database)
+        opened.enrol(HOST.public_key, "developer")
         yield opened
 
 

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import tempfile
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO, cast
 
 from evalledger_kernel.errors import BadInputError
 
@@ -19,6 +21,19 @@ class HashedFile:
     name: str
     digest: str
     size: int
+
+
+def blocks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, 1 << 20), b"")
+
+
+@contextmanager
+def spooled(blocks: Iterable[bytes]) -> Iterator[BinaryIO]:
+    """As a file that can be read more than once, and has no name."""
+    with tempfile.TemporaryFile() as file:
+        file.writelines(blocks)
+        file.seek(0)
+        yield cast(BinaryIO, file)
 
 
 def hash_file(path: Path, name: str, limit: int, copy_to: Path | None = None) -> HashedFile:

@@ -40,6 +40,10 @@ def signer_at(path: Path) -> Signer:
     if not path.exists():
         made = Ed25519PrivateKey.generate()
         write_private(path, made.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
+    return read_signer(path)
+
+
+def read_signer(path: Path) -> Signer:
     if not isinstance(key := _load(path), Ed25519PrivateKey):
         raise BadInputError("invalid_key", f"{path} holds a public key, and signing needs the private one")
     return Signer(key.private_bytes_raw())

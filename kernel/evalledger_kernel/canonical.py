@@ -85,8 +85,8 @@ def read_document(model: type[D], value: Any) -> D:
         raise RefusedError("malformed", f"{place}: {first['msg']}") from None
 
 
-def read_versioned(model: type[D], value: Any) -> D:
+def read_versioned(model: type[D], value: Any, newest: int = 1) -> D:
     """As `read_document`, for a document with a `format`; a later one is not a sign of tampering."""
-    if isinstance(value, dict) and type(version := value.get("format")) is int and version > 1:
+    if isinstance(value, dict) and type(version := value.get("format")) is int and version > newest:
         raise RefusedError("unsupported_protocol", f"format {version} needs a newer evalledger")
     return read_document(model, value)

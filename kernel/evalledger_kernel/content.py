@@ -1,6 +1,10 @@
 """Who owns a piece of content. Erasing one owner's content never touches another's."""
 
+from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
+
+# The files of uploaded suites. They are apart from workflow documents, which an auditor may read.
+SUITE_FILES = "definition/files"
 
 
 def run_owner(run: str) -> str:
@@ -18,4 +22,6 @@ def named_content(body: Body) -> list[str]:
         return [body.digest]
     if isinstance(body, MeasurementsProjected):
         return [row.answer for row in body.rows]
+    if isinstance(body, RunRequested) and body.inputs:
+        return [body.inputs]
     return []

@@ -45,11 +45,11 @@ class RefusedError(LedgerError):
         self.line = line
 
     def at(self, line: int) -> "RefusedError":
-        return RefusedError(self.code, self.message, line)
+        return type(self)(self.code, self.message, line)
 
 
 class NotAuthorisedError(RefusedError):
-    """The caller's key has no right to do this."""
+    """The caller's key or token has no right to do this."""
 
 
 class VerificationError(RefusedError):

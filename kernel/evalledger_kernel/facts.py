@@ -7,7 +7,16 @@ from pydantic import Field
 
 from evalledger_kernel.cost import cost_of_rows, total, unknown_cost
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.keyring import Keyring
 from evalledger_schemas.base import Document
+from evalledger_schemas.control import (
+    CancelRequested,
+    ControlBody,
+    RunAbandoned,
+    RunAssigned,
+    RunErased,
+    RunRequested,
+)
 from evalledger_schemas.events import (
     AttemptEnded,
     AttemptStarted,
@@ -15,8 +24,6 @@ from evalledger_schemas.events import (
     MeasurementsProjected,
     Reason,
     ResultAccepted,
-    RunAbandoned,
-    RunAssigned,
     WorkflowCompleted,
     WorkflowValidated,
 )
@@ -34,10 +41,12 @@ def standing(row: Row) -> int:
 
 
 class RunFacts(Document):
+    """`position` and `last_signed`, each host's last position, are known only in a log."""
+
     team: str
     run: str
     workflow: str
-    host: str
+    host: str | None
     started_at: str
     opened: WorkflowValidated
     started: AttemptStarted | None = None
@@ -48,6 +57,11 @@ class RunFacts(Document):
     gate: GateView | None = None
     sealed: bool = False
     abandoned: RunAbandoned | None = None
+    request: RunRequested | None = None
+    cancel_requested: bool = False
+    erased: bool = False
+    position: int | None = None
+    last_signed: dict[str, int] = Field(default={})
 
     @property
     def planned(self) -> int | None:
@@ -61,6 +75,8 @@ class RunFacts(Document):
     def status(self) -> RunStatus:
         if self.abandoned:
             return "abandoned"
+        if self.host is None:
+            return "queued"
         return self.ended.status if self.ended and self.gate else "running"
 
     @property
@@ -86,10 +102,20 @@ class RunFacts(Document):
         )
         return total([self.row_cost or unknown_cost(), *([] if whole else [unknown_cost()])])
 
-    def view(self, cost: Cost) -> RunView:
-        """A verdict counts only once its run is sealed."""
-        code = "run_abandoned" if self.abandoned else "run_not_sealed"
-        unsealed = Reason(code=code, effect="inconclusive", rule=None, observed=None, bound=None, cases=[])
+    def _gate(self, tainted: bool) -> GateView:
+        """A verdict counts only once its run is sealed, and only while every event of the run is trusted."""
+        if self.gate and self.sealed and not tainted:
+            return self.gate
+        code = "tainted" if tainted else "run_abandoned" if self.abandoned else "run_not_sealed"
+        cause = self.abandoned.cause if self.abandoned else None
+        reason = Reason(code=code, effect="inconclusive", rule=None, observed=cause, bound=None, cases=[])
+        return GateView(verdict="inconclusive", reasons=[reason])
+
+    def view(self, cost: Cost, keys: Keyring | None = None) -> RunView:
+        """`keys` are those of the log that holds the run."""
+        tainted = keys is not None and any(
+            keys.distrusts(host, position - 1) for host, position in self.last_signed.items()
+        )
         ending = self.abandoned or self.ended
         return RunView(
             run_id=self.run,
@@ -109,25 +135,37 @@ class RunFacts(Document):
             isolation=self.started.isolation if self.started else None,
             counts=self.counts,
             cost=cost,
-            gate=self.gate if self.gate and self.sealed else GateView(verdict="inconclusive", reasons=[unsealed]),
+            gate=self._gate(tainted),
+            attempts=self.started.attempt if self.started else 0,
+            managed=self.request is not None,
+            requested_by=self.request.by if self.request else None,
+            parent=self.request.parent if self.request else None,
+            cancel_requested=self.cancel_requested,
+            tainted=tainted,
+            erased=self.erased,
+            position=self.position,
         )
 
 
-def learn(facts: RunFacts | None, event: Event) -> RunFacts:
+def _first_facts(event: Event) -> RunFacts:
+    header, body = event.header, event.body
+    assert header.run
+    assert header.workflow
+    assert isinstance(body, WorkflowValidated | RunRequested)
+    return RunFacts(
+        team=header.team,
+        run=header.run,
+        workflow=header.workflow,
+        host=None if isinstance(body, RunRequested) else header.signer,
+        started_at=header.time,
+        opened=body.opening if isinstance(body, RunRequested) else body,
+        request=body if isinstance(body, RunRequested) else None,
+    )
+
+
+def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
     """The facts after one more event. It refuses nothing: the lifecycle has already judged the event."""
-    header = event.header
-    if isinstance(event.body, WorkflowValidated):
-        assert header.run
-        assert header.workflow
-        return RunFacts(
-            team=header.team,
-            run=header.run,
-            workflow=header.workflow,
-            host=header.signer,
-            started_at=header.time,
-            opened=event.body,
-        )
-    assert facts
+    facts = facts or _first_facts(event)
     changes: dict[str, Any] = {}
     match event.body:
         case AttemptStarted():
@@ -148,4 +186,12 @@ def learn(facts: RunFacts | None, event: Event) -> RunFacts:
             changes = {"host": host}
         case RunAbandoned():
             changes = {"abandoned": event.body}
+        case CancelRequested():
+            changes = {"cancel_requested": True}
+        case RunErased():
+            changes = {"erased": True}
+    if position is not None:
+        changes["position"] = position
+        if not isinstance(event.body, ControlBody):
+            changes["last_signed"] = facts.last_signed | {event.header.signer: position}
     return facts.model_copy(update=changes)

@@ -8,9 +8,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_schemas.events import WorkflowValidated
-from evalledger_schemas.workflow import WorkflowVersion
+from evalledger_schemas.workflow import PackedFile, WorkflowVersion
+
+MAX_WORKFLOW_BYTES = 32 << 20
+MAX_RESULT_FILES = 1_000
+MAX_SUITE_FILES = 50_000
+MAX_SUITE_BYTES = 2 << 30
+MAX_SUITE_DEPTH = 100
+_MAX_PATH_BYTES = 2_048
+_MAX_NAME_BYTES = 255
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,27 @@ class PinnedWorkflow:
             policy=digest(canonical(stored["policy"])),
         )
 
+    @property
+    def files(self) -> list[PackedFile]:
+        return [*self.version.suite.files, *(self.version.subject.files if self.version.subject else [])]
+
+    def check_layout(self) -> None:
+        """That a stranger's file list can be written inside one folder, and nowhere else."""
+        if len(self.files) > MAX_SUITE_FILES:
+            raise BadInputError("too_large", f"a suite may have {MAX_SUITE_FILES:,} files")
+        previous: list[bytes] = []
+        for names in sorted(file.path.encode().split(b"/") for file in self.files):
+            path = b"/".join(names)
+            if (
+                len(path) > _MAX_PATH_BYTES
+                or len(names) > MAX_SUITE_DEPTH + 1
+                or any(name in (b"", b".", b"..") or len(name) > _MAX_NAME_BYTES for name in names)
+            ):
+                raise BadInputError("invalid_workflow", f"`{path.decode()[:200]}` is not a plain path in the suite")
+            if previous and names[: len(previous)] == previous:
+                raise BadInputError("invalid_workflow", f"`{path.decode()[:200]}` collides with another file")
+            previous = names
+
     def opening(self, name: str, subject_name: str | None, import_key: str | None) -> WorkflowValidated:
         """The first event of a run of this version."""
         suite = self.version.suite
@@ -59,6 +88,9 @@ class PinnedWorkflow:
             sandbox_required=suite.origin == "executed" and suite.environment.sandbox == "required",
             import_key=import_key,
         )
+
+    def import_opening(self, import_key: str) -> WorkflowValidated:
+        return self.opening(f"{self.version.suite.runner.framework}-import", None, import_key)
 
     def import_key(self, reader_version: int, results: Iterable[str]) -> str:
         """The same for the same bytes under the same settings, whatever the files' names and order."""

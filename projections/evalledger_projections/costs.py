@@ -20,13 +20,13 @@ TABLE = """
 """
 
 
-def apply(sql: Sql, runs: Sequence[RunFacts]) -> None:
+def apply(sql: Sql, team: str, runs: Sequence[RunFacts]) -> None:
     sql.executemany(
         """
         INSERT INTO evalledger.view_costs VALUES (%s, %s, 'generation', %s, %s, %s)
         ON CONFLICT (team, run, kind) DO UPDATE SET known_usd = excluded.known_usd, coverage = excluded.coverage
         """,
-        [(run.team, run.run, run.started_at[:10], run.cost.known_usd, run.cost.coverage) for run in runs],
+        [(team, run.run, run.started_at[:10], run.cost.known_usd, run.cost.coverage) for run in runs],
     )
 
 

@@ -8,6 +8,8 @@ from evalledger_kernel.facts import CLEAN, standing
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.rows import Row
 
+Place = tuple[int, ...]
+
 # Keyed by the row's place in the stream, which no event can repeat, and not by anything that a host chose.
 TABLE = """
     CREATE TABLE evalledger.view_rows (
@@ -32,13 +34,19 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
                     copy.write_row((*where, standing(row), row.index, row.model_dump_json()))
 
 
-def of_run(sql: Sql, team: str, run: str, limit: int, with_passed: bool) -> list[Row]:
+def of_run(
+    sql: Sql, team: str, run: str, after: Place | None, limit: int, with_passed: bool
+) -> list[tuple[Place, Row]]:
     """By standing, then in the native files' order."""
     sql.execute(
         """
-        SELECT measurement FROM evalledger.view_rows WHERE team = %s AND run = %s AND standing <= %s
+        SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows
+        WHERE team = %s AND run = %s AND standing <= %s AND (standing, native_index, seq, place) > (%s, %s, %s, %s)
         ORDER BY standing, native_index, seq, place LIMIT %s
         """,
-        [team, run, CLEAN if with_passed else CLEAN - 1, limit],
+        [team, run, CLEAN if with_passed else CLEAN - 1, *(after or (-1, 0, 0, 0)), limit],
     )
-    return [Row.model_validate_json(row["measurement"]) for row in sql]
+    return [
+        ((row["standing"], row["native_index"], row["seq"], row["place"]), Row.model_validate_json(row["measurement"]))
+        for row in sql
+    ]

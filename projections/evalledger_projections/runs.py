@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from psycopg.rows import DictRow
+
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.facts import RunFacts, learn
 from evalledger_projections import costs
 from evalledger_schemas.views import RunView
@@ -32,7 +35,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
     first_seen: dict[str, int] = {}
     for position, event in events:
         if run := event.header.run:
-            touched[run] = learn(touched.get(run), event)
+            touched[run] = learn(touched.get(run), event, position)
             first_seen.setdefault(run, position)
     sql.executemany(
         """
@@ -53,19 +56,23 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
     return list(touched.values())
 
 
-def _views(sql: Sql, team: str) -> list[RunView]:
-    """Of the rows that `sql` has just selected."""
-    found = [RunFacts.model_validate_json(row["facts"]) for row in sql]
+def _views(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> list[RunView]:
+    """A taint is worked out from `keys` at each read, so a revocation holds from the moment that it is admitted."""
+    found = [RunFacts.model_validate_json(row["facts"]) for row in selected]
     totals = costs.of_runs(sql, team, [facts.run for facts in found])
-    return [facts.view(totals[facts.run]) for facts in found]
+    return [facts.view(totals[facts.run], keys) for facts in found]
 
 
-def newest(sql: Sql, team: str, limit: int) -> list[RunView]:
-    sql.execute(
-        "SELECT facts FROM evalledger.view_runs WHERE team = %s ORDER BY opened_at DESC LIMIT %s",
-        [team, limit],
-    )
-    return _views(sql, team)
+def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -> list[tuple[int, RunView]]:
+    """Each with the position of its first event, by which `before` pages."""
+    selected = sql.execute(
+        """
+        SELECT opened_at, facts FROM evalledger.view_runs WHERE team = %s AND opened_at < %s
+        ORDER BY opened_at DESC LIMIT %s
+        """,
+        [team, 2**63 - 1 if before is None else before, limit],
+    ).fetchall()
+    return list(zip((row["opened_at"] for row in selected), _views(sql, team, keys, selected), strict=True))
 
 
 def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None:
@@ -75,20 +82,20 @@ def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None
         [team, import_key],
     )
     found = (RunFacts.model_validate_json(row["facts"]) for row in sql)
-    return next((facts.run for facts in found if facts.host == host), None)
+    return next((facts.run for facts in found if set(facts.last_signed) == {host}), None)
 
 
-def find(sql: Sql, team: str, reference: str) -> RunView:
+def find(sql: Sql, team: str, keys: Keyring, reference: str) -> RunView:
     """By id, unique prefix or `latest`."""
     found = []
     if (wanted := reference.lower()) == "latest":
-        found = newest(sql, team, 1)
+        found = [view for _, view in newest(sql, team, keys, None, 1)]
     elif re.fullmatch("[0-9a-f]{1,32}", wanted):
         sql.execute(
             "SELECT facts FROM evalledger.view_runs WHERE team = %s AND run >= %s AND run < %s LIMIT 2",
             [team, wanted, wanted + "g"],
         )
-        found = _views(sql, team)
+        found = _views(sql, team, keys, sql.fetchall())
     if not found:
         raise BadInputError("run_not_found", f"no run matches {reference!r}; `evalledger runs` lists them")
     if len(found) > 1:

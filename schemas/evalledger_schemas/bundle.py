@@ -10,7 +10,18 @@ EVENTS_FILE = "events.jsonl"
 CONTEXT_FILE = "context.jsonl"
 WORKFLOW_FILE = "workflow.json"
 MANIFEST_FILE = "manifest.json"
+CHECKPOINT_FILE = "checkpoint"
 ARTIFACTS_FOLDER = "artifacts/sha256"
+PROOFS_FOLDER = "proofs"
+PROOF_SUFFIX = ".tlog-proof"
+# Beside `checkpoint` and `manifest.json` in an exported log.
+LOG_FILE = "log.jsonl"
+WORKFLOWS_FOLDER = "workflows"
+# Beside `workflow.json` in an uploaded archive.
+SUITE_FOLDER = "files"
+RESULTS_FOLDER = "results"
+
+MAX_MANIFEST_BYTES = 128 << 20
 
 Presence = Literal["present", "omitted", "erased"]
 
@@ -25,9 +36,15 @@ class Manifest(Document):
     artifacts: dict[Digest, Presence]
 
 
-class TrustFile(Document):
-    """A team's keys, as the signed history that established them."""
-
+class LogManifest(Document):
     format: Literal[1]
     team: Team
+
+
+class TrustFile(Document):
+    """A team's keys, as the signed history that established them. Format 2 adds the checkpoint."""
+
+    format: Literal[1, 2]
+    team: Team
     keys: list[str] = Field(min_length=1, description="The lines of the stream `control/keys`.")
+    checkpoint: str | None = Field(default=None, description="Of the log as it was when it had just these keys.")

@@ -1,4 +1,4 @@
-"""Signed events: the header that all share, and one body for each type and version.
+"""Signed events: the header that all share, and the bodies that hosts sign, one for each type and version.
 
 A body holds only ids, digests, numbers, codes and configured names. Released bodies never change: a new
 field is a new `VERSION` beside the old one.
@@ -21,7 +21,6 @@ from evalledger_schemas.base import (
     Name,
     Ordinal,
     Origin,
-    PublicKey,
     RunId,
     SubjectMode,
     Team,
@@ -163,41 +162,7 @@ class WorkflowCompleted(Body):
     TYPE = "workflow.completed"
 
 
-class ControlBody(Body):
-    """Signed by the control key, never by a host."""
-
-
-class LogOpened(ControlBody):
-    TYPE = "log.opened"
-    origin: Annotated[str, StringConstraints(pattern=r"^evalledger/[0-9a-f]{32}$")]
-    control_key: PublicKey
-    log_key: PublicKey
-    recovery_key: PublicKey
-
-
-class HostEnrolled(ControlBody):
-    TYPE = "host.enrolled"
-    public_key: PublicKey
-    scope: HostScope
-
-
-class RunAssigned(ControlBody):
-    """Hands a run to another host, which continues after `head`."""
-
-    TYPE = "run.assigned"
-    host: KeyId
-    head: StreamHead | None
-
-
-class RunAbandoned(ControlBody):
-    """Closes a run that no host can finish. It can never pass."""
-
-    TYPE = "run.abandoned"
-    cause: Code
-    head: StreamHead | None
-
-
-BODIES: tuple[type[Body], ...] = (
+HOST_BODIES: tuple[type[Body], ...] = (
     WorkflowValidated,
     AttemptStarted,
     AttemptEnded,
@@ -206,10 +171,6 @@ BODIES: tuple[type[Body], ...] = (
     MeasurementsProjected,
     GateDecided,
     WorkflowCompleted,
-    LogOpened,
-    HostEnrolled,
-    RunAssigned,
-    RunAbandoned,
 )
 
 

@@ -8,7 +8,8 @@ from typing import Any, Literal, Union
 from pydantic import TypeAdapter, create_model
 
 from evalledger_schemas.bundle import Manifest, TrustFile
-from evalledger_schemas.events import BODIES, Body, Payload
+from evalledger_schemas.control import CONTROL_BODIES
+from evalledger_schemas.events import HOST_BODIES, Body, Payload
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import SavedAnswer
 from evalledger_schemas.workflow import WorkflowFile, WorkflowVersion
@@ -30,7 +31,7 @@ def schemas() -> dict[str, str]:
     union: Any = Union
     documents = {
         "answer": SavedAnswer,
-        "event": union[tuple(_payload_of(body) for body in BODIES)],
+        "event": union[tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES))],
         "manifest": Manifest,
         "policy": Policy,
         "trust": TrustFile,

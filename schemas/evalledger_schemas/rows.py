@@ -68,3 +68,18 @@ class InstalledPackages(Document):
     salt: str
     runtime: str
     packages: dict[str, str]
+
+
+class Explanation(Document):
+    """Why an attempt did not succeed: the last of its `log` artifacts."""
+
+    format: Literal[1]
+    salt: str
+    explanation: str
+
+
+class ImportedFiles(Document):
+    """The result files that a client uploaded for a worker to read, in their order."""
+
+    format: Literal[1]
+    results: list[Digest]

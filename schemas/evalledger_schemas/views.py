@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from evalledger_schemas.base import DecimalText, Document, Framework, Isolation, Origin, Verdict
 from evalledger_schemas.events import AttemptStatus, Reason
 
-RunStatus = AttemptStatus | Literal["running", "abandoned"]
+RunStatus = AttemptStatus | Literal["queued", "running", "abandoned"]
 
 
 class Counts(Document):
@@ -38,7 +40,7 @@ class RunView(Document):
     suite: str
     subject: str | None
     policy: str
-    host: str
+    host: str | None = Field(description="Null until a worker has claimed the run.")
     started_at: str
     sealed: bool
     status: RunStatus
@@ -48,3 +50,15 @@ class RunView(Document):
     counts: Counts
     cost: Cost
     gate: GateView
+    attempts: int
+    managed: bool = Field(description="Whether a client requested it and a worker made it.")
+    requested_by: str | None
+    parent: str | None = Field(description="The run that this one retries.")
+    cancel_requested: bool
+    tainted: bool = Field(description="Whether it has an event of a revoked key. Its verdict is then inconclusive.")
+    erased: bool
+    position: int | None = Field(description="Of its last event in the team's log; null outside a log.")
+
+    @property
+    def closed(self) -> bool:
+        return self.sealed or self.status == "abandoned"

@@ -183,12 +183,12 @@ def test_a_root_above_the_workflow_brings_the_agent_in(embedded):
 
 
 def test_a_suite_has_limits(embedded, monkeypatch):
-    monkeypatch.setattr(packing, "MAX_FILES", 3)
+    monkeypatch.setattr(packing, "MAX_SUITE_FILES", 3)
     assert embedded("pack", "suite").exit == 0
     write("suite/one more", "")
     assert embedded("pack", "suite").error["code"] == "too_large"
-    monkeypatch.setattr(packing, "MAX_FILES", 4)
-    os.truncate("suite/one more", packing.MAX_BYTES + 1)
+    monkeypatch.setattr(packing, "MAX_SUITE_FILES", 4)
+    os.truncate("suite/one more", packing.MAX_SUITE_BYTES + 1)
     assert "one more takes the suite past" in embedded("pack", "suite").error["message"]
 
 

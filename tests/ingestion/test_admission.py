@@ -10,11 +10,14 @@ from evalledger_ingestion.store import log
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Author, read_admitted
-from evalledger_schemas.events import HostEnrolled, WorkflowCompleted
+from evalledger_schemas.control import HostEnrolled
+from evalledger_schemas.events import WorkflowCompleted
 from tests.support.streams import (
     ANSWER,
+    BREAKAGES,
     HOST,
     NATIVE,
+    OTHER_DIGEST,
     OTHER_HOST,
     TIME,
     Stream,
@@ -24,8 +27,6 @@ from tests.support.streams import (
     resign,
     rows,
 )
-
-OTHER_DIGEST = "sha256:" + "0" * 64
 
 
 @pytest.fixture
@@ -65,23 +66,6 @@ def test_a_log_opens_with_its_origin_and_keys_and_stores_lines_unchanged(ledger,
     assert [receipt.hash for receipt in receipts] == [read_admitted(line).hash for line in stream.lines]
 
 
-BREAKAGES = {
-    "too_large": lambda line: line + b" " * 65_535,
-    "malformed": lambda line: line[:-1],
-    "unsupported_protocol": lambda line: altered(line, version=2),
-    "unknown_key": lambda line: altered(line, OTHER_HOST),
-    "bad_signature": lambda line: altered(line, time="2027-01-01T00:00:00Z")[:-95] + line[-95:],
-    "wrong_team": lambda line: altered(line, team="another"),
-    "wrong_workflow": lambda line: altered(line, workflow=OTHER_DIGEST),
-    "wrong_run": lambda line: altered(line, run="0" * 32),
-    "sequence_gap": lambda line: altered(line, seq=4),
-    "broken_chain": lambda line: altered(line, prev=OTHER_DIGEST),
-    "conflict": lambda line: altered(line, seq=2),
-    "illegal_transition": lambda line: altered(line, type="workflow.completed", data={}),
-    "artifact_missing": lambda line: altered(line, data=payload_of(line)["data"] | {"digest": OTHER_DIGEST}),
-}
-
-
 def test_one_bad_line_refuses_the_whole_batch_by_line_and_code(stream, refused, append):
     first, second, third, *rest = stream.lines
     for code, breakage in BREAKAGES.items():
@@ -111,7 +95,7 @@ def test_a_host_key_cannot_sign_control_events_nor_the_reverse(ledger, home, ref
 
 def test_a_host_cannot_claim_a_scope_above_its_enrolment(ledger, refused, append):
     assert refused(Stream().sealed(scope="managed").upload(ledger).lines) == ("wrong_host", 2)
-    ledger.control.enrol(OTHER_HOST.public_key, "managed")
+    ledger.enrol(OTHER_HOST.public_key, "managed")
     assert append(Stream(signer=OTHER_HOST).sealed(scope="managed").upload(ledger).lines)
 
 
@@ -162,7 +146,7 @@ def test_positions_have_no_gaps_whatever_rolls_back_or_interleaves(ledger, appen
 
 
 def test_a_run_changes_hands_only_by_a_recorded_assignment(ledger, append, refused):
-    ledger.control.enrol(OTHER_HOST.public_key, "developer")
+    ledger.enrol(OTHER_HOST.public_key, "developer")
     stream = Stream().measured().upload(ledger)
     receipts = append(stream.lines)
     by_former = stream.author.sign(stream.replay.decision(), stream.replay.head, TIME).line
@@ -170,7 +154,7 @@ def test_a_run_changes_hands_only_by_a_recorded_assignment(ledger, append, refus
     by_new = stream.add(stream.replay.decision(), WorkflowCompleted()).lines[-2:]
     assert refused(by_new) == ("wrong_host", 1)
 
-    ledger.control.assign(stream.run, OTHER_HOST.key_id)
+    ledger.assign(stream.run, OTHER_HOST.key_id)
     assert refused([by_former]) == ("wrong_host", 1)
     assert append(stream.lines)[:-2] == receipts
     view = ledger.find(stream.run)
@@ -180,12 +164,12 @@ def test_a_run_changes_hands_only_by_a_recorded_assignment(ledger, append, refus
 def test_an_unattended_run_is_abandoned_and_can_never_pass(ledger, append, refused):
     stream = Stream().sealed(rows("P")).upload(ledger)
     append(stream.lines[:-1])
-    with ledger.control.attending(stream.run):
-        ledger.control.abandon_unattended(HOST.key_id)
+    with ledger.local.attending(stream.run):
+        ledger.abandon_unattended(HOST.key_id)
     view = ledger.find(stream.run)
     assert (view.sealed, view.gate.verdict, view.gate.reasons[0].code) == (False, "inconclusive", "run_not_sealed")
 
-    ledger.control.abandon_unattended(HOST.key_id)
+    ledger.abandon_unattended(HOST.key_id)
     assert refused(stream.lines[-1:]) == ("illegal_transition", 1)
     view = ledger.find(stream.run)
     assert (view.status, view.gate.verdict) == ("abandoned", "inconclusive")

@@ -4,7 +4,7 @@ import pytest
 
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import RefusedError, UnavailableError, VerificationError
+from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 
 SMALL = b"a secret answer"
 LARGE = SMALL * 200_000
@@ -54,6 +54,6 @@ def test_destroying_one_runs_key_spares_another_run_and_cannot_be_undone_by_uplo
         ledger.put(owner, [SMALL])
     sql("UPDATE evalledger.content SET wrapped_key = NULL WHERE owner = 'run/a'")
     ledger.put("run/a", [SMALL])
-    with pytest.raises(UnavailableError):
+    with pytest.raises(BadInputError, match="erased"):
         ledger.content.read("default", "run/a", digest(SMALL))
     assert ledger.content.read("default", "run/b", digest(SMALL)) == SMALL

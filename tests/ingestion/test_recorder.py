@@ -6,6 +6,7 @@ from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastor
 from psycopg.conninfo import conninfo_to_dict
 
 from evalledger_ingestion.admission.recorder import Recorder
+from evalledger_ingestion.store import log
 from evalledger_kernel.events.envelope import read_admitted
 from tests.support.streams import Stream
 
@@ -43,7 +44,7 @@ def test_our_migration_makes_the_table_that_the_recorder_would(ledger, stock, sq
 def test_an_insert_holds_the_table_lock_and_is_unseen_until_our_commit(ledger, sql):
     recorder, count = Recorder(ledger.database), "SELECT count(*) FROM evalledger.events"
     with ledger.database.transaction() as ours:
-        size = recorder.lock_log(ours, "default")
+        size = log.lock(ours, "default")
         recorder.insert(ours, "default", size, [read_admitted(line) for line in Stream().sealed().lines])
         assert sql(count).fetchone() == (size,)
         with pytest.raises(psycopg.errors.LockNotAvailable):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.lifecycle import RunState, case_digests, evolve
-from evalledger_schemas.events import MeasurementsProjected, RunAbandoned, WorkflowCompleted
+from evalledger_schemas.control import RunAbandoned
+from evalledger_schemas.events import MeasurementsProjected, WorkflowCompleted
 from tests.support.streams import Stream, accepted, artifact, ended, pin, row, started
 
 ROWS = sorted((row(case) for case in range(30)), key=case_digests)

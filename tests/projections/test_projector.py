@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_projections import projector, rows, runs
+from evalledger_kernel.errors import BadInputError
+from evalledger_projections import projector, rows
 from evalledger_projections.projector import Projector
 from tests.support import streams
 from tests.support.places import DEEPEVAL, INSPECT, MIXED
@@ -37,23 +37,23 @@ def test_event_by_event_gives_the_same_rows_as_all_at_once(ledger, tables):
     whole, cut = Stream().sealed(streams.rows(*"PFEUP")), Stream().measured()
     for line in (*whole.upload(ledger).lines, *cut.upload(ledger).lines):
         (receipt,) = ledger.admission.append("default", [line])
-        ledger.projector.reach(receipt.position)
+        ledger.projector.reach("default", receipt.position)
         assert tables()["cursors"] == [("default", receipt.position)]
-    ledger.control.abandon_unattended(HOST.key_id)
-    ledger.projector.reach()
+    ledger.abandon_unattended(HOST.key_id)
+    ledger.projector.reach("default")
     before = tables()
-    ledger.projector.rebuild()
+    ledger.projector.rebuild("default")
     assert tables() == before
 
 
 def test_a_read_cannot_be_told_that_a_position_past_the_log_was_reached(ledger):
-    with pytest.raises(UnavailableError, match="not yet 99"):
-        ledger.projector.reach(99)
+    with pytest.raises(BadInputError, match="not yet 99"):
+        ledger.projector.reach("default", 99)
 
 
 def test_concurrent_projectors_apply_each_event_once(ledger, long_stream, tables):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: Projector(ledger.database, "default").reach(), range(4)))
+        list(pool.map(lambda _: Projector(ledger.database).reach("default"), range(4)))
     view = ledger.find(long_stream.run)
     assert (view.counts.passed, view.counts.failed, len(tables()["rows"])) == (125, 125, 250)
     assert (view.cost.known_usd, view.cost.coverage) == ("2.5", "complete")
@@ -64,7 +64,7 @@ def test_a_projector_resumes_after_dying_in_a_batch(ledger, long_stream, tables,
     with monkeypatch.context() as patched:
         patched.setattr(rows, "apply", lambda *arguments: (apply(*arguments), 1 / next(lives)))
         with pytest.raises(ZeroDivisionError):
-            ledger.projector.reach()
+            ledger.projector.reach("default")
     assert tables()["cursors"] == [("default", 100)]
     assert (ledger.find(long_stream.run).counts.passed, len(tables()["rows"])) == (125, 250)
 
@@ -72,16 +72,16 @@ def test_a_projector_resumes_after_dying_in_a_batch(ledger, long_stream, tables,
 def test_readers_see_whole_rows_throughout_a_rebuild(ledger, long_stream, monkeypatch):
     before, apply, seen = ledger.find(long_stream.run), rows.apply, []
     monkeypatch.setattr(rows, "apply", lambda *arguments: (apply(*arguments), seen.append(ledger.find("latest"))))
-    ledger.projector.rebuild()
+    ledger.projector.rebuild("default")
     assert seen == [before] * 3
 
 
 def test_a_new_version_of_the_read_models_remakes_them(ledger, long_stream, tables, sql, monkeypatch):
-    ledger.projector.reach()
+    ledger.projector.reach("default")
     before = tables()
     sql("TRUNCATE evalledger.view_rows")
     monkeypatch.setattr(projector, "VERSION", projector.VERSION + 1)
-    Projector(ledger.database, "default").reach()
+    Projector(ledger.database).reach("default")
     assert tables() == before
 
 
@@ -91,7 +91,7 @@ def test_no_admitted_value_stalls_a_projection(ledger):
     stream = Stream().sealed([row(case, "F", **extreme) for case in range(4)])
     ledger.append(stream.upload(ledger).lines)
     assert ledger.find(stream.run).cost.known_usd == "3999999999999.999999999999999999999996"
-    assert [list(found.scores) for found in ledger.rows(stream.run, 10, False)] == [list(odd)] * 4
+    assert [list(found.row.scores) for found in ledger.api.runs.rows(stream.run).items] == [list(odd)] * 4
 
 
 def test_a_prefix_must_be_unique(ledger):
@@ -101,5 +101,5 @@ def test_a_prefix_must_be_unique(ledger):
     assert ledger.find("latest").run_id == made[-1].run
     assert ledger.find(made[0].run[:12].upper()).run_id == made[0].run
     initials = [stream.run[0] for stream in made]
-    with ledger.database.transaction() as sql, pytest.raises(BadInputError, match="several runs"):
-        runs.find(sql, "default", max(initials, key=initials.count))
+    with pytest.raises(BadInputError, match="several runs"):
+        ledger.find(max(initials, key=initials.count))

@@ -4,6 +4,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
+from evalledger_api.public.app import document
 from evalledger_schemas.generate import schemas
 from tests.support.places import EXAMPLE, FIXTURES, REPOSITORY
 from tests.support.streams import payload_of
@@ -19,7 +20,9 @@ def validator(name):
 
 
 def test_the_committed_schemas_are_current():
-    assert {path.name: path.read_text() for path in FOLDER.iterdir()} == schemas(), "run `make schemas`"
+    assert {path.name: path.read_text() for path in FOLDER.iterdir()} == schemas() | {"openapi.json": document()}, (
+        "run `make schemas`"
+    )
 
 
 @pytest.mark.parametrize(("name", "file"), [("workflow", "evalledger.yaml"), ("policy", "gate.yaml")])

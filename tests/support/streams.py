@@ -3,6 +3,7 @@
 import json
 import secrets
 from base64 import b64decode
+from dataclasses import replace
 
 from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.cases import key_of_name
@@ -91,8 +92,8 @@ def pin(policy=ALL_PASS, expect_cases=None, sandbox="preferred"):
 
 
 class Stream:
-    def __init__(self, policy=ALL_PASS, team="default", signer=HOST):
-        self.run = secrets.token_hex(16)
+    def __init__(self, policy=ALL_PASS, team="default", signer=HOST, run=None):
+        self.run = run or secrets.token_hex(16)
         self.workflow = pin(policy)
         self.author = Author(signer, team, f"run/{self.run}", self.run, self.workflow.digest)
         self.replay = Replay(self.workflow)
@@ -114,8 +115,14 @@ class Stream:
         return self.add(*(MeasurementsProjected(rows=found[at : at + chunk]) for at in range(0, len(found), chunk)))
 
     def sealed(self, *arguments, **options):
-        self.measured(*arguments, **options)
+        return self.measured(*arguments, **options).decided()
+
+    def decided(self):
         return self.add(self.replay.decision(), WorkflowCompleted())
+
+    def handed_to(self, signer):
+        self.author = replace(self.author, signer=signer)
+        return self
 
     def upload(self, ledger):
         ledger.put(definition_owner(self.workflow.digest), [self.workflow.data])
@@ -142,3 +149,22 @@ def resign(payloads, signer=HOST):
 def altered(line, signer=HOST, **changes):
     """One event with other header fields, validly signed."""
     return wrap(signer, canonical(payload_of(line) | {"signer": signer.key_id} | changes))
+
+
+OTHER_DIGEST = "sha256:" + "0" * 64
+# Each spoils the third event of a stream in one way, and is named for the refusal that this earns.
+BREAKAGES = {
+    "too_large": lambda line: line + b" " * 65_535,
+    "malformed": lambda line: line[:-1],
+    "unsupported_protocol": lambda line: altered(line, version=2),
+    "unknown_key": lambda line: altered(line, OTHER_HOST),
+    "bad_signature": lambda line: altered(line, time="2027-01-01T00:00:00Z")[:-95] + line[-95:],
+    "wrong_team": lambda line: altered(line, team="another"),
+    "wrong_workflow": lambda line: altered(line, workflow=OTHER_DIGEST),
+    "wrong_run": lambda line: altered(line, run="0" * 32),
+    "sequence_gap": lambda line: altered(line, seq=4),
+    "broken_chain": lambda line: altered(line, prev=OTHER_DIGEST),
+    "conflict": lambda line: altered(line, seq=2),
+    "illegal_transition": lambda line: altered(line, type="workflow.completed", data={}),
+    "artifact_missing": lambda line: altered(line, data=payload_of(line)["data"] | {"digest": OTHER_DIGEST}),
+}

@@ -18,7 +18,7 @@ def test_help_imports_no_database_or_web_library():
     )
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in loaded, "verify" in done.stdout) == (0, True, True)
-    assert not loaded & {"psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "uvicorn", "httpx", "http"}
+    assert not loaded & {"psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "uvicorn", "httpx2", "http"}
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_doctor_warns_of_an_open_key_and_a_missing_sandbox_and_fails_on_a_damage
     assert cli("doctor").exit == 6
 
 
-@pytest.mark.parametrize(("name", "value"), [("SERVER", "https://ledger.example"), ("TEAM", "../x")])
+@pytest.mark.parametrize(("name", "value"), [("SERVER", "ledger.example"), ("TEAM", "../x")])
 def test_a_setting_that_cannot_be_honoured_is_refused(embedded, monkeypatch, name, value):
     monkeypatch.setenv(f"EVALLEDGER_{name}", value)
     answer = embedded("import", MIXED)

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from tests.support.places import EXAMPLE, REPOSITORY, program
 
-ROOMS = ("schemas", "kernel", "ingestion", "projections", "host")
+ROOMS = ("schemas", "kernel", "ingestion", "projections", "host", "api")
 
 
 def uv(*arguments):

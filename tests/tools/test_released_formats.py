@@ -2,14 +2,15 @@
 
 import hashlib
 import json
+import shutil
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_projections import runs
-from evalledger_projections.projector import Projector
-from tests.support.places import FIXTURES, MIXED, REPOSITORY
+from tests.support.places import FIXTURES, MIXED, REPOSITORY, write
 
 RELEASED = FIXTURES / "format-1"
 MANIFEST = json.loads((RELEASED / "bundle" / "manifest.json").read_bytes())
@@ -36,9 +37,30 @@ def test_a_released_log_is_admitted_and_projected(ledger, sql):
     ledger.put(definition_owner(MANIFEST["workflow"]), [(bundle / "workflow.json").read_bytes()])
     ledger.put(run_owner(MANIFEST["run"]), [path.read_bytes() for path in bundle.glob("artifacts/sha256/*")])
     admission.append("default", (bundle / "events.jsonl").read_bytes().splitlines())
-    Projector(ledger.database, "default").reach()
-    with ledger.database.transaction() as ours:
-        assert runs.find(ours, "default", MANIFEST["run"]).counts.passed == 7
+    assert ledger.find(MANIFEST["run"]).counts.passed == 7
+
+
+def write_keys(folder):
+    """Each key is the first letter of its name, 32 times."""
+    for name in ("host", "control", "log", "recovery"):
+        key = Ed25519PrivateKey.from_private_bytes(name[:1].encode() * 32)
+        write(folder / f"{name}.pem", key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    write(folder / "content.key", b"k" * 32)
+
+
+def test_a_released_database_is_migrated_whole_and_gains_checkpoints(cli, sql, home):
+    """`database.sql` is a dump of a ledger that the release made, and `content` its files."""
+    sql((RELEASED / "database.sql").read_text())
+    write_keys(home.keys)
+    shutil.copytree(RELEASED / "content", home.content)
+    before = sql("TABLE evalledger.events").fetchall()
+    assert cli("migrate").data["applied"] == [2]
+    shown = cli("show").data
+    assert (shown["counts"]["passed"], shown["rows"][0]["label"]) == (7, "T07")
+    assert cli("import", MIXED).data["runId"] == shown["runId"]
+    assert (cli("audit").data["logSize"], sql("TABLE evalledger.events").fetchall()) == (10, before)
+    assert cli("trust", "rotate", "log", "--recovery-key", home.keys / "recovery.pem").exit == 0
+    assert cli("export", "--out", "bundle").exit == cli("verify", "bundle").exit == 0
 
 
 def test_a_released_migration_is_never_edited():

@@ -9,7 +9,6 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
 from evalledger_host.keyfiles import public_pem, signer_at
-from evalledger_host.recording.bundle import write_bundle
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_kernel.canonical import digest
 from evalledger_schemas.events import WorkflowCompleted
@@ -229,16 +228,14 @@ def test_an_import_key_must_be_that_of_the_runs_own_files(lines, key, rejection)
 
 
 def test_a_run_that_changed_hands_verifies_only_with_its_assignment(cli, ledger, home, rejection):
-    ledger.control.enrol(OTHER_HOST.public_key, "developer")
+    ledger.enrol(OTHER_HOST.public_key, "developer")
     stream = Stream().upload(ledger)
     ledger.append(stream.add(stream.workflow.opening("suite", None, None), started()).lines)
-    ledger.control.assign(stream.run, OTHER_HOST.key_id)
+    ledger.assign(stream.run, OTHER_HOST.key_id)
     stream.author = replace(stream.author, signer=OTHER_HOST)
     stream.add(ended(status="runner_error"))
     ledger.append(stream.add(stream.replay.decision(), WorkflowCompleted()).lines)
-    ledger.set_up()
-    with write_bundle(Path("bundle")) as bundle:
-        ledger.export(ledger.find(stream.run), bundle)
+    cli("export", stream.run, "--out", "bundle")
     assert cli("verify", "bundle", "--trust", home.trust_file).data["host"] == OTHER_HOST.key_id
     Path("bundle/context.jsonl").unlink()
     assert rejection(None, "--trust", home.trust_file).startswith("wrong_host: events.jsonl, line 3")

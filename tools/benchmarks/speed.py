@@ -1,4 +1,7 @@
-"""Measures the speed targets, each as a ratio within this one run: `make bench`. Exits 1 if one is missed."""
+"""Measures the speed targets, each as a ratio within this one run: `make bench`. Exits 1 if one is missed.
+
+`make bench ONLY=append_rate` runs one.
+"""
 
 import json
 import os
@@ -14,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks import server
+from benchmarks.measuring import EVALLEDGER, report
 from evalledger._local.home import Home
 from evalledger_host.runners import RUNNERS
 from evalledger_host.workflows.resolve import resolve
@@ -21,8 +26,7 @@ from evalledger_host.workflows.resolve import resolve
 REPOSITORY = Path(__file__).parents[2]
 EXAMPLE = REPOSITORY / "examples" / "support-router"
 TEMPLATE = REPOSITORY / "tests" / "fixtures" / "promptfoo-mixed.json"
-EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
-HEAVY = ("psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "starlette", "uvicorn", "httpx", "mcp")
+HEAVY = ("psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "starlette", "uvicorn", "httpx2", "mcp")
 PAIRS = 7
 
 
@@ -47,11 +51,6 @@ def measure(command: Sequence[str | Path], variables: Mapping[str, str], folder:
             raise SystemExit(f"{command} exited with {process.returncode}:\n{(output.read() + errors.read()).decode()}")
         peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         return Measured(seconds, peak_bytes / 1e6, output.read().decode())
-
-
-def report(name: str, value: float, limit: float, detail: str) -> bool:
-    print(f"{'ok    ' if value <= limit else 'MISSED'}  {name:<44}{value:>7.2f}  (at most {limit:g})  {detail}")
-    return value <= limit
 
 
 def run_overhead(scratch: Path) -> bool:
@@ -126,5 +125,8 @@ def help_imports(scratch: Path) -> bool:
 if __name__ == "__main__":
     os.environ.pop("EVALLEDGER_DATABASE_URL", None)
     with tempfile.TemporaryDirectory() as temporary:
-        met = [benchmark(Path(temporary)) for benchmark in (help_imports, run_overhead, import_scaling)]
+        every = (help_imports, run_overhead, import_scaling, server.append_rate, server.summary_time)
+        met = [
+            benchmark(Path(temporary)) for benchmark in every if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]
+        ]
     raise SystemExit(0 if all(met) else 1)

@@ -1,4 +1,51 @@
 """A release gate for AI agents that cannot go green by accident and whose verdict anyone can check.
 
-The public interface is the `evalledger` command. Every module here whose name starts with `_` is internal.
+The public interface is the `evalledger` command and the names in `__all__`. Nothing here can append an event.
 """
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalledger._client.client import Client
+    from evalledger._verify.public import Verification, verify
+    from evalledger_kernel.errors import (
+        BadInputError,
+        LedgerError,
+        NotAuthorisedError,
+        UnavailableError,
+        VerificationError,
+    )
+    from evalledger_schemas.api import Accepted, Page
+    from evalledger_schemas.views import RunView
+
+__all__ = [
+    "Accepted",
+    "BadInputError",
+    "Client",
+    "LedgerError",
+    "NotAuthorisedError",
+    "Page",
+    "RunView",
+    "UnavailableError",
+    "Verification",
+    "VerificationError",
+    "verify",
+]
+
+_HOMES = {
+    "Client": "evalledger._client.client",
+    "Verification": "evalledger._verify.public",
+    "verify": "evalledger._verify.public",
+    "Accepted": "evalledger_schemas.api",
+    "Page": "evalledger_schemas.api",
+    "RunView": "evalledger_schemas.views",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Loaded on first use, because the command line starts by importing this package."""
+        if name not in __all__:
+            raise AttributeError(f"module 'evalledger' has no attribute {name!r}")
+        return getattr(import_module(_HOMES.get(name, "evalledger_kernel.errors")), name)

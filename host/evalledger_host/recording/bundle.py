@@ -3,10 +3,10 @@
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from evalledger_host.files import blocks_of
 from evalledger_host.scratch import locked
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
@@ -14,7 +14,6 @@ from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
-    CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
     WORKFLOW_FILE,
@@ -38,6 +37,7 @@ class BundleWriter:
     """A `Ledger` that checks nothing: `verify` does that."""
 
     def __init__(self, folder: Path) -> None:
+        (folder / ARTIFACTS_FOLDER).mkdir(parents=True)
         self._folder = folder
         self._artifacts: dict[str, Presence] = {}
         self._last_line = b""
@@ -50,7 +50,7 @@ class BundleWriter:
                 self.put_blocks(name, [document])
 
     def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
-        self.put_blocks(digest, iter(partial(source.read, 1 << 20), b""))
+        self.put_blocks(digest, blocks_of(source))
 
     def put_blocks(self, name: str, blocks: Iterable[bytes]) -> None:
         with artifact_path(self._folder, name).open("wb") as file:
@@ -63,10 +63,6 @@ class BundleWriter:
                 file.write(line + b"\n")
                 self._last_line = line
 
-    def add_context(self, lines: Sequence[bytes]) -> None:
-        if lines:
-            (self._folder / CONTEXT_FILE).write_bytes(b"".join(line + b"\n" for line in lines))
-
     def write_manifest(self) -> None:
         last = read_admitted(self._last_line).header
         assert last.run
@@ -76,8 +72,8 @@ class BundleWriter:
 
 
 @contextmanager
-def write_bundle(target: Path) -> Iterator[BundleWriter]:
-    """Refuses an unusable target at once, before any work is spent. A bundle is never overwritten.
+def write_folder(target: Path) -> Iterator[Path]:
+    """Yields a draft. Refuses an unusable target at once, before any work is spent, and overwrites nothing.
 
     The draft is inside the target, which may be a mounted volume. One that a killed command left is replaced.
     """
@@ -90,18 +86,23 @@ def write_bundle(target: Path) -> Iterator[BundleWriter]:
             if set(target.iterdir()) - {draft}:
                 raise taken
             shutil.rmtree(draft, ignore_errors=True)
-            (draft / ARTIFACTS_FOLDER).mkdir(parents=True)
+            draft.mkdir()
         except (BlockingIOError, FileExistsError):
             raise taken from None
         except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
             raise BadInputError("unwritable_folder", f"cannot write {target}: {error.strerror}") from None
         try:
-            writer = BundleWriter(draft)
-            yield writer
-            writer.write_manifest()
+            yield draft
             for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
                 path.rename(target / path.name)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
             if is_new and not any(target.iterdir()):
                 target.rmdir()
+
+
+@contextmanager
+def write_bundle(target: Path) -> Iterator[BundleWriter]:
+    with write_folder(target) as draft:
+        yield (writer := BundleWriter(draft))
+        writer.write_manifest()

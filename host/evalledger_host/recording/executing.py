@@ -21,9 +21,8 @@ from evalledger_host.sandbox.process import Runtime, Unconfined, Workspace
 from evalledger_host.sandbox.supervise import Ending, Stop, supervise
 from evalledger_host.workflows.resolve import Resolved
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_kernel.facts import RunFacts
-from evalledger_schemas.events import AttemptEnded, AttemptStarted
 from evalledger_schemas.rows import InstalledPackages
+from evalledger_schemas.workflow import PinnedSuite
 
 _LOG_TAIL_BYTES = 4_000
 
@@ -32,19 +31,11 @@ _LOG_TAIL_BYTES = 4_000
 class Execution:
     """A suite that is ready to run: pinned, copied, installed and given its confinement."""
 
-    resolved: Resolved
+    suite: PinnedSuite
     workspace: Workspace
     runner: Runner
     runtime: Runtime
     confinement: Bubblewrap | Unconfined
-
-
-@dataclass(frozen=True)
-class Executed:
-    """`explanation` says why the attempt did not succeed. It is content, and is never signed."""
-
-    facts: RunFacts
-    explanation: str | None
 
 
 def prepare_execution(
@@ -66,7 +57,7 @@ def prepare_execution(
         confinement = Unconfined()
     runner = RUNNERS[resolved.workflow.runner.framework]
     runtime = runner.install(resolved.pinned.version.suite.runner, cache, progress)
-    return Execution(resolved, workspace, runner, runtime, confinement)
+    return Execution(resolved.pinned.version.suite, workspace, runner, runtime, confinement)
 
 
 def _judge(ending: Ending, results: Results | None, trouble: Stop | None) -> Stop | None:
@@ -94,43 +85,35 @@ def _result_files(execution: Execution) -> list[HashedFile]:
     return [hash_file(out / name, name, MAX_FILE_BYTES) for name in names]
 
 
-def _with_log_tail(stop: Stop, log: HashedFile) -> Stop:
+def _with_log_tail(stop: Stop, log: HashedFile, sandboxed: bool) -> Stop:
     with log.path.open("rb") as file:
         file.seek(-min(log.size, _LOG_TAIL_BYTES), os.SEEK_END)
         lines = [line.rstrip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
     if not lines or stop.status == "cancelled":
         return stop
-    offline = " (the sandbox has no network)" if any("name resolution" in line for line in lines) else ""
+    offline = " (the sandbox has no network)" if sandboxed and any("name resolution" in line for line in lines) else ""
     return replace(stop, explanation="\n".join([f"{stop.explanation}{offline}; its output ends with:", *lines[-15:]]))
 
 
-def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[], bool]) -> Executed:
-    workflow, suite = execution.resolved.workflow, execution.resolved.pinned.version.suite
-    workspace, runtime, confinement = execution.workspace, execution.runtime, execution.confinement
-    recorder.open(workflow.name, workflow.subject.name if workflow.subject else None)
-    recorder.record(
-        AttemptStarted(
-            status="started",
-            attempt=1,
-            framework_version=workflow.runner.version,
-            isolation=confinement.isolation,
-            subject_mode="in_process",
-            host_scope=recorder.host.scope,
-        )
-    )
+def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[], bool]) -> str | None:
+    """Records one attempt and its rows. Gives the reason, in words, if it did not succeed."""
+    suite, workspace = execution.suite, execution.workspace
+    runtime, confinement = execution.runtime, execution.confinement
+    recorder.start_attempt(suite.runner.version, confinement.isolation, "in_process")
     installed = InstalledPackages(format=1, salt=new_salt(), runtime=runtime.name, packages=runtime.packages)
-    recorder.commit_document(1, "packages", installed.model_dump_json().encode())
+    recorder.commit_document("packages", installed.model_dump_json().encode())
     # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
     recorder.flush()
 
-    where = "in the sandbox" if confinement.isolation == "sandbox" else "without a sandbox"
-    recorder.host.progress(f"Running {workflow.name} with {suite.runner.framework} {suite.runner.version} {where}")
+    name, sandboxed = recorder.facts.opened.name, confinement.isolation == "sandbox"
+    where = "in the sandbox" if sandboxed else "without a sandbox"
+    recorder.host.progress(f"Running {name} with {suite.runner.framework} {suite.runner.version} {where}")
     command = execution.runner.command(suite, confinement.places(workspace, runtime.folder))
     with confinement.start(command, workspace, runtime, suite.environment) as process:
         ending = supervise(process, workspace, suite.environment, is_cancelled, recorder.host.progress)
 
     log = hash_file(workspace.log, "the runner's log", workspace.log.stat().st_size)
-    recorder.commit_file(1, "log", log)
+    recorder.commit_file("log", log)
     with ExitStack() as held:
         files, results, trouble = [], None, None
         try:
@@ -143,17 +126,12 @@ def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[],
             too_large = error.code == "too_large"
             trouble = Stop("resource_exhausted" if too_large else "missing_evidence", error.code, error.message)
         for file in files:
-            recorder.commit_file(1, "result", file)
-        stop = _judge(ending, results, trouble)
-        recorder.record(
-            AttemptEnded(
-                status=stop.status if stop else "succeeded",
-                attempt=1,
-                cause=stop.cause if stop else None,
-                exit_code=ending.exit_code,
-                duration_ms=ending.duration_ms,
-            )
-        )
+            recorder.commit_file("result", file)
+        if stop := _judge(ending, results, trouble):
+            stop = _with_log_tail(stop, log, sandboxed)
+        recorder.end_attempt(stop, ending)
+        # From here on, a host that takes the run over need not run the suite again.
+        recorder.flush()
         if results:
-            recorder.accept(1, results)
-    return Executed(recorder.decide_and_seal(), _with_log_tail(stop, log).explanation if stop else None)
+            recorder.accept(results)
+    return stop.explanation if stop else None

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import MAX_FILE_BYTES, Results, framework_of
 from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.sandbox.supervise import Stop
+from evalledger_host.workflows.resolve import read_policy
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.events import AttemptEnded, AttemptStarted
+from evalledger_schemas.base import Name
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.typed import Number, Positive
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 
@@ -31,6 +36,18 @@ class Import:
     key: str
 
 
+def import_settings(gate: Path | None, expect_cases: int | None, scorer: str | None, pass_at: str) -> ImportSettings:
+    try:
+        expect_cases = TypeAdapter(Positive | None).validate_python(expect_cases)
+        scorer = TypeAdapter(Name | None).validate_python(scorer)
+        pass_at = TypeAdapter(Number).validate_python(pass_at)
+    except ValidationError:
+        raise BadInputError(
+            "usage", "--pass-at takes a number such as 0.5, --scorer a scorer's name and --expect-cases a count"
+        ) from None
+    return ImportSettings(read_policy(gate), expect_cases, scorer, pass_at)
+
+
 def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Path) -> Import:
     """Works from copies, so that what is read is what is kept. The same bytes given twice count once."""
     if folder := next((path for path in paths if path.is_dir()), None):
@@ -46,22 +63,15 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
     return Import(files, workflow, workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files]))
 
 
+def import_attempt(recorder: Recorder, files: Sequence[HashedFile], results: Results, uploaded: bool = False) -> None:
+    recorder.start_attempt(results.framework_version, "none", None)
+    for file in files:
+        recorder.commit_file("result", file, uploaded)
+    recorder.end_attempt(None if results.status == "succeeded" else Stop(results.status, results.cause, ""))
+    recorder.accept(results)
+
+
 def record_import(recorder: Recorder, prepared: Import, results: Results) -> RunFacts:
-    recorder.open(f"{prepared.workflow.version.suite.runner.framework}-import", import_key=prepared.key)
-    recorder.record(
-        AttemptStarted(
-            status="started",
-            attempt=1,
-            framework_version=results.framework_version,
-            isolation="none",
-            subject_mode=None,
-            host_scope=recorder.host.scope,
-        )
-    )
-    for file in prepared.files:
-        recorder.commit_file(1, "result", file)
-    recorder.record(
-        AttemptEnded(status=results.status, attempt=1, cause=results.cause, exit_code=None, duration_ms=None)
-    )
-    recorder.accept(1, results)
+    recorder.open(prepared.workflow.import_opening(prepared.key))
+    import_attempt(recorder, prepared.files, results)
     return recorder.decide_and_seal()

@@ -1,30 +1,37 @@
 """Signs one run's stream. Content always reaches the ledger before the events that name it."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from evalledger_host.files import HashedFile
 from evalledger_host.ledger import Ledger
 from evalledger_host.results.collect import Results
 from evalledger_host.results.measure import salted
+from evalledger_host.sandbox.supervise import Ending, Stop
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.events.envelope import MAX_LINE_BYTES, Author
+from evalledger_kernel.errors import UnavailableError
+from evalledger_kernel.events import lifecycle
+from evalledger_kernel.events.envelope import MAX_LINE_BYTES, Author, Event, read_admitted
 from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.base import HostScope
+from evalledger_schemas.base import HostScope, Isolation, SubjectMode
 from evalledger_schemas.events import (
     ArtifactCommitted,
     ArtifactKind,
+    AttemptEnded,
+    AttemptStarted,
     Body,
     MeasurementsProjected,
     WorkflowCompleted,
+    WorkflowValidated,
 )
-from evalledger_schemas.rows import Row
+from evalledger_schemas.rows import Explanation, Row
 
 # What is left of a line after base64, the envelope and the event's header.
 _CHUNK_BYTES = MAX_LINE_BYTES * 3 // 4 - 1_200
@@ -59,17 +66,37 @@ class Recorder:
         self._owner = run_owner(run)
         self._author = Author(host.signer, host.team, run_stream(run), run, workflow.digest)
         self._replay = Replay(workflow)
+        self.state = lifecycle.RunState(host=host.signer.key_id, workflow=workflow.digest)
         self._lines: list[bytes] = []
         self._documents: list[bytes] = []
         self._pending_bytes = 0
 
-    def open(self, name: str, subject_name: str | None = None, import_key: str | None = None) -> None:
+    @property
+    def facts(self) -> RunFacts:
+        assert self._replay.facts
+        return self._replay.facts
+
+    @property
+    def result_digests(self) -> list[str]:
+        """Of the last attempt."""
+        return self._replay.results
+
+    def resume(self, lines: Iterable[bytes]) -> None:
+        """Takes up the stream after the events that the log already has."""
+        for line in lines:
+            self._follow(read_admitted(line))
+
+    def _follow(self, event: Event) -> None:
+        self.state = lifecycle.evolve(self.state, event.body)
+        self._replay.follow(event)
+
+    def open(self, opening: WorkflowValidated) -> None:
         self._ledger.put(definition_owner(self._workflow.digest), [self._workflow.data])
-        self.record(self._workflow.opening(name, subject_name, import_key))
+        self.record(opening)
 
     def record(self, body: Body) -> None:
         event = self._author.sign(body, self._replay.head, self.host.clock())
-        self._replay.follow(event)
+        self._follow(event)
         self._lines.append(event.line)
         self._pending_bytes += len(event.line)
         if self._pending_bytes >= _FLUSH_BYTES or len(self._lines) >= _FLUSH_EVENTS:
@@ -91,27 +118,62 @@ class Recorder:
             self._upload()
         return digest(document)
 
-    def commit_document(self, attempt: int, kind: ArtifactKind, document: bytes) -> None:
-        self.record(ArtifactCommitted(attempt=attempt, kind=kind, digest=self._keep(document), size=len(document)))
+    def start_attempt(self, version: str | None, isolation: Isolation, subject_mode: SubjectMode | None) -> None:
+        self.record(
+            AttemptStarted(
+                status="started",
+                attempt=self.state.attempt + 1,
+                framework_version=version,
+                isolation=isolation,
+                subject_mode=subject_mode,
+                host_scope=self.host.scope,
+            )
+        )
 
-    def commit_file(self, attempt: int, kind: ArtifactKind, file: HashedFile) -> None:
-        with file.path.open("rb") as source:
-            self._ledger.put_file(self._owner, file.digest, source)
-        self.record(ArtifactCommitted(attempt=attempt, kind=kind, digest=file.digest, size=file.size))
+    def end_attempt(self, stop: Stop | None, ending: Ending | None = None) -> None:
+        """`stop` is None for an attempt that succeeded. Its explanation is content, and is never signed."""
+        if stop and stop.explanation:
+            text = stop.explanation.encode(errors="replace").decode()
+            self.commit_document(
+                "log", Explanation(format=1, salt=new_salt(), explanation=text).model_dump_json().encode()
+            )
+        self.record(
+            AttemptEnded(
+                status=stop.status if stop else "succeeded",
+                attempt=self.state.attempt,
+                cause=stop.cause if stop else None,
+                exit_code=ending.exit_code if ending else None,
+                duration_ms=ending.duration_ms if ending else None,
+            )
+        )
 
-    def accept(self, attempt: int, results: Results) -> None:
-        self.record(results.accepted(attempt))
-        done = 0
-        for rows in self._chunks(results):
+    def commit_document(self, kind: ArtifactKind, document: bytes) -> None:
+        name = self._keep(document)
+        self.record(ArtifactCommitted(attempt=self.state.attempt, kind=kind, digest=name, size=len(document)))
+
+    def commit_file(self, kind: ArtifactKind, file: HashedFile, uploaded: bool = False) -> None:
+        if not uploaded:
+            with file.path.open("rb") as source:
+                self._ledger.put_file(self._owner, file.digest, source)
+        self.record(ArtifactCommitted(attempt=self.state.attempt, kind=kind, digest=file.digest, size=file.size))
+
+    def accept(self, results: Results) -> None:
+        """Records the rows that are not yet in the stream. A reader gives the same files' rows in the same order."""
+        accepted, done = results.accepted(self.state.attempt), self.facts.rows
+        if self.facts.accepted is None:
+            self.record(accepted)
+        elif self.facts.accepted != accepted:
+            raise UnavailableError("reader_version", "another version of the reader began recording these rows")
+        for rows in self._chunks(results, done):
             self.record(MeasurementsProjected(rows=rows))
             if (done + len(rows)) // 20_000 > done // 20_000:
                 self.host.progress(f"Signed {done + len(rows):,} of {results.rows.size:,} rows")
             done += len(rows)
 
-    def _chunks(self, results: Results) -> Iterator[list[Row]]:
+    def _chunks(self, results: Results, done: int) -> Iterator[list[Row]]:
         rows: list[Row] = []
         size = 0
-        for draft, answer in results.rows:
+        for draft, answer in islice(results.rows, done, None):
             row = draft.model_copy(update={"answer": self._keep(salted(answer, new_salt()))})
             length = len(row.model_dump_json().encode()) + 1
             if size + length > _CHUNK_BYTES:
@@ -123,8 +185,8 @@ class Recorder:
             yield rows
 
     def decide_and_seal(self) -> RunFacts:
-        self.record(self._replay.decision())
+        if self.state.phase != "decided":
+            self.record(self._replay.decision())
         self.record(WorkflowCompleted())
         self.flush()
-        assert self._replay.facts
-        return self._replay.facts
+        return self.facts

@@ -14,12 +14,12 @@ from evalledger_host.results.measure import MAX_ROW_BYTES, draft_row, unsalted_a
 from evalledger_host.results.native import NativeRow, NativeRun, malformed
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.events.lifecycle import case_digests
+from evalledger_kernel.workflow import MAX_RESULT_FILES
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Framework
 from evalledger_schemas.events import AttemptStatus, ResultAccepted
 from evalledger_schemas.rows import Row
 from evalledger_schemas.workflow import EXACT_VERSION, PinnedSuite
 
-MAX_FILES = 1_000
 MAX_FILE_BYTES = 4 << 30
 MAX_ROWS = 1_000_000
 
@@ -150,8 +150,8 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: _Spool) ->
 
 @contextmanager
 def read_results(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterator[Results]:
-    if len(files) > MAX_FILES:
-        raise BadInputError("too_large", f"a run may have {MAX_FILES:,} result files")
+    if len(files) > MAX_RESULT_FILES:
+        raise BadInputError("too_large", f"a run may have {MAX_RESULT_FILES:,} result files")
     try:
         with closing(sqlite3.connect("")) as database:
             yield _read_all(files, suite, _Spool(database))

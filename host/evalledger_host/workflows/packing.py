@@ -14,11 +14,8 @@ from pathspec import GitIgnoreSpec
 from evalledger_host.files import hash_file, read_input
 from evalledger_host.recording.bundle import is_bundle
 from evalledger_kernel.errors import BadInputError, Problem
+from evalledger_kernel.workflow import MAX_SUITE_BYTES, MAX_SUITE_DEPTH, MAX_SUITE_FILES
 from evalledger_schemas.workflow import PackedFile
-
-MAX_FILES = 50_000
-MAX_BYTES = 2 << 30
-MAX_DEPTH = 100
 
 IGNORE_FILE = ".evalledgerignore"
 _REMEDY = f"remove it or list it in {IGNORE_FILE}"
@@ -62,11 +59,11 @@ class Packer:
     _entries_seen: int = 0
 
     def pack(self, copy_to: Path | None = None) -> list[PackedFile]:
-        files, room = [], MAX_BYTES
+        files, room = [], MAX_SUITE_BYTES
         for name, source in sorted(self._walk(self.root, "", (), ())):
             status = source.stat()
             if status.st_size > room:
-                raise BadInputError("too_large", f"{name} takes the suite past {MAX_BYTES:,} bytes; {_REMEDY}")
+                raise BadInputError("too_large", f"{name} takes the suite past {MAX_SUITE_BYTES:,} bytes; {_REMEDY}")
             executable = bool(status.st_mode & stat.S_IXUSR)
             if copy_to:
                 (copy_to / name).parent.mkdir(parents=True, exist_ok=True)
@@ -92,11 +89,11 @@ class Packer:
             if _is_ignored(ignores, f"{name}/" if is_folder else name) or (is_folder and is_bundle(path)):
                 continue
             self._entries_seen += 1
-            if self._entries_seen > MAX_FILES or len(parents) > MAX_DEPTH:
+            if self._entries_seen > MAX_SUITE_FILES or len(parents) > MAX_SUITE_DEPTH:
                 raise BadInputError(
                     "too_large",
-                    f"{self.root} has more than {MAX_FILES:,} files and folders, or is more than {MAX_DEPTH} "
-                    f"deep; list what the suite does not need in {IGNORE_FILE}",
+                    f"{self.root} has more than {MAX_SUITE_FILES:,} files and folders, or is more than "
+                    f"{MAX_SUITE_DEPTH} deep; list what the suite does not need in {IGNORE_FILE}",
                 )
             if objection := self._objection(path, (*parents, folder)):
                 self.problems.append(Problem(name.encode(errors="replace").decode(), None, f"{objection}; {_REMEDY}"))

@@ -1,11 +1,12 @@
 """What can be told about a valid workflow without running it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from evalledger_host.runners import RUNNERS
-from evalledger_host.workflows.resolve import Resolved
-from evalledger_kernel.errors import Problem
+from evalledger_host.workflows.resolve import Resolved, resolve
+from evalledger_kernel.errors import Problem, ProblemsError
 from evalledger_schemas.policy import Condition, CostLimit, Mean, MustPass, PassRate, Provenance
 from evalledger_schemas.workflow import WorkflowFile
 
@@ -67,3 +68,13 @@ def review(resolved: Resolved) -> Review:
             message = "with `--model none` no row has a price, and `cost` can never be met on an unknown cost"
             found.cannot_pass.append(policy_source.problem(place, message))
     return found
+
+
+def resolve_to_run(
+    path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path
+) -> tuple[Resolved, list[Problem]]:
+    """With the problems that do not stop a run."""
+    found = review(resolved := resolve(path, gate, private, copy_to))
+    if found.cannot_run:
+        raise ProblemsError("invalid_workflow", found.cannot_run)
+    return resolved, [*found.cannot_pass, *found.warnings]

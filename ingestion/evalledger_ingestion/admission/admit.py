@@ -5,7 +5,8 @@ lock the snapshot is only compared with the present; if another writer got there
 Nothing is acknowledged before the commit is durable.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -23,17 +24,28 @@ from evalledger_kernel.events.envelope import (
     authenticate,
     read_admitted,
 )
-from evalledger_kernel.events.history import History, run_stream
+from evalledger_kernel.events.history import History, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.control import RunErased, RunRequested
 from evalledger_schemas.events import ArtifactCommitted, GateDecided, Receipt, WorkflowValidated
 
 Place = tuple[str, int]
 
+_INSERT_EVENTS = 128
+
 
 def _place(event: Event) -> Place:
     return event.header.stream, event.header.seq
+
+
+def check_content(event: Event, sizes: Mapping[str, int]) -> None:
+    """`sizes` is of the content that the event's run has."""
+    if absent := [digest for digest in named_content(event.body) if digest not in sizes]:
+        raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded for this run")
+    if isinstance(body := event.body, ArtifactCommitted) and sizes[body.digest] != body.size:
+        raise RefusedError("artifact_missing", f"{body.digest} was uploaded with another size")
 
 
 @dataclass
@@ -42,37 +54,46 @@ class _Batch:
 
     snapshot: streams.Snapshot
     history: History
+    sizes: Mapping[str | None, Mapping[str, int]]
+    sender: str | None
     fresh: dict[Place, Event] = field(default_factory=dict)
     known: dict[Place, int] = field(default_factory=dict)
 
 
 class Admission:
     def __init__(self, database: Database, content: ContentStore) -> None:
-        self._database = database
-        self._content = content
+        self.database = database
+        self.content = content
         self._recorder = Recorder(database)
 
-    def history(self, team: str, names: Sequence[str] = ()) -> History:
-        """The team's keys and the named streams, as they stand."""
-        with self._database.transaction() as sql:
-            return streams.history_of(team, streams.load(sql, team, [KEYS_STREAM, *names]))
+    def snapshot(self, team: str, names: Iterable[str]) -> streams.Snapshot:
+        with self.database.transaction() as sql:
+            return streams.load(sql, team, names)
 
-    def append(self, team: str, lines: Sequence[bytes]) -> list[Receipt]:
-        """One receipt for each line. A line that is already in the log gets its first receipt."""
-        return self._admit(team, lines, self.history(team).keys)
+    def history(self, team: str, names: Iterable[str] = ()) -> History:
+        """The team's keys and the named streams, as they stand."""
+        return streams.history_of(team, self.snapshot(team, [KEYS_STREAM, *names]))
+
+    def append(
+        self, team: str, lines: Sequence[bytes], keys: Keyring | None = None, sender: str | None = None
+    ) -> list[Receipt]:
+        """One receipt for each line. A line that is already in the log gets its first receipt.
+
+        `keys` saves reading the team's again. They only check signatures: what a key may do is judged afresh.
+        With `sender`, only that key's events are taken.
+        """
+        return self._admit(team, lines, keys or self.history(team).keys, sender)
 
     def open_log(self, team: str, first_line: bytes) -> list[Receipt]:
         """For the control plane alone: a log's first event vouches for its own key."""
-        return self._admit(team, [first_line], Keyring.founded_by(first_line))
+        return self._admit(team, [first_line], Keyring.founded_by(first_line), None)
 
-    def _admit(self, team: str, lines: Sequence[bytes], keys: Keyring) -> list[Receipt]:
+    def _admit(self, team: str, lines: Sequence[bytes], keys: Keyring, sender: str | None) -> list[Receipt]:
         events = _authenticate(lines, keys)
-        names = {KEYS_STREAM} | {event.header.stream for event in events}
-        names |= {run_stream(event.header.run) for event in events if event.header.run}
+        names, sizes = streams_read_by(events), self._sizes(team, events)
         while True:
-            with self._database.transaction() as sql:
-                snapshot = streams.load(sql, team, names)
-            batch = _Batch(snapshot, streams.history_of(team, snapshot))
+            snapshot = self.snapshot(team, names)
+            batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
             if KEYS_STREAM not in snapshot:
                 batch.history.keys = keys
             for number, event in enumerate(events, 1):
@@ -80,64 +101,85 @@ class Admission:
                     self._check(batch, event)
                 except RefusedError as error:
                     raise error.at(number) from None
-            if not batch.fresh or self._commit(batch, names):
-                return [Receipt(**dict(event.head), position=batch.known[_place(event)]) for event in events]
+            if batch.fresh:
+                if (size := self.commit(batch.history, names, snapshot, batch.fresh.values())) is None:
+                    continue
+                batch.known |= {place: position for position, place in enumerate(batch.fresh, size + 1)}
+            return [
+                Receipt(stream=event.header.stream, seq=event.header.seq, hash=event.hash, position=position)
+                for event, position in ((event, batch.known[_place(event)]) for event in events)
+            ]
+
+    def _sizes(self, team: str, events: Sequence[Event]) -> dict[str | None, dict[str, int]]:
+        named: dict[str | None, set[str]] = defaultdict(set)
+        for event in events:
+            named[event.header.run].update(named_content(event.body))
+        return {
+            run: self.content.sizes(team, run_owner(run), list(digests)) if run and digests else {}
+            for run, digests in named.items()
+        }
+
+    def position_of(self, team: str, snapshot: streams.Snapshot, event: Event) -> int | None:
+        """Where exactly these bytes already stand."""
+        stream, seq = _place(event)
+        if stream not in snapshot or seq > snapshot[stream].seq:
+            return None
+        with self.database.transaction() as sql:
+            entry = log.entry_at(sql, team, stream, seq)
+        return entry.position if entry.line == event.line else None
 
     def _check(self, batch: _Batch, event: Event) -> None:
-        team, (stream, seq) = batch.history.team, _place(event)
-        if (earlier := batch.fresh.get((stream, seq))) and earlier.line == event.line:
+        place = _place(event)
+        if (earlier := batch.fresh.get(place)) and earlier.line == event.line:
             return
-        if stream in batch.snapshot and seq <= batch.snapshot[stream].seq:
-            with self._database.transaction() as sql:
-                entry = log.entry_at(sql, team, stream, seq)
-            if entry.line == event.line:
-                batch.known[stream, seq] = entry.position
-                return
+        if position := self.position_of(batch.history.team, batch.snapshot, event):
+            batch.known[place] = position
+            return
+        if batch.sender not in (None, event.header.signer):
+            raise RefusedError("wrong_host", f"the event is signed by {event.header.signer}, not by its sender")
         batch.history.apply(event)
-        self._check_content(event)
-        if isinstance(event.body, WorkflowValidated):
-            self._workflow_of(event).check_opening(event.body)
-        elif isinstance(event.body, GateDecided):
-            self._check_decision(batch, event)
-        batch.fresh[stream, seq] = event
-
-    def _check_content(self, event: Event) -> None:
-        if not (digests := named_content(event.body)):
-            return
-        assert event.header.run
-        sizes = self._content.sizes(event.header.team, run_owner(event.header.run), digests)
-        if absent := [digest for digest in digests if digest not in sizes]:
-            raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded for this run")
-        if isinstance(body := event.body, ArtifactCommitted) and sizes[body.digest] != body.size:
-            raise RefusedError("artifact_missing", f"{body.digest} was uploaded with another size")
+        check_content(event, batch.sizes[event.header.run])
+        match event.body:
+            case (WorkflowValidated() as opening) | RunRequested(opening=opening):
+                self._workflow_of(event).check_opening(opening)
+            case GateDecided():
+                self._check_decision(batch, event)
+        batch.fresh[place] = event
 
     def _workflow_of(self, event: Event) -> PinnedWorkflow:
         team, workflow = event.header.team, event.header.workflow
         assert workflow
-        if not self._content.sizes(team, definition_owner(workflow), [workflow]):
+        if not self.content.sizes(team, definition_owner(workflow), [workflow]):
             raise RefusedError("artifact_missing", f"workflow version {workflow} has not been uploaded")
-        return PinnedWorkflow.read(self._content.read(team, definition_owner(workflow), workflow))
+        return PinnedWorkflow.read(self.content.read(team, definition_owner(workflow), workflow))
 
     def _check_decision(self, batch: _Batch, decided: Event) -> None:
         stream = decided.header.stream
         replay = Replay(self._workflow_of(decided))
         stored = batch.snapshot[stream].seq if stream in batch.snapshot else 0
-        for line in islice(log.stream_lines(self._database, decided.header.team, stream), stored):
+        for line in islice(log.stream_lines(self.database, decided.header.team, stream), stored):
             replay.follow(read_admitted(line))
         for event in (*batch.fresh.values(), decided):
             if event.header.stream == stream:
                 replay.follow(event)
 
-    def _commit(self, batch: _Batch, names: set[str]) -> bool:
-        team = batch.history.team
-        with self._database.transaction() as sql:
-            size = self._recorder.lock_log(sql, team)
-            if streams.load(sql, team, names) != batch.snapshot:
-                return False
-            streams.save(sql, batch.history, batch.snapshot)
-            self._recorder.insert(sql, team, size, list(batch.fresh.values()))
-        batch.known |= {place: position for position, place in enumerate(batch.fresh, size + 1)}
-        return True
+    def commit(
+        self, history: History, names: set[str], snapshot: streams.Snapshot, checked: Iterable[Event]
+    ) -> int | None:
+        """Gives the log's size before these events, or None if the snapshot that they were checked against is old."""
+        team, events = history.team, iter(checked)
+        with self.database.transaction() as sql:
+            before = size = log.lock(sql, team)
+            if streams.load(sql, team, names) != snapshot:
+                return None
+            streams.save(sql, team, history, snapshot)
+            while part := list(islice(events, _INSERT_EVENTS)):
+                self._recorder.insert(sql, team, size, part)
+                size += len(part)
+                for event in part:
+                    if isinstance(event.body, RunErased) and event.header.run:
+                        self.content.destroy(sql, team, run_owner(event.header.run))
+        return before
 
 
 def _authenticate(lines: Sequence[bytes], keys: Keyring) -> list[Event]:

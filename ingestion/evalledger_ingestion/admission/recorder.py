@@ -34,19 +34,8 @@ class Recorder:
     def __init__(self, database: Database) -> None:
         self.stock = PostgresApplicationRecorder(_SharedPool(database), events_table_name="events")
 
-    def lock_log(self, sql: Sql, team: str) -> int:
-        """Makes this the team's only writer until the transaction ends. Returns the log's size."""
-        row = sql.execute(
-            """
-            INSERT INTO evalledger.logs AS log VALUES (%s, 0)
-            ON CONFLICT (team) DO UPDATE SET size = log.size RETURNING size
-            """,
-            [team],
-        ).fetchall()[0]
-        return int(row["size"])
-
     def insert(self, sql: Sql, team: str, size: int, events: Sequence[Event]) -> None:
-        """Gives the events the positions after `size`, which `lock_log` returned."""
+        """Gives the events the positions after `size`, which `log.lock` returned."""
         for adapter in self.stock.datastore.psycopg_type_adapters.values():
             if not sql.connection.adapters.types.get(adapter.oid):
                 register_composite(adapter, sql.connection)

@@ -1,22 +1,29 @@
 """Each stream's head and state, kept so that an append never reads the stream itself."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from evalledger_ingestion.store.database import Sql
-from evalledger_kernel.events.history import History
+from evalledger_ingestion.store import log
+from evalledger_ingestion.store.database import Database, Sql
+from evalledger_kernel.events import access
+from evalledger_kernel.events.history import History, run_stream, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_schemas.events import StreamHead
 
 _RUN = "run/"
+_REBUILD_EVENTS = 500
 
 
 class StreamRow(NamedTuple):
+    """A requested run has a state before its stream has an event; `seq` is then 0, and its host is blank."""
+
     seq: int
     hash: str
     state: str | None
-    open_for_host: str | None
+    open_for_host: str | None = None
+    requested_at: str | None = None
 
 
 Snapshot = dict[str, StreamRow]
@@ -25,7 +32,7 @@ Snapshot = dict[str, StreamRow]
 def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
     sql.execute(
         """
-        SELECT stream, seq, hash, state, open_for_host FROM evalledger.streams
+        SELECT stream, seq, hash, state, open_for_host, requested_at FROM evalledger.streams
         WHERE team = %s AND stream = ANY(%s)
         """,
         [team, list(streams)],
@@ -33,37 +40,79 @@ def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
     return {row.pop("stream"): StreamRow(**row) for row in sql}
 
 
-def open_runs(sql: Sql, team: str, host: str) -> list[str]:
-    sql.execute("SELECT stream FROM evalledger.streams WHERE team = %s AND open_for_host = %s", [team, host])
-    return [row["stream"].removeprefix(_RUN) for row in sql]
+def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int | None) -> list[str]:
+    """The last parts of the control streams whose names start with `prefix`, in order."""
+    sql.execute(
+        """
+        SELECT stream FROM evalledger.streams
+        WHERE team = %s AND stream LIKE 'control/%%' AND stream COLLATE "C" > %s AND stream COLLATE "C" < %s
+        ORDER BY stream COLLATE "C" LIMIT %s
+        """,
+        [team, prefix + after, prefix + "~", limit],
+    )
+    return [row["stream"].removeprefix(prefix) for row in sql]
+
+
+@lru_cache(maxsize=256)
+def keyring_of(state: str) -> Keyring:
+    return Keyring.model_validate_json(state)
 
 
 def history_of(team: str, snapshot: Snapshot) -> History:
     history = History(team, Keyring())
     for stream, row in snapshot.items():
-        history.heads[stream] = StreamHead(stream=stream, seq=row.seq, hash=row.hash)
+        if row.seq:
+            history.heads[stream] = StreamHead(stream=stream, seq=row.seq, hash=row.hash)
         if row.state and stream == KEYS_STREAM:
-            history.keys = Keyring.model_validate_json(row.state)
-        elif row.state:
+            history.keys = keyring_of(row.state)
+        elif row.state and stream.startswith(_RUN):
             history.runs[stream.removeprefix(_RUN)] = RunState.model_validate_json(row.state)
+        elif row.state:
+            history.access[stream] = access.STATES[access.kind_of(stream)].model_validate_json(row.state)
     return history
 
 
-def _row(history: History, head: StreamHead) -> StreamRow:
-    if head.stream == KEYS_STREAM:
-        return StreamRow(head.seq, head.hash, history.keys.model_dump_json(), None)
-    if run := history.runs.get(head.stream.removeprefix(_RUN)):
-        return StreamRow(head.seq, head.hash, run.model_dump_json(), None if run.closed else run.host)
-    return StreamRow(head.seq, head.hash, None, None)
+def _row(history: History, stream: str) -> StreamRow:
+    seq, last = (head.seq, head.hash) if (head := history.heads.get(stream)) else (0, "")
+    if run := history.runs.get(stream.removeprefix(_RUN)):
+        return StreamRow(seq, last, run.model_dump_json(), None if run.closed else run.host or "", run.requested_at)
+    state = history.keys if stream == KEYS_STREAM else history.access.get(stream)
+    return StreamRow(seq, last, state.model_dump_json() if state else None)
 
 
-def save(sql: Sql, history: History, before: Snapshot) -> None:
-    rows = {stream: _row(history, head) for stream, head in history.heads.items()}
+def save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
+    rows = {stream: _row(history, stream) for stream in {*history.heads, *map(run_stream, history.runs)}}
     sql.executemany(
         """
-        INSERT INTO evalledger.streams VALUES (%s, %s, %s, %s, %s, %s)
+        INSERT INTO evalledger.streams VALUES (%s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (team, stream) DO UPDATE
-        SET seq = excluded.seq, hash = excluded.hash, state = excluded.state, open_for_host = excluded.open_for_host
+        SET seq = excluded.seq, hash = excluded.hash, state = excluded.state,
+            open_for_host = excluded.open_for_host, touched_at = now()
         """,
-        [(history.team, stream, *row) for stream, row in rows.items() if row != before.get(stream)],
+        [(team, stream, *row) for stream, row in rows.items() if row != before.get(stream)],
     )
+
+
+def _replay(sql: Sql, team: str, draft: str, reached: int, size: int) -> int:
+    while reached < size:
+        events = [event for _, event in log.events_after(sql, team, reached, min(_REBUILD_EVENTS, size - reached))]
+        before = load(sql, draft, streams_read_by(events))
+        history = history_of(team, before)
+        if not reached:
+            history.keys = Keyring.founded_by(events[0].line)
+        for event in events:
+            history.apply(event)
+        save(sql, draft, history, before)
+        reached += len(events)
+    return reached
+
+
+def rebuild(database: Database, team: str) -> None:
+    """Makes the team's rows again from its log, under another name. Appends wait only while the two change places."""
+    draft = f"{team}/draft"
+    with database.transaction() as sql:
+        sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"evalledger/streams/{draft}"])
+        reached = _replay(sql, team, draft, 0, log.size(sql, team))
+        _replay(sql, team, draft, reached, log.lock(sql, team))
+        sql.execute("DELETE FROM evalledger.streams WHERE team = %s", [team])
+        sql.execute("UPDATE evalledger.streams SET team = %s WHERE team = %s", [team, draft])

@@ -2,20 +2,23 @@
 
 import hashlib
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from cryptography.exceptions import InvalidTag
 
 from evalledger_ingestion.content.cipher import SEALED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
-from evalledger_ingestion.store.database import Database
+from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import RefusedError, UnavailableError, VerificationError
+from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError, VerificationError
 
-_INLINE_BYTES = 64 << 10
+INLINE_BYTES = 64 << 10
+
+_FILE_NAME = re.compile(r"[0-9a-f]{2}/[0-9a-f]{32}")
 
 
 class _Stored(NamedTuple):
@@ -24,6 +27,14 @@ class _Stored(NamedTuple):
     wrapped_key: bytes | None
     ciphertext: bytes | None
     file: str | None
+
+
+class Found(NamedTuple):
+    """`segments` is checked against the digest before the last is given, and raises if the object is not `present`."""
+
+    presence: Literal["present", "erased", "absent"]
+    size: int
+    segments: Iterator[bytes]
 
 
 def _blocks(source: BinaryIO, size: int) -> Iterator[bytes]:
@@ -48,9 +59,9 @@ class ContentStore:
         small = []
         for data in documents:
             name = digest(data)
-            if len(data) > _INLINE_BYTES:
+            if len(data) > INLINE_BYTES:
                 segments = (data[start : start + SEGMENT_BYTES] for start in range(0, len(data), SEGMENT_BYTES))
-                self._put_segments(team, owner, name, segments)
+                self.put_segments(team, owner, name, segments)
             else:
                 wrapped_key, (ciphertext,) = self._cipher.seal(f"{team}/{owner}/{name}", [data])
                 small.append(_Stored(name, len(data), wrapped_key, ciphertext, None))
@@ -59,9 +70,10 @@ class ContentStore:
 
     def put_file(self, team: str, owner: str, name: str, source: BinaryIO) -> None:
         """Refuses bytes that do not have the digest `name`."""
-        self._put_segments(team, owner, name, _blocks(source, SEGMENT_BYTES))
+        self.put_segments(team, owner, name, _blocks(source, SEGMENT_BYTES))
 
-    def _put_segments(self, team: str, owner: str, name: str, segments: Iterable[bytes]) -> None:
+    def put_segments(self, team: str, owner: str, name: str, segments: Iterable[bytes]) -> None:
+        """Each but the last has `SEGMENT_BYTES`."""
         if self.sizes(team, owner, [name]):
             return
         hasher, size = hashlib.sha256(), 0
@@ -118,11 +130,9 @@ class ContentStore:
             return {row["name"]: row["size"] for row in sql if row["size"] is not None}
 
     def read(self, team: str, owner: str, name: str) -> bytes:
-        (segments,) = self.read_many(team, owner, [name])
-        return b"".join(segments)
+        return b"".join(self.find(team, owner, [name])[0].segments)
 
-    def read_many(self, team: str, owner: str, names: Sequence[str]) -> list[Iterator[bytes]]:
-        """Each object's segments. An object is checked against its digest as its last segment is passed."""
+    def find(self, team: str, owner: str, names: Sequence[str]) -> list[Found]:
         with self._database.transaction() as sql:
             sql.execute(
                 """
@@ -134,24 +144,59 @@ class ContentStore:
                 [list(names), team, owner],
             )
             found = {row["digest"]: _Stored(**row) for row in sql}
-        return [self._segments(f"{team}/{owner}/{name}", found.get(name)) for name in names]
+        return [self._found(f"{team}/{owner}/{name}", found.get(name)) for name in names]
+
+    def _found(self, address: str, stored: _Stored | None) -> Found:
+        if stored is None:
+            return Found("absent", 0, self._segments(address, stored))
+        return Found("present" if stored.wrapped_key else "erased", stored.size, self._segments(address, stored))
 
     def _segments(self, address: str, stored: _Stored | None) -> Iterator[bytes]:
-        if stored is None or stored.wrapped_key is None:
+        if stored is None:
             raise UnavailableError("content_unavailable", f"{address} is not in the content store")
-        hasher = hashlib.sha256()
+        if stored.wrapped_key is None:
+            raise BadInputError("content_erased", "the run's content was erased")
+        hasher, held = hashlib.sha256(), None
         try:
             for segment in self._cipher.unseal(address, stored.wrapped_key, self._sealed(stored)):
                 hasher.update(segment)
-                yield segment
+                if held is not None:
+                    yield held
+                held = segment
         except FileNotFoundError:
-            raise UnavailableError("content_unavailable", f"{address} is not in {self._folder}") from None
+            raise UnavailableError("content_unavailable", f"{address} is not in the content folder") from None
         except InvalidTag:
             raise VerificationError(
                 "content_altered", f"{address} was altered, or was stored with another home's content key"
             ) from None
         if f"sha256:{hasher.hexdigest()}" != stored.digest:
             raise VerificationError("content_altered", f"{address} no longer has its digest")
+        yield held or b""
+
+    def destroy(self, sql: Sql, team: str, owner: str) -> None:
+        """Destroys the keys, in the caller's transaction. The rows stay, and keep the same bytes from coming back."""
+        sql.execute(
+            "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL WHERE team = %s AND owner = %s",
+            [team, owner],
+        )
+
+    def unlink_destroyed(self) -> None:
+        """Removes the files whose keys are gone. What a crash interrupts, the next call finishes."""
+        with self._database.transaction() as sql:
+            sql.execute(
+                """
+                WITH destroyed AS (
+                    SELECT team, owner, digest, file FROM evalledger.content
+                    WHERE wrapped_key IS NULL AND file IS NOT NULL FOR UPDATE
+                )
+                UPDATE evalledger.content AS kept SET file = NULL FROM destroyed
+                WHERE (kept.team, kept.owner, kept.digest) = (destroyed.team, destroyed.owner, destroyed.digest)
+                RETURNING destroyed.file
+                """
+            )
+            for row in sql:
+                if _FILE_NAME.fullmatch(row["file"]):  # Whoever can write to the database must not choose the path.
+                    (self._folder / row["file"]).unlink(missing_ok=True)
 
     def _sealed(self, stored: _Stored) -> Iterator[bytes]:
         if stored.file is None:

@@ -51,9 +51,9 @@ def _prepare(connection: Connection[DictRow]) -> None:
 
 
 class Database:
-    """Opening one brings its schema up to date."""
+    """Opening one brings its schema up to date or, without `migrating`, refuses one that is behind."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, migrating: bool = True, connections: int = 8) -> None:
         try:
             conninfo = make_conninfo(
                 "", **{"connect_timeout": _CONNECT_SECONDS} | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
@@ -67,12 +67,12 @@ class Database:
         # A pool reports only that it timed out, so the first connection is made without one.
         with _as_unavailable(), Connection.connect(conninfo, autocommit=True) as connection:
             self.server_version = connection.info.server_version // 10_000
-            migrate(connection)
+            self.migrated = migrate(connection, migrating)
         self.pool: ConnectionPool[Connection[DictRow]] = ConnectionPool(
             conninfo,
             kwargs={"autocommit": True, "row_factory": dict_row},
             min_size=1,
-            max_size=8,
+            max_size=connections,
             timeout=_CONNECT_SECONDS,
             configure=_prepare,
             check=ConnectionPool.check_connection,

@@ -23,7 +23,8 @@ def _applied(connection: Connection[Any]) -> int:
     return len(connection.execute("SELECT version FROM evalledger.migrations").fetchall())
 
 
-def migrate(connection: Connection[Any]) -> None:
+def migrate(connection: Connection[Any], allowed: bool = True) -> range:
+    """Gives the versions that it applied. It ends at the present one, even when it is empty."""
     if (server := connection.info.server_version // 10_000) < OLDEST_SERVER:
         raise UnavailableError(
             "database_too_old", f"the database is PostgreSQL {server}; it must be {OLDEST_SERVER} or later"
@@ -32,8 +33,13 @@ def migrate(connection: Connection[Any]) -> None:
     if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise UnavailableError("database_unfit", f"the database's encoding is {encoding}; create one with UTF8")
     scripts = _scripts()
-    if _applied(connection) == len(scripts):
-        return
+    if (applied := _applied(connection)) == len(scripts):
+        return range(applied + 1, applied + 1)
+    if applied < len(scripts) and not allowed:
+        raise UnavailableError(
+            "migration_needed",
+            f"the database has schema version {applied} and needs {len(scripts)}; run `evalledger migrate` first",
+        )
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('evalledger/migrate', 0))")
@@ -49,3 +55,4 @@ def migrate(connection: Connection[Any]) -> None:
         for version, script in enumerate(scripts[applied:], applied + 1):
             connection.execute(script)
             connection.execute("INSERT INTO evalledger.migrations VALUES (%s)", [version])
+    return range(applied + 1, len(scripts) + 1)

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.keys import Signer, is_signed_by
+from evalledger_schemas.control import CONTROL_BODIES
 from evalledger_schemas.events import (
-    BODIES,
+    HOST_BODIES,
     AttemptEnded,
     AttemptStarted,
     Body,
@@ -31,7 +32,7 @@ _ENVELOPE = re.compile(
     rb'\{"payload":"([^"]*)","payloadType":"([\w./+-]{1,100})",'
     rb'"signatures":\[\{"keyid":"(SHA256:[A-Za-z0-9+/]{43})","sig":"([A-Za-z0-9+/]{86}==)"\}\]\}'
 )
-_BODY_TYPES = {(body.TYPE, body.VERSION): body for body in BODIES}
+_BODY_TYPES = {(body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,18 +1,26 @@
-"""Which keys may sign for a team: the state of the stream `control/keys`."""
+"""Which keys may sign for a team: the state of the stream `control/keys`. No key ever has two jobs."""
 
 from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keys import key_id
-from evalledger_schemas.base import Document, HostScope
-from evalledger_schemas.events import HostEnrolled, LogOpened
+from evalledger_schemas.access import KeyStatus
+from evalledger_schemas.base import Document, HostScope, RotatingKey
+from evalledger_schemas.control import HostEnrolled, HostRetired, HostRevoked, KeyRotated, LogOpened
 
 KEYS_STREAM = "control/keys"
 
 _RANK: dict[HostScope, int] = {"developer": 0, "ci": 1, "managed": 2}
+
+
+class Key(NamedTuple):
+    public_key: str
+    role: Literal["host", "control", "log", "recovery"]
+    status: KeyStatus
 
 
 class Host(Document):
@@ -20,16 +28,29 @@ class Host(Document):
 
     public_key: str
     scope: HostScope | None
+    status: KeyStatus = "active"
+    distrusted_from: int | None = None
 
     def may_claim(self, scope: HostScope) -> bool:
         """A host that is offline cannot know its scope, so claiming a lower one is allowed."""
         return self.scope is None or _RANK[scope] <= _RANK[self.scope]
 
 
+class Replaced(Document):
+    """A key that handed over is retired. One that the recovery key replaced may be stolen, and is revoked."""
+
+    public_key: str
+    role: RotatingKey
+    status: KeyStatus
+
+
 class Keyring(Document):
     origin: str | None = None
     control_key: str | None = None
+    log_key: str | None = None
+    recovery_key: str | None = None
     hosts: dict[str, Host] = Field(default={})
+    replaced: dict[str, Replaced] = Field(default={})
 
     @classmethod
     def of_hosts(cls, public_keys: Sequence[str], scope: HostScope | None) -> "Keyring":
@@ -43,22 +64,69 @@ class Keyring(Document):
             raise RefusedError("illegal_transition", "a log starts with log.opened")
         return cls(control_key=body.control_key)
 
-    def is_control(self, signer: str) -> bool:
-        return self.control_key is not None and signer == key_id(self.control_key)
+    def key(self, signer: str) -> Key | None:
+        if host := self.hosts.get(signer):
+            return Key(host.public_key, "host", host.status)
+        if former := self.replaced.get(signer):
+            return Key(former.public_key, former.role, former.status)
+        in_use = [
+            Key(self.control_key or "", "control", "active"),
+            Key(self.log_key or "", "log", "active"),
+            Key(self.recovery_key or "", "recovery", "active"),
+        ]
+        return next((key for key in in_use if key.public_key and key_id(key.public_key) == signer), None)
 
     def find(self, signer: str) -> str | None:
-        if host := self.hosts.get(signer):
-            return host.public_key
-        return self.control_key if self.is_control(signer) else None
+        return key.public_key if (key := self.key(signer)) else None
+
+    def checkpoint_keys(self) -> list[str]:
+        """The log keys whose checkpoints still count."""
+        retired = [key.public_key for key in self.replaced.values() if (key.role, key.status) == ("log", "retired")]
+        return [self.log_key, *retired] if self.log_key else []
+
+    def distrusts(self, signer: str, index: int) -> bool:
+        host = self.hosts.get(signer)
+        return host is not None and host.distrusted_from is not None and index >= host.distrusted_from
+
+
+def _refuse(message: str) -> RefusedError:
+    return RefusedError("illegal_transition", message)
+
+
+def _new_id(keyring: Keyring, public_key: str) -> str:
+    if keyring.key(new := key_id(public_key)):
+        raise _refuse(f"{new} is already one of this team's keys")
+    return new
+
+
+def _with_host(keyring: Keyring, host: str, **changes: Any) -> dict[str, Any]:
+    return {"hosts": keyring.hosts | {host: keyring.hosts[host].model_copy(update=changes)}}
+
+
+def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
+    match body := event.body:
+        case LogOpened() if keyring.origin is None and body.control_key == keyring.control_key:
+            return {"origin": body.origin, "log_key": body.log_key, "recovery_key": body.recovery_key}
+        case _ if keyring.origin is None:
+            pass
+        case HostEnrolled():
+            host = Host(public_key=body.public_key, scope=body.scope)
+            return {"hosts": keyring.hosts | {_new_id(keyring, body.public_key): host}}
+        case HostRetired() | HostRevoked() if body.host not in keyring.hosts:
+            raise RefusedError("unknown_key", f"{body.host} is not enrolled")
+        case HostRetired() if keyring.hosts[body.host].status == "active":
+            return _with_host(keyring, body.host, status="retired")
+        # A second revocation can only reach further back.
+        case HostRevoked() if not keyring.distrusts(body.host, body.distrusted_from):
+            return _with_host(keyring, body.host, status="revoked", distrusted_from=body.distrusted_from)
+        case KeyRotated():
+            _new_id(keyring, body.public_key)
+            outgoing = getattr(keyring, field := f"{body.role}_key")
+            status: KeyStatus = "retired" if event.header.signer == key_id(outgoing) else "revoked"
+            former = {key_id(outgoing): Replaced(public_key=outgoing, role=body.role, status=status)}
+            return {field: body.public_key, "replaced": keyring.replaced | former}
+    raise _refuse(f"{event.header.type} is out of place in {KEYS_STREAM}")
 
 
 def evolve(keyring: Keyring, event: Event) -> Keyring:
-    match event.body:
-        case LogOpened() as opened if keyring.origin is None and opened.control_key == keyring.control_key:
-            return keyring.model_copy(update={"origin": opened.origin})
-        case HostEnrolled() as enrolled if keyring.origin is not None:
-            if keyring.find(host_id := key_id(enrolled.public_key)):
-                raise RefusedError("illegal_transition", f"{host_id} is already one of this team's keys")
-            host = Host(public_key=enrolled.public_key, scope=enrolled.scope)
-            return keyring.model_copy(update={"hosts": keyring.hosts | {host_id: host}})
-    raise RefusedError("illegal_transition", f"{event.header.type} is out of place in {KEYS_STREAM}")
+    return keyring.model_copy(update=_changes(keyring, event))

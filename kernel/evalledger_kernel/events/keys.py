@@ -3,6 +3,7 @@
 import hashlib
 from base64 import b64decode, b64encode
 
+from nacl.bindings import crypto_core_ed25519_is_valid_point
 from nacl.exceptions import BadSignatureError
 from nacl.signing import SigningKey, VerifyKey
 
@@ -13,6 +14,11 @@ def key_id(public_key: str) -> str:
     """The fingerprint that `ssh-keygen -l` prints for this base64 public key."""
     fingerprint = hashlib.sha256(_OPENSSH_PREFIX + b64decode(public_key)).digest()
     return "SHA256:" + b64encode(fingerprint).decode().rstrip("=")
+
+
+def is_sound(public_key: str) -> bool:
+    """Under a key of small order, some libraries accept a signature that anyone can make."""
+    return crypto_core_ed25519_is_valid_point(b64decode(public_key))
 
 
 def is_signed_by(public_key: str, message: bytes, signature: bytes) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.base import Document
+from evalledger_schemas.control import CancelRequested, RunAbandoned, RunAssigned, RunErased, RunRequested
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptEnded,
@@ -17,8 +18,6 @@ from evalledger_schemas.events import (
     GateDecided,
     MeasurementsProjected,
     ResultAccepted,
-    RunAbandoned,
-    RunAssigned,
     WorkflowCompleted,
     WorkflowValidated,
 )
@@ -31,8 +30,15 @@ Phase = Literal[
 
 
 class RunState(Document):
-    host: str
+    """`host` is None while a requested run waits for its first worker."""
+
+    host: str | None
     workflow: str
+    request: RunRequested | None = None
+    requested_at: str | None = None
+    assignments: int = 0
+    cancel_requested: bool = False
+    erased: bool = False
     phase: Phase = "new"
     opened: WorkflowValidated | None = None
     attempt: int = 0
@@ -59,7 +65,14 @@ def _require(condition: bool, message: str) -> None:
 
 def _validate(state: RunState, body: WorkflowValidated) -> Changes:
     _require((body.import_key is None) == (body.origin == "executed"), "only an import has an import key")
+    _require(state.request is None or state.request.opening == body, "this is not the run that was requested")
     return {"phase": "validated", "opened": body}
+
+
+def _request(state: RunState, body: RunRequested) -> Changes:
+    _require(state.request is None, "the run was already requested")
+    _require((body.inputs is None) == (body.opening.origin == "executed"), "only an import has uploaded results")
+    return {"request": body}
 
 
 def _start(state: RunState, body: AttemptStarted) -> Changes:
@@ -119,6 +132,7 @@ def _to(phase: Phase) -> Callable[[RunState, Body], Changes]:
 
 
 TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
+    ("new", RunRequested): _request,
     ("new", WorkflowValidated): _validate,
     ("validated", AttemptStarted): _start,
     ("attempting", ArtifactCommitted): _commit,
@@ -135,9 +149,15 @@ TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
 
 def evolve(state: RunState, body: Body) -> RunState:
     """The state after one more event of the run's own stream, or of its control stream."""
+    if isinstance(body, RunErased):
+        _require(state.closed and not state.erased, "only a closed run is erased, and only once")
+        return state.model_copy(update={"erased": True})
     _require(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
     if isinstance(body, RunAssigned):
-        return state.model_copy(update={"host": body.host})
+        return state.model_copy(update={"host": body.host, "assignments": state.assignments + 1})
+    if isinstance(body, CancelRequested):
+        _require(not state.cancel_requested, "the run was already asked to stop")
+        return state.model_copy(update={"cancel_requested": True})
     if isinstance(body, RunAbandoned):
         return state.model_copy(update={"phase": "abandoned"})
     if (step := TABLE.get((state.phase, type(body)))) is None:

@@ -22,7 +22,7 @@ class Replay:
     def __init__(self, workflow: PinnedWorkflow) -> None:
         self._workflow = workflow
         self._tally = Tally(workflow.version.policy)
-        self._results: list[str] = []
+        self.results: list[str] = []
         self.facts: RunFacts | None = None
         self.head: StreamHead | None = None
 
@@ -32,11 +32,11 @@ class Replay:
             case WorkflowValidated():
                 self._workflow.check_opening(event.body)
             case AttemptStarted():
-                self._results = []
+                self.results = []
             case ArtifactCommitted(kind="result", digest=result):
-                self._results.append(result)
+                self.results.append(result)
             case ResultAccepted(reader_version=reader_version) if self.facts and self.facts.opened.import_key:
-                if self.facts.opened.import_key != self._workflow.import_key(reader_version, self._results):
+                if self.facts.opened.import_key != self._workflow.import_key(reader_version, self.results):
                     raise RefusedError("wrong_workflow", "the import key is not that of the run's result files")
             case MeasurementsProjected(rows=rows):
                 for row in rows:

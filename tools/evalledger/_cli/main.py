@@ -4,32 +4,27 @@ Each command imports its work when it is called, so that `--help` loads no datab
 """
 
 import io
-import json
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from evalledger._cli import terminal
+from evalledger._cli import admin_commands, ledger_commands, reply, terminal
+from evalledger._cli.options import BundleOnly, Gate, Json, Limit, Managed, Out, Run, Suite, group
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
-from evalledger_kernel.errors import BadInputError, LedgerError, ProblemsError
+from evalledger_kernel.errors import BadInputError
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
-Suite = Annotated[Path, Argument(metavar="DIR", help="The folder of evalledger.yaml, or the file itself.")]
-Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide under this policy.")]
-Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's record to this new folder.")]
-BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only a bundle, and use no database.")]
-Limit = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")]
+app = group()
+app.add_typer(ledger_commands.app)
+for _name, _group in admin_commands.GROUPS.items():
+    app.add_typer(_group, name=_name)
 
 
 def _print_version(asked: bool) -> None:
@@ -85,12 +80,13 @@ def run(
     gate: Gate = None,
     out: Out = None,
     bundle_only: BundleOnly = False,
+    managed: Managed = False,
     as_json: Json = False,
 ) -> Outcome:
     """Run a suite, sign its record and decide the gate."""
     from evalledger._cli.commands import recording
 
-    return recording.run(suite, gate, out, bundle_only)
+    return recording.run(suite, gate, out, bundle_only, managed)
 
 
 @app.command("import")
@@ -104,6 +100,7 @@ def import_(
     pass_at: Annotated[str, Option(metavar="NUMBER", help="The least Inspect score that passes.")] = "1",
     out: Out = None,
     bundle_only: BundleOnly = False,
+    managed: Managed = False,
     as_json: Json = False,
 ) -> Outcome:
     """Record and gate results that were made elsewhere.
@@ -111,9 +108,10 @@ def import_(
     Takes Promptfoo's .json and .jsonl, DeepEval's .json, and Inspect's .eval and .json.
     """
     from evalledger._cli.commands import recording
+    from evalledger_host.recording.importing import import_settings
 
-    settings = recording.import_settings(gate, expect_cases, scorer, pass_at)
-    return recording.import_files(files, settings, out, bundle_only)
+    settings = import_settings(gate, expect_cases, scorer, pass_at)
+    return recording.import_files(files, settings, out, bundle_only, managed)
 
 
 @app.command()
@@ -126,7 +124,7 @@ def runs(limit: Limit = 50, as_json: Json = False) -> Outcome:
 
 @app.command()
 def show(
-    run: Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or `latest`.")] = "latest",
+    run: Run = "latest",
     with_passed: Annotated[bool, Option("--all", help="List the rows that passed too.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
@@ -146,19 +144,11 @@ def verify(
 ) -> Outcome:
     """Check a bundle offline, and recompute its verdict.
 
-    Without --key or --trust, only this home's own key is trusted.
+    Without --key or --trust, it trusts this home's own key, and the keys that it last saw its ledger have.
     """
     from evalledger._cli.commands import verifying
 
     return verifying.verify(bundle, key or [], trust)
-
-
-@app.command()
-def rebuild(as_json: Json = False) -> Outcome:
-    """Make the read models again from the signed log."""
-    from evalledger._cli.commands import reading
-
-    return reading.rebuild()
 
 
 @app.command()
@@ -170,7 +160,7 @@ def doctor(as_json: Json = False) -> Outcome:
 
 
 def _dispatch(arguments: list[str]) -> Outcome | None:
-    """None where the arguments asked only for help or the version."""
+    """None for help, the version, and a command that answered as it started."""
     command = typer.main.get_command(app)
     try:
         with command.make_context("evalledger", arguments) as context:
@@ -183,32 +173,20 @@ def _dispatch(arguments: list[str]) -> Outcome | None:
         raise BadInputError("usage", f"{error.format_message()} (see `{path} --help`)") from None
 
 
-def _error_data(error: LedgerError) -> dict[str, Any]:
-    problems = {"problems": list(map(asdict, error.problems))} if isinstance(error, ProblemsError) else {}
-    return {"code": error.code, "message": error.message, **problems}
-
-
 def _answer(arguments: list[str]) -> Exit:
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    as_json = "--json" in options
-    name = next((word for word in options if not word.startswith("-")), None)
+    words = [word for word in options if not word.startswith("-")]
+    name = " ".join(words[: 2 if words and words[0] in admin_commands.GROUPS else 1])
+    reply.current.set(answer := reply.Reply(name or None, as_json="--json" in options))
     try:
         if (outcome := _dispatch(arguments)) is None:
             return Exit.DONE
     except (Exception, KeyboardInterrupt) as raised:
         if os.environ.get("EVALLEDGER_DEBUG"):
             traceback.print_exc()
-        error = as_ledger_error(raised)
-        if as_json:
-            print(json.dumps({"ok": False, "command": name, "error": _error_data(error)}), flush=True)
-        else:
-            for message in error.problems if isinstance(error, ProblemsError) else [error.message]:
-                terminal.tell(f"error: {message}")
+        answer.fail(error := as_ledger_error(raised))
         return exit_of(error)
-    if as_json:
-        print(json.dumps({"ok": outcome.exit == Exit.DONE, "command": name, "data": outcome.data}), flush=True)
-    else:
-        terminal.show(outcome.lines)
+    answer.give(outcome)
     return outcome.exit
 
 

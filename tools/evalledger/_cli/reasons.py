@@ -8,8 +8,15 @@ from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Policy
 
 _SHOWN_CASES = 10
+_ABANDONMENTS = {
+    "host_lost": "the command that was making this run died",
+    "cancelled": "the run was cancelled while no worker had it",
+    "not_claimed": "no worker took the run up within a day",
+    "too_many_takeovers": "one worker after another failed to finish the run",
+}
 _SENTENCES = {
-    "run_abandoned": "the command that was making this run died, so it has no verdict",
+    "run_abandoned": "{abandonment}, so it has no verdict",
+    "tainted": "a key that signed this run has been revoked, so its verdict authorises nothing",
     "run_not_sealed": "the run has not finished",
     "attempt_not_succeeded": "the attempt ended as {observed}",
     "no_result": "the attempt left no readable result",
@@ -56,6 +63,7 @@ def explain(reason: Reason, policy: Policy | None) -> str:
             words[f"{name}%"] = _percent(getattr(reason, name))
     if score := getattr(condition, "score", None):
         words.update(named=f" named `{score}`", of=f" of `{score}`")
+    words["abandonment"] = _ABANDONMENTS.get(reason.observed or "", "the run was abandoned")
     words["percentile"] = getattr(condition, "percentile", "N")
     listed = getattr(condition, "cases", None)
     cases = [clip(listed[place], 71) if listed else f"number {place + 1}" for place in reason.cases]

@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
+from evalledger._backend.reports import RunReport
 from evalledger._cli.outcome import Line
 from evalledger._cli.reasons import explain
 from evalledger._cli.terminal import clip
-from evalledger._local.reports import RunReport, ShownRow
+from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.rows import Score
 from evalledger_schemas.views import Cost, Counts, RunView
@@ -14,7 +15,7 @@ from evalledger_schemas.views import Cost, Counts, RunView
 SHORT_ID = 12
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
 STYLES = {
-    "pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow",
+    "pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", "tainted": "bold red",
     "passed": "green", "failed": "red", "errored": "yellow", "unscored": "yellow",
 }  # fmt: skip
 
@@ -44,12 +45,12 @@ def view_data(view: RunView, policy: Policy | None) -> dict[str, Any]:
     return data
 
 
-def _scores(shown: ShownRow) -> dict[str, Score]:
+def _scores(shown: RowView) -> dict[str, Score]:
     names = shown.answer.score_names if shown.answer else {}
     return {names.get(key, key): score for key, score in shown.row.scores.items()}
 
 
-def _row_data(shown: ShownRow, in_full: bool) -> dict[str, Any]:
+def _row_data(shown: RowView, in_full: bool) -> dict[str, Any]:
     answer = shown.answer
     data = shown.row.model_dump() | {
         "scores": {name: score.model_dump() for name, score in _scores(shown).items()},
@@ -77,9 +78,12 @@ def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
         "",
         f"  rows     {_counts_words(view.counts)}",
         f"  attempt  {view.status}{f' ({view.cause})' if view.cause else ''}, "
-        + ("imported" if view.origin == "imported" else how[view.isolation]),
+        + ("imported" if view.origin == "imported" else how[view.isolation])
+        + (f", the last of {view.attempts}" if view.attempts > 1 else ""),
         f"  cost     {cost_words(view.cost)}",
         *([f"  policy   {_policy_words(policy)}"] if policy else []),
+        *([f"  retries  run {view.parent[:SHORT_ID]}"] if view.parent else []),
+        *(["  content  erased"] if view.erased else []),
     ]
 
 
@@ -87,12 +91,12 @@ def _as_text(value: Any) -> str:
     return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 160)
 
 
-def _score_words(shown: ShownRow) -> str:
+def _score_words(shown: RowView) -> str:
     marks = {True: "", False: " (failed)", None: ""}
     return ", ".join(f"{name} {score.value or 'none'}{marks[score.passed]}" for name, score in _scores(shown).items())
 
 
-def _row_lines(shown: ShownRow, several_variants: bool, in_full: bool) -> list[Line]:
+def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Line]:
     row, answer = shown.row, shown.answer
     outcome = (f"{row.outcome:<9}", STYLES[row.outcome])
     if answer is None:

@@ -1,20 +1,22 @@
 """Where state lives, and the keys that live there."""
 
-import secrets
+import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from evalledger_host.files import read_input, write_private
+from evalledger_host.files import write_private
 from evalledger_host.keyfiles import public_pem, signer_at
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.base import Team
 
-_CONTENT_KEY_BYTES = 32
+if TYPE_CHECKING:
+    from evalledger_host.managed.job import Machine
 
 
 def now() -> str:
@@ -31,6 +33,8 @@ class Home(BaseSettings):
     database_url: SecretStr | None = None
     team: Team = "default"
     server: str | None = None
+    token: SecretStr | None = None
+    ingest_url: str | None = None
 
     @field_validator("home", "cache")
     @classmethod
@@ -63,6 +67,24 @@ class Home(BaseSettings):
     def trust_file(self) -> Path:
         return self.home / "trust" / f"{self.team}.json"
 
+    def _of_server(self, team: str) -> str:
+        return f"{team}-{hashlib.sha256((self.server or '').strip().rstrip('/').encode()).hexdigest()[:16]}.json"
+
+    def trust_file_of(self, team: str) -> Path:
+        """What this home knows of the team's keys, in the ledger that it is set to use."""
+        return self.home / "trust" / (f"servers/{self._of_server(team)}" if self.server else f"{team}.json")
+
+    @property
+    def audits(self) -> Path:
+        return self.home / "trust" / "audits"
+
+    def last_audit_of(self, team: str) -> Path:
+        return self.audits / (self._of_server(team) if self.server else f"{team}.json")
+
+    @property
+    def client_token(self) -> str | None:
+        return self.token.get_secret_value() if self.token else None
+
     @property
     def postgres(self) -> Path:
         return self.home / "postgres"
@@ -88,26 +110,30 @@ class Home(BaseSettings):
         ]
 
     def create(self) -> None:
-        """Before anything is recorded or read, so that nothing meant for a server lands here instead."""
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def as_operator(self, command: str) -> "Home":
+        """For what no token allows, so that nothing meant for a server lands in this home instead."""
         if self.server:
             raise BadInputError(
-                "server_unsupported",
-                "EVALLEDGER_SERVER is set, and this evalledger works only locally; unset it",
+                "operator_only", f"`{command}` acts on the database: run it at the server, without EVALLEDGER_SERVER"
             )
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self
 
     def host_signer(self) -> Signer:
         signer = signer_at(self.host_key)
         keep_current(self.public_host_key, public_pem(signer.public_key))
         return signer
 
-    def content_key(self) -> bytes:
-        path = self.keys / "content.key"
-        if not path.exists():
-            write_private(path, secrets.token_bytes(_CONTENT_KEY_BYTES))
-        if len(key := read_input(path, 1 << 10)) != _CONTENT_KEY_BYTES:
-            raise BadInputError("invalid_key", f"{path} is damaged; restore it from a backup")
-        return key
+    def machine(self, executes: bool) -> "Machine":
+        """This one, as a worker."""
+        from evalledger_host.managed.job import Machine
+        from evalledger_host.sandbox.bubblewrap import find_bubblewrap
+
+        try:
+            return Machine(self.work, self.cache, find_bubblewrap(self.private) if executes else None)
+        except UnavailableError as error:
+            raise UnavailableError(error.code, f"a worker runs suites only in a sandbox, and {error.message}") from None
 
 
 def keep_current(path: Path, data: bytes) -> None:

@@ -1,113 +1,100 @@
-"""The ledger in this process: the same admission and projections as a server's, with no listener between."""
+"""The ledger in this process: the same operations as a server's, with no listener between."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from threading import Event
 
 from evalledger._local.home import Home, keep_current, now
-from evalledger_host.keyfiles import signer_at
-from evalledger_host.recording.bundle import BundleWriter
+from evalledger._local.keys import KeyFolder
+from evalledger._local.worker import OwnWorker
+from evalledger_api.operations.dispatch import HostSession
+from evalledger_api.operations.ledger import LEASE_SECONDS, Ledger
+from evalledger_api.operations.session import Session
+from evalledger_host.recording.attendance import Attendance, listening
+from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_host.scratch import sweep
-from evalledger_ingestion.admission.admit import Admission
-from evalledger_ingestion.content.store import ContentStore
-from evalledger_ingestion.control import ControlPlane
+from evalledger_ingestion.control import leases, runs
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.content import definition_owner, named_content, run_owner
 from evalledger_kernel.errors import NotAuthorisedError
-from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.events.history import replay_keys, run_control_stream, run_stream
-from evalledger_kernel.events.keyring import KEYS_STREAM
-from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_projections import rows, runs
-from evalledger_projections.projector import Projector
+from evalledger_kernel.events.history import replay_keys
+from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
+from evalledger_schemas.api import Lease
 from evalledger_schemas.bundle import TrustFile
-from evalledger_schemas.rows import Row
-from evalledger_schemas.views import RunView
 
 
 class LocalLedger:
-    def __init__(self, home: Home, database: Database) -> None:
-        self._home = home
+    def __init__(self, home: Home, database: Database, lease_seconds: float = LEASE_SECONDS) -> None:
+        self._home, self._keys = home, KeyFolder(home.keys)
         self.team = home.team
-        self.database = database
-        self.content = ContentStore(database, home.content, home.content_key())
-        self.admission = Admission(database, self.content)
-        self._control_key = signer_at(home.keys / "control.pem")
-        self.control = ControlPlane(database, self.admission, self.team, self._control_key, now)
-        self.projector = Projector(database, self.team)
+        self.ledger = Ledger(database, home.content, self._keys, now, READER_VERSIONS, lease_seconds)
+        self.api = Session(self.ledger, self.team)
+        self._plane = self.ledger.plane(self.team)
 
     def set_up(self) -> None:
         """Opens the team's log and enrols the local key on first use; closes what a killed command left open."""
-        host, keys = self._home.host_signer(), self.admission.history(self.team).keys
-        if keys.origin is None:
-            log_key, recovery_key = (signer_at(self._home.keys / f"{name}.pem") for name in ("log", "recovery"))
-            self.control.open_log(log_key.public_key, recovery_key.public_key)
-        if host.key_id not in keys.hosts:
-            self.control.enrol(host.public_key, "developer")
-        self._write_trust_file()
-        self.control.abandon_unattended(host.key_id)
+        host = self._home.host_signer()
+        self.ledger.open_team(self.team)
+        if host.key_id not in self._plane.history().keys.hosts:
+            self.api.hosts.enrol(host.public_key, "developer")
+        self.remember_keys()
+        leases.abandon_unattended(self._plane, host.key_id)
 
-    def _write_trust_file(self) -> None:
-        """Only of a history that this home's control key signed: the database alone must not decide trust."""
-        lines = list(log.stream_lines(self.database, self.team, KEYS_STREAM))
-        if replay_keys(self.team, lines).is_control(self._control_key.key_id):
-            trust = TrustFile(format=1, team=self.team, keys=[line.decode() for line in lines])
-            keep_current(self._home.trust_file, trust.model_dump_json(indent=1).encode() + b"\n")
+    def remember_keys(self) -> None:
+        """Only of a log that this home opened: the database alone must not decide trust."""
+        lines = list(log.stream_lines(self.ledger.database, self.team, KEYS_STREAM))
+        replay_keys(self.team, lines)
+        file = self._home.trust_file
+        trust = TrustFile(format=1, team=self.team, keys=[line.decode() for line in lines])
+        known = file.exists() and TrustFile.model_validate_json(file.read_bytes()).keys[0] == trust.keys[0]
+        if known or self._keys.holds(Keyring.founded_by(lines[0]).control_key or ""):
+            keep_current(file, trust.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
 
-    def put(self, owner: str, documents: Sequence[bytes]) -> None:
-        self.content.put(self.team, owner, documents)
+    def first_administrator(self) -> str:
+        """Gives its token."""
+        return self.api.tokens.create(self.api.team.add("admin", ["admin"]).id).token
 
-    def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
-        self.content.put_file(self.team, owner, digest, source)
+    def dispatch(self) -> HostSession:
+        return HostSession(self.ledger, self.team, self._home.host_signer().key_id)
 
-    def append(self, lines: Sequence[bytes]) -> None:
-        self.admission.append(self.team, lines)
+    @contextmanager
+    def attending(self, run: str) -> Iterator[Attendance]:
+        def look() -> Lease:
+            state = runs.state_of(self._plane, run)
+            return Lease(held=True, cancel_requested=bool(state and state.cancel_requested))
 
-    def newest(self, limit: int) -> list[RunView]:
-        self.projector.reach()
-        with self.database.transaction() as sql:
-            return runs.newest(sql, self.team, limit)
+        with leases.attending(self._plane, run), listening(look) as attendance:
+            yield attendance
 
-    def find(self, reference: str) -> RunView:
-        self.projector.reach()
-        with self.database.transaction() as sql:
-            return runs.find(sql, self.team, reference)
+    def one_importer(self, import_key: str) -> AbstractContextManager[object]:
+        return self.ledger.database.lock(f"{self.team}/import/{import_key}")
 
-    def sealed_import(self, import_key: str, host: str) -> str | None:
-        self.projector.reach()
-        with self.database.transaction() as sql:
-            return runs.sealed_import(sql, self.team, import_key, host)
-
-    def rows(self, run: str, limit: int, with_passed: bool) -> list[Row]:
-        with self.database.transaction() as sql:
-            return rows.of_run(sql, self.team, run, limit, with_passed)
-
-    def workflow(self, digest: str) -> PinnedWorkflow:
-        return PinnedWorkflow.read(self.content.read(self.team, definition_owner(digest), digest))
-
-    def export(self, run: RunView, bundle: BundleWriter) -> None:
-        bundle.put(definition_owner(run.workflow), [self.workflow(run.workflow).data])
-        for line in log.stream_lines(self.database, self.team, run_stream(run.run_id)):
-            names = named_content(read_admitted(line).body)
-            for name, blocks in zip(
-                names, self.content.read_many(self.team, run_owner(run.run_id), names), strict=True
-            ):
-                bundle.put_blocks(name, blocks)
-            bundle.append([line])
-        bundle.add_context(list(log.stream_lines(self.database, self.team, run_control_stream(run.run_id))))
+    @contextmanager
+    def worker(self, executes: bool, tell: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+        """With no server there may be no worker, so the command is one, for the run that it is then told of."""
+        worker = OwnWorker(self._home, self.ledger, self._home.machine(executes), Event(), tell)
+        worker.queue(self.team)
+        with ExitStack() as held:
+            yield lambda run: held.enter_context(worker.running([self.team], run))
 
 
 @contextmanager
-def open_ledger(home: Home, writing: bool = False) -> Iterator[LocalLedger]:
-    """A home that did not open the team's log may still read it."""
+def open_database(home: Home, migrating: bool = True, connections: int = 8) -> Iterator[Database]:
     home.create()
     sweep(home.work)
     with ExitStack() as held:
-        url = home.database_url.get_secret_value() if home.database_url else None
-        database = held.enter_context(closing(Database(url or held.enter_context(embedded_postgres(home.postgres)))))
+        external = home.database_url.get_secret_value() if home.database_url else None
+        url = external or held.enter_context(embedded_postgres(home.postgres))
+        yield held.enter_context(closing(Database(url, migrating or not external, connections)))
+
+
+@contextmanager
+def open_ledger(home: Home, writing: bool = False, as_found: bool = False) -> Iterator[LocalLedger]:
+    """A home that did not open the team's log may still read it. `as_found` adds nothing to one that may be damaged."""
+    with open_database(home) as database:
         ledger = LocalLedger(home, database)
-        with suppress(*([] if writing else [NotAuthorisedError])):
-            ledger.set_up()
+        if not (as_found and home.team in ledger.ledger.teams()):
+            with suppress(*([] if writing else [NotAuthorisedError])):
+                ledger.set_up()
         yield ledger

@@ -7,36 +7,36 @@
 5. the digest of each artifact that it names;
 6. for measurements, that the native result gives the same ones.
 
-An assignment in `context.jsonl` takes effect after the event that it names as the run's head. Last, it checks
-that the stream is sealed, and that there is no artifact or context beyond what the events account for.
+The control events of `context.jsonl` are applied in their own order: an assignment after the event that it names
+as the run's head, and an erasure after the seal. Last, it checks that the stream is sealed, that there is no
+artifact or context beyond what the events account for, and the proofs.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger._verify.folder import BundleFolder
+from evalledger._verify.proofs import place
 from evalledger._verify.rereading import Rereading
 from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from evalledger_kernel.events.envelope import Event, authenticate
-from evalledger_kernel.events.history import History
+from evalledger_kernel.events.history import History, run_control_stream
 from evalledger_kernel.facts import RunFacts, learn
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE
+from evalledger_schemas.control import ControlBody, RunAssigned, RunErased
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptStarted,
-    ControlBody,
     MeasurementsProjected,
     ResultAccepted,
-    RunAssigned,
-    StreamHead,
 )
 
 
@@ -47,13 +47,7 @@ class Verified:
     events: int
     checked: list[str]
     not_checked: list[str]
-
-
-@dataclass(frozen=True)
-class _Assignment:
-    line: int
-    event: Event
-    head: StreamHead | None
+    log_size: int | None
 
 
 @contextmanager
@@ -66,23 +60,21 @@ def _located(file: str, line: int) -> Iterator[None]:
         raise RefusedError(error.code, f"{file}, line {line}: {error.message}{remedy}") from None
 
 
-def _assignments(folder: BundleFolder, trust: Trust) -> Iterator[_Assignment]:
+def _context(folder: BundleFolder, trust: Trust) -> Iterator[Event]:
     for number, line in enumerate(folder.context(), 1):
         with _located(CONTEXT_FILE, number):
             event = authenticate(line, trust.keys.find)
-            if not isinstance(event.body, RunAssigned) or event.header.seq != number:
-                raise RefusedError("wrong_run", "the event is not the run's next assignment")
-        yield _Assignment(number, event, event.body.head)
+            if (event.header.stream, event.header.seq) != (run_control_stream(folder.manifest.run), number):
+                raise RefusedError("wrong_run", "the event is not the next of the run's control stream")
+        yield event
 
 
 class _Verifier:
-    def __init__(
-        self, folder: BundleFolder, trust: Trust, first: Event, assignments: list[_Assignment], held: ExitStack
-    ) -> None:
+    def __init__(self, folder: BundleFolder, trust: Trust, first: Event, context: list[Event], held: ExitStack) -> None:
         self._folder = folder
         self._trust = trust
         self._run = first.header.run
-        self._history = History(trust.team or first.header.team, trust.keys)
+        self._history = History(trust.team or first.header.team, trust.keys, keys_are_later=True)
         self._rereading = Rereading(held)
         self._results: list[HashedFile | None] = []
         self._events = 0
@@ -91,15 +83,20 @@ class _Verifier:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
         self._workflow = PinnedWorkflow.read(document)
         self._replay = Replay(self._workflow)
-        self._assignments = deque(assignments)
+        self._context = deque(context)
+        self._last_events = {CONTEXT_FILE: context[-1]} if context else {}
 
-    def follow_assignments(self) -> None:
-        """Those that were made at the run's present head."""
-        while self._assignments and self._assignments[0].head == self._replay.head:
-            assignment = self._assignments.popleft()
-            with _located(CONTEXT_FILE, assignment.line):
-                self._history.apply(assignment.event)
-            self._replay.facts = learn(self._replay.facts, assignment.event)
+    def _is_due(self, event: Event) -> bool:
+        if isinstance(event.body, RunAssigned):
+            return event.body.head == self._replay.head
+        return not isinstance(event.body, RunErased) or bool(self._replay.facts and self._replay.facts.sealed)
+
+    def follow_context(self) -> None:
+        while self._context and self._is_due(self._context[0]):
+            event = self._context.popleft()
+            with _located(CONTEXT_FILE, event.header.seq):
+                self._history.apply(event)
+            self._replay.facts = learn(self._replay.facts, event)
 
     def check(self, event: Event) -> None:
         if event.header.run != self._run or isinstance(event.body, ControlBody):
@@ -107,6 +104,7 @@ class _Verifier:
         self._history.apply(event)
         self._replay.follow(event)
         self._events += 1
+        self._last_events[event.header.signer] = event
         match event.body:
             case AttemptStarted():
                 self._results = []
@@ -129,9 +127,10 @@ class _Verifier:
             raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self._events}, before workflow.completed")
         if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
-        if self._assignments:
-            raise RefusedError("wrong_run", f"{CONTEXT_FILE}, line {self._assignments[0].line}: it is of another run")
+        if self._context:
+            raise RefusedError("wrong_run", f"{CONTEXT_FILE}, line {self._context[0].header.seq}: it is of another run")
         self._folder.check_nothing_was_added()
+        placement = place(self._folder, self._trust, list(self._last_events.values()))
 
         present = list(manifest.artifacts.values()).count("present")
         checked = [
@@ -140,8 +139,9 @@ class _Verifier:
             "the identity of the workflow, suite, subject and policy",
             f"the digests of {present:,} artifacts",
             "the verdict and its reasons, recomputed",
+            *placement.checked,
         ]
-        not_checked = ["that a log holds this run, and that the key is still good: the bundle has no checkpoint"]
+        not_checked = placement.not_checked
         if absent := len(manifest.artifacts) - present:
             not_checked.append(f"{absent:,} artifacts that the manifest marks omitted or erased")
         if self._rereading.skipped:
@@ -149,29 +149,32 @@ class _Verifier:
         else:
             checked.append(f"{facts.rows:,} rows against the native result, read again")
         claimed = facts.started.host_scope if facts.started else "developer"
-        if claimed != "developer" and self._trust.keys.hosts[facts.host].scope is None:
+        if claimed != "developer" and self._trust.keys.hosts[facts.host or ""].scope is None:
             not_checked.append(f"the signer's claim to be a {claimed} host: --key does not say, --trust would")
-        return Verified(facts, self._workflow, self._events, checked, not_checked)
+        return Verified(facts, self._workflow, self._events, checked, not_checked, placement.log_size)
 
 
 def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
-    verifier, assignments = None, list(_assignments(folder, trust))
-    for number, line in enumerate(folder.lines(), 1):
+    verifier, context = None, list(_context(folder, trust))
+    for number, line in enumerate(folder.lines(EVENTS_FILE), 1):
         with _located(EVENTS_FILE, number):
             event = authenticate(line, trust.keys.find)
-            verifier = verifier or _Verifier(folder, trust, event, assignments, held)
+            verifier = verifier or _Verifier(folder, trust, event, context, held)
+        verifier.follow_context()
+        with _located(EVENTS_FILE, number):
             verifier.check(event)
-        verifier.follow_assignments()
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
+    verifier.follow_context()
     return verifier.finish()
 
 
-def verify_bundle(path: Path, trust: Trust) -> Verified:
+def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Verified:
     """Raises at the first bad event or file. A record from a later version is not called a forgery."""
     try:
         with ExitStack() as held:
-            return _verify(BundleFolder(path), trust, held)
+            folder = BundleFolder(path)
+            return _verify(folder, trust_in_team(folder.manifest.team), held)
     except RefusedError as error:
         family = BadInputError if error.code == "unsupported_protocol" else VerificationError
         raise family(error.code, error.message) from None

@@ -4,12 +4,11 @@ import shutil
 import stat
 from collections.abc import Callable
 
+from evalledger._backend.connect import open_backend
 from evalledger._cli.outcome import Exit, Line, Outcome, as_ledger_error
 from evalledger._local.home import Home
-from evalledger._local.ledger import open_ledger
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 from evalledger_host.scratch import scratch_folder
-from evalledger_ingestion.store import log
 from evalledger_kernel.errors import LedgerError, UnavailableError
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -40,13 +39,26 @@ def _key(home: Home) -> Finding:
 
 
 def _database(home: Home) -> Finding:
-    with open_ledger(home, writing=True) as ledger, ledger.database.transaction() as sql:
+    from evalledger._local.ledger import open_ledger
+    from evalledger_ingestion.store import log
+
+    with open_ledger(home, writing=True) as local, (database := local.ledger.database).transaction() as sql:
         size = log.size(sql, home.team)
         durable = sql.execute("SELECT current_setting('fsync') = 'on' AS durable").fetchall()[0]["durable"]
-    found = f"{'external' if home.database_url else 'embedded'} PostgreSQL {ledger.database.server_version}"
+    found = f"{'external' if home.database_url else 'embedded'} PostgreSQL {database.server_version}"
     if not durable:
         return "warning", f"{found} has fsync off, so a power cut can lose acknowledged events"
     return "ok", f"{found}; team {home.team} has {size:,} events"
+
+
+def _server(home: Home) -> Finding:
+    with open_backend(home) as backend:
+        me = backend.api.team.me()
+        found = f"{home.server} knows you as {me.principal.name if me.principal else ''} of team {me.team}"
+        try:
+            return "ok", f"{found}, and your key as a {backend.dispatch().scope()} host"
+        except LedgerError as error:
+            return "warning", f"{found}; `run` needs --managed, since {error.message}"
 
 
 def _sandbox(home: Home) -> Finding:
@@ -61,6 +73,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "cache": _cache,
     "key": _key,
     "database": _database,
+    "server": _server,
     "sandbox": _sandbox,
 }
 
@@ -68,6 +81,8 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
 def doctor() -> Outcome:
     home, checks = Home.from_environment(), []
     for name, check in _CHECKS.items():
+        if name == ("database" if home.server else "server"):
+            continue
         try:
             status, message = check(home)
         except (LedgerError, OSError) as error:

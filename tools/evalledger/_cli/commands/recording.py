@@ -1,17 +1,18 @@
-"""`run` and `import`: the commands that sign a record and decide a gate."""
+"""`run`, `import` and `retry`: the commands that make a record and decide a gate."""
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from shlex import quote
 
-from pydantic import TypeAdapter, ValidationError
-
+from evalledger._backend.destination import Destination, Recorded
+from evalledger._cli.commands.acting import whole_id
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.run_output import SHORT_ID, report_data, report_lines
 from evalledger._cli.terminal import tell
-from evalledger._local.destination import Destination, Recorded
+from evalledger._client import archives
 from evalledger._local.home import Home
 from evalledger_host.recording.executing import execute, prepare_execution
 from evalledger_host.recording.importing import ImportSettings, prepare_import, record_import
@@ -19,12 +20,8 @@ from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import read_results
 from evalledger_host.sandbox.process import Workspace
 from evalledger_host.scratch import scratch_folder
-from evalledger_host.workflows.resolve import read_policy, resolve
-from evalledger_host.workflows.review import review
-from evalledger_kernel.errors import BadInputError, ProblemsError
+from evalledger_host.workflows.review import resolve_to_run
 from evalledger_kernel.facts import RunFacts
-from evalledger_schemas.base import Name
-from evalledger_schemas.typed import Number
 
 _SHOWN_ROWS = 10
 
@@ -49,6 +46,8 @@ def _cancellation() -> Iterator[Callable[[], bool]]:
 
 def _outcome(recorded: Recorded, explanation: str | None = None) -> Outcome:
     view = recorded.report.view
+    if explanation := explanation or recorded.explanation:
+        tell(f"The attempt did not succeed: {explanation}")
     data = report_data(recorded.report) | {
         "bundle": str(recorded.bundle) if recorded.bundle else None,
         "explanation": explanation,
@@ -65,52 +64,57 @@ def _destination(out: Path | None, bundle_only: bool) -> Destination:
     return Destination(home, out, bundle_only, tell, _SHOWN_ROWS)
 
 
-def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool) -> Outcome:
+def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool, managed: bool) -> Outcome:
     destination = _destination(out, bundle_only)
     home = destination.home
     with scratch_folder(home.work) as scratch:
         workspace = Workspace(scratch)
-        resolved = resolve(suite, gate, home.private, copy_to=workspace.suite)
-        found = review(resolved)
-        if found.cannot_run:
-            raise ProblemsError("invalid_workflow", found.cannot_run)
-        for problem in (*found.cannot_pass, *found.warnings):
+        resolved, problems = resolve_to_run(suite, gate, home.private, workspace.suite)
+        for problem in problems:
             tell(f"warning: {problem}")
+        if managed:
+            request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
+            return _outcome(destination.request(request, executes=True))
         execution = prepare_execution(resolved, workspace, home.cache, home.private, tell)
+        name, subject, explanation = resolved.workflow.name, resolved.workflow.subject, None
 
-        explanation = None
-
-        def work(recorder: Recorder) -> RunFacts:
+        def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool]) -> RunFacts:
             nonlocal explanation
-            with _cancellation() as is_cancelled:
-                executed = execute(recorder, execution, is_cancelled)
-            if explanation := executed.explanation:
-                tell(f"The attempt did not succeed: {explanation}")
-            return executed.facts
+            with _cancellation() as is_signalled:
+                recorder.open(resolved.pinned.opening(name, subject.name if subject else None, None))
+                explanation = execute(recorder, execution, lambda: is_signalled() or is_asked_to_stop())
+                return recorder.decide_and_seal()
 
         recorded = destination.record(resolved.pinned, work)
     return _outcome(recorded, explanation)
 
 
-def import_settings(gate: Path | None, expect_cases: int | None, scorer: str | None, pass_at: str) -> ImportSettings:
-    try:
-        scorer = TypeAdapter(Name | None).validate_python(scorer)
-        pass_at = TypeAdapter(Number).validate_python(pass_at)
-    except ValidationError:
-        raise BadInputError("usage", "--pass-at takes a number such as 0.5, and --scorer a scorer's name") from None
-    return ImportSettings(read_policy(gate), expect_cases, scorer, pass_at)
-
-
-def import_files(paths: Sequence[Path], settings: ImportSettings, out: Path | None, bundle_only: bool) -> Outcome:
+def import_files(
+    paths: Sequence[Path], settings: ImportSettings, out: Path | None, bundle_only: bool, managed: bool
+) -> Outcome:
+    """The files are read here even where a worker will read them, so that a bad one is named and never recorded."""
     destination = _destination(out, bundle_only)
     with scratch_folder(destination.home.work) as scratch:
         prepared = prepare_import(paths, settings, scratch)
         if (size := sum(file.size for file in prepared.files)) > 20 << 20:
             tell(f"Reading {size >> 20:,} MiB of results")
+        request = partial(archives.request_import, prepared=prepared)
         with read_results(prepared.files, prepared.workflow.version.suite) as results:
-            recorded = destination.record(
-                prepared.workflow, lambda recorder: record_import(recorder, prepared, results), prepared.key
-            )
+            if managed:
+                recorded = destination.request(request, executes=False)
+            else:
+                recorded = destination.record(
+                    prepared.workflow,
+                    lambda recorder, _: record_import(recorder, prepared, results),
+                    prepared.key,
+                    request,
+                )
     if recorded.already_recorded:
         tell("These bytes were already imported under these settings; this is that run.")
     return _outcome(recorded)
+
+
+def retry(reference: str, out: Path | None) -> Outcome:
+    return _outcome(
+        _destination(out, False).request(lambda api: api.runs.retry(whole_id(api, reference)), executes=True)
+    )

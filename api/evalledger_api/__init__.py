@@ -1,0 +1,1 @@
+"""HTTP, and the operations behind it. Internal: import `evalledger` instead."""

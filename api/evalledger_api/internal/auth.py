@@ -1,0 +1,57 @@
+"""A host's credential: a short-lived JWT that its own key signed for one team of one ledger."""
+
+import time
+from base64 import b64decode
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from fastapi import Request
+from pydantic import ValidationError
+
+from evalledger_api.operations.dispatch import HostSession, not_enrolled
+from evalledger_api.operations.ledger import Ledger
+from evalledger_api.web.guard import GuardedRoute
+from evalledger_api.web.service import service_of
+from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.api import MAX_HOST_TOKEN_SECONDS, HostClaims
+
+CLOCK_SKEW_SECONDS = 60
+
+
+def audience_of(ledger: Ledger, team: str) -> str:
+    """The log's origin. A team that does not exist gets one too, so that asking does not tell."""
+    return ledger.plane(team).history().keys.origin or f"evalledger/{ledger.derive('audience', team)[:32]}"
+
+
+def _refusal(why: str) -> NotAuthorisedError:
+    return NotAuthorisedError("unauthenticated", f"the host's token {why}")
+
+
+def authenticate(ledger: Ledger, token: str) -> HostSession:
+    try:
+        claims = HostClaims.model_validate(jwt.decode(token, options={"verify_signature": False}))
+    except (jwt.PyJWTError, ValidationError, RecursionError):
+        raise _refusal("is not a JWT with just iss, sub, aud and exp; a client's token does not work here") from None
+    keys = ledger.plane(claims.sub).history().keys
+    if (host := keys.hosts.get(claims.iss)) is None:
+        raise not_enrolled(claims.iss, claims.sub)
+    public_key = Ed25519PublicKey.from_public_bytes(b64decode(host.public_key))
+    try:
+        jwt.decode(token, public_key, ["EdDSA"], audience=keys.origin, leeway=CLOCK_SKEW_SECONDS)
+    except jwt.ExpiredSignatureError:
+        raise _refusal("has expired; check both machines' clocks") from None
+    except jwt.PyJWTError:
+        raise _refusal("was not signed by its key for this ledger") from None
+    if claims.exp > time.time() + MAX_HOST_TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
+        raise _refusal(f"lasts more than {MAX_HOST_TOKEN_SECONDS} seconds; check both machines' clocks")
+    session = HostSession(ledger, claims.sub, claims.iss, keys)
+    session.scope()
+    return session
+
+
+class HostRoute(GuardedRoute):
+    def admit(self, request: Request, token: str) -> None:
+        service = service_of(request)
+        request.state.host = host = authenticate(service.ledger, token)
+        request.state.team, request.state.caller = host.team, host.host
+        service.host_rate.spend(host.team, host.host)

@@ -1,0 +1,116 @@
+"""What a host can ask. Its key is its only credential, and it reads nothing but the runs that it was assigned."""
+
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+from evalledger_api.operations.ledger import Ledger
+from evalledger_ingestion.content.upload import Upload
+from evalledger_ingestion.control import leases
+from evalledger_ingestion.control.runs import state_of
+from evalledger_ingestion.store import log
+from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
+from evalledger_kernel.errors import NotAuthorisedError, RefusedError
+from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.keyring import Keyring
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_projections import runs
+from evalledger_schemas.api import Claim, ClaimRequest, Lease
+from evalledger_schemas.base import HostScope
+from evalledger_schemas.bundle import SUITE_FOLDER, WORKFLOW_FILE
+from evalledger_schemas.events import Receipt
+
+_FILES_AT_ONCE = 100
+
+
+class HostSession:
+    """The caller has shown that it holds the key `host`. `keys` saves reading the team's again."""
+
+    def __init__(self, ledger: Ledger, team: str, host: str, keys: Keyring | None = None) -> None:
+        self._ledger, self.team, self.host = ledger, team, host
+        self._plane = ledger.plane(team)
+        self._keys = keys
+
+    def scope(self) -> HostScope:
+        """Raises unless the key may sign."""
+        if (enrolled := (self._keys or self._plane.history().keys).hosts.get(self.host)) is None:
+            raise not_enrolled(self.host, self.team)
+        if enrolled.status != "active":
+            raise NotAuthorisedError("key_inactive", f"{self.host} is {enrolled.status}, and signs nothing more")
+        assert enrolled.scope
+        return enrolled.scope
+
+    def admit(self, lines: Sequence[bytes]) -> list[Receipt]:
+        return self._ledger.admission.append(self.team, lines, self._keys, sender=self.host)
+
+    def append(self, lines: Sequence[bytes]) -> None:
+        self.admit(lines)
+
+    def put(self, owner: str, documents: Sequence[bytes]) -> None:
+        self._ledger.content.put(self.team, owner, documents)
+
+    def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
+        self._ledger.content.put_file(self.team, owner, digest, source)
+
+    def put_workflow(self, document: bytes) -> None:
+        self.put(definition_owner(PinnedWorkflow.read(document).digest), [document])
+
+    def put_archive(self, run: str, archive: BinaryIO) -> None:
+        if (state := state_of(self._plane, run)) and state.host != self.host:
+            raise RefusedError("wrong_host", f"the run belongs to {state.host or 'no host yet'}")
+        if state and state.closed:
+            raise RefusedError("illegal_transition", f"the run is {state.phase}, and takes no more content")
+        upload = Upload(archive)
+        upload.store(self._ledger.content, self.team, run_owner(run), SUITE_FOLDER, upload.objects(SUITE_FOLDER))
+
+    def earlier_import(self, import_key: str) -> str | None:
+        self._ledger.projector.reach(self.team)
+        with self._ledger.database.transaction() as sql:
+            return runs.sealed_import(sql, self.team, import_key, self.host)
+
+    def claim(self, asked: ClaimRequest) -> Claim | None:
+        if (scope := self.scope()) != "managed":
+            raise NotAuthorisedError(
+                "wrong_host", f"{self.host} is enrolled as a {scope} host; a worker needs the scope managed"
+            )
+        return leases.claim(self._plane, self.host, asked, self._ledger.lease_seconds)
+
+    def renew(self, run: str, lease: str) -> Lease:
+        self.scope()
+        return leases.renew(self._plane, self.host, run, lease, self._ledger.lease_seconds)
+
+    def release(self, run: str, lease: str) -> None:
+        leases.release(self._plane, self.host, run, lease)
+
+    def _assigned_workflow(self, run: str) -> str:
+        state = state_of(self._plane, run)
+        if state is None or state.request is None or state.host != self.host or state.closed:
+            raise RefusedError("wrong_host", f"run {run} is not assigned to {self.host}")
+        return state.workflow
+
+    def events(self, run: str) -> Iterator[bytes]:
+        self._assigned_workflow(run)
+        return (line + b"\n" for line in log.stream_lines(self._ledger.database, self.team, run_stream(run)))
+
+    def content(self, run: str, digest: str) -> Iterator[bytes]:
+        self._assigned_workflow(run)
+        return self._ledger.content.find(self.team, run_owner(run), [digest])[0].segments
+
+    def suite(self, run: str) -> Iterator[bytes]:
+        return write_archive(self._suite(self._assigned_workflow(run)))
+
+    def _suite(self, workflow: str) -> Iterator[Member]:
+        content = self._ledger.content
+        pinned = PinnedWorkflow.read(content.read(self.team, definition_owner(workflow), workflow))
+        yield Member.of(WORKFLOW_FILE, pinned.data)
+        digests = sorted({file.digest for file in pinned.files})
+        for start in range(0, len(digests), _FILES_AT_ONCE):
+            part = digests[start : start + _FILES_AT_ONCE]
+            for digest, found in zip(part, content.find(self.team, SUITE_FILES, part), strict=True):
+                yield Member(name_in(SUITE_FOLDER, digest), found.size, found.segments)
+
+
+def not_enrolled(host: str, team: str) -> NotAuthorisedError:
+    return NotAuthorisedError(
+        "unknown_key", f"{host} is not enrolled in team {team}; an administrator can run `evalledger host enrol`"
+    )

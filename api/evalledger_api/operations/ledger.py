@@ -1,0 +1,101 @@
+"""One process's hold on a ledger: its database, its content and its keys."""
+
+import hmac
+import json
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from evalledger_ingestion.admission.admit import Admission
+from evalledger_ingestion.checkpoints import Checkpointer
+from evalledger_ingestion.content.store import ContentStore
+from evalledger_ingestion.control.plane import ControlPlane, Written
+from evalledger_ingestion.store import log
+from evalledger_ingestion.store.database import Database
+from evalledger_kernel.events.keys import Signer
+from evalledger_projections.projector import Projector
+from evalledger_schemas.api import Page
+from evalledger_schemas.base import Framework
+
+Item = TypeVar("Item")
+
+LEASE_SECONDS = 15
+
+
+class KeyStore(Protocol):
+    def signer(self, name: str) -> Signer:
+        """Makes the key, durably, if there is none of that name."""
+
+    def signer_of(self, public_key: str) -> Signer: ...
+
+    def content_key(self) -> bytes: ...
+
+
+class Ledger:
+    """`reader_versions` are those with which workers are expected to read imported files."""
+
+    def __init__(
+        self,
+        database: Database,
+        content_folder: Path,
+        keys: KeyStore,
+        clock: Callable[[], str],
+        reader_versions: Mapping[Framework, int],
+        lease_seconds: float = LEASE_SECONDS,
+    ) -> None:
+        self.database = database
+        self.keys = keys
+        self.clock = clock
+        self.reader_versions = reader_versions
+        self.lease_seconds = lease_seconds
+        self.content = ContentStore(database, content_folder, keys.content_key())
+        self.admission = Admission(database, self.content)
+        self.projector = Projector(database)
+        self.checkpointer = Checkpointer(database, keys.signer_of)
+        self._deriving_key = hmac.digest(keys.content_key(), b"evalledger derived ids", "sha256")
+
+    def plane(self, team: str, by: str | None = None) -> ControlPlane:
+        return ControlPlane(self.admission, team, self.keys.signer_of, self.clock, by)
+
+    def teams(self) -> list[str]:
+        with self.database.transaction() as sql:
+            return log.teams(sql)
+
+    def open_team(self, team: str) -> bool:
+        """False if it exists."""
+        if (plane := self.plane(team)).history().keys.origin:
+            return False
+        control, log_key, recovery = (self.keys.signer(name) for name in ("control", "log", "recovery"))
+        return plane.open_log(control, log_key.public_key, recovery.public_key)
+
+    def derive(self, *parts: str | int | None) -> str:
+        """64 hex digits that only this ledger can work out, and that are the same each time."""
+        return hmac.digest(self._deriving_key, json.dumps(parts).encode(), "sha256").hex()
+
+
+@dataclass
+class Caller:
+    """`position` is that of the caller's last write."""
+
+    ledger: Ledger
+    plane: ControlPlane
+    position: int | None = None
+
+    @property
+    def team(self) -> str:
+        return self.plane.team
+
+    def wrote(self, written: Written) -> Written:
+        self.position = written.position
+        return written
+
+    def new_id(self, kind: str, idempotency_key: str | None) -> str:
+        """A repeated request gives the same id, and so finds what it made the first time."""
+        return self.ledger.derive(kind, self.team, self.plane.by, idempotency_key or secrets.token_hex(32))
+
+
+def page(found: list[tuple[str, Item]], limit: int) -> Page[Item]:
+    """Of up to `limit` + 1 items, each with the cursor that follows it."""
+    return Page(items=[item for _, item in found[:limit]], next=found[limit - 1][0] if len(found) > limit else None)

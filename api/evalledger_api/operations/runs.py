@@ -1,0 +1,169 @@
+"""Reading runs, and asking for them.
+
+A read waits for the projections to reach `position`, by default the log's present end, so that a projector that
+has fallen behind can never show an old verdict as the present one.
+"""
+
+import time
+from collections.abc import Iterator
+
+from evalledger_api.operations.ledger import Caller, page
+from evalledger_api.operations.log import workflow_document
+from evalledger_ingestion.content.store import Found
+from evalledger_ingestion.control import runs as control
+from evalledger_ingestion.control.plane import Written
+from evalledger_ingestion.store import log
+from evalledger_kernel.content import SUITE_FILES, run_owner
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.history import run_control_stream, run_stream
+from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.rows import with_answer
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_projections import artifacts, rows, runs
+from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
+from evalledger_schemas.control import RunRequested
+from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
+from evalledger_schemas.rows import Row
+from evalledger_schemas.views import RunView
+from evalledger_schemas.workflow import WorkflowVersion
+
+PROGRESS_SECONDS = 0.25
+
+_PAGE_BYTES = 8 << 20
+_MAX_ANSWER_BYTES = 128 << 20
+_ANSWERS_AT_ONCE = 100
+
+
+def _with_answer(row: Row, found: Found) -> RowView:
+    if found.size > _MAX_ANSWER_BYTES:
+        return RowView(row=row, unavailable="its answer is too large to show; export the run")
+    return with_answer(row, found.segments)
+
+
+def missing_files(caller: Caller, workflow: PinnedWorkflow) -> list[str]:
+    digests = sorted({file.digest for file in workflow.files})
+    uploaded = caller.ledger.content.sizes(caller.team, SUITE_FILES, digests)
+    return [digest for digest in digests if digest not in uploaded]
+
+
+class Runs:
+    def __init__(self, caller: Caller) -> None:
+        self._caller, self._ledger, self._team = caller, caller.ledger, caller.team
+
+    def page(self, *, limit: int = 100, cursor: str | None = None, position: int | None = None) -> Page[RunView]:
+        self._ledger.projector.reach(self._team, position)
+        keys = self._caller.plane.history().keys
+        with self._ledger.database.transaction() as sql:
+            found = runs.newest(sql, self._team, keys, int(cursor) if cursor else None, limit + 1)
+        return page([(str(place), view) for place, view in found], limit)
+
+    def get(self, run: str, *, position: int | None = None) -> RunView:
+        self._ledger.projector.reach(self._team, position)
+        keys = self._caller.plane.history().keys
+        with self._ledger.database.transaction() as sql:
+            return runs.find(sql, self._team, keys, run)
+
+    def follow(self, run: str) -> Iterator[RunView]:
+        yield (view := self.get(run))
+        while not view.closed:
+            time.sleep(PROGRESS_SECONDS)
+            if (present := self.get(view.run_id)) != view:
+                yield (view := present)
+
+    def rows(
+        self, run: str, *, passed: bool = True, answers: bool = False, limit: int = 100, cursor: str | None = None
+    ) -> Page[RowView]:
+        run, after = self.get(run).run_id, tuple(map(int, cursor.split("."))) if cursor else None
+        with self._ledger.database.transaction() as sql:
+            found = rows.of_run(sql, self._team, run, after, limit + 1, passed)
+        views = [(".".join(map(str, place)), RowView(row=row)) for place, row in found]
+        room = _PAGE_BYTES
+        for start in range(0, min(limit, len(found)) if answers else 0, _ANSWERS_AT_ONCE):
+            part = [row for _, row in found[start : min(limit, start + _ANSWERS_AT_ONCE)]]
+            stored = self._ledger.content.find(self._team, run_owner(run), [row.answer for row in part])
+            for place, (row, answer) in enumerate(zip(part, stored, strict=True), start):
+                views[place] = views[place][0], _with_answer(row, answer)
+                if (room := room - answer.size) < 0:
+                    return page(views, place + 1)
+        return page(views, limit)
+
+    def artifacts(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[ArtifactCommitted]:
+        run = self.get(run).run_id
+        with self._ledger.database.transaction() as sql:
+            found = artifacts.of_run(sql, self._team, run, int(cursor or 0), limit + 1)
+        return page([(str(seq), artifact) for seq, artifact in found], limit)
+
+    def artifact(self, run: str, digest: str) -> Iterator[bytes]:
+        (found,) = self._ledger.content.find(self._team, run_owner(self.get(run).run_id), [digest])
+        if found.presence == "absent":
+            raise BadInputError("artifact_not_found", f"the run has no artifact {digest}")
+        return found.segments
+
+    def events(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[LogEntry]:
+        """The cursor counts the events given so far of the run's control stream, and of its own."""
+        run, seen = self.get(run).run_id, list(map(int, (cursor or "0.0").split(".")))
+        with self._ledger.database.transaction() as sql:
+            sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            entries = sorted(
+                (entry, which)
+                for which, stream in enumerate((run_control_stream(run), run_stream(run)))
+                for entry in log.stream_page(sql, self._team, stream, seen[which], limit + 1)
+            )
+        found = []
+        for entry, which in entries:
+            seen[which] += 1
+            line = entry.line.decode(errors="replace")
+            found.append((f"{seen[0]}.{seen[1]}", LogEntry(index=entry.position - 1, line=line)))
+        return page(found, limit)
+
+    def workflow(self, digest: str) -> WorkflowVersion:
+        return self._pinned(digest).version
+
+    def _pinned(self, digest: str) -> PinnedWorkflow:
+        return PinnedWorkflow.read(workflow_document(self._caller, digest))
+
+    def _accepted(self, run: str, written: Written) -> Accepted:
+        return Accepted(run_id=run, position=self._caller.wrote(written).position, repeated=not written.changed)
+
+    def _state(self, run: str) -> RunState:
+        if (state := control.state_of(self._caller.plane, run)) is None:
+            raise control.not_found(run)
+        return state
+
+    def _request(
+        self, workflow: PinnedWorkflow, opening: WorkflowValidated, parent: str | None, key: str | None
+    ) -> Accepted:
+        if opening.origin != "executed":
+            raise BadInputError("not_runnable", "this is an import, so there is no suite to run")
+        workflow.check_layout()
+        if missing := missing_files(self._caller, workflow):
+            raise BadInputError(
+                "suite_incomplete",
+                f"{len(missing):,} of the suite's files have not been uploaded; `evalledger run --managed` sends them",
+            )
+        run = self._caller.new_id("run", key)[:32]
+        body = RunRequested(opening=opening, inputs=None, parent=parent, by=self._caller.plane.by)
+        written = control.request(self._caller.plane, run, workflow.digest, body)
+        if ((state := self._state(run)).workflow, state.request) != (workflow.digest, body):
+            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+        return self._accepted(run, written)
+
+    def request(
+        self, workflow: str, name: str, *, subject_name: str | None = None, idempotency_key: str | None = None
+    ) -> Accepted:
+        pinned = self._pinned(workflow)
+        return self._request(pinned, pinned.opening(name, subject_name, None), None, idempotency_key)
+
+    def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:
+        state = self._state(run)
+        if not state.closed:
+            raise BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")
+        opening = state.request.opening if state.request else state.opened
+        assert opening
+        return self._request(self._pinned(state.workflow), opening, run, idempotency_key)
+
+    def cancel(self, run: str) -> Accepted:
+        return self._accepted(run, control.cancel(self._caller.plane, run))
+
+    def erase(self, run: str) -> Accepted:
+        return self._accepted(run, control.erase(self._caller.plane, run))

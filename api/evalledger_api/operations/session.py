@@ -1,0 +1,31 @@
+"""Everything that one principal can ask of one team."""
+
+from evalledger_api.operations.access import Team, Tokens
+from evalledger_api.operations.hosts import Hosts
+from evalledger_api.operations.ledger import Caller, Ledger
+from evalledger_api.operations.log import Log
+from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.transfers import Transfers
+from evalledger_ingestion.control import tokens
+from evalledger_kernel.permissions import EVERY
+
+
+class Session:
+    """It checks no permission: the route that calls it has. With no principal it is the operator's."""
+
+    def __init__(
+        self, ledger: Ledger, team: str, by: str | None = None, permissions: frozenset[str] = frozenset(EVERY)
+    ) -> None:
+        self.caller = caller = Caller(ledger, ledger.plane(team, by))
+        self.permissions = permissions
+        self.runs = Runs(caller)
+        self.transfers = Transfers(caller, self.runs)
+        self.team = Team(caller, permissions)
+        self.tokens = Tokens(caller)
+        self.hosts = Hosts(caller)
+        self.log = Log(caller)
+
+    @classmethod
+    def of_token(cls, ledger: Ledger, token: str) -> "Session":
+        team = tokens.team_of(token)
+        return cls(ledger, team, *tokens.authenticate(ledger.plane(team), token))

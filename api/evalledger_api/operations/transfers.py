@@ -1,0 +1,122 @@
+"""What moves as an archive: suites, result files and bundles."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import BinaryIO
+
+from evalledger_api.operations.export import export_bundle
+from evalledger_api.operations.ledger import Caller
+from evalledger_api.operations.runs import Runs, missing_files
+from evalledger_ingestion.admission.publish import publish
+from evalledger_ingestion.content.upload import Upload
+from evalledger_ingestion.control import runs as control
+from evalledger_kernel.archive import write_archive
+from evalledger_kernel.canonical import digest, parse_strict, read_versioned
+from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError, VerificationError
+from evalledger_kernel.workflow import MAX_RESULT_FILES, MAX_SUITE_BYTES, MAX_WORKFLOW_BYTES, PinnedWorkflow
+from evalledger_schemas.api import Accepted, ResolvedWorkflow
+from evalledger_schemas.bundle import RESULTS_FOLDER, SUITE_FOLDER, WORKFLOW_FILE
+from evalledger_schemas.control import RunRequested
+from evalledger_schemas.rows import ImportedFiles
+from evalledger_schemas.views import RunView
+from evalledger_schemas.workflow import WorkflowVersion
+
+_REMEDIES = {
+    "unknown_key": "; an administrator can enrol it with `evalledger host enrol`",
+    "key_inactive": "",
+    "wrong_team": "; make the bundle with EVALLEDGER_TEAM set to that",
+}
+
+
+@contextmanager
+def _as_bad_input() -> Iterator[None]:
+    """Nothing in such an upload is signed, so what is wrong with it is a mistake."""
+    try:
+        yield
+    except RefusedError as error:
+        raise BadInputError(error.code, error.message) from None
+
+
+def _workflow_in(upload: Upload) -> PinnedWorkflow:
+    document = parse_strict(upload.document(WORKFLOW_FILE, MAX_WORKFLOW_BYTES))
+    return PinnedWorkflow.of(read_versioned(WorkflowVersion, document))
+
+
+def _answers_the_import(earlier: RunView) -> bool:
+    """Whether the files decided how it ended, or will."""
+    stopped = earlier.status == "abandoned" or earlier.cause in ("host_lost", "reader_version")
+    return not (earlier.tainted or earlier.cancel_requested or (stopped and earlier.closed))
+
+
+class Transfers:
+    def __init__(self, caller: Caller, runs: Runs) -> None:
+        self._caller, self._runs = caller, runs
+        self._content, self._team = caller.ledger.content, caller.team
+
+    def upload_workflow(self, archive: BinaryIO) -> ResolvedWorkflow:
+        with _as_bad_input():
+            workflow = _workflow_in(upload := Upload(archive))
+        workflow.check_layout()
+        files, named = upload.objects(SUITE_FOLDER), {file.digest for file in workflow.files}
+        if stray := files.keys() - named:
+            raise BadInputError("invalid_workflow", f"the workflow has no file with the digest {min(stray)}")
+        sizes = self._content.sizes(self._team, SUITE_FILES, list(named)) | files
+        if sum(sizes.get(file.digest, 0) for file in workflow.files) > MAX_SUITE_BYTES:
+            raise BadInputError("too_large", f"a suite may have {MAX_SUITE_BYTES:,} bytes")
+        upload.store(self._content, self._team, SUITE_FILES, SUITE_FOLDER, files)
+        self._content.put(self._team, definition_owner(workflow.digest), [workflow.data])
+        return ResolvedWorkflow(
+            workflow=workflow.digest,
+            suite=workflow.suite,
+            subject=workflow.subject,
+            policy=workflow.policy,
+            missing=missing_files(self._caller, workflow),
+        )
+
+    def request_import(self, archive: BinaryIO) -> Accepted:
+        """The run's id comes from the files and settings, so that asking again, even at once, finds it."""
+        with _as_bad_input():
+            workflow = _workflow_in(upload := Upload(archive))
+        suite, results = workflow.version.suite, list(upload.objects(RESULTS_FOLDER))
+        reader = self._caller.ledger.reader_versions.get(suite.runner.framework)
+        if suite.origin != "imported" or reader is None or workflow.files:
+            raise BadInputError("invalid_workflow", "an import's suite has `origin: imported`, a reader and no files")
+        if not 0 < len(results) <= MAX_RESULT_FILES:
+            raise BadInputError(
+                "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
+            )
+        key, plane = workflow.import_key(reader, results), self._caller.plane
+        for number in count():
+            run = self._caller.ledger.derive("import", self._team, key, number)[:32]
+            if control.state_of(plane, run) is None:
+                break
+            if _answers_the_import(self._runs.get(run)):
+                self._caller.position = plane.size()
+                return Accepted(run_id=run, position=self._caller.position, repeated=True)
+        listing = ImportedFiles(format=1, results=results).model_dump_json().encode()
+        self._content.put(self._team, definition_owner(workflow.digest), [workflow.data])
+        self._content.put(self._team, run_owner(run), [listing])
+        upload.store(self._content, self._team, run_owner(run), RESULTS_FOLDER, results)
+        body = RunRequested(opening=workflow.import_opening(key), inputs=digest(listing), parent=None, by=plane.by)
+        written = self._caller.wrote(control.request(plane, run, workflow.digest, body))
+        return Accepted(run_id=run, position=written.position, repeated=not written.changed)
+
+    def publish(self, archive: BinaryIO) -> Accepted:
+        try:
+            accepted = publish(self._caller.ledger.admission, self._team, Upload(archive))
+        except RefusedError as error:
+            if error.code in ("unsupported_protocol", "context_missing"):
+                raise BadInputError(error.code, error.message) from None
+            family = NotAuthorisedError if error.code in _REMEDIES else VerificationError
+            refusal = family(error.code, error.message + _REMEDIES.get(error.code, ""))
+            refusal.line = error.line
+            raise refusal from None
+        self._caller.position = accepted.position
+        return accepted
+
+    def export(self, run: str, *, proofs: bool = True) -> Iterator[bytes]:
+        if not (view := self._runs.get(run)).sealed:
+            raise BadInputError("not_sealed", f"run {view.run_id} is {view.status}; only a sealed run makes a bundle")
+        return write_archive(export_bundle(self._caller, view, proofs))

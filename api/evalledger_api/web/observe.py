@@ -1,0 +1,99 @@
+"""Logs and metrics. They name routes, codes and ids, and never anything that a caller wrote."""
+
+import logging
+import sys
+import time
+import traceback
+
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from evalledger_api.web.problems import problem
+from evalledger_kernel.errors import LedgerError, UnavailableError
+
+logger = structlog.get_logger()
+
+# Asked many times a second by whatever is alive, and logged only when they fail.
+_ROUTINE = ("healthz", "readyz", "metrics", "claim", "renew")
+_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+
+
+def _without_values(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+    """Another library's exception may quote what it was given, so only its type and its stack are kept."""
+    if raised := entry.pop("exc_info", None):
+        error = raised[1] if isinstance(raised, tuple) else sys.exception()
+        entry["error"] = error.message if isinstance(error, LedgerError) else type(error).__name__
+        if error and not isinstance(error, LedgerError):
+            entry["stack"] = traceback.format_tb(error.__traceback__)
+    return entry
+
+
+def log_as_json() -> None:
+    """On standard error, with the warnings of the libraries."""
+    steps: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        _without_values,
+    ]
+    rendered = structlog.processors.JSONRenderer()
+    structlog.configure([*steps, rendered], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(rendered, foreign_pre_chain=steps))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+
+
+class Metrics:
+    """No label names a team: anyone who can reach a listener can read these."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter(
+            "evalledger_requests", "Requests answered", ["listener", "route", "status", "code"], registry=registry
+        )
+        self.seconds = Histogram(
+            "evalledger_request_seconds", "Time to answer", ["listener", "route"], registry=registry
+        )
+        self.events = Counter("evalledger_events_acknowledged", "Hosts' events given a receipt", registry=registry)
+        self.lag = Gauge("evalledger_projection_lag_events", "Events not yet projected", registry=registry)
+        self.failures = Counter(
+            "evalledger_job_failures", "Failed rounds of background work", ["job"], registry=registry
+        )
+
+
+class Observed:
+    """Around a whole app: logs and counts each request, and answers for a fault of ours."""
+
+    def __init__(self, app: ASGIApp, listener: str, metrics: Metrics) -> None:
+        self._app, self._listener, self._metrics = app, listener, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, status, state = time.perf_counter(), 0, scope.setdefault("state", {})
+
+        async def sending(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, sending)
+        except Exception:
+            state["code"] = "internal_error"
+            if status:  # The server breaks the connection off, and logs why.
+                raise
+            logger.exception("fault")
+            fault = UnavailableError("internal_error", "a fault in the server; its log has the details")
+            await problem(fault)(scope, receive, sending)
+        finally:
+            route, seconds = getattr(scope.get("route"), "name", "unknown"), time.perf_counter() - start
+            self._metrics.requests.labels(self._listener, route, status, state.get("code", "")).inc()
+            self._metrics.seconds.labels(self._listener, route).observe(seconds)
+            if status >= 400 or route not in _ROUTINE:
+                details = {name: state[name] for name in ("team", "caller", "code", "cause") if name in state}
+                logger.info(
+                    "request", listener=self._listener, route=route, status=status, ms=round(seconds * 1e3), **details
+                )

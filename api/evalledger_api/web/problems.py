@@ -1,0 +1,66 @@
+"""The one place where an error becomes a problem document."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from evalledger_kernel.errors import BadInputError, LedgerError, UnavailableError
+from evalledger_kernel.problems import MEDIA_TYPE, kind_of
+from evalledger_schemas.api import ErrorKind, Problem
+
+_OF_KIND: dict[ErrorKind, int] = {
+    "bad_input": 400, "not_authorised": 403, "verification_failed": 422, "refused": 422, "unavailable": 503,
+}  # fmt: skip
+_OF_CODE = {
+    "malformed": 400, "unauthenticated": 401, "method_not_allowed": 405, "content_erased": 410, "too_large": 413,
+    "unsupported_media_type": 415, "rate_limited": 429, "internal_error": 500,
+    **dict.fromkeys(["already_exists", "idempotency_mismatch", "run_open", "run_closed", "conflict"], 409),
+}  # fmt: skip
+_PASSING = ("rate_limited", "database_unavailable", "draining")
+
+
+def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Response:
+    status = 404 if error.code.endswith("not_found") else _OF_CODE.get(error.code, _OF_KIND[kind_of(error)])
+    document = Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=error.message.encode(errors="replace").decode(),
+        code=error.code,
+        kind=kind_of(error),
+        line=getattr(error, "line", None),
+    )
+    headers = dict(headers or {})
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    if error.code in _PASSING:
+        headers["Retry-After"] = "1"
+    return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    headers = None
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = BadInputError("invalid_request", f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}")
+    elif isinstance(error, HTTPException):
+        code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
+        headers = error.headers
+        error = BadInputError(code, f"{error.detail}; /openapi.json lists the routes")
+    elif isinstance(error, ClientDisconnect):
+        error = BadInputError("malformed", "the body was cut short")
+    elif isinstance(error, OSError):
+        error = UnavailableError("storage_unavailable", f"the server cannot use its disk: {error.strerror}")
+    assert isinstance(error, LedgerError)
+    request.state.code = error.code
+    if error.code == "database_unavailable":  # Its cause names the database's address.
+        request.state.cause = error.message
+        error = UnavailableError(error.code, "the server cannot reach its database")
+    return problem(error, dict(headers or {}))
+
+
+def answer_with_problems(app: FastAPI) -> None:
+    for family in (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError):
+        app.add_exception_handler(family, _answer)

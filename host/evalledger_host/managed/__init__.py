@@ -1,0 +1,1 @@
+"""Runs that a client requested, made by a worker."""

@@ -1,0 +1,1 @@
+"""Reaching a ledger over HTTP."""

@@ -1,0 +1,122 @@
+"""A host's side of the internal listener."""
+
+import json
+import time
+from base64 import urlsafe_b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import BinaryIO
+
+from evalledger_host.files import blocks_of, spooled
+from evalledger_host.remote.transport import Call, Transport
+from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import run_owner
+from evalledger_kernel.events.envelope import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
+from evalledger_kernel.events.keys import Signer
+from evalledger_schemas.api import (
+    Audience,
+    Claim,
+    Claimed,
+    ClaimRequest,
+    EarlierImport,
+    Enrolment,
+    HostClaims,
+    Lease,
+)
+from evalledger_schemas.base import HostScope
+from evalledger_schemas.bundle import SUITE_FOLDER
+
+# A host holds results that were paid for, so it waits longer than a client does.
+PATIENCE_SECONDS = 300
+_TOKEN_SECONDS = 120
+_QUICK_SECONDS = 5
+
+
+def _encoded(data: bytes) -> bytes:
+    return urlsafe_b64encode(data).rstrip(b"=")
+
+
+def host_token(signer: Signer, team: str, audience: str, expires: int) -> str:
+    claims = HostClaims(iss=signer.key_id, sub=team, aud=audience, exp=expires)
+    signed = (
+        _encoded(json.dumps({"alg": "EdDSA", "typ": "JWT"}).encode())
+        + b"."
+        + _encoded(claims.model_dump_json().encode())
+    )
+    return (signed + b"." + _encoded(signer.sign(signed))).decode()
+
+
+def _batches(lines: Iterable[bytes]) -> Iterator[bytes]:
+    batch, count = bytearray(), 0
+    for line in lines:
+        if count == MAX_BATCH_EVENTS or len(batch) + len(line) >= MAX_BATCH_BYTES:
+            yield bytes(batch)
+            batch, count = bytearray(), 0
+        batch += line + b"\n"
+        count += 1
+    if batch:
+        yield bytes(batch)
+
+
+class HostClient:
+    """It is for the ledger that first answered at `url`: its tokens are good for no other."""
+
+    def __init__(self, url: str, team: str, signer: Signer) -> None:
+        with closing(Transport(url, None, PATIENCE_SECONDS)) as stranger:
+            audience = stranger.ask(Audience, Call("GET", "/ingest/v1/audience", query={"team": team})).audience
+        self._transport = Transport(
+            url, lambda: host_token(signer, team, audience, int(time.time()) + _TOKEN_SECONDS), PATIENCE_SECONDS
+        )
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def scope(self) -> HostScope:
+        return self._transport.ask(Enrolment, Call("GET", "/ingest/v1/enrolment")).scope
+
+    def append(self, lines: Sequence[bytes]) -> None:
+        for batch in _batches(lines):
+            self._transport.read(
+                Call("POST", "/ingest/v1/events", batch, headers={"Content-Type": "application/jsonl"})
+            )
+
+    def _upload(self, owner: str, members: Iterable[Member]) -> None:
+        with spooled(write_archive(members)) as archive:
+            self._transport.read(Call("POST", f"/ingest/v1/runs/{owner.removeprefix(run_owner(''))}/content", archive))
+
+    def put(self, owner: str, documents: Sequence[bytes]) -> None:
+        if not owner.startswith(run_owner("")):
+            for document in documents:
+                self._transport.read(Call("POST", "/ingest/v1/workflows", document))
+        elif named := {name_in(SUITE_FOLDER, digest(document)): document for document in documents}:
+            self._upload(owner, (Member.of(name, document) for name, document in named.items()))
+
+    def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
+        size = source.seek(0, 2)
+        source.seek(0)
+        self._upload(owner, [Member(name_in(SUITE_FOLDER, digest), size, blocks_of(source))])
+
+    def earlier_import(self, import_key: str) -> str | None:
+        return self._transport.ask(EarlierImport, Call("GET", f"/ingest/v1/imports/{import_key}")).run
+
+    def claim(self, asked: ClaimRequest) -> Claim | None:
+        return self._transport.ask(Claimed, Call("POST", "/ingest/v1/claims", asked, seconds=30, patience=2)).claim
+
+    def renew(self, run: str, lease: str) -> Lease:
+        call = Call("PUT", f"/ingest/v1/runs/{run}/leases/{lease}", seconds=_QUICK_SECONDS, patience=0)
+        return self._transport.ask(Lease, call)
+
+    def release(self, run: str, lease: str) -> None:
+        self._transport.read(
+            Call("DELETE", f"/ingest/v1/runs/{run}/leases/{lease}", seconds=_QUICK_SECONDS, patience=0)
+        )
+
+    def events(self, run: str) -> Iterator[bytes]:
+        return self._transport.download(Call("GET", f"/ingest/v1/runs/{run}/events"))
+
+    def suite(self, run: str) -> Iterator[bytes]:
+        return self._transport.download(Call("GET", f"/ingest/v1/runs/{run}/suite"))
+
+    def content(self, run: str, digest: str) -> Iterator[bytes]:
+        return self._transport.download(Call("GET", f"/ingest/v1/runs/{run}/content/{digest}"))

@@ -1,0 +1,115 @@
+"""Grows each team's Merkle tree behind its log, signs checkpoints, and gives proofs.
+
+It reads only committed events, and a commit is durable before it can be seen, so no checkpoint covers an event
+that a crash could take back. Any number of processes may do it: the checkpoint's row is their lock.
+"""
+
+from collections.abc import Callable, Sequence
+
+from evalledger_ingestion.admission.streams import keyring_of
+from evalledger_ingestion.store import log
+from evalledger_ingestion.store.database import Database, Sql
+from evalledger_kernel.errors import RefusedError, UnavailableError
+from evalledger_kernel.events.keyring import KEYS_STREAM
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof
+from evalledger_kernel.log.merkle import Frontier, Span, consistency_spans, hash_of, inclusion_spans, perfect_parts
+
+_PAGE_EVENTS = 5_000
+_HASH_BYTES = 32
+
+
+def _hashes(sql: Sql, team: str, spans: Sequence[Span]) -> list[bytes]:
+    parts = {part for span in spans for part in perfect_parts(span)}
+    sql.execute(
+        "SELECT position, hashes FROM evalledger.tree WHERE team = %s AND position = ANY(%s)",
+        [team, [part.end for part in parts]],
+    )
+    stored = {row["position"]: row["hashes"] for row in sql}
+    perfect = {}
+    for part in parts:
+        if part.end not in stored:
+            raise log.damaged(part.end - 1)
+        offset = ((part.end - part.start).bit_length() - 1) * _HASH_BYTES
+        perfect[part] = stored[part.end][offset : offset + _HASH_BYTES]
+    return [hash_of(span, perfect) for span in spans]
+
+
+def _stored(note: str) -> Checkpoint:
+    try:
+        return Checkpoint.read(note)
+    except RefusedError:
+        raise UnavailableError("log_damaged", "the stored checkpoint was altered; restore a backup") from None
+
+
+class Checkpointer:
+    def __init__(self, database: Database, signer_of: Callable[[str], Signer]) -> None:
+        self._database = database
+        self._signer_of = signer_of
+
+    def teams_behind(self) -> list[str]:
+        with self._database.transaction() as sql:
+            sql.execute(
+                """
+                SELECT team FROM evalledger.logs LEFT JOIN evalledger.checkpoints USING (team)
+                WHERE logs.size > coalesce(checkpoints.size, 0)
+                """
+            )
+            return [row["team"] for row in sql]
+
+    def reach(self, team: str) -> Checkpoint:
+        """A checkpoint that covers every event that was in the log when this was called."""
+        with self._database.transaction() as sql:
+            size = log.size(sql, team)
+            sql.execute("SELECT note FROM evalledger.checkpoints WHERE team = %s AND size >= %s", [team, size])
+            if row := sql.fetchone():
+                return _stored(row["note"])
+        with self._database.transaction() as sql:
+            return self._advance(sql, team)
+
+    def _advance(self, sql: Sql, team: str) -> Checkpoint:
+        last = sql.execute(
+            """
+            INSERT INTO evalledger.checkpoints AS held VALUES (%s, 0, '')
+            ON CONFLICT (team) DO UPDATE SET size = held.size RETURNING size, note
+            """,
+            [team],
+        ).fetchall()[0]
+        # In one statement, so that the key is the one in use at exactly this size.
+        present = sql.execute(
+            "SELECT size, state FROM evalledger.logs JOIN evalledger.streams USING (team) "
+            "WHERE team = %s AND stream = %s",
+            [team, KEYS_STREAM],
+        ).fetchone()
+        if present is None:
+            raise log.damaged(0)
+        if last["size"] >= present["size"]:
+            return _stored(last["note"])
+        keys = keyring_of(present["state"])
+        assert keys.origin
+        assert keys.log_key
+        signer = self._signer_of(keys.log_key)
+        frontier = Frontier(last["size"], _hashes(sql, team, perfect_parts(Span(0, last["size"]))))
+        if last["size"] and frontier.root != _stored(last["note"]).root:
+            raise UnavailableError("log_damaged", "the stored tree is not the last checkpoint's; restore a backup")
+        while frontier.size < present["size"]:
+            leaves = log.leaves_after(sql, team, frontier.size, min(_PAGE_EVENTS, present["size"] - frontier.size))
+            with sql.copy("COPY evalledger.tree FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(["text", "int8", "bytea"])
+                for leaf in leaves:
+                    hashes = b"".join(frontier.append(leaf))
+                    copy.write_row((team, frontier.size, hashes))
+        checkpoint = Checkpoint.sign(signer, keys.origin, frontier.size, frontier.root)
+        sql.execute(
+            "UPDATE evalledger.checkpoints SET size = %s, note = %s WHERE team = %s",
+            [checkpoint.size, checkpoint.note, team],
+        )
+        return checkpoint
+
+    def inclusion(self, team: str, index: int, checkpoint: Checkpoint) -> InclusionProof:
+        with self._database.transaction() as sql:
+            return InclusionProof(index, _hashes(sql, team, inclusion_spans(index, checkpoint.size)), checkpoint)
+
+    def consistency(self, team: str, old: int, new: int) -> list[bytes]:
+        with self._database.transaction() as sql:
+            return _hashes(sql, team, consistency_spans(old, new))

@@ -1,0 +1,87 @@
+"""An uploaded archive, checked whole before any of it is stored. No member's name is ever used as a path."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from evalledger_ingestion.content.cipher import SEGMENT_BYTES
+from evalledger_ingestion.content.store import INLINE_BYTES, ContentStore
+from evalledger_kernel.archive import name_in, read_archive
+from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_kernel.events.envelope import MAX_LINE_BYTES
+
+MAX_MEMBERS = 1_100_000
+
+_NAMED_BY_DIGEST = re.compile(r"(.+)/([0-9a-f]{64})")
+_PUT_BYTES = 2 << 20
+
+
+class _Extent(NamedTuple):
+    offset: int
+    size: int
+
+
+class Upload:
+    def __init__(self, file: BinaryIO) -> None:
+        """A member that is named by a digest must have it."""
+        self._file = file
+        self._members: dict[str, _Extent] = {}
+        file.seek(0)
+        for member in read_archive(file.read):
+            if member.name in self._members:
+                raise RefusedError("malformed", f"the archive has {member.name} twice")
+            if len(self._members) == MAX_MEMBERS:
+                raise BadInputError("too_large", f"an archive may have {MAX_MEMBERS:,} files")
+            self._members[member.name] = _Extent(file.tell(), member.size)
+            if named := _NAMED_BY_DIGEST.fullmatch(member.name):
+                hasher = hashlib.sha256()
+                for block in member.blocks:
+                    hasher.update(block)
+                if hasher.hexdigest() != named[2]:
+                    raise RefusedError("artifact_altered", f"{member.name} does not have the digest in its name")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def _extent(self, name: str) -> _Extent:
+        if name not in self._members:
+            raise RefusedError("artifact_missing", f"the archive has no {name}")
+        return self._members[name]
+
+    def _blocks(self, name: str) -> Iterator[bytes]:
+        offset, size = self._extent(name)
+        for start in range(0, size, SEGMENT_BYTES):
+            self._file.seek(offset + start)
+            yield self._file.read(min(SEGMENT_BYTES, size - start))
+
+    def document(self, name: str, limit: int) -> bytes:
+        if self._extent(name).size > limit:
+            raise BadInputError("too_large", f"{name} is past the limit of {limit:,} bytes")
+        return b"".join(self._blocks(name))
+
+    def lines(self, name: str) -> Iterator[bytes]:
+        offset, left = self._extent(name)
+        while left:
+            self._file.seek(offset)
+            line = self._file.readline(min(left, MAX_LINE_BYTES + 1))
+            offset, left = offset + len(line), left - len(line)
+            yield line.removesuffix(b"\n")
+
+    def objects(self, folder: str) -> dict[str, int]:
+        """The digests and sizes of the folder's members, in the archive's order."""
+        found = ((_NAMED_BY_DIGEST.fullmatch(name), extent) for name, extent in self._members.items())
+        return {f"sha256:{named[2]}": extent.size for named, extent in found if named and named[1] == folder}
+
+    def store(self, content: ContentStore, team: str, owner: str, folder: str, digests: Iterable[str]) -> None:
+        small: list[bytes] = []
+        held = 0
+        for digest in digests:
+            if (size := self._extent(name := name_in(folder, digest)).size) > INLINE_BYTES:
+                content.put_segments(team, owner, digest, self._blocks(name))
+                continue
+            small.append(self.document(name, size))
+            if (held := held + size + 256) >= _PUT_BYTES:
+                content.put(team, owner, small)
+                small, held = [], 0
+        content.put(team, owner, small)

@@ -1,0 +1,75 @@
+"""Requests, hands over, cancels, abandons and erases runs."""
+
+from collections.abc import Callable
+
+from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.history import History, run_control_stream, run_stream
+from evalledger_kernel.events.lifecycle import RunState
+from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunAssigned, RunErased, RunRequested
+from evalledger_schemas.events import StreamHead
+
+
+def _streams(run: str) -> list[str]:
+    return [run_stream(run), run_control_stream(run)]
+
+
+def not_found(run: str) -> BadInputError:
+    return BadInputError("run_not_found", f"no run matches {run!r}; `evalledger runs` lists them")
+
+
+def state_of(plane: ControlPlane, run: str) -> RunState | None:
+    return plane.history([run_stream(run)]).runs.get(run)
+
+
+def _record(
+    plane: ControlPlane, run: str, decide: Callable[[RunState, StreamHead | None], list[ControlBody]]
+) -> Written:
+    def drafts(history: History) -> list[Draft]:
+        if (state := history.runs.get(run)) is None:
+            raise not_found(run)
+        bodies = decide(state, history.heads.get(run_stream(run)))
+        return [Draft(run_control_stream(run), body, run, state.workflow) for body in bodies]
+
+    return plane.record(_streams(run), drafts)
+
+
+def request(plane: ControlPlane, run: str, workflow: str, body: RunRequested) -> Written:
+    """Does nothing if the run exists."""
+    draft = Draft(run_control_stream(run), body, run, workflow)
+    return plane.record(_streams(run), lambda history: [] if run in history.runs else [draft])
+
+
+def assign(plane: ControlPlane, run: str, host: str) -> Written:
+    return _record(plane, run, lambda state, head: [] if state.closed else [RunAssigned(host=host, head=head)])
+
+
+def abandon(plane: ControlPlane, run: str, cause: str) -> Written:
+    return _record(plane, run, lambda state, head: [] if state.closed else [RunAbandoned(cause=cause, head=head)])
+
+
+def cancel(plane: ControlPlane, run: str) -> Written:
+    """A run that no host has taken up is closed at once. Any other is for its host to stop and seal."""
+
+    def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
+        if state.cancel_requested:
+            return []
+        if state.closed:
+            raise BadInputError("run_closed", f"run {run} has already ended")
+        closing = [] if state.host else [RunAbandoned(cause="cancelled", head=None)]
+        return [CancelRequested(by=plane.by), *closing]
+
+    return _record(plane, run, decide)
+
+
+def erase(plane: ControlPlane, run: str) -> Written:
+    """Admission destroys the content's keys in the event's own transaction."""
+
+    def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
+        if not state.closed:
+            raise BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")
+        return [] if state.erased else [RunErased(by=plane.by)]
+
+    written = _record(plane, run, decide)
+    plane.admission.content.unlink_destroyed()
+    return written

@@ -1,0 +1,70 @@
+"""Many files in one body: an uncompressed tar of plain files with short names.
+
+`tarfile`'s own reader holds an extended header of any size in memory, and takes a cut archive for a whole one.
+Only its header codec is used here.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from tarfile import BLOCKSIZE, USTAR_FORMAT, XGLTYPE, XHDTYPE, HeaderError, TarInfo
+from typing import NamedTuple
+
+from evalledger_kernel.errors import RefusedError
+
+MEDIA_TYPE = "application/x-tar"
+
+_READ_BYTES = 1 << 20
+
+
+class Member(NamedTuple):
+    name: str
+    size: int
+    blocks: Iterable[bytes]
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "Member":
+        return cls(name, len(data), [data])
+
+
+def name_in(folder: str, digest: str) -> str:
+    return f"{folder}/{digest.removeprefix('sha256:')}"
+
+
+def write_archive(members: Iterable[Member]) -> Iterator[bytes]:
+    """In blocks of about a mebibyte."""
+    pending = bytearray()
+    for member in members:
+        header = TarInfo(member.name)
+        header.size = member.size
+        pending += header.tobuf(USTAR_FORMAT)
+        for block in member.blocks:
+            pending += block
+            if len(pending) >= _READ_BYTES:
+                yield bytes(pending)
+                pending.clear()
+        pending += bytes(-member.size % BLOCKSIZE)
+    yield bytes(pending) + bytes(2 * BLOCKSIZE)
+
+
+def _exactly(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
+    while size:
+        if not (block := read(min(size, _READ_BYTES))):
+            raise RefusedError("malformed", "the archive is cut short, or is not an uncompressed tar")
+        size -= len(block)
+        yield block
+
+
+def read_archive(read: Callable[[int], bytes]) -> Iterator[Member]:
+    """A member's blocks can be taken only until the next member is. Folders and extended headers are passed over."""
+    while any(block := b"".join(_exactly(read, BLOCKSIZE))):
+        try:
+            header = TarInfo.frombuf(block, "utf-8", "replace")
+        except HeaderError:
+            raise RefusedError("malformed", "the body is not an uncompressed tar archive") from None
+        if header.size < 0 or not (header.isreg() or header.isdir() or header.type in (XHDTYPE, XGLTYPE)):
+            raise RefusedError("malformed", f"{header.name} is not a plain file with a name of at most 100 bytes")
+        blocks = _exactly(read, header.size)
+        if header.isreg():
+            yield Member(header.name.removeprefix("./"), header.size, blocks)
+        for _ in blocks:
+            pass
+        b"".join(_exactly(read, -header.size % BLOCKSIZE))

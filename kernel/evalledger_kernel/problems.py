@@ -1,0 +1,32 @@
+"""An error as it crosses HTTP, and back."""
+
+from evalledger_kernel.errors import (
+    BadInputError,
+    LedgerError,
+    NotAuthorisedError,
+    RefusedError,
+    UnavailableError,
+    VerificationError,
+)
+from evalledger_schemas.api import ErrorKind, Problem
+
+MEDIA_TYPE = "application/problem+json"
+
+_FAMILIES: dict[ErrorKind, type[LedgerError]] = {
+    "bad_input": BadInputError,
+    "not_authorised": NotAuthorisedError,
+    "verification_failed": VerificationError,
+    "refused": RefusedError,
+    "unavailable": UnavailableError,
+}
+
+
+def kind_of(error: LedgerError) -> ErrorKind:
+    return next((kind for kind, family in _FAMILIES.items() if isinstance(error, family)), "unavailable")
+
+
+def error_of(problem: Problem) -> LedgerError:
+    error = _FAMILIES[problem.kind](problem.code, problem.detail)
+    if isinstance(error, RefusedError):
+        error.line = problem.line
+    return error

@@ -1,0 +1,127 @@
+"""What else crosses HTTP: pages, requests for runs, the log, a worker's claims, and problems."""
+
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import Field, StringConstraints
+
+from evalledger_schemas.base import Count, Digest, Document, HostScope, KeyId, Name, RunId, Team
+from evalledger_schemas.control import RunRequested
+from evalledger_schemas.events import Receipt
+from evalledger_schemas.rows import Row, SavedAnswer
+
+MAX_PAGE_ITEMS = 1_000
+MAX_HOST_TOKEN_SECONDS = 300
+
+Item = TypeVar("Item")
+ErrorKind = Literal["bad_input", "not_authorised", "verification_failed", "refused", "unavailable"]
+LeaseId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+
+
+class Page(Document, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="The cursor of the next page; null on the last.")
+
+
+class Problem(Document):
+    """RFC 9457. `code` is stable, and `detail` is not."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str
+    kind: ErrorKind
+    line: int | None = Field(description="The refused event's line, from 1.")
+
+
+class Discovery(Document):
+    ingest_url: str = Field(description="The internal listener, for hosts.")
+
+
+class ResolvedWorkflow(Document):
+    workflow: str
+    suite: str
+    subject: str | None
+    policy: str
+    missing: list[str] = Field(description="The digests of the files that must be uploaded before it can run.")
+
+
+class RunRequest(Document):
+    workflow: Digest
+    name: Name
+    subject_name: Name | None = None
+
+
+class Accepted(Document):
+    run_id: str
+    position: int = Field(description="A read that has reached this position sees the change.")
+    repeated: bool = Field(description="Whether it had been done before, so that nothing changed.")
+
+
+class RowView(Document):
+    """Where an answer was asked for and cannot be given, `unavailable` says why."""
+
+    row: Row
+    answer: SavedAnswer | None = None
+    unavailable: str | None = None
+
+
+class LogEntry(Document):
+    index: int
+    line: str
+
+
+class ConsistencyProof(Document):
+    hashes: list[str] = Field(description="In base64, in the order of RFC 6962.")
+
+
+class LogPosition(Document):
+    position: int
+
+
+class Audience(Document):
+    audience: str = Field(description="The `aud` of a host's token.")
+
+
+class HostClaims(Document):
+    """Of a host's JWT: its key's id, its team, the log's origin, and when it expires."""
+
+    iss: KeyId
+    sub: Team
+    aud: str
+    exp: Count
+
+
+class EarlierImport(Document):
+    run: RunId | None
+
+
+class Enrolment(Document):
+    scope: HostScope
+
+
+class Receipts(Document):
+    receipts: list[Receipt]
+
+
+class ClaimRequest(Document):
+    """The worker makes up `lease`, so that asking again after a lost answer gives the same run."""
+
+    lease: LeaseId
+    can_execute: bool = Field(description="False from a worker that only reads imported files.")
+    run: RunId | None = Field(default=None, description="Take this run or none.")
+
+
+class Claim(Document):
+    run: RunId
+    workflow: Digest
+    request: RunRequested
+
+
+class Claimed(Document):
+    claim: Claim | None
+
+
+class Lease(Document):
+    held: bool
+    cancel_requested: bool

@@ -1,0 +1,174 @@
+"""The events that the control plane signs on people's behalf. The rules of `events` hold for them too.
+
+`by` is the principal who asked, or null for the operator at the ledger's own machine.
+"""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from evalledger_schemas.base import (
+    Code,
+    Count,
+    Digest,
+    HostScope,
+    KeyId,
+    PrincipalId,
+    PrincipalKind,
+    PublicKey,
+    RoleName,
+    RotatingKey,
+    RunId,
+    Time,
+)
+from evalledger_schemas.events import Body, StreamHead, WorkflowValidated
+
+LogOrigin = Annotated[str, StringConstraints(pattern=r"^evalledger/[0-9a-f]{32}$")]
+
+
+class ControlBody(Body):
+    """Never signed by a host."""
+
+
+class LogOpened(ControlBody):
+    TYPE = "log.opened"
+    origin: LogOrigin
+    control_key: PublicKey
+    log_key: PublicKey
+    recovery_key: PublicKey
+
+
+class HostEnrolled(ControlBody):
+    TYPE = "host.enrolled"
+    public_key: PublicKey
+    scope: HostScope
+
+
+class HostEnrolledBy(HostEnrolled):
+    VERSION = 2
+    by: PrincipalId | None
+
+
+class HostRetired(ControlBody):
+    """The key signs nothing more. What it signed stays good."""
+
+    TYPE = "host.retired"
+    host: KeyId
+    by: PrincipalId | None
+
+
+class HostRevoked(ControlBody):
+    TYPE = "host.revoked"
+    host: KeyId
+    distrusted_from: Count = Field(description="The first log index at which the key's events are not trusted.")
+    by: PrincipalId | None
+
+
+class KeyRotated(ControlBody):
+    """Signed by the outgoing key, or by the recovery key."""
+
+    TYPE = "key.rotated"
+    role: RotatingKey
+    public_key: PublicKey
+    by: PrincipalId | None
+
+
+class RunRequested(ControlBody):
+    """Queues a run. Its worker must open it with exactly `opening`."""
+
+    TYPE = "run.requested"
+    opening: WorkflowValidated
+    inputs: Digest | None = Field(description="For an import, the list of its uploaded files, in the run's content.")
+    parent: RunId | None
+    by: PrincipalId | None
+
+
+class RunAssigned(ControlBody):
+    """Hands a run to another host, which continues after `head`."""
+
+    TYPE = "run.assigned"
+    host: KeyId
+    head: StreamHead | None
+
+
+class CancelRequested(ControlBody):
+    TYPE = "run.cancel_requested"
+    by: PrincipalId | None
+
+
+class RunAbandoned(ControlBody):
+    """Closes a run that no host can finish. It can never pass."""
+
+    TYPE = "run.abandoned"
+    cause: Code
+    head: StreamHead | None
+
+
+class RunErased(ControlBody):
+    """All of the run's content was destroyed."""
+
+    TYPE = "run.erased"
+    by: PrincipalId | None
+
+
+class AccessBody(ControlBody):
+    """In the stream of one role, principal or token."""
+
+    by: PrincipalId | None
+
+
+class RoleDefined(AccessBody):
+    TYPE = "role.defined"
+    permissions: list[Annotated[str, StringConstraints(pattern=r"^[a-z][a-z.]{0,63}$")]]
+
+
+class PrincipalAdded(AccessBody):
+    """A principal's name is kept outside the log, so that it can be removed."""
+
+    TYPE = "principal.added"
+    kind: PrincipalKind
+    owner: PrincipalId | None
+    roles: list[RoleName]
+
+
+class RolesGranted(AccessBody):
+    """Replaces the principal's roles."""
+
+    TYPE = "principal.granted"
+    roles: list[RoleName]
+
+
+class PrincipalRemoved(AccessBody):
+    TYPE = "principal.removed"
+
+
+class TokenIssued(AccessBody):
+    TYPE = "token.issued"
+    principal: PrincipalId
+    digest: Digest = Field(description="Of the token, which has 256 unguessable bits.")
+    expires_at: Time | None
+
+
+class TokenRevoked(AccessBody):
+    TYPE = "token.revoked"
+
+
+CONTROL_BODIES: tuple[type[ControlBody], ...] = (
+    LogOpened,
+    HostEnrolled,
+    HostEnrolledBy,
+    HostRetired,
+    HostRevoked,
+    KeyRotated,
+    RunRequested,
+    RunAssigned,
+    CancelRequested,
+    RunAbandoned,
+    RunErased,
+    RoleDefined,
+    PrincipalAdded,
+    RolesGranted,
+    PrincipalRemoved,
+    TokenIssued,
+    TokenRevoked,
+)

@@ -1,0 +1,183 @@
+"""Walks every route of the OpenAPI document."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from evalledger_host.files import hash_file
+from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.permissions import BUILT_IN_ROLES, EVERY
+from tests.support.places import MIXED, REPOSITORY
+from tests.support.server import problem
+from tests.support.streams import OTHER_HOST, pin
+
+DOCUMENT = json.loads((REPOSITORY / "schemas" / "json" / "openapi.json").read_bytes())
+OPERATIONS = {
+    operation["operationId"]: (method.upper(), path, operation)
+    for path, methods in DOCUMENT["paths"].items()
+    for method, operation in methods.items()
+}
+READ, CONTENT, AUDIT = "evaluation.read", "evaluation.content.read", "audit.read"
+# Written out here, so that a route cannot loosen its own test.
+NEEDS = {
+    (): ["get_identity"],
+    (READ,): ["list_runs", "get_run", "follow_run", "list_rows", "list_artifacts"],
+    (READ, CONTENT): ["list_answers", "get_artifact", "get_workflow"],
+    (READ, AUDIT): ["list_run_events"],
+    (READ, CONTENT, AUDIT): ["export_bundle"],
+    ("evaluation.execute",): ["upload_workflow", "request_run", "request_import", "cancel_run", "retry_run"],
+    ("evaluation.publish",): ["publish_bundle"],
+    (AUDIT,): [
+        "get_checkpoint", "list_entries", "get_inclusion_proof", "get_consistency_proof", "get_workflow_bytes",
+        "get_trust_file", "get_ledger_keys", "list_hosts",
+    ],
+    ("content.erase",): ["erase_run"],
+    ("team.admin",): [
+        "list_principals", "add_principal", "grant_roles", "list_roles", "define_role", "list_tokens", "create_token",
+        "revoke_token", "remove_principal", "enrol_host", "rotate_host", "retire_host", "revoke_host",
+        "rotate_ledger_key", "rebuild",
+    ],
+}  # fmt: skip
+OPEN = {"discover", "healthz", "readyz", "metrics"}
+MARKERS = ("No refund needed", "T07", "marked-name")
+
+
+@pytest.fixture
+def world(team, remote, monkeypatch):
+    """A valid request for each route, about objects of `team`, and all that would give those objects away."""
+    host = remote("host", "key").data
+    remote("host", "enrol", host["file"])
+    run = remote("import", MIXED, "--out", "bundle").data
+    workflow, native = pin(), hash_file(MIXED, "", 1 << 20).digest
+    principal = team.admin.team.add("marked-name", ["viewer"])
+    token = team.admin.tokens.create(principal.id)
+
+    def tar(files):
+        return {"content": b"".join(write_archive(Member.of(*item) for item in files.items()))}
+
+    bundle = {
+        str(path.relative_to("bundle")): path.read_bytes() for path in Path("bundle").rglob("*") if path.is_file()
+    }
+    suite = tar({"workflow.json": workflow.data})
+    team.http("POST", "/api/v1/workflows", **suite)
+    queued, closed = (team.admin.runs.request(workflow.digest, "suite").run_id for _ in range(2))
+    team.admin.runs.cancel(closed)
+    bodies = {
+        "upload_workflow": suite,
+        "request_import": tar(
+            {"workflow.json": bundle["workflow.json"], name_in("results", native): MIXED.read_bytes()}
+        ),
+        "publish_bundle": tar(bundle),
+        "request_run": {"json": {"workflow": workflow.digest, "name": "suite"}},
+        "get_consistency_proof": {"params": {"old": 1, "new": 2}},
+        "rotate_ledger_key": {"json": {"role": "log"}},
+        "add_principal": {"json": {"name": "new", "roles": []}},
+        "grant_roles": {"json": {"roles": ["auditor"]}},
+        "define_role": {"json": {"permissions": []}},
+        "create_token": {"json": {"principal": principal.id}},
+        "enrol_host": {"json": {"publicKey": OTHER_HOST.public_key, "scope": "developer"}},
+        "rotate_host": {"json": {"host": host["keyId"], "publicKey": OTHER_HOST.public_key}},
+        "retire_host": {"json": {"host": host["keyId"]}},
+        "revoke_host": {"json": {"host": host["keyId"]}},
+    }
+
+    def send(name, credential, absent=False):
+        method, path, _ = OPERATIONS[name]
+        values = {
+            "run": {"cancel_run": queued, "retry_run": closed}.get(name, run["runId"]),
+            "digest": native if name == "get_artifact" else run["workflow"],
+            "principal": principal.id,
+            "token": token.id,
+        }
+        if absent:
+            values = {key: value[:-8] + "0" * 8 for key, value in values.items()}
+        answer = team.http(method, path.format(**values, index=0, name="own"), credential, **bodies.get(name, {}))
+        answer.without_ids = answer.text
+        for value in values.values():
+            answer.without_ids = answer.without_ids.replace(value, "ID")
+        return answer
+
+    send.secrets = [*MARKERS, team.name, run["suite"], run["runId"], queued, principal.id, token.id]
+    return send
+
+
+def test_the_document_is_the_servers_and_every_route_says_what_it_needs(team):
+    assert team.http("GET", "/openapi.json", None).json() == DOCUMENT
+    stated = {name: set(operation["x-permissions"]) for name, (*_, operation) in OPERATIONS.items() if name not in OPEN}
+    assert stated == {name: set(needed) for needed, names in NEEDS.items() for name in names}
+
+
+def test_without_a_good_token_or_any_one_permission_a_route_tells_and_changes_nothing(team, world):
+    revoked = team.token("admin")
+    team.admin.tokens.revoke(revoked.split("_")[-2])
+    lacking = {
+        name: team.token(permissions=set(EVERY) - {name}) for name in {name for names in NEEDS for name in names}
+    }
+    size = team.size()
+    for needed, names in NEEDS.items():
+        for name in names:
+            wrong_secret = team.admin_token[:-4] + ("0000" if team.admin_token[-4:] != "0000" else "1111")
+            refusals = [(token, (401, "unauthenticated")) for token in (None, "x", wrong_secret, revoked)]
+            for token, refusal in [*refusals, *((lacking[permission], (403, "forbidden")) for permission in needed)]:
+                answer = world(name, token)
+                assert problem(answer) == refusal, name
+                assert not any(secret in answer.text for secret in world.secrets), name
+                assert answer.text == world(name, token, absent=True).text, name
+    for name in OPEN:
+        assert not any(secret in world(name, None).text for secret in world.secrets), name
+    assert team.size() == size
+
+
+def test_the_stated_permissions_are_enough_and_only_content_permission_shows_content(team, world):
+    for needed, names in NEEDS.items():
+        token = team.token(permissions=needed)
+        for name in names:
+            answer = world(name, token)
+            assert answer.is_success, (name, answer.text)
+            shows_content = name in ("list_answers", "get_artifact", "export_bundle")
+            assert ("No refund needed" in answer.text, "T07" in answer.text) == (shows_content, shows_content), name
+    assert not any(marker in team.server.log for marker in MARKERS)
+    assert "evl_" not in team.server.log
+
+
+def test_to_another_team_every_object_looks_like_one_that_does_not_exist(team, world, shared_server):
+    size = team.size()
+    with closing(shared_server.new_team()) as other:
+        for name in ("request_run", *(name for names in NEEDS.values() for name in names)):
+            answer = world(name, other.admin_token)
+            if name == "publish_bundle":
+                assert problem(answer) == (403, "unknown_key")
+            elif any(f"{{{key}}}" in OPERATIONS[name][1] for key in ("run", "principal", "token")):
+                assert problem(answer)[0] == 404, name
+                assert answer.without_ids == world(name, other.admin_token, absent=True).without_ids, name
+            elif name in ("get_workflow", "create_token", "retire_host", "revoke_host", "rotate_host"):
+                assert problem(answer)[0] == 404, name
+            if answer.is_success:
+                assert not any(secret in answer.text for secret in set(world.secrets) - {world.secrets[4]}), name
+        assert problem(world("get_identity", other.admin_token.replace(other.name, team.name)))[0] == 401
+    assert team.size() == size
+
+
+def test_roles_take_effect_at_the_next_request(team):
+    token = team.token("viewer")
+    me = team.http("GET", "/api/v1/me", token).json()["principal"]["name"]
+
+    def may_audit():
+        return team.http("GET", "/api/v1/log/checkpoint", token).is_success
+
+    assert not may_audit()
+    team.admin.team.define_role("ours", [AUDIT])
+    team.admin.team.grant(me.upper(), ["viewer", "ours"])
+    assert may_audit()
+    team.admin.team.define_role("ours", [])
+    assert not may_audit()
+
+
+def test_only_administrators_administer_and_every_permission_is_in_a_role():
+    assert [name for name, granted in BUILT_IN_ROLES.items() if {"team.admin", "content.erase"} & {*granted}] == [
+        "admin"
+    ]
+    assert len(EVERY) == 21
+    assert not {CONTENT, "observability.content.read"} & {*BUILT_IN_ROLES["viewer"], *BUILT_IN_ROLES["auditor"]}

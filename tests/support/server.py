@@ -1,0 +1,160 @@
+"""A real `evalledger serve`, and one team of it as its people and hosts see it."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx2
+import psycopg
+
+from evalledger import Client
+from evalledger._local.home import Home
+from evalledger._local.ledger import LocalLedger
+from evalledger_host.keyfiles import signer_at
+from evalledger_host.remote.client import HostClient, host_token
+from evalledger_ingestion.store.database import Database
+from tests.support.cli import EVALLEDGER, eventually
+from tests.support.places import REPOSITORY
+from tests.support.streams import HOST, Stream
+
+WITHOUT_A_WORKER = [word for part in ("public", "internal", "projector", "checkpointer") for word in ("--only", part)]
+
+
+class Daemon:
+    """A command that answers when it is ready, and then goes on."""
+
+    def __init__(self, arguments, home, **variables):
+        self.home, self._log = Path(home), Path(f"{home}.log")
+        own = {"EVALLEDGER_HOME": str(home), "EVALLEDGER_CACHE": str(REPOSITORY / ".cache")}
+        self._variables = clean_environment() | own | variables
+        self.start(*arguments)
+
+    def start(self, *arguments):
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*EVALLEDGER, *map(str, arguments), "--json"], env=self._variables, stdout=subprocess.PIPE, stderr=log
+            )
+        answer = json.loads(self.process.stdout.readline() or "{}")
+        assert answer.get("ok"), (answer, self.log)
+        self.data = answer["data"]
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def stop(self, kind=signal.SIGTERM):
+        self.process.send_signal(kind)
+        self.process.stdout.close()
+        return self.process.wait(60)
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("EVALLEDGER_")}
+
+
+class Server(Daemon):
+    def __init__(self, home, database_url, *options, **variables):
+        self.database_url, self._options = database_url, options
+        if database_url:
+            Database(database_url).close()
+            variables["EVALLEDGER_DATABASE_URL"] = database_url
+        super().__init__(["serve", "--port", 0, "--internal-port", 0, *options], home, **variables)
+        self.url, self.internal_url = self.data["url"], self.data["internalUrl"]
+
+    def start_again(self):
+        ports = [url.rpartition(":")[2] for url in (self.url, self.internal_url)]
+        self.start("serve", "--port", ports[0], "--internal-port", ports[1], *self._options)
+
+    def first_team(self):
+        return Team(self, "default", Path(self.data["tokenFile"]).read_text().strip())
+
+    def new_team(self):
+        home = Home(home=self.home, team=f"t{secrets.token_hex(6)}")
+        with closing(Database(self.database_url)) as database:
+            local = LocalLedger(home, database)
+            local.ledger.open_team(home.team)
+            return Team(self, home.team, local.first_administrator())
+
+    def sql(self, query, values=None):
+        with psycopg.connect(self.database_url, autocommit=True) as connection:
+            cursor = connection.execute(query, values)
+            return cursor.fetchall() if cursor.description else cursor.rowcount
+
+
+@dataclass
+class Team:
+    server: Server
+    name: str
+    admin_token: str
+    workers: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.admin = Client(self.server.url, self.admin_token)
+        self._http = httpx2.Client(timeout=60)
+
+    def close(self):
+        for worker in self.workers:
+            if worker.process.poll() is None:
+                worker.stop(signal.SIGKILL)
+        self.admin.close()
+        self._http.close()
+
+    def token(self, *roles, permissions=None):
+        name = f"p{secrets.token_hex(4)}"
+        if permissions is not None:
+            roles = [self.admin.team.define_role(name, permissions).name]
+        return self.admin.tokens.create(self.admin.team.add(name, roles).id).token
+
+    def http(self, method, path, token=..., headers=None, base=None, **options):
+        token = self.admin_token if token is ... else token
+        headers = {**({"Authorization": f"Bearer {token}"} if token else {}), **(headers or {})}
+        return self._http.request(method, (base or self.server.url) + path, headers=headers, **options)
+
+    def host_token(self, signer=HOST, seconds=60):
+        return host_token(signer, self.name, self.admin.log.keys().origin, int(time.time()) + seconds)
+
+    def ingest(self, lines, token=..., **options):
+        token = self.host_token() if token is ... else token
+        body = b"".join(line + b"\n" for line in lines)
+        return self.http("POST", "/ingest/v1/events", token, base=self.server.internal_url, content=body, **options)
+
+    def host(self, signer=HOST, scope="developer"):
+        self.admin.hosts.enrol(signer.public_key, scope)
+        return HostClient(self.server.internal_url, self.name, signer)
+
+    def stream(self, *rows, signer=HOST, **options):
+        """Sealed and uploaded, but not appended."""
+        with closing(self.host(signer)) as host:
+            return Stream(team=self.name, signer=signer).sealed(*rows, **options).upload(host)
+
+    def recorded(self, *rows, signer=HOST, **options):
+        stream = self.stream(*rows, signer=signer, **options)
+        assert self.ingest(stream.lines, self.host_token(signer)).status_code == 200
+        return stream
+
+    def worker(self, name, *options):
+        home = Path(name).resolve()
+        self.admin.hosts.enrol(signer_at(home / "keys" / "host.pem").public_key, "managed")
+        variables = {"EVALLEDGER_SERVER": self.server.url, "EVALLEDGER_TEAM": self.name}
+        self.workers.append(Daemon(["worker", *options], home, **variables))
+        return self.workers[-1]
+
+    def size(self):
+        return int(self.admin.log.checkpoint().splitlines()[1])
+
+    def until(self, run, condition):
+        return eventually(lambda: condition(view := self.admin.runs.get(run)) and view)
+
+
+def problem(response):
+    """The status and code of what must be a problem document."""
+    assert response.headers["content-type"] == "application/problem+json", response.text
+    document = response.json()
+    assert (document["status"], bool(document["title"]), bool(document["detail"])) == (response.status_code, True, True)
+    return response.status_code, document["code"]

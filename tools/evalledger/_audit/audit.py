@@ -1,0 +1,90 @@
+"""An audit from end to end, and its memory: the last checkpoint and keys that passed, as a trust file."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger._audit import projections
+from evalledger._audit.replay import LogReplay, Seen
+from evalledger._audit.sources import ExportSource, LedgerSource
+from evalledger._backend.connect import Api
+from evalledger._local.home import Home, keep_current
+from evalledger._verify import trust
+from evalledger_kernel.errors import (
+    BadInputError,
+    NotAuthorisedError,
+    RefusedError,
+    UnavailableError,
+    VerificationError,
+)
+from evalledger_kernel.log.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Audited:
+    """`moved_on` counts the runs that changed during the audit; it is None where no projection was compared."""
+
+    team: str
+    checkpoint: Checkpoint
+    earlier: list[Seen]
+    runs: int
+    decisions: int
+    tainted: list[str]
+    moved_on: int | None
+    memory: Path
+
+
+@contextmanager
+def as_finding() -> Iterator[None]:
+    """Damage that the ledger itself reports, or that stops a file from being read, fails the audit too."""
+    try:
+        yield
+    except UnavailableError as error:
+        if error.code != "log_damaged":
+            raise
+        raise VerificationError("log_rewritten", error.message) from None
+    except NotAuthorisedError:
+        raise
+    except RefusedError as error:
+        family = BadInputError if error.code == "unsupported_protocol" else VerificationError
+        raise family(error.code, error.message) from None
+
+
+def _seen_in(path: Path) -> Seen:
+    document = trust.read_trust_file(path)
+    trusted = trust.of_document(document, str(path))
+    return Seen(str(path), trusted.keys.origin, document.keys, trusted.checkpoint)
+
+
+def audit(
+    home: Home, source: LedgerSource | ExportSource, api: "Api | None", trust_file: Path | None, reset: bool
+) -> Audited:
+    """A ledger is held to the log that was last seen at its address, and any source to all that was seen of its log."""
+    checkpoint = source.checkpoint
+    of_export = home.audits / f"export-{checkpoint.origin.encode().hex()[-64:]}.json"
+    memory = home.last_audit_of(source.team) if api else of_export
+    remembered = {
+        path: seen
+        for path in sorted(home.audits.glob("*.json"))
+        if (seen := _seen_in(path)).origin == checkpoint.origin or path == memory
+    }
+    earlier = [*([] if reset else remembered.values()), *([_seen_in(trust_file)] if trust_file else [])]
+    with closing(sqlite3.connect("")) as database:
+        replay = LogReplay(source.team, database, source.workflow)
+        passed = replay.run(checkpoint, entries := source.entries(), earlier)
+        if next(entries, None):
+            raise VerificationError(
+                "log_rewritten", f"there are more than the checkpoint's {checkpoint.size:,} entries"
+            )
+        for path in remembered if reset else ():
+            path.unlink(missing_ok=True)
+        keep_current(memory, passed.model_dump_json(indent=1).encode() + b"\n")
+        moved_on = projections.compare(api, replay, checkpoint.size) if api else None
+        runs, tainted = 0, []
+        for facts in replay.spool.runs():
+            runs += 1
+            if facts.view(facts.cost, replay.history.keys).tainted:
+                tainted.append(facts.run)
+    return Audited(source.team, checkpoint, earlier, runs, replay.decisions, tainted, moved_on, memory)

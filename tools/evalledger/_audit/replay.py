@@ -1,0 +1,126 @@
+"""Replays a log up to its checkpoint. It checks, in this order:
+
+1. that the checkpoint is of the log seen before, and no smaller;
+2. for each entry, its index, its signature by a key in use at that index, its chain and its lifecycle;
+3. for each decision, the verdict, recomputed;
+4. at each size seen before, that the tree had the same root;
+5. that the entries give the checkpoint's root, and that the log key in use at that size signed it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from sqlite3 import Connection
+
+from evalledger._audit.spool import Spool
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
+from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
+from evalledger_kernel.events.history import History, streams_read_by
+from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
+from evalledger_kernel.facts import learn
+from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_kernel.log.merkle import Frontier, leaf_hash
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.control import ControlBody, RunRequested
+from evalledger_schemas.events import GateDecided, WorkflowValidated
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What was known of the log before, and where that is kept."""
+
+    source: str
+    origin: str | None
+    keys: Sequence[str]
+    checkpoint: Checkpoint | None
+
+
+class LogReplay:
+    def __init__(self, team: str, database: Connection, workflow_bytes: Callable[[str], bytes]) -> None:
+        self.history = History(team, Keyring())
+        self.spool = Spool(database, self.history)
+        self.decisions = 0
+        self._key_lines: list[str] = []
+        self._workflow_bytes = workflow_bytes
+        self._workflow = lru_cache(maxsize=8)(self._read_workflow)
+
+    def _read_workflow(self, name: str) -> PinnedWorkflow:
+        if digest(document := self._workflow_bytes(name)) != name:
+            raise RefusedError("wrong_workflow", f"what is stored as workflow version {name} is not that version")
+        return PinnedWorkflow.read(document)
+
+    def _follow(self, index: int, line: bytes) -> None:
+        if index == 0:
+            self.history.keys = Keyring.founded_by(line)
+        event = authenticate(line, self.history.keys.find)
+        self.spool.load(streams_read_by([event]))
+        self.history.apply(event)
+        if event.header.stream == KEYS_STREAM:
+            self._key_lines.append(line.decode())
+        elif run := event.header.run:
+            self._follow_run(run, event)
+            self.spool.facts[run] = learn(self.spool.facts.get(run), event, index + 1)
+
+    def _follow_run(self, run: str, event: Event) -> None:
+        assert event.header.workflow
+        match event.body:
+            case (WorkflowValidated() as opening) | RunRequested(opening=opening):
+                self._workflow(event.header.workflow).check_opening(opening)
+            case GateDecided():
+                replay = Replay(self._workflow(event.header.workflow))
+                for line in self.spool.lines(run):
+                    replay.follow(read_admitted(line))
+                replay.follow(event)
+                self.decisions += 1
+        if self.history.runs[run].closed:
+            self.spool.drop_lines(run)
+        elif not isinstance(event.body, ControlBody):
+            self.spool.keep(event)
+
+    def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Seen]) -> TrustFile:
+        """Gives what to remember."""
+        for seen in earlier:
+            if seen.origin != checkpoint.origin:
+                raise VerificationError(
+                    "log_forked", f"this is {checkpoint.origin}, and {seen.source} has {seen.origin}"
+                )
+            if seen.checkpoint and seen.checkpoint.size > checkpoint.size:
+                raise VerificationError(
+                    "log_rolled_back",
+                    f"the log has {checkpoint.size:,} events, and had {seen.checkpoint.size:,} in {seen.source}",
+                )
+        tree, source = Frontier(), iter(entries)
+        while tree.size < checkpoint.size:
+            index, line = next(source, (None, b""))
+            if index != tree.size:
+                raise VerificationError(
+                    "log_truncated", f"entry {tree.size:,} is gone, of the {checkpoint.size:,} that the log signed for"
+                )
+            try:
+                self._follow(index, line)
+            except RefusedError as error:
+                if error.code == "unsupported_protocol":
+                    raise BadInputError(error.code, f"entry {index:,}: {error.message}") from None
+                raise VerificationError("log_rewritten", f"entry {index:,}: {error.message} ({error.code})") from None
+            tree.append(leaf_hash(line))
+            for seen in earlier:
+                if seen.checkpoint and seen.checkpoint.size == tree.size and seen.checkpoint.root != tree.root:
+                    raise VerificationError(
+                        "log_forked", f"the first {tree.size:,} events are not those of {seen.source}"
+                    )
+        self.spool.flush()
+        return self._conclude(checkpoint, tree, earlier)
+
+    def _conclude(self, checkpoint: Checkpoint, tree: Frontier, earlier: Sequence[Seen]) -> TrustFile:
+        keys = self.history.keys
+        if tree.root != checkpoint.root:
+            raise VerificationError("log_rewritten", "the entries are not those that the checkpoint was signed over")
+        if not checkpoint.is_signed_by(keys.origin, keys.checkpoint_keys()[:1]):
+            raise VerificationError("log_rewritten", "the checkpoint is not signed by the log's key")
+        for seen in earlier:
+            if self._key_lines[: len(seen.keys)] != list(seen.keys):
+                raise VerificationError("log_forked", f"the log's keys do not continue those of {seen.source}")
+        return TrustFile(format=2, team=self.history.team, keys=self._key_lines, checkpoint=checkpoint.note)

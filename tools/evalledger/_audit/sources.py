@@ -1,0 +1,66 @@
+"""Where a log is read from: a ledger, or a folder that `export --log` wrote."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from evalledger._backend.connect import Api
+from evalledger._client.asking import every
+from evalledger._verify.folder import PlainFolder
+from evalledger_kernel.archive import name_in
+from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
+from evalledger_kernel.events.envelope import read_admitted
+from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, WORKFLOWS_FOLDER, LogManifest
+
+
+class LedgerSource:
+    def __init__(self, api: Api, team: str) -> None:
+        self._api, self.team = api, team
+        self.checkpoint = Checkpoint.read(api.log.checkpoint())
+
+    def entries(self) -> Iterator[tuple[int, bytes]]:
+        found = islice(every(self._api.log.entries), self.checkpoint.size)
+        return ((entry.index, entry.line.encode(errors="replace")) for entry in found)
+
+    def workflow(self, digest: str) -> bytes:
+        try:
+            return self._api.log.workflow(digest)
+        except LedgerError as error:
+            if error.code in ("workflow_not_found", "content_erased", "content_unavailable"):
+                raise RefusedError("artifact_missing", f"workflow version {digest} is gone") from None
+            raise
+
+
+class ExportSource:
+    def __init__(self, path: Path) -> None:
+        if not (path / LOG_FILE).exists():
+            raise BadInputError("not_an_export", f"{path} has no {LOG_FILE}; `evalledger export --log` writes one")
+        self._folder = folder = PlainFolder(path)
+        self.team = folder.versioned(MANIFEST_FILE, LogManifest).team
+        self.checkpoint = folder.note(CHECKPOINT_FILE, Checkpoint.read)
+
+    def entries(self) -> Iterator[tuple[int, bytes]]:
+        return enumerate(self._folder.lines(LOG_FILE))
+
+    def workflow(self, digest: str) -> bytes:
+        return self._folder.document(name_in(WORKFLOWS_FOLDER, digest))
+
+
+def export_log(source: LedgerSource, folder: Path) -> None:
+    """It holds no content, and can be handed to an auditor."""
+    (folder / WORKFLOWS_FOLDER).mkdir()
+    count = 0
+    with (folder / LOG_FILE).open("wb") as file:
+        for index, line in source.entries():
+            if index != count:
+                break
+            file.write(line + b"\n")
+            count += 1
+            workflow = read_admitted(line).header.workflow
+            if workflow and not (path := folder / name_in(WORKFLOWS_FOLDER, workflow)).exists():
+                path.write_bytes(source.workflow(workflow))
+    if count != source.checkpoint.size:
+        raise RefusedError("log_truncated", f"entry {count:,} is gone; `evalledger audit` says more")
+    (folder / CHECKPOINT_FILE).write_bytes(source.checkpoint.note.encode())
+    (folder / MANIFEST_FILE).write_bytes(LogManifest(format=1, team=source.team).model_dump_json().encode() + b"\n")

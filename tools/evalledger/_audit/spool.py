@@ -1,0 +1,95 @@
+"""What a replay has learnt so far, on disk, so that its memory does not grow with the log."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from evalledger_kernel.events import access
+from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.history import History, run_stream
+from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.facts import RunFacts, standing
+from evalledger_schemas.base import Document
+from evalledger_schemas.events import ArtifactCommitted, MeasurementsProjected, StreamHead
+
+_STREAMS_IN_MEMORY = 500
+
+
+def fingerprint(document: Document) -> bytes:
+    return hashlib.sha256(document.model_dump_json().encode()).digest()
+
+
+class Spool:
+    def __init__(self, database: sqlite3.Connection, history: History) -> None:
+        self._database, self._history = database, history
+        self._loaded: set[str] = set()
+        self.facts: dict[str, RunFacts] = {}
+        database.executescript(
+            """
+            PRAGMA journal_mode = OFF;
+            CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT, compared INTEGER);
+            CREATE TABLE lines (run TEXT, seq INTEGER, line BLOB, PRIMARY KEY (run, seq));
+            CREATE TABLE parts (
+                run TEXT, kind TEXT, standing INTEGER, native INTEGER, seq INTEGER, place INTEGER, fingerprint BLOB,
+                PRIMARY KEY (run, kind, standing, native, seq, place)
+            ) WITHOUT ROWID;
+            """
+        )
+
+    def load(self, streams: Iterable[str]) -> None:
+        if len(self._loaded) > _STREAMS_IN_MEMORY:
+            self.flush()
+        for stream in set(streams) - self._loaded:
+            self._loaded.add(stream)
+            found = self._database.execute("SELECT head, state, facts FROM streams WHERE stream = ?", [stream])
+            head, state, facts = found.fetchone() or (None, None, None)
+            if head:
+                self._history.heads[stream] = StreamHead.model_validate_json(head)
+            if state and facts:
+                run = stream.removeprefix(run_stream(""))
+                self._history.runs[run] = RunState.model_validate_json(state)
+                self.facts[run] = RunFacts.model_validate_json(facts)
+            elif state:
+                self._history.access[stream] = access.STATES[access.kind_of(stream)].model_validate_json(state)
+
+    def flush(self) -> None:
+        history = self._history
+        for stream in self._loaded:
+            run = stream.removeprefix(run_stream(""))
+            state = history.runs.pop(run, None) or history.access.pop(stream, None)
+            kept = (history.heads.pop(stream, None), state, self.facts.pop(run, None))
+            texts = [document and document.model_dump_json() for document in kept]
+            self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?, 0)", [stream, *texts])
+        self._loaded.clear()
+
+    def keep(self, event: Event) -> None:
+        """A run's line until its decision, and what the projections should make of it."""
+        run, seq = event.header.run, event.header.seq
+        self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", (run, seq, event.line))
+        parts = []
+        if isinstance(event.body, MeasurementsProjected):
+            rows = enumerate(event.body.rows)
+            parts = [(run, "row", standing(row), row.index, seq, place, fingerprint(row)) for place, row in rows]
+        elif isinstance(event.body, ArtifactCommitted):
+            parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
+        self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
+
+    def lines(self, run: str) -> Iterator[bytes]:
+        return (line for (line,) in self._database.execute("SELECT line FROM lines WHERE run = ? ORDER BY seq", [run]))
+
+    def drop_lines(self, run: str) -> None:
+        self._database.execute("DELETE FROM lines WHERE run = ?", [run])
+
+    def fingerprints(self, run: str, kind: str) -> Iterator[bytes]:
+        query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY standing, native, seq, place"
+        return (found for (found,) in self._database.execute(query, [run, kind]))
+
+    def runs(self, only_uncompared: bool = False) -> Iterator[RunFacts]:
+        """After a flush."""
+        query = "SELECT facts FROM streams WHERE facts IS NOT NULL AND NOT (compared AND ?)"
+        return (RunFacts.model_validate_json(facts) for (facts,) in self._database.execute(query, [only_uncompared]))
+
+    def take_for_comparison(self, run: str) -> RunFacts | None:
+        self._database.execute("UPDATE streams SET compared = 1 WHERE stream = ?", [run_stream(run)])
+        found = self._database.execute("SELECT facts FROM streams WHERE stream = ?", [run_stream(run)]).fetchone()
+        return RunFacts.model_validate_json(found[0]) if found and found[0] else None

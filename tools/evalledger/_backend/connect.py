@@ -1,0 +1,36 @@
+"""Chooses the ledger. Each kind is imported only when it is chosen: one needs a database driver, one HTTP."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+from evalledger._local.home import Home
+
+if TYPE_CHECKING:
+    from evalledger._backend.server import ServerLedger
+    from evalledger._client.remote import Remote
+    from evalledger._local.ledger import LocalLedger
+    from evalledger_api.operations.session import Session
+
+Api: TypeAlias = "Session | Remote"
+Backend: TypeAlias = "LocalLedger | ServerLedger"
+
+
+@contextmanager
+def open_backend(home: Home, writing: bool = False, as_found: bool = False) -> Iterator[Backend]:
+    if home.server:
+        from evalledger._backend.server import open_server
+
+        with open_server(home, home.server) as server:
+            yield server
+    else:
+        from evalledger._local.ledger import open_ledger
+
+        with open_ledger(home, writing, as_found) as ledger:
+            yield ledger
+
+
+@contextmanager
+def open_api(writing: bool = False) -> Iterator[Api]:
+    with open_backend(Home.from_environment(), writing) as backend:
+        yield backend.api

@@ -1,0 +1,128 @@
+"""Where a new run is recorded: the ledger, a bundle, or both; and by this host, or by a worker."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger._backend import reports
+from evalledger._backend.connect import Api, Backend, open_backend
+from evalledger._backend.reports import RunReport
+from evalledger._client import archives
+from evalledger._local.home import Home, now
+from evalledger_host.recording.bundle import write_bundle, write_folder
+from evalledger_host.recording.recorder import Host, Recorder, new_run_id
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError, UnavailableError
+from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.permissions import EXPORT, SEE_RUNS, require
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.api import Accepted
+from evalledger_schemas.base import HostScope
+from evalledger_schemas.views import RunView
+
+Work = Callable[[Recorder, Callable[[], bool]], RunFacts]
+Request = Callable[[Api], Accepted]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    report: RunReport
+    bundle: Path | None
+    already_recorded: bool = False
+    explanation: str | None = None
+
+
+@dataclass(frozen=True)
+class Destination:
+    home: Home
+    out: Path | None
+    bundle_only: bool
+    progress: Callable[[str], None]
+    shown_rows: int
+
+    def record(
+        self, workflow: PinnedWorkflow, work: Work, import_key: str | None = None, keyless: Request | None = None
+    ) -> Recorded:
+        """`work` is not done if the ledger already has a sealed run with this `import_key`.
+
+        Where this home cannot sign for a server, `keyless` asks for a worker to.
+        """
+        if self.bundle_only:
+            return self._into_bundle(workflow, work)
+        with self._opened() as (backend, draft), ExitStack() as held:
+            try:
+                scope = (dispatch := backend.dispatch()).scope()
+            except (NotAuthorisedError, UnavailableError) as error:
+                if not self.home.server:
+                    raise
+                if keyless:
+                    return self._managed(backend, draft, keyless, executes=False)
+                remedy = "to have a worker run it, with no key, add --managed"
+                raise type(error)(error.code, f"{error.message}; {remedy}") from None
+            earlier = None
+            if import_key:
+                held.enter_context(backend.one_importer(import_key))
+                earlier = dispatch.earlier_import(import_key)
+            run = earlier or new_run_id()
+            if not earlier:
+                with backend.attending(run) as attendance:
+                    work(Recorder(self._host(backend.team, scope), dispatch, run, workflow), attendance.is_cancelled)
+            return self._finished(backend, draft, backend.api.runs.get(run), bool(earlier))
+
+    def request(self, request: Request, executes: bool) -> Recorded:
+        if self.bundle_only:
+            raise BadInputError("usage", "a managed run is made in a ledger; give --managed or --bundle-only")
+        with self._opened() as (backend, draft):
+            return self._managed(backend, draft, request, executes)
+
+    def _host(self, team: str, scope: HostScope) -> Host:
+        return Host(self.home.host_signer(), team, scope, now, self.progress)
+
+    def _into_bundle(self, workflow: PinnedWorkflow, work: Work) -> Recorded:
+        run = new_run_id()
+        out = self.out or Path(f"bundle-{run[:12]}")
+        with write_bundle(out) as bundle:
+            facts = work(Recorder(self._host(self.home.team, "developer"), bundle, run, workflow), lambda: False)
+        return Recorded(reports.from_own_bundle(out, facts, self.shown_rows), out)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Backend, Path | None]]:
+        """Finds out before any work is spent that its result can be read, and written where it was asked for."""
+        with ExitStack() as held:
+            draft = held.enter_context(write_folder(self.out)) if self.out else None
+            backend = held.enter_context(open_backend(self.home, writing=True))
+            require(backend.api.team.me().permissions, EXPORT if draft else SEE_RUNS)
+            if draft:
+                backend.remember_keys()
+            yield backend, draft
+
+    def _managed(self, backend: Backend, draft: Path | None, request: Request, executes: bool) -> Recorded:
+        with backend.worker(executes, self.progress) as work_on:
+            accepted = request(backend.api)
+            work_on(accepted.run_id)
+            try:
+                view = self._follow(backend.api, accepted.run_id)
+            except KeyboardInterrupt:
+                if accepted.repeated:  # It is someone else's run too.
+                    raise
+                self.progress("Cancelling the run; interrupt again to stop waiting")
+                with suppress(BadInputError):  # It has just ended.
+                    backend.api.runs.cancel(accepted.run_id)
+                view = self._follow(backend.api, accepted.run_id)
+        return self._finished(backend, draft, view, accepted.repeated)
+
+    def _follow(self, api: Api, run: str) -> RunView:
+        said = None
+        for view in api.runs.follow(run):
+            state = "waiting for a worker" if view.status == "queued" else f"in attempt {max(view.attempts, 1)}"
+            if not view.closed and state != said:
+                self.progress(f"Run {run} is {(said := state)}")
+        return view
+
+    def _finished(self, backend: Backend, draft: Path | None, view: RunView, repeated: bool) -> Recorded:
+        if draft and view.sealed:
+            archives.export(backend.api, view.run_id, draft, proofs=view.managed)
+            backend.remember_keys()
+        report = reports.from_ledger(backend.api, view, self.shown_rows)
+        explanation = reports.explanation(backend.api, view) if view.managed else None
+        return Recorded(report, self.out if view.sealed else None, repeated, explanation)

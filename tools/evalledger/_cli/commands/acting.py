@@ -1,0 +1,55 @@
+"""`cancel`, `erase`, `migrate` and `rebuild`."""
+
+import sys
+
+from evalledger._backend.connect import Api, open_api, open_backend
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.run_output import SHORT_ID
+from evalledger._cli.terminal import tell
+from evalledger._local.home import Home
+from evalledger_kernel.errors import BadInputError
+
+
+def whole_id(api: Api, reference: str) -> str:
+    """A whole id is not looked up, so acting on a run takes no right to read it."""
+    is_whole = len(reference) == 32 and set(reference) <= set("0123456789abcdef")
+    return reference if is_whole else api.runs.get(reference).run_id
+
+
+def cancel(reference: str) -> Outcome:
+    with open_api(writing=True) as api:
+        accepted = api.runs.cancel(whole_id(api, reference))
+    run = accepted.run_id[:SHORT_ID]
+    said = f"Run {run} {'had already been' if accepted.repeated else 'is'} asked to stop."
+    return Outcome(accepted.model_dump(), [said, "", f"Next: evalledger show {run}"])
+
+
+def erase(reference: str, yes: bool) -> Outcome:
+    with open_api(writing=True) as api:
+        run = whole_id(api, reference)
+        if not yes:
+            if not sys.stdin.isatty():
+                raise BadInputError("usage", f"erasing the content of run {run} cannot be undone; add --yes")
+            tell(f"Destroy the answers, logs and result files of run {run}? This cannot be undone. [y/N]")
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise BadInputError("declined", "nothing was erased")
+        accepted = api.runs.erase(run)
+    said = f"The content of run {run[:SHORT_ID]} {'had already been' if accepted.repeated else 'is'} erased."
+    return Outcome(accepted.model_dump(), [said, "Its verdict stays. Backups and exported bundles keep their copies."])
+
+
+def migrate() -> Outcome:
+    from evalledger._local.ledger import open_database
+    from evalledger_projections.projector import Projector
+
+    with open_database(Home.from_environment().as_operator("migrate")) as database:
+        Projector(database)
+    applied, version = list(database.migrated), database.migrated.stop - 1
+    said = f"The database is {'now' if applied else 'already'} at schema version {version}."
+    return Outcome({"version": version, "applied": applied}, [said])
+
+
+def rebuild() -> Outcome:
+    with open_backend(Home.from_environment(), as_found=True) as backend:
+        position = backend.api.log.rebuild().position
+    return Outcome({"position": position}, [f"Rebuilt the read models from {position:,} events."])

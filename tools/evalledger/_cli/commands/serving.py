@@ -1,0 +1,169 @@
+"""`serve`: the parts of a server, started in order and stopped in reverse."""
+
+import socket
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from shlex import quote
+from threading import Event
+
+from evalledger._cli import reply
+from evalledger._cli.commands.working import until_signalled
+from evalledger._cli.outcome import Line, Outcome
+from evalledger._local.home import Home
+from evalledger._local.ledger import LocalLedger, open_database
+from evalledger._local.worker import OwnWorker
+from evalledger_api import background
+from evalledger_api.internal import routes as internal
+from evalledger_api.listeners import Tls, bound, listening
+from evalledger_api.public.app import public_app
+from evalledger_api.web.app import bind, build
+from evalledger_api.web.limits import RateLimit
+from evalledger_api.web.observe import log_as_json, logger
+from evalledger_api.web.service import Service
+from evalledger_host.files import write_private
+from evalledger_host.remote.transport import checked_url
+from evalledger_ingestion.control import leases
+from evalledger_kernel.errors import BadInputError, UnavailableError
+
+_HOST_RATE_FACTOR = 10
+_WATCH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Addresses:
+    host: str
+    port: int
+    internal_host: str
+    internal_port: int
+    internal_url: str | None
+    tls_cert: Path | None
+    tls_key: Path | None
+
+    @property
+    def tls(self) -> Tls | None:
+        if self.tls_cert and self.tls_key:
+            return Tls(self.tls_cert, self.tls_key)
+        if self.tls_cert or self.tls_key:
+            raise BadInputError("usage", "give --tls-cert and --tls-key together")
+        return None
+
+
+@dataclass(frozen=True)
+class Limits:
+    requests_a_second: int
+    upload_mb: int
+    lease_seconds: int
+
+
+def _url(listener: socket.socket, tls: Tls | None) -> str:
+    host, port = listener.getsockname()[:2]
+    if not (tls or ip_address(host).is_loopback):
+        logger.warning("listening beyond this machine without TLS; tokens and content cross in the clear", port=port)
+    host = socket.gethostname() if ip_address(host).is_unspecified else f"[{host}]" if ":" in host else host
+    return f"{'https' if tls else 'http'}://{host}:{port}"
+
+
+def _token_file(home: Home, local: LocalLedger) -> Path | None:
+    """In a file, and not on standard output, which is often a log that others read."""
+    file = home.keys / f"admin-{home.team}.token"
+    if not local.api.team.principals(limit=1).items:
+        with suppress(BadInputError):  # Another process of this server was first.
+            write_private(file, f"{local.first_administrator()}\n".encode(), replace=True)
+    return file if file.exists() else None
+
+
+def _welcome(
+    team: str, url: str | None, internal_url: str | None, token: Path | None, parts: Collection[str]
+) -> Outcome:
+    data = {
+        "team": team,
+        "url": url,
+        "internalUrl": internal_url,
+        "tokenFile": token and str(token),
+        "parts": sorted(parts),
+    }
+    lines: list[Line] = [f"Running: {', '.join(sorted(parts))}"]
+    lines += [
+        f"  {name:<14}{address}" for name, address in (("public API", url), ("internal", internal_url)) if address
+    ]
+    if url:
+        fresh = "EVALLEDGER_SERVER= evalledger token create admin"
+        lines += [
+            "",
+            f"To sign in as the administrator of team {team}:",
+            f"  export EVALLEDGER_SERVER={url}",
+            f"  export EVALLEDGER_TOKEN=$({f'cat {quote(str(token))}' if token else fresh})",
+        ]
+    return Outcome(data, lines)
+
+
+def _own_worker(home: Home, local: LocalLedger, asked_for: bool) -> OwnWorker:
+    try:
+        machine = home.machine(executes=True)
+    except UnavailableError as error:
+        if asked_for:
+            raise
+        logger.warning(f"this server's worker only reads imports: {error.message}")
+        machine = home.machine(executes=False)
+    return OwnWorker(home, local.ledger, machine, Event(), lambda text: logger.info("worker", said=text))
+
+
+def _watch(local: LocalLedger, stopping: Event, embedded: bool) -> None:
+    """An external database may come back. The embedded one does not, until this command is started again."""
+    while not stopping.wait(_WATCH_SECONDS):
+        if embedded:
+            local.ledger.teams()
+
+
+def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
+    home, tls = Home.from_environment().model_copy(update={"server": None}), addresses.tls
+    advertised = addresses.internal_url and checked_url(addresses.internal_url, "--internal-url")
+    embedded = home.database_url is None
+    parts = set(only) or {"public", "internal", "projector", "checkpointer", *["worker"] * embedded}
+    log_as_json()
+    with until_signalled() as stopping, ExitStack() as held:
+        public = held.enter_context(bound(addresses.host, addresses.port)) if "public" in parts else None
+        # A process with neither listener answers health checks on the internal port.
+        has_private = "internal" in parts or public is None
+        private = held.enter_context(bound(addresses.internal_host, addresses.internal_port)) if has_private else None
+        database = held.enter_context(open_database(home, migrating=False, connections=20))
+        local = LocalLedger(home, database, limits.lease_seconds)
+        ledger = local.ledger
+        if "internal" in parts:
+            leases.extend_all(database, limits.lease_seconds)
+        local.set_up()
+        service = Service(
+            ledger,
+            spool=home.home,
+            max_upload_bytes=limits.upload_mb << 20,
+            client_rate=RateLimit(limits.requests_a_second),
+            host_rate=RateLimit(limits.requests_a_second * _HOST_RATE_FACTOR),
+            ingest_url=advertised or None,
+            ingest_port=private.getsockname()[1] if private else addresses.internal_port,
+        )
+        jobs = {
+            "projector": background.projector(ledger, service.metrics),
+            "checkpointer": background.checkpointer(ledger),
+            "internal": background.sweeper(ledger),
+        }
+        for part in parts & jobs.keys():
+            held.enter_context(background.running(jobs[part], service.metrics))
+        if private:
+            routers = [internal.unguarded, internal.router] if "internal" in parts else []
+            held.enter_context(listening(bind(build(routers), "internal", service), private, tls))
+        if public:
+            held.enter_context(listening(bind(public_app(), "public", service), public, tls))
+        if "worker" in parts:
+            held.enter_context(_own_worker(home, local, bool(only)).running())
+        held.callback(service.draining.set)
+        urls = [_url(listener, tls) if listener else None for listener in (public, private)]
+        reply.current.get().give(
+            _welcome(home.team, urls[0], urls[1], _token_file(home, local) if public else None, parts)
+        )
+        logger.info("ready", parts=sorted(parts))
+        _watch(local, stopping, embedded)
+        logger.info("draining")
+    logger.info("stopped")

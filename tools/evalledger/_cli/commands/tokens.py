@@ -1,0 +1,53 @@
+"""`token`."""
+
+import re
+
+from evalledger._backend.connect import open_api
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.table import minute, table
+from evalledger._cli.terminal import tell
+from evalledger._client.asking import every, valid
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.access import NewToken, Token
+
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
+
+
+def _seconds(text: str) -> int | None:
+    if (text := text.strip().lower()) == "never":
+        return None
+    if not (parts := re.fullmatch(r"([0-9]{1,9}) ?([smhd])", text)):
+        raise BadInputError("usage", "--expires takes a time such as 90d, 12h, 30m or 45s, or never")
+    return int(parts[1]) * _UNITS[parts[2]]
+
+
+def _expiry(token: Token) -> str:
+    return minute(token.expires_at) if token.expires_at else "never"
+
+
+def create(principal: str, expires: str) -> Outcome:
+    new = valid(NewToken, principal=principal, lifetime_seconds=_seconds(expires))
+    with open_api(writing=True) as api:
+        issued = api.tokens.create(new.principal, lifetime_seconds=new.lifetime_seconds)
+    tell(f"Token {issued.id} for {issued.name}; it expires (UTC): {_expiry(issued)}. It is shown only now.")
+    return Outcome(issued.model_dump(), [issued.token])
+
+
+def list_tokens() -> Outcome:
+    with open_api() as api:
+        tokens = sorted(every(api.tokens.page), key=lambda token: token.issued_at)
+    rows = [
+        (token.id, token.status, minute(token.issued_at), _expiry(token), token.name or "removed") for token in tokens
+    ]
+    headings = ("TOKEN", "STATUS", "ISSUED (UTC)", "EXPIRES (UTC)", "PRINCIPAL")
+    return Outcome({"tokens": [token.model_dump() for token in tokens]}, table(headings, rows))
+
+
+def revoke(given: str) -> Outcome:
+    if not (parts := re.fullmatch(r"(?:evl_.*_)?([0-9a-f]{16})(?:_[0-9a-f]{64})?", given.strip().lower())):
+        raise BadInputError(
+            "token_not_found", "that is neither a token nor a token's id; `evalledger token list` lists them"
+        )
+    with open_api(writing=True) as api:
+        revoked = api.tokens.revoke(parts[1])
+    return Outcome(revoked.model_dump(), [f"Revoked token {revoked.id}."])

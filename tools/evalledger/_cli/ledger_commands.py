@@ -1,0 +1,133 @@
+"""The arguments of the commands that act on recorded runs, move the record, or operate a ledger."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evalledger._cli.options import Json, Out, Run, group
+from evalledger._cli.outcome import Outcome
+
+app = group()
+
+
+class Part(StrEnum):
+    PUBLIC = "public"
+    INTERNAL = "internal"
+    PROJECTOR = "projector"
+    CHECKPOINTER = "checkpointer"
+    WORKER = "worker"
+
+
+@app.command()
+def cancel(run: Run, as_json: Json = False) -> Outcome:
+    """Ask a run to stop."""
+    from evalledger._cli.commands import acting
+
+    return acting.cancel(run)
+
+
+@app.command()
+def retry(run: Run, out: Out = None, as_json: Json = False) -> Outcome:
+    """Run a managed run's workflow version again, as its child."""
+    from evalledger._cli.commands import recording
+
+    return recording.retry(run, out)
+
+
+@app.command()
+def erase(
+    run: Run, yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False, as_json: Json = False
+) -> Outcome:
+    """Destroy a run's answers, logs and result files, for good."""
+    from evalledger._cli.commands import acting
+
+    return acting.erase(run, yes)
+
+
+@app.command()
+def export(
+    run: Annotated[str | None, Argument(metavar="RUN", help="An id, a unique prefix of one, or `latest`.")] = None,
+    log: Annotated[bool, Option("--log", help="The team's whole log, with no content, for `audit`.")] = False,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="A new folder.")] = None,
+    as_json: Json = False,
+) -> Outcome:
+    """Write a run as a bundle with proofs, or the whole log."""
+    from evalledger._cli.commands import moving
+
+    return moving.export_log(run, out) if log else moving.export_run(run or "latest", out)
+
+
+@app.command()
+def publish(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A folder that --out wrote.")], as_json: Json = False
+) -> Outcome:
+    """Add a sealed bundle, signed by an enrolled key, to the ledger."""
+    from evalledger._cli.commands import moving
+
+    return moving.publish(bundle)
+
+
+@app.command()
+def audit(
+    folder: Annotated[Path | None, Argument(metavar="EXPORT", help="A folder that `export --log` wrote.")] = None,
+    trust: Annotated[Path | None, Option(metavar="FILE", help="The log must continue this trust file too.")] = None,
+    reset: Annotated[bool, Option("--reset", help="Accept the log as it is now, after a deliberate restore.")] = False,
+    as_json: Json = False,
+) -> Outcome:
+    """Replay the whole log, and hold it to the last one seen."""
+    from evalledger._cli.commands import verifying
+
+    return verifying.audit(folder, trust, reset)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where the public API listens.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65_535, help="0 takes any free port.")] = 8420,
+    internal_host: Annotated[str, Option(metavar="ADDRESS", help="Where hosts connect.")] = "127.0.0.1",
+    internal_port: Annotated[int, Option(metavar="N", min=0, max=65_535)] = 8421,
+    internal_url: Annotated[str | None, Option(metavar="URL", help="What hosts are told, behind a proxy.")] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this chain.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")] = None,
+    only: Annotated[
+        list[Part] | None, Option(case_sensitive=False, help="Run just this part; may be repeated.")
+    ] = None,
+    rate_limit: Annotated[int, Option(metavar="N", min=1, help="Requests a second for each principal.")] = 200,
+    max_upload_mb: Annotated[int, Option(metavar="N", min=1, help="The largest archive, in MiB.")] = 8192,
+    lease_seconds: Annotated[int, Option(metavar="N", min=2, max=3600, help="Silence before a takeover.")] = 15,
+    as_json: Json = False,
+) -> None:
+    """Serve this home's ledger to a team."""
+    from evalledger._cli.commands import serving
+
+    addresses = serving.Addresses(host, port, internal_host, internal_port, internal_url, tls_cert, tls_key)
+    serving.serve(addresses, serving.Limits(rate_limit, max_upload_mb, lease_seconds), set(only or ()))
+
+
+@app.command()
+def worker(
+    imports_only: Annotated[bool, Option("--imports-only", help="Run no suite; this needs no sandbox.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Claim managed runs and make them, until stopped."""
+    from evalledger._cli.commands import working
+
+    working.worker(imports_only)
+
+
+@app.command()
+def migrate(as_json: Json = False) -> Outcome:
+    """Bring the database's schema up to this version."""
+    from evalledger._cli.commands import acting
+
+    return acting.migrate()
+
+
+@app.command()
+def rebuild(as_json: Json = False) -> Outcome:
+    """Make the read models and the queue again from the signed log."""
+    from evalledger._cli.commands import acting
+
+    return acting.rebuild()

@@ -1,0 +1,20 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+Suite = Annotated[Path, Argument(metavar="DIR", help="The folder of evalledger.yaml, or the file itself.")]
+Run = Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or `latest`.")]
+Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide under this policy.")]
+Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's record to this new folder.")]
+BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only a bundle, and use no database.")]
+Managed = Annotated[bool, Option("--managed", help="Have a worker do it and sign it. This takes no host key.")]
+Limit = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")]
+
+
+def group(**options: Any) -> typer.Typer:
+    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, **options)

@@ -1,0 +1,84 @@
+"""Folders on this machine to archives for a ledger, and back."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalledger._verify.folder import BundleFolder, require_bundle
+from evalledger_host.files import blocks_of, open_input, spooled
+from evalledger_host.recording.importing import Import
+from evalledger_host.workflows.resolve import Resolved
+from evalledger_kernel.archive import Member, name_in, read_archive, write_archive
+from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError, VerificationError
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas import bundle
+from evalledger_schemas.api import Accepted
+
+if TYPE_CHECKING:
+    from evalledger._backend.connect import Api
+
+_TOP_FILES = (
+    bundle.EVENTS_FILE,
+    bundle.CONTEXT_FILE,
+    bundle.WORKFLOW_FILE,
+    bundle.MANIFEST_FILE,
+    bundle.CHECKPOINT_FILE,
+)
+_BY_DIGEST = re.compile(
+    rf"{bundle.ARTIFACTS_FOLDER}/[0-9a-f]{{64}}|{bundle.PROOFS_FOLDER}/[0-9a-f]{{64}}{re.escape(bundle.PROOF_SUFFIX)}"
+)
+
+
+def _members(files: Iterable[tuple[str, Path]]) -> Iterator[Member]:
+    for name, path in files:
+        with open_input(path) as file:
+            yield Member(name, path.stat().st_size, blocks_of(file))
+
+
+def _with_workflow(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Path]) -> Iterator[Member]:
+    yield Member.of(bundle.WORKFLOW_FILE, workflow.data)
+    yield from _members((name_in(folder, digest), path) for digest, path in files.items())
+
+
+def request_run(api: "Api", resolved: Resolved, copy: Path, idempotency_key: str | None = None) -> Accepted:
+    """`copy` has the packed files. Only those that the ledger lacks are sent."""
+    workflow, paths = resolved.pinned, {file.digest: copy / file.path for file in resolved.files}
+    with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, {}))) as archive:
+        missing = {digest: paths[digest] for digest in api.transfers.upload_workflow(archive).missing}
+    if missing:
+        with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, missing))) as archive:
+            api.transfers.upload_workflow(archive)
+    name, subject = resolved.workflow.name, resolved.workflow.subject
+    return api.runs.request(
+        workflow.digest, name, subject_name=subject.name if subject else None, idempotency_key=idempotency_key
+    )
+
+
+def request_import(api: "Api", prepared: Import) -> Accepted:
+    files = {file.digest: file.path for file in prepared.files}
+    with spooled(write_archive(_with_workflow(prepared.workflow, bundle.RESULTS_FOLDER, files))) as archive:
+        return api.transfers.request_import(archive)
+
+
+def publish(api: "Api", path: Path) -> Accepted:
+    require_bundle(path)
+    try:
+        files = list(BundleFolder(path).record_files())
+    except RefusedError as error:
+        family = BadInputError if error.code == "unsupported_protocol" else VerificationError
+        raise family(error.code, error.message) from None
+    with spooled(write_archive(_members(files))) as archive:
+        return api.transfers.publish(archive)
+
+
+def export(api: "Api", run: str, folder: Path, proofs: bool) -> None:
+    """Whatever the server sends, only a bundle's own files are written."""
+    (folder / bundle.ARTIFACTS_FOLDER).mkdir(parents=True)
+    with spooled(api.transfers.export(run, proofs=proofs)) as archive:
+        for member in read_archive(archive.read):
+            if member.name not in _TOP_FILES and not _BY_DIGEST.fullmatch(member.name):
+                raise UnavailableError("unexpected_answer", f"the server put {member.name!r} in the bundle")
+            (path := folder / member.name).parent.mkdir(exist_ok=True)
+            with path.open("wb") as file:
+                file.writelines(member.blocks)

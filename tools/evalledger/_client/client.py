@@ -1,0 +1,85 @@
+"""The public client."""
+
+import tempfile
+from collections import deque
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from evalledger._client import archives
+from evalledger._client.remote import Remote
+from evalledger._local.home import Home
+from evalledger_host.recording.bundle import write_folder
+from evalledger_host.recording.importing import import_settings, prepare_import
+from evalledger_host.workflows.review import resolve_to_run
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.api import Accepted
+from evalledger_schemas.views import RunView
+
+AnyPath = str | PathLike[str]
+
+
+def _optional(path: AnyPath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+class Client:
+    """Asks and reads as one principal of one team. It holds no host key, and cannot append an event.
+
+    The arguments default to `EVALLEDGER_SERVER` and `EVALLEDGER_TOKEN`. Every failure is a `LedgerError`.
+    """
+
+    def __init__(self, server: str | None = None, token: str | None = None) -> None:
+        self._home = home = Home.from_environment()
+        if not (server := server or home.server):
+            raise BadInputError("invalid_setting", "give the server's URL, or set EVALLEDGER_SERVER")
+        self._remote = remote = Remote(server, token or home.client_token)
+        self.runs = remote.runs
+        self.team = remote.team
+        self.tokens = remote.tokens
+        self.hosts = remote.hosts
+        self.log = remote.log
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def submit(self, suite: AnyPath, *, gate: AnyPath | None = None, idempotency_key: str | None = None) -> Accepted:
+        """Packs a suite's folder, uploads it and queues a managed run."""
+        with tempfile.TemporaryDirectory() as copy:
+            resolved, _ = resolve_to_run(Path(suite), _optional(gate), self._home.private, Path(copy))
+            return archives.request_run(self._remote, resolved, Path(copy), idempotency_key)
+
+    def submit_results(
+        self,
+        files: Sequence[AnyPath],
+        *,
+        gate: AnyPath | None = None,
+        expect_cases: int | None = None,
+        scorer: str | None = None,
+        pass_at: str = "1",
+    ) -> Accepted:
+        """Uploads the result files of one run, for a worker to read and sign."""
+        if isinstance(files, str) or not files:
+            raise BadInputError("usage", "give a list of one or more result files")
+        settings = import_settings(_optional(gate), expect_cases, scorer, pass_at)
+        with tempfile.TemporaryDirectory() as copies:
+            return archives.request_import(self._remote, prepare_import(list(map(Path, files)), settings, Path(copies)))
+
+    def wait(self, run: str) -> RunView:
+        """Until the run has closed. Only `gate.verdict == "pass"` is a pass."""
+        return deque(self.runs.follow(run), maxlen=1)[0]
+
+    def publish(self, bundle: AnyPath) -> Accepted:
+        return archives.publish(self._remote, Path(bundle))
+
+    def export(self, run: str, out: AnyPath) -> None:
+        """Writes a sealed run, with a checkpoint and proofs, to a new folder."""
+        with write_folder(Path(out)) as draft:
+            archives.export(self._remote, run, draft, proofs=True)

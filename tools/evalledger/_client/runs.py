@@ -1,0 +1,101 @@
+"""`client.runs`, and the archives behind the client's own methods."""
+
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from evalledger._client.asking import once, segment, valid
+from evalledger_host.remote.transport import Call, Transport
+from evalledger_schemas.api import Accepted, LogEntry, Page, ResolvedWorkflow, RowView, RunRequest
+from evalledger_schemas.events import ArtifactCommitted
+from evalledger_schemas.views import RunView
+from evalledger_schemas.workflow import WorkflowVersion
+
+_RECONNECT_SECONDS = 0.25
+
+
+def _path(run: str, rest: str = "") -> str:
+    return f"/api/v1/runs/{segment(run, 'run')}{rest}"
+
+
+class Runs:
+    """A read takes an id, a unique prefix or `latest`. A change takes the whole id."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def page(self, *, limit: int = 100, cursor: str | None = None, position: int | None = None) -> Page[RunView]:
+        """Newest first."""
+        query = {"limit": limit, "cursor": cursor, "position": position}
+        return self._transport.ask(Page[RunView], Call("GET", "/api/v1/runs", query=query))
+
+    def get(self, run: str, *, position: int | None = None) -> RunView:
+        return self._transport.ask(RunView, Call("GET", _path(run), query={"position": position}))
+
+    def follow(self, run: str) -> Iterator[RunView]:
+        """The run now and after each change, until it has closed. It outlasts a restart of the server."""
+        yield (view := self.get(run))
+        while not view.closed:
+            for text in self._transport.listen(Call("GET", _path(view.run_id, "/progress"), seconds=30)):
+                if (present := self._transport.parse(RunView, text)) != view:
+                    yield (view := present)
+            if not view.closed:
+                time.sleep(_RECONNECT_SECONDS)
+                if (present := self.get(view.run_id)) != view:
+                    yield (view := present)
+
+    def rows(
+        self, run: str, *, passed: bool = True, answers: bool = False, limit: int = 100, cursor: str | None = None
+    ) -> Page[RowView]:
+        """Worst first. Without `passed`, only those that did not pass or have a failed score."""
+        query = {"passed": passed, "limit": limit, "cursor": cursor}
+        return self._transport.ask(
+            Page[RowView], Call("GET", _path(run, "/answers" if answers else "/rows"), query=query)
+        )
+
+    def artifacts(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[ArtifactCommitted]:
+        call = Call("GET", _path(run, "/artifacts"), query={"limit": limit, "cursor": cursor})
+        return self._transport.ask(Page[ArtifactCommitted], call)
+
+    def artifact(self, run: str, digest: str) -> Iterator[bytes]:
+        return self._transport.download(Call("GET", _path(run, f"/artifacts/{segment(digest, 'artifact')}")))
+
+    def events(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[LogEntry]:
+        call = Call("GET", _path(run, "/events"), query={"limit": limit, "cursor": cursor})
+        return self._transport.ask(Page[LogEntry], call)
+
+    def workflow(self, digest: str) -> WorkflowVersion:
+        return self._transport.ask(WorkflowVersion, Call("GET", f"/api/v1/workflows/{segment(digest, 'workflow')}"))
+
+    def request(
+        self, workflow: str, name: str, *, subject_name: str | None = None, idempotency_key: str | None = None
+    ) -> Accepted:
+        """Queues a run of a workflow version that has been uploaded."""
+        asked = valid(RunRequest, workflow=workflow, name=name, subject_name=subject_name)
+        return self._transport.ask(Accepted, Call("POST", "/api/v1/runs", asked, headers=once(idempotency_key)))
+
+    def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:
+        return self._transport.ask(Accepted, Call("POST", _path(run, "/retry"), headers=once(idempotency_key)))
+
+    def cancel(self, run: str) -> Accepted:
+        return self._transport.ask(Accepted, Call("POST", _path(run, "/cancel")))
+
+    def erase(self, run: str) -> Accepted:
+        return self._transport.ask(Accepted, Call("POST", _path(run, "/erase")))
+
+
+class Transfers:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def upload_workflow(self, archive: BinaryIO) -> ResolvedWorkflow:
+        return self._transport.ask(ResolvedWorkflow, Call("POST", "/api/v1/workflows", archive))
+
+    def request_import(self, archive: BinaryIO) -> Accepted:
+        return self._transport.ask(Accepted, Call("POST", "/api/v1/imports", archive))
+
+    def publish(self, archive: BinaryIO) -> Accepted:
+        return self._transport.ask(Accepted, Call("POST", "/api/v1/bundles", archive, seconds=3600))
+
+    def export(self, run: str, *, proofs: bool = True) -> Iterator[bytes]:
+        return self._transport.download(Call("GET", _path(run, "/bundle"), query={"proofs": proofs}))

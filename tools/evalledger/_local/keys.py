@@ -1,0 +1,44 @@
+"""The ledger's own keys, as files of one folder."""
+
+import secrets
+from pathlib import Path
+
+from evalledger_host.files import read_input, write_private
+from evalledger_host.keyfiles import signer_at
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_kernel.events.keys import Signer, key_id
+
+_CONTENT_KEY_BYTES = 32
+
+
+class KeyFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._found: dict[str, Signer] = {}
+
+    def signer(self, name: str) -> Signer:
+        return signer_at(self._folder / f"{name}.pem")
+
+    def holds(self, public_key: str) -> bool:
+        """The log says which key is in use, so a rotation by another process needs no restart."""
+        if public_key not in self._found:
+            paths = [*self._folder.glob("control*.pem"), *self._folder.glob("log*.pem")]
+            self._found = {signer.public_key: signer for signer in map(signer_at, paths)}
+        return public_key in self._found
+
+    def signer_of(self, public_key: str) -> Signer:
+        if not self.holds(public_key):
+            raise NotAuthorisedError(
+                "unknown_key",
+                f"this team's log is signed with {key_id(public_key)}, which this home does not have; use the keys "
+                "folder of the home that opened it, or set EVALLEDGER_TEAM to a team of your own",
+            )
+        return self._found[public_key]
+
+    def content_key(self) -> bytes:
+        path = self._folder / "content.key"
+        if not path.exists():
+            write_private(path, secrets.token_bytes(_CONTENT_KEY_BYTES))
+        if len(key := read_input(path, 1 << 10)) != _CONTENT_KEY_BYTES:
+            raise BadInputError("invalid_key", f"{path} is damaged; restore it from a backup")
+        return key

@@ -1,0 +1,57 @@
+"""A worker beside the database. It has a key of its own, so that the home's host key stays a developer's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+from evalledger._local.home import Home, now
+from evalledger_api.operations.dispatch import HostSession
+from evalledger_api.operations.ledger import Ledger
+from evalledger_host.keyfiles import signer_at
+from evalledger_host.ledger import Dispatch
+from evalledger_host.managed.job import Machine
+from evalledger_host.managed.worker import Worker
+from evalledger_host.recording.recorder import Host
+from evalledger_ingestion.control import keys, leases
+from evalledger_kernel.errors import NotAuthorisedError
+
+
+class OwnWorker:
+    def __init__(
+        self, home: Home, ledger: Ledger, machine: Machine, stopping: Event, tell: Callable[[str], None]
+    ) -> None:
+        self._ledger, self._tell = ledger, tell
+        self.signer = signer_at(home.keys / "worker.pem")
+        self._worker = Worker(machine, stopping, tell)
+
+    def queue(self, team: str) -> tuple[Host, Dispatch]:
+        """Enrols the key the first time. Raises if the team has retired or revoked it."""
+        if self.signer.key_id not in (plane := self._ledger.plane(team)).history().keys.hosts:
+            keys.enrol(plane, self.signer.public_key, "managed")
+        dispatch = HostSession(self._ledger, team, self.signer.key_id)
+        return Host(self.signer, team, dispatch.scope(), now, self._tell), dispatch
+
+    def work(self, teams: Sequence[str] | None = None, run: str | None = None) -> None:
+        """For those teams, or else for any. One that has turned the key away does not stop work for the others."""
+
+        def queues() -> Iterator[tuple[Host, Dispatch]]:
+            for team in teams or leases.teams_waiting(self._ledger.database):
+                with suppress(NotAuthorisedError):
+                    yield self.queue(team)
+
+        while not self._worker.stopping.is_set():
+            try:
+                self._worker.work(queues, run)
+            except NotAuthorisedError as error:
+                self._tell(f"Waiting: {error.message}")
+                self._worker.stopping.wait(1)
+
+    @contextmanager
+    def running(self, teams: Sequence[str] | None = None, run: str | None = None) -> Iterator[None]:
+        thread = Thread(target=self.work, args=(teams, run), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._worker.stopping.set()
+            thread.join()

@@ -7,8 +7,8 @@ from functools import partial
 from threading import Event, Thread
 from typing import NamedTuple, TypeVar
 
+from evalledger_api.logs import logger
 from evalledger_api.operations.ledger import Ledger
-from evalledger_api.web.observe import Metrics, logger
 from evalledger_ingestion.control import leases
 
 Result = TypeVar("Result")
@@ -25,12 +25,11 @@ class Job(NamedTuple):
     step: Callable[[str], bool]
 
 
-def projector(ledger: Ledger, metrics: Metrics) -> Job:
-    def teams() -> list[str]:
-        metrics.lag.set(sum((lag := ledger.projector.lag()).values()))
-        return list(lag)
+def projector(ledger: Ledger) -> Job:
+    def step(team: str) -> bool:
+        return ledger.projector.step(team) < ledger.plane(team).size()
 
-    return Job("projector", 0.2, teams, lambda team: ledger.projector.step(team) < ledger.plane(team).size())
+    return Job("projector", 0.5, lambda: list(ledger.projector.lag()), step)
 
 
 def checkpointer(ledger: Ledger) -> Job:
@@ -38,7 +37,7 @@ def checkpointer(ledger: Ledger) -> Job:
         ledger.checkpointer.reach(team)
         return False
 
-    return Job("checkpointer", 0.25, ledger.checkpointer.teams_behind, step)
+    return Job("checkpointer", 0.5, ledger.checkpointer.teams_behind, step)
 
 
 def sweeper(ledger: Ledger) -> Job:
@@ -53,7 +52,7 @@ def sweeper(ledger: Ledger) -> Job:
     return Job("sweeper", 2, teams, step)
 
 
-def _repeat(job: Job, metrics: Metrics, stop: Event) -> None:
+def _repeat(job: Job, stop: Event) -> None:
     """One team's trouble never holds up another's work."""
     resting: dict[str | None, float] = {}
 
@@ -63,7 +62,6 @@ def _repeat(job: Job, metrics: Metrics, stop: Event) -> None:
                 return work()
             except Exception:
                 logger.exception("job failed", job=job.name, team=team)
-                metrics.failures.labels(job.name).inc()
                 resting[team] = time.monotonic() + _PAUSE_AFTER_FAILURE
         return None
 
@@ -74,9 +72,9 @@ def _repeat(job: Job, metrics: Metrics, stop: Event) -> None:
 
 
 @contextmanager
-def running(job: Job, metrics: Metrics) -> Iterator[None]:
+def running(job: Job) -> Iterator[None]:
     stop = Event()
-    thread = Thread(target=_repeat, args=(job, metrics, stop), name=job.name, daemon=True)
+    thread = Thread(target=_repeat, args=(job, stop), name=job.name, daemon=True)
     thread.start()
     try:
         yield

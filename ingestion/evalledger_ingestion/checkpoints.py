@@ -48,7 +48,7 @@ class Checkpointer:
         self._signer_of = signer_of
 
     def teams_behind(self) -> list[str]:
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             sql.execute(
                 """
                 SELECT team FROM evalledger.logs LEFT JOIN evalledger.checkpoints USING (team)
@@ -59,7 +59,7 @@ class Checkpointer:
 
     def reach(self, team: str) -> Checkpoint:
         """A checkpoint that covers every event that was in the log when this was called."""
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             size = log.size(sql, team)
             sql.execute("SELECT note FROM evalledger.checkpoints WHERE team = %s AND size >= %s", [team, size])
             if row := sql.fetchone():
@@ -107,9 +107,9 @@ class Checkpointer:
         return checkpoint
 
     def inclusion(self, team: str, index: int, checkpoint: Checkpoint) -> InclusionProof:
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             return InclusionProof(index, _hashes(sql, team, inclusion_spans(index, checkpoint.size)), checkpoint)
 
     def consistency(self, team: str, old: int, new: int) -> list[bytes]:
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             return _hashes(sql, team, consistency_spans(old, new))

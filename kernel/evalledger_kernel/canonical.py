@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NoReturn, TypeVar
 
 import rfc8785
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Document
@@ -73,6 +75,17 @@ def parse_strict(data: bytes) -> Any:
     except ValueError as error:
         raise RefusedError("malformed", f"not strict JSON: {error}") from None
     return value
+
+
+def parse_compact(data: bytes) -> Any:
+    """`parse_strict` for JSON that a strict document will then check, which leaves only duplicates and escapes.
+
+    What a fast parser writes back byte for byte can have had no duplicate key.
+    """
+    with suppress(ValueError):
+        if b"\\u" not in data and to_json(value := from_json(data, allow_inf_nan=False)) == data:
+            return value
+    return parse_strict(data)
 
 
 def read_document(model: type[D], value: Any) -> D:

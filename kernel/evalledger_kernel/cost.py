@@ -1,11 +1,13 @@
 """Cost is a known sum with its coverage. An unknown price adds nothing to the sum and lowers the coverage."""
 
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
+from decimal import MAX_PREC, Context, Decimal
+from functools import reduce
 
-from evalledger_kernel.canonical import decimal_text
 from evalledger_schemas.rows import Row
 from evalledger_schemas.views import Cost
+
+_EXACT = Context(prec=MAX_PREC)
 
 
 def unknown_cost() -> Cost:
@@ -15,8 +17,8 @@ def unknown_cost() -> Cost:
 def _sum(known: Sequence[str], complete: bool) -> Cost:
     if not known:
         return unknown_cost()
-    amount = sum(map(Fraction, known), Fraction())
-    return Cost(known_usd=decimal_text(amount), coverage="complete" if complete else "partial")
+    amount = reduce(_EXACT.add, map(Decimal, known))
+    return Cost(known_usd=f"{amount.normalize(_EXACT):f}", coverage="complete" if complete else "partial")
 
 
 def cost_of_rows(rows: Sequence[Row]) -> Cost:

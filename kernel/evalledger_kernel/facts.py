@@ -175,9 +175,11 @@ def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> 
         case ResultAccepted():
             changes = {"accepted": event.body}
         case MeasurementsProjected(rows=rows):
-            outcomes = Counter(facts.outcomes) + Counter(row.outcome for row in rows)
+            outcomes = dict(facts.outcomes)
+            for row in rows:
+                outcomes[row.outcome] = outcomes.get(row.outcome, 0) + 1
             earlier = [facts.row_cost] if facts.row_cost else []
-            changes = {"outcomes": dict(outcomes), "row_cost": total([*earlier, cost_of_rows(rows)])}
+            changes = {"outcomes": outcomes, "row_cost": total([*earlier, cost_of_rows(rows)])}
         case GateDecided(verdict=verdict, reasons=reasons):
             changes = {"gate": GateView(verdict=verdict, reasons=reasons)}
         case WorkflowCompleted():

@@ -14,7 +14,7 @@ from evalledger_projections import artifacts, costs, rows, runs
 # Raise it with any change to a table or to what is stored in one: the read models are then made again.
 VERSION = 2
 
-_BATCH_EVENTS = 100
+_BATCH_EVENTS = 500
 _CURSORS = "CREATE TABLE evalledger.view_cursors (team text PRIMARY KEY, position bigint NOT NULL)"
 _TABLES = {
     "view_runs": runs.TABLE,
@@ -77,7 +77,7 @@ class Projector:
 
     def lag(self) -> dict[str, int]:
         """The events still to be applied, for each team that has any."""
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             sql.execute(
                 """
                 SELECT team, size - coalesce(position, 0) AS lag
@@ -88,7 +88,7 @@ class Projector:
 
     def reach(self, team: str, position: int | None = None) -> None:
         """Returns once the read models hold everything up to `position`, by default the log's present end."""
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             size = log.size(sql, team)
             sql.execute("SELECT position FROM evalledger.view_cursors WHERE team = %s", [team])
             reached = sum(row["position"] for row in sql)

@@ -26,7 +26,8 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
-    with sql.copy("COPY evalledger.view_rows FROM STDIN") as copy:
+    with sql.copy("COPY evalledger.view_rows FROM STDIN (FORMAT BINARY)") as copy:
+        copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "text"])
         for _, event in events:
             if isinstance(event.body, MeasurementsProjected):
                 for place, row in enumerate(event.body.rows):

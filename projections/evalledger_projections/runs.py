@@ -1,7 +1,9 @@
 """One row for each run: the kernel's facts about it, ready to show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from psycopg.rows import DictRow
 
@@ -11,6 +13,7 @@ from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.facts import RunFacts, learn
 from evalledger_projections import costs
+from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.views import RunView
 
 TABLE = """
@@ -27,13 +30,30 @@ TABLE = """
 """
 
 
+def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
+    """A host's consecutive measurements teach the same facts as one event with all their rows, and far sooner."""
+
+    def kind(placed: tuple[int, Event]) -> object:
+        position, event = placed
+        return (event.header.run, event.header.signer) if isinstance(event.body, MeasurementsProjected) else position
+
+    for _, group in groupby(events, kind):
+        *earlier, (position, last) = same = list(group)
+        if earlier:
+            rows = [
+                row for _, event in same if isinstance(event.body, MeasurementsProjected) for row in event.body.rows
+            ]
+            last = replace(last, body=MeasurementsProjected(rows=rows))
+        yield position, last
+
+
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunFacts]:
     """Returns the facts of each run that the events touched."""
     ids = list({event.header.run for _, event in events if event.header.run})
     sql.execute("SELECT run, facts FROM evalledger.view_runs WHERE team = %s AND run = ANY(%s)", [team, ids])
     touched = {row["run"]: RunFacts.model_validate_json(row["facts"]) for row in sql}
     first_seen: dict[str, int] = {}
-    for position, event in events:
+    for position, event in _merged(events):
         if run := event.header.run:
             touched[run] = learn(touched.get(run), event, position)
             first_seen.setdefault(run, position)

@@ -50,3 +50,9 @@ def test_an_insert_holds_the_table_lock_and_is_unseen_until_our_commit(ledger, s
         with pytest.raises(psycopg.errors.LockNotAvailable):
             sql("DO $$ BEGIN LOCK evalledger.events IN ROW EXCLUSIVE MODE NOWAIT; END $$")
     assert sql(count).fetchone() == (size + 8,)
+
+
+@pytest.mark.parametrize("size", [2**15 - 1, 2**31 - 1])
+def test_a_log_grows_past_the_range_of_small_integers(ledger, sql, size):
+    sql("UPDATE evalledger.logs SET size = %s", [size])
+    assert ledger.append(Stream().sealed().upload(ledger).lines)[-1].position == ledger.plane.size() == size + 8

@@ -17,7 +17,8 @@ def tables(sql):
 
 
 @pytest.fixture
-def long_stream(ledger):
+def long_stream(ledger, monkeypatch):
+    monkeypatch.setattr(projector, "_BATCH_EVENTS", 100)
     stream = Stream().sealed([row(case, "PF"[case % 2], cost="0.01") for case in range(250)], chunk=1)
     ledger.append(stream.upload(ledger).lines)
     return stream
@@ -74,6 +75,20 @@ def test_readers_see_whole_rows_throughout_a_rebuild(ledger, long_stream, monkey
     monkeypatch.setattr(rows, "apply", lambda *arguments: (apply(*arguments), seen.append(ledger.find("latest"))))
     ledger.projector.rebuild("default")
     assert seen == [before] * 3
+
+
+def test_what_is_appended_during_a_rebuild_is_shown_at_once_and_afterwards(ledger, long_stream, monkeypatch):
+    apply, later = rows.apply, Stream().sealed().upload(ledger)
+
+    def meanwhile(*arguments):
+        monkeypatch.setattr(rows, "apply", apply)
+        ledger.append(later.lines)
+        assert ledger.find(later.run).sealed
+        apply(*arguments)
+
+    monkeypatch.setattr(rows, "apply", meanwhile)
+    assert ledger.projector.rebuild("default") == ledger.plane.size()
+    assert [len(ledger.api.runs.rows(run, limit=999).items) for run in (long_stream.run, later.run)] == [250, 2]
 
 
 def test_a_new_version_of_the_read_models_remakes_them(ledger, long_stream, tables, sql, monkeypatch):

@@ -12,6 +12,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -30,6 +31,10 @@ def test_out_of_the_box_it_serves_on_loopback_runs_a_suite_and_drains(serve, san
     with closing(server.first_team()) as team:
         assert {urlsplit(url).hostname for url in (server.url, server.internal_url)} == {"127.0.0.1"}
         assert stat.S_IMODE(Path(server.data["tokenFile"]).stat().st_mode) == 0o600
+        (second_process,) = [
+            child for child in psutil.Process(server.process.pid).children() if "worker" in child.cmdline()
+        ]
+        second_process.kill()
         assert team.admin.wait(team.admin.submit(EXAMPLE).run_id).gate.verdict == "pass"
         for base in (server.url, server.internal_url):
             assert [team.http("GET", path, None, base=base).text for path in ("/healthz", "/readyz")] == ["ok\n"] * 2

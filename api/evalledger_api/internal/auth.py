@@ -2,6 +2,7 @@
 
 import time
 from base64 import b64decode
+from functools import lru_cache
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -16,6 +17,7 @@ from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_schemas.api import MAX_HOST_TOKEN_SECONDS, HostClaims
 
 CLOCK_SKEW_SECONDS = 60
+_MAX_TOKEN_LENGTH = 2_048
 
 
 def audience_of(ledger: Ledger, team: str) -> str:
@@ -27,23 +29,34 @@ def _refusal(why: str) -> NotAuthorisedError:
     return NotAuthorisedError("unauthenticated", f"the host's token {why}")
 
 
-def authenticate(ledger: Ledger, token: str) -> HostSession:
+@lru_cache(maxsize=1024)
+def _claims(token: str) -> HostClaims:
     try:
-        claims = HostClaims.model_validate(jwt.decode(token, options={"verify_signature": False}))
+        return HostClaims.model_validate(jwt.decode(token, options={"verify_signature": False}))
     except (jwt.PyJWTError, ValidationError, RecursionError):
         raise _refusal("is not a JWT with just iss, sub, aud and exp; a client's token does not work here") from None
+
+
+@lru_cache(maxsize=1024)
+def _check_signature(token: str, public_key: str, origin: str | None) -> None:
+    """A host sends one token many times. Its time and its key's standing are checked each time, and not here."""
+    key = Ed25519PublicKey.from_public_bytes(b64decode(public_key))
+    try:
+        jwt.decode(token, key, ["EdDSA"], {"verify_exp": False}, audience=origin)
+    except jwt.PyJWTError:
+        raise _refusal("was not signed by its key for this ledger") from None
+
+
+def authenticate(ledger: Ledger, token: str) -> HostSession:
+    if len(token) > _MAX_TOKEN_LENGTH:
+        raise _refusal("is too long")
+    claims = _claims(token)
     keys = ledger.plane(claims.sub).history().keys
     if (host := keys.hosts.get(claims.iss)) is None:
         raise not_enrolled(claims.iss, claims.sub)
-    public_key = Ed25519PublicKey.from_public_bytes(b64decode(host.public_key))
-    try:
-        jwt.decode(token, public_key, ["EdDSA"], audience=keys.origin, leeway=CLOCK_SKEW_SECONDS)
-    except jwt.ExpiredSignatureError:
-        raise _refusal("has expired; check both machines' clocks") from None
-    except jwt.PyJWTError:
-        raise _refusal("was not signed by its key for this ledger") from None
-    if claims.exp > time.time() + MAX_HOST_TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
-        raise _refusal(f"lasts more than {MAX_HOST_TOKEN_SECONDS} seconds; check both machines' clocks")
+    _check_signature(token, host.public_key, keys.origin)
+    if not -CLOCK_SKEW_SECONDS < claims.exp - time.time() <= MAX_HOST_TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
+        raise _refusal(f"has expired, or lasts over {MAX_HOST_TOKEN_SECONDS} seconds; check both machines' clocks")
     session = HostSession(ledger, claims.sub, claims.iss, keys)
     session.scope()
     return session

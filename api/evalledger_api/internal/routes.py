@@ -39,13 +39,13 @@ def enrolment(host: Host) -> Enrolment:
 
 
 @router.post("/events", openapi_extra={BODY_LIMIT: MAX_BATCH_BYTES})
-async def append(request: Request, host: Host) -> Receipts:
+async def append(request: Request, host: Host) -> Response:
     if not (body := await request.body()):
         raise RefusedError("malformed", "the batch has no event", 1)
     # One line past the limit is enough for admission to refuse the batch.
     receipts = await run_in_threadpool(host.admit, body.removesuffix(b"\n").split(b"\n", MAX_BATCH_EVENTS))
     service_of(request).metrics.events.inc(len(receipts))
-    return Receipts(receipts=receipts)
+    return Response(Receipts(receipts=receipts).model_dump_json(), media_type="application/json")
 
 
 @router.post("/workflows", status_code=204, openapi_extra={BODY_LIMIT: MAX_WORKFLOW_BYTES})

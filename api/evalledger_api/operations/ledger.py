@@ -60,7 +60,7 @@ class Ledger:
         return ControlPlane(self.admission, team, self.keys.signer_of, self.clock, by)
 
     def teams(self) -> list[str]:
-        with self.database.transaction() as sql:
+        with self.database.reading() as sql:
             return log.teams(sql)
 
     def open_team(self, team: str) -> bool:

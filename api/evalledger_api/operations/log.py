@@ -39,7 +39,7 @@ class Log:
     def entries(self, *, limit: int = MAX_PAGE_ITEMS, cursor: str | None = None) -> Page[LogEntry]:
         """The cursor is an index. Whatever the database holds is passed on, for the auditor to judge."""
         start = int(cursor or 0)
-        with self._ledger.database.transaction() as sql:
+        with self._ledger.database.reading() as sql:
             entries, size = log.entries_after(sql, self._team, start, limit), log.size(sql, self._team)
         items = [LogEntry(index=entry.position - 1, line=entry.line.decode(errors="replace")) for entry in entries]
         return Page(items=items, next=str(entries[-1].position) if entries and entries[-1].position < size else None)

@@ -53,14 +53,14 @@ class Runs:
     def page(self, *, limit: int = 100, cursor: str | None = None, position: int | None = None) -> Page[RunView]:
         self._ledger.projector.reach(self._team, position)
         keys = self._caller.plane.history().keys
-        with self._ledger.database.transaction() as sql:
+        with self._ledger.database.snapshot() as sql:
             found = runs.newest(sql, self._team, keys, int(cursor) if cursor else None, limit + 1)
         return page([(str(place), view) for place, view in found], limit)
 
     def get(self, run: str, *, position: int | None = None) -> RunView:
         self._ledger.projector.reach(self._team, position)
         keys = self._caller.plane.history().keys
-        with self._ledger.database.transaction() as sql:
+        with self._ledger.database.snapshot() as sql:
             return runs.find(sql, self._team, keys, run)
 
     def follow(self, run: str) -> Iterator[RunView]:
@@ -74,7 +74,7 @@ class Runs:
         self, run: str, *, passed: bool = True, answers: bool = False, limit: int = 100, cursor: str | None = None
     ) -> Page[RowView]:
         run, after = self.get(run).run_id, tuple(map(int, cursor.split("."))) if cursor else None
-        with self._ledger.database.transaction() as sql:
+        with self._ledger.database.reading() as sql:
             found = rows.of_run(sql, self._team, run, after, limit + 1, passed)
         views = [(".".join(map(str, place)), RowView(row=row)) for place, row in found]
         room = _PAGE_BYTES
@@ -89,7 +89,7 @@ class Runs:
 
     def artifacts(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[ArtifactCommitted]:
         run = self.get(run).run_id
-        with self._ledger.database.transaction() as sql:
+        with self._ledger.database.reading() as sql:
             found = artifacts.of_run(sql, self._team, run, int(cursor or 0), limit + 1)
         return page([(str(seq), artifact) for seq, artifact in found], limit)
 
@@ -102,8 +102,7 @@ class Runs:
     def events(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[LogEntry]:
         """The cursor counts the events given so far of the run's control stream, and of its own."""
         run, seen = self.get(run).run_id, list(map(int, (cursor or "0.0").split(".")))
-        with self._ledger.database.transaction() as sql:
-            sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        with self._ledger.database.snapshot() as sql:
             entries = sorted(
                 (entry, which)
                 for which, stream in enumerate((run_control_stream(run), run_stream(run)))

@@ -1,6 +1,8 @@
 """An app with what every listener has: problems, health and metrics."""
 
+import math
 import warnings
+from contextlib import suppress
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -34,7 +36,13 @@ def readyz(request: Request) -> Response:
 @operating.get("/metrics", **gives("text/plain"))
 def metrics(request: Request) -> Response:
     """For Prometheus."""
-    return Response(generate_latest(service_of(request).metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    ledger, measured = service_of(request).ledger, service_of(request).metrics
+    lag = unsigned = math.nan
+    with suppress(UnavailableError):
+        lag, unsigned = sum(ledger.projector.lag().values()), len(ledger.checkpointer.teams_behind())
+    measured.lag.set(lag)
+    measured.unsigned.set(unsigned)
+    return Response(generate_latest(measured.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 def build(routers: list[APIRouter], described: bool = False) -> FastAPI:

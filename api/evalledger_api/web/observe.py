@@ -1,48 +1,17 @@
-"""Logs and metrics. They name routes, codes and ids, and never anything that a caller wrote."""
+"""Logs and counts each request."""
 
-import logging
-import sys
 import time
-import traceback
 
-import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from structlog.typing import EventDict, Processor, WrappedLogger
 
+from evalledger_api.logs import logger
 from evalledger_api.web.problems import problem
-from evalledger_kernel.errors import LedgerError, UnavailableError
-
-logger = structlog.get_logger()
+from evalledger_kernel.errors import UnavailableError
 
 # Asked many times a second by whatever is alive, and logged only when they fail.
 _ROUTINE = ("healthz", "readyz", "metrics", "claim", "renew")
 _HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
-
-
-def _without_values(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
-    """Another library's exception may quote what it was given, so only its type and its stack are kept."""
-    if raised := entry.pop("exc_info", None):
-        error = raised[1] if isinstance(raised, tuple) else sys.exception()
-        entry["error"] = error.message if isinstance(error, LedgerError) else type(error).__name__
-        if error and not isinstance(error, LedgerError):
-            entry["stack"] = traceback.format_tb(error.__traceback__)
-    return entry
-
-
-def log_as_json() -> None:
-    """On standard error, with the warnings of the libraries."""
-    steps: list[Processor] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("iso"),
-        _without_values,
-    ]
-    rendered = structlog.processors.JSONRenderer()
-    structlog.configure([*steps, rendered], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(rendered, foreign_pre_chain=steps))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.captureWarnings(True)
 
 
 class Metrics:
@@ -59,9 +28,7 @@ class Metrics:
         )
         self.events = Counter("evalledger_events_acknowledged", "Hosts' events given a receipt", registry=registry)
         self.lag = Gauge("evalledger_projection_lag_events", "Events not yet projected", registry=registry)
-        self.failures = Counter(
-            "evalledger_job_failures", "Failed rounds of background work", ["job"], registry=registry
-        )
+        self.unsigned = Gauge("evalledger_checkpoint_lag_teams", "Logs ahead of their checkpoint", registry=registry)
 
 
 class Observed:

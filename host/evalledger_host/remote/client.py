@@ -5,6 +5,7 @@ import time
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache, partial
 from typing import BinaryIO
 
 from evalledger_host.files import blocks_of, spooled
@@ -29,7 +30,6 @@ from evalledger_schemas.bundle import SUITE_FOLDER
 
 # A host holds results that were paid for, so it waits longer than a client does.
 PATIENCE_SECONDS = 300
-_TOKEN_SECONDS = 120
 _QUICK_SECONDS = 5
 
 
@@ -65,9 +65,9 @@ class HostClient:
     def __init__(self, url: str, team: str, signer: Signer) -> None:
         with closing(Transport(url, None, PATIENCE_SECONDS)) as stranger:
             audience = stranger.ask(Audience, Call("GET", "/ingest/v1/audience", query={"team": team})).audience
-        self._transport = Transport(
-            url, lambda: host_token(signer, team, audience, int(time.time()) + _TOKEN_SECONDS), PATIENCE_SECONDS
-        )
+        # A new token each minute, good for two or three.
+        expiring_at = lru_cache(maxsize=1)(partial(host_token, signer, team, audience))
+        self._transport = Transport(url, lambda: expiring_at(int(time.time()) // 60 * 60 + 180), PATIENCE_SECONDS)
 
     def close(self) -> None:
         self._transport.close()

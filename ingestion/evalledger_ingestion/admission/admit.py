@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from threading import Lock
 
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.admission.recorder import Recorder
@@ -21,7 +22,7 @@ from evalledger_kernel.events.envelope import (
     MAX_BATCH_BYTES,
     MAX_BATCH_EVENTS,
     Event,
-    authenticate,
+    check_signature,
     read_admitted,
 )
 from evalledger_kernel.events.history import History, streams_read_by
@@ -33,7 +34,7 @@ from evalledger_schemas.events import ArtifactCommitted, GateDecided, Receipt, W
 
 Place = tuple[str, int]
 
-_INSERT_EVENTS = 128
+_INSERT_EVENTS = 200
 
 
 def _place(event: Event) -> Place:
@@ -65,9 +66,11 @@ class Admission:
         self.database = database
         self.content = content
         self._recorder = Recorder(database)
+        # Each signature check lets go of the interpreter. Threads that take turns by batch do not fight over it.
+        self._authenticating = Lock()
 
     def snapshot(self, team: str, names: Iterable[str]) -> streams.Snapshot:
-        with self.database.transaction() as sql:
+        with self.database.reading() as sql:
             return streams.load(sql, team, names)
 
     def history(self, team: str, names: Iterable[str] = ()) -> History:
@@ -89,7 +92,8 @@ class Admission:
         return self._admit(team, [first_line], Keyring.founded_by(first_line), None)
 
     def _admit(self, team: str, lines: Sequence[bytes], keys: Keyring, sender: str | None) -> list[Receipt]:
-        events = _authenticate(lines, keys)
+        with self._authenticating:
+            events = _authenticate(lines, keys)
         names, sizes = streams_read_by(events), self._sizes(team, events)
         while True:
             snapshot = self.snapshot(team, names)
@@ -124,7 +128,7 @@ class Admission:
         stream, seq = _place(event)
         if stream not in snapshot or seq > snapshot[stream].seq:
             return None
-        with self.database.transaction() as sql:
+        with self.database.reading() as sql:
             entry = log.entry_at(sql, team, stream, seq)
         return entry.position if entry.line == event.line else None
 
@@ -183,6 +187,7 @@ class Admission:
 
 
 def _authenticate(lines: Sequence[bytes], keys: Keyring) -> list[Event]:
+    """All the signatures and then all the reading, which is quicker than by turns. Refuses at the first bad line."""
     room = MAX_BATCH_BYTES
     for number, line in enumerate(lines, 1):
         if (room := room - len(line) - 1) < 0 or number > MAX_BATCH_EVENTS:
@@ -191,10 +196,18 @@ def _authenticate(lines: Sequence[bytes], keys: Keyring) -> list[Event]:
                 f"a batch may have {MAX_BATCH_EVENTS:,} events and {MAX_BATCH_BYTES:,} bytes",
                 number,
             )
-    events = []
-    for number, line in enumerate(lines, 1):
-        try:
-            events.append(authenticate(line, keys.find))
-        except RefusedError as error:
-            raise error.at(number) from None
+    readers, refusal = [], None
+    try:
+        for line in lines:
+            readers.append(check_signature(line, keys.find))
+    except RefusedError as error:
+        refusal = error
+    events: list[Event] = []
+    try:
+        for read in readers:
+            events.append(read())
+    except RefusedError as error:
+        refusal = error
+    if refusal:
+        raise refusal.at(len(events) + 1)
     return events

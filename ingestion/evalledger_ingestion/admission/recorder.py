@@ -1,16 +1,14 @@
-"""Writes events through eventsourcing's recorder, inside a transaction of ours.
+"""Writes events to the table of eventsourcing's recorder, under its lock, inside a transaction of ours.
 
 The recorder's public `insert_events` opens its own transaction and retries it, so it can neither commit
-our tables with the events nor tell a lost acknowledgement from a conflict. All use of its private hooks is
-in this module, under contract tests.
+our tables with the events nor tell a lost acknowledgement from a conflict. It also sends them as escaped text,
+which costs more than checking their signatures. All use of its private hooks is in this module, under contract tests.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-from eventsourcing.persistence import StoredEvent
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
-from psycopg.types.composite import register_composite
 
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_ingestion.store.log import originator
@@ -36,21 +34,25 @@ class Recorder:
 
     def insert(self, sql: Sql, team: str, size: int, events: Sequence[Event]) -> None:
         """Gives the events the positions after `size`, which `log.lock` returned."""
-        for adapter in self.stock.datastore.psycopg_type_adapters.values():
-            if not sql.connection.adapters.types.get(adapter.oid):
-                register_composite(adapter, sql.connection)
-        stored = [
-            StoredEvent(originator(team, event.header.stream), event.header.seq, event.header.type, event.line)
-            for event in events
-        ]
-        cursor = sql.connection.cursor()
-        self.stock._insert_stored_events(cursor, stored)
-        ids = self.stock._fetch_ids_after_insert_events(cursor, stored)
+        self.stock._lock_table(sql)
+        last = sql.execute(
+            "SELECT coalesce(max(notification_id), 0) AS id FROM evalledger.events", prepare=True
+        ).fetchall()[0]["id"]
+        columns = "originator_id, originator_version, topic, state"
+        with sql.copy(f"COPY evalledger.events ({columns}) FROM STDIN (FORMAT BINARY)".encode()) as copy:
+            copy.set_types(["text", "int8", "text", "bytea"])
+            for event in events:
+                copy.write_row((originator(team, event.header.stream), event.header.seq, event.header.type, event.line))
+        # The lock keeps every other writer out, so the ids after `last` are these events', in their order.
         sql.execute(
             """
-            INSERT INTO evalledger.positions
-            SELECT %s, %s + place, id FROM unnest(%s::bigint[]) WITH ORDINALITY AS batch(id, place)
+            WITH placed AS (
+                INSERT INTO evalledger.positions
+                SELECT %(team)s, %(size)s + row_number() OVER (ORDER BY notification_id), notification_id
+                FROM evalledger.events WHERE notification_id > %(last)s
+            )
+            UPDATE evalledger.logs SET size = %(grown)s WHERE team = %(team)s
             """,
-            [team, size, ids],
+            {"team": team, "size": size, "last": last, "grown": size + len(events)},
+            prepare=True,
         )
-        sql.execute("UPDATE evalledger.logs SET size = %s WHERE team = %s", [size + len(events), team])

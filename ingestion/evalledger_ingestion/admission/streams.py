@@ -32,10 +32,13 @@ Snapshot = dict[str, StreamRow]
 def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
     sql.execute(
         """
-        SELECT stream, seq, hash, state, open_for_host, requested_at FROM evalledger.streams
-        WHERE team = %s AND stream = ANY(%s)
+        SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
+            SELECT stream, seq, hash, state, open_for_host, requested_at FROM evalledger.streams
+            WHERE team = %s AND stream = name LIMIT 1
+        ) AS found
         """,
-        [team, list(streams)],
+        [list(set(streams)), team],
+        prepare=True,
     )
     return {row.pop("stream"): StreamRow(**row) for row in sql}
 
@@ -82,14 +85,17 @@ def _row(history: History, stream: str) -> StreamRow:
 
 def save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
     rows = {stream: _row(history, stream) for stream in {*history.heads, *map(run_stream, history.runs)}}
-    sql.executemany(
+    changed = [(stream, *row) for stream, row in rows.items() if row != before.get(stream)]
+    sql.execute(
         """
-        INSERT INTO evalledger.streams VALUES (%s, %s, %s, %s, %s, %s, %s)
+        INSERT INTO evalledger.streams
+        SELECT %s, * FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::text[], %b::text[], %b::text[])
         ON CONFLICT (team, stream) DO UPDATE
         SET seq = excluded.seq, hash = excluded.hash, state = excluded.state,
             open_for_host = excluded.open_for_host, touched_at = now()
         """,
-        [(team, stream, *row) for stream, row in rows.items() if row != before.get(stream)],
+        [team, *map(list, zip(*changed, strict=True))],
+        prepare=True,
     )
 
 

@@ -118,7 +118,7 @@ class ContentStore:
 
     def sizes(self, team: str, owner: str, names: Sequence[str]) -> dict[str, int]:
         """The sizes of those of the named objects that were ever uploaded."""
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             sql.execute(
                 """
                 SELECT name, (
@@ -126,6 +126,7 @@ class ContentStore:
                 ) AS size FROM unnest(%b::text[]) AS name
                 """,
                 [team, owner, list(names)],
+                prepare=True,
             )
             return {row["name"]: row["size"] for row in sql if row["size"] is not None}
 
@@ -133,7 +134,7 @@ class ContentStore:
         return b"".join(self.find(team, owner, [name])[0].segments)
 
     def find(self, team: str, owner: str, names: Sequence[str]) -> list[Found]:
-        with self._database.transaction() as sql:
+        with self._database.reading() as sql:
             sql.execute(
                 """
                 SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (

@@ -44,7 +44,7 @@ _SILENT = """
 
 
 def teams_waiting(database: Database) -> list[str]:
-    with database.transaction() as sql:
+    with database.reading() as sql:
         sql.execute(
             "SELECT DISTINCT team FROM evalledger.streams WHERE open_for_host IS NOT NULL AND requested_at IS NOT NULL"
         )

@@ -46,7 +46,7 @@ class ControlPlane:
         return self.admission.history(self.team, names)
 
     def size(self) -> int:
-        with self.admission.database.transaction() as sql:
+        with self.admission.database.reading() as sql:
             return log.size(sql, self.team)
 
     def open_log(self, control_key: Signer, log_key: str, recovery_key: str) -> bool:

@@ -25,7 +25,7 @@ def roles(plane: ControlPlane, names: Iterable[str]) -> list[Role]:
 
 
 def listed(plane: ControlPlane, kind: str, after: str = "", limit: int | None = None) -> list[str]:
-    with plane.admission.database.transaction() as sql:
+    with plane.admission.database.reading() as sql:
         return streams.names_under(sql, plane.team, kind, after, limit)
 
 
@@ -52,7 +52,7 @@ def _existing_roles(plane: ControlPlane, names: Iterable[str]) -> list[str]:
 def principals(plane: ControlPlane, ids: Sequence[str]) -> list[Principal]:
     """Those of them that exist."""
     states = plane.history(PRINCIPALS + principal for principal in ids).access
-    with plane.admission.database.transaction() as sql:
+    with plane.admission.database.reading() as sql:
         sql.execute(
             "SELECT principal, name FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)",
             [plane.team, list(ids)],
@@ -67,7 +67,7 @@ def principals(plane: ControlPlane, ids: Sequence[str]) -> list[Principal]:
 
 def find(plane: ControlPlane, reference: str) -> Principal:
     """By id, else by name. A name may look like an id, so it never takes an id's place."""
-    with plane.admission.database.transaction() as sql:
+    with plane.admission.database.reading() as sql:
         sql.execute(
             "SELECT principal FROM evalledger.principal_names WHERE team = %s AND name = %s",
             [plane.team, reference.lower()],

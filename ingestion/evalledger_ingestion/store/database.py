@@ -1,5 +1,7 @@
 """Connections to PostgreSQL, and the one place where its failures become ours."""
 
+import select
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -17,7 +19,8 @@ Sql = Cursor[DictRow]
 _CONNECT_SECONDS = 10
 _SESSION = """
     SELECT set_config('idle_session_timeout', '0', false),
-           set_config('plan_cache_mode', 'force_custom_plan', false),
+           set_config('enable_seqscan', 'off', false),
+           set_config('jit', 'off', false),
            set_config('default_transaction_isolation', 'read committed', false),
            CASE current_setting('synchronous_commit')
                WHEN 'off' THEN set_config('synchronous_commit', 'on', false)
@@ -45,9 +48,19 @@ def _as_unavailable() -> Iterator[None]:
 def _prepare(connection: Connection[DictRow]) -> None:
     """Whatever the server's defaults, a commit is durable and a held lock is not timed out.
 
-    Plans are not cached, because one made for a nearly empty table scans it whole once an import has filled it.
+    A plan made for a nearly empty table can scan it whole once an import has filled it. So only statements that ask
+    are prepared: those of an append, each a lookup by key, for which an index is the only plan allowed.
     """
+    connection.prepare_threshold = sys.maxsize
     connection.execute(_SESSION)
+
+
+def _check(connection: Connection[DictRow]) -> None:
+    """An idle connection has something to read only if the server has ended it, so most need no round trip."""
+    waiting = select.poll()
+    waiting.register(connection.fileno(), select.POLLIN)
+    if waiting.poll(0):
+        ConnectionPool.check_connection(connection)
 
 
 class Database:
@@ -75,7 +88,7 @@ class Database:
             max_size=connections,
             timeout=_CONNECT_SECONDS,
             configure=_prepare,
-            check=ConnectionPool.check_connection,
+            check=_check,
             open=True,
         )
 
@@ -85,6 +98,18 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Sql]:
         with _as_unavailable(), self.pool.connection() as connection, connection.transaction():
+            yield connection.cursor(binary=True)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Sql]:
+        """For statements that must see the same moment."""
+        with self.transaction() as sql:
+            yield sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    @contextmanager
+    def reading(self) -> Iterator[Sql]:
+        """Each statement stands alone, which saves the two round trips of a transaction."""
+        with _as_unavailable(), self.pool.connection() as connection:
             yield connection.cursor(binary=True)
 
     @contextmanager

@@ -39,6 +39,7 @@ def lock(sql: Sql, team: str) -> int:
         ON CONFLICT (team) DO UPDATE SET size = log.size RETURNING size
         """,
         [team],
+        prepare=True,
     ).fetchall()[0]
     return int(row["size"])
 
@@ -113,7 +114,7 @@ def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> lis
 def stream_entries(database: Database, team: str, stream: str) -> Iterator[Entry]:
     seen = 0
     while True:
-        with database.transaction() as sql:
+        with database.reading() as sql:
             page = stream_page(sql, team, stream, seen, _STREAM_PAGE)
         yield from page
         if len(page) < _STREAM_PAGE:

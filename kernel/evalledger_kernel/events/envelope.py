@@ -6,11 +6,11 @@ that check, for lines that already passed it on their way into our own log.
 
 import binascii
 import re
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
+from evalledger_kernel.canonical import canonical, digest, parse_compact, read_document
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.keys import Signer, is_signed_by
 from evalledger_schemas.control import CONTROL_BODIES
@@ -28,8 +28,9 @@ MAX_LINE_BYTES = 65_535
 MAX_BATCH_EVENTS = 1_000
 MAX_BATCH_BYTES = 8 << 20
 
-_ENVELOPE = re.compile(
-    rb'\{"payload":"([^"]*)","payloadType":"([\w./+-]{1,100})",'
+_OPENING = b'{"payload":"'
+_AFTER_PAYLOAD = re.compile(
+    rb'","payloadType":"([\w./+-]{1,100})",'
     rb'"signatures":\[\{"keyid":"(SHA256:[A-Za-z0-9+/]{43})","sig":"([A-Za-z0-9+/]{86}==)"\}\]\}'
 )
 _BODY_TYPES = {(body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES)}
@@ -94,7 +95,7 @@ class Author:
 
 def _base64(text: bytes) -> bytes:
     try:
-        if b64encode(data := b64decode(text, validate=True)) == text:
+        if b64encode(data := binascii.a2b_base64(text)) == text:
             return data
     except binascii.Error:
         pass
@@ -104,14 +105,15 @@ def _base64(text: bytes) -> bytes:
 def _unwrap(line: bytes) -> tuple[bytes, str, str, bytes]:
     if len(line) > MAX_LINE_BYTES:
         raise RefusedError("too_large", f"an event may have {MAX_LINE_BYTES:,} bytes")
-    if not (parts := _ENVELOPE.fullmatch(line)):
+    end = line.find(b'"', len(_OPENING))
+    if not (line.startswith(_OPENING) and (parts := _AFTER_PAYLOAD.fullmatch(line, max(end, 0)))):
         hint = "; its line ending was changed to CRLF" if line.endswith(b"\r") else ""
         raise RefusedError("malformed", f"not a canonical DSSE envelope with one signature{hint}")
-    return _base64(parts[1]), parts[2].decode(), parts[3].decode(), _base64(parts[4])
+    return _base64(line[len(_OPENING) : end]), parts[1].decode(), parts[2].decode(), _base64(parts[3])
 
 
 def _read(line: bytes, payload: bytes, signed: bytes) -> Event:
-    header = read_document(Payload, parse_strict(payload))
+    header = read_document(Payload, parse_compact(payload))
     if (model := _BODY_TYPES.get((header.type, header.version))) is None:
         raise RefusedError(
             "unsupported_protocol", f"version {header.version} of {header.type} needs a newer evalledger"
@@ -121,20 +123,27 @@ def _read(line: bytes, payload: bytes, signed: bytes) -> Event:
     return Event(line, digest(signed), header, read_document(model, header.data))
 
 
-def authenticate(line: bytes, find_key: Callable[[str], str | None]) -> Event:
-    """Checks the signature against the public key that `find_key` gives for its id, then reads the event."""
+def check_signature(line: bytes, find_key: Callable[[str], str | None]) -> Callable[[], Event]:
+    """Against the public key that `find_key` gives for its id. Gives the one way to read the event."""
     payload, payload_type, key_id, signature = _unwrap(line)
     if (public_key := find_key(key_id)) is None:
         raise RefusedError("unknown_key", f"signed by {key_id}, which is not a trusted key")
     signed = signed_bytes(payload_type, payload)
     if not is_signed_by(public_key, signed, signature):
         raise RefusedError("bad_signature", "the signature does not match the event")
-    if payload_type != PAYLOAD_TYPE:
-        raise RefusedError("unsupported_protocol", f"{payload_type} needs a newer evalledger")
-    event = _read(line, payload, signed)
-    if event.header.signer != key_id:
-        raise RefusedError("malformed", "the payload's signer is not the key that signed it")
-    return event
+
+    def read() -> Event:
+        if payload_type != PAYLOAD_TYPE:
+            raise RefusedError("unsupported_protocol", f"{payload_type} needs a newer evalledger")
+        if (event := _read(line, payload, signed)).header.signer != key_id:
+            raise RefusedError("malformed", "the payload's signer is not the key that signed it")
+        return event
+
+    return read
+
+
+def authenticate(line: bytes, find_key: Callable[[str], str | None]) -> Event:
+    return check_signature(line, find_key)()
 
 
 def read_admitted(line: bytes) -> Event:

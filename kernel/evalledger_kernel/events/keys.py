@@ -2,6 +2,7 @@
 
 import hashlib
 from base64 import b64decode, b64encode
+from functools import lru_cache
 
 from nacl.bindings import crypto_core_ed25519_is_valid_point
 from nacl.exceptions import BadSignatureError
@@ -21,9 +22,14 @@ def is_sound(public_key: str) -> bool:
     return crypto_core_ed25519_is_valid_point(b64decode(public_key))
 
 
+@lru_cache(maxsize=1024)
+def _verify_key(public_key: str) -> VerifyKey:
+    return VerifyKey(b64decode(public_key))
+
+
 def is_signed_by(public_key: str, message: bytes, signature: bytes) -> bool:
     try:
-        VerifyKey(b64decode(public_key)).verify(message, signature)
+        _verify_key(public_key).verify(message, signature)
     except BadSignatureError:
         return False
     return True

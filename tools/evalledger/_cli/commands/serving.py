@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -12,21 +12,21 @@ from threading import Event
 from evalledger._cli import reply
 from evalledger._cli.commands.working import until_signalled
 from evalledger._cli.outcome import Line, Outcome
+from evalledger._local import labour
 from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
-from evalledger._local.worker import OwnWorker
 from evalledger_api import background
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Tls, bound, listening
+from evalledger_api.logs import log_as_json, logger
 from evalledger_api.public.app import public_app
 from evalledger_api.web.app import bind, build
 from evalledger_api.web.limits import RateLimit
-from evalledger_api.web.observe import log_as_json, logger
 from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
 from evalledger_host.remote.transport import checked_url
 from evalledger_ingestion.control import leases
-from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_kernel.errors import BadInputError
 
 _HOST_RATE_FACTOR = 10
 _WATCH_SECONDS = 1
@@ -100,20 +100,10 @@ def _welcome(
     return Outcome(data, lines)
 
 
-def _own_worker(home: Home, local: LocalLedger, asked_for: bool) -> OwnWorker:
-    try:
-        machine = home.machine(executes=True)
-    except UnavailableError as error:
-        if asked_for:
-            raise
-        logger.warning(f"this server's worker only reads imports: {error.message}")
-        machine = home.machine(executes=False)
-    return OwnWorker(home, local.ledger, machine, Event(), lambda text: logger.info("worker", said=text))
-
-
-def _watch(local: LocalLedger, stopping: Event, embedded: bool) -> None:
+def _watch(local: LocalLedger, stopping: Event, embedded: bool, labourer: labour.Labourer) -> None:
     """An external database may come back. The embedded one does not, until this command is started again."""
     while not stopping.wait(_WATCH_SECONDS):
+        labourer.keep_alive()
         if embedded:
             local.ledger.teams()
 
@@ -123,6 +113,8 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
     advertised = addresses.internal_url and checked_url(addresses.internal_url, "--internal-url")
     embedded = home.database_url is None
     parts = set(only) or {"public", "internal", "projector", "checkpointer", *["worker"] * embedded}
+    if "worker" in only:
+        home.machine(executes=True)
     log_as_json()
     with until_signalled() as stopping, ExitStack() as held:
         public = held.enter_context(bound(addresses.host, addresses.port)) if "public" in parts else None
@@ -144,26 +136,21 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
             ingest_url=advertised or None,
             ingest_port=private.getsockname()[1] if private else addresses.internal_port,
         )
-        jobs = {
-            "projector": background.projector(ledger, service.metrics),
-            "checkpointer": background.checkpointer(ledger),
-            "internal": background.sweeper(ledger),
-        }
-        for part in parts & jobs.keys():
-            held.enter_context(background.running(jobs[part], service.metrics))
+        if "internal" in parts:
+            held.enter_context(background.running(background.sweeper(ledger)))
         if private:
             routers = [internal.unguarded, internal.router] if "internal" in parts else []
             held.enter_context(listening(bind(build(routers), "internal", service), private, tls))
         if public:
             held.enter_context(listening(bind(public_app(), "public", service), public, tls))
-        if "worker" in parts:
-            held.enter_context(_own_worker(home, local, bool(only)).running())
+        labourer = held.enter_context(closing(labour.Labourer(parts, limits.lease_seconds)))
+        labour.collect_less()
         held.callback(service.draining.set)
         urls = [_url(listener, tls) if listener else None for listener in (public, private)]
         reply.current.get().give(
             _welcome(home.team, urls[0], urls[1], _token_file(home, local) if public else None, parts)
         )
         logger.info("ready", parts=sorted(parts))
-        _watch(local, stopping, embedded)
+        _watch(local, stopping, embedded, labourer)
         logger.info("draining")
     logger.info("stopped")

@@ -1,0 +1,89 @@
+"""A server's projector, checkpointer and worker, in a second process.
+
+They keep Python busy for long stretches. Beside them, admission would wait for the interpreter after each
+signature, and a result file that exhausted memory would take the listeners down with it.
+"""
+
+import gc
+import signal
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import ExitStack
+from threading import Event
+
+from evalledger._local.home import Home
+from evalledger._local.ledger import LocalLedger, open_database
+from evalledger._local.worker import OwnWorker
+from evalledger_api import background
+from evalledger_api.logs import log_as_json, logger
+from evalledger_kernel.errors import LedgerError, UnavailableError
+
+_PARTS = {"projector", "checkpointer", "worker"}
+_STOP_SECONDS = 20
+
+
+class Labourer:
+    """The process ends when its standard input does, so it never outlives the server, however that ends."""
+
+    def __init__(self, parts: Collection[str], lease_seconds: int) -> None:
+        self._parts = sorted(_PARTS.intersection(parts))
+        self._command = [sys.executable, "-P", "-m", __name__, str(lease_seconds), *self._parts]
+        self._process: subprocess.Popen[bytes] | None = None
+        self.keep_alive()
+
+    def keep_alive(self) -> None:
+        if self._process and self._process.poll() is not None:
+            logger.error("starting the second process again", exit=self._process.returncode)
+            self.close()
+        if self._parts and self._process is None:
+            self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+
+    def close(self) -> None:
+        if self._process:
+            try:
+                self._process.communicate(timeout=_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+        self._process = None
+
+
+def collect_less() -> None:
+    """A batch makes thousands of objects that die together, and what was imported never dies."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def _worker(home: Home, local: LocalLedger) -> OwnWorker:
+    try:
+        machine = home.machine(executes=True)
+    except UnavailableError as error:
+        logger.warning(f"this server's worker only reads imports: {error.message}")
+        machine = home.machine(executes=False)
+    return OwnWorker(home, local.ledger, machine, Event(), lambda text: logger.info("worker", said=text))
+
+
+def _labour(lease_seconds: int, parts: Collection[str]) -> None:
+    home = Home.from_environment().model_copy(update={"server": None})
+    with ExitStack() as held:
+        local = LocalLedger(home, held.enter_context(open_database(home, migrating=False)), lease_seconds)
+        for job in (background.projector(local.ledger), background.checkpointer(local.ledger)):
+            if job.name in parts:
+                held.enter_context(background.running(job))
+        if "worker" in parts:
+            held.enter_context(_worker(home, local).running())
+        collect_less()
+        sys.stdin.read()
+
+
+if __name__ == "__main__":
+    # A terminal or a service manager may signal the whole group. The server says when this one stops.
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, lambda *_: None)
+    log_as_json()
+    try:
+        _labour(int(sys.argv[1]), sys.argv[2:])
+    except (LedgerError, OSError):
+        logger.exception("the second process failed")
+        raise SystemExit(1) from None

@@ -110,7 +110,7 @@ def test_a_host_cannot_pass_on_even_a_true_control_event(team):
     team.admin.hosts.enrol(HOST.public_key, "developer")
     head = read_admitted(team.admin.log.trust().keys[-1].encode()).head
     enrolment = HostEnrolled(public_key=OTHER_HOST.public_key, scope="managed")
-    for signer in (HOST, signer_at(team.server.home / "keys" / "control.pem")):
+    for signer in (HOST, signer_at(team.server.home / "keys" / f"control-{team.name}.pem")):
         line = Author(signer, team.name, "control/keys").sign(enrolment, head, TIME).line
         assert problem(team.ingest([line]))[1] == "wrong_host"
 

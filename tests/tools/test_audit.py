@@ -136,6 +136,7 @@ EDITS = {
     "row": ("UPDATE evalledger.view_rows SET measurement = replace(measurement, 'failed', 'passed')", "its rows"),
     "no rows": ("DELETE FROM evalledger.view_rows", "its rows"),
     "no artifacts": ("DELETE FROM evalledger.view_artifacts", "its artifacts"),
+    "order": ("UPDATE evalledger.view_runs SET opened_at = 999", "its place in the list"),
     "no run": ("DELETE FROM evalledger.view_runs", "not listed"),
 }
 
@@ -144,7 +145,7 @@ EDITS = {
 def test_an_edited_projection_is_caught_and_a_rebuild_mends_it(team, remote, audited, statement, what):
     behind_its_back(team, f"{statement} WHERE team = %(team)s AND run = %(run)s", run=audited[0].run)
     found = finding(remote("audit"))
-    assert (found.startswith("projection_mismatch"), audited[0].run in found, what in found) == (True, True, True)
+    assert (found.startswith("projection_mismatch"), what in found) == (True, True)
     assert (remote("rebuild").exit, remote("audit").exit) == (0, 0)
 
 
@@ -160,7 +161,42 @@ def test_what_happens_during_an_audit_is_no_finding(team, remote, audited, monke
         return compare(*arguments)
 
     monkeypatch.setattr(projections, "compare", meanwhile)
-    assert remote("audit").data["notChecked"] == ["3 runs that changed during the audit"]
+    assert remote("audit").data["notChecked"] == []
+
+
+def test_a_run_that_never_holds_still_is_reported_as_not_checked(team, remote, audited, monkeypatch):
+    growing, catch_up = team.stream(), projections._catch_up
+    lines = iter(growing.lines)
+
+    def grow():
+        team.ingest([next(lines)])
+
+    monkeypatch.setattr(projections, "_catch_up", lambda *arguments: (catch_up(*arguments), grow()))
+    monkeypatch.setattr(projections, "compare", lambda *arguments, real=projections.compare: grow() or real(*arguments))
+    assert remote("audit").data["notChecked"] == ["1 runs that kept changing during the audit"]
+
+
+def test_a_row_planted_past_the_logs_end_excuses_no_projection(team, remote, audited):
+    plant = """
+        WITH planted AS (INSERT INTO evalledger.events VALUES (%(team)s, 1, '', %(line)s) RETURNING notification_id)
+        INSERT INTO evalledger.positions SELECT %(team)s, 99, notification_id FROM planted
+    """
+    edit = f"{EDITS['excused'][0]} WHERE team = %(team)s AND run = %(run)s"
+    behind_its_back(team, plant, edit, run=audited[0].run, line=audited[0].lines[0])
+    assert finding(remote("audit")).startswith("projection_mismatch")
+
+
+def test_a_revocation_that_is_left_out_of_trust_files_is_caught(team, remote, audited):
+    team.admin.hosts.revoke(HOST.key_id)
+    behind_its_back(team, f"UPDATE evalledger.events SET originator_id = %(team)s WHERE {AT.format('= 21')}")
+    assert "trust files" in finding(remote("audit"))
+
+
+def test_an_export_may_be_older_than_the_ledger_but_not_than_an_earlier_export(team, remote):
+    for name in ("older", "newer"):
+        team.recorded()
+        remote("export", "--log", "--out", name)
+    assert [remote("audit", *where).exit for where in ([], ["older"], ["newer"], ["older"])] == [0, 0, 0, 5]
 
 
 def test_a_replay_keeps_only_a_few_streams_in_memory(team, remote, monkeypatch):
@@ -178,7 +214,7 @@ def sign_again(team, lines):
     for line in lines:
         tree.append(leaf_hash(line))
     write("log/log.jsonl", b"".join(line + b"\n" for line in lines))
-    signer = signer_at(team.server.home / "keys" / "log.pem")
+    signer = signer_at(team.server.home / "keys" / f"log-{team.name}.pem")
     write("log/checkpoint", Checkpoint.sign(signer, team.admin.log.keys().origin, tree.size, tree.root).note)
 
 

@@ -128,9 +128,11 @@ def test_only_the_outgoing_key_or_the_recovery_key_rotates_and_a_replaced_key_is
 
 def test_the_recovery_key_replaces_lost_keys_and_what_the_old_log_key_signed_stops_counting(cli, home):
     passing(cli, "before")
+    cli("trust", "rotate", "log")
     shutil.move(home.keys / "recovery.pem", "offline.pem")
     for role in ("control", "log"):
-        (home.keys / f"{role}.pem").unlink()
+        for path in home.keys.glob(f"{role}*.pem"):
+            path.unlink()
     assert cli("team", "add", "new", "--role", "viewer").exit == cli("trust", "rotate", "control").exit == 4
     assert cli("trust", "rotate", "control", "--recovery-key", home.host_key).error["code"] == "invalid_key"
     for role in ("control", "log"):
@@ -140,6 +142,27 @@ def test_the_recovery_key_replaces_lost_keys_and_what_the_old_log_key_signed_sto
     assert cli("export", "--out", "again").exit == cli("verify", "again").exit == 0
     assert {stat.S_IMODE(path.stat().st_mode) for path in home.keys.iterdir()} == {0o600}
     assert not (home.keys / "recovery.pem").exists()
+
+
+def test_context_that_a_stolen_control_key_signed_counts_only_where_a_proof_places_it(cli, home):
+    cli("import", MIXED, "--managed")
+    cli("trust", "rotate", "control", "--recovery-key", home.keys / "recovery.pem")
+    assert cli("export", "--out", "bundle").exit == cli("verify", "bundle").exit == 0
+    Path("bundle/checkpoint").unlink()
+    assert cli("verify", "bundle").error["code"] == "tainted"
+
+
+def test_no_two_teams_share_a_key(cli, monkeypatch):
+    first = cli("trust", "show").data
+    monkeypatch.setenv("EVALLEDGER_TEAM", "second")
+    assert not set(first.values()) & set(cli("trust", "show").data.values())
+
+
+def test_a_home_does_not_forget_a_revocation_that_its_database_has_lost(cli, sql):
+    cli("host", "revoke", passing(cli, "bundle")["host"])
+    sql("DELETE FROM evalledger.events WHERE topic = 'host.revoked'")
+    cli("runs")
+    assert cli("verify", "bundle").error["code"] == "tainted"
 
 
 def test_a_servers_keys_must_continue_the_ones_first_seen(team, remote, home, shared_server):

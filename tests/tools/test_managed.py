@@ -16,6 +16,7 @@ from evalledger_host.recording.recorder import Host
 from evalledger_host.remote.client import HostClient
 from evalledger_ingestion.control import leases
 from evalledger_kernel.archive import Member, write_archive
+from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.api import ClaimRequest
 from tests.support.cli import eventually, finish, processes_naming, start
@@ -147,6 +148,19 @@ def test_a_worker_checks_a_workflow_that_no_command_of_ours_packed(team, remote,
     shown = remote("show", run).data
     assert (shown["status"], shown["attempts"], shown["gate"]["verdict"]) == (status, 1, "inconclusive")
     assert why in shown["explanation"]
+
+
+def test_a_worker_runs_nothing_that_asks_for_more_than_it_allows(cli, sandbox, monkeypatch):
+    monkeypatch.setenv("EVALLEDGER_WORKER_MAX_SECONDS", "59")
+    answer = cli("run", suite(timeoutSeconds=60), "--managed")
+    assert (answer.exit, answer.data["status"]) == (3, "unsupported")
+    assert "`timeoutSeconds` up to 59" in answer.data["explanation"]
+
+
+def test_a_requested_run_goes_only_to_a_managed_host(ledger):
+    ledger.put(definition_owner(pin().digest), [pin().data])
+    with pytest.raises(RefusedError, match="not a managed host"):
+        ledger.assign(ledger.api.runs.request(pin().digest, "suite").run_id, HOST.key_id)
 
 
 def job(team, home, host, signer, claimed, executes=True):

@@ -10,12 +10,15 @@ from pathlib import Path
 import pytest
 
 import evalledger
+from evalledger_api.operations.dispatch import HostSession
 from evalledger_host.keyfiles import signer_at
 from evalledger_host.recording import recorder
+from evalledger_ingestion.content.upload import Upload
+from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
 from tests.support.places import MIXED, program, write
 from tests.support.server import problem
-from tests.support.streams import payload_of, resign
+from tests.support.streams import HOST, Stream, payload_of, resign
 from tests.support.suites import promptfoo_lines
 
 EVENTS, MANIFEST = Path("bundle/events.jsonl"), Path("bundle/manifest.json")
@@ -183,3 +186,21 @@ def test_erasing_leaves_no_key_ciphertext_or_file_not_even_of_what_a_client_uplo
     assert {problem(team.http("GET", f"/api/v1/runs/{run}/artifacts/{name}")) for name in stored} == {
         (410, "content_erased")
     }
+
+
+def test_an_upload_that_was_under_way_does_not_outlive_an_erasure(ledger, sql, monkeypatch):
+    stream, store = Stream().measured().upload(ledger), Upload.store
+    ledger.append(stream.lines)
+
+    def overtaken(*arguments):
+        ledger.abandon_unattended(HOST.key_id)
+        ledger.api.runs.erase(stream.run)
+        store(*arguments)
+
+    monkeypatch.setattr(Upload, "store", overtaken)
+    late = io.BytesIO(b"".join(write_archive([Member.of(name_in("files", digest(b"late")), b"late")])))
+    HostSession(ledger.local.ledger, "default", HOST.key_id).put_archive(stream.run, late)
+    assert sql("SELECT count(*), count(wrapped_key) FROM evalledger.content WHERE owner LIKE 'run/%'").fetchone() == (
+        3,
+        0,
+    )

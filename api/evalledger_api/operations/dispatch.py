@@ -6,7 +6,7 @@ from typing import BinaryIO
 from evalledger_api.operations.ledger import Ledger
 from evalledger_ingestion.content.upload import Upload
 from evalledger_ingestion.control import leases
-from evalledger_ingestion.control.runs import state_of
+from evalledger_ingestion.control.runs import keep_erased, state_of
 from evalledger_ingestion.store import log
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
@@ -62,6 +62,7 @@ class HostSession:
             raise RefusedError("illegal_transition", f"the run is {state.phase}, and takes no more content")
         upload = Upload(archive)
         upload.store(self._ledger.content, self.team, run_owner(run), SUITE_FOLDER, upload.objects(SUITE_FOLDER))
+        keep_erased(self._plane, run)
 
     def earlier_import(self, import_key: str) -> str | None:
         self._ledger.projector.reach(self.team)

@@ -64,10 +64,11 @@ class Ledger:
             return log.teams(sql)
 
     def open_team(self, team: str) -> bool:
-        """False if it exists."""
+        """False if it exists. Each team has keys of its own, so that a theft from one is mended in one."""
         if (plane := self.plane(team)).history().keys.origin:
             return False
-        control, log_key, recovery = (self.keys.signer(name) for name in ("control", "log", "recovery"))
+        suffix = "" if team == "default" else f"-{team}"
+        control, log_key, recovery = (self.keys.signer(name + suffix) for name in ("control", "log", "recovery"))
         return plane.open_log(control, log_key.public_key, recovery.public_key)
 
     def derive(self, *parts: str | int | None) -> str:

@@ -25,6 +25,7 @@ from evalledger_kernel.facts import RunFacts
 from evalledger_schemas.api import Claim
 from evalledger_schemas.events import AttemptStatus
 from evalledger_schemas.rows import ImportedFiles
+from evalledger_schemas.workflow import Environment
 
 MAX_ATTEMPTS = 3
 # Only what says nothing about the suite or its subject is tried again.
@@ -34,11 +35,12 @@ _CANCELLED = Stop("cancelled", "interrupted", "the run was cancelled")
 
 @dataclass(frozen=True)
 class Machine:
-    """Without a `sandbox`, it only reads imported files."""
+    """Without a `sandbox`, it only reads imported files. It runs no workflow that asks for more than `ceilings`."""
 
     work: Path
     cache: Path
     sandbox: Bubblewrap | None
+    ceilings: Environment
 
 
 class Job:
@@ -89,11 +91,11 @@ class Job:
         assert self._machine.sandbox
         workspace = Workspace(self._folder / f"attempt-{self._recorder.state.attempt + 1}")
         try:
-            runner = check_runnable(self._workflow)
+            runner = check_runnable(self._workflow, self._machine.ceilings)
             unpack(self._workflow, self._folder / "files", workspace.suite)
             runtime = runner.install(self._suite.runner, self._machine.cache, self._recorder.host.progress)
         except BadInputError as error:
-            status: AttemptStatus = "unsupported" if error.code == "unsupported_framework" else "invalid_input"
+            status: AttemptStatus = "unsupported" if error.code.startswith("unsupported") else "invalid_input"
             return self._fail_to_start(Stop(status, error.code, error.message))
         except UnavailableError as error:
             return self._fail_to_start(Stop("runner_error", error.code, error.message))

@@ -43,11 +43,15 @@ def receive_suite(archive: Iterable[bytes], workflow: str, folder: Path) -> Pinn
     return pinned
 
 
-def check_runnable(workflow: PinnedWorkflow) -> Runner:
+def check_runnable(workflow: PinnedWorkflow, ceilings: typed.Environment) -> Runner:
     """The checks of a typed workflow that keep its words from acting outside the sandbox."""
     pinned = workflow.version.suite.runner
     if (runner := RUNNERS.get(pinned.framework)) is None:
         raise BadInputError("unsupported_framework", f"this worker runs only {', '.join(RUNNERS)} suites")
+    asked, most = workflow.version.suite.environment.model_dump(), ceilings.model_dump()
+    for limit in ("timeoutSeconds", "memoryMb", "maxProcesses", "maxOutputMb"):
+        if asked[limit] > most[limit]:
+            raise BadInputError("unsupported_limit", f"this worker allows `{limit}` up to {most[limit]}; ask for less")
     try:
         settings = typed.Runner.model_validate(dict(pinned))
     except ValidationError:

@@ -177,7 +177,8 @@ class ContentStore:
     def destroy(self, sql: Sql, team: str, owner: str) -> None:
         """Destroys the keys, in the caller's transaction. The rows stay, and keep the same bytes from coming back."""
         sql.execute(
-            "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL WHERE team = %s AND owner = %s",
+            "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL "
+            "WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL",
             [team, owner],
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_kernel.content import run_owner
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.history import History, run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
@@ -71,5 +72,13 @@ def erase(plane: ControlPlane, run: str) -> Written:
         return [] if state.erased else [RunErased(by=plane.by)]
 
     written = _record(plane, run, decide)
-    plane.admission.content.unlink_destroyed()
+    keep_erased(plane, run)
     return written
+
+
+def keep_erased(plane: ControlPlane, run: str) -> None:
+    """After storing a run's content, too: the upload may have been under way when the run was erased."""
+    if (state := state_of(plane, run)) and state.erased:
+        with plane.admission.database.transaction() as sql:
+            plane.admission.content.destroy(sql, plane.team, run_owner(run))
+        plane.admission.content.unlink_destroyed()

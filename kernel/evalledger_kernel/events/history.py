@@ -108,6 +108,8 @@ class History:
                 raise RefusedError("unknown_key", f"{body.host} is not enrolled")
             if assignee.status != "active" and not self.keys_are_later:
                 raise NotAuthorisedError("key_inactive", f"{body.host} is {assignee.status}")
+            if state.request and not assignee.may_claim("managed"):
+                raise RefusedError("wrong_host", f"{body.host} is not a managed host, and the run was requested")
         if isinstance(body, RunAssigned | RunAbandoned) and body.head != self.heads.get(run_stream(header.run)):
             raise RefusedError("conflict", "the run has moved on since the head that the event names")
         self.runs[header.run] = lifecycle.evolve(state, body)

@@ -37,7 +37,7 @@ class Host(Document):
 
 
 class Replaced(Document):
-    """A key that handed over is retired. One that the recovery key replaced may be stolen, and is revoked."""
+    """A key that handed over is retired. Recovery revokes every earlier key of its role: any may be stolen."""
 
     public_key: str
     role: RotatingKey
@@ -122,9 +122,16 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
         case KeyRotated():
             _new_id(keyring, body.public_key)
             outgoing = getattr(keyring, field := f"{body.role}_key")
-            status: KeyStatus = "retired" if event.header.signer == key_id(outgoing) else "revoked"
-            former = {key_id(outgoing): Replaced(public_key=outgoing, role=body.role, status=status)}
-            return {field: body.public_key, "replaced": keyring.replaced | former}
+            replaced = keyring.replaced | {
+                key_id(outgoing): Replaced(public_key=outgoing, role=body.role, status="retired")
+            }
+            if event.header.signer != key_id(outgoing):
+                replaced |= {
+                    name: key.model_copy(update={"status": "revoked"})
+                    for name, key in replaced.items()
+                    if key.role == body.role
+                }
+            return {field: body.public_key, "replaced": replaced}
     raise _refuse(f"{event.header.type} is out of place in {KEYS_STREAM}")
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from evalledger._audit import projections
 from evalledger._audit.replay import LogReplay, Seen
 from evalledger._audit.sources import ExportSource, LedgerSource
-from evalledger._backend.connect import Api
 from evalledger._local.home import Home, keep_current
 from evalledger._verify import trust
 from evalledger_kernel.errors import (
@@ -24,7 +23,7 @@ from evalledger_kernel.log.checkpoint import Checkpoint
 
 @dataclass(frozen=True)
 class Audited:
-    """`moved_on` counts the runs that changed during the audit; it is None where no projection was compared."""
+    """`moved_on` counts the runs that kept changing during the audit; it is None where no projection was compared."""
 
     team: str
     checkpoint: Checkpoint
@@ -58,18 +57,25 @@ def _seen_in(path: Path) -> Seen:
     return Seen(str(path), trusted.keys.origin, document.keys, trusted.checkpoint)
 
 
-def audit(
-    home: Home, source: LedgerSource | ExportSource, api: "Api | None", trust_file: Path | None, reset: bool
-) -> Audited:
-    """A ledger is held to the log that was last seen at its address, and any source to all that was seen of its log."""
-    checkpoint = source.checkpoint
+def _remembered(home: Home, checkpoint: Checkpoint, memory: Path, is_export: bool) -> dict[Path, Seen]:
+    """A ledger is held to the log last seen at its address, and any source to all that was seen of its log.
+
+    But an export that is older than an audit of the ledger itself has only been overtaken.
+    """
+    remembered = {}
+    for path in sorted(home.audits.glob("*.json")):
+        seen = _seen_in(path)
+        overtaken = is_export and seen.checkpoint is not None and seen.checkpoint.size > checkpoint.size
+        if path == memory or (seen.origin == checkpoint.origin and not overtaken):
+            remembered[path] = seen
+    return remembered
+
+
+def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | None, reset: bool) -> Audited:
+    checkpoint, api = source.checkpoint, source.api if isinstance(source, LedgerSource) else None
     of_export = home.audits / f"export-{checkpoint.origin.encode().hex()[-64:]}.json"
     memory = home.last_audit_of(source.team) if api else of_export
-    remembered = {
-        path: seen
-        for path in sorted(home.audits.glob("*.json"))
-        if (seen := _seen_in(path)).origin == checkpoint.origin or path == memory
-    }
+    remembered = _remembered(home, checkpoint, memory, is_export=api is None)
     earlier = [*([] if reset else remembered.values()), *([_seen_in(trust_file)] if trust_file else [])]
     with closing(sqlite3.connect("")) as database:
         replay = LogReplay(source.team, database, source.workflow)
@@ -78,13 +84,13 @@ def audit(
             raise VerificationError(
                 "log_rewritten", f"there are more than the checkpoint's {checkpoint.size:,} entries"
             )
-        for path in remembered if reset else ():
+        for path in remembered if reset and api else ():
             path.unlink(missing_ok=True)
         keep_current(memory, passed.model_dump_json(indent=1).encode() + b"\n")
-        moved_on = projections.compare(api, replay, checkpoint.size) if api else None
-        runs, tainted = 0, []
+        runs, tainted, decisions = 0, [], replay.decisions
         for facts in replay.spool.runs():
             runs += 1
             if facts.view(facts.cost, replay.history.keys).tainted:
                 tainted.append(facts.run)
-    return Audited(source.team, checkpoint, earlier, runs, replay.decisions, tainted, moved_on, memory)
+        moved_on = projections.compare(api, replay) if api else None
+    return Audited(source.team, checkpoint, earlier, runs, decisions, tainted, moved_on, memory)

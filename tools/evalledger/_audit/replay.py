@@ -43,7 +43,8 @@ class LogReplay:
         self.history = History(team, Keyring())
         self.spool = Spool(database, self.history)
         self.decisions = 0
-        self._key_lines: list[str] = []
+        self.key_lines: list[str] = []
+        self.tree = Frontier()
         self._workflow_bytes = workflow_bytes
         self._workflow = lru_cache(maxsize=8)(self._read_workflow)
 
@@ -59,9 +60,11 @@ class LogReplay:
         self.spool.load(streams_read_by([event]))
         self.history.apply(event)
         if event.header.stream == KEYS_STREAM:
-            self._key_lines.append(line.decode())
+            self.key_lines.append(line.decode())
         elif run := event.header.run:
             self._follow_run(run, event)
+            if run not in self.spool.facts:
+                self.spool.opened(run, index + 1)
             self.spool.facts[run] = learn(self.spool.facts.get(run), event, index + 1)
 
     def _follow_run(self, run: str, event: Event) -> None:
@@ -81,7 +84,7 @@ class LogReplay:
             self.spool.keep(event)
 
     def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Seen]) -> TrustFile:
-        """Gives what to remember."""
+        """From where it last stopped. Gives what to remember."""
         for seen in earlier:
             if seen.origin != checkpoint.origin:
                 raise VerificationError(
@@ -92,7 +95,7 @@ class LogReplay:
                     "log_rolled_back",
                     f"the log has {checkpoint.size:,} events, and had {seen.checkpoint.size:,} in {seen.source}",
                 )
-        tree, source = Frontier(), iter(entries)
+        tree, source = self.tree, iter(entries)
         while tree.size < checkpoint.size:
             index, line = next(source, (None, b""))
             if index != tree.size:
@@ -121,6 +124,6 @@ class LogReplay:
         if not checkpoint.is_signed_by(keys.origin, keys.checkpoint_keys()[:1]):
             raise VerificationError("log_rewritten", "the checkpoint is not signed by the log's key")
         for seen in earlier:
-            if self._key_lines[: len(seen.keys)] != list(seen.keys):
+            if self.key_lines[: len(seen.keys)] != list(seen.keys):
                 raise VerificationError("log_forked", f"the log's keys do not continue those of {seen.source}")
-        return TrustFile(format=2, team=self.history.team, keys=self._key_lines, checkpoint=checkpoint.note)
+        return TrustFile(format=2, team=self.history.team, keys=list(self.key_lines), checkpoint=checkpoint.note)

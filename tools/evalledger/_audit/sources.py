@@ -16,16 +16,16 @@ from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, 
 
 class LedgerSource:
     def __init__(self, api: Api, team: str) -> None:
-        self._api, self.team = api, team
+        self.api, self.team = api, team
         self.checkpoint = Checkpoint.read(api.log.checkpoint())
 
-    def entries(self) -> Iterator[tuple[int, bytes]]:
-        found = islice(every(self._api.log.entries), self.checkpoint.size)
+    def entries(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
+        found = islice(every(self.api.log.entries, cursor=str(start)), max(0, self.checkpoint.size - start))
         return ((entry.index, entry.line.encode(errors="replace")) for entry in found)
 
     def workflow(self, digest: str) -> bytes:
         try:
-            return self._api.log.workflow(digest)
+            return self.api.log.workflow(digest)
         except LedgerError as error:
             if error.code in ("workflow_not_found", "content_erased", "content_unavailable"):
                 raise RefusedError("artifact_missing", f"workflow version {digest} is gone") from None

@@ -27,7 +27,8 @@ class Spool:
         database.executescript(
             """
             PRAGMA journal_mode = OFF;
-            CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT, compared INTEGER);
+            CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT);
+            CREATE TABLE openings (run TEXT PRIMARY KEY, position INTEGER, listed INTEGER);
             CREATE TABLE lines (run TEXT, seq INTEGER, line BLOB, PRIMARY KEY (run, seq));
             CREATE TABLE parts (
                 run TEXT, kind TEXT, standing INTEGER, native INTEGER, seq INTEGER, place INTEGER, fingerprint BLOB,
@@ -59,7 +60,7 @@ class Spool:
             state = history.runs.pop(run, None) or history.access.pop(stream, None)
             kept = (history.heads.pop(stream, None), state, self.facts.pop(run, None))
             texts = [document and document.model_dump_json() for document in kept]
-            self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?, 0)", [stream, *texts])
+            self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?)", [stream, *texts])
         self._loaded.clear()
 
     def keep(self, event: Event) -> None:
@@ -84,12 +85,25 @@ class Spool:
         query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY standing, native, seq, place"
         return (found for (found,) in self._database.execute(query, [run, kind]))
 
-    def runs(self, only_uncompared: bool = False) -> Iterator[RunFacts]:
-        """After a flush."""
-        query = "SELECT facts FROM streams WHERE facts IS NOT NULL AND NOT (compared AND ?)"
-        return (RunFacts.model_validate_json(facts) for (facts,) in self._database.execute(query, [only_uncompared]))
+    def opened(self, run: str, position: int) -> None:
+        self._database.execute("INSERT INTO openings VALUES (?, ?, 0)", [run, position])
 
-    def take_for_comparison(self, run: str) -> RunFacts | None:
-        self._database.execute("UPDATE streams SET compared = 1 WHERE stream = ?", [run_stream(run)])
+    def mark_listed(self, run: str) -> int:
+        """Gives the position of the run's first event."""
+        self._database.execute("UPDATE openings SET listed = 1 WHERE run = ?", [run])
+        return int(self._database.execute("SELECT position FROM openings WHERE run = ?", [run]).fetchone()[0])
+
+    def unlisted(self, up_to: int) -> str | None:
+        found = self._database.execute(
+            "SELECT run FROM openings WHERE NOT listed AND position <= ?", [up_to]
+        ).fetchone()
+        return found[0] if found else None
+
+    def runs(self) -> Iterator[RunFacts]:
+        """After a flush, as is `facts_of`."""
+        query = "SELECT facts FROM streams WHERE facts IS NOT NULL"
+        return (RunFacts.model_validate_json(facts) for (facts,) in self._database.execute(query))
+
+    def facts_of(self, run: str) -> RunFacts | None:
         found = self._database.execute("SELECT facts FROM streams WHERE stream = ?", [run_stream(run)]).fetchone()
         return RunFacts.model_validate_json(found[0]) if found and found[0] else None

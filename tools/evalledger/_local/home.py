@@ -14,6 +14,8 @@ from evalledger_host.keyfiles import public_pem, signer_at
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.base import Team
+from evalledger_schemas.typed import Positive
+from evalledger_schemas.workflow import Environment
 
 if TYPE_CHECKING:
     from evalledger_host.managed.job import Machine
@@ -35,6 +37,10 @@ class Home(BaseSettings):
     server: str | None = None
     token: SecretStr | None = None
     ingest_url: str | None = None
+    worker_max_seconds: Positive = 6 * 3_600
+    worker_max_memory_mb: Positive = 16_384
+    worker_max_processes: Positive = 1_024
+    worker_max_output_mb: Positive = 8_192
 
     @field_validator("home", "cache")
     @classmethod
@@ -45,11 +51,10 @@ class Home(BaseSettings):
     def from_environment(cls) -> "Home":
         try:
             return cls()
-        except ValidationError:
-            raise BadInputError(
-                "invalid_setting",
-                "EVALLEDGER_TEAM must be at most 63 lower-case letters, digits, `-` and `_`",
-            ) from None
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0]).upper()
+            form = "at most 63 lower-case letters, digits, `-` and `_`" if name == "TEAM" else "a whole number from 1"
+            raise BadInputError("invalid_setting", f"EVALLEDGER_{name} must be {form}") from None
 
     @property
     def keys(self) -> Path:
@@ -130,8 +135,14 @@ class Home(BaseSettings):
         from evalledger_host.managed.job import Machine
         from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 
+        ceilings = Environment(
+            timeout_seconds=self.worker_max_seconds,
+            memory_mb=self.worker_max_memory_mb,
+            max_processes=self.worker_max_processes,
+            max_output_mb=self.worker_max_output_mb,
+        )
         try:
-            return Machine(self.work, self.cache, find_bubblewrap(self.private) if executes else None)
+            return Machine(self.work, self.cache, find_bubblewrap(self.private) if executes else None, ceilings)
         except UnavailableError as error:
             raise UnavailableError(error.code, f"a worker runs suites only in a sandbox, and {error.message}") from None
 

@@ -7,6 +7,7 @@ from threading import Event
 from evalledger._local.home import Home, keep_current, now
 from evalledger._local.keys import KeyFolder
 from evalledger._local.worker import OwnWorker
+from evalledger._verify.trust import read_trust_file
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.ledger import LEASE_SECONDS, Ledger
 from evalledger_api.operations.session import Session
@@ -42,13 +43,17 @@ class LocalLedger:
         leases.abandon_unattended(self._plane, host.key_id)
 
     def remember_keys(self) -> None:
-        """Only of a log that this home opened: the database alone must not decide trust."""
+        """The database alone must not decide trust: only a log that this home opened counts, and none may shrink."""
         lines = list(log.stream_lines(self.ledger.database, self.team, KEYS_STREAM))
         replay_keys(self.team, lines)
         file = self._home.trust_file
         trust = TrustFile(format=1, team=self.team, keys=[line.decode() for line in lines])
-        known = file.exists() and TrustFile.model_validate_json(file.read_bytes()).keys[0] == trust.keys[0]
-        if known or self._keys.holds(Keyring.founded_by(lines[0]).control_key or ""):
+        known = read_trust_file(file).keys if file.exists() else []
+        if known[:1] == trust.keys[:1]:
+            is_ours = trust.keys[: len(known)] == known
+        else:
+            is_ours = self._keys.holds(Keyring.founded_by(lines[0]).control_key or "")
+        if is_ours:
             keep_current(file, trust.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
 
     def first_administrator(self) -> str:

@@ -60,6 +60,14 @@ def place(folder: BundleFolder, trust: Trust, last_events: list[Event]) -> Place
         else:
             placement.not_checked.append(f"the signature of {checkpoint.origin} on the checkpoint: that takes --trust")
     for signer in (event.header.signer for event in last_events):
+        if (
+            (key := trust.keys.key(signer))
+            and (key.role, key.status) == ("control", "revoked")
+            and signer not in indices
+        ):
+            raise RefusedError(
+                "tainted", f"{signer} was replaced as lost or stolen, and no proof places its events in the log"
+            )
         if (host := trust.keys.hosts.get(signer)) is None or host.status == "active":
             continue
         if host.status == "revoked" and (signer not in indices or trust.keys.distrusts(signer, indices[signer])):
@@ -70,5 +78,5 @@ def place(folder: BundleFolder, trust: Trust, last_events: list[Event]) -> Place
         if signer not in indices:
             placement.not_checked.append(f"that the run was signed before {signer} was retired")
     if trust.checkpoint:
-        placement.checked.append(f"that no signer was distrusted as of {trust.checkpoint.size:,} events")
+        placement.checked.append(f"that the trust file, made at {trust.checkpoint.size:,} events, distrusts no signer")
     return placement

@@ -45,10 +45,10 @@ def audit(folder: Path | None, trust_file: Path | None, reset: bool) -> Outcome:
     home.create()
     with auditing.as_finding(), ExitStack() as held:
         if folder:
-            found = auditing.audit(home, ExportSource(folder), None, trust_file, reset)
+            found = auditing.audit(home, ExportSource(folder), trust_file, reset)
         else:
             backend = held.enter_context(open_backend(home, as_found=True))
-            found = auditing.audit(home, LedgerSource(backend.api, backend.team), backend.api, trust_file, reset)
+            found = auditing.audit(home, LedgerSource(backend.api, backend.team), trust_file, reset)
     checkpoint = found.checkpoint
     earlier = max((seen.checkpoint.size for seen in found.earlier if seen.checkpoint), default=None)
     checked = [
@@ -66,7 +66,7 @@ def audit(folder: Path | None, trust_file: Path | None, reset: bool) -> Outcome:
     else:
         checked.append("the runs, rows and artifacts that are shown, against the replay")
     if found.moved_on:
-        not_checked.append(f"{found.moved_on:,} runs that changed during the audit")
+        not_checked.append(f"{found.moved_on:,} runs that kept changing during the audit")
     data = {
         "team": found.team,
         "origin": checkpoint.origin,

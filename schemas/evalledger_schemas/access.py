@@ -119,6 +119,7 @@ class HostKey(Document):
     scope: HostScope
     status: KeyStatus
     distrusted_from: int | None
+    enrolled_at: str | None
 
 
 class KeyRotation(Document):

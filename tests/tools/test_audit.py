@@ -97,7 +97,16 @@ def test_a_truncated_table_is_caught(cli, sql):
     sql("TRUNCATE evalledger.events")
     assert finding(cli("audit")).startswith("log_truncated: entry 0")
     sql("DROP SCHEMA evalledger CASCADE")
+    assert finding(cli("audit")).startswith("log_truncated: the whole log")
+    cli("runs")
     assert finding(cli("audit")).startswith("log_forked")
+
+
+def test_an_audit_never_passes_on_a_log_that_it_was_not_meant_for(cli, monkeypatch):
+    assert [cli("audit").error["code"] for _ in range(2)] == ["team_not_found"] * 2
+    cli("runs")
+    monkeypatch.setenv("EVALLEDGER_TOKEN", "evl_for_a_server")
+    assert [cli(*words).exit for words in (["audit"], ["import", MIXED], ["team", "show"])] == [2] * 3
 
 
 def test_a_restored_backup_is_caught_before_and_after_it_grows_again(embedded, serve, monkeypatch):

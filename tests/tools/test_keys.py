@@ -32,10 +32,9 @@ def test_a_retired_key_signs_no_more_and_its_history_stays_good(either, home):
     assert either("audit").data["tainted"] == []
 
 
-def test_a_home_whose_key_is_retired_is_not_authorised(cli, home):
-    cli("runs")
-    cli("host", "retire", home.public_host_key)
-    answer = cli("import", MIXED)
+def test_a_home_whose_key_is_retired_is_not_authorised(either, home):
+    either("host", "retire", home.public_host_key)
+    answer = either("import", MIXED)
     assert (answer.exit, answer.error["code"]) == (4, "key_inactive")
 
 

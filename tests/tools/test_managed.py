@@ -157,6 +157,12 @@ def test_a_worker_runs_nothing_that_asks_for_more_than_it_allows(cli, sandbox, m
     assert "`timeoutSeconds` up to 59" in answer.data["explanation"]
 
 
+def test_a_file_that_a_worker_read_does_not_count_as_a_managed_hosts_result(cli):
+    gate = write("gate.yaml", "rules: [{provenance: {hosts: [managed, ci]}}]")
+    answer = cli("import", MIXED, "--managed", "--gate", gate)
+    assert (answer.exit, answer.codes) == (1, ["host_not_allowed"])
+
+
 def test_a_requested_run_goes_only_to_a_managed_host(ledger):
     ledger.put(definition_owner(pin().digest), [pin().data])
     with pytest.raises(RefusedError, match="not a managed host"):

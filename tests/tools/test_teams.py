@@ -105,6 +105,13 @@ def test_a_missing_wrong_or_weak_token_exits_4_and_nothing_is_recorded_locally(t
     assert (remote("runs").error["code"], home.postgres.exists()) == ("wrong_team", False)
 
 
+def test_an_administrator_cannot_remove_itself_and_a_wrong_port_or_path_is_named(team, remote, monkeypatch):
+    assert remote("team", "remove", "admin").exit == 2
+    for url in (team.server.internal_url, f"{team.server.url}/api/v1"):
+        monkeypatch.setenv("EVALLEDGER_SERVER", url)
+        assert f"{url} has no" in remote("runs").error["message"]
+
+
 def test_a_viewer_sees_a_verdict_and_none_of_its_content(team, remote, monkeypatch):
     remote("host", "enrol", remote("host", "key").data["file"])
     remote("import", MIXED)

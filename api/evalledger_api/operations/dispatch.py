@@ -113,5 +113,6 @@ class HostSession:
 
 def not_enrolled(host: str, team: str) -> NotAuthorisedError:
     return NotAuthorisedError(
-        "unknown_key", f"{host} is not enrolled in team {team}; an administrator can run `evalledger host enrol`"
+        "unknown_key",
+        f"{host} is not enrolled in team {team}; if that is the team, run `evalledger host enrol`",
     )

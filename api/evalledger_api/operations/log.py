@@ -29,6 +29,10 @@ class Log:
         self._caller, self._ledger, self._team = caller, caller.ledger, caller.team
 
     def _covering(self, size: int = 0) -> Checkpoint:
+        if not self._caller.plane.size():
+            raise BadInputError(
+                "team_not_found", f"there is no log of team {self._team} here; is EVALLEDGER_SERVER set?"
+            )
         if (checkpoint := self._ledger.checkpointer.reach(self._team)).size < size:
             raise BadInputError("out_of_range", f"the log has only {checkpoint.size:,} events")
         return checkpoint

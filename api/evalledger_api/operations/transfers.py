@@ -26,7 +26,7 @@ from evalledger_schemas.workflow import WorkflowVersion
 _REMEDIES = {
     "unknown_key": "; an administrator can enrol it with `evalledger host enrol`",
     "key_inactive": "",
-    "wrong_team": "; make the bundle with EVALLEDGER_TEAM set to that",
+    "wrong_team": "; use that team's token, or make the bundle again with EVALLEDGER_TEAM set to this one",
 }
 
 

@@ -6,7 +6,7 @@ open is closed and tried again; any later step is resumed, so no row is recorded
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalledger_host.files import HashedFile, hash_file, spooled
@@ -57,6 +57,9 @@ class Job:
         self._folder, self._is_cancelled = folder, is_cancelled
         self._workflow = receive_suite(dispatch.suite(claim.run), claim.workflow, folder / "files")
         self._suite = self._workflow.version.suite
+        if self._suite.origin == "imported":
+            # Any client can upload any file, so reading one must not meet a policy that asks for a better host.
+            host = replace(host, scope="developer")
         self._recorder = Recorder(host, dispatch, claim.run, self._workflow)
         with spooled(dispatch.events(claim.run)) as lines:
             self._recorder.resume(line.removesuffix(b"\n") for line in lines)

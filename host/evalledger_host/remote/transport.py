@@ -76,6 +76,8 @@ class Transport:
             if response.status_code in (429, 502, 503, 504):
                 return _PassingError(UnavailableError("server_unavailable", said))
             return UnavailableError("unexpected_answer", f"{said}; check the address, and any proxy before it")
+        if error.code == "not_found":
+            return BadInputError("invalid_setting", f"{self.url} has no {response.url.path}; check its port and path")
         return _PassingError(error, _LONGEST_PAUSE) if "retry-after" in response.headers else error
 
     @contextmanager

@@ -29,7 +29,8 @@ def _enrolment(keys: Keyring, public_key: str, scope: HostScope, by: str | None)
     if (host := keys.hosts.get(new)) and (host.scope, host.status) == (scope, "active"):
         return []
     held = f"a {host.scope} host, and is {host.status}" if host else "one of the ledger's own keys"
-    raise BadInputError("already_exists", f"{new} was enrolled as {held}; a key is enrolled once, so make a new one")
+    remedy = "a key is enrolled once, so move its host.pem away and make a new one with `evalledger host key`"
+    raise BadInputError("already_exists", f"{new} was enrolled as {held}; {remedy}")
 
 
 def _retirement(keys: Keyring, host: str, by: str | None) -> list[ControlBody]:

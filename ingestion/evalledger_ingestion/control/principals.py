@@ -142,6 +142,8 @@ def grant(plane: ControlPlane, principal: str, names: Iterable[str]) -> Written:
 
 
 def remove(plane: ControlPlane, principal: str) -> Written:
+    if principal == plane.by:
+        raise BadInputError("invalid_request", "you cannot remove yourself; ask another administrator")
     written = _change(plane, principal, PrincipalRemoved(by=plane.by))
     _forget_name(plane, principal)
     return written

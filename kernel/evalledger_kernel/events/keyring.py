@@ -30,6 +30,7 @@ class Host(Document):
     scope: HostScope | None
     status: KeyStatus = "active"
     distrusted_from: int | None = None
+    enrolled_at: str | None = None
 
     def may_claim(self, scope: HostScope) -> bool:
         """A host that is offline cannot know its scope, so claiming a lower one is allowed."""
@@ -110,7 +111,7 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
         case _ if keyring.origin is None:
             pass
         case HostEnrolled():
-            host = Host(public_key=body.public_key, scope=body.scope)
+            host = Host(public_key=body.public_key, scope=body.scope, enrolled_at=event.header.time)
             return {"hosts": keyring.hosts | {_new_id(keyring, body.public_key): host}}
         case HostRetired() | HostRevoked() if body.host not in keyring.hosts:
             raise RefusedError("unknown_key", f"{body.host} is not enrolled")

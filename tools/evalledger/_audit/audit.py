@@ -9,6 +9,7 @@ from pathlib import Path
 from evalledger._audit import projections
 from evalledger._audit.replay import LogReplay, Seen
 from evalledger._audit.sources import ExportSource, LedgerSource
+from evalledger._backend.connect import Api
 from evalledger._local.home import Home, keep_current
 from evalledger._verify import trust
 from evalledger_kernel.errors import (
@@ -49,6 +50,16 @@ def as_finding() -> Iterator[None]:
     except RefusedError as error:
         family = BadInputError if error.code == "unsupported_protocol" else VerificationError
         raise family(error.code, error.message) from None
+
+
+def of_ledger(home: Home, api: Api, team: str) -> LedgerSource:
+    """A log that was never there is a mistake. One that was audited before is a finding."""
+    try:
+        return LedgerSource(api, team)
+    except BadInputError as error:
+        if error.code == "team_not_found" and (memory := home.last_audit_of(team)).exists():
+            raise VerificationError("log_truncated", f"the whole log is gone, and {memory} has seen it") from None
+        raise
 
 
 def _seen_in(path: Path) -> Seen:

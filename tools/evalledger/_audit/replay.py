@@ -27,6 +27,8 @@ from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.control import ControlBody, RunRequested
 from evalledger_schemas.events import GateDecided, WorkflowValidated
 
+_IF_ANNOUNCED = "; if that is from a restore that you were told of, --reset accepts it"
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -93,7 +95,8 @@ class LogReplay:
             if seen.checkpoint and seen.checkpoint.size > checkpoint.size:
                 raise VerificationError(
                     "log_rolled_back",
-                    f"the log has {checkpoint.size:,} events, and had {seen.checkpoint.size:,} in {seen.source}",
+                    f"the log has {checkpoint.size:,} events, and had {seen.checkpoint.size:,} in {seen.source}: "
+                    f"it was rolled back{_IF_ANNOUNCED}",
                 )
         tree, source = self.tree, iter(entries)
         while tree.size < checkpoint.size:
@@ -112,7 +115,7 @@ class LogReplay:
             for seen in earlier:
                 if seen.checkpoint and seen.checkpoint.size == tree.size and seen.checkpoint.root != tree.root:
                     raise VerificationError(
-                        "log_forked", f"the first {tree.size:,} events are not those of {seen.source}"
+                        "log_forked", f"the first {tree.size:,} events are not those of {seen.source}{_IF_ANNOUNCED}"
                     )
         self.spool.flush()
         return self._conclude(checkpoint, tree, earlier)

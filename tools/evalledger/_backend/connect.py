@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
 from evalledger._local.home import Home
+from evalledger_kernel.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger._backend.server import ServerLedger
@@ -23,6 +24,11 @@ def open_backend(home: Home, writing: bool = False, as_found: bool = False) -> I
 
         with open_server(home, home.server) as server:
             yield server
+    elif home.token:
+        raise BadInputError(
+            "invalid_setting",
+            "EVALLEDGER_TOKEN is set and EVALLEDGER_SERVER is not; set both or, for this home's own ledger, neither",
+        )
     else:
         from evalledger._local.ledger import open_ledger
 

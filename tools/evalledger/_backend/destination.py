@@ -55,9 +55,10 @@ class Destination:
             except (NotAuthorisedError, UnavailableError) as error:
                 if not self.home.server:
                     raise
-                if keyless:
+                if keyless and error.code != "key_inactive":
+                    self.progress(f"A worker will read the files, since {error.message}")
                     return self._managed(backend, draft, keyless, executes=False)
-                remedy = "to have a worker run it, with no key, add --managed"
+                remedy = "to have a worker do it, with no key, add --managed"
                 raise type(error)(error.code, f"{error.message}; {remedy}") from None
             earlier = None
             if import_key:
@@ -114,7 +115,11 @@ class Destination:
     def _follow(self, api: Api, run: str) -> RunView:
         said = None
         for view in api.runs.follow(run):
-            state = "waiting for a worker" if view.status == "queued" else f"in attempt {max(view.attempts, 1)}"
+            state = (
+                "waiting for a worker (one runs in `serve` or `worker`)"
+                if view.status == "queued"
+                else f"in attempt {max(view.attempts, 1)}"
+            )
             if not view.closed and state != said:
                 self.progress(f"Run {run} is {(said := state)}")
         return view

@@ -193,7 +193,8 @@ def _answer(arguments: list[str]) -> Exit:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A job that a shell put in the background starts with SIGINT ignored, and must still be able to cancel its run.
+    previous = {kind: signal.signal(kind, signal.default_int_handler) for kind in (signal.SIGINT, signal.SIGTERM)}
     try:
         return int(_answer(list(sys.argv[1:] if arguments is None else arguments)))
     except (OSError, KeyboardInterrupt) as error:
@@ -203,4 +204,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.close()
         return Exit.UNAVAILABLE
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)

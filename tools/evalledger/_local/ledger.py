@@ -96,10 +96,10 @@ def open_database(home: Home, migrating: bool = True, connections: int = 8) -> I
 
 @contextmanager
 def open_ledger(home: Home, writing: bool = False, as_found: bool = False) -> Iterator[LocalLedger]:
-    """A home that did not open the team's log may still read it. `as_found` adds nothing to one that may be damaged."""
+    """A home that did not open the team's log may still read it. `as_found` neither makes a log nor adds to one."""
     with open_database(home) as database:
         ledger = LocalLedger(home, database)
-        if not (as_found and home.team in ledger.ledger.teams()):
+        if not as_found:
             with suppress(*([] if writing else [NotAuthorisedError])):
                 ledger.set_up()
         yield ledger

@@ -14,22 +14,30 @@ from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
 from evalledger_ingestion.control import keys, leases
 from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_kernel.events.keys import Signer
+
+
+def _signer(home: Home) -> Signer:
+    return signer_at(home.keys / "worker.pem")
+
+
+def enrol_own_worker(home: Home, ledger: Ledger, team: str) -> None:
+    if (signer := _signer(home)).key_id not in (plane := ledger.plane(team)).history().keys.hosts:
+        keys.enrol(plane, signer.public_key, "managed")
 
 
 class OwnWorker:
     def __init__(
         self, home: Home, ledger: Ledger, machine: Machine, stopping: Event, tell: Callable[[str], None]
     ) -> None:
-        self._ledger, self._tell = ledger, tell
-        self.signer = signer_at(home.keys / "worker.pem")
+        self._home, self._ledger, self._tell = home, ledger, tell
         self._worker = Worker(machine, stopping, tell)
 
     def queue(self, team: str) -> tuple[Host, Dispatch]:
         """Enrols the key the first time. Raises if the team has retired or revoked it."""
-        if self.signer.key_id not in (plane := self._ledger.plane(team)).history().keys.hosts:
-            keys.enrol(plane, self.signer.public_key, "managed")
-        dispatch = HostSession(self._ledger, team, self.signer.key_id)
-        return Host(self.signer, team, dispatch.scope(), now, self._tell), dispatch
+        enrol_own_worker(self._home, self._ledger, team)
+        dispatch = HostSession(self._ledger, team, (signer := _signer(self._home)).key_id)
+        return Host(signer, team, dispatch.scope(), now, self._tell), dispatch
 
     def work(self, teams: Sequence[str] | None = None, run: str | None = None) -> None:
         """For those teams, or else for any. One that has turned the key away does not stop work for the others."""

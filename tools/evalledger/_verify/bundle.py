@@ -55,8 +55,9 @@ def _located(file: str, line: int) -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
-        options = "--trust" if file == CONTEXT_FILE else "--key or --trust"
-        remedy = f"; if you trust it, name it with {options}" if error.code == "unknown_key" else ""
+        remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
+        remedy += "" if file == CONTEXT_FILE else ", or the key itself (--key)"
+        remedy *= error.code == "unknown_key"
         raise RefusedError(error.code, f"{file}, line {line}: {error.message}{remedy}") from None
 
 

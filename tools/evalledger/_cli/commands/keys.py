@@ -7,7 +7,7 @@ from shlex import quote
 
 from evalledger._backend.connect import Api, open_api, open_backend
 from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.table import table
+from evalledger._cli.table import minute, table
 from evalledger._client.asking import every
 from evalledger._local.home import Home
 from evalledger._verify import trust
@@ -18,23 +18,28 @@ from evalledger_kernel.events.keys import key_id
 from evalledger_schemas.access import HostKey
 from evalledger_schemas.base import HostScope, RotatingKey
 
-_STYLES = {"active": "green", "revoked": "red"}
-
 
 def own_key() -> Outcome:
     home = Home.from_environment()
     home.create()
     signer, file = home.host_signer(), home.public_host_key
-    lines: list[Line] = [signer.key_id, "", f"Next, as an administrator: evalledger host enrol {quote(str(file))}"]
+    command = f"evalledger host enrol {quote(str(file))} --scope SCOPE"
+    scopes = "The scope is for good: managed for a worker, ci for a job, developer for a person."
+    lines: list[Line] = [signer.key_id, "", f"Next, as an administrator: {command}", scopes]
     return Outcome({"keyId": signer.key_id, "publicKey": signer.public_key, "file": str(file)}, lines)
 
 
 def _host_table(hosts: list[HostKey]) -> list[Line]:
     rows = [
-        (host.key_id, host.scope, host.status, "" if host.distrusted_from is None else f"index {host.distrusted_from}")
-        for host in hosts
+        (
+            host.key_id,
+            host.scope,
+            minute(host.enrolled_at) if host.enrolled_at else "unknown",
+            host.status + ("" if host.distrusted_from is None else f" from index {host.distrusted_from}"),
+        )
+        for host in sorted(hosts, key=lambda host: host.enrolled_at or "")
     ]
-    return table(("KEY", "SCOPE", "STATUS", "DISTRUSTED FROM"), rows, _STYLES)
+    return table(("KEY", "SCOPE", "ENROLLED (UTC)", "STATUS"), rows)
 
 
 def list_hosts() -> Outcome:
@@ -96,7 +101,8 @@ def export_trust(out: Path) -> Outcome:
         checkpoint = trust.of_document(document, "the ledger").checkpoint
         if out.exists() and document.keys[: len(known := trust.read_trust_file(out).keys)] != known:
             raise VerificationError(
-                "log_forked", f"the ledger's keys do not continue those in {out}; it is left as it was"
+                "log_forked",
+                f"the ledger's keys do not continue those in {out}; remove it if the log was restored on purpose",
             )
         backend.remember_keys()
     write_private(out, document.model_dump_json(indent=1).encode() + b"\n", replace=True)

@@ -27,7 +27,7 @@ def export_run(reference: str, out: Path | None) -> Outcome:
 def export_log(reference: str | None, out: Path | None) -> Outcome:
     if reference:
         raise BadInputError("usage", "give a run or --log, not both")
-    with as_finding(), open_backend(Home.from_environment()) as backend:
+    with as_finding(), open_backend(Home.from_environment(), as_found=True) as backend:
         source = sources.LedgerSource(backend.api, backend.team)
         size = source.checkpoint.size
         with write_folder(out := out or Path(f"log-{backend.team}-{size}")) as draft:

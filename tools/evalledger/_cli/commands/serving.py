@@ -15,10 +15,12 @@ from evalledger._cli.outcome import Line, Outcome
 from evalledger._local import labour
 from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
+from evalledger._local.worker import enrol_own_worker
 from evalledger_api import background
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Tls, bound, listening
 from evalledger_api.logs import log_as_json, logger
+from evalledger_api.operations.session import Session
 from evalledger_api.public.app import public_app
 from evalledger_api.web.app import bind, build
 from evalledger_api.web.limits import RateLimit
@@ -26,7 +28,7 @@ from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
 from evalledger_host.remote.transport import checked_url
 from evalledger_ingestion.control import leases
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
 _WATCH_SECONDS = 1
@@ -72,7 +74,10 @@ def _token_file(home: Home, local: LocalLedger) -> Path | None:
     if not local.api.team.principals(limit=1).items:
         with suppress(BadInputError):  # Another process of this server was first.
             write_private(file, f"{local.first_administrator()}\n".encode(), replace=True)
-    return file if file.exists() else None
+    with suppress(FileNotFoundError, NotAuthorisedError):
+        Session.of_token(local.ledger, file.read_text().strip())
+        return file
+    return None
 
 
 def _welcome(
@@ -90,10 +95,10 @@ def _welcome(
         f"  {name:<14}{address}" for name, address in (("public API", url), ("internal", internal_url)) if address
     ]
     if url:
-        fresh = "EVALLEDGER_SERVER= evalledger token create admin"
+        fresh = "EVALLEDGER_SERVER= EVALLEDGER_TOKEN= evalledger token create NAME"
         lines += [
             "",
-            f"To sign in as the administrator of team {team}:",
+            f"To sign in as an administrator of team {team}:",
             f"  export EVALLEDGER_SERVER={url}",
             f"  export EVALLEDGER_TOKEN=$({f'cat {quote(str(token))}' if token else fresh})",
         ]
@@ -127,6 +132,8 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         if "internal" in parts:
             leases.extend_all(database, limits.lease_seconds)
         local.set_up()
+        if "worker" in parts:  # Now, so that a trust file that is exported before its first run has it.
+            enrol_own_worker(home, ledger, home.team)
         service = Service(
             ledger,
             spool=home.home,

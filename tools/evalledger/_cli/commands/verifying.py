@@ -38,7 +38,7 @@ def verify(bundle: Path, keys: Sequence[Path], trust_file: Path | None) -> Outco
 
 def audit(folder: Path | None, trust_file: Path | None, reset: bool) -> Outcome:
     from evalledger._audit import audit as auditing
-    from evalledger._audit.sources import ExportSource, LedgerSource
+    from evalledger._audit.sources import ExportSource
     from evalledger._backend.connect import open_backend
 
     home = Home.from_environment()
@@ -48,7 +48,7 @@ def audit(folder: Path | None, trust_file: Path | None, reset: bool) -> Outcome:
             found = auditing.audit(home, ExportSource(folder), trust_file, reset)
         else:
             backend = held.enter_context(open_backend(home, as_found=True))
-            found = auditing.audit(home, LedgerSource(backend.api, backend.team), trust_file, reset)
+            found = auditing.audit(home, auditing.of_ledger(home, backend.api, backend.team), trust_file, reset)
     checkpoint = found.checkpoint
     earlier = max((seen.checkpoint.size for seen in found.earlier if seen.checkpoint), default=None)
     checked = [

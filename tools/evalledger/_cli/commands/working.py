@@ -63,8 +63,8 @@ def _for_this_home(home: Home, machine: Machine, stopping: Event) -> None:
 
     with open_ledger(home, writing=True) as local:
         own = OwnWorker(home, local.ledger, machine, stopping, tell)
-        own.queue(home.team)
-        _announce(home.team, own.signer.key_id, "this home's ledger")
+        host, _ = own.queue(home.team)
+        _announce(home.team, host.signer.key_id, "this home's ledger")
         own.work([home.team])
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup test lint demo bench schemas constraints
+.PHONY: setup compiled test lint demo bench schemas constraints
 
 setup: $(READY)
 
@@ -12,8 +12,12 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-test: $(READY)
-	$(BIN)/pytest --numprocesses 4 --dist worksteal
+# Tests and benchmarks start hundreds of processes, and where bytecode is not written each would compile all of this.
+compiled: $(READY)
+	$(BIN)/python -m compileall -q schemas kernel ingestion projections host api tools
+
+test: compiled
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,7 +34,7 @@ demo: $(READY)
 	$(BIN)/evalledger runs
 	$(BIN)/evalledger verify .demo/bundle
 
-bench: $(READY)
+bench: compiled
 	cd tools && ../$(BIN)/python -m benchmarks.speed $(ONLY)
 
 schemas: $(READY)

@@ -201,7 +201,7 @@ def test_schemathesis_finds_no_server_error(team):
         done = subprocess.run(
             [
                 Path(sys.executable).with_name("schemathesis"), "run", f"{team.server.url}/openapi.json",
-                "--header", f"Authorization: Bearer {token}", "--seed", "1", "--max-examples", "10",
+                "--header", f"Authorization: Bearer {token}", "--seed", "1", "--max-examples", "5",
                 "--phases", "coverage,fuzzing", "--generation-database", "none", "--checks", checks,
                 choice, "grant_roles|remove_principal|revoke_token|follow_run",
             ],

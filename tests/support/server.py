@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import signal
+import ssl
 import subprocess
 import time
 from contextlib import closing
@@ -96,7 +97,7 @@ class Team:
 
     def __post_init__(self):
         self.admin = Client(self.server.url, self.admin_token)
-        self._http = httpx2.Client(timeout=60)
+        self._http = httpx2.Client(timeout=60, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
     def close(self):
         for worker in self.workers:

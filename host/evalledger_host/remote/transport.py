@@ -4,6 +4,7 @@ Every request that is made through it is safe to repeat, so it rides out a resta
 """
 
 import json
+import ssl
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -63,7 +64,10 @@ class Transport:
         self.url = url
         self._credential, self._patience, self._has_answered = credential, patience, False
         # Under the server's five seconds, so that no request is sent down a connection that it is closing.
-        self._client = httpx2.Client(base_url=url, limits=httpx2.Limits(keepalive_expiry=2))
+        limits = httpx2.Limits(keepalive_expiry=2)
+        # Loading the system's certificates takes longer than most requests, and plain HTTP has no use for them.
+        trusted = url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._client = httpx2.Client(base_url=url, limits=limits, verify=trusted)
 
     def close(self) -> None:
         self._client.close()

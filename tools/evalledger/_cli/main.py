@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,9 @@ app = group()
 app.add_typer(ledger_commands.app)
 for _name, _group in admin_commands.GROUPS.items():
     app.add_typer(_group, name=_name)
+
+
+_command = cache(typer.main.get_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -161,7 +165,7 @@ def doctor(as_json: Json = False) -> Outcome:
 
 def _dispatch(arguments: list[str]) -> Outcome | None:
     """None for help, the version, and a command that answered as it started."""
-    command = typer.main.get_command(app)
+    command = _command(app)
     try:
         with command.make_context("evalledger", arguments) as context:
             outcome: Outcome = command.invoke(context)

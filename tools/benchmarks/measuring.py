@@ -1,8 +1,41 @@
 """What the benchmarks share."""
 
+import os
+import subprocess
 import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_megabytes: float
+    output: str
+
+
+# A process starts with its parent's memory as its peak, so a small one stands between.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss, file=sys.stderr)
+"""
+
+
+def measure(command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, exit_code: int = 0) -> Measured:
+    """The peak is that of the largest process that the command waited for, itself included."""
+    launched: list[str | Path] = [sys.executable, "-I", "-S", "-c", _LAUNCHER, *command]
+    done = subprocess.run(
+        launched, env={**os.environ, **variables}, cwd=folder, capture_output=True, text=True, check=True
+    )
+    code, seconds, peak = done.stderr.split()[-3:]
+    if int(code) != exit_code:
+        raise SystemExit(f"{command} exited with {code}:\n{done.stdout}{done.stderr}")
+    return Measured(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, done.stdout)
 
 
 def report(name: str, value: float, limit: float, detail: str, at_least: bool = False) -> bool:

@@ -6,14 +6,16 @@ import statistics
 import subprocess
 import time
 from base64 import b64decode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
+import httpx2
 from nacl.signing import VerifyKey
 
-from benchmarks.measuring import EVALLEDGER, report
+from benchmarks.measuring import EVALLEDGER, measure, report
 from evalledger import Client
 from evalledger._local.home import now
 from evalledger_host.recording.recorder import Host, Recorder, new_run_id
@@ -39,8 +41,8 @@ WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every
 
 
 @contextmanager
-def serving(home: Path) -> Iterator[tuple[Client, str]]:
-    """Yields the administrator's client, and the internal listener's address."""
+def serving(home: Path) -> Iterator[tuple[Client, dict[str, Any]]]:
+    """Yields the administrator's client, and what `serve` said of itself."""
     command = [*EVALLEDGER, "serve", "--port", "0", "--internal-port", "0", "--json"]
     variables = os.environ | {"EVALLEDGER_HOME": str(home)}
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -49,7 +51,7 @@ def serving(home: Path) -> Iterator[tuple[Client, str]]:
             data = json.loads(process.stdout.readline())["data"]
             with Client(data["url"], Path(data["tokenFile"]).read_text()) as client:
                 client.hosts.enrol(SIGNER.public_key, "developer")
-                yield client, data["internalUrl"]
+                yield client, data
         finally:
             process.terminate()
 
@@ -140,7 +142,8 @@ def _round(client: Client, url: str, count: int) -> tuple[float, float]:
 def append_rate(scratch: Path) -> bool:
     """The target is for the server. One host alone waits for each commit, and is shown beside it."""
     shares, details = {}, {}
-    with serving(scratch / "append") as (client, url):
+    with serving(scratch / "append") as (client, server):
+        url = server["internalUrl"]
         for count in (HOSTS, 1):
             rounds = [_round(client, url, count) for _ in range(ROUNDS)]
             events, signatures = (statistics.median(rates) for rates in zip(*rounds, strict=True))
@@ -150,7 +153,8 @@ def append_rate(scratch: Path) -> bool:
 
 
 def summary_time(scratch: Path) -> bool:
-    with serving(scratch / "summary") as (client, url):
+    with serving(scratch / "summary") as (client, server):
+        url = server["internalUrl"]
         times: dict[str, list[float]] = {}
         for rows in (1_000, 100_000):
             with closing(_Held(url)) as host:
@@ -167,3 +171,64 @@ def summary_time(scratch: Path) -> bool:
     return report(
         "summary of 100,000 rows / of 1,000", large / small, 1.1, f"{large * 1e3:.2f} ms / {small * 1e3:.2f} ms"
     )
+
+
+def audit_memory(scratch: Path) -> bool:
+    peaks, runs = [], 0
+    with serving(scratch / "audited") as (client, server), closing(_Held(server["internalUrl"])) as host:
+        variables = {"EVALLEDGER_SERVER": server["url"], "EVALLEDGER_TOKEN": Path(server["tokenFile"]).read_text()}
+        for due in (100, 1_000):
+            while runs < due:
+                _signed_run(host, 50, 1)
+                runs += 1
+            host.send(host.lines)
+            host.lines.clear()
+            audit = measure([*EVALLEDGER, "audit", "--json"], variables | {"EVALLEDGER_HOME": "auditor"}, scratch)
+            if json.loads(audit.output)["data"]["decisions"] != len(client.runs.page(limit=due).items):
+                raise SystemExit(f"wrong audit: {audit.output}")
+            peaks.append(audit.peak_megabytes)
+    return report(
+        "memory of an audit of 1,000 runs / of 100", peaks[1] / peaks[0], 1.2, f"{peaks[1]:.0f} MB / {peaks[0]:.0f} MB"
+    )
+
+
+_HANGING_TASK = """
+import os, pathlib, signal, time
+from inspect_ai import task
+signal.signal(signal.SIGINT, lambda *_: os._exit(1))
+pathlib.Path("/out/waiting").touch()
+time.sleep(600)
+@task
+def hanging(): ...
+"""
+_HANGING_WORKFLOW = (
+    "name: hanging\nrunner: {framework: inspect, version: 0.3.298, entry: task.py, args: [--model, none]}\n"
+)
+
+
+def _seconds_until(condition: Callable[[], bool]) -> float:
+    start = time.perf_counter()
+    while not condition():
+        if time.perf_counter() - start > 120:
+            raise SystemExit("it never happened")
+        time.sleep(0.01)
+    return time.perf_counter() - start
+
+
+def delays(scratch: Path) -> bool:
+    """The two promises that are made in seconds, each at its worst of several tries."""
+    (suite := scratch / "hanging").mkdir()
+    (suite / "task.py").write_text(_HANGING_TASK)
+    (suite / "evalledger.yaml").write_text(_HANGING_WORKFLOW)
+    signed, cancelled = [], []
+    with serving(home := scratch / "delays") as (client, server), httpx2.Client(base_url=server["url"]) as http:
+        for _ in range(ROUNDS):
+            run = client.submit(suite).run_id
+            _seconds_until(lambda: any(home.glob("work/*/*/writable/out/waiting")))
+            client.runs.cancel(run)
+            cancelled.append(_seconds_until(lambda: not any(home.glob("work/*/*/writable/out/waiting"))))
+            for _ in range(4):
+                client.tokens.create("admin")
+                signed.append(_seconds_until(lambda: "checkpoint_lag_teams 0.0" in http.get("/metrics").text))
+    met = report("seconds from an append to its checkpoint", max(signed), 1, f"worst of {len(signed)}")
+    return report("seconds from a cancellation to the seal", max(cancelled), 2, f"worst of {len(cancelled)}") and met

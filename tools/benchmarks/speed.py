@@ -7,18 +7,14 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmarks import server
-from benchmarks.measuring import EVALLEDGER, report
+from benchmarks.measuring import EVALLEDGER, measure, report
 from evalledger._local.home import Home
 from evalledger_host.runners import RUNNERS
 from evalledger_host.workflows.resolve import resolve
@@ -28,29 +24,6 @@ EXAMPLE = REPOSITORY / "examples" / "support-router"
 TEMPLATE = REPOSITORY / "tests" / "fixtures" / "promptfoo-mixed.json"
 HEAVY = ("psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "starlette", "uvicorn", "httpx2", "mcp")
 PAIRS = 7
-
-
-@dataclass(frozen=True)
-class Measured:
-    seconds: float
-    peak_megabytes: float
-    output: str
-
-
-def measure(command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, exit_code: int = 0) -> Measured:
-    """The peak is that of the largest process that the command waited for, itself included."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, env={**os.environ, **variables}, cwd=folder, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode != exit_code:
-            raise SystemExit(f"{command} exited with {process.returncode}:\n{(output.read() + errors.read()).decode()}")
-        peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Measured(seconds, peak_bytes / 1e6, output.read().decode())
 
 
 def run_overhead(scratch: Path) -> bool:
@@ -125,7 +98,15 @@ def help_imports(scratch: Path) -> bool:
 if __name__ == "__main__":
     os.environ.pop("EVALLEDGER_DATABASE_URL", None)
     with tempfile.TemporaryDirectory() as temporary:
-        every = (help_imports, run_overhead, import_scaling, server.append_rate, server.summary_time)
+        every = (
+            help_imports,
+            run_overhead,
+            import_scaling,
+            server.append_rate,
+            server.summary_time,
+            server.audit_memory,
+            server.delays,
+        )
         met = [
             benchmark(Path(temporary)) for benchmark in every if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]
         ]

@@ -1,4 +1,4 @@
-"""What a release wrote must open for ever. The files of `fixtures/format-1` are never made again."""
+"""What a release wrote must open for ever. The files of `fixtures/format-*` are never made again."""
 
 import hashlib
 import json
@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_kernel.content import definition_owner, run_owner
 from tests.support.places import FIXTURES, MIXED, REPOSITORY, write
+from tests.support.streams import payload_of
 
 RELEASED = FIXTURES / "format-1"
 MANIFEST = json.loads((RELEASED / "bundle" / "manifest.json").read_bytes())
@@ -63,6 +64,25 @@ def test_a_released_database_is_migrated_whole_and_gains_checkpoints(cli, sql, h
     assert cli("export", "--out", "bundle").exit == cli("verify", "bundle").exit == 0
 
 
-def test_a_released_migration_is_never_edited():
-    script = REPOSITORY / "ingestion/evalledger_ingestion/store/migrations/0001_ledger.sql"
-    assert hashlib.sha256(script.read_bytes()).hexdigest()[:16] == "c11dc479f9ef0212"
+def test_a_released_export_with_every_control_event_is_audited_and_its_bundle_verifies(embedded):
+    released = FIXTURES / "format-2"
+    audited = embedded("audit", released / "log", "--trust", released / "trust.json").data
+    assert (audited["runs"], audited["decisions"], len(audited["tainted"])) == (3, 2, 1)
+    verified = embedded("verify", released / "bundle", "--trust", released / "trust.json").data
+    assert (verified["gate"]["verdict"], verified["managed"], verified["notChecked"]) == ("pass", True, [])
+    types = {payload_of(line)["type"] for line in (released / "log" / "log.jsonl").read_bytes().splitlines()}
+    assert (
+        sum(
+            kind.partition(".")[0] not in ("workflow", "framework", "artifact", "measurements", "gate")
+            for kind in types
+        )
+        == 16
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("0001_ledger", "c11dc479f9ef0212"), ("0002_team_server", "66fba4431bab6eb7")]
+)
+def test_a_released_migration_is_never_edited(name, start):
+    script = REPOSITORY / f"ingestion/evalledger_ingestion/store/migrations/{name}.sql"
+    assert hashlib.sha256(script.read_bytes()).hexdigest()[:16] == start

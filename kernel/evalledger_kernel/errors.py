@@ -54,3 +54,9 @@ class NotAuthorisedError(RefusedError):
 
 class VerificationError(RefusedError):
     """A stored record is not what was signed."""
+
+
+def failed_check(error: RefusedError) -> LedgerError:
+    """A refusal as a checker of stored records reports it. A record from a later version is not called a forgery."""
+    family = BadInputError if error.code == "unsupported_protocol" else VerificationError
+    return family(error.code, error.message)

@@ -50,11 +50,12 @@ class Ledger:
         self.clock = clock
         self.reader_versions = reader_versions
         self.lease_seconds = lease_seconds
-        self.content = ContentStore(database, content_folder, keys.content_key())
+        content_key = keys.content_key()
+        self.content = ContentStore(database, content_folder, content_key)
         self.admission = Admission(database, self.content)
         self.projector = Projector(database)
         self.checkpointer = Checkpointer(database, keys.signer_of)
-        self._deriving_key = hmac.digest(keys.content_key(), b"evalledger derived ids", "sha256")
+        self._deriving_key = hmac.digest(content_key, b"evalledger derived ids", "sha256")
 
     def plane(self, team: str, by: str | None = None) -> ControlPlane:
         return ControlPlane(self.admission, team, self.keys.signer_of, self.clock, by)

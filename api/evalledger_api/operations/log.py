@@ -24,6 +24,10 @@ def workflow_document(caller: Caller, digest: str) -> bytes:
     return b"".join(found.segments)
 
 
+def log_entry(entry: log.Entry) -> LogEntry:
+    return LogEntry(index=entry.position - 1, line=entry.line.decode(errors="replace"))
+
+
 class Log:
     def __init__(self, caller: Caller) -> None:
         self._caller, self._ledger, self._team = caller, caller.ledger, caller.team
@@ -45,7 +49,7 @@ class Log:
         start = int(cursor or 0)
         with self._ledger.database.reading() as sql:
             entries, size = log.entries_after(sql, self._team, start, limit), log.size(sql, self._team)
-        items = [LogEntry(index=entry.position - 1, line=entry.line.decode(errors="replace")) for entry in entries]
+        items = list(map(log_entry, entries))
         return Page(items=items, next=str(entries[-1].position) if entries and entries[-1].position < size else None)
 
     def inclusion_proof(self, index: int) -> str:

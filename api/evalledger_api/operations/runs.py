@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from evalledger_api.operations.ledger import Caller, page
-from evalledger_api.operations.log import workflow_document
+from evalledger_api.operations.log import log_entry, workflow_document
 from evalledger_ingestion.content.store import Found
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.control.plane import Written
@@ -111,8 +111,7 @@ class Runs:
         found = []
         for entry, which in entries:
             seen[which] += 1
-            line = entry.line.decode(errors="replace")
-            found.append((f"{seen[0]}.{seen[1]}", LogEntry(index=entry.position - 1, line=line)))
+            found.append((f"{seen[0]}.{seen[1]}", log_entry(entry)))
         return page(found, limit)
 
     def workflow(self, digest: str) -> WorkflowVersion:

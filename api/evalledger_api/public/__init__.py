@@ -1,1 +1,1 @@
-"""The public API: clients ask and read. Nothing here appends an event that a host did not sign."""
+"""The public API: clients ask and read. No client can write or sign an event of its own here."""

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from evalledger_host.files import blocks_of
 from evalledger_host.scratch import locked
+from evalledger_kernel.archive import name_in
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import BadInputError
@@ -30,7 +31,7 @@ def is_bundle(folder: Path) -> bool:
 
 
 def artifact_path(bundle: Path, name: str) -> Path:
-    return bundle / ARTIFACTS_FOLDER / name.removeprefix("sha256:")
+    return bundle / name_in(ARTIFACTS_FOLDER, name)
 
 
 class BundleWriter:

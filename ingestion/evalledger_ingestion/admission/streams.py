@@ -43,7 +43,7 @@ def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
     return {row.pop("stream"): StreamRow(**row) for row in sql}
 
 
-def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int | None) -> list[str]:
+def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int) -> list[str]:
     """The last parts of the control streams whose names start with `prefix`, in order."""
     sql.execute(
         """

@@ -24,7 +24,7 @@ def roles(plane: ControlPlane, names: Iterable[str]) -> list[Role]:
     return found
 
 
-def listed(plane: ControlPlane, kind: str, after: str = "", limit: int | None = None) -> list[str]:
+def listed(plane: ControlPlane, kind: str, after: str, limit: int) -> list[str]:
     with plane.admission.database.reading() as sql:
         return streams.names_under(sql, plane.team, kind, after, limit)
 

@@ -18,6 +18,7 @@ from evalledger_kernel.errors import (
     RefusedError,
     UnavailableError,
     VerificationError,
+    failed_check,
 )
 from evalledger_kernel.log.checkpoint import Checkpoint
 
@@ -48,8 +49,7 @@ def as_finding() -> Iterator[None]:
     except NotAuthorisedError:
         raise
     except RefusedError as error:
-        family = BadInputError if error.code == "unsupported_protocol" else VerificationError
-        raise family(error.code, error.message) from None
+        raise failed_check(error) from None
 
 
 def of_ledger(home: Home, api: Api, team: str) -> LedgerSource:

@@ -10,7 +10,7 @@ from evalledger_host.files import blocks_of, open_input, spooled
 from evalledger_host.recording.importing import Import
 from evalledger_host.workflows.resolve import Resolved
 from evalledger_kernel.archive import Member, name_in, read_archive, write_archive
-from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError, VerificationError
+from evalledger_kernel.errors import RefusedError, UnavailableError, failed_check
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas import bundle
 from evalledger_schemas.api import Accepted
@@ -66,8 +66,7 @@ def publish(api: "Api", path: Path) -> Accepted:
     try:
         files = list(BundleFolder(path).record_files())
     except RefusedError as error:
-        family = BadInputError if error.code == "unsupported_protocol" else VerificationError
-        raise family(error.code, error.message) from None
+        raise failed_check(error) from None
     with spooled(write_archive(_members(files))) as archive:
         return api.transfers.publish(archive)
 

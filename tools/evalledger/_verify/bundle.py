@@ -24,7 +24,7 @@ from evalledger._verify.rereading import Rereading
 from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
+from evalledger_kernel.errors import RefusedError, failed_check
 from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.history import History, run_control_stream
 from evalledger_kernel.facts import RunFacts, learn
@@ -171,11 +171,10 @@ def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
 
 
 def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Verified:
-    """Raises at the first bad event or file. A record from a later version is not called a forgery."""
+    """Raises at the first bad event or file."""
     try:
         with ExitStack() as held:
             folder = BundleFolder(path)
             return _verify(folder, trust_in_team(folder.manifest.team), held)
     except RefusedError as error:
-        family = BadInputError if error.code == "unsupported_protocol" else VerificationError
-        raise family(error.code, error.message) from None
+        raise failed_check(error) from None

@@ -26,6 +26,10 @@ def cost_of_rows(rows: Sequence[Row]) -> Cost:
     return _sum(known, all(row.cost_complete for row in rows))
 
 
+def cost_of_call(usd: str | None) -> Cost:
+    return _sum([] if usd is None else [usd], complete=True)
+
+
 def total(parts: Iterable[Cost]) -> Cost:
     """The total of nothing is unknown: work that left no record was not free."""
     parts = list(parts)

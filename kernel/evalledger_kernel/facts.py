@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from evalledger_kernel.cost import cost_of_rows, total, unknown_cost
+from evalledger_kernel.cost import cost_of_call, cost_of_rows, total, unknown_cost
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_schemas.base import Document
@@ -20,15 +20,17 @@ from evalledger_schemas.control import (
 from evalledger_schemas.events import (
     AttemptEnded,
     AttemptStarted,
+    CallFinished,
     GateDecided,
     MeasurementsProjected,
     Reason,
     ResultAccepted,
+    RunnerAnswered,
     WorkflowCompleted,
     WorkflowValidated,
 )
 from evalledger_schemas.rows import Row
-from evalledger_schemas.views import Cost, Counts, GateView, RunStatus, RunView
+from evalledger_schemas.views import Cost, Counts, GateView, Metered, RunStatus, RunView
 
 CLEAN = 2
 
@@ -54,6 +56,9 @@ class RunFacts(Document):
     accepted: ResultAccepted | None = None
     outcomes: dict[str, int] = Field(default={})
     row_cost: Cost | None = None
+    call_cost: Cost | None = None
+    metered: Metered | None = None
+    remote_runner: str | None = None
     gate: GateView | None = None
     sealed: bool = False
     abandoned: RunAbandoned | None = None
@@ -93,14 +98,23 @@ class RunFacts(Document):
 
     @property
     def cost(self) -> Cost:
-        """A row that never appeared, and an attempt that broke off, may each have spent money."""
+        """A row that never appeared, and an attempt that broke off, may each have spent money.
+
+        The framework reports the same calls that the gateway metered, so its figures count only where the gateway
+        priced none. Without a sandbox, a suite can call past the gateway.
+        """
         whole = (
             self.ended is not None
             and (self.ended.status, self.ended.attempt) == ("succeeded", 1)
             and self.accepted is not None
             and self.rows >= max(self.accepted.rows, self.planned or 0)
         )
-        return total([self.row_cost or unknown_cost(), *([] if whole else [unknown_cost()])])
+        known = self.row_cost or unknown_cost()
+        if self.call_cost:
+            is_priced = self.call_cost.coverage != "unknown"
+            known = self.call_cost if is_priced else known
+            whole = whole and is_priced and self.started is not None and self.started.isolation == "sandbox"
+        return total([known, *([] if whole else [unknown_cost()])])
 
     def _gate(self, tainted: bool) -> GateView:
         """A verdict counts only once its run is sealed, and only while every event of the run is trusted."""
@@ -144,6 +158,9 @@ class RunFacts(Document):
             tainted=tainted,
             erased=self.erased,
             position=self.position,
+            subject_mode=self.started.subject_mode if self.started else None,
+            remote_runner=self.remote_runner,
+            metered=self.metered,
         )
 
 
@@ -163,13 +180,27 @@ def _first_facts(event: Event) -> RunFacts:
     )
 
 
+def _after_call(facts: RunFacts, call: CallFinished) -> dict[str, Any]:
+    before, earlier = facts.metered or Metered(), [facts.call_cost] if facts.call_cost else []
+    metered = Metered(
+        calls=before.calls + 1,
+        input_tokens=before.input_tokens + (call.input_tokens or 0),
+        output_tokens=before.output_tokens + (call.output_tokens or 0),
+    )
+    return {"metered": metered, "call_cost": total([*earlier, cost_of_call(call.cost_usd)])}
+
+
 def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
     """The facts after one more event. It refuses nothing: the lifecycle has already judged the event."""
     facts = facts or _first_facts(event)
     changes: dict[str, Any] = {}
     match event.body:
         case AttemptStarted():
-            changes = {"started": event.body, "ended": None}
+            changes = {"started": event.body, "ended": None, "remote_runner": None}
+        case CallFinished():
+            changes = _after_call(facts, event.body)
+        case RunnerAnswered(runner=runner):
+            changes = {"remote_runner": runner}
         case AttemptEnded():
             changes = {"ended": event.body}
         case ResultAccepted():

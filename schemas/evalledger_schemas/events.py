@@ -25,6 +25,7 @@ from evalledger_schemas.base import (
     SubjectMode,
     Team,
     Time,
+    Usd,
     Verdict,
 )
 from evalledger_schemas.rows import Row
@@ -43,6 +44,8 @@ AttemptStatus = Literal[
     "subject_error",
 ]
 ArtifactKind = Literal["result", "log", "packages"]
+ZoneName = Literal["runner", "subject"]
+CallOutcome = Literal["answered", "failed", "stalled", "tunnelled"]
 
 
 class Payload(Document):
@@ -113,6 +116,33 @@ class ArtifactCommitted(Body):
     size: Count
 
 
+class CallFinished(Body):
+    """One call through the gateway, or one connection to a declared destination. Null means unknown."""
+
+    TYPE = "call.finished"
+    attempt: Ordinal
+    zone: ZoneName
+    upstream: Name = Field(description="A secret's name, or a declared destination.")
+    model: Name | None = Field(description="The price table's entry that priced it.")
+    outcome: CallOutcome
+    http_status: Count | None
+    input_tokens: Count | None
+    output_tokens: Count | None
+    cost_usd: Usd | None
+    duration_ms: Count
+    trace: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")] | None
+
+
+class RunnerAnswered(Body):
+    """A remote runner made the attempt, and signed these two digests."""
+
+    TYPE = "runner.answered"
+    attempt: Ordinal
+    runner: KeyId
+    request: Digest
+    result: Digest
+
+
 class ResultAccepted(Body):
     """The last attempt's `result` artifacts were read, in the order of their events."""
 
@@ -167,6 +197,8 @@ HOST_BODIES: tuple[type[Body], ...] = (
     AttemptStarted,
     AttemptEnded,
     ArtifactCommitted,
+    CallFinished,
+    RunnerAnswered,
     ResultAccepted,
     MeasurementsProjected,
     GateDecided,

@@ -8,6 +8,7 @@ from typing import Any, Literal, Union
 from pydantic import TypeAdapter, create_model
 
 from evalledger_schemas.bundle import Manifest, TrustFile
+from evalledger_schemas.config import HostConfig
 from evalledger_schemas.control import CONTROL_BODIES
 from evalledger_schemas.events import HOST_BODIES, Body, Payload
 from evalledger_schemas.policy import Policy
@@ -31,6 +32,7 @@ def schemas() -> dict[str, str]:
     union: Any = Union
     documents = {
         "answer": SavedAnswer,
+        "config": HostConfig,
         "event": union[tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES))],
         "manifest": Manifest,
         "policy": Policy,

@@ -61,6 +61,14 @@ class SavedAnswer(Document):
     detail: str | None = Field(description="The framework's error or the grader's explanation.")
 
 
+class Plan(Document):
+    """A runner's own count of a whole run, kept as the last `result` artifact."""
+
+    evalledger_plan: Literal[1]
+    planned: Count | None
+    lost: Count = Field(description="Tests that failed, and left no failed row to show for it.")
+
+
 class InstalledPackages(Document):
     """What the runner's environment really held."""
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalledger_schemas.base import DecimalText, Document, Framework, Isolation, Origin, Verdict
+from evalledger_schemas.base import DecimalText, Document, Framework, Isolation, Origin, SubjectMode, Verdict
 from evalledger_schemas.events import AttemptStatus, Reason
 
 RunStatus = AttemptStatus | Literal["queued", "running", "abandoned"]
@@ -24,6 +24,14 @@ class Cost(Document):
 
     known_usd: DecimalText
     coverage: Literal["complete", "partial", "unknown"]
+
+
+class Metered(Document):
+    """What passed through the gateway. The tokens are those that upstreams reported."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
 
 
 class GateView(Document):
@@ -58,6 +66,9 @@ class RunView(Document):
     tainted: bool = Field(description="Whether it has an event of a revoked key. Its verdict is then inconclusive.")
     erased: bool
     position: int | None = Field(description="Of its last event in the team's log; null outside a log.")
+    subject_mode: SubjectMode | None = None
+    remote_runner: str | None = Field(default=None, description="The key of the one that made the last attempt.")
+    metered: Metered | None = Field(default=None, description="Null if nothing passed through the gateway.")
 
     @property
     def closed(self) -> bool:

@@ -11,11 +11,11 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from evalledger_schemas.base import Digest, Document, Framework, Origin
+from evalledger_schemas.capabilities import Budget, Capabilities, Destination, Variable, WebAddress
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.typed import AnyCase, Number, Positive, Text, TypedName
 
 EXACT_VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,63}")
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def _exact_version(text: str) -> str:
@@ -24,25 +24,32 @@ def _exact_version(text: str) -> str:
     return text
 
 
-def _plain_variable(name: str) -> str:
-    if not _VARIABLE.fullmatch(name):
-        raise ValueError("a variable's name has only letters, digits and `_`")
-    return name
-
-
 class Runner(Document):
     """The framework that runs the suite, and how its scores are read."""
 
     framework: Annotated[Framework, AnyCase]
-    version: Annotated[Text, AfterValidator(_exact_version)]
+    version: Annotated[Text, AfterValidator(_exact_version)] | None = None
     entry: Text
     args: list[Text] = Field(default=[])
     packages: list[Text] = Field(default=[])
     scorer: TypedName | None = None
     pass_at: Number = "1"
+    remote: TypedName | None = None
 
 
-class Subject(Document):
+class SeparateSubject(Document):
+    """How to ask a subject that is not in the runner's process: a command, an HTTP endpoint or a model."""
+
+    command: list[Text] = Field(default=[])
+    packages: list[Text] = Field(default=[])
+    env: dict[Variable, Text] = Field(default={})
+    url: WebAddress | None = None
+    model: TypedName | None = None
+    system_prompt: Text | None = None
+    concurrency: Annotated[Positive, Field(le=64)] = 4
+
+
+class Subject(SeparateSubject, Capabilities):
     """The agent under test: files of the suite's folder, or a version deployed elsewhere."""
 
     name: TypedName
@@ -50,7 +57,7 @@ class Subject(Document):
     version: TypedName | None = None
 
 
-class Environment(Document):
+class Environment(Capabilities):
     """What the runner is given, and its limits."""
 
     sandbox: Annotated[Literal["required", "preferred"], AnyCase] = "required"
@@ -58,7 +65,10 @@ class Environment(Document):
     memory_mb: Positive = 4096
     max_processes: Positive = 256
     max_output_mb: Positive = 1024
-    env: dict[Annotated[str, AfterValidator(_plain_variable)], Text] = Field(default={})
+    env: dict[Variable, Text] = Field(default={})
+    blocked: list[Destination] = Field(default=[], description="What the suite may try to reach, and does without.")
+    budget: Budget = Field(default_factory=Budget)
+    call_timeout_seconds: Positive = 300
 
 
 class WorkflowFile(Document):
@@ -89,14 +99,18 @@ class PinnedRunner(Document):
     packages: list[str] = Field(default=[])
     scorer: str | None = None
     pass_at: Number = "1"
+    remote: str | None = None
 
 
 class PinnedSuite(Document):
+    """What the subject may reach belongs here, so that a change to the agent cannot widen it unnoticed."""
+
     origin: Origin = "executed"
     files: list[PackedFile] = Field(default=[])
     runner: PinnedRunner
     environment: Environment = Field(default_factory=Environment)
     expect_cases: Positive | None = None
+    subject_capabilities: Capabilities = Field(default_factory=Capabilities)
 
 
 class AssertedVersion(Document):
@@ -107,6 +121,7 @@ class AssertedVersion(Document):
 class PinnedSubject(Document):
     files: list[PackedFile] = Field(default=[])
     asserted: AssertedVersion | None = None
+    separate: SeparateSubject | None = None
 
 
 class WorkflowVersion(Document):
@@ -116,3 +131,7 @@ class WorkflowVersion(Document):
     suite: PinnedSuite
     subject: PinnedSubject | None = None
     policy: Policy
+
+    @property
+    def separate_subject(self) -> SeparateSubject | None:
+        return self.subject.separate if self.subject else None

@@ -110,7 +110,7 @@ def test_a_line_may_reach_its_limit_and_not_pass_it():
     "line",
     [
         altered(LINES[0], version=2),
-        altered(LINES[0], type="call.finished"),
+        altered(LINES[0], type="pass.invented"),
         wrap(HOST, FIRST, "application/vnd.evalledger.event.v2+json"),
     ],
     ids=["version", "type", "payload type"],

@@ -123,14 +123,20 @@ def _read(line: bytes, payload: bytes, signed: bytes) -> Event:
     return Event(line, digest(signed), header, read_document(model, header.data))
 
 
-def check_signature(line: bytes, find_key: Callable[[str], str | None]) -> Callable[[], Event]:
-    """Against the public key that `find_key` gives for its id. Gives the one way to read the event."""
+def verified_payload(line: bytes, find_key: Callable[[str], str | None]) -> tuple[bytes, str, str, bytes]:
+    """Against the public key that `find_key` gives for its id. With its type, that id, and the signed bytes."""
     payload, payload_type, key_id, signature = _unwrap(line)
     if (public_key := find_key(key_id)) is None:
         raise RefusedError("unknown_key", f"signed by {key_id}, which is not a trusted key")
     signed = signed_bytes(payload_type, payload)
     if not is_signed_by(public_key, signed, signature):
-        raise RefusedError("bad_signature", "the signature does not match the event")
+        raise RefusedError("bad_signature", "the signature does not match what was sent")
+    return payload, payload_type, key_id, signed
+
+
+def check_signature(line: bytes, find_key: Callable[[str], str | None]) -> Callable[[], Event]:
+    """Gives the one way to read the event."""
+    payload, payload_type, key_id, signed = verified_payload(line, find_key)
 
     def read() -> Event:
         if payload_type != PAYLOAD_TYPE:

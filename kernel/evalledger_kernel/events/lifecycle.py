@@ -15,9 +15,11 @@ from evalledger_schemas.events import (
     AttemptEnded,
     AttemptStarted,
     Body,
+    CallFinished,
     GateDecided,
     MeasurementsProjected,
     ResultAccepted,
+    RunnerAnswered,
     WorkflowCompleted,
     WorkflowValidated,
 )
@@ -89,6 +91,13 @@ def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
     return {"has_result": state.has_result or body.kind == "result"}
 
 
+def _witness(state: RunState, body: CallFinished | RunnerAnswered) -> Changes:
+    assert state.opened
+    _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    _require(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
+    return {}
+
+
 def _end(state: RunState, body: AttemptEnded) -> Changes:
     _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
     _require(
@@ -136,6 +145,8 @@ TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
     ("new", WorkflowValidated): _validate,
     ("validated", AttemptStarted): _start,
     ("attempting", ArtifactCommitted): _commit,
+    ("attempting", CallFinished): _witness,
+    ("attempting", RunnerAnswered): _witness,
     ("attempting", AttemptEnded): _end,  # to succeeded or stopped
     ("succeeded", ResultAccepted): _accept,  # to measuring, or measured if it has no rows
     ("stopped", AttemptStarted): _start,

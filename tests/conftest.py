@@ -1,4 +1,5 @@
 import os
+import re
 import secrets
 from contextlib import closing, contextmanager
 
@@ -17,6 +18,7 @@ from tests.support.ledger import TeamLedger
 from tests.support.places import REPOSITORY
 from tests.support.server import WITHOUT_A_WORKER, Server
 from tests.support.streams import HOST
+from tests.support.upstream import Upstream
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -34,8 +36,8 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def _own_home(tmp_path, monkeypatch):
-    """No test sees the user's ledger. Installed frameworks are shared, and kept between test runs."""
-    for name in [name for name in os.environ if name.startswith("EVALLEDGER_")]:
+    """No test sees the user's ledger or model keys. Installed frameworks are shared, and kept between test runs."""
+    for name in [name for name in os.environ if re.match(r"EVALLEDGER_|.*_(API_KEY|API_BASE|BASE_URL)$", name)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("EVALLEDGER_HOME", str(tmp_path / "the home"))
     monkeypatch.setenv("EVALLEDGER_CACHE", str(REPOSITORY / ".cache"))
@@ -151,3 +153,9 @@ def sandbox():
         return find_bubblewrap()
     except UnavailableError as error:
         pytest.skip(error.message)
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as running:
+        yield running

@@ -12,6 +12,8 @@ from typing import IO, BinaryIO, cast
 
 from evalledger_kernel.errors import BadInputError
 
+_TAIL_BYTES = 4_000
+
 
 @dataclass(frozen=True)
 class HashedFile:
@@ -65,6 +67,13 @@ def read_input(path: Path, limit: int) -> bytes:
         if len(data := file.read(limit + 1)) > limit:
             raise BadInputError("too_large", f"{path} is past the limit of {limit:,} bytes")
     return data
+
+
+def tail_of(log: Path) -> list[str]:
+    """The last lines that are not blank."""
+    with log.open("rb") as file:
+        file.seek(-min(log.stat().st_size, _TAIL_BYTES), os.SEEK_END)
+        return [line.rstrip() for line in file.read().decode(errors="replace").splitlines() if line.strip()][-15:]
 
 
 def write_private(path: Path, data: bytes, replace: bool = False) -> None:

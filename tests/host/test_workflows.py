@@ -256,7 +256,7 @@ def test_a_policy_that_could_pass_by_accident_is_refused(problems, text, expecte
     ("old", "new", "expected"),
     [
         ("0.3.298", "latest", "4: `runner.version`: write one exact version"),
-        ("framework: inspect", "framework: deepeval", "3: only inspect suites can be run"),
+        ("framework: inspect", "framework: remote", "3: name the suite's own framework"),
         ("  entry", "  packages: [evil @ file:///x, --index-url=x]\n  entry", "5: `evil @ file:///x` is not a package"),
         ("none]", "none, --log-dir, x]", "6: remove `--log-dir`"),
         (

@@ -6,6 +6,7 @@ import pytest
 
 REPOSITORY = Path(__file__).parents[2]
 EXAMPLE = REPOSITORY / "examples" / "support-router"
+DATASET = REPOSITORY / "examples" / "dataset"
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 SHARED = REPOSITORY.parent / "shared"
 

@@ -1,4 +1,4 @@
-"""Small Inspect suites, and result files, made for one test."""
+"""Small suites, host settings and result files, made for one test."""
 
 import json
 import textwrap
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from evalledger_host.workflows.scaffold import TESTED_VERSIONS as VERSIONS
 from tests.support.places import MIXED, write
 
 TASK = """
@@ -40,9 +41,33 @@ def suite(setup="", each="", args=(), **environment):
     task = TASK.format(setup=textwrap.dedent(setup), each=textwrap.indent(textwrap.dedent(each), " " * 8))
     write("suite/task.py", task)
     arguments = ["--model", "none", "--max-samples", "1", *args]
-    runner = {"framework": "inspect", "version": "0.3.298", "entry": "task.py", "args": arguments}
-    write("suite/evalledger.yaml", yaml.safe_dump({"name": "probe", "runner": runner, "environment": environment}))
+    runner = {"framework": "inspect", "version": VERSIONS["inspect"], "entry": "task.py", "args": arguments}
+    return workflow(runner, **environment)
+
+
+def workflow(runner, subject=None, expect_cases=None, **environment):
+    document = {"name": "probe", "runner": runner, "environment": environment, "expectCases": expect_cases}
+    write("suite/evalledger.yaml", yaml.safe_dump(document | {"subject": subject and {"name": "agent", **subject}}))
     return Path("suite")
+
+
+def dataset(subject, cases=4, runner=None, **environment):
+    """Cases `c0`, `c1` and so on, which each expect `ok`. It starts far sooner than any framework."""
+    write("suite/cases.csv", "id,input,expected\n" + "".join(f"c{number},c{number},ok\n" for number in range(cases)))
+    runner = {"framework": "dataset", "entry": "cases.csv", "scorer": "equals", **(runner or {})}
+    return workflow(runner, {"concurrency": 1, **subject}, **environment)
+
+
+def shell(script, **options):
+    """A dataset whose subject passes, unless `script`, which has `$case`, interferes."""
+    return dataset({"command": ["sh", "-c", f"case=$(cat); {script}\necho ok"]}, **options)
+
+
+def configure(home, teams=None, fees=None, **default_team):
+    """The model `priced` costs $1,000 for a million tokens in, and $2,000 out."""
+    prices = {"priced": {"input": 1_000, "output": 2_000}}
+    document = {"teams": {"default": default_team, **(teams or {})}, "prices": prices, "fees": fees or {}}
+    return write(home.home / "config.yaml", yaml.safe_dump(document))
 
 
 def promptfoo_lines(count, name="many.jsonl"):

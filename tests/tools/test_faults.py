@@ -1,50 +1,20 @@
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.cli import EVALLEDGER, eventually, finish, processes_naming, start
+from tests.support.mortal import is_killed_at
 from tests.support.places import DEEPEVAL, MIXED, unshare, write
 from tests.support.suites import promptfoo_lines
-
-# Runs the command line, and kills it with SIGKILL just before or just after its nth durable step.
-DIE = """
-import os, sys
-from contextlib import contextmanager
-from evalledger._cli.main import main
-from evalledger_host.recording import recorder
-from evalledger_ingestion.store.database import Database
-
-recorder._FLUSH_EVENTS = 3
-left, transaction = int(sys.argv[1]), Database.transaction
-
-def step():
-    global left
-    if (left := left - 1) == 0:
-        os.kill(os.getpid(), 9)
-
-@contextmanager
-def mortal(database):
-    with transaction(database) as sql:
-        yield sql
-        wrote = sql.connection.execute("SELECT pg_current_xact_id_if_assigned() AS id").fetchone()["id"]
-        if wrote:
-            step()
-    if wrote:
-        step()
-
-Database.transaction = mortal
-sys.exit(main(sys.argv[2:]))
-"""
 
 
 def test_a_kill_around_any_commit_loses_nothing_and_the_next_command_works(cli, sql, home):
     acknowledged = cli("import", DEEPEVAL).data
     for step in range(1, 100):
         arguments = ["import", str(MIXED), "--expect-cases", str(10 + step)]
-        if subprocess.run([sys.executable, "-c", DIE, str(step), *arguments], capture_output=True).returncode != -9:
+        if not is_killed_at(step, arguments):
             break
         eventually(
             lambda: (

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.places import EXAMPLE, REPOSITORY, program
+from tests.support.places import DATASET, REPOSITORY, program
 
 ROOMS = ("schemas", "kernel", "ingestion", "projections", "host", "api")
 
@@ -48,8 +48,8 @@ def from_a_git_url():
 def test_an_installed_copy_runs_the_example(source, sandbox):
     uv("venv", "--python", sys.executable, "venv")
     uv("pip", "install", "--python", "venv", "--constraint", REPOSITORY / "constraints.txt", source())
-    shutil.copytree(EXAMPLE, "suite")
+    shutil.copytree(DATASET, "suite")
     for arguments in (["run", "suite", "--out", "bundle"], ["verify", "bundle"]):
         done = subprocess.run(["venv/bin/evalledger", *arguments, "--json"], capture_output=True, text=True)
         assert done.returncode == 0, done
-        assert json.loads(done.stdout)["data"]["counts"]["passed"] == 19
+        assert json.loads(done.stdout)["data"]["counts"]["passed"] == 4

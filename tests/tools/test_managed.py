@@ -15,22 +15,19 @@ from evalledger_host.recording import recorder
 from evalledger_host.recording.recorder import Host
 from evalledger_host.remote.client import HostClient
 from evalledger_ingestion.control import leases
-from evalledger_kernel.archive import Member, write_archive
+from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.api import ClaimRequest
+from evalledger_schemas.workflow import PackedFile
 from tests.support.cli import eventually, finish, processes_naming, start
-from tests.support.places import CANCELLED, EXAMPLE, MIXED, write
+from tests.support.places import CANCELLED, DATASET, EXAMPLE, MIXED, write
 from tests.support.server import problem
 from tests.support.streams import HOST, OTHER_HOST, Stream, payload_of, pin, started
-from tests.support.suites import suite
+from tests.support.suites import shell, suite
 
-HANGS = """
-if case == "c2":
-    pathlib.Path("/out/waiting").touch()
-    import asyncio
-    await asyncio.sleep(600)
-"""
+HANGS = "[ $case = c2 ] && touch /out/waiting && sleep 600"
 
 
 def events(team, run):
@@ -42,9 +39,10 @@ def endings(team, run):
     return [(attempt["status"], attempt["cause"]) for attempt in attempts if attempt["status"] != "started"]
 
 
-def request(team, workflow=None):
+def request(team, workflow=None, *files):
     workflow = workflow or pin()
-    team.http("POST", "/api/v1/workflows", content=b"".join(write_archive([Member.of("workflow.json", workflow.data)])))
+    archive = write_archive([Member.of("workflow.json", workflow.data), *files])
+    team.http("POST", "/api/v1/workflows", content=b"".join(archive))
     return team.admin.runs.request(workflow.digest, "suite").run_id
 
 
@@ -72,8 +70,8 @@ def test_a_client_gets_the_verdict_even_when_its_worker_is_killed_mid_run(team, 
 
 def test_failed_cases_are_not_retried_and_a_retry_child_starts_afresh(team, remote, sandbox):
     team.worker("worker")
-    parent = remote("run", suite(each="answer = str(time.time_ns())"), "--managed").data
-    Path("suite/task.py").unlink()
+    parent = remote("run", shell("date +%s%N"), "--managed").data
+    Path("suite/cases.csv").unlink()
     child = remote("retry", parent["runId"][:8])
     assert (child.exit, child.data["parent"], child.data["workflow"]) == (1, parent["runId"], parent["workflow"])
     assert [endings(team, run["runId"]) for run in (parent, child.data)] == [[("succeeded", None)]] * 2
@@ -83,9 +81,9 @@ def test_failed_cases_are_not_retried_and_a_retry_child_starts_afresh(team, remo
 
 def test_cancelling_stops_the_sandbox_and_a_stopping_worker_hands_its_run_on(team, remote, sandbox):
     def hanging(worker):
-        return eventually(lambda: list(worker.home.glob("work/*/*/writable/out/waiting")))
+        return eventually(lambda: list(worker.home.glob("work/*/*/writable/subject-*/writable/out/waiting")))
 
-    first, client = team.worker("first"), start("run", suite(each=HANGS), "--managed")
+    first, client = team.worker("first"), start("run", shell(HANGS), "--managed")
     hanging(first)
     assert (first.stop(), processes_naming(first.home / "work")) == (0, [])
     hanging(second := team.worker("second"))
@@ -97,8 +95,8 @@ def test_cancelling_stops_the_sandbox_and_a_stopping_worker_hands_its_run_on(tea
 
 
 def test_a_run_of_ones_own_can_be_cancelled_from_elsewhere(either, home, sandbox):
-    running = start("run", suite(each=HANGS))
-    eventually(lambda: list(home.work.glob("*/writable/out/waiting")))
+    running = start("run", shell(HANGS))
+    eventually(lambda: list(home.work.glob("*/writable/subject-*/writable/out/waiting")))
     assert either("erase", "latest", "--yes").error["code"] == "run_open"
     assert either("cancel", "latest").exit == 0
     answer = finish(running)
@@ -107,8 +105,8 @@ def test_a_run_of_ones_own_can_be_cancelled_from_elsewhere(either, home, sandbox
 
 
 def test_with_no_server_the_command_is_the_worker(cli, sandbox):
-    gate = write("gate.yaml", "rules:\n  - provenance: {hosts: [managed]}\n  - passRate: {min: 0.9}\n")
-    answer = cli("run", EXAMPLE, "--managed", "--gate", gate, "--out", "bundle")
+    gate = write("gate.yaml", "rules:\n  - provenance: {hosts: [managed]}\n  - passRate: {min: 0.8}\n")
+    answer = cli("run", DATASET, "--managed", "--gate", gate, "--out", "bundle")
     assert (answer.exit, answer.data["managed"], cli("verify", "bundle").exit) == (0, True, 0)
 
 
@@ -135,14 +133,19 @@ def test_a_client_with_no_key_imports_through_a_worker_and_cannot_run_without_on
     ("runner", "status", "why"),
     [
         ({"packages": ["--index-url=http://127.0.0.1:9"]}, "invalid_input", "not a package's name"),
+        ({"entry": "../../keys/host.pem"}, "invalid_input", "not a file of the suite"),
         ({"version": "1 @ file:///x"}, "invalid_input", "one exact version"),
         ({"framework": "remote"}, "unsupported", "runs only"),
     ],
 )
 def test_a_worker_checks_a_workflow_that_no_command_of_ours_packed(team, remote, home, sandbox, runner, status, why):
     version = pin().version
-    changed = version.suite.model_copy(update={"runner": version.suite.runner.model_copy(update=runner)})
-    run = request(team, type(pin()).of(version.model_copy(update={"suite": changed})))
+    files = [PackedFile(path="task.py", executable=False, digest=digest(b""))]
+    changed = version.suite.model_copy(
+        update={"runner": version.suite.runner.model_copy(update=runner), "files": files}
+    )
+    empty = Member.of(name_in("files", digest(b"")), b"")
+    run = request(team, type(pin()).of(version.model_copy(update={"suite": changed})), empty)
     with closing(team.host(HOST, "managed")) as host:
         job(team, home, host, HOST, claim(host)).finish()
     shown = remote("show", run).data

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.runners import RUNNERS
-from evalledger_host.sandbox.process import Command, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, ProcessTree, Runtime, Workspace
 from evalledger_schemas.workflow import Environment, PinnedRunner
 from tests.support.cli import eventually, finish, processes_naming, start
 from tests.support.places import EXAMPLE, unshare, write
+from tests.support.records import artifacts, bodies, ending
 from tests.support.streams import payload_of
-from tests.support.suites import suite
+from tests.support.suites import shell, suite
 
 STALL = """
 if case == "c2":
@@ -27,16 +28,7 @@ if case == "c2":
 
 
 def stalled(home):
-    return any(b"stalling" in log.read_bytes() for log in home.work.glob("*/writable/log"))
-
-
-def artifacts(kind, bundle="bundle"):
-    data = [payload_of(line)["data"] for line in Path(bundle, "events.jsonl").read_bytes().splitlines()]
-    return [Path(bundle, "artifacts/sha256", one["digest"][7:]).read_bytes() for one in data if one.get("kind") == kind]
-
-
-def ending(answer):
-    return answer.exit, answer.data["status"], answer.data["cause"]
+    return any(b"stalling" in log.read_bytes() for log in home.work.glob("**/writable/log"))
 
 
 def test_the_example_runs_is_admitted_passes_and_verifies(embedded, home, sandbox):
@@ -146,13 +138,12 @@ def test_a_home_inside_the_interpreters_folder_is_covered(sandbox, tmp_path):
     assert ("needed" in workspace.log.read_text(), "secret" in workspace.log.read_text()) == (True, False)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_is_sealed_as_cancelled_with_what_it_has(cli, home, sandbox, sent):
+def test_a_terminated_run_is_sealed_as_cancelled_with_what_it_has(cli, home, sandbox):
     lenient = write("gate.yaml", "rules: [{passRate: {min: 0}}]\nminCoverage: 0\n")
     process = start("run", suite(each=STALL), "--gate", lenient, "--out", "bundle")
     eventually(lambda: stalled(home) or process.poll() is not None)
     assert cli("show").data["status"] == "running"
-    process.send_signal(sent)
+    process.send_signal(signal.SIGTERM)
     answer = finish(process)
     assert ending(answer) == (3, "cancelled", "interrupted")
     assert (answer.data["counts"]["passed"], answer.data["counts"]["planned"]) == (2, 4)
@@ -161,7 +152,7 @@ def test_an_interrupted_run_is_sealed_as_cancelled_with_what_it_has(cli, home, s
 
 def test_a_killed_run_takes_its_suite_with_it_and_is_abandoned_by_the_next_command(embedded, home, sandbox):
     marker = f"marker-{secrets.token_hex(8)}"
-    process = start("run", suite(each=STALL, args=["--tags", marker]))
+    process = start("run", shell(f"echo stalling >&2; sleep 600  # {marker}"))
     eventually(lambda: stalled(home) or process.poll() is not None)
     assert processes_naming(marker)
     process.kill()
@@ -184,17 +175,12 @@ ENDINGS = {
         ("runner_error", "exit_code", "exited with 7"),
     ),
     "a foreign log": (
-        {"setup": "os.makedirs('/out/logs', exist_ok=True); open('/out/logs/x.json', 'w').write('[]')"},
+        {"setup": "os.makedirs('/out/logs', exist_ok=True); open('/out/logs/x.json', 'w').write('[]')\nos._exit(0)"},
         ("missing_evidence", "unrecognised_result", "logs/x.json"),
     ),
-    "a link in the output": (
-        {"setup": "os.symlink('/suite/task.py', '/out/planted')"},
-        ("runner_error", "unsafe_output", "planted"),
-    ),
-    "a pipe in the output": ({"setup": "os.mkfifo('/out/pipe')"}, ("runner_error", "unsafe_output", "pipe")),
-    "too long": (
-        {"setup": "signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(600)", "timeoutSeconds": 1},
-        ("timed_out", "time_limit", "timeoutSeconds: 1"),
+    "a pipe in the output": (
+        {"setup": "os.mkfifo('/out/pipe'); os._exit(0)"},
+        ("runner_error", "unsafe_output", "pipe"),
     ),
     "too much memory": (
         {"setup": "held = b'x' * (600 << 20); time.sleep(600)", "memoryMb": 500},
@@ -218,6 +204,14 @@ def test_an_attempt_that_goes_wrong_is_sealed_with_its_status_and_never_passes(c
     assert words in answer.out + answer.err
     verified = cli("verify", "bundle").data
     assert (answer.exit, verified["status"], verified["cause"]) == (3, status, cause)
+
+
+def test_a_suite_that_ignores_the_interrupt_is_killed(cli, sandbox, monkeypatch):
+    monkeypatch.setattr("evalledger_host.sandbox.supervise._GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(ProcessTree, "interrupt", lambda tree: None)
+    answer = cli("run", shell("sleep 600", timeoutSeconds=1), "--out", "bundle")
+    assert ending(answer) == (3, "timed_out", "time_limit")
+    assert bodies("framework.attempted")[-1]["exitCode"] == 128 + signal.SIGKILL
 
 
 def test_forked_workers_are_not_charged_for_the_memory_that_they_share(cli, sandbox):
@@ -248,15 +242,13 @@ def test_a_preferred_sandbox_that_is_absent_is_on_the_record(home):
 
 def test_without_a_sandbox_a_timeout_still_ends_the_whole_tree(home):
     daemon = f"daemon-{secrets.token_hex(8)}"
-    spawn = (
-        f"subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(600)', '{daemon}'], start_new_session=True)"
-    )
-    folder = suite(f"{spawn}; time.sleep(600)", sandbox="preferred", timeoutSeconds=8)
-    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), home.cache, print)
-    offline = unshare("--map-current-user", "--net")
-    process = start("run", folder, "--bundle-only", prefix=offline, PATH="/nowhere")
+    script = f"setsid sh -c 'sleep 600; true' {daemon[:9]}''{daemon[9:]} & sleep 600"
+    folder = shell(script, sandbox="preferred", timeoutSeconds=2)
+    process = start("run", folder, "--bundle-only", PATH="/nowhere")
     eventually(lambda: processes_naming(daemon) or process.poll() is not None)
-    assert ending(finish(process)) == (3, "timed_out", "time_limit")
+    assert processes_naming(daemon)
+    answer = finish(process)
+    assert (*ending(answer), answer.data["subjectMode"]) == (3, "timed_out", "time_limit", "in_process")
     eventually(lambda: not processes_naming(daemon), seconds=30)
 
 

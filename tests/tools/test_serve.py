@@ -1,6 +1,5 @@
 """Operating a server: starting, stopping, restarting, TLS, and its parts alone."""
 
-import datetime
 import json
 import select
 import signal
@@ -8,22 +7,20 @@ import socket
 import stat
 import threading
 from contextlib import ExitStack, closing, suppress
-from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from evalledger_host.remote.client import HostClient
 from evalledger_ingestion.embedded.server import embedded_postgres
 from tests.support.cli import eventually, finish, processes_naming, start
-from tests.support.places import EXAMPLE, MIXED, write
+from tests.support.places import DATASET, MIXED
 from tests.support.server import WITHOUT_A_WORKER, Server, problem
 from tests.support.streams import HOST
+from tests.support.suites import shell
+from tests.support.tls import write_certificate
 
 
 def test_out_of_the_box_it_serves_on_loopback_runs_a_suite_and_drains(serve, sandbox):
@@ -35,7 +32,7 @@ def test_out_of_the_box_it_serves_on_loopback_runs_a_suite_and_drains(serve, san
             child for child in psutil.Process(server.process.pid).children() if "worker" in child.cmdline()
         ]
         second_process.kill()
-        assert team.admin.wait(team.admin.submit(EXAMPLE).run_id).gate.verdict == "pass"
+        assert team.admin.wait(team.admin.submit(DATASET).run_id).gate.verdict == "pass"
         for base in (server.url, server.internal_url):
             assert [team.http("GET", path, None, base=base).text for path in ("/healthz", "/readyz")] == ["ok\n"] * 2
         assert 'route="request_run",status="202"} 1.0' in team.http("GET", "/metrics", None).text
@@ -72,13 +69,15 @@ def test_a_worker_and_a_waiting_client_outlast_a_killed_server(database_url, ser
     server = serve(database_url, *WITHOUT_A_WORKER, "--lease-seconds", "3")
     with closing(server.first_team()) as team:
         worker = team.worker("worker")
-        client = start("run", EXAMPLE, "--managed", EVALLEDGER_SERVER=server.url, EVALLEDGER_TOKEN=team.admin_token)
+        client = start(
+            "run", shell("sleep 0.3"), "--managed", EVALLEDGER_SERVER=server.url, EVALLEDGER_TOKEN=team.admin_token
+        )
         eventually(lambda: processes_naming(worker.home / "work"))
         server.stop(signal.SIGKILL)
         eventually(lambda: not processes_naming(worker.home / "work"))
         server.start_again()
         answer = finish(client)
-        assert (answer.exit, answer.data["attempts"], answer.data["counts"]["passed"]) == (0, 1, 19)
+        assert (answer.exit, answer.data["attempts"], answer.data["counts"]["passed"]) == (0, 1, 4)
 
 
 def test_a_batch_whose_acknowledgement_was_lost_is_sent_again_and_kept_once(team):
@@ -138,18 +137,7 @@ def test_each_part_runs_alone_on_postgresql_15_and_rides_out_a_lost_database(tmp
 
 
 def test_both_listeners_serve_tls_and_a_client_checks_the_certificate(embedded, database_url, serve, monkeypatch):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=ledger")
-    today = datetime.datetime.now(datetime.UTC)
-    certificate = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), 1, today - datetime.timedelta(1), today + datetime.timedelta(1)
-        )
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    write("cert.pem", certificate.public_bytes(pem))
-    write("key.pem", key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    write_certificate()
     server = serve(database_url, "--tls-cert", "cert.pem", "--tls-key", "key.pem")
     monkeypatch.setenv("EVALLEDGER_SERVER", server.url)
     monkeypatch.setenv("EVALLEDGER_TOKEN", Path(server.data["tokenFile"]).read_text())

@@ -10,7 +10,7 @@ from evalledger_ingestion.control import tokens
 from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_kernel.events.keys import Signer
 from tests.support.cli import finish, start
-from tests.support.places import EXAMPLE, MIXED
+from tests.support.places import DATASET, MIXED
 from tests.support.streams import payload_of
 
 
@@ -128,7 +128,7 @@ def test_a_viewer_sees_a_verdict_and_none_of_its_content(team, remote, monkeypat
 
 def test_runs_imports_and_reads_give_the_same_answers_against_a_server(cli, team, sandbox, monkeypatch):
     def answers(name):
-        made = [cli("run", EXAMPLE, "--out", name), cli("import", MIXED), cli("import", MIXED), cli("show", "--all")]
+        made = [cli("run", DATASET, "--out", name), cli("import", MIXED), cli("import", MIXED), cli("show", "--all")]
         assert cli("verify", name).exit == cli("doctor").exit == 0
         varying = ("runId", "team", "startedAt", "position", "bundle")
         return [

@@ -6,41 +6,31 @@ open is closed and tried again; any later step is resumed, so no row is recorded
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from evalledger_host.attempts.judgment import may_be_scored
+from evalledger_host.attempts.machine import Machine
+from evalledger_host.attempts.prepare import prepare
 from evalledger_host.files import HashedFile, hash_file, spooled
 from evalledger_host.ledger import Dispatch
-from evalledger_host.managed.suite import check_runnable, receive_suite, unpack
-from evalledger_host.recording.executing import Execution, execute
+from evalledger_host.managed.suite import receive_suite, unpack
+from evalledger_host.recording.executing import execute
 from evalledger_host.recording.importing import import_attempt
 from evalledger_host.recording.recorder import Host, Recorder
 from evalledger_host.results.collect import MAX_FILE_BYTES, read_results
 from evalledger_host.results.formats import READER_VERSIONS
-from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.process import Workspace
-from evalledger_host.sandbox.supervise import Stop
+from evalledger_host.sandbox.stops import Stop, stop_for
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.facts import RunFacts
 from evalledger_schemas.api import Claim
-from evalledger_schemas.events import AttemptStatus
 from evalledger_schemas.rows import ImportedFiles
-from evalledger_schemas.workflow import Environment
 
 MAX_ATTEMPTS = 3
 # Only what says nothing about the suite or its subject is tried again.
 _RETRIED = ("host_lost", "install_failed")
 _CANCELLED = Stop("cancelled", "interrupted", "the run was cancelled")
-
-
-@dataclass(frozen=True)
-class Machine:
-    """Without a `sandbox`, it only reads imported files. It runs no workflow that asks for more than `ceilings`."""
-
-    work: Path
-    cache: Path
-    sandbox: Bubblewrap | None
-    ceilings: Environment
 
 
 class Job:
@@ -91,20 +81,17 @@ class Job:
         self._recorder.end_attempt(stop)
 
     def _execute(self) -> None:
-        assert self._machine.sandbox
+        machine, host = self._machine, self._recorder.host
+        assert machine.sandbox
         workspace = Workspace(self._folder / f"attempt-{self._recorder.state.attempt + 1}")
         try:
-            runner = check_runnable(self._workflow, self._machine.ceilings)
             unpack(self._workflow, self._folder / "files", workspace.suite)
-            runtime = runner.install(self._suite.runner, self._machine.cache, self._recorder.host.progress)
-        except BadInputError as error:
-            status: AttemptStatus = "unsupported" if error.code.startswith("unsupported") else "invalid_input"
-            return self._fail_to_start(Stop(status, error.code, error.message))
-        except UnavailableError as error:
-            return self._fail_to_start(Stop("runner_error", error.code, error.message))
+            machine.check_runnable(self._workflow.version, workspace.suite)
+            execution = prepare(self._workflow, workspace, host, machine.authority, machine.cache, machine.sandbox)
+        except (BadInputError, UnavailableError) as error:
+            return self._fail_to_start(stop_for(error))
         if self._is_cancelled():
             return self._fail_to_start(_CANCELLED)
-        execution = Execution(self._suite, workspace, runner, runtime, self._machine.sandbox)
         execute(self._recorder, execution, self._is_cancelled)
         return None
 
@@ -149,4 +136,5 @@ class Job:
                 suppress(*[BadInputError] * is_optional),
                 read_results(self._download(recorder.result_digests), self._suite) as results,
             ):
-                recorder.accept(results)
+                if may_be_scored(self._workflow.version, ended.cause if ended else None, results):
+                    recorder.accept(results)

@@ -4,16 +4,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from evalledger_host.files import hash_file, spooled
-from evalledger_host.runners import RUNNERS
-from evalledger_host.runners.base import Runner
 from evalledger_kernel.archive import name_in, read_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_kernel.workflow import MAX_SUITE_BYTES, PinnedWorkflow
-from evalledger_schemas import workflow as typed
+from evalledger_kernel.workflow import MAX_SUITE_BYTES, MAX_WORKFLOW_BYTES, PinnedWorkflow
 from evalledger_schemas.bundle import SUITE_FOLDER
 
 
@@ -23,11 +18,12 @@ def _stored(folder: Path, file_digest: str) -> Path:
 
 def receive_suite(archive: Iterable[bytes], workflow: str, folder: Path) -> PinnedWorkflow:
     """Keeps each file in `folder` under its digest, which it is checked against."""
-    altered = UnavailableError("content_unavailable", "the ledger sent other bytes than the workflow's")
+    altered = UnavailableError("content_unavailable", "the suite arrived with other bytes than its workflow names")
     folder.mkdir()
     with spooled(archive) as file:
         members = read_archive(file.read)
-        if digest(document := b"".join(next(members).blocks)) != workflow:
+        first = next(members, None)
+        if not first or first.size > MAX_WORKFLOW_BYTES or digest(document := b"".join(first.blocks)) != workflow:
             raise altered
         pinned = PinnedWorkflow.read(document)
         due = {name_in(SUITE_FOLDER, packed.digest): packed.digest for packed in pinned.files}
@@ -41,24 +37,6 @@ def receive_suite(archive: Iterable[bytes], workflow: str, folder: Path) -> Pinn
     if due:
         raise altered
     return pinned
-
-
-def check_runnable(workflow: PinnedWorkflow, ceilings: typed.Environment) -> Runner:
-    """The checks of a typed workflow that keep its words from acting outside the sandbox."""
-    pinned = workflow.version.suite.runner
-    if (runner := RUNNERS.get(pinned.framework)) is None:
-        raise BadInputError("unsupported_framework", f"this worker runs only {', '.join(RUNNERS)} suites")
-    asked, most = workflow.version.suite.environment.model_dump(), ceilings.model_dump()
-    for limit in ("timeoutSeconds", "memoryMb", "maxProcesses", "maxOutputMb"):
-        if asked[limit] > most[limit]:
-            raise BadInputError("unsupported_limit", f"this worker allows `{limit}` up to {most[limit]}; ask for less")
-    try:
-        settings = typed.Runner.model_validate(dict(pinned))
-    except ValidationError:
-        raise BadInputError("invalid_workflow", "the runner needs one exact version, and an entry") from None
-    if objection := next(runner.objections(settings), None):
-        raise BadInputError("invalid_workflow", objection[1])
-    return runner
 
 
 def unpack(workflow: PinnedWorkflow, folder: Path, suite: Path) -> None:

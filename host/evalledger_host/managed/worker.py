@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from threading import Event
 
+from evalledger_host.attempts.machine import Machine
 from evalledger_host.ledger import Dispatch
-from evalledger_host.managed.job import Job, Machine
+from evalledger_host.managed.job import Job
 from evalledger_host.recording.attendance import attending, new_lease
 from evalledger_host.recording.recorder import Host
 from evalledger_host.scratch import scratch_folder

@@ -1,137 +1,75 @@
-"""Runs a suite once and records what happened.
+"""Records one attempt, and its rows."""
 
-The attempt's status is the first bad news from three witnesses: the host's own record (a signal, the clock,
-a limit), the result files, and the exit code.
-"""
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
-import os
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from pathlib import Path
+from evalledger_host.attempts.execution import Execution, Occasion
+from evalledger_host.attempts.judgment import judge, may_be_scored
+from evalledger_host.attempts.local import unreadable
+from evalledger_host.recording.recorder import Recorder
+from evalledger_host.results.collect import read_results
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.events import CallFinished, RunnerAnswered
 
-from evalledger_host.files import HashedFile, hash_file
-from evalledger_host.recording.recorder import Recorder, new_salt
-from evalledger_host.results.collect import MAX_FILE_BYTES, Results, read_results
-from evalledger_host.runners import RUNNERS
-from evalledger_host.runners.base import Runner
-from evalledger_host.sandbox.bubblewrap import Bubblewrap, find_bubblewrap
-from evalledger_host.sandbox.output import UnsafeOutputError, output_files
-from evalledger_host.sandbox.process import Runtime, Unconfined, Workspace
-from evalledger_host.sandbox.supervise import Ending, Stop, supervise
-from evalledger_host.workflows.resolve import Resolved
-from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_schemas.rows import InstalledPackages
-from evalledger_schemas.workflow import PinnedSuite
-
-_LOG_TAIL_BYTES = 4_000
+Witnessed = list[CallFinished | RunnerAnswered]
 
 
-@dataclass(frozen=True)
-class Execution:
-    """A suite that is ready to run: pinned, copied, installed and given its confinement."""
+@contextmanager
+def _witnessing(recorder: Recorder) -> Iterator[Callable[[Witnessed], None]]:
+    """Calls are recorded as they end, so a host that dies leaves what was spent in the log.
 
-    suite: PinnedSuite
-    workspace: Workspace
-    runner: Runner
-    runtime: Runtime
-    confinement: Bubblewrap | Unconfined
+    That happens in another thread, because a ledger that is slow must not keep the suite's limits from being watched.
+    """
+    waiting: Witnessed = []
+    writing: Future[None] | None = None
 
+    def record(bodies: Witnessed) -> None:
+        for body in bodies:
+            recorder.record(body)
+        recorder.flush()
 
-def prepare_execution(
-    resolved: Resolved,
-    workspace: Workspace,
-    cache: Path,
-    private: list[Path],
-    progress: Callable[[str], None],
-) -> Execution:
-    """Records nothing: a machine that cannot run the suite says nothing about the subject."""
-    confinement: Bubblewrap | Unconfined
-    try:
-        confinement = find_bubblewrap(private)
-    except UnavailableError as error:
-        if resolved.workflow.environment.sandbox == "required":
-            remedy = "or set `sandbox: preferred` to run without one"
-            raise UnavailableError(error.code, f"{error.message}, {remedy}") from None
-        progress(f"Running without a sandbox, so the suite can reach your files, keys and network: {error.message}")
-        confinement = Unconfined()
-    runner = RUNNERS[resolved.workflow.runner.framework]
-    runtime = runner.install(resolved.pinned.version.suite.runner, cache, progress)
-    return Execution(resolved.pinned.version.suite, workspace, runner, runtime, confinement)
+    def witness(bodies: Witnessed) -> None:
+        nonlocal waiting, writing
+        waiting += bodies
+        if (writing is None or (writing.done() and writing.result() is None)) and waiting:
+            writing, waiting = writer.submit(record, waiting), []
 
-
-def _judge(ending: Ending, results: Results | None, trouble: Stop | None) -> Stop | None:
-    """None means that the attempt succeeded."""
-    if stop := ending.stop or trouble:
-        return stop
-    if results is None:
-        return Stop(
-            "missing_evidence",
-            "no_result",
-            f"the framework exited with {ending.exit_code} and left no result",
-        )
-    if results.cause == "log_unfinished":
-        return Stop("runner_error", results.cause, f"the framework exited with {ending.exit_code} before it finished")
-    if results.status != "succeeded":
-        return Stop(results.status, results.cause, "the framework's own result says that it did not finish")
-    if ending.exit_code != 0:
-        return Stop("runner_error", "exit_code", f"the framework exited with {ending.exit_code}")
-    return None
-
-
-def _result_files(execution: Execution) -> list[HashedFile]:
-    out = execution.workspace.out
-    names = [name for name in output_files(out) if execution.runner.is_result(name)]
-    return [hash_file(out / name, name, MAX_FILE_BYTES) for name in names]
-
-
-def _with_log_tail(stop: Stop, log: HashedFile, sandboxed: bool) -> Stop:
-    with log.path.open("rb") as file:
-        file.seek(-min(log.size, _LOG_TAIL_BYTES), os.SEEK_END)
-        lines = [line.rstrip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
-    if not lines or stop.status == "cancelled":
-        return stop
-    offline = " (the sandbox has no network)" if sandboxed and any("name resolution" in line for line in lines) else ""
-    return replace(stop, explanation="\n".join([f"{stop.explanation}{offline}; its output ends with:", *lines[-15:]]))
+    with ThreadPoolExecutor(1) as writer:
+        yield witness
+    if writing:
+        writing.result()
+    for body in waiting:
+        recorder.record(body)
 
 
 def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[], bool]) -> str | None:
-    """Records one attempt and its rows. Gives the reason, in words, if it did not succeed."""
-    suite, workspace = execution.suite, execution.workspace
-    runtime, confinement = execution.runtime, execution.confinement
-    recorder.start_attempt(suite.runner.version, confinement.isolation, "in_process")
-    installed = InstalledPackages(format=1, salt=new_salt(), runtime=runtime.name, packages=runtime.packages)
-    recorder.commit_document("packages", installed.model_dump_json().encode())
+    """Gives the reason, in words, if the attempt did not succeed."""
+    version = execution.version
+    recorder.start_attempt(version.suite.runner.version, execution.isolation, execution.subject_mode)
     # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
     recorder.flush()
+    with _witnessing(recorder) as witness:
+        run, attempt = recorder.facts.run, recorder.state.attempt
+        performed = execution.perform(Occasion(run, attempt, is_cancelled, recorder.host.progress, witness))
 
-    name, sandboxed = recorder.facts.opened.name, confinement.isolation == "sandbox"
-    where = "in the sandbox" if sandboxed else "without a sandbox"
-    recorder.host.progress(f"Running {name} with {suite.runner.framework} {suite.runner.version} {where}")
-    command = execution.runner.command(suite, confinement.places(workspace, runtime.folder))
-    with confinement.start(command, workspace, runtime, suite.environment) as process:
-        ending = supervise(process, workspace, suite.environment, is_cancelled, recorder.host.progress)
-
-    log = hash_file(workspace.log, "the runner's log", workspace.log.stat().st_size)
-    recorder.commit_file("log", log)
+    if performed.installed:
+        recorder.commit_document("packages", performed.installed.model_dump_json().encode())
+    if performed.log:
+        recorder.commit_file("log", performed.log)
     with ExitStack() as held:
-        files, results, trouble = [], None, None
+        results, ending = None, performed.ending
         try:
-            if not ending.stop or ending.stop.cause != "output_limit":
-                files = _result_files(execution)
-            results = held.enter_context(read_results(files, suite)) if files else None
-        except UnsafeOutputError as error:
-            trouble = Stop("runner_error", "unsafe_output", str(error))
+            results = held.enter_context(read_results(performed.files, version.suite)) if performed.files else None
         except BadInputError as error:
-            too_large = error.code == "too_large"
-            trouble = Stop("resource_exhausted" if too_large else "missing_evidence", error.code, error.message)
-        for file in files:
+            performed = replace(performed, ending=replace(ending, stop=ending.stop or unreadable(error)))
+        for file in performed.files:
             recorder.commit_file("result", file)
-        if stop := _judge(ending, results, trouble):
-            stop = _with_log_tail(stop, log, sandboxed)
+        stop = judge(version, performed, results, execution.isolation == "sandbox")
         recorder.end_attempt(stop, ending)
         # From here on, a host that takes the run over need not run the suite again.
         recorder.flush()
-        if results:
+        if results and may_be_scored(version, stop.cause if stop else None, results):
             recorder.accept(results)
     return stop.explanation if stop else None

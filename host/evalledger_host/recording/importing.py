@@ -10,7 +10,7 @@ from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import MAX_FILE_BYTES, Results, framework_of
 from evalledger_host.results.formats import READER_VERSIONS
-from evalledger_host.sandbox.supervise import Stop
+from evalledger_host.sandbox.stops import Stop
 from evalledger_host.workflows.resolve import read_policy
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.facts import RunFacts
@@ -55,8 +55,8 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
     copies = [hash_file(path, str(path), MAX_FILE_BYTES, scratch / str(number)) for number, path in enumerate(paths)]
     files = list({file.digest: file for file in copies}.values())
     framework = framework_of(files)
-    if framework != "inspect" and (settings.scorer or settings.pass_at != "1"):
-        raise BadInputError("usage", f"--scorer and --pass-at are for Inspect logs; {framework} judges its own rows")
+    if framework not in ("inspect", "dataset") and (settings.scorer or settings.pass_at != "1"):
+        raise BadInputError("usage", f"leave out --scorer and --pass-at: {framework} judges its own rows")
     runner = PinnedRunner(framework=framework, scorer=settings.scorer, pass_at=settings.pass_at)
     suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases)
     workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))

@@ -9,7 +9,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.ledger import Ledger
 from evalledger_host.results.collect import Results
 from evalledger_host.results.measure import salted
-from evalledger_host.sandbox.supervise import Ending, Stop
+from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.errors import UnavailableError

@@ -12,6 +12,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.formats import READER_VERSIONS, recognise
 from evalledger_host.results.measure import MAX_ROW_BYTES, draft_row, unsalted_answer
 from evalledger_host.results.native import NativeRow, NativeRun, malformed
+from evalledger_host.results.plan import read_plan
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_kernel.workflow import MAX_RESULT_FILES
@@ -29,6 +30,8 @@ class _Spool:
         self._database = database
         self.size = 0
         self.file = 0
+        self.has_a_failure = False
+        self.first_error = ""
         self.trials: int | None = None
         database.executescript(
             """
@@ -49,6 +52,9 @@ class _Spool:
         self._database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", key)
         self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native)))
         self.size += 1
+        if native.outcome == "errored":
+            self.first_error = self.first_error or (native.detail or "no reason was given")[:2_000]
+        self.has_a_failure |= native.outcome == "failed" or any(score.passed is False for score in row.scores.values())
 
     def file_with_a_doubled_row(self) -> int | None:
         """A case that is in two files, or a trial that is twice in one, would stand in for one that never ran."""
@@ -88,6 +94,10 @@ class Results:
     variants: int | None
     rows: _Spool
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.rows.first_error) or self.rows.size < (self.planned or 0)
+
     def accepted(self, attempt: int) -> ResultAccepted:
         return ResultAccepted(
             attempt=attempt,
@@ -119,13 +129,14 @@ def _read(file: HashedFile, suite: PinnedSuite, spool: _Spool) -> NativeRun:
 
 
 def _agreed(values: Iterable[int | None]) -> int | None:
-    first, *others = set(values)
+    first, *others = set(values) or {None}
     return None if others else first
 
 
 def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: _Spool) -> Results:
+    own_plan = read_plan(files[-1]) if suite.origin == "executed" else None
     runs = []
-    for file in files:
+    for file in files[:-1] if own_plan else files:
         runs.append(_read(file, suite, spool))
         spool.file += 1
     if (doubled := spool.file_with_a_doubled_row()) is not None:
@@ -133,16 +144,20 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: _Spool) ->
             "duplicate_result",
             f"{files[doubled].name} repeats a case that was already read; give the files of one run, in one format",
         )
-    worst = next((run for run in runs if run.status != "succeeded"), runs[0])
+    worst = next((run for run in runs if run.status != "succeeded"), runs[0] if runs else NativeRun())
     plans = list({run.plan_of: run.planned for run in runs}.values())
     planned = None if None in plans else min(sum(filter(None, plans)), MAX_SAFE_INTEGER)
+    planned = suite.expect_cases or (own_plan.planned if own_plan else planned)
+    # `expectCases` must not explain away a test that failed outside its metrics.
+    if own_plan and own_plan.lost > max(0, (planned or 0) - spool.size) and planned is not None:
+        worst = NativeRun("subject_error", "test_failed_without_a_row")
     spool.trials = _agreed(run.trials for run in runs)
     return Results(
         status=worst.status,
         cause=worst.cause,
         framework_version=version if EXACT_VERSION.fullmatch(version := worst.framework_version or "") else None,
         reader_version=READER_VERSIONS[suite.runner.framework],
-        planned=suite.expect_cases or planned,
+        planned=planned,
         variants=_agreed(run.variants for run in runs),
         rows=spool,
     )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results import deepeval, inspect, promptfoo
+from evalledger_host.results import answers, deepeval, inspect, promptfoo
+from evalledger_host.results.cases import has_answers
 from evalledger_host.results.eval_archive import is_archive
 from evalledger_host.results.json_stream import open_json
 from evalledger_host.results.native import Read
@@ -12,7 +13,7 @@ from evalledger_schemas.base import Framework
 
 # Raise a reader's version with any change to the rows or answers that it gives for the same bytes: `verify`
 # reads a native file again only with the version that was recorded.
-READER_VERSIONS: dict[Framework, int] = {"promptfoo": 1, "deepeval": 1, "inspect": 1}
+READER_VERSIONS: dict[Framework, int] = {"promptfoo": 1, "deepeval": 1, "inspect": 1, "dataset": 1}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,14 @@ def recognise(file: HashedFile) -> Format:
         for key in stream.members() if opening == "{" else ():
             if found := [known for known in _FORMATS if key in known.keys]:
                 return found[0]
-    cause = "it has none of their keys" if opening == "{" else f"it starts with {opening!r}, not with a JSON object"
+    try:
+        if has_answers(file.path, file.name):
+            return Format("dataset", (), answers.read)
+    except BadInputError as error:
+        if error.code != "unrecognised_result":
+            raise
     raise BadInputError(
-        "unrecognised_result", f"{file.name} is not a result file of Promptfoo, DeepEval or Inspect: {cause}"
+        "unrecognised_result",
+        f"{file.name} is not a result file of Promptfoo, DeepEval or Inspect, "
+        "nor saved answers: those are CSV or JSONL, with an `input` and an `output` in each row",
     )

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 from evalledger_host.files import HashedFile
@@ -57,7 +58,7 @@ class JsonStream:
         try:
             block = self._text.read(max(_BLOCK, min(held, MAX_VALUE_CHARS + 1 - held)))
         except UnicodeError as error:
-            raise malformed(self._name, f"not JSON text, or cut off inside a character ({error})") from None
+            raise malformed(self._name, f"not JSON text or CSV in UTF-8, or cut off in a character ({error})") from None
         self._dropped += self._at
         self._buffer, self._at, self._line_counted_to = self._buffer[self._at :] + block, 0, 0
         self._ended = not block
@@ -156,7 +157,12 @@ class JsonStream:
 
 
 @contextmanager
+def open_text(path: Path, newline: str | None) -> Iterator[TextIO]:
+    with path.open("rb") as raw:
+        yield io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), newline=newline)
+
+
+@contextmanager
 def open_json(file: HashedFile) -> Iterator[JsonStream]:
-    with file.path.open("rb") as raw:
-        encoding = json.detect_encoding(raw.peek(4)[:4])
-        yield JsonStream(io.TextIOWrapper(raw, encoding, newline=""), file.name)
+    with open_text(file.path, newline="") as text:
+        yield JsonStream(text, file.name)

@@ -1,53 +1,72 @@
 """Runs an Inspect AI suite."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evalledger_host.runners.base import Objection
-from evalledger_host.runners.python_runtime import is_plain_requirement, python_runtime
-from evalledger_host.sandbox.process import Command, Places, Runtime
-from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, Runner
-
-TESTED_VERSION = "0.3.298"
+from evalledger_host.grants.providers import PROVIDERS
+from evalledger_host.runners import base
+from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
+from evalledger_host.runners.python_runtime import python_runtime, review_requirements
+from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
+from evalledger_schemas.policy import CostLimit, Mean, MustPass, PassRate
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _LOGS = "logs"
 
 
-class InspectRunner:
-    def objections(self, settings: Runner) -> Iterator[Objection]:
-        for number, requirement in enumerate(settings.packages):
-            if not is_plain_requirement(requirement):
-                message = f"`{requirement}` is not a package's name with an optional version, such as numpy==2.1.3"
-                yield ("runner", "packages", number), message
-        if set(settings.entry) & set("*?["):
-            yield ("runner", "entry"), f"Inspect would read `{settings.entry}` as a pattern; rename the file"
-        for number, argument in enumerate(settings.args):
-            if argument.startswith("-") and " " in argument.partition("=")[0]:
-                yield ("runner", "args", number), f"`{argument}` is one argument; put a comma between its words"
-            if argument.partition("=")[0] == "--log-dir":
-                yield ("runner", "args", number), "remove `--log-dir`: the log is collected from the sandbox"
+def _model(settings: PinnedRunner) -> str | None:
+    words = " ".join(settings.args).replace("=", " ").split()
+    return words[words.index("--model") + 1] if "--model" in words[:-1] else None
 
-    def install(self, settings: PinnedRunner, cache: Path, progress: Callable[[str], None]) -> Runtime:
+
+def _review_model(version: WorkflowVersion) -> Iterator[Remark]:
+    model, environment = _model(version.suite.runner), version.suite.environment
+    provider = (model or "none").partition("/")[0]
+    if provider not in ("none", "mockllm") and not (environment.secrets or environment.network):
+        secret = f"{provider.upper()}_API_KEY"
+        remedy = f"add `secrets: [{secret}]` to `environment`" if secret in PROVIDERS else "declare its secret"
+        message = f"the sandbox has no network, so {model} is out of reach; {remedy}"
+        yield Remark(("runner", "args"), message, "warning")
+    is_metered = environment.secrets or environment.network or version.separate_subject
+    for number, rule in enumerate(version.policy.rules):
+        if isinstance(rule.condition, CostLimit) and model == "none" and not is_metered:
+            message = "with `--model none` no row has a price, and `cost` can never be met on an unknown cost"
+            yield Remark(("rules", number), message, "cannot_pass")
+        if isinstance(rule.condition, PassRate | MustPass | Mean) and "--no-score" in version.suite.runner.args:
+            message = "this rule can never be met: `--no-score` leaves every row unscored"
+            yield Remark(("rules", number), message, "cannot_pass")
+
+
+class InspectRunner(Runner):
+    title = "Inspect"
+    package = "inspect_ai"
+
+    def review(self, version: WorkflowVersion, root: Path) -> Iterator[Remark]:
+        settings = version.suite.runner
+        yield from review_requirements(("runner", "packages"), settings.packages)
+        if set(settings.entry or "") & set("*?["):
+            yield Remark(("runner", "entry"), f"Inspect would read `{settings.entry}` as a pattern; rename the file")
+        yield from base.review_arguments(settings, ["--log-dir"])
+        if "--no-log-samples" in settings.args:
+            yield Remark(("runner", "args"), "`--no-log-samples` leaves no row to judge", "cannot_pass")
+        yield from base.review_filters(version.suite, ("--limit", "--sample-id"))
+        yield from _review_model(version)
+
+    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
         return python_runtime([f"inspect-ai=={settings.version}", *settings.packages], cache, progress)
 
-    def command(self, suite: PinnedSuite, places: Places) -> Command:
+    def command(self, version: WorkflowVersion, workspace: Workspace, places: Places) -> Command:
+        suite = version.suite
         assert suite.runner.entry
         python = [f"{places.runtime}/bin/python", "-P", "-m", "inspect_ai._cli.main"]
-        defaults = {
-            "HOME": str(places.home),
-            "TMPDIR": str(places.temporary),
-            "PATH": f"{places.runtime}/bin:/usr/local/bin:/usr/bin:/bin",
-            "LANG": "C.UTF-8",
-            "PYTHONDONTWRITEBYTECODE": "1",
-            "PYTHONUNBUFFERED": "1",
-        }
         ours = {
             "INSPECT_LOG_DIR": f"{places.out}/{_LOGS}",
             "INSPECT_DISPLAY": "plain",
             "INSPECT_EVAL_CTL_SERVER": "false",
         }
         arguments = [*python, "eval", suite.runner.entry, *suite.runner.args]
-        return Command(arguments, defaults | suite.environment.env | ours)
+        return Command(arguments, base.plain_variables(places) | suite.environment.env | ours)
 
-    def is_result(self, name: str) -> bool:
-        return name.startswith(f"{_LOGS}/") and name.endswith((".eval", ".json"))
+    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+        logs = [name for name in names if name.startswith(f"{_LOGS}/") and name.endswith((".eval", ".json"))]
+        return Harvest([workspace.out / name for name in logs], base.unless_finished(exit_code))

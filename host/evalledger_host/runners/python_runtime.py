@@ -1,26 +1,23 @@
-"""Installs a pinned Python framework once, into a cache that later runs use offline.
+"""A Python environment with pinned packages.
 
 Installing happens outside the sandbox, so nothing that a workflow names may run during it: requirements are
 plain names from the user's own index, only wheels are taken, and the new environment's interpreter, which
 would load their `.pth` files, is never started here.
 """
 
-import fcntl
-import json
 import platform
 import re
-import shutil
 import subprocess
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from evalledger_host.files import write_private
+from evalledger_host.runners.base import Progress, Remark
+from evalledger_host.runners.runtime_cache import installed, installer
+from evalledger_host.sandbox.interpreter import interpreter, interpreter_folders
 from evalledger_host.sandbox.process import Runtime
-from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.errors import BadInputError, UnavailableError
 
 _PIN = r"(===?|[<>]=?|[~!]=) *[0-9][\w.*+!-]*"
@@ -32,50 +29,38 @@ def is_plain_requirement(text: str) -> bool:
     return bool(_REQUIREMENT.fullmatch(text)) and not text.lower().endswith(_ARCHIVES)
 
 
+def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> Iterator[Remark]:
+    for number, text in enumerate(requirements):
+        if not is_plain_requirement(text):
+            message = f"`{text}` is not a package's name with an optional version, such as numpy==2.1.3"
+            yield Remark((*place, number), message)
+
+
 def _uv(arguments: Sequence[str | Path], folder: Path, wanted: str) -> None:
-    done = subprocess.run(
-        [find_uv_bin(), *arguments, "--quiet", "--color=never"],
-        cwd=folder.parent,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
+    if (done := installer([find_uv_bin(), *arguments, "--quiet", "--color=never"], folder.parent)).returncode:
         message = f"could not install {wanted}:\n{done.stderr.strip()}"
         if "No solution found" in done.stderr and "network was disabled" not in " ".join(done.stderr.split()):
-            raise BadInputError("unknown_requirement", f"{message}\ncheck `runner.version` and `runner.packages`")
+            raise BadInputError("unknown_requirement", f"{message}\ncheck the workflow's `version` and `packages`")
         raise UnavailableError("install_failed", message)
 
 
-def _install(folder: Path, python: Path, requirements: Sequence[str], progress: Callable[[str], None]) -> bytes:
-    wanted = ", ".join(requirements)
-    progress(f"Installing {wanted}; later runs reuse it")
-    shutil.rmtree(folder, ignore_errors=True)
+def _install(folder: Path, python: Path, requirements: Sequence[str], progress: Progress) -> dict[str, str]:
+    wanted = ", ".join(requirements) or "a Python environment"
     _uv(["venv", "--no-project", "--python", python, folder], folder, wanted)
+    if not requirements:
+        return {}
+    progress(f"Installing {wanted}; later runs reuse it")
     _uv(["pip", "install", "--only-binary=:all:", "--python", folder, *requirements], folder, wanted)
     (packages,) = folder.glob("lib/*/site-packages")
     # The runtime is read-only in the sandbox, where Python would otherwise compile it anew on every run.
     progress("Compiling it")
     subprocess.run([python, "-I", "-m", "compileall", "-qq", "-j0", packages], capture_output=True)
-    versions = {found.name: found.version for found in distributions(path=[str(packages)])}
-    return json.dumps(versions, sort_keys=True).encode()
+    return {found.name: found.version for found in distributions(path=[str(packages)])}
 
 
-def python_runtime(requirements: Sequence[str], cache: Path, progress: Callable[[str], None]) -> Runtime:
-    python = Path(sys.executable).resolve()
-    if python.is_relative_to(sys.prefix) and sys.prefix != sys.base_prefix:  # A venv made with --copies.
-        python = Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
-    name = f"{platform.python_implementation()} {platform.python_version()}"
-    key = digest(canonical([name, str(python), platform.machine(), *sorted(requirements)]))
-    folder = cache / "runtimes" / key[-24:]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Written last, so an install that was cut short is made again.
-    listing = folder / "installed.json"
-    if not listing.exists():
-        with folder.with_suffix(".lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not listing.exists():
-                write_private(listing, _install(folder, python, requirements, progress))
-    prefixes = {Path(sys.base_prefix), Path(sys.base_prefix).resolve(), python.parent.parent}
-    return Runtime(name, folder, sorted(prefixes), json.loads(listing.read_bytes()))
+def python_runtime(requirements: Sequence[str], cache: Path, progress: Progress) -> Runtime:
+    python, name = interpreter(), f"{platform.python_implementation()} {platform.python_version()}"
+    folder, packages = installed(
+        cache, [name, str(python)], requirements, lambda folder: _install(folder, python, requirements, progress)
+    )
+    return Runtime(name, folder, interpreter_folders(), packages)

@@ -4,23 +4,31 @@ import json
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from pathlib import Path
 from typing import ClassVar
 
 import psutil
 
+from evalledger_host.sandbox.interpreter import interpreter
 from evalledger_host.sandbox.process import Command, Places, ProcessTree, Runtime, Workspace, spawn
 from evalledger_kernel.errors import UnavailableError
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.workflow import Environment
 
-_INSIDE = Places(Path("/suite"), Path("/out"), Path("/home/sandbox"), Path("/tmp"), Path("/runtime"))
+_INSIDE = Places(Path("/suite"), Path("/out"), Path("/home/sandbox"), Path("/tmp"), Path("/runtime"), Path("/given"))
+# What a workflow's mounts may not cover, nor lie inside.
+RESERVED = (
+    _INSIDE.suite, _INSIDE.out, _INSIDE.home, _INSIDE.runtime, _INSIDE.given, Path("/proc"), Path("/dev"), Path("/sys"),
+)  # fmt: skip
+_FIRST_PORT = 18_417
 # Under root, a child keeps its capabilities unless it is also given another user.
 _CONFINE = [
     "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL",
@@ -87,15 +95,22 @@ class Bubblewrap:
     options: Sequence[str]
     private: Sequence[Path]
 
-    def places(self, workspace: Workspace, runtime: Path) -> Places:
-        return _INSIDE
+    def places(self, workspace: Workspace, runtime: Runtime) -> Places:
+        return replace(_INSIDE, programs=runtime.programs)
 
-    def _mounts(self, workspace: Workspace, runtime: Runtime) -> list[str | Path]:
+    def ports(self, wanted: int, taken: Collection[int]) -> list[int]:
+        """For the gateway, on the sandbox's own loopback."""
+        return list(islice((port for port in count(_FIRST_PORT) if port not in taken), wanted))
+
+    def _mounts(self, workspace: Workspace, runtime: Runtime, declared: Sequence[Path]) -> list[str | Path]:
         words: list[str | Path] = [*_system_mounts()]
         words += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
         words += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
         words += ["--ro-bind", workspace.suite, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
-        needs = [folder for folder in runtime.needs if folder not in (Path("/"), Path("/usr"))]
+        words += ["--ro-bind", workspace.given, _INSIDE.given]
+        for name, target in workspace.links.items():
+            words += ["--symlink", target, _INSIDE.suite.parent / name]
+        needs = [folder for folder in (*runtime.needs, *declared) if folder not in (Path("/"), Path("/usr"))]
         for folder in needs:
             words += ["--ro-bind", folder, folder]
         for name, text in _ETC.items():
@@ -116,19 +131,25 @@ class Bubblewrap:
         variables = [word for pair in command.environment.items() for word in ("--setenv", *pair)]
         (report_in, report_out), (gate_in, gate_out) = os.pipe(), os.pipe()
         handshake = ["--info-fd", str(report_out), "--block-fd", str(gate_in)]
-        words = [self.program, *self.options, *self._mounts(workspace, runtime), *variables, *handshake]
-        with os.fdopen(report_in, "rb") as report, os.fdopen(gate_out, "wb") as gate:
+        words = [self.program, *self.options, *self._mounts(workspace, runtime, command.mounts), *variables, *handshake]
+        ours, theirs = socket.socketpair()
+        doorman = command.doors.doorman(interpreter(), theirs) if command.doors else []
+        outer = replace(command, arguments=[*map(str, words), "--", *doorman, *command.arguments], environment={})
+        with os.fdopen(report_in, "rb") as report, os.fdopen(gate_out, "wb") as gate, ours:
             try:
-                tree = _SandboxTree(spawn([*words, "--", *command.arguments], {}, workspace, [report_out, gate_in]))
+                tree = _SandboxTree(spawn(outer, workspace, [report_out, gate_in, *[theirs.fileno()] * bool(doorman)]))
             finally:
                 os.close(report_out)
                 os.close(gate_in)
+                theirs.close()
             try:
                 # If bubblewrap fails here, it says why in the log and the attempt has no result.
                 with suppress(json.JSONDecodeError, ProcessLookupError, psutil.NoSuchProcess):
                     tree.init = psutil.Process(json.load(report)["child-pid"])
                     _set_hard_limits(tree.init.pid, limits)
                 gate.close()
+                if command.doors:
+                    command.doors.take_over(ours)
                 yield tree
             finally:
                 tree.kill()

@@ -2,39 +2,20 @@
 
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import psutil
 
 from evalledger_host.sandbox.output import is_larger_than
 from evalledger_host.sandbox.process import ProcessTree, Workspace
-from evalledger_schemas.events import AttemptStatus
+from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_schemas.workflow import Environment
 
 _CHECK_SECONDS = 0.1
 # Time for an interrupted framework to write down what it has.
 _GRACE_SECONDS = 5
 _PROGRESS_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Stop:
-    """Why an attempt did not succeed."""
-
-    status: AttemptStatus
-    cause: str | None
-    explanation: str
-
-
-@dataclass(frozen=True)
-class Ending:
-    """A signal's number is given as a shell gives it, plus 128."""
-
-    stop: Stop | None
-    exit_code: int
-    duration_ms: int
 
 
 def _holds_more_than(members: list[psutil.Process], limit: int) -> bool:
@@ -50,8 +31,8 @@ def _holds_more_than(members: list[psutil.Process], limit: int) -> bool:
     return sum(resident.values()) > limit
 
 
-def _exhausted(tree: ProcessTree, workspace: Workspace, limits: Environment) -> Stop | None:
-    members = tree.members()
+def _exhausted(trees: Iterable[ProcessTree], workspace: Workspace, limits: Environment) -> Stop | None:
+    members = [member for tree in trees for member in tree.members()]
     if len(members) > limits.max_processes:
         cause, setting = "process_limit", f"maxProcesses: {limits.max_processes}"
     elif _holds_more_than(members, limits.memory_mb << 20):
@@ -67,19 +48,19 @@ def supervise(
     tree: ProcessTree,
     workspace: Workspace,
     limits: Environment,
-    is_cancelled: Callable[[], bool],
+    interruption: Callable[[], Stop | None],
+    companions: Callable[[], Iterable[ProcessTree]],
     progress: Callable[[str], None],
 ) -> Ending:
-    """The whole tree has ended when this returns."""
+    """The whole tree has ended when this returns. `companions` share the runner's limits."""
     start, stop, give_up_at, reported = time.monotonic(), None, None, 0
     while True:
         with suppress(subprocess.TimeoutExpired):
             tree.process.wait(_CHECK_SECONDS)
         elapsed = time.monotonic() - start
         if stop is None:
-            if is_cancelled():
-                stop = Stop("cancelled", "interrupted", "the run was interrupted")
-            elif elapsed > limits.timeout_seconds:
+            stop = interruption()
+            if stop is None and elapsed > limits.timeout_seconds:
                 stop = Stop(
                     "timed_out",
                     "time_limit",
@@ -89,7 +70,7 @@ def supervise(
                 progress(f"Stopping the suite; it has {_GRACE_SECONDS} s to write down what it has")
                 tree.interrupt()
                 give_up_at = elapsed + _GRACE_SECONDS
-        exhausted = _exhausted(tree, workspace, limits)
+        exhausted = _exhausted([tree, *companions()], workspace, limits)
         if exhausted or tree.process.returncode is not None or (give_up_at and elapsed > give_up_at):
             break
         if elapsed // _PROGRESS_SECONDS > reported:

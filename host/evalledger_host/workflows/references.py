@@ -42,6 +42,9 @@ class References:
         if (entry := self._inside(place, text, self.folder)) is None:
             return None
         packed = {file.path for file in self.files}
+        framework = str(self.source.get("runner", "framework")).lower()
+        if framework == "deepeval" and any(Path(path).is_relative_to(entry) for path in packed):
+            return entry
         file = entry if entry in packed else entry.rpartition("@")[0]
         if file not in packed:
             self.source.report(place, f"`{text}` is not a file of the suite: it is absent or ignored")
@@ -51,7 +54,7 @@ class References:
             self.source.report(place, f"`{file}` has no task `{task}`")
         if entry.startswith("-"):
             self.source.report(place, f"`{text}` would be read as an option; rename the file")
-        if file.endswith((".yaml", ".yml", ".json")):
+        if file.endswith((".yaml", ".yml", ".json")) and framework != "dataset":
             self._check_file_urls(self.root / file)
         return entry
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from evalledger_host.workflows.packing import Packer
 from evalledger_host.workflows.references import References
 from evalledger_host.workflows.secrets import report_secrets
-from evalledger_host.workflows.yaml_file import YamlFile
+from evalledger_host.workflows.yaml_file import D, YamlFile
 from evalledger_kernel.errors import BadInputError, ProblemsError
 from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.base import Document
+from evalledger_schemas.capabilities import Capabilities
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.workflow import (
     AssertedVersion,
@@ -18,6 +20,7 @@ from evalledger_schemas.workflow import (
     PinnedRunner,
     PinnedSubject,
     PinnedSuite,
+    SeparateSubject,
     WorkflowFile,
     WorkflowVersion,
 )
@@ -29,6 +32,7 @@ WORKFLOW_FILE = "evalledger.yaml"
 class Resolved:
     workflow: WorkflowFile
     pinned: PinnedWorkflow
+    root: Path
     files: list[PackedFile]
     source: YamlFile
     policy_source: YamlFile | None
@@ -86,19 +90,27 @@ def _policies_in(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*.y*ml") if path.is_file() and YamlFile(path).is_a(Policy)]
 
 
+def _part(model: type[D], whole: Document) -> D:
+    return model.model_validate({name: getattr(whole, name) for name in model.model_fields})
+
+
 def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], own: set[str]) -> PinnedWorkflow:
-    subject = None
-    if (named := workflow.subject) and (own or named.version):
+    subject, capabilities = None, Capabilities()
+    if named := workflow.subject:
+        capabilities, separate = _part(Capabilities, named), _part(SeparateSubject, named)
         subject = PinnedSubject(
             files=[file for file in files if file.path in own],
             asserted=AssertedVersion(name=named.name, version=named.version) if named.version else None,
+            separate=None if separate == SeparateSubject() else separate,
         )
     suite = PinnedSuite(
         files=[file for file in files if file.path not in own],
         runner=PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry}),
         environment=workflow.environment,
         expect_cases=workflow.expect_cases,
+        subject_capabilities=capabilities,
     )
+    subject = None if subject == PinnedSubject() else subject
     return PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, subject=subject, policy=policy))
 
 
@@ -108,6 +120,8 @@ def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Pat
     workflow = source.parse(WorkflowFile)
     folder = _real(source.path.parent)
     report_secrets(source)
+    if workflow and workflow.runner.framework != "dataset" and not workflow.runner.version:
+        source.report(("runner",), "`runner.version` is required")
     root = _root(source, folder)
     own_gate = _own_gate(source, [folder, root or folder])
     policy_source = YamlFile(policy_path) if (policy_path := gate or own_gate) else None
@@ -131,4 +145,6 @@ def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Pat
     assert workflow
     assert policy
     assert entry
-    return Resolved(workflow, _pin(workflow, policy, entry, files, subject_files), files, source, policy_source)
+    assert root
+    pinned = _pin(workflow, policy, entry, files, subject_files)
+    return Resolved(workflow, pinned, copy_to or root, files, source, policy_source)

@@ -1,14 +1,20 @@
 """What can be told about a valid workflow without running it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalledger_host.runners import RUNNERS
+from evalledger_host.runners.base import Remark, Runner
+from evalledger_host.runners.python_runtime import review_requirements
 from evalledger_host.workflows.resolve import Resolved, resolve
 from evalledger_kernel.errors import Problem, ProblemsError
-from evalledger_schemas.policy import Condition, CostLimit, Mean, MustPass, PassRate, Provenance
-from evalledger_schemas.workflow import WorkflowFile
+from evalledger_schemas.capabilities import Capabilities
+from evalledger_schemas.policy import Condition, MustPass, Provenance
+from evalledger_schemas.workflow import EXACT_VERSION, WorkflowVersion
+
+_LOW_LOCAL_PORT = re.compile(r"(127\.[\d.]+|\[::1\]):(\d{1,3}|10[01]\d|102[0-3])")
 
 
 @dataclass
@@ -17,56 +23,93 @@ class Review:
 
     cannot_run: list[Problem] = field(default_factory=list)
     cannot_pass: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
+    warning: list[Problem] = field(default_factory=list)
 
 
-def _never_met(condition: Condition, workflow: WorkflowFile) -> Iterator[str]:
+def _never_met(condition: Condition, version: WorkflowVersion) -> Iterator[str]:
+    expected = version.suite.expect_cases
     if isinstance(condition, Provenance):
         if condition.origin == "imported":
             yield "`origin: imported` can never be met: a workflow is executed"
-        if condition.subject:
-            yield "`subject: separate` can never be met: the subject runs in the framework's process"
-    if isinstance(condition, MustPass) and (named := len(set(condition.cases))) > (workflow.expect_cases or named):
-        yield f"`mustPass` can never be met: it names {named} cases and `expectCases` is {workflow.expect_cases}"
-    if isinstance(condition, PassRate | MustPass | Mean) and "--no-score" in workflow.runner.args:
-        yield "this rule can never be met: `--no-score` leaves every row unscored"
+        if condition.subject and version.separate_subject is None:
+            yield "`subject: separate` can never be met: the subject has no `command`, `url` or `model`"
+    if isinstance(condition, MustPass) and (named := len(set(condition.cases))) > (expected or named):
+        yield f"`mustPass` can never be met: it names {named} cases and `expectCases` is {expected}"
+
+
+def _review_subject(version: WorkflowVersion) -> Iterator[Remark]:
+    entry, subject = version.suite.runner.entry or "", version.separate_subject
+    if version.subject and {entry, entry.rpartition("@")[0]} & {file.path for file in version.subject.files}:
+        if subject:
+            yield Remark(("subject", "paths"), "the entry is among these, and a separate subject must not see it")
+        else:
+            message = "the entry is part of the subject, so a change to its tests will not change the suite's digest"
+            yield Remark(("subject", "paths"), message, "warning")
+    declared = version.suite.subject_capabilities
+    if not (subject and (subject.command or subject.url or subject.model)):
+        if subject or declared != Capabilities():
+            message = "give the subject a `command`, `url` or `model`; otherwise it has what `environment` declares"
+            yield Remark(("subject",), message)
+        return
+    if subject.command and (subject.url or subject.model):
+        yield Remark(("subject", "command"), "a subject is a `command`, or else a `url` or a `model`")
+    if len(subject.command) == 1 and " " in subject.command[0]:
+        yield Remark(("subject", "command"), f"`{subject.command[0]}` is one word; put a comma between its words")
+    if not subject.command and (subject.packages or subject.env or declared.mounts or declared.network):
+        yield Remark(("subject",), "`packages`, `env`, `mounts` and `network` are for a subject with a `command`")
+    if subject.system_prompt and not subject.model:
+        yield Remark(("subject", "systemPrompt"), "`systemPrompt` is for a subject with a `model`")
+    if subject.model and not (subject.url or declared.secrets):
+        yield Remark(("subject", "model"), "say where the model is: `secrets: [OPENAI_API_KEY]`, or a `url`")
+    yield from review_requirements(("subject", "packages"), subject.packages)
+
+
+def _review_network(version: WorkflowVersion) -> Iterator[Remark]:
+    for key, declared in (("environment", version.suite.environment), ("subject", version.suite.subject_capabilities)):
+        for number, destination in enumerate(declared.network):
+            if _LOW_LOCAL_PORT.fullmatch(destination):
+                message = f"a sandbox cannot be given {destination}; give the local server's port, from 1024 up"
+                yield Remark((key, "network", number), message)
+
+
+def _unusable(version: WorkflowVersion, runner: Runner, root: Path) -> Remark | None:
+    settings = version.suite.runner
+    if runner.package and not EXACT_VERSION.fullmatch(settings.version or ""):
+        return Remark(("runner",), f"`runner.version` is required: one exact version of {runner.title}")
+    if not runner.package and settings.version:
+        return Remark(("runner", "version"), f"remove `version`: {runner.title} is part of evalledger")
+    entry, packed = settings.entry or "-", [*version.suite.files, *(version.subject.files if version.subject else [])]
+    is_file = any(file.path in (entry, entry.rpartition("@")[0] * (runner is RUNNERS["inspect"])) for file in packed)
+    is_folder = runner.takes_a_folder and any(Path(file.path).is_relative_to(entry) for file in packed)
+    if entry.startswith("-") or not (is_file or is_folder):
+        return Remark(("runner", "entry"), f"`{settings.entry}` is not a file of the suite: it is absent or ignored")
+    return None
+
+
+def remarks_on(version: WorkflowVersion, root: Path) -> Iterator[Remark]:
+    """A place that starts with `rules` is in the policy."""
+    if (runner := RUNNERS.get(version.suite.runner.framework)) is None:
+        message = f"name the suite's own framework ({', '.join(RUNNERS)}), and its remote runner as `remote: NAME`"
+        yield Remark(("runner", "framework"), message)
+    elif remark := _unusable(version, runner, root):
+        yield remark
+    else:
+        yield from runner.review(version, root)
+        yield from _review_subject(version)
+        yield from _review_network(version)
+        for number, rule in enumerate(version.policy.rules):
+            yield from (Remark(("rules", number), why, "cannot_pass") for why in _never_met(rule.condition, version))
 
 
 def review(resolved: Resolved) -> Review:
-    workflow, source, found = resolved.workflow, resolved.source, Review()
-    if (runner := RUNNERS.get(workflow.runner.framework)) is None:
-        message = (
-            f"only {', '.join(RUNNERS)} suites can be run; "
-            "run this one yourself and record its result with `evalledger import`"
-        )
-        found.cannot_run.append(source.problem(("runner", "framework"), message))
-        return found
-    found.cannot_run += [source.problem(*objection) for objection in runner.objections(workflow.runner)]
-    if "--no-log-samples" in workflow.runner.args:
-        found.cannot_pass.append(source.problem(("runner", "args"), "`--no-log-samples` leaves no row to judge"))
-
-    pinned = resolved.pinned.version
-    arguments = " ".join(workflow.runner.args).replace("=", " ").split()
-    if {"--limit", "--sample-id"} & set(arguments) and not workflow.expect_cases:
-        message = "the cases that this leaves out will count as missing, unless `expectCases` says how many run"
-        found.warnings.append(source.problem(("runner", "args"), message))
-    model = arguments[arguments.index("--model") + 1] if "--model" in arguments[:-1] else "none"
-    if model.partition("/")[0] not in ("none", "mockllm"):
-        message = f"the sandbox has no network, so {model} is out of reach; run the suite yourself and import its log"
-        found.warnings.append(source.problem(("runner", "args"), message))
+    source, found = resolved.source, Review()
+    for place, message, weight in sorted(
+        remarks_on(resolved.pinned.version, resolved.root), key=lambda one: one.place[1:] * (one.place[0] == "rules")
+    ):
+        file = resolved.policy_source or source if place[0] == "rules" else source
+        getattr(found, weight).append(file.problem(place, message))
     if resolved.policy_source is None and source.path.with_name("gate.yaml").exists():
-        found.warnings.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
-    entry = pinned.suite.runner.entry or ""
-    if pinned.subject and {entry, entry.rpartition("@")[0]} & {file.path for file in pinned.subject.files}:
-        message = "the entry is part of the subject, so a change to its tests will not change the suite's digest"
-        found.warnings.append(source.problem(("subject", "paths"), message))
-    policy_source = resolved.policy_source or source
-    for number, rule in enumerate(pinned.policy.rules):
-        place = ("rules", number)
-        found.cannot_pass += [policy_source.problem(place, why) for why in _never_met(rule.condition, workflow)]
-        if isinstance(rule.condition, CostLimit) and "--model" in arguments and model == "none":
-            message = "with `--model none` no row has a price, and `cost` can never be met on an unknown cost"
-            found.cannot_pass.append(policy_source.problem(place, message))
+        found.warning.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
     return found
 
 
@@ -77,4 +120,4 @@ def resolve_to_run(
     found = review(resolved := resolve(path, gate, private, copy_to))
     if found.cannot_run:
         raise ProblemsError("invalid_workflow", found.cannot_run)
-    return resolved, [*found.cannot_pass, *found.warnings]
+    return resolved, [*found.cannot_pass, *found.warning]

@@ -1,35 +1,43 @@
-"""Writes a first workflow and policy for the Inspect suite in a folder. The suite is read, never run."""
+"""Writes a first workflow and policy for the suite in a folder."""
 
-import ast
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger_host.runners.inspect import TESTED_VERSION
 from evalledger_host.workflows.packing import IGNORE_FILE
+from evalledger_host.workflows.recognise import NOT_THE_SUITE, suites_in
 from evalledger_host.workflows.resolve import WORKFLOW_FILE
 from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.base import Framework
+
+# Promptfoo's is the last that runs on Node 20 as well as on later ones.
+TESTED_VERSIONS = {"inspect": "0.3.298", "promptfoo": "0.121.20", "deepeval": "4.3.1"}
 
 _GATE_FILE = "gate.yaml"
-_NOT_THE_SUITE = (".venv", "venv", "node_modules", "logs")
-
+_SETTINGS = {
+    "inspect": """\
+  args: [--model, none]  # for a hosted model, name it here and its key under `secrets`
+  passAt: 1  # the first scorer decides a case: C, true, or a number from this up; `scorer:` names another
+  packages: {}  # what the suite imports besides Inspect, such as numpy==2.1.3""",
+    "promptfoo": "  packages: {}  # what its providers and assertions load, such as zod@4.3.6 or pip:numpy==2.1.3",
+    "deepeval": "  packages: {}  # what the suite imports besides DeepEval, such as numpy==2.1.3",
+}
 _WORKFLOW = """\
 name: {name}
 runner:
-  framework: inspect
+  framework: {framework}
   version: {version}
   entry: {entry}
-  args: [--model, none]  # the sandbox has no network: the task's own solver must answer
-  passAt: 1  # the first scorer decides a case: C, true, or a number from this up; `scorer:` names another
-  packages: []  # what the suite imports besides Inspect, such as numpy==2.1.3
+{settings}
 subject:
   name: {name}
   paths: {paths}  # the agent's own files: changing them leaves the suite's digest alone
 environment:
   sandbox: {sandbox}
   timeoutSeconds: 600
-# expectCases: 100  # the rows of a whole run; set it if the file has several tasks
+  secrets: {secrets}  # by name, such as OPENAI_API_KEY: the suite gets a handle, never the key
+# expectCases: 100  # the rows of a whole run, where the framework's own count is not what you mean
 gate: gate.yaml
 """
 _GATE = """\
@@ -42,48 +50,15 @@ rules:
 @dataclass(frozen=True)
 class Scaffold:
     written: list[Path]
+    framework: Framework
     entry: str
     other_entries: list[str]
     subject_paths: list[str]
+    secrets: list[str]
 
 
-def _tree(path: Path) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError, OSError):
-        return ast.Module([], [])
-
-
-def _imports(tree: ast.Module) -> set[str]:
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names.add(node.module)
-    return {name.partition(".")[0] for name in names}
-
-
-def _defines_a_task(tree: ast.Module) -> bool:
-    decorators = [mark for node in tree.body if isinstance(node, ast.FunctionDef) for mark in node.decorator_list]
-    is_task = any(re.match(r"(\w+\.)?task\b", ast.unparse(mark)) for mark in decorators)
-    return is_task and "inspect_ai" in _imports(tree)
-
-
-def _subject_files(entry: Path) -> list[Path]:
-    """A guess: the task's neighbours that it imports and that know nothing of Inspect."""
-    neighbours = [entry.with_name(f"{name}.py") for name in sorted(_imports(_tree(entry)))]
-    return [path for path in neighbours if path.is_file() and "inspect_ai" not in _imports(_tree(path))]
-
-
-def _task_files(folder: Path) -> list[Path]:
-    candidates = [path for depth in range(3) for path in sorted(folder.glob("*/" * depth + "*.py"))]
-    return [
-        path
-        for path in candidates
-        if not any(part.startswith(".") or part in _NOT_THE_SUITE for part in path.relative_to(folder).parts)
-        and _defines_a_task(_tree(path))
-    ]
+def _yaml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def scaffold(folder: Path, has_sandbox: bool) -> Scaffold:
@@ -92,27 +67,31 @@ def scaffold(folder: Path, has_sandbox: bool) -> Scaffold:
         raise BadInputError("suite_not_found", f"{folder} is not a folder")
     if (folder / WORKFLOW_FILE).exists():
         raise BadInputError("already_exists", f"{folder / WORKFLOW_FILE} exists; edit it, or remove it first")
-    if not (tasks := _task_files(folder)):
+    if not (suites := suites_in(folder)):
         raise BadInputError(
             "suite_not_found",
-            f"no Python file in {folder} defines an Inspect @task; for a Promptfoo or DeepEval suite, "
-            "run it yourself and record its result with `evalledger import`",
+            f"{folder} has no promptfooconfig.yaml, no DeepEval test and no Inspect @task; "
+            "for a plain dataset, copy the example in examples/dataset",
         )
-    entry, *others = (path.relative_to(folder).as_posix() for path in tasks)
-    paths = [path.relative_to(folder).as_posix() for path in _subject_files(tasks[0])]
+    found = suites[0]
+    entry, *others = (suite.entry.relative_to(folder).as_posix() for suite in suites)
+    paths = [path.relative_to(folder).as_posix() for path in found.subject if path.is_relative_to(folder)]
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip("-")[:100] or "suite"
     texts = {
         WORKFLOW_FILE: _WORKFLOW.format(
-            name=json.dumps(name, ensure_ascii=False),
-            version=TESTED_VERSION,
-            entry=json.dumps(entry, ensure_ascii=False),
-            paths=json.dumps(paths, ensure_ascii=False),
+            name=_yaml(name),
+            framework=found.framework,
+            version=TESTED_VERSIONS[found.framework],
+            entry=_yaml(entry),
+            settings=_SETTINGS[found.framework].format(_yaml(found.packages)),
+            paths=_yaml(paths),
             sandbox="required" if has_sandbox else "preferred",
+            secrets=_yaml(found.secrets),
         ),
-        _GATE_FILE: _GATE.format(name=json.dumps(f"{name}-release", ensure_ascii=False)),
-        IGNORE_FILE: "".join(f"/{name}/\n" for name in _NOT_THE_SUITE if (folder / name).is_dir()),
+        _GATE_FILE: _GATE.format(name=_yaml(f"{name}-release")),
+        IGNORE_FILE: "".join(f"/{name}/\n" for name in (*NOT_THE_SUITE, ".deepeval") if (folder / name).is_dir()),
     }
     written = [folder / name for name, text in texts.items() if text and not (folder / name).exists()]
     for path in written:
         path.write_text(texts[path.name], encoding="utf-8")
-    return Scaffold(written, entry, others, paths)
+    return Scaffold(written, found.framework, entry, others, paths, found.secrets)

@@ -25,7 +25,7 @@ D = TypeVar("D", bound=Document)
 Place = tuple[str | int, ...]
 
 # Any other key without a value is refused: it is more likely an unset template variable than a choice.
-_MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env"}
+_MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env", "secrets", "network", "mounts", "blocked"}
 _PLAIN_WORDS = {
     "dict_type": "expected `key: value` pairs here",
     "list_type": "expected a list: [a, b], or lines that start with `- `",
@@ -146,10 +146,18 @@ def _schema_of(model: type[Document]) -> dict[str, Any]:
     return model.model_json_schema()
 
 
+def _values_of(mapping: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = mapping.get("additionalProperties") or next(iter(mapping["patternProperties"].values()))
+    return values
+
+
 def _keys_at(model: type[Document], place: Place) -> list[str]:
     root = schema = _schema_of(model)
     for step in place:
-        schema = schema["items"] if isinstance(step, int) else schema["properties"][step]
+        if isinstance(step, int):
+            schema = schema["items"]
+        else:
+            schema = schema["properties"][step] if "properties" in schema else _values_of(schema)
         schema = schema.get("anyOf", [schema])[0]
         if "$ref" in schema:
             schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
@@ -169,5 +177,5 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
     words = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
     if detail["type"] == "model_type":
         words = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
-    is_value = isinstance(detail["input"], str) and "env" not in place
+    is_value = isinstance(detail["input"], str) and not {"env", "secrets", "url"} & set(place)
     return "".join([f"`{path}`: " if path else "", words, f" (found {detail['input'][:60]!r})" if is_value else ""])

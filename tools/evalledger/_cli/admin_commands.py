@@ -1,19 +1,20 @@
-"""The arguments of the groups `team`, `token`, `host` and `trust`."""
+"""The arguments of the groups `team`, `token`, `host`, `trust` and `runner`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from evalledger._cli.options import Json, group
+from evalledger._cli.options import Config, Json, TlsCert, TlsKey, group
 from evalledger._cli.outcome import Outcome
 
 team = group(help="Teams, their principals and their roles.")
 token = group(help="Client tokens.")
 host = group(help="The keys that may sign runs.")
 trust = group(help="The ledger's own keys, and trust files.")
+runner = group(help="A remote runner, which makes attempts for hosts.")
 
-GROUPS = {"team": team, "token": token, "host": host, "trust": trust}
+GROUPS = {"team": team, "token": token, "host": host, "trust": trust, "runner": runner}
 
 Name = Annotated[str, Argument(metavar="NAME")]
 Principal = Annotated[str, Argument(metavar="PRINCIPAL", help="A name or an id.")]
@@ -210,3 +211,26 @@ def rotate_key(
     from evalledger._cli.commands import keys
 
     return keys.rotate(role, recovery_key)
+
+
+@runner.command("key")
+def runner_key(as_json: Json = False) -> Outcome:
+    """Show this home's public runner key, and make one if there is none."""
+    from evalledger._cli.commands import remote_running
+
+    return remote_running.own_key()
+
+
+@runner.command("serve")
+def serve_runner(
+    address: Annotated[str, Option("--host", metavar="ADDRESS", help="Where it listens.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65_535, help="0 takes any free port.")] = 8422,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Make attempts for the hosts that config.yaml names, until stopped."""
+    from evalledger._cli.commands import remote_running
+
+    remote_running.serve(address, port, tls_cert, tls_key)

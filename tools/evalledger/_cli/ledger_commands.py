@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evalledger._cli.options import Json, Out, Run, group
+from evalledger._cli.options import Config, Json, Out, Run, TlsCert, TlsKey, group
 from evalledger._cli.outcome import Outcome
 
 app = group()
@@ -89,14 +89,15 @@ def serve(
     internal_host: Annotated[str, Option(metavar="ADDRESS", help="Where hosts connect.")] = "127.0.0.1",
     internal_port: Annotated[int, Option(metavar="N", min=0, max=65_535)] = 8421,
     internal_url: Annotated[str | None, Option(metavar="URL", help="What hosts are told, behind a proxy.")] = None,
-    tls_cert: Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this chain.")] = None,
-    tls_key: Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")] = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
     only: Annotated[
         list[Part] | None, Option(case_sensitive=False, help="Run just this part; may be repeated.")
     ] = None,
     rate_limit: Annotated[int, Option(metavar="N", min=1, help="Requests a second for each principal.")] = 200,
     max_upload_mb: Annotated[int, Option(metavar="N", min=1, help="The largest archive, in MiB.")] = 8192,
     lease_seconds: Annotated[int, Option(metavar="N", min=2, max=3600, help="Silence before a takeover.")] = 15,
+    config: Config = None,
     as_json: Json = False,
 ) -> None:
     """Serve this home's ledger to a team."""
@@ -109,6 +110,7 @@ def serve(
 @app.command()
 def worker(
     imports_only: Annotated[bool, Option("--imports-only", help="Run no suite; this needs no sandbox.")] = False,
+    config: Config = None,
     as_json: Json = False,
 ) -> None:
     """Claim managed runs and make them, until stopped."""

@@ -18,7 +18,7 @@ import typer
 from typer import Argument, Option
 
 from evalledger._cli import admin_commands, ledger_commands, reply, terminal
-from evalledger._cli.options import BundleOnly, Gate, Json, Limit, Managed, Out, Run, Suite, group
+from evalledger._cli.options import BundleOnly, Config, Gate, Json, Limit, Managed, Out, Run, Suite, group
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
 from evalledger_kernel.errors import BadInputError
 
@@ -85,6 +85,7 @@ def run(
     out: Out = None,
     bundle_only: BundleOnly = False,
     managed: Managed = False,
+    config: Config = None,
     as_json: Json = False,
 ) -> Outcome:
     """Run a suite, sign its record and decide the gate."""
@@ -100,7 +101,9 @@ def import_(
         int | None, Option(metavar="N", min=1, max=1_000_000_000, help="The rows that a whole run gives.")
     ] = None,
     gate: Gate = None,
-    scorer: Annotated[str | None, Option(metavar="NAME", help="The Inspect scorer that decides a row.")] = None,
+    scorer: Annotated[
+        str | None, Option(metavar="NAME", help="Inspect's deciding scorer; for answers, equals or contains.")
+    ] = None,
     pass_at: Annotated[str, Option(metavar="NUMBER", help="The least Inspect score that passes.")] = "1",
     out: Out = None,
     bundle_only: BundleOnly = False,
@@ -109,7 +112,7 @@ def import_(
 ) -> Outcome:
     """Record and gate results that were made elsewhere.
 
-    Takes Promptfoo's .json and .jsonl, DeepEval's .json, and Inspect's .eval and .json.
+    Takes Promptfoo's .json and .jsonl, DeepEval's .json, Inspect's .eval and .json, and saved answers in CSV or JSONL.
     """
     from evalledger._cli.commands import recording
     from evalledger_host.recording.importing import import_settings

@@ -1,11 +1,27 @@
 """The arguments that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+
+def _use_config(context: typer.Context, path: Path | None) -> Path | None:
+    """As the variable, which a server's second process inherits."""
+    if path:
+        name, before = "EVALLEDGER_CONFIG", os.environ.get("EVALLEDGER_CONFIG", "")
+        os.environ[name] = str(path)
+        context.call_on_close(lambda: os.environ.update({name: before}))
+    return path
+
+
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="The host's settings, in place of its config.yaml.", callback=_use_config)
+]
+TlsCert = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this chain.")]
+TlsKey = Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Suite = Annotated[Path, Argument(metavar="DIR", help="The folder of evalledger.yaml, or the file itself.")]
 Run = Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or `latest`.")]

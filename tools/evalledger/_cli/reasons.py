@@ -19,7 +19,7 @@ _SENTENCES = {
     "tainted": "a key that signed this run has been revoked, so its verdict authorises nothing",
     "run_not_sealed": "the run has not finished",
     "attempt_not_succeeded": "the attempt ended as {observed}",
-    "no_result": "the attempt left no readable result",
+    "no_result": "the attempt left no result that can be scored",
     "plan_unknown": "nothing says how many rows a whole run has, so some may be missing: "
     "pass --expect-cases N (`expectCases` in a workflow)",
     "plan_exceeded": "there are {observed} rows but only {bound} were planned: "

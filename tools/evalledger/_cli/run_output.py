@@ -10,7 +10,7 @@ from evalledger._cli.terminal import clip
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.rows import Score
-from evalledger_schemas.views import Cost, Counts, RunView
+from evalledger_schemas.views import Cost, Counts, Metered, RunView
 
 SHORT_ID = 12
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
@@ -26,6 +26,13 @@ def labelled(label: str, style: str, text: str) -> Line:
 
 def cost_words(cost: Cost) -> str:
     return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
+
+
+def _metered_words(metered: Metered | None) -> str:
+    if metered is None:
+        return ""
+    tokens = f", {metered.input_tokens:,} tokens in and {metered.output_tokens:,} out"
+    return f"; metered {metered.calls:,} calls" + tokens * bool(metered.input_tokens or metered.output_tokens)
 
 
 def _counts_words(counts: Counts) -> str:
@@ -78,9 +85,11 @@ def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
         "",
         f"  rows     {_counts_words(view.counts)}",
         f"  attempt  {view.status}{f' ({view.cause})' if view.cause else ''}, "
-        + ("imported" if view.origin == "imported" else how[view.isolation])
+        + ("imported" if view.origin == "imported" else how[view.isolation if view.subject_mode else None])
+        + ", with a separate subject" * (view.subject_mode == "separate")
         + (f", the last of {view.attempts}" if view.attempts > 1 else ""),
-        f"  cost     {cost_words(view.cost)}",
+        *([f"  runner   {view.remote_runner}"] if view.remote_runner else []),
+        f"  cost     {cost_words(view.cost)}{_metered_words(view.metered)}",
         *([f"  policy   {_policy_words(policy)}"] if policy else []),
         *([f"  retries  run {view.parent[:SHORT_ID]}"] if view.parent else []),
         *(["  content  erased"] if view.erased else []),

@@ -1,6 +1,7 @@
 """Where state lives, and the keys that live there."""
 
 import hashlib
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +19,8 @@ from evalledger_schemas.typed import Positive
 from evalledger_schemas.workflow import Environment
 
 if TYPE_CHECKING:
-    from evalledger_host.managed.job import Machine
+    from evalledger_host.attempts.machine import Machine
+    from evalledger_host.grants.config import Authority
 
 
 def now() -> str:
@@ -32,6 +34,7 @@ class Home(BaseSettings):
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evalledger"))
     cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("evalledger"))
+    config: Path | None = None
     database_url: SecretStr | None = None
     team: Team = "default"
     server: str | None = None
@@ -67,6 +70,14 @@ class Home(BaseSettings):
     @property
     def public_host_key(self) -> Path:
         return self.keys / "host.pub.pem"
+
+    @property
+    def public_runner_key(self) -> Path:
+        return self.keys / "runner.pub.pem"
+
+    @property
+    def runner_memory(self) -> Path:
+        return self.home / "runner"
 
     @property
     def trust_file(self) -> Path:
@@ -111,6 +122,7 @@ class Home(BaseSettings):
             self.postgres,
             self.content,
             self.work,
+            self.runner_memory,
             self.cache / "runtimes",
         ]
 
@@ -126,13 +138,23 @@ class Home(BaseSettings):
         return self
 
     def host_signer(self) -> Signer:
-        signer = signer_at(self.host_key)
-        keep_current(self.public_host_key, public_pem(signer.public_key))
-        return signer
+        return _published(signer_at(self.host_key), self.public_host_key)
 
-    def machine(self, executes: bool) -> "Machine":
-        """This one, as a worker."""
-        from evalledger_host.managed.job import Machine
+    def runner_signer(self) -> Signer:
+        """It signs a remote runner's answers, and no ledger knows it."""
+        return _published(signer_at(self.keys / "runner.pem"), self.public_runner_key)
+
+    def authority(self, personal: bool) -> "Authority":
+        from evalledger_host.grants.config import Authority, read_config
+        from evalledger_schemas.config import HostConfig
+
+        path = (self.config or self.home / "config.yaml").expanduser().absolute()
+        config = read_config(path) if self.config or path.exists() else HostConfig()
+        return Authority(path, config, dict(os.environ), personal, self.private)
+
+    def machine(self, executes: bool, personal: bool = False) -> "Machine":
+        """This one, as a worker or a remote runner."""
+        from evalledger_host.attempts.machine import Machine
         from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 
         ceilings = Environment(
@@ -142,9 +164,15 @@ class Home(BaseSettings):
             max_output_mb=self.worker_max_output_mb,
         )
         try:
-            return Machine(self.work, self.cache, find_bubblewrap(self.private) if executes else None, ceilings)
+            sandbox = find_bubblewrap(self.private) if executes else None
         except UnavailableError as error:
             raise UnavailableError(error.code, f"a worker runs suites only in a sandbox, and {error.message}") from None
+        return Machine(self.work, self.cache, sandbox, ceilings, self.authority(personal))
+
+
+def _published(signer: Signer, public: Path) -> Signer:
+    keep_current(public, public_pem(signer.public_key))
+    return signer
 
 
 def keep_current(path: Path, data: bytes) -> None:

@@ -78,7 +78,7 @@ class LocalLedger:
     @contextmanager
     def worker(self, executes: bool, tell: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
         """With no server there may be no worker, so the command is one, for the run that it is then told of."""
-        worker = OwnWorker(self._home, self.ledger, self._home.machine(executes), Event(), tell)
+        worker = OwnWorker(self._home, self.ledger, self._home.machine(executes, personal=True), Event(), tell)
         worker.queue(self.team)
         with ExitStack() as held:
             yield lambda run: held.enter_context(worker.running([self.team], run))

@@ -7,9 +7,9 @@ from threading import Event, Thread
 from evalledger._local.home import Home, now
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.ledger import Ledger
+from evalledger_host.attempts.machine import Machine
 from evalledger_host.keyfiles import signer_at
 from evalledger_host.ledger import Dispatch
-from evalledger_host.managed.job import Machine
 from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
 from evalledger_ingestion.control import keys, leases

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from evalledger._backend.connect import open_backend
 from evalledger._cli.outcome import Exit, Line, Outcome, as_ledger_error
 from evalledger._local.home import Home
+from evalledger_host.runners.node_runtime import find_node
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
+from evalledger_host.sandbox.stops import UnsupportedError
 from evalledger_host.scratch import scratch_folder
 from evalledger_kernel.errors import LedgerError, UnavailableError
 
@@ -68,6 +70,21 @@ def _sandbox(home: Home) -> Finding:
         return "warning", f"{error.message}; until then only workflows with `sandbox: preferred` run"
 
 
+def _config(home: Home) -> Finding:
+    authority = home.authority(personal=True)
+    if not authority.path.exists():
+        return "ok", f"none at {authority.path}, so only well-known providers' keys are granted"
+    return "ok", f"{authority.path}, for teams: {', '.join(authority.config.teams) or 'none'}"
+
+
+def _node(home: Home) -> Finding:
+    try:
+        node = find_node()
+    except UnsupportedError:
+        return "ok", "none; only Promptfoo suites need it"
+    return "ok", f"{node.program}, {node.version}"
+
+
 _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "home": _home,
     "cache": _cache,
@@ -75,6 +92,8 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "database": _database,
     "server": _server,
     "sandbox": _sandbox,
+    "config": _config,
+    "node": _node,
 }
 
 

@@ -14,7 +14,8 @@ from evalledger._cli.run_output import SHORT_ID, report_data, report_lines
 from evalledger._cli.terminal import tell
 from evalledger._client import archives
 from evalledger._local.home import Home
-from evalledger_host.recording.executing import execute, prepare_execution
+from evalledger_host.attempts.prepare import prepare
+from evalledger_host.recording.executing import execute
 from evalledger_host.recording.importing import ImportSettings, prepare_import, record_import
 from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import read_results
@@ -75,11 +76,13 @@ def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool, man
         if managed:
             request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
             return _outcome(destination.request(request, executes=True))
-        execution = prepare_execution(resolved, workspace, home.cache, home.private, tell)
+        authority = home.authority(personal=True)
         name, subject, explanation = resolved.workflow.name, resolved.workflow.subject, None
 
         def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool]) -> RunFacts:
             nonlocal explanation
+            # Nothing is recorded yet: a machine that cannot run the suite says nothing about the subject.
+            execution = prepare(resolved.pinned, workspace, recorder.host, authority, home.cache)
             with _cancellation() as is_signalled:
                 recorder.open(resolved.pinned.opening(name, subject.name if subject else None, None))
                 explanation = execute(recorder, execution, lambda: is_signalled() or is_asked_to_stop())

@@ -120,6 +120,8 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
     parts = set(only) or {"public", "internal", "projector", "checkpointer", *["worker"] * embedded}
     if "worker" in only:
         home.machine(executes=True)
+    elif "worker" in parts:
+        home.authority(personal=False)
     log_as_json()
     with until_signalled() as stopping, ExitStack() as held:
         public = held.enter_context(bound(addresses.host, addresses.port)) if "public" in parts else None

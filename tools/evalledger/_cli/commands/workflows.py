@@ -7,6 +7,7 @@ from typing import Any
 
 from evalledger._cli.outcome import Line, Outcome
 from evalledger._local.home import Home
+from evalledger_host.runners import RUNNERS
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 from evalledger_host.workflows.resolve import Resolved, resolve
 from evalledger_host.workflows.review import review
@@ -22,13 +23,15 @@ def init(folder: Path) -> Outcome:
         no_sandbox = error.message
     made = scaffold(folder, has_sandbox=no_sandbox is None)
     lines: list[Line] = [
-        f"Found an Inspect suite in {made.entry}",
+        f"Found a suite for {RUNNERS[made.framework].title} in {made.entry}",
         *(f"Wrote {path}" for path in made.written),
     ]
     if made.other_entries:
-        lines.append(f"There are tasks in {', '.join(made.other_entries)} too; change `runner.entry` to use one.")
+        lines.append(f"There are suites in {', '.join(made.other_entries)} too; change `runner` to use one.")
     guess = ", ".join(made.subject_paths) or "none found"
     lines.append(f"Check `subject.paths`, which should list your agent's own files: {guess}")
+    if made.secrets:
+        lines.append(f"It declares {', '.join(made.secrets)}; set that here, and the suite gets a handle in its place.")
     if no_sandbox:
         lines.append(
             f"It says `sandbox: preferred`, because {no_sandbox}. Without a sandbox a suite can read your files "
@@ -36,7 +39,7 @@ def init(folder: Path) -> Outcome:
         )
     data = {
         "written": list(map(str, made.written)),
-        "framework": "inspect",
+        "framework": made.framework,
         "entry": made.entry,
         "sandbox": "preferred" if no_sandbox else "required",
     }
@@ -86,9 +89,9 @@ def validate(suite: Path, gate: Path | None) -> Outcome:
     data = {
         "name": resolved.workflow.name,
         **_identity(resolved),
-        "warnings": list(map(asdict, found.warnings)),
+        "warnings": list(map(asdict, found.warning)),
     }
     lines: list[Line] = [[(resolved.workflow.name, "bold"), " is valid"], *_identity_lines(resolved)]
-    lines += [[("warning", "yellow"), f": {warning}"] for warning in found.warnings]
+    lines += [[("warning", "yellow"), f": {warning}"] for warning in found.warning]
     command = f"evalledger run {quote(str(suite))}" + (f" --gate {quote(str(gate))}" if gate else "")
     return Outcome(data, [*lines, "", f"Next: {command}"])

@@ -9,7 +9,7 @@ from evalledger._cli import reply
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import tell
 from evalledger._local.home import Home, now
-from evalledger_host.managed.job import Machine
+from evalledger_host.attempts.machine import Machine
 from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
 from evalledger_kernel.errors import NotAuthorisedError

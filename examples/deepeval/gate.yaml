@@ -1,0 +1,4 @@
+name: redactor-release
+rules:
+  - passRate: {min: 0.8}
+  - mustPass: {cases: [email, phone, both]}

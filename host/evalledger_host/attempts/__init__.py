@@ -1,0 +1,1 @@
+"""Making one attempt, on this machine or another, apart from recording it."""

@@ -1,0 +1,35 @@
+"""A machine that runs suites, and the checks that it makes on one from a stranger."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger_host.grants.config import Authority
+from evalledger_host.runners import RUNNERS
+from evalledger_host.sandbox.bubblewrap import Bubblewrap
+from evalledger_host.sandbox.stops import UnsupportedError
+from evalledger_host.workflows.review import remarks_on
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.workflow import Environment, WorkflowVersion
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Without a `sandbox`, it only reads imported files. It runs no workflow that asks for more than `ceilings`."""
+
+    work: Path
+    cache: Path
+    sandbox: Bubblewrap | None
+    ceilings: Environment
+    authority: Authority
+
+    def check_runnable(self, version: WorkflowVersion, root: Path) -> None:
+        """A client need not have used our command, whose checks keep a workflow from acting outside the sandbox."""
+        if version.suite.runner.framework not in RUNNERS:
+            raise UnsupportedError("unsupported_framework", f"this machine runs only {', '.join(RUNNERS)} suites")
+        asked, most = version.suite.environment.model_dump(), self.ceilings.model_dump()
+        for limit in ("timeoutSeconds", "memoryMb", "maxProcesses", "maxOutputMb"):
+            if asked[limit] > most[limit]:
+                message = f"this worker allows `{limit}` up to {most[limit]}; ask for less"
+                raise UnsupportedError("unsupported_limit", message)
+        if remark := next((one for one in remarks_on(version, root) if one.weight == "cannot_run"), None):
+            raise BadInputError("invalid_workflow", remark.message)

@@ -1,0 +1,222 @@
+"""One sandbox's way into the gateway.
+
+Its handles are known to it alone, and only its own sandbox can connect to it. So a handle is good for one upstream,
+in one zone, and dies with the entrance.
+"""
+
+import asyncio
+import re
+import secrets
+import socket
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from hmac import compare_digest
+from typing import Any
+
+from aiohttp import web
+from yarl import URL
+
+from evalledger_host.gateway.faults import Faults, RefusalError
+from evalledger_host.gateway.forward import CREDENTIAL_HEADERS, Call, Forwarder, Headers
+from evalledger_host.gateway.meter import Meter
+from evalledger_host.gateway.replies import json_object
+from evalledger_host.gateway.tunnels import Tunnels, address_of
+from evalledger_host.grants.grant import Zone
+from evalledger_host.grants.upstreams import Upstream
+from evalledger_host.sandbox.bubblewrap import Bubblewrap
+from evalledger_host.sandbox.doors import Address, Doors
+from evalledger_host.sandbox.process import Unconfined
+from evalledger_host.sandbox.stops import Stop
+
+MAX_REQUEST_BYTES = 32 << 20
+# Each takes up to two of the host's file descriptors, of which a process often has 1,024.
+MAX_CONNECTIONS = 400
+
+Ask = Callable[[Any, str | None], Awaitable[Any]]
+_Streams = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]
+_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+@dataclass
+class Shared:
+    """What all the entrances of one attempt have in common. `calls` are those under way."""
+
+    loop: asyncio.AbstractEventLoop
+    confinement: Bubblewrap | Unconfined
+    blocked: Collection[str]
+    faults: Faults
+    meter: Meter
+    forwarder: Forwarder
+    calls: set[asyncio.Task[Any]] = field(default_factory=set)
+    entrances: "set[Entrance]" = field(default_factory=set)
+
+
+def is_loopback(destination: str) -> bool:
+    return bool(re.fullmatch(r"(127(\.\d+){3}|\[::1\]):\d+", destination))
+
+
+def _new_handle() -> str:
+    return f"evalledger-{secrets.token_hex(24)}"
+
+
+def _is(shown: str, handle: str) -> bool:
+    return compare_digest(shown.encode(errors="replace"), handle.encode())
+
+
+class _Client:
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request = request
+        self.response: web.StreamResponse | None = None
+
+    async def start(self, status: int, headers: Headers) -> bool:
+        self.response = web.StreamResponse(status=status, headers=headers)
+        with suppress(ConnectionError):
+            await self.response.prepare(self._request)
+            return True
+        return False
+
+    async def write(self, data: bytes) -> None:
+        if data and self.response is not None and self._request.transport is not None:
+            with suppress(ConnectionError):
+                await self.response.write(data)
+
+
+class Entrance:
+    """With `trace`, all its calls belong to that trace, whatever they say. With `ask`, it leads to the subject."""
+
+    def __init__(self, shared: Shared, zone: Zone, trace: str | None = None, ask: Ask | None = None) -> None:
+        self._shared, self._zone, self._trace, self._ask = shared, zone, trace, ask
+        self._handles = {upstream.name: (upstream, _new_handle()) for upstream in zone.upstreams}
+        self._subject_handle = _new_handle()
+        self._tunnels = Tunnels(zone, shared.blocked, trace, shared.meter, shared.faults)
+        # No client sends these to a proxy, so the sandbox gets a port of the same number that leads to each.
+        is_sandboxed = shared.confinement.isolation == "sandbox"
+        self._local = [one for one in zone.network if is_sandboxed and is_loopback(one)]
+        self._api_port, self._proxy_port = shared.confinement.ports(2, [address_of(one)[1] for one in self._local])
+        self._servers: list[asyncio.Server] = []
+        self._http: web.Server | None = None
+        self._streams: set[asyncio.Task[Any]] = set()
+
+    def variables(self) -> dict[str, str]:
+        base, proxy = f"http://127.0.0.1:{self._api_port}", f"http://127.0.0.1:{self._proxy_port}"
+        proxies = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1,localhost,::1"}
+        variables = proxies | {name.lower(): value for name, value in proxies.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        for name, (upstream, handle) in self._handles.items():
+            variables |= {name: handle} | dict.fromkeys(upstream.url_variables, base + self._prefix(upstream))
+        if self._ask:
+            variables["EVALLEDGER_SUBJECT_URL"] = f"{base}/-/{self._subject_handle}"
+        if self._trace:
+            variables["TRACEPARENT"] = f"00-{self._trace}-{secrets.token_hex(8)}-01"
+        return variables
+
+    @staticmethod
+    def _prefix(upstream: Upstream) -> str:
+        """It keeps the `/v1` that some clients look for."""
+        return f"/{upstream.name}" + "/v1" * URL(upstream.url).path.endswith("/v1")
+
+    @property
+    def doors(self) -> Doors:
+        """To be opened from another thread than the gateway's."""
+        ours: list[Address] = [("127.0.0.1", self._api_port), ("127.0.0.1", self._proxy_port)]
+        return Doors(
+            [*ours, *map(address_of, self._local)],
+            lambda listeners: asyncio.run_coroutine_threadsafe(self._open(listeners), self._shared.loop).result(),
+        )
+
+    async def _open(self, listeners: list[socket.socket]) -> None:
+        self._shared.entrances.add(self)
+        self._http = http = web.Server(self._answer, access_log=None, auto_decompress=False, lingering_time=1)
+        api, *others = listeners
+        factory = lambda: self._counted(http)  # noqa: E731
+        self._servers.append(await self._shared.loop.create_server(factory, sock=api, backlog=1024))
+        serving: list[_Streams] = [self._tunnels.proxy, *(partial(self._tunnels.join, one) for one in self._local)]
+        for listener, serve in zip(others, serving, strict=True):
+            self._servers.append(await asyncio.start_server(partial(self._accept, serve), sock=listener, backlog=1024))
+
+    def stop_listening(self) -> None:
+        for server in self._servers:
+            server.close()
+
+    async def close(self) -> None:
+        """A call that is under way goes on, to be metered."""
+        self.stop_listening()
+        self._shared.entrances.discard(self)
+        self._handles, self._ask = {}, None
+        for task in self._streams:
+            task.cancel()
+        await asyncio.gather(*self._streams, return_exceptions=True)
+        for connection in self._http.connections if self._http else ():
+            if connection.transport:
+                connection.transport.close()
+
+    @property
+    def _connections(self) -> int:
+        return len(self._streams) + (len(self._http.connections) if self._http else 0)
+
+    def _counted(self, make: Callable[[], Any]) -> Any:
+        if sum(entrance._connections for entrance in self._shared.entrances) >= MAX_CONNECTIONS:
+            words = f"the suite held {MAX_CONNECTIONS} connections to the gateway at once; lower its concurrency"
+            self._shared.faults.end(Stop("resource_exhausted", "connection_limit", words))
+            self.stop_listening()
+        return make()
+
+    def _accept(self, serve: _Streams, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def tunnel() -> None:
+            with closing(writer), suppress(RefusalError, OSError):
+                await serve(reader, writer)
+
+        self._streams.add(task := self._counted(lambda: asyncio.create_task(tunnel())))
+        task.add_done_callback(self._streams.discard)
+
+    async def _body(self, request: web.BaseRequest) -> bytes:
+        body = bytearray()
+        while max(len(body), request.content_length or 0) <= MAX_REQUEST_BYTES:
+            if not (data := await request.content.readany()):
+                return bytes(body)
+            body += data
+        words = f"the {self._zone.name} sent the gateway a request past {MAX_REQUEST_BYTES:,} bytes"
+        raise self._shared.faults.end(Stop("resource_exhausted", "request_too_large", words))
+
+    def _upstream(self, request: web.BaseRequest) -> Upstream:
+        if granted := self._handles.get(request.raw_path.partition("?")[0][1:].partition("/")[0]):
+            upstream, handle = granted
+            shown = (request.headers.get(name, "") for name in (upstream.header, *CREDENTIAL_HEADERS))
+            if any(_is(value.rpartition(" ")[2], handle) for value in shown):
+                return upstream
+        raise RefusalError(401, "invalid_handle", "this is not a handle for that upstream, in this zone and attempt")
+
+    async def _serve(self, request: web.BaseRequest, client: _Client) -> web.StreamResponse:
+        said = _TRACEPARENT.fullmatch(request.headers.get("traceparent", ""))
+        trace = self._trace or (said[1] if said else None)
+        if (ask := self._ask) and _is(request.raw_path, f"/-/{self._subject_handle}"):
+            if "input" not in (question := json_object(await self._body(request))):
+                raise RefusalError(400, "malformed", 'POST a JSON object with an "input"')
+            return web.json_response({"output": await ask(question["input"], trace)})
+        upstream = self._upstream(request)
+        target, headers = request.raw_path.removeprefix(self._prefix(upstream)), list(request.headers.items())
+        call = Call(self._zone.name, upstream, request.method, target, headers, await self._body(request), trace)
+        await self._shared.forwarder.forward(call, client)
+        assert client.response is not None
+        return client.response
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        client, task = _Client(request), asyncio.current_task()
+        assert task
+        self._shared.calls.add(task)
+        try:
+            return await self._serve(request, client)
+        except RefusalError as error:
+            refusal = error
+        except (ConnectionError, web.RequestPayloadError):
+            refusal = RefusalError(400, "malformed", "the request's body was cut short")
+        except Exception as error:  # A fault of ours must not reach the suite as if it were the model's answer.
+            words = f"a fault in evalledger's gateway ({type(error).__name__}); please report it"
+            refusal = self._shared.faults.end(Stop("runner_error", "gateway_fault", words))
+        finally:
+            self._shared.calls.discard(task)
+        if client.response is not None and request.transport:  # Part of a reply must not pass for the whole.
+            request.transport.abort()
+        problem = {"type": refusal.code, "code": refusal.code, "message": refusal.message}
+        return web.json_response({"type": "error", "error": problem}, status=refusal.status)

@@ -1,0 +1,80 @@
+"""One attempt's gateway, on an event loop of its own."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Thread
+from typing import Any, TypeVar
+
+from evalledger_host.gateway.entrance import Shared
+from evalledger_host.gateway.faults import Faults
+from evalledger_host.gateway.forward import Forwarder
+from evalledger_host.gateway.meter import Meter
+from evalledger_host.grants.grant import Grants
+from evalledger_host.sandbox.bubblewrap import Bubblewrap
+from evalledger_host.sandbox.process import Unconfined
+
+Result = TypeVar("Result")
+
+# For calls that the suite left behind, whose price is still worth knowing.
+_DRAIN_SECONDS = 1
+# One for each subject that may run at once, and some for looking up names.
+_THREADS = 80
+
+# It would log a suite's malformed request, bytes and all, to the host's own output.
+logging.getLogger("aiohttp.server").disabled = True
+
+
+async def _start(
+    attempt: int, grants: Grants, confinement: Bubblewrap | Unconfined, blocked: Collection[str], seconds: int
+) -> Shared:
+    upstreams, prices = [*grants.runner.upstreams, *grants.subject.upstreams, grants.endpoint], None
+    if any(upstream and upstream.api != "http" for upstream in upstreams):
+        from evalledger_host.gateway.prices import Prices  # Its table takes half a second to load.
+
+        prices = Prices(grants.config.prices)
+    faults = Faults()
+    meter = Meter(attempt, grants.budget, grants.config.fees, faults)
+    forwarder = Forwarder(meter, faults, prices, seconds)
+    return Shared(asyncio.get_running_loop(), confinement, blocked, faults, meter, forwarder)
+
+
+async def _stop(shared: Shared) -> None:
+    for entrance in list(shared.entrances):
+        entrance.stop_listening()
+    if shared.calls:
+        await asyncio.wait(shared.calls, timeout=_DRAIN_SECONDS)
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.wait(others)
+    for entrance in list(shared.entrances):
+        await entrance.close()
+    await shared.forwarder.close()
+
+
+@contextmanager
+def running_gateway(
+    attempt: int, grants: Grants, confinement: Bubblewrap | Unconfined, blocked: Collection[str], seconds: int
+) -> Iterator[Shared]:
+    """When it has been left, every handle is dead and every call is in the meter."""
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    thread = Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+
+    def run(work: Coroutine[Any, Any, Result]) -> Result:
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
+
+    try:
+        shared = run(_start(attempt, grants, confinement, blocked, seconds))
+        try:
+            yield shared
+        finally:
+            run(_stop(shared))
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()

@@ -1,0 +1,1 @@
+"""What a host lets a workflow have: secrets, destinations, mounts and money."""

@@ -1,0 +1,47 @@
+"""Reads a host's `config.yaml`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalledger_host.grants.providers import PROVIDERS
+from evalledger_host.keyfiles import read_public_key
+from evalledger_host.workflows.yaml_file import YamlFile
+from evalledger_kernel.errors import ProblemsError
+from evalledger_schemas.config import HostConfig, TeamSettings
+
+
+@dataclass(frozen=True)
+class Authority:
+    """All that decides what a workflow is granted. `personal` is a person running a suite on their own machine."""
+
+    path: Path
+    config: HostConfig
+    variables: Mapping[str, str] = field(repr=False)
+    personal: bool
+    private: Sequence[Path]
+
+    def team(self, name: str) -> TeamSettings:
+        return self.config.teams.get(name) or TeamSettings()
+
+    def public_key(self, file: str) -> str:
+        return read_public_key(self.path.parent / Path(file).expanduser())
+
+
+def _check_secrets(source: YamlFile, config: HostConfig) -> None:
+    for team, settings in config.teams.items():
+        for name, secret in settings.secrets.items():
+            place = ("teams", team, "secrets", name)
+            if (secret.variable or name).upper().startswith("EVALLEDGER_"):
+                source.report(place, "evalledger's own credentials are never given to a suite")
+            elif not secret.url and name not in PROVIDERS:
+                source.report(place, f"`{name}` needs a `url`: the one address that it may be sent to")
+
+
+def read_config(path: Path) -> HostConfig:
+    source = YamlFile(path)
+    if config := source.parse(HostConfig):
+        _check_secrets(source, config)
+    if config is None or source.problems:
+        raise ProblemsError("invalid_config", source.problems)
+    return config

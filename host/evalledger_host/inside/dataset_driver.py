@@ -1,0 +1,51 @@
+"""The dataset runner: `dataset_driver CASES ANSWERS CONCURRENCY`.
+
+It asks the subject each case's input, and nothing else of the case, under a trace of its own.
+"""
+
+import json
+import os
+import secrets
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from threading import Lock
+from typing import Any
+from urllib.parse import urlsplit
+
+
+def ask(case: dict[str, Any]) -> dict[str, Any]:
+    address, trace = urlsplit(os.environ["EVALLEDGER_SUBJECT_URL"]), secrets.token_hex(16)
+    headers = {"Content-Type": "application/json", "traceparent": f"00-{trace}-{secrets.token_hex(8)}-01"}
+    with closing(HTTPConnection(address.netloc)) as gateway:
+        start = time.monotonic()
+        gateway.request("POST", address.path, json.dumps({"input": case["input"]}).encode(), headers)
+        reply = json.load(gateway.getresponse())
+    answer = {"output": reply["output"]} if "output" in reply else {"error": reply["error"]["message"]}
+    return case | answer | {"latency_ms": round((time.monotonic() - start) * 1000), "trace": trace}
+
+
+def main(cases_path: str, answers_path: str, concurrency: str) -> None:
+    # Each answer is one write, so there is nothing to finish.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with open(cases_path, "rb") as cases, open(answers_path, "ab", buffering=0) as answers:  # noqa: PTH123
+        reading = Lock()
+
+        def next_case() -> bytes:
+            with reading:
+                return cases.readline()
+
+        def work() -> None:
+            for line in iter(next_case, b""):
+                answers.write(json.dumps(ask(json.loads(line))).encode() + b"\n")
+
+        with ThreadPoolExecutor(int(concurrency)) as pool:
+            for worker in [pool.submit(work) for _ in range(int(concurrency))]:
+                worker.result()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,168 @@
+"""A host's side: it sends the suite, asks after the attempt, and trusts only what the runner signed."""
+
+import json
+import secrets
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import httpx2
+
+from evalledger_host.attempts.execution import Occasion, Performed, subject_mode_of
+from evalledger_host.files import blocks_of, hash_file
+from evalledger_host.grants.config import Authority
+from evalledger_host.recording.recorder import Host
+from evalledger_host.remote_runner.result import read_result
+from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH, SILENCE_SECONDS
+from evalledger_host.sandbox.process import Workspace
+from evalledger_host.sandbox.stops import CANCELLED, Ending, Stop, UnsupportedError
+from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError, UnavailableError
+from evalledger_kernel.events.keys import key_id
+from evalledger_kernel.remote import read_response, sign_message
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.base import Isolation, SubjectMode
+from evalledger_schemas.bundle import SUITE_FOLDER, WORKFLOW_FILE
+from evalledger_schemas.events import RunnerAnswered
+from evalledger_schemas.remote import AttemptRequest, AttemptResponse
+from evalledger_schemas.workflow import WorkflowVersion
+
+# Half of what a runner accepts, so that either clock may be the one that is ahead.
+_LIFETIME_SECONDS = 150
+_FIRST_CONTACT_SECONDS = 3
+_CANCELLING_SECONDS = 15
+# Beyond the workflow's own timeout: for waiting behind other attempts, and for installing.
+_WAITING_SECONDS = 3_600
+_RESULT_OVERHEAD_BYTES = 256 << 20
+
+
+def _refusal(response: httpx2.Response) -> LedgerError:
+    """It is not signed, and so can only ever fail an attempt."""
+    if response.status_code in (502, 503, 504):
+        return UnavailableError("runner_unreachable", f"it answered {response.status_code}")
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        said = json.loads(next(response.iter_bytes(1 << 12), b""))
+        return UnsupportedError("runner_refused", f"{str(said['detail'])[:500]} ({str(said['code'])[:64]})")
+    return UnsupportedError("runner_refused", f"it answered {response.status_code}, and not as a runner does")
+
+
+@dataclass(frozen=True)
+class RemoteExecution:
+    # A runner has no other way to run a suite.
+    isolation: ClassVar[Isolation] = "sandbox"
+    workflow: PinnedWorkflow
+    workspace: Workspace
+    host: Host
+    url: str
+    runner_key: str
+    idempotency_key: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def version(self) -> WorkflowVersion:
+        return self.workflow.version
+
+    @property
+    def subject_mode(self) -> SubjectMode:
+        return subject_mode_of(self.version, self.isolation)
+
+    def _suite(self) -> Iterator[Member]:
+        yield Member.of(WORKFLOW_FILE, self.workflow.data)
+        for digest, path in {file.digest: self.workspace.suite / file.path for file in self.workflow.files}.items():
+            with path.open("rb") as source:
+                yield Member(name_in(SUITE_FOLDER, digest), path.stat().st_size, blocks_of(source))
+
+    def _download(self, response: httpx2.Response, digest: str | None) -> None:
+        path, room = self.workspace.folder / "result.tar", self.version.suite.environment.max_output_mb << 20
+        room += _RESULT_OVERHEAD_BYTES
+        with path.open("wb") as archive:
+            for block in response.iter_raw():
+                archive.write(block)
+                if archive.tell() > room:
+                    raise RefusedError("too_large", f"the result is past {room:,} bytes")
+        if hash_file(path, path.name, room).digest != digest:
+            raise RefusedError("artifact_altered", "the result is not the one that the runner signed for")
+
+    def _ask(self, client: httpx2.Client, occasion: Occasion, cancel: bool, with_suite: bool) -> AttemptResponse:
+        request = AttemptRequest(
+            team=self.host.team,
+            runner=key_id(self.runner_key),
+            run=occasion.run,
+            attempt=occasion.attempt,
+            workflow=self.workflow.digest,
+            nonce=secrets.token_hex(16),
+            idempotency_key=self.idempotency_key,
+            expires=int(time.time()) + _LIFETIME_SECONDS,
+            cancel=cancel,
+        )
+        line = sign_message(self.host.signer, request)
+        headers = {MESSAGE_HEADER: line.decode(), "Accept-Encoding": "identity"}
+        content = write_archive(self._suite()) if with_suite else None
+        try:
+            with client.stream("POST", self.url + PATH, headers=headers, content=content) as response:
+                if not response.is_success:
+                    raise _refusal(response)
+                answer = read_response(response.headers.get(MESSAGE_HEADER, "").encode(), self.runner_key, line)
+                if answer.state == "done":
+                    self._download(response, answer.result)
+                return answer
+        except httpx2.RequestError as error:
+            raise UnavailableError("runner_unreachable", str(error) or type(error).__name__) from None
+
+    def _await(self, client: httpx2.Client, occasion: Occasion) -> AttemptResponse | Stop:
+        give_up_at = time.monotonic() + self.version.suite.environment.timeout_seconds + _WAITING_SECONDS
+        heard_by, state, cancel = time.monotonic() + _FIRST_CONTACT_SECONDS, None, False
+        while time.monotonic() < give_up_at:
+            if not cancel and (cancel := occasion.is_cancelled()):
+                give_up_at = time.monotonic() + _CANCELLING_SECONDS
+            try:
+                answer = self._ask(client, occasion, cancel, with_suite=state == "suite_needed" and not cancel)
+            except UnavailableError:
+                if time.monotonic() > heard_by:
+                    raise
+                time.sleep(0.2)
+                continue
+            if answer.state == "done":
+                return answer
+            if answer.state == "suite_needed" and cancel:
+                break
+            if answer.state == "suite_needed" and state == "running":
+                return Stop("runner_error", "runner_lost", "the remote runner forgot the attempt")
+            heard_by, state = time.monotonic() + SILENCE_SECONDS, answer.state
+        return CANCELLED if cancel else Stop("timed_out", "runner_stalled", "the remote runner never finished")
+
+    def perform(self, occasion: Occasion) -> Performed:
+        name = f"the remote runner {self.version.suite.runner.remote}"
+        occasion.progress(f"Running on {name}, at {self.url}")
+        trusted = self.url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        with httpx2.Client(verify=trusted, timeout=httpx2.Timeout(SILENCE_SECONDS, connect=5)) as client:
+            try:
+                if isinstance(answer := self._await(client, occasion), Stop):
+                    return Performed(Ending(answer))
+                folder = self.workspace.folder
+                performed, calls = read_result(folder / "result.tar", folder / "result", occasion.attempt)
+            except UnsupportedError as error:
+                return Performed(Ending(Stop("unsupported", error.code, f"{name} refused: {error.message}")))
+            except (RefusedError, BadInputError) as error:
+                words = f"the answer of {name} is refused: {error.message} ({error.code})"
+                return Performed(Ending(Stop("runner_error", "runner_answer_refused", words)))
+            except UnavailableError as error:
+                if error.code != "runner_unreachable":
+                    raise
+                return Performed(Ending(Stop("runner_error", error.code, f"cannot reach {name}: {error.message}")))
+        assert answer.result
+        runner = key_id(self.runner_key)
+        answered = RunnerAnswered(attempt=occasion.attempt, runner=runner, request=answer.request, result=answer.result)
+        occasion.witness([*calls, answered])
+        return performed
+
+
+def prepare_there(workflow: PinnedWorkflow, workspace: Workspace, host: Host, authority: Authority) -> RemoteExecution:
+    name = workflow.version.suite.runner.remote or ""
+    if (runner := authority.team(host.team).runners.get(name)) is None:
+        line = f"teams: {{{host.team}: {{runners: {{{name}: {{url: https://..., key: runner.pub.pem}}}}}}}}"
+        message = f"this host knows no remote runner {name}; to register it, put `{line}` in its {authority.path.name}"
+        raise UnsupportedError("runner_not_registered", message)
+    return RemoteExecution(workflow, workspace, host, runner.url.rstrip("/"), authority.public_key(runner.key))

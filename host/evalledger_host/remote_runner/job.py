@@ -1,0 +1,73 @@
+"""One attempt on a remote runner, from its suite's archive to its result's."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from evalledger_host.attempts.execution import Occasion, Performed
+from evalledger_host.attempts.local import prepare_here
+from evalledger_host.attempts.machine import Machine
+from evalledger_host.files import blocks_of, hash_file
+from evalledger_host.managed.suite import receive_suite, unpack
+from evalledger_host.remote_runner.result import write_result
+from evalledger_host.remote_runner.wire import SILENCE_SECONDS
+from evalledger_host.sandbox.process import Workspace
+from evalledger_host.sandbox.stops import CANCELLED, Ending, Stop, stop_for
+from evalledger_host.scratch import scratch_folder
+from evalledger_kernel.errors import LedgerError
+from evalledger_schemas.events import CallFinished
+from evalledger_schemas.remote import AttemptRequest
+
+
+def keep_result(path: Path, performed: Performed, calls: list[CallFinished]) -> str:
+    """Gives its digest."""
+    write_result(path, performed, calls)
+    return hash_file(path, path.name, path.stat().st_size).digest
+
+
+@dataclass
+class RunnerJob:
+    """`heard` is when its host last asked after it."""
+
+    machine: Machine
+    request: AttemptRequest
+    tell: Callable[[str], None]
+    cancelled: bool = False
+    heard: float = field(default_factory=time.monotonic)
+
+    def _is_cancelled(self) -> bool:
+        return self.cancelled or time.monotonic() - self.heard > SILENCE_SECONDS
+
+    def _perform(self, suite: BinaryIO, folder: Path, calls: list[CallFinished]) -> Performed:
+        machine, request, workspace = self.machine, self.request, Workspace(folder / "attempt")
+        assert machine.sandbox
+        workflow = receive_suite(blocks_of(suite), request.workflow, folder / "files")
+        unpack(workflow, folder / "files", workspace.suite)
+        machine.check_runnable(workflow.version, workspace.suite)
+        execution = prepare_here(
+            workflow.version, request.team, workspace, machine.sandbox, machine.authority, machine.cache, self.tell
+        )
+        if self._is_cancelled():
+            return Performed(Ending(CANCELLED))
+        return execution.perform(
+            Occasion(
+                request.run,
+                request.attempt,
+                self._is_cancelled,
+                self.tell,
+                lambda bodies: calls.extend(body for body in bodies if isinstance(body, CallFinished)),
+            )
+        )
+
+    def run(self, suite: BinaryIO, result: Path) -> str:
+        calls: list[CallFinished] = []
+        with suite, scratch_folder(self.machine.work) as folder:
+            try:
+                performed = self._perform(suite, folder, calls)
+            except LedgerError as error:
+                performed = Performed(Ending(stop_for(error)))
+            except Exception as error:  # One attempt must not end the runner, nor leave its host waiting.
+                performed = Performed(Ending(Stop("runner_error", "runner_fault", f"the runner failed: {error!r}")))
+            return keep_result(result, performed, calls)

@@ -1,0 +1,63 @@
+"""What a runner remembers across restarts: each nonce until its request expires, and each attempt that it began."""
+
+import sqlite3
+from pathlib import Path
+
+from evalledger_kernel.errors import RefusedError
+from evalledger_schemas.remote import AttemptRequest
+
+# A result holds content, unencrypted, so it is kept only as long as a host could still be asking for it.
+RESULT_SECONDS = 3_600
+
+
+class Memory:
+    """For one thread. An attempt's row is never removed, so no attempt can be run twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self._results = folder / "results"
+        self._results.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._database = sqlite3.connect(folder / "memory.sqlite", isolation_level=None)
+        self._database.executescript(
+            """
+            PRAGMA journal_mode = WAL;
+            CREATE TABLE IF NOT EXISTS nonces (nonce TEXT PRIMARY KEY, expires INTEGER);
+            CREATE TABLE IF NOT EXISTS attempts (name TEXT PRIMARY KEY, key TEXT UNIQUE, workflow TEXT, result TEXT);
+            """
+        )
+
+    def close(self) -> None:
+        self._database.close()
+
+    @staticmethod
+    def name_of(request: AttemptRequest) -> str:
+        return f"{request.team}.{request.run}.{request.attempt}"
+
+    def result_file(self, request: AttemptRequest) -> Path:
+        return self._results / self.name_of(request)
+
+    def use_nonce(self, request: AttemptRequest) -> None:
+        try:
+            self._database.execute("INSERT INTO nonces VALUES (?, ?)", (request.nonce, request.expires))
+        except sqlite3.IntegrityError:
+            raise RefusedError("replayed", "this request was already received") from None
+
+    def find(self, request: AttemptRequest) -> tuple[bool, str | None]:
+        """Whether the attempt was begun, and its result's digest."""
+        asked = (self.name_of(request), request.idempotency_key, request.workflow)
+        found = self._database.execute("SELECT * FROM attempts WHERE name = ? OR key = ?", asked[:2]).fetchall()
+        if any(row[:3] != asked for row in found):
+            raise RefusedError("conflict", "this attempt, or its idempotency key, was already used for something else")
+        return bool(found), found[0][3] if found else None
+
+    def begin(self, request: AttemptRequest) -> None:
+        values = (self.name_of(request), request.idempotency_key, request.workflow)
+        self._database.execute("INSERT INTO attempts VALUES (?, ?, ?, NULL)", values)
+
+    def finish(self, request: AttemptRequest, result: str) -> None:
+        self._database.execute("UPDATE attempts SET result = ? WHERE name = ?", (result, self.name_of(request)))
+
+    def forget_old(self, now: int) -> None:
+        self._database.execute("DELETE FROM nonces WHERE expires < ?", [now])
+        for path in self._results.iterdir():
+            if path.stat().st_mtime < now - RESULT_SECONDS:
+                path.unlink()

@@ -1,0 +1,79 @@
+"""An attempt's result as one archive: its outcome, its calls, its log and its result files, in that order."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from evalledger_host.attempts.execution import Performed
+from evalledger_host.files import blocks_of, hash_file, read_input
+from evalledger_host.results.collect import MAX_FILE_BYTES
+from evalledger_host.sandbox.stops import Ending, Stop
+from evalledger_kernel.archive import Member, read_archive, write_archive
+from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.workflow import MAX_RESULT_FILES
+from evalledger_schemas.events import CallFinished
+from evalledger_schemas.remote import AttemptOutcome, BadNews
+
+_OUTCOME, _CALLS, _LOG = "outcome.json", "calls.jsonl", "log"
+_MAX_OUTCOME_BYTES = 16 << 20
+
+
+def _news(stop: Stop | None) -> BadNews | None:
+    if stop is None:
+        return None
+    return BadNews(status=stop.status, cause=stop.cause, explanation=stop.explanation.encode(errors="replace").decode())
+
+
+def _stop(news: BadNews | None) -> Stop | None:
+    return Stop(news.status, news.cause, news.explanation) if news else None
+
+
+def _members(performed: Performed, calls: Iterable[CallFinished]) -> Iterator[Member]:
+    outcome = AttemptOutcome(
+        seen=_news(performed.ending.stop),
+        from_exit=_news(performed.exit_news),
+        exit_code=performed.ending.exit_code,
+        duration_ms=performed.ending.duration_ms,
+        installed=performed.installed,
+    )
+    yield Member.of(_OUTCOME, outcome.model_dump_json().encode())
+    yield Member.of(_CALLS, "".join(f"{call.model_dump_json()}\n" for call in calls).encode())
+    named = [(f"result-{number}", file) for number, file in enumerate(performed.files, 1)]
+    for name, file in [(_LOG, performed.log), *named] if performed.log else named:
+        with file.path.open("rb") as source:
+            yield Member(name, file.size, blocks_of(source))
+
+
+def write_result(path: Path, performed: Performed, calls: Iterable[CallFinished]) -> None:
+    with path.open("wb") as archive:
+        archive.writelines(write_archive(_members(performed, calls)))
+
+
+def read_result(path: Path, folder: Path, attempt: int) -> tuple[Performed, list[CallFinished]]:
+    """The archive's own names are only compared, never used as paths."""
+    folder.mkdir()
+    kept: dict[str, Path] = {}
+    with path.open("rb") as archive:
+        for number, member in enumerate(read_archive(archive.read)):
+            if number > MAX_RESULT_FILES + 3:
+                raise RefusedError("too_large", f"a run may have {MAX_RESULT_FILES:,} result files")
+            with kept.setdefault(member.name, folder / str(number)).open("wb") as copy:
+                copy.writelines(member.blocks)
+    try:
+        outcome = AttemptOutcome.model_validate_json(read_input(kept.pop(_OUTCOME), _MAX_OUTCOME_BYTES))
+        with kept.pop(_CALLS).open("rb") as lines:
+            calls = [CallFinished.model_validate_json(line) for line in lines]
+    except (KeyError, ValidationError):
+        raise RefusedError("malformed", "the result is not in a form that this evalledger knows") from None
+    if any(call.attempt != attempt for call in calls):
+        raise RefusedError("malformed", "the result has calls of another attempt")
+    log = kept.pop(_LOG, None)
+    performed = Performed(
+        Ending(_stop(outcome.seen), outcome.exit_code, outcome.duration_ms),
+        _stop(outcome.from_exit),
+        outcome.installed,
+        hash_file(log, "the runner's log", log.stat().st_size) if log else None,
+        [hash_file(file, f"result file {number}", MAX_FILE_BYTES) for number, file in enumerate(kept.values(), 1)],
+    )
+    return performed, calls

@@ -1,0 +1,143 @@
+"""A remote runner's listener. For each request, in this order:
+
+1. its signature, by a host that this runner serves for that team;
+2. that it is for this runner, and has not expired;
+3. that its nonce is new;
+4. that its attempt and idempotency key belong together.
+
+Only then is its body read. Attempts are made one at a time, in the order of their arrival.
+"""
+
+import asyncio
+import logging
+import socket
+import ssl
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from threading import Event
+from typing import BinaryIO, cast
+
+from aiohttp import web
+
+from evalledger_host.attempts.execution import Performed
+from evalledger_host.attempts.machine import Machine
+from evalledger_host.remote_runner.job import RunnerJob, keep_result
+from evalledger_host.remote_runner.memory import Memory
+from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH
+from evalledger_host.sandbox.stops import Ending, Stop
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.problems import MEDIA_TYPE
+from evalledger_kernel.remote import read_request, sign_message
+from evalledger_kernel.workflow import MAX_SUITE_BYTES
+from evalledger_schemas.remote import AttemptRequest, AttemptResponse
+
+_HOLD_SECONDS = 0.5
+_MAX_ARCHIVE_BYTES = MAX_SUITE_BYTES + (128 << 20)
+_MAX_WAITING = 32
+_STATUSES = {"not_found": 404, "conflict": 409, "replayed": 409, "result_gone": 410, "too_large": 413, "busy": 503}
+_RESTARTED = Stop("runner_error", "runner_lost", "the remote runner stopped in the middle of the attempt")
+
+
+class RunnerService:
+    def __init__(self, machine: Machine, signer: Signer, folder: Path, tell: Callable[[str], None]) -> None:
+        authority = machine.authority
+        self._machine, self._signer, self._folder, self._tell = machine, signer, folder, tell
+        self.hosts = {
+            team: [authority.public_key(file) for file in settings.hosts]
+            for team, settings in authority.config.teams.items()
+            if settings.hosts
+        }
+        if not self.hosts:
+            line = "teams: {default: {hosts: [host.pub.pem]}}"
+            raise BadInputError("invalid_config", f"this runner serves no host; put `{line}` in {authority.path}")
+        self._jobs: dict[str, tuple[RunnerJob, asyncio.Future[str]]] = {}
+        self._one_at_a_time = ThreadPoolExecutor(1)
+
+    async def _receive(self, http: web.BaseRequest) -> BinaryIO:
+        with ExitStack() as held:
+            suite = held.enter_context(tempfile.TemporaryFile())
+            async for block in http.content.iter_any():
+                suite.write(block)
+                if suite.tell() > _MAX_ARCHIVE_BYTES:
+                    raise RefusedError("too_large", f"a suite's archive may have {_MAX_ARCHIVE_BYTES:,} bytes")
+            suite.seek(0)
+            held.pop_all()
+        return cast(BinaryIO, suite)
+
+    def _begin(self, memory: Memory, request: AttemptRequest, suite: BinaryIO) -> None:
+        name, job = memory.name_of(request), RunnerJob(self._machine, request, self._tell)
+        memory.begin(request)
+        self._tell(f"Attempt {request.attempt} of run {request.run}, for team {request.team}")
+        loop = asyncio.get_running_loop()
+        work = loop.run_in_executor(self._one_at_a_time, job.run, suite, memory.result_file(request))
+        self._jobs[name] = job, work
+
+        def finished(_: object) -> None:
+            del self._jobs[name]
+            memory.finish(request, work.result())
+
+        work.add_done_callback(finished)
+
+    async def _progress(
+        self, memory: Memory, request: AttemptRequest, http: web.BaseRequest
+    ) -> tuple[bool, str | None]:
+        if not memory.find(request)[0]:
+            if not http.can_read_body:
+                return False, None
+            if len(self._jobs) >= _MAX_WAITING:
+                raise RefusedError("busy", f"{_MAX_WAITING} attempts are waiting")
+            suite = await self._receive(http)
+            if memory.find(request)[0]:  # Its own retry got there first.
+                suite.close()
+            else:
+                self._begin(memory, request, suite)
+        if running := self._jobs.get(memory.name_of(request)):
+            job, work = running
+            job.heard, job.cancelled = time.monotonic(), job.cancelled or request.cancel
+            await asyncio.wait([work], timeout=_HOLD_SECONDS)
+        elif memory.find(request)[1] is None:
+            memory.finish(request, keep_result(memory.result_file(request), Performed(Ending(_RESTARTED)), []))
+        return memory.find(request)
+
+    async def _answer(self, memory: Memory, http: web.BaseRequest) -> web.StreamResponse:
+        line = http.headers.get(MESSAGE_HEADER, "").encode(errors="replace")
+        try:
+            if (http.method, http.path) != ("POST", PATH):
+                raise RefusedError("not_found", f"a runner takes only POST {PATH}")
+            request = read_request(line, self.hosts, self._signer.key_id, int(time.time()))
+            memory.use_nonce(request)
+            begun, result = await self._progress(memory, request, http)
+            if result and not memory.result_file(request).exists():
+                raise RefusedError("result_gone", "the attempt was made, and its result is no longer kept")
+        except RefusedError as error:
+            status = _STATUSES.get(error.code, 403)
+            problem = {"title": "Refused", "status": status, "code": error.code, "detail": error.message}
+            return web.json_response(problem, status=status, content_type=MEDIA_TYPE)
+        response = AttemptResponse(
+            request=digest(line), state="done" if result else "running" if begun else "suite_needed", result=result
+        )
+        headers = {MESSAGE_HEADER: sign_message(self._signer, response).decode()}
+        if result:
+            return web.Response(body=memory.result_file(request).open("rb"), headers=headers)
+        return web.Response(headers=headers)
+
+    async def serve(self, listener: socket.socket, tls: ssl.SSLContext | None, stopping: Event) -> None:
+        """On `stopping`, each attempt is cancelled, and its host is given a moment to collect it."""
+        logging.getLogger("aiohttp.server").disabled = True
+        with closing(Memory(self._folder)) as memory:
+            web_server = web.Server(lambda http: self._answer(memory, http), access_log=None, auto_decompress=False)
+            with closing(await asyncio.get_running_loop().create_server(web_server, sock=listener, ssl=tls)):
+                while not await asyncio.to_thread(stopping.wait, 10):
+                    memory.forget_old(int(time.time()))
+                while self._jobs:
+                    for job, _ in self._jobs.values():
+                        job.cancelled = True
+                    await asyncio.sleep(2 * _HOLD_SECONDS)
+            web_server.pre_shutdown()
+            await web_server.shutdown(5)

@@ -1,0 +1,81 @@
+"""The records of a CSV, JSONL or JSON file, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from evalledger_host.results.json_stream import MAX_VALUE_CHARS, JsonStream, open_text
+from evalledger_host.results.native import malformed
+from evalledger_kernel.errors import BadInputError
+
+Record = tuple[str, dict[str, Any]]
+
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 20
+_JSON = re.compile(r"\s*(\{\s*[\"}]|\[\s*[{\]])")
+
+
+def _lines(text: TextIO, name: str) -> Iterator[str]:
+    while line := text.readline(MAX_VALUE_CHARS + 1):
+        if len(line) > MAX_VALUE_CHARS:
+            raise BadInputError("too_large", f"{name} has a line past {MAX_VALUE_CHARS:,} characters")
+        yield line
+
+
+def _json_records(stream: JsonStream) -> Iterator[Record]:
+    is_list = stream.peek() == "["
+    for _ in stream.items() if is_list else iter(stream.peek, ""):
+        where = stream.where
+        if not isinstance(record := stream.value(), dict):
+            raise malformed(where, "expected a JSON object for each row")
+        if record:
+            yield where, record
+    stream.end()
+
+
+def _names(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _csv_records(lines: Iterator[str], name: str, fitness: Callable[[Sequence[str]], int]) -> Iterator[Record]:
+    csv.field_size_limit(MAX_VALUE_CHARS)
+    top = list(islice(lines, _TITLE_LINES))
+    candidates = [(place, separator) for place in range(len(top)) for separator in _SEPARATORS]
+    place, separator = max(candidates, key=lambda one: fitness(_names(top[one[0]], one[1])))
+    if not fitness(header := _names(top[place], separator)):
+        raise BadInputError("unrecognised_result", f"{name} has no header with an `input` column")
+    names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
+    if repeated := next((cell for number, cell in enumerate(names) if cell in names[:number]), None):
+        raise malformed(f"{name}, line {place + 1}", f"there are two columns named `{repeated}`")
+    is_padded = f"{separator} " in top[place]
+    rows = csv.reader(chain(top[place + 1 :], lines), delimiter=separator, skipinitialspace=is_padded, strict=True)
+    while True:
+        where = f"{name}, line {place + rows.line_num + 2}"
+        try:
+            if (cells := next(rows, None)) is None:
+                return
+        except csv.Error as error:
+            raise malformed(where, f"a quote is not closed, or not doubled inside its cell ({error})") from None
+        if "".join(cells[len(names) :]).strip():
+            raise malformed(where, f"there are more cells than columns; quote a cell that holds {separator!r}")
+        cells = [cell.strip() for cell in cells]
+        if any(cells) and cells != header:
+            yield where, dict(zip(names, cells, strict=False))
+
+
+def records(path: Path, name: str, fitness: Callable[[Sequence[str]], int]) -> Iterator[Record]:
+    """Each with its place. A CSV file's header is the first of its top lines with the highest `fitness`."""
+    try:
+        with open_text(path, newline=None) as text:
+            if not (opening := text.read(1 << 12)):
+                raise BadInputError("truncated_result", f"{name} is empty")
+            text.seek(0)
+            if _JSON.match(opening):
+                yield from _json_records(JsonStream(text, name))
+            else:
+                yield from _csv_records(_lines(text, name), name, fitness)
+    except UnicodeError:
+        raise malformed(name, "not UTF-8 text; in a spreadsheet, save it as CSV UTF-8") from None

@@ -1,0 +1,68 @@
+"""Runs a DeepEval suite: tests under `deepeval test run`, or a script that calls `evaluate()`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evalledger_host.inside import source_of
+from evalledger_host.results.plan import write_plan
+from evalledger_host.runners import base
+from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
+from evalledger_host.runners.deepeval_plan import plan_from
+from evalledger_host.runners.python_runtime import python_runtime, review_requirements
+from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
+
+_RESULTS, _JOURNAL, _PLUGIN = "results", "journal.jsonl", "evalledger_journal"
+_A_TEST = re.compile(rb"^[ \t]*(async +)?def +test", re.MULTILINE)
+_SOME_TESTS_FAILED = 1
+
+
+def has_tests(entry: Path) -> bool:
+    return entry.is_dir() or bool(_A_TEST.search(entry.read_bytes()))
+
+
+class DeepEvalRunner(Runner):
+    title = "DeepEval"
+    package = "deepeval"
+    takes_a_folder = True
+
+    def review(self, version: WorkflowVersion, root: Path) -> Iterator[Remark]:
+        settings = version.suite.runner
+        yield from review_requirements(("runner", "packages"), settings.packages)
+        if has_tests(root / (settings.entry or "")):
+            yield from base.review_arguments(settings, ["--pdb"])
+            yield from base.review_filters(version.suite, ("-k", "-m", "--mark", "--deselect"))
+        yield from base.review_own_scoring(settings, self.title)
+
+    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
+        return python_runtime([f"deepeval=={settings.version}", *settings.packages], cache, progress)
+
+    def command(self, version: WorkflowVersion, workspace: Workspace, places: Places) -> Command:
+        suite, python = version.suite, f"{places.runtime}/bin/python"
+        assert suite.runner.entry
+        (workspace.given / f"{_PLUGIN}.py").write_text(source_of("deepeval_journal"), encoding="utf-8")
+        variables = base.plain_variables(places) | suite.environment.env
+        variables |= {
+            "DEEPEVAL_RESULTS_FOLDER": f"{places.out}/{_RESULTS}",
+            "DEEPEVAL_CACHE_FOLDER": f"{places.home}/.deepeval",
+            "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
+            "DEEPEVAL_DISABLE_DOTENV": "1",
+            "DEEPEVAL_NO_INSPECT_PROMPT": "1",
+            "DEEPEVAL_LOCAL_STORE": "json",
+            "EVALLEDGER_JOURNAL": f"{places.out}/{_JOURNAL}",
+        }
+        if not has_tests(workspace.suite / suite.runner.entry):
+            starter = [python, "-P", f"{places.given}/{_PLUGIN}.py"]
+            return Command([*starter, suite.runner.entry, *suite.runner.args], variables)
+        variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), str(places.given)]))
+        variables["PYTEST_ADDOPTS"] = f"-p no:cacheprovider -p {_PLUGIN} {variables.get('PYTEST_ADDOPTS', '')}"
+        starter = [python, f"{places.runtime}/bin/deepeval", "test", "run"]
+        return Command([*starter, suite.runner.entry, "--color=no", *suite.runner.args], variables)
+
+    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+        files = [workspace.out / name for name in names if name.startswith(f"{_RESULTS}/") and name.endswith(".json")]
+        if files and _JOURNAL in names:
+            files.append(write_plan(workspace.plan, plan_from(workspace.out / _JOURNAL)))
+        finished = (0, _SOME_TESTS_FAILED) if has_tests(workspace.suite / (suite.runner.entry or "")) else (0,)
+        return Harvest(files, base.unless_finished(exit_code, finished))

@@ -1,0 +1,78 @@
+"""Runs a Promptfoo suite."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from evalledger_host.runners import base
+from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
+from evalledger_host.runners.node_runtime import is_plain_package, node_runtime
+from evalledger_host.runners.python_runtime import is_plain_requirement, python_runtime
+from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
+from evalledger_host.sandbox.stops import Stop
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
+
+_PIP = "pip:"
+_WHOLE, _LINES = "result.json", "result.jsonl"
+_SOME_CASES_FAILED = 100
+_OURS = ("-o", "--output", "-w", "--watch", "--share", "--resume")
+_SWITCHED_OFF = (
+    "TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION", "REDTEAM_REMOTE_GENERATION", "SHARE_EMAIL_REQUEST",
+)  # fmt: skip
+
+
+class PromptfooRunner(Runner):
+    title = "Promptfoo"
+    package = "promptfoo"
+    # It reports that its telemetry is off.
+    telemetry = ("r.promptfoo.app:443", "a.promptfoo.app:443")
+
+    def review(self, version: WorkflowVersion, root: Path) -> Iterator[Remark]:
+        settings = version.suite.runner
+        if not re.fullmatch(r"\d+\.\d+\.\d+(-[\w.]+)?", settings.version or "", re.ASCII):
+            yield Remark(("runner", "version"), "npm would read this as a range; write all three numbers")
+        for number, text in enumerate(settings.packages):
+            if not (is_plain_requirement(text[len(_PIP) :]) if text.startswith(_PIP) else is_plain_package(text)):
+                message = f"`{text}` is not a package's name and version, such as zod@4.3.6 or pip:numpy==2.1.3"
+                yield Remark(("runner", "packages", number), message)
+        yield from base.review_arguments(settings, _OURS)
+        yield from base.review_filters(version.suite, ("--filter-", "-n"))
+        yield from base.review_own_scoring(settings, self.title)
+
+    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
+        """With a Python beside it, for providers and assertions that are written in that."""
+        assert settings.version
+        from_npm = [text for text in settings.packages if not text.startswith(_PIP)]
+        node = node_runtime("promptfoo", settings.version, from_npm, cache, progress)
+        from_pip = [text[len(_PIP) :] for text in settings.packages if text.startswith(_PIP)]
+        python = python_runtime(from_pip, cache, progress)
+        return replace(
+            node,
+            name=f"{node.name}, {python.name}",
+            needs=[*node.needs, *python.needs, python.folder],
+            packages=node.packages | {_PIP + name: version for name, version in python.packages.items()},
+            programs=[python.folder / "bin"],
+        )
+
+    def command(self, version: WorkflowVersion, workspace: Workspace, places: Places) -> Command:
+        suite = version.suite
+        assert suite.runner.entry
+        arguments = [
+            f"{places.runtime}/bin/node", f"{places.runtime}/node_modules/.bin/promptfoo", "eval",
+            "--no-cache", "--no-share", "--no-table", "--no-progress-bar", "-c", suite.runner.entry,
+            "-o", f"{places.out}/{_WHOLE}", f"{places.out}/{_LINES}", *suite.runner.args,
+        ]  # fmt: skip
+        ours = {f"PROMPTFOO_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
+        ours["PROMPTFOO_FAILED_TEST_EXIT_CODE"] = str(_SOME_CASES_FAILED)
+        # A suite's own modules find `runner.packages` where Node looks: in a `node_modules` above them.
+        workspace.link_above_suite("node_modules", places.runtime / "node_modules")
+        return Command(arguments, base.plain_variables(places) | suite.environment.env | ours)
+
+    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+        """The `.json` is written only at the end. Without it the run was cut short, whatever the exit code."""
+        if _WHOLE in names:
+            return Harvest([workspace.out / _WHOLE], base.unless_finished(exit_code, (0, _SOME_CASES_FAILED)))
+        has_rows = _LINES in names and (workspace.out / _LINES).stat().st_size > 0
+        cut_short = Stop("runner_error", "log_unfinished", f"the framework exited with {exit_code} before it finished")
+        return Harvest([workspace.out / _LINES] * has_rows, cut_short)

@@ -1,0 +1,48 @@
+"""Installs something once, into a cache that later runs use offline."""
+
+import fcntl
+import json
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from evalledger_host.files import write_private
+from evalledger_kernel.canonical import canonical, digest
+from evalledger_kernel.errors import UnavailableError
+
+_INSTALL_SECONDS = 1_800
+
+
+def installer(command: Sequence[str | Path], folder: Path) -> subprocess.CompletedProcess[str]:
+    """With the user's own environment, which has their index settings."""
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_INSTALL_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise UnavailableError("install_failed", f"{command[0]} did not finish in {_INSTALL_SECONDS} s") from None
+
+
+def installed(
+    cache: Path, platform_key: Sequence[str], wanted: Sequence[str], install: Callable[[Path], dict[str, str]]
+) -> tuple[Path, dict[str, str]]:
+    """The folder, and each package's version as `install` found it."""
+    folder = cache / "runtimes" / digest(canonical([*platform_key, platform.machine(), *sorted(wanted)]))[-24:]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Written last, so an install that was cut short is made again.
+    listing = folder / "installed.json"
+    if not listing.exists():
+        with folder.with_suffix(".lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not listing.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                write_private(listing, json.dumps(install(folder), sort_keys=True).encode())
+    return folder, json.loads(listing.read_bytes())

@@ -1,0 +1,1 @@
+"""A subject that is not in the runner's process, and is asked through the gateway."""

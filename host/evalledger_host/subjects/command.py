@@ -1,0 +1,90 @@
+"""A subject that is a command. Each question starts it afresh, in a sandbox that holds only the subject's own files."""
+
+import asyncio
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from threading import Event
+from typing import Any
+
+from evalledger_host.files import tail_of
+from evalledger_host.gateway.entrance import Entrance, Shared
+from evalledger_host.grants.grant import Zone
+from evalledger_host.runners.base import plain_variables
+from evalledger_host.sandbox.process import Command, ProcessTree, Runtime, Workspace
+from evalledger_host.sandbox.stops import Stop
+from evalledger_host.subjects.desk import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
+from evalledger_schemas.workflow import Environment, SeparateSubject
+
+_CHECK_SECONDS = 0.05
+
+
+@dataclass
+class CommandSubject:
+    """`running` are its process trees, which count towards the attempt's limits, as do its folders."""
+
+    shared: Shared
+    subject: SeparateSubject
+    zone: Zone
+    attempt: Workspace
+    runtime: Runtime
+    limits: Environment
+    running: set[ProcessTree] = field(default_factory=set)
+    _numbers: "count[int]" = field(default_factory=count)
+
+    def _wait(self, tree: ProcessTree, command: Command, unwanted: Event) -> int | None:
+        """None if it was cut off."""
+        assert command.stdout
+        for _ in range(round(self.limits.call_timeout_seconds / _CHECK_SECONDS)):
+            with suppress(subprocess.TimeoutExpired):
+                return tree.process.wait(_CHECK_SECONDS)
+            if unwanted.is_set() or command.stdout.stat().st_size > MAX_ANSWER_BYTES:
+                break
+        return None
+
+    def _run(self, question: Any, entrance: Entrance, unwanted: Event) -> str:
+        confinement, faults = self.shared.confinement, self.shared.faults
+        workspace = Workspace(self.attempt.writable / f"subject-{next(self._numbers)}", self.attempt.subject)
+        try:
+            asked, answer = workspace.folder / "question", workspace.folder / "answer"
+            asked.write_text(as_text(question), encoding="utf-8", errors="replace")
+            variables = plain_variables(confinement.places(workspace, self.runtime))
+            variables |= self.subject.env | entrance.variables()
+            command = Command(self.subject.command, variables, self.zone.mounts, entrance.doors, asked, answer)
+            try:
+                with confinement.start(command, workspace, self.runtime, self.limits) as tree:
+                    self.running.add(tree)
+                    try:
+                        exit_code = self._wait(tree, command, unwanted)
+                    finally:
+                        self.running.discard(tree)
+            except (FileNotFoundError, PermissionError) as error:
+                raise SubjectFailedError(f"cannot start {self.subject.command[0]}: {error.strerror}") from None
+            if answer.stat().st_size > MAX_ANSWER_BYTES:
+                raise answer_too_large(faults)
+            if exit_code is None and not unwanted.is_set():
+                words = f"the subject gave no answer in `callTimeoutSeconds: {self.limits.call_timeout_seconds}`"
+                raise faults.end(Stop("timed_out", "subject_stalled", words))
+            if exit_code != 0:
+                raise SubjectFailedError("\n".join([f"the subject exited with {exit_code}", *tail_of(workspace.log)]))
+            return answer.read_bytes().decode(errors="replace").removesuffix("\n")
+        finally:
+            # What this cannot remove goes with the attempt's own folder.
+            with suppress(RecursionError):
+                shutil.rmtree(workspace.folder, ignore_errors=True)
+
+    async def __call__(self, question: Any, trace: str) -> str:
+        entrance, unwanted = Entrance(self.shared, self.zone, trace), Event()
+        work = self.shared.loop.run_in_executor(None, self._run, question, entrance, unwanted)
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            unwanted.set()
+            await asyncio.gather(work, return_exceptions=True)
+            words = "the subject had not answered when the suite ended"
+            self.shared.faults.failed(entrance, Stop("timed_out", "subject_stalled", words))
+            raise
+        finally:
+            await entrance.close()

@@ -1,0 +1,27 @@
+"""Reading back what a run recorded."""
+
+from pathlib import Path
+
+from tests.support.streams import payload_of
+
+
+def bodies(kind, bundle="bundle"):
+    payloads = map(payload_of, Path(bundle, "events.jsonl").read_bytes().splitlines())
+    return [payload["data"] for payload in payloads if payload["type"] == kind]
+
+
+def artifacts(kind, bundle="bundle"):
+    committed = [one for one in bodies("artifact.committed", bundle) if one["kind"] == kind]
+    return [Path(bundle, "artifacts/sha256", one["digest"][7:]).read_bytes() for one in committed]
+
+
+def ending(answer):
+    return answer.exit, answer.data["status"], answer.data["cause"]
+
+
+def counts(answer):
+    return {name: count for name, count in answer.data["counts"].items() if count != 0}
+
+
+def files_holding(text, folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and text.encode() in path.read_bytes()]

@@ -1,0 +1,133 @@
+"""A loopback server that stands in for a model provider, or any HTTP API. It keeps its own count of what it served."""
+
+import json
+import threading
+from collections import Counter
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+REAL_KEY = "sk-REAL-3f9c1e7a5b2d8046"
+
+
+def events(*documents):
+    return [f"event: {one['type']}\n" * ("type" in one) + f"data: {json.dumps(one)}\n\n" for one in documents]
+
+
+def chat(request, text, used):
+    head = {"id": "c", "created": 1, "model": request["model"]}
+    usage = {"prompt_tokens": used[0], "completion_tokens": used[1], "total_tokens": sum(used)}
+    message = {"role": "assistant", "content": text}
+    if not request.get("stream"):
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        return head | {"object": "chat.completion", "choices": [choice], "usage": usage}
+    chunks = [head | {"choices": [{"index": 0, "delta": {"content": part}}]} for part in (text[:1], text[1:])]
+    chunks += [head | {"choices": [], "usage": usage}] * bool(request.get("stream_options", {}).get("include_usage"))
+    return [*events(*chunks), "data: [DONE]\n\n"]
+
+
+def responses(request, text, used):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    whole = {
+        "id": "r", "object": "response", "created_at": 1, "model": request["model"], "status": "completed",
+        "error": None, "usage": {"input_tokens": used[0], "output_tokens": used[1], "total_tokens": sum(used)},
+        "output": [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content}],
+    }  # fmt: skip
+    delta, last = {"type": "response.output_text.delta", "delta": text}, {"type": "response.completed"}
+    return events(delta, last | {"response": whole}) if request.get("stream") else whole
+
+
+def messages(request, text, used):
+    whole = {"id": "m", "type": "message", "role": "assistant", "model": request["model"], "content": []}
+    if not request.get("stream"):
+        usage = {"input_tokens": used[0], "output_tokens": used[1]}
+        return whole | {"content": [{"type": "text", "text": text}], "usage": usage}
+    return events(
+        {"type": "message_start", "message": whole | {"usage": {"input_tokens": used[0], "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": used[1]}},
+        {"type": "message_stop"},
+    )
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with suppress(OSError):
+            super().handle()
+
+    def send(self, reply, status=200, **headers):
+        """A list is a stream, in which a function is called where it stands."""
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        if not isinstance(reply, list):
+            body = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+            return
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for piece in reply:
+            piece() if callable(piece) else self.wfile.write(b"%x\r\n%b\r\n" % (len(piece.encode()), piece.encode()))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def hang_up(self):
+        self.close_connection = True
+        raise ConnectionAbortedError
+
+    def model_reply(self, text="ok"):
+        request, used = json.loads(self.body), (len(self.body) // 4, 7)
+        with self.server.counting:
+            self.server.tokens.update(input=used[0], output=used[1])
+        kind = self.path.partition("?")[0].rpartition("/")[2]
+        return {"completions": chat, "responses": responses, "messages": messages}[kind](request, text, used)
+
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.append((self.command, self.path, dict(self.headers), self.body))
+        self.server.behave(self)
+
+    do_GET = do_POST  # noqa: N815
+
+
+def honestly(call):
+    if not call.path.startswith("/v1/"):
+        call.send({"output": "ok"})
+    elif call.server.key in (call.headers.get("Authorization", "")[7:], call.headers.get("x-api-key")):
+        call.send(call.model_reply())
+    else:
+        call.send({"error": {"message": "wrong key"}}, 401)
+
+
+class Upstream(ThreadingHTTPServer):
+    """`behave` answers each call. `released` is set when the test ends, for one that stalls."""
+
+    request_queue_size = 256
+    block_on_close = False
+
+    def __init__(self, host="127.0.0.1", key=REAL_KEY, tls=None):
+        super().__init__((host, 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.key, self.behave, self.seen, self.tokens = key, honestly, [], Counter()
+        self.counting, self.released = threading.Lock(), threading.Event()
+        self.destination = f"{host}:{self.server_port}"
+        self.url = f"http{'s' * bool(tls)}://{self.destination}"
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def stall(self, call):
+        self.released.wait(600)

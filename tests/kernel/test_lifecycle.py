@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.lifecycle import RunState, case_digests, evolve
 from evalledger_schemas.control import RunAbandoned
-from evalledger_schemas.events import MeasurementsProjected, WorkflowCompleted
+from evalledger_schemas.events import CallFinished, MeasurementsProjected, WorkflowCompleted
 from tests.support.streams import Stream, accepted, artifact, ended, pin, row, started
 
 ROWS = sorted((row(case) for case in range(30)), key=case_digests)
@@ -133,3 +133,12 @@ def test_an_abandoned_run_takes_no_more_events():
     state = after(*spelt("VSrKAMMG"), RunAbandoned(cause="host_lost", head=None))
     with pytest.raises(RefusedError, match="abandoned"):
         evolve(state, WorkflowCompleted())
+
+
+def test_a_call_belongs_to_the_open_attempt():
+    unknown = dict.fromkeys(["model", "http_status", "input_tokens", "output_tokens", "cost_usd", "trace"])
+    call = CallFinished(attempt=1, zone="runner", upstream="KEY", outcome="stalled", duration_ms=1, **unknown)
+    assert after(*spelt("VS"), call).phase == "attempting"
+    for word in ("V", "VSX", "VSXS", "VSrK"):
+        with pytest.raises(RefusedError):
+            after(*spelt(word), call)

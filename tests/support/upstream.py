@@ -10,7 +10,7 @@ REAL_KEY = "sk-REAL-3f9c1e7a5b2d8046"
 
 
 def events(*documents):
-    return [f"event: {one['type']}\n" * ("type" in one) + f"data: {json.dumps(one)}\n\n" for one in documents]
+    return [f"event: {one.get('type')}\n" * ("type" in one) + f"data: {json.dumps(one)}\n\n" for one in documents]
 
 
 def chat(request, text, used):
@@ -93,6 +93,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        while "chunked" in self.headers.get("Transfer-Encoding", ""):
+            size = int(self.rfile.readline(), 16)
+            self.body += self.rfile.read(size + 2)[:size]
+            if not size:
+                break
         self.server.seen.append((self.command, self.path, dict(self.headers), self.body))
         self.server.behave(self)
 

@@ -66,21 +66,27 @@ def _is(shown: str, handle: str) -> bool:
 
 
 class _Client:
+    """A reply that arrives in one piece leaves in one."""
+
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
+        self._status = 0
+        self._headers: Headers = ()
         self.response: web.StreamResponse | None = None
 
-    async def start(self, status: int, headers: Headers) -> bool:
-        self.response = web.StreamResponse(status=status, headers=headers)
-        with suppress(ConnectionError):
-            await self.response.prepare(self._request)
-            return True
-        return False
+    def start(self, status: int, headers: Headers) -> None:
+        self._status, self._headers = status, headers
 
-    async def write(self, data: bytes) -> None:
-        if data and self.response is not None and self._request.transport is not None:
+    async def write(self, data: bytes, is_last: bool) -> bool:
+        is_there = self._request.transport is not None
+        if self.response is None:
+            kind = partial(web.Response, body=data) if is_last else web.StreamResponse
+            self.response, data = kind(status=self._status, headers=self._headers), b"" if is_last else data
+        if is_there:
             with suppress(ConnectionError):
-                await self.response.write(data)
+                await self.response.prepare(self._request)
+                await (self.response.write_eof(data) if is_last else self.response.write(data))
+        return is_there
 
 
 class Entrance:
@@ -159,7 +165,7 @@ class Entrance:
         if sum(entrance._connections for entrance in self._shared.entrances) >= MAX_CONNECTIONS:
             words = f"the suite held {MAX_CONNECTIONS} connections to the gateway at once; lower its concurrency"
             self._shared.faults.end(Stop("resource_exhausted", "connection_limit", words))
-            self.stop_listening()
+            self._shared.loop.call_soon(self.stop_listening)
         return make()
 
     def _accept(self, serve: _Streams, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

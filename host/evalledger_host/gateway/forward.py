@@ -62,10 +62,10 @@ class Call:
 class Caller(Protocol):
     """One that has hung up is still written to, so that its call is metered to the end."""
 
-    async def start(self, status: int, headers: Headers) -> bool:
-        """False if it had already given up."""
+    def start(self, status: int, headers: Headers) -> None: ...
 
-    async def write(self, data: bytes) -> None: ...
+    async def write(self, data: bytes, is_last: bool) -> bool:
+        """False if it has hung up."""
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,12 @@ class Forwarder:
     async def forward(self, call: Call, caller: Caller) -> None:
         """Raises a refusal where there is no whole reply, which may be after the caller got a part of one."""
         plan, name = self._plan(call), call.upstream.name
-        where = f"the upstream of {name}, {destination_of(call.upstream.url)}," if call.upstream.secret else name
         request = (call.zone, name, call.method, call.target, hashlib.blake2b(call.body).digest())
 
         def failure(cause: str, words: str) -> Stop:
             status = "timed_out" if cause == "upstream_stalled" else blamed_on(call.zone)
-            return Stop(status, cause, Mask(call.upstream.secret).text(f"{where} {words}"))
+            where = f"the upstream of {name}, {destination_of(call.upstream.url)}," if call.upstream.secret else name
+            return Stop(status, cause, f"{where} {words}")
 
         async with self._meter.call(call.zone, name, call.trace, plan.estimate) as ticket:
             try:
@@ -143,7 +143,7 @@ class Forwarder:
                 raise
             except TooLargeError:
                 ticket.outcome = "failed"
-                words = f"{where} sent a reply past {MAX_READ_BYTES:,} bytes"
+                words = f"{name} sent a reply past {MAX_READ_BYTES:,} bytes"
                 raise self._faults.end(Stop("resource_exhausted", "reply_too_large", words)) from None
             except aiohttp.SocketTimeoutError:
                 words = f"was silent for `callTimeoutSeconds: {self._seconds}`"
@@ -188,13 +188,12 @@ class Forwarder:
             is_stream = response.content_type == "text/event-stream"
             reply = (EventReply(plan.hide_usage) if is_stream else JsonReply()) if is_metered else Reply()
             returned = [(name, value) for name, value in response.headers.items() if name.lower() not in _NOT_RETURNED]
-            was_awaited = await caller.start(status, [(mask.text(name), mask.text(value)) for name, value in returned])
-            while True:
+            caller.start(status, [pair for pair in returned if not mask.is_in(" ".join(pair))])
+            is_last = was_awaited = False
+            while not is_last:
                 data = await response.content.readany()
-                passed = reply.feed(data)
-                await caller.write((mask.feed(passed) if passed else b"") + (b"" if data else mask.feed(b"")))
-                if not data:
-                    break
+                is_last = response.content.at_eof()
+                was_awaited |= await caller.write(mask.feed(reply.feed(data, is_last), is_last), is_last)
         if is_metered:
             assert self._prices
             ticket.charge = self._prices.charge(upstream, plan.route.flavour, plan.model, reply.document())

@@ -30,17 +30,15 @@ class Mask:
         self._secret = secret.encode() if len(secret) >= _SHORTEST_SECRET else b""
         self._held = b""
 
-    def whole(self, data: bytes) -> bytes:
-        return data.replace(self._secret, b"*" * len(self._secret)) if self._secret else data
+    def is_in(self, text: str) -> bool:
+        return bool(self._secret) and self._secret in text.encode(errors="replace")
 
-    def text(self, text: str) -> str:
-        return self.whole(text.encode(errors="replace")).decode()
-
-    def feed(self, data: bytes) -> bytes:
-        """An empty piece is the end."""
-        if not (data and self._secret):
-            return self._held + data
-        data = self.whole(self._held + data)
+    def feed(self, data: bytes, is_last: bool) -> bytes:
+        if not self._secret:
+            return data
+        data = (self._held + data).replace(self._secret, b"*" * len(self._secret))
+        if is_last:
+            return data
         start = data.find(self._secret[:1], max(0, len(data) - len(self._secret) + 1))
         while start >= 0 and not self._secret.startswith(data[start:]):
             start = data.find(self._secret[:1], start + 1)
@@ -49,11 +47,11 @@ class Mask:
 
 
 class Reply:
-    """A reply that is only passed on. `feed` gives what to send, and takes an empty piece as the end."""
+    """A reply that is only passed on. `feed` gives what to send."""
 
     has_error = False
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: bytes, is_last: bool) -> bytes:
         return data
 
     def document(self) -> dict[str, Any]:
@@ -65,7 +63,7 @@ class JsonReply(Reply):
     def __init__(self) -> None:
         self._copy = bytearray()
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: bytes, is_last: bool) -> bytes:
         self._copy += data
         if len(self._copy) > MAX_READ_BYTES:
             raise TooLargeError
@@ -99,10 +97,10 @@ class EventReply(Reply):
         self._found["usage"] = self._found.get("usage", {}) | counts
         return not (self._hide_usage and event.get("choices") == [])
 
-    def feed(self, data: bytes) -> bytes:
-        end = data.rfind(b"\n") + 1
+    def feed(self, data: bytes, is_last: bool) -> bytes:
+        end = len(data) if is_last else data.rfind(b"\n") + 1
         lines = b""
-        if end or not data:
+        if end or is_last:
             lines, self._line = bytes(self._line) + data[:end], bytearray()
         self._line += data[end:]
         if len(self._line) > MAX_READ_BYTES:

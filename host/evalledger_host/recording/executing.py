@@ -1,9 +1,11 @@
 """Records one attempt, and its rows."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from threading import Event
 
 from evalledger_host.attempts.execution import Execution, Occasion
 from evalledger_host.attempts.judgment import judge, may_be_scored
@@ -15,31 +17,38 @@ from evalledger_schemas.events import CallFinished, RunnerAnswered
 
 Witnessed = list[CallFinished | RunnerAnswered]
 
+_EVENTS_A_SECOND = 32
+
 
 @contextmanager
 def _witnessing(recorder: Recorder) -> Iterator[Callable[[Witnessed], None]]:
-    """Calls are recorded as they end, so a host that dies leaves what was spent in the log.
+    """Calls are recorded while the suite runs, so a host that dies leaves what was spent in the log.
 
-    That happens in another thread, because a ledger that is slow must not keep the suite's limits from being watched.
+    That happens in another thread, because a ledger that is slow must not keep the suite's limits from being watched;
+    and only so many a second, because signing takes the interpreter from the gateway. The rest follow at the end.
     """
-    waiting: Witnessed = []
-    writing: Future[None] | None = None
+    waiting: deque[CallFinished | RunnerAnswered] = deque()
+    done = Event()
 
-    def record(bodies: Witnessed) -> None:
-        for body in bodies:
-            recorder.record(body)
-        recorder.flush()
+    def write() -> None:
+        while not done.wait(1):
+            if waiting:
+                for _ in range(min(len(waiting), _EVENTS_A_SECOND)):
+                    recorder.record(waiting.popleft())
+                recorder.flush()
 
     def witness(bodies: Witnessed) -> None:
-        nonlocal waiting, writing
-        waiting += bodies
-        if (writing is None or (writing.done() and writing.result() is None)) and waiting:
-            writing, waiting = writer.submit(record, waiting), []
+        waiting.extend(bodies)
+        if writing.done():
+            writing.result()
 
     with ThreadPoolExecutor(1) as writer:
-        yield witness
-    if writing:
-        writing.result()
+        writing = writer.submit(write)
+        try:
+            yield witness
+        finally:
+            done.set()
+    writing.result()
     for body in waiting:
         recorder.record(body)
 

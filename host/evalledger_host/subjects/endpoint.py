@@ -23,15 +23,15 @@ class _Received:
         self._shared = shared
         self.status, self.retry_after, self.body = 0, 0, bytearray()
 
-    async def start(self, status: int, headers: Headers) -> bool:
+    def start(self, status: int, headers: Headers) -> None:
         asked = next((value for name, value in headers if name.lower() == "retry-after"), "")
         self.status, self.retry_after = status, int(asked[:4]) if asked.isascii() and asked.isdecimal() else 0
-        return True
 
-    async def write(self, data: bytes) -> None:
+    async def write(self, data: bytes, is_last: bool) -> bool:
         self.body += data
         if len(self.body) > MAX_ANSWER_BYTES:
             raise answer_too_large(self._shared.faults)
+        return True
 
 
 def _messages(question: Any, system_prompt: str | None) -> list[Any]:

@@ -8,6 +8,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from evalledger_host.grants.config import read_config
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_kernel.content import definition_owner, run_owner
 from tests.support.places import FIXTURES, MIXED, REPOSITORY, write
@@ -78,6 +79,15 @@ def test_a_released_export_with_every_control_event_is_audited_and_its_bundle_ve
         )
         == 16
     )
+
+
+def test_a_released_remote_run_with_metered_calls_verifies_and_its_files_mean_the_same(embedded):
+    released = FIXTURES / "format-3"
+    verified = embedded("verify", released / "bundle", "--key", released / "host.pub.pem").data
+    assert (verified["metered"]["calls"], verified["cost"]["coverage"]) == (2, "complete")
+    assert "2 rows against the native result, read again" in verified["checked"]
+    assert embedded("validate", released / "suite").data["workflow"] == verified["workflow"]
+    assert read_config(released / "config.yaml").teams["default"].max_usd == "5"
 
 
 @pytest.mark.parametrize(

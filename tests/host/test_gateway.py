@@ -232,6 +232,8 @@ FAILURES = {
     "a rate limit": (lambda call: call.send({}, 429), "upstream_failed", "answered 429", "0"),
     "a refused key": (lambda call: call.send({}, 401), "secret_refused", "refused the host's key", "0"),
     "silence": (lambda call: call.hang_up(), "upstream_failed", "broke off", None),
+    "an unknown model": (lambda call: call.send({}, 404), "upstream_failed", "answered 404", "0"),
+    "an error called a success": (lambda call: call.send({"error": "busy"}), "upstream_failed", "in its reply", None),
     "an error in a stream": (
         lambda call: call.send(events({"type": "error", "error": {"type": "overloaded_error"}})),
         "upstream_failed", "error in its stream", None,
@@ -370,3 +372,8 @@ def test_the_short_way_of_pricing_a_call_agrees_with_the_price_librarys(model, u
     counted = prices.Usage(input_tokens=used, output_tokens=made, cache_read_tokens=cached)
     due = table.rate(granted, model).price.calc_price(counted)["total_price"]
     assert table.charge(granted, "chat", model, {"model": model, "usage": usage}).usd == due
+
+
+def test_a_server_that_counts_no_tokens_has_not_said_that_a_call_was_free():
+    reply = {"model": "priced", "usage": {"prompt_tokens": 0, "completion_tokens": 0}}
+    assert prices.Prices(CONFIG.prices).charge(Granted("OPENAI", "", "openai"), "chat", "priced", reply).usd is None

@@ -73,6 +73,7 @@ def test_saved_answers_pass_nothing_without_a_scorer_a_plan_and_an_output(cli):
         ("input,output\na,b\n,2 rows\n", "line 3: this row has no `input`"),
         ("input,output\nCaf\xe9,b\n".encode("cp1252"), "UTF-8"),
         ("input,expected\na,b\n", "with an `input` and an `output`"),
+        ("text,output\na,b\nquestion,answer\nc,d\n", "nor saved answers"),
         ("input,output\n", "nor saved answers"),
         ('{"input": "a", "output": "b"}\n[1]\n', "line 2: expected a JSON object"),
     ],
@@ -80,6 +81,22 @@ def test_saved_answers_pass_nothing_without_a_scorer_a_plan_and_an_output(cli):
 def test_an_ambiguous_table_is_refused_with_its_cause(embedded, text, words):
     answer = embedded("import", write("answers.csv", text), "--bundle-only")
     assert (answer.exit, words in answer.error["message"]) == (2, True), answer.out
+
+
+def test_a_row_is_never_taken_for_the_header_nor_counted_from_two_files(cli):
+    first = write("a.csv", "input,output,expected,error\na,b,c,False\nname,query,response,None\nok,ok,ok,\n")
+    answer = cli("import", first, "--scorer", "equals", "--expect-cases", 3)
+    assert counts(answer) == {"planned": 3, "passed": 1, "failed": 2}
+    again = write("a.jsonl", '{"input": "ok", "output": "ok", "expected": "ok"}')
+    assert cli("import", first, again, "--expect-cases", 4).error["code"] == "duplicate_result"
+
+
+def test_an_endpoints_error_is_no_answer_and_does_not_take_the_other_rows_with_it(embedded, home, sandbox, upstream):
+    replies = iter([({"error": "ok"}, 200), ({}, 500), ({"output": "no"}, 200)])
+    upstream.behave = lambda call: call.send(*next(replies))
+    configure(home, network=[upstream.destination])
+    answer = embedded("run", dataset({"url": upstream.url}, 3, {"scorer": "contains"}), "--bundle-only")
+    assert counts(answer) == {"planned": 3, "errored": 2, "failed": 1}
 
 
 def test_an_endpoint_is_sent_each_input_alone_under_its_own_trace(embedded, home, sandbox, upstream):

@@ -10,7 +10,7 @@ import yaml
 from evalledger_host.runners.deepeval_plan import plan_from
 from tests.support.places import REPOSITORY, program, write
 from tests.support.records import artifacts, counts, ending
-from tests.support.suites import VERSIONS, suite, workflow
+from tests.support.suites import VERSIONS, configure, suite, workflow
 
 
 @pytest.mark.parametrize("name", ["promptfoo", "deepeval"])
@@ -65,6 +65,10 @@ def test_vanishes():
 @pytest.mark.skip
 def test_skipped(): ...
 
+def test_skips_after_its_row():
+    assert_test(case("d"), [ExactMatchMetric()])
+    pytest.skip("rate limited")
+
 def test_filtered_out(): ...
 
 def test_fails_after_its_row():
@@ -86,10 +90,10 @@ def deepeval(entry, *args, **options):
 def test_a_deepeval_test_that_left_no_row_is_missing_and_no_count_explains_a_failure_away(embedded, sandbox):
     write("suite/tests/test_all.py", HEAD + TESTS)
     answer = embedded(
-        "run", deepeval("tests", "-k", "not filtered", expect_cases=3), "--bundle-only", "--out", "bundle"
+        "run", deepeval("tests", "-k", "not filtered", expect_cases=4), "--bundle-only", "--out", "bundle"
     )
-    assert (ending(answer), counts(answer)["passed"]) == ((3, "subject_error", "test_failed_without_a_row"), 3)
-    assert json.loads(artifacts("result")[-1]) == {"evalledgerPlan": 1, "planned": 7, "lost": 1}
+    assert (ending(answer), counts(answer)["passed"]) == ((3, "subject_error", "test_failed_without_a_row"), 4)
+    assert json.loads(artifacts("result")[-1]) == {"evalledgerPlan": 1, "planned": 9, "lost": 2}
 
 
 def test_a_deepeval_scripts_several_files_make_one_run_with_a_plan(embedded, sandbox):
@@ -163,3 +167,22 @@ def test_a_result_from_another_version_than_the_pinned_one_is_no_score(embedded,
     as_if_another = "import inspect_ai._eval.task.log as log; log.importlib_metadata.version = lambda name: '0.3.1'"
     answer = embedded("run", suite(as_if_another, each="answer = 'no'"), "--bundle-only")
     assert (ending(answer), answer.data["counts"]["failed"]) == ((3, "unsupported", "wrong_version"), 0)
+
+
+def test_init_takes_all_of_a_projects_deepeval_tests(embedded):
+    for name in ("a", "b"):
+        write(f"suite/tests/test_{name}.py", HEAD + TESTS)
+    assert (embedded("init", "suite").data["entry"], embedded("validate", "suite").exit) == ("tests", 0)
+
+
+def test_a_promptfoo_run_that_gave_up_on_its_target_cannot_pass(embedded, home, sandbox, upstream):
+    program("node")
+    upstream.behave = lambda call: call.send({}, 403)
+    scenario = {"config": [{"vars": {"q": n}} for n in range(9)], "tests": [{"assert": [{"type": "is-json"}]}]}
+    target = {"id": "http", "config": {"url": upstream.url, "method": "POST", "body": {"q": "{{prompt}}"}}}
+    write("suite/config.json", json.dumps({"prompts": ["{{q}}"], "providers": [target], "scenarios": [scenario]}))
+    runner = {"framework": "promptfoo", "version": VERSIONS["promptfoo"], "entry": "config.json", "args": ["-j", "1"]}
+    assert upstream.destination in embedded("validate", workflow(runner)).data["warnings"][0]["message"]
+    configure(home, network=[upstream.destination])
+    answer = embedded("run", workflow(runner, network=[upstream.destination]), "--bundle-only")
+    assert (ending(answer), len(upstream.seen)) == ((3, "subject_error", "target_refused"), 1)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from evalledger_host.grants.upstreams import upstream_for
 from tests.support.places import program, write
 from tests.support.records import artifacts, bodies, counts, ending, files_holding
 from tests.support.suites import VERSIONS, configure, dataset, shell, suite, workflow
@@ -204,3 +205,10 @@ def test_a_bad_config_is_named_with_its_line_and_quotes_no_secret(embedded, text
     answer = embedded("run", shell(""), "--bundle-only", "--config", write("other.yaml", text))
     assert (answer.exit, answer.error["code"], answer.error["problems"][0]["line"]) == (2, "invalid_config", 1)
     assert (expected in answer.error["message"], "sk-123" in answer.out) == (True, False)
+
+
+def test_listing_a_key_in_the_config_does_not_move_it_from_the_hosts_own_address(home, upstream):
+    configure(home, secrets=OPENAI)
+    assert upstream_for("OPENAI_API_KEY", "default", home.authority(personal=False)).url == f"{upstream.url}/v1"
+    write(home.home / "config.yaml", "# Nothing yet.\n")
+    assert home.authority(personal=True).config.teams == {}

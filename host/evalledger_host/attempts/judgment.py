@@ -1,6 +1,7 @@
 """An attempt's status is the first bad news from three witnesses: the host's own record (a signal, the clock, a limit,
 the gateway), the result files, and the exit code."""
 
+import re
 from dataclasses import replace
 
 from evalledger_host.attempts.execution import Performed
@@ -22,7 +23,10 @@ _RESULT_WORDS = {"test_failed_without_a_row": "a test failed outside its metrics
 
 def may_be_scored(version: WorkflowVersion, cause: str | None, results: Results) -> bool:
     """A failure that the host or an upstream may have caused must not be recorded as the subject's."""
-    is_denial = cause in _DENIALS or (cause == "subject_failed" and version.suite.runner.framework != "dataset")
+    is_denial = cause in _DENIALS or cause == "subject_failed"
+    if version.suite.runner.framework == "dataset":  # It marks the row, unless a command swallowed the error.
+        has_command = bool(version.separate_subject and version.separate_subject.command)
+        is_denial = cause in _DENIALS and (has_command or cause != "upstream_failed")
     return not (is_denial and results.rows.has_a_failure)
 
 
@@ -49,6 +53,13 @@ def _undeclared(version: WorkflowVersion, text: str) -> Stop | None:
     if secret := next((name for name in PROVIDERS if name in text and name not in declared), None):
         words = f"the suite asks for {secret}, which the workflow does not declare; add `secrets: [{secret}]`"
         return Stop("unsupported", "undeclared_secret", words)
+    if local := re.search(r"ECONNREFUSED (127\.0\.0\.1:\d+)", text):
+        words = f"the suite was refused at {local[1]}; a sandbox reaches a local server only if `network` lists it"
+        return (
+            Stop("unsupported", "undeclared_network", words)
+            if local[1] not in version.suite.environment.network
+            else None
+        )
     if "name resolution" in text or "getaddrinfo EAI_AGAIN" in text:
         words = "the suite looked up a host; it can reach only those in `network`, through the proxy in HTTPS_PROXY"
         return Stop("unsupported", "undeclared_network", words)

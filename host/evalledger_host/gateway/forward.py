@@ -85,7 +85,7 @@ def _proxy_for(url: str) -> str | None:
 
 def _is_failure(upstream: Upstream, status: int) -> bool:
     """Other errors are the upstream's answer to a bad request, and the suite's to handle."""
-    refusals = (401, 408, 429) if upstream.api == "http" else (401, 402, 403, 408, 429)
+    refusals = (401, 408, 429) if upstream.api == "http" else (401, 402, 403, 404, 408, 429)
     return status >= 500 or status in refusals
 
 
@@ -197,8 +197,14 @@ class Forwarder:
         if is_metered:
             assert self._prices
             ticket.charge = self._prices.charge(upstream, plan.route.flavour, plan.model, reply.document())
-        has_failed = reply.has_error or _is_failure(upstream, status)
+        is_a_lookup = status == 404 and plan.route.metering == "free"
+        has_failed = reply.has_error or (_is_failure(upstream, status) and not is_a_lookup)
         ticket.outcome = "failed" if has_failed else "answered"
         if has_failed:
-            return "upstream_failed", "sent an error in its stream" if reply.has_error else f"answered {status}"
+            return (
+                "upstream_failed",
+                f"sent an error in its {'stream' if is_stream else 'reply'}"
+                if reply.has_error
+                else f"answered {status}",
+            )
         return None if was_awaited else ("upstream_stalled", "had not answered when its caller gave up")

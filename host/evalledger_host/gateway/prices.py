@@ -113,6 +113,8 @@ class Prices:
             input_tokens, output_tokens = whole(usage.input_tokens), whole(usage.output_tokens)
         except (ValueError, TypeError, ArithmeticError):
             return Charge()
+        if input_tokens == 0:  # No call is empty, so the server does not count.
+            return Charge()
         if rate:
             with suppress(ValueError, ArithmeticError):
                 return Charge(rate.price.calc_price(usage)["total_price"], input_tokens, output_tokens, rate.entry)

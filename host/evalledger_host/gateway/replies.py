@@ -70,7 +70,8 @@ class JsonReply(Reply):
         return data
 
     def document(self) -> dict[str, Any]:
-        return json_object(self._copy)
+        self.has_error = bool((found := json_object(self._copy)).get("error"))
+        return found
 
 
 class EventReply(Reply):

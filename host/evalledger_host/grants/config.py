@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evalledger_host.grants.providers import PROVIDERS
 from evalledger_host.keyfiles import read_public_key
-from evalledger_host.workflows.yaml_file import YamlFile
+from evalledger_host.workflows.yaml_file import EMPTY, YamlFile
 from evalledger_kernel.errors import ProblemsError
 from evalledger_schemas.config import HostConfig, TeamSettings
 
@@ -40,6 +40,8 @@ def _check_secrets(source: YamlFile, config: HostConfig) -> None:
 
 def read_config(path: Path) -> HostConfig:
     source = YamlFile(path)
+    if [problem.message for problem in source.problems] == [EMPTY]:
+        return HostConfig()
     if config := source.parse(HostConfig):
         _check_secrets(source, config)
     if config is None or source.problems:

@@ -83,7 +83,8 @@ def _endpoint(subject: SeparateSubject | None, zone: Zone, team: str, authority:
         kind = "an OpenAI-compatible API" if subject.model else "a plain HTTP API"
         message = f"none of the subject's secrets is for {kind}{f' at {url}' if url else ''} on this host"
         raise UnsupportedError("secret_not_granted", message)
-    return Upstream(_destination(destination_of(url), team, authority), url, "openai" if subject.model else "http")
+    base = url.partition("?")[0].rstrip("/")
+    return Upstream(_destination(destination_of(url), team, authority), base, "openai" if subject.model else "http")
 
 
 def _budget(asked: Budget, team: str, authority: Authority) -> Budget:

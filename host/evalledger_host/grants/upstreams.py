@@ -44,7 +44,7 @@ def _allowed(name: str, team: str, authority: Authority) -> Secret:
     if secret := authority.team(team).secrets.get(name):
         return secret
     if authority.personal and name in PROVIDERS:
-        return Secret(url=_own_address(name, authority))
+        return Secret()
     entry = f"[{name}]" if name in PROVIDERS else f"{{{name}: {{url: https://...}}}}"
     raise UnsupportedError(
         "secret_not_granted",
@@ -63,9 +63,10 @@ def upstream_for(name: str, team: str, authority: Authority) -> Upstream:
     api = secret.api or (provider.api if provider else "http")
     stem = name.removesuffix("_KEY").removesuffix("_TOKEN").removesuffix("_API")
     usual = provider.url_variables if provider else (f"{stem}_BASE_URL",)
+    url = secret.url or (None if secret.variable else _own_address(name, authority))
     return Upstream(
         name=name,
-        url=(secret.url or PROVIDERS[name].url).rstrip("/"),
+        url=(url or PROVIDERS[name].url).rstrip("/"),
         api=api,
         secret=value,
         header=secret.header or ("x-api-key" if api == "anthropic" else "Authorization"),

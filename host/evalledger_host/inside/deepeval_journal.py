@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 _test = ""
+_tests_with_rows: set[str] = set()
 
 
 def _note(what: str, test: str, count: int = 1) -> None:
@@ -30,6 +31,7 @@ def _watch_deepeval() -> None:
     @wraps(add_test_case)
     def adding(self: Any, api_test_case: Any) -> Any:
         _note("passed_row" if api_test_case.success else "failed_row", _test)
+        _tests_with_rows.add(_test)
         return add_test_case(self, api_test_case)
 
     @wraps(evaluate)
@@ -56,7 +58,8 @@ def pytest_runtest_logstart(nodeid: str) -> None:
 
 
 def pytest_runtest_logreport(report: Any) -> None:
-    if report.failed:
+    """A test that skips or xfails after a row has broken off too."""
+    if report.failed or (report.skipped and report.nodeid in _tests_with_rows):
         _note("failed", report.nodeid)
 
 

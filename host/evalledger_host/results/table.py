@@ -40,13 +40,24 @@ def _names(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
+def _possible_headers(top: list[str], fitness: Callable[[Sequence[str]], int]) -> Iterator[tuple[int, str, list[str]]]:
+    """Only a title can be above one. That is narrower than it is, or else a single line with a gap under it."""
+    for separator in _SEPARATORS:
+        widths: list[int] = []
+        for place, line in enumerate(top):
+            width = sum(map(bool, names := _names(line, separator)))
+            is_set_apart = sum(map(bool, widths)) == 1 and not widths[-1]
+            if fitness(names) and (width > max(widths, default=0) or is_set_apart):
+                yield place, separator, names
+            widths.append(width)
+
+
 def _csv_records(lines: Iterator[str], name: str, fitness: Callable[[Sequence[str]], int]) -> Iterator[Record]:
     csv.field_size_limit(MAX_VALUE_CHARS)
     top = list(islice(lines, _TITLE_LINES))
-    candidates = [(place, separator) for place in range(len(top)) for separator in _SEPARATORS]
-    place, separator = max(candidates, key=lambda one: fitness(_names(top[one[0]], one[1])))
-    if not fitness(header := _names(top[place], separator)):
+    if not (headers := list(_possible_headers(top, fitness))):
         raise BadInputError("unrecognised_result", f"{name} has no header with an `input` column")
+    place, separator, header = max(headers, key=lambda one: (min(fitness(one[2]), 2), -one[0], fitness(one[2])))
     names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
     if repeated := next((cell for number, cell in enumerate(names) if cell in names[:number]), None):
         raise malformed(f"{name}, line {place + 1}", f"there are two columns named `{repeated}`")
@@ -67,7 +78,7 @@ def _csv_records(lines: Iterator[str], name: str, fitness: Callable[[Sequence[st
 
 
 def records(path: Path, name: str, fitness: Callable[[Sequence[str]], int]) -> Iterator[Record]:
-    """Each with its place. A CSV file's header is the first of its top lines with the highest `fitness`."""
+    """Each with its place. `fitness` counts the known columns in what may be a CSV file's header."""
     try:
         with open_text(path, newline=None) as text:
             if not (opening := text.read(1 << 12)):

@@ -55,7 +55,9 @@ class DeepEvalRunner(Runner):
         if not has_tests(workspace.suite / suite.runner.entry):
             starter = [python, "-P", f"{places.given}/{_PLUGIN}.py"]
             return Command([*starter, suite.runner.entry, *suite.runner.args], variables)
-        variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), str(places.given)]))
+        variables["PYTHONPATH"] = ":".join(
+            filter(None, [variables.get("PYTHONPATH"), str(places.suite), str(places.given)])
+        )
         variables["PYTEST_ADDOPTS"] = f"-p no:cacheprovider -p {_PLUGIN} {variables.get('PYTEST_ADDOPTS', '')}"
         starter = [python, f"{places.runtime}/bin/deepeval", "test", "run"]
         return Command([*starter, suite.runner.entry, "--color=no", *suite.runner.args], variables)

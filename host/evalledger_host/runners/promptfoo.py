@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from evalledger_host.runners import base
@@ -11,15 +12,36 @@ from evalledger_host.runners.node_runtime import is_plain_package, node_runtime
 from evalledger_host.runners.python_runtime import is_plain_requirement, python_runtime
 from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
 from evalledger_host.sandbox.stops import Stop
+from evalledger_schemas.capabilities import destination_of
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _PIP = "pip:"
 _WHOLE, _LINES = "result.json", "result.jsonl"
 _SOME_CASES_FAILED = 100
+_ADDRESS = re.compile(
+    r"(?m)^[^#\n]*?\b(?:url|apiBaseUrl|id)\W{1,4}(https?://[a-z0-9][a-z0-9.-]{0,99}(?::[1-5]?[0-9]{1,4})?)"
+)
 _OURS = ("-o", "--output", "-w", "--watch", "--share", "--resume")
 _SWITCHED_OFF = (
     "TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION", "REDTEAM_REMOTE_GENERATION", "SHARE_EMAIL_REQUEST",
 )  # fmt: skip
+
+
+def _aborted(log: Path) -> Stop | None:
+    """It gives up on some HTTP statuses, and then writes a result that looks whole. Only its output says so."""
+    with log.open("rb") as file:
+        if any(b"Scan stopped: Target is unavailable" in line for line in iter(partial(file.readline, 1 << 20), b"")):
+            return Stop("subject_error", "target_refused", "Promptfoo gave up on its target, and left the rest unasked")
+    return None
+
+
+def _review_addresses(version: WorkflowVersion, config: Path) -> Iterator[Remark]:
+    """Promptfoo retries a refused connection for minutes."""
+    environment = version.suite.environment
+    found = _ADDRESS.findall(config.read_text(encoding="utf-8", errors="replace"))
+    for wanted in sorted(set(map(destination_of, found)).difference(environment.network, environment.blocked)):
+        message = f"{config.name} names {wanted}, which the sandbox cannot reach until `environment.network` lists it"
+        yield Remark(("environment",), message, "warning")
 
 
 class PromptfooRunner(Runner):
@@ -36,6 +58,7 @@ class PromptfooRunner(Runner):
             if not (is_plain_requirement(text[len(_PIP) :]) if text.startswith(_PIP) else is_plain_package(text)):
                 message = f"`{text}` is not a package's name and version, such as zod@4.3.6 or pip:numpy==2.1.3"
                 yield Remark(("runner", "packages", number), message)
+        yield from _review_addresses(version, root / (settings.entry or ""))
         yield from base.review_arguments(settings, _OURS)
         yield from base.review_filters(version.suite, ("--filter-", "-n"))
         yield from base.review_own_scoring(settings, self.title)
@@ -72,7 +95,8 @@ class PromptfooRunner(Runner):
     def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
         """The `.json` is written only at the end. Without it the run was cut short, whatever the exit code."""
         if _WHOLE in names:
-            return Harvest([workspace.out / _WHOLE], base.unless_finished(exit_code, (0, _SOME_CASES_FAILED)))
+            stop = _aborted(workspace.log) or base.unless_finished(exit_code, (0, _SOME_CASES_FAILED))
+            return Harvest([workspace.out / _WHOLE], stop)
         has_rows = _LINES in names and (workspace.out / _LINES).stat().st_size > 0
         cut_short = Stop("runner_error", "log_unfinished", f"the framework exited with {exit_code} before it finished")
         return Harvest([workspace.out / _LINES] * has_rows, cut_short)

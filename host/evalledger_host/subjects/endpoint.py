@@ -48,7 +48,8 @@ class Endpoint:
         subject = self._subject
         target, request = (subject.url or "").removeprefix(self._upstream.url), {"input": question}
         if subject.model:
-            target = f"{target.rstrip('/')}/chat/completions"
+            path, mark, query = target.partition("?")
+            target = f"{path.rstrip('/')}/chat/completions{mark}{query}"
             request = {"model": subject.model, "messages": _messages(question, subject.system_prompt)}
         headers = [("Content-Type", "application/json"), ("traceparent", f"00-{trace}-{secrets.token_hex(8)}-01")]
         return Call("subject", self._upstream, "POST", target, headers, json.dumps(request).encode(), trace)
@@ -75,6 +76,8 @@ class Endpoint:
         match self._subject.model, json_object(received.body):
             case (None, {"output": output}) | (str(), {"choices": [{"message": {"content": str(output)}}, *_]}):
                 return output
+            case (None, {"error": error}) if error:
+                raise SubjectFailedError(f"the subject answered with an error: {text[:500]}")
             case (None, _):
                 return text
         raise SubjectFailedError(f"the model's reply has no text: {text[:500]}")

@@ -1,12 +1,13 @@
 """Writes a first workflow and policy for the suite in a folder."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger_host.workflows.packing import IGNORE_FILE
-from evalledger_host.workflows.recognise import NOT_THE_SUITE, suites_in
+from evalledger_host.workflows.recognise import NOT_THE_SUITE, Found, suites_in
 from evalledger_host.workflows.resolve import WORKFLOW_FILE
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Framework
@@ -61,6 +62,17 @@ def _yaml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _as_one(tests: list[Found]) -> Found:
+    """The folder that holds them all."""
+    return Found(
+        "deepeval",
+        Path(os.path.commonpath([test.entry.parent for test in tests])),
+        sorted({path for test in tests for path in test.subject}),
+        sorted({name for test in tests for name in test.secrets}),
+        sorted({name for test in tests for name in test.packages}),
+    )
+
+
 def scaffold(folder: Path, has_sandbox: bool) -> Scaffold:
     """Leaves alone any file that is already there."""
     if not folder.is_dir():
@@ -74,6 +86,10 @@ def scaffold(folder: Path, has_sandbox: bool) -> Scaffold:
             "for a plain dataset, copy the example in examples/dataset",
         )
     found = suites[0]
+    tests = [suite for suite in suites if suite.framework == "deepeval" and suite.entry.name.startswith("test_")]
+    if found in tests and len(tests) > 1:
+        found = _as_one(tests)
+        suites = [found, *(suite for suite in suites if suite not in tests)]
     entry, *others = (suite.entry.relative_to(folder).as_posix() for suite in suites)
     paths = [path.relative_to(folder).as_posix() for path in found.subject if path.is_relative_to(folder)]
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip("-")[:100] or "suite"
@@ -89,7 +105,8 @@ def scaffold(folder: Path, has_sandbox: bool) -> Scaffold:
             secrets=_yaml(found.secrets),
         ),
         _GATE_FILE: _GATE.format(name=_yaml(f"{name}-release")),
-        IGNORE_FILE: "".join(f"/{name}/\n" for name in (*NOT_THE_SUITE, ".deepeval") if (folder / name).is_dir()),
+        IGNORE_FILE: "".join(f"/{name}/\n" for name in NOT_THE_SUITE if (folder / name).is_dir())
+        + ".deepeval/\n" * (found.framework == "deepeval"),
     }
     written = [folder / name for name, text in texts.items() if text and not (folder / name).exists()]
     for path in written:

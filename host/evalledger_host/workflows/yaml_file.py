@@ -20,6 +20,7 @@ from evalledger_schemas.base import Document
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
+EMPTY = "the file is empty"
 
 D = TypeVar("D", bound=Document)
 Place = tuple[str | int, ...]
@@ -74,7 +75,7 @@ class YamlFile:
         except RecursionError:
             raise _UnusableError(None, f"nested more than {MAX_DEPTH} deep") from None
         if node is None:
-            raise _UnusableError(1, "the file is empty")
+            raise _UnusableError(1, EMPTY)
         return node
 
     def _value(self, node: yaml.Node, place: Place) -> Any:

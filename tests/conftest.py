@@ -9,15 +9,18 @@ from hypothesis import HealthCheck, settings
 from psycopg.conninfo import make_conninfo
 
 from evalledger._local.home import Home
+from evalledger._local.ledger import LocalLedger
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.errors import UnavailableError
 from tests.support.cli import Cli
+from tests.support.desk import Desk
 from tests.support.ledger import TeamLedger
 from tests.support.places import REPOSITORY
 from tests.support.server import WITHOUT_A_WORKER, Server
 from tests.support.streams import HOST
+from tests.support.tool import Tool
 from tests.support.upstream import Upstream
 
 settings.register_profile(
@@ -159,3 +162,30 @@ def sandbox():
 def upstream():
     with Upstream() as running:
         yield running
+
+
+@pytest.fixture
+def tool():
+    with Tool() as running:
+        yield running
+
+
+@pytest.fixture
+def desk(cli, tool, upstream, monkeypatch):
+    """With a connector and two models in the home's config.yaml. Retries follow each other at once."""
+    monkeypatch.setattr("evalledger_host.grading.paying.RETRY_SECONDS", (0, 0, 0))
+    made = Desk(cli, tool, upstream)
+    made.configure()
+    return made
+
+
+@pytest.fixture
+def served(remote, team, tool, upstream):
+    """The same against the shared server, which has recorded that config. `served.worker()` starts one with it."""
+    made = Desk(remote, tool, upstream)
+    file = made.configure(team=team.name)
+    with closing(Database(team.server.database_url)) as database:
+        LocalLedger(Home(home=team.server.home, team=team.name, config=file), database).take_config()
+    remote("host", "enrol", remote("host", "key").data["file"])
+    made.worker = lambda name="worker": team.worker(name, "--imports-only", "--config", file)
+    return made

@@ -3,8 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, Protocol
 
-from evalledger_schemas.api import Claim, ClaimRequest, Lease
+from evalledger_schemas.api import Claim, ClaimRequest, Lease, Page
 from evalledger_schemas.base import HostScope
+from evalledger_schemas.evaluators import Evaluator, GradingPlan
+from evalledger_schemas.grading import (
+    GradedRow,
+    HostSettings,
+    Reports,
+    Withdrawn,
+    WorkClaim,
+    WorkClaimRequest,
+    WorkStanding,
+)
+from evalledger_schemas.passes import Stage
 
 
 class Ledger(Protocol):
@@ -17,8 +28,35 @@ class Ledger(Protocol):
     def append(self, lines: Sequence[bytes]) -> None: ...
 
 
+class GradingLedger(Protocol):
+    """`stream` is that of work which the host holds. `keep` and `deliver` give the digests that were not taken."""
+
+    def settings(self) -> HostSettings: ...
+
+    def stages(self, plan: GradingPlan) -> list[Stage]: ...
+
+    def standing(self, stream: str) -> WorkStanding: ...
+
+    def evaluator(self, stream: str, stage: int) -> Evaluator: ...
+
+    def definition(self, stream: str, name: str) -> bytes: ...
+
+    def record(self, stream: str) -> Iterator[bytes]: ...
+
+    def rows(self, stream: str, start: int) -> Page[GradedRow]: ...
+
+    def keep(self, stream: str, documents: Sequence[bytes]) -> list[str]: ...
+
+    def deliver(self, stream: str, spans: Sequence[bytes]) -> list[str]: ...
+
+    def withdraw(self, stream: str, names: Sequence[str]) -> list[Withdrawn]: ...
+
+
 class Dispatch(Ledger, Protocol):
     """A live ledger, which also hands out work. The last three give a file's blocks, for an assigned run only."""
+
+    @property
+    def grading(self) -> GradingLedger: ...
 
     def scope(self) -> HostScope: ...
 
@@ -26,6 +64,10 @@ class Dispatch(Ledger, Protocol):
         """This host's own sealed run of those files and settings."""
 
     def claim(self, asked: ClaimRequest) -> Claim | None: ...
+
+    def claim_work(self, asked: WorkClaimRequest) -> WorkClaim | None: ...
+
+    def report(self, found: Reports) -> None: ...
 
     def renew(self, run: str, lease: str) -> Lease: ...
 

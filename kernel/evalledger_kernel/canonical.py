@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
@@ -31,7 +32,7 @@ def decimal_text(value: Fraction, places: int = 24) -> str:
     return f"{Decimal(f'{scaled}e-{places}'):f}".rstrip("0").rstrip(".")
 
 
-def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
         raise ValueError("a key appears twice")
@@ -48,9 +49,28 @@ def _no_float(text: str) -> NoReturn:
     raise ValueError("a number is not an integer")
 
 
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_members, parse_int=_integer, parse_float=_no_float, parse_constant=_no_float
-)
+def _not_finite(text: str) -> NoReturn:
+    raise ValueError("a number is not finite")
+
+
+def _finite(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _not_finite(text)
+
+
+_DECODERS = {
+    floats: json.JSONDecoder(
+        object_pairs_hook=_unique_members,
+        parse_int=_integer,
+        parse_float=_finite if floats else _no_float,
+        parse_constant=_not_finite if floats else _no_float,
+    )
+    for floats in (False, True)
+}
+
+
+def parse_finite(text: str | bytes) -> Any:
+    """Other people's JSON. Raises `ValueError` or `RecursionError`, also for a repeated key."""
+    return json.loads(text, object_pairs_hook=_unique_members, parse_float=_finite, parse_constant=_not_finite)
 
 
 def _check_text(value: Any) -> None:
@@ -62,10 +82,10 @@ def _check_text(value: Any) -> None:
             _check_text(item)
 
 
-def parse_strict(data: bytes) -> Any:
+def parse_strict(data: bytes, floats: bool = False) -> Any:
     """JSON on which every reader agrees: no duplicate key, float, unsafe integer, NUL or lone surrogate."""
     try:
-        value = _DECODER.decode(data.decode())
+        value = _DECODERS[floats].decode(data.decode())
         if b"\\u" in data:  # Only an escape can smuggle either past the decoder.
             _check_text(value)
     except UnicodeError:

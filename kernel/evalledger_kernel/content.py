@@ -2,13 +2,30 @@
 
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
+from evalledger_schemas.evidence import Protected, Span, SpanReference
+from evalledger_schemas.passes import EnrichmentPublished, ExecutionEnded, PaidCallFinished
 
 # The files of uploaded suites. They are apart from workflow documents, which an auditor may read.
 SUITE_FILES = "definition/files"
+# Evaluators and tool rules, likewise.
+TEAM_DOCUMENTS = "definition/grading"
 
 
 def run_owner(run: str) -> str:
     return f"run/{run}"
+
+
+def evidence_owner(run: str) -> str:
+    """Saved calls, frozen evidence and judgments. No route serves these by digest."""
+    return f"evidence/{run}"
+
+
+def spans_owner(run: str) -> str:
+    return f"spans/{run}"
+
+
+def owners_of(run: str) -> list[str]:
+    return [run_owner(run), evidence_owner(run), spans_owner(run)]
 
 
 def definition_owner(digest: str) -> str:
@@ -25,3 +42,20 @@ def named_content(body: Body) -> list[str]:
     if isinstance(body, RunRequested) and body.inputs:
         return [body.inputs]
     return []
+
+
+def named_evidence(body: Body) -> list[str]:
+    if isinstance(body, PaidCallFinished | EnrichmentPublished | ExecutionEnded):
+        return [digest for field in ("result", "evidence") if (digest := getattr(body, field, None))]
+    return []
+
+
+def span_key(trace: str, span: str) -> str:
+    return f"{trace}/{span}"
+
+
+def lineage_of(document: Protected) -> list[str]:
+    """Erasing any of these traces, spans and answers erases the document."""
+    spans: list[SpanReference | Span] = [*document.dependencies, *([document] if isinstance(document, Span) else [])]
+    keys = [key for span in spans for key in (span.trace_id, span_key(span.trace_id, span.span_id))]
+    return sorted({*keys, *filter(None, [document.answer])})

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from decimal import MAX_PREC, Context, Decimal
 from functools import reduce
 
+from evalledger_schemas.base import Document
+from evalledger_schemas.events import Body
+from evalledger_schemas.passes import CostAdjusted, PaidCallBody, PaidCallFinished, PaidCallStarted
 from evalledger_schemas.rows import Row
 from evalledger_schemas.views import Cost
 
@@ -35,3 +38,52 @@ def total(parts: Iterable[Cost]) -> Cost:
     parts = list(parts)
     known = [part.known_usd for part in parts if part.coverage != "unknown"]
     return _sum(known, all(part.coverage == "complete" for part in parts))
+
+
+def plus(amount: str, added: str | None, removed: str | None = None) -> str:
+    change = _EXACT.subtract(Decimal(added or 0), Decimal(removed or 0))
+    return f"{_EXACT.add(Decimal(amount), change).normalize(_EXACT):f}"
+
+
+def fee_of(call: PaidCallBody) -> str | None:
+    """What a call is known to cost from the moment that it starts. A model's price is known only at its end."""
+    return call.reserved_usd if call.resource.startswith("tool:") else None
+
+
+class Spend(Document):
+    """The paid calls of an execution, a stage or a run. Every figure for grading is one of these, added up."""
+
+    usd: str = "0"
+    calls: int = 0
+    unpriced: int = 0
+
+    def after(self, body: Body) -> "Spend":
+        match body:
+            case PaidCallStarted():
+                return self._repriced(fee_of(body), "0", calls=1)
+            case PaidCallFinished():
+                return self._repriced(body.cost_usd, fee_of(body))
+            case CostAdjusted():
+                return self._repriced(body.cost_usd, body.previous_usd)
+        return self
+
+    def _repriced(self, new: str | None, old: str | None, calls: int = 0) -> "Spend":
+        if new == old and not calls:
+            return self
+        unpriced = self.unpriced + (new is None) - (old is None)
+        return Spend(usd=plus(self.usd, new, old), calls=self.calls + calls, unpriced=unpriced)
+
+    @property
+    def cost(self) -> Cost:
+        """Work that made no call is known to be free."""
+        return _sum([] if 0 < self.unpriced == self.calls else [self.usd], complete=not self.unpriced)
+
+
+def spend_of(parts: Iterable[Spend]) -> Spend:
+    parts = list(parts)
+    usd = reduce(plus, (part.usd for part in parts), "0")
+    return Spend(usd=usd, calls=sum(part.calls for part in parts), unpriced=sum(part.unpriced for part in parts))
+
+
+def with_grading(generation: Cost, grading: Spend) -> Cost:
+    return total([generation, *[grading.cost] * bool(grading.calls)])

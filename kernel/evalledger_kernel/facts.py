@@ -5,9 +5,10 @@ from typing import Any
 
 from pydantic import Field
 
-from evalledger_kernel.cost import cost_of_call, cost_of_rows, total, unknown_cost
+from evalledger_kernel.cost import Spend, cost_of_call, cost_of_rows, total, unknown_cost, with_grading
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
+from evalledger_kernel.events.work import id_of, work_stream
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import (
     CancelRequested,
@@ -29,6 +30,7 @@ from evalledger_schemas.events import (
     WorkflowCompleted,
     WorkflowValidated,
 )
+from evalledger_schemas.passes import DecisionRequested, PassPlanned, PassRequested, PassSelected
 from evalledger_schemas.rows import Row
 from evalledger_schemas.views import Cost, Counts, GateView, Metered, RunStatus, RunView
 
@@ -42,8 +44,16 @@ def standing(row: Row) -> int:
     return 1 if any(score.passed is False for score in row.scores.values()) else CLEAN
 
 
+def no_verdict(code: str, cause: str | None = None) -> GateView:
+    reason = Reason(code=code, effect="inconclusive", rule=None, observed=cause, bound=None, cases=[])
+    return GateView(verdict="inconclusive", reasons=[reason])
+
+
 class RunFacts(Document):
-    """`position` and `last_signed`, each host's last position, are known only in a log."""
+    """`position` and `last_signed`, each host's last position, are known only in a log.
+
+    `later_signed` is the same for passes and decisions after the seal, which cannot taint the run's own verdict.
+    """
 
     team: str
     run: str
@@ -67,6 +77,10 @@ class RunFacts(Document):
     erased: bool = False
     position: int | None = None
     last_signed: dict[str, int] = Field(default={})
+    later_signed: dict[str, int] = Field(default={})
+    grading: Spend = Field(default_factory=Spend)
+    selected_pass: str | None = None
+    decision: str | None = None
 
     @property
     def planned(self) -> int | None:
@@ -116,20 +130,25 @@ class RunFacts(Document):
             whole = whole and is_priced and self.started is not None and self.started.isolation == "sandbox"
         return total([known, *([] if whole else [unknown_cost()])])
 
+    @property
+    def total_cost(self) -> Cost:
+        return with_grading(self.cost, self.grading)
+
+    def is_tainted(self, keys: Keyring | None, with_later: bool = False) -> bool:
+        signed = [*self.last_signed.items(), *(self.later_signed.items() if with_later else ())]
+        return keys is not None and any(keys.distrusts(host, position - 1) for host, position in signed)
+
     def _gate(self, tainted: bool) -> GateView:
         """A verdict counts only once its run is sealed, and only while every event of the run is trusted."""
         if self.gate and self.sealed and not tainted:
             return self.gate
         code = "tainted" if tainted else "run_abandoned" if self.abandoned else "run_not_sealed"
         cause = self.abandoned.cause if self.abandoned else None
-        reason = Reason(code=code, effect="inconclusive", rule=None, observed=cause, bound=None, cases=[])
-        return GateView(verdict="inconclusive", reasons=[reason])
+        return no_verdict(code, cause)
 
     def view(self, cost: Cost, keys: Keyring | None = None) -> RunView:
         """`keys` are those of the log that holds the run."""
-        tainted = keys is not None and any(
-            keys.distrusts(host, position - 1) for host, position in self.last_signed.items()
-        )
+        tainted = self.is_tainted(keys)
         ending = self.abandoned or self.ended
         return RunView(
             run_id=self.run,
@@ -161,6 +180,8 @@ class RunFacts(Document):
             subject_mode=self.started.subject_mode if self.started else None,
             remote_runner=self.remote_runner,
             metered=self.metered,
+            selected_pass=self.selected_pass,
+            decision=self.decision,
         )
 
 
@@ -190,11 +211,24 @@ def _after_call(facts: RunFacts, call: CallFinished) -> dict[str, Any]:
     return {"metered": metered, "call_cost": total([*earlier, cost_of_call(call.cost_usd)])}
 
 
+def _after_work(facts: RunFacts, event: Event) -> dict[str, Any]:
+    match event.body:
+        case PassPlanned(sample=None) | PassRequested(plan=PassPlanned(sample=None)):
+            return {"selected_pass": facts.selected_pass or id_of(event.header.stream)}
+        case DecisionRequested():
+            return {"decision": id_of(event.header.stream)}
+    return {"grading": facts.grading.after(event.body)}
+
+
 def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
     """The facts after one more event. It refuses nothing: the lifecycle has already judged the event."""
     facts = facts or _first_facts(event)
     changes: dict[str, Any] = {}
     match event.body:
+        case _ if work_stream(event.header.stream):
+            changes = _after_work(facts, event)
+        case PassSelected(pass_id=chosen):
+            changes = {"selected_pass": chosen}
         case AttemptStarted():
             changes = {"started": event.body, "ended": None, "remote_runner": None}
         case CallFinished():
@@ -226,5 +260,6 @@ def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> 
     if position is not None:
         changes["position"] = position
         if not isinstance(event.body, ControlBody):
-            changes["last_signed"] = facts.last_signed | {event.header.signer: position}
+            field = "later_signed" if facts.sealed else "last_signed"
+            changes[field] = getattr(facts, field) | {event.header.signer: position}
     return facts.model_copy(update=changes)

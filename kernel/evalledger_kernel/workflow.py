@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_schemas.events import WorkflowValidated
+from evalledger_schemas.passes import PassPlanned
+from evalledger_schemas.policy import Policy
 from evalledger_schemas.workflow import PackedFile, WorkflowVersion
 
 MAX_WORKFLOW_BYTES = 32 << 20
@@ -19,6 +21,20 @@ MAX_SUITE_BYTES = 2 << 30
 MAX_SUITE_DEPTH = 100
 _MAX_PATH_BYTES = 2_048
 _MAX_NAME_BYTES = 255
+
+
+def policy_bytes(policy: Policy) -> bytes:
+    """Their digest is the one that the same policy has in a workflow version."""
+    return canonical(policy.model_dump(exclude_defaults=True))
+
+
+def read_policy(data: bytes, name: str) -> Policy:
+    if digest(data) != name:
+        raise RefusedError("artifact_altered", f"what is stored as policy {name} is not that policy")
+    try:
+        return read_document(Policy, parse_strict(data))
+    except RefusedError as error:
+        raise RefusedError("unsupported_protocol", f"the policy needs a newer evalledger ({error.message})") from None
 
 
 @dataclass(frozen=True)
@@ -99,3 +115,12 @@ class PinnedWorkflow:
     def check_opening(self, body: WorkflowValidated) -> None:
         if body != self.opening(body.name, body.subject_name, body.import_key):
             raise RefusedError("wrong_workflow", "the event does not describe the workflow that it names")
+
+    def check_plan(self, body: PassPlanned) -> None:
+        """Of the pass that comes before the gate."""
+        plan = self.version.suite.grading
+        pinned = [(one.evaluator_id, one.version, one.evidence_from) for one in (plan.stages if plan else [])]
+        found = [(one.evaluator.evaluator_id, one.evaluator.version, one.evidence_from) for one in body.stages]
+        is_enriched = body.stages[0].role == "enrichment"
+        if not plan or found != pinned or is_enriched != bool(plan.enrichment) or body.carried_from:
+            raise RefusedError("wrong_workflow", "the pass does not follow the plan that the workflow pins")

@@ -1,32 +1,45 @@
-"""What each run spent, by kind of work. Whatever a framework reports is `generation`."""
+"""What each run spent, by pass and kind of work. Each part belongs to the day on which its run or its pass began."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.cost import total
+from evalledger_kernel.events.work import PassState
 from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.grading.views import spend_by_kind
+from evalledger_projections.work import Listed
+from evalledger_schemas.grading import CostKind, CostPart, CostView
 from evalledger_schemas.views import Cost
 
 TABLE = """
     CREATE TABLE evalledger.view_costs (
         team text NOT NULL,
         run text NOT NULL,
+        pass text NOT NULL,
         kind text NOT NULL,
         day date NOT NULL,
         known_usd numeric NOT NULL,
         coverage text NOT NULL,
-        PRIMARY KEY (team, run, kind)
+        PRIMARY KEY (team, run, pass, kind)
     );
+    CREATE INDEX ON evalledger.view_costs (team, day);
 """
 
 
-def apply(sql: Sql, team: str, runs: Sequence[RunFacts]) -> None:
+def apply(sql: Sql, team: str, runs: Sequence[RunFacts], work: Sequence[Listed]) -> None:
+    parts = [(run.run, "", "generation", run.started_at, run.cost) for run in runs]
+    for one in work:
+        if isinstance(state := one.state, PassState):
+            parts += [
+                (state.run, one.id, kind, state.started_at, spent.cost) for kind, spent in spend_by_kind(state).items()
+            ]
     sql.executemany(
         """
-        INSERT INTO evalledger.view_costs VALUES (%s, %s, 'generation', %s, %s, %s)
-        ON CONFLICT (team, run, kind) DO UPDATE SET known_usd = excluded.known_usd, coverage = excluded.coverage
+        INSERT INTO evalledger.view_costs VALUES (%s, %s, %s, %s, %s, %s, %s)
+        ON CONFLICT (team, run, pass, kind) DO UPDATE SET known_usd = excluded.known_usd, coverage = excluded.coverage
         """,
-        [(team, run.run, run.started_at[:10], run.cost.known_usd, run.cost.coverage) for run in runs],
+        [(team, *key, time[:10], cost.known_usd, cost.coverage) for *key, time, cost in parts],
     )
 
 
@@ -39,3 +52,20 @@ def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> dict[str, Cost]:
     for row in sql:
         parts[row.pop("run")].append(Cost(**row))
     return {run: total(costs) for run, costs in parts.items()}
+
+
+def breakdown(sql: Sql, team: str, run: str | None = None, since: str | None = None) -> CostView:
+    """Of one run, or of every day from `since` on."""
+    sql.execute(
+        """
+        SELECT day::text, kind, sum(known_usd)::text AS known_usd, coverage FROM evalledger.view_costs
+        WHERE team = %s AND (run = %s OR day >= %s::date) GROUP BY day, kind, coverage ORDER BY day, kind
+        """,
+        [team, run, since],
+    )
+    by_day: dict[tuple[str, CostKind], list[Cost]] = defaultdict(list)
+    for row in sql:
+        by_day[row.pop("day"), row.pop("kind")].append(Cost(**row))
+    parts = [CostPart(day=day, kind=kind, cost=total(costs)) for (day, kind), costs in by_day.items()]
+    kinds = {kind: total(part.cost for part in parts if part.kind == kind) for _, kind in by_day}
+    return CostView(total=total(kinds.values()) if kinds else None, kinds=kinds, parts=parts)

@@ -9,10 +9,10 @@ from psycopg.sql import SQL, Identifier
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_projections import artifacts, costs, rows, runs
+from evalledger_projections import artifacts, costs, executions, rows, runs, work
 
 # Raise it with any change to a table or to what is stored in one: the read models are then made again.
-VERSION = 3
+VERSION = 4
 
 _BATCH_EVENTS = 500
 _CURSORS = "CREATE TABLE evalledger.view_cursors (team text PRIMARY KEY, position bigint NOT NULL)"
@@ -21,6 +21,8 @@ _TABLES = {
     "view_rows": rows.TABLE,
     "view_costs": costs.TABLE,
     "view_artifacts": artifacts.TABLE,
+    "view_work": work.TABLE,
+    "view_executions": executions.TABLE,
     "view_cursors": _CURSORS,
 }
 
@@ -60,7 +62,9 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
     if reached >= target:
         return reached
     events = log.events_after(sql, team, reached, min(_BATCH_EVENTS, target - reached))
-    costs.apply(sql, under, runs.apply(sql, under, events))
+    touched = work.apply(sql, under, events)
+    costs.apply(sql, under, runs.apply(sql, under, events), touched)
+    executions.apply(sql, under, events, touched)
     rows.apply(sql, under, events)
     artifacts.apply(sql, under, events)
     return reached + len(events)

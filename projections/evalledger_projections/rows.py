@@ -51,3 +51,14 @@ def of_run(
         ((row["standing"], row["native_index"], row["seq"], row["place"]), Row.model_validate_json(row["measurement"]))
         for row in sql
     ]
+
+
+def by_index(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, Row]:
+    sql.execute(
+        """
+        SELECT native_index, measurement FROM evalledger.view_rows
+        WHERE team = %s AND run = %s AND standing = ANY(%s) AND native_index = ANY(%s) ORDER BY seq, place
+        """,
+        [team, run, list(range(CLEAN + 1)), list(indices)],
+    )
+    return {row["native_index"]: Row.model_validate_json(row["measurement"]) for row in sql}

@@ -83,6 +83,11 @@ def _views(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> l
     return [facts.view(totals[facts.run], keys) for facts in found]
 
 
+def facts_of(sql: Sql, team: str, run: str) -> RunFacts:
+    sql.execute("SELECT facts FROM evalledger.view_runs WHERE team = %s AND run = %s", [team, run])
+    return RunFacts.model_validate_json(sql.fetchall()[0]["facts"])
+
+
 def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -> list[tuple[int, RunView]]:
     """Each with the position of its first event, by which `before` pages."""
     selected = sql.execute(

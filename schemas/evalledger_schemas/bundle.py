@@ -14,6 +14,8 @@ CHECKPOINT_FILE = "checkpoint"
 ARTIFACTS_FOLDER = "artifacts/sha256"
 PROOFS_FOLDER = "proofs"
 PROOF_SUFFIX = ".tlog-proof"
+# The policies of a bundle's later decisions. An exported log keeps them with its workflows.
+POLICIES_FOLDER = "policies"
 # Beside `checkpoint` and `manifest.json` in an exported log.
 LOG_FILE = "log.jsonl"
 WORKFLOWS_FOLDER = "workflows"

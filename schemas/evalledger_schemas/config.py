@@ -1,14 +1,17 @@
 """A host's `config.yaml`: what it lets each team's workflows have. It names secrets, and holds none."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from evalledger_schemas.base import Document, Team
+from evalledger_schemas.base import Digest, Document, Team
 from evalledger_schemas.capabilities import Destination, Mount, SecretName, Variable, WebAddress
-from evalledger_schemas.typed import Amount, AnyCase, Text, TypedName
+from evalledger_schemas.evaluators import ConnectorName, ModelName, ToolId, ToolName
+from evalledger_schemas.passes import Capture, Classification
+from evalledger_schemas.typed import Amount, AnyCase, Money, Positive, Text, TypedName
 
 Api = Literal["openai", "anthropic", "http"]
+Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 
 
 class Secret(Document):
@@ -17,7 +20,7 @@ class Secret(Document):
     url: WebAddress | None = Field(default=None, description="The only address that it is sent to.")
     api: Annotated[Api, AnyCase] | None = None
     variable: Variable | None = Field(default=None, description="The host's variable that holds it; else its name.")
-    header: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")] | None = None
+    header: Header | None = None
     url_variable: Variable | None = Field(default=None, description="The variable that gives a suite its base URL.")
 
 
@@ -43,6 +46,8 @@ class TeamSettings(Document):
     max_usd: Amount | None = Field(default=None, description="The largest budget of one attempt.")
     runners: dict[TypedName, RemoteRunner] = Field(default={})
     hosts: list[Text] = Field(default=[], description="On a remote runner: the PEM files of the hosts that it serves.")
+    allowed_tools: list[ToolId] | None = Field(default=None, description="The team's first allowance.")
+    capture: Annotated[Capture, AnyCase] | None = Field(default=None, description="The team's first override.")
 
 
 class Price(Document):
@@ -54,7 +59,47 @@ class Price(Document):
     cache_write: Amount | None = None
 
 
+class Tool(Document):
+    schema_hash: Digest
+    classification: Annotated[Classification, AnyCase] | None = None
+    fee_usd: Money | None = None
+
+
+class Connector(Document):
+    """An MCP server: a `command`, started in this file's folder, or a `url`."""
+
+    command: list[Text] = Field(default=[])
+    env: dict[Variable, Text] = Field(default={})
+    url: WebAddress | None = None
+    secret: Variable | None = Field(default=None, description="The host's variable that holds its credential.")
+    header: Header = "Authorization"
+    tools: dict[ToolName, Tool] = Field(default={})
+
+    @model_validator(mode="after")
+    def _is_in_one_place(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either `command` or `url`")
+        return self
+
+
+class Model(Document):
+    """An OpenAI-compatible endpoint for judges. With no `url`, it is the provider of `secret`, or else OpenAI."""
+
+    url: WebAddress | None = None
+    secret: Variable | None = Field(default=None, description="The host's variable that holds its key.")
+    model: TypedName | None = Field(default=None, description="The endpoint's name for it, if that is another.")
+
+
 class HostConfig(Document):
+    connectors: dict[ConnectorName, Connector] = Field(default={}, max_length=100)
+    models: dict[ModelName, Model] = Field(default={}, max_length=20)
+    capture: Annotated[Capture, AnyCase] = "metadata"
+    concurrency: Annotated[Positive, Field(le=64)] = Field(default=8, description="Calls at once, in one pass.")
     teams: dict[Team, TeamSettings] = Field(default={})
     prices: dict[TypedName, Price] = Field(default={}, description="By model.")
     fees: dict[TypedName, Amount] = Field(default={}, description="In US dollars a call, by secret or destination.")
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        """By id."""
+        return {f"tool:{at}/{name}": tool for at, one in self.connectors.items() for name, tool in one.tools.items()}

@@ -10,7 +10,10 @@ from pydantic import TypeAdapter, create_model
 from evalledger_schemas.bundle import Manifest, TrustFile
 from evalledger_schemas.config import HostConfig
 from evalledger_schemas.control import CONTROL_BODIES
+from evalledger_schemas.evaluators import EvaluatorFile, GradingPlan
 from evalledger_schemas.events import HOST_BODIES, Body, Payload
+from evalledger_schemas.evidence import ValidatorResult
+from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import SavedAnswer
 from evalledger_schemas.workflow import WorkflowFile, WorkflowVersion
@@ -33,10 +36,13 @@ def schemas() -> dict[str, str]:
     documents = {
         "answer": SavedAnswer,
         "config": HostConfig,
-        "event": union[tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES))],
+        "evaluators": EvaluatorFile,
+        "event": union[tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES))],
         "manifest": Manifest,
+        "plan": GradingPlan,
         "policy": Policy,
         "trust": TrustFile,
+        "validator-result": ValidatorResult,
         "workflow": WorkflowFile,
         "workflow-version": WorkflowVersion,
     }

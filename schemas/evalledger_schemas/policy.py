@@ -121,6 +121,9 @@ class Policy(Document):
     rules: Annotated[list[Rule], Field(min_length=1, max_length=MAX_RULES), BeforeValidator(_not_empty)]
     min_coverage: Share = "1"
     repeats: Annotated[Literal["all", "majority", "any"], AnyCase] = "all"
+    not_applicable: Annotated[Literal["count", "exclude"], AnyCase] = Field(
+        default="count", description="Whether a row that a grader found not applicable stays in that score's plan."
+    )
 
     @model_validator(mode="after")
     def _names_few_enough_cases(self) -> Self:

@@ -35,6 +35,13 @@ def _not_negative(text: str) -> str:
     return text
 
 
+def _recordable(text: str) -> str:
+    whole, _, part = text.partition(".")
+    if len(whole) > 12 or len(part) > 24:
+        raise ValueError("write an amount of at most 12 digits before the point, and 24 after")
+    return text
+
+
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 _any_scalar = WithJsonSchema({"type": ["string", "number", "boolean"]})
@@ -42,6 +49,8 @@ Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$"), _any_scalar]
 _composed = BeforeValidator(lambda value: normalize("NFC", value) if isinstance(value, str) else value)
 TypedName = Annotated[Name, _composed, _any_scalar]
 Positive = Annotated[int, Field(strict=False, ge=1, le=1_000_000_000)]
+Flag = Annotated[bool, Field(strict=False)]
 Number = Annotated[str, BeforeValidator(_plain_decimal), WithJsonSchema({"type": ["number", "string"]})]
 Share = Annotated[Number, AfterValidator(_a_share)]
 Amount = Annotated[Number, AfterValidator(_not_negative)]
+Money = Annotated[Amount, AfterValidator(_recordable)]

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 
 from evalledger_schemas.base import Digest, Document, Framework, Origin
 from evalledger_schemas.capabilities import Budget, Capabilities, Destination, Variable, WebAddress
+from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.typed import AnyCase, Number, Positive, Text, TypedName
 
@@ -80,6 +81,7 @@ class WorkflowFile(Document):
     subject: Subject | None = None
     environment: Environment = Field(default_factory=Environment)
     expect_cases: Positive | None = None
+    grading: GradingPlan | None = None
     gate: Text | None = None
 
 
@@ -111,6 +113,7 @@ class PinnedSuite(Document):
     environment: Environment = Field(default_factory=Environment)
     expect_cases: Positive | None = None
     subject_capabilities: Capabilities = Field(default_factory=Capabilities)
+    grading: GradingPlan | None = None
 
 
 class AssertedVersion(Document):

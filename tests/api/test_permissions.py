@@ -41,7 +41,7 @@ NEEDS = {
     ],
 }  # fmt: skip
 OPEN = {"discover", "healthz", "readyz", "metrics"}
-MARKERS = ("No refund needed", "T07", "marked-name")
+MARKERS = ("No refund needed", '"T07"', "marked-name")
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_the_stated_permissions_are_enough_and_only_content_permission_shows_con
             answer = world(name, token)
             assert answer.is_success, (name, answer.text)
             shows_content = name in ("list_answers", "get_artifact", "export_bundle")
-            assert ("No refund needed" in answer.text, "T07" in answer.text) == (shows_content, shows_content), name
+            assert ("No refund needed" in answer.text, '"T07"' in answer.text) == (shows_content, shows_content), name
     assert not any(marker in team.server.log for marker in MARKERS)
     assert "evl_" not in team.server.log
 

@@ -6,8 +6,18 @@ import sys
 from contextlib import contextmanager
 
 from evalledger._cli.main import main
+from evalledger_api.operations.dispatch import HostSession
+from evalledger_api.operations.grading_dispatch import GradingSession
 from evalledger_host.recording import recorder
 from evalledger_ingestion.store.database import Database
+
+_PRELOADED = [
+    "evalledger._cli.commands.recording",
+    "evalledger._cli.commands.grading",
+    "evalledger._local.ledger",
+    "evalledger_host.connectors.mcp",
+    "evalledger_host.grading.passes",
+]
 
 
 def _live(left, arguments, variables):
@@ -33,11 +43,38 @@ def _live(left, arguments, variables):
     sys.exit(main(arguments))
 
 
-def is_killed_at(step, arguments):
-    """Forked from a process that has the imports behind it, which take longer than the command."""
+def _grade(left, arguments, variables):
+    os.environ.update(variables)
+
+    def mortal(method):
+        def call(*given):
+            nonlocal left
+            if (left := left - 1) == 0:
+                os.kill(os.getpid(), 9)
+            answer = method(*given)
+            if (left := left - 1) == 0:
+                os.kill(os.getpid(), 9)
+            return answer
+
+        return call
+
+    for owner, name in ((HostSession, "append"), (GradingSession, "keep"), (GradingSession, "deliver")):
+        setattr(owner, name, mortal(getattr(owner, name)))
+    sys.exit(main(arguments))
+
+
+def forked(step, arguments, grading=False):
+    """From a process that has the imports behind it, which take longer than the command. Step 0 never comes."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "evalledger._cli.commands.recording", "evalledger._local.ledger"])
-    process = context.Process(target=_live, args=(step, arguments, dict(os.environ)))
+    context.set_forkserver_preload(["pytest", *_PRELOADED])
+    process = context.Process(
+        target=_grade if grading else _live, args=(step, list(map(str, arguments)), dict(os.environ))
+    )
     process.start()
-    process.join()
+    return process
+
+
+def is_killed_at(step, arguments, grading=False):
+    """With `grading`, the steps are a pass's appends and uploads."""
+    (process := forked(step, arguments, grading)).join()
     return process.exitcode == -9

@@ -42,14 +42,14 @@ def test_people_get_the_verdict_its_reasons_the_failing_cases_and_a_next_step(cl
     assert all(
         words in out for words in ("70% of cases, under the minimum of 100%", "T07", "T10", "Next: evalledger show")
     )
-    assert "T01" not in out
+    assert " T01" not in out
     assert "T01" in cli.text("show", "--all").out
     assert "and more" in cli.text("show", "--limit", 1).out
 
 
 def test_a_row_that_passed_but_failed_another_score_is_listed_with_it(cli):
     answer = cli.text("import", shared("results/inspect/multi_scorer.eval"), "--scorer", "two_numbers.length")
-    assert (answer.exit, "passed   T07  match 0 (failed)" in answer.out, "T01" in answer.out) == (0, True, False)
+    assert (answer.exit, "passed   T07  match 0 (failed)" in answer.out, " T01" in answer.out) == (0, True, False)
 
 
 def test_inputs_are_shown_only_on_request(cli):

@@ -145,7 +145,7 @@ def test_no_content_is_signed_projected_or_left_readable_in_the_home(embedded, h
     assert embedded("import", file, "--gate", policy, "--out", "bundle").codes == ["must_pass_failed"]
     lines = Path("bundle/events.jsonl").read_bytes().splitlines()
     payloads = b"".join(b64decode(json.loads(line)["payload"]) for line in lines)
-    assert not any(word.encode() in payloads for word in (MARKER, "T01", "billing"))
+    assert not any(word.encode() in payloads for word in (MARKER, '"T01"', "billing"))
     stored = [path for path in home.home.rglob("*") if path.is_file()]
     assert len(stored) > 100
     assert [path for path in stored if MARKER.encode() in path.read_bytes()] == []

@@ -117,7 +117,7 @@ def test_a_viewer_sees_a_verdict_and_none_of_its_content(team, remote, monkeypat
     remote("import", MIXED)
     monkeypatch.setenv("EVALLEDGER_TOKEN", f" {team.token('viewer')}\r\n")
     shown = remote.text("show")
-    assert (shown.exit, "70%" in shown.out, "evaluation.content.read" in shown.out, "T07" in shown.out) == (
+    assert (shown.exit, "70%" in shown.out, "evaluation.content.read" in shown.out, " T07" in shown.out) == (
         0,
         True,
         True,

@@ -21,8 +21,8 @@ from evalledger_schemas.base import PrincipalKind
 
 
 class Team:
-    def __init__(self, caller: Caller, permissions: frozenset[str]) -> None:
-        self._caller, self._plane, self._permissions = caller, caller.plane, permissions
+    def __init__(self, caller: Caller) -> None:
+        self._caller, self._plane, self._permissions = caller, caller.plane, caller.permissions
 
     def _principal(self, principal: str) -> Principal:
         return principals.principals(self._plane, [principal])[0]

@@ -1,11 +1,12 @@
-"""What a host can ask. Its key is its only credential, and it reads nothing but the runs that it was assigned."""
+"""What a host can ask. Its key is its only credential, and it reads nothing but the work that it was assigned."""
 
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
+from evalledger_api.operations.grading_dispatch import GradingSession
 from evalledger_api.operations.ledger import Ledger
 from evalledger_ingestion.content.upload import Upload
-from evalledger_ingestion.control import leases
+from evalledger_ingestion.control import leases, reports
 from evalledger_ingestion.control.runs import keep_erased, state_of
 from evalledger_ingestion.store import log
 from evalledger_kernel.archive import Member, name_in, write_archive
@@ -19,6 +20,7 @@ from evalledger_schemas.api import Claim, ClaimRequest, Lease
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.bundle import SUITE_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.events import Receipt
+from evalledger_schemas.grading import Reports, WorkClaim, WorkClaimRequest
 
 _FILES_AT_ONCE = 100
 
@@ -30,6 +32,7 @@ class HostSession:
         self._ledger, self.team, self.host = ledger, team, host
         self._plane = ledger.plane(team)
         self._keys = keys
+        self.grading = GradingSession(ledger, team, host)
 
     def scope(self) -> HostScope:
         """Raises unless the key may sign."""
@@ -69,12 +72,23 @@ class HostSession:
         with self._ledger.database.transaction() as sql:
             return runs.sealed_import(sql, self.team, import_key, self.host)
 
-    def claim(self, asked: ClaimRequest) -> Claim | None:
+    def _check_is_worker(self) -> None:
         if (scope := self.scope()) != "managed":
             raise NotAuthorisedError(
                 "wrong_host", f"{self.host} is enrolled as a {scope} host; a worker needs the scope managed"
             )
+
+    def claim(self, asked: ClaimRequest) -> Claim | None:
+        self._check_is_worker()
         return leases.claim(self._plane, self.host, asked, self._ledger.lease_seconds)
+
+    def claim_work(self, asked: WorkClaimRequest) -> WorkClaim | None:
+        self._check_is_worker()
+        return leases.claim_work(self._plane, self.host, asked, self._ledger.lease_seconds)
+
+    def report(self, found: Reports) -> None:
+        self._check_is_worker()
+        reports.save(self._ledger.database, self.team, found)
 
     def renew(self, run: str, lease: str) -> Lease:
         self.scope()

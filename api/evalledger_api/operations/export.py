@@ -1,6 +1,8 @@
-"""A sealed run as the files of a bundle."""
+"""A sealed run, with its passes and later decisions, as the files of a bundle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from heapq import merge
+from itertools import takewhile
 
 from evalledger_api.operations.ledger import Caller
 from evalledger_api.operations.log import workflow_document
@@ -8,44 +10,57 @@ from evalledger_ingestion.store import log
 from evalledger_kernel.archive import Member, name_in
 from evalledger_kernel.content import named_content, run_owner
 from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.events.history import run_control_stream, run_stream
+from evalledger_kernel.events.history import control_stream, run_stream
+from evalledger_kernel.events.work import DecisionState
+from evalledger_projections import work
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
     CHECKPOINT_FILE,
     CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
+    POLICIES_FOLDER,
     PROOF_SUFFIX,
     PROOFS_FOLDER,
     WORKFLOW_FILE,
     Manifest,
     Presence,
 )
+from evalledger_schemas.control import ControlBody
 from evalledger_schemas.views import RunView
 
 
+def _entries(caller: Caller, streams: Sequence[str], end: int) -> Iterator[log.Entry]:
+    """In the log's order."""
+    merged = merge(*(log.stream_entries(caller.ledger.database, caller.team, stream) for stream in streams))
+    return takewhile(lambda entry: entry.position <= end, merged)
+
+
 def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member]:
-    """The chain binds each event to the next, so only each signer's last event needs a proof."""
-    ledger, team, stream = caller.ledger, caller.team, run_stream(run.run_id)
+    """The chain binds each event to the next, so only each signer's last event in each stream needs a proof."""
+    ledger, team, end = caller.ledger, caller.team, run.position or 0
     yield Member.of(WORKFLOW_FILE, workflow_document(caller, run.workflow))
     with ledger.database.transaction() as sql:
-        size = log.stream_bytes(sql, team, stream)
-    yield Member(EVENTS_FILE, size, (line + b"\n" for line in log.stream_lines(ledger.database, team, stream)))
+        later = work.of_run(sql, team, run.run_id, "", before=end + 1)
+        size = log.stream_bytes(sql, team, streams := [run_stream(run.run_id), *(one.stream for one in later)], end)
+    yield Member(EVENTS_FILE, size, (entry.line + b"\n" for entry in _entries(caller, streams, end)))
+    if context := list(_entries(caller, list(map(control_stream, streams)), end)):
+        yield Member.of(CONTEXT_FILE, b"".join(entry.line + b"\n" for entry in context))
+    for policy in sorted({one.state.policy for one in later if isinstance(one.state, DecisionState)}):
+        yield Member.of(name_in(POLICIES_FOLDER, policy), workflow_document(caller, policy))
 
     artifacts: dict[str, Presence] = {}
-    last_signed: dict[str, tuple[str, int]] = {}
-    for entry in log.stream_entries(ledger.database, team, stream):
+    last_signed: dict[tuple[str, str | None], tuple[str, int]] = {}
+    for entry in merge(_entries(caller, streams, end), context):
         event = read_admitted(entry.line)
-        last_signed[event.header.signer] = event.hash, entry.position - 1
-        names = list(dict.fromkeys(name for name in named_content(event.body) if name not in artifacts))
-        for name, found in zip(names, ledger.content.find(team, run_owner(run.run_id), names), strict=True):
-            artifacts[name] = "erased" if found.presence == "erased" else "present"
-            if artifacts[name] == "present":
-                yield Member(name_in(ARTIFACTS_FOLDER, name), found.size, found.segments)
+        signer = None if isinstance(event.body, ControlBody) else event.header.signer
+        last_signed[event.header.stream, signer] = event.hash, entry.position - 1
+        if names := list(dict.fromkeys(name for name in named_content(event.body) if signer and name not in artifacts)):
+            for name, found in zip(names, ledger.content.find(team, run_owner(run.run_id), names), strict=True):
+                artifacts[name] = "erased" if found.presence == "erased" else "present"
+                if artifacts[name] == "present":
+                    yield Member(name_in(ARTIFACTS_FOLDER, name), found.size, found.segments)
 
-    if context := list(log.stream_entries(ledger.database, team, run_control_stream(run.run_id))):
-        yield Member.of(CONTEXT_FILE, b"".join(entry.line + b"\n" for entry in context))
-        last_signed[CONTEXT_FILE] = read_admitted(context[-1].line).hash, context[-1].position - 1
     if proofs:
         checkpoint = ledger.checkpointer.reach(team)
         yield Member.of(CHECKPOINT_FILE, checkpoint.note.encode())

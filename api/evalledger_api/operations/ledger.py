@@ -3,7 +3,7 @@
 import hmac
 import json
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -12,12 +12,15 @@ from evalledger_ingestion.admission.admit import Admission
 from evalledger_ingestion.checkpoints import Checkpointer
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.control.plane import ControlPlane, Written
+from evalledger_ingestion.evidence.vault import Vault
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.permissions import SEE_EVIDENCE, require
 from evalledger_projections.projector import Projector
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import Framework
+from evalledger_schemas.passes import Stage
 
 Item = TypeVar("Item")
 
@@ -60,6 +63,9 @@ class Ledger:
     def plane(self, team: str, by: str | None = None) -> ControlPlane:
         return ControlPlane(self.admission, team, self.keys.signer_of, self.clock, by)
 
+    def vault(self, team: str) -> Vault:
+        return Vault(self.database, self.content, team, self.clock)
+
     def teams(self) -> list[str]:
         with self.database.reading() as sql:
             return log.teams(sql)
@@ -83,6 +89,7 @@ class Caller:
 
     ledger: Ledger
     plane: ControlPlane
+    permissions: frozenset[str]
     position: int | None = None
 
     @property
@@ -92,6 +99,11 @@ class Caller:
     def wrote(self, written: Written) -> Written:
         self.position = written.position
         return written
+
+    def require_for(self, stages: Sequence[Stage]) -> None:
+        """Whoever starts or stops work on evidence must be able to read it."""
+        if any(stage.evaluator.protected for stage in stages):
+            require(self.permissions, SEE_EVIDENCE)
 
     def new_id(self, kind: str, idempotency_key: str | None) -> str:
         """A repeated request gives the same id, and so finds what it made the first time."""

@@ -5,11 +5,12 @@ has fallen behind can never show an old verdict as the present one.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evalledger_api.operations.ledger import Caller, page
 from evalledger_api.operations.log import log_entry, workflow_document
 from evalledger_ingestion.content.store import Found
+from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.control.plane import Written
 from evalledger_ingestion.store import log
@@ -38,6 +39,25 @@ def _with_answer(row: Row, found: Found) -> RowView:
     if found.size > _MAX_ANSWER_BYTES:
         return RowView(row=row, unavailable="its answer is too large to show; export the run")
     return with_answer(row, found.segments)
+
+
+def with_answers(caller: Caller, run: str, wanted: Sequence[Row]) -> list[RowView]:
+    """The first of them, until their answers fill a page."""
+    views, room = [], _PAGE_BYTES
+    for start in range(0, len(wanted), _ANSWERS_AT_ONCE):
+        part = wanted[start : start + _ANSWERS_AT_ONCE]
+        stored = caller.ledger.content.find(caller.team, run_owner(run), [row.answer for row in part])
+        for row, answer in zip(part, stored, strict=True):
+            views.append(_with_answer(row, answer))
+            if (room := room - answer.size) < 0:
+                return views
+    return views
+
+
+def check_plan(caller: Caller, workflow: PinnedWorkflow) -> None:
+    """That the team has the evaluators that the workflow pins, and that the caller may set them to work."""
+    if plan := workflow.version.suite.grading:
+        caller.require_for(evaluators.stages_of(caller.plane, plan))
 
 
 def missing_files(caller: Caller, workflow: PinnedWorkflow) -> list[str]:
@@ -77,15 +97,17 @@ class Runs:
         with self._ledger.database.reading() as sql:
             found = rows.of_run(sql, self._team, run, after, limit + 1, passed)
         views = [(".".join(map(str, place)), RowView(row=row)) for place, row in found]
-        room = _PAGE_BYTES
-        for start in range(0, min(limit, len(found)) if answers else 0, _ANSWERS_AT_ONCE):
-            part = [row for _, row in found[start : min(limit, start + _ANSWERS_AT_ONCE)]]
-            stored = self._ledger.content.find(self._team, run_owner(run), [row.answer for row in part])
-            for place, (row, answer) in enumerate(zip(part, stored, strict=True), start):
-                views[place] = views[place][0], _with_answer(row, answer)
-                if (room := room - answer.size) < 0:
-                    return page(views, place + 1)
+        if answers and (answered := with_answers(self._caller, run, [row for _, row in found[:limit]])):
+            views[: len(answered)] = zip((cursor for cursor, _ in views), answered, strict=False)
+            return page(views, len(answered))
         return page(views, limit)
+
+    def answer(self, run: str, index: int) -> RowView:
+        run = self.get(run).run_id
+        with self._ledger.database.reading() as sql:
+            if not (found := rows.by_index(sql, self._team, run, [index])):
+                raise BadInputError("row_not_found", f"run {run} has no row {index}; rows count from 0")
+        return with_answers(self._caller, run, [found[index]])[0]
 
     def artifacts(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[ArtifactCommitted]:
         run = self.get(run).run_id
@@ -134,6 +156,7 @@ class Runs:
         if opening.origin != "executed":
             raise BadInputError("not_runnable", "this is an import, so there is no suite to run")
         workflow.check_layout()
+        check_plan(self._caller, workflow)
         if missing := missing_files(self._caller, workflow):
             raise BadInputError(
                 "suite_incomplete",
@@ -161,6 +184,7 @@ class Runs:
         return self._request(self._pinned(state.workflow), opening, run, idempotency_key)
 
     def cancel(self, run: str) -> Accepted:
+        check_plan(self._caller, self._pinned(self._state(run).workflow))
         return self._accepted(run, control.cancel(self._caller.plane, run))
 
     def erase(self, run: str) -> Accepted:

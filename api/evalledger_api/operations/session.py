@@ -1,9 +1,14 @@
 """Everything that one principal can ask of one team."""
 
 from evalledger_api.operations.access import Team, Tokens
+from evalledger_api.operations.costs import Costs
+from evalledger_api.operations.decisions import Decisions
+from evalledger_api.operations.evidence import Evidence
+from evalledger_api.operations.grading import Evaluators, Grading
 from evalledger_api.operations.hosts import Hosts
 from evalledger_api.operations.ledger import Caller, Ledger
 from evalledger_api.operations.log import Log
+from evalledger_api.operations.passes import Passes
 from evalledger_api.operations.runs import Runs
 from evalledger_api.operations.transfers import Transfers
 from evalledger_ingestion.control import tokens
@@ -16,14 +21,20 @@ class Session:
     def __init__(
         self, ledger: Ledger, team: str, by: str | None = None, permissions: frozenset[str] = frozenset(EVERY)
     ) -> None:
-        self.caller = caller = Caller(ledger, ledger.plane(team, by))
+        self.caller = caller = Caller(ledger, ledger.plane(team, by), permissions)
         self.permissions = permissions
         self.runs = Runs(caller)
         self.transfers = Transfers(caller, self.runs)
-        self.team = Team(caller, permissions)
+        self.team = Team(caller)
         self.tokens = Tokens(caller)
         self.hosts = Hosts(caller)
         self.log = Log(caller)
+        self.evaluators = Evaluators(caller)
+        self.grading = Grading(caller)
+        self.passes = Passes(caller, self.runs)
+        self.decisions = Decisions(caller, self.runs)
+        self.evidence = Evidence(caller, self.runs, self.passes)
+        self.costs = Costs(caller, self.runs, self.passes)
 
     @classmethod
     def of_token(cls, ledger: Ledger, token: str) -> "Session":

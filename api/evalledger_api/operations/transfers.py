@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from evalledger_api.operations.export import export_bundle
 from evalledger_api.operations.ledger import Caller
-from evalledger_api.operations.runs import Runs, missing_files
+from evalledger_api.operations.runs import Runs, check_plan, missing_files
 from evalledger_ingestion.admission.publish import publish
 from evalledger_ingestion.content.upload import Upload
 from evalledger_ingestion.control import runs as control
@@ -87,6 +87,7 @@ class Transfers:
             raise BadInputError(
                 "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
             )
+        check_plan(self._caller, workflow)
         key, plane = workflow.import_key(reader, results), self._caller.plane
         for number in count():
             run = self._caller.ledger.derive("import", self._team, key, number)[:32]
@@ -107,7 +108,7 @@ class Transfers:
         try:
             accepted = publish(self._caller.ledger.admission, self._team, Upload(archive))
         except RefusedError as error:
-            if error.code in ("unsupported_protocol", "context_missing"):
+            if error.code in ("unsupported_protocol", "context_missing", "needs_permit", "evaluator_not_found"):
                 raise BadInputError(error.code, error.message) from None
             family = NotAuthorisedError if error.code in _REMEDIES else VerificationError
             refusal = family(error.code, error.message + _REMEDIES.get(error.code, ""))

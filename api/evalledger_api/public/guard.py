@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 
 from evalledger_api.operations.session import Session
 from evalledger_api.web.guard import GuardedRoute
@@ -61,6 +61,8 @@ def cursor_of(pattern: str) -> Any:
 NUMBER = "[0-9]{1,16}"
 
 Client = Annotated[Session, Depends(_session)]
+Reference = Annotated[str, Path(max_length=64, description="An id, a unique prefix of one, or `latest`.")]
+RowIndex = Annotated[int, Path(ge=0, le=MAX_SAFE_INTEGER, description="A row's `index`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_ITEMS)]
 NumberCursor = Annotated[str | None, cursor_of(NUMBER)]
 NameCursor = Annotated[str | None, cursor_of("[a-z0-9_-]{1,100}")]

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Path, Query, Request, Response
+from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -17,6 +17,8 @@ from evalledger_api.public.guard import (
     Limit,
     NumberCursor,
     Position,
+    Reference,
+    RowIndex,
     client_router,
     cursor_of,
     needs,
@@ -33,7 +35,6 @@ from evalledger_schemas.workflow import WorkflowVersion
 
 router = client_router("runs")
 
-Reference = Annotated[str, Path(max_length=64, description="An id, a unique prefix of one, or `latest`.")]
 RowCursor = Annotated[str | None, cursor_of(rf"[0-2](\.{NUMBER}){{3}}")]
 Passed = Annotated[bool, Query(description="False leaves out the rows that passed with no failed score.")]
 
@@ -98,6 +99,11 @@ def list_answers(
 ) -> Page[RowView]:
     """The same rows with their answers. A page ends early once those pass 8 MiB."""
     return client.runs.rows(run, passed=passed, answers=True, limit=limit, cursor=cursor)
+
+
+@router.get("/runs/{run}/answers/{row}", openapi_extra=needs(SEE_CONTENT))
+def get_answer(run: Reference, row: RowIndex, client: Client) -> RowView:
+    return client.runs.answer(run, row)
 
 
 @router.get("/runs/{run}/artifacts", openapi_extra=needs(SEE_RUNS))

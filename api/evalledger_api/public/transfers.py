@@ -4,8 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from evalledger_api.public.guard import Client, client_router, needs
-from evalledger_api.public.runs import Reference
+from evalledger_api.public.guard import Client, Reference, client_router, needs
 from evalledger_api.web.guard import Archive, download, gives, takes
 from evalledger_kernel.archive import MEDIA_TYPE
 from evalledger_kernel.permissions import EXECUTE, EXPORT, PUBLISH

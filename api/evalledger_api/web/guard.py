@@ -18,6 +18,8 @@ from evalledger_kernel import archive
 from evalledger_kernel.errors import NotAuthorisedError
 
 BODY_LIMIT = "x-max-body-bytes"
+# The body may hold other people's JSON, and so fractions.
+ANY_JSON = "x-any-json"
 
 
 class GuardedRoute(APIRoute):
@@ -37,7 +39,7 @@ class GuardedRoute(APIRoute):
             limit = service_of(request).max_upload_bytes if is_upload else extra.get(BODY_LIMIT, MAX_JSON_BYTES)
             request = limited(request, limit)
             if self.body_field:
-                await check_json(request)
+                await check_json(request, floats=ANY_JSON in extra)
             return await handle(request)
 
         return guarded

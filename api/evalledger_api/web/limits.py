@@ -39,7 +39,7 @@ def limited(request: Request, limit: int) -> Request:
     return Request(request.scope, receive)
 
 
-async def check_json(request: Request) -> None:
+async def check_json(request: Request, floats: bool) -> None:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise BadInputError("unsupported_media_type", "send JSON, with `Content-Type: application/json`")
     body = (await request.body()).removeprefix(BOM_UTF8)
@@ -47,7 +47,7 @@ async def check_json(request: Request) -> None:
     if any(depth > MAX_JSON_DEPTH for depth in depths):
         raise BadInputError("malformed", f"JSON may be nested {MAX_JSON_DEPTH} deep")
     try:
-        parse_strict(body)
+        parse_strict(body, floats)
     except RefusedError as error:
         raise BadInputError(error.code, error.message) from None
 

@@ -34,6 +34,9 @@ class Rate:
     entry: str
     price: ModelPrice
 
+    def cost(self, input_tokens: int, output_tokens: int) -> Decimal:
+        return _rough_cost(self, input_tokens, output_tokens)
+
     @cached_property
     def flat(self) -> tuple[Decimal, Decimal] | None:
         """For a token in and a token out, where there are no tiers and no fee for the request itself."""
@@ -84,6 +87,9 @@ class Prices:
     def __init__(self, configured: Mapping[str, Price]) -> None:
         self._configured = {model: Rate(model, _configured(price)) for model, price in configured.items()}
         self._dialects = {api: get_snapshot().find_provider(None, api, None) for api in ("openai", "anthropic")}
+
+    def is_configured(self, model: str) -> bool:
+        return model in self._configured
 
     def rate(self, upstream: Upstream, *models: object, tier: object = None) -> Rate | None:
         """Of the first of these models that has one, the host's own table first."""

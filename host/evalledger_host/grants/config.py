@@ -10,6 +10,9 @@ from evalledger_host.workflows.yaml_file import EMPTY, YamlFile
 from evalledger_kernel.errors import ProblemsError
 from evalledger_schemas.config import HostConfig, TeamSettings
 
+# With the longest names, the event that records them is then just within its size.
+MAX_TOOLS = 150
+
 
 @dataclass(frozen=True)
 class Authority:
@@ -38,12 +41,30 @@ def _check_secrets(source: YamlFile, config: HostConfig) -> None:
                 source.report(place, f"`{name}` needs a `url`: the one address that it may be sent to")
 
 
+def _check_grading(source: YamlFile, config: HostConfig) -> None:
+    for kind, entries in (("connectors", config.connectors), ("models", config.models)):
+        for name, entry in entries.items():
+            if (entry.secret or "").upper().startswith("EVALLEDGER_"):
+                source.report((kind, name, "secret"), "evalledger's own credentials are never sent on")
+    for name, model in config.models.items():
+        provider = PROVIDERS.get(model.secret or "OPENAI_API_KEY")
+        if not model.url and not (provider and provider.api == "openai"):
+            source.report(("models", name), f"`{name}` needs the `url` of an OpenAI-compatible endpoint")
+    if len(tools := config.tools) > MAX_TOOLS:
+        source.report(("connectors",), f"at most {MAX_TOOLS} tools can be registered")
+    for team, settings in config.teams.items():
+        for number, tool in enumerate(settings.allowed_tools or ()):
+            if tool not in tools:
+                source.report(("teams", team, "allowedTools", number), f"`{tool}` is not among the connectors' tools")
+
+
 def read_config(path: Path) -> HostConfig:
     source = YamlFile(path)
     if [problem.message for problem in source.problems] == [EMPTY]:
         return HostConfig()
     if config := source.parse(HostConfig):
         _check_secrets(source, config)
+        _check_grading(source, config)
     if config is None or source.problems:
         raise ProblemsError("invalid_config", source.problems)
     return config

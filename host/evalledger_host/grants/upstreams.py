@@ -29,7 +29,7 @@ class Upstream:
         return {self.header: scheme + self.secret} if self.secret else {}
 
 
-def _own_address(name: str, authority: Authority) -> str | None:
+def own_address(name: str, authority: Authority) -> str | None:
     """A person who has pointed their own client elsewhere holds a key for that place, not for the provider."""
     for variable in PROVIDERS[name].url_variables:
         if text := authority.variables.get(variable, "").strip():
@@ -63,7 +63,7 @@ def upstream_for(name: str, team: str, authority: Authority) -> Upstream:
     api = secret.api or (provider.api if provider else "http")
     stem = name.removesuffix("_KEY").removesuffix("_TOKEN").removesuffix("_API")
     usual = provider.url_variables if provider else (f"{stem}_BASE_URL",)
-    url = secret.url or (None if secret.variable else _own_address(name, authority))
+    url = secret.url or (None if secret.variable else own_address(name, authority))
     return Upstream(
         name=name,
         url=(url or PROVIDERS[name].url).rstrip("/"),

@@ -13,6 +13,7 @@ from evalledger_host.attempts.judgment import may_be_scored
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.attempts.prepare import prepare
 from evalledger_host.files import HashedFile, hash_file, spooled
+from evalledger_host.grading.work import grade_pinned
 from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.suite import receive_suite, unpack
 from evalledger_host.recording.executing import execute
@@ -68,6 +69,7 @@ class Job:
                 self._import()
             else:
                 self._execute()
+        grade_pinned(recorder, self._machine.authority, self._dispatch, self._is_cancelled)
         return recorder.decide_and_seal()
 
     def _is_due_an_attempt(self) -> bool:

@@ -11,11 +11,12 @@ from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import MAX_FILE_BYTES, Results, framework_of
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_host.sandbox.stops import Stop
+from evalledger_host.workflows.grading_files import read_plan
 from evalledger_host.workflows.resolve import read_policy
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import Name
+from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.typed import Number, Positive
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
@@ -27,6 +28,7 @@ class ImportSettings:
     expect_cases: int | None
     scorer: str | None
     pass_at: str
+    plan: GradingPlan | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Import:
     key: str
 
 
-def import_settings(gate: Path | None, expect_cases: int | None, scorer: str | None, pass_at: str) -> ImportSettings:
+def import_settings(
+    gate: Path | None, expect_cases: int | None, scorer: str | None, pass_at: str, plan: Path | None = None
+) -> ImportSettings:
     try:
         expect_cases = TypeAdapter(Positive | None).validate_python(expect_cases)
         scorer = TypeAdapter(Name | None).validate_python(scorer)
@@ -45,7 +49,7 @@ def import_settings(gate: Path | None, expect_cases: int | None, scorer: str | N
         raise BadInputError(
             "usage", "--pass-at takes a number such as 0.5, --scorer a scorer's name and --expect-cases a count"
         ) from None
-    return ImportSettings(read_policy(gate), expect_cases, scorer, pass_at)
+    return ImportSettings(read_policy(gate), expect_cases, scorer, pass_at, read_plan(plan) if plan else None)
 
 
 def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Path) -> Import:
@@ -58,7 +62,7 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
     if framework not in ("inspect", "dataset") and (settings.scorer or settings.pass_at != "1"):
         raise BadInputError("usage", f"leave out --scorer and --pass-at: {framework} judges its own rows")
     runner = PinnedRunner(framework=framework, scorer=settings.scorer, pass_at=settings.pass_at)
-    suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases)
+    suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases, grading=settings.plan)
     workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))
     return Import(files, workflow, workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files]))
 
@@ -71,7 +75,6 @@ def import_attempt(recorder: Recorder, files: Sequence[HashedFile], results: Res
     recorder.accept(results)
 
 
-def record_import(recorder: Recorder, prepared: Import, results: Results) -> RunFacts:
+def record_import(recorder: Recorder, prepared: Import, results: Results) -> None:
     recorder.open(prepared.workflow.import_opening(prepared.key))
     import_attempt(recorder, prepared.files, results)
-    return recorder.decide_and_seal()

@@ -62,7 +62,7 @@ class Recorder:
     def __init__(self, host: Host, ledger: Ledger, run: str, workflow: PinnedWorkflow) -> None:
         self.host = host
         self._ledger = ledger
-        self._workflow = workflow
+        self.workflow = workflow
         self._owner = run_owner(run)
         self._author = Author(host.signer, host.team, run_stream(run), run, workflow.digest)
         self._replay = Replay(workflow)
@@ -86,12 +86,16 @@ class Recorder:
         for line in lines:
             self._follow(read_admitted(line))
 
+    def follow_pass(self, events: Iterable[Event]) -> None:
+        """Of the pass that the workflow pins, which the run's decision reads."""
+        self._replay.of(events)
+
     def _follow(self, event: Event) -> None:
         self.state = lifecycle.evolve(self.state, event.body)
         self._replay.follow(event)
 
     def open(self, opening: WorkflowValidated) -> None:
-        self._ledger.put(definition_owner(self._workflow.digest), [self._workflow.data])
+        self._ledger.put(definition_owner(self.workflow.digest), [self.workflow.data])
         self.record(opening)
 
     def record(self, body: Body) -> None:
@@ -104,7 +108,8 @@ class Recorder:
 
     def flush(self) -> None:
         self._upload()
-        self._ledger.append(self._lines)
+        if self._lines:
+            self._ledger.append(self._lines)
         self._lines, self._pending_bytes = [], 0
 
     def _upload(self) -> None:

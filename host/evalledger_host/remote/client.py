@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import BinaryIO
 
 from evalledger_host.files import blocks_of, spooled
+from evalledger_host.remote.grading import GradingClient
 from evalledger_host.remote.transport import Call, Transport
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
@@ -27,6 +28,7 @@ from evalledger_schemas.api import (
 )
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.bundle import SUITE_FOLDER
+from evalledger_schemas.grading import Reports, WorkClaim, WorkClaimed, WorkClaimRequest
 
 # A host holds results that were paid for, so it waits longer than a client does.
 PATIENCE_SECONDS = 300
@@ -68,6 +70,7 @@ class HostClient:
         # A new token each minute, good for two or three.
         expiring_at = lru_cache(maxsize=1)(partial(host_token, signer, team, audience))
         self._transport = Transport(url, lambda: expiring_at(int(time.time()) // 60 * 60 + 180), PATIENCE_SECONDS)
+        self.grading = GradingClient(self._transport)
 
     def close(self) -> None:
         self._transport.close()
@@ -102,6 +105,13 @@ class HostClient:
 
     def claim(self, asked: ClaimRequest) -> Claim | None:
         return self._transport.ask(Claimed, Call("POST", "/ingest/v1/claims", asked, seconds=30, patience=2)).claim
+
+    def claim_work(self, asked: WorkClaimRequest) -> WorkClaim | None:
+        call = Call("POST", "/ingest/v1/work/claims", asked, seconds=30, patience=2)
+        return self._transport.ask(WorkClaimed, call).claim
+
+    def report(self, found: Reports) -> None:
+        self._transport.read(Call("POST", "/ingest/v1/reports", found, seconds=30, patience=2))
 
     def renew(self, run: str, lease: str) -> Lease:
         call = Call("PUT", f"/ingest/v1/runs/{run}/leases/{lease}", seconds=_QUICK_SECONDS, patience=0)

@@ -109,6 +109,7 @@ def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedF
         environment=workflow.environment,
         expect_cases=workflow.expect_cases,
         subject_capabilities=capabilities,
+        grading=workflow.grading,
     )
     subject = None if subject == PinnedSubject() else subject
     return PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, subject=subject, policy=policy))

@@ -4,6 +4,8 @@ Scalars stay as they were typed, and the model decides what they mean: YAML's ow
 version `1.10` into 1.1 and the case `no` into false.
 """
 
+import re
+from collections.abc import Callable
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -14,6 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from evalledger_host.files import read_input
+from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.errors import BadInputError, Problem
 from evalledger_schemas.base import Document
 
@@ -27,6 +30,7 @@ Place = tuple[str | int, ...]
 
 # Any other key without a value is refused: it is more likely an unset template variable than a choice.
 _MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env", "secrets", "network", "mounts", "blocked"}
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _PLAIN_WORDS = {
     "dict_type": "expected `key: value` pairs here",
     "list_type": "expected a list: [a, b], or lines that start with `- `",
@@ -42,24 +46,45 @@ class _UnusableError(Exception):
         self.line, self.message = line, message
 
 
-class YamlFile:
-    """`data` is None where the file could not be read at all. With `allow_null`, `key: null` leaves a key out."""
+def _as_json(text: str, tag: str) -> Any:
+    if tag.endswith(":null") or text.lower() in ("true", "false"):
+        return {"true": True, "false": False}.get(text.lower())
+    if text.lower().lstrip("+-") in (".inf", ".nan", "infinity", "nan"):
+        raise ValueError
+    return parse_finite(text) if _JSON_NUMBER.fullmatch(text) else text
 
-    def __init__(self, path: Path, allow_null: bool = False) -> None:
-        self._allow_null = allow_null
+
+class YamlFile:
+    """`data` is None where the file could not be read at all. With `allow_null`, `key: null` leaves a key out.
+
+    Where `is_json` says so, a value is someone else's JSON, and what is not quoted is read as JSON reads it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        allow_null: bool = False,
+        is_json: Callable[[Place], bool] = lambda place: False,
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        self._allow_null, self._is_json, self._max_bytes = allow_null, is_json, max_bytes
+        self._max_values = MAX_VALUES * max(1, max_bytes // (4 * MAX_BYTES))
         self.path = path
         self.problems: list[Problem] = []
         self.data: Any = None
         self._lines: dict[Place, int] = {}
         self._blank: set[Place] = set()
         try:
-            self.data = self._value(self._compose(), ())
+            self.data = self._load()
         except _UnusableError as error:
             self.problems.append(Problem(str(path), error.line, error.message))
 
+    def _load(self) -> Any:
+        return self._value(self._compose(), ())
+
     def _compose(self) -> yaml.Node:
         try:
-            node: yaml.Node | None = yaml.compose(read_input(self.path, MAX_BYTES), yaml.SafeLoader)
+            node: yaml.Node | None = yaml.compose(read_input(self.path, self._max_bytes), yaml.SafeLoader)
         except BadInputError as error:
             raise _UnusableError(None, error.message) from None
         except yaml.MarkedYAMLError as error:
@@ -78,17 +103,22 @@ class YamlFile:
             raise _UnusableError(1, EMPTY)
         return node
 
-    def _value(self, node: yaml.Node, place: Place) -> Any:
+    def _value(self, node: yaml.Node, place: Place, is_json: bool = False) -> Any:
         line = self._lines.setdefault(place, node.start_mark.line + 1)
-        if len(place) > MAX_DEPTH or len(self._lines) > MAX_VALUES:
-            raise _UnusableError(line, f"nested more than {MAX_DEPTH} deep, or past {MAX_VALUES:,} values")
+        if len(place) > MAX_DEPTH or len(self._lines) > self._max_values:
+            raise _UnusableError(line, f"nested more than {MAX_DEPTH} deep, or past {self._max_values:,} values")
         if isinstance(node, yaml.SequenceNode):
-            return [self._value(item, (*place, number)) for number, item in enumerate(node.value)]
+            return [self._value(item, (*place, number), is_json) for number, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place)
-        return node.value
+            return self._mapping(node, place, is_json)
+        assert isinstance(node, yaml.ScalarNode)
+        try:
+            text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            return _as_json(text, node.tag) if is_json and node.style is None else text
+        except ValueError:
+            raise _UnusableError(line, "this is neither Unicode text nor a finite number") from None
 
-    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+    def _mapping(self, node: yaml.MappingNode, place: Place, is_json: bool) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
@@ -98,6 +128,8 @@ class YamlFile:
             self._lines[inner] = key.start_mark.line + 1
             if repeated:
                 self.report(inner, f"`{key.value}` appears twice")
+            elif (is_json or self._is_json(inner)) and (value.value != "" or not value.tag.endswith(":null")):
+                mapping[key.value] = self._value(value, inner, is_json=True)
             elif not value.tag.endswith(":null"):
                 mapping[key.value] = self._value(value, inner)
             elif not (value.value and self._allow_null) and key.value not in _MAY_BE_EMPTY:
@@ -142,6 +174,18 @@ class YamlFile:
             return None
 
 
+class JsonFile(YamlFile):
+    """Its values have their own types, and a problem has a path in place of a line."""
+
+    def _load(self) -> Any:
+        try:
+            return parse_finite(read_input(self.path, self._max_bytes)) or {}
+        except BadInputError as error:
+            raise _UnusableError(None, error.message) from None
+        except (ValueError, RecursionError) as error:
+            raise _UnusableError(getattr(error, "lineno", None), f"not valid JSON: {error}") from None
+
+
 @cache
 def _schema_of(model: type[Document]) -> dict[str, Any]:
     return model.model_json_schema()
@@ -176,6 +220,10 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
     if detail["type"] == "missing":
         return f"`{path}` is required"
     words = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    if detail["type"] == "string_pattern_mismatch" and "x00" not in (pattern := detail["ctx"]["pattern"]):
+        words = (
+            "a pointer is empty, or starts with `/`" if "~" in pattern else f"expected the form {pattern.strip('^$')}"
+        )
     if detail["type"] == "model_type":
         words = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
     is_value = isinstance(detail["input"], str) and not {"env", "secrets", "url"} & set(place)

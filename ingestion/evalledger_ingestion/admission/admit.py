@@ -6,8 +6,9 @@ Nothing is acknowledged before the commit is durable.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from threading import Lock
 
@@ -16,7 +17,14 @@ from evalledger_ingestion.admission.recorder import Recorder
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.content import definition_owner, named_content, run_owner
+from evalledger_kernel.content import (
+    definition_owner,
+    evidence_owner,
+    named_content,
+    named_evidence,
+    owners_of,
+    run_owner,
+)
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import (
     MAX_BATCH_BYTES,
@@ -27,10 +35,12 @@ from evalledger_kernel.events.envelope import (
 )
 from evalledger_kernel.events.history import History, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.events.work import PassState
+from evalledger_kernel.gate.replay import check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.control import RunErased, RunRequested
 from evalledger_schemas.events import ArtifactCommitted, GateDecided, Receipt, WorkflowValidated
+from evalledger_schemas.passes import DecisionRequested, PassPlanned
 
 Place = tuple[str, int]
 
@@ -55,7 +65,7 @@ class _Batch:
 
     snapshot: streams.Snapshot
     history: History
-    sizes: Mapping[str | None, Mapping[str, int]]
+    sizes: Mapping[str, Mapping[str, int]]
     sender: str | None
     fresh: dict[Place, Event] = field(default_factory=dict)
     known: dict[Place, int] = field(default_factory=dict)
@@ -114,14 +124,13 @@ class Admission:
                 for event, position in ((event, batch.known[_place(event)]) for event in events)
             ]
 
-    def _sizes(self, team: str, events: Sequence[Event]) -> dict[str | None, dict[str, int]]:
-        named: dict[str | None, set[str]] = defaultdict(set)
+    def _sizes(self, team: str, events: Sequence[Event]) -> dict[str, dict[str, int]]:
+        """By owner."""
+        named: dict[str, set[str]] = defaultdict(set)
         for event in events:
-            named[event.header.run].update(named_content(event.body))
-        return {
-            run: self.content.sizes(team, run_owner(run), list(digests)) if run and digests else {}
-            for run, digests in named.items()
-        }
+            named[run_owner(run := event.header.run or "")].update(named_content(event.body))
+            named[evidence_owner(run)].update(named_evidence(event.body))
+        return {owner: self.content.sizes(team, owner, list(names)) if names else {} for owner, names in named.items()}
 
     def position_of(self, team: str, snapshot: streams.Snapshot, event: Event) -> int | None:
         """Where exactly these bytes already stand."""
@@ -142,30 +151,37 @@ class Admission:
         if batch.sender not in (None, event.header.signer):
             raise RefusedError("wrong_host", f"the event is signed by {event.header.signer}, not by its sender")
         batch.history.apply(event)
-        check_content(event, batch.sizes[event.header.run])
+        check_content(event, batch.sizes[run_owner(run := event.header.run or "")])
+        if absent := [name for name in named_evidence(event.body) if name not in batch.sizes[evidence_owner(run)]]:
+            raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded as this run's evidence")
         match event.body:
             case (WorkflowValidated() as opening) | RunRequested(opening=opening):
                 self._workflow_of(event).check_opening(opening)
+            case PassPlanned() if not (state := batch.history.state(place[0], PassState)) or not state.requested:
+                self._workflow_of(event).check_plan(event.body)
+            case DecisionRequested(policy=policy):
+                self._definition(event, policy)
             case GateDecided():
-                self._check_decision(batch, event)
+                policy_of, events_of = partial(self._definition, event), partial(self._events_of, batch)
+                check_decision(batch.history, event, self._workflow_of(event), policy_of, events_of)
         batch.fresh[place] = event
 
-    def _workflow_of(self, event: Event) -> PinnedWorkflow:
-        team, workflow = event.header.team, event.header.workflow
-        assert workflow
-        if not self.content.sizes(team, definition_owner(workflow), [workflow]):
-            raise RefusedError("artifact_missing", f"workflow version {workflow} has not been uploaded")
-        return PinnedWorkflow.read(self.content.read(team, definition_owner(workflow), workflow))
+    def _definition(self, event: Event, name: str | None) -> bytes:
+        assert name
+        if not self.content.sizes(team := event.header.team, definition_owner(name), [name]):
+            raise RefusedError("artifact_missing", f"the workflow version or policy {name} has not been uploaded")
+        return self.content.read(team, definition_owner(name), name)
 
-    def _check_decision(self, batch: _Batch, decided: Event) -> None:
-        stream = decided.header.stream
-        replay = Replay(self._workflow_of(decided))
-        stored = batch.snapshot[stream].seq if stream in batch.snapshot else 0
-        for line in islice(log.stream_lines(self.database, decided.header.team, stream), stored):
-            replay.follow(read_admitted(line))
-        for event in (*batch.fresh.values(), decided):
-            if event.header.stream == stream:
-                replay.follow(event)
+    def _workflow_of(self, event: Event) -> PinnedWorkflow:
+        return PinnedWorkflow.read(self._definition(event, event.header.workflow))
+
+    def _events_of(self, batch: _Batch, stream: str) -> Iterator[Event]:
+        """A stream that the batch does not touch is a closed pass, which cannot grow."""
+        lines = log.stream_lines(self.database, batch.history.team, stream)
+        fresh = [event for event in batch.fresh.values() if event.header.stream == stream]
+        stored = batch.snapshot[stream].seq if stream in batch.snapshot else 0 if fresh else None
+        yield from map(read_admitted, islice(lines, stored))
+        yield from fresh
 
     def commit(
         self, history: History, names: set[str], snapshot: streams.Snapshot, checked: Iterable[Event]
@@ -182,7 +198,7 @@ class Admission:
                 size += len(part)
                 for event in part:
                     if isinstance(event.body, RunErased) and event.header.run:
-                        self.content.destroy(sql, team, run_owner(event.header.run))
+                        self.content.destroy(sql, team, owners_of(event.header.run))
         return before
 
 

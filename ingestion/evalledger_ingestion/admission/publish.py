@@ -5,6 +5,8 @@ Nothing is stored until every check has passed.
 """
 
 import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from evalledger_ingestion.admission import streams
@@ -14,7 +16,7 @@ from evalledger_kernel.canonical import digest, read_versioned
 from evalledger_kernel.content import definition_owner, named_content, run_owner
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
-from evalledger_kernel.events.history import History, run_control_stream, run_stream
+from evalledger_kernel.events.history import History, run_control_stream, run_stream, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import MAX_WORKFLOW_BYTES, PinnedWorkflow
@@ -29,6 +31,7 @@ from evalledger_schemas.bundle import (
     Manifest,
 )
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.passes import PaidCallBody, PassPlanned
 
 
 def _manifest(upload: Upload) -> Manifest:
@@ -36,6 +39,18 @@ def _manifest(upload: Upload) -> Manifest:
         return read_versioned(Manifest, json.loads(upload.document(MANIFEST_FILE, MAX_MANIFEST_BYTES)))
     except (ValueError, RecursionError):
         raise RefusedError("malformed", f"{MANIFEST_FILE} is not JSON") from None
+
+
+def _from_elsewhere(number: int) -> RefusedError:
+    return RefusedError(
+        "context_missing",
+        f"line {number} of {CONTEXT_FILE} is not in this log: another ledger managed or graded the run; "
+        "publish it ungraded, and grade against this server",
+    )
+
+
+class _MoreStreamsError(Exception):
+    pass
 
 
 class _Publication:
@@ -50,11 +65,14 @@ class _Publication:
         self._names = {KEYS_STREAM, run_stream(self._run), run_control_stream(self._run)}
 
     def attempt(self) -> Accepted | None:
-        """None if another writer moved one of its streams meanwhile."""
+        """None if another writer moved one of its streams meanwhile, or if it turns out to have more of them."""
         snapshot = self._admission.snapshot(self._team, self._names)
         history = streams.history_of(self._team, snapshot)
-        self._check_context(snapshot, history)
-        known, position, fresh = self._check_events(snapshot, history)
+        try:
+            self._check_context(snapshot, history)
+            known, position, fresh = self._check_events(snapshot, history)
+        except _MoreStreamsError:
+            return None
         if not fresh:
             return Accepted(run_id=self._run, position=position, repeated=True)
         content = self._admission.content
@@ -64,30 +82,44 @@ class _Publication:
         size = self._admission.commit(history, self._names, snapshot, events)
         return None if size is None else Accepted(run_id=self._run, position=size + fresh, repeated=False)
 
-    def _check_context(self, snapshot: streams.Snapshot, history: History) -> None:
+    def _hold(self, events: Iterable[Event]) -> None:
+        if not (read := streams_read_by(events)) <= self._names:
+            self._names |= read
+            raise _MoreStreamsError
+
+    def _context(self, history: History) -> Iterator[Event]:
         for number, line in enumerate(self._upload.lines(CONTEXT_FILE) if CONTEXT_FILE in self._upload else (), 1):
             try:
-                logged = self._admission.position_of(self._team, snapshot, authenticate(line, history.keys.find))
+                yield authenticate(line, history.keys.find)
             except RefusedError:
-                logged = None
-            if not logged:
-                raise RefusedError(
-                    "context_missing",
-                    f"line {number} of {CONTEXT_FILE} is not in this log: the run was managed by another ledger",
-                )
+                raise _from_elsewhere(number) from None
+
+    def _check_context(self, snapshot: streams.Snapshot, history: History) -> None:
+        self._hold(self._context(history))
+        for number, event in enumerate(self._context(history), 1):
+            if not self._admission.position_of(self._team, snapshot, event):
+                raise _from_elsewhere(number)
 
     def _check_events(self, snapshot: streams.Snapshot, history: History) -> tuple[int, int, int]:
         """Counts the events that the log already has, gives the last one's position, and counts the others."""
         replay, unnamed, known, last_known, number = Replay(self._workflow), set(self._sizes), 0, 0, 0
+        counts: Counter[str] = Counter()
         for number, line in enumerate(self._upload.lines(EVENTS_FILE), 1):
             try:
-                event = self._of_this_run(authenticate(line, history.keys.find), number)
-                if position := self._admission.position_of(self._team, snapshot, event):
+                event = self._of_this_run(authenticate(line, history.keys.find), counts)
+                if isinstance(event.body, PassPlanned):
+                    self._hold([event])
+                if known == number - 1 and (position := self._admission.position_of(self._team, snapshot, event)):
                     known, last_known = number, position
+                elif isinstance(event.body, PaidCallBody):
+                    raise RefusedError(
+                        "needs_permit", "a paid call needs this ledger's permit; grade against the server"
+                    )
                 else:
                     history.apply(event)
                     check_content(event, self._sizes)
-                replay.follow(event)
+                if not (replay.facts and replay.facts.sealed):
+                    replay.follow(event)
             except RefusedError as error:
                 raise error.at(number) from None
             unnamed.difference_update(named_content(event.body))
@@ -98,13 +130,14 @@ class _Publication:
             raise RefusedError("manifest_mismatch", f"the events, the artifacts and {MANIFEST_FILE} do not agree")
         return known, last_known, number - known
 
-    def _of_this_run(self, event: Event, number: int) -> Event:
+    def _of_this_run(self, event: Event, counts: Counter[str]) -> Event:
         header = event.header
-        if header.stream != run_stream(self._run) or isinstance(event.body, ControlBody):
+        if header.run != self._run or isinstance(event.body, ControlBody):
             raise RefusedError("wrong_run", f"the event is of {header.stream}, not of the bundle's run")
         if header.workflow != self._workflow.digest:
             raise RefusedError("wrong_workflow", f"the event is not of the version in {WORKFLOW_FILE}")
-        if header.seq != number:
+        counts[header.stream] += 1
+        if header.seq != (number := counts[header.stream]):
             raise RefusedError("sequence_gap", f"{header.stream} needs event {number} next, not {header.seq}")
         return event
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql
-from evalledger_kernel.events import access
-from evalledger_kernel.events.history import History, run_stream, streams_read_by
+from evalledger_kernel.events.history import History, read_state, run_stream, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.work import Work
 from evalledger_schemas.events import StreamHead
 
 _RUN = "run/"
@@ -17,7 +17,7 @@ _REBUILD_EVENTS = 500
 
 
 class StreamRow(NamedTuple):
-    """A requested run has a state before its stream has an event; `seq` is then 0, and its host is blank."""
+    """A requested run or pass has a state before its stream has an event; `seq` is then 0, and its host is blank."""
 
     seq: int
     hash: str
@@ -56,6 +56,18 @@ def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int) -> lis
     return [row["stream"].removeprefix(prefix) for row in sql]
 
 
+def last_under(sql: Sql, team: str, prefix: str) -> str | None:
+    sql.execute(
+        """
+        SELECT max(stream COLLATE "C") AS stream FROM evalledger.streams
+        WHERE team = %s AND stream LIKE 'control/%%' AND stream COLLATE "C" > %s AND stream COLLATE "C" < %s
+        """,
+        [team, prefix, prefix + "~"],
+    )
+    last: str | None = sql.fetchall()[0]["stream"]
+    return last
+
+
 @lru_cache(maxsize=256)
 def keyring_of(state: str) -> Keyring:
     return Keyring.model_validate_json(state)
@@ -71,7 +83,7 @@ def history_of(team: str, snapshot: Snapshot) -> History:
         elif row.state and stream.startswith(_RUN):
             history.runs[stream.removeprefix(_RUN)] = RunState.model_validate_json(row.state)
         elif row.state:
-            history.access[stream] = access.STATES[access.kind_of(stream)].model_validate_json(row.state)
+            history.states[stream] = read_state(stream, row.state)
     return history
 
 
@@ -79,12 +91,18 @@ def _row(history: History, stream: str) -> StreamRow:
     seq, last = (head.seq, head.hash) if (head := history.heads.get(stream)) else (0, "")
     if run := history.runs.get(stream.removeprefix(_RUN)):
         return StreamRow(seq, last, run.model_dump_json(), None if run.closed else run.host or "", run.requested_at)
-    state = history.keys if stream == KEYS_STREAM else history.access.get(stream)
+    state = history.keys if stream == KEYS_STREAM else history.states.get(stream)
+    if isinstance(state, Work) and state.requested:
+        return StreamRow(
+            seq, last, state.model_dump_json(), None if state.closed else state.host or "", state.started_at
+        )
     return StreamRow(seq, last, state.model_dump_json() if state else None)
 
 
 def save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
-    rows = {stream: _row(history, stream) for stream in {*history.heads, *map(run_stream, history.runs)}}
+    rows = {
+        stream: _row(history, stream) for stream in {*history.heads, *history.states, *map(run_stream, history.runs)}
+    }
     changed = [(stream, *row) for stream, row in rows.items() if row != before.get(stream)]
     sql.execute(
         """

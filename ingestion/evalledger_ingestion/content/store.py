@@ -29,6 +29,16 @@ class _Stored(NamedTuple):
     file: str | None
 
 
+class Lineage(NamedTuple):
+    """Of a protected document: what it is erased with, and the time from which its age counts."""
+
+    keys: Sequence[str] = ()
+    sourced_at: str | None = None
+
+
+_NO_LINEAGE = Lineage()
+
+
 class Found(NamedTuple):
     """`segments` is checked against the digest before the last is given, and raises if the object is not `present`."""
 
@@ -55,16 +65,16 @@ class ContentStore:
         self._folder = folder
         self._cipher = Cipher(key)
 
-    def put(self, team: str, owner: str, documents: Sequence[bytes]) -> None:
+    def put(self, team: str, owner: str, documents: Sequence[bytes], lineages: Sequence[Lineage] = ()) -> None:
         small = []
-        for data in documents:
+        for data, lineage in zip(documents, lineages or [_NO_LINEAGE] * len(documents), strict=True):
             name = digest(data)
             if len(data) > INLINE_BYTES:
                 segments = (data[start : start + SEGMENT_BYTES] for start in range(0, len(data), SEGMENT_BYTES))
-                self.put_segments(team, owner, name, segments)
+                self.put_segments(team, owner, name, segments, lineage)
             else:
                 wrapped_key, (ciphertext,) = self._cipher.seal(f"{team}/{owner}/{name}", [data])
-                small.append(_Stored(name, len(data), wrapped_key, ciphertext, None))
+                small.append((_Stored(name, len(data), wrapped_key, ciphertext, None), lineage))
         if small:
             self._insert(team, owner, small)
 
@@ -72,7 +82,9 @@ class ContentStore:
         """Refuses bytes that do not have the digest `name`."""
         self.put_segments(team, owner, name, _blocks(source, SEGMENT_BYTES))
 
-    def put_segments(self, team: str, owner: str, name: str, segments: Iterable[bytes]) -> None:
+    def put_segments(
+        self, team: str, owner: str, name: str, segments: Iterable[bytes], lineage: Lineage = _NO_LINEAGE
+    ) -> None:
         """Each but the last has `SEGMENT_BYTES`."""
         if self.sizes(team, owner, [name]):
             return
@@ -102,18 +114,21 @@ class ContentStore:
             path.unlink(missing_ok=True)
             raise
         # If the insert raises it may still have committed, so the file stays.
-        if not self._insert(team, owner, [_Stored(name, size, wrapped_key, None, file_name)]):
+        if not self._insert(team, owner, [(_Stored(name, size, wrapped_key, None, file_name), lineage)]):
             path.unlink()
 
-    def _insert(self, team: str, owner: str, objects: Sequence[_Stored]) -> int:
+    def _insert(self, team: str, owner: str, objects: Sequence[tuple[_Stored, Lineage]]) -> int:
+        rows = ((*stored, " ".join(lineage.keys) or None, lineage.sourced_at) for stored, lineage in objects)
         with self._database.transaction() as sql:
             return sql.execute(
                 """
                 INSERT INTO evalledger.content
-                SELECT %s, %s, * FROM unnest(%b::text[], %b::bigint[], %b::bytea[], %b::bytea[], %b::text[])
+                SELECT %s, %s, digest, size, key, ciphertext, file, string_to_array(lineage, ' '), sourced_at
+                FROM unnest(%b::text[], %b::bigint[], %b::bytea[], %b::bytea[], %b::text[], %b::text[], %b::text[])
+                    AS given (digest, size, key, ciphertext, file, lineage, sourced_at)
                 ON CONFLICT DO NOTHING
                 """,
-                [team, owner, *map(list, zip(*objects, strict=True))],
+                [team, owner, *map(list, zip(*rows, strict=True))],
             ).rowcount
 
     def sizes(self, team: str, owner: str, names: Sequence[str]) -> dict[str, int]:
@@ -174,12 +189,12 @@ class ContentStore:
             raise VerificationError("content_altered", f"{address} no longer has its digest")
         yield held or b""
 
-    def destroy(self, sql: Sql, team: str, owner: str) -> None:
+    def destroy(self, sql: Sql, team: str, owners: list[str]) -> None:
         """Destroys the keys, in the caller's transaction. The rows stay, and keep the same bytes from coming back."""
         sql.execute(
             "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL "
-            "WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL",
-            [team, owner],
+            "WHERE team = %s AND owner = ANY(%s) AND wrapped_key IS NOT NULL",
+            [team, owners],
         )
 
     def unlink_destroyed(self) -> None:

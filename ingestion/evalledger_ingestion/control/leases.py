@@ -1,4 +1,4 @@
-"""Who attends each open run. Leases go by the database's clock.
+"""Who attends each open run, pass and decision. Leases go by the database's clock.
 
 A lease only decides when a run may be taken over. What keeps two workers from both recording it is the log: the
 assignment shuts out a former host, and the chain shuts out a former process of the same host.
@@ -7,11 +7,14 @@ assignment shuts out a former host, and the chain shuts out a former process of 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evalledger_ingestion.control import runs
-from evalledger_ingestion.control.plane import ControlPlane
+from evalledger_ingestion.control import runs, work
+from evalledger_ingestion.control.plane import ControlPlane, Written
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.work import DECISIONS, PASSES, Work, id_of, work_stream
 from evalledger_schemas.api import Claim, ClaimRequest, Lease
+from evalledger_schemas.grading import WorkClaim, WorkClaimRequest
 
 # A run that is still open after this many workers took it probably kills them.
 MAX_ASSIGNMENTS = 6
@@ -19,15 +22,16 @@ MAX_ASSIGNMENTS = 6
 SILENT_HOST_SECONDS = 600
 UNCLAIMED_SECONDS = 86_400
 
+# A lease's `run` is the id of a run, a pass or a decision.
 _TAKE = """
     INSERT INTO evalledger.leases AS held
-    SELECT team, substr(stream, 5), %(host)s, %(lease)s, now() + make_interval(secs => %(seconds)s)
+    SELECT team, right(stream, 32), %(host)s, %(lease)s, now() + make_interval(secs => %(seconds)s)
     FROM evalledger.streams
     WHERE team = %(team)s AND open_for_host IS NOT NULL AND requested_at IS NOT NULL
-      AND (%(run)s::text IS NULL OR stream = 'run/' || %(run)s)
+      AND starts_with(stream, 'run/') = %(of_runs)s AND (%(only)s::text IS NULL OR right(stream, 32) = %(only)s)
       AND (%(can_execute)s OR state::json #>> '{request,opening,origin}' = 'imported')
       AND NOT EXISTS (
-          SELECT FROM evalledger.leases WHERE team = %(team)s AND run = substr(stream, 5) AND until > now()
+          SELECT FROM evalledger.leases WHERE team = %(team)s AND run = right(stream, 32) AND until > now()
       )
     ORDER BY requested_at LIMIT 1
     ON CONFLICT (team, run) DO UPDATE SET host = excluded.host, lease = excluded.lease, until = excluded.until
@@ -35,10 +39,10 @@ _TAKE = """
     RETURNING run
 """
 _SILENT = """
-    SELECT substr(stream, 5) AS run, requested_at IS NOT NULL AS requested, lease IS NOT NULL AS leased,
+    SELECT stream, requested_at IS NOT NULL AS requested, lease IS NOT NULL AS leased,
            open_for_host AS host, extract(epoch FROM now() - greatest(touched_at, until))::float8 AS seconds,
            coalesce((state::json ->> 'cancelRequested')::boolean, false) AS cancelled
-    FROM evalledger.streams LEFT JOIN evalledger.leases ON leases.team = streams.team AND run = substr(stream, 5)
+    FROM evalledger.streams LEFT JOIN evalledger.leases ON leases.team = streams.team AND run = right(stream, 32)
     WHERE streams.team = %s AND open_for_host IS NOT NULL AND (until IS NULL OR until <= now())
 """
 
@@ -51,9 +55,24 @@ def teams_waiting(database: Database) -> list[str]:
         return [row["team"] for row in sql]
 
 
-def claim(plane: ControlPlane, host: str, asked: ClaimRequest, seconds: float) -> Claim | None:
+def _standing(plane: ControlPlane, name: str) -> tuple[str, RunState | Work | None]:
+    """The stream and the state of whatever has that id. A pinned pass goes with its run, and has no lease."""
+    history = plane.history([run_stream(name), PASSES + name, DECISIONS + name])
+    for stream, state in history.states.items():
+        if isinstance(state, Work) and state.requested:
+            return stream, state
+    return run_stream(name), history.runs.get(name)
+
+
+def _abandon(plane: ControlPlane, stream: str, cause: str) -> Written:
+    return work.abandon(plane, stream, cause) if work_stream(stream) else runs.abandon(plane, id_of(stream), cause)
+
+
+def _take(
+    plane: ControlPlane, host: str, lease: str, seconds: float, **wanted: object
+) -> tuple[str, RunState | Work] | tuple[None, None]:
     """The oldest request that no live worker holds."""
-    values = dict(asked) | {"team": plane.team, "host": host, "seconds": seconds}
+    values = wanted | {"team": plane.team, "host": host, "lease": lease, "seconds": seconds}
     while True:
         with plane.admission.database.transaction() as sql:
             again = sql.execute(
@@ -61,26 +80,44 @@ def claim(plane: ControlPlane, host: str, asked: ClaimRequest, seconds: float) -
                 values,
             ).fetchone()
             if (taken := again or sql.execute(_TAKE, values).fetchone()) is None:
-                return None
-        run = taken["run"]
-        if (state := runs.state_of(plane, run)) and state.request:
+                return None, None
+        stream, state = _standing(plane, name := taken["run"])
+        if isinstance(state, Work) or (state and state.request):
             if again and state.host == host:
                 pass
             elif state.assignments >= MAX_ASSIGNMENTS:
-                runs.abandon(plane, run, "too_many_takeovers")
+                _abandon(plane, stream, "too_many_takeovers")
+            elif isinstance(state, Work):
+                work.assign(plane, stream, host)
             else:
-                runs.assign(plane, run, host)
-            if renew(plane, host, run, asked.lease, seconds).held:
-                return Claim(run=run, workflow=state.workflow, request=state.request)
-        release(plane, host, run, asked.lease)
+                runs.assign(plane, name, host)
+            if renew(plane, host, name, lease, seconds).held:
+                return stream, state
+        release(plane, host, name, lease)
+
+
+def claim(plane: ControlPlane, host: str, asked: ClaimRequest, seconds: float) -> Claim | None:
+    stream, state = _take(
+        plane, host, asked.lease, seconds, of_runs=True, only=asked.run, can_execute=asked.can_execute
+    )
+    if stream and isinstance(state, RunState) and state.request:
+        return Claim(run=id_of(stream), workflow=state.workflow, request=state.request)
+    return None
+
+
+def claim_work(plane: ControlPlane, host: str, asked: WorkClaimRequest, seconds: float) -> WorkClaim | None:
+    stream, state = _take(plane, host, asked.lease, seconds, of_runs=False, only=asked.work, can_execute=True)
+    return (
+        WorkClaim(stream=stream, run=state.run, workflow=state.workflow) if stream and isinstance(state, Work) else None
+    )
 
 
 def renew(plane: ControlPlane, host: str, run: str, lease: str, seconds: float) -> Lease:
     """A host's own run, which nobody requested, gets its lease by first renewing it.
 
-    So does an id that is no run at all, which lets hosts take turns at something.
+    So does an id that is nothing at all, which lets hosts take turns at something.
     """
-    state = runs.state_of(plane, run)
+    _, state = _standing(plane, run)
     if state and (state.closed or state.host != host):
         return Lease(held=False, cancel_requested=False)
     with plane.admission.database.transaction() as sql:
@@ -127,7 +164,7 @@ def abandon_unattended(plane: ControlPlane, local_host: str | None = None) -> No
             """
             DELETE FROM evalledger.leases WHERE team = %s AND until < now() - make_interval(secs => %s) AND NOT EXISTS (
                 SELECT FROM evalledger.streams
-                WHERE team = leases.team AND stream = 'run/' || run AND open_for_host IS NOT NULL
+                WHERE team = leases.team AND right(stream, 32) = run AND open_for_host IS NOT NULL
             )
             """,
             [plane.team, SILENT_HOST_SECONDS],
@@ -135,8 +172,8 @@ def abandon_unattended(plane: ControlPlane, local_host: str | None = None) -> No
     for found in silent:
         if found["requested"]:
             if found["cancelled"] or found["seconds"] > UNCLAIMED_SECONDS:
-                runs.abandon(plane, found["run"], "cancelled" if found["cancelled"] else "not_claimed")
+                _abandon(plane, found["stream"], "cancelled" if found["cancelled"] else "not_claimed")
         elif (found["host"] == local_host and not found["leased"]) or found["seconds"] > SILENT_HOST_SECONDS:
-            with database.lock(f"{plane.team}/{run_stream(found['run'])}", wait=False) as unattended:
+            with database.lock(f"{plane.team}/{found['stream']}", wait=False) as unattended:
                 if unattended:
-                    runs.abandon(plane, found["run"], "host_lost")
+                    _abandon(plane, found["stream"], "host_lost")

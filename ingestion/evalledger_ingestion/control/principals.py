@@ -15,7 +15,7 @@ from evalledger_schemas.control import PrincipalAdded, PrincipalRemoved, RoleDef
 def roles(plane: ControlPlane, names: Iterable[str]) -> list[Role]:
     """Those of the named roles that exist."""
     names = list(names)
-    defined, found = plane.history(ROLES + name for name in names).access, []
+    defined, found = plane.history(ROLES + name for name in names).states, []
     for name in names:
         if isinstance(state := defined.get(ROLES + name), RoleState):
             found.append(Role(name=name, permissions=state.permissions, built_in=False))
@@ -33,9 +33,9 @@ def define_role(plane: ControlPlane, name: str, permissions: Iterable[str]) -> W
     wanted = sorted(set(permissions))
 
     def decide(history: History) -> list[Draft]:
-        if name in BUILT_IN_ROLES and ROLES + name not in history.access:
+        if name in BUILT_IN_ROLES and ROLES + name not in history.states:
             raise BadInputError("already_exists", f"`{name}` is a built-in role; give yours another name")
-        if history.access.get(ROLES + name) == RoleState(permissions=wanted):
+        if history.states.get(ROLES + name) == RoleState(permissions=wanted):
             return []
         return [Draft(ROLES + name, RoleDefined(permissions=wanted, by=plane.by))]
 
@@ -51,7 +51,7 @@ def _existing_roles(plane: ControlPlane, names: Iterable[str]) -> list[str]:
 
 def principals(plane: ControlPlane, ids: Sequence[str]) -> list[Principal]:
     """Those of them that exist."""
-    states = plane.history(PRINCIPALS + principal for principal in ids).access
+    states = plane.history(PRINCIPALS + principal for principal in ids).states
     with plane.admission.database.reading() as sql:
         sql.execute(
             "SELECT principal, name FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)",
@@ -118,7 +118,7 @@ def add(plane: ControlPlane, principal: str, new: NewPrincipal) -> tuple[str, Wr
     stream = PRINCIPALS + holder
 
     def decide(history: History) -> list[Draft]:
-        if stream not in history.access:
+        if stream not in history.states:
             return [Draft(stream, PrincipalAdded(kind=new.kind, owner=owner_id, roles=granted, by=plane.by))]
         if holder != principal:
             raise BadInputError("already_exists", f"the team already has `{name}`")
@@ -129,7 +129,7 @@ def add(plane: ControlPlane, principal: str, new: NewPrincipal) -> tuple[str, Wr
 
 def _change(plane: ControlPlane, principal: str, body: RolesGranted | PrincipalRemoved) -> Written:
     def decide(history: History) -> list[Draft]:
-        state = history.access[PRINCIPALS + principal]
+        state = history.states[PRINCIPALS + principal]
         assert isinstance(state, PrincipalState)
         needless = state.removed or (isinstance(body, RolesGranted) and body.roles == state.roles)
         return [] if needless else [Draft(PRINCIPALS + principal, body)]

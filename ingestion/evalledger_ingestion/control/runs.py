@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.content import run_owner
+from evalledger_kernel.content import owners_of
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.history import History, run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
@@ -69,6 +69,10 @@ def erase(plane: ControlPlane, run: str) -> Written:
     def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
         if not state.closed:
             raise BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")
+        if state.open_work:
+            raise BadInputError(
+                "run_open", f"run {run} is being graded or decided; `evalledger pass cancel` stops a pass"
+            )
         return [] if state.erased else [RunErased(by=plane.by)]
 
     written = _record(plane, run, decide)
@@ -80,5 +84,5 @@ def keep_erased(plane: ControlPlane, run: str) -> None:
     """After storing a run's content, too: the upload may have been under way when the run was erased."""
     if (state := state_of(plane, run)) and state.erased:
         with plane.admission.database.transaction() as sql:
-            plane.admission.content.destroy(sql, plane.team, run_owner(run))
+            plane.admission.content.destroy(sql, plane.team, owners_of(run))
         plane.admission.content.unlink_destroyed()

@@ -33,7 +33,7 @@ def team_of(token: str) -> str:
 
 
 def _principal(plane: ControlPlane, principal: str) -> PrincipalState:
-    state = plane.history([PRINCIPALS + principal]).access.get(PRINCIPALS + principal)
+    state = plane.history([PRINCIPALS + principal]).states.get(PRINCIPALS + principal)
     if not isinstance(state, PrincipalState) or state.removed:
         raise _refusal("is of a principal, or an agent's owner, who was removed")
     return state
@@ -42,7 +42,7 @@ def _principal(plane: ControlPlane, principal: str) -> PrincipalState:
 def authenticate(plane: ControlPlane, token: str) -> tuple[str, frozenset[str]]:
     """The token's principal, and what that principal may do now."""
     stream = TOKENS + _parts(token)[2]
-    state = plane.history([stream]).access.get(stream)
+    state = plane.history([stream]).states.get(stream)
     if not isinstance(state, TokenState) or not compare_digest(state.digest, digest(token.encode())):
         raise _refusal()
     if (status := state.status(plane.clock())) != "active":
@@ -55,7 +55,7 @@ def authenticate(plane: ControlPlane, token: str) -> tuple[str, frozenset[str]]:
 
 
 def tokens(plane: ControlPlane, ids: Sequence[str]) -> list[Token]:
-    states = plane.history(TOKENS + token for token in ids).access
+    states = plane.history(TOKENS + token for token in ids).states
     found = {token: state for token in ids if isinstance(state := states.get(TOKENS + token), TokenState)}
     holders = {held.id: held for held in principals.principals(plane, [state.principal for state in found.values()])}
     return [
@@ -78,7 +78,7 @@ def issue(plane: ControlPlane, token: str, principal: str, lifetime_seconds: int
         expires_at = end.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
     def decide(history: History) -> list[Draft]:
-        if not isinstance(earlier := history.access.get(stream), TokenState):
+        if not isinstance(earlier := history.states.get(stream), TokenState):
             return [Draft(stream, TokenIssued(principal=principal, digest=hashed, expires_at=expires_at, by=plane.by))]
         if earlier.digest != hashed:
             raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
@@ -89,7 +89,7 @@ def issue(plane: ControlPlane, token: str, principal: str, lifetime_seconds: int
 
 def revoke(plane: ControlPlane, token: str) -> Written:
     def decide(history: History) -> list[Draft]:
-        if not isinstance(state := history.access.get(TOKENS + token), TokenState):
+        if not isinstance(state := history.states.get(TOKENS + token), TokenState):
             raise BadInputError("token_not_found", f"no token has the id {token}; `evalledger token list` lists them")
         return [] if state.revoked else [Draft(TOKENS + token, TokenRevoked(by=plane.by))]
 

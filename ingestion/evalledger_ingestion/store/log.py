@@ -1,6 +1,6 @@
 """The log's read side: the stored lines, by position or by stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evalledger_ingestion.store.database import Database, Sql
@@ -126,10 +126,14 @@ def stream_lines(database: Database, team: str, stream: str) -> Iterator[bytes]:
     return (entry.line for entry in stream_entries(database, team, stream))
 
 
-def stream_bytes(sql: Sql, team: str, stream: str) -> int:
-    """As lines, each with its newline."""
+def stream_bytes(sql: Sql, team: str, streams: Sequence[str], end: int) -> int:
+    """As lines, each with its newline, up to the position `end`."""
     sql.execute(
-        "SELECT sum(octet_length(state) + 1) AS bytes FROM evalledger.events WHERE originator_id = %s",
-        [originator(team, stream)],
+        """
+        SELECT sum(octet_length(e.state) + 1) AS bytes
+        FROM evalledger.events e JOIN evalledger.positions p USING (notification_id)
+        WHERE e.originator_id = ANY(%s) AND p.position <= %s
+        """,
+        [[originator(team, stream) for stream in streams], end],
     )
     return int(sql.fetchall()[0]["bytes"] or 0)

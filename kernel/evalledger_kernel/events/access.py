@@ -52,7 +52,7 @@ def kind_of(stream: str) -> str:
     return stream.rpartition("/")[0] + "/"
 
 
-def evolve(state: AccessState | None, event: Event) -> AccessState:
+def evolve(state: Document | None, event: Event) -> AccessState:
     kind = kind_of(event.header.stream)
     match state, event.body:
         case _, RoleDefined() as body if kind == ROLES:

@@ -22,6 +22,7 @@ from evalledger_schemas.events import (
     Payload,
     StreamHead,
 )
+from evalledger_schemas.passes import GRADING_BODIES
 
 PAYLOAD_TYPE = "application/vnd.evalledger.event.v1+json"
 MAX_LINE_BYTES = 65_535
@@ -33,7 +34,7 @@ _AFTER_PAYLOAD = re.compile(
     rb'","payloadType":"([\w./+-]{1,100})",'
     rb'"signatures":\[\{"keyid":"(SHA256:[A-Za-z0-9+/]{43})","sig":"([A-Za-z0-9+/]{86}==)"\}\]\}'
 )
-_BODY_TYPES = {(body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES)}
+_BODY_TYPES = {(body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,10 @@ Phase = Literal[
 
 
 class RunState(Document):
-    """`host` is None while a requested run waits for its first worker."""
+    """`host` is None while a requested run waits for its first worker.
+
+    `is_grading` holds while the pass that its workflow pins is open. `open_work` counts later passes and decisions.
+    """
 
     host: str | None
     workflow: str
@@ -51,6 +54,9 @@ class RunState(Document):
     last_case: str = ""
     last_twin: int = 0
     last_trial: int = 0
+    selected: str | None = None
+    is_grading: bool = False
+    open_work: int = 0
 
     @property
     def closed(self) -> bool:
@@ -60,60 +66,60 @@ class RunState(Document):
 Changes = dict[str, Any]
 
 
-def _require(condition: bool, message: str) -> None:
+def require(condition: bool, message: str) -> None:
     if not condition:
         raise RefusedError("illegal_transition", message)
 
 
 def _validate(state: RunState, body: WorkflowValidated) -> Changes:
-    _require((body.import_key is None) == (body.origin == "executed"), "only an import has an import key")
-    _require(state.request is None or state.request.opening == body, "this is not the run that was requested")
+    require((body.import_key is None) == (body.origin == "executed"), "only an import has an import key")
+    require(state.request is None or state.request.opening == body, "this is not the run that was requested")
     return {"phase": "validated", "opened": body}
 
 
 def _request(state: RunState, body: RunRequested) -> Changes:
-    _require(state.request is None, "the run was already requested")
-    _require((body.inputs is None) == (body.opening.origin == "executed"), "only an import has uploaded results")
+    require(state.request is None, "the run was already requested")
+    require((body.inputs is None) == (body.opening.origin == "executed"), "only an import has uploaded results")
     return {"request": body}
 
 
 def _start(state: RunState, body: AttemptStarted) -> Changes:
     assert state.opened
-    _require(body.attempt == state.attempt + 1, f"the next attempt is number {state.attempt + 1}")
+    require(body.attempt == state.attempt + 1, f"the next attempt is number {state.attempt + 1}")
     if state.opened.origin == "imported":
-        _require(body.isolation == "none" and body.subject_mode is None, "an import cannot claim isolation")
+        require(body.isolation == "none" and body.subject_mode is None, "an import cannot claim isolation")
     may_run = body.isolation == "sandbox" or not state.opened.sandbox_required
     return {"phase": "attempting", "attempt": body.attempt, "may_run": may_run, "has_result": False}
 
 
 def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
-    _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
     return {"has_result": state.has_result or body.kind == "result"}
 
 
 def _witness(state: RunState, body: CallFinished | RunnerAnswered) -> Changes:
     assert state.opened
-    _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
-    _require(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
+    require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    require(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
     return {}
 
 
 def _end(state: RunState, body: AttemptEnded) -> Changes:
-    _require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
-    _require(
+    require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    require(
         state.may_run or (body.status, state.has_result) == ("unsupported", False), "this workflow requires a sandbox"
     )
     if body.status == "succeeded":
-        _require(state.has_result, "an attempt without a result cannot have succeeded")
+        require(state.has_result, "an attempt without a result cannot have succeeded")
         return {"phase": "succeeded"}
     return {"phase": "stopped", "has_result": state.has_result and body.status != "missing_evidence"}
 
 
 def _accept(state: RunState, body: ResultAccepted) -> Changes:
     assert state.opened
-    _require(body.attempt == state.attempt, f"the last attempt is number {state.attempt}")
-    _require(state.has_result, "the attempt left no result to accept")
-    _require(state.opened.expect_cases in (None, body.planned), "the plan is not the workflow's expectCases")
+    require(body.attempt == state.attempt, f"the last attempt is number {state.attempt}")
+    require(state.has_result, "the attempt left no result to accept")
+    require(state.opened.expect_cases in (None, body.planned), "the plan is not the workflow's expectCases")
     return {"phase": "measuring" if body.rows else "measured", "rows_due": body.rows, "trials": body.trials}
 
 
@@ -124,13 +130,13 @@ def case_digests(row: Row) -> str:
 
 def _measure(state: RunState, body: MeasurementsProjected) -> Changes:
     due = state.rows_due - len(body.rows)
-    _require(due >= 0, "there are more rows than the accepted result stated")
+    require(due >= 0, "there are more rows than the accepted result stated")
     case, twin, trial = state.last_case, state.last_twin, state.last_trial
     for row in body.rows:
         digests = case_digests(row)
         may_follow = [(twin, trial + 1), (twin + 1, 1)] if digests == case else [(1, 1)]
-        _require(digests >= case and (row.twin, row.trial) in may_follow, "a row repeats a key, or is out of order")
-        _require(row.trial <= (state.trials or row.trial), "a case has more trials than the accepted result stated")
+        require(digests >= case and (row.twin, row.trial) in may_follow, "a row repeats a key, or is out of order")
+        require(row.trial <= (state.trials or row.trial), "a case has more trials than the accepted result stated")
         case, twin, trial = digests, row.twin, row.trial
     phase = "measuring" if due else "measured"
     return {"phase": phase, "rows_due": due, "last_case": case, "last_twin": twin, "last_trial": trial}
@@ -161,16 +167,18 @@ TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
 def evolve(state: RunState, body: Body) -> RunState:
     """The state after one more event of the run's own stream, or of its control stream."""
     if isinstance(body, RunErased):
-        _require(state.closed and not state.erased, "only a closed run is erased, and only once")
+        require(state.closed and not state.erased, "only a closed run is erased, and only once")
+        require(not state.open_work, "a pass or a decision of the run is open")
         return state.model_copy(update={"erased": True})
-    _require(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
+    require(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
     if isinstance(body, RunAssigned):
         return state.model_copy(update={"host": body.host, "assignments": state.assignments + 1})
     if isinstance(body, CancelRequested):
-        _require(not state.cancel_requested, "the run was already asked to stop")
+        require(not state.cancel_requested, "the run was already asked to stop")
         return state.model_copy(update={"cancel_requested": True})
     if isinstance(body, RunAbandoned):
         return state.model_copy(update={"phase": "abandoned"})
+    require(not state.is_grading, "the run's first pass has not completed")
     if (step := TABLE.get((state.phase, type(body)))) is None:
         raise RefusedError("illegal_transition", f"{body.TYPE} is out of place: the run is {state.phase}")
     return state.model_copy(update=step(state, body))

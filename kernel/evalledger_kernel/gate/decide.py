@@ -1,4 +1,4 @@
-"""Method 1 of deciding a run.
+"""Deciding a run. Method 1 reads the run alone, and method 2 a pass beside it.
 
 Recorded decisions are replayed with this code for ever. A change that could alter a verdict or a reason,
 here or in a rule, is a new method beside this one.
@@ -15,6 +15,7 @@ from evalledger_schemas.policy import Mean, MustPass, PassRate, Policy
 from evalledger_schemas.views import GateView
 
 METHOD = 1
+GRADED_METHOD = 2
 
 
 def _of_rule(reason: Reason, place: int | None) -> Reason:
@@ -34,6 +35,8 @@ def _incomplete_run(run: Evidence) -> Iterator[Reason]:
         yield undecided("plan_exceeded", facts.rows, facts.planned)
     elif facts.planned == 0:
         yield undecided("plan_empty", 0, None)
+    if run.graded and not run.graded.is_completed:
+        yield undecided("pass_not_completed", None, None)
 
 
 def _thin_coverage(policy: Policy, run: Evidence) -> Iterator[Reason]:
@@ -47,7 +50,9 @@ def _thin_coverage(policy: Policy, run: Evidence) -> Iterator[Reason]:
         scored = column.valued_rows if by_value else column.judged_rows
         if not scored:
             yield _of_rule(undecided("score_missing" if score else "nothing_scored", 0, run.planned), reader)
-        elif run.planned and (coverage := Fraction(scored, run.planned)) < Fraction(policy.min_coverage):
+        elif run.planned and (coverage := Fraction(scored, run.planned - column.excluded)) < Fraction(
+            policy.min_coverage
+        ):
             yield _of_rule(undecided("coverage_below_min", coverage, policy.min_coverage), reader)
 
 

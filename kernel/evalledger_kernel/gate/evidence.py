@@ -6,7 +6,9 @@ from functools import cached_property
 from math import ceil
 
 from evalledger_kernel.canonical import decimal_text
+from evalledger_kernel.cost import with_grading
 from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.gate.graded import Graded
 from evalledger_kernel.gate.tally import Tally, Trials
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Policy
@@ -21,8 +23,14 @@ Observed = Fraction | int | str | None
 
 
 class Evidence:
-    def __init__(self, policy: Policy, facts: RunFacts, tally: Tally) -> None:
+    """`graded` is given where a pass was due, even if it never began."""
+
+    def __init__(self, policy: Policy, facts: RunFacts, tally: Tally, graded: Graded | None = None) -> None:
         tally.close_case()
+        if graded:
+            tally.grade(graded)
+        self.graded = graded
+        self.cost = with_grading(facts.cost, graded.spend) if graded else facts.cost
         self.facts = facts
         self.tally = tally
         self._repeats = policy.repeats

@@ -1,11 +1,15 @@
 """Counts what a policy's rules need from the rows, in one pass and without keeping them."""
 
+from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
 from evalledger_kernel.cases import key_of_name, key_of_reference
+from evalledger_kernel.gate.graded import NOT_APPLICABLE, Graded
+from evalledger_kernel.grading.scores import passes
+from evalledger_schemas.passes import Scale
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row
 
@@ -22,13 +26,20 @@ class Trials(NamedTuple):
 
 @dataclass
 class Column:
-    """One score over the whole run. `named_cases` has the variant and trials of each case that a rule names."""
+    """One score over the whole run. `named_cases` has the variant and trials of each case that a rule names.
+
+    A graded score has a `scale`, so whatever is unknown, its cases' means add up to between `lowest` and `highest`.
+    """
 
     cases: Counter[Trials] = field(default_factory=Counter)
     named_cases: defaultdict[str, list[tuple[str, Trials]]] = field(default_factory=lambda: defaultdict(list))
     judged_rows: int = 0
     valued_rows: int = 0
     sum_of_case_means: Fraction = Fraction()
+    scale: Scale | None = None
+    excluded: int = 0
+    lowest: Fraction = Fraction()
+    highest: Fraction = Fraction()
     _results: Counter[bool | None] = field(default_factory=Counter)
     _values: int = 0
     _sum: Fraction = Fraction()
@@ -43,6 +54,10 @@ class Column:
         trials = Trials(self._results[True], self._results[False], self._results[None])
         self.cases[trials] += 1
         self.judged_rows += trials.passed + trials.failed
+        if self.scale:
+            unknown = sum(trials) - self._values
+            self.lowest += (self._sum + unknown * Fraction(self.scale.min)) / sum(trials)
+            self.highest += (self._sum + unknown * Fraction(self.scale.max)) / sum(trials)
         if self._values:
             self.valued_rows += self._values
             self.sum_of_case_means += self._sum / self._values
@@ -52,9 +67,16 @@ class Column:
 
 
 class Tally:
-    """`columns[None]` is the rows' own outcome; the other columns are the scores that the rules name."""
+    """`columns[None]` is the rows' own outcome; the other columns are the scores that the rules name.
 
-    def __init__(self, policy: Policy) -> None:
+    To be `graded` afterwards, it keeps the order of the rows: nine bytes for each.
+    """
+
+    def __init__(self, policy: Policy, graded: bool = False) -> None:
+        self._excludes = policy.not_applicable == "exclude"
+        self._order = array("q") if graded else None
+        self._first_trials = bytearray()
+        self._named_at: dict[int, Row] = {}
         names = [getattr(rule.condition, "score", None) for rule in policy.rules]
         self.columns: dict[str | None, Column] = {name: Column() for name in (None, *names)}
         self.latencies: Counter[int] = Counter()
@@ -70,6 +92,11 @@ class Tally:
         if row.trial == 1:
             self.close_case()
         self._last = row
+        if self._order is not None:
+            if row.case in self._named:
+                self._named_at[len(self._order)] = row
+            self._order.append(row.index)
+            self._first_trials.append(row.trial == 1)
         self.columns[None].add_trial(_PASSED.get(row.outcome))
         for name, key in self._score_keys.items():
             score = row.scores.get(name) or row.scores.get(key)
@@ -85,3 +112,26 @@ class Tally:
                 trials = column.close_case()
                 if last.case in self._named:
                     column.named_cases[last.case].append((last.variant, trials))
+
+    def _graded_column(self, scale: Scale, values: list[str | None]) -> Column:
+        assert self._order is not None
+        column, has_trials = Column(scale=scale), False
+        for place, index in enumerate(self._order):
+            value = values[index] if index < len(values) else None
+            if value == NOT_APPLICABLE and self._excludes:
+                column.excluded += 1
+            else:
+                value, has_trials = None if value == NOT_APPLICABLE else value, True
+                column.add_trial(None if value is None else passes(scale, value), value)
+            if has_trials and self._first_trials[place + 1 : place + 2] != b"\0":
+                trials, has_trials = column.close_case(), False
+                if row := self._named_at.get(place):
+                    column.named_cases[row.case].append((row.variant, trials))
+        return column
+
+    def grade(self, graded: Graded) -> None:
+        """A score of the pass takes the place of any that the framework gave the same name."""
+        self.close_case()
+        for stage, values in zip(graded.plan.stages if graded.plan else [], graded.values, strict=True):
+            if (scale := stage.evaluator.score).name in self.columns:
+                self.columns[scale.name] = self._graded_column(scale, values)

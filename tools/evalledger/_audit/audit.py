@@ -101,7 +101,7 @@ def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | No
         runs, tainted, decisions = 0, [], replay.decisions
         for facts in replay.spool.runs():
             runs += 1
-            if facts.view(facts.cost, replay.history.keys).tainted:
+            if facts.view(facts.total_cost, replay.history.keys).tainted:
                 tainted.append(facts.run)
         moved_on = projections.compare(api, replay) if api else None
     return Audited(source.team, checkpoint, earlier, runs, decisions, tainted, moved_on, memory)

@@ -14,6 +14,8 @@ from evalledger._backend.connect import Api
 from evalledger._client.asking import every
 from evalledger_kernel.cost import total
 from evalledger_kernel.errors import VerificationError
+from evalledger_kernel.events.work import PASSES, DecisionState, PassState, id_of
+from evalledger_kernel.grading.views import decision_view, pass_view
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.base import Document
 from evalledger_schemas.views import RunView
@@ -26,7 +28,7 @@ def _mismatch(run: str, what: str) -> VerificationError:
 
 def _due(replay: LogReplay, run: str) -> RunView | None:
     facts = replay.spool.facts_of(run)
-    return facts.view(total([facts.cost]), replay.history.keys) if facts else None
+    return facts.view(total([facts.total_cost]), replay.history.keys) if facts else None
 
 
 def _catch_up(api: Api, replay: LogReplay) -> None:
@@ -53,6 +55,36 @@ def _same(shown: Iterable[Document], due: Iterable[bytes]) -> bool:
     return all(one == other for one, other in zip_longest(map(fingerprint, shown), due))
 
 
+def _work_differs(api: Api, replay: LogReplay, run: str) -> str | None:
+    facts, keys, work = replay.spool.facts_of(run), replay.history.keys, replay.spool.work_of(run)
+    assert facts
+    passes = [pass_view(id_of(name), one, facts, keys) for name, one in work if isinstance(one, PassState)]
+    decisions = [decision_view(id_of(name), one, facts, keys) for name, one in work if isinstance(one, DecisionState)]
+    if passes != list(every(api.passes.page, run)) or decisions != list(every(api.decisions.page, run)):
+        return "its passes or later decisions"
+    for view in passes:
+        stages = view.stages
+        due = (
+            fingerprint(one.view(view.pass_id, row, stages[stage], not view.closed))
+            for row, stage, one in replay.spool.executions(PASSES + view.pass_id)
+        )
+        if not _same(every(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), due):
+            return f"the executions of pass {view.pass_id}"
+    return None
+
+
+def _work_holds_still(api: Api, replay: LogReplay, run: str) -> bool:
+    if _work_differs(api, replay, run):
+        _catch_up(api, replay)
+        before = _due(replay, run)
+        if what := _work_differs(api, replay, run):
+            _catch_up(api, replay)
+            if before == _due(replay, run):
+                raise _mismatch(run, what)
+            return False
+    return True
+
+
 def compare(api: Api, replay: LogReplay) -> int:
     """Gives the number of runs that could not be compared."""
     spool, size, moving, later = replay.spool, replay.tree.size, 0, None
@@ -60,7 +92,7 @@ def compare(api: Api, replay: LogReplay) -> int:
         raise VerificationError("log_rewritten", "the trust files that the ledger gives out lack keys of its log")
     for shown in every(api.runs.page, limit=MAX_PAGE_ITEMS):
         run = shown.run_id
-        moving += not _holds_still(api, replay, shown)
+        moving += not (_holds_still(api, replay, shown) and _work_holds_still(api, replay, run))
         if (opened := spool.mark_listed(run)) >= (later or opened + 1):
             raise _mismatch(run, "its place in the list, which decides `latest`")
         later = opened

@@ -15,17 +15,19 @@ from sqlite3 import Connection
 from evalledger._audit.spool import Spool
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
-from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
+from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.history import History, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
+from evalledger_kernel.events.work import Work
 from evalledger_kernel.facts import learn
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.gate.replay import check_decision
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import TrustFile
-from evalledger_schemas.control import ControlBody, RunRequested
+from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import GateDecided, WorkflowValidated
+from evalledger_schemas.passes import PassPlanned
 
 _IF_ANNOUNCED = "; if that is from a restore that you were told of, --reset accepts it"
 
@@ -64,26 +66,23 @@ class LogReplay:
         if event.header.stream == KEYS_STREAM:
             self.key_lines.append(line.decode())
         elif run := event.header.run:
-            self._follow_run(run, event)
+            self._follow_run(event, index + 1)
             if run not in self.spool.facts:
                 self.spool.opened(run, index + 1)
             self.spool.facts[run] = learn(self.spool.facts.get(run), event, index + 1)
 
-    def _follow_run(self, run: str, event: Event) -> None:
+    def _follow_run(self, event: Event, position: int) -> None:
         assert event.header.workflow
         match event.body:
             case (WorkflowValidated() as opening) | RunRequested(opening=opening):
                 self._workflow(event.header.workflow).check_opening(opening)
+            case PassPlanned() if not (state := self.history.state(event.header.stream, Work)) or not state.requested:
+                self._workflow(event.header.workflow).check_plan(event.body)
             case GateDecided():
-                replay = Replay(self._workflow(event.header.workflow))
-                for line in self.spool.lines(run):
-                    replay.follow(read_admitted(line))
-                replay.follow(event)
+                workflow = self._workflow(event.header.workflow)
+                check_decision(self.history, event, workflow, self._workflow_bytes, self.spool.lines.events)
                 self.decisions += 1
-        if self.history.runs[run].closed:
-            self.spool.drop_lines(run)
-        elif not isinstance(event.body, ControlBody):
-            self.spool.keep(event)
+        self.spool.keep(event, position)
 
     def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Seen]) -> TrustFile:
         """From where it last stopped. Gives what to remember."""

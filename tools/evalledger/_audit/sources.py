@@ -12,6 +12,7 @@ from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, WORKFLOWS_FOLDER, LogManifest
+from evalledger_schemas.passes import DecisionRequested
 
 
 class LedgerSource:
@@ -28,7 +29,7 @@ class LedgerSource:
             return self.api.log.workflow(digest)
         except LedgerError as error:
             if error.code in ("workflow_not_found", "content_erased", "content_unavailable"):
-                raise RefusedError("artifact_missing", f"workflow version {digest} is gone") from None
+                raise RefusedError("artifact_missing", f"the workflow version or policy {digest} is gone") from None
             raise
 
 
@@ -57,9 +58,11 @@ def export_log(source: LedgerSource, folder: Path) -> None:
                 break
             file.write(line + b"\n")
             count += 1
-            workflow = read_admitted(line).header.workflow
-            if workflow and not (path := folder / name_in(WORKFLOWS_FOLDER, workflow)).exists():
-                path.write_bytes(source.workflow(workflow))
+            event = read_admitted(line)
+            policy = event.body.policy if isinstance(event.body, DecisionRequested) else None
+            for name in filter(None, [event.header.workflow, policy]):
+                if not (path := folder / name_in(WORKFLOWS_FOLDER, name)).exists():
+                    path.write_bytes(source.workflow(name))
     if count != source.checkpoint.size:
         raise RefusedError("log_truncated", f"entry {count:,} is gone; `evalledger audit` says more")
     (folder / CHECKPOINT_FILE).write_bytes(source.checkpoint.note.encode())

@@ -3,14 +3,19 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import groupby
 
-from evalledger_kernel.events import access
-from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.history import History, run_stream
+from evalledger._verify.lines import Lines
+from evalledger_kernel.events.envelope import Event, read_admitted
+from evalledger_kernel.events.history import History, read_state, run_stream
 from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.work import Work, work_stream
 from evalledger_kernel.facts import RunFacts, standing
+from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import ArtifactCommitted, MeasurementsProjected, StreamHead
+from evalledger_schemas.passes import CostAdjusted, ExecutionBody
 
 _STREAMS_IN_MEMORY = 500
 
@@ -29,13 +34,18 @@ class Spool:
             PRAGMA journal_mode = OFF;
             CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT);
             CREATE TABLE openings (run TEXT PRIMARY KEY, position INTEGER, listed INTEGER);
-            CREATE TABLE lines (run TEXT, seq INTEGER, line BLOB, PRIMARY KEY (run, seq));
+            CREATE TABLE work (run TEXT, position INTEGER, stream TEXT UNIQUE, PRIMARY KEY (run, position));
+            CREATE TABLE steps (
+                work TEXT, row INTEGER, stage INTEGER, position INTEGER, line BLOB,
+                PRIMARY KEY (work, row, stage, position)
+            );
             CREATE TABLE parts (
                 run TEXT, kind TEXT, standing INTEGER, native INTEGER, seq INTEGER, place INTEGER, fingerprint BLOB,
                 PRIMARY KEY (run, kind, standing, native, seq, place)
             ) WITHOUT ROWID;
             """
         )
+        self.lines = Lines(database)
 
     def load(self, streams: Iterable[str]) -> None:
         if len(self._loaded) > _STREAMS_IN_MEMORY:
@@ -51,22 +61,28 @@ class Spool:
                 self._history.runs[run] = RunState.model_validate_json(state)
                 self.facts[run] = RunFacts.model_validate_json(facts)
             elif state:
-                self._history.access[stream] = access.STATES[access.kind_of(stream)].model_validate_json(state)
+                self._history.states[stream] = read_state(stream, state)
 
     def flush(self) -> None:
         history = self._history
         for stream in self._loaded:
             run = stream.removeprefix(run_stream(""))
-            state = history.runs.pop(run, None) or history.access.pop(stream, None)
+            state = history.runs.pop(run, None) or history.states.pop(stream, None)
             kept = (history.heads.pop(stream, None), state, self.facts.pop(run, None))
             texts = [document and document.model_dump_json() for document in kept]
             self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?)", [stream, *texts])
         self._loaded.clear()
 
-    def keep(self, event: Event) -> None:
-        """A run's line until its decision, and what the projections should make of it."""
-        run, seq = event.header.run, event.header.seq
-        self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", (run, seq, event.line))
+    def keep(self, event: Event, position: int) -> None:
+        """A run's line, which a later decision may read, and what the projections should make of it."""
+        run, seq, body = event.header.run, event.header.seq, event.body
+        self.lines.keep(event)
+        if (work := work_stream(event.header.stream)) and seq == 1:
+            self._database.execute("INSERT OR IGNORE INTO work VALUES (?, ?, ?)", (run, position, work))
+        if isinstance(body, ExecutionBody | CostAdjusted):
+            self._database.execute(
+                "INSERT INTO steps VALUES (?, ?, ?, ?, ?)", (work, body.row, body.stage, position, event.line)
+            )
         parts = []
         if isinstance(event.body, MeasurementsProjected):
             rows = enumerate(event.body.rows)
@@ -75,11 +91,16 @@ class Spool:
             parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
         self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
 
-    def lines(self, run: str) -> Iterator[bytes]:
-        return (line for (line,) in self._database.execute("SELECT line FROM lines WHERE run = ? ORDER BY seq", [run]))
+    def work_of(self, run: str) -> list[tuple[str, Work]]:
+        """Newest first, after a flush."""
+        query = "SELECT stream, state FROM work JOIN streams USING (stream) WHERE run = ? ORDER BY position DESC"
+        found = ((stream, read_state(stream, state)) for stream, state in self._database.execute(query, [run]))
+        return [(stream, state) for stream, state in found if isinstance(state, Work)]
 
-    def drop_lines(self, run: str) -> None:
-        self._database.execute("DELETE FROM lines WHERE run = ?", [run])
+    def executions(self, stream: str) -> Iterator[tuple[int, int, ExecutionFacts]]:
+        query = "SELECT row, stage, line FROM steps WHERE work = ? ORDER BY row, stage, position"
+        for (row, stage), steps in groupby(self._database.execute(query, [stream]), lambda step: step[:2]):
+            yield row, stage, reduce(ExecutionFacts.after, (read_admitted(step[2]) for step in steps), ExecutionFacts())
 
     def fingerprints(self, run: str, kind: str) -> Iterator[bytes]:
         query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY standing, native, seq, place"

@@ -5,11 +5,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger._backend import reports
+from evalledger._backend import grading, reports
 from evalledger._backend.connect import Api, Backend, open_backend
 from evalledger._backend.reports import RunReport
 from evalledger._client import archives
 from evalledger._local.home import Home, now
+from evalledger_host.grading.work import grade_pinned
 from evalledger_host.recording.bundle import write_bundle, write_folder
 from evalledger_host.recording.recorder import Host, Recorder, new_run_id
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError, UnavailableError
@@ -18,9 +19,12 @@ from evalledger_kernel.permissions import EXPORT, SEE_RUNS, require
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import Accepted
 from evalledger_schemas.base import HostScope
+from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.views import RunView
 
-Work = Callable[[Recorder, Callable[[], bool]], RunFacts]
+# Each is told how to ask whether to stop. `Work` records a run up to its rows; `Seal` grades and decides it.
+Seal = Callable[[Callable[[], bool]], RunFacts]
+Work = Callable[[Recorder, Callable[[], bool], Seal], RunFacts]
 Request = Callable[[Api], Accepted]
 
 
@@ -47,9 +51,14 @@ class Destination:
 
         Where this home cannot sign for a server, `keyless` asks for a worker to.
         """
+        plan = workflow.version.suite.grading
         if self.bundle_only:
+            if plan:
+                raise BadInputError(
+                    "usage", "grading needs a ledger, for its permits and evidence; leave out --bundle-only"
+                )
             return self._into_bundle(workflow, work)
-        with self._opened() as (backend, draft), ExitStack() as held:
+        with self._opened(plan) as (backend, draft), ExitStack() as held:
             try:
                 scope = (dispatch := backend.dispatch()).scope()
             except (NotAuthorisedError, UnavailableError) as error:
@@ -66,14 +75,21 @@ class Destination:
                 earlier = dispatch.earlier_import(import_key)
             run = earlier or new_run_id()
             if not earlier:
+                recorder = Recorder(self._host(backend.team, scope), dispatch, run, workflow)
+
+                def seal(is_cancelled: Callable[[], bool]) -> RunFacts:
+                    if plan:
+                        grade_pinned(recorder, self.home.authority(personal=True), dispatch, is_cancelled)
+                    return recorder.decide_and_seal()
+
                 with backend.attending(run) as attendance:
-                    work(Recorder(self._host(backend.team, scope), dispatch, run, workflow), attendance.is_cancelled)
+                    work(recorder, attendance.is_cancelled, seal)
             return self._finished(backend, draft, backend.api.runs.get(run), bool(earlier))
 
-    def request(self, request: Request, executes: bool) -> Recorded:
+    def request(self, request: Request, executes: bool, plan: GradingPlan | None = None) -> Recorded:
         if self.bundle_only:
             raise BadInputError("usage", "a managed run is made in a ledger; give --managed or --bundle-only")
-        with self._opened() as (backend, draft):
+        with self._opened(plan) as (backend, draft):
             return self._managed(backend, draft, request, executes)
 
     def _host(self, team: str, scope: HostScope) -> Host:
@@ -83,11 +99,12 @@ class Destination:
         run = new_run_id()
         out = self.out or Path(f"bundle-{run[:12]}")
         with write_bundle(out) as bundle:
-            facts = work(Recorder(self._host(self.home.team, "developer"), bundle, run, workflow), lambda: False)
+            recorder = Recorder(self._host(self.home.team, "developer"), bundle, run, workflow)
+            facts = work(recorder, lambda: False, lambda _: recorder.decide_and_seal())
         return Recorded(reports.from_own_bundle(out, facts, self.shown_rows), out)
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Backend, Path | None]]:
+    def _opened(self, plan: GradingPlan | None) -> Iterator[tuple[Backend, Path | None]]:
         """Finds out before any work is spent that its result can be read, and written where it was asked for."""
         with ExitStack() as held:
             draft = held.enter_context(write_folder(self.out)) if self.out else None
@@ -95,6 +112,11 @@ class Destination:
             require(backend.api.team.me().permissions, EXPORT if draft else SEE_RUNS)
             if draft:
                 backend.remember_keys()
+            for check in grading.readiness(backend, plan).checks if plan else ():
+                if check.code == "forbidden":
+                    raise NotAuthorisedError("forbidden", f"evaluator `{check.evaluator_id}`: {check.remedy}")
+                if check.code:
+                    self.progress(f"warning: evaluator `{check.evaluator_id}` is not ready: {check.remedy}")
             yield backend, draft
 
     def _managed(self, backend: Backend, draft: Path | None, request: Request, executes: bool) -> Recorded:

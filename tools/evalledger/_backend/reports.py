@@ -19,11 +19,35 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
 from evalledger_schemas.events import MeasurementsProjected
+from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.rows import Explanation
+from evalledger_schemas.rows import Explanation, SavedAnswer
 from evalledger_schemas.views import RunView
 
 _EXPLANATION_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class PassReport:
+    """`answers` has those of the executions' rows that may be read."""
+
+    view: PassView
+    executions: list[ExecutionView]
+    answers: dict[int, SavedAnswer]
+    more: bool
+
+
+def of_pass(api: Api, view: PassView, limit: int, with_passed: bool = False) -> PassReport:
+    listed = every(api.passes.executions, view.pass_id, passed=with_passed, limit=min(limit + 1, MAX_PAGE_ITEMS))
+    found = list(islice(listed, limit + 1))
+    return PassReport(view, found[:limit], answers_of(api, view.run_id, found[:limit]), len(found) > limit)
+
+
+def answers_of(api: Api, run: str, executions: list[ExecutionView]) -> dict[int, SavedAnswer]:
+    with suppress(NotAuthorisedError):
+        rows = (api.runs.answer(run, index) for index in {execution.row for execution in executions})
+        return {one.row.index: one.answer for one in rows if one.answer}
+    return {}
 
 
 @dataclass(frozen=True)
@@ -34,6 +58,8 @@ class RunReport:
     policy: Policy | None
     rows: list[RowView]
     more: bool
+    graded: PassReport | None = None
+    decision: DecisionView | None = None
 
 
 def from_ledger(api: Api, view: RunView, limit: int, with_passed: bool = False) -> RunReport:
@@ -51,7 +77,9 @@ def from_ledger(api: Api, view: RunView, limit: int, with_passed: bool = False) 
     except NotAuthorisedError:
         withheld = "its label and answer need evaluation.content.read"
         rows = [RowView(row=shown.row, unavailable=withheld) for shown in first_rows(answers=False)]
-    return RunReport(view, policy, rows[:limit], len(rows) > limit)
+    graded = of_pass(api, api.passes.get(view.selected_pass), limit, with_passed) if view.selected_pass else None
+    decision = api.decisions.get(view.decision) if view.decision else None
+    return RunReport(view, policy, rows[:limit], len(rows) > limit, graded, decision)
 
 
 def explanation(api: Api, view: RunView) -> str | None:
@@ -77,4 +105,4 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
         )
     policy = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version.policy
     shown = [with_answer(row, [artifact_path(bundle, row.answer).read_bytes()]) for row in first[:limit]]
-    return RunReport(facts.view(facts.cost), policy, shown, len(first) > limit)
+    return RunReport(facts.view(facts.total_cost), policy, shown, len(first) > limit)

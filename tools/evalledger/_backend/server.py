@@ -1,7 +1,7 @@
 """A server as a command uses it: the public API with the token, and the internal listener with the host key."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 
 from evalledger._client.remote import Remote
@@ -44,6 +44,9 @@ class ServerLedger:
                 "purpose, remove that file",
             )
         keep_current(file, fetched.model_dump_json(indent=1).encode() + b"\n")
+
+    def take_config(self, asking: Collection[str] | None = ()) -> None:
+        """A server has its own, and workers that report."""
 
     def dispatch(self) -> HostClient:
         if self._dispatch is None:

@@ -17,14 +17,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evalledger._cli import admin_commands, ledger_commands, reply, terminal
+from evalledger._cli import admin_commands, grading_commands, ledger_commands, reply, terminal
 from evalledger._cli.options import BundleOnly, Config, Gate, Json, Limit, Managed, Out, Run, Suite, group
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
 from evalledger_kernel.errors import BadInputError
 
 app = group()
 app.add_typer(ledger_commands.app)
-for _name, _group in admin_commands.GROUPS.items():
+app.add_typer(grading_commands.app)
+_GROUPS = grading_commands.GROUPS | admin_commands.GROUPS
+for _name, _group in _GROUPS.items():
     app.add_typer(_group, name=_name)
 
 
@@ -105,9 +107,11 @@ def import_(
         str | None, Option(metavar="NAME", help="Inspect's deciding scorer; for answers, equals or contains.")
     ] = None,
     pass_at: Annotated[str, Option(metavar="NUMBER", help="The least Inspect score that passes.")] = "1",
+    plan: Annotated[Path | None, Option(metavar="FILE", help="Grade the answers before the gate.")] = None,
     out: Out = None,
     bundle_only: BundleOnly = False,
     managed: Managed = False,
+    config: Config = None,
     as_json: Json = False,
 ) -> Outcome:
     """Record and gate results that were made elsewhere.
@@ -117,7 +121,7 @@ def import_(
     from evalledger._cli.commands import recording
     from evalledger_host.recording.importing import import_settings
 
-    settings = import_settings(gate, expect_cases, scorer, pass_at)
+    settings = import_settings(gate, expect_cases, scorer, pass_at, plan)
     return recording.import_files(files, settings, out, bundle_only, managed)
 
 
@@ -183,7 +187,7 @@ def _dispatch(arguments: list[str]) -> Outcome | None:
 def _answer(arguments: list[str]) -> Exit:
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments
     words = [word for word in options if not word.startswith("-")]
-    name = " ".join(words[: 2 if words and words[0] in admin_commands.GROUPS else 1])
+    name = " ".join(words[: 2 if words and words[0] in _GROUPS else 1])
     reply.current.set(answer := reply.Reply(name or None, as_json="--json" in options))
     try:
         if (outcome := _dispatch(arguments)) is None:

@@ -18,7 +18,8 @@ def _use_config(context: typer.Context, path: Path | None) -> Path | None:
 
 
 Config = Annotated[
-    Path | None, Option(metavar="FILE", help="The host's settings, in place of its config.yaml.", callback=_use_config)
+    Path | None,
+    Option("--config", metavar="FILE", help="The host's settings, in place of its config.yaml.", callback=_use_config),
 ]
 TlsCert = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this chain.")]
 TlsKey = Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")]

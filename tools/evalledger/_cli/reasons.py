@@ -17,6 +17,8 @@ _ABANDONMENTS = {
 _SENTENCES = {
     "run_abandoned": "{abandonment}, so it has no verdict",
     "tainted": "a key that signed this run has been revoked, so its verdict authorises nothing",
+    "not_decided": "no worker has decided it",
+    "pass_not_completed": "the pass that grades the answers did not complete",
     "run_not_sealed": "the run has not finished",
     "attempt_not_succeeded": "the attempt ended as {observed}",
     "no_result": "the attempt left no result that can be scored",

@@ -1,31 +1,19 @@
 """A run, for people and as JSON."""
 
-import json
 from typing import Any
 
 from evalledger._backend.reports import RunReport
 from evalledger._cli.outcome import Line
+from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
 from evalledger._cli.reasons import explain
 from evalledger._cli.terminal import clip
+from evalledger._cli.words import SHORT_ID, STYLES, cost_words, field_lines, labelled
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.rows import Score
-from evalledger_schemas.views import Cost, Counts, Metered, RunView
+from evalledger_schemas.views import Counts, Metered, RunView
 
-SHORT_ID = 12
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
-STYLES = {
-    "pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow", "tainted": "bold red",
-    "passed": "green", "failed": "red", "errored": "yellow", "unscored": "yellow",
-}  # fmt: skip
-
-
-def labelled(label: str, style: str, text: str) -> Line:
-    return ["  ", (label, style), text]
-
-
-def cost_words(cost: Cost) -> str:
-    return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
 
 
 def _metered_words(metered: Metered | None) -> str:
@@ -70,7 +58,12 @@ def _row_data(shown: RowView, in_full: bool) -> dict[str, Any]:
 
 def report_data(report: RunReport, in_full: bool = False) -> dict[str, Any]:
     rows = [_row_data(shown, in_full) for shown in report.rows]
-    return view_data(report.view, report.policy) | {"rows": rows, "moreRows": report.more}
+    return view_data(report.view, report.policy) | {
+        "rows": rows,
+        "moreRows": report.more,
+        "pass": pass_report_data(report.graded) if report.graded else None,
+        "latestDecision": report.decision.model_dump() if report.decision else None,
+    }
 
 
 def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
@@ -94,10 +87,6 @@ def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
         *([f"  retries  run {view.parent[:SHORT_ID]}"] if view.parent else []),
         *(["  content  erased"] if view.erased else []),
     ]
-
-
-def _as_text(value: Any) -> str:
-    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 160)
 
 
 def _score_words(shown: RowView) -> str:
@@ -124,13 +113,17 @@ def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Li
             "expected": None if isinstance(answer.expected_output, list) and answer.detail else answer.expected_output,
             "detail": None if answer.detail == answer.output else answer.detail,
         }
-        lines += [[(f"{'':11}{name:<9}", "dim"), _as_text(value)] for name, value in fields.items() if value]
+        lines += field_lines(fields)
     return lines
 
 
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
     lines = view_lines(report.view, report.policy)
-    several_variants = len({shown.row.variant for shown in report.rows}) > 1
-    if report.rows:
-        lines += ["", *(line for shown in report.rows for line in _row_lines(shown, several_variants, in_full))]
-    return [*lines, "  ... and more; `evalledger show --limit N` lists them"] if report.more else lines
+    lines += [decision_line(report.decision)] if report.decision else []
+    # Answers that wait for a pass to score them are no news beside it.
+    rows = [shown for shown in report.rows if not (report.graded and shown.row.outcome == "unscored")]
+    several_variants = len({shown.row.variant for shown in rows}) > 1
+    if rows:
+        lines += ["", *(line for shown in rows for line in _row_lines(shown, several_variants, in_full))]
+        lines += ["  ... and more; `evalledger show --limit N` lists them"] * report.more
+    return [*lines, "", *pass_report_lines(report.graded)] if report.graded else lines

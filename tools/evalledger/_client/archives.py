@@ -26,7 +26,8 @@ _TOP_FILES = (
     bundle.CHECKPOINT_FILE,
 )
 _BY_DIGEST = re.compile(
-    rf"{bundle.ARTIFACTS_FOLDER}/[0-9a-f]{{64}}|{bundle.PROOFS_FOLDER}/[0-9a-f]{{64}}{re.escape(bundle.PROOF_SUFFIX)}"
+    rf"({bundle.ARTIFACTS_FOLDER}|{bundle.POLICIES_FOLDER})/[0-9a-f]{{64}}"
+    rf"|{bundle.PROOFS_FOLDER}/[0-9a-f]{{64}}{re.escape(bundle.PROOF_SUFFIX)}"
 )
 
 

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -23,6 +23,15 @@ def valid(model: type[D], **fields: Any) -> D:
     except ValidationError as error:
         first = error.errors()[0]
         raise BadInputError("invalid_request", f"{first['loc'][0]}: {first['msg']}") from None
+
+
+def document(model: type[D], given: D | Mapping[str, Any]) -> D:
+    """Of JSON as the API takes it."""
+    try:
+        return model.model_validate(given, by_name=False)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInputError("invalid_request", f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
 def segment(text: str, kind: str) -> str:

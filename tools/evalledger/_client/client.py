@@ -40,6 +40,12 @@ class Client:
         self.tokens = remote.tokens
         self.hosts = remote.hosts
         self.log = remote.log
+        self.evaluators = remote.evaluators
+        self.grading = remote.grading
+        self.passes = remote.passes
+        self.decisions = remote.decisions
+        self.evidence = remote.evidence
+        self.costs = remote.costs
 
     def __enter__(self) -> Self:
         return self
@@ -64,11 +70,12 @@ class Client:
         expect_cases: int | None = None,
         scorer: str | None = None,
         pass_at: str = "1",
+        plan: AnyPath | None = None,
     ) -> Accepted:
         """Uploads the result files of one run, for a worker to read and sign."""
         if isinstance(files, str) or not files:
             raise BadInputError("usage", "give a list of one or more result files")
-        settings = import_settings(_optional(gate), expect_cases, scorer, pass_at)
+        settings = import_settings(_optional(gate), expect_cases, scorer, pass_at, _optional(plan))
         with tempfile.TemporaryDirectory() as copies:
             return archives.request_import(self._remote, prepare_import(list(map(Path, files)), settings, Path(copies)))
 

@@ -3,7 +3,9 @@
 import re
 
 from evalledger._client.access import Hosts, Team, Tokens
+from evalledger._client.grading import Evaluators, Grading
 from evalledger._client.log import Log
+from evalledger._client.passes import Costs, Decisions, Evidence, Passes
 from evalledger._client.runs import Runs, Transfers
 from evalledger_host.remote.transport import Transport, checked_url
 from evalledger_kernel.errors import NotAuthorisedError
@@ -27,6 +29,12 @@ class Remote:
         self.tokens = Tokens(transport)
         self.hosts = Hosts(transport)
         self.log = Log(transport)
+        self.evaluators = Evaluators(transport)
+        self.grading = Grading(transport)
+        self.passes = Passes(transport)
+        self.decisions = Decisions(transport)
+        self.evidence = Evidence(transport)
+        self.costs = Costs(transport)
 
     def close(self) -> None:
         self.transport.close()

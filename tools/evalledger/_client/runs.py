@@ -14,7 +14,7 @@ from evalledger_schemas.workflow import WorkflowVersion
 _RECONNECT_SECONDS = 0.25
 
 
-def _path(run: str, rest: str = "") -> str:
+def run_path(run: str, rest: str = "") -> str:
     return f"/api/v1/runs/{segment(run, 'run')}{rest}"
 
 
@@ -30,13 +30,13 @@ class Runs:
         return self._transport.ask(Page[RunView], Call("GET", "/api/v1/runs", query=query))
 
     def get(self, run: str, *, position: int | None = None) -> RunView:
-        return self._transport.ask(RunView, Call("GET", _path(run), query={"position": position}))
+        return self._transport.ask(RunView, Call("GET", run_path(run), query={"position": position}))
 
     def follow(self, run: str) -> Iterator[RunView]:
         """The run now and after each change, until it has closed. It outlasts a restart of the server."""
         yield (view := self.get(run))
         while not view.closed:
-            for text in self._transport.listen(Call("GET", _path(view.run_id, "/progress"), seconds=30)):
+            for text in self._transport.listen(Call("GET", run_path(view.run_id, "/progress"), seconds=30)):
                 if (present := self._transport.parse(RunView, text)) != view:
                     yield (view := present)
             if not view.closed:
@@ -50,18 +50,21 @@ class Runs:
         """Worst first. Without `passed`, only those that did not pass or have a failed score."""
         query = {"passed": passed, "limit": limit, "cursor": cursor}
         return self._transport.ask(
-            Page[RowView], Call("GET", _path(run, "/answers" if answers else "/rows"), query=query)
+            Page[RowView], Call("GET", run_path(run, "/answers" if answers else "/rows"), query=query)
         )
 
+    def answer(self, run: str, index: int) -> RowView:
+        return self._transport.ask(RowView, Call("GET", run_path(run, f"/answers/{index:d}")))
+
     def artifacts(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[ArtifactCommitted]:
-        call = Call("GET", _path(run, "/artifacts"), query={"limit": limit, "cursor": cursor})
+        call = Call("GET", run_path(run, "/artifacts"), query={"limit": limit, "cursor": cursor})
         return self._transport.ask(Page[ArtifactCommitted], call)
 
     def artifact(self, run: str, digest: str) -> Iterator[bytes]:
-        return self._transport.download(Call("GET", _path(run, f"/artifacts/{segment(digest, 'artifact')}")))
+        return self._transport.download(Call("GET", run_path(run, f"/artifacts/{segment(digest, 'artifact')}")))
 
     def events(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[LogEntry]:
-        call = Call("GET", _path(run, "/events"), query={"limit": limit, "cursor": cursor})
+        call = Call("GET", run_path(run, "/events"), query={"limit": limit, "cursor": cursor})
         return self._transport.ask(Page[LogEntry], call)
 
     def workflow(self, digest: str) -> WorkflowVersion:
@@ -75,13 +78,13 @@ class Runs:
         return self._transport.ask(Accepted, Call("POST", "/api/v1/runs", asked, headers=once(idempotency_key)))
 
     def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:
-        return self._transport.ask(Accepted, Call("POST", _path(run, "/retry"), headers=once(idempotency_key)))
+        return self._transport.ask(Accepted, Call("POST", run_path(run, "/retry"), headers=once(idempotency_key)))
 
     def cancel(self, run: str) -> Accepted:
-        return self._transport.ask(Accepted, Call("POST", _path(run, "/cancel")))
+        return self._transport.ask(Accepted, Call("POST", run_path(run, "/cancel")))
 
     def erase(self, run: str) -> Accepted:
-        return self._transport.ask(Accepted, Call("POST", _path(run, "/erase")))
+        return self._transport.ask(Accepted, Call("POST", run_path(run, "/erase")))
 
 
 class Transfers:
@@ -98,4 +101,4 @@ class Transfers:
         return self._transport.ask(Accepted, Call("POST", "/api/v1/bundles", archive, seconds=3600))
 
     def export(self, run: str, *, proofs: bool = True) -> Iterator[bytes]:
-        return self._transport.download(Call("GET", _path(run, "/bundle"), query={"proofs": proofs}))
+        return self._transport.download(Call("GET", run_path(run, "/bundle"), query={"proofs": proofs}))

@@ -1,6 +1,6 @@
 """The ledger in this process: the same operations as a server's, with no listener between."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from threading import Event
 
@@ -14,7 +14,7 @@ from evalledger_api.operations.session import Session
 from evalledger_host.recording.attendance import Attendance, listening
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_host.scratch import sweep
-from evalledger_ingestion.control import leases, runs
+from evalledger_ingestion.control import leases, reports, runs, settings
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
@@ -56,6 +56,21 @@ class LocalLedger:
         if is_ours:
             keep_current(file, trust.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
 
+    def take_config(self, asking: Collection[str] | None = ()) -> None:
+        """Each command is a restart. One with no config.yaml leaves what is registered as it is.
+
+        No worker may be there to report, so this asks the connectors and models that are named, or all for None.
+        """
+        if not (authority := self._home.authority(personal=True)).path.exists():
+            return
+        settings.record_config(self._plane, authority.config)
+        if asking is None or asking:
+            from evalledger_host.connectors.discovery import discover, registered_part
+
+            reports.save(
+                self.ledger.database, self.team, registered_part(discover(authority, now(), asking), authority)
+            )
+
     def first_administrator(self) -> str:
         """Gives its token."""
         return self.api.tokens.create(self.api.team.add("admin", ["admin"]).id).token
@@ -77,7 +92,7 @@ class LocalLedger:
 
     @contextmanager
     def worker(self, executes: bool, tell: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
-        """With no server there may be no worker, so the command is one, for the run that it is then told of."""
+        """With no server there may be no worker, so the command is one, for the work that it is then told of."""
         worker = OwnWorker(self._home, self.ledger, self._home.machine(executes, personal=True), Event(), tell)
         worker.queue(self.team)
         with ExitStack() as held:

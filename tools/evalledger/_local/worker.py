@@ -1,7 +1,7 @@
 """A worker beside the database. It has a key of its own, so that the home's host key stays a developer's."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from threading import Event, Thread
 
 from evalledger._local.home import Home, now
@@ -10,11 +10,13 @@ from evalledger_api.operations.ledger import Ledger
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.keyfiles import signer_at
 from evalledger_host.ledger import Dispatch
+from evalledger_host.managed.reporting import reporting
 from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
-from evalledger_ingestion.control import keys, leases
+from evalledger_ingestion.control import keys, leases, reports
 from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_kernel.events.keys import Signer
+from evalledger_schemas.grading import Reports
 
 
 def _signer(home: Home) -> Signer:
@@ -47,12 +49,17 @@ class OwnWorker:
                 with suppress(NotAuthorisedError):
                     yield self.queue(team)
 
-        while not self._worker.stopping.is_set():
-            try:
-                self._worker.work(queues, run)
-            except NotAuthorisedError as error:
-                self._tell(f"Waiting: {error.message}")
-                self._worker.stopping.wait(1)
+        def report(found: Reports) -> None:
+            for team in teams or self._ledger.teams():
+                reports.save(self._ledger.database, team, found)
+
+        with nullcontext() if run else reporting(self._worker.machine.authority, now, report):
+            while not self._worker.stopping.is_set():
+                try:
+                    self._worker.work(queues, run)
+                except NotAuthorisedError as error:
+                    self._tell(f"Waiting: {error.message}")
+                    self._worker.stopping.wait(1)
 
     @contextmanager
     def running(self, teams: Sequence[str] | None = None, run: str | None = None) -> Iterator[None]:

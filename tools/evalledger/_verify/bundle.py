@@ -7,37 +7,47 @@
 5. the digest of each artifact that it names;
 6. for measurements, that the native result gives the same ones.
 
-The control events of `context.jsonl` are applied in their own order: an assignment after the event that it names
-as the run's head, and an erasure after the seal. Last, it checks that the stream is sealed, that there is no
-artifact or context beyond what the events account for, and the proofs.
+Both files are in the order of the log. Each control event of `context.jsonl` is applied as soon as the lifecycle lets
+it be: one that hands work over names the head that it follows. Last, it checks that the run is sealed, that there is
+no artifact or context beyond what the events account for, and the proofs.
 """
 
+import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger._verify.folder import BundleFolder
+from evalledger._verify.lines import Lines
 from evalledger._verify.proofs import place
 from evalledger._verify.rereading import Rereading
 from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
+from evalledger_kernel.archive import name_in
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import RefusedError, failed_check
 from evalledger_kernel.events.envelope import Event, authenticate
-from evalledger_kernel.events.history import History, run_control_stream
+from evalledger_kernel.events.history import History
+from evalledger_kernel.events.work import DecisionState, PassState, id_of
 from evalledger_kernel.facts import RunFacts, learn
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.gate.replay import Replay, check_decision
+from evalledger_kernel.grading.views import decision_view, pass_view
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE
-from evalledger_schemas.control import ControlBody, RunAssigned, RunErased
+from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, POLICIES_FOLDER, WORKFLOW_FILE
+from evalledger_schemas.control import ControlBody
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptStarted,
+    GateDecided,
     MeasurementsProjected,
     ResultAccepted,
 )
+from evalledger_schemas.grading import DecisionView, PassView
+from evalledger_schemas.passes import DecisionRequested
+
+_NOT_YET = ("conflict", "illegal_transition", "wrong_run")
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,8 @@ class Verified:
     checked: list[str]
     not_checked: list[str]
     log_size: int | None
+    passes: list[PassView]
+    decisions: list[DecisionView]
 
 
 @contextmanager
@@ -65,8 +77,8 @@ def _context(folder: BundleFolder, trust: Trust) -> Iterator[Event]:
     for number, line in enumerate(folder.context(), 1):
         with _located(CONTEXT_FILE, number):
             event = authenticate(line, trust.keys.find)
-            if (event.header.stream, event.header.seq) != (run_control_stream(folder.manifest.run), number):
-                raise RefusedError("wrong_run", "the event is not the next of the run's control stream")
+            if event.header.run != folder.manifest.run or not isinstance(event.body, ControlBody):
+                raise RefusedError("wrong_run", "the event is not of one of the run's control streams")
         yield event
 
 
@@ -84,28 +96,44 @@ class _Verifier:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
         self._workflow = PinnedWorkflow.read(document)
         self._replay = Replay(self._workflow)
-        self._context = deque(context)
-        self._last_events = {CONTEXT_FILE: context[-1]} if context else {}
+        self._context = deque(enumerate(context, 1))
+        self._last_events = {(event.header.stream, CONTEXT_FILE): event for event in context}
+        is_decided_again = any(isinstance(event.body, DecisionRequested) for event in context)
+        self._lines = Lines(held.enter_context(closing(sqlite3.connect("")))) if is_decided_again else None
 
-    def _is_due(self, event: Event) -> bool:
-        if isinstance(event.body, RunAssigned):
-            return event.body.head == self._replay.head
-        return not isinstance(event.body, RunErased) or bool(self._replay.facts and self._replay.facts.sealed)
-
-    def follow_context(self) -> None:
-        while self._context and self._is_due(self._context[0]):
-            event = self._context.popleft()
-            with _located(CONTEXT_FILE, event.header.seq):
-                self._history.apply(event)
+    def follow_context(self, is_last: bool = False) -> None:
+        while self._context:
+            number, event = self._context[0]
+            try:
+                with _located(CONTEXT_FILE, number):
+                    self._history.apply(event)
+            except RefusedError as error:
+                if is_last or error.code not in _NOT_YET:
+                    raise
+                return
             self._replay.facts = learn(self._replay.facts, event)
+            self._context.popleft()
+
+    def _policy(self, name: str) -> bytes:
+        return self._folder.document(name_in(POLICIES_FOLDER, name))
+
+    def _follow(self, event: Event) -> None:
+        if not (self._replay.facts and self._replay.facts.sealed):
+            self._replay.follow(event)
+        else:
+            if self._lines and isinstance(event.body, GateDecided):
+                check_decision(self._history, event, self._workflow, self._policy, self._lines.events)
+            self._replay.facts = learn(self._replay.facts, event)
+        if self._lines:
+            self._lines.keep(event)
 
     def check(self, event: Event) -> None:
         if event.header.run != self._run or isinstance(event.body, ControlBody):
             raise RefusedError("wrong_run", f"the event is of {event.header.stream}, not of the bundle's run")
         self._history.apply(event)
-        self._replay.follow(event)
+        self._follow(event)
         self._events += 1
-        self._last_events[event.header.signer] = event
+        self._last_events[event.header.stream, event.header.signer] = event
         match event.body:
             case AttemptStarted():
                 self._results = []
@@ -128,11 +156,14 @@ class _Verifier:
             raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self._events}, before workflow.completed")
         if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
-        if self._context:
-            raise RefusedError("wrong_run", f"{CONTEXT_FILE}, line {self._context[0].header.seq}: it is of another run")
+        self.follow_context(is_last=True)
+        facts = self._replay.facts or facts
         self._folder.check_nothing_was_added()
         placement = place(self._folder, self._trust, list(self._last_events.values()))
 
+        states = [(id_of(stream), state) for stream, state in self._history.states.items()]
+        passes = [pass_view(name, one, facts, None) for name, one in states if isinstance(one, PassState)]
+        decisions = [decision_view(name, one, facts, None) for name, one in states if isinstance(one, DecisionState)]
         present = list(manifest.artifacts.values()).count("present")
         checked = [
             f"the signatures of {self._events:,} events, trusting {self._trust.source}",
@@ -140,9 +171,17 @@ class _Verifier:
             "the identity of the workflow, suite, subject and policy",
             f"the digests of {present:,} artifacts",
             "the verdict and its reasons, recomputed",
+            *(
+                [f"the lifecycles of {len(passes):,} passes, and {len(decisions):,} later verdicts"]
+                * bool(passes or decisions)
+            ),
             *placement.checked,
         ]
         not_checked = placement.not_checked
+        if passes:
+            not_checked.append(
+                "the evidence and the permits of its passes, which stay in the ledger; `audit` has the permits"
+            )
         if absent := len(manifest.artifacts) - present:
             not_checked.append(f"{absent:,} artifacts that the manifest marks omitted or erased")
         if self._rereading.skipped:
@@ -152,7 +191,9 @@ class _Verifier:
         claimed = facts.started.host_scope if facts.started else "developer"
         if claimed != "developer" and self._trust.keys.hosts[facts.host or ""].scope is None:
             not_checked.append(f"the signer's claim to be a {claimed} host: --key does not say, --trust would")
-        return Verified(facts, self._workflow, self._events, checked, not_checked, placement.log_size)
+        return Verified(
+            facts, self._workflow, self._events, checked, not_checked, placement.log_size, passes, decisions
+        )
 
 
 def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
@@ -166,7 +207,6 @@ def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
             verifier.check(event)
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
-    verifier.follow_context()
     return verifier.finish()
 
 

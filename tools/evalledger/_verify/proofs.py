@@ -22,13 +22,13 @@ class Placement:
 
 
 def _indices(folder: BundleFolder, checkpoint: Checkpoint, events: Iterable[Event]) -> dict[str, int]:
-    indices = {}
+    indices: dict[str, int] = {}
     for event in events:
         name = name_in(PROOFS_FOLDER, event.hash) + PROOF_SUFFIX
         proof = folder.note(name, InclusionProof.read)
         if proof.checkpoint != checkpoint or not proof.proves(event.line):
             raise RefusedError("bad_proof", f"{name} does not place its event under the bundle's checkpoint")
-        indices[event.header.signer] = proof.index
+        indices[event.header.signer] = max(proof.index, indices.get(event.header.signer, 0))
     return indices
 
 
@@ -47,7 +47,7 @@ def _is_trusted(checkpoint: Checkpoint, trust: Trust) -> bool:
 
 
 def place(folder: BundleFolder, trust: Trust, last_events: list[Event]) -> Placement:
-    """Takes each host's last event, and the last of the context."""
+    """Takes each host's last event in each stream, and the last of each stream of the context."""
     placement, indices = Placement(), {}
     if not folder.has(CHECKPOINT_FILE):
         placement.not_checked.append("that a log holds this run: the bundle has no checkpoint, which `export` adds")
@@ -59,7 +59,7 @@ def place(folder: BundleFolder, trust: Trust, last_events: list[Event]) -> Place
             placement.checked.append(f"that {checkpoint.origin} holds the run, as of {checkpoint.size:,} events")
         else:
             placement.not_checked.append(f"the signature of {checkpoint.origin} on the checkpoint: that takes --trust")
-    for signer in (event.header.signer for event in last_events):
+    for signer in dict.fromkeys(event.header.signer for event in last_events):
         if (
             (key := trust.keys.key(signer))
             and (key.role, key.status) == ("control", "revoked")

@@ -10,6 +10,7 @@ from evalledger._verify import trust as trusting
 from evalledger._verify.bundle import Verified, verify_bundle
 from evalledger._verify.folder import require_bundle
 from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.grading import DecisionView
 from evalledger_schemas.views import RunView
 
 AnyPath = str | PathLike[str]
@@ -17,13 +18,17 @@ AnyPath = str | PathLike[str]
 
 @dataclass(frozen=True)
 class Verification:
-    """A true record, of any verdict: read `run.gate.verdict`. `log_size` is None unless a trusted log holds it."""
+    """A true record, of any verdict: read `run.gate.verdict`. `log_size` is None unless a trusted log holds it.
+
+    `decisions` are those that came after the run's own, oldest first.
+    """
 
     run: RunView
     events: int
     checked: list[str]
     not_checked: list[str]
     log_size: int | None
+    decisions: Sequence[DecisionView] = ()
 
 
 def check(bundle: Path, keys: Sequence[Path], trust_file: Path | None) -> Verified:
@@ -39,5 +44,5 @@ def check(bundle: Path, keys: Sequence[Path], trust_file: Path | None) -> Verifi
 def verify(bundle: AnyPath, *, keys: Sequence[AnyPath] = (), trust: AnyPath | None = None) -> Verification:
     """Checks a bundle offline, as the command does. Raises `VerificationError` at the first bad event or file."""
     found = check(Path(bundle), list(map(Path, keys)), None if trust is None else Path(trust))
-    view = found.facts.view(found.facts.cost)
-    return Verification(view, found.events, found.checked, found.not_checked, found.log_size)
+    view = found.facts.view(found.facts.total_cost)
+    return Verification(view, found.events, found.checked, found.not_checked, found.log_size, found.decisions)

@@ -7,7 +7,7 @@ from evalledger_schemas.policy import CostLimit
 
 
 def judge(rule: CostLimit, run: Evidence) -> Iterator[Reason]:
-    cost = run.facts.cost
+    cost = run.cost
     if Fraction(cost.known_usd) > Fraction(rule.max_usd):
         yield broken("cost_above_max", cost.known_usd, rule.max_usd)
     elif cost.coverage == "partial":

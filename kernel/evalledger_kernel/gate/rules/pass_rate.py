@@ -17,7 +17,8 @@ def judge(rule: PassRate, run: Evidence) -> Iterator[Reason]:
         if least == 1 and outcomes[False]:
             yield broken("pass_rate_below_min", Fraction(outcomes[True], outcomes.total()), rule.min)
         return
-    cases = outcomes.total() + run.unseen_cases
+    if not (cases := outcomes.total() + run.unseen_cases):
+        return  # All were taken out of the plan, so the score is missing.
     worst, best = Fraction(outcomes[True], cases), 1 - Fraction(outcomes[False], cases)
     if best < least:
         yield broken("pass_rate_below_min", worst, rule.min)

@@ -4,8 +4,8 @@ import sys
 
 from evalledger._backend.connect import Api, open_api, open_backend
 from evalledger._cli.outcome import Outcome
-from evalledger._cli.run_output import SHORT_ID
 from evalledger._cli.terminal import tell
+from evalledger._cli.words import SHORT_ID
 from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
 

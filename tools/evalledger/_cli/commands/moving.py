@@ -7,7 +7,7 @@ from evalledger._audit import sources
 from evalledger._audit.audit import as_finding
 from evalledger._backend.connect import open_api, open_backend
 from evalledger._cli.outcome import Outcome
-from evalledger._cli.run_output import SHORT_ID
+from evalledger._cli.words import SHORT_ID
 from evalledger._client import archives
 from evalledger._local.home import Home
 from evalledger_host.recording.bundle import write_folder

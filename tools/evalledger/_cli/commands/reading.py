@@ -5,9 +5,10 @@ from itertools import islice
 from evalledger._backend import reports
 from evalledger._backend.connect import open_api
 from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.run_output import SHORT_ID, STYLES, cost_words, report_data, report_lines
+from evalledger._cli.run_output import report_data, report_lines
 from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import clip
+from evalledger._cli.words import SHORT_ID, STYLES, cost_words
 from evalledger._client.asking import every
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.views import RunView

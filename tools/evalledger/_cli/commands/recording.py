@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from shlex import quote
 
-from evalledger._backend.destination import Destination, Recorded
+from evalledger._backend.destination import Destination, Recorded, Seal
 from evalledger._cli.commands.acting import whole_id
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
-from evalledger._cli.run_output import SHORT_ID, report_data, report_lines
+from evalledger._cli.run_output import report_data, report_lines
 from evalledger._cli.terminal import tell
+from evalledger._cli.words import SHORT_ID
 from evalledger._client import archives
 from evalledger._local.home import Home
 from evalledger_host.attempts.prepare import prepare
@@ -55,6 +56,8 @@ def _outcome(recorded: Recorded, explanation: str | None = None) -> Outcome:
         "alreadyRecorded": recorded.already_recorded,
     }
     following = f"verify {quote(str(recorded.bundle))}" if recorded.bundle else f"show {view.run_id[:SHORT_ID]}"
+    if (graded := recorded.report.graded) and graded.executions:
+        following = f"evidence {view.run_id[:SHORT_ID]}"
     lines = [*report_lines(recorded.report), "", f"Next: evalledger {following}"]
     return Outcome(data, lines, VERDICT_EXITS[view.gate.verdict])
 
@@ -75,18 +78,18 @@ def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool, man
             tell(f"warning: {problem}")
         if managed:
             request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
-            return _outcome(destination.request(request, executes=True))
+            return _outcome(destination.request(request, True, resolved.workflow.grading))
         authority = home.authority(personal=True)
         name, subject, explanation = resolved.workflow.name, resolved.workflow.subject, None
 
-        def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool]) -> RunFacts:
+        def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
             nonlocal explanation
             # Nothing is recorded yet: a machine that cannot run the suite says nothing about the subject.
             execution = prepare(resolved.pinned, workspace, recorder.host, authority, home.cache)
             with _cancellation() as is_signalled:
                 recorder.open(resolved.pinned.opening(name, subject.name if subject else None, None))
                 explanation = execute(recorder, execution, lambda: is_signalled() or is_asked_to_stop())
-                return recorder.decide_and_seal()
+                return seal(lambda: is_signalled() or is_asked_to_stop())
 
         recorded = destination.record(resolved.pinned, work)
     return _outcome(recorded, explanation)
@@ -104,14 +107,15 @@ def import_files(
         request = partial(archives.request_import, prepared=prepared)
         with read_results(prepared.files, prepared.workflow.version.suite) as results:
             if managed:
-                recorded = destination.request(request, executes=False)
+                recorded = destination.request(request, False, settings.plan)
             else:
-                recorded = destination.record(
-                    prepared.workflow,
-                    lambda recorder, _: record_import(recorder, prepared, results),
-                    prepared.key,
-                    request,
-                )
+
+                def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
+                    record_import(recorder, prepared, results)
+                    with _cancellation() as is_signalled:
+                        return seal(lambda: is_signalled() or is_asked_to_stop())
+
+                recorded = destination.record(prepared.workflow, work, prepared.key, request)
     if recorded.already_recorded:
         tell("These bytes were already imported under these settings; this is that run.")
     return _outcome(recorded)

@@ -17,6 +17,7 @@ from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.worker import enrol_own_worker
 from evalledger_api import background
+from evalledger_api.internal import grading
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Tls, bound, listening
 from evalledger_api.logs import log_as_json, logger
@@ -27,7 +28,7 @@ from evalledger_api.web.limits import RateLimit
 from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
 from evalledger_host.remote.transport import checked_url
-from evalledger_ingestion.control import leases
+from evalledger_ingestion.control import leases, settings
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
@@ -120,8 +121,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
     parts = set(only) or {"public", "internal", "projector", "checkpointer", *["worker"] * embedded}
     if "worker" in only:
         home.machine(executes=True)
-    elif "worker" in parts:
-        home.authority(personal=False)
+    authority = home.authority(personal=False)
     log_as_json()
     with until_signalled() as stopping, ExitStack() as held:
         public = held.enter_context(bound(addresses.host, addresses.port)) if "public" in parts else None
@@ -134,6 +134,8 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         if "internal" in parts:
             leases.extend_all(database, limits.lease_seconds)
         local.set_up()
+        for team in ledger.teams() if parts & {"public", "internal"} and authority.path.exists() else ():
+            settings.record_config(ledger.plane(team), authority.config)
         if "worker" in parts:  # Now, so that a trust file that is exported before its first run has it.
             enrol_own_worker(home, ledger, home.team)
         service = Service(
@@ -148,7 +150,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         if "internal" in parts:
             held.enter_context(background.running(background.sweeper(ledger)))
         if private:
-            routers = [internal.unguarded, internal.router] if "internal" in parts else []
+            routers = [internal.unguarded, internal.router, grading.router] if "internal" in parts else []
             held.enter_context(listening(bind(build(routers), "internal", service), private, tls))
         if public:
             held.enter_context(listening(bind(public_app(), "public", service), public, tls))

@@ -27,6 +27,7 @@ def create(name: str) -> Outcome:
             raise BadInputError("already_exists", f"there is already a team {name}")
         token = local.first_administrator()
         local.remember_keys()
+        local.take_config()
     lines: list[Line] = [
         f"Opened the log of team {name}. Its principal `admin` has this token, which is shown only now:",
         "",

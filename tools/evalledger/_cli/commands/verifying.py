@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.run_output import SHORT_ID, labelled, view_data, view_lines
+from evalledger._cli.pass_output import decision_line, pass_lines
+from evalledger._cli.run_output import view_data, view_lines
+from evalledger._cli.words import SHORT_ID, labelled
 from evalledger._local.home import Home
 from evalledger._verify.public import check
 
@@ -20,18 +22,22 @@ def _scope_lines(checked: Sequence[str], not_checked: Sequence[str]) -> list[Lin
 
 def verify(bundle: Path, keys: Sequence[Path], trust_file: Path | None) -> Outcome:
     verified = check(bundle, keys, trust_file)
-    view, policy = verified.facts.view(verified.facts.cost), verified.workflow.version.policy
+    view, policy = verified.facts.view(verified.facts.total_cost), verified.workflow.version.policy
     lines: list[Line] = [
         [("VERIFIED", "bold green"), f"  {bundle} is as {view.host} signed it"],
         *_scope_lines(verified.checked, verified.not_checked),
         "",
         *view_lines(view, policy),
+        *(line for graded in verified.passes for line in ["", *pass_lines(graded)]),
+        *map(decision_line, verified.decisions),
     ]
     scope = {
         "events": verified.events,
         "checked": verified.checked,
         "notChecked": verified.not_checked,
         "logSize": verified.log_size,
+        "passes": [graded.model_dump() for graded in verified.passes],
+        "decisions": [decision.model_dump() for decision in verified.decisions],
     }
     return Outcome(view_data(view, policy) | scope, lines)
 
@@ -64,7 +70,7 @@ def audit(folder: Path | None, trust_file: Path | None, reset: bool) -> Outcome:
     if found.moved_on is None:
         not_checked.append("the projections, which an export does not have")
     else:
-        checked.append("the runs, rows and artifacts that are shown, against the replay")
+        checked.append("the runs, rows, artifacts, passes, executions and costs that are shown, against the replay")
     if found.moved_on:
         not_checked.append(f"{found.moved_on:,} runs that kept changing during the audit")
     data = {

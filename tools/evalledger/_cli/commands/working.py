@@ -10,6 +10,7 @@ from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import tell
 from evalledger._local.home import Home, now
 from evalledger_host.attempts.machine import Machine
+from evalledger_host.managed.reporting import reporting
 from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
 from evalledger_kernel.errors import NotAuthorisedError
@@ -54,7 +55,8 @@ def _for_server(home: Home, machine: Machine, stopping: Event) -> None:
                 "wrong_host", f"{signer.key_id} is a {scope} host; a worker needs the scope managed"
             )
         _announce(home.team, signer.key_id, url)
-        Worker(machine, stopping, tell).work(lambda: [(Host(signer, home.team, scope, now, tell), dispatch)])
+        with reporting(machine.authority, now, dispatch.report):
+            Worker(machine, stopping, tell).work(lambda: [(Host(signer, home.team, scope, now, tell), dispatch)])
 
 
 def _for_this_home(home: Home, machine: Machine, stopping: Event) -> None:
@@ -62,6 +64,7 @@ def _for_this_home(home: Home, machine: Machine, stopping: Event) -> None:
     from evalledger._local.worker import OwnWorker
 
     with open_ledger(home, writing=True) as local:
+        local.take_config()
         own = OwnWorker(home, local.ledger, machine, stopping, tell)
         host, _ = own.queue(home.team)
         _announce(home.team, host.signer.key_id, "this home's ledger")

@@ -1,0 +1,54 @@
+"""One request's limits, and how it went wrong.
+
+The MCP SDK has neither a limit on size nor a deadline, and reports most faults alike. So the transports under it
+look up the exchange in whose task a request was sent, count its bytes, and end it with the true cause.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+
+from evalledger_kernel.grading.values import ExecutionError
+
+
+class NotRunError(ExecutionError):
+    """The call is known not to have run, so it cost nothing."""
+
+
+class Exchange:
+    def __init__(self, limit: int, deadline: asyncio.Timeout) -> None:
+        self.limit = limit
+        self.fault: ExecutionError | None = None
+        self._received, self._deadline = 0, deadline
+
+    def fail(self, fault: ExecutionError) -> None:
+        """The first fault stands."""
+        self.fault = self.fault or fault
+        with suppress(RuntimeError):  # It is already over.
+            self._deadline.reschedule(0)
+
+    def count(self, size: int) -> None:
+        self._received += size
+        if self._received > self.limit:
+            self.fail(ExecutionError("response_too_large", f"the response passes {self.limit:,} bytes"))
+
+
+CURRENT: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
+
+
+@asynccontextmanager
+async def exchange(limit: int, timeout_ms: int) -> AsyncIterator[Exchange]:
+    own = Exchange(limit, deadline := asyncio.timeout(timeout_ms / 1_000))
+    token = CURRENT.set(own)
+    try:
+        async with deadline:
+            yield own
+    except Exception as error:
+        if own.fault is None and not isinstance(error, TimeoutError):
+            raise
+        own.fail(ExecutionError("timed_out", f"there was no whole answer within {timeout_ms:,} ms"))
+    finally:
+        CURRENT.reset(token)
+    if own.fault:
+        raise own.fault

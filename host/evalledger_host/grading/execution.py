@@ -1,0 +1,152 @@
+"""One evaluator on one answer, to its end: a measurement, or an error that is never a score."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from evalledger_host.grading.bench import Bench
+from evalledger_host.grading.journal import SourceGoneError
+from evalledger_host.grading.paying import Payer, Saved
+from evalledger_host.recording.recorder import new_salt
+from evalledger_kernel.canonical import digest, parse_finite
+from evalledger_kernel.events.executions import Step
+from evalledger_kernel.grading import capture
+from evalledger_kernel.grading.assertions import holds
+from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.evaluators import asserted, reads_evidence
+from evalledger_kernel.grading.judges import verdict_in
+from evalledger_kernel.grading.scores import value_of
+from evalledger_kernel.grading.validators import read_result
+from evalledger_kernel.grading.values import ExecutionError
+from evalledger_schemas.evidence import FrozenEvidence, Judgment, Measurement, SpanReference
+from evalledger_schemas.grading import GradedRow
+from evalledger_schemas.passes import EnrichmentPublished, ExecutionBody, ExecutionEnded
+
+EVIDENCE_SECONDS = 300
+# Nothing is made from a judge's own span, so a slow collector does not hold its verdict up.
+_JUDGE_SPAN_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Source:
+    """Frozen evidence that has just been read, under its hash."""
+
+    name: str
+    frozen: FrozenEvidence
+
+
+@dataclass
+class Execution:
+    bench: Bench
+    index: int
+    row: GradedRow | None
+    stage: int
+    step: Step
+    _dependencies: list[SpanReference] = field(default_factory=list)
+    _evidence: str | None = None
+    _documents: list[bytes] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._evaluator, self._answer = self.bench.evaluators[self.stage], self.row.row.answer if self.row else None
+        self._payer = Payer(self.bench, self.index, self.stage, self.step, self._answer)
+
+    async def run(self, source: Source | ExecutionError | None) -> str | None:
+        """`source` is the evidence that its stage takes, or why there is none. Gives the hash that it published."""
+        if self.step.ended:
+            return self.step.published
+        try:
+            await self._payer.recover()
+            self.bench.go_on()
+            if (
+                carried := next((one for one in self.row.carried if one.stage == self.stage), None)
+                if self.row
+                else None
+            ):
+                return await self._end(carried)
+            measurement = await self._measure(self._context(source))
+            value = value_of(measurement, self._evaluator.score)
+            return await self._conclude(measurement, None if self.bench.plan.sample else value)
+        except ExecutionError as error:
+            fault = error
+        self._documents, self._evidence = [], None
+        with suppress(SourceGoneError):
+            return await self._conclude(fault)
+        self._dependencies, self._answer = [], None
+        return await self._conclude(SourceGoneError())
+
+    def _context(self, source: Source | ExecutionError | None) -> Context:
+        if isinstance(source, ExecutionError):
+            raise source
+        if self.row is None or self.row.answer is None:
+            raise ExecutionError("answer_unavailable", (self.row and self.row.unavailable) or "the run has no such row")
+        if self.row.row.outcome == "errored":
+            raise ExecutionError("answer_errored", "the row ended in an error, so it has no answer to grade")
+        if source is None or not reads_evidence(self._evaluator):
+            return Context(self.row.answer)
+        self._dependencies, self._evidence = source.frozen.dependencies, source.name
+        return Context(self.row.answer, source.frozen.evidence.model_dump())
+
+    async def _measure(self, context: Context) -> Measurement:
+        if assertion := self._evaluator.assertion:
+            return asserted(holds(assertion, context))
+        saved = await self._payer.saved(context, self._dependencies)
+        return await (self._of_judge(saved) if self._evaluator.judge else self._of_validator(saved))
+
+    async def _of_judge(self, saved: Saved) -> Measurement:
+        span, level = saved.span, self.bench.team.settings.execution_capture
+        if level != "off":
+            is_full = level == "full" and span.arguments is not None
+            text = saved.text if is_full else capture.observation(capture.without_bodies(span))[1]
+            with suppress(SourceGoneError):
+                await self.bench.deliver(text, saved.finished_at, _JUDGE_SPAN_SECONDS)
+        if span.error:
+            raise ExecutionError(span.error, span.detail or "")
+        try:
+            return verdict_in(parse_finite(span.result or ""))
+        except ValueError:
+            raise ExecutionError("invalid_verdict", "the model's reply was too long to keep") from None
+
+    async def _of_validator(self, saved: Saved) -> Measurement:
+        span = saved.span
+        await self.bench.deliver(saved.text, saved.finished_at, EVIDENCE_SECONDS)
+        own = SpanReference(trace_id=span.trace_id, span_id=span.span_id, digest=digest(saved.text))
+        self._dependencies = [*span.dependencies, own]
+        if span.error:
+            raise ExecutionError(span.error, span.detail or "")
+        result = read_result(payload := capture.whole_result(span))
+        evidence = capture.freeze(span, payload, result)
+        frozen = FrozenEvidence(
+            salt=new_salt(), answer=self._answer, dependencies=self._dependencies, evidence=evidence
+        )
+        self._documents = [frozen.model_dump_json().encode()]
+        self._evidence = digest(self._documents[0])
+        return result.measurement
+
+    async def _conclude(self, outcome: Measurement | ExecutionError, value: str | None = None) -> str | None:
+        fault = outcome if isinstance(outcome, ExecutionError) else None
+        measurement = outcome if isinstance(outcome, Measurement) else None
+        judgment = Judgment(
+            salt=new_salt(),
+            answer=self._answer,
+            dependencies=self._dependencies,
+            measurement=measurement,
+            message=capture.detail_of(fault, "", is_redacted=False) if fault else None,
+        )
+        ended = ExecutionEnded(
+            row=self.index,
+            stage=self.stage,
+            state=measurement.disposition if measurement else "errored",
+            code=fault.code if fault else None,
+            value=value,
+            result=digest(text := judgment.model_dump_json().encode()),
+            evidence=self._evidence,
+            carried=False,
+        )
+        return await self._end(ended, *self._documents, text)
+
+    async def _end(self, ended: ExecutionEnded, *documents: bytes) -> str | None:
+        bodies: list[ExecutionBody] = [ended]
+        is_enrichment = self.bench.plan.stages[self.stage].role == "enrichment"
+        if published := ended.evidence if is_enrichment and ended.state == "scored" else None:
+            bodies.insert(0, EnrichmentPublished(row=self.index, stage=self.stage, evidence=published))
+        await self.bench.journal.record(*bodies, documents=documents)
+        return published

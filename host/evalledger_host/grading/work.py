@@ -1,0 +1,53 @@
+"""The three things that a host does after a run's rows: the pass that it pins, a later pass, and a later decision."""
+
+from collections.abc import Callable, Iterator
+
+from evalledger_host.files import spooled
+from evalledger_host.grants.config import Authority
+from evalledger_host.ledger import Dispatch
+from evalledger_host.recording.recorder import Host, Recorder
+from evalledger_kernel.events.envelope import Author, Event, read_admitted
+from evalledger_kernel.events.work import PASSES, DecisionState, pinned_pass
+from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.grading import WorkClaim
+from evalledger_schemas.passes import PassPlanned
+
+
+def _events(dispatch: Dispatch, stream: str) -> Iterator[Event]:
+    with spooled(dispatch.grading.record(stream)) as lines:
+        yield from (read_admitted(line.removesuffix(b"\n")) for line in lines)
+
+
+def grade_pinned(
+    recorder: Recorder, authority: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]
+) -> None:
+    """Nothing is paid to grade an attempt that did not succeed: it could not pass."""
+    plan, host, facts = recorder.workflow.version.suite.grading, recorder.host, recorder.facts
+    if not (
+        plan and facts.rows and recorder.state.phase == "measured" and facts.ended and facts.ended.status == "succeeded"
+    ):
+        return
+    from evalledger_host.grading.passes import Pass
+
+    recorder.flush()
+    host.progress(f"Grading {facts.rows:,} answers")
+    author = Author(host.signer, host.team, pinned_pass(facts.run), facts.run, facts.workflow)
+    Pass(host, authority, dispatch, author, is_cancelled).finish(
+        lambda: PassPlanned(stages=dispatch.grading.stages(plan), rows=facts.rows, sample=None, carried_from=None)
+    )
+    recorder.follow_pass(_events(dispatch, author.stream))
+
+
+def finish_work(
+    claim: WorkClaim, host: Host, authority: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]
+) -> None:
+    author, ledger = Author(host.signer, host.team, claim.stream, claim.run, claim.workflow), dispatch.grading
+    if claim.stream.startswith(PASSES):
+        from evalledger_host.grading.passes import Pass
+
+        return Pass(host, authority, dispatch, author, is_cancelled).finish()
+    asked = DecisionState.model_validate_json(ledger.standing(claim.stream).state or "")
+    workflow = PinnedWorkflow.read(ledger.definition(claim.stream, claim.workflow))
+    replay = Replay(workflow, asked, ledger.definition(claim.stream, asked.policy)).of(_events(dispatch, claim.stream))
+    return dispatch.append([author.sign(replay.decision(), None, host.clock()).line])

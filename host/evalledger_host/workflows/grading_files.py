@@ -1,0 +1,38 @@
+"""Reads the files that people write for grading: evaluators, plans and tool rules, each as YAML or JSON."""
+
+from pathlib import Path
+
+from evalledger_host.workflows.yaml_file import D, JsonFile, Place, YamlFile
+from evalledger_kernel.errors import ProblemsError
+from evalledger_schemas.evaluators import MAX_IMPORT_BYTES, Evaluator, EvaluatorFile, GradingPlan, ToolRules
+
+
+def _reader(path: Path) -> type[YamlFile]:
+    return JsonFile if path.suffix.lower() == ".json" else YamlFile
+
+
+def _parsed(source: YamlFile, model: type[D], code: str) -> D:
+    if (document := source.parse(model)) is None or source.problems:
+        raise ProblemsError(code, source.problems)
+    return document
+
+
+def _is_fixed_value(place: Place) -> bool:
+    return place[-1:] == ("value",) and (place[-2:-1] == ("expected",) or place[-3:-2] == ("arguments",))
+
+
+def read_evaluators(path: Path) -> list[Evaluator]:
+    """One evaluator, or a list of them under `evaluators`."""
+    source = _reader(path)(path, allow_null=True, is_json=_is_fixed_value, max_bytes=MAX_IMPORT_BYTES)
+    if source.get("evaluators") is None:
+        return [_parsed(source, Evaluator, "invalid_evaluator")]
+    return _parsed(source, EvaluatorFile, "invalid_evaluator").evaluators
+
+
+def read_plan(path: Path) -> GradingPlan:
+    return _parsed(_reader(path)(path, allow_null=True), GradingPlan, "invalid_plan")
+
+
+def read_rules(path: Path) -> ToolRules:
+    source = _reader(path)(path, is_json=lambda place: len(place) == 4 and place[2] == "arguments")
+    return _parsed(source, ToolRules, "invalid_rules")

@@ -1,0 +1,21 @@
+"""What hosts say that they found at their connectors. It informs people, and permits nothing."""
+
+from evalledger_ingestion.store.database import Database
+from evalledger_schemas.grading import Report, Reports
+
+
+def save(database: Database, team: str, reports: Reports) -> None:
+    with database.transaction() as sql:
+        sql.executemany(
+            """
+            INSERT INTO evalledger.reports VALUES (%s, %s, %s)
+            ON CONFLICT (team, name) DO UPDATE SET report = excluded.report
+            """,
+            sorted((team, report.name, report.model_dump_json()) for report in reports.reports),
+        )
+
+
+def of_team(database: Database, team: str) -> dict[str, Report]:
+    with database.reading() as sql:
+        sql.execute("SELECT name, report FROM evalledger.reports WHERE team = %s ORDER BY name", [team])
+        return {row["name"]: Report.model_validate_json(row["report"]) for row in sql}

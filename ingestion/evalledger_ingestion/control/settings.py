@@ -1,0 +1,105 @@
+"""Changes what a team's evaluators may call, capture and spend. Each change is an event, and none repeats itself."""
+
+from collections.abc import Callable
+
+from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_kernel.canonical import canonical, digest
+from evalledger_kernel.content import TEAM_DOCUMENTS
+from evalledger_kernel.cost import plus
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.history import History
+from evalledger_kernel.events.team import FUNDS, SETTINGS
+from evalledger_schemas.config import HostConfig, TeamSettings
+from evalledger_schemas.evaluators import ToolRules
+from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange, Settings
+from evalledger_schemas.passes import (
+    AllowanceSet,
+    CaptureSet,
+    ConfigRecorded,
+    FundsSet,
+    RegisteredTool,
+    RulesSet,
+    TeamBody,
+)
+
+
+def _change(plane: ControlPlane, decide: Callable[[Settings], list[TeamBody]]) -> Written:
+    return plane.record([SETTINGS], lambda history: [Draft(SETTINGS, body) for body in decide(history.settings)])
+
+
+def record_config(plane: ControlPlane, config: HostConfig) -> Written:
+    """A team's `allowedTools` and `capture` only start it off: the file never undoes an administrator's change."""
+    tools = {
+        name: RegisteredTool(schema_hash=tool.schema_hash, classification=tool.classification, fee_usd=tool.fee_usd)
+        for name, tool in config.tools.items()
+    }
+    models, first = sorted(f"model:{name}" for name in config.models), config.teams.get(plane.team) or TeamSettings()
+
+    def decide(settings: Settings) -> list[TeamBody]:
+        bodies: list[TeamBody] = []
+        if (settings.tools, settings.models, settings.default_capture) != (tools, models, config.capture):
+            bodies.append(ConfigRecorded(tools=tools, models=models, capture=config.capture, by=None))
+        if settings.allowance is None and first.allowed_tools is not None:
+            bodies.append(AllowanceSet(tools=sorted(set(first.allowed_tools)), by=None))
+        if "team" not in settings.capture and first.capture:
+            bodies.append(CaptureSet(scope="team", capture=first.capture, by=None))
+        return bodies
+
+    return _change(plane, decide)
+
+
+def change_allowance(plane: ControlPlane, change: AllowanceChange) -> Written:
+    def decide(settings: Settings) -> list[TeamBody]:
+        before = set(settings.allowance or ())
+        if unknown := {*change.allow, *change.withdraw} - before - set(settings.tools):
+            raise BadInputError(
+                "tool_not_found", f"{min(unknown)} is not registered; `evalledger tools list` shows all"
+            )
+        after = sorted(before.union(change.allow).difference(change.withdraw))
+        return [] if after == settings.allowance else [AllowanceSet(tools=after, by=plane.by)]
+
+    return _change(plane, decide)
+
+
+def set_capture(plane: ControlPlane, change: CaptureChange) -> Written:
+    body = CaptureSet(scope=change.scope, capture=change.capture, by=plane.by)
+    return _change(plane, lambda settings: [] if settings.capture.get(change.scope, "") == change.capture else [body])
+
+
+def set_rules(plane: ControlPlane, rules: ToolRules) -> Written:
+    """The log names the denied tools. What a rule sends or hides is content."""
+    try:
+        document = canonical(rules.model_dump(exclude_defaults=True))
+    except ValueError:
+        raise BadInputError("invalid_rules", "an argument must be finite JSON, with integers up to 2^53-1") from None
+    plane.admission.content.put(plane.team, TEAM_DOCUMENTS, [document])
+    denied = sorted(name for name, rule in rules.rules.items() if rule.deny)
+
+    def decide(settings: Settings) -> list[TeamBody]:
+        if unknown := rules.rules.keys() - {*settings.tools, *settings.models}:
+            raise BadInputError("tool_not_found", f"{min(unknown)} is not registered, so its rule would hold nothing")
+        return (
+            [] if settings.rules == digest(document) else [RulesSet(denied=denied, rules=digest(document), by=plane.by)]
+        )
+
+    return _change(plane, decide)
+
+
+def rules_of(plane: ControlPlane, settings: Settings) -> ToolRules:
+    if settings.rules is None:
+        return ToolRules(rules={})
+    return ToolRules.model_validate_json(plane.admission.content.read(plane.team, TEAM_DOCUMENTS, settings.rules))
+
+
+def set_funds(plane: ControlPlane, change: FundsChange) -> Written:
+    limit = change.limit_usd and plus(change.limit_usd, None)
+
+    def decide(history: History) -> list[Draft]:
+        is_same = (history.funds.limit_usd, history.funds.allow_unpriced) == (limit, change.allow_unpriced)
+        return (
+            []
+            if is_same
+            else [Draft(FUNDS, FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=plane.by))]
+        )
+
+    return plane.record([FUNDS], decide)

@@ -1,0 +1,1 @@
+"""The observation store, and the protected documents that are made from its spans."""

@@ -1,0 +1,27 @@
+-- Of protected content: the traces, spans and answers that it goes with, and when its oldest span arrived.
+ALTER TABLE evalledger.content ADD lineage text[], ADD sourced_at text COLLATE "C";
+CREATE INDEX content_lineage ON evalledger.content USING gin (lineage) WITH (fastupdate = off)
+    WHERE lineage IS NOT NULL AND wrapped_key IS NOT NULL;
+CREATE INDEX content_age ON evalledger.content (team, sourced_at)
+    WHERE sourced_at IS NOT NULL AND wrapped_key IS NOT NULL;
+
+-- The observation store. A span is the content `digest` of `owner`; `summary` has what may be shown without it.
+CREATE TABLE evalledger.spans (
+    team text NOT NULL,
+    trace text COLLATE "C" NOT NULL,
+    span text COLLATE "C" NOT NULL,
+    origin text NOT NULL,
+    owner text NOT NULL,
+    digest text NOT NULL,
+    received_at text COLLATE "C" NOT NULL,
+    summary text NOT NULL,
+    PRIMARY KEY (team, trace, span, origin)
+);
+
+-- What hosts last found at each connector. Losing this table loses nothing: they report again.
+CREATE TABLE evalledger.reports (
+    team text NOT NULL,
+    name text NOT NULL,
+    report text NOT NULL,
+    PRIMARY KEY (team, name)
+);

@@ -1,0 +1,127 @@
+"""A team's evaluators, its settings and its funds, and the permit that a paid call needs from them."""
+
+from decimal import Decimal
+from typing import Any
+
+from evalledger_kernel.cost import plus
+from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.events import Body
+from evalledger_schemas.grading import Funds, Settings
+from evalledger_schemas.passes import (
+    AllowanceSet,
+    CaptureSet,
+    ConfigRecorded,
+    CostAdjusted,
+    EvaluatorVersion,
+    IdentitySet,
+    PaidCallFinished,
+    PaidCallStarted,
+    RulesSet,
+)
+
+SETTINGS = "control/grading"
+FUNDS = "control/funds"
+EVALUATORS = "control/evaluator/"
+
+# Each reason for which a call has no permit, with its remedy.
+REMEDIES = {
+    "not_registered": "register {resource} in the ledger's config.yaml, and restart its server",
+    "tool_not_usable": "config.yaml must classify {resource} as `data` or `decision`",
+    "tool_not_allowed": "an administrator allows it with `evalledger tools allow {resource}`",
+    "not_in_identity": "the team's execution identity lacks {resource}; import the evaluator again",
+    "tool_denied": "a rule of the team denies {resource}; `evalledger tools rules` shows them",
+    "schema_drift": "{resource} has another schema than the evaluator pins; run `evalledger tools discover`, pin the "
+    "new hash in config.yaml and in the evaluator, and import that as a new version",
+    "capture_not_full": "a validator needs full capture; an administrator runs `evalledger config capture full`",
+    "funds_exhausted": "the call would pass the team's spending limit; `evalledger funds set` raises it",
+    "unpriced_call": "{resource} has no price and the team has a spending limit; price it in config.yaml, or use "
+    "`evalledger funds set --allow-unpriced`",
+}
+
+
+def evaluator_stream(evaluator_id: str, version: int) -> str:
+    return f"{EVALUATORS}{evaluator_id}/{version:06}"
+
+
+def remedy(code: str, evaluator: EvaluatorVersion) -> str:
+    return REMEDIES[code].format(resource=evaluator.resource)
+
+
+def why_unusable(settings: Settings, resource: str) -> str | None:
+    """What a server says of its own tool counts for nothing."""
+    if (tool := settings.tools.get(resource)) is None:
+        return None if resource in settings.models else "not_registered"
+    if tool.classification not in ("data", "decision"):
+        return "tool_not_usable"
+    return None if resource in (settings.allowance or ()) else "tool_not_allowed"
+
+
+def why_unauthorised(settings: Settings, resource: str) -> str | None:
+    refusal = why_unusable(settings, resource) or (None if resource in settings.identity else "not_in_identity")
+    return refusal or ("tool_denied" if resource in settings.denied else None)
+
+
+def why_drifted(settings: Settings, evaluator: EvaluatorVersion) -> str | None:
+    tool = settings.tools.get(evaluator.resource or "")
+    return "schema_drift" if tool and tool.schema_hash != evaluator.schema_hash else None
+
+
+def why_uncaptured(settings: Settings, evaluator: EvaluatorVersion) -> str | None:
+    return "capture_not_full" if evaluator.kind == "tool_validator" and settings.execution_capture != "full" else None
+
+
+def why_unfunded(funds: Funds, reserved: str | None) -> str | None:
+    """A call that is known to be free needs no funds. One with no price needs some to be left."""
+    if funds.limit_usd is None or (reserved is not None and not Decimal(reserved)):
+        return None
+    if reserved is None and not funds.allow_unpriced:
+        return "unpriced_call"
+    after, limit = Decimal(plus(funds.spent_usd, reserved)), Decimal(funds.limit_usd)
+    return "funds_exhausted" if after > limit or (reserved is None and after == limit) else None
+
+
+def check_permit(
+    settings: Settings, head: int, funds: Funds, evaluator: EvaluatorVersion, call: PaidCallStarted
+) -> None:
+    """`head` is that of the settings' stream. A host that read older ones may have missed a rule or a fee."""
+    refusal = why_unauthorised(settings, call.resource) or why_drifted(settings, evaluator)
+    if not (refusal := refusal or why_uncaptured(settings, evaluator)):
+        if call.settings != head:
+            raise RefusedError("settings_changed", "the team's settings have changed since the host read them")
+        if (tool := settings.tools.get(call.resource)) and tool.fee_usd != call.reserved_usd:
+            raise RefusedError("illegal_transition", "the call does not reserve the tool's fee")
+    if refusal := refusal or why_unfunded(funds, call.reserved_usd):
+        raise RefusedError(refusal, remedy(refusal, evaluator))
+
+
+def funds_after(funds: Funds, body: Body) -> Funds:
+    """A call whose cost stays unknown keeps what it reserved."""
+    match body:
+        case PaidCallStarted(reserved_usd=str(added)):
+            removed = None
+        case (
+            PaidCallFinished(cost_usd=str(added), reserved_usd=removed) | CostAdjusted(cost_usd=added, held_usd=removed)
+        ):
+            pass
+        case _:
+            return funds
+    return funds.model_copy(update={"spent_usd": plus(funds.spent_usd, added, removed)})
+
+
+def settings_after(settings: Settings, event: Event) -> Settings:
+    changes: dict[str, Any]
+    match body := event.body:
+        case ConfigRecorded():
+            changes = {"tools": body.tools, "models": body.models, "default_capture": body.capture}
+        case AllowanceSet():
+            changes = {"allowance": body.tools}
+        case IdentitySet():
+            changes = {"identity": body.resources}
+        case RulesSet():
+            changes = {"denied": body.denied, "rules": body.rules}
+        case CaptureSet():
+            changes = {"capture": settings.capture | {body.scope: body.capture}}
+        case _:
+            raise RefusedError("illegal_transition", f"{body.TYPE} is out of place in {SETTINGS}")
+    return settings.model_copy(update=changes)

@@ -1,0 +1,190 @@
+"""The lifecycle of a pass, and of a later decision.
+
+Executions interleave. A pass's state holds only the rows that have been reached and are not finished, of which there
+may be only so many, so checking an event costs the same however long the pass is.
+"""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.cost import Spend
+from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.events import executions
+from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.executions import Step
+from evalledger_kernel.events.lifecycle import require
+from evalledger_kernel.grading.scores import passes
+from evalledger_schemas.base import Document
+from evalledger_schemas.events import GateDecided
+from evalledger_schemas.passes import (
+    CostAdjusted,
+    DecisionRequested,
+    ExecutionBody,
+    ExecutionEnded,
+    PassCompleted,
+    PassPlanned,
+    PassRequested,
+    WorkAbandoned,
+    WorkAssigned,
+    WorkCancelRequested,
+)
+from evalledger_schemas.views import GateView
+
+PASSES = "pass/"
+DECISIONS = "decision/"
+MAX_OPEN_ROWS = 1_024
+
+_MAX_ERROR_CODES = 32
+
+
+def work_stream(stream: str) -> str | None:
+    """The pass or decision that a stream is, or is the control stream of."""
+    own = stream.removeprefix("control/")
+    return own if own.startswith((PASSES, DECISIONS)) else None
+
+
+def pinned_pass(run: str) -> str:
+    """Known from the run, so that a host that takes the run over finds it."""
+    return PASSES + digest(run.encode())[-32:]
+
+
+def id_of(stream: str) -> str:
+    return stream.rpartition("/")[2]
+
+
+class Work(Document):
+    """A pass that a workflow pins is not `requested`, and goes with its run's host."""
+
+    run: str
+    workflow: str
+    started_at: str
+    requested: bool
+    by: str | None = None
+    host: str | None = None
+    assignments: int = 0
+    cancel_requested: bool = False
+    phase: Literal["new", "open", "completed", "cancelled", "abandoned"] = "new"
+
+    @property
+    def closed(self) -> bool:
+        return self.phase not in ("new", "open")
+
+
+class DecisionState(Work):
+    policy: str
+    pass_id: str | None
+    gate: GateView | None = None
+
+
+class StageTotals(Document):
+    ended: dict[str, int] = Field(default={})
+    errors: dict[str, int] = Field(default={})
+    passed: int = 0
+    spend: Spend = Field(default_factory=Spend)
+
+
+class PassState(Work):
+    """Rows go by their place in the pass. Those before `reached` are finished, unless they are `open`."""
+
+    plan: PassPlanned
+    totals: list[StageTotals]
+    reached: int = 0
+    open: dict[int, list[Step]] = Field(default={})
+
+
+def _begin(event: Event) -> Work:
+    header, body = event.header, event.body
+    assert header.run
+    assert header.workflow
+    is_pass = header.stream.removeprefix("control/").startswith(PASSES)
+    common: dict[str, Any] = {"run": header.run, "workflow": header.workflow, "started_at": header.time}
+    common |= {"requested": not isinstance(body, PassPlanned), "by": getattr(body, "by", None)}
+    if isinstance(body, DecisionRequested) and not is_pass:
+        return DecisionState(policy=body.policy, pass_id=body.pass_id, **common)
+    plan = body.plan if isinstance(body, PassRequested) else body
+    require(isinstance(plan, PassPlanned) and is_pass, f"{header.stream} does not start with {body.TYPE}")
+    assert isinstance(plan, PassPlanned)
+    _check_plan(plan)
+    common["phase"] = "new" if common["requested"] else "open"
+    return PassState(plan=plan, totals=[StageTotals()] * len(plan.stages), **common)
+
+
+def _check_plan(plan: PassPlanned) -> None:
+    first, *others = plan.stages
+    is_enriched = first.role == "enrichment" and first.evaluator.kind == "tool_validator"
+    require(
+        first.evidence_from == "generation"
+        and (is_enriched or first.role == "judge")
+        and all(stage.role == "judge" and (is_enriched or stage.evidence_from == "generation") for stage in others)
+        and len({stage.evaluator.score.name for stage in plan.stages}) == len(plan.stages),
+        "the stages are not a plan",
+    )
+    require(plan.sample is None or 0 < plan.rows == len(set(plan.sample)) == len(plan.sample), "this is not a sample")
+
+
+def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[StageTotals]:
+    require(body.stage < len(state.totals), "the plan has no such stage")
+    totals, before = list(state.totals), state.totals[body.stage]
+    changes: dict[str, Any] = {"spend": before.spend.after(body)}
+    if isinstance(body, ExecutionEnded):
+        changes["ended"] = before.ended | {body.state: before.ended.get(body.state, 0) + 1}
+        if body.value is not None:
+            changes["passed"] = before.passed + passes(state.plan.stages[body.stage].evaluator.score, body.value)
+        if body.code in before.errors or (body.code and len(before.errors) < _MAX_ERROR_CODES):
+            changes["errors"] = before.errors | {body.code: before.errors.get(body.code, 0) + 1}
+    totals[body.stage] = before.model_copy(update=changes)
+    return totals
+
+
+def _execute(state: PassState, body: ExecutionBody, time: str) -> dict[str, Any]:
+    plan, totals = state.plan, _totals_after(state, body)
+    require(body.row in plan.sample if plan.sample else body.row < plan.rows, "the pass has no such row")
+    place = plan.sample.index(body.row) if plan.sample else body.row
+    require(len(state.open) + place - state.reached < MAX_OPEN_ROWS, "too many rows are open at once")
+    rows = dict(state.open)
+    if place >= state.reached:
+        rows |= dict.fromkeys(range(state.reached, place + 1), [Step()] * len(plan.stages))
+    require(place in rows, "the execution has ended")
+    rows[place] = steps = list(rows[place])
+    steps[body.stage] = executions.evolve(steps, body, plan, time)
+    if all(step.ended for step in steps):
+        del rows[place]
+    return {"open": rows, "reached": max(state.reached, place + 1), "totals": totals}
+
+
+def _complete(state: PassState, body: PassCompleted) -> dict[str, Any]:
+    require(not any(step.is_calling for steps in state.open.values() for step in steps), "a call has not finished")
+    is_whole = state.reached == state.plan.rows and not state.open
+    require(is_whole or body.status == "cancelled", "an execution has not ended")
+    return {"phase": body.status, "open": {}}
+
+
+def _changes(state: Work, event: Event) -> dict[str, Any]:
+    match state, event.body:
+        case PassState(phase="open") as open_pass, ExecutionBody() as body:
+            return _execute(open_pass, body, event.header.time)
+        case PassState() as closed_pass, CostAdjusted() as body:
+            return {"totals": _totals_after(closed_pass, body)}
+        case _ if state.closed:
+            pass
+        case PassState(phase="new", plan=plan), PassPlanned() as body:
+            require(body == plan, "this is not the pass that was requested")
+            return {"phase": "open"}
+        case PassState(phase="open") as open_pass, PassCompleted() as body:
+            return _complete(open_pass, body)
+        case DecisionState(), GateDecided(verdict=verdict, reasons=reasons):
+            return {"phase": "completed", "gate": GateView(verdict=verdict, reasons=reasons)}
+        case Work(requested=True), WorkAssigned(host=host):
+            return {"host": host, "assignments": state.assignments + 1}
+        case Work(requested=True, cancel_requested=False), WorkCancelRequested():
+            return {"cancel_requested": True}
+        case Work(requested=True), WorkAbandoned():
+            return {"phase": "abandoned"}
+    raise RefusedError("illegal_transition", f"{event.body.TYPE} is out of place: the work is {state.phase}")
+
+
+def evolve(state: Work | None, event: Event) -> Work:
+    """The state after one more event of the work's own stream, or of its control stream."""
+    return _begin(event) if state is None else state.model_copy(update=_changes(state, event))

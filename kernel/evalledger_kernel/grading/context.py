@@ -1,0 +1,36 @@
+"""What an evaluator can point at: a saved answer and, where it asks, evidence."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from evalledger_kernel.grading.values import ABSENT, ExecutionError, follow, steps_of
+from evalledger_schemas.evaluators import Operand
+from evalledger_schemas.rows import SavedAnswer
+
+ANSWER_ROOTS = ("input", "output", "expected_output", "metadata")
+EVIDENCE_ROOTS = ("evidence", "tool_calls")
+
+
+@dataclass(frozen=True)
+class Context:
+    """`evidence` is an `Evidence` as JSON. Nothing in the answer can stand in for it."""
+
+    answer: SavedAnswer
+    evidence: dict[str, Any] | None = None
+
+    def find(self, pointer: str) -> Any:
+        if not (steps := steps_of(pointer)):
+            return {root: getattr(self.answer, root) for root in ANSWER_ROOTS}
+        if steps[0] in ANSWER_ROOTS:
+            return ABSENT if (root := getattr(self.answer, steps[0])) is None else follow(root, steps[1:])
+        if self.evidence is None:
+            raise ExecutionError("evidence_unavailable", f"there is no evidence for `{pointer}`")
+        return follow({"evidence": self.evidence, "tool_calls": self.evidence["calls"]}, steps)
+
+    def need(self, pointer: str) -> Any:
+        if (found := self.find(pointer)) is ABSENT:
+            raise ExecutionError("missing_value", f"there is nothing at `{pointer}`")
+        return found
+
+    def value_of(self, operand: Operand) -> Any:
+        return operand.value if operand.from_pointer is None else self.need(operand.from_pointer)

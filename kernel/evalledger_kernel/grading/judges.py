@@ -1,0 +1,77 @@
+"""What a judge's model is asked, and what counts as its verdict."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from evalledger_kernel.canonical import parse_finite
+from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.values import ExecutionError, compact
+from evalledger_schemas.evaluators import Judge, ScoreDefinition
+from evalledger_schemas.evidence import Measurement
+
+MAX_PROMPT_BYTES = 1 << 20
+PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s\"]*)\s*\}\}")
+VARIABLES = ("input", "output", "expected_output", "evidence")
+
+_FENCED = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
+
+
+def _prompt(judge: Judge, context: Context) -> str:
+    """In one sweep, so that a placeholder inside an answer stays text."""
+    room = MAX_PROMPT_BYTES - len(PLACEHOLDER.sub("", judge.template).encode())
+
+    def fill(found: re.Match[str]) -> str:
+        nonlocal room
+        value = context.need(f"/{found[1]}")
+        data = value.encode() if isinstance(value, str) else compact(value)
+        if (room := room - len(data)) < 0:
+            raise ExecutionError("prompt_too_large", f"the prompt passes {MAX_PROMPT_BYTES:,} bytes, and is never cut")
+        return data.decode()
+
+    try:
+        return PLACEHOLDER.sub(fill, judge.template)
+    except (ValueError, RecursionError):
+        raise ExecutionError("invalid_arguments", "a value is not finite JSON, or is nested too deeply") from None
+
+
+def _value_schema(score: ScoreDefinition) -> dict[str, Any]:
+    if score.type == "categorical":
+        return {"type": "string", "enum": [category.label for category in score.categories]}
+    if score.type == "numeric":
+        return {"type": "number", "description": "From {} to {}.".format(*map(Decimal, score.bounds))}
+    return {"type": "boolean"}
+
+
+def request_of(judge: Judge, score: ScoreDefinition, context: Context) -> dict[str, Any]:
+    """A chat completion's request, less the model and its limit."""
+    schema = {
+        "type": "object",
+        "properties": {"reasoning": {"type": "string"}, "value": _value_schema(score)},
+        "required": ["reasoning", "value"],
+        "additionalProperties": False,
+    }
+    system = f"You grade an answer for `{score.name}`. Reply with only a JSON object of this schema: "
+    return {
+        "messages": [
+            {"role": "system", "content": system + compact(schema).decode()},
+            {"role": "user", "content": _prompt(judge, context)},
+        ],
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "verdict", "strict": True, "schema": schema},
+        },
+    }
+
+
+def verdict_in(reply: Any) -> Measurement:
+    try:
+        text = reply["choices"][0]["message"]["content"].strip()
+        verdict = parse_finite(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
+        if verdict.keys() == {"reasoning", "value"} and isinstance(reasoning := verdict["reasoning"], str):
+            field = "string_value" if isinstance(verdict["value"], str) else "value"
+            compact(verdict)
+            return Measurement(disposition="scored", reasoning=reasoning, **{field: verdict["value"]})
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise ExecutionError("invalid_verdict", "the model's reply is not a JSON object with just `reasoning` and `value`")

@@ -1,0 +1,63 @@
+"""Whether a plan's calls would be permitted now, and what to do where not. It goes by the permit's own rules."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from evalledger_kernel.events import team
+from evalledger_kernel.grading.views import plan_hash
+from evalledger_kernel.permissions import SEE_EVIDENCE
+from evalledger_schemas.grading import Check, CheckName, Funds, Readiness, Report, ReportedTool, Settings
+from evalledger_schemas.passes import EvaluatorVersion, Stage
+
+_REMEDIES = team.REMEDIES | {
+    "not_reported": "no host has reported on {resource}; start a worker whose config.yaml has it",
+    "tool_missing": "its connector does not list {resource}; `evalledger tools discover` shows what it does list",
+    "connector_auth": "the credential for {resource} is missing or refused; set its `secret` variable on the host",
+    "forbidden": f"it involves evidence, so it takes a role with {', '.join(SEE_EVIDENCE)}",
+}
+_UNREACHABLE = "a host could not reach {resource}; `evalledger tools discover` on that host says why"
+# Less than any price. What a model's call reserves depends on its prompt.
+_SOME_MONEY = "0." + "0" * 23 + "1"
+_SAVED: tuple[CheckName, str | None] = ("registration", None)
+
+
+def source_of(resource: str) -> tuple[str, str]:
+    """The name of its report, and its own name in that."""
+    connector, _, name = resource.removeprefix("tool:").partition("/")
+    return (connector, name) if resource.startswith("tool:") else (resource, "")
+
+
+def reported_tool(reports: Mapping[str, Report], resource: str) -> ReportedTool | None:
+    connector, name = source_of(resource)
+    return reports[connector].tools.get(name) if connector in reports else None
+
+
+def _findings(
+    evaluator: EvaluatorVersion, resource: str, settings: Settings, funds: Funds, reports: Mapping[str, Report]
+) -> Iterator[tuple[CheckName, str | None]]:
+    report, tool = reports.get(source_of(resource)[0]), settings.tools.get(resource)
+    unreached = report.problem if report else "not_reported"
+    if evaluator.kind == "judge":
+        yield "registration", team.why_unauthorised(settings, resource) or unreached
+        yield "funding", team.why_unfunded(funds, _SOME_MONEY if report and report.priced else None)
+        return
+    live = reported_tool(reports, resource)
+    moved = "tool_missing" if live is None else "schema_drift" if live.schema_hash != evaluator.schema_hash else None
+    yield "registration", team.why_unauthorised(settings, resource)
+    yield "schema", team.why_drifted(settings, evaluator) or unreached or moved
+    yield "capture", team.why_uncaptured(settings, evaluator)
+    yield "funding", team.why_unfunded(funds, tool.fee_usd if tool else None)
+
+
+def readiness(
+    stages: Sequence[Stage], settings: Settings, funds: Funds, reports: Mapping[str, Report], granted: Collection[str]
+) -> Readiness:
+    checks = []
+    for evaluator in (stage.evaluator for stage in stages):
+        resource = evaluator.resource
+        found = list(_findings(evaluator, resource, settings, funds, reports)) if resource else [_SAVED]
+        if evaluator.protected:
+            found.append(("content_authority", None if set(SEE_EVIDENCE) <= set(granted) else "forbidden"))
+        for name, code in found:
+            remedy = code and _REMEDIES.get(code, _UNREACHABLE).format(resource=resource)
+            checks.append(Check(check=name, evaluator_id=evaluator.evaluator_id, ok=not code, code=code, remedy=remedy))
+    return Readiness(ready=all(check.ok for check in checks), plan_hash=plan_hash(stages), checks=checks)

@@ -1,0 +1,78 @@
+"""Each execution that has begun: its calls, their cost and how it ended. What it concluded stays protected."""
+
+from collections.abc import Sequence
+
+from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.work import PassState, id_of
+from evalledger_kernel.grading.views import ExecutionFacts
+from evalledger_projections.work import Listed
+from evalledger_schemas.passes import CostAdjusted, ExecutionBody
+
+Place = tuple[int, ...]
+
+TABLE = """
+    CREATE TABLE evalledger.view_executions (
+        team text NOT NULL,
+        pass text NOT NULL,
+        row_index bigint NOT NULL,
+        stage bigint NOT NULL,
+        passed boolean NOT NULL,
+        facts text NOT NULL,
+        PRIMARY KEY (team, pass, row_index, stage)
+    );
+    CREATE INDEX ON evalledger.view_executions (team, pass, row_index, stage) WHERE NOT passed;
+"""
+
+
+def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Sequence[Listed]) -> None:
+    own = [
+        ((id_of(event.header.stream), event.body.row, event.body.stage), event)
+        for _, event in events
+        if isinstance(event.body, ExecutionBody | CostAdjusted)
+    ]
+    if not own:
+        return
+    sql.execute(
+        """
+        SELECT found.* FROM unnest(%b::text[], %b::bigint[], %b::bigint[]) AS wanted (pass, row_index, stage), LATERAL (
+            SELECT pass, row_index, stage, facts FROM evalledger.view_executions
+            WHERE team = %s AND pass = wanted.pass AND row_index = wanted.row_index AND stage = wanted.stage LIMIT 1
+        ) AS found
+        """,
+        [*map(list, zip(*{key for key, _ in own}, strict=True)), team],
+    )
+    known = {
+        (row["pass"], row["row_index"], row["stage"]): ExecutionFacts.model_validate_json(row["facts"]) for row in sql
+    }
+    for key, event in own:
+        known[key] = (known.get(key) or ExecutionFacts()).after(event)
+    stages = {one.id: one.state.plan.stages for one in touched if isinstance(one.state, PassState)}
+    rows = [(*key, facts.is_clean(stages[key[0]][key[2]]), facts.model_dump_json()) for key, facts in known.items()]
+    sql.execute(
+        """
+        INSERT INTO evalledger.view_executions
+        SELECT %s, * FROM unnest(%b::text[], %b::bigint[], %b::bigint[], %b::boolean[], %b::text[])
+        ON CONFLICT (team, pass, row_index, stage) DO UPDATE SET passed = excluded.passed, facts = excluded.facts
+        """,
+        [team, *map(list, zip(*rows, strict=True))],
+    )
+
+
+def of_pass(
+    sql: Sql, team: str, pass_id: str, after: Place, limit: int, with_passed: bool = True
+) -> list[tuple[Place, ExecutionFacts]]:
+    """By row, then by stage."""
+    sql.execute(
+        """
+        SELECT row_index, stage, facts FROM evalledger.view_executions
+        WHERE team = %s AND pass = %s AND (row_index, stage) > (%s, %s) AND (%s OR NOT passed)
+        ORDER BY row_index, stage LIMIT %s
+        """,
+        [team, pass_id, *after, with_passed, limit],
+    )
+    return [((row["row_index"], row["stage"]), ExecutionFacts.model_validate_json(row["facts"])) for row in sql]
+
+
+def one(sql: Sql, team: str, pass_id: str, row: int, stage: int) -> ExecutionFacts:
+    return dict(of_pass(sql, team, pass_id, (row, stage - 1), 1)).get((row, stage)) or ExecutionFacts()

@@ -1,0 +1,310 @@
+"""Grading as the API takes and gives it. Only `Inspection`, `SavedEvaluator` and tools' schemas hold content."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from evalledger_schemas.api import LeaseId, RowView
+from evalledger_schemas.base import Code, Count, DecimalText, Digest, Document, Ordinal, RunId, Usd, WorkId
+from evalledger_schemas.evaluators import Evaluator, EvaluatorId, GradingPlan, ToolId, ToolRules
+from evalledger_schemas.events import StreamHead
+from evalledger_schemas.evidence import Evidence, Measurement, Span
+from evalledger_schemas.passes import (
+    MAX_SAMPLE_ROWS,
+    Capture,
+    CaptureScope,
+    Ending,
+    EvaluatorVersion,
+    ExecutionEnded,
+    PaidOutcome,
+    RegisteredTool,
+    Stage,
+)
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.views import Cost, GateView
+
+ExecutionState = Ending | Literal["pending", "running", "waiting"]
+WorkStatus = Literal["queued", "running", "completed", "cancelled", "abandoned"]
+CheckName = Literal["registration", "schema", "capture", "content_authority", "funding"]
+CostKind = Literal["generation", "enrichment", "grading", "sample"]
+
+
+class SavedEvaluator(Document):
+    saved: EvaluatorVersion
+    evaluator: Evaluator
+
+
+class SavedEvaluators(Document):
+    saved: list[EvaluatorVersion]
+    new: list[str] = Field(description="The ids that got a new version.")
+
+
+class Funds(Document):
+    """`spentUsd` is over the team's whole history, and includes what is reserved for calls under way."""
+
+    limit_usd: DecimalText | None = None
+    allow_unpriced: bool = False
+    spent_usd: DecimalText = "0"
+
+
+class Settings(Document):
+    """A team's settings for grading. `allowance` is null until it is first set."""
+
+    tools: dict[str, RegisteredTool] = Field(default={})
+    models: list[str] = Field(default=[])
+    default_capture: Capture | None = Field(default=None, description="Null until a configuration is recorded.")
+    capture: dict[CaptureScope, Capture | None] = Field(default={}, description="Overrides.")
+    allowance: list[str] | None = None
+    identity: list[str] = Field(default=[])
+    denied: list[str] = Field(default=[])
+    rules: Digest | None = None
+
+    @property
+    def execution_capture(self) -> Capture:
+        return self.capture.get("execution") or self.capture.get("team") or self.default_capture or "off"
+
+
+class AllowanceChange(Document):
+    allow: list[ToolId] = Field(default=[])
+    withdraw: list[ToolId] = Field(default=[])
+
+
+class CaptureChange(Document):
+    scope: CaptureScope = "team"
+    capture: Capture | None = Field(description="Null removes the override.")
+
+
+class FundsChange(Document):
+    limit_usd: Usd | None
+    allow_unpriced: bool = False
+
+
+class ReportedTool(Document):
+    schema_hash: Digest
+    input_schema: dict[str, Any]
+    description: str | None
+
+
+class Report(Document):
+    """What a host last found at a connector, or has for a model. `name` is the connector's, or `model:<name>`."""
+
+    name: Annotated[str, Field(max_length=128, pattern=r"^[!-~]+$")]
+    problem: Code | None
+    tools: dict[str, ReportedTool] = Field(default={})
+    priced: bool = False
+    time: str
+
+
+class Reports(Document):
+    reports: list[Report] = Field(max_length=200)
+
+
+class Check(Document):
+    check: CheckName
+    evaluator_id: str
+    ok: bool
+    code: str | None
+    remedy: str | None
+
+
+class Readiness(Document):
+    ready: bool
+    plan_hash: Digest
+    checks: list[Check]
+
+
+class PassRequest(Document):
+    plan: GradingPlan
+    carry_over: WorkId | None = Field(default=None, description="Keep what this pass finished without an error.")
+
+
+class SampleRequest(Document):
+    plan: GradingPlan
+    rows: list[Count] = Field(min_length=1, max_length=MAX_SAMPLE_ROWS, description="Each row's `index`.")
+
+
+class DecisionRequest(Document):
+    policy: Policy | None = Field(default=None, description="The workflow's own, unless given.")
+
+
+class Adjustment(Document):
+    row: Count
+    evaluator_id: EvaluatorId
+    call: Ordinal = 1
+    cost_usd: Usd
+
+
+class PassCounts(Document):
+    planned: int
+    pending: int
+    running: int
+    waiting: int = Field(description="For their evidence.")
+    scored: int
+    abstained: int
+    not_applicable: int
+    errored: int
+    cancelled: int
+
+
+class StageView(Stage):
+    counts: PassCounts
+    passed: int
+    failed: int
+    errors: dict[str, int] = Field(description="By code.")
+    cost: Cost
+
+
+class PassView(Document):
+    pass_id: str
+    run_id: str
+    sample: bool
+    status: WorkStatus
+    selected: bool
+    tainted: bool
+    plan_hash: str
+    carried_from: str | None
+    started_at: str
+    requested_by: str | None
+    stages: list[StageView]
+    counts: PassCounts
+    coverage: DecimalText | None = Field(description="Scored over planned; null if nothing was planned.")
+    cost: Cost
+
+    @property
+    def closed(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class DecisionView(Document):
+    decision_id: str
+    run_id: str
+    status: WorkStatus
+    policy: str
+    pass_id: str | None
+    requested_by: str | None
+    gate: GateView
+
+    @property
+    def closed(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class AdjustmentView(Document):
+    cost_usd: str
+    previous_usd: str | None
+    by: str | None
+    time: str
+
+
+class CallView(Document):
+    """`costUsd` is after any adjustments, and null where it is unknown."""
+
+    call: int
+    trace_id: str
+    span_id: str
+    started_at: str
+    reserved_usd: str | None
+    cost_usd: str | None
+    duration_ms: int | None = None
+    outcome: PaidOutcome | None = None
+    code: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    adjustments: list[AdjustmentView] = Field(default=[])
+
+
+class ExecutionView(Document):
+    pass_id: str
+    row: int
+    evaluator: EvaluatorVersion
+    state: ExecutionState
+    code: str | None
+    value: str | None
+    passed: bool | None
+    carried: bool
+    evidence: str | None = Field(description="The hash of its frozen evidence.")
+    calls: list[CallView]
+    cost: Cost
+
+
+class Inspection(Document):
+    """An execution's content, once every source of it has been checked."""
+
+    execution: ExecutionView
+    measurement: Measurement | None
+    message: str | None
+    evidence: Evidence | None
+    spans: list[Span]
+
+
+class CostPart(Document):
+    day: str
+    kind: CostKind
+    cost: Cost
+
+
+class CostView(Document):
+    """`total` is null where there is nothing to add up."""
+
+    total: Cost | None
+    kinds: dict[CostKind, Cost]
+    parts: list[CostPart]
+
+
+class RunCost(CostView):
+    run_id: str
+    selected_pass: str | None
+    selected_pass_cost: Cost | None
+
+
+class WorkClaimRequest(Document):
+    lease: LeaseId
+    work: WorkId | None = Field(default=None, description="Take this pass or decision, or none.")
+
+
+class WorkClaim(Document):
+    stream: str
+    run: RunId
+    workflow: Digest
+
+
+class WorkClaimed(Document):
+    claim: WorkClaim | None
+
+
+class WorkStanding(Document):
+    """`state` is the kernel's, as JSON text; null before a pinned pass's first event."""
+
+    head: StreamHead | None
+    state: str | None
+
+
+class HostSettings(Document):
+    head: Count
+    settings: Settings
+    rules: ToolRules
+
+
+class Stages(Document):
+    stages: list[Stage]
+
+
+class GradedRow(RowView):
+    carried: list[ExecutionEnded] = Field(
+        default=[], description="What an earlier pass finished, under this one's stages."
+    )
+
+
+class Deposited(Document):
+    gone: list[str] = Field(description="The digests of those that were erased, or whose sources cannot be read.")
+
+
+class Wanted(Document):
+    digests: list[Digest] = Field(max_length=200)
+
+
+class Withdrawn(Document):
+    """A protected document as JSON text, or why it cannot be read."""
+
+    text: str | None
+    reason: str | None

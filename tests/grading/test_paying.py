@@ -1,0 +1,166 @@
+"""Nobody pays twice, and nobody pays without a permit."""
+
+import threading
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import psycopg
+import pytest
+
+from evalledger import UnavailableError
+from evalledger_schemas.evaluators import ToolRule, ToolRules
+from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange
+from tests.support.cli import eventually
+from tests.support.desk import CHECK, assertion, judge, plan, validator
+from tests.support.mortal import forked, is_killed_at
+from tests.support.tool import SENT
+
+
+@contextmanager
+def collector_paused(database_url):
+    with psycopg.connect(database_url) as connection:
+        connection.execute("LOCK TABLE evalledger.spans IN SHARE MODE")
+        yield
+
+
+def test_a_worker_killed_before_or_after_any_step_never_calls_or_spends_twice(desk, tool, sql):
+    desk.save(validator(), assertion("reads", "/evidence/sources/0"))
+    desk.answers("yes")
+    whole, endings = plan(enrichment="sources", dependents=["reads"]), []
+    for step in count(1):
+        tool.calls.clear()
+        if not is_killed_at(step, ["grade", desk.run, "--plan", desk.file(whole)], grading=True):
+            break
+        sql("DELETE FROM evalledger.leases")
+        if (latest := desk.cli("pass", "list").data["passes"][0])["status"] != "completed":
+            latest = desk.grade(whole)
+        assert (latest["cost"]["knownUsd"], len(tool.calls) <= 1) == ("0.002", True), step
+        endings.append((*desk.outcomes(latest["passId"]), len(tool.calls)))
+    unknown = ("outcome_unknown", "enrichment_unavailable")
+    assert endings == [("1", "1", 1)] * 3 + [(*unknown, 0)] + [(*unknown, 1)] * 3 + [("1", "1", 1)] * 13
+    assert (desk.spent(), desk.is_sound()) == ("0.042", True)
+
+
+def test_a_result_waits_for_its_span_through_restarts_and_is_never_asked_for_again(desk, tool, cli, sql, database_url):
+    desk.save(validator())
+    desk.answers("yes", "bad")
+    command = ["grade", desk.run, "--plan", desk.file(plan("sources"))]
+    with collector_paused(database_url):
+        for _ in range(2):
+            worker = forked(0, command, grading=True)
+            eventually(lambda: sql("SELECT 1 FROM evalledger.leases").fetchone())
+            eventually(lambda: cli("pass", "list").data["passes"][0]["counts"]["waiting"] == 2)
+            eventually(
+                lambda: sql(
+                    "SELECT 1 FROM pg_locks WHERE relation = 'evalledger.spans'::regclass AND NOT granted"
+                ).fetchone()
+            )
+            worker.kill()
+            worker.join()
+            sql("DELETE FROM evalledger.leases")
+        assert (desk.outcomes(cli("show").data["selectedPass"]), desk.spent()) == (["waiting"] * 2, "0.004")
+        assert cli("erase", desk.run, "--yes").error["code"] == "run_open"
+    desk.grade(plan("sources"))
+    assert (desk.outcomes(), len(tool.calls), desk.spent()) == (["1", "0"], 2, "0.004")
+    assert [len(one["calls"]) for one in desk.executions()] == [1, 1]
+
+
+def test_after_five_minutes_without_its_span_the_evidence_is_unavailable(desk, tool, database_url, monkeypatch):
+    desk.save(validator())
+    desk.answers("yes")
+    start, minutes = datetime.now(UTC), [0]
+
+    def deliver(*_):
+        minutes.append(minutes[-1] + 1)
+        raise UnavailableError("database_unavailable", "paused")
+
+    monkeypatch.setattr("evalledger._local.worker.now", lambda: f"{start + timedelta(minutes=minutes[-1]):%FT%T}Z")
+    monkeypatch.setattr("evalledger_ingestion.evidence.vault.Vault.deliver", deliver)
+    assert desk.grade(plan("sources"))["cost"]["knownUsd"] == "0.002"
+    assert (desk.outcomes(), len(tool.calls), minutes[-1]) == (["evidence_unavailable"], 1, 5)
+
+
+@pytest.mark.parametrize(
+    ("withdrawal", "code"),
+    [
+        (lambda grading: grading.change_allowance(AllowanceChange(withdraw=[CHECK])), "tool_not_allowed"),
+        (lambda grading: grading.set_funds(FundsChange(limit_usd="0")), "funds_exhausted"),
+        (lambda grading: grading.set_capture(CaptureChange(capture="metadata")), "capture_not_full"),
+        (lambda grading: grading.set_rules(ToolRules(rules={CHECK: ToolRule(deny=True)})), "tool_denied"),
+    ],
+)
+def test_a_withdrawal_in_the_middle_of_a_pass_stops_the_next_call_and_no_retry_restores_it(
+    desk, tool, ledger, withdrawal, code
+):
+    desk.configure(concurrency=1)
+    desk.save(validator())
+    desk.answers(*"abcde")
+    tool.on_call = lambda number: number == 2 and withdrawal(ledger.api.grading)
+    first = desk.grade(plan("sources"))
+    assert desk.outcomes() == ["1", "1", code, code, code]
+    desk.grade(plan("sources"), "--carry-over", first["passId"])
+    assert (desk.outcomes(), len(tool.calls), desk.spent()) == (["1", "1", code, code, code], 2, "0.004")
+
+
+def test_a_rule_that_is_set_in_the_middle_of_a_pass_holds_from_the_next_call(desk, tool, ledger):
+    desk.configure(concurrency=1)
+    desk.save(validator())
+    desk.answers(*"ab")
+    tool.on_call = lambda _: ledger.api.grading.set_rules(ToolRules(rules={CHECK: ToolRule(arguments={"extra": 0})}))
+    desk.grade(plan("sources"))
+    assert [call["extra"] for call in tool.calls] == [SENT, 0]
+
+
+def test_under_a_limit_a_free_call_goes_on_and_an_unpriced_one_only_if_the_limit_allows_it(desk, cli):
+    desk.save(validator("free", "free"), validator("unpriced", "unpriced"), judge())
+    desk.answers("yes")
+    found = []
+    # The judge's call costs $0.0002, and reserves over $0.01 for the 1,024 tokens that it may write.
+    for options in (["0.01"], ["0.02", "--allow-unpriced"], ["0", "--allow-unpriced"]):
+        cli("funds", "set", *options)
+        desk.grade(plan("free", "unpriced", "judge"))
+        found.append(desk.outcomes())
+    assert found == [
+        ["1", "unpriced_call", "funds_exhausted"],
+        ["1", "1", "1"],
+        ["1", "funds_exhausted", "funds_exhausted"],
+    ]
+    assert desk.spent() == "0.0002"
+
+
+def test_two_workers_cannot_overspend_and_a_cancelled_or_stopped_one_loses_no_paid_call(served, team, tool, remote):
+    served.save(validator(), validator("other"))
+    served.answers(*map(str, range(40)))
+    workers, passes = [served.worker(name) for name in ("one", "two")], team.admin.passes
+    eventually(lambda: remote("ready", "--evaluator", "sources").exit == 0)
+
+    def ended(view):
+        return eventually(lambda: (now := passes.get(view.pass_id)).closed and now)
+
+    remote("funds", "set", "0.051")
+    both = threading.Event()
+    tool.on_call = lambda number: both.set() if number > 8 else both.wait(60)  # One worker makes eight at once.
+    views = list(map(ended, [passes.request(served.run, {"plan": plan(name)}) for name in ("sources", "other")]))
+    assert (len(tool.calls), served.spent(), all(view.counts.scored for view in views)) == (25, "0.05", True)
+    assert sum(view.stages[0].errors.get("funds_exhausted", 0) for view in views) == 55
+
+    remote("funds", "set", "none")
+    tool.on_call = lambda _: both.wait(60)
+
+    def interrupted(stop):
+        both.clear()
+        tool.calls.clear()
+        view = passes.request(served.run, {"plan": plan("sources")})
+        assert passes.request(served.run, {"plan": plan("sources")}).pass_id == view.pass_id
+        eventually(lambda: len(tool.calls) == 8)
+        stop(view.pass_id)
+        threading.Timer(1.5, both.set).start()  # It hears within half a second.
+        return view
+
+    cancelled = ended(interrupted(passes.cancel))
+    view = interrupted(lambda _: [worker.process.terminate() for worker in workers])
+    assert [worker.process.wait(60) for worker in workers] == [0, 0]
+    assert (cancelled.status, cancelled.counts.scored, cancelled.counts.cancelled) == ("cancelled", 8, 32)
+    served.worker("three")
+    assert (ended(view).counts.scored, len(tool.calls), served.is_sound()) == (40, 40, True)

@@ -1,0 +1,206 @@
+"""Pointers, operators, scores, what is kept of a call, and the order of a pass's events."""
+
+import json
+
+import pytest
+
+from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.events import work
+from evalledger_kernel.events.envelope import Author
+from evalledger_kernel.grading import capture
+from evalledger_kernel.grading.assertions import holds
+from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.evaluators import version_of
+from evalledger_kernel.grading.scores import passes, scale_of, value_of
+from evalledger_kernel.grading.values import ABSENT, ExecutionError
+from evalledger_schemas.evaluators import Evaluator, ScoreDefinition
+from evalledger_schemas.evidence import Measurement, Span
+from evalledger_schemas.passes import (
+    EnrichmentPublished,
+    ExecutionEnded,
+    PaidCallFinished,
+    PaidCallStarted,
+    PassCompleted,
+    PassPlanned,
+    Stage,
+)
+from evalledger_schemas.rows import SavedAnswer
+from tests.support.desk import CHECK, assertion, validator
+from tests.support.places import shared
+from tests.support.streams import HOST, OTHER_DIGEST, TIME
+
+
+def context(output, metadata=None):
+    fields = {"label": "", "variant": "", "input": "in", "expected_output": None, "score_names": {}, "detail": None}
+    return Context(SavedAnswer(format=1, salt="", output=output, metadata=metadata, **fields))
+
+
+def test_pointers_follow_rfc_6901_and_reach_only_members_and_canonical_indices():
+    vectors = json.loads(shared("vectors/pointer/rfc6901.json").read_bytes())
+    within = context(vectors["document"])
+    assert [within.find(f"/output{case['pointer']}") for case in vectors["cases"]] == [
+        case["value"] for case in vectors["cases"]
+    ]
+    for pointer in ("/foo/01", "/foo/-", "/foo/-1", "/foo/2", "/foo/length", "/foo/0/0", "/foo/\u0661", "/__class__"):
+        assert within.find(f"/output{pointer}") is ABSENT
+    assert list(within.find("")) == ["input", "output", "expected_output", "metadata"]
+
+
+@pytest.mark.parametrize(
+    ("output", "operator", "expected", "due"),
+    [
+        ({"a": [1.0]}, "equals", {"a": [1]}, True),
+        (True, "equals", 1, False),
+        ("a refund", "contains", "fund", True),
+        ([{"a": 1}], "contains", {"a": 1}, True),
+        (7, "contains", "7", "assertion_fault"),
+        ("a" * 50_000 + "!", "matches", "^(a+)+$", False),
+        ("ID-42", "matches", r"ID-\d+", True),
+        (42, "matches", "42", "assertion_fault"),
+        ({"a": "a" * 50_000 + "!"}, "schema", {"properties": {"a": {"pattern": "^(a+)+$"}}}, False),
+        ([1], "schema", {"type": "array"}, True),
+        (1, "schema", {"$ref": "urn:elsewhere"}, "assertion_fault"),
+        (0.1, "atMost", 0.1, True),
+        ("0.1", "lessThan", 0.1, False),
+        (2, "greaterThan", 1, True),
+        (True, "atLeast", 1, "assertion_fault"),
+        ("many", "atLeast", 1, "assertion_fault"),
+        (None, "equals", 1, "missing_value"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+@pytest.mark.parametrize("negate", [False, True])
+def test_an_operator_decides_or_faults_and_a_fault_stays_one_under_negation(output, operator, expected, due, negate):
+    criteria = Evaluator.model_validate(assertion("a", "/output", operator, negate, value=expected)).assertion
+    try:
+        found = holds(criteria, context(output)) != negate
+    except ExecutionError as error:
+        found = error.code
+    assert found == due
+
+
+def test_evidence_that_is_not_there_is_an_error_even_for_exists_and_metadata_cannot_stand_in():
+    shaped = context("", {"evidence": {"sources": [1]}, "tool_calls": [1]})
+    for pointer in ("/evidence/sources", "/tool_calls/0"):
+        with pytest.raises(ExecutionError, match="evidence_unavailable"):
+            holds(Evaluator.model_validate(assertion("a", pointer, negate=True)).assertion, shaped)
+
+
+LABELS = {"type": "categorical", "categories": [{"label": "no", "value": 0}, {"label": "yes", "value": 2}], "passAt": 2}
+RISK = {"type": "numeric", "min": 0, "max": 10, "passAtMost": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("score", "given", "due"),
+    [
+        ({"type": "boolean"}, {"value": True}, ("1", True)),
+        ({"type": "boolean"}, {"value": 0.5}, None),
+        (RISK, {"value": 0.3}, ("0.3", True)),
+        (RISK, {"value": 10}, ("10", False)),
+        (RISK, {"value": -1e-9}, None),
+        (RISK, {"value": True}, None),
+        (LABELS, {"stringValue": "yes"}, ("2", True)),
+        (LABELS, {"value": 0, "stringValue": "no"}, ("0", False)),
+        (LABELS, {"value": 2, "stringValue": "no"}, None),
+        (LABELS, {}, None),
+    ],
+)
+def test_a_measurement_must_satisfy_its_score_definition(score, given, due):
+    definition = ScoreDefinition.model_validate({"name": "s", **score})
+    try:
+        value = value_of(Measurement.model_validate({"disposition": "scored", **given}), definition)
+        found = (value, passes(scale_of(definition), value))
+    except ExecutionError:
+        found = None
+    assert found == due
+
+
+def test_a_field_keeps_256_kib_an_observation_1_mib_and_an_attribute_16384_characters():
+    whole = ("\u00e9" * (128 << 10)).encode()
+    assert capture.keep(whole) == (whole.decode(), True)
+    assert capture.keep(b"x" + whole) == ("x" + whole.decode()[:-1], False)
+    assert len(capture.detail_of(ExecutionError("code", "x" * 16_385), "", False)) == 16_384
+    fields = dict.fromkeys(["answer", "schema_hash", "error", "detail"]) | {
+        "dependencies": [],
+        "transformed_fields": [],
+    }
+    fields |= {
+        "salt": "",
+        "trace_id": "0" * 32,
+        "span_id": "0" * 16,
+        "call_id": "",
+        "resource": CHECK,
+        "started_at": TIME,
+    }
+    span = Span(
+        duration_ms=0, arguments='"' * (256 << 10), result="", arguments_complete=True, result_complete=True, **fields
+    )
+    room = (1 << 20) - len(capture.observation(span)[1])
+    for extra, is_whole in ((0, True), (1, False)):
+        result = '"' * (room // 2) + "x" * (room % 2 + extra)
+        kept, text = capture.observation(span.model_copy(update={"result": result}))
+        assert (kept.arguments_complete and kept.result_complete, len(text) <= 1 << 20) == (is_whole, True)
+
+
+STAGES = [
+    Stage(evaluator=version_of(Evaluator.model_validate(one), b"", 1), role=role, evidence_from=source)
+    for one, role, source in (
+        (validator(), "enrichment", "generation"),
+        (assertion("reads", "/evidence"), "judge", "enrichment"),
+    )
+]
+PAID = {"row": 0, "stage": 0, "resource": CHECK, "reserved_usd": "1"}
+
+
+def start(call=1):
+    return PaidCallStarted(call=call, settings=1, trace="0" * 32, span="0" * 16, **PAID)
+
+
+def finish(outcome="answered", cost="1", call=1):
+    unknown = dict.fromkeys(["code", "input_tokens", "output_tokens", "duration_ms"])
+    return PaidCallFinished(call=call, outcome=outcome, cost_usd=cost, result=OTHER_DIGEST, **PAID, **unknown)
+
+
+def end(stage=0, value="1", carried=False):
+    return ExecutionEnded(
+        row=0,
+        stage=stage,
+        state="scored",
+        code=None,
+        value=value,
+        result=OTHER_DIGEST,
+        evidence=OTHER_DIGEST,
+        carried=carried,
+    )
+
+
+PUBLISH, DONE = EnrichmentPublished(row=0, stage=0, evidence=OTHER_DIGEST), PassCompleted(status="completed")
+HONEST = [start(), finish("not_run", "0"), start(2), finish(call=2), PUBLISH, end(), end(1), DONE]
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [start(), start(2)],
+        [start(), finish("unknown"), start(2)],
+        [start(), finish("failed", "0")],
+        [finish()],
+        [PUBLISH],
+        [end()],
+        [end(carried=True)],
+        [end(1)],
+        [start(), finish("failed"), PUBLISH],
+        [*HONEST[:5], end(value="2")],
+        [*HONEST[:6], end()],
+        [*HONEST[:6], DONE],
+        [start(), PassCompleted(status="cancelled")],
+        [*HONEST, DONE],
+    ],
+)
+def test_a_second_paid_call_a_score_from_nothing_and_every_other_misplaced_step_are_refused(bodies):
+    author, state = Author(HOST, "default", "pass/" + "0" * 32, "0" * 32, OTHER_DIGEST), None
+    for body in [PassPlanned(stages=STAGES, rows=1, sample=None, carried_from=None), *bodies[:-1]]:
+        state = work.evolve(state, author.sign(body, None, TIME))
+    with pytest.raises(RefusedError) as refused:
+        work.evolve(state, author.sign(bodies[-1], None, TIME))
+    assert refused.value.code == "illegal_transition"

@@ -1,0 +1,21 @@
+"""Verified lines, kept on disk for the later decisions that read them again."""
+
+import sqlite3
+from collections.abc import Iterator
+
+from evalledger_kernel.events.envelope import Event, read_admitted
+
+
+class Lines:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.execute("CREATE TABLE lines (stream TEXT, seq INTEGER, line BLOB, PRIMARY KEY (stream, seq))")
+
+    def keep(self, event: Event) -> None:
+        self._database.execute(
+            "INSERT INTO lines VALUES (?, ?, ?)", (event.header.stream, event.header.seq, event.line)
+        )
+
+    def events(self, stream: str) -> Iterator[Event]:
+        found = self._database.execute("SELECT line FROM lines WHERE stream = ? ORDER BY seq", [stream])
+        return (read_admitted(line) for (line,) in found)

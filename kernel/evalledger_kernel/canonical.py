@@ -17,6 +17,8 @@ from evalledger_schemas.base import MAX_SAFE_INTEGER, Document
 
 D = TypeVar("D", bound=Document)
 
+_SORTED = json.JSONEncoder(ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":"))
+
 
 def digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
@@ -24,6 +26,12 @@ def digest(data: bytes) -> str:
 
 def canonical(value: Any) -> bytes:
     return rfc8785.dumps(value)
+
+
+def canonical_integral(value: Any) -> bytes:
+    """Of JSON whose numbers are safe integers. If it is also all ASCII, sorting keys is all that RFC 8785 asks."""
+    text = _SORTED.encode(value)
+    return text.encode() if text.isascii() else canonical(value)
 
 
 def decimal_text(value: Fraction, places: int = 24) -> str:

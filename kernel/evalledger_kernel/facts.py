@@ -262,4 +262,4 @@ def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> 
         if not isinstance(event.body, ControlBody):
             field = "later_signed" if facts.sealed else "last_signed"
             changes[field] = getattr(facts, field) | {event.header.signer: position}
-    return facts.model_copy(update=changes)
+    return facts.but(**changes)

@@ -1,12 +1,14 @@
 """The base of every document, and the scalar types that documents share."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
 MAX_SAFE_INTEGER = 2**53 - 1
+
+_put = object.__setattr__
 
 
 class Document(BaseModel):
@@ -24,6 +26,15 @@ class Document(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
+
+    def but(self, **changes: Any) -> Self:
+        """`model_copy`, four times as quick, for states that every event changes. It checks nothing either."""
+        copy = object.__new__(type(self))
+        _put(copy, "__dict__", self.__dict__ | changes)
+        _put(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__ | changes.keys())
+        _put(copy, "__pydantic_extra__", None)
+        _put(copy, "__pydantic_private__", None)
+        return copy
 
 
 def _real_instant(text: str) -> str:

@@ -9,6 +9,7 @@ import pytest
 from evalledger_host.files import hash_file
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.permissions import BUILT_IN_ROLES, EVERY
+from tests.support.desk import CHECK, assertion, judge, plan
 from tests.support.places import MIXED, REPOSITORY
 from tests.support.server import problem
 from tests.support.streams import OTHER_HOST, pin
@@ -23,11 +24,23 @@ READ, CONTENT, AUDIT = "evaluation.read", "evaluation.content.read", "audit.read
 # Written out here, so that a route cannot loosen its own test.
 NEEDS = {
     (): ["get_identity"],
-    (READ,): ["list_runs", "get_run", "follow_run", "list_rows", "list_artifacts"],
-    (READ, CONTENT): ["list_answers", "get_artifact", "get_workflow"],
+    (READ,): [
+        "list_runs", "get_run", "follow_run", "list_rows", "list_artifacts", "list_evaluators", "get_grading_settings",
+        "list_reports", "get_funds", "check_readiness", "list_passes", "get_pass", "list_executions", "get_execution",
+        "list_decisions", "get_decision", "get_run_cost", "get_recent_cost",
+    ],
+    (READ, CONTENT): [
+        "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",
+        "inspect_execution", "inspect_measurement", "get_decision_policy",
+    ],
     (READ, AUDIT): ["list_run_events"],
     (READ, CONTENT, AUDIT): ["export_bundle"],
-    ("evaluation.execute",): ["upload_workflow", "request_run", "request_import", "cancel_run", "retry_run"],
+    ("evaluation.execute",): [
+        "upload_workflow", "request_run", "request_import", "cancel_run", "retry_run", "request_pass", "request_sample",
+        "cancel_pass", "request_decision",
+    ],
+    ("evaluation.manage",): ["save_evaluator", "import_evaluators"],
+    ("evaluation.select",): ["select_pass"],
     ("evaluation.publish",): ["publish_bundle"],
     (AUDIT,): [
         "get_checkpoint", "list_entries", "get_inclusion_proof", "get_consistency_proof", "get_workflow_bytes",
@@ -37,7 +50,7 @@ NEEDS = {
     ("team.admin",): [
         "list_principals", "add_principal", "grant_roles", "list_roles", "define_role", "list_tokens", "create_token",
         "revoke_token", "remove_principal", "enrol_host", "rotate_host", "retire_host", "revoke_host",
-        "rotate_ledger_key", "rebuild",
+        "rotate_ledger_key", "rebuild", "change_allowance", "set_capture", "set_tool_rules", "set_funds", "adjust_cost",
     ],
 }  # fmt: skip
 OPEN = {"discover", "healthz", "readyz", "metrics"}
@@ -45,11 +58,14 @@ MARKERS = ("No refund needed", '"T07"', "marked-name")
 
 
 @pytest.fixture
-def world(team, remote, monkeypatch):
+def world(team, remote, served):
     """A valid request for each route, about objects of `team`, and all that would give those objects away."""
     host = remote("host", "key").data
-    remote("host", "enrol", host["file"])
+    served.save(judge())
     run = remote("import", MIXED, "--out", "bundle").data
+    graded = remote("import", MIXED, "--plan", served.file(asked := plan("judge"))).data
+    waiting = team.admin.passes.request(graded["runId"], {"plan": asked}).pass_id
+    decision = team.admin.decisions.request(graded["runId"], {}).decision_id
     workflow, native = pin(), hash_file(MIXED, "", 1 << 20).digest
     principal = team.admin.team.add("marked-name", ["viewer"])
     token = team.admin.tokens.create(principal.id)
@@ -81,19 +97,40 @@ def world(team, remote, monkeypatch):
         "rotate_host": {"json": {"host": host["keyId"], "publicKey": OTHER_HOST.public_key}},
         "retire_host": {"json": {"host": host["keyId"]}},
         "revoke_host": {"json": {"host": host["keyId"]}},
+        "save_evaluator": {"json": assertion("new", "/output")},
+        "import_evaluators": {"json": {"evaluators": [assertion("new", "/output")]}},
+        "check_readiness": {"json": asked},
+        "request_pass": {"json": {"plan": asked}},
+        "request_sample": {"json": {"plan": asked, "rows": [0]}},
+        "request_decision": {"json": {}},
+        "inspect_measurement": {"params": {"score": "judge"}},
+        "change_allowance": {"json": {"withdraw": [CHECK]}},
+        "set_capture": {"json": {"capture": "off"}},
+        "set_tool_rules": {"json": {"rules": {}}},
+        "set_funds": {"json": {"limitUsd": "1"}},
+        "adjust_cost": {"json": {"row": 0, "evaluatorId": "judge", "costUsd": "1"}},
     }
 
     def send(name, credential, absent=False):
         method, path, _ = OPERATIONS[name]
         values = {
             "run": {"cancel_run": queued, "retry_run": closed}.get(name, run["runId"]),
+            "pass_id": waiting if name == "cancel_pass" else graded["selectedPass"],
+            "decision": decision,
             "digest": native if name == "get_artifact" else run["workflow"],
             "principal": principal.id,
             "token": token.id,
         }
+        if name in ("request_pass", "request_sample", "request_decision", "inspect_measurement"):
+            values["run"] = graded["runId"]
         if absent:
             values = {key: value[:-8] + "0" * 8 for key, value in values.items()}
-        answer = team.http(method, path.format(**values, index=0, name="own"), credential, **bodies.get(name, {}))
+        answer = team.http(
+            method,
+            path.format(**values, index=0, name="own", row=6, evaluator="judge"),
+            credential,
+            **bodies.get(name, {}),
+        )
         answer.without_ids = answer.text
         for value in values.values():
             answer.without_ids = answer.without_ids.replace(value, "ID")
@@ -136,7 +173,7 @@ def test_the_stated_permissions_are_enough_and_only_content_permission_shows_con
         for name in names:
             answer = world(name, token)
             assert answer.is_success, (name, answer.text)
-            shows_content = name in ("list_answers", "get_artifact", "export_bundle")
+            shows_content = name in ("list_answers", "get_answer", "get_artifact", "export_bundle")
             assert ("No refund needed" in answer.text, '"T07"' in answer.text) == (shows_content, shows_content), name
     assert not any(marker in team.server.log for marker in MARKERS)
     assert "evl_" not in team.server.log
@@ -149,7 +186,10 @@ def test_to_another_team_every_object_looks_like_one_that_does_not_exist(team, w
             answer = world(name, other.admin_token)
             if name == "publish_bundle":
                 assert problem(answer) == (403, "unknown_key")
-            elif any(f"{{{key}}}" in OPERATIONS[name][1] for key in ("run", "principal", "token")):
+            elif any(
+                f"{{{key}}}" in OPERATIONS[name][1]
+                for key in ("run", "principal", "token", "pass_id", "decision", "evaluator")
+            ):
                 assert problem(answer)[0] == 404, name
                 assert answer.without_ids == world(name, other.admin_token, absent=True).without_ids, name
             elif name in ("get_workflow", "create_token", "retire_host", "revoke_host", "rotate_host"):

@@ -203,7 +203,7 @@ def test_another_version_of_the_reader_is_reported_as_not_checked(embedded, line
 
 def test_a_record_from_a_later_version_is_not_called_a_forgery(embedded, lines, key):
     for at, change in (
-        (DECIDED, lambda payload: payload["data"].update(method=2)),
+        (DECIDED, lambda payload: payload["data"].update(method=99)),
         (1, lambda payload: payload.update(version=2)),
     ):
         payloads = list(map(payload_of, lines))

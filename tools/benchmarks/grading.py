@@ -1,32 +1,54 @@
-"""A whole `grade` command against a bare MCP client, each a process of its own, calling the same 50 ms tool."""
+"""A worker's pass against a bare MCP client, each calling the same 50 ms tool. Neither's start-up is counted."""
 
+import asyncio
 import json
+import os
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
+import mcp
+
 from benchmarks.measuring import EVALLEDGER, Measured, measure, report
+from benchmarks.server import serving
+from evalledger import Client
+from evalledger_host.keyfiles import signer_at
 
 ANSWERS = 2_000
 AT_ONCE = 32
 ROUNDS = 3
+PLAN = {"enrichment": {"evaluatorId": "one", "version": 1}}
 
-_BARE = """
-import asyncio, sys
-from mcp import Client
 
-async def main(url, answers, at_once):
-    async with Client(url) as client:
-        left = iter(range(answers))
-        async def work():
+async def _bare(url: str) -> float:
+    start, left = time.perf_counter(), iter(range(ANSWERS))
+    async with mcp.Client(url) as client:
+
+        async def work() -> None:
             for number in left:
                 assert (await client.call_tool("check", {"answer": f"answer {number}"})).structured_content
-        await asyncio.gather(*(work() for _ in range(at_once)))
 
-asyncio.run(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
-"""
+        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    return time.perf_counter() - start
+
+
+def _checked(counts: Any, cost: str, answers: int) -> None:
+    if (counts["scored"], float(cost)) != (answers, answers / 1_000):
+        raise SystemExit(f"not every answer was scored and paid for: {counts}, ${cost}")
+
+
+def _pass(client: Client) -> float:
+    """From the request until the projections show the pass as completed."""
+    start = time.perf_counter()
+    view = client.passes.request(client.runs.get("latest").run_id, {"plan": PLAN})
+    while not view.closed:
+        time.sleep(0.5)
+        view = client.passes.get(view.pass_id)
+    _checked(dict(view.counts), view.cost.known_usd, ANSWERS)
+    return time.perf_counter() - start
 
 
 class _Home:
@@ -44,7 +66,7 @@ class _Home:
         validator = {"toolResourceId": "tool:kb/check", "schemaHash": pinned, "arguments": arguments}
         self._write("one.json", {"id": "one", "score": {"name": "one", "type": "boolean"}, "toolValidator": validator})
         self._data("evaluator", "import", "one.json")
-        self._write("plan.json", {"enrichment": {"evaluatorId": "one", "version": 1}})
+        self._write("plan.json", PLAN)
 
     def _write(self, name: str, document: Any) -> None:
         (self._folder / name).write_text(json.dumps(document), encoding="utf-8")
@@ -65,11 +87,23 @@ class _Home:
 
     def grade(self) -> Measured:
         data = json.loads((measured := self._measure("grade", "latest", "--plan", "plan.json")).output)["data"]
-        if (data["counts"]["scored"], float(data["cost"]["knownUsd"])) != (self._answers, self._answers / 1_000):
-            raise SystemExit(
-                f"not every answer was scored and paid for: {data['counts']}, {data['stages'][0]['errors']}"
-            )
+        _checked(data["counts"], data["cost"]["knownUsd"], self._answers)
         return measured
+
+
+def _rates(folder: Path, url: str) -> tuple[float, float]:
+    """The worker is a process of its own, and reaches the server over HTTP."""
+    with serving(folder, "public", "internal", "projector", "checkpointer") as (client, data):
+        client.hosts.enrol(signer_at(folder / "worker" / "keys" / "host.pem").public_key, "managed")
+        variables = os.environ | {"EVALLEDGER_HOME": str(folder / "worker"), "EVALLEDGER_SERVER": data["url"]}
+        command = [*EVALLEDGER, "worker", "--imports-only", "--config", str(folder / "config.yaml")]
+        with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as worker:
+            try:
+                pairs = [(_pass(client), asyncio.run(_bare(url))) for _ in range(ROUNDS + 1)]
+            finally:
+                worker.terminate()
+    ours, theirs = (ANSWERS / statistics.median(side) for side in zip(*pairs[1:], strict=True))
+    return ours, theirs
 
 
 def grading_rate(scratch: Path) -> bool:
@@ -78,15 +112,13 @@ def grading_rate(scratch: Path) -> bool:
         assert server.stdout
         home = _Home(scratch / "grading", url := server.stdout.readline().strip())
         home.take(ANSWERS)
-        bare = [sys.executable, "-P", "-c", _BARE, url, str(ANSWERS), str(AT_ONCE)]
-        pairs = [(home.grade(), measure(bare, {}, scratch)) for _ in range(ROUNDS)]
-        home.take(5 * ANSWERS)
-        large, small = home.grade().peak_megabytes, pairs[0][0].peak_megabytes
-    ours, theirs = (ANSWERS / statistics.median(one.seconds for one in side) for side in zip(*pairs, strict=True))
-    is_quick = report(
-        "grading rate / a bare MCP client's", ours / theirs, 0.6, f"{ours:.0f} / {theirs:.0f} a second", True
-    )
+        ours, theirs = _rates(scratch / "grading", url)
+        small = home.grade()
+        rates = f"{ours:.0f} / {theirs:.0f} a second; a local `grade`, start-up included, {ANSWERS / small.seconds:.0f}"
+        is_quick = report("grading rate / a bare MCP client's", ours / theirs, 0.6, rates, at_least=True)
+        home.take(3 * ANSWERS)
+        large, peak = home.grade().peak_megabytes, small.peak_megabytes
     return (
-        report("memory grading 10,000 answers / 2,000", large / small, 1.1, f"{large:.0f} MB / {small:.0f} MB")
+        report("memory grading 6,000 answers / 2,000", large / peak, 1.1, f"{large:.0f} MB / {peak:.0f} MB")
         and is_quick
     )

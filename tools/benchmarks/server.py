@@ -41,9 +41,10 @@ WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every
 
 
 @contextmanager
-def serving(home: Path) -> Iterator[tuple[Client, dict[str, Any]]]:
+def serving(home: Path, *parts: str) -> Iterator[tuple[Client, dict[str, Any]]]:
     """Yields the administrator's client, and what `serve` said of itself."""
     command = [*EVALLEDGER, "serve", "--port", "0", "--internal-port", "0", "--json"]
+    command += [word for part in parts for word in ("--only", part)]
     variables = os.environ | {"EVALLEDGER_HOME": str(home)}
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:

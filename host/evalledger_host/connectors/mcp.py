@@ -32,6 +32,9 @@ from evalledger_kernel.grading.values import ExecutionError
 MAX_LISTING_BYTES = 4 << 20
 
 _LISTING_MS = 30_000
+# Calls that share a listing also share the append of their permits, so in a busy pass it pays to let them gather.
+_GATHER_A_CALL = 0.004
+_LONGEST_GATHER = 0.02
 _CLOSING_MS = 5_000
 _ANY_RESULT: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
 
@@ -68,6 +71,7 @@ class Connection:
         self._holders: set[asyncio.Task[None]] = set()
         self._listing: asyncio.Task[dict[str, Tool]] | None = None
         self._next_listing: asyncio.Task[dict[str, Tool]] | None = None
+        self._askers = self._shared_by = 0
         self.secret = ""
 
     async def _transport(self, held: AsyncExitStack) -> Any:
@@ -79,7 +83,7 @@ class Connection:
             variables = get_default_environment() | connector.env | given
             return stdio_transport(connector.command, variables, self._authority.path.parent, self._errors)
         headers = Upstream(self._name, connector.url, "http", self.secret, connector.header).credential
-        client = await held.enter_async_context(guarded_client(connector.url, headers))
+        client = await held.enter_async_context(guarded_client(headers))
         return streamable_http_client(connector.url, http_client=client, keep_open_on_network_error=True)
 
     async def _hold(self, link: _Link) -> None:
@@ -115,6 +119,8 @@ class Connection:
     async def _list(self, earlier: asyncio.Task[Any] | None) -> dict[str, Tool]:
         if earlier:
             await asyncio.wait([earlier])
+            await asyncio.sleep(min(_GATHER_A_CALL * (self._shared_by - 1), _LONGEST_GATHER))
+        self._shared_by, self._askers = self._askers, 0
         self._listing, self._next_listing = self._next_listing, None
         link, tools, cursor = self._current(), dict[str, Tool](), None
         try:
@@ -133,6 +139,7 @@ class Connection:
 
     async def tools(self) -> dict[str, Tool]:
         """From a listing that began after this was asked, and that everyone who asked meanwhile shares."""
+        self._askers += 1
         if self._next_listing is None:
             self._next_listing = asyncio.create_task(self._list(self._listing))
             self._next_listing.add_done_callback(lambda done: done.cancelled() or done.exception())

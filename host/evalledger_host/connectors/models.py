@@ -26,7 +26,7 @@ class Model:
     def __init__(self, name: str, authority: Authority) -> None:
         self._upstream, self._prices = model_upstream(name, authority), Prices(authority.config.prices)
         self._name, self.secret = name, self._upstream.secret
-        self._client = guarded_client(self._upstream.url, self._upstream.credential)
+        self._client = guarded_client(self._upstream.credential)
 
     def body(self, request: Mapping[str, Any], max_tokens: int) -> bytes:
         # OpenAI's own reasoning models refuse the older name, which is the only one that many other servers know.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple
 
 from evalledger_host.grading.batcher import Batcher
 from evalledger_host.ledger import Dispatch
@@ -28,13 +27,8 @@ class SourceGoneError(ExecutionError):
         super().__init__("evidence_unavailable", reason or "one of its sources can no longer be read")
 
 
-class _Entry(NamedTuple):
-    bodies: Sequence[Body]
-    documents: Sequence[bytes]
-
-    @property
-    def permit(self) -> PaidCallStarted | None:
-        return body if isinstance(body := self.bodies[0], PaidCallStarted) else None
+def _permit(bodies: Sequence[Body]) -> PaidCallStarted | None:
+    return body if isinstance(body := bodies[0], PaidCallStarted) else None
 
 
 def _fares_no_better(other: PaidCallStarted | None, refused: PaidCallStarted) -> bool:
@@ -48,11 +42,14 @@ def _fares_no_better(other: PaidCallStarted | None, refused: PaidCallStarted) ->
 class Journal:
     def __init__(self, host: Host, dispatch: Dispatch, author: Author, head: StreamHead | None) -> None:
         self._clock, self._dispatch, self._author, self._head = host.clock, dispatch, author, head
-        self._batcher = Batcher[_Entry, None](self._send)
+        self._uploads = Batcher[Sequence[bytes], None](self._upload)
+        self._appends = Batcher[Sequence[Body], None](self._send)
 
     async def record(self, *bodies: Body, documents: Sequence[bytes] = ()) -> None:
         """All or none. Raises `NoPermitError` for a call that may not start, and `SourceGoneError` for a document."""
-        await self._batcher.submit(_Entry(bodies, documents), sum(map(len, documents)))
+        if documents:
+            await self._uploads.submit(documents, sum(map(len, documents)))
+        await self._appends.submit(bodies, 0, is_urgent=_permit(bodies) is not None)
 
     def append(self, bodies: Sequence[Body]) -> None:
         head, lines, now = self._head, [], self._clock()
@@ -63,23 +60,23 @@ class Journal:
         self._dispatch.append(lines)
         self._head = head
 
-    def _send(self, entries: list[_Entry]) -> list[Exception | None]:
-        documents = [document for entry in entries for document in entry.documents]
-        gone = set(self._dispatch.grading.keep(self._author.stream, documents) if documents else ())
-        answers: list[Exception | None] = [
-            SourceGoneError() if gone and gone.intersection(map(digest, entry.documents)) else None for entry in entries
-        ]
+    def _upload(self, entries: list[Sequence[bytes]]) -> list[Exception | None]:
+        gone = set(self._dispatch.grading.keep(self._author.stream, [one for entry in entries for one in entry]))
+        return [SourceGoneError() if gone and gone.intersection(map(digest, entry)) else None for entry in entries]
+
+    def _send(self, entries: list[Sequence[Body]]) -> list[Exception | None]:
+        answers: list[Exception | None] = [None] * len(entries)
         # Permits go last, so that one refusal speaks for those like it, and after the money that is given back.
-        order = sorted(range(len(entries)), key=lambda number: entries[number].permit is not None)
-        while due := [(number, body) for number in order if not answers[number] for body in entries[number].bodies]:
+        order = sorted(range(len(entries)), key=lambda number: _permit(entries[number]) is not None)
+        while due := [(number, body) for number in order if not answers[number] for body in entries[number]]:
             try:
                 self.append([body for _, body in due])
                 break
             except RefusedError as error:
                 rest = due[(error.line or 1) - 1 :]
-                if error.code not in (*REMEDIES, SETTINGS_CHANGED) or not (refused := entries[rest[0][0]].permit):
+                if error.code not in (*REMEDIES, SETTINGS_CHANGED) or not (refused := _permit(entries[rest[0][0]])):
                     raise
                 for number, _ in rest:
-                    if _fares_no_better(entries[number].permit, refused):
+                    if _fares_no_better(_permit(entries[number]), refused):
                         answers[number] = NoPermitError(error.code)
         return answers

@@ -19,7 +19,7 @@ from evalledger_schemas.evidence import FrozenEvidence
 from evalledger_schemas.grading import GradedRow
 from evalledger_schemas.passes import PassCompleted, PassPlanned
 
-_ROWS_A_SLOT = 4
+_ROWS_A_SLOT = 10
 _WATCH_SECONDS = 0.05
 # A worker that must stop waits this long for the calls that it has paid for.
 _GRACE_SECONDS = 15

@@ -113,10 +113,9 @@ class YamlFile:
             return self._mapping(node, place, is_json)
         assert isinstance(node, yaml.ScalarNode)
         try:
-            text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
-            return _as_json(text, node.tag) if is_json and node.style is None else text
+            return _as_json(node.value, node.tag) if is_json and node.style is None else node.value
         except ValueError:
-            raise _UnusableError(line, "this is neither Unicode text nor a finite number") from None
+            raise _UnusableError(line, "a number must be finite") from None
 
     def _mapping(self, node: yaml.MappingNode, place: Place, is_json: bool) -> dict[str, Any]:
         mapping: dict[str, Any] = {}

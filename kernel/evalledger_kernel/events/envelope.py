@@ -10,7 +10,7 @@ from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evalledger_kernel.canonical import canonical, digest, parse_compact, read_document
+from evalledger_kernel.canonical import canonical_integral, digest, parse_compact, read_document
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.keys import Signer, is_signed_by
 from evalledger_schemas.control import CONTROL_BODIES
@@ -90,13 +90,15 @@ class Author:
             run=self.run,
             workflow=self.workflow,
         )
-        payload = canonical(dict(header))
+        payload = canonical_integral(vars(header))
         return Event(wrap(self.signer, payload), digest(signed_bytes(PAYLOAD_TYPE, payload)), header, body)
 
 
 def _base64(text: bytes) -> bytes:
     try:
-        if b64encode(data := binascii.a2b_base64(text)) == text:
+        data = binascii.a2b_base64(text, strict_mode=True)
+        # Strict as it is, it lets the last group have spare bits, and padding that is not needed.
+        if len(text) == (len(data) + 2) // 3 * 4 and text.endswith(b64encode(data[len(data) // 3 * 3 :])):
             return data
     except binascii.Error:
         pass

@@ -19,7 +19,7 @@ GRADED_METHOD = 2
 
 
 def _of_rule(reason: Reason, place: int | None) -> Reason:
-    return reason.model_copy(update={"rule": place})
+    return reason.but(rule=place)
 
 
 def _incomplete_run(run: Evidence) -> Iterator[Reason]:

@@ -15,7 +15,7 @@ def carried_over(earlier: PassPlanned, plan: PassPlanned, ended: Sequence[Execut
     first = plan.stages[0].evaluator
     has_same_source = earlier.stages[0].evaluator == first and (first, "generation") in judged
     return [
-        body.model_copy(update={"stage": number, "carried": True})
+        body.but(stage=number, carried=True)
         for number, stage in enumerate(plan.stages)
         if (body := judged.get((stage.evaluator, stage.evidence_from)))
         and (has_same_source or stage.evidence_from == "generation")

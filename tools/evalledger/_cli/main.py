@@ -3,6 +3,7 @@
 Each command imports its work when it is called, so that `--help` loads no database or web library.
 """
 
+import gc
 import io
 import os
 import signal
@@ -202,6 +203,8 @@ def _answer(arguments: list[str]) -> Exit:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Imports, and batches of events, make thousands of objects that the collector would search in vain.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # A job that a shell put in the background starts with SIGINT ignored, and must still be able to cancel its run.

@@ -1,4 +1,4 @@
-"""The work that nobody asks for: projecting, signing checkpoints, and closing what was left open."""
+"""The work that nobody asks for: projecting, signing checkpoints, closing what was left open, and expiry."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ from threading import Event, Thread
 from typing import NamedTuple, TypeVar
 
 from evalledger_api.logs import logger
+from evalledger_api.operations import retention
 from evalledger_api.operations.ledger import Ledger
 from evalledger_ingestion.control import leases
 
@@ -50,6 +51,16 @@ def sweeper(ledger: Ledger) -> Job:
         return False
 
     return Job("sweeper", 2, teams, step)
+
+
+def expirer(ledger: Ledger) -> Job:
+    """Each round that finds something is an event, so they are few. A read does not wait for one."""
+
+    def step(team: str) -> bool:
+        retention.sweep(ledger, team)
+        return False
+
+    return Job("expirer", 60, ledger.teams, step)
 
 
 def _repeat(job: Job, stop: Event) -> None:

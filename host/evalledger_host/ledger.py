@@ -61,7 +61,7 @@ class Dispatch(Ledger, Protocol):
     def scope(self) -> HostScope: ...
 
     def earlier_import(self, import_key: str) -> str | None:
-        """This host's own sealed run of those files and settings."""
+        """This host's own run of those files and settings: sealed, or stopped while it graded."""
 
     def claim(self, asked: ClaimRequest) -> Claim | None: ...
 

@@ -2,13 +2,15 @@
 
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
-from evalledger_schemas.evidence import Protected, Span, SpanReference
+from evalledger_schemas.evidence import ForeignSpan, Link, Protected, Span, SpanReference
 from evalledger_schemas.passes import EnrichmentPublished, ExecutionEnded, PaidCallFinished
+from evalledger_schemas.retention import EvidenceLinked
 
 # The files of uploaded suites. They are apart from workflow documents, which an auditor may read.
 SUITE_FILES = "definition/files"
 # Evaluators and tool rules, likewise.
 TEAM_DOCUMENTS = "definition/grading"
+FOREIGN_SPANS = "spans/otlp"
 
 
 def run_owner(run: str) -> str:
@@ -45,6 +47,8 @@ def named_content(body: Body) -> list[str]:
 
 
 def named_evidence(body: Body) -> list[str]:
+    if isinstance(body, EvidenceLinked):
+        return [one.link for one in body.links]
     if isinstance(body, PaidCallFinished | EnrichmentPublished | ExecutionEnded):
         return [digest for field in ("result", "evidence") if (digest := getattr(body, field, None))]
     return []
@@ -54,8 +58,14 @@ def span_key(trace: str, span: str) -> str:
     return f"{trace}/{span}"
 
 
-def lineage_of(document: Protected) -> list[str]:
+def answer_key(run: str, row: int) -> str:
+    return f"{run}/row-{row}"
+
+
+def lineage_of(document: Protected, run: str | None) -> list[str]:
     """Erasing any of these traces, spans and answers erases the document."""
-    spans: list[SpanReference | Span] = [*document.dependencies, *([document] if isinstance(document, Span) else [])]
-    keys = [key for span in spans for key in (span.trace_id, span_key(span.trace_id, span.span_id))]
-    return sorted({*keys, *filter(None, [document.answer])})
+    spans: list[SpanReference | Span | ForeignSpan] = [*document.dependencies]
+    spans += [document] if isinstance(document, Span | ForeignSpan) else []
+    keys = {key for span in spans for key in (span.trace_id, span_key(span.trace_id, span.span_id))}
+    keys.update(document.traces if isinstance(document, Link) else ())
+    return sorted(keys | {answer_key(run, document.row)} if run and document.row is not None else keys)

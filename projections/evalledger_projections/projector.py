@@ -9,7 +9,7 @@ from psycopg.sql import SQL, Identifier
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_projections import artifacts, costs, executions, rows, runs, work
+from evalledger_projections import artifacts, costs, executions, links, reads, rows, runs, work
 
 # Raise it with any change to a table or to what is stored in one: the read models are then made again.
 VERSION = 4
@@ -23,6 +23,8 @@ _TABLES = {
     "view_artifacts": artifacts.TABLE,
     "view_work": work.TABLE,
     "view_executions": executions.TABLE,
+    "view_links": links.TABLE,
+    "view_reads": reads.TABLE,
     "view_cursors": _CURSORS,
 }
 
@@ -67,6 +69,8 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
     executions.apply(sql, under, events, touched)
     rows.apply(sql, under, events)
     artifacts.apply(sql, under, events)
+    links.apply(sql, under, events)
+    reads.apply(sql, under, events)
     return reached + len(events)
 
 

@@ -23,10 +23,12 @@ TABLE = """
         opened_at bigint NOT NULL,
         sealed_import text,
         facts text NOT NULL,
+        kept_since text COLLATE "C",
         PRIMARY KEY (team, run)
     );
     CREATE INDEX ON evalledger.view_runs (team, opened_at);
     CREATE INDEX ON evalledger.view_runs (team, sealed_import) WHERE sealed_import IS NOT NULL;
+    CREATE INDEX ON evalledger.view_runs (team, kept_since) WHERE kept_since IS NOT NULL;
 """
 
 
@@ -59,16 +61,20 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
             first_seen.setdefault(run, position)
     sql.executemany(
         """
-        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s)
-        ON CONFLICT (team, run) DO UPDATE SET sealed_import = excluded.sealed_import, facts = excluded.facts
+        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s, %s)
+        ON CONFLICT (team, run) DO UPDATE
+        SET sealed_import = excluded.sealed_import, facts = excluded.facts, kept_since = excluded.kept_since
         """,
         [
             (
                 team,
                 run,
                 first_seen[run],
-                facts.opened.import_key if facts.sealed else None,
+                facts.opened.import_key
+                if facts.sealed or (facts.selected_pass and not (facts.abandoned or facts.request))
+                else None,
                 facts.model_dump_json(),
+                facts.started_at if (facts.sealed or facts.abandoned) and not facts.erased else None,
             )
             for run, facts in touched.items()
         ],
@@ -88,6 +94,12 @@ def facts_of(sql: Sql, team: str, run: str) -> RunFacts:
     return RunFacts.model_validate_json(sql.fetchall()[0]["facts"])
 
 
+def kept_from_before(sql: Sql, team: str, time: str) -> list[str]:
+    """The closed runs that started before then, and still have their content."""
+    sql.execute("SELECT run FROM evalledger.view_runs WHERE team = %s AND kept_since < %s", [team, time])
+    return [row["run"] for row in sql]
+
+
 def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -> list[tuple[int, RunView]]:
     """Each with the position of its first event, by which `before` pages."""
     selected = sql.execute(
@@ -101,7 +113,10 @@ def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -
 
 
 def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None:
-    """Only the host's own: it has not checked that another read the same files honestly."""
+    """Only the host's own: it has not checked that another read the same files honestly.
+
+    One that was stopped while it graded counts too, and is to be resumed.
+    """
     sql.execute(
         "SELECT facts FROM evalledger.view_runs WHERE team = %s AND sealed_import = %s ORDER BY opened_at",
         [team, import_key],

@@ -64,6 +64,7 @@ class RowView(Document):
     row: Row
     answer: SavedAnswer | None = None
     unavailable: str | None = None
+    traces: list[str] = Field(default=[], description="Those that the gateway tied to it; given with one answer.")
 
 
 class LogEntry(Document):

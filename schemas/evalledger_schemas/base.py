@@ -51,6 +51,8 @@ TraceId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 SpanId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 PrincipalId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 TokenId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+TOOL_ID = r"tool:[A-Za-z0-9_.-]{1,32}/[A-Za-z0-9_./-]{1,96}"
+ToolId = Annotated[str, StringConstraints(pattern=f"^{TOOL_ID}$")]
 RoleName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]{0,62}$")]
 Team = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 Code = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,63}$")]

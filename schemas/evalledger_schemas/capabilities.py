@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from evalledger_schemas.base import Document
+from evalledger_schemas.base import Document, ToolId
 from evalledger_schemas.typed import Amount, Positive, Text
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -59,6 +59,7 @@ class Capabilities(Document):
     secrets: list[SecretName] = Field(default=[], max_length=32)
     network: list[Destination] = Field(default=[], max_length=64)
     mounts: list[Mount] = Field(default=[], max_length=32)
+    tools: list[ToolId] = Field(default=[], max_length=150)
 
 
 class Budget(Document):

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from evalledger_schemas.base import Digest, Document, Team
+from evalledger_schemas.base import Digest, Document, Team, ToolId
 from evalledger_schemas.capabilities import Destination, Mount, SecretName, Variable, WebAddress
-from evalledger_schemas.evaluators import ConnectorName, ModelName, ToolId, ToolName
+from evalledger_schemas.evaluators import ConnectorName, ModelName, ToolName
 from evalledger_schemas.passes import Capture, Classification
 from evalledger_schemas.typed import Amount, AnyCase, Money, Positive, Text, TypedName
 

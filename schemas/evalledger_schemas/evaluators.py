@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_serializer, model_validator
 
-from evalledger_schemas.base import Digest, Document
+from evalledger_schemas.base import TOOL_ID, Digest, Document, ToolId
 from evalledger_schemas.typed import AnyCase, Flag, Number, Positive, Text, TypedName
 
 MAX_STAGES = 10
@@ -20,16 +20,26 @@ EvaluatorId = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_.-]{0,
 ConnectorName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,32}$")]
 ToolName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_./-]{1,96}$")]
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_./:@-]{1,96}$")]
-_TOOL = r"tool:[A-Za-z0-9_.-]{1,32}/[A-Za-z0-9_./-]{1,96}"
-ToolId = Annotated[str, StringConstraints(pattern=f"^{_TOOL}$")]
-Resource = Annotated[str, StringConstraints(pattern=rf"^({_TOOL}|model:[A-Za-z0-9_./:@-]{{1,96}})$")]
+Resource = Annotated[str, StringConstraints(pattern=rf"^({TOOL_ID}|model:[A-Za-z0-9_./:@-]{{1,96}})$")]
 Pointer = Annotated[str, StringConstraints(max_length=1_024, pattern=r"^(/([^~/]|~[01])*)*$")]
 Version = Annotated[Positive, Field(le=MAX_VERSION)]
 TimeoutMs = Annotated[Positive, Field(le=60_000)]
 
 EvaluatorKind = Literal["tool_validator", "assertion", "judge"]
 EvidenceFrom = Literal["generation", "enrichment"]
-Operator = Literal["equals", "contains", "matches", "schema", "lessThan", "atMost", "greaterThan", "atLeast", "exists"]
+Operator = Literal[
+    "equals",
+    "contains",
+    "matches",
+    "schema",
+    "lessThan",
+    "atMost",
+    "greaterThan",
+    "atLeast",
+    "exists",
+    "called",
+    "calledInOrder",
+]
 
 
 class Category(Document):

@@ -14,6 +14,8 @@ from evalledger_schemas.passes import Disposition
 MAX_REASONING_CHARS = 16_384
 MAX_REASON_CODE_CHARS = 128
 
+SpanOrigin = Literal["gateway", "otlp"]
+
 
 class SpanReference(Document):
     trace_id: TraceId
@@ -22,11 +24,11 @@ class SpanReference(Document):
 
 
 class Protected(Document):
-    """It can be read only while each of its `dependencies` can, which include their own, and goes with `answer`."""
+    """It is readable only while its `dependencies` are, which include their own, and it goes with its row's answer."""
 
     format: Literal[1] = 1
     salt: str
-    answer: Digest | None = Field(description="The saved answer that it was made from.")
+    row: Count | None = Field(description="The row whose saved answer it was made from.")
     dependencies: list[SpanReference]
 
 
@@ -36,6 +38,7 @@ class Span(Protected):
     kind: Literal["span"] = "span"
     trace_id: TraceId
     span_id: SpanId
+    parent_span_id: SpanId | None = None
     call_id: str
     resource: Resource
     schema_hash: Digest | None
@@ -50,18 +53,55 @@ class Span(Protected):
     detail: str | None
 
 
+class ForeignSpan(Protected):
+    """What another producer said over OTLP. It is never evidence. `cut` names the attributes that were too long."""
+
+    kind: Literal["otlp"] = "otlp"
+    trace_id: TraceId
+    span_id: SpanId
+    parent_span_id: SpanId | None
+    name: str
+    started_at: Time
+    duration_ms: Count
+    error: Literal["error"] | None
+    status_message: str
+    attributes: dict[str, Any]
+    resource_attributes: dict[str, Any]
+    events: list[dict[str, Any]]
+    cut: list[str]
+
+
 class SpanSummary(Document):
-    """What may be shown of a span to someone who may not read its bodies."""
+    """What may be shown without a span's bodies. If it cannot be read, `unavailable` says why, beside just its ids."""
 
     trace_id: TraceId
     span_id: SpanId
-    resource: str
-    schema_hash: Digest | None
-    started_at: Time
-    duration_ms: Count
-    arguments_complete: bool
-    result_complete: bool
-    error: str | None
+    origin: SpanOrigin
+    received_at: str
+    unavailable: str | None = None
+    parent_span_id: SpanId | None = None
+    name: str | None = Field(default=None, description="A tool's or a model's id, or another producer's own name.")
+    schema_hash: Digest | None = None
+    started_at: str | None = None
+    duration_ms: Count | None = None
+    error: str | None = None
+    arguments_complete: bool = False
+    result_complete: bool = False
+
+
+class SpanView(Document):
+    """It has the one of `call` and `reported` that goes with its origin."""
+
+    summary: SpanSummary
+    call: Span | None
+    reported: ForeignSpan | None
+
+
+class Link(Protected):
+    """Ties a row's answer to all that the gateway captured under its traces, in the order of the calls."""
+
+    kind: Literal["link"] = "link"
+    traces: list[TraceId]
 
 
 class Measurement(Document):
@@ -87,12 +127,29 @@ class ValidatorResult(Document):
 
 
 class EvidenceCall(Document):
+    """A field that is not complete is null."""
+
     id: str
     tool: str
     arguments: Any
     result: Any
+    arguments_complete: bool = True
+    result_complete: bool = True
+    error: str | None = None
     trace_id: TraceId
     span_id: SpanId
+
+
+class Message(Document):
+    """One call of a model: its request's and its reply's exact text, or null where that is not complete."""
+
+    trace_id: TraceId
+    span_id: SpanId
+    input: str | None
+    output: str | None
+    input_complete: bool
+    output_complete: bool
+    metadata: dict[str, Any]
 
 
 class Evidence(Document):
@@ -101,6 +158,7 @@ class Evidence(Document):
     calls: list[EvidenceCall]
     sources: list[Source]
     used_source_ids: list[str]
+    messages: list[Message] | None = None
 
 
 class FrozenEvidence(Protected):
@@ -116,4 +174,4 @@ class Judgment(Protected):
     message: str | None
 
 
-AnyProtected = Annotated[Span | FrozenEvidence | Judgment, Field(discriminator="kind")]
+AnyProtected = Annotated[Span | ForeignSpan | Link | FrozenEvidence | Judgment, Field(discriminator="kind")]

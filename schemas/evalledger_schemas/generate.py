@@ -15,6 +15,7 @@ from evalledger_schemas.events import HOST_BODIES, Body, Payload
 from evalledger_schemas.evidence import ValidatorResult
 from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.retention import RETENTION_BODIES
 from evalledger_schemas.rows import SavedAnswer
 from evalledger_schemas.workflow import WorkflowFile, WorkflowVersion
 
@@ -37,7 +38,9 @@ def schemas() -> dict[str, str]:
         "answer": SavedAnswer,
         "config": HostConfig,
         "evaluators": EvaluatorFile,
-        "event": union[tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES))],
+        "event": union[
+            tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES))
+        ],
         "manifest": Manifest,
         "plan": GradingPlan,
         "policy": Policy,

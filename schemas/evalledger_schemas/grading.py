@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from evalledger_schemas.api import LeaseId, RowView
-from evalledger_schemas.base import Code, Count, DecimalText, Digest, Document, Ordinal, RunId, Usd, WorkId
-from evalledger_schemas.evaluators import Evaluator, EvaluatorId, GradingPlan, ToolId, ToolRules
+from evalledger_schemas.base import Code, Count, DecimalText, Digest, Document, Ordinal, RunId, ToolId, Usd, WorkId
+from evalledger_schemas.evaluators import Evaluator, EvaluatorId, GradingPlan, ToolRules
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import Evidence, Measurement, Span
 from evalledger_schemas.passes import (
@@ -21,6 +21,7 @@ from evalledger_schemas.passes import (
     Stage,
 )
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.retention import Retention
 from evalledger_schemas.views import Cost, GateView
 
 ExecutionState = Ending | Literal["pending", "running", "waiting"]
@@ -58,10 +59,15 @@ class Settings(Document):
     identity: list[str] = Field(default=[])
     denied: list[str] = Field(default=[])
     rules: Digest | None = None
+    retention: Retention = Field(default_factory=Retention)
+
+    @property
+    def team_capture(self) -> Capture:
+        return self.capture.get("team") or self.default_capture or "off"
 
     @property
     def execution_capture(self) -> Capture:
-        return self.capture.get("execution") or self.capture.get("team") or self.default_capture or "off"
+        return self.capture.get("execution") or self.team_capture
 
 
 class AllowanceChange(Document):
@@ -290,6 +296,7 @@ class Stages(Document):
 
 
 class GradedRow(RowView):
+    link: Digest | None = None
     carried: list[ExecutionEnded] = Field(
         default=[], description="What an earlier pass finished, under this one's stages."
     )
@@ -304,7 +311,8 @@ class Wanted(Document):
 
 
 class Withdrawn(Document):
-    """A protected document as JSON text, or why it cannot be read."""
+    """A protected document as JSON text, or why it cannot be read. A link comes with its spans."""
 
     text: str | None
+    spans: list[str] = Field(default=[])
     reason: str | None

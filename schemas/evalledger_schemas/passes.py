@@ -19,6 +19,7 @@ from evalledger_schemas.base import (
     Ordinal,
     PrincipalId,
     SpanId,
+    ToolId,
     TraceId,
     Usd,
     WorkId,
@@ -31,7 +32,6 @@ from evalledger_schemas.evaluators import (
     EvaluatorKind,
     EvidenceFrom,
     Resource,
-    ToolId,
 )
 from evalledger_schemas.events import Body, StreamHead
 
@@ -125,6 +125,12 @@ class EnrichmentPublished(ExecutionBody):
     evidence: Digest
 
 
+class Spent(Document):
+    usd: DecimalText
+    calls: Count
+    unpriced: Count
+
+
 class ExecutionEnded(ExecutionBody):
     TYPE = "execution.ended"
 
@@ -133,7 +139,7 @@ class ExecutionEnded(ExecutionBody):
     value: DecimalText | None
     result: Digest = Field(description="Its judgment or its error's words, in the run's evidence.")
     evidence: Digest | None
-    carried: bool
+    carried: Spent | None = Field(description="If an earlier pass made it, what that paid for it.")
 
 
 class PassCompleted(Body):

@@ -36,6 +36,7 @@ class Runner(Document):
     scorer: TypedName | None = None
     pass_at: Number = "1"
     remote: TypedName | None = None
+    conversation: TypedName | None = None
 
 
 class SeparateSubject(Document):
@@ -102,6 +103,7 @@ class PinnedRunner(Document):
     scorer: str | None = None
     pass_at: Number = "1"
     remote: str | None = None
+    conversation: str | None = None
 
 
 class PinnedSuite(Document):

@@ -27,7 +27,7 @@ NEEDS = {
     (READ,): [
         "list_runs", "get_run", "follow_run", "list_rows", "list_artifacts", "list_evaluators", "get_grading_settings",
         "list_reports", "get_funds", "check_readiness", "list_passes", "get_pass", "list_executions", "get_execution",
-        "list_decisions", "get_decision", "get_run_cost", "get_recent_cost",
+        "list_decisions", "get_decision", "get_run_cost", "get_recent_cost", "get_retention",
     ],
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",
@@ -44,9 +44,13 @@ NEEDS = {
     ("evaluation.publish",): ["publish_bundle"],
     (AUDIT,): [
         "get_checkpoint", "list_entries", "get_inclusion_proof", "get_consistency_proof", "get_workflow_bytes",
-        "get_trust_file", "get_ledger_keys", "list_hosts",
+        "get_trust_file", "get_ledger_keys", "list_hosts", "list_reads",
     ],
-    ("content.erase",): ["erase_run"],
+    ("observability.read",): ["list_spans", "get_trace"],
+    ("observability.read", "observability.content.read"): ["get_span"],
+    ("observability.write",): ["export_spans"],
+    ("content.erase",): ["erase_span", "erase_trace", "erase_answer", "erase_run"],
+    ("content.erase", "team.admin"): ["set_retention"],
     ("team.admin",): [
         "list_principals", "add_principal", "grant_roles", "list_roles", "define_role", "list_tokens", "create_token",
         "revoke_token", "remove_principal", "enrol_host", "rotate_host", "retire_host", "revoke_host",
@@ -64,6 +68,11 @@ def world(team, remote, served):
     served.save(judge())
     run = remote("import", MIXED, "--out", "bundle").data
     graded = remote("import", MIXED, "--plan", served.file(asked := plan("judge"))).data
+    team.http(
+        "POST",
+        "/v1/traces",
+        json={"resourceSpans": [{"scopeSpans": [{"spans": [{"traceId": "ab" * 16, "spanId": "cd" * 8}]}]}]},
+    )
     waiting = team.admin.passes.request(graded["runId"], {"plan": asked}).pass_id
     decision = team.admin.decisions.request(graded["runId"], {}).decision_id
     workflow, native = pin(), hash_file(MIXED, "", 1 << 20).digest
@@ -105,6 +114,8 @@ def world(team, remote, served):
         "request_decision": {"json": {}},
         "inspect_measurement": {"params": {"score": "judge"}},
         "change_allowance": {"json": {"withdraw": [CHECK]}},
+        "export_spans": {"json": {}},
+        "set_retention": {"json": {}},
         "set_capture": {"json": {"capture": "off"}},
         "set_tool_rules": {"json": {"rules": {}}},
         "set_funds": {"json": {"limitUsd": "1"}},
@@ -117,6 +128,8 @@ def world(team, remote, served):
             "run": {"cancel_run": queued, "retry_run": closed}.get(name, run["runId"]),
             "pass_id": waiting if name == "cancel_pass" else graded["selectedPass"],
             "decision": decision,
+            "trace": "ab" * 16,
+            "span": "cd" * 8,
             "digest": native if name == "get_artifact" else run["workflow"],
             "principal": principal.id,
             "token": token.id,
@@ -159,7 +172,9 @@ def test_without_a_good_token_or_any_one_permission_a_route_tells_and_changes_no
             refusals = [(token, (401, "unauthenticated")) for token in (None, "x", wrong_secret, revoked)]
             for token, refusal in [*refusals, *((lacking[permission], (403, "forbidden")) for permission in needed)]:
                 answer = world(name, token)
-                assert problem(answer) == refusal, name
+                is_otlp = name == "export_spans"
+                found = (answer.status_code, answer.json()["message"].partition(":")[0]) if is_otlp else problem(answer)
+                assert found == refusal, name
                 assert not any(secret in answer.text for secret in world.secrets), name
                 assert answer.text == world(name, token, absent=True).text, name
     for name in OPEN:
@@ -188,7 +203,7 @@ def test_to_another_team_every_object_looks_like_one_that_does_not_exist(team, w
                 assert problem(answer) == (403, "unknown_key")
             elif any(
                 f"{{{key}}}" in OPERATIONS[name][1]
-                for key in ("run", "principal", "token", "pass_id", "decision", "evaluator")
+                for key in ("run", "principal", "token", "pass_id", "decision", "evaluator", "trace")
             ):
                 assert problem(answer)[0] == 404, name
                 assert answer.without_ids == world(name, other.admin_token, absent=True).without_ids, name

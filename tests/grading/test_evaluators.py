@@ -105,6 +105,16 @@ def test_what_could_never_work_is_refused_and_nothing_beside_it_is_saved(desk, c
         (assertion("a", "/output", "matches", value="(a)\\1"), "RE2"),
         (assertion("a", "/output", "schema", value={"type": 7}), "not a JSON Schema"),
         (judge(template="{{ secrets }}"), "is not one of"),
+        (judge(template="{{output}} {{expected output}}"), "is not one of"),
+        *(
+            (assertion("a", "/output", "schema", value=schema), words)
+            for schema, words in [
+                ({"items": {"format": "email"}}, "`format`"),
+                ({"$ref": "#"}, "and ends"),
+                ({"items": {"$ref": "#/absent"}}, "only to itself"),
+                ({"items": {"pattern": "(?=a)"}}, "RE2"),
+            ]
+        ),
         (judge(model="absent"), "register"),
     ]:
         refused = cli("evaluator", "import", desk.file({"evaluators": [assertion("fine", "/output"), evaluator]}))
@@ -144,11 +154,13 @@ def test_a_change_of_config_is_recorded_once_and_never_undoes_an_administrators(
     assert {one["id"]: one["refusal"] for one in cli("tools", "list").data["tools"]}["tool:kb/act"] == "tool_not_usable"
 
 
-def test_a_server_records_its_config_when_it_starts_and_not_before(desk, serve, database_url):
+def test_a_server_records_its_config_when_it_starts_and_not_before(desk, serve, database_url, monkeypatch):
     file = desk.configure(capture="off")
     running = serve(database_url, "--only", "public", "--config", file)
     team = running.first_team()
     desk.configure(capture="full")
+    monkeypatch.setenv("EVALLEDGER_HOME", str(running.home))
+    assert desk.cli("config", "show", "--config", file).data["defaultCapture"] == "off"
     assert (team.admin.grading.settings().default_capture, len(team.admin.grading.settings().allowance)) == ("off", 4)
     team.close()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.keyfiles import signer_at
+from evalledger_schemas.grading import PassRequest
 from tests.support.desk import assertion, judge, judging, plan, validator
 from tests.support.places import DATASET, MIXED, write
 from tests.support.streams import altered, payload_of
@@ -106,7 +107,7 @@ def test_a_signed_but_wrong_later_verdict_fails_verification(desk, cli, home):
     assert cli("verify", "bundle").error["code"] == "decision_mismatch"
 
 
-def test_a_new_pass_carries_over_what_finished_and_pays_only_for_what_errored(desk, tool):
+def test_a_new_pass_carries_over_what_finished_and_pays_only_for_what_errored(desk, tool, ledger):
     tool.replies = {"fails": {"content": [], "isError": True}, "abstains": structured(declined())}
     desk.save(validator(), judge(template="{{evidence}}"))
     desk.answers("yes", "fails", "abstains")
@@ -117,6 +118,12 @@ def test_a_new_pass_carries_over_what_finished_and_pays_only_for_what_errored(de
     assert desk.outcomes() == [*"1111", "abstained", "enrichment_unavailable"]
     assert [one["carried"] for one in desk.executions()] == [True, True, False, False, True, False]
     assert desk.evidence(0, "judge")["evidence"]["sources"] == [source()]
+    stopped = ledger.api.passes.request(
+        desk.run, PassRequest.model_validate({"plan": whole, "carryOver": second["passId"]})
+    )
+    third = desk.grade(whole, "--carry-over", ledger.api.passes.cancel(stopped.pass_id).pass_id, "--select")
+    assert (len(tool.calls), third["cost"]["knownUsd"]) == (4, "0")
+    assert desk.gate({"cost": {"maxUsd": "0.006"}}).data["gate"]["reasons"][0]["observed"] == "0.0064"
     assert desk.is_sound()
 
 

@@ -1,6 +1,7 @@
 """Nobody pays twice, and nobody pays without a permit."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -14,6 +15,7 @@ from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChan
 from tests.support.cli import eventually
 from tests.support.desk import CHECK, assertion, judge, plan, validator
 from tests.support.mortal import forked, is_killed_at
+from tests.support.places import write
 from tests.support.tool import SENT
 
 
@@ -164,3 +166,40 @@ def test_two_workers_cannot_overspend_and_a_cancelled_or_stopped_one_loses_no_pa
     assert (cancelled.status, cancelled.counts.scored, cancelled.counts.cancelled) == ("cancelled", 8, 32)
     served.worker("three")
     assert (ended(view).counts.scored, len(tool.calls), served.is_sound()) == (40, 40, True)
+
+
+def test_an_import_that_was_killed_while_it_graded_is_resumed_by_the_same_command(desk, tool, cli):
+    desk.configure(concurrency=1)
+    desk.save(validator())
+    file = write("answers.jsonl", "".join(f'{{"input": "{name}", "output": "{name}"}}\n' for name in "abc"))
+    command = ["import", file, "--plan", desk.file(plan("sources"))]
+    tool.on_call = lambda number: number == 2 and worker.kill()
+    (worker := forked(0, command, grading=True)).join()
+    assert cli("runs").data["runs"][0]["status"] == "running"
+    made = cli(*command).data
+    assert (made["sealed"], len(tool.calls), made["cost"]["knownUsd"], len(cli("runs").data["runs"])) == (
+        True,
+        3,
+        "0.006",
+        1,
+    )
+    assert (desk.outcomes(made["selectedPass"])[1:], cli("audit").exit) == (["outcome_unknown", "1"], 0)
+
+
+def test_the_same_plan_asked_for_at_once_is_one_pass(served, team):
+    served.save(validator())
+    served.answers("yes")
+    with ThreadPoolExecutor(8) as pool:
+        views = pool.map(lambda _: team.admin.passes.request(served.run, {"plan": plan("sources")}), range(8))
+    assert len({view.pass_id for view in views}) == 1
+
+
+def test_judges_wait_for_each_others_reservations_and_a_fault_of_ours_ends_only_its_own_execution(
+    desk, cli, monkeypatch
+):
+    desk.save(judge(), assertion("faulty", "/output"))
+    desk.answers(*"abcd")
+    cli("funds", "set", "0.015")
+    monkeypatch.setattr("evalledger_host.grading.execution.holds", lambda *_: 1 / 0)
+    desk.grade(plan("judge", "faulty"))
+    assert (desk.outcomes(), desk.spent()) == (["1", "internal_error"] * 4, "0.0008")

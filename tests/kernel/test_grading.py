@@ -22,6 +22,7 @@ from evalledger_schemas.passes import (
     PaidCallStarted,
     PassCompleted,
     PassPlanned,
+    Spent,
     Stage,
 )
 from evalledger_schemas.rows import SavedAnswer
@@ -120,7 +121,7 @@ def test_a_field_keeps_256_kib_an_observation_1_mib_and_an_attribute_16384_chara
     assert capture.keep(whole) == (whole.decode(), True)
     assert capture.keep(b"x" + whole) == ("x" + whole.decode()[:-1], False)
     assert len(capture.detail_of(ExecutionError("code", "x" * 16_385), "", False)) == 16_384
-    fields = dict.fromkeys(["answer", "schema_hash", "error", "detail"]) | {
+    fields = dict.fromkeys(["row", "schema_hash", "error", "detail"]) | {
         "dependencies": [],
         "transformed_fields": [],
     }
@@ -161,7 +162,7 @@ def finish(outcome="answered", cost="1", call=1):
     return PaidCallFinished(call=call, outcome=outcome, cost_usd=cost, result=OTHER_DIGEST, **PAID, **unknown)
 
 
-def end(stage=0, value="1", carried=False):
+def end(stage=0, value="1", carried=None):
     return ExecutionEnded(
         row=0,
         stage=stage,
@@ -187,7 +188,7 @@ HONEST = [start(), finish("not_run", "0"), start(2), finish(call=2), PUBLISH, en
         [finish()],
         [PUBLISH],
         [end()],
-        [end(carried=True)],
+        [end(carried=Spent(usd="1", calls=1, unpriced=0))],
         [end(1)],
         [start(), finish("failed"), PUBLISH],
         [*HONEST[:5], end(value="2")],

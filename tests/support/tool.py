@@ -5,7 +5,11 @@ import json
 from evalledger_kernel.canonical import canonical, digest
 from tests.support.upstream import Upstream
 
-SCHEMA = {"type": "object", "properties": {"answer": {}, "extra": {}}, "required": ["answer"]}
+SCHEMA = {
+    "type": "object",
+    "properties": {"answer": {}, "extra": {"pattern": r"^[\p{L}\P{L}]*$"}},
+    "required": ["answer"],
+}
 HASH = digest(canonical(SCHEMA))
 # Each is planted where only someone who may see evidence should find it.
 SENT, FOUND, REASONED = "sent-7c1f0a", "found-52be9d", "reasoned-e3a644"

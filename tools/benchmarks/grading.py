@@ -7,6 +7,8 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +53,7 @@ def _pass(client: Client) -> float:
     return time.perf_counter() - start
 
 
-class _Home:
+class GradingHome:
     def __init__(self, folder: Path, url: str) -> None:
         self._folder = folder
         folder.mkdir(mode=0o700)
@@ -106,11 +108,17 @@ def _rates(folder: Path, url: str) -> tuple[float, float]:
     return ours, theirs
 
 
-def grading_rate(scratch: Path) -> bool:
+@contextmanager
+def tool_server() -> Iterator[str]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("tool_server.py"))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
-        home = _Home(scratch / "grading", url := server.stdout.readline().strip())
+        yield server.stdout.readline().strip()
+
+
+def grading_rate(scratch: Path) -> bool:
+    with tool_server() as url:
+        home = GradingHome(scratch / "grading", url)
         home.take(ANSWERS)
         ours, theirs = _rates(scratch / "grading", url)
         small = home.grade()

@@ -99,7 +99,7 @@ class HostSession:
 
     def _assigned_workflow(self, run: str) -> str:
         state = state_of(self._plane, run)
-        if state is None or state.request is None or state.host != self.host or state.closed:
+        if state is None or state.host != self.host or state.closed:
             raise RefusedError("wrong_host", f"run {run} is not assigned to {self.host}")
         return state.workflow
 

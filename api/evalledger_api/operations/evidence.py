@@ -3,10 +3,12 @@
 from evalledger_api.operations.ledger import Caller
 from evalledger_api.operations.passes import Passes
 from evalledger_api.operations.runs import Runs
+from evalledger_ingestion.control import erasure
 from evalledger_kernel.errors import BadInputError, LedgerError
 from evalledger_kernel.permissions import SEE_EVIDENCE, require
 from evalledger_schemas.evidence import FrozenEvidence, Judgment, Span
 from evalledger_schemas.grading import Inspection
+from evalledger_schemas.retention import EvidenceRead
 
 
 class Evidence:
@@ -29,6 +31,8 @@ class Evidence:
                 evidence = opened.document.evidence
         if spans or evidence:
             require(self._caller.permissions, SEE_EVIDENCE)
+            read = EvidenceRead(pass_id=view.pass_id, row=row, stage=stage, by=self._caller.plane.by)
+            erasure.record_read(self._caller.plane, read)
         return Inspection(
             execution=execution, measurement=measurement, message=message, evidence=evidence, spans=list(spans.values())
         )

@@ -1,26 +1,36 @@
 """What a host can ask in order to grade or decide. It reads a run's content only for open work that it holds."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from evalledger_api.operations.ledger import Caller, Ledger
 from evalledger_api.operations.log import workflow_document
 from evalledger_api.operations.runs import with_answers
 from evalledger_ingestion.control import evaluators, settings
 from evalledger_ingestion.control.runs import keep_erased
+from evalledger_ingestion.evidence.vault import Opened
 from evalledger_ingestion.store import log
 from evalledger_kernel.errors import LedgerError, RefusedError
 from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, id_of
 from evalledger_kernel.grading.carrying import carried_over
-from evalledger_projections import executions, rows
+from evalledger_projections import executions, links, rows
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import MAX_STAGES, Evaluator, GradingPlan
+from evalledger_schemas.evidence import Link
 from evalledger_schemas.grading import GradedRow, HostSettings, Withdrawn, WorkStanding
 from evalledger_schemas.passes import ExecutionEnded, PassPlanned, Stage
 from evalledger_schemas.rows import Row
 
 _ROWS_AT_ONCE = 100
+
+
+def _withdrawn(found: Opened | LedgerError) -> Withdrawn:
+    if isinstance(found, LedgerError):
+        return Withdrawn(text=None, reason=found.message)
+    spans = [source.text.decode() for source in found.sources] if isinstance(found.document, Link) else []
+    return Withdrawn(text=found.text.decode(), spans=spans, reason=None)
 
 
 class GradingSession:
@@ -76,15 +86,19 @@ class GradingSession:
         return run, work.plan
 
     def _carried(self, plan: PassPlanned, indices: Sequence[int]) -> dict[int, list[ExecutionEnded]]:
-        stream = PASSES + (plan.carried_from or "")
-        if not (plan.carried_from and indices and (earlier := self._plane.history([stream]).state(stream, PassState))):
-            return {}
-        with self._ledger.database.reading() as sql:
-            found = executions.of_pass(sql, self._team, plan.carried_from, (indices[0], -1), MAX_STAGES * len(indices))
-        ended: dict[int, list[ExecutionEnded]] = {}
-        for (row, _), facts in found:
-            ended.setdefault(row, []).extend(filter(None, [facts.ended]))
-        return {row: carried_over(earlier.plan, plan, bodies) for row, bodies in ended.items()}
+        """A pass that was stopped may not have reached what it was itself to carry over."""
+        best: dict[int, list[ExecutionEnded]] = {}
+        source = plan.carried_from
+        while (
+            source and indices and (earlier := self._plane.history([PASSES + source]).state(PASSES + source, PassState))
+        ):
+            with self._ledger.database.reading() as sql:
+                found = executions.of_pass(sql, self._team, source, (indices[0], -1), MAX_STAGES * len(indices))
+            for row, own in groupby(found, lambda one: one[0][0]):
+                kept = carried_over(earlier.plan, plan, [facts for _, facts in own])
+                best[row] = max(best.get(row, []), kept, key=len)
+            source = None if earlier.phase == "completed" else earlier.plan.carried_from
+        return best
 
     def _rows(self, run: str, indices: Sequence[int]) -> dict[int, Row]:
         with self._ledger.database.reading() as sql:
@@ -100,7 +114,12 @@ class GradingSession:
         views = with_answers(self._caller, run, [found[index] for index in indices if index in found])
         covered = len(indices) if len(views) == len(found) else indices.index(views[-1].row.index) + 1
         carried = self._carried(plan, indices)
-        items = [GradedRow(**dict(view), carried=carried.get(view.row.index, [])) for view in views]
+        with self._ledger.database.reading() as sql:
+            linked = {row: one.link for row, one in links.of_rows(sql, self._team, run, indices).items()}
+        items = [
+            GradedRow(**dict(one), link=linked.get(one.row.index), carried=carried.get(one.row.index, []))
+            for one in views
+        ]
         return Page(items=items, next=str(start + covered))
 
     def keep(self, stream: str, documents: Sequence[bytes]) -> list[str]:
@@ -114,9 +133,4 @@ class GradingSession:
         return gone
 
     def withdraw(self, stream: str, names: Sequence[str]) -> list[Withdrawn]:
-        return [
-            Withdrawn(text=None, reason=found.message)
-            if isinstance(found, LedgerError)
-            else Withdrawn(text=found.text.decode(), reason=None)
-            for found in self._vault.open(self._held(stream)[0], names)
-        ]
+        return list(map(_withdrawn, self._vault.open(self._held(stream)[0], names)))

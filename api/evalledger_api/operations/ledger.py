@@ -64,7 +64,7 @@ class Ledger:
         return ControlPlane(self.admission, team, self.keys.signer_of, self.clock, by)
 
     def vault(self, team: str) -> Vault:
-        return Vault(self.database, self.content, team, self.clock)
+        return Vault(self.plane(team))
 
     def teams(self) -> list[str]:
         with self.database.reading() as sql:

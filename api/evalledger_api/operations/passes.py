@@ -71,6 +71,7 @@ class Passes:
         return self.located(pass_id, row, evaluator)[3]
 
     def _open_twin(self, run: str, plan: PassPlanned) -> str | None:
+        self._ledger.projector.reach(self._team)
         with self._ledger.database.reading() as sql:
             found = work.of_run(sql, self._team, run, PASSES)
         going = (one for one in found if one.state.requested and not (one.state.closed or one.state.cancel_requested))
@@ -80,9 +81,10 @@ class Passes:
         """A pass that is already under way with this plan is joined, so that asking again never pays twice."""
         self._caller.require_for(plan.stages)
         plane, pass_id = self._caller.plane, self._caller.new_id("pass", key)[:32]
-        if control.state_of(plane, PASSES + pass_id) is None:
-            pass_id = self._open_twin(run, plan) or pass_id
-        self._caller.wrote(control.request_pass(plane, run, PASSES + pass_id, plan))
+        with self._ledger.database.turn(f"{self._team}/passes/{run}"):
+            if control.state_of(plane, PASSES + pass_id) is None:
+                pass_id = self._open_twin(run, plan) or pass_id
+            self._caller.wrote(control.request_pass(plane, run, PASSES + pass_id, plan))
         view, recorded = self._find(pass_id)
         if (view.run_id, recorded) != (run, plan):
             raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")

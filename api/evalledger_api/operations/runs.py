@@ -20,7 +20,7 @@ from evalledger_kernel.events.history import run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_kernel.rows import with_answer
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_projections import artifacts, rows, runs
+from evalledger_projections import artifacts, links, rows, runs
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
@@ -107,7 +107,8 @@ class Runs:
         with self._ledger.database.reading() as sql:
             if not (found := rows.by_index(sql, self._team, run, [index])):
                 raise BadInputError("row_not_found", f"run {run} has no row {index}; rows count from 0")
-        return with_answers(self._caller, run, [found[index]])[0]
+            link = links.of_rows(sql, self._team, run, [index]).get(index)
+        return with_answers(self._caller, run, [found[index]])[0].but(traces=link.traces if link else [])
 
     def artifacts(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[ArtifactCommitted]:
         run = self.get(run).run_id

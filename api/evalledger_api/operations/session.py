@@ -9,7 +9,9 @@ from evalledger_api.operations.hosts import Hosts
 from evalledger_api.operations.ledger import Caller, Ledger
 from evalledger_api.operations.log import Log
 from evalledger_api.operations.passes import Passes
+from evalledger_api.operations.retention import Retaining
 from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.traces import Traces
 from evalledger_api.operations.transfers import Transfers
 from evalledger_ingestion.control import tokens
 from evalledger_kernel.permissions import EVERY
@@ -34,6 +36,8 @@ class Session:
         self.passes = Passes(caller, self.runs)
         self.decisions = Decisions(caller, self.runs)
         self.evidence = Evidence(caller, self.runs, self.passes)
+        self.traces = Traces(caller)
+        self.retention = Retaining(caller, self.runs)
         self.costs = Costs(caller, self.runs, self.passes)
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
 
-from evalledger_api.public import access, grading, log, passes, runs, transfers
+from evalledger_api.public import access, grading, log, otlp, passes, runs, traces, transfers
 from evalledger_api.web.app import build
 from evalledger_api.web.service import service_of
 from evalledger_kernel.problems import MEDIA_TYPE
@@ -46,7 +46,17 @@ def _with_problems(document: dict[str, Any]) -> dict[str, Any]:
 
 def public_app() -> FastAPI:
     app = build(
-        [runs.router, transfers.router, grading.router, passes.router, log.router, access.router, unguarded],
+        [
+            runs.router,
+            transfers.router,
+            grading.router,
+            passes.router,
+            traces.router,
+            otlp.router,
+            log.router,
+            access.router,
+            unguarded,
+        ],
         described=True,
     )
     app.title, app.version = "evalledger", "1"

@@ -20,6 +20,7 @@ from evalledger_kernel.errors import NotAuthorisedError
 BODY_LIMIT = "x-max-body-bytes"
 # The body may hold other people's JSON, and so fractions.
 ANY_JSON = "x-any-json"
+COMPRESSED = "x-takes-gzip"
 
 
 class GuardedRoute(APIRoute):
@@ -37,7 +38,7 @@ class GuardedRoute(APIRoute):
             await run_in_threadpool(self.admit, request, token.strip())
             is_upload = archive.MEDIA_TYPE in extra.get("requestBody", {}).get("content", {})
             limit = service_of(request).max_upload_bytes if is_upload else extra.get(BODY_LIMIT, MAX_JSON_BYTES)
-            request = limited(request, limit)
+            request = limited(request, limit, COMPRESSED in extra)
             if self.body_field:
                 await check_json(request, floats=ANY_JSON in extra)
             return await handle(request)

@@ -21,11 +21,11 @@ _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]|\\.)*"?|[\[\]{}]', re.S)
 _DEPTHS = {b"[": 1, b"{": 1, b"]": -1, b"}": -1}
 
 
-def limited(request: Request, limit: int) -> Request:
+def limited(request: Request, limit: int, may_be_compressed: bool = False) -> Request:
     too_large = BadInputError("too_large", f"this route takes a body of at most {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    if request.headers.get("content-encoding", "identity") != "identity":
+    if request.headers.get("content-encoding", "identity") != "identity" and not may_be_compressed:
         raise BadInputError("unsupported_media_type", "send the body uncompressed")
     received = 0
 

@@ -42,7 +42,7 @@ def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Respon
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
+async def answer(request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
@@ -65,4 +65,4 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 def answer_with_problems(app: FastAPI) -> None:
     for family in (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError):
-        app.add_exception_handler(family, _answer)
+        app.add_exception_handler(family, answer)

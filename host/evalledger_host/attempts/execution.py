@@ -5,22 +5,26 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from evalledger_host.files import HashedFile
+from evalledger_host.gateway.observed import Asked, Observed
 from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_schemas.base import Isolation, SubjectMode
 from evalledger_schemas.events import CallFinished, RunnerAnswered
+from evalledger_schemas.grading import HostSettings
 from evalledger_schemas.rows import InstalledPackages
 from evalledger_schemas.workflow import WorkflowVersion
 
 
 @dataclass(frozen=True)
 class Occasion:
-    """`witness` is told of each call, and of a remote runner's answer."""
+    """`witness` is told of each call, and of a remote runner's answer. The last two need a live ledger."""
 
     run: str
     attempt: int
     is_cancelled: Callable[[], bool]
     progress: Callable[[str], None]
     witness: Callable[[list[CallFinished | RunnerAnswered]], None]
+    observe: Callable[[list[Observed | Asked]], None] = lambda seen: None
+    settings: Callable[[], HostSettings] | None = None
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class LocalExecution:
     grants: Grants
     runtime: Runtime
     subject_runtime: Runtime | None
+    authority: Authority
+    team: str
 
     @property
     def isolation(self) -> Isolation:
@@ -102,8 +104,8 @@ class LocalExecution:
 def has_gateway(version: WorkflowVersion) -> bool:
     """An Inspect suite that declares nothing has no way out at all, and may shrug off a connection that fails."""
     environment = version.suite.environment
-    declared = environment.secrets or environment.network or environment.blocked or version.separate_subject
-    return bool(declared) or version.suite.runner.framework != "inspect"
+    declared = environment.secrets or environment.network or environment.blocked or environment.tools
+    return bool(declared or version.separate_subject) or version.suite.runner.framework != "inspect"
 
 
 def unreadable(error: BadInputError) -> Stop:
@@ -137,4 +139,4 @@ def prepare_here(
     if subject := version.separate_subject:
         _set_subject_apart(version, workspace)
         subject_runtime = python_runtime(subject.packages, cache, progress) if subject.command else None
-    return LocalExecution(version, workspace, runner, confinement, grants, runtime, subject_runtime)
+    return LocalExecution(version, workspace, runner, confinement, grants, runtime, subject_runtime, authority, team)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from evalledger_host.attempts.execution import Occasion
 from evalledger_host.gateway.entrance import Entrance, Shared
 from evalledger_host.gateway.gateway import running_gateway
+from evalledger_host.gateway.observed import Asked
 from evalledger_host.sandbox.process import Command, ProcessTree
 from evalledger_host.sandbox.stops import Stop
 from evalledger_host.subjects.command import CommandSubject
@@ -22,7 +24,12 @@ class Outside:
     def __init__(self, execution: "LocalExecution", occasion: Occasion, shared: Shared) -> None:
         self._occasion, self._shared = occasion, shared
         self._running: set[ProcessTree] = set()
-        grants, desk = execution.grants, None
+        grants, ask = execution.grants, None
+        if grants.runner.tools or grants.subject.tools:
+            from evalledger_host.gateway.tools import Tools  # The MCP SDK takes a second to load.
+
+            seconds = execution.version.suite.environment.call_timeout_seconds
+            shared.tools = Tools(shared, execution.authority, execution.team, occasion.settings, seconds)
         if subject := execution.version.separate_subject:
             asked: Endpoint | CommandSubject
             if grants.endpoint:
@@ -34,8 +41,14 @@ class Outside:
                     shared, subject, grants.subject, execution.workspace, execution.subject_runtime, limits
                 )
                 self._running = asked.running
-            desk = Desk(asked, subject.concurrency, shared.faults)
-        self._entrance = Entrance(shared, grants.runner, ask=desk.ask if desk else None)
+            ask = partial(
+                self._ask, Desk(asked, subject.concurrency, shared.faults), bool(subject.command or subject.model)
+            )
+        self._entrance = Entrance(shared, grants.runner, ask=ask)
+
+    async def _ask(self, desk: Desk, is_seen: bool, question: Any, trace: str) -> Any:
+        self._shared.forwarder.observed.append(Asked(trace, is_seen))
+        return await desk.ask(question, trace)
 
     def joined_to(self, command: Command) -> Command:
         variables = command.environment | self._entrance.variables()
@@ -45,7 +58,8 @@ class Outside:
         return list(self._running)
 
     def report_calls(self) -> None:
-        finished = self._shared.meter.finished
+        finished, observed = self._shared.meter.finished, self._shared.forwarder.observed
+        self._occasion.observe([observed.popleft() for _ in range(len(observed))])
         self._occasion.witness([finished.popleft() for _ in range(len(finished))])
 
     def news(self) -> Stop | None:

@@ -12,8 +12,7 @@ import httpx2
 from evalledger_host.connectors.exchange import CURRENT, Exchange, NotRunError
 from evalledger_kernel.grading.values import ExecutionError
 
-# Past the longest timeout of an evaluator. It bounds what the SDK sends on its own.
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=65)
+_CONNECT_SECONDS = 5
 # A connection that its server is just closing would lose a paid call, so none is kept idle for long.
 _IDLE_SECONDS = 1
 
@@ -56,12 +55,13 @@ def _refusal(response: aiohttp.ClientResponse, family: type[ExecutionError]) -> 
 
 
 class _Guarded(httpx2.AsyncBaseTransport):
-    def __init__(self) -> None:
+    def __init__(self, seconds: int) -> None:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
-            timeout=_TIMEOUT,
+            # An exchange has its own deadline. This later one bounds what the SDK sends by itself.
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=max(seconds, 60) + 5),
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -90,5 +90,7 @@ class _Guarded(httpx2.AsyncBaseTransport):
         await self._session.close()
 
 
-def guarded_client(headers: Mapping[str, str]) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(transport=_Guarded(), headers={**headers, "Accept-Encoding": "identity"}, max_redirects=0)
+def guarded_client(headers: Mapping[str, str], seconds: int = 60) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        transport=_Guarded(seconds), headers={**headers, "Accept-Encoding": "identity"}, max_redirects=0
+    )

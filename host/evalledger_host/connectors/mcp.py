@@ -65,14 +65,15 @@ class _Link:
 class Connection:
     """`errors` takes a child's standard error, which is otherwise dropped: it may quote what the tool was sent."""
 
-    def __init__(self, name: str, authority: Authority, errors: IO[bytes] | None = None) -> None:
+    def __init__(self, name: str, authority: Authority, errors: IO[bytes] | None = None, seconds: int = 60) -> None:
+        self._seconds = seconds
         self._name, self._authority, self._errors = name, authority, errors
         self._link: _Link | None = None
         self._holders: set[asyncio.Task[None]] = set()
         self._listing: asyncio.Task[dict[str, Tool]] | None = None
         self._next_listing: asyncio.Task[dict[str, Tool]] | None = None
         self._askers = self._shared_by = 0
-        self.secret = ""
+        self._is_silent, self.secret = False, ""
 
     async def _transport(self, held: AsyncExitStack) -> Any:
         if (connector := self._authority.config.connectors.get(self._name)) is None:
@@ -83,7 +84,7 @@ class Connection:
             variables = get_default_environment() | connector.env | given
             return stdio_transport(connector.command, variables, self._authority.path.parent, self._errors)
         headers = Upstream(self._name, connector.url, "http", self.secret, connector.header).credential
-        client = await held.enter_async_context(guarded_client(headers))
+        client = await held.enter_async_context(guarded_client(headers, self._seconds))
         return streamable_http_client(connector.url, http_client=client, keep_open_on_network_error=True)
 
     async def _hold(self, link: _Link) -> None:
@@ -133,12 +134,16 @@ class Connection:
         except Exception as error:
             link.retired = True
             link.close_if_unused()
-            if isinstance(error, ExecutionError):
+            if isinstance(error, ExecutionError) and error.code == "timed_out":
+                self._is_silent = True
+            elif isinstance(error, ExecutionError):
                 raise NotRunError(error.code, f"connector `{self._name}`: {error.message}") from None
             raise NotRunError("unreachable", f"connector `{self._name}` did not start, or list its tools") from None
 
     async def tools(self) -> dict[str, Tool]:
         """From a listing that began after this was asked, and that everyone who asked meanwhile shares."""
+        if self._is_silent:  # Every further call would wait as long.
+            raise NotRunError("not_answering", f"connector `{self._name}` did not list its tools in time")
         self._askers += 1
         if self._next_listing is None:
             self._next_listing = asyncio.create_task(self._list(self._listing))

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from hmac import compare_digest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 from yarl import URL
@@ -29,14 +29,19 @@ from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.doors import Address, Doors
 from evalledger_host.sandbox.process import Unconfined
 from evalledger_host.sandbox.stops import Stop
+from evalledger_kernel.grading.values import follow
+
+if TYPE_CHECKING:
+    from evalledger_host.gateway.tools import Tools
 
 MAX_REQUEST_BYTES = 32 << 20
 # Each takes up to two of the host's file descriptors, of which a process often has 1,024.
 MAX_CONNECTIONS = 400
 
-Ask = Callable[[Any, str | None], Awaitable[Any]]
+Ask = Callable[[Any, str], Awaitable[Any]]
 _Streams = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]
-_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
+Traced = tuple[str | None, str | None]
 
 
 @dataclass
@@ -51,6 +56,7 @@ class Shared:
     forwarder: Forwarder
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     entrances: "set[Entrance]" = field(default_factory=set)
+    tools: "Tools | None" = None
 
 
 def is_loopback(destination: str) -> bool:
@@ -96,6 +102,7 @@ class Entrance:
         self._shared, self._zone, self._trace, self._ask = shared, zone, trace, ask
         self._handles = {upstream.name: (upstream, _new_handle()) for upstream in zone.upstreams}
         self._subject_handle = _new_handle()
+        self._connectors = {_new_handle(): name for name in {tool[5:].partition("/")[0] for tool in zone.tools}}
         self._tunnels = Tunnels(zone, shared.blocked, trace, shared.meter, shared.faults)
         # No client sends these to a proxy, so the sandbox gets a port of the same number that leads to each.
         is_sandboxed = shared.confinement.isolation == "sandbox"
@@ -111,6 +118,8 @@ class Entrance:
         variables = proxies | {name.lower(): value for name, value in proxies.items()} | {"NODE_USE_ENV_PROXY": "1"}
         for name, (upstream, handle) in self._handles.items():
             variables |= {name: handle} | dict.fromkeys(upstream.url_variables, base + self._prefix(upstream))
+        for handle, name in self._connectors.items():
+            variables[f"EVALLEDGER_MCP_{re.sub('[.-]', '_', name).upper()}_URL"] = f"{base}/-/{handle}"
         if self._ask:
             variables["EVALLEDGER_SUBJECT_URL"] = f"{base}/-/{self._subject_handle}"
         if self._trace:
@@ -149,7 +158,7 @@ class Entrance:
         """A call that is under way goes on, to be metered."""
         self.stop_listening()
         self._shared.entrances.discard(self)
-        self._handles, self._ask = {}, None
+        self._handles, self._connectors, self._ask = {}, {}, None
         for task in self._streams:
             task.cancel()
         await asyncio.gather(*self._streams, return_exceptions=True)
@@ -193,16 +202,38 @@ class Entrance:
                 return upstream
         raise RefusalError(401, "invalid_handle", "this is not a handle for that upstream, in this zone and attempt")
 
+    def _traced(self, traceparent: object) -> Traced:
+        said = _TRACEPARENT.fullmatch(traceparent) if isinstance(traceparent, str) else None
+        return (said[1], said[2]) if said and self._trace in (None, said[1]) else (self._trace, None)
+
+    async def _serve_tools(self, request: web.BaseRequest, connector: str) -> web.StreamResponse:
+        """MCP's streamable HTTP, with no session and no stream."""
+        assert self._shared.tools
+        if request.method != "POST":
+            return web.Response(status=405)
+        if "method" not in (message := json_object(await self._body(request))):
+            raise RefusalError(400, "malformed", "POST one JSON-RPC request")
+        if "id" not in message:
+            return web.Response(status=202)
+        said = follow(message, ["params", "_meta", "traceparent"])
+        traced = self._traced(request.headers.get("traceparent", said))
+        return web.json_response(text=await self._shared.tools.answer(self._zone, connector, message, traced))
+
     async def _serve(self, request: web.BaseRequest, client: _Client) -> web.StreamResponse:
-        said = _TRACEPARENT.fullmatch(request.headers.get("traceparent", ""))
-        trace = self._trace or (said[1] if said else None)
+        trace, parent = self._traced(request.headers.get("traceparent"))
         if (ask := self._ask) and _is(request.raw_path, f"/-/{self._subject_handle}"):
             if "input" not in (question := json_object(await self._body(request))):
                 raise RefusalError(400, "malformed", 'POST a JSON object with an "input"')
-            return web.json_response({"output": await ask(question["input"], trace)})
+            output = await ask(question["input"], trace := trace or secrets.token_hex(16))
+            return web.json_response({"output": output, "traceparent": f"00-{trace}-{secrets.token_hex(8)}-01"})
+        for handle, connector in self._connectors.items():
+            if _is(request.raw_path, f"/-/{handle}"):
+                return await self._serve_tools(request, connector)
         upstream = self._upstream(request)
         target, headers = request.raw_path.removeprefix(self._prefix(upstream)), list(request.headers.items())
-        call = Call(self._zone.name, upstream, request.method, target, headers, await self._body(request), trace)
+        call = Call(
+            self._zone.name, upstream, request.method, target, headers, await self._body(request), trace, parent
+        )
         await self._shared.forwarder.forward(call, client)
         assert client.response is not None
         return client.response

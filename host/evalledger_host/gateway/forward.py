@@ -3,7 +3,10 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
@@ -14,6 +17,7 @@ from yarl import URL
 
 from evalledger_host.gateway.faults import Faults, RefusalError, blamed_on
 from evalledger_host.gateway.meter import FREE, Charge, Meter, Ticket
+from evalledger_host.gateway.observed import Asked, Observed
 from evalledger_host.gateway.replies import (
     MAX_READ_BYTES,
     EventReply,
@@ -43,6 +47,7 @@ _OF_ONE_HOP = {
 _NOT_SENT = {
     *_OF_ONE_HOP, *CREDENTIAL_HEADERS, "host", "forwarded", "x-forwarded-host", "expect", "accept-encoding", "range",
 }  # fmt: skip
+_UNFIT = re.compile(r"[^A-Za-z0-9_./:@-]")
 _NOT_RETURNED = {*_OF_ONE_HOP, "content-encoding", "set-cookie"}
 
 
@@ -57,6 +62,7 @@ class Call:
     headers: Headers
     body: bytes
     trace: str | None
+    parent: str | None = None
 
 
 class Caller(Protocol):
@@ -91,6 +97,7 @@ def _is_failure(upstream: Upstream, status: int) -> bool:
 
 class Forwarder:
     def __init__(self, meter: Meter, faults: Faults, prices: "Prices | None", seconds: int) -> None:
+        self.observed: deque[Observed | Asked] = deque()
         self._meter, self._faults, self._prices, self._seconds = meter, faults, prices, seconds
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
@@ -125,6 +132,23 @@ class Forwarder:
             raise self._faults.end(Stop("unsupported", "unpriced_call", words))
         return plan
 
+    @asynccontextmanager
+    async def _metered(self, call: Call, plan: _Plan) -> AsyncIterator[tuple[Ticket, Observed | None]]:
+        """A model's call is observed too. It goes by the name that priced it, since the caller's own is content."""
+        async with self._meter.call(call.zone, call.upstream.name, call.trace, plan.estimate) as ticket:
+            is_model = plan.route.metering == "tokens"
+            seen = (
+                Observed(call.zone, call.trace, call.parent, "", call.upstream.secret, plan.body) if is_model else None
+            )
+            try:
+                yield ticket, seen
+            finally:
+                if seen:
+                    seen.resource = "model:" + _UNFIT.sub("_", ticket.charge.model or call.upstream.name)[:96]
+                    is_answered = ticket.outcome == "answered" and (ticket.http_status or 0) < 400
+                    seen.error = None if is_answered else "model_failed"
+                    self.observed.append(seen.ended())
+
     async def forward(self, call: Call, caller: Caller) -> None:
         """Raises a refusal where there is no whole reply, which may be after the caller got a part of one."""
         plan, name = self._plan(call), call.upstream.name
@@ -135,9 +159,9 @@ class Forwarder:
             where = f"the upstream of {name}, {destination_of(call.upstream.url)}," if call.upstream.secret else name
             return Stop(status, cause, f"{where} {words}")
 
-        async with self._meter.call(call.zone, name, call.trace, plan.estimate) as ticket:
+        async with self._metered(call, plan) as (ticket, seen):
             try:
-                trouble = await self._exchange(call, plan, caller, ticket)
+                trouble = await self._exchange(call, plan, caller, ticket, seen)
             except asyncio.CancelledError:
                 self._faults.failed(request, failure("upstream_stalled", "had not answered when the suite ended"))
                 raise
@@ -163,7 +187,9 @@ class Forwarder:
                 self._faults.end(failure("secret_refused", "refused the host's key (401)"))
             return self._faults.failed(request, failure(*trouble), is_a_try=ticket.http_status != 429)
 
-    async def _exchange(self, call: Call, plan: _Plan, caller: Caller, ticket: Ticket) -> tuple[str, str] | None:
+    async def _exchange(
+        self, call: Call, plan: _Plan, caller: Caller, ticket: Ticket, seen: Observed | None
+    ) -> tuple[str, str] | None:
         """Gives the cause and the words of a failure."""
         upstream, mask = call.upstream, Mask(call.upstream.secret)
         dropped = {*_NOT_SENT, upstream.header.lower()}
@@ -193,6 +219,8 @@ class Forwarder:
             while not is_last:
                 data = await response.content.readany()
                 is_last = response.content.at_eof()
+                if seen:
+                    seen.received(data, is_last)
                 was_awaited |= await caller.write(mask.feed(reply.feed(data, is_last), is_last), is_last)
         if is_metered:
             assert self._prices

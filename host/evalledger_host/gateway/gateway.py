@@ -46,6 +46,10 @@ async def _stop(shared: Shared) -> None:
         entrance.stop_listening()
     if shared.calls:
         await asyncio.wait(shared.calls, timeout=_DRAIN_SECONDS)
+    if shared.tools:
+        for task in shared.calls:
+            task.cancel()
+        await shared.tools.aclose()
     while others := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in others:
             task.cancel()

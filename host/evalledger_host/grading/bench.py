@@ -13,7 +13,7 @@ from evalledger_host.recording.recorder import Host
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.grading.capture import MAX_EVIDENCE_BYTES
-from evalledger_schemas.evidence import Protected
+from evalledger_schemas.evidence import Link, Protected
 from evalledger_schemas.grading import HostSettings, Withdrawn
 from evalledger_schemas.passes import PassPlanned
 
@@ -30,6 +30,22 @@ class HaltedError(Exception):
     """The execution stays as the log has it."""
 
 
+class Reservations:
+    """Of this pass's calls to models, each of which holds far more than it will cost."""
+
+    def __init__(self) -> None:
+        self.held = self.settled = 0
+
+    def settle(self) -> None:
+        self.held, self.settled = self.held - 1, self.settled + 1
+
+    async def one_is_given_back(self, since: int) -> bool:
+        """False at once if none is held, and none has been settled since that count."""
+        while self.held and self.settled == since:
+            await asyncio.sleep(_PAUSE_SECONDS / 4)
+        return self.settled > since
+
+
 class Bench:
     def __init__(
         self, host: Host, authority: Authority, ledger: GradingLedger, journal: Journal, stream: str, plan: PassPlanned
@@ -38,7 +54,7 @@ class Bench:
         self.evaluators = [ledger.evaluator(stream, number) for number in range(len(plan.stages))]
         self.team = ledger.settings()
         self.slots = asyncio.Semaphore(authority.config.concurrency)
-        self.is_halted = False
+        self.is_halted, self.reservations = False, Reservations()
         self._authority, self._ledger, self._stream = authority, ledger, stream
         self._connections: dict[str, Connection] = {}
         self._models: dict[str, Model] = {}
@@ -68,12 +84,12 @@ class Bench:
             self._models[name] = Model(name, self._authority)
         return self._models[name]
 
-    async def read(self, kind: type[P], name: str) -> tuple[P, bytes]:
+    async def read(self, kind: type[P], name: str) -> tuple[P, Withdrawn]:
         """Exactly that hash, and only once the ledger has checked its sources."""
-        found = await self._reads.submit(name, MAX_EVIDENCE_BYTES // 8)
-        if found.text is None or digest(text := found.text.encode()) != name:
+        found = await self._reads.submit(name, MAX_EVIDENCE_BYTES // (1 if kind is Link else 8))
+        if found.text is None or digest(found.text.encode()) != name:
             raise SourceGoneError(found.reason)
-        return kind.model_validate_json(text), text
+        return kind.model_validate_json(found.text), found
 
     def _deliver(self, spans: Sequence[bytes]) -> list[bool]:
         gone = self._ledger.deliver(self._stream, spans)

@@ -3,16 +3,18 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from evalledger_host.grading.bench import Bench
+from evalledger_host.grading.bench import Bench, HaltedError
 from evalledger_host.grading.journal import SourceGoneError
 from evalledger_host.grading.paying import Payer, Saved
+from evalledger_host.grading.sources import Sources
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest, parse_finite
+from evalledger_kernel.errors import LedgerError
 from evalledger_kernel.events.executions import Step
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.assertions import holds
 from evalledger_kernel.grading.context import Context
-from evalledger_kernel.grading.evaluators import asserted, reads_evidence
+from evalledger_kernel.grading.evaluators import asserted, reads_evidence, reads_messages
 from evalledger_kernel.grading.judges import verdict_in
 from evalledger_kernel.grading.scores import value_of
 from evalledger_kernel.grading.validators import read_result
@@ -24,14 +26,6 @@ from evalledger_schemas.passes import EnrichmentPublished, ExecutionBody, Execut
 EVIDENCE_SECONDS = 300
 # Nothing is made from a judge's own span, so a slow collector does not hold its verdict up.
 _JUDGE_SPAN_SECONDS = 2
-
-
-@dataclass(frozen=True)
-class Source:
-    """Frozen evidence that has just been read, under its hash."""
-
-    name: str
-    frozen: FrozenEvidence
 
 
 @dataclass
@@ -46,11 +40,12 @@ class Execution:
     _documents: list[bytes] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._evaluator, self._answer = self.bench.evaluators[self.stage], self.row.row.answer if self.row else None
-        self._payer = Payer(self.bench, self.index, self.stage, self.step, self._answer)
+        self._evaluator = self.bench.evaluators[self.stage]
+        self._payer = Payer(self.bench, self.index, self.stage, self.step)
+        self._quotes: int | None = self.index
 
-    async def run(self, source: Source | ExecutionError | None) -> str | None:
-        """`source` is the evidence that its stage takes, or why there is none. Gives the hash that it published."""
+    async def run(self, sources: Sources) -> str | None:
+        """Gives the hash that it published."""
         if self.step.ended:
             return self.step.published
         try:
@@ -62,26 +57,36 @@ class Execution:
                 else None
             ):
                 return await self._end(carried)
-            measurement = await self._measure(self._context(source))
+            measurement = await self._measure(await self._context(sources))
             value = value_of(measurement, self._evaluator.score)
             return await self._conclude(measurement, None if self.bench.plan.sample else value)
         except ExecutionError as error:
             fault = error
+        except (HaltedError, LedgerError):
+            raise
+        except Exception as error:  # It must not lose the calls that other executions have paid for.
+            fault = ExecutionError(
+                "internal_error", f"a fault in evalledger ({type(error).__name__}); please report it"
+            )
+            with suppress(ExecutionError):
+                await self._payer.recover()
         self._documents, self._evidence = [], None
         with suppress(SourceGoneError):
             return await self._conclude(fault)
-        self._dependencies, self._answer = [], None
+        self._dependencies, self._quotes = [], None
         return await self._conclude(SourceGoneError())
 
-    def _context(self, source: Source | ExecutionError | None) -> Context:
-        if isinstance(source, ExecutionError):
-            raise source
+    async def _context(self, sources: Sources) -> Context:
+        is_dependent = self.bench.plan.stages[self.stage].evidence_from == "enrichment"
+        source = await sources.of_enrichment() if is_dependent else None
         if self.row is None or self.row.answer is None:
+            self._quotes = None
             raise ExecutionError("answer_unavailable", (self.row and self.row.unavailable) or "the run has no such row")
         if self.row.row.outcome == "errored":
             raise ExecutionError("answer_errored", "the row ended in an error, so it has no answer to grade")
-        if source is None or not reads_evidence(self._evaluator):
+        if not reads_evidence(self._evaluator):
             return Context(self.row.answer)
+        source = source or await sources.of_generation(self.row.link, reads_messages(self._evaluator))
         self._dependencies, self._evidence = source.frozen.dependencies, source.name
         return Context(self.row.answer, source.frozen.evidence.model_dump())
 
@@ -112,11 +117,9 @@ class Execution:
         self._dependencies = [*span.dependencies, own]
         if span.error:
             raise ExecutionError(span.error, span.detail or "")
-        result = read_result(payload := capture.whole_result(span))
-        evidence = capture.freeze(span, payload, result)
-        frozen = FrozenEvidence(
-            salt=new_salt(), answer=self._answer, dependencies=self._dependencies, evidence=evidence
-        )
+        result = read_result(capture.whole_result(span))
+        evidence = capture.freeze(span, result)
+        frozen = FrozenEvidence(salt=new_salt(), row=self.index, dependencies=self._dependencies, evidence=evidence)
         self._documents = [frozen.model_dump_json().encode()]
         self._evidence = digest(self._documents[0])
         return result.measurement
@@ -126,7 +129,7 @@ class Execution:
         measurement = outcome if isinstance(outcome, Measurement) else None
         judgment = Judgment(
             salt=new_salt(),
-            answer=self._answer,
+            row=self._quotes,
             dependencies=self._dependencies,
             measurement=measurement,
             message=capture.detail_of(fault, "", is_redacted=False) if fault else None,
@@ -139,7 +142,7 @@ class Execution:
             value=value,
             result=digest(text := judgment.model_dump_json().encode()),
             evidence=self._evidence,
-            carried=False,
+            carried=None,
         )
         return await self._end(ended, *self._documents, text)
 

@@ -45,10 +45,13 @@ class Journal:
         self._uploads = Batcher[Sequence[bytes], None](self._upload)
         self._appends = Batcher[Sequence[Body], None](self._send)
 
-    async def record(self, *bodies: Body, documents: Sequence[bytes] = ()) -> None:
-        """All or none. Raises `NoPermitError` for a call that may not start, and `SourceGoneError` for a document."""
+    async def keep(self, *documents: bytes) -> None:
         if documents:
             await self._uploads.submit(documents, sum(map(len, documents)))
+
+    async def record(self, *bodies: Body, documents: Sequence[bytes] = ()) -> None:
+        """All or none. Raises `NoPermitError` for a call that may not start, and `SourceGoneError` for a document."""
+        await self.keep(*documents)
         await self._appends.submit(bodies, 0, is_urgent=_permit(bodies) is not None)
 
     def append(self, bodies: Sequence[Body]) -> None:

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
 from evalledger_host.grading.bench import Bench, HaltedError
-from evalledger_host.grading.execution import Execution, Source
+from evalledger_host.grading.execution import Execution
 from evalledger_host.grading.journal import Journal
+from evalledger_host.grading.sources import Sources
 from evalledger_host.grants.config import Authority
 from evalledger_host.ledger import Dispatch
 from evalledger_host.recording.recorder import Host
@@ -14,8 +15,6 @@ from evalledger_kernel.errors import LedgerError
 from evalledger_kernel.events.envelope import Author
 from evalledger_kernel.events.executions import Step
 from evalledger_kernel.events.work import PassState
-from evalledger_kernel.grading.values import ExecutionError
-from evalledger_schemas.evidence import FrozenEvidence
 from evalledger_schemas.grading import GradedRow
 from evalledger_schemas.passes import PassCompleted, PassPlanned
 
@@ -25,33 +24,21 @@ _WATCH_SECONDS = 0.05
 _GRACE_SECONDS = 15
 
 
-async def _enrichment(bench: Bench, published: str | None) -> Source | ExecutionError:
-    try:
-        if published:
-            return Source(published, (await bench.read(FrozenEvidence, published))[0])
-        return ExecutionError("enrichment_unavailable", "the enrichment gave no evidence for this row")
-    except ExecutionError as error:
-        return ExecutionError("enrichment_unavailable", error.message)
-
-
-async def _ended(execution: Execution, source: Source | ExecutionError | None) -> str | None:
-    with suppress(HaltedError):
-        return await execution.run(source)
-    return None
-
-
 async def _grade_row(bench: Bench, index: int, row: GradedRow | None, steps: list[Step]) -> None:
-    stages = list(enumerate(bench.plan.stages))
+    sources = Sources(bench, index)
+
+    async def execute(stage: int) -> str | None:
+        with suppress(HaltedError):
+            return await Execution(bench, index, row, stage, steps[stage]).run(sources)
+        return None
+
+    dependents = [number for number, stage in enumerate(bench.plan.stages) if stage.evidence_from == "enrichment"]
     async with asyncio.TaskGroup() as group:
-        first, *_ = (
-            group.create_task(_ended(Execution(bench, index, row, number, steps[number]), None))
-            for number, stage in stages
-            if stage.evidence_from == "generation"
-        )
-        if dependents := [number for number, stage in stages if stage.evidence_from == "enrichment"]:
-            source = await _enrichment(bench, await first)
-            for number in dependents:
-                group.create_task(_ended(Execution(bench, index, row, number, steps[number]), source))
+        for number in set(range(1, len(steps))).difference(dependents):
+            group.create_task(execute(number))
+        sources.published = await execute(0)
+        for number in dependents:
+            group.create_task(execute(number))
 
 
 class Pass:

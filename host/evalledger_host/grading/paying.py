@@ -39,16 +39,18 @@ class Saved(NamedTuple):
 
 @dataclass
 class Payer:
-    """`answer` is the digest of the row's."""
-
     bench: Bench
     row: int
     stage: int
     step: Step
-    answer: str | None
 
     def __post_init__(self) -> None:
         self._version = self.bench.plan.stages[self.stage].evaluator
+        self._is_own_call = False
+
+    @property
+    def _is_a_ceiling(self) -> bool:
+        return self._version.kind == "judge" and self.step.reserved_usd is not None
 
     def _finished(self, outcome: PaidOutcome, code: str | None, **known: Any) -> PaidCallFinished:
         assert self._version.resource
@@ -68,6 +70,8 @@ class Payer:
 
     async def _finish(self, body: PaidCallFinished, *documents: bytes) -> None:
         await self.bench.journal.record(body, documents=documents)
+        if self._is_a_ceiling and self._is_own_call:
+            self.bench.reservations.settle()
         self.step = self.step.model_copy(update={"outcome": body.outcome, "code": body.code, "result": body.result})
 
     async def recover(self) -> None:
@@ -80,7 +84,8 @@ class Payer:
     async def saved(self, context: Context, dependencies: list[SpanReference]) -> Saved:
         step = self.step
         if step.result and step.finished_at:
-            return Saved(*await self.bench.read(Span, step.result), step.finished_at)
+            span, found = await self.bench.read(Span, step.result)
+            return Saved(span, (found.text or "").encode(), step.finished_at)
         budget = 1 if self.bench.plan.sample else MAX_CALLS
         if step.calls and not (step.outcome == "not_run" and step.code in _PASSING and step.calls < budget):
             raise ExecutionError(step.code or "outcome_unknown", "the call failed, and its worker was then lost")
@@ -109,14 +114,19 @@ class Payer:
                 span=secrets.token_hex(8),
             )
             self.bench.go_on()
+            since = self.bench.reservations.settled
             try:
                 await self.bench.journal.record(permit)
             except NoPermitError as refusal:
+                if refusal.code == "funds_exhausted" and await self.bench.reservations.one_is_given_back(since):
+                    continue
                 if refusal.code != SETTINGS_CHANGED:
                     raise ExecutionError(refusal.code, team.remedy(refusal.code, self._version)) from None
                 await self.bench.read_settings()
             else:
                 self.step = Step(calls=permit.call, reserved_usd=permit.reserved_usd)
+                self._is_own_call = True
+                self.bench.reservations.held += self._is_a_ceiling
                 return request, permit
 
     async def _try(self, context: Context, dependencies: list[SpanReference]) -> Saved:
@@ -141,7 +151,7 @@ class Payer:
         result, transformed, fault = _captured(request, payload, fault)
         span = Span(
             salt=new_salt(),
-            answer=self.answer,
+            row=self.row,
             dependencies=dependencies,
             trace_id=permit.trace,
             span_id=permit.span,

@@ -1,6 +1,7 @@
 """Holds what a workflow declares against what its host allows. It is granted all of that, or nothing."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -23,6 +24,7 @@ class Zone:
     upstreams: list[Upstream]
     network: list[str]
     mounts: list[Path]
+    tools: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,22 @@ def _mount(wanted: str, team: str, authority: Authority) -> Path:
     return path
 
 
+def _tool(wanted: str, authority: Authority) -> str:
+    """The team's allowance is checked at each call."""
+    if wanted not in authority.config.tools:
+        raise UnsupportedError(
+            "tool_not_granted", f"{wanted} is not among the connectors' tools in {authority.path.name}"
+        )
+    return wanted
+
+
 def _zone(name: ZoneName, declared: Capabilities, team: str, authority: Authority) -> Zone:
     return Zone(
         name,
         [upstream_for(secret, team, authority) for secret in dict.fromkeys(declared.secrets)],
         [_destination(wanted, team, authority) for wanted in dict.fromkeys(declared.network)],
         [_mount(wanted, team, authority) for wanted in declared.mounts],
+        [_tool(wanted, authority) for wanted in declared.tools],
     )
 
 

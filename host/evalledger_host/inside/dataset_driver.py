@@ -1,6 +1,7 @@
 """The dataset runner: `dataset_driver CASES ANSWERS CONCURRENCY`.
 
-It asks the subject each case's input, and nothing else of the case, under a trace of its own.
+It asks the subject each case's input, and nothing else of the case, under a trace of its own. Each line of CASES is one
+case, or the turns of one conversation, which are asked in order, with those before.
 """
 
 import json
@@ -9,6 +10,7 @@ import secrets
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -17,15 +19,28 @@ from typing import Any
 from urllib.parse import urlsplit
 
 
-def ask(case: dict[str, Any]) -> dict[str, Any]:
+def ask(case: dict[str, Any], question: Any) -> dict[str, Any]:
     address, trace = urlsplit(os.environ["EVALLEDGER_SUBJECT_URL"]), secrets.token_hex(16)
     headers = {"Content-Type": "application/json", "traceparent": f"00-{trace}-{secrets.token_hex(8)}-01"}
     with closing(HTTPConnection(address.netloc)) as gateway:
         start = time.monotonic()
-        gateway.request("POST", address.path, json.dumps({"input": case["input"]}).encode(), headers)
+        gateway.request("POST", address.path, json.dumps({"input": question}).encode(), headers)
         reply = json.load(gateway.getresponse())
     answer = {"output": reply["output"]} if "output" in reply else {"error": reply["error"]["message"]}
     return case | answer | {"latency_ms": round((time.monotonic() - start) * 1000), "trace": trace}
+
+
+def converse(turns: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The turns after one that failed are never asked, and so are missing."""
+    messages: list[dict[str, Any]] = []
+    traces: list[str] = []
+    for case in turns:
+        messages.append({"role": "user", "content": case["input"]})
+        traces.append((answer := ask(case, messages))["trace"])
+        yield answer | {"trace": traces}
+        if "error" in answer:
+            return
+        messages.append({"role": "assistant", "content": answer["output"]})
 
 
 def main(cases_path: str, answers_path: str, concurrency: str) -> None:
@@ -40,7 +55,9 @@ def main(cases_path: str, answers_path: str, concurrency: str) -> None:
 
         def work() -> None:
             for line in iter(next_case, b""):
-                answers.write(json.dumps(ask(json.loads(line))).encode() + b"\n")
+                given = json.loads(line)
+                for answer in converse(given) if isinstance(given, list) else [ask(given, given["input"])]:
+                    answers.write(json.dumps(answer).encode() + b"\n")
 
         with ThreadPoolExecutor(int(concurrency)) as pool:
             for worker in [pool.submit(work) for _ in range(int(concurrency))]:

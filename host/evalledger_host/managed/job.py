@@ -12,7 +12,7 @@ from pathlib import Path
 from evalledger_host.attempts.judgment import may_be_scored
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.attempts.prepare import prepare
-from evalledger_host.files import HashedFile, hash_file, spooled
+from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.grading.work import grade_pinned
 from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.suite import receive_suite, unpack
@@ -51,9 +51,8 @@ class Job:
         if self._suite.origin == "imported":
             # Any client can upload any file, so reading one must not meet a policy that asks for a better host.
             host = replace(host, scope="developer")
-        self._recorder = Recorder(host, dispatch, claim.run, self._workflow)
-        with spooled(dispatch.events(claim.run)) as lines:
-            self._recorder.resume(line.removesuffix(b"\n") for line in lines)
+        self._recorder = Recorder(host, dispatch, claim.run, self._workflow, dispatch.grading)
+        self._recorder.resume(dispatch.events(claim.run))
 
     def finish(self) -> RunFacts:
         recorder = self._recorder

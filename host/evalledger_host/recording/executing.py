@@ -3,16 +3,18 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from threading import Event
 
 from evalledger_host.attempts.execution import Execution, Occasion
 from evalledger_host.attempts.judgment import judge, may_be_scored
 from evalledger_host.attempts.local import unreadable
+from evalledger_host.recording.collector import Collector
 from evalledger_host.recording.recorder import Recorder
 from evalledger_host.results.collect import read_results
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.history import run_stream
 from evalledger_schemas.events import CallFinished, RunnerAnswered
 
 Witnessed = list[CallFinished | RunnerAnswered]
@@ -59,9 +61,15 @@ def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[],
     recorder.start_attempt(version.suite.runner.version, execution.isolation, execution.subject_mode)
     # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
     recorder.flush()
-    with _witnessing(recorder) as witness:
-        run, attempt = recorder.facts.run, recorder.state.attempt
-        performed = execution.perform(Occasion(run, attempt, is_cancelled, recorder.host.progress, witness))
+    run, attempt, collector = recorder.facts.run, recorder.state.attempt, None
+    with _witnessing(recorder) as witness, ExitStack() as held:
+        occasion = Occasion(run, attempt, is_cancelled, recorder.host.progress, witness)
+        if live := recorder.live:
+            collector = held.enter_context(closing(Collector(live, run_stream(run))))
+            occasion = replace(occasion, observe=collector.observe, settings=live.settings)
+        performed = execution.perform(occasion)
+        if collector:
+            collector.close(is_cancelled)
 
     if performed.installed:
         recorder.commit_document("packages", performed.installed.model_dump_json().encode())
@@ -75,6 +83,8 @@ def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[],
             performed = replace(performed, ending=replace(ending, stop=ending.stop or unreadable(error)))
         for file in performed.files:
             recorder.commit_file("result", file)
+        for linked in collector.links(attempt, results.rows.traced()) if collector and results else ():
+            recorder.record(linked)
         stop = judge(version, performed, results, execution.isolation == "sandbox")
         recorder.end_attempt(stop, ending)
         # From here on, a host that takes the run over need not run the suite again.

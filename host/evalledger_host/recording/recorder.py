@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from evalledger_host.files import HashedFile
-from evalledger_host.ledger import Ledger
+from evalledger_host.files import HashedFile, spooled
+from evalledger_host.ledger import GradingLedger, Ledger
 from evalledger_host.results.collect import Results
 from evalledger_host.results.measure import salted
 from evalledger_host.sandbox.stops import Ending, Stop
@@ -59,8 +59,12 @@ def new_salt() -> str:
 
 
 class Recorder:
-    def __init__(self, host: Host, ledger: Ledger, run: str, workflow: PinnedWorkflow) -> None:
-        self.host = host
+    """Without a `live` ledger, nothing is captured."""
+
+    def __init__(
+        self, host: Host, ledger: Ledger, run: str, workflow: PinnedWorkflow, live: GradingLedger | None = None
+    ) -> None:
+        self.host, self.live = host, live
         self._ledger = ledger
         self.workflow = workflow
         self._owner = run_owner(run)
@@ -81,10 +85,11 @@ class Recorder:
         """Of the last attempt."""
         return self._replay.results
 
-    def resume(self, lines: Iterable[bytes]) -> None:
-        """Takes up the stream after the events that the log already has."""
-        for line in lines:
-            self._follow(read_admitted(line))
+    def resume(self, blocks: Iterable[bytes]) -> None:
+        """Takes up the stream after the lines that the log already has."""
+        with spooled(blocks) as lines:
+            for line in lines:
+                self._follow(read_admitted(line.removesuffix(b"\n")))
 
     def follow_pass(self, events: Iterable[Event]) -> None:
         """Of the pass that the workflow pins, which the run's decision reads."""

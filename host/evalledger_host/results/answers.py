@@ -54,6 +54,7 @@ def _row(case: Case, scorer: str | None, place: int) -> NativeRow:
         prices=[None],
         latency_ms=_milliseconds(case.latency_ms),
         repeat=place,
+        traceparent=case.trace,
     )
 
 

@@ -39,6 +39,7 @@ class Case:
     output: Any = None
     error: Any = None
     latency_ms: Any = None
+    trace: Any = None
 
 
 @lru_cache(maxsize=1024)
@@ -83,7 +84,8 @@ def _case(columns: Columns, where: str, record: dict[str, Any]) -> Case:
         raise malformed(where, "this row has no `input`")
     if not isinstance(fields.get("id"), str | None):
         fields["id"] = json.dumps(fields["id"])
-    return Case(**fields | {"metadata": _metadata(fields.get("metadata"), record)})
+    # Only in the dataset runner's own file is this the runner's: a dataset's columns are inside its `metadata` there.
+    return Case(**fields | {"trace": record.get("trace"), "metadata": _metadata(fields.get("metadata"), record)})
 
 
 def _read(columns: Columns, path: Path, name: str) -> Iterator[Case]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from evalledger_host.files import HashedFile
 from evalledger_host.results.formats import READER_VERSIONS, recognise
 from evalledger_host.results.measure import MAX_ROW_BYTES, draft_row, unsalted_answer
-from evalledger_host.results.native import NativeRow, NativeRun, malformed
+from evalledger_host.results.native import NativeRow, NativeRun, malformed, traces_in
 from evalledger_host.results.plan import read_plan
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.events.lifecycle import case_digests
@@ -39,6 +39,7 @@ class _Spool:
             PRAGMA cache_size = -32000;
             CREATE TABLE keys (place INTEGER PRIMARY KEY, digests TEXT, member TEXT, repeat INTEGER, file INTEGER);
             CREATE TABLE rows (place INTEGER PRIMARY KEY, row TEXT, answer BLOB);
+            CREATE TABLE traces (place INTEGER PRIMARY KEY, own TEXT, traces TEXT);
             """
         )
 
@@ -51,6 +52,8 @@ class _Spool:
         key = (self.size, case_digests(row), native.member, native.repeat, self.file)
         self._database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", key)
         self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native)))
+        if traces := traces_in(native.traceparent):
+            self._database.execute("INSERT INTO traces VALUES (?, ?, ?)", (self.size, traces[-1], " ".join(traces)))
         self.size += 1
         if native.outcome == "errored":
             self.first_error = self.first_error or (native.detail or "no reason was given")[:2_000]
@@ -65,6 +68,11 @@ class _Spool:
             """
         ).fetchone()
         return found[0] if found else None
+
+    def traced(self) -> Iterator[tuple[int, list[str]]]:
+        """A trace that two rows call their own is neither's."""
+        found = self._database.execute("SELECT min(place), min(traces) FROM traces GROUP BY own HAVING count(*) = 1")
+        return ((place, traces.split()) for place, traces in found)
 
     def __iter__(self) -> Iterator[tuple[Row, bytes]]:
         """A row that cannot be a further trial of the one before it starts a twin."""

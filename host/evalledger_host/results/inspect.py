@@ -19,6 +19,7 @@ from evalledger_host.results.native import (
     Foreign,
     NativeRow,
     NativeRun,
+    member_of,
     number_text,
     parse,
     price,
@@ -104,6 +105,7 @@ class _Sample(Foreign):
     target: Any = None
     output: dict[str, Any] | None = None
     metadata: Any = None
+    store: Any = None
     scores: dict[str, _Score] | None = None
     error: _Error | None = None
     error_retries: list[Any] | None = None
@@ -212,6 +214,7 @@ class _Log:
             output=_output(sample),
             expected=sample.target,
             metadata=sample.metadata,
+            traceparent=member_of(sample.store, "traceparent"),
             outcome=outcome,
             detail=_detail(sample, outcome, (sample.scores or {}).get(self._scorer or "")),
             scores=scores,

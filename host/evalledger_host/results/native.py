@@ -4,6 +4,7 @@ A value that is absent, not finite or of the wrong kind becomes None, which mean
 """
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -17,10 +18,12 @@ from evalledger_host.files import HashedFile
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import MAX_SAFE_INTEGER
 from evalledger_schemas.events import AttemptStatus
+from evalledger_schemas.retention import MAX_TRACES_AN_ANSWER
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
 
 _MAX_USD = 10**9
+_TRACE = re.compile(r"([0-9a-f]{32})|00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Foreign(BaseModel):
@@ -43,6 +46,7 @@ class NativeRow:
     `scores` that are not in `configured` may be named after what the subject said, so their names are content.
     `setting` is whatever else defines the case. `member` tells apart cases that look the same, and `repeat`
     their trials; it is None where the framework has nothing to tell a repeated row from a doubled one.
+    `traceparent` is what the suite's code recorded while it answered: one, or a list that ends with the answer's own.
     """
 
     name: str | None
@@ -64,6 +68,7 @@ class NativeRow:
     setting: Any = None
     member: str = ""
     repeat: int | None = None
+    traceparent: Any = None
 
 
 @dataclass(frozen=True)
@@ -126,3 +131,15 @@ def whole(value: Any, scale: int = 1) -> int | None:
 def whole_sum(values: Iterable[Any]) -> int | None:
     counts = [whole(value) for value in values]
     return whole(sum(filter(None, counts))) if counts and None not in counts else None
+
+
+def traces_in(traceparent: Any) -> list[str]:
+    """None at all, if any is not a `traceparent` or a trace's id."""
+    given = traceparent if isinstance(traceparent, list) else [traceparent]
+    found = [_TRACE.fullmatch(one) if isinstance(one, str) else None for one in given[: MAX_TRACES_AN_ANSWER + 1]]
+    traces = [one[1] or one[2] for one in found if one]
+    return list(dict.fromkeys(reversed(traces)))[::-1] if len(traces) == len(given) <= MAX_TRACES_AN_ANSWER else []
+
+
+def member_of(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, dict) else None

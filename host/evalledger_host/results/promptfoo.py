@@ -14,6 +14,7 @@ from evalledger_host.results.native import (
     NativeRow,
     NativeRun,
     malformed,
+    member_of,
     number_text,
     parse,
     price,
@@ -67,6 +68,7 @@ class _Response(CamelForeign):
     cost: Any = None
     cached: bool | None = None
     token_usage: _Tokens | None = None
+    metadata: Any = None
 
 
 class _TestCase(CamelForeign):
@@ -173,6 +175,7 @@ def _next_row(stream: JsonStream) -> NativeRow:
         output=response.output,
         expected=test.assertions,
         metadata=test.metadata,
+        traceparent=member_of(response.metadata, "traceparent"),
         outcome=_outcome(result, components),
         detail=str(result.error) if result.error else None,
         scores=_scores(result, components),

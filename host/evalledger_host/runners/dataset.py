@@ -2,21 +2,42 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from evalledger_host.inside import source_of
 from evalledger_host.results.answers import SCORERS
-from evalledger_host.results.cases import read_cases
+from evalledger_host.results.cases import Case, read_cases
+from evalledger_host.results.native import member_of
 from evalledger_host.results.plan import write_plan
 from evalledger_host.runners import base
 from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
 from evalledger_host.runners.python_runtime import python_runtime
 from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
 from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.retention import MAX_TRACES_AN_ANSWER
 from evalledger_schemas.rows import Plan
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _CASES, _ANSWERS, _DRIVER = "cases.jsonl", "answers.jsonl", "driver.py"
+_FIELDS = ("id", "input", "expected_output", "metadata")
+
+
+def _conversation(case: Case, column: str | None) -> str | None:
+    name = member_of(case.metadata, column) if column else None
+    return None if name is None else json.dumps(name)
+
+
+def _review_conversations(column: str, cases: Iterator[Case]) -> Iterator[Remark]:
+    groups = groupby(cases, lambda case: _conversation(case, column))
+    lengths = [(name, sum(1 for _ in turns)) for name, turns in groups if name is not None]
+    if not lengths or len(dict(lengths)) < len(lengths):
+        words = (
+            "the turns of a conversation must be next to each other" if lengths else f"no row has a column `{column}`"
+        )
+        yield Remark(("runner", "conversation"), words)
+    elif max(length for _, length in lengths) > MAX_TRACES_AN_ANSWER:
+        yield Remark(("runner", "conversation"), f"a conversation may have {MAX_TRACES_AN_ANSWER} turns")
 
 
 def _review_cases(suite: PinnedSuite, root: Path) -> Iterator[Remark]:
@@ -26,12 +47,14 @@ def _review_cases(suite: PinnedSuite, root: Path) -> Iterator[Remark]:
     except BadInputError as error:
         yield Remark(("runner", "entry"), error.message)
         return
+    if suite.runner.conversation:
+        yield from _review_conversations(suite.runner.conversation, read_cases(root / entry, entry))
     if not expects:
         yield Remark(("runner", "entry"), f"{entry} has no rows")
-    elif not scorer:
+    elif not scorer and not suite.grading:
         message = f"the answers will be saved unscored; to gate on them, set `scorer` to {' or '.join(SCORERS)}"
         yield Remark(("runner",), message, "warning")
-    elif not all(expects):
+    elif scorer and not all(expects):
         message = f"{expects.count(False):,} rows of {entry} have no `expected_output`, and will be unscored"
         yield Remark(("runner", "scorer"), message, "warning" if any(expects) else "cannot_pass")
 
@@ -59,10 +82,14 @@ class DatasetRunner(Runner):
         assert entry
         assert subject
         with (workspace.given / _CASES).open("w", encoding="ascii") as cases:
-            for case in read_cases(workspace.suite / entry, entry):
-                fields = {name: getattr(case, name) for name in ("id", "input", "expected_output", "metadata")}
-                cases.write(json.dumps(fields) + "\n")
-                planned += 1
+            column = version.suite.runner.conversation
+            for name, group in groupby(
+                read_cases(workspace.suite / entry, entry), lambda case: _conversation(case, column)
+            ):
+                turns = ({field: getattr(case, field) for field in _FIELDS} for case in group)
+                for line in turns if name is None else [list(turns)]:
+                    cases.write(json.dumps(line) + "\n")
+                    planned += len(line) if isinstance(line, list) else 1
         write_plan(workspace.plan, Plan(evalledger_plan=1, planned=planned, lost=0))
         (workspace.given / _DRIVER).write_text(source_of("dataset_driver"), encoding="utf-8")
         driver = [f"{places.runtime}/bin/python", "-I", f"{places.given}/{_DRIVER}"]

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -34,12 +33,12 @@ class Desk:
         self._turn = asyncio.Semaphore(concurrency)
         self._failures = 0
 
-    async def ask(self, question: Any, trace: str | None) -> Any:
+    async def ask(self, question: Any, trace: str) -> Any:
         request = hashlib.blake2b(json.dumps(question).encode()).digest()
         async with self._turn:
             self._faults.check()
             try:
-                answer = await self._subject(question, trace or secrets.token_hex(16))
+                answer = await self._subject(question, trace)
             except SubjectFailedError as error:
                 self._faults.failed(request, stop := Stop("subject_error", "subject_failed", str(error)), False)
                 self._failures += 1

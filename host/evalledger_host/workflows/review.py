@@ -55,8 +55,12 @@ def _review_subject(version: WorkflowVersion) -> Iterator[Remark]:
         yield Remark(("subject", "command"), "a subject is a `command`, or else a `url` or a `model`")
     if len(subject.command) == 1 and " " in subject.command[0]:
         yield Remark(("subject", "command"), f"`{subject.command[0]}` is one word; put a comma between its words")
-    if not subject.command and (subject.packages or subject.env or declared.mounts or declared.network):
-        yield Remark(("subject",), "`packages`, `env`, `mounts` and `network` are for a subject with a `command`")
+    if not subject.command and (
+        subject.packages or subject.env or declared.mounts or declared.network or declared.tools
+    ):
+        yield Remark(
+            ("subject",), "`packages`, `env`, `mounts`, `network` and `tools` are for a subject with a `command`"
+        )
     if subject.system_prompt and not subject.model:
         yield Remark(("subject", "systemPrompt"), "`systemPrompt` is for a subject with a `model`")
     if subject.model and not (subject.url or declared.secrets):
@@ -78,6 +82,8 @@ def _unusable(version: WorkflowVersion, runner: Runner, root: Path) -> Remark | 
         return Remark(("runner",), f"`runner.version` is required: one exact version of {runner.title}")
     if not runner.package and settings.version:
         return Remark(("runner", "version"), f"remove `version`: {runner.title} is part of evalledger")
+    if runner.package and settings.conversation:
+        return Remark(("runner", "conversation"), "`conversation` is for the dataset runner")
     entry, packed = settings.entry or "-", [*version.suite.files, *(version.subject.files if version.subject else [])]
     is_file = any(file.path in (entry, entry.rpartition("@")[0] * (runner is RUNNERS["inspect"])) for file in packed)
     is_folder = runner.takes_a_folder and any(Path(file.path).is_relative_to(entry) for file in packed)

@@ -29,7 +29,7 @@ D = TypeVar("D", bound=Document)
 Place = tuple[str | int, ...]
 
 # Any other key without a value is refused: it is more likely an unset template variable than a choice.
-_MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env", "secrets", "network", "mounts", "blocked"}
+_MAY_BE_EMPTY = {"args", "packages", "paths", "environment", "env", "secrets", "network", "mounts", "blocked", "tools"}
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _PLAIN_WORDS = {
     "dict_type": "expected `key: value` pairs here",

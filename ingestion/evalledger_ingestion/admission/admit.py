@@ -14,6 +14,7 @@ from threading import Lock
 
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.admission.recorder import Recorder
+from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
@@ -22,7 +23,6 @@ from evalledger_kernel.content import (
     evidence_owner,
     named_content,
     named_evidence,
-    owners_of,
     run_owner,
 )
 from evalledger_kernel.errors import RefusedError
@@ -38,7 +38,7 @@ from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.work import PassState
 from evalledger_kernel.gate.replay import check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.control import RunErased, RunRequested
+from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, GateDecided, Receipt, WorkflowValidated
 from evalledger_schemas.passes import DecisionRequested, PassPlanned
 
@@ -197,8 +197,8 @@ class Admission:
                 self._recorder.insert(sql, team, size, part)
                 size += len(part)
                 for event in part:
-                    if isinstance(event.body, RunErased) and event.header.run:
-                        self.content.destroy(sql, team, owners_of(event.header.run))
+                    if event.header.stream.startswith("control/"):
+                        destruction.ordered_by(sql, event)
         return before
 
 

@@ -12,7 +12,7 @@ from typing import BinaryIO, Literal, NamedTuple
 from cryptography.exceptions import InvalidTag
 
 from evalledger_ingestion.content.cipher import SEALED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
-from evalledger_ingestion.store.database import Database, Sql
+from evalledger_ingestion.store.database import Database
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError, VerificationError
 
@@ -27,6 +27,7 @@ class _Stored(NamedTuple):
     wrapped_key: bytes | None
     ciphertext: bytes | None
     file: str | None
+    expired: bool | None = None
 
 
 class Lineage(NamedTuple):
@@ -45,6 +46,7 @@ class Found(NamedTuple):
     presence: Literal["present", "erased", "absent"]
     size: int
     segments: Iterator[bytes]
+    expired: bool = False
 
 
 def _blocks(source: BinaryIO, size: int) -> Iterator[bytes]:
@@ -118,7 +120,7 @@ class ContentStore:
             path.unlink()
 
     def _insert(self, team: str, owner: str, objects: Sequence[tuple[_Stored, Lineage]]) -> int:
-        rows = ((*stored, " ".join(lineage.keys) or None, lineage.sourced_at) for stored, lineage in objects)
+        rows = ((*stored[:-1], " ".join(lineage.keys) or None, lineage.sourced_at) for stored, lineage in objects)
         with self._database.transaction() as sql:
             return sql.execute(
                 """
@@ -153,7 +155,7 @@ class ContentStore:
             sql.execute(
                 """
                 SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
-                    SELECT digest, size, wrapped_key, ciphertext, file FROM evalledger.content
+                    SELECT digest, size, wrapped_key, ciphertext, file, expired FROM evalledger.content
                     WHERE team = %s AND owner = %s AND digest = name LIMIT 1
                 ) AS found
                 """,
@@ -165,13 +167,14 @@ class ContentStore:
     def _found(self, address: str, stored: _Stored | None) -> Found:
         if stored is None:
             return Found("absent", 0, self._segments(address, stored))
-        return Found("present" if stored.wrapped_key else "erased", stored.size, self._segments(address, stored))
+        segments = self._segments(address, stored)
+        return Found("present" if stored.wrapped_key else "erased", stored.size, segments, bool(stored.expired))
 
     def _segments(self, address: str, stored: _Stored | None) -> Iterator[bytes]:
         if stored is None:
             raise UnavailableError("content_unavailable", f"{address} is not in the content store")
         if stored.wrapped_key is None:
-            raise BadInputError("content_erased", "the run's content was erased")
+            raise BadInputError("content_erased", "this content of the run was erased")
         hasher, held = hashlib.sha256(), None
         try:
             for segment in self._cipher.unseal(address, stored.wrapped_key, self._sealed(stored)):
@@ -188,14 +191,6 @@ class ContentStore:
         if f"sha256:{hasher.hexdigest()}" != stored.digest:
             raise VerificationError("content_altered", f"{address} no longer has its digest")
         yield held or b""
-
-    def destroy(self, sql: Sql, team: str, owners: list[str]) -> None:
-        """Destroys the keys, in the caller's transaction. The rows stay, and keep the same bytes from coming back."""
-        sql.execute(
-            "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL "
-            "WHERE team = %s AND owner = ANY(%s) AND wrapped_key IS NOT NULL",
-            [team, owners],
-        )
 
     def unlink_destroyed(self) -> None:
         """Removes the files whose keys are gone. What a crash interrupts, the next call finishes."""

@@ -76,6 +76,7 @@ def _checked(evaluator: Evaluator, reported: Mapping[str, Report]) -> bytes:
 def save(plane: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written, SavedEvaluators]:
     """All or none. One that equals its latest version keeps it."""
     # Here and above, because JSON Schema and RE2 take longer to load than most commands run.
+    from evalledger_kernel.grading.assertions import tools_named
     from evalledger_kernel.grading.evaluators import version_of
 
     names, reported = [evaluator.id for evaluator in evaluators], reports.of_team(plane.admission.database, plane.team)
@@ -101,6 +102,10 @@ def save(plane: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written,
                 code := team.why_unusable(settings, version.resource) or team.why_drifted(settings, version)
             ):
                 raise BadInputError(code, f"evaluator `{evaluator.id}`: {team.remedy(code, version)}")
+            if unknown := set(tools_named(evaluator.assertion) if evaluator.assertion else ()) - set(settings.tools):
+                raise BadInputError(
+                    "not_registered", f"evaluator `{evaluator.id}`: no tool {min(unknown)} is registered"
+                )
             saved.append(version)
         kept = (resource for resource in settings.identity if not team.why_unusable(settings, resource))
         if (identity := sorted({*kept, *(one.resource for one in saved if one.resource)})) != settings.identity:

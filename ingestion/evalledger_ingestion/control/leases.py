@@ -41,7 +41,8 @@ _TAKE = """
 _SILENT = """
     SELECT stream, requested_at IS NOT NULL AS requested, lease IS NOT NULL AS leased,
            open_for_host AS host, extract(epoch FROM now() - greatest(touched_at, until))::float8 AS seconds,
-           coalesce((state::json ->> 'cancelRequested')::boolean, false) AS cancelled
+           coalesce((state::json ->> 'cancelRequested')::boolean, false) AS cancelled,
+           state::json #>> '{opened,importKey}' IS NOT NULL AND state::json ->> 'selected' IS NOT NULL AS resumable
     FROM evalledger.streams LEFT JOIN evalledger.leases ON leases.team = streams.team AND run = right(stream, 32)
     WHERE streams.team = %s AND open_for_host IS NOT NULL AND (until IS NULL OR until <= now())
 """
@@ -127,7 +128,14 @@ def renew(plane: ControlPlane, host: str, run: str, lease: str, seconds: float) 
             ON CONFLICT (team, run) DO UPDATE SET host = excluded.host, lease = excluded.lease, until = excluded.until
             WHERE (held.host, held.lease) = (excluded.host, excluded.lease) OR (%s AND held.until <= now())
             """,
-            [plane.team, run, host, lease, seconds, state is None],
+            [
+                plane.team,
+                run,
+                host,
+                lease,
+                seconds,
+                state is None or (isinstance(state, RunState) and not state.request),
+            ],
         )
         return Lease(held=sql.rowcount == 1, cancel_requested=bool(state and state.cancel_requested))
 
@@ -173,6 +181,8 @@ def abandon_unattended(plane: ControlPlane, local_host: str | None = None) -> No
         if found["requested"]:
             if found["cancelled"] or found["seconds"] > UNCLAIMED_SECONDS:
                 _abandon(plane, found["stream"], "cancelled" if found["cancelled"] else "not_claimed")
+        elif found["resumable"] and not found["cancelled"] and found["seconds"] < UNCLAIMED_SECONDS:
+            pass  # An import that has paid for grading waits for the same command to be given again.
         elif (found["host"] == local_host and not found["leased"]) or found["seconds"] > SILENT_HOST_SECONDS:
             with database.lock(f"{plane.team}/{found['stream']}", wait=False) as unattended:
                 if unattended:

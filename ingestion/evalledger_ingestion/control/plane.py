@@ -79,6 +79,9 @@ class ControlPlane:
                     raise
         return Written(self.size(), False)
 
+    def append(self, draft: Draft) -> Written:
+        return self.record([draft.stream], lambda history: [draft])
+
     def _sign(self, history: History, drafts: Sequence[Draft]) -> list[bytes]:
         if history.keys.control_key is None:
             raise NotAuthorisedError("unknown_key", f"team {self.team} has no log")

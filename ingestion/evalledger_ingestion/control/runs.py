@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.content import owners_of
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.history import History, run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
@@ -84,5 +84,5 @@ def keep_erased(plane: ControlPlane, run: str) -> None:
     """After storing a run's content, too: the upload may have been under way when the run was erased."""
     if (state := state_of(plane, run)) and state.erased:
         with plane.admission.database.transaction() as sql:
-            plane.admission.content.destroy(sql, plane.team, owners_of(run))
+            destruction.of_run(sql, plane.team, run)
         plane.admission.content.unlink_destroyed()

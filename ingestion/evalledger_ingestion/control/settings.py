@@ -68,6 +68,8 @@ def set_capture(plane: ControlPlane, change: CaptureChange) -> Written:
 
 def set_rules(plane: ControlPlane, rules: ToolRules) -> Written:
     """The log names the denied tools. What a rule sends or hides is content."""
+    if any(name.startswith("model:") and (rule.arguments or rule.redact) for name, rule in rules.rules.items()):
+        raise BadInputError("invalid_rules", "a model can be denied, and its calls cannot be rewritten or redacted")
     try:
         document = canonical(rules.model_dump(exclude_defaults=True))
     except ValueError:

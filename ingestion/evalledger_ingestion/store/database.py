@@ -2,6 +2,7 @@
 
 import select
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -16,7 +17,10 @@ from evalledger_kernel.errors import BadInputError, UnavailableError
 
 Sql = Cursor[DictRow]
 
+SERVER = "evalledger serve"
+
 _CONNECT_SECONDS = 10
+_TURN_SECONDS = 0.02
 _SESSION = """
     SELECT set_config('idle_session_timeout', '0', false),
            set_config('enable_seqscan', 'off', false),
@@ -66,10 +70,13 @@ def _check(connection: Connection[DictRow]) -> None:
 class Database:
     """Opening one brings its schema up to date or, without `migrating`, refuses one that is behind."""
 
-    def __init__(self, url: str, migrating: bool = True, connections: int = 8) -> None:
+    def __init__(self, url: str, migrating: bool = True, connections: int = 8, name: str = "evalledger") -> None:
         try:
             conninfo = make_conninfo(
-                "", **{"connect_timeout": _CONNECT_SECONDS} | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+                "",
+                **{"connect_timeout": _CONNECT_SECONDS}
+                | conninfo_to_dict(url)
+                | {"client_encoding": "UTF8", "application_name": name},
             )
         except psycopg.ProgrammingError:
             # The driver's own message would repeat the password.
@@ -126,3 +133,18 @@ class Database:
             finally:
                 with suppress(psycopg.OperationalError):  # A lost connection has already let go.
                     connection.execute("SELECT pg_advisory_unlock_all()")
+
+    @contextmanager
+    def turn(self, name: str) -> Iterator[None]:
+        """A lock that is waited for with no connection, of which its holder may need more."""
+        while True:
+            with self.lock(name, wait=False) as is_held:
+                if is_held:
+                    yield
+                    return
+            time.sleep(_TURN_SECONDS)
+
+    def is_served(self) -> bool:
+        with self.reading() as sql:
+            query = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
+            return bool(sql.execute(query, [SERVER]).rowcount)

@@ -23,6 +23,7 @@ from evalledger_schemas.events import (
     StreamHead,
 )
 from evalledger_schemas.passes import GRADING_BODIES
+from evalledger_schemas.retention import RETENTION_BODIES
 
 PAYLOAD_TYPE = "application/vnd.evalledger.event.v1+json"
 MAX_LINE_BYTES = 65_535
@@ -34,7 +35,9 @@ _AFTER_PAYLOAD = re.compile(
     rb'","payloadType":"([\w./+-]{1,100})",'
     rb'"signatures":\[\{"keyid":"(SHA256:[A-Za-z0-9+/]{43})","sig":"([A-Za-z0-9+/]{86}==)"\}\]\}'
 )
-_BODY_TYPES = {(body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES)}
+_BODY_TYPES = {
+    (body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES)
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,7 +77,7 @@ def _end(step: Step, body: ExecutionEnded, plan: PassPlanned) -> dict[str, Any]:
     require((body.value is not None) == (body.state == "scored" and not plan.sample), "only a score has a value")
     require(body.value is None or is_within(stage.evaluator.score, body.value), "the value is outside its definition")
     if has_judged and stage.evaluator.resource:
-        require(body.carried or step.outcome == "answered", "no call was answered")
+        require(body.carried is not None or step.outcome == "answered", "no call was answered")
     if stage.role == "enrichment":
         published = body.evidence if body.state == "scored" else None
         require(step.published == published, "an enrichment that scores, and no other, has published its evidence")

@@ -33,6 +33,7 @@ from evalledger_schemas.passes import (
     WorkAbandoned,
     WorkAssigned,
 )
+from evalledger_schemas.retention import ContentErased, EvidenceExpired, EvidenceRead
 
 State = TypeVar("State", bound=Document)
 
@@ -44,6 +45,7 @@ _STATES: dict[str, type[Document]] = {
     SETTINGS: Settings,
     FUNDS: Funds,
 }
+_STATELESS: dict[type[Body], str] = {ContentErased: team.ERASED, EvidenceExpired: team.EXPIRY, EvidenceRead: team.READS}
 
 
 def read_state(stream: str, text: str) -> Document:
@@ -131,6 +133,9 @@ class History:
         elif isinstance(event.body, AccessBody):
             self._check_place_outside_runs(event)
             self.states[header.stream] = access.evolve(self.states.get(header.stream), event)
+        elif start := _STATELESS.get(type(event.body)):
+            self._check_place_outside_runs(event)
+            require(header.stream.startswith(start), f"{header.type} is not of {header.stream}")
         elif isinstance(event.body, TeamBody):
             self._check_place_outside_runs(event)
             self.states[header.stream] = self._team_state_after(event)

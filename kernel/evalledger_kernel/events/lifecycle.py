@@ -23,6 +23,7 @@ from evalledger_schemas.events import (
     WorkflowCompleted,
     WorkflowValidated,
 )
+from evalledger_schemas.retention import EvidenceLinked
 from evalledger_schemas.rows import Row
 
 Phase = Literal[
@@ -97,7 +98,7 @@ def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
     return {"has_result": state.has_result or body.kind == "result"}
 
 
-def _witness(state: RunState, body: CallFinished | RunnerAnswered) -> Changes:
+def _witness(state: RunState, body: CallFinished | RunnerAnswered | EvidenceLinked) -> Changes:
     assert state.opened
     require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
     require(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
@@ -153,6 +154,7 @@ TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
     ("attempting", ArtifactCommitted): _commit,
     ("attempting", CallFinished): _witness,
     ("attempting", RunnerAnswered): _witness,
+    ("attempting", EvidenceLinked): _witness,
     ("attempting", AttemptEnded): _end,  # to succeeded or stopped
     ("succeeded", ResultAccepted): _accept,  # to measuring, or measured if it has no rows
     ("stopped", AttemptStarted): _start,

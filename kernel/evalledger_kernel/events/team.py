@@ -19,10 +19,14 @@ from evalledger_schemas.passes import (
     PaidCallStarted,
     RulesSet,
 )
+from evalledger_schemas.retention import RetentionSet
 
 SETTINGS = "control/grading"
 FUNDS = "control/funds"
 EVALUATORS = "control/evaluator/"
+ERASED = "control/erased/"
+EXPIRY = "control/expiry"
+READS = "control/reads/"
 
 # Each reason for which a call has no permit, with its remedy.
 REMEDIES = {
@@ -120,6 +124,8 @@ def settings_after(settings: Settings, event: Event) -> Settings:
             changes = {"identity": body.resources}
         case RulesSet():
             changes = {"denied": body.denied, "rules": body.rules}
+        case RetentionSet():
+            changes = {"retention": body.retention}
         case CaptureSet():
             changes = {"capture": settings.capture | {body.scope: body.capture}}
         case _:

@@ -1,6 +1,6 @@
 """What one pass adds to a run's evidence: a column for each of its scores, and its cost."""
 
-from evalledger_kernel.cost import Spend
+from evalledger_kernel.cost import Spend, spend_of
 from evalledger_kernel.events.envelope import Event
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.passes import ExecutionEnded, PassCompleted, PassPlanned
@@ -25,6 +25,8 @@ class Graded:
                 self.plan, self.values = body, [[None] * body.rows for _ in body.stages]
             case ExecutionEnded():
                 value = NOT_APPLICABLE if body.state == NOT_APPLICABLE else body.value
+                if body.carried:  # It was paid for, if not by this pass.
+                    self.spend = spend_of([self.spend, Spend(**dict(body.carried))])
                 self.values[body.stage][body.row] = self._spellings.setdefault(value, value)
             case PassCompleted():
                 self.is_completed = body.status == "completed"

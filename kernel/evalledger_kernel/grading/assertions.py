@@ -9,12 +9,14 @@ from typing import Any
 
 import re2
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
-from referencing import Registry
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from evalledger_kernel.canonical import parse_finite
+from evalledger_kernel.grading.calls import patterns_in, were_called
 from evalledger_kernel.grading.context import Context
-from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact
+from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, equals
 from evalledger_schemas.evaluators import Assertion, Operator
 
 _NUMBER = re.compile(r"\s*[-+]?[0-9]{1,400}(\.[0-9]{1,400})?\s*")
@@ -24,18 +26,9 @@ def _fault(words: str) -> ExecutionError:
     return ExecutionError("assertion_fault", words)
 
 
-def _equals(found: Any, expected: Any) -> bool:
-    """As JSON has it: true is not 1."""
-    if isinstance(found, dict) and isinstance(expected, dict):
-        return found.keys() == expected.keys() and all(_equals(found[key], expected[key]) for key in found)
-    if isinstance(found, list) and isinstance(expected, list):
-        return len(found) == len(expected) and all(map(_equals, found, expected))
-    return isinstance(found, bool) == isinstance(expected, bool) and bool(found == expected)
-
-
 def _contains(found: Any, expected: Any) -> bool:
     if isinstance(found, list):
-        return any(_equals(item, expected) for item in found)
+        return any(equals(item, expected) for item in found)
     if isinstance(found, str) and isinstance(expected, str):
         return expected in found
     raise _fault("`contains` looks for text in text, or for an item in a list")
@@ -67,23 +60,33 @@ def _linear_validator() -> Any:
     return validators.extend(Draft202012Validator, {"pattern": _pattern_keyword})  # type: ignore[no-untyped-call]
 
 
+def _check_parts(resource: Resource[Any], resolver: Any) -> None:
+    if isinstance(part := resource.contents, dict):
+        # The library would use Python's own expressions for the first two, and would not check the last at all.
+        if refused := next((name for name in ("patternProperties", "$schema", "format") if name in part), None):
+            raise _fault(f"`{refused}` cannot be used here; `pattern` can")
+        _regex(part.get("pattern", ""))
+        resolver.lookup(part.get("$ref", "#"))
+    for inner in resource.subresources():
+        _check_parts(inner, resolver.in_subresource(inner))
+
+
 @lru_cache(maxsize=64)
 def _validator(text: bytes) -> Any:
     schema = parse_finite(text)
     if isinstance(schema, dict):
         schema.pop("$schema", None)
-    # Either would have the library use Python's own expressions, which can take for ever.
-    if re.search(rb'"(patternProperties|\$schema)":', compact(schema)):
-        raise _fault("a schema may not have `patternProperties`, nor an inner `$schema`")
     _linear_validator().check_schema(schema, format_checker=None)
+    resource = DRAFT202012.create_resource(schema)
+    _check_parts(resource, Registry().resolver_with_root(resource))
     return _linear_validator()(schema, registry=Registry())
 
 
 def _satisfies(found: Any, expected: Any) -> bool:
     try:
         return bool(_validator(compact(expected)).is_valid(found))
-    except (SchemaError, Unresolvable):
-        raise _fault("this is not a JSON Schema of draft 2020-12 that refers only to itself") from None
+    except (SchemaError, Unresolvable, RecursionError):
+        raise _fault("this is not a JSON Schema of draft 2020-12 that refers only to itself, and ends") from None
 
 
 def _number(value: Any) -> Decimal:
@@ -98,7 +101,7 @@ def _numeric(compare: Callable[[Decimal, Decimal], bool]) -> Callable[[Any, Any]
 
 
 OPERATORS: dict[Operator, Callable[[Any, Any], bool]] = {
-    "equals": _equals,
+    "equals": equals,
     "contains": _contains,
     "matches": _matches,
     "schema": _satisfies,
@@ -107,19 +110,33 @@ OPERATORS: dict[Operator, Callable[[Any, Any], bool]] = {
     "greaterThan": _numeric(operator.gt),
     "atLeast": _numeric(operator.ge),
 }
+_OF_CALLS = ("called", "calledInOrder")
 # For each operator, something that it can be tried on.
 _TRIAL: dict[Operator, Any] = {"contains": [], "matches": "", "schema": None}
 
 
+def tools_named(assertion: Assertion) -> list[str]:
+    if assertion.operator not in _OF_CALLS or not assertion.expected or assertion.expected.from_pointer is not None:
+        return []
+    return [pattern["tool"] for pattern in patterns_in(assertion.operator, assertion.expected.value)]
+
+
 def try_out(assertion: Assertion) -> None:
     """Raises if its fixed value could never be used."""
-    if assertion.expected and assertion.expected.from_pointer is None:
+    if assertion.operator in _OF_CALLS:
+        if assertion.pointer != "/tool_calls":
+            raise _fault(f"`{assertion.operator}` reads only `/tool_calls`: nothing else proves a call")
+        tools_named(assertion)
+    elif assertion.expected and assertion.expected.from_pointer is None:
         OPERATORS[assertion.operator](_TRIAL.get(assertion.operator, 0), assertion.expected.value)
 
 
 def holds(assertion: Assertion, context: Context) -> bool:
     if assertion.expected is None:
         return (context.find(assertion.pointer) is not ABSENT) != assertion.negate
+    if assertion.operator in _OF_CALLS:
+        patterns = patterns_in(assertion.operator, context.value_of(assertion.expected))
+        return were_called(context.calls(), patterns) != assertion.negate
     found, expected = context.need(assertion.pointer), context.value_of(assertion.expected)
     try:
         compact([found, expected])

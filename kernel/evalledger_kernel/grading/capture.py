@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, follow, steps_of
-from evalledger_schemas.evidence import Evidence, EvidenceCall, Span, SpanSummary, ValidatorResult
+from evalledger_schemas.evidence import Evidence, EvidenceCall, ForeignSpan, Message, Span, SpanSummary, ValidatorResult
 
 MAX_FIELD_BYTES = 256 << 10
 MAX_OBSERVATION_BYTES = 1 << 20
@@ -61,8 +61,10 @@ def observation(span: Span) -> tuple[Span, bytes]:
     return span, document
 
 
-def summary_of(span: Span) -> SpanSummary:
-    return SpanSummary(**{name: getattr(span, name) for name in SpanSummary.model_fields})
+def summary_of(span: Span | ForeignSpan, received_at: str) -> SpanSummary:
+    shared = {name: getattr(span, name) for name in SpanSummary.model_fields if hasattr(span, name)}
+    own: dict[str, Any] = {"origin": "gateway", "name": span.resource} if isinstance(span, Span) else {"origin": "otlp"}
+    return SpanSummary(received_at=received_at, **shared | own)
 
 
 def without_bodies(span: Span) -> Span:
@@ -78,16 +80,44 @@ def whole_result(span: Span) -> Any:
     return json.loads(span.result)
 
 
-def freeze(span: Span, payload: Any, result: ValidatorResult) -> Evidence:
-    call = EvidenceCall(
+def _within_limit(evidence: Evidence) -> Evidence:
+    if len(compact(evidence.model_dump())) > MAX_EVIDENCE_BYTES:
+        raise ExecutionError("evidence_partial", f"the evidence passes {MAX_EVIDENCE_BYTES:,} bytes, and is never cut")
+    return evidence
+
+
+def _call(span: Span) -> EvidenceCall:
+    return EvidenceCall(
         id=span.call_id,
         tool=span.resource,
-        arguments=json.loads(span.arguments or "null"),
-        result=payload,
+        arguments=json.loads(span.arguments) if span.arguments and span.arguments_complete else None,
+        result=json.loads(span.result) if span.result and span.result_complete else None,
+        arguments_complete=span.arguments_complete,
+        result_complete=span.result_complete,
+        error=span.error,
         trace_id=span.trace_id,
         span_id=span.span_id,
     )
-    evidence = Evidence(calls=[call], sources=result.sources, used_source_ids=result.used_source_ids)
-    if len(compact(evidence.model_dump())) > MAX_EVIDENCE_BYTES:
-        raise ExecutionError("evidence_partial", f"the call and its sources pass {MAX_EVIDENCE_BYTES:,} bytes together")
-    return evidence
+
+
+def _message(span: Span) -> Message:
+    return Message(
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        input=span.arguments if span.arguments_complete else None,
+        output=span.result if span.result_complete else None,
+        input_complete=span.arguments_complete,
+        output_complete=span.result_complete,
+        metadata={"model": span.resource, "startedAt": span.started_at, "error": span.error},
+    )
+
+
+def freeze(span: Span, result: ValidatorResult) -> Evidence:
+    return _within_limit(Evidence(calls=[_call(span)], sources=result.sources, used_source_ids=result.used_source_ids))
+
+
+def freeze_generation(spans: Sequence[Span], with_messages: bool) -> Evidence:
+    """A call is a span of a tool. Nothing that a model said, or was told, is looked at to find one."""
+    calls = [_call(span) for span in spans if span.resource.startswith("tool:")]
+    messages = [_message(span) for span in spans if span.resource.startswith("model:")] if with_messages else None
+    return _within_limit(Evidence(calls=calls, sources=[], used_source_ids=[], messages=messages))

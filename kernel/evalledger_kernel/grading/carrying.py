@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 
-from evalledger_schemas.passes import ExecutionEnded, PassPlanned
+from evalledger_kernel.grading.views import ExecutionFacts
+from evalledger_schemas.passes import ExecutionEnded, PassPlanned, Spent
 
 
-def carried_over(earlier: PassPlanned, plan: PassPlanned, ended: Sequence[ExecutionEnded]) -> list[ExecutionEnded]:
+def carried_over(earlier: PassPlanned, plan: PassPlanned, row: Sequence[ExecutionFacts]) -> list[ExecutionEnded]:
     """Of one row: what the same version judged from the same evidence, under the new plan's stages."""
     judged = {
-        (earlier.stages[body.stage].evaluator, earlier.stages[body.stage].evidence_from): body
-        for body in ended
-        if body.state not in ("errored", "cancelled")
+        (earlier.stages[body.stage].evaluator, earlier.stages[body.stage].evidence_from): body.but(
+            carried=body.carried or Spent(**dict(facts.spend))
+        )
+        for facts in row
+        if (body := facts.ended) and body.state not in ("errored", "cancelled")
     }
     first = plan.stages[0].evaluator
     has_same_source = earlier.stages[0].evaluator == first and (first, "generation") in judged
     return [
-        body.but(stage=number, carried=True)
+        body.but(stage=number)
         for number, stage in enumerate(plan.stages)
         if (body := judged.get((stage.evaluator, stage.evidence_from)))
         and (has_same_source or stage.evidence_from == "generation")

@@ -1,5 +1,6 @@
 """What an evaluator can point at: a saved answer and, where it asks, evidence."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,13 @@ from evalledger_schemas.rows import SavedAnswer
 
 ANSWER_ROOTS = ("input", "output", "expected_output", "metadata")
 EVIDENCE_ROOTS = ("evidence", "tool_calls")
+
+
+def _incomplete(evidence: dict[str, Any]) -> Iterator[list[str]]:
+    """Neither such a field nor anything that holds it can be read. The fields beside it can."""
+    for part, fields in (("calls", ("arguments", "result")), ("messages", ("input", "output"))):
+        for number, item in enumerate(evidence.get(part) or ()):
+            yield from ([part, str(number), field] for field in fields if not item[f"{field}Complete"])
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,16 @@ class Context:
             return ABSENT if (root := getattr(self.answer, steps[0])) is None else follow(root, steps[1:])
         if self.evidence is None:
             raise ExecutionError("evidence_unavailable", f"there is no evidence for `{pointer}`")
-        return follow({"evidence": self.evidence, "tool_calls": self.evidence["calls"]}, steps)
+        steps = ["calls", *steps[1:]] if steps[0] == "tool_calls" else steps[1:]
+        for place in _incomplete(self.evidence):
+            if place[: len(steps)] == steps[: len(place)]:
+                raise ExecutionError("evidence_partial", f"`/evidence/{'/'.join(place)}` was not captured whole")
+        return follow(self.evidence, steps)
+
+    def calls(self) -> list[dict[str, Any]]:
+        """With whatever fields they have."""
+        calls: list[dict[str, Any]] = self.find("/tool_calls") if self.evidence is None else self.evidence["calls"]
+        return calls
 
     def need(self, pointer: str) -> Any:
         if (found := self.find(pointer)) is ABSENT:

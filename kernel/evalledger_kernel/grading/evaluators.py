@@ -34,7 +34,15 @@ def _roots(evaluator: Evaluator) -> set[str]:
 
 
 def reads_evidence(evaluator: Evaluator) -> bool:
-    return not _roots(evaluator).isdisjoint(EVIDENCE_ROOTS)
+    return not _roots(evaluator).isdisjoint([*EVIDENCE_ROOTS, "messages"])
+
+
+def reads_messages(evaluator: Evaluator) -> bool:
+    """They are large, so they count towards the limit of evidence only for those that read them."""
+    if evaluator.judge:
+        return not _roots(evaluator).isdisjoint(["evidence", "messages"])
+    pointers = (steps_of(operand.from_pointer or "")[:2] for operand in _operands(evaluator))
+    return any(steps in (["evidence"], ["evidence", "messages"]) for steps in pointers)
 
 
 def asserted(truth: bool) -> Measurement:
@@ -42,7 +50,7 @@ def asserted(truth: bool) -> Measurement:
 
 
 def _faults(evaluator: Evaluator) -> Iterator[str]:
-    known = VARIABLES if evaluator.judge else (*ANSWER_ROOTS, *EVIDENCE_ROOTS)
+    known = tuple(VARIABLES) if evaluator.judge else (*ANSWER_ROOTS, *EVIDENCE_ROOTS)
     for root in sorted(_roots(evaluator).difference(known)):
         yield f"`{root[:100]}` is not one of {', '.join(known)}"
     if evaluator.judge and not _roots(evaluator):

@@ -5,14 +5,14 @@ from decimal import Decimal
 from typing import Any
 
 from evalledger_kernel.canonical import parse_finite
-from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.context import ANSWER_ROOTS, EVIDENCE_ROOTS, Context
 from evalledger_kernel.grading.values import ExecutionError, compact
 from evalledger_schemas.evaluators import Judge, ScoreDefinition
 from evalledger_schemas.evidence import Measurement
 
 MAX_PROMPT_BYTES = 1 << 20
-PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s\"]*)\s*\}\}")
-VARIABLES = ("input", "output", "expected_output", "evidence")
+PLACEHOLDER = re.compile(r"\{\{ *([^{}\"\n]{0,200}?) *\}\}")
+VARIABLES = {name: f"/{name}" for name in (*ANSWER_ROOTS, *EVIDENCE_ROOTS)} | {"messages": "/evidence/messages"}
 
 _FENCED = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
 
@@ -23,7 +23,7 @@ def _prompt(judge: Judge, context: Context) -> str:
 
     def fill(found: re.Match[str]) -> str:
         nonlocal room
-        value = context.need(f"/{found[1]}")
+        value = context.need(VARIABLES[found[1]])
         data = value.encode() if isinstance(value, str) else compact(value)
         if (room := room - len(data)) < 0:
             raise ExecutionError("prompt_too_large", f"the prompt passes {MAX_PROMPT_BYTES:,} bytes, and is never cut")

@@ -1,5 +1,6 @@
 """A tool validator's contract: what is sent to the tool, and what it must answer."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
@@ -50,6 +51,8 @@ def map_arguments(
                 raise ExecutionError("arguments_too_large", f"the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
         if error := best_match(_validator(compact(schema)).iter_errors(arguments)):
             raise ExecutionError("invalid_arguments", f"{error.json_path}: {error.message}"[:2_000])
+    except re.error:  # From `patternProperties`, and likewise.
+        pass
     except (ValueError, RecursionError):
         raise ExecutionError("invalid_arguments", "an argument is not finite JSON, or is nested too deeply") from None
     except (SchemaError, Unresolvable):
@@ -61,7 +64,8 @@ def map_arguments(
 def _validator(text: bytes) -> Any:
     kind: Any = validators.validator_for(schema := parse_finite(text), Draft202012Validator)
     kind.check_schema(schema, format_checker=None)
-    return kind(schema, registry=Registry())
+    # A pattern is in the tool's own dialect, and is the tool's to check.
+    return validators.extend(kind, {"pattern": lambda *_: None})(schema, registry=Registry())  # type: ignore[no-untyped-call]
 
 
 def _invalid(words: str) -> ExecutionError:

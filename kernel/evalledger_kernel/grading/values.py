@@ -45,3 +45,12 @@ def follow(value: Any, steps: list[str]) -> Any:
         else:
             return ABSENT
     return value
+
+
+def equals(found: Any, expected: Any) -> bool:
+    """As JSON has it: true is not 1."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return found.keys() == expected.keys() and all(equals(found[key], expected[key]) for key in found)
+    if isinstance(found, list) and isinstance(expected, list):
+        return len(found) == len(expected) and all(map(equals, found, expected))
+    return isinstance(found, bool) == isinstance(expected, bool) and bool(found == expected)

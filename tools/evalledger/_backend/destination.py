@@ -58,7 +58,7 @@ class Destination:
                     "usage", "grading needs a ledger, for its permits and evidence; leave out --bundle-only"
                 )
             return self._into_bundle(workflow, work)
-        with self._opened(plan) as (backend, draft), ExitStack() as held:
+        with self._opened(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
             try:
                 scope = (dispatch := backend.dispatch()).scope()
             except (NotAuthorisedError, UnavailableError) as error:
@@ -74,8 +74,8 @@ class Destination:
                 held.enter_context(backend.one_importer(import_key))
                 earlier = dispatch.earlier_import(import_key)
             run = earlier or new_run_id()
-            if not earlier:
-                recorder = Recorder(self._host(backend.team, scope), dispatch, run, workflow)
+            if not (is_done := bool(earlier) and backend.api.runs.get(run).sealed):
+                recorder = Recorder(self._host(backend.team, scope), dispatch, run, workflow, dispatch.grading)
 
                 def seal(is_cancelled: Callable[[], bool]) -> RunFacts:
                     if plan:
@@ -83,13 +83,16 @@ class Destination:
                     return recorder.decide_and_seal()
 
                 with backend.attending(run) as attendance:
+                    if earlier:
+                        self.progress(f"Resuming run {run}, which was stopped while it was graded")
+                        recorder.resume(dispatch.events(run))
                     work(recorder, attendance.is_cancelled, seal)
-            return self._finished(backend, draft, backend.api.runs.get(run), bool(earlier))
+            return self._finished(backend, draft, backend.api.runs.get(run), is_done)
 
     def request(self, request: Request, executes: bool, plan: GradingPlan | None = None) -> Recorded:
         if self.bundle_only:
             raise BadInputError("usage", "a managed run is made in a ledger; give --managed or --bundle-only")
-        with self._opened(plan) as (backend, draft):
+        with self._opened(plan, executes) as (backend, draft):
             return self._managed(backend, draft, request, executes)
 
     def _host(self, team: str, scope: HostScope) -> Host:
@@ -104,7 +107,7 @@ class Destination:
         return Recorded(reports.from_own_bundle(out, facts, self.shown_rows), out)
 
     @contextmanager
-    def _opened(self, plan: GradingPlan | None) -> Iterator[tuple[Backend, Path | None]]:
+    def _opened(self, plan: GradingPlan | None, executes: bool) -> Iterator[tuple[Backend, Path | None]]:
         """Finds out before any work is spent that its result can be read, and written where it was asked for."""
         with ExitStack() as held:
             draft = held.enter_context(write_folder(self.out)) if self.out else None
@@ -112,6 +115,8 @@ class Destination:
             require(backend.api.team.me().permissions, EXPORT if draft else SEE_RUNS)
             if draft:
                 backend.remember_keys()
+            if executes:
+                backend.take_config()
             for check in grading.readiness(backend, plan).checks if plan else ():
                 if check.code == "forbidden":
                     raise NotAuthorisedError("forbidden", f"evaluator `{check.evaluator_id}`: {check.remedy}")

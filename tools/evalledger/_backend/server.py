@@ -14,6 +14,7 @@ from evalledger_kernel.errors import NotAuthorisedError, VerificationError
 from evalledger_schemas.api import Discovery
 
 _TURN_SECONDS = 0.25
+_TURNS = 20
 
 
 def ingest_url(home: Home) -> str:
@@ -57,7 +58,13 @@ class ServerLedger:
         return self._dispatch
 
     def attending(self, run: str) -> AbstractContextManager[Attendance]:
-        return attending(self.dispatch(), run, new_lease())
+        """A command that was killed may still hold it, for a moment."""
+        lease = new_lease()
+        for _ in range(_TURNS):
+            if self.dispatch().renew(run, lease).held:
+                break
+            time.sleep(_TURN_SECONDS)
+        return attending(self.dispatch(), run, lease)
 
     @contextmanager
     def one_importer(self, import_key: str) -> Iterator[None]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evalledger._cli.options import Config, Json, Out, Run, TlsCert, TlsKey, group
+from evalledger._cli.options import Config, Json, Out, Run, TlsCert, TlsKey, Yes, group
 from evalledger._cli.outcome import Outcome
 
 app = group()
@@ -38,12 +38,15 @@ def retry(run: Run, out: Out = None, as_json: Json = False) -> Outcome:
 
 @app.command()
 def erase(
-    run: Run, yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False, as_json: Json = False
+    run: Run,
+    row: Annotated[int | None, Option(metavar="N", min=0, max=10**9, help="Just this row's answer.")] = None,
+    yes: Yes = False,
+    as_json: Json = False,
 ) -> Outcome:
-    """Destroy a run's answers, logs and result files, for good."""
+    """Destroy a run's answers, evidence, logs and result files, for good."""
     from evalledger._cli.commands import acting
 
-    return acting.erase(run, yes)
+    return acting.erase(run, row, yes)
 
 
 @app.command()

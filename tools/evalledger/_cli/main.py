@@ -18,7 +18,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evalledger._cli import admin_commands, grading_commands, ledger_commands, reply, terminal
+from evalledger._cli import admin_commands, grading_commands, ledger_commands, reply, terminal, trace_commands
 from evalledger._cli.options import BundleOnly, Config, Gate, Json, Limit, Managed, Out, Run, Suite, group
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
 from evalledger_kernel.errors import BadInputError
@@ -26,7 +26,7 @@ from evalledger_kernel.errors import BadInputError
 app = group()
 app.add_typer(ledger_commands.app)
 app.add_typer(grading_commands.app)
-_GROUPS = grading_commands.GROUPS | admin_commands.GROUPS
+_GROUPS = grading_commands.GROUPS | trace_commands.GROUPS | admin_commands.GROUPS
 for _name, _group in _GROUPS.items():
     app.add_typer(_group, name=_name)
 

@@ -30,6 +30,7 @@ Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide under this pol
 Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's record to this new folder.")]
 BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only a bundle, and use no database.")]
 Managed = Annotated[bool, Option("--managed", help="Have a worker do it and sign it. This takes no host key.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask.")]
 Limit = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")]
 
 

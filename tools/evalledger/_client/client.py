@@ -45,6 +45,8 @@ class Client:
         self.passes = remote.passes
         self.decisions = remote.decisions
         self.evidence = remote.evidence
+        self.traces = remote.traces
+        self.retention = remote.retention
         self.costs = remote.costs
 
     def __enter__(self) -> Self:

@@ -7,6 +7,7 @@ from evalledger._client.grading import Evaluators, Grading
 from evalledger._client.log import Log
 from evalledger._client.passes import Costs, Decisions, Evidence, Passes
 from evalledger._client.runs import Runs, Transfers
+from evalledger._client.traces import Retaining, Traces
 from evalledger_host.remote.transport import Transport, checked_url
 from evalledger_kernel.errors import NotAuthorisedError
 
@@ -34,6 +35,8 @@ class Remote:
         self.passes = Passes(transport)
         self.decisions = Decisions(transport)
         self.evidence = Evidence(transport)
+        self.traces = Traces(transport)
+        self.retention = Retaining(transport)
         self.costs = Costs(transport)
 
     def close(self) -> None:

@@ -1,11 +1,11 @@
 -- Of protected content: the traces, spans and answers that it goes with, and when its oldest span arrived.
-ALTER TABLE evalledger.content ADD lineage text[], ADD sourced_at text COLLATE "C";
+ALTER TABLE evalledger.content ADD lineage text[], ADD sourced_at text COLLATE "C", ADD expired boolean;
 CREATE INDEX content_lineage ON evalledger.content USING gin (lineage) WITH (fastupdate = off)
     WHERE lineage IS NOT NULL AND wrapped_key IS NOT NULL;
 CREATE INDEX content_age ON evalledger.content (team, sourced_at)
     WHERE sourced_at IS NOT NULL AND wrapped_key IS NOT NULL;
 
--- The observation store. A span is the content `digest` of `owner`; `summary` has what may be shown without it.
+-- The observation store. A span is the content `digest` of `owner`.
 CREATE TABLE evalledger.spans (
     team text NOT NULL,
     trace text COLLATE "C" NOT NULL,
@@ -14,9 +14,10 @@ CREATE TABLE evalledger.spans (
     owner text NOT NULL,
     digest text NOT NULL,
     received_at text COLLATE "C" NOT NULL,
-    summary text NOT NULL,
     PRIMARY KEY (team, trace, span, origin)
 );
+CREATE INDEX spans_by_age ON evalledger.spans (team, received_at, trace, span, origin);
+CREATE INDEX spans_by_owner ON evalledger.spans (team, owner);
 
 -- What hosts last found at each connector. Losing this table loses nothing: they report again.
 CREATE TABLE evalledger.reports (

@@ -24,18 +24,24 @@ def cancel(reference: str) -> Outcome:
     return Outcome(accepted.model_dump(), [said, "", f"Next: evalledger show {run}"])
 
 
-def erase(reference: str, yes: bool) -> Outcome:
+def confirm(what: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise BadInputError("usage", f"erasing {what} cannot be undone; add --yes")
+    tell(f"Destroy {what}? This cannot be undone. [y/N]")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise BadInputError("declined", "nothing was erased")
+
+
+def erase(reference: str, row: int | None, yes: bool) -> Outcome:
     with open_api(writing=True) as api:
         run = whole_id(api, reference)
-        if not yes:
-            if not sys.stdin.isatty():
-                raise BadInputError("usage", f"erasing the content of run {run} cannot be undone; add --yes")
-            tell(f"Destroy the answers, logs and result files of run {run}? This cannot be undone. [y/N]")
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise BadInputError("declined", "nothing was erased")
-        accepted = api.runs.erase(run)
-    said = f"The content of run {run[:SHORT_ID]} {'had already been' if accepted.repeated else 'is'} erased."
-    return Outcome(accepted.model_dump(), [said, "Its verdict stays. Backups and exported bundles keep their copies."])
+        what = "the content" if row is None else f"answer {row}, with the native files and logs,"
+        confirm(f"{what} of run {run}", yes)
+        done = api.runs.erase(run) if row is None else api.retention.erase_answer(run, row)
+    said = f"{what.capitalize()} of run {run[:SHORT_ID]} {'had already been' if done.repeated else 'is'} erased."
+    return Outcome(done.model_dump(), [said, "Its verdict stays. Backups and exported bundles keep their copies."])
 
 
 def migrate() -> Outcome:

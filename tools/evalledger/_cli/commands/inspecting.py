@@ -22,6 +22,8 @@ def _fields(found: Inspection, in_full: bool) -> dict[str, Any]:
         fields |= {"value": measurement.string_value or (None if given is None else str(given))}
         fields |= {"reason": measurement.reason_code, "why": measurement.reasoning}
     if evidence := found.evidence:
+        if not evidence.sources:
+            fields["called"] = ", ".join(call.tool for call in evidence.calls) or "no tool"
         for number, source in enumerate(evidence.sources, 1):
             if in_full or source.id in evidence.used_source_ids:
                 fields[f"source {number}"] = {source.id: source.content}

@@ -111,7 +111,8 @@ def import_files(
             else:
 
                 def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
-                    record_import(recorder, prepared, results)
+                    if recorder.state.phase == "new":
+                        record_import(recorder, prepared, results)
                     with _cancellation() as is_signalled:
                         return seal(lambda: is_signalled() or is_asked_to_stop())
 

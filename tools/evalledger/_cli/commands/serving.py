@@ -29,6 +29,7 @@ from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
 from evalledger_host.remote.transport import checked_url
 from evalledger_ingestion.control import leases, settings
+from evalledger_ingestion.store.database import SERVER
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
@@ -128,7 +129,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         # A process with neither listener answers health checks on the internal port.
         has_private = "internal" in parts or public is None
         private = held.enter_context(bound(addresses.internal_host, addresses.internal_port)) if has_private else None
-        database = held.enter_context(open_database(home, migrating=False, connections=20))
+        database = held.enter_context(open_database(home, migrating=False, connections=20, name=SERVER))
         local = LocalLedger(home, database, limits.lease_seconds)
         ledger = local.ledger
         if "internal" in parts:
@@ -149,6 +150,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         )
         if "internal" in parts:
             held.enter_context(background.running(background.sweeper(ledger)))
+            held.enter_context(background.running(background.expirer(ledger)))
         if private:
             routers = [internal.unguarded, internal.router, grading.router] if "internal" in parts else []
             held.enter_context(listening(bind(build(routers), "internal", service), private, tls))

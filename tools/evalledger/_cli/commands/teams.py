@@ -18,6 +18,7 @@ def _words(given: Sequence[str]) -> list[str]:
 
 def create(name: str) -> Outcome:
     from evalledger._local.ledger import LocalLedger, open_database
+    from evalledger_ingestion.control.settings import record_config
 
     home = Home.from_environment().as_operator("team create")
     home = home.model_copy(update={"team": valid(NewTeam, team=name).team})
@@ -27,7 +28,8 @@ def create(name: str) -> Outcome:
             raise BadInputError("already_exists", f"there is already a team {name}")
         token = local.first_administrator()
         local.remember_keys()
-        local.take_config()
+        if (authority := home.authority(personal=False)).path.exists():
+            record_config(local.ledger.plane(name), authority.config)
     lines: list[Line] = [
         f"Opened the log of team {name}. Its principal `admin` has this token, which is shown only now:",
         "",

@@ -6,19 +6,10 @@ from evalledger._backend.connect import open_api
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import tell
+from evalledger._cli.words import seconds_in
 from evalledger._client.asking import every, valid
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.access import NewToken, Token
-
-_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
-
-
-def _seconds(text: str) -> int | None:
-    if (text := text.strip().lower()) == "never":
-        return None
-    if not (parts := re.fullmatch(r"([0-9]{1,9}) ?([smhd])", text)):
-        raise BadInputError("usage", "--expires takes a time such as 90d, 12h, 30m or 45s, or never")
-    return int(parts[1]) * _UNITS[parts[2]]
 
 
 def _expiry(token: Token) -> str:
@@ -26,7 +17,7 @@ def _expiry(token: Token) -> str:
 
 
 def create(principal: str, expires: str) -> Outcome:
-    new = valid(NewToken, principal=principal, lifetime_seconds=_seconds(expires))
+    new = valid(NewToken, principal=principal, lifetime_seconds=seconds_in(expires, "--expires"))
     with open_api(writing=True) as api:
         issued = api.tokens.create(new.principal, lifetime_seconds=new.lifetime_seconds)
     tell(f"Token {issued.id} for {issued.name}; it expires (UTC): {_expiry(issued)}. It is shown only now.")

@@ -1,0 +1,83 @@
+"""Erasing a span, a trace or an answer; how long things are kept; and who has read them."""
+
+from contextlib import suppress
+
+from evalledger_api.operations.ledger import Caller, Ledger, page
+from evalledger_api.operations.runs import Runs
+from evalledger_ingestion.control import erasure
+from evalledger_ingestion.control import runs as control
+from evalledger_ingestion.evidence import spans
+from evalledger_ingestion.evidence.vault import earlier
+from evalledger_kernel.content import answer_key, span_key
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.events.team import SETTINGS
+from evalledger_projections import artifacts, links, reads, runs
+from evalledger_schemas.api import Page
+from evalledger_schemas.retention import Erased, Read, Retention
+
+
+def sweep(ledger: Ledger, team: str) -> None:
+    """Erases what has expired."""
+    plane = ledger.plane(team)
+    retention = plane.history([SETTINGS]).settings.retention
+    if retention.evidence:
+        erasure.expire(plane, earlier(ledger.clock(), retention.evidence))
+    if retention.runs:
+        ledger.projector.reach(team)
+        with ledger.database.reading() as sql:
+            expired = runs.kept_from_before(sql, team, earlier(ledger.clock(), retention.runs))
+        for run in expired:
+            with suppress(BadInputError):  # It is being graded, and goes the next time.
+                control.erase(plane, run)
+
+
+class Retaining:
+    def __init__(self, caller: Caller, runs: Runs) -> None:
+        self._caller, self._ledger, self._team, self._runs = caller, caller.ledger, caller.team, runs
+
+    def get(self) -> Retention:
+        return self._caller.plane.history([SETTINGS]).settings.retention
+
+    def set(self, retention: Retention) -> Retention:
+        """What has already expired is erased first, so that a longer time brings nothing back."""
+        sweep(self._ledger, self._team)
+        self._caller.wrote(erasure.set_retention(self._caller.plane, retention))
+        return self.get()
+
+    def reads(self, *, limit: int = 100, cursor: str | None = None) -> Page[Read]:
+        self._ledger.projector.reach(self._team)
+        with self._ledger.database.reading() as sql:
+            found = reads.newest(sql, self._team, int(cursor) if cursor else None, limit + 1)
+        return page([(str(read.position), read) for read in found], limit)
+
+    def _erase(self, keys: list[str], run: str | None = None, digests: list[str] | None = None) -> Erased:
+        written = self._caller.wrote(erasure.erase(self._caller.plane, keys, run, digests or ()))
+        return Erased(keys=keys, position=written.position, repeated=not written.changed)
+
+    def erase_trace(self, trace: str) -> Erased:
+        with self._ledger.database.reading() as sql:
+            if not spans.of_trace(sql, self._team, trace, ("", ""), 1):
+                raise BadInputError("trace_not_found", f"no span of trace {trace} has arrived")
+        return self._erase([trace])
+
+    def erase_span(self, trace: str, span: str) -> Erased:
+        with self._ledger.database.reading() as sql:
+            if not (
+                spans.find(sql, self._team, "gateway", [(trace, span)])
+                or spans.find(sql, self._team, "otlp", [(trace, span)])
+            ):
+                raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
+        return self._erase([span_key(trace, span)])
+
+    def erase_answer(self, run: str, row: int) -> Erased:
+        """With the native files and logs that hold it, its own trace, and the traces of later turns, which quote it."""
+        if not (view := self._runs.get(run)).closed:
+            raise BadInputError("run_open", f"run {view.run_id} has not ended; cancel it, or wait for it")
+        answer = self._runs.answer(run := view.run_id, row)
+        with self._ledger.database.reading() as sql:
+            files = [
+                one.digest for _, one in artifacts.of_run(sql, self._team, run, 0, 2**31) if one.kind != "packages"
+            ]
+            quoting = links.through(sql, self._team, run, answer.traces[-1]).values() if answer.traces else []
+        traces = sorted({one.traces[-1] for one in quoting})
+        return self._erase([answer_key(run, row), *traces], run, [answer.row.answer, *dict.fromkeys(files)])

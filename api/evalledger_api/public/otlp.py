@@ -1,0 +1,93 @@
+"""OTLP over HTTP. Its errors are the protocol's own `Status`, in the encoding of the request."""
+
+import zlib
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.rpc import code_pb2
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.concurrency import run_in_threadpool
+
+from evalledger_api.public.guard import Client, ClientRoute, needs
+from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, gives, takes
+from evalledger_api.web.problems import answer
+from evalledger_kernel.errors import BadInputError, LedgerError
+from evalledger_kernel.permissions import SEND_SPANS
+from evalledger_schemas.api import Problem
+
+MAX_EXPORT_BYTES = 8 << 20
+PROTOBUF, JSON = "application/x-protobuf", "application/json"
+
+_CODES = {
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    429: code_pb2.RESOURCE_EXHAUSTED,
+    503: code_pb2.UNAVAILABLE,
+}
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _reply(request: Request, message: Message, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    if _media_type(request) == JSON:
+        return Response(json_format.MessageToJson(message, indent=None), status, headers, JSON)
+    return Response(message.SerializeToString(), status, headers, PROTOBUF)
+
+
+class OtlpRoute(ClientRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def in_its_own_terms(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except LedgerError as error:
+                problem = await answer(request, error)
+                said = Problem.model_validate_json(bytes(problem.body))
+                status = Status(
+                    code=_CODES.get(said.status, code_pb2.INVALID_ARGUMENT), message=f"{said.code}: {said.detail}"
+                )
+                headers = {name: value for name, value in problem.headers.items() if not name.startswith("content-")}
+                return _reply(request, status, said.status, headers)
+
+        return in_its_own_terms
+
+
+def _inflated(body: bytes, encoding: str) -> bytes:
+    if encoding == "identity":
+        return body
+    if encoding not in ("gzip", "deflate"):
+        raise BadInputError("unsupported_media_type", "send the body uncompressed, or with gzip")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        data = inflater.decompress(body, MAX_EXPORT_BYTES + 1)
+    except zlib.error:
+        data = b""
+    if len(data) > MAX_EXPORT_BYTES:
+        raise BadInputError("too_large", f"the body passes {MAX_EXPORT_BYTES:,} bytes once it is decompressed")
+    if not inflater.eof or inflater.unused_data:
+        raise BadInputError("malformed", f"the body is not one whole {encoding} stream")
+    return data
+
+
+router = APIRouter(tags=["traces"], route_class=OtlpRoute)
+_EXTRA = needs(SEND_SPANS) | takes(PROTOBUF, "An ExportTraceServiceRequest, or its JSON form; gzip is taken.")
+
+
+@router.post("/v1/traces", openapi_extra=_EXTRA | {BODY_LIMIT: MAX_EXPORT_BYTES, COMPRESSED: True}, **gives(PROTOBUF))
+async def export_spans(request: Request, client: Client) -> Response:
+    """Other producers' spans. They are kept and shown, and are never evidence."""
+    if (media_type := _media_type(request)) not in (PROTOBUF, JSON):
+        raise BadInputError("unsupported_media_type", f"send {PROTOBUF} or {JSON}")
+    body = _inflated(await request.body(), request.headers.get("content-encoding", "identity").lower())
+    reply = ExportTraceServiceResponse()
+    if rejected := await run_in_threadpool(client.traces.take, body, media_type == JSON):
+        reply.partial_success.rejected_spans = rejected.total()
+        reply.partial_success.error_message = "; ".join(f"{count:,} {why}" for why, count in rejected.items())
+    return _reply(request, reply)

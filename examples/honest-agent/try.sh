@@ -1,0 +1,14 @@
+#!/bin/sh
+# Every answer is right, and one claims a lookup that never happened, so it exits 1. It keeps a ledger of its own.
+# `evalledger` and its `python` must be on the PATH.
+set -eu
+cd "$(dirname "$0")"
+EVALLEDGER_HOME=$(mktemp -d)
+trap 'rm -rf "$EVALLEDGER_HOME"' EXIT
+export EVALLEDGER_HOME EVALLEDGER_CONFIG=config.yaml EVALLEDGER_SERVER= EVALLEDGER_TOKEN= EVALLEDGER_DATABASE_URL= EVALLEDGER_TEAM=
+
+evalledger evaluator import evaluators.yaml
+verdict=0
+evalledger run . || verdict=$?
+evalledger evidence latest
+exit $verdict

@@ -1,0 +1,147 @@
+"""MCP tools for a sandbox. To its client each connector is a plain server, which has just the declared tools.
+
+The gateway makes each call itself, with the connector's credential, so it knows what was really sent and returned.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from evalledger_host.connectors.exchange import NotRunError
+from evalledger_host.connectors.mcp import Connection
+from evalledger_host.gateway.entrance import Shared, Traced
+from evalledger_host.gateway.faults import RefusalError, blamed_on
+from evalledger_host.gateway.meter import FREE, Charge
+from evalledger_host.gateway.observed import Observed
+from evalledger_host.grants.config import Authority
+from evalledger_host.grants.grant import Zone
+from evalledger_host.sandbox.stops import Stop
+from evalledger_kernel.errors import LedgerError
+from evalledger_kernel.events.team import REMEDIES
+from evalledger_kernel.grading import capture
+from evalledger_kernel.grading.validators import hash_of, payload_of
+from evalledger_kernel.grading.values import ExecutionError, compact
+from evalledger_schemas.evaluators import ToolRule
+from evalledger_schemas.grading import HostSettings
+
+MAX_RESULT_BYTES = 4 << 20
+
+_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
+_SHOWN = {"name", "title", "description", "input_schema", "annotations"}
+
+
+def _what_it_says(result: dict[str, Any]) -> Any:
+    try:
+        return payload_of(result)
+    except ExecutionError:
+        return result.get("content")
+
+
+class Tools:
+    """With no ledger to give `settings`, the host's own `allowedTools` are the allowance, and there are no rules."""
+
+    def __init__(
+        self, shared: Shared, authority: Authority, team: str, settings: Callable[[], HostSettings] | None, seconds: int
+    ) -> None:
+        self._shared, self._authority, self._team, self._settings, self._seconds = (
+            shared,
+            authority,
+            team,
+            settings,
+            seconds,
+        )
+        self._connections = {name: Connection(name, authority, seconds=seconds) for name in authority.config.connectors}
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(one.aclose() for one in self._connections.values()))
+
+    def _end(self, code: str, words: str) -> RefusalError:
+        return self._shared.faults.end(Stop("unsupported", code, words))
+
+    async def _rule(self, resource: str) -> ToolRule:
+        allowed, rule = self._authority.team(self._team).allowed_tools, ToolRule()
+        if self._settings:
+            try:
+                team = await asyncio.to_thread(self._settings)
+            except LedgerError as error:
+                raise self._shared.faults.end(Stop("runner_error", "ledger_unavailable", error.message)) from None
+            allowed, rule = team.settings.allowance, team.rules.rules.get(resource, rule)
+        if code := "tool_not_allowed" if resource not in (allowed or ()) else "tool_denied" * rule.deny:
+            raise self._end(code, f"the team may not call it: {REMEDIES[code].format(resource=resource)}")
+        return rule
+
+    async def _send(self, seen: Observed, connector: str, name: str, arguments: dict[str, Any], rule: ToolRule) -> Any:
+        connection, fee = self._connections[connector], self._authority.config.tools[seen.resource].fee_usd
+        charge = Charge(Decimal(fee) if fee else None)
+        async with self._shared.meter.call(seen.zone, seen.resource[:128], seen.trace, charge) as ticket:
+            ticket.charge, seen.error = charge, "timed_out"
+            try:
+                result = await connection.call(name, arguments, MAX_RESULT_BYTES, self._seconds * 1_000)
+                said, seen.transformed = capture.redact(_what_it_says(result), rule.redact)
+                seen.received(text := compact(said), True)
+                ticket.outcome, seen.error = "answered", "tool_failed" if result.get("isError") else None
+            except ValueError:
+                ticket.outcome, seen.error = "failed", "invalid_result"
+                raise ExecutionError("invalid_result", "its answer is not finite JSON") from None
+            except ExecutionError as error:
+                ticket.outcome, seen.error = "failed", error.code
+                ticket.charge = FREE if isinstance(error, NotRunError) else charge
+                raise
+            finally:
+                if ticket.charge is not FREE:
+                    self._shared.forwarder.observed.append(seen.ended())
+        if seen.transformed:  # Its other form would still have what was redacted.
+            structured = (
+                {"structuredContent": said} if result.get("structuredContent") and isinstance(said, dict) else {}
+            )
+            result = {"content": [{"type": "text", "text": text.decode()}], "isError": bool(seen.error), **structured}
+        return {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
+
+    async def _call(self, zone: Zone, connector: str, params: dict[str, Any], traced: Traced) -> Any:
+        if (resource := f"tool:{connector}/{params.get('name')}") not in zone.tools:
+            raise self._end(
+                "undeclared_call", f"the {zone.name} called {resource[:200]}, which its `tools` do not list"
+            )
+        rule, connection = await self._rule(resource), self._connections[connector]
+        arguments = {**(params.get("arguments") or {}), **rule.arguments}
+        if (tool := (await connection.tools()).get(params["name"])) is None:
+            raise self._end("tool_missing", f"connector `{connector}` does not list {resource}")
+        seen = Observed(zone.name, *traced, resource, connection.secret, compact(arguments))
+        seen.schema_hash = hash_of(tool.input_schema)
+        return await self._send(seen, connector, tool.name, arguments, rule)
+
+    async def _result(self, zone: Zone, connector: str, method: Any, params: dict[str, Any], traced: Traced) -> Any:
+        if method == "initialize":
+            version = asked if (asked := params.get("protocolVersion")) in _VERSIONS else _VERSIONS[0]
+            about = {"name": connector, "version": "evalledger"}
+            return {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": about}
+        if method == "tools/list":
+            listed = (await self._connections[connector].tools()).values()
+            own = (tool for tool in listed if f"tool:{connector}/{tool.name}" in zone.tools)
+            return {"tools": [tool.model_dump(by_alias=True, exclude_none=True, include=_SHOWN) for tool in own]}
+        if method == "tools/call":
+            return await self._call(zone, connector, params, traced)
+        return {} if method == "ping" else None
+
+    async def answer(self, zone: Zone, connector: str, message: dict[str, Any], traced: Traced) -> str:
+        """To a JSON-RPC request. A connector's failure counts, whatever the caller makes of the error."""
+        method, params = message.get("method"), message.get("params")
+        request = (zone.name, connector, hash(json.dumps([method, _without_meta(params)])))
+        try:
+            result = await self._result(zone, connector, method, params if isinstance(params, dict) else {}, traced)
+            self._shared.faults.succeeded(request)
+            reply = {"error": {"code": -32601, "message": "method not found"}} if result is None else {"result": result}
+        except (ValueError, TypeError, RecursionError):
+            reply = {"error": {"code": -32602, "message": "the arguments are not a finite JSON object"}}
+        except ExecutionError as error:
+            words = f"connector `{connector}` failed ({error.code})"
+            self._shared.faults.failed(request, Stop(blamed_on(zone.name), "upstream_failed", words))
+            reply = {"error": {"code": -32603, "message": words}}
+        secret = self._connections[connector].secret
+        return capture.masked(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), secret)
+
+
+def _without_meta(params: Any) -> Any:
+    return {key: value for key, value in params.items() if key != "_meta"} if isinstance(params, dict) else params

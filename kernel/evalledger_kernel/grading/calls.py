@@ -1,0 +1,50 @@
+"""Whether tools were called, with which arguments, and in what order."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from evalledger_kernel.grading.values import ExecutionError, equals
+from evalledger_schemas.base import TOOL_ID
+
+Call = Mapping[str, Any]
+
+
+def patterns_in(operator: str, expected: Any) -> list[Call]:
+    """A mistyped one would match nothing, and so pass under negation. Each names a tool by its whole id."""
+    given = expected if operator == "calledInOrder" else [expected]
+    patterns = [{"tool": one} if isinstance(one, str) else one for one in given] if isinstance(given, list) else []
+    for pattern in patterns or [None]:
+        match pattern:
+            case {"tool": str(tool), **rest} if re.fullmatch(TOOL_ID, tool) and rest.keys() <= {"arguments", "error"}:
+                continue
+        words = "a list of calls" if operator == "calledInOrder" else "a call"
+        raise ExecutionError(
+            "assertion_fault", f"`{operator}` takes {words}: a tool's id, or {{tool, arguments, error}}"
+        )
+    return patterns
+
+
+def _includes(found: Any, wanted: Any) -> bool:
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        return all(key in found and _includes(found[key], value) for key, value in wanted.items())
+    return equals(found, wanted)
+
+
+def _matches(call: Call, pattern: Call) -> bool | None:
+    """None where it turns on arguments that were not captured whole."""
+    if "arguments" in pattern and not call["argumentsComplete"]:
+        return None if _includes(call, {key: pattern[key] for key in pattern if key != "arguments"}) else False
+    return _includes(call, pattern)
+
+
+def were_called(calls: Sequence[Call], patterns: Sequence[Call]) -> bool:
+    """In that order, with any others between."""
+
+    def follows(counts: Callable[[bool | None], bool]) -> bool:
+        left = iter(calls)
+        return all(any(counts(_matches(call, pattern)) for call in left) for pattern in patterns)
+
+    if (certainly := follows(bool)) != follows(lambda matched: matched is not False):
+        raise ExecutionError("evidence_partial", "it turns on arguments that were not captured whole")
+    return certainly

@@ -1,0 +1,50 @@
+"""Which traces the gateway tied to each row, in its run's last attempt."""
+
+from collections.abc import Sequence
+
+from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.events import AttemptStarted
+from evalledger_schemas.retention import EvidenceLinked, RowLink
+
+TABLE = """
+    CREATE TABLE evalledger.view_links (
+        team text NOT NULL,
+        run text NOT NULL,
+        row_index bigint NOT NULL,
+        traces text[] NOT NULL,
+        link text NOT NULL,
+        PRIMARY KEY (team, run, row_index)
+    );
+"""
+
+
+def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    for _, event in events:
+        if isinstance(event.body, AttemptStarted) and event.body.attempt > 1:
+            sql.execute("DELETE FROM evalledger.view_links WHERE team = %s AND run = %s", [team, event.header.run])
+        elif isinstance(event.body, EvidenceLinked):
+            sql.executemany(
+                "INSERT INTO evalledger.view_links VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
+                [(team, event.header.run, one.row, one.traces, one.link) for one in event.body.links],
+            )
+
+
+def _found(sql: Sql) -> dict[int, RowLink]:
+    return {row["row_index"]: RowLink(row=row["row_index"], traces=row["traces"], link=row["link"]) for row in sql}
+
+
+def of_rows(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, RowLink]:
+    sql.execute(
+        "SELECT * FROM evalledger.view_links WHERE team = %s AND run = %s AND row_index = ANY(%s)",
+        [team, run, list(indices)],
+    )
+    return _found(sql)
+
+
+def through(sql: Sql, team: str, run: str, trace: str) -> dict[int, RowLink]:
+    """The rows that have this trace as their own, or as an earlier turn's."""
+    sql.execute(
+        "SELECT * FROM evalledger.view_links WHERE team = %s AND run = %s AND %s = ANY(traces)", [team, run, trace]
+    )
+    return _found(sql)

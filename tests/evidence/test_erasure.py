@@ -1,0 +1,193 @@
+"""When a source goes, all that was made from it goes too, and the signed history still verifies."""
+
+import json
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from evalledger import LedgerError
+from evalledger_api import background
+from evalledger_api.operations.retention import sweep
+from tests.support.agent import generate
+from tests.support.cli import eventually
+from tests.support.desk import assertion, judge, judging, plan, validator
+from tests.support.places import MIXED
+
+pytestmark = pytest.mark.usefixtures("sandbox")
+
+PLANTED = "planted-b81f37"
+# The judge is two steps from the subject's call, by way of the validator that was sent its arguments.
+CHAIN = plan("alone", enrichment="relay", dependents=["judge"])
+
+
+@pytest.fixture
+def chained(desk, monkeypatch, ledger):
+    """Two answers, of which only the first has the marker. Gives the trace and span of its tool call."""
+    generate(desk, monkeypatch, f"check:{PLANTED}", "check:other")
+    desk.model.behave = lambda call: judging(call, json.dumps({"reasoning": call.body.decode(), "value": True}))
+    relay = validator("relay", "free", arguments={"answer": {"fromPointer": "/tool_calls/0/arguments/answer"}})
+    desk.save(relay, judge(template="{{evidence}}"), assertion("alone", "/output"))
+    desk.first = desk.grade(CHAIN)["passId"]
+    shown = ledger.api.evidence.of_execution(desk.first, 0, "judge")
+    assert PLANTED in shown.measurement.reasoning
+    return shown.spans[0].trace_id, shown.spans[0].span_id
+
+
+def later(monkeypatch, ledger, **time):
+    now = f"{datetime.now(UTC) + timedelta(**time):%FT%T.%f}Z"
+    monkeypatch.setattr("evalledger._local.ledger.now", lambda: now)
+    ledger.local.ledger.clock = lambda: now
+
+
+def reasons(ledger, run, pass_id, row):
+    """For each stage, why it cannot be inspected. Both ways must agree."""
+    found = []
+    for name in ("relay", "alone", "judge"):
+        codes = set()
+        for inspect, first in ((ledger.api.evidence.of_execution, pass_id), (ledger.api.evidence.of_measurement, run)):
+            try:
+                codes.add(inspect(first, row, name).measurement and None)
+            except LedgerError as error:
+                codes.add(error.code)
+        found += codes
+    return found
+
+
+def holding(ledger, sql, home, marker):
+    """Every stored object that can still be decrypted, and every table and file as it is."""
+    found = []
+    for owner, name in sql("SELECT owner, digest FROM evalledger.content").fetchall():
+        with suppress(LedgerError):
+            found += [owner.partition("/")[0]] * (marker.encode() in ledger.content.read("default", owner, name))
+    for (table,) in sql("SELECT tablename FROM pg_tables WHERE schemaname = 'evalledger'").fetchall():
+        found += [table] * (marker in str(sql(f"TABLE evalledger.{table}").fetchall()))
+    return {
+        *found,
+        *(str(file) for file in home.home.rglob("*") if file.is_file() and marker.encode() in file.read_bytes()),
+    }
+
+
+@pytest.mark.parametrize("fate", ["erased", "expired", "missing", "altered"])
+def test_without_its_source_nothing_downstream_is_shown_and_no_regrade_brings_it_back(
+    desk, chained, cli, sql, ledger, tool, monkeypatch, fate
+):
+    trace, span = chained
+    if fate == "erased":
+        assert cli("trace", "erase", f"{trace}/{span}", "--yes").exit == 0
+    elif fate == "expired":
+        cli("retention", "set", "--evidence", "1h", "--yes")
+        sql("UPDATE evalledger.spans SET received_at = '2001-01-01T00:00:00.000000Z' WHERE span = %s", [span])
+    elif fate == "missing":
+        sql("DELETE FROM evalledger.spans WHERE span = %s", [span])
+    else:
+        sql(
+            "UPDATE evalledger.content SET ciphertext = ciphertext || 'x' "
+            "WHERE digest = (SELECT digest FROM evalledger.spans WHERE span = %s)",
+            [span],
+        )
+    gone = f"evidence_{fate}"
+    assert (reasons(ledger, desk.run, desk.first, 0), reasons(ledger, desk.run, desk.first, 1)) == (
+        [gone, None, gone],
+        [None] * 3,
+    )
+    for copied in (one for one in desk.executions(desk.first)[:3] if one["calls"]):
+        assert (
+            cli("trace", "show", f"{copied['calls'][0]['traceId']}/{copied['calls'][0]['spanId']}").error["code"]
+            == gone
+        )
+    tool.calls.clear()
+    desk.grade(CHAIN)
+    assert (desk.outcomes()[:3], tool.calls) == (
+        ["evidence_unavailable", "1", "enrichment_unavailable"],
+        [{"answer": "other"}],
+    )
+    assert desk.is_sound()
+
+
+@pytest.mark.parametrize("level", ["span", "trace", "answer", "run"])
+def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
+    desk, chained, cli, sql, ledger, home, level
+):
+    """The question has it too, so the answer, the native file and the suite's own file keep it until they go."""
+    trace, span = chained
+    reported = {"traceId": trace, "spanId": span, "name": PLANTED}
+    export = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [reported]}]}]}).encode()
+    ledger.api.traces.take(export, True)
+    assert holding(ledger, sql, home, PLANTED) == {"run", "evidence", "spans"}
+    command = {
+        "span": ["trace", "erase", f"{trace}/{span}"],
+        "trace": ["trace", "erase", trace],
+        "answer": ["erase", desk.run, "--row", 0],
+        "run": ["erase", desk.run],
+    }[level]
+    assert cli(*command).error["code"] == "usage"
+    assert [cli(*command, "--yes").data["repeated"] for _ in range(2)] == [False, True]
+    assert holding(ledger, sql, home, PLANTED) == ({"run"} if level in ("span", "trace") else set())
+    assert {one["unavailable"] for one in cli("trace", "show", trace).data["spans"]} == {"evidence_erased"}
+    assert reasons(ledger, desk.run, desk.first, 1) == ["evidence_erased" if level == "run" else None] * 3
+    if level != "run":
+        assert (cli("rebuild").exit, ledger.api.traces.take(export, True).total()) == (0, 1)
+        assert "spans" not in holding(ledger, sql, home, PLANTED)
+    assert desk.is_sound()
+    cli("export", "--out", "bundle")
+    in_bundle = any(PLANTED.encode() in file.read_bytes() for file in Path("bundle").rglob("*") if file.is_file())
+    assert in_bundle == (level in ("span", "trace"))
+
+
+def test_erasing_an_answer_takes_the_later_turns_that_quote_it_and_publishing_brings_nothing_back(
+    desk, monkeypatch, cli, ledger
+):
+    generate(desk, monkeypatch, *({"input": f"check:{turn}", "talk": 1} for turn in "abc"), conversation="talk")
+    cli("export", "--out", "bundle")
+    traces = ledger.api.runs.answer(desk.run, 2).traces
+    assert sorted(cli("erase", desk.run, "--row", 1, "--yes").data["keys"][1:]) == sorted(traces[1:])
+    assert cli("publish", "bundle").data["repeated"]
+    assert [ledger.api.runs.answer(desk.run, row).answer is None for row in range(3)] == [False, True, False]
+    assert [ledger.api.traces.page(trace).items[0].unavailable for trace in traces] == [None, *["evidence_erased"] * 2]
+
+
+def test_a_copy_expires_with_its_oldest_source_at_once_for_readers_and_for_good_at_the_sweep(
+    desk, chained, cli, sql, ledger, home, monkeypatch
+):
+    assert cli("retention", "set", "--evidence", "30d").error["code"] == "usage"
+    assert cli("retention", "set", "--evidence", "30d", "--runs", "90d", "--yes").data == {
+        "evidence": 2_592_000,
+        "runs": 7_776_000,
+    }
+    later(monkeypatch, ledger, days=29)
+    second = desk.grade(CHAIN, "--select")["passId"]
+    assert reasons(ledger, desk.run, second, 0) == [None] * 3
+    later(monkeypatch, ledger, days=31)
+    ledger.api = type(ledger.api)(ledger.local.ledger, "default")
+    expired = ["evidence_expired", None, "evidence_expired"]
+    assert (reasons(ledger, desk.run, second, 0), "spans" in holding(ledger, sql, home, PLANTED)) == (expired, True)
+    assert cli("retention", "set", "--evidence", "never").exit == 0
+    assert (reasons(ledger, desk.run, second, 0), holding(ledger, sql, home, PLANTED)) == (expired, {"run"})
+    later(monkeypatch, ledger, days=91)
+    sweep(ledger.local.ledger, "default")
+    assert (cli("show").data["erased"], holding(ledger, sql, home, PLANTED), desk.is_sound()) == (True, set(), True)
+
+
+def test_a_servers_own_sweeper_erases_what_has_expired(cli, ledger, monkeypatch):
+    run = cli("import", MIXED).data["runId"]
+    cli("retention", "set", "--runs", "1h", "--yes")
+    later(monkeypatch, ledger, hours=2)
+    with background.running(background.expirer(ledger.local.ledger)):
+        assert eventually(lambda: ledger.find(run).erased)
+
+
+def test_each_read_of_protected_content_is_logged_and_no_other(desk, chained, cli):
+    trace, span = chained
+    for command in (
+        ["evidence", "--row", 1, "--evaluator", "alone"],
+        ["trace", "show", trace],
+        ["trace", "show", f"{trace}/{span}"],
+    ):
+        assert cli(*command).exit == 0
+    found = [
+        {key: value for key, value in one["read"].items() if value is not None}
+        for one in cli("retention", "reads").data["reads"]
+    ]
+    assert found == [{"trace": trace, "span": span}, {"passId": desk.first, "row": 0, "stage": 2}]

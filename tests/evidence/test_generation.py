@@ -1,0 +1,259 @@
+"""What the subject really called, and all that only looks like it."""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import mcp
+import pytest
+
+from evalledger_host.files import hash_file
+from evalledger_host.gateway.entrance import Entrance
+from evalledger_host.gateway.gateway import running_gateway
+from evalledger_host.gateway.tools import Tools
+from evalledger_host.grants.grant import Grants, Zone
+from evalledger_host.results.collect import read_results
+from evalledger_host.sandbox.process import Unconfined
+from evalledger_schemas.capabilities import Budget
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
+from tests.support.agent import FORGED, SAID, STEPS, agent_suite, generate
+from tests.support.desk import CHECK, assertion, judge, judging, plan, validator
+from tests.support.places import DEEPEVAL, MIXED, REPOSITORY
+from tests.support.suites import dataset, edited, suite
+from tests.support.tool import FOUND, HASH, REASONED, source, structured, verdict
+
+pytestmark = pytest.mark.usefixtures("sandbox")
+
+ACT = "tool:kb/act"
+CALLED = assertion("called", "/tool_calls", "called", value=CHECK)
+
+
+def with_answer(answer):
+    return {"tool": CHECK, "arguments": {"answer": answer}}
+
+
+def by_row(desk, stages):
+    found = desk.outcomes()
+    return [" ".join(found[at : at + stages]) for at in range(0, len(found), stages)]
+
+
+def test_real_calls_are_found_with_their_arguments_and_order_and_nothing_else_establishes_one(
+    desk, monkeypatch, ledger
+):
+    shaped = {"tool_calls": [FORGED], "evidence": {"calls": [FORGED]}}
+    made = generate(
+        desk, monkeypatch,
+        "model:hi check:a model:again act:b", "act:b check:other", "claim", "model:replayed",
+        {"input": "claim", "metadata": shaped},
+    )  # fmt: skip
+    assert (made["status"], made["metered"]["calls"], made["cost"]["coverage"]) == ("succeeded", 7, "partial")
+    traces = [ledger.api.runs.answer(desk.run, row).traces[0] for row in range(5)]
+    attributes = [
+        {"key": key, "value": {"stringValue": value}} for key, value in (("resource", CHECK), ("origin", "gateway"))
+    ]
+    forged = {"traceId": traces[2], "spanId": "1" * 16, "name": CHECK, "attributes": attributes}
+    assert not ledger.api.traces.take(
+        json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [forged]}]}]}).encode(), True
+    )
+    desk.save(
+        CALLED,
+        assertion("with", "/tool_calls", "called", value=with_answer("a")),
+        assertion("order", "/tool_calls", "calledInOrder", value=[CHECK, ACT]),
+        assertion("never", "/tool_calls", "called", negate=True, value=ACT),
+    )
+    desk.grade(plan("called", "with", "order", "never"))
+    assert by_row(desk, 4) == ["1 1 1 0", "1 0 0 0", *["0 0 0 1"] * 3]
+    shown = desk.evidence(0, "called")
+    assert [(call["tool"], call["result"]) for call in shown["evidence"]["calls"]] == [
+        (CHECK, verdict()),
+        (ACT, verdict()),
+    ]
+    assert [(span["resource"], span["schemaHash"]) for span in shown["spans"]][:2] == [
+        ("model:priced", None),
+        (CHECK, HASH),
+    ]
+    assert desk.is_sound()
+
+    # A dataset that names another answer's real trace, in a column or in its metadata, gets nothing by it.
+    generate(
+        desk,
+        monkeypatch,
+        {"input": "claim", "trace": traces[0], "metadata": {"trace": traces[0], "traceparent": traces[0]}},
+    )
+    desk.grade(plan("called"))
+    desk.answers({"output": "I called check.", "trace": traces[0]})
+    assert (desk.outcomes(), desk.grade(plan("called", "never"))["stages"][1]["errors"]) == (
+        ["0"],
+        {"evidence_unavailable": 1},
+    )
+
+
+def test_an_assertion_on_calls_that_could_pass_by_a_slip_is_refused(desk, cli):
+    for pointer, value in (
+        ("/metadata/tool_calls", CHECK),
+        ("/tool_calls", "check"),
+        ("/tool_calls", "tool:kb/chek"),
+        ("/tool_calls", {"tool": CHECK, "args": {}}),
+    ):
+        assert (
+            cli("evaluator", "import", desk.file(assertion("a", pointer, "called", negate=True, value=value))).exit == 2
+        )
+
+
+def test_an_answer_has_the_calls_of_earlier_turns_and_never_those_of_later_ones(desk, monkeypatch):
+    turns = [
+        {"input": steps, "talk": name}
+        for name, steps in (("x", "claim"), ("x", "check:a"), ("x", "model:a"), ("y", "claim"))
+    ]
+    assert generate(desk, monkeypatch, *turns, conversation="talk")["counts"]["unscored"] == 4
+    desk.save(CALLED)
+    desk.grade(plan("called"))
+    assert desk.outcomes() == ["0", "1", "1", "0"]
+    scattered = desk.cli("validate", agent_suite(desk, monkeypatch, turns[0], turns[3], turns[1], conversation="talk"))
+    assert "next to each other" in scattered.error["message"]
+
+
+def test_validators_and_judges_read_calls_and_messages_and_a_cut_field_leaves_the_one_beside_it_whole(
+    desk, monkeypatch, tool
+):
+    tool.replies["large"] = structured(verdict(sources=[source(text="x" * 262_144)]))
+    generate(desk, monkeypatch, "model:hi check:a", "long:x check:large")
+    desk.model.behave, tool.replies = judging, {}
+    desk.save(
+        validator("relay", "free", arguments={"answer": {"fromPointer": "/tool_calls/0/arguments/answer"}}),
+        assertion("result", "/tool_calls/0/result/sources/0/id", "exists"),
+        assertion("input", "/evidence/messages/0/input", "contains", value="call_1"),
+        assertion("output", "/evidence/messages/0/output", "contains", value=SAID),
+        assertion("with", "/tool_calls", "called", value={"tool": CHECK, "arguments": {}}),
+        judge(template="{{tool_calls}} {{messages}}"),
+    )
+    desk.grade(plan("relay", "result", "input", "output", "with", "judge"))
+    assert by_row(desk, 6) == ["1 1 1 1 1 1", "1 evidence_partial evidence_partial 1 1 evidence_partial"]
+    (message,) = desk.evidence(1, "output")["evidence"]["messages"]
+    assert (message["input"], message["inputComplete"], message["outputComplete"]) == (None, False, True)
+    assert json.loads(message["output"])["choices"][0]["message"]["content"] == SAID
+    assert all(marker in desk.model.seen[-1][3].decode() for marker in (SAID, FOUND))
+
+
+def test_capture_holds_from_the_next_call_and_less_of_it_is_never_no_call(desk, monkeypatch, cli):
+    desk.save(CALLED, assertion("with", "/tool_calls", "called", negate=True, value=with_answer("b")))
+    found = []
+    for level in ("metadata", "off"):
+        cli("config", "capture", level)
+        generate(desk, monkeypatch, "check:a")
+        desk.grade(plan("called", "with"))
+        found += by_row(desk, 2)
+    assert found == ["1 evidence_partial", "evidence_unavailable evidence_unavailable"]
+    assert [(span["name"], span["argumentsComplete"]) for span in cli("trace", "list").data["spans"]] == [
+        (CHECK, False)
+    ]
+
+
+def test_a_teams_allowance_and_rules_govern_the_subjects_calls_too(desk, monkeypatch, cli, tool):
+    rule = {"arguments": {"extra": 1}, "redact": ["/measurement/reasoning"]}
+    cli("tools", "rules", desk.file({"rules": {CHECK: rule, ACT: {"deny": True}}}))
+    generate(desk, monkeypatch, "check:a")
+    (span,) = (
+        cli("trace", "show", f"{one['traceId']}/{one['spanId']}").data["call"]
+        for one in cli("trace", "list").data["spans"]
+    )
+    assert [json.loads(span["arguments"])] == tool.calls == [{"answer": "a", "extra": 1}]
+    assert (span["transformedFields"], span["resultComplete"]) == (["/measurement/reasoning"], False)
+    assert (FOUND in (output := cli("show").data["rows"][0]["savedAnswer"]["output"]), REASONED in output) == (
+        True,
+        False,
+    )
+    cli("tools", "withdraw", CHECK)
+    endings = [
+        generate(desk, monkeypatch, steps, **more)
+        for steps, more in (("act:a", {}), ("check:a", {}), ("free:a", {}), ("claim", {"tools": ["tool:kb/absent"]}))
+    ]
+    assert [(one["status"], one["cause"]) for one in endings] == [
+        ("unsupported", cause) for cause in ("tool_denied", "tool_not_allowed", "undeclared_call", "tool_not_granted")
+    ]
+    assert len(tool.calls) == 1
+
+
+def test_a_subject_outside_the_gateway_has_no_evidence(desk, cli):
+    desk.model.behave = lambda call: call.send({"output": "ok"})
+    desk.configure(teams={"default": {"network": [desk.model.destination], "capture": "full"}})
+    desk.run = cli("run", dataset({"url": f"{desk.model.url}/agent"}, cases=1)).data["runId"]
+    desk.save(assertion("never", "/tool_calls", "called", negate=True, value=CHECK))
+    desk.grade(plan("never"))
+    assert desk.outcomes() == ["evidence_unavailable"]
+
+
+@pytest.mark.parametrize(
+    ("stray", "due"),
+    [
+        ("", ["1", "0", "evidence_unavailable", "evidence_unavailable"]),
+        ('step("check:a")', ["evidence_unavailable"] * 4),
+    ],
+)
+def test_a_frameworks_own_subject_is_tied_by_traceparent_and_an_untraced_call_is_never_guessed_at(
+    desk, monkeypatch, cli, stray, due
+):
+    """The third case names a trace under which nothing was called, and the fourth has one only in its dataset."""
+    agent_suite(desk, monkeypatch, "unused")
+    each = f"""
+        parent = "00-" + case[1] * 31 + "f-" + "1" * 16 + "-01"
+        if case != "c2":
+            step("model:a" if case == "c1" else "check:a", traceparent=parent)
+        (state.metadata.__setitem__ if case == "c3" else state.store.set)("traceparent", parent)
+        {stray}
+    """
+    desk.run = cli("run", suite(STEPS, each, tools=[CHECK], secrets=["OPENAI_API_KEY"])).data["runId"]
+    desk.save(CALLED)
+    desk.grade(plan("called"))
+    assert desk.outcomes() == due
+
+
+def test_each_framework_names_an_answers_traces_and_one_that_two_answers_claim_is_neithers():
+    said = ["a" * 32, ["a" * 32, f"00-{'b' * 32}-{'1' * 16}-01"], "c" * 32, "c" * 32, ["d" * 32, "not a trace"]]
+
+    def of_promptfoo(document):
+        for row, value in zip(document["results"]["results"], said, strict=False):
+            row["response"]["metadata"] = {"traceparent": value}
+
+    def of_deepeval(document):
+        for row, value in zip(document["testCases"], said, strict=False):
+            row["metadata"] = {"traceparent": value}
+
+    for framework, file, change in (("promptfoo", MIXED, of_promptfoo), ("deepeval", DEEPEVAL, of_deepeval)):
+        pinned = PinnedSuite(origin="imported", runner=PinnedRunner(framework=framework))
+        with read_results([hash_file(edited(file, change), "file", 1 << 30)], pinned) as results:
+            assert list(results.rows.traced()) == [(0, ["a" * 32]), (1, ["a" * 32, "b" * 32])]
+
+
+def test_the_official_mcp_client_sees_just_the_declared_tools_and_never_the_credential(desk, home, tool, monkeypatch):
+    connectors = json.loads(desk.configure().read_text())["connectors"]
+    desk.configure(connectors={"kb": connectors["kb"] | {"secret": "KB_TOKEN"}})
+    monkeypatch.setenv("KB_TOKEN", "the-connectors-key")
+    tool.replies["a"] = structured({"echo": "the-connectors-key"})
+    authority, zone = home.authority(personal=True), Zone("runner", [], [], [], [CHECK])
+
+    async def use(url):
+        async with mcp.Client(url) as client:
+            listed = [one.name for one in (await client.list_tools()).tools]
+            meta = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
+            return listed, (await client.call_tool("check", {"answer": "a"}, meta=meta)).structured_content
+
+    with running_gateway(1, Grants(zone, zone, None, Budget(), authority.config), Unconfined(), (), 60) as shared:
+        shared.tools, opened = Tools(shared, authority, "default", None, 60), Entrance(shared, zone)
+        opened.doors.serve([socket.create_server(address) for address in opened.doors.addresses])
+        assert asyncio.run(use(opened.variables()["EVALLEDGER_MCP_KB_URL"])) == (["check"], {"echo": "[redacted]"})
+    assert [(seen.trace, seen.parent) for seen in shared.forwarder.observed] == [("a" * 32, "b" * 16)]
+    assert [(call.upstream, call.cost_usd) for call in shared.meter.finished] == [(CHECK, "0.002")]
+
+
+def test_the_example_fails_because_its_agent_claims_a_lookup_that_it_never_made():
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run([REPOSITORY / "examples/honest-agent/try.sh"], env=variables, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert all(
+        words in done.stdout for words in ("3 passed, of 3", "2 passed, 1 failed", "I looked up C-03", "no tool")
+    )

@@ -6,6 +6,7 @@ from typing import BinaryIO, Protocol
 from evalledger_schemas.api import Claim, ClaimRequest, Lease, Page
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.evaluators import Evaluator, GradingPlan
+from evalledger_schemas.events import StreamHead
 from evalledger_schemas.grading import (
     GradedRow,
     HostSettings,
@@ -41,7 +42,9 @@ class GradingLedger(Protocol):
 
     def definition(self, stream: str, name: str) -> bytes: ...
 
-    def record(self, stream: str) -> Iterator[bytes]: ...
+    def record(self, stream: str, other: str) -> Iterator[bytes]: ...
+
+    def inputs(self, stream: str, baseline: str | None) -> list[StreamHead]: ...
 
     def rows(self, stream: str, start: int) -> Page[GradedRow]: ...
 

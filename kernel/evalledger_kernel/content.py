@@ -2,7 +2,7 @@
 
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
-from evalledger_schemas.evidence import ForeignSpan, Link, Protected, Span, SpanReference
+from evalledger_schemas.evidence import ForeignSpan, Link, Protected, Span, SpanReference, TelemetryScore
 from evalledger_schemas.passes import EnrichmentPublished, ExecutionEnded, PaidCallFinished
 from evalledger_schemas.retention import EvidenceLinked
 
@@ -11,6 +11,8 @@ SUITE_FILES = "definition/files"
 # Evaluators and tool rules, likewise.
 TEAM_DOCUMENTS = "definition/grading"
 FOREIGN_SPANS = "spans/otlp"
+# In place of a run, for the scores that are of none.
+TELEMETRY = "telemetry"
 
 
 def run_owner(run: str) -> str:
@@ -68,4 +70,6 @@ def lineage_of(document: Protected, run: str | None) -> list[str]:
     spans += [document] if isinstance(document, Span | ForeignSpan) else []
     keys = {key for span in spans for key in (span.trace_id, span_key(span.trace_id, span.span_id))}
     keys.update(document.traces if isinstance(document, Link) else ())
+    if isinstance(document, TelemetryScore) and (trace := document.trace_id):
+        keys.update([trace, span_key(trace, document.span_id)] if document.span_id else [trace])
     return sorted(keys | {answer_key(run, document.row)} if run and document.row is not None else keys)

@@ -8,7 +8,7 @@ from pydantic import Field
 from evalledger_kernel.cost import Spend, cost_of_call, cost_of_rows, total, unknown_cost, with_grading
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.events.work import id_of, work_stream
+from evalledger_kernel.events.work import baseline_in, id_of, work_stream
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import (
     CancelRequested,
@@ -79,6 +79,7 @@ class RunFacts(Document):
     last_signed: dict[str, int] = Field(default={})
     later_signed: dict[str, int] = Field(default={})
     grading: Spend = Field(default_factory=Spend)
+    baseline: str | None = None
     selected_pass: str | None = None
     decision: str | None = None
 
@@ -146,9 +147,10 @@ class RunFacts(Document):
         cause = self.abandoned.cause if self.abandoned else None
         return no_verdict(code, cause)
 
-    def view(self, cost: Cost, keys: Keyring | None = None) -> RunView:
+    def view(self, cost: Cost, keys: Keyring | None = None, baseline: "RunFacts | None" = None) -> RunView:
         """`keys` are those of the log that holds the run."""
         tainted = self.is_tainted(keys)
+        is_unfounded = not tainted and baseline and baseline.is_tainted(keys, with_later=True)
         ending = self.abandoned or self.ended
         return RunView(
             run_id=self.run,
@@ -168,7 +170,7 @@ class RunFacts(Document):
             isolation=self.started.isolation if self.started else None,
             counts=self.counts,
             cost=cost,
-            gate=self._gate(tainted),
+            gate=no_verdict("baseline_tainted") if is_unfounded else self._gate(tainted),
             attempts=self.started.attempt if self.started else 0,
             managed=self.request is not None,
             requested_by=self.request.by if self.request else None,
@@ -180,6 +182,7 @@ class RunFacts(Document):
             subject_mode=self.started.subject_mode if self.started else None,
             remote_runner=self.remote_runner,
             metered=self.metered,
+            baseline=self.baseline,
             selected_pass=self.selected_pass,
             decision=self.decision,
         )
@@ -245,8 +248,8 @@ def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> 
                 outcomes[row.outcome] = outcomes.get(row.outcome, 0) + 1
             earlier = [facts.row_cost] if facts.row_cost else []
             changes = {"outcomes": outcomes, "row_cost": total([*earlier, cost_of_rows(rows)])}
-        case GateDecided(verdict=verdict, reasons=reasons):
-            changes = {"gate": GateView(verdict=verdict, reasons=reasons)}
+        case GateDecided(verdict=verdict, reasons=reasons, inputs=inputs):
+            changes = {"gate": GateView(verdict=verdict, reasons=reasons), "baseline": baseline_in(inputs, facts.run)}
         case WorkflowCompleted():
             changes = {"sealed": True}
         case RunAssigned(host=host):

@@ -19,11 +19,17 @@ SEND_SPANS: Permissions = ("observability.write",)
 EXECUTE: Permissions = ("evaluation.execute",)
 SELECT: Permissions = ("evaluation.select",)
 MANAGE: Permissions = ("evaluation.manage",)
+PROMOTE: Permissions = ("release.promote",)
+LABEL: Permissions = ("evaluation.review",)
+POST_SCORES: Permissions = ("scores.write",)
 PUBLISH: Permissions = ("evaluation.publish",)
 ERASE: Permissions = ("content.erase",)
 READ_LOG: Permissions = ("audit.read",)
 EXPORT: Permissions = (*SEE_CONTENT, *READ_LOG)
 ADMINISTER: Permissions = ("team.admin",)
+STEPS: dict[str, Permissions] = {
+    name.removeprefix("governance."): (name,) for name in EVERY if name.startswith("governance.")
+}
 
 _CI: Permissions = (*EXPORT, *EXECUTE, *PUBLISH)
 

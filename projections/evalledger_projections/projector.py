@@ -9,7 +9,7 @@ from psycopg.sql import SQL, Identifier
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_projections import artifacts, costs, executions, links, reads, rows, runs, work
+from evalledger_projections import artifacts, costs, decisions, executions, labels, links, reads, rows, runs, work
 
 # Raise it with any change to a table or to what is stored in one: the read models are then made again.
 VERSION = 4
@@ -25,6 +25,8 @@ _TABLES = {
     "view_executions": executions.TABLE,
     "view_links": links.TABLE,
     "view_reads": reads.TABLE,
+    "view_decisions": decisions.TABLE,
+    "view_labels": labels.TABLE,
     "view_cursors": _CURSORS,
 }
 
@@ -67,10 +69,8 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
     touched = work.apply(sql, under, events)
     costs.apply(sql, under, runs.apply(sql, under, events), touched)
     executions.apply(sql, under, events, touched)
-    rows.apply(sql, under, events)
-    artifacts.apply(sql, under, events)
-    links.apply(sql, under, events)
-    reads.apply(sql, under, events)
+    for view in (rows, artifacts, links, reads, decisions, labels):
+        view.apply(sql, under, events)
     return reached + len(events)
 
 

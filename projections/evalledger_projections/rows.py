@@ -36,16 +36,20 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
 
 
 def of_run(
-    sql: Sql, team: str, run: str, after: Place | None, limit: int, with_passed: bool
+    sql: Sql, team: str, run: str, after: Place | None, limit: int, with_passed: bool, unlabelled: str | None = None
 ) -> list[tuple[Place, Row]]:
-    """By standing, then in the native files' order."""
+    """By standing, then in the native files' order. With `unlabelled`, only those that nobody gave that score."""
     sql.execute(
         """
-        SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows
+        SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows AS own
         WHERE team = %s AND run = %s AND standing <= %s AND (standing, native_index, seq, place) > (%s, %s, %s, %s)
+          AND NOT EXISTS (
+              SELECT FROM evalledger.view_labels
+              WHERE (team, run, score, row_index) = (own.team, own.run, %s::text, own.native_index)
+          )
         ORDER BY standing, native_index, seq, place LIMIT %s
         """,
-        [team, run, CLEAN if with_passed else CLEAN - 1, *(after or (-1, 0, 0, 0)), limit],
+        [team, run, CLEAN if with_passed else CLEAN - 1, *(after or (-1, 0, 0, 0)), unlabelled, limit],
     )
     return [
         ((row["standing"], row["native_index"], row["seq"], row["place"]), Row.model_validate_json(row["measurement"]))

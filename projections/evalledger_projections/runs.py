@@ -14,6 +14,7 @@ from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.facts import RunFacts, learn
 from evalledger_projections import costs
 from evalledger_schemas.events import MeasurementsProjected
+from evalledger_schemas.releases import Tries
 from evalledger_schemas.views import RunView
 
 TABLE = """
@@ -24,10 +25,14 @@ TABLE = """
         sealed_import text,
         facts text NOT NULL,
         kept_since text COLLATE "C",
+        suite text NOT NULL,
+        subject text,
         PRIMARY KEY (team, run)
     );
     CREATE INDEX ON evalledger.view_runs (team, opened_at);
     CREATE INDEX ON evalledger.view_runs (team, sealed_import) WHERE sealed_import IS NOT NULL;
+    CREATE INDEX ON evalledger.view_runs (team, suite, opened_at);
+    CREATE INDEX ON evalledger.view_runs (team, subject);
     CREATE INDEX ON evalledger.view_runs (team, kept_since) WHERE kept_since IS NOT NULL;
 """
 
@@ -61,7 +66,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
             first_seen.setdefault(run, position)
     sql.executemany(
         """
-        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s, %s)
+        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (team, run) DO UPDATE
         SET sealed_import = excluded.sealed_import, facts = excluded.facts, kept_since = excluded.kept_since
         """,
@@ -75,6 +80,8 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
                 else None,
                 facts.model_dump_json(),
                 facts.started_at if (facts.sealed or facts.abandoned) and not facts.erased else None,
+                facts.opened.suite,
+                facts.opened.subject,
             )
             for run, facts in touched.items()
         ],
@@ -86,12 +93,42 @@ def _views(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> l
     """A taint is worked out from `keys` at each read, so a revocation holds from the moment that it is admitted."""
     found = [RunFacts.model_validate_json(row["facts"]) for row in selected]
     totals = costs.of_runs(sql, team, [facts.run for facts in found])
-    return [facts.view(totals[facts.run], keys) for facts in found]
+    return [facts.view(totals[facts.run], keys, facts_if(sql, team, facts.baseline)) for facts in found]
 
 
 def facts_of(sql: Sql, team: str, run: str) -> RunFacts:
     sql.execute("SELECT facts FROM evalledger.view_runs WHERE team = %s AND run = %s", [team, run])
     return RunFacts.model_validate_json(sql.fetchall()[0]["facts"])
+
+
+def facts_if(sql: Sql, team: str, run: str | None) -> RunFacts | None:
+    return facts_of(sql, team, run) if run else None
+
+
+def of_subject(sql: Sql, team: str, subject: str) -> list[str]:
+    """Newest first."""
+    sql.execute(
+        "SELECT run FROM evalledger.view_runs WHERE team = %s AND subject = %s ORDER BY opened_at DESC", [team, subject]
+    )
+    return [row["run"] for row in sql]
+
+
+def tries(sql: Sql, team: str, suite: str, subject: str | None = None, after: int = 0) -> Tries:
+    """On that suite, whatever policy they were run under: any of them could be decided again."""
+    sql.execute(
+        """
+        SELECT count(*) AS runs, coalesce(sum((
+            SELECT greatest(count(*) - 1, 0) FROM evalledger.view_work
+            WHERE team = own.team AND run = own.run AND starts_with(stream, 'pass/')
+              AND state::json #>> '{plan,sample}' IS NULL
+        )), 0)::bigint AS passes
+        FROM evalledger.view_runs AS own
+        WHERE team = %(team)s AND suite = %(suite)s AND opened_at > %(after)s
+          AND (%(subject)s::text IS NULL OR subject = %(subject)s)
+        """,
+        {"team": team, "suite": suite, "subject": subject, "after": after},
+    )
+    return Tries(**sql.fetchall()[0])
 
 
 def kept_from_before(sql: Sql, team: str, time: str) -> list[str]:

@@ -50,6 +50,7 @@ class RunRequest(Document):
     workflow: Digest
     name: Name
     subject_name: Name | None = None
+    baseline: RunId | None = Field(default=None, description="In place of the gate's own.")
 
 
 class Accepted(Document):

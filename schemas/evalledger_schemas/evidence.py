@@ -174,4 +174,19 @@ class Judgment(Protected):
     message: str | None
 
 
-AnyProtected = Annotated[Span | ForeignSpan | Link | FrozenEvidence | Judgment, Field(discriminator="kind")]
+class TelemetryScore(Protected):
+    """No gate reads one."""
+
+    kind: Literal["score"] = "score"
+    trace_id: TraceId | None
+    span_id: SpanId | None
+    name: str
+    value: Any
+    comment: str | None
+    by: str | None
+    time: Time
+
+
+AnyProtected = Annotated[
+    TelemetryScore | Span | ForeignSpan | Link | FrozenEvidence | Judgment, Field(discriminator="kind")
+]

@@ -13,6 +13,7 @@ from evalledger_schemas.control import CONTROL_BODIES
 from evalledger_schemas.evaluators import EvaluatorFile, GradingPlan
 from evalledger_schemas.events import HOST_BODIES, Body, Payload
 from evalledger_schemas.evidence import ValidatorResult
+from evalledger_schemas.governance import GOVERNANCE_BODIES
 from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.retention import RETENTION_BODIES
@@ -39,7 +40,10 @@ def schemas() -> dict[str, str]:
         "config": HostConfig,
         "evaluators": EvaluatorFile,
         "event": union[
-            tuple(_payload_of(body) for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES))
+            tuple(
+                _payload_of(body)
+                for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES, *GOVERNANCE_BODIES)
+            )
         ],
         "manifest": Manifest,
         "plan": GradingPlan,

@@ -131,6 +131,7 @@ class SampleRequest(Document):
 
 class DecisionRequest(Document):
     policy: Policy | None = Field(default=None, description="The workflow's own, unless given.")
+    baseline: RunId | None = Field(default=None, description="The gate's own, unless given.")
 
 
 class Adjustment(Document):
@@ -187,6 +188,7 @@ class DecisionView(Document):
     status: WorkStatus
     policy: str
     pass_id: str | None
+    baseline: str | None
     requested_by: str | None
     gate: GateView
 

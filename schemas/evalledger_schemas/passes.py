@@ -18,6 +18,7 @@ from evalledger_schemas.base import (
     Name,
     Ordinal,
     PrincipalId,
+    RunId,
     SpanId,
     ToolId,
     TraceId,
@@ -162,6 +163,7 @@ class DecisionRequested(ControlBody):
 
     policy: Digest
     pass_id: WorkId | None = Field(description="The run's selected pass at that moment.")
+    baseline: RunId | None = Field(description="In place of the gate's own.")
     by: PrincipalId | None
 
 

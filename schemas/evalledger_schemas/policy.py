@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, model_validator
 
 from evalledger_schemas.base import Document, HostScope, Origin
-from evalledger_schemas.typed import Amount, AnyCase, Number, Share, Text, TypedName
+from evalledger_schemas.typed import Amount, AnyCase, Flag, Number, Positive, Share, Text, TypedName
 
 # These keep the largest possible decision inside one event.
 MAX_RULES = 50
@@ -77,7 +77,34 @@ class Provenance(Document):
         return self
 
 
-Condition = PassRate | MustPass | Mean | Latency | CostLimit | Provenance
+class Regressions(Document):
+    """A ceiling on the cases that passed in the baseline, and fail now."""
+
+    max: Annotated[int, Field(strict=False, ge=0, le=1_000_000_000)]
+    score: TypedName | None = None
+
+
+class NonInferior(Document):
+    """That the pass rate is shown, with 95% confidence, to be less than `margin` under the baseline's."""
+
+    margin: Share
+    score: TypedName | None = None
+
+    @model_validator(mode="after")
+    def _can_be_shown(self) -> Self:
+        if not 0 < Decimal(self.margin) < 1:
+            raise ValueError("`margin` must be above 0 and under 1; for no drop at all, use `regressions`")
+        return self
+
+
+class Review(Document):
+    """The share of planned rows that a person must have labelled."""
+
+    score: TypedName | None = None
+    min: Share = "1"
+
+
+Condition = PassRate | MustPass | Mean | Latency | CostLimit | Provenance | Regressions | NonInferior | Review
 
 
 class Rule(Document):
@@ -89,6 +116,9 @@ class Rule(Document):
     latency: Latency | None = None
     cost: CostLimit | None = None
     provenance: Provenance | None = None
+    regressions: Regressions | None = None
+    non_inferior: NonInferior | None = None
+    review: Review | None = None
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
@@ -124,6 +154,18 @@ class Policy(Document):
     not_applicable: Annotated[Literal["count", "exclude"], AnyCase] = Field(
         default="count", description="Whether a row that a grader found not applicable stays in that score's plan."
     )
+
+    prefer_human_labels: Flag = False
+    max_tries: Positive | None = Field(default=None, description="Runs and regrades of one subject on one suite.")
+    max_gate_tries: Positive | None = Field(default=None, description="Those of any subject, since the last promotion.")
+
+    @property
+    def reads_baseline(self) -> bool:
+        return any(rule.regressions or rule.non_inferior for rule in self.rules)
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.prefer_human_labels or any(rule.review for rule in self.rules)
 
     @model_validator(mode="after")
     def _names_few_enough_cases(self) -> Self:

@@ -69,6 +69,7 @@ class RunView(Document):
     subject_mode: SubjectMode | None = None
     remote_runner: str | None = Field(default=None, description="The key of the one that made the last attempt.")
     metered: Metered | None = Field(default=None, description="Null if nothing passed through the gateway.")
+    baseline: str | None = Field(default=None, description="The one that its own decision read.")
     selected_pass: str | None = None
     decision: str | None = Field(default=None, description="The last later decision. `gate` stays the run's own.")
 

@@ -12,8 +12,9 @@ from evalledger_api.web.guard import BODY_LIMIT, download
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.grading.capture import MAX_DEPOSIT_BYTES
 from evalledger_schemas.api import Page
-from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, WorkId
+from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, RunId, WorkId
 from evalledger_schemas.evaluators import MAX_STAGES, Evaluator, GradingPlan
+from evalledger_schemas.events import Stream as AnyStream
 from evalledger_schemas.grading import (
     Deposited,
     GradedRow,
@@ -26,6 +27,7 @@ from evalledger_schemas.grading import (
     WorkClaimRequest,
     WorkStanding,
 )
+from evalledger_schemas.releases import Inputs
 
 router = APIRouter(prefix="/ingest/v1", route_class=HostRoute)
 
@@ -84,8 +86,13 @@ def definition(stream: Stream, digest: Digest, host: Host) -> Response:
 
 
 @router.get(_WORK + "/events")
-def work_events(stream: Stream, host: Host) -> Response:
-    return download(host.grading.record(stream), "application/jsonl")
+def work_events(stream: Stream, of: AnyStream, host: Host) -> Response:
+    return download(host.grading.record(stream, of), "application/jsonl")
+
+
+@router.get(_WORK + "/inputs")
+def work_inputs(stream: Stream, host: Host, baseline: RunId | None = None) -> Inputs:
+    return Inputs(heads=host.grading.inputs(stream, baseline))
 
 
 @router.get(_WORK + "/rows")

@@ -12,7 +12,8 @@ from evalledger_kernel.content import named_content, run_owner
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.events.history import control_stream, run_stream
 from evalledger_kernel.events.work import DecisionState
-from evalledger_projections import work
+from evalledger_kernel.governance.gates import GATES
+from evalledger_projections import decisions, work
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
     CHECKPOINT_FILE,
@@ -43,19 +44,29 @@ def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member
     with ledger.database.transaction() as sql:
         later = work.of_run(sql, team, run.run_id, "", before=end + 1)
         size = log.stream_bytes(sql, team, streams := [run_stream(run.run_id), *(one.stream for one in later)], end)
+        made = [one.body for one in decisions.of_runs(sql, team, [run.run_id]) if one.position <= end]
+        read = {head.stream for body in made for head in body.inputs if not head.stream.startswith(GATES)}
+        context = [*map(control_stream, streams), *sorted(read.difference(streams))]
+        context_size = log.stream_bytes(sql, team, context, end)
     yield Member(EVENTS_FILE, size, (entry.line + b"\n" for entry in _entries(caller, streams, end)))
-    if context := list(_entries(caller, list(map(control_stream, streams)), end)):
-        yield Member.of(CONTEXT_FILE, b"".join(entry.line + b"\n" for entry in context))
+    if context_size:
+        yield Member(CONTEXT_FILE, context_size, (entry.line + b"\n" for entry in _entries(caller, context, end)))
     for policy in sorted({one.state.policy for one in later if isinstance(one.state, DecisionState)}):
         yield Member.of(name_in(POLICIES_FOLDER, policy), workflow_document(caller, policy))
 
     artifacts: dict[str, Presence] = {}
     last_signed: dict[tuple[str, str | None], tuple[str, int]] = {}
-    for entry in merge(_entries(caller, streams, end), context):
+    for entry in _entries(caller, [*streams, *context], end):
         event = read_admitted(entry.line)
         signer = None if isinstance(event.body, ControlBody) else event.header.signer
         last_signed[event.header.stream, signer] = event.hash, entry.position - 1
-        if names := list(dict.fromkeys(name for name in named_content(event.body) if signer and name not in artifacts)):
+        if names := list(
+            dict.fromkeys(
+                name
+                for name in named_content(event.body)
+                if event.header.stream == streams[0] and name not in artifacts
+            )
+        ):
             for name, found in zip(names, ledger.content.find(team, run_owner(run.run_id), names), strict=True):
                 artifacts[name] = "erased" if found.presence == "erased" else "present"
                 if artifacts[name] == "present":

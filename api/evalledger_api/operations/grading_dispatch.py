@@ -3,21 +3,25 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from evalledger_api.operations.basis import heads_for
 from evalledger_api.operations.ledger import Caller, Ledger
 from evalledger_api.operations.log import workflow_document
 from evalledger_api.operations.runs import with_answers
 from evalledger_ingestion.control import evaluators, settings
-from evalledger_ingestion.control.runs import keep_erased
+from evalledger_ingestion.control.runs import check_baseline, keep_erased
 from evalledger_ingestion.evidence.vault import Opened
 from evalledger_ingestion.store import log
 from evalledger_kernel.errors import LedgerError, RefusedError
 from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, id_of
+from evalledger_kernel.governance.gates import LABELS
 from evalledger_kernel.grading.carrying import carried_over
+from evalledger_kernel.workflow import PinnedWorkflow, read_policy
 from evalledger_projections import executions, links, rows
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import MAX_STAGES, Evaluator, GradingPlan
+from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import Link
 from evalledger_schemas.grading import GradedRow, HostSettings, Withdrawn, WorkStanding
 from evalledger_schemas.passes import ExecutionEnded, PassPlanned, Stage
@@ -71,13 +75,23 @@ class GradingSession:
             raise RefusedError("wrong_workflow", f"{stream} does not name {name}")
         return workflow_document(self._caller, name)
 
-    def record(self, stream: str) -> Iterator[bytes]:
-        """A pass's own lines, or those that a decision reads."""
+    def record(self, stream: str, other: str) -> Iterator[bytes]:
+        """The lines of a run, a pass or a run's labels. They hold no content."""
+        self._held(stream)
+        if not other.startswith((run_stream(""), PASSES, LABELS)):
+            raise RefusedError("wrong_run", f"no decision reads {other}")
+        return (line + b"\n" for line in log.stream_lines(self._ledger.database, self._team, other))
+
+    def inputs(self, stream: str, baseline: str | None) -> list[StreamHead]:
+        """For the decision that is due in `stream`. A baseline that a client asked for goes before the host's own."""
         run, work = self._held(stream)
-        read = [stream]
+        state = self._plane.history([run_stream(run)]).runs[run]
+        workflow = PinnedWorkflow.read(workflow_document(self._caller, state.workflow))
+        policy, asked = workflow.version.policy, state.baseline
         if isinstance(work, DecisionState):
-            read = [run_stream(run), *([PASSES + work.pass_id] if work.pass_id else [])]
-        return (line + b"\n" for name in read for line in log.stream_lines(self._ledger.database, self._team, name))
+            policy, asked = read_policy(workflow_document(self._caller, work.policy), work.policy), work.baseline
+        check_baseline(self._plane, baseline, policy, run)
+        return heads_for(self._caller, run, workflow.suite, policy, asked or baseline)
 
     def _plan(self, stream: str) -> tuple[str, PassPlanned]:
         run, work = self._held(stream)

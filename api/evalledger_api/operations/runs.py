@@ -15,7 +15,7 @@ from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.control.plane import Written
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import SUITE_FILES, run_owner
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events.history import run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_kernel.rows import with_answer
@@ -91,11 +91,18 @@ class Runs:
                 yield (view := present)
 
     def rows(
-        self, run: str, *, passed: bool = True, answers: bool = False, limit: int = 100, cursor: str | None = None
+        self,
+        run: str,
+        *,
+        passed: bool = True,
+        answers: bool = False,
+        limit: int = 100,
+        cursor: str | None = None,
+        unlabelled: str | None = None,
     ) -> Page[RowView]:
         run, after = self.get(run).run_id, tuple(map(int, cursor.split("."))) if cursor else None
         with self._ledger.database.reading() as sql:
-            found = rows.of_run(sql, self._team, run, after, limit + 1, passed)
+            found = rows.of_run(sql, self._team, run, after, limit + 1, passed, unlabelled)
         views = [(".".join(map(str, place)), RowView(row=row)) for place, row in found]
         if answers and (answered := with_answers(self._caller, run, [row for _, row in found[:limit]])):
             views[: len(answered)] = zip((cursor for cursor, _ in views), answered, strict=False)
@@ -138,10 +145,13 @@ class Runs:
         return page(found, limit)
 
     def workflow(self, digest: str) -> WorkflowVersion:
-        return self._pinned(digest).version
+        return self.pinned(digest).version
 
-    def _pinned(self, digest: str) -> PinnedWorkflow:
-        return PinnedWorkflow.read(workflow_document(self._caller, digest))
+    def pinned(self, digest: str) -> PinnedWorkflow:
+        try:
+            return PinnedWorkflow.read(workflow_document(self._caller, digest))
+        except RefusedError as error:
+            raise BadInputError("workflow_not_found", f"{digest} is not a workflow version: {error.message}") from None
 
     def _accepted(self, run: str, written: Written) -> Accepted:
         return Accepted(run_id=run, position=self._caller.wrote(written).position, repeated=not written.changed)
@@ -152,12 +162,18 @@ class Runs:
         return state
 
     def _request(
-        self, workflow: PinnedWorkflow, opening: WorkflowValidated, parent: str | None, key: str | None
+        self,
+        workflow: PinnedWorkflow,
+        opening: WorkflowValidated,
+        parent: str | None,
+        key: str | None,
+        baseline: str | None,
     ) -> Accepted:
         if opening.origin != "executed":
             raise BadInputError("not_runnable", "this is an import, so there is no suite to run")
         workflow.check_layout()
         check_plan(self._caller, workflow)
+        control.check_baseline(self._caller.plane, baseline, workflow.version.policy)
         if missing := missing_files(self._caller, workflow):
             raise BadInputError(
                 "suite_incomplete",
@@ -165,16 +181,22 @@ class Runs:
             )
         run = self._caller.new_id("run", key)[:32]
         body = RunRequested(opening=opening, inputs=None, parent=parent, by=self._caller.plane.by)
-        written = control.request(self._caller.plane, run, workflow.digest, body)
-        if ((state := self._state(run)).workflow, state.request) != (workflow.digest, body):
+        written = control.request(self._caller.plane, run, workflow.digest, body, baseline)
+        if ((state := self._state(run)).workflow, state.request, state.baseline) != (workflow.digest, body, baseline):
             raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
         return self._accepted(run, written)
 
     def request(
-        self, workflow: str, name: str, *, subject_name: str | None = None, idempotency_key: str | None = None
+        self,
+        workflow: str,
+        name: str,
+        *,
+        subject_name: str | None = None,
+        idempotency_key: str | None = None,
+        baseline: str | None = None,
     ) -> Accepted:
-        pinned = self._pinned(workflow)
-        return self._request(pinned, pinned.opening(name, subject_name, None), None, idempotency_key)
+        pinned = self.pinned(workflow)
+        return self._request(pinned, pinned.opening(name, subject_name, None), None, idempotency_key, baseline)
 
     def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:
         state = self._state(run)
@@ -182,10 +204,10 @@ class Runs:
             raise BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")
         opening = state.request.opening if state.request else state.opened
         assert opening
-        return self._request(self._pinned(state.workflow), opening, run, idempotency_key)
+        return self._request(self.pinned(state.workflow), opening, run, idempotency_key, state.baseline)
 
     def cancel(self, run: str) -> Accepted:
-        check_plan(self._caller, self._pinned(self._state(run).workflow))
+        check_plan(self._caller, self.pinned(self._state(run).workflow))
         return self._accepted(run, control.cancel(self._caller.plane, run))
 
     def erase(self, run: str) -> Accepted:

@@ -1,18 +1,25 @@
 """Everything that one principal can ask of one team."""
 
 from evalledger_api.operations.access import Team, Tokens
+from evalledger_api.operations.attesting import Attesting
+from evalledger_api.operations.comparing import Comparing
 from evalledger_api.operations.costs import Costs
 from evalledger_api.operations.decisions import Decisions
 from evalledger_api.operations.evidence import Evidence
+from evalledger_api.operations.gates import Gates
 from evalledger_api.operations.grading import Evaluators, Grading
 from evalledger_api.operations.hosts import Hosts
+from evalledger_api.operations.labels import Labels
 from evalledger_api.operations.ledger import Caller, Ledger
 from evalledger_api.operations.log import Log
 from evalledger_api.operations.passes import Passes
+from evalledger_api.operations.proposals import Proposals
 from evalledger_api.operations.retention import Retaining
 from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.scores import Scores
 from evalledger_api.operations.traces import Traces
 from evalledger_api.operations.transfers import Transfers
+from evalledger_api.reports.sheets import Reports
 from evalledger_ingestion.control import tokens
 from evalledger_kernel.permissions import EVERY
 
@@ -38,6 +45,13 @@ class Session:
         self.evidence = Evidence(caller, self.runs, self.passes)
         self.traces = Traces(caller)
         self.retention = Retaining(caller, self.runs)
+        self.labels = Labels(caller, self.runs, self.passes)
+        self.scores = Scores(caller, self.labels)
+        self.proposals = Proposals(caller, self.runs)
+        self.gates = Gates(caller, self.runs)
+        self.comparisons = Comparing(caller, self.runs)
+        self.reports = Reports(caller, self.runs, self.passes, self.gates, self.comparisons)
+        self.attestations = Attesting(caller, self.gates)
         self.costs = Costs(caller, self.runs, self.passes)
 
     @classmethod

@@ -75,7 +75,7 @@ class Transfers:
             missing=missing_files(self._caller, workflow),
         )
 
-    def request_import(self, archive: BinaryIO) -> Accepted:
+    def request_import(self, archive: BinaryIO, baseline: str | None = None) -> Accepted:
         """The run's id comes from the files and settings, so that asking again, even at once, finds it."""
         with _as_bad_input():
             workflow = _workflow_in(upload := Upload(archive))
@@ -88,6 +88,7 @@ class Transfers:
                 "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
             )
         check_plan(self._caller, workflow)
+        control.check_baseline(self._caller.plane, baseline, workflow.version.policy)
         key, plane = workflow.import_key(reader, results), self._caller.plane
         for number in count():
             run = self._caller.ledger.derive("import", self._team, key, number)[:32]
@@ -101,7 +102,7 @@ class Transfers:
         self._content.put(self._team, run_owner(run), [listing])
         upload.store(self._content, self._team, run_owner(run), RESULTS_FOLDER, results)
         body = RunRequested(opening=workflow.import_opening(key), inputs=digest(listing), parent=None, by=plane.by)
-        written = self._caller.wrote(control.request(plane, run, workflow.digest, body))
+        written = self._caller.wrote(control.request(plane, run, workflow.digest, body, baseline))
         return Accepted(run_id=run, position=written.position, repeated=not written.changed)
 
     def publish(self, archive: BinaryIO) -> Accepted:

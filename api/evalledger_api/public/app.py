@@ -8,7 +8,19 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
 
-from evalledger_api.public import access, grading, log, otlp, passes, runs, traces, transfers
+from evalledger_api.public import (
+    access,
+    governance,
+    grading,
+    labels,
+    log,
+    otlp,
+    passes,
+    releases,
+    runs,
+    traces,
+    transfers,
+)
 from evalledger_api.web.app import build
 from evalledger_api.web.service import service_of
 from evalledger_kernel.problems import MEDIA_TYPE
@@ -52,6 +64,10 @@ def public_app() -> FastAPI:
             grading.router,
             passes.router,
             traces.router,
+            releases.router,
+            governance.router,
+            labels.router,
+            labels.scores,
             otlp.router,
             log.router,
             access.router,

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 
 from evalledger_api.operations.session import Session
-from evalledger_api.web.guard import GuardedRoute
+from evalledger_api.web.guard import ANY_JSON, BODY_LIMIT, GuardedRoute
 from evalledger_api.web.service import service_of
 from evalledger_kernel.permissions import Permissions, require
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.base import MAX_SAFE_INTEGER
 
 PERMISSIONS = "x-permissions"
+ANY_PERMISSION = "x-any-permission"
 
 
 def needs(permissions: Permissions) -> dict[str, Any]:
@@ -28,6 +29,8 @@ class ClientRoute(GuardedRoute):
         service.client_rate.spend(session.caller.team, session.caller.plane.by)
         assert self.openapi_extra
         require(session.permissions, self.openapi_extra[PERMISSIONS])
+        if (any_of := self.openapi_extra.get(ANY_PERMISSION)) and session.permissions.isdisjoint(any_of):
+            require(session.permissions, any_of[:1])
         request.state.session = session
         request.state.admit_again = lambda: self.admit(request, token)
 
@@ -45,8 +48,8 @@ class ClientRoute(GuardedRoute):
         return with_position
 
 
-def client_router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/api/v1", tags=[tag], route_class=ClientRoute)
+def client_router(tag: str, prefix: str = "/api/v1") -> APIRouter:
+    return APIRouter(prefix=prefix, tags=[tag], route_class=ClientRoute)
 
 
 async def _session(request: Request) -> Session:
@@ -59,11 +62,14 @@ def cursor_of(pattern: str) -> Any:
 
 
 NUMBER = "[0-9]{1,16}"
+TAKES_A_POLICY = {ANY_JSON: True, BODY_LIMIT: 1 << 20}
 
 Client = Annotated[Session, Depends(_session)]
 Reference = Annotated[str, Path(max_length=64, description="An id, a unique prefix of one, or `latest`.")]
 RowIndex = Annotated[int, Path(ge=0, le=MAX_SAFE_INTEGER, description="A row's `index`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_ITEMS)]
+RowCursor = Annotated[str | None, cursor_of(rf"[0-2](\.{NUMBER}){{3}}")]
+Prefix = Annotated[str, Path(max_length=64, description="An id, or a unique prefix of one.")]
 NumberCursor = Annotated[str | None, cursor_of(NUMBER)]
 NameCursor = Annotated[str | None, cursor_of("[a-z0-9_-]{1,100}")]
 Position = Annotated[

@@ -2,21 +2,22 @@
 
 from typing import Annotated
 
-from fastapi import Path, Query
+from fastapi import Query
 
 from evalledger_api.public.guard import (
     NUMBER,
+    TAKES_A_POLICY,
     Client,
     IdempotencyKey,
     Limit,
     NumberCursor,
+    Prefix,
     Reference,
     RowIndex,
     client_router,
     cursor_of,
     needs,
 )
-from evalledger_api.web.guard import ANY_JSON, BODY_LIMIT
 from evalledger_kernel.permissions import ADMINISTER, EXECUTE, SEE_CONTENT, SEE_RUNS, SELECT
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import Name, RunId, WorkId
@@ -37,10 +38,7 @@ from evalledger_schemas.policy import Policy
 
 router = client_router("passes")
 
-Prefix = Annotated[str, Path(max_length=64, description="An id, or a unique prefix of one.")]
-
 _EXECUTION = "/passes/{pass_id}/executions/{row}/{evaluator}"
-_MAX_POLICY_BYTES = 1 << 20
 
 
 @router.get("/runs/{run}/passes", openapi_extra=needs(SEE_RUNS))
@@ -123,7 +121,7 @@ def list_decisions(
 @router.post(
     "/runs/{run}/decisions",
     status_code=202,
-    openapi_extra=needs(EXECUTE) | {ANY_JSON: True, BODY_LIMIT: _MAX_POLICY_BYTES},
+    openapi_extra=needs(EXECUTE) | TAKES_A_POLICY,
 )
 def request_decision(run: RunId, asked: DecisionRequest, client: Client, key: IdempotencyKey = None) -> DecisionView:
     """Asks a worker to decide a sealed run again, over its selected pass. No measurement changes."""

@@ -18,6 +18,7 @@ from evalledger_api.public.guard import (
     NumberCursor,
     Position,
     Reference,
+    RowCursor,
     RowIndex,
     client_router,
     cursor_of,
@@ -35,7 +36,6 @@ from evalledger_schemas.workflow import WorkflowVersion
 
 router = client_router("runs")
 
-RowCursor = Annotated[str | None, cursor_of(rf"[0-2](\.{NUMBER}){{3}}")]
 Passed = Annotated[bool, Query(description="False leaves out the rows that passed with no failed score.")]
 
 _KEEP_ALIVE_ROUNDS = 40
@@ -52,7 +52,9 @@ def list_runs(
 @router.post("/runs", status_code=202, openapi_extra=needs(EXECUTE))
 def request_run(asked: RunRequest, client: Client, key: IdempotencyKey = None) -> Accepted:
     """Queues a run of an uploaded workflow version for a worker."""
-    return client.runs.request(asked.workflow, asked.name, subject_name=asked.subject_name, idempotency_key=key)
+    return client.runs.request(
+        asked.workflow, asked.name, subject_name=asked.subject_name, idempotency_key=key, baseline=asked.baseline
+    )
 
 
 @router.get("/runs/{run}", openapi_extra=needs(SEE_RUNS))

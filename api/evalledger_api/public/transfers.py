@@ -9,6 +9,7 @@ from evalledger_api.web.guard import Archive, download, gives, takes
 from evalledger_kernel.archive import MEDIA_TYPE
 from evalledger_kernel.permissions import EXECUTE, EXPORT, PUBLISH
 from evalledger_schemas.api import Accepted, ResolvedWorkflow
+from evalledger_schemas.base import RunId
 
 router = client_router("transfers")
 
@@ -26,9 +27,9 @@ def upload_workflow(archive: Archive, client: Client) -> ResolvedWorkflow:
     status_code=202,
     openapi_extra=needs(EXECUTE) | takes(MEDIA_TYPE, "`workflow.json`, and each `results/<hex digest>`"),
 )
-def request_import(archive: Archive, client: Client) -> Accepted:
+def request_import(archive: Archive, client: Client, baseline: RunId | None = None) -> Accepted:
     """Queues result files for a worker to read and sign. The same files and settings give the same run."""
-    return client.transfers.request_import(archive)
+    return client.transfers.request_import(archive, baseline)
 
 
 @router.post("/bundles", openapi_extra=needs(PUBLISH) | takes(MEDIA_TYPE, "The files of a bundle"))

@@ -1,22 +1,18 @@
 """The three things that a host does after a run's rows: the pass that it pins, a later pass, and a later decision."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 
-from evalledger_host.files import spooled
 from evalledger_host.grants.config import Authority
 from evalledger_host.ledger import Dispatch
-from evalledger_host.recording.recorder import Host, Recorder
-from evalledger_kernel.events.envelope import Author, Event, read_admitted
+from evalledger_host.recording.recorder import Host, Recorder, events_of
+from evalledger_kernel.events.envelope import Author
+from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, pinned_pass
 from evalledger_kernel.gate.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.grading import WorkClaim
 from evalledger_schemas.passes import PassPlanned
-
-
-def _events(dispatch: Dispatch, stream: str) -> Iterator[Event]:
-    with spooled(dispatch.grading.record(stream)) as lines:
-        yield from (read_admitted(line.removesuffix(b"\n")) for line in lines)
 
 
 def grade_pinned(
@@ -36,7 +32,7 @@ def grade_pinned(
     Pass(host, authority, dispatch, author, is_cancelled).finish(
         lambda: PassPlanned(stages=dispatch.grading.stages(plan), rows=facts.rows, sample=None, carried_from=None)
     )
-    recorder.follow_pass(_events(dispatch, author.stream))
+    recorder.follow_pass(events_of(dispatch.grading, author.stream, author.stream))
 
 
 def finish_work(
@@ -49,5 +45,8 @@ def finish_work(
         return Pass(host, authority, dispatch, author, is_cancelled).finish()
     asked = DecisionState.model_validate_json(ledger.standing(claim.stream).state or "")
     workflow = PinnedWorkflow.read(ledger.definition(claim.stream, claim.workflow))
-    replay = Replay(workflow, asked, ledger.definition(claim.stream, asked.policy)).of(_events(dispatch, claim.stream))
+    read = partial(events_of, ledger, claim.stream)
+    replay = Replay(workflow, asked, ledger.definition(claim.stream, asked.policy))
+    replay.of(read(run_stream(claim.run)), read(PASSES + asked.pass_id) if asked.pass_id else ())
+    replay.read_also(ledger.inputs(claim.stream, None), read)
     return dispatch.append([author.sign(replay.decision(), None, host.clock()).line])

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from evalledger_host.files import HashedFile, spooled
@@ -58,6 +59,11 @@ def new_salt() -> str:
     return secrets.token_hex(16)
 
 
+def events_of(ledger: GradingLedger, held: str, stream: str) -> Iterator[Event]:
+    with spooled(ledger.record(held, stream)) as lines:
+        yield from (read_admitted(line.removesuffix(b"\n")) for line in lines)
+
+
 class Recorder:
     """Without a `live` ledger, nothing is captured."""
 
@@ -69,7 +75,8 @@ class Recorder:
         self.workflow = workflow
         self._owner = run_owner(run)
         self._author = Author(host.signer, host.team, run_stream(run), run, workflow.digest)
-        self._replay = Replay(workflow)
+        self._read = partial(events_of, live, self._author.stream) if live else lambda stream: iter(())
+        self._replay = Replay(workflow, events_of=self._read)
         self.state = lifecycle.RunState(host=host.signer.key_id, workflow=workflow.digest)
         self._lines: list[bytes] = []
         self._documents: list[bytes] = []
@@ -194,8 +201,11 @@ class Recorder:
         if rows:
             yield rows
 
-    def decide_and_seal(self) -> RunFacts:
+    def decide_and_seal(self, baseline: str | None = None) -> RunFacts:
         if self.state.phase != "decided":
+            if self.live and self._replay.reads_more:
+                self.flush()
+                self._replay.read_also(self.live.inputs(self._author.stream, baseline), self._read)
             self.record(self._replay.decision())
         self.record(WorkflowCompleted())
         self.flush()

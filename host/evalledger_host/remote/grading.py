@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from evalledger_host.remote.transport import Call, Transport
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import Evaluator, GradingPlan
+from evalledger_schemas.events import StreamHead
 from evalledger_schemas.grading import Deposited, GradedRow, HostSettings, Stages, Wanted, Withdrawn, WorkStanding
 from evalledger_schemas.passes import Stage
+from evalledger_schemas.releases import Inputs
 
 _WORK = "/ingest/v1/work"
 _DELIVERY_SECONDS = 10
@@ -31,8 +33,11 @@ class GradingClient:
     def definition(self, stream: str, name: str) -> bytes:
         return self._transport.read(Call("GET", f"{_WORK}/{stream}/definitions/{name}"))
 
-    def record(self, stream: str) -> Iterator[bytes]:
-        return self._transport.download(Call("GET", f"{_WORK}/{stream}/events"))
+    def record(self, stream: str, other: str) -> Iterator[bytes]:
+        return self._transport.download(Call("GET", f"{_WORK}/{stream}/events", query={"of": other}))
+
+    def inputs(self, stream: str, baseline: str | None) -> list[StreamHead]:
+        return self._ask(Inputs, Call("GET", f"{_WORK}/{stream}/inputs", query={"baseline": baseline})).heads
 
     def rows(self, stream: str, start: int) -> Page[GradedRow]:
         return self._ask(Page[GradedRow], Call("GET", f"{_WORK}/{stream}/rows", query={"start": start}))

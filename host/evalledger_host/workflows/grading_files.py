@@ -4,7 +4,14 @@ from pathlib import Path
 
 from evalledger_host.workflows.yaml_file import D, JsonFile, Place, YamlFile
 from evalledger_kernel.errors import ProblemsError
-from evalledger_schemas.evaluators import MAX_IMPORT_BYTES, Evaluator, EvaluatorFile, GradingPlan, ToolRules
+from evalledger_schemas.evaluators import (
+    MAX_IMPORT_BYTES,
+    Evaluator,
+    EvaluatorFile,
+    GradingPlan,
+    ScoreDefinition,
+    ToolRules,
+)
 
 
 def _reader(path: Path) -> type[YamlFile]:
@@ -36,3 +43,7 @@ def read_plan(path: Path) -> GradingPlan:
 def read_rules(path: Path) -> ToolRules:
     source = _reader(path)(path, is_json=lambda place: len(place) == 4 and place[2] == "arguments")
     return _parsed(source, ToolRules, "invalid_rules")
+
+
+def read_score(path: Path) -> ScoreDefinition:
+    return _parsed(_reader(path)(path), ScoreDefinition, "invalid_score")

@@ -12,6 +12,7 @@ from itertools import islice
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.admission.admit import Admission, check_content
 from evalledger_ingestion.content.upload import Upload
+from evalledger_ingestion.store import log
 from evalledger_kernel.canonical import digest, read_versioned
 from evalledger_kernel.content import definition_owner, named_content, run_owner
 from evalledger_kernel.errors import RefusedError
@@ -31,6 +32,7 @@ from evalledger_schemas.bundle import (
     Manifest,
 )
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.events import GateDecided
 from evalledger_schemas.passes import PaidCallBody, PassPlanned
 
 
@@ -44,8 +46,8 @@ def _manifest(upload: Upload) -> Manifest:
 def _from_elsewhere(number: int) -> RefusedError:
     return RefusedError(
         "context_missing",
-        f"line {number} of {CONTEXT_FILE} is not in this log: another ledger managed or graded the run; "
-        "publish it ungraded, and grade against this server",
+        f"line {number} of {CONTEXT_FILE} is not in this log: another ledger managed or graded the run, "
+        "or has its baseline; publish that first, or this ungraded, and grade against this server",
     )
 
 
@@ -82,6 +84,9 @@ class _Publication:
         size = self._admission.commit(history, self._names, snapshot, events)
         return None if size is None else Accepted(run_id=self._run, position=size + fresh, repeated=False)
 
+    def _logged(self, stream: str) -> Iterator[Event]:
+        return map(read_admitted, log.stream_lines(self._admission.database, self._team, stream))
+
     def _hold(self, events: Iterable[Event]) -> None:
         if not (read := streams_read_by(events)) <= self._names:
             self._names |= read
@@ -102,12 +107,18 @@ class _Publication:
 
     def _check_events(self, snapshot: streams.Snapshot, history: History) -> tuple[int, int, int]:
         """Counts the events that the log already has, gives the last one's position, and counts the others."""
-        replay, unnamed, known, last_known, number = Replay(self._workflow), set(self._sizes), 0, 0, 0
+        replay, unnamed, known, last_known, number = (
+            Replay(self._workflow, events_of=self._logged),
+            set(self._sizes),
+            0,
+            0,
+            0,
+        )
         counts: Counter[str] = Counter()
         for number, line in enumerate(self._upload.lines(EVENTS_FILE), 1):
             try:
                 event = self._of_this_run(authenticate(line, history.keys.find), counts)
-                if isinstance(event.body, PassPlanned):
+                if isinstance(event.body, PassPlanned | GateDecided):
                     self._hold([event])
                 if known == number - 1 and (position := self._admission.position_of(self._team, snapshot, event)):
                     known, last_known = number, position

@@ -9,6 +9,8 @@ from evalledger_kernel.events.history import History, run_control_stream, run_st
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunAssigned, RunErased, RunRequested
 from evalledger_schemas.events import StreamHead
+from evalledger_schemas.governance import BaselineChosen
+from evalledger_schemas.policy import Policy
 
 
 def _streams(run: str) -> list[str]:
@@ -23,6 +25,19 @@ def state_of(plane: ControlPlane, run: str) -> RunState | None:
     return plane.history([run_stream(run)]).runs.get(run)
 
 
+def check_baseline(plane: ControlPlane, baseline: str | None, policy: Policy, run: str | None = None) -> None:
+    if baseline is None:
+        return
+    if not policy.reads_baseline:
+        raise BadInputError("usage", "no rule of the policy reads a baseline; add `regressions` or `nonInferior`")
+    if (state := state_of(plane, baseline)) is None:
+        raise not_found(baseline)
+    if state.phase != "sealed" or baseline == run:
+        raise BadInputError(
+            "not_sealed", f"run {baseline} cannot be the baseline: it must be another run, and finished"
+        )
+
+
 def _record(
     plane: ControlPlane, run: str, decide: Callable[[RunState, StreamHead | None], list[ControlBody]]
 ) -> Written:
@@ -35,10 +50,11 @@ def _record(
     return plane.record(_streams(run), drafts)
 
 
-def request(plane: ControlPlane, run: str, workflow: str, body: RunRequested) -> Written:
+def request(plane: ControlPlane, run: str, workflow: str, body: RunRequested, baseline: str | None = None) -> Written:
     """Does nothing if the run exists."""
-    draft = Draft(run_control_stream(run), body, run, workflow)
-    return plane.record(_streams(run), lambda history: [] if run in history.runs else [draft])
+    bodies = [body, *([BaselineChosen(baseline=baseline, by=plane.by)] if baseline else [])]
+    drafts = [Draft(run_control_stream(run), one, run, workflow) for one in bodies]
+    return plane.record(_streams(run), lambda history: [] if run in history.runs else drafts)
 
 
 def assign(plane: ControlPlane, run: str, host: str) -> Written:

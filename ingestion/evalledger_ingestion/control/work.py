@@ -53,11 +53,11 @@ def request_pass(plane: ControlPlane, run: str, stream: str, plan: PassPlanned) 
     return _request(plane, run, stream, make)
 
 
-def request_decision(plane: ControlPlane, run: str, stream: str, policy: str) -> Written:
+def request_decision(plane: ControlPlane, run: str, stream: str, policy: str, baseline: str | None) -> Written:
     def make(state: RunState) -> ControlBody:
         if state.selected and (chosen := state_of(plane, PASSES + state.selected)) and not chosen.closed:
             raise BadInputError("pass_open", f"the selected pass, {state.selected}, is still open; wait for it")
-        return DecisionRequested(policy=policy, pass_id=state.selected, by=plane.by)
+        return DecisionRequested(policy=policy, pass_id=state.selected, baseline=baseline, by=plane.by)
 
     return _request(plane, run, stream, make)
 

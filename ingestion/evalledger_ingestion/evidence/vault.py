@@ -21,7 +21,17 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import FOREIGN_SPANS, evidence_owner, lineage_of, span_key, spans_owner
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError, VerificationError
 from evalledger_kernel.events.team import ERASED, SETTINGS
-from evalledger_schemas.evidence import AnyProtected, ForeignSpan, Protected, Span, SpanOrigin, SpanReference
+from evalledger_schemas.evidence import (
+    AnyProtected,
+    ForeignSpan,
+    Protected,
+    Span,
+    SpanOrigin,
+    SpanReference,
+    TelemetryScore,
+)
+
+_DATED = (Span, ForeignSpan, TelemetryScore)
 
 
 class Source(NamedTuple):
@@ -124,7 +134,7 @@ class Vault:
         for one in sound:
             times = [
                 *(source.received_at for source in one.sources),
-                *[now] * isinstance(one.document, Span | ForeignSpan),
+                *[now] * isinstance(one.document, _DATED),
             ]
             lineages.append(Lineage(lineage_of(one.document, run), min(times, default=None)))
         self._content.put(self._team, owner, [one.text for one in sound], lineages)

@@ -137,3 +137,16 @@ def stream_bytes(sql: Sql, team: str, streams: Sequence[str], end: int) -> int:
         [[originator(team, stream) for stream in streams], end],
     )
     return int(sql.fetchall()[0]["bytes"] or 0)
+
+
+def stream_length(sql: Sql, team: str, stream: str, before: int | None) -> int:
+    """As it was before that position, or as it is."""
+    sql.execute(
+        """
+        SELECT coalesce(max(e.originator_version), 0) AS length
+        FROM evalledger.events e JOIN evalledger.positions p USING (notification_id)
+        WHERE e.originator_id = %s AND p.position < %s
+        """,
+        [originator(team, stream), 2**63 - 1 if before is None else before],
+    )
+    return int(sql.fetchall()[0]["length"])

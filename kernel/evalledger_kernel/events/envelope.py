@@ -22,6 +22,7 @@ from evalledger_schemas.events import (
     Payload,
     StreamHead,
 )
+from evalledger_schemas.governance import GOVERNANCE_BODIES
 from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.retention import RETENTION_BODIES
 
@@ -36,7 +37,8 @@ _AFTER_PAYLOAD = re.compile(
     rb'"signatures":\[\{"keyid":"(SHA256:[A-Za-z0-9+/]{43})","sig":"([A-Za-z0-9+/]{86}==)"\}\]\}'
 )
 _BODY_TYPES = {
-    (body.TYPE, body.VERSION): body for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES)
+    (body.TYPE, body.VERSION): body
+    for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES, *GOVERNANCE_BODIES)
 }
 
 

@@ -13,10 +13,22 @@ from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import RunState, require
 from evalledger_kernel.events.team import FUNDS, SETTINGS, evaluator_stream
-from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, id_of, work_stream
+from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, baseline_in, id_of, work_stream
+from evalledger_kernel.governance import events as governing
+from evalledger_kernel.governance.gates import GATES, LABELS, SCORES, GateState, approves_suite_change
+from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import AccessBody, ControlBody, KeyRotated, RunAbandoned, RunAssigned, RunRequested
-from evalledger_schemas.events import AttemptStarted, Body, StreamHead
+from evalledger_schemas.evaluators import ScoreDefinition
+from evalledger_schemas.events import AttemptStarted, Body, GateDecided, StreamHead
+from evalledger_schemas.governance import (
+    GateBody,
+    GovernanceRules,
+    GovernanceSet,
+    LabelRecorded,
+    ProposalBody,
+    ScoreDefined,
+)
 from evalledger_schemas.grading import Funds, Settings
 from evalledger_schemas.passes import (
     CostAdjusted,
@@ -44,8 +56,17 @@ _STATES: dict[str, type[Document]] = {
     team.EVALUATORS: EvaluatorVersion,
     SETTINGS: Settings,
     FUNDS: Funds,
+    PROPOSALS: ProposalState,
+    GOVERNANCE: GovernanceRules,
+    GATES: GateState,
+    SCORES: ScoreDefinition,
 }
-_STATELESS: dict[type[Body], str] = {ContentErased: team.ERASED, EvidenceExpired: team.EXPIRY, EvidenceRead: team.READS}
+_STATELESS: dict[type[Body], str] = {
+    ContentErased: team.ERASED,
+    EvidenceExpired: team.EXPIRY,
+    EvidenceRead: team.READS,
+    LabelRecorded: LABELS,
+}
 
 
 def read_state(stream: str, text: str) -> Document:
@@ -85,6 +106,10 @@ def streams_read_by(events: Iterable[Event]) -> set[str]:
                 names.add(PASSES + chosen)
             case EvaluatorSaved(evaluator=saved):
                 names.add(evaluator_stream(saved.evaluator_id, saved.version - 1))
+            case GateDecided(inputs=inputs):
+                names.update(head.stream for head in inputs if head.stream.startswith(GATES))
+            case ProposalBody() | GateBody():
+                names.update(governing.streams_read_by(event))
             case PassRequested() | PassPlanned():
                 names.update(evaluator_stream(one.evaluator_id, one.version) for one in _versions_in(event.body))
     return names
@@ -125,6 +150,8 @@ class History:
         if header.team != self.team:
             raise RefusedError("wrong_team", f"the event is for team {header.team}, not {self.team}")
         self._check_signer(event)
+        if isinstance(event.body, GateDecided):
+            self._check_basis(event, event.body)
         if stream := work_stream(header.stream):
             self._apply_to_work(stream, event)
         elif header.stream == KEYS_STREAM and isinstance(event.body, ControlBody):
@@ -136,12 +163,24 @@ class History:
         elif start := _STATELESS.get(type(event.body)):
             self._check_place_outside_runs(event)
             require(header.stream.startswith(start), f"{header.type} is not of {header.stream}")
+        elif isinstance(event.body, ProposalBody | GateBody | GovernanceSet | ScoreDefined):
+            self._check_place_outside_runs(event)
+            self.states[header.stream] = governing.evolve(self.states, event)
         elif isinstance(event.body, TeamBody):
             self._check_place_outside_runs(event)
             self.states[header.stream] = self._team_state_after(event)
         else:
             self._apply_to_run(event)
         self.heads[header.stream] = event.head
+
+    def _check_basis(self, event: Event, body: GateDecided) -> None:
+        run, baseline = self.runs.get(event.header.run or ""), baseline_in(body.inputs, event.header.run)
+        if run and run.baseline not in (None, baseline) and not work_stream(event.header.stream):
+            raise RefusedError("decision_mismatch", "this is not the baseline that was asked for")
+        suite = run.opened.suite if run and run.opened else ""
+        for gate in (head.stream for head in body.inputs if head.stream.startswith(GATES) and not self.keys_are_later):
+            if not approves_suite_change(self.state(gate, GateState), suite, baseline):
+                raise RefusedError("decision_mismatch", "the gate has approved no such change of suite")
 
     def _check_signer(self, event: Event) -> None:
         signer, body = event.header.signer, event.body

@@ -23,6 +23,7 @@ from evalledger_schemas.events import (
     WorkflowCompleted,
     WorkflowValidated,
 )
+from evalledger_schemas.governance import BaselineChosen
 from evalledger_schemas.retention import EvidenceLinked
 from evalledger_schemas.rows import Row
 
@@ -55,6 +56,7 @@ class RunState(Document):
     last_case: str = ""
     last_twin: int = 0
     last_trial: int = 0
+    baseline: str | None = None
     selected: str | None = None
     is_grading: bool = False
     open_work: int = 0
@@ -149,6 +151,7 @@ def _to(phase: Phase) -> Callable[[RunState, Body], Changes]:
 
 TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
     ("new", RunRequested): _request,
+    ("new", BaselineChosen): lambda state, body: {"baseline": body.baseline},
     ("new", WorkflowValidated): _validate,
     ("validated", AttemptStarted): _start,
     ("attempting", ArtifactCommitted): _commit,

@@ -4,6 +4,7 @@ Executions interleave. A pass's state holds only the rows that have been reached
 may be only so many, so checking an event costs the same however long the pass is.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -17,7 +18,7 @@ from evalledger_kernel.events.executions import Step
 from evalledger_kernel.events.lifecycle import require
 from evalledger_kernel.grading.scores import passes
 from evalledger_schemas.base import Document
-from evalledger_schemas.events import GateDecided
+from evalledger_schemas.events import GateDecided, StreamHead
 from evalledger_schemas.passes import (
     CostAdjusted,
     DecisionRequested,
@@ -75,6 +76,7 @@ class Work(Document):
 class DecisionState(Work):
     policy: str
     pass_id: str | None
+    baseline: str | None
     gate: GateView | None = None
 
 
@@ -94,6 +96,13 @@ class PassState(Work):
     open: dict[int, list[Step]] = Field(default={})
 
 
+def baseline_in(inputs: Sequence[StreamHead], run: str | None) -> str | None:
+    """Of a decision's inputs."""
+    return next(
+        (id_of(head.stream) for head in inputs if head.stream.startswith("run/") and id_of(head.stream) != run), None
+    )
+
+
 def _begin(event: Event) -> Work:
     header, body = event.header, event.body
     assert header.run
@@ -102,7 +111,7 @@ def _begin(event: Event) -> Work:
     common: dict[str, Any] = {"run": header.run, "workflow": header.workflow, "started_at": header.time}
     common |= {"requested": not isinstance(body, PassPlanned), "by": getattr(body, "by", None)}
     if isinstance(body, DecisionRequested) and not is_pass:
-        return DecisionState(policy=body.policy, pass_id=body.pass_id, **common)
+        return DecisionState(policy=body.policy, pass_id=body.pass_id, baseline=body.baseline, **common)
     plan = body.plan if isinstance(body, PassRequested) else body
     require(isinstance(plan, PassPlanned) and is_pass, f"{header.stream} does not start with {body.TYPE}")
     assert isinstance(plan, PassPlanned)
@@ -174,8 +183,10 @@ def _changes(state: Work, event: Event) -> dict[str, Any]:
             return {"phase": "open"}
         case PassState(phase="open") as open_pass, PassCompleted() as body:
             return _complete(open_pass, body)
-        case DecisionState(), GateDecided(verdict=verdict, reasons=reasons):
-            return {"phase": "completed", "gate": GateView(verdict=verdict, reasons=reasons)}
+        case DecisionState(), GateDecided(verdict=verdict, reasons=reasons, inputs=inputs):
+            baseline = baseline_in(inputs, state.run)
+            require(state.baseline in (None, baseline), "this is not the baseline that was asked for")
+            return {"phase": "completed", "baseline": baseline, "gate": GateView(verdict=verdict, reasons=reasons)}
         case Work(requested=True), WorkAssigned(host=host):
             return {"host": host, "assignments": state.assignments + 1}
         case Work(requested=True, cancel_requested=False), WorkCancelRequested():

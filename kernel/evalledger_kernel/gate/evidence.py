@@ -7,11 +7,10 @@ from math import ceil
 
 from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.cost import with_grading
-from evalledger_kernel.facts import RunFacts
-from evalledger_kernel.gate.graded import Graded
-from evalledger_kernel.gate.tally import Tally, Trials
+from evalledger_kernel.gate.pairs import Pair, pair
+from evalledger_kernel.gate.side import Side
+from evalledger_kernel.gate.tally import Trials
 from evalledger_schemas.events import Reason
-from evalledger_schemas.policy import Policy
 
 _ENOUGH: dict[str, Callable[[int, int], bool]] = {
     "all": lambda passed, trials: passed == trials,
@@ -23,21 +22,28 @@ Observed = Fraction | int | str | None
 
 
 class Evidence:
-    """`graded` is given where a pass was due, even if it never began."""
+    """`is_suite_approved` if the team has approved the change from the baseline's suite to this run's."""
 
-    def __init__(self, policy: Policy, facts: RunFacts, tally: Tally, graded: Graded | None = None) -> None:
+    def __init__(self, side: Side, baseline: Side | None = None, is_suite_approved: bool = False) -> None:
+        assert side.facts
+        facts, tally, graded = side.facts, side.tally(), side.graded
         tally.close_case()
         if graded:
             tally.grade(graded)
-        self.graded = graded
+        self.side, self.facts, self.tally, self.graded = side, facts, tally, graded
         self.cost = with_grading(facts.cost, graded.spend) if graded else facts.cost
-        self.facts = facts
-        self.tally = tally
-        self._repeats = policy.repeats
+        self.baseline, self.is_suite_approved = Evidence(baseline) if baseline else None, is_suite_approved
+        self._pairs: dict[str | None, list[Pair]] = {}
+        self._repeats = side.policy.repeats
         self._stated_trials = facts.accepted.trials if facts.accepted else None
         # A plan that is absent, empty or smaller than the run gives no denominator.
         self.planned = facts.planned if facts.planned and facts.planned >= facts.rows else None
         self.missing = self.planned - facts.rows if self.planned else None
+
+    def pairs(self, score: str | None) -> list[Pair]:
+        if score not in self._pairs:
+            self._pairs[score] = pair(self.baseline, self, score) if self.baseline else []
+        return self._pairs[score]
 
     @cached_property
     def _trials_per_case(self) -> int:

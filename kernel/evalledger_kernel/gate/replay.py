@@ -1,40 +1,63 @@
 """Follows one run's stream to its decision. The host, admission and the verifier all decide through this."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.history import History, run_stream
-from evalledger_kernel.events.work import PASSES, DecisionState
-from evalledger_kernel.facts import RunFacts, learn
-from evalledger_kernel.gate.decide import GRADED_METHOD, METHOD, decide
+from evalledger_kernel.events.work import PASSES, DecisionState, baseline_in, id_of
+from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.gate.decide import COMPARING_METHOD, GRADED_METHOD, METHOD, decide
 from evalledger_kernel.gate.evidence import Evidence
-from evalledger_kernel.gate.graded import Graded
-from evalledger_kernel.gate.tally import Tally
+from evalledger_kernel.gate.side import Side
+from evalledger_kernel.governance.gates import GATES, LABELS
 from evalledger_kernel.workflow import PinnedWorkflow, read_policy
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptStarted,
     GateDecided,
-    MeasurementsProjected,
     ResultAccepted,
     StreamHead,
     WorkflowValidated,
 )
 from evalledger_schemas.passes import PassPlanned
 
+EventsOf = Callable[[str], Iterable[Event]]
+
+
+def _nothing(stream: str) -> Iterable[Event]:
+    return ()
+
 
 class Replay:
-    """It follows a run's stream and one of its passes. With `later`, and its policy's bytes, it makes that decision."""
+    """It follows a run's stream and one of its passes. With `later`, and its policy's bytes, it makes that decision.
 
-    def __init__(self, workflow: PinnedWorkflow, later: DecisionState | None = None, policy: bytes = b"") -> None:
-        self._workflow, self._later = workflow, later
-        self._policy = read_policy(policy, later.policy) if later else workflow.version.policy
-        self._graded = Graded() if (later.pass_id if later else workflow.version.suite.grading) else None
-        self._tally = Tally(self._policy, graded=self._graded is not None)
+    `events_of` gives any other stream that a recorded decision turns out to have read.
+    """
+
+    def __init__(
+        self,
+        workflow: PinnedWorkflow,
+        later: DecisionState | None = None,
+        policy: bytes = b"",
+        events_of: EventsOf = _nothing,
+    ) -> None:
+        self._workflow, self._later, self._events_of = workflow, later, events_of
+        self.policy = read_policy(policy, later.policy) if later else workflow.version.policy
+        self.reads_more = self.policy.reads_baseline or self.policy.reads_labels
+        self.side = Side(self.policy, bool(later.pass_id if later else workflow.version.suite.grading), self.reads_more)
+        self._baseline: Side | None = None
+        self._approval: list[StreamHead] | None = None
         self.results: list[str] = []
-        self.facts: RunFacts | None = None
-        self.head: StreamHead | None = None
+
+    @property
+    def facts(self) -> RunFacts | None:
+        return self.side.facts
+
+    @property
+    def head(self) -> StreamHead | None:
+        return self.side.head
 
     def of(self, *streams: Iterable[Event]) -> "Replay":
         for stream in streams:
@@ -42,23 +65,11 @@ class Replay:
                 self.follow(event)
         return self
 
-    def _follow_pass(self, event: Event) -> None:
-        assert self.facts
-        if isinstance(event.body, PassPlanned):
-            if not self._later:
-                self._workflow.check_plan(event.body)
-            if event.body.rows != self.facts.rows:
-                raise RefusedError("decision_mismatch", "the pass is not of all the run's rows")
-        assert self._graded
-        self._graded.follow(event)
-
     def follow(self, event: Event) -> None:
         """Takes the stream's next event, already known to be in order, and refuses a wrong decision."""
-        if event.header.stream.startswith(PASSES):
-            self._follow_pass(event)
-            self.facts = learn(self.facts, event)
-            return
         match event.body:
+            case PassPlanned() if not self._later:
+                self._workflow.check_plan(event.body)
             case WorkflowValidated():
                 self._workflow.check_opening(event.body)
             case AttemptStarted():
@@ -68,30 +79,49 @@ class Replay:
             case ResultAccepted(reader_version=reader_version) if self.facts and self.facts.opened.import_key:
                 if self.facts.opened.import_key != self._workflow.import_key(reader_version, self.results):
                     raise RefusedError("wrong_workflow", "the import key is not that of the run's result files")
-            case MeasurementsProjected(rows=rows):
-                for row in rows:
-                    self._tally.add(row)
             case GateDecided() if not self._later:
                 self.check(event.body)
-        self.facts = learn(self.facts, event)
-        self.head = event.head
+        self.side.follow(event)
+
+    def read_also(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
+        """Labels; a baseline, with its own pass and labels; and the gate, where it approves a change of suite.
+
+        What the policy has no use for is left unread, so a decision that names it is not the one that is due.
+        """
+        assert self.facts
+        side, own, self._approval = self.side, {head.stream for head in self.side.heads}, []
+        for number, head in enumerate(heads):
+            if head.stream == run_stream(baseline_in(heads, self.facts.run) or "") and self.policy.reads_baseline:
+                is_graded = any(later.stream.startswith(PASSES) for later in heads[number:])
+                side = self._baseline = Side(self.policy, is_graded, keeps=True)
+            elif head.stream.startswith(GATES):
+                self._approval = [head] * bool(self._baseline)
+                continue
+            elif head.stream.startswith(LABELS):
+                if not (self.policy.reads_labels and side.facts and id_of(head.stream) == side.facts.run):
+                    continue
+            elif head.stream in own or side is self.side:
+                continue
+            for event in islice(events_of(head.stream), head.seq):
+                side.follow(event)
+        if self._baseline and not (self._baseline.facts and self._baseline.facts.sealed):
+            raise RefusedError("context_missing", "the decision's baseline is not here, or is not sealed")
 
     def decision(self) -> GateDecided:
-        assert self.facts
-        assert self.head
-        graded = self._graded
-        gate = decide(self._policy, Evidence(self._policy, self.facts, self._tally, graded))
+        gate = decide(self.policy, Evidence(self.side, self._baseline, bool(self._approval)))
         return GateDecided(
             policy=self._later.policy if self._later else self._workflow.policy,
-            method=GRADED_METHOD if graded else METHOD,
-            inputs=[self.head, graded.head] if graded and graded.head else [self.head],
+            method=COMPARING_METHOD if self.reads_more else GRADED_METHOD if self.side.graded else METHOD,
+            inputs=[*self.side.heads, *(self._baseline.heads if self._baseline else ()), *(self._approval or ())],
             verdict=gate.verdict,
             reasons=gate.reasons,
         )
 
     def check(self, recorded: GateDecided) -> None:
-        if recorded.method not in (METHOD, GRADED_METHOD):
+        if recorded.method not in (METHOD, GRADED_METHOD, COMPARING_METHOD):
             raise RefusedError("unsupported_protocol", f"gate method {recorded.method} needs a newer evalledger")
+        if self._approval is None:
+            self.read_also(recorded.inputs, self._events_of)
         due = self.decision()
         if recorded.verdict != due.verdict:
             raise RefusedError(
@@ -109,7 +139,7 @@ def check_decision(
     event: Event,
     workflow: PinnedWorkflow,
     policy_of: Callable[[str], bytes],
-    events_of: Callable[[str], Iterable[Event]],
+    events_of: EventsOf,
 ) -> None:
     """Of a `gate.decided` that `history` has just applied. `events_of` gives a stream as it stood before it."""
     assert event.header.run
@@ -117,4 +147,6 @@ def check_decision(
     later = history.state(event.header.stream, DecisionState)
     graded = later.pass_id if later else history.runs[event.header.run].selected
     read = [run_stream(event.header.run), *([PASSES + graded] if graded else [])]
-    Replay(workflow, later, policy_of(later.policy) if later else b"").of(*map(events_of, read)).check(event.body)
+    Replay(workflow, later, policy_of(later.policy) if later else b"", events_of).of(*map(events_of, read)).check(
+        event.body
+    )

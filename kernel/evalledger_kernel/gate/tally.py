@@ -4,7 +4,7 @@ from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from evalledger_kernel.cases import key_of_name, key_of_reference
 from evalledger_kernel.gate.graded import NOT_APPLICABLE, Graded
@@ -13,7 +13,10 @@ from evalledger_schemas.passes import Scale
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row
 
-_PASSED = {"passed": True, "failed": False}
+if TYPE_CHECKING:
+    from evalledger_kernel.gate.side import Kept
+
+PASSED = {"passed": True, "failed": False}
 
 
 class Trials(NamedTuple):
@@ -76,7 +79,7 @@ class Tally:
         self._excludes = policy.not_applicable == "exclude"
         self._order = array("q") if graded else None
         self._first_trials = bytearray()
-        self._named_at: dict[int, Row] = {}
+        self._named_at: dict[int, Row | Kept] = {}
         names = [getattr(rule.condition, "score", None) for rule in policy.rules]
         self.columns: dict[str | None, Column] = {name: Column() for name in (None, *names)}
         self.latencies: Counter[int] = Counter()
@@ -85,9 +88,9 @@ class Tally:
         self._named = {
             key_of_reference(case) for rule in policy.rules if rule.must_pass for case in rule.must_pass.cases
         }
-        self._last: Row | None = None
+        self._last: Row | Kept | None = None
 
-    def add(self, row: Row) -> None:
+    def add(self, row: "Row | Kept", index: int) -> None:
         """Rows come in their recorded order, in which each case starts with its first trial."""
         if row.trial == 1:
             self.close_case()
@@ -95,9 +98,9 @@ class Tally:
         if self._order is not None:
             if row.case in self._named:
                 self._named_at[len(self._order)] = row
-            self._order.append(row.index)
+            self._order.append(index)
             self._first_trials.append(row.trial == 1)
-        self.columns[None].add_trial(_PASSED.get(row.outcome))
+        self.columns[None].add_trial(PASSED.get(row.outcome))
         for name, key in self._score_keys.items():
             score = row.scores.get(name) or row.scores.get(key)
             self.columns[name].add_trial(score.passed if score else None, score.value if score else None)

@@ -105,14 +105,18 @@ def pass_view(pass_id: str, state: PassState, run: RunFacts, keys: Keyring | Non
     )
 
 
-def decision_view(decision_id: str, state: DecisionState, run: RunFacts, keys: Keyring | None) -> DecisionView:
-    gate = no_verdict("tainted") if run.is_tainted(keys, with_later=True) else state.gate
+def decision_view(
+    decision_id: str, state: DecisionState, run: RunFacts, keys: Keyring | None, baseline: RunFacts | None = None
+) -> DecisionView:
+    gate = no_verdict("baseline_tainted") if baseline and baseline.is_tainted(keys, with_later=True) else state.gate
+    gate = no_verdict("tainted") if run.is_tainted(keys, with_later=True) else gate
     return DecisionView(
         decision_id=decision_id,
         run_id=state.run,
         status=status_of(state, run),
         policy=state.policy,
         pass_id=state.pass_id,
+        baseline=state.baseline,
         requested_by=state.by,
         gate=gate or no_verdict("not_decided"),
     )

@@ -13,7 +13,7 @@ from evalledger._audit.spool import fingerprint
 from evalledger._backend.connect import Api
 from evalledger._client.asking import every
 from evalledger_kernel.cost import total
-from evalledger_kernel.errors import VerificationError
+from evalledger_kernel.errors import BadInputError, VerificationError
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, id_of
 from evalledger_kernel.grading.views import decision_view, pass_view
 from evalledger_schemas.api import MAX_PAGE_ITEMS
@@ -28,7 +28,11 @@ def _mismatch(run: str, what: str) -> VerificationError:
 
 def _due(replay: LogReplay, run: str) -> RunView | None:
     facts = replay.spool.facts_of(run)
-    return facts.view(total([facts.total_cost]), replay.history.keys) if facts else None
+    return (
+        facts.view(total([facts.total_cost]), replay.history.keys, replay.spool.facts_of(facts.baseline))
+        if facts
+        else None
+    )
 
 
 def _catch_up(api: Api, replay: LogReplay) -> None:
@@ -59,9 +63,20 @@ def _work_differs(api: Api, replay: LogReplay, run: str) -> str | None:
     facts, keys, work = replay.spool.facts_of(run), replay.history.keys, replay.spool.work_of(run)
     assert facts
     passes = [pass_view(id_of(name), one, facts, keys) for name, one in work if isinstance(one, PassState)]
-    decisions = [decision_view(id_of(name), one, facts, keys) for name, one in work if isinstance(one, DecisionState)]
+    decisions = [
+        decision_view(id_of(name), one, facts, keys, replay.spool.facts_of(one.baseline))
+        for name, one in work
+        if isinstance(one, DecisionState)
+    ]
     if passes != list(every(api.passes.page, run)) or decisions != list(every(api.decisions.page, run)):
         return "its passes or later decisions"
+    for standing in replay.spool.standings(run) if facts.sealed else ():
+        try:
+            shown = api.gates.standing(run, decision=id_of(standing.decision))
+        except BadInputError:
+            shown = None
+        if shown != standing:
+            return "which of its decisions are authoritative"
     for view in passes:
         stages = view.stages
         due = (

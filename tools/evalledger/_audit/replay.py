@@ -2,7 +2,7 @@
 
 1. that the checkpoint is of the log seen before, and no smaller;
 2. for each entry, its index, its signature by a key in use at that index, its chain and its lifecycle;
-3. for each decision, the verdict, recomputed;
+3. for each decision, its verdict and its standing, recomputed, and for each promotion, that one of them allowed it;
 4. at each size seen before, that the tree had the same root;
 5. that the entries give the checkpoint's root, and that the log key in use at that size signed it.
 """
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from sqlite3 import Connection
 
+from evalledger._audit.releases import Releases
 from evalledger._audit.spool import Spool
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
@@ -27,6 +28,7 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import GateDecided, WorkflowValidated
+from evalledger_schemas.governance import BaselinePromoted, LabelRecorded
 from evalledger_schemas.passes import PassPlanned
 
 _IF_ANNOUNCED = "; if that is from a restore that you were told of, --reset accepts it"
@@ -51,6 +53,7 @@ class LogReplay:
         self.tree = Frontier()
         self._workflow_bytes = workflow_bytes
         self._workflow = lru_cache(maxsize=8)(self._read_workflow)
+        self._releases = Releases(self.history, self.spool, self._workflow, workflow_bytes)
 
     def _read_workflow(self, name: str) -> PinnedWorkflow:
         if digest(document := self._workflow_bytes(name)) != name:
@@ -65,6 +68,10 @@ class LogReplay:
         self.history.apply(event)
         if event.header.stream == KEYS_STREAM:
             self.key_lines.append(line.decode())
+        elif isinstance(event.body, LabelRecorded):
+            self.spool.lines.keep(event)
+        elif isinstance(event.body, BaselinePromoted):
+            self._releases.check(event.body)
         elif run := event.header.run:
             self._follow_run(event, index + 1)
             if run not in self.spool.facts:
@@ -81,6 +88,7 @@ class LogReplay:
             case GateDecided():
                 workflow = self._workflow(event.header.workflow)
                 check_decision(self.history, event, workflow, self._workflow_bytes, self.spool.lines.events)
+                self._releases.note(event, position)
                 self.decisions += 1
         self.spool.keep(event, position)
 

@@ -16,6 +16,7 @@ from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import ArtifactCommitted, MeasurementsProjected, StreamHead
 from evalledger_schemas.passes import CostAdjusted, ExecutionBody
+from evalledger_schemas.releases import Standing
 
 _STREAMS_IN_MEMORY = 500
 
@@ -35,6 +36,7 @@ class Spool:
             CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT);
             CREATE TABLE openings (run TEXT PRIMARY KEY, position INTEGER, listed INTEGER);
             CREATE TABLE work (run TEXT, position INTEGER, stream TEXT UNIQUE, PRIMARY KEY (run, position));
+            CREATE TABLE standings (run TEXT, position INTEGER, standing TEXT, PRIMARY KEY (run, position));
             CREATE TABLE steps (
                 work TEXT, row INTEGER, stage INTEGER, position INTEGER, line BLOB,
                 PRIMARY KEY (work, row, stage, position)
@@ -50,6 +52,10 @@ class Spool:
     def load(self, streams: Iterable[str]) -> None:
         if len(self._loaded) > _STREAMS_IN_MEMORY:
             self.flush()
+        self.hold(streams)
+
+    def hold(self, streams: Iterable[str]) -> None:
+        """Beside those that are loaded."""
         for stream in set(streams) - self._loaded:
             self._loaded.add(stream)
             found = self._database.execute("SELECT head, state, facts FROM streams WHERE stream = ?", [stream])
@@ -91,6 +97,15 @@ class Spool:
             parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
         self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
 
+    def keep_standing(self, run: str, standing: Standing) -> None:
+        self._database.execute(
+            "INSERT INTO standings VALUES (?, ?, ?)", (run, standing.position, standing.model_dump_json())
+        )
+
+    def standings(self, run: str) -> list[Standing]:
+        found = self._database.execute("SELECT standing FROM standings WHERE run = ? ORDER BY position", [run])
+        return [Standing.model_validate_json(text) for (text,) in found]
+
     def work_of(self, run: str) -> list[tuple[str, Work]]:
         """Newest first, after a flush."""
         query = "SELECT stream, state FROM work JOIN streams USING (stream) WHERE run = ? ORDER BY position DESC"
@@ -125,6 +140,6 @@ class Spool:
         query = "SELECT facts FROM streams WHERE facts IS NOT NULL"
         return (RunFacts.model_validate_json(facts) for (facts,) in self._database.execute(query))
 
-    def facts_of(self, run: str) -> RunFacts | None:
-        found = self._database.execute("SELECT facts FROM streams WHERE stream = ?", [run_stream(run)]).fetchone()
+    def facts_of(self, run: str | None) -> RunFacts | None:
+        found = self._database.execute("SELECT facts FROM streams WHERE stream = ?", [run_stream(run or "")]).fetchone()
         return RunFacts.model_validate_json(found[0]) if found and found[0] else None

@@ -1,9 +1,10 @@
 """Where a new run is recorded: the ledger, a bundle, or both; and by this host, or by a worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from evalledger._backend import grading, reports
 from evalledger._backend.connect import Api, Backend, open_backend
@@ -20,12 +21,18 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import Accepted
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.evaluators import GradingPlan
+from evalledger_schemas.grading import DecisionRequest, DecisionView
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.releases import ReportFormat
 from evalledger_schemas.views import RunView
 
 # Each is told how to ask whether to stop. `Work` records a run up to its rows; `Seal` grades and decides it.
 Seal = Callable[[Callable[[], bool]], RunFacts]
 Work = Callable[[Recorder, Callable[[], bool], Seal], RunFacts]
-Request = Callable[[Api], Accepted]
+
+
+class Request(Protocol):
+    def __call__(self, api: Api, /, *, baseline: str | None) -> Accepted: ...
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Destination:
     bundle_only: bool
     progress: Callable[[str], None]
     shown_rows: int
+    baseline: str | None = None
+    report_files: Mapping[ReportFormat, Path] = field(default_factory=dict)
 
     def record(
         self, workflow: PinnedWorkflow, work: Work, import_key: str | None = None, keyless: Request | None = None
@@ -53,9 +62,9 @@ class Destination:
         """
         plan = workflow.version.suite.grading
         if self.bundle_only:
-            if plan:
+            if plan or self.baseline or self.report_files:
                 raise BadInputError(
-                    "usage", "grading needs a ledger, for its permits and evidence; leave out --bundle-only"
+                    "usage", "grading, a baseline and reports each need a ledger; leave out --bundle-only"
                 )
             return self._into_bundle(workflow, work)
         with self._opened(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
@@ -69,7 +78,7 @@ class Destination:
                     return self._managed(backend, draft, keyless, executes=False)
                 remedy = "to have a worker do it, with no key, add --managed"
                 raise type(error)(error.code, f"{error.message}; {remedy}") from None
-            earlier = None
+            earlier, baseline = None, self._baseline(backend.api, workflow.version.policy)
             if import_key:
                 held.enter_context(backend.one_importer(import_key))
                 earlier = dispatch.earlier_import(import_key)
@@ -80,20 +89,37 @@ class Destination:
                 def seal(is_cancelled: Callable[[], bool]) -> RunFacts:
                     if plan:
                         grade_pinned(recorder, self.home.authority(personal=True), dispatch, is_cancelled)
-                    return recorder.decide_and_seal()
+                    return recorder.decide_and_seal(baseline)
 
                 with backend.attending(run) as attendance:
                     if earlier:
                         self.progress(f"Resuming run {run}, which was stopped while it was graded")
                         recorder.resume(dispatch.events(run))
                     work(recorder, attendance.is_cancelled, seal)
-            return self._finished(backend, draft, backend.api.runs.get(run), is_done)
+            return self._finished(backend, draft, backend.api.runs.get(run), is_done, baseline)
 
     def request(self, request: Request, executes: bool, plan: GradingPlan | None = None) -> Recorded:
         if self.bundle_only:
             raise BadInputError("usage", "a managed run is made in a ledger; give --managed or --bundle-only")
         with self._opened(plan, executes) as (backend, draft):
             return self._managed(backend, draft, request, executes)
+
+    def _again(self, backend: Backend, view: RunView, baseline: str | None) -> DecisionView | None:
+        """The same files are the same run, but its verdict was of the baseline that it had then."""
+        is_compared = view.baseline or any(reason.code == "baseline_missing" for reason in view.gate.reasons)
+        if not (view.sealed and is_compared) or baseline == (view.baseline or ""):
+            return None
+        asked = DecisionRequest(baseline=baseline)
+        return grading.decided(backend, lambda api: api.decisions.request(view.run_id, asked), self.progress)
+
+    def _baseline(self, api: Api, policy: Policy | None = None) -> str | None:
+        if self.baseline is None:
+            return None
+        if policy and not policy.reads_baseline:
+            raise BadInputError("usage", "no rule of the policy reads a baseline; add `regressions` or `nonInferior`")
+        if not (view := api.runs.get(self.baseline)).sealed:
+            raise BadInputError("not_sealed", f"the baseline, run {view.run_id}, has not finished")
+        return view.run_id
 
     def _host(self, team: str, scope: HostScope) -> Host:
         return Host(self.home.host_signer(), team, scope, now, self.progress)
@@ -126,7 +152,7 @@ class Destination:
 
     def _managed(self, backend: Backend, draft: Path | None, request: Request, executes: bool) -> Recorded:
         with backend.worker(executes, self.progress) as work_on:
-            accepted = request(backend.api)
+            accepted = request(backend.api, baseline=(baseline := self._baseline(backend.api)))
             work_on(accepted.run_id)
             try:
                 view = self._follow(backend.api, accepted.run_id)
@@ -137,7 +163,7 @@ class Destination:
                 with suppress(BadInputError):  # It has just ended.
                     backend.api.runs.cancel(accepted.run_id)
                 view = self._follow(backend.api, accepted.run_id)
-        return self._finished(backend, draft, view, accepted.repeated)
+        return self._finished(backend, draft, view, accepted.repeated, baseline)
 
     def _follow(self, api: Api, run: str) -> RunView:
         said = None
@@ -151,10 +177,16 @@ class Destination:
                 self.progress(f"Run {run} is {(said := state)}")
         return view
 
-    def _finished(self, backend: Backend, draft: Path | None, view: RunView, repeated: bool) -> Recorded:
+    def _finished(
+        self, backend: Backend, draft: Path | None, view: RunView, repeated: bool, baseline: str | None
+    ) -> Recorded:
+        if again := self._again(backend, view, baseline) if repeated else None:
+            view = backend.api.runs.get(view.run_id).but(gate=again.gate, baseline=again.baseline)
+        decision = again.decision_id if again else view.run_id
+        reports.write(self.report_files, lambda kind: backend.api.reports.of_run(view.run_id, kind, decision=decision))
         if draft and view.sealed:
             archives.export(backend.api, view.run_id, draft, proofs=view.managed)
             backend.remember_keys()
-        report = reports.from_ledger(backend.api, view, self.shown_rows)
+        report = reports.from_ledger(backend.api, view, self.shown_rows, decision=decision)
         explanation = reports.explanation(backend.api, view) if view.managed else None
         return Recorded(report, self.out if view.sealed else None, repeated, explanation)

@@ -1,5 +1,6 @@
 """A run as the command line shows it: its view, its policy, and some rows with their answers."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nsmallest
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from evalledger._backend.connect import Api
 from evalledger._client.asking import every
 from evalledger_host.recording.bundle import artifact_path
-from evalledger_kernel.errors import LedgerError, NotAuthorisedError
+from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.facts import CLEAN, RunFacts, standing
 from evalledger_kernel.rows import with_answer
@@ -21,6 +22,7 @@ from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.releases import ReportFormat, Standing
 from evalledger_schemas.rows import Explanation, SavedAnswer
 from evalledger_schemas.views import RunView
 
@@ -60,9 +62,14 @@ class RunReport:
     more: bool
     graded: PassReport | None = None
     decision: DecisionView | None = None
+    standing: Standing | None = None
 
 
-def from_ledger(api: Api, view: RunView, limit: int, with_passed: bool = False) -> RunReport:
+def from_ledger(
+    api: Api, view: RunView, limit: int, with_passed: bool = False, decision: str | None = None
+) -> RunReport:
+    """`decision` is the one whose standing is shown, if not the run's own."""
+
     def first_rows(answers: bool) -> list[RowView]:
         size = min(limit + 1, MAX_PAGE_ITEMS)
         return list(
@@ -78,8 +85,20 @@ def from_ledger(api: Api, view: RunView, limit: int, with_passed: bool = False) 
         withheld = "its label and answer need evaluation.content.read"
         rows = [RowView(row=shown.row, unavailable=withheld) for shown in first_rows(answers=False)]
     graded = of_pass(api, api.passes.get(view.selected_pass), limit, with_passed) if view.selected_pass else None
-    decision = api.decisions.get(view.decision) if view.decision else None
-    return RunReport(view, policy, rows[:limit], len(rows) > limit, graded, decision)
+    later = api.decisions.get(view.decision) if view.decision else None
+    standing = None
+    with suppress(LedgerError):
+        standing = api.gates.standing(view.run_id, decision=decision or view.run_id) if view.sealed else None
+    return RunReport(view, policy, rows[:limit], len(rows) > limit, graded, later, standing)
+
+
+def write(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], bytes]) -> None:
+    for kind, path in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(make(kind))
+        except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+            raise BadInputError("unwritable_file", f"cannot write {path}: {error.strerror}") from None
 
 
 def explanation(api: Api, view: RunView) -> str | None:

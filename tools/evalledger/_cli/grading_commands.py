@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from evalledger._cli.options import Config, Gate, Json, Limit, Run, group
+from evalledger._cli.options import Baseline, Config, Csv, Gate, Json, Junit, Limit, Markdown, Run, group, report_files
 from evalledger._cli.outcome import Outcome
 
 app = group()
@@ -67,11 +67,20 @@ def grade(
 
 
 @app.command("gate")
-def decide(run: Run, gate: Gate = None, settings: Config = None, as_json: Json = False) -> Outcome:
-    """Decide a finished run again, over its selected pass."""
+def decide(
+    run: Run,
+    gate: Gate = None,
+    baseline: Baseline = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
+    settings: Config = None,
+    as_json: Json = False,
+) -> Outcome:
+    """Decide a finished run again, over its selected pass and its labels."""
     from evalledger._cli.commands import grading
 
-    return grading.gate(run, gate)
+    return grading.gate(run, gate, baseline, report_files(junit, markdown, csv))
 
 
 @app.command()

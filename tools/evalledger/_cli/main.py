@@ -18,15 +18,40 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evalledger._cli import admin_commands, grading_commands, ledger_commands, reply, terminal, trace_commands
-from evalledger._cli.options import BundleOnly, Config, Gate, Json, Limit, Managed, Out, Run, Suite, group
+from evalledger._cli import (
+    admin_commands,
+    grading_commands,
+    ledger_commands,
+    release_commands,
+    reply,
+    terminal,
+    trace_commands,
+)
+from evalledger._cli.options import (
+    Baseline,
+    BundleOnly,
+    Config,
+    Csv,
+    Gate,
+    Json,
+    Junit,
+    Limit,
+    Managed,
+    Markdown,
+    Out,
+    Run,
+    Suite,
+    group,
+    report_files,
+)
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
 from evalledger_kernel.errors import BadInputError
 
 app = group()
 app.add_typer(ledger_commands.app)
 app.add_typer(grading_commands.app)
-_GROUPS = grading_commands.GROUPS | trace_commands.GROUPS | admin_commands.GROUPS
+app.add_typer(release_commands.app)
+_GROUPS = grading_commands.GROUPS | release_commands.GROUPS | trace_commands.GROUPS | admin_commands.GROUPS
 for _name, _group in _GROUPS.items():
     app.add_typer(_group, name=_name)
 
@@ -88,13 +113,18 @@ def run(
     out: Out = None,
     bundle_only: BundleOnly = False,
     managed: Managed = False,
+    baseline: Baseline = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
     config: Config = None,
     as_json: Json = False,
 ) -> Outcome:
     """Run a suite, sign its record and decide the gate."""
     from evalledger._cli.commands import recording
 
-    return recording.run(suite, gate, out, bundle_only, managed)
+    destination = recording.destination_of(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    return recording.run(suite, gate, destination, managed)
 
 
 @app.command("import")
@@ -112,6 +142,10 @@ def import_(
     out: Out = None,
     bundle_only: BundleOnly = False,
     managed: Managed = False,
+    baseline: Baseline = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
     config: Config = None,
     as_json: Json = False,
 ) -> Outcome:
@@ -123,7 +157,8 @@ def import_(
     from evalledger_host.recording.importing import import_settings
 
     settings = import_settings(gate, expect_cases, scorer, pass_at, plan)
-    return recording.import_files(files, settings, out, bundle_only, managed)
+    destination = recording.destination_of(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    return recording.import_files(files, settings, destination, managed)
 
 
 @app.command()

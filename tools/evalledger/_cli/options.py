@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -30,9 +30,19 @@ Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide under this pol
 Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's record to this new folder.")]
 BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only a bundle, and use no database.")]
 Managed = Annotated[bool, Option("--managed", help="Have a worker do it and sign it. This takes no host key.")]
+Baseline = Annotated[str | None, Option(metavar="RUN", help="Compare with this, and not with the promoted one.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit XML report.")]
+Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a report for a pull request.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a report for a spreadsheet.")]
+ReportKind = Literal["junit", "markdown", "csv"]
 Yes = Annotated[bool, Option("--yes", help="Do not ask.")]
 Limit = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")]
 
 
 def group(**options: Any) -> typer.Typer:
     return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, **options)
+
+
+def report_files(junit: Path | None, markdown: Path | None, csv: Path | None) -> dict[ReportKind, Path]:
+    given: dict[ReportKind, Path | None] = {"junit": junit, "markdown": markdown, "csv": csv}
+    return {kind: path for kind, path in given.items() if path}

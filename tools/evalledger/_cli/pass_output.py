@@ -5,7 +5,8 @@ from typing import Any
 from evalledger._backend.reports import PassReport
 from evalledger._cli.outcome import Line
 from evalledger._cli.terminal import clip
-from evalledger._cli.words import SHORT_ID, STYLES, cost_words, field_lines
+from evalledger._cli.words import SHORT_ID, STYLES, field_lines
+from evalledger_kernel.gate.words import cost_words
 from evalledger_schemas.grading import CallView, DecisionView, ExecutionView, PassView, StageView
 from evalledger_schemas.rows import SavedAnswer
 

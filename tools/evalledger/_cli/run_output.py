@@ -5,11 +5,13 @@ from typing import Any
 from evalledger._backend.reports import RunReport
 from evalledger._cli.outcome import Line
 from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
-from evalledger._cli.reasons import explain
 from evalledger._cli.terminal import clip
-from evalledger._cli.words import SHORT_ID, STYLES, cost_words, field_lines, labelled
+from evalledger._cli.words import SHORT_ID, STYLES, field_lines, labelled
+from evalledger_kernel.gate.words import cost_words, explain
+from evalledger_kernel.governance.authority import WORDS
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
+from evalledger_schemas.releases import Standing
 from evalledger_schemas.rows import Score
 from evalledger_schemas.views import Counts, Metered, RunView
 
@@ -62,6 +64,7 @@ def report_data(report: RunReport, in_full: bool = False) -> dict[str, Any]:
         "rows": rows,
         "moreRows": report.more,
         "pass": pass_report_data(report.graded) if report.graded else None,
+        "standing": report.standing.model_dump() if report.standing else None,
         "latestDecision": report.decision.model_dump() if report.decision else None,
     }
 
@@ -84,8 +87,20 @@ def view_lines(view: RunView, policy: Policy | None) -> list[Line]:
         *([f"  runner   {view.remote_runner}"] if view.remote_runner else []),
         f"  cost     {cost_words(view.cost)}{_metered_words(view.metered)}",
         *([f"  policy   {_policy_words(policy)}"] if policy else []),
+        *([f"  baseline run {view.baseline[:SHORT_ID]}"] if view.baseline else []),
         *([f"  retries  run {view.parent[:SHORT_ID]}"] if view.parent else []),
         *(["  content  erased"] if view.erased else []),
+    ]
+
+
+def standing_lines(standing: Standing | None) -> list[Line]:
+    if not (standing and standing.governed):
+        return []
+    doubts = " and ".join(WORDS[doubt] for doubt in standing.doubts if doubt in WORDS)
+    return [
+        "  decision authoritative"
+        if standing.authoritative
+        else labelled("advisory", "yellow", f" it releases nothing: {doubts}")
     ]
 
 
@@ -119,6 +134,7 @@ def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Li
 
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
     lines = view_lines(report.view, report.policy)
+    lines += standing_lines(report.standing)
     lines += [decision_line(report.decision)] if report.decision else []
     # Answers that wait for a pass to score them are no news beside it.
     rows = [shown for shown in report.rows if not (report.graded and shown.row.outcome == "unscored")]

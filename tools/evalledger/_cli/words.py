@@ -7,7 +7,6 @@ from typing import Any
 from evalledger._cli.outcome import Line
 from evalledger._cli.terminal import clip
 from evalledger_kernel.errors import BadInputError
-from evalledger_schemas.views import Cost
 
 SHORT_ID = 12
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
@@ -19,10 +18,6 @@ STYLES = {
 
 def labelled(label: str, style: str, text: str) -> Line:
     return ["  ", (label, style), text]
-
-
-def cost_words(cost: Cost) -> str:
-    return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
 
 
 def field_lines(fields: dict[str, Any], length: int = 160) -> list[Line]:

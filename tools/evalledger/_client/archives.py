@@ -42,7 +42,7 @@ def _with_workflow(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Pa
     yield from _members((name_in(folder, digest), path) for digest, path in files.items())
 
 
-def request_run(api: "Api", resolved: Resolved, copy: Path, idempotency_key: str | None = None) -> Accepted:
+def upload(api: "Api", resolved: Resolved, copy: Path) -> None:
     """`copy` has the packed files. Only those that the ledger lacks are sent."""
     workflow, paths = resolved.pinned, {file.digest: copy / file.path for file in resolved.files}
     with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, {}))) as archive:
@@ -50,16 +50,26 @@ def request_run(api: "Api", resolved: Resolved, copy: Path, idempotency_key: str
     if missing:
         with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, missing))) as archive:
             api.transfers.upload_workflow(archive)
+
+
+def request_run(
+    api: "Api", resolved: Resolved, copy: Path, idempotency_key: str | None = None, baseline: str | None = None
+) -> Accepted:
+    upload(api, resolved, copy)
     name, subject = resolved.workflow.name, resolved.workflow.subject
     return api.runs.request(
-        workflow.digest, name, subject_name=subject.name if subject else None, idempotency_key=idempotency_key
+        resolved.pinned.digest,
+        name,
+        subject_name=subject.name if subject else None,
+        idempotency_key=idempotency_key,
+        baseline=baseline,
     )
 
 
-def request_import(api: "Api", prepared: Import) -> Accepted:
+def request_import(api: "Api", prepared: Import, baseline: str | None = None) -> Accepted:
     files = {file.digest: file.path for file in prepared.files}
     with spooled(write_archive(_with_workflow(prepared.workflow, bundle.RESULTS_FOLDER, files))) as archive:
-        return api.transfers.request_import(archive)
+        return api.transfers.request_import(archive, baseline)
 
 
 def publish(api: "Api", path: Path) -> Accepted:

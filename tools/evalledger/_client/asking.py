@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -11,10 +11,20 @@ from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import Document
 
+if TYPE_CHECKING:
+    from evalledger_host.remote.transport import Transport
+
 D = TypeVar("D", bound=Document)
 Item = TypeVar("Item")
 
 _SEGMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9@:._+-]{0,127}")
+
+
+class Group:
+    """Methods that go with one part of the API. A document can be given as the JSON that the API takes."""
+
+    def __init__(self, transport: "Transport") -> None:
+        self._ask, self._read = transport.ask, transport.read
 
 
 def valid(model: type[D], **fields: Any) -> D:

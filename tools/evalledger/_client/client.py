@@ -47,6 +47,13 @@ class Client:
         self.evidence = remote.evidence
         self.traces = remote.traces
         self.retention = remote.retention
+        self.labels = remote.labels
+        self.scores = remote.scores
+        self.proposals = remote.proposals
+        self.gates = remote.gates
+        self.comparisons = remote.comparisons
+        self.reports = remote.reports
+        self.attestations = remote.attestations
         self.costs = remote.costs
 
     def __enter__(self) -> Self:
@@ -58,11 +65,18 @@ class Client:
     def close(self) -> None:
         self._remote.close()
 
-    def submit(self, suite: AnyPath, *, gate: AnyPath | None = None, idempotency_key: str | None = None) -> Accepted:
+    def submit(
+        self,
+        suite: AnyPath,
+        *,
+        gate: AnyPath | None = None,
+        idempotency_key: str | None = None,
+        baseline: str | None = None,
+    ) -> Accepted:
         """Packs a suite's folder, uploads it and queues a managed run."""
         with tempfile.TemporaryDirectory() as copy:
             resolved, _ = resolve_to_run(Path(suite), _optional(gate), self._home.private, Path(copy))
-            return archives.request_run(self._remote, resolved, Path(copy), idempotency_key)
+            return archives.request_run(self._remote, resolved, Path(copy), idempotency_key, baseline)
 
     def submit_results(
         self,
@@ -73,13 +87,16 @@ class Client:
         scorer: str | None = None,
         pass_at: str = "1",
         plan: AnyPath | None = None,
+        baseline: str | None = None,
     ) -> Accepted:
         """Uploads the result files of one run, for a worker to read and sign."""
         if isinstance(files, str) or not files:
             raise BadInputError("usage", "give a list of one or more result files")
         settings = import_settings(_optional(gate), expect_cases, scorer, pass_at, _optional(plan))
         with tempfile.TemporaryDirectory() as copies:
-            return archives.request_import(self._remote, prepare_import(list(map(Path, files)), settings, Path(copies)))
+            return archives.request_import(
+                self._remote, prepare_import(list(map(Path, files)), settings, Path(copies)), baseline
+            )
 
     def wait(self, run: str) -> RunView:
         """Until the run has closed. Only `gate.verdict == "pass"` is a pass."""

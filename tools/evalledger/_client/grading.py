@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evalledger._client.asking import document, segment
+from evalledger._client.asking import Group, document, segment
 from evalledger_host.remote.transport import Call, Transport
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import Evaluator, EvaluatorFile, GradingPlan, ToolRules
@@ -44,12 +44,7 @@ class Evaluators:
         return self._transport.ask(SavedEvaluators, call)
 
 
-class Grading:
-    """A document can be given as the JSON that the API takes."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
-
+class Grading(Group):
     def settings(self) -> Settings:
         return self._ask(Settings, Call("GET", "/api/v1/grading"))
 

@@ -1,9 +1,9 @@
 """`client.passes`, `client.evidence`, `client.decisions` and `client.costs`."""
 
-from evalledger._client.asking import document, once, segment
+from evalledger._client.asking import Group, document, once, segment
 from evalledger._client.grading import Json
 from evalledger._client.runs import run_path
-from evalledger_host.remote.transport import Call, Transport
+from evalledger_host.remote.transport import Call
 from evalledger_schemas.api import Page
 from evalledger_schemas.grading import (
     Adjustment,
@@ -28,12 +28,7 @@ def _execution_path(pass_id: str, row: int, evaluator: str) -> str:
     return _path(pass_id, f"/executions/{row:d}/{segment(evaluator, 'execution')}")
 
 
-class _Group:
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
-
-
-class Passes(_Group):
+class Passes(Group):
     """A read takes an id or a unique prefix. A change takes the whole id."""
 
     def page(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[PassView]:
@@ -71,7 +66,7 @@ class Passes(_Group):
         return self._ask(ExecutionView, Call("POST", _path(pass_id, "/adjustments"), document(Adjustment, asked)))
 
 
-class Evidence(_Group):
+class Evidence(Group):
     def of_execution(self, pass_id: str, row: int, evaluator: str) -> Inspection:
         return self._ask(Inspection, Call("GET", _execution_path(pass_id, row, evaluator) + "/evidence"))
 
@@ -80,7 +75,7 @@ class Evidence(_Group):
         return self._ask(Inspection, Call("GET", run_path(run, f"/rows/{row:d}/evidence"), query={"score": score}))
 
 
-class Decisions(_Group):
+class Decisions(Group):
     def page(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[DecisionView]:
         call = Call("GET", run_path(run, "/decisions"), query={"limit": limit, "cursor": cursor})
         return self._ask(Page[DecisionView], call)
@@ -96,7 +91,7 @@ class Decisions(_Group):
         return self._ask(DecisionView, Call("POST", run_path(run, "/decisions"), body, headers=once(idempotency_key)))
 
 
-class Costs(_Group):
+class Costs(Group):
     def of_run(self, run: str) -> RunCost:
         return self._ask(RunCost, Call("GET", run_path(run, "/cost")))
 

@@ -4,8 +4,10 @@ import re
 
 from evalledger._client.access import Hosts, Team, Tokens
 from evalledger._client.grading import Evaluators, Grading
+from evalledger._client.labels import Labels, Scores
 from evalledger._client.log import Log
 from evalledger._client.passes import Costs, Decisions, Evidence, Passes
+from evalledger._client.releases import Attestations, Comparisons, Gates, Proposals, Reports
 from evalledger._client.runs import Runs, Transfers
 from evalledger._client.traces import Retaining, Traces
 from evalledger_host.remote.transport import Transport, checked_url
@@ -37,6 +39,13 @@ class Remote:
         self.evidence = Evidence(transport)
         self.traces = Traces(transport)
         self.retention = Retaining(transport)
+        self.labels = Labels(transport)
+        self.scores = Scores(transport)
+        self.proposals = Proposals(transport)
+        self.gates = Gates(transport)
+        self.comparisons = Comparisons(transport)
+        self.reports = Reports(transport)
+        self.attestations = Attestations(transport)
         self.costs = Costs(transport)
 
     def close(self) -> None:

@@ -71,10 +71,16 @@ class Runs:
         return self._transport.ask(WorkflowVersion, Call("GET", f"/api/v1/workflows/{segment(digest, 'workflow')}"))
 
     def request(
-        self, workflow: str, name: str, *, subject_name: str | None = None, idempotency_key: str | None = None
+        self,
+        workflow: str,
+        name: str,
+        *,
+        subject_name: str | None = None,
+        idempotency_key: str | None = None,
+        baseline: str | None = None,
     ) -> Accepted:
         """Queues a run of a workflow version that has been uploaded."""
-        asked = valid(RunRequest, workflow=workflow, name=name, subject_name=subject_name)
+        asked = valid(RunRequest, workflow=workflow, name=name, subject_name=subject_name, baseline=baseline)
         return self._transport.ask(Accepted, Call("POST", "/api/v1/runs", asked, headers=once(idempotency_key)))
 
     def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:
@@ -94,8 +100,8 @@ class Transfers:
     def upload_workflow(self, archive: BinaryIO) -> ResolvedWorkflow:
         return self._transport.ask(ResolvedWorkflow, Call("POST", "/api/v1/workflows", archive))
 
-    def request_import(self, archive: BinaryIO) -> Accepted:
-        return self._transport.ask(Accepted, Call("POST", "/api/v1/imports", archive))
+    def request_import(self, archive: BinaryIO, baseline: str | None = None) -> Accepted:
+        return self._transport.ask(Accepted, Call("POST", "/api/v1/imports", archive, {"baseline": baseline}))
 
     def publish(self, archive: BinaryIO) -> Accepted:
         return self._transport.ask(Accepted, Call("POST", "/api/v1/bundles", archive, seconds=3600))

@@ -1,9 +1,9 @@
 """`client.traces` and `client.retention`."""
 
-from evalledger._client.asking import document, segment
+from evalledger._client.asking import Group, document, segment
 from evalledger._client.grading import Json
 from evalledger._client.runs import run_path
-from evalledger_host.remote.transport import Call, Transport
+from evalledger_host.remote.transport import Call
 from evalledger_schemas.api import Page
 from evalledger_schemas.evidence import SpanOrigin, SpanSummary, SpanView
 from evalledger_schemas.retention import Erased, Read, Retention
@@ -13,10 +13,7 @@ def _path(trace: str, span: str | None = None) -> str:
     return f"/api/v1/traces/{segment(trace, 'trace')}" + (f"/spans/{segment(span, 'span')}" if span is not None else "")
 
 
-class Traces:
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
-
+class Traces(Group):
     def newest(self, *, limit: int = 100, cursor: str | None = None) -> Page[SpanSummary]:
         return self._ask(Page[SpanSummary], Call("GET", "/api/v1/spans", query={"limit": limit, "cursor": cursor}))
 
@@ -27,10 +24,7 @@ class Traces:
         return self._ask(SpanView, Call("GET", _path(trace, span), query={"origin": origin}))
 
 
-class Retaining:
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
-
+class Retaining(Group):
     def get(self) -> Retention:
         return self._ask(Retention, Call("GET", "/api/v1/retention"))
 

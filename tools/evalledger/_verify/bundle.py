@@ -43,6 +43,7 @@ from evalledger_schemas.events import (
     GateDecided,
     MeasurementsProjected,
     ResultAccepted,
+    StreamHead,
 )
 from evalledger_schemas.grading import DecisionView, PassView
 from evalledger_schemas.passes import DecisionRequested
@@ -73,17 +74,35 @@ def _located(file: str, line: int) -> Iterator[None]:
         raise RefusedError(error.code, f"{file}, line {line}: {error.message}{remedy}") from None
 
 
-def _context(folder: BundleFolder, trust: Trust) -> Iterator[Event]:
-    for number, line in enumerate(folder.context(), 1):
-        with _located(CONTEXT_FILE, number):
-            event = authenticate(line, trust.keys.find)
-            if event.header.run != folder.manifest.run or not isinstance(event.body, ControlBody):
-                raise RefusedError("wrong_run", "the event is not of one of the run's control streams")
-        yield event
+class _Context:
+    """The run's own control events, and in `lines` the other streams that its decisions read.
+
+    Those are held to their signatures and their chains, whose heads the decisions name. They are not decided again.
+    """
+
+    def __init__(self, folder: BundleFolder, trust: Trust, held: ExitStack) -> None:
+        self.lines = Lines(held.enter_context(closing(sqlite3.connect(""))))
+        self.own: deque[tuple[int, Event]] = deque()
+        self.last_events: dict[tuple[str, str], Event] = {}
+        self.heads: dict[str, StreamHead] = {}
+        for number, line in enumerate(folder.context(), 1):
+            with _located(CONTEXT_FILE, number):
+                self._take(number, authenticate(line, trust.keys.find), folder.manifest.run)
+
+    def _take(self, number: int, event: Event, run: str) -> None:
+        header, is_control = event.header, isinstance(event.body, ControlBody)
+        self.last_events[header.stream, CONTEXT_FILE if is_control else header.signer] = event
+        if header.run == run and is_control:
+            return self.own.append((number, event))
+        head = self.heads.get(header.stream)
+        if header.run == run or (header.seq, header.prev) != ((head.seq + 1, head.hash) if head else (1, None)):
+            raise RefusedError("wrong_run", "the event is not the next of a stream that belongs here")
+        self.heads[header.stream] = event.head
+        return self.lines.keep(event)
 
 
 class _Verifier:
-    def __init__(self, folder: BundleFolder, trust: Trust, first: Event, context: list[Event], held: ExitStack) -> None:
+    def __init__(self, folder: BundleFolder, trust: Trust, first: Event, context: _Context, held: ExitStack) -> None:
         self._folder = folder
         self._trust = trust
         self._run = first.header.run
@@ -95,11 +114,10 @@ class _Verifier:
         if digest(document) != first.header.workflow:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
         self._workflow = PinnedWorkflow.read(document)
-        self._replay = Replay(self._workflow)
-        self._context = deque(enumerate(context, 1))
-        self._last_events = {(event.header.stream, CONTEXT_FILE): event for event in context}
-        is_decided_again = any(isinstance(event.body, DecisionRequested) for event in context)
-        self._lines = Lines(held.enter_context(closing(sqlite3.connect("")))) if is_decided_again else None
+        self._replay = Replay(self._workflow, events_of=context.lines.events)
+        self._context, self._last_events, self._unread = context.own, context.last_events, set(context.heads)
+        is_decided_again = any(isinstance(event.body, DecisionRequested) for _, event in context.own)
+        self._lines = context.lines if is_decided_again else None
 
     def follow_context(self, is_last: bool = False) -> None:
         while self._context:
@@ -111,7 +129,7 @@ class _Verifier:
                 if is_last or error.code not in _NOT_YET:
                     raise
                 return
-            self._replay.facts = learn(self._replay.facts, event)
+            self._replay.side.facts = learn(self._replay.facts, event)
             self._context.popleft()
 
     def _policy(self, name: str) -> bytes:
@@ -123,7 +141,7 @@ class _Verifier:
         else:
             if self._lines and isinstance(event.body, GateDecided):
                 check_decision(self._history, event, self._workflow, self._policy, self._lines.events)
-            self._replay.facts = learn(self._replay.facts, event)
+            self._replay.side.facts = learn(self._replay.facts, event)
         if self._lines:
             self._lines.keep(event)
 
@@ -135,6 +153,8 @@ class _Verifier:
         self._events += 1
         self._last_events[event.header.stream, event.header.signer] = event
         match event.body:
+            case GateDecided(inputs=inputs):
+                self._unread.difference_update(head.stream for head in inputs)
             case AttemptStarted():
                 self._results = []
             case ArtifactCommitted() as artifact:
@@ -157,6 +177,8 @@ class _Verifier:
         if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
         self.follow_context(is_last=True)
+        if self._unread:
+            raise RefusedError("wrong_run", f"{CONTEXT_FILE} has {min(self._unread)}, which no decision read")
         facts = self._replay.facts or facts
         self._folder.check_nothing_was_added()
         placement = place(self._folder, self._trust, list(self._last_events.values()))
@@ -197,7 +219,7 @@ class _Verifier:
 
 
 def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
-    verifier, context = None, list(_context(folder, trust))
+    verifier, context = None, _Context(folder, trust, held)
     for number, line in enumerate(folder.lines(EVENTS_FILE), 1):
         with _located(EVENTS_FILE, number):
             event = authenticate(line, trust.keys.find)

@@ -26,3 +26,12 @@ CREATE TABLE evalledger.reports (
     report text NOT NULL,
     PRIMARY KEY (team, name)
 );
+
+-- Telemetry scores, by the trace or the conversation that they are of. Each is the content `digest`.
+CREATE TABLE evalledger.scores (
+    team text NOT NULL,
+    target text NOT NULL,
+    id text COLLATE "C" NOT NULL,
+    digest text NOT NULL,
+    PRIMARY KEY (team, target, id)
+);

@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from evalledger_kernel.gate.evidence import Evidence
-from evalledger_kernel.gate.rules import cost, latency, mean, must_pass, pass_rate, provenance
+from evalledger_kernel.gate.rules import (
+    cost,
+    latency,
+    mean,
+    must_pass,
+    non_inferior,
+    pass_rate,
+    provenance,
+    regressions,
+    review,
+)
 from evalledger_schemas import policy
 from evalledger_schemas.events import Reason
 
@@ -19,4 +29,7 @@ JUDGES: dict[type[policy.Condition], Callable[[Any, Evidence], Iterator[Reason]]
     policy.Latency: latency.judge,
     policy.CostLimit: cost.judge,
     policy.Provenance: provenance.judge,
+    policy.Regressions: regressions.judge,
+    policy.NonInferior: non_inferior.judge,
+    policy.Review: review.judge,
 }

@@ -1,6 +1,6 @@
 """`ready`, `sample`, `grade`, `gate` and `pass`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from evalledger._cli.commands.acting import whole_id
 from evalledger._cli.commands.evaluators import name_and_version
 from evalledger._cli.outcome import VERDICT_EXITS, Exit, Line, Outcome
 from evalledger._cli.pass_output import pass_lines, pass_report_data, pass_report_lines
-from evalledger._cli.run_output import view_data, view_lines
+from evalledger._cli.run_output import standing_lines, view_data, view_lines
 from evalledger._cli.terminal import tell
 from evalledger._cli.words import SHORT_ID, labelled
 from evalledger._client.asking import every, valid
@@ -21,6 +21,7 @@ from evalledger_host.workflows.resolve import read_policy
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 from evalledger_schemas.evaluators import GradingPlan, PlannedStage
 from evalledger_schemas.grading import DecisionRequest, PassRequest, PassView, SampleRequest
+from evalledger_schemas.releases import ReportFormat
 
 _SHOWN = 10
 
@@ -83,20 +84,30 @@ def sample(reference: str, file: Path | None, evaluator: str | None, rows: Seque
     return Outcome(shown.data, shown.lines, max(shown.exit, _exit(view)))
 
 
-def gate(reference: str, file: Path | None) -> Outcome:
+def gate(reference: str, file: Path | None, baseline: str | None, files: Mapping[ReportFormat, Path]) -> Outcome:
     policy = read_policy(file) if file else None
     with open_backend(Home.from_environment(), writing=True) as backend:
         run = whole_id(api := backend.api, reference)
-        made = grading.decided(backend, lambda api: api.decisions.request(run, DecisionRequest(policy=policy)), tell)
-        view = api.runs.get(run).model_copy(update={"gate": made.gate, "policy": made.policy})
+        asked = DecisionRequest(policy=policy, baseline=whole_id(api, baseline) if baseline else None)
+        made = grading.decided(backend, lambda api: api.decisions.request(run, asked), tell)
+        standing = api.gates.standing(run, decision=made.decision_id) if made.status == "completed" else None
+        reports.write(files, lambda kind: api.reports.of_run(run, kind, decision=made.decision_id))
+        view = api.runs.get(run).model_copy(
+            update={"gate": made.gate, "policy": made.policy, "baseline": made.baseline}
+        )
         graded = reports.of_pass(api, api.passes.get(made.pass_id), _SHOWN) if made.pass_id else None
         with suppress(NotAuthorisedError):
             policy = policy or api.decisions.policy(made.decision_id)
     data = view_data(view, policy) | {
         "decisionId": made.decision_id,
+        "standing": standing and standing.model_dump(),
         "pass": pass_report_data(graded) if graded else None,
     }
-    lines = [*view_lines(view, policy), *(["", *pass_report_lines(graded)] if graded else [])]
+    lines = [
+        *view_lines(view, policy),
+        *standing_lines(standing),
+        *(["", *pass_report_lines(graded)] if graded else []),
+    ]
     return Outcome(data, lines, VERDICT_EXITS[made.gate.verdict])
 
 

@@ -1,7 +1,7 @@
 """`run`, `import` and `retry`: the commands that make a record and decide a gate."""
 
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from evalledger_host.sandbox.process import Workspace
 from evalledger_host.scratch import scratch_folder
 from evalledger_host.workflows.review import resolve_to_run
 from evalledger_kernel.facts import RunFacts
+from evalledger_schemas.releases import ReportFormat
 
 _SHOWN_ROWS = 10
 
@@ -62,14 +63,18 @@ def _outcome(recorded: Recorded, explanation: str | None = None) -> Outcome:
     return Outcome(data, lines, VERDICT_EXITS[view.gate.verdict])
 
 
-def _destination(out: Path | None, bundle_only: bool) -> Destination:
+def destination_of(
+    out: Path | None,
+    bundle_only: bool = False,
+    baseline: str | None = None,
+    reports: Mapping[ReportFormat, Path] | None = None,
+) -> Destination:
     home = Home.from_environment()
     home.create()
-    return Destination(home, out, bundle_only, tell, _SHOWN_ROWS)
+    return Destination(home, out, bundle_only, tell, _SHOWN_ROWS, baseline, reports or {})
 
 
-def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool, managed: bool) -> Outcome:
-    destination = _destination(out, bundle_only)
+def run(suite: Path, gate: Path | None, destination: Destination, managed: bool) -> Outcome:
     home = destination.home
     with scratch_folder(home.work) as scratch:
         workspace = Workspace(scratch)
@@ -95,11 +100,8 @@ def run(suite: Path, gate: Path | None, out: Path | None, bundle_only: bool, man
     return _outcome(recorded, explanation)
 
 
-def import_files(
-    paths: Sequence[Path], settings: ImportSettings, out: Path | None, bundle_only: bool, managed: bool
-) -> Outcome:
+def import_files(paths: Sequence[Path], settings: ImportSettings, destination: Destination, managed: bool) -> Outcome:
     """The files are read here even where a worker will read them, so that a bad one is named and never recorded."""
-    destination = _destination(out, bundle_only)
     with scratch_folder(destination.home.work) as scratch:
         prepared = prepare_import(paths, settings, scratch)
         if (size := sum(file.size for file in prepared.files)) > 20 << 20:
@@ -124,5 +126,5 @@ def import_files(
 
 def retry(reference: str, out: Path | None) -> Outcome:
     return _outcome(
-        _destination(out, False).request(lambda api: api.runs.retry(whole_id(api, reference)), executes=True)
+        destination_of(out).request(lambda api, baseline: api.runs.retry(whole_id(api, reference)), executes=True)
     )

@@ -6,9 +6,10 @@ from evalledger._backend.connect import open_api
 from evalledger._cli.outcome import Line, Outcome
 from evalledger._cli.pass_output import call_words
 from evalledger._cli.table import table
-from evalledger._cli.words import SHORT_ID, cost_words
+from evalledger._cli.words import SHORT_ID
 from evalledger._client.asking import valid
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.gate.words import cost_words
 from evalledger_schemas.grading import Adjustment, Funds, FundsChange, RunCost
 from evalledger_schemas.typed import Money
 

@@ -1,11 +1,12 @@
-"""A decision's reasons, in words."""
+"""A decision's reasons, a cost and a comparison, in words."""
 
 from collections import defaultdict
 from decimal import Decimal
 
-from evalledger._cli.terminal import clip
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.releases import Comparison, RunSide
+from evalledger_schemas.views import Cost
 
 _SHOWN_CASES = 10
 _ABANDONMENTS = {
@@ -19,6 +20,19 @@ _SENTENCES = {
     "tainted": "a key that signed this run has been revoked, so its verdict authorises nothing",
     "not_decided": "no worker has decided it",
     "pass_not_completed": "the pass that grades the answers did not complete",
+    "baseline_missing": "the policy compares with a baseline, and there is none: give --baseline, or `promote` a run",
+    "baseline_tainted": "a key that signed the baseline has been revoked, so nothing can be compared with it",
+    "baseline_incomplete": "the baseline is not a whole run ({observed}), so a regression could go unseen",
+    "no_common_cases": "the run and its baseline have no case in common that both were to score",
+    "cases_vanished": "the suite changed: {observed} cases of the baseline are not in this run",
+    "cases_edited": "the suite changed: {observed} cases have another input or expectation than in the baseline",
+    "regressions_above_max": "{observed} cases regressed{within}, over the maximum of {bound}",
+    "regressions_undecided": (
+        "up to {observed} cases may have regressed{within}, since some have no score; the maximum is {bound}"
+    ),
+    "inferior": "the pass rate{of} moved by {observed%} from the baseline's, which is shown to be past {bound%}",
+    "non_inferior_undecided": "{observed} cases cannot show whether the pass rate{of} is within the margin; {needed}",
+    "review_pending": "{observed} rows have a person's label{named}, and {bound} need one: `evalledger label queue`",
     "run_not_sealed": "the run has not finished",
     "attempt_not_succeeded": "the attempt ended as {observed}",
     "no_result": "the attempt left no result that can be scored",
@@ -64,13 +78,48 @@ def explain(reason: Reason, policy: Policy | None) -> str:
         if f"{{{name}%}}" in sentence:
             words[f"{name}%"] = _percent(getattr(reason, name))
     if score := getattr(condition, "score", None):
-        words.update(named=f" named `{score}`", of=f" of `{score}`")
+        words.update(named=f" named `{score}`", of=f" of `{score}`", within=f" in `{score}`")
     words["abandonment"] = _ABANDONMENTS.get(reason.observed or "", "the run was abandoned")
+    words["needed"] = (
+        f"that would take about {reason.bound}" if reason.bound else "it is at the margin, or cases have no score"
+    )
     words["percentile"] = getattr(condition, "percentile", "N")
     listed = getattr(condition, "cases", None)
-    cases = [clip(listed[place], 71) if listed else f"number {place + 1}" for place in reason.cases]
+    cases = [" ".join(listed[place].split())[:71] if listed else f"number {place + 1}" for place in reason.cases]
     more = f" and {len(cases) - _SHOWN_CASES} more" if len(cases) > _SHOWN_CASES else ""
     words["cases"] = ", ".join(cases[:_SHOWN_CASES]) + more
     if reason.code == "case_missing" and any(case.isdigit() for case in cases):
         sentence += "; a sample that Inspect may have numbered goes by its key, from `evalledger show --all --json`"
     return sentence.format_map(words)
+
+
+def cost_words(cost: Cost) -> str:
+    return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
+
+
+def _rate_words(side: RunSide) -> str:
+    spread = " (95%: {:.1%} to {:.1%})".format(*side.wilson95) if side.wilson95 else ""
+    return f"{side.passed:,} of {side.cases:,} cases passed{spread}" + f", {side.unknown:,} unknown" * bool(
+        side.unknown
+    )
+
+
+def comparison_facts(found: Comparison) -> dict[str, str]:
+    old, new, paired = found.baseline, found.candidate, found.paired
+    facts = {
+        name: f"run {side.run_id[:12]}: {_rate_words(side)}" for name, side in (("baseline", old), ("candidate", new))
+    }
+    if paired.tango95 and paired.delta is not None:
+        spread = "95%: {:+.1%} to {:+.1%}".format(*paired.tango95)
+        facts["change"] = (
+            f"{paired.delta:+.1%} over {paired.pairs:,} pairs ({spread}); McNemar p = {paired.mcnemar:.3g}"
+        )
+    changes = (f"{count:,} {change.replace('_', ' ')}" for change, count in found.counts.items() if count)
+    facts["cases"] = ", ".join(changes) or "none changed"
+    if means := [f"{name} {old.scores[name]} to {mean}" for name, mean in new.scores.items() if name in old.scores]:
+        facts["means"] = ", ".join(means)
+    facts["cost"] = f"{cost_words(old.cost)} to {cost_words(new.cost)}"
+    if None not in (old.median_latency_ms, new.median_latency_ms):
+        facts["latency"] = f"median {old.median_latency_ms:,} ms to {new.median_latency_ms:,} ms"
+    facts |= {"graders": f"changed for {', '.join(found.changed_graders)}"} if found.changed_graders else {}
+    return facts | ({"suite": "its digest changed"} if found.suite_changed else {})

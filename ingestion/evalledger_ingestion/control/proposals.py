@@ -1,0 +1,93 @@
+"""Takes a proposal through its steps. The kernel judges each, so the auditor will judge it alike."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError
+from evalledger_kernel.events.history import History
+from evalledger_kernel.governance.gates import gate_stream
+from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState, digest_of
+from evalledger_schemas.governance import (
+    Activated,
+    Approved,
+    Change,
+    GateChanged,
+    GovernanceRules,
+    GovernanceSet,
+    Proposed,
+    Published,
+    Reviewed,
+    Revoked,
+)
+from evalledger_schemas.releases import ProposalStep, StepRequest
+
+
+def rules_in(history: History) -> GovernanceRules:
+    return history.state(GOVERNANCE, GovernanceRules) or GovernanceRules()
+
+
+def set_rules(plane: ControlPlane, rules: GovernanceRules) -> Written:
+    draft = Draft(GOVERNANCE, GovernanceSet(rules=rules, by=plane.by))
+    return plane.record([GOVERNANCE], lambda history: [] if rules_in(history) == rules else [draft])
+
+
+def _record(plane: ControlPlane, proposal: str, gate: str, decide: Callable[[History], list[Draft]]) -> Written:
+    """A step that the kernel refuses is the caller's mistake."""
+    try:
+        return plane.record([PROPOSALS + proposal, gate_stream(gate), GOVERNANCE], decide)
+    except RefusedError as error:
+        family = NotAuthorisedError if isinstance(error, NotAuthorisedError) else BadInputError
+        raise family(error.code, error.message.partition(": ")[2] if error.line else error.message) from None
+
+
+def propose(plane: ControlPlane, proposal: str, change: Change, is_edit: bool) -> Written:
+    def decide(history: History) -> list[Draft]:
+        state = history.state(PROPOSALS + proposal, ProposalState)
+        if state and state.change == change:
+            return []
+        if state and not is_edit:
+            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+        return [
+            Draft(
+                PROPOSALS + proposal, Proposed(gate=change.gate, digest=digest_of(change), change=change, by=plane.by)
+            )
+        ]
+
+    return _record(plane, proposal, change.gate, decide)
+
+
+def take(
+    plane: ControlPlane, proposal: str, gate: str, step: ProposalStep, asked: StepRequest, request: str
+) -> Written:
+    """`request` is an id that stays the same when the request is sent again."""
+    stream, now = PROPOSALS + proposal, plane.clock()
+
+    def decide(history: History) -> list[Draft]:
+        state = history.state(stream, ProposalState)
+        assert state
+        common: dict[str, Any] = {"gate": gate, "digest": asked.digest, "by": plane.by}
+        is_same = state.digest == asked.digest
+        match step:
+            case "review":
+                return [] if is_same and plane.by in state.reviewed_by else [Draft(stream, Reviewed(**common))]
+            case "approve":
+                end = datetime.fromisoformat(now) + timedelta(seconds=rules_in(history).approval_seconds)
+                body = Approved(approval=request, expires_at=f"{end:%Y-%m-%dT%H:%M:%S.%f}Z", **common)
+                return [] if any(one.id == request for one in state.approvals) else [Draft(stream, body)]
+            case "publish":
+                fresh = [one.id for one in state.approvals if one.expires_at > now] or [
+                    one.id for one in state.approvals
+                ]
+                approvals = fresh if asked.approvals is None else asked.approvals
+                published = Published(approvals=approvals, request=request, **common)
+                return [] if state.published_as == request else [Draft(stream, published)]
+        is_revoked = step == "revoke"
+        if is_same and state.phase == ("revoked" if is_revoked else "active"):
+            return []
+        changed = GateChanged(proposal=proposal, change=state.change, revoked=is_revoked, by=plane.by)
+        own = Draft(stream, Revoked(**common) if is_revoked else Activated(**common))
+        return [own] if is_revoked and not state.was_active else [own, Draft(gate_stream(gate), changed)]
+
+    return _record(plane, proposal, gate, decide)

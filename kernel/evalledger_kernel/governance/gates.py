@@ -1,0 +1,53 @@
+"""A gate's state: its active policy and suite, its baseline, and what has been revoked."""
+
+from evalledger_kernel.cases import key_of_name
+from evalledger_schemas.governance import BaselinePromoted, GateChanged
+from evalledger_schemas.releases import GateStatus
+
+GATES = "control/gate/"
+LABELS = "control/labels/"
+SCORES = "control/score/"
+
+
+class GateState(GateStatus):
+    """`changes` counts its activations and revocations. `workflow` is a version that has the last active suite."""
+
+    workflow: str | None = None
+    changes: int = 0
+
+
+def stream_named(start: str, name: str) -> str:
+    return start + key_of_name(name)[-32:]
+
+
+def gate_stream(name: str) -> str:
+    return stream_named(GATES, name)
+
+
+def gate_after(state: GateState | None, body: GateChanged | BaselinePromoted) -> GateState:
+    if isinstance(body, BaselinePromoted):
+        return (state or GateState(gate=body.gate)).but(baseline=body.baseline)
+    change = body.change
+    state = state or GateState(gate=change.gate)
+    parts = {name: part for name in ("policy", "suite", "baseline") if (part := getattr(change, name))}
+    names = {part if isinstance(part, str) else part.run for part in parts.values()}
+    if body.revoked:
+        cleared = {name: None for name, part in parts.items() if getattr(state, name) == part}
+        return state.but(**cleared, revoked=sorted(names.union(state.revoked)), changes=state.changes + 1)
+    # A baseline that anyone could promote does not become the governed gate's own.
+    dropped = {"baseline": None} if change.policy and not state.governed else {}
+    revoked = sorted(set(state.revoked) - names)
+    governed = state.governed or bool(change.policy)
+    return state.but(
+        **dropped | parts,
+        governed=governed,
+        workflow=change.workflow or state.workflow,
+        revoked=revoked,
+        changes=state.changes + 1,
+    )
+
+
+def approves_suite_change(gate: GateState | None, suite: str, baseline: str | None) -> bool:
+    """Whether cases that the gate's own baseline has may be gone from, or edited in, a run of this suite."""
+    promoted = gate.baseline if gate and gate.governed and gate.suite == suite else None
+    return promoted is not None and promoted.run == baseline and promoted.suite != suite

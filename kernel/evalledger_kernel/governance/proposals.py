@@ -1,0 +1,129 @@
+"""A proposal's lifecycle.
+
+    proposed -> reviewed -> approved -> published -> active
+
+An edit goes back to the start, until it is published. It can be revoked at any point.
+"""
+
+from typing import Any
+
+from pydantic import Field
+
+from evalledger_kernel.canonical import canonical, digest
+from evalledger_kernel.errors import NotAuthorisedError, RefusedError
+from evalledger_kernel.events.access import PrincipalState
+from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.base import Document
+from evalledger_schemas.governance import (
+    Activated,
+    Approved,
+    Change,
+    GovernanceRules,
+    ProposalBody,
+    Proposed,
+    Published,
+    Reviewed,
+    Revoked,
+)
+from evalledger_schemas.releases import Approval, ProposalPhase
+
+PROPOSALS = "control/proposal/"
+GOVERNANCE = "control/governance"
+
+_FOLLOWS: dict[type[ProposalBody], tuple[ProposalPhase, ...]] = {
+    Proposed: ("proposed", "reviewed", "approved"),
+    Reviewed: ("proposed", "reviewed", "approved"),
+    Approved: ("reviewed", "approved"),
+    Published: ("approved",),
+    Activated: ("published",),
+    Revoked: ("proposed", "reviewed", "approved", "published", "active"),
+}
+_MOST_VOICES = 100
+
+
+class ProposalState(Document):
+    """`authors` are the parties that made or edited it. `base` counts the changes that its gate had had by then."""
+
+    change: Change
+    digest: str
+    by: str | None
+    made_at: str
+    authors: list[str]
+    base: int
+    phase: ProposalPhase = "proposed"
+    reviewed_by: list[str | None] = Field(default=[])
+    approvals: list[Approval] = Field(default=[])
+    published_as: str | None = None
+    was_active: bool = False
+
+
+def digest_of(change: Change) -> str:
+    return digest(canonical(change.model_dump()))
+
+
+def _propose(state: ProposalState | None, event: Event, body: Proposed, party: str, base: int) -> ProposalState:
+    change = body.change
+    if (body.digest, body.gate) != (digest_of(change), change.gate) or not (
+        change.policy or change.suite or change.baseline
+    ):
+        raise RefusedError("illegal_transition", "this is not a change with its digest")
+    if state and (state.change.gate != change.gate or len(state.authors) > _MOST_VOICES):
+        raise RefusedError("out_of_order", "an edit stays with the same gate; make another proposal")
+    by, made_at = (state.by, state.made_at) if state else (body.by, event.header.time)
+    authors = sorted({party, *(state.authors if state else ())})
+    return ProposalState(change=change, digest=body.digest, by=by, made_at=made_at, authors=authors, base=base)
+
+
+def _approve(state: ProposalState, body: Approved, party: str) -> dict[str, Any]:
+    if party in state.authors:
+        raise NotAuthorisedError(
+            "self_approval", "whoever made a proposal cannot approve it, nor can their agent or owner"
+        )
+    others = [one for one in state.approvals if one.party != party][-_MOST_VOICES + 1 :]
+    approval = Approval(id=body.approval, by=body.by, party=party, expires_at=body.expires_at)
+    return {"phase": "approved", "approvals": [*others, approval]}
+
+
+def _publish(state: ProposalState, body: Published, rules: GovernanceRules, time: str) -> dict[str, Any]:
+    held = {one.id: one for one in state.approvals}
+    if not held.keys() >= set(body.approvals):
+        raise RefusedError("approval_mismatch", "an approval is of another proposal or team, or an edit has voided it")
+    if any(held[name].expires_at <= time for name in body.approvals):
+        raise RefusedError("approval_expired", "an approval has expired; ask for it again")
+    if (count := len(set(body.approvals))) < rules.approvers:
+        raise RefusedError("approvals_lacking", f"the team requires {rules.approvers} approvers, and there are {count}")
+    return {"phase": "published", "published_as": body.request}
+
+
+def evolve(
+    state: ProposalState | None, event: Event, actor: PrincipalState | None, rules: GovernanceRules, base: int
+) -> ProposalState:
+    """`actor` is None for the operator. An agent and its owner are one party."""
+    body = event.body
+    assert isinstance(body, ProposalBody)
+    party = (actor and actor.owner) or body.by or "operator"
+    if state and isinstance(body, Published) and state.published_as:
+        raise RefusedError("approval_used", "the proposal's approvals have been used")
+    if state and state.phase not in _FOLLOWS[type(body)]:
+        raise RefusedError(
+            "out_of_order", f"the proposal is {state.phase}; the steps are review, approve, publish, activate"
+        )
+    if isinstance(body, Proposed):
+        if actor and actor.kind == "agent" and not rules.agents_may_propose:
+            raise NotAuthorisedError("forbidden", "this team does not let agents propose; `proposal rules` can")
+        return _propose(state, event, body, party, base)
+    if state is None or (body.digest, body.gate) != (state.digest, state.change.gate):
+        raise RefusedError("digest_mismatch", "that is not what the proposal now says; read it again")
+    match body:
+        case Reviewed():
+            reviewers = list(dict.fromkeys([*state.reviewed_by, body.by]))[-_MOST_VOICES:]
+            return state.but(phase="approved" if state.approvals else "reviewed", reviewed_by=reviewers)
+        case Approved():
+            return state.but(**_approve(state, body, party))
+        case Published():
+            return state.but(**_publish(state, body, rules, event.header.time))
+        case Activated() if state.base != base:
+            raise RefusedError("proposal_stale", "the gate has changed since this was proposed; propose it again")
+        case Activated():
+            return state.but(phase="active", was_active=True)
+    return state.but(phase="revoked")

@@ -1,0 +1,229 @@
+"""Comparisons, labels, proposals and releases, as the API takes and gives them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictFloat, StrictInt, StringConstraints
+
+from evalledger_schemas.base import Count, Digest, Document, Name, RunId, SpanId, TraceId, WorkId
+from evalledger_schemas.events import StreamHead
+from evalledger_schemas.evidence import MAX_REASONING_CHARS
+from evalledger_schemas.governance import Baseline, Change
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.views import Cost, GateView
+
+CaseChange = Literal["regressed", "lost_score", "vanished", "edited", "improved", "appeared"]
+ProposalPhase = Literal["proposed", "reviewed", "approved", "published", "active", "revoked"]
+ProposalStep = Literal["review", "approve", "publish", "activate", "revoke"]
+ReportFormat = Literal["junit", "markdown", "csv"]
+Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
+Comment = Annotated[str, StringConstraints(max_length=MAX_REASONING_CHARS)]
+ScoreValue = bool | StrictInt | StrictFloat | Annotated[str, StringConstraints(max_length=1_024)]
+
+
+class ComparisonRequest(Document):
+    baseline: RunId
+    candidate: RunId
+    policy: Policy | None = Field(
+        default=None, description="The candidate's if it reads a baseline; else no regressions."
+    )
+    score: Name | None = Field(default=None, description="By default, that of the policy's first baseline rule.")
+    limit: Annotated[int, Field(ge=0, le=1_000)] = Field(default=100, description="Of the cases that are listed.")
+
+
+class CaseSide(Document):
+    """A case's trials as one. `row` is the first that agrees with `passed`, and each figure is their mean."""
+
+    row: int
+    passed: bool | None
+    scores: dict[str, str]
+    cost_usd: str | None
+    latency_ms: int | None
+
+
+class ChangedCase(Document):
+    change: CaseChange
+    case: str
+    baseline: CaseSide | None
+    candidate: CaseSide | None
+
+
+class RunSide(Document):
+    """`scores` has each one's mean over the rows that have it."""
+
+    run_id: str
+    pass_id: str | None
+    cases: int
+    passed: int
+    unknown: int
+    wilson95: Interval | None = Field(description="Of the pass rate, with unknown cases as not passed.")
+    scores: dict[str, str]
+    cost: Cost
+    median_latency_ms: int | None
+
+
+class Paired(Document):
+    """Of the unedited cases whose outcome both runs know. `delta` is the candidate's pass rate less the baseline's."""
+
+    pairs: int
+    both_pass: int
+    regressed: int
+    improved: int
+    both_fail: int
+    delta: float | None
+    tango95: Interval | None
+    mcnemar: float | None = Field(description="The exact two-sided p-value.")
+
+
+class Comparison(Document):
+    """Its `gate` is worked out on request. It is not a recorded decision, and releases nothing."""
+
+    score: str | None
+    baseline: RunSide
+    candidate: RunSide
+    paired: Paired
+    counts: dict[CaseChange, int]
+    cases: list[ChangedCase]
+    suite_changed: bool
+    changed_graders: list[str] = Field(description="The scores that another evaluator, version or scorer gave.")
+    gate: GateView
+    messages: list[str]
+
+
+class Inputs(Document):
+    """What a decision is to read beside its run and its pass."""
+
+    heads: list[StreamHead]
+
+
+class NewLabel(Document):
+    row: Count
+    score: Name = Field(default="outcome", description="`outcome` is the row's own pass or fail.")
+    value: ScoreValue = Field(description="A number, a boolean or a category's label.")
+    comment: Comment | None = None
+
+
+class LabelView(Document):
+    row: int
+    score: str
+    value: str
+    passed: bool
+    by: str | None
+    time: str
+    position: int
+    comment: str | None = None
+
+
+class NewScore(Document):
+    """Telemetry is of a trace, a span of one, or a conversation. A human label is of a run's row."""
+
+    source: Annotated[str, Field(max_length=64, description="`telemetry` or `human`.")] = "telemetry"
+    name: Name
+    value: ScoreValue
+    comment: Comment | None = None
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    conversation_id: Name | None = None
+    run_id: RunId | None = None
+    row: Count | None = None
+
+
+class ScoreView(Document):
+    id: str
+    source: Literal["telemetry", "human"]
+    name: str
+    value: Any
+    by: str | None
+    time: str
+    span_id: str | None = None
+    comment: str | None = None
+
+
+class ProposalRequest(Document):
+    """One or more of the last three."""
+
+    gate: Name | None = Field(default=None, description="By default, the policy's name.")
+    policy: Policy | None = None
+    workflow: Digest | None = Field(default=None, description="An uploaded version, whose suite is proposed.")
+    baseline: RunId | None = None
+
+
+class StepRequest(Document):
+    digest: Digest = Field(description="Of the change that the caller has seen.")
+    approvals: Annotated[list[WorkId], Field(max_length=100)] | None = Field(
+        default=None, description="To publish with; by default, all that the proposal has."
+    )
+
+
+class Approval(Document):
+    id: str
+    by: str | None
+    party: str = Field(description="An agent's owner, or else the approver.")
+    expires_at: str
+
+
+class ProposalView(Document):
+    id: str
+    phase: ProposalPhase
+    digest: str
+    change: Change
+    by: str | None
+    made_at: str
+    reviewed_by: list[str | None]
+    approvals: list[Approval]
+
+
+class GateStatus(Document):
+    """A gate is governed once it has had an active policy."""
+
+    gate: str
+    governed: bool = False
+    policy: str | None = None
+    suite: str | None = None
+    baseline: Baseline | None = None
+    revoked: list[str] = Field(default=[], description="The digests of policies and suites, and baselines' ids.")
+
+
+class Standing(Document):
+    """Of one decision, at its point of the log. `doubts` say why it is advisory."""
+
+    gate: str
+    governed: bool
+    authoritative: bool
+    doubts: list[str]
+    decision: str = Field(description="Its stream.")
+    position: int
+
+
+class Tries(Document):
+    """Cancelled ones count. `passes` are regrades, beyond each run's first."""
+
+    runs: int
+    passes: int
+
+
+class Release(Document):
+    gate: str
+    governed: bool
+    subject: str | None
+    allowed: bool
+    refusal: str | None
+    message: str
+    run_id: str | None
+    standing: Standing | None
+    verdict: GateView | None
+    subject_tries: Tries
+    gate_tries: Tries = Field(description="On the same suite, since the last promotion.")
+
+
+class Promotion(Document):
+    gate: Name | None = Field(default=None, description="By default, that of the run's latest decision.")
+    reset: bool = Field(default=False, description="With no governance: though the old baseline cannot be compared.")
+
+
+class Attestation(Document):
+    """`envelope` is a DSSE envelope, as JSON text, that the team's control key signed."""
+
+    envelope: str
+    key_id: str
+    public_key: str = Field(description="The 32 bytes, in base64.")
+    statement: dict[str, Any]

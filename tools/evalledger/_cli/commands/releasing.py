@@ -1,0 +1,78 @@
+"""`promote`, `check` and `attest`."""
+
+import re
+from pathlib import Path
+from unicodedata import normalize
+
+from evalledger._backend.connect import open_api
+from evalledger._cli.commands.acting import whole_id
+from evalledger._cli.outcome import Exit, Line, Outcome
+from evalledger._cli.words import SHORT_ID
+from evalledger._client.asking import valid
+from evalledger._local.home import Home
+from evalledger_host.keyfiles import public_pem
+from evalledger_host.workflows.resolve import read_policy, resolve
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.releases import Promotion, Release
+
+
+def gate_name(given: str) -> str:
+    return read_policy(Path(given)).name if re.search(r"\.(ya?ml|json)$", given, re.I) else normalize("NFC", given)
+
+
+def _outcome(release: Release, done: str, refused: str) -> Outcome:
+    word = (done, "bold green") if release.allowed else (refused, "bold red")
+    kind = "governed" if release.governed else "ungoverned, so any decision counts"
+    tries = (release.subject_tries, release.gate_tries)
+    lines: list[Line] = [
+        [word, f"  {release.message}"],
+        "",
+        f"  gate     {release.gate}, {kind}",
+        f"  subject  {release.subject or 'not pinned, so this is of one run'}",
+        *([f"  run      {release.run_id[:SHORT_ID]}"] if release.run_id else []),
+        "  tries    {} of this subject; {} since the last promotion".format(
+            *(f"{one.runs} runs and {one.passes} regrades" for one in tries)
+        ),
+    ]
+    has_failed = release.refusal == "not_passed" and release.verdict and release.verdict.verdict == "fail"
+    return Outcome(
+        release.model_dump(),
+        lines,
+        Exit.DONE if release.allowed else Exit.GATE_FAILED if has_failed else Exit.GATE_INCONCLUSIVE,
+    )
+
+
+def promote(reference: str, gate: str | None, reset: bool) -> Outcome:
+    asked = valid(Promotion, gate=gate and gate_name(gate), reset=reset)
+    with open_api(writing=True) as api:
+        return _outcome(api.gates.promote(whole_id(api, reference), asked), "PROMOTED", "NOT PROMOTED")
+
+
+def check(given: str, gate: str) -> Outcome:
+    name = valid(Promotion, gate=gate_name(gate)).gate or ""
+    subject = given.lower() if re.fullmatch(r"sha256:[0-9a-f]{64}", given, re.I) else None
+    if not subject and Path(given).exists():
+        subject = resolve(Path(given), None, Home.from_environment().private).pinned.subject
+        if subject is None:
+            raise BadInputError("usage", f"{given} pins no subject; give it `subject.paths` or `subject.version`")
+    with open_api() as api:
+        release = api.gates.check(name, subject=subject, run=None if subject else whole_id(api, given))
+    return _outcome(release, "MAY SHIP", "MAY NOT SHIP")
+
+
+def attest(reference: str, decision: str | None, out: Path) -> Outcome:
+    with open_api() as api:
+        made = api.attestations.of_run(reference, decision=decision)
+    try:
+        out.write_text(made.envelope + "\n", encoding="utf-8")
+        (key := out.with_name(f"{out.stem}.pub.pem")).write_bytes(public_pem(made.public_key))
+    except (PermissionError, IsADirectoryError, FileNotFoundError) as error:
+        raise BadInputError("unwritable_file", f"cannot write {out}: {error.strerror}") from None
+    said = made.statement["predicate"]
+    lines = [
+        f"Wrote {out}: the verdict is {said['verdict']}, and the subject may {'' if said['mayShip'] else 'not '}ship.",
+        f"It is signed by {made.key_id}, whose public half is {key}.",
+    ]
+    return Outcome(
+        {"file": str(out), "publicKeyFile": str(key), "keyId": made.key_id, "statement": made.statement}, lines
+    )

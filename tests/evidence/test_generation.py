@@ -192,9 +192,10 @@ def test_a_subject_outside_the_gateway_has_no_evidence(desk, cli):
     [
         ("", ["1", "0", "evidence_unavailable", "evidence_unavailable"]),
         ('step("check:a")', ["evidence_unavailable"] * 4),
+        ('step("check:a", traceparent=parent.replace("f", "e"))', ["evidence_unavailable"] * 4),
     ],
 )
-def test_a_frameworks_own_subject_is_tied_by_traceparent_and_an_untraced_call_is_never_guessed_at(
+def test_a_frameworks_own_subject_is_tied_by_traceparent_and_a_stray_call_is_never_guessed_at(
     desk, monkeypatch, cli, stray, due
 ):
     """The third case names a trace under which nothing was called, and the fourth has one only in its dataset."""
@@ -202,7 +203,7 @@ def test_a_frameworks_own_subject_is_tied_by_traceparent_and_an_untraced_call_is
     each = f"""
         parent = "00-" + case[1] * 31 + "f-" + "1" * 16 + "-01"
         if case != "c2":
-            step("model:a" if case == "c1" else "check:a", traceparent=parent)
+            step("check:a" if case == "c0" else "model:a", traceparent=parent)
         (state.metadata.__setitem__ if case == "c3" else state.store.set)("traceparent", parent)
         {stray}
     """

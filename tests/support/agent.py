@@ -24,7 +24,12 @@ def step(words, **headers):
         key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
         url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
         post(url, {"model": "priced", "messages": quoted}, **key, **headers)
+    elif name == "stream":
+        body = {"model": "priced", "stream": True, "messages": [{"role": "user", "content": argument}]}
+        key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+        urlopen(Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode(), key)).read()
     elif name != "claim":
+        name, argument = ("check", chr(0xD800)) if name == "garbled" else (name, argument)
         params = {"name": name, "arguments": {"answer": argument}}
         return post(os.environ["EVALLEDGER_MCP_KB_URL"], {"id": 1, "method": "tools/call", "params": params}, **headers)
 """

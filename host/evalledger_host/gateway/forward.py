@@ -28,6 +28,7 @@ from evalledger_host.gateway.replies import (
     json_object,
 )
 from evalledger_host.gateway.routes import Route, route_of
+from evalledger_host.gateway.streams import Assembly
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.capabilities import destination_of
@@ -216,12 +217,19 @@ class Forwarder:
             returned = [(name, value) for name, value in response.headers.items() if name.lower() not in _NOT_RETURNED]
             caller.start(status, [pair for pair in returned if not mask.is_in(" ".join(pair))])
             is_last = was_awaited = False
+            assembly = Assembly(plan.route.flavour) if seen and is_stream else None
             while not is_last:
                 data = await response.content.readany()
                 is_last = response.content.at_eof()
                 if seen:
-                    seen.received(data, is_last)
+                    seen.received(data, is_last and not is_stream)
+                    seen.is_whole &= not seen.result.startswith((b"data:", b"event:"))  # A stream under another type.
                 was_awaited |= await caller.write(mask.feed(reply.feed(data, is_last), is_last), is_last)
+                if assembly:
+                    assembly.feed(data)
+        if seen and assembly and (whole := assembly.whole()):
+            seen.result.clear()
+            seen.received(whole, True)
         if is_metered:
             assert self._prices
             ticket.charge = self._prices.charge(upstream, plan.route.flavour, plan.model, reply.document())

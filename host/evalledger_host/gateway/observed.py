@@ -20,6 +20,7 @@ class Observed:
     arguments: bytes
     result: bytearray = field(default_factory=bytearray)
     is_whole: bool = False
+    was_sent: bool = True
     schema_hash: str | None = None
     transformed: list[str] = field(default_factory=list)
     error: str | None = None

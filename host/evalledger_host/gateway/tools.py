@@ -7,6 +7,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from evalledger_host.connectors.exchange import NotRunError
@@ -15,14 +16,16 @@ from evalledger_host.gateway.entrance import Shared, Traced
 from evalledger_host.gateway.faults import RefusalError, blamed_on
 from evalledger_host.gateway.meter import FREE, Charge
 from evalledger_host.gateway.observed import Observed
+from evalledger_host.gateway.redaction import WITHHELD, is_wrapper, redacted
 from evalledger_host.grants.config import Authority
 from evalledger_host.grants.grant import Zone
 from evalledger_host.sandbox.stops import Stop
+from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.errors import LedgerError
 from evalledger_kernel.events.team import REMEDIES
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.validators import hash_of, payload_of
-from evalledger_kernel.grading.values import ExecutionError, compact
+from evalledger_kernel.grading.values import ExecutionError, compact, equals
 from evalledger_schemas.evaluators import ToolRule
 from evalledger_schemas.grading import HostSettings
 
@@ -32,11 +35,38 @@ _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 _SHOWN = {"name", "title", "description", "input_schema", "annotations"}
 
 
-def _what_it_says(result: dict[str, Any]) -> Any:
+def _spells(block: Any, value: Any) -> bool:
     try:
-        return payload_of(result)
+        return block["type"] == "text" and (block["text"] == value or equals(parse_finite(block["text"]), value))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return False
+
+
+def _repeats(content: Any, structured: Any) -> bool:
+    """In one block, or as the MCP SDK does it: with no wrapper, and with a block for each item of a list."""
+    inner = structured["result"] if is_wrapper(structured) else structured
+    forms = [[structured], [inner], inner if isinstance(inner, list) else []]
+    return isinstance(content, list) and any(
+        len(form) == len(content) > 0 and all(map(_spells, content, form)) for form in forms
+    )
+
+
+def _what_it_says(result: dict[str, Any], pointers: list[str]) -> tuple[Any, list[str], bool]:
+    """Under a rule's pointers. Gives those that changed it too, and whether it says only one thing."""
+    content, structured = result.get("content"), result.get("structuredContent")
+    is_one = structured is None or _repeats(content, structured)
+    try:
+        said = payload_of(result)
     except ExecutionError:
-        return result.get("content")
+        said = content
+    else:
+        is_one = is_one or not content
+        said, transformed = redacted(said, pointers)
+        if transformed or is_one:
+            return said, transformed, True
+    if pointers:
+        return WITHHELD, pointers, True
+    return said if is_one else {"content": content, "structuredContent": structured}, [], is_one
 
 
 class Tools:
@@ -79,10 +109,10 @@ class Tools:
             ticket.charge, seen.error = charge, "timed_out"
             try:
                 result = await connection.call(name, arguments, MAX_RESULT_BYTES, self._seconds * 1_000)
-                said, seen.transformed = capture.redact(_what_it_says(result), rule.redact)
-                seen.received(text := compact(said), True)
+                said, seen.transformed, is_one = _what_it_says(result, rule.redact)
+                seen.received(text := compact(said), is_one)
                 ticket.outcome, seen.error = "answered", "tool_failed" if result.get("isError") else None
-            except ValueError:
+            except (ValueError, RecursionError):
                 ticket.outcome, seen.error = "failed", "invalid_result"
                 raise ExecutionError("invalid_result", "its answer is not finite JSON") from None
             except ExecutionError as error:
@@ -105,11 +135,15 @@ class Tools:
                 "undeclared_call", f"the {zone.name} called {resource[:200]}, which its `tools` do not list"
             )
         rule, connection = await self._rule(resource), self._connections[connector]
-        arguments = {**(params.get("arguments") or {}), **rule.arguments}
         if (tool := (await connection.tools()).get(params["name"])) is None:
             raise self._end("tool_missing", f"connector `{connector}` does not list {resource}")
-        seen = Observed(zone.name, *traced, resource, connection.secret, compact(arguments))
-        seen.schema_hash = hash_of(tool.input_schema)
+        observed = partial(Observed, zone.name, *traced, resource, connection.secret)
+        try:
+            arguments = {**(params.get("arguments") or {}), **rule.arguments}
+            seen = observed(compact(arguments), schema_hash=hash_of(tool.input_schema))
+        except (ValueError, TypeError, RecursionError):
+            self._shared.forwarder.observed.append(observed(b"", was_sent=False, error="invalid_arguments"))
+            raise
         return await self._send(seen, connector, tool.name, arguments, rule)
 
     async def _result(self, zone: Zone, connector: str, method: Any, params: dict[str, Any], traced: Traced) -> Any:

@@ -13,6 +13,7 @@ from evalledger_kernel.errors import LedgerError
 from evalledger_kernel.events.executions import Step
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.assertions import holds
+from evalledger_kernel.grading.calls import check_tools
 from evalledger_kernel.grading.context import Context
 from evalledger_kernel.grading.evaluators import asserted, reads_evidence, reads_messages
 from evalledger_kernel.grading.judges import verdict_in
@@ -92,6 +93,7 @@ class Execution:
 
     async def _measure(self, context: Context) -> Measurement:
         if assertion := self._evaluator.assertion:
+            check_tools(assertion, context, self.bench.team.settings.tools)
             return asserted(holds(assertion, context))
         saved = await self._payer.saved(context, self._dependencies)
         return await (self._of_judge(saved) if self._evaluator.judge else self._of_validator(saved))

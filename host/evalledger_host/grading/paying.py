@@ -12,6 +12,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from evalledger_host.connectors.exchange import NotRunError
+from evalledger_host.gateway.redaction import redacted
 from evalledger_host.grading.bench import Bench
 from evalledger_host.grading.journal import SETTINGS_CHANGED, NoPermitError, SourceGoneError
 from evalledger_host.grading.requests import Request, prepare
@@ -183,7 +184,7 @@ def _captured(
     request: Request, payload: Any, fault: ExecutionError | None
 ) -> tuple[capture.Kept, list[str], ExecutionError | None]:
     if not fault:
-        payload, transformed = capture.redact(payload, request.redacted)
+        payload, transformed = redacted(payload, request.redacted)
         try:
             return capture.keep(compact(payload), request.secret), transformed, None
         except (ValueError, RecursionError):

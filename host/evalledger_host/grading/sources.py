@@ -13,10 +13,10 @@ from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.evidence import FrozenEvidence, Link, Span
 
 _UNTIED = (
-    "no trace ties this answer to calls that the gateway captured: it was imported, capture was off, its subject is "
-    "outside the gateway, or its trace is unknown, shared or not whole; for the enrichment's evidence, "
-    "plan it with `evidenceFrom: enrichment`"
+    "this answer has no captured calls of its own: with capture on, each answer must record a trace that no other "
+    "does, and each tool call must carry one of those (docs/evidence.md, Tying calls to an answer)"
 )
+_OF_ENRICHMENT = "; for the enrichment's evidence, plan this stage with `evidenceFrom: enrichment`"
 
 
 class Source(NamedTuple):
@@ -54,7 +54,8 @@ class Sources:
     async def of_generation(self, name: str | None, with_messages: bool) -> Source:
         async def freeze() -> Source:
             if name is None:
-                raise SourceGoneError(_UNTIED)
+                is_enriched = any(stage.role == "enrichment" for stage in self._bench.plan.stages)
+                raise SourceGoneError(_UNTIED + _OF_ENRICHMENT * is_enriched)
             link, found = await self._bench.read(Link, name)
             if [digest(text.encode()) for text in found.spans] != [one.digest for one in link.dependencies]:
                 raise SourceGoneError

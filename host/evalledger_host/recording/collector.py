@@ -32,10 +32,11 @@ _TRACES_AN_EVENT = 150
 
 @dataclass
 class _Trace:
-    """Of one zone. Each span is with its start and its size."""
+    """Each span is with its start and its size."""
 
     spans: list[tuple[float, int, SpanReference]] = field(default_factory=list)
     calls: int = 0
+    has_tools: bool = False
 
 
 def _size(seen: Observed) -> int:
@@ -58,7 +59,7 @@ def _span(seen: Observed, is_full: bool) -> tuple[Span, bytes]:
         duration_ms=round(seen.seconds * 1_000),
         arguments=arguments.text,
         result=result.text,
-        arguments_complete=arguments.complete,
+        arguments_complete=arguments.complete and seen.was_sent,
         result_complete=result.complete and seen.is_whole and not seen.transformed,
         transformed_fields=seen.transformed,
         error=seen.error,
@@ -72,9 +73,8 @@ class Collector:
         self._ledger, self._stream = ledger, stream
         self._waiting: deque[Observed] = deque()
         self._taken_bytes = self._given_bytes = 0
-        self._traces: dict[tuple[str, str | None], _Trace] = defaultdict(_Trace)
+        self._traces: dict[str | None, _Trace] = defaultdict(_Trace)
         self._asked: dict[str, bool] = {}
-        self._has_untraced_tools = False
         self._closing, self._given_up = Event(), Event()
         self._thread = Thread(target=self._deliver_all, daemon=True)
         self._thread.start()
@@ -85,8 +85,8 @@ class Collector:
             if isinstance(seen, Asked):
                 self._asked[seen.trace] = seen.is_seen
                 continue
-            self._has_untraced_tools |= seen.trace is None and seen.resource.startswith("tool:")
-            self._traces[seen.zone, seen.trace].calls += 1
+            self._traces[seen.trace].has_tools |= seen.resource.startswith("tool:")
+            self._traces[seen.trace].calls += 1
             if self._taken_bytes - self._given_bytes < _MAX_WAITING_BYTES:
                 self._taken_bytes += _size(seen)
                 self._waiting.append(seen)
@@ -102,7 +102,7 @@ class Collector:
                 for seen, (span, text) in zip(batch, spans, strict=True):
                     if (name := digest(text)) not in gone:
                         reference = SpanReference(trace_id=span.trace_id, span_id=span.span_id, digest=name)
-                        self._traces[seen.zone, seen.trace].spans.append((seen.start, len(text), reference))
+                        self._traces[seen.trace].spans.append((seen.start, len(text), reference))
                 return
             self._given_up.wait(_PAUSE_SECONDS)
 
@@ -135,8 +135,8 @@ class Collector:
         """Of a subject that the host asked, it knows every call. Otherwise, only those that carried the trace."""
         spans = []
         for trace in traces:
-            seen = self._traces.get(("subject" if trace in self._asked else "runner", trace), _Trace())
-            if len(seen.spans) < seen.calls or not self._asked.get(trace, seen.calls and not self._has_untraced_tools):
+            seen = self._traces.get(trace, _Trace())
+            if len(seen.spans) < seen.calls or not self._asked.get(trace, seen.calls):
                 return None
             spans += seen.spans
         is_small = len(spans) <= MAX_SPANS_AN_ANSWER and sum(size for _, size, _ in spans) <= MAX_BYTES_AN_ANSWER
@@ -149,8 +149,12 @@ class Collector:
             yield EvidenceLinked(attempt=attempt, links=kept)
 
     def links(self, attempt: int, rows: Iterable[tuple[int, list[str]]]) -> Iterator[EvidenceLinked]:
-        """`rows` has the traces that the result gives for each row."""
+        """`rows` has the traces that the result gives for each row. A tool call under none could be any row's."""
         if not (self._traces or self._asked) or self._ledger.settings().settings.team_capture == "off":
+            return
+        rows = list(rows)
+        recorded = {trace for _, traces in rows for trace in traces}
+        if any(seen.has_tools and trace not in recorded for trace, seen in self._traces.items()):
             return
         links, count, size = dict[bytes, tuple[int, list[str]]](), 0, 0
         for row, traces in rows:

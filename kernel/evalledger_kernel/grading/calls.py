@@ -1,13 +1,20 @@
 """Whether tools were called, with which arguments, and in what order."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from evalledger_kernel.grading.context import Context
 from evalledger_kernel.grading.values import ExecutionError, equals
 from evalledger_schemas.base import TOOL_ID
+from evalledger_schemas.evaluators import Assertion
 
 Call = Mapping[str, Any]
+
+_ERRORS = (
+    "tool_failed", "timed_out", "invalid_arguments", "invalid_result", "response_too_large", "connection_lost",
+    "redirected",
+)  # fmt: skip
 
 
 def patterns_in(operator: str, expected: Any) -> list[Call]:
@@ -17,12 +24,25 @@ def patterns_in(operator: str, expected: Any) -> list[Call]:
     for pattern in patterns or [None]:
         match pattern:
             case {"tool": str(tool), **rest} if re.fullmatch(TOOL_ID, tool) and rest.keys() <= {"arguments", "error"}:
+                if not isinstance(rest.get("arguments", {}), dict):
+                    raise ExecutionError("assertion_fault", "a call's `arguments` are an object")
+                if rest.get("error") not in (None, *_ERRORS):
+                    raise ExecutionError("assertion_fault", f"a call's `error` is null, or one of {', '.join(_ERRORS)}")
                 continue
         words = "a list of calls" if operator == "calledInOrder" else "a call"
         raise ExecutionError(
             "assertion_fault", f"`{operator}` takes {words}: a tool's id, or {{tool, arguments, error}}"
         )
     return patterns
+
+
+def check_tools(assertion: Assertion, context: Context, registered: Collection[str]) -> None:
+    """Those that a pointer gives. A fixed value's are checked when its evaluator is imported."""
+    expected = assertion.expected
+    if assertion.operator in ("called", "calledInOrder") and expected and expected.from_pointer is not None:
+        for pattern in patterns_in(assertion.operator, context.value_of(expected)):
+            if pattern["tool"] not in registered:
+                raise ExecutionError("assertion_fault", f"{pattern['tool']} is not a registered tool")
 
 
 def _includes(found: Any, wanted: Any) -> bool:

@@ -1,0 +1,118 @@
+"""A model's streamed reply, put together as if it had not been streamed. Text that is in pieces cannot be searched."""
+
+from typing import Any
+
+from evalledger_host.gateway.replies import MAX_READ_BYTES
+from evalledger_kernel.canonical import parse_finite
+from evalledger_kernel.grading.capture import MAX_FIELD_BYTES
+from evalledger_kernel.grading.values import compact
+
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_MAY_BE_REPEATED = ("role", "id", "type", "name", "finish_reason")
+
+
+def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    for key, value in piece.items():
+        if (held := whole.get(key)) is None and not isinstance(value, dict | list):
+            whole[key] = value
+        elif isinstance(value, dict):
+            whole[key] = {} if held is None else held
+            _merge(whole[key], value)
+        elif isinstance(value, list):
+            whole[key] = [] if held is None else held
+            for item in value:
+                _add(whole[key], item)
+        elif isinstance(value, str) and not (key in _MAY_BE_REPEATED and value == held):
+            whole[key] += value
+            if len(whole[key]) > MAX_FIELD_BYTES:
+                raise ValueError
+        elif value not in (None, held):
+            raise ValueError
+
+
+def _add(items: list[Any], item: Any) -> None:
+    """An item with an `index` continues the earlier one that has it."""
+    if not (isinstance(item, dict) and "index" in item):
+        return items.append(item)
+    if (held := next((one for one in items if one["index"] == item["index"]), None)) is None:
+        items.append(held := {})
+    return _merge(held, item)
+
+
+class Assembly:
+    """Of OpenAI's completions and responses, and of Anthropic's messages."""
+
+    def __init__(self, flavour: str) -> None:
+        self._take = {"chat": self._of_chat, "responses": self._of_responses}.get(flavour, self._of_messages)
+        self._line, self._data, self._size = bytearray(), bytearray(), 0
+        self._reply: dict[str, Any] = {}
+        self._has_ended = self._is_broken = False
+
+    def _of_chat(self, event: dict[str, Any]) -> None:
+        choices = self._reply.setdefault("choices", [])
+        for choice in event.pop("choices"):
+            piece = {"message" if key == "delta" else key: value for key, value in choice.items()}
+            _add(choices, {"index": 0} | piece)
+        self._reply |= {key: value for key, value in event.items() if value}
+        self._has_ended = bool(choices) and all(choice.get("finish_reason") for choice in choices)
+
+    def _of_responses(self, event: dict[str, Any]) -> None:
+        if event["type"] in ("response.completed", "response.incomplete"):
+            self._reply, self._has_ended = event["response"], bool(event["response"]["output"])
+
+    def _of_messages(self, event: dict[str, Any]) -> None:
+        match event["type"]:
+            case "message_start" if not self._reply:
+                self._reply = event["message"]
+            case "content_block_start" if event["index"] == len(self._reply["content"]):
+                self._reply["content"].append(event["content_block"])
+            case "content_block_delta":
+                piece = {key: value for key, value in event["delta"].items() if key != "type"}
+                piece = {"citations": [piece["citation"]]} if "citation" in piece else piece
+                _merge(self._reply["content"][event["index"]], piece)
+            case "message_delta":
+                counts = {name: count for name, count in event.get("usage", {}).items() if count is not None}
+                self._reply |= event["delta"] | {"usage": self._reply.get("usage", {}) | counts}
+            case "message_stop":
+                for block in self._reply["content"]:
+                    if text := block.pop("partial_json", None):
+                        block["input"] = parse_finite(text)
+                self._has_ended = True
+            case kind if kind not in ("ping", "content_block_stop"):
+                raise ValueError
+
+    def _read(self, line: bytearray) -> None:
+        if line.startswith(b"data:"):
+            self._data += line[5:] + b"\n"
+        elif line and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+            raise ValueError
+        elif not line and (data := bytes(self._data).strip()):
+            self._data.clear()
+            if data == b"[DONE]":
+                self._has_ended |= bool(self._reply.get("choices"))
+            elif (event := parse_finite(data)).get("error"):
+                raise ValueError
+            else:
+                self._take(event)
+
+    def feed(self, data: bytes) -> None:
+        self._size += len(data)
+        self._is_broken |= self._size > MAX_READ_BYTES
+        if self._is_broken:
+            return
+        self._line += data
+        if b"\n" in data:
+            *lines, self._line = self._line.split(b"\n")
+            try:
+                for line in lines:
+                    self._read(line.removesuffix(b"\r"))
+            except _UNREADABLE:
+                self._is_broken = True
+
+    def whole(self) -> bytes | None:
+        """None unless the stream came to its own end, and all of it was understood."""
+        self.feed(b"\n\n")
+        try:
+            return compact(self._reply) if self._has_ended and not self._is_broken else None
+        except _UNREADABLE:
+            return None

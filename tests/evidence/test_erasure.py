@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 
 from evalledger import LedgerError
+from evalledger._cli.commands.traces import reads
 from evalledger_api import background
 from evalledger_api.operations.retention import sweep
-from tests.support.agent import generate
+from evalledger_schemas.releases import NewScore
+from tests.support.agent import STEPS, agent_suite, generate
 from tests.support.cli import eventually
 from tests.support.desk import assertion, judge, judging, plan, validator
 from tests.support.places import MIXED
+from tests.support.suites import suite
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 
@@ -148,6 +151,73 @@ def test_erasing_an_answer_takes_the_later_turns_that_quote_it_and_publishing_br
     assert [ledger.api.traces.page(trace).items[0].unavailable for trace in traces] == [None, *["evidence_erased"] * 2]
 
 
+def test_erasing_an_answer_takes_a_later_turn_that_failed(desk, monkeypatch, cli, sql, ledger, home):
+    """The second turn quotes the first to a tool, and then dies."""
+    turns = [{"input": steps, "talk": 1} for steps in (f"check:{PLANTED}", f"check:{PLANTED} die")]
+    path = agent_suite(desk, monkeypatch, *turns, {"input": "check:other", "talk": 2}, conversation="talk")
+    agent = Path("suite/agent.py")
+    agent.write_text(
+        agent.read_text().replace('    if name in ("model"', '    assert name != "die"\n    if name in ("model"')
+    )
+    run = cli("run", path).data["runId"]
+    assert len(ledger.api.traces.newest().items) == 3
+    assert cli("erase", run, "--row", 0, "--yes").exit == 0
+    assert "spans" not in holding(ledger, sql, home, PLANTED)
+    assert sum(one.unavailable is None for one in ledger.api.traces.newest().items) == 1
+
+
+@pytest.mark.parametrize("row", [0, 2])
+def test_erasing_an_answer_takes_its_earlier_tries_and_the_traces_that_no_answer_is_tied_to(
+    desk, monkeypatch, cli, ledger, row
+):
+    """Two answers claim `a`. The third tried under `b` first, which could also be a turn of one of those."""
+    agent_suite(desk, monkeypatch, "unused")
+    each = """
+        parents = ["00-" + one * 32 + "-" + "1" * 16 + "-01" for one in ["a", "a", "be", "f"][int(case[1])]]
+        for parent in parents:
+            step("model:a", traceparent=parent)
+        state.store.set("traceparent", parents)
+    """
+    run = cli("run", suite(STEPS, each, secrets=["OPENAI_API_KEY"])).data["runId"]
+    assert [len(ledger.api.runs.answer(run, index).traces) for index in range(4)] == [0, 0, 2, 1]
+    assert cli("erase", run, "--row", row, "--yes").exit == 0
+    assert {one.trace_id[0] for one in ledger.api.traces.newest().items if not one.unavailable} == {"f"}
+
+
+@pytest.mark.parametrize("level", ["trace", "run"])
+def test_what_others_report_under_an_erased_trace_goes_however_often_and_whenever_it_is_sent(
+    desk, monkeypatch, cli, sql, ledger, home, level
+):
+    """The second answer made no call."""
+    generate(desk, monkeypatch, "check:a", "claim")
+    traces = [ledger.api.runs.answer(desk.run, row).traces[0] for row in range(2)]
+
+    def report(trace, name=PLANTED):
+        spans = [{"traceId": trace, "spanId": "1" * 16, "name": name}]
+        return ledger.api.traces.take(
+            json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode(), True
+        )
+
+    def score(trace):
+        ledger.api.scores.post(NewScore(source="telemetry", trace_id=trace, name="liked", value=1, comment=PLANTED))
+
+    for trace in traces * 2:
+        assert not report(trace)
+        score(trace)
+    report("c" * 32, "unrelated")
+    score(only_scored := "d" * 32)
+    for command in [["erase", desk.run]] if level == "run" else [["trace", "erase", trace] for trace in traces]:
+        assert cli(*command, "--yes").exit == 0
+    assert cli("trace", "erase", only_scored, "--yes").exit == 0
+    assert (holding(ledger, sql, home, PLANTED), cli("rebuild").exit) == (set(), 0)
+    for trace in traces:
+        assert report(trace).total() == 1
+        with pytest.raises(LedgerError, match="erased"):
+            score(trace)
+    assert (holding(ledger, sql, home, PLANTED), holding(ledger, sql, home, "unrelated")) == (set(), {"spans"})
+    assert desk.is_sound()
+
+
 def test_a_copy_expires_with_its_oldest_source_at_once_for_readers_and_for_good_at_the_sweep(
     desk, chained, cli, sql, ledger, home, monkeypatch
 ):
@@ -191,3 +261,4 @@ def test_each_read_of_protected_content_is_logged_and_no_other(desk, chained, cl
         for one in cli("retention", "reads").data["reads"]
     ]
     assert found == [{"trace": trace, "span": span}, {"passId": desk.first, "row": 0, "stage": 2}]
+    assert reads(50).lines[-1][-1].endswith("row 0, judge")

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import nullcontext
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -14,6 +15,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from evalledger._cli.commands import traces
+from evalledger_kernel.permissions import ADMINISTER, require
 from tests.support.desk import plan, validator
 from tests.support.server import problem
 
@@ -87,11 +90,32 @@ def test_a_bad_span_is_counted_in_a_partial_success_and_loses_no_other(team):
     assert [int(one.span_id, 16) for one in team.admin.traces.page(TRACE).items] == [1, 7, 8]
 
 
+def test_a_number_or_a_name_that_protobuf_cannot_hold_loses_only_its_span(team):
+    double = '"attributes": [{"key": "a", "value": {"doubleValue": %s}}]'
+    for bad in (double % ("9" * 401), double % ("9" * 5_000), '"kind": Infinity', r'"\ud83d": 1'):
+        body = export(span(1), span(2) | {"bad": 0}).replace(b'"bad": 0', bad.encode())
+        answer = team.http("POST", "/v1/traces", headers=JSON, content=body)
+        assert (answer.status_code, answer.json()["partialSuccess"]["rejectedSpans"]) == (200, "1"), bad
+    assert [int(one.span_id, 16) for one in team.admin.traces.page(TRACE).items] == [1]
+
+
+def test_reads_name_the_reader_to_those_who_may_list_principals(team, monkeypatch):
+    team.http("POST", "/v1/traces", headers=JSON, content=export(span(1)))
+    team.admin.traces.span(TRACE, f"{1:016x}")
+    reader = team.admin.team.me().principal
+    monkeypatch.setattr(traces, "open_api", lambda: nullcontext(team.admin))
+    assert reader.name == traces.reads(1).lines[-1][1][0].strip()
+    monkeypatch.setattr(team.admin.team, "principals", lambda **_: require([], ADMINISTER))
+    assert reader.id == traces.reads(1).lines[-1][1][0].strip()
+
+
 def test_a_request_that_cannot_be_read_gets_the_protocols_own_status(team):
     good, zipped = export(span(1)), {"Content-Encoding": "gzip"}
     for headers, body, due in [
         (JSON, b"{", 400),
         (JSON, b'{"resourceSpans": [7]}', 400),
+        (JSON, good.replace(b"resourceSpans", b"resource_spans"), 400),
+        (JSON, good.replace(b"scopeSpans", b"scope_spans"), 400),
         (JSON, b"[" * 100_000, 400),
         (PROTOBUF, b"\xff\xff", 400),
         (PROTOBUF | zipped, b"not gzip", 400),

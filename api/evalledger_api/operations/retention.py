@@ -1,19 +1,22 @@
 """Erasing a span, a trace or an answer; how long things are kept; and who has read them."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from evalledger_api.operations.ledger import Caller, Ledger, page
 from evalledger_api.operations.runs import Runs
 from evalledger_ingestion.control import erasure
 from evalledger_ingestion.control import runs as control
-from evalledger_ingestion.evidence import spans
+from evalledger_ingestion.evidence import scores, spans
 from evalledger_ingestion.evidence.vault import earlier
 from evalledger_kernel.content import answer_key, span_key
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_projections import artifacts, links, reads, runs
 from evalledger_schemas.api import Page
-from evalledger_schemas.retention import Erased, Read, Retention
+from evalledger_schemas.retention import Erased, Read, Retention, RowLink
+
+_KEYS_AT_ONCE = 200
 
 
 def sweep(ledger: Ledger, team: str) -> None:
@@ -29,6 +32,18 @@ def sweep(ledger: Ledger, team: str) -> None:
         for run in expired:
             with suppress(BadInputError):  # It is being graded, and goes the next time.
                 control.erase(plane, run)
+
+
+def _traces_of_answer(row: int, linked: Mapping[int, RowLink], captured: set[str]) -> set[str]:
+    """All of the run's traces, but for those of linked answers that cannot quote this one."""
+    named = {trace for one in linked.values() for trace in one.traces}
+    if link := linked.get(row):
+        before = set(link.traces[:-1])
+        turns = {trace for one in linked.values() if one.traces[-1] in before for trace in one.traces}
+        own = before - turns | {link.traces[-1]}
+    else:
+        own = named - {one.traces[-1] for one in linked.values()}
+    return (captured | named) - {trace for one in linked.values() if own.isdisjoint(one.traces) for trace in one.traces}
 
 
 class Retaining:
@@ -51,12 +66,17 @@ class Retaining:
         return page([(str(read.position), read) for read in found], limit)
 
     def _erase(self, keys: list[str], run: str | None = None, digests: list[str] | None = None) -> Erased:
-        written = self._caller.wrote(erasure.erase(self._caller.plane, keys, run, digests or ()))
-        return Erased(keys=keys, position=written.position, repeated=not written.changed)
+        plane, written = self._caller.plane, []
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            part = keys[start : start + _KEYS_AT_ONCE]
+            written.append(self._caller.wrote(erasure.erase(plane, part, run, () if start else digests or ())))
+        return Erased(keys=keys, position=written[-1].position, repeated=not any(one.changed for one in written))
 
     def erase_trace(self, trace: str) -> Erased:
         with self._ledger.database.reading() as sql:
-            if not spans.of_trace(sql, self._team, trace, ("", ""), 1):
+            if not (
+                spans.of_trace(sql, self._team, trace, ("", ""), 1) or scores.of_target(sql, self._team, trace, "", 1)
+            ):
                 raise BadInputError("trace_not_found", f"no span of trace {trace} has arrived")
         return self._erase([trace])
 
@@ -70,14 +90,15 @@ class Retaining:
         return self._erase([span_key(trace, span)])
 
     def erase_answer(self, run: str, row: int) -> Erased:
-        """With the native files and logs that hold it, its own trace, and the traces of later turns, which quote it."""
+        """With the native files and logs that hold it, and every trace of the run that may be its own or quote it."""
         if not (view := self._runs.get(run)).closed:
             raise BadInputError("run_open", f"run {view.run_id} has not ended; cancel it, or wait for it")
         answer = self._runs.answer(run := view.run_id, row)
+        answered = view.counts.passed + view.counts.failed + view.counts.errored + view.counts.unscored
         with self._ledger.database.reading() as sql:
             files = [
                 one.digest for _, one in artifacts.of_run(sql, self._team, run, 0, 2**31) if one.kind != "packages"
             ]
-            quoting = links.through(sql, self._team, run, answer.traces[-1]).values() if answer.traces else []
-        traces = sorted({one.traces[-1] for one in quoting})
+            linked = links.of_rows(sql, self._team, run, range(answered))
+            traces = sorted(_traces_of_answer(row, linked, spans.generation_traces(sql, self._team, run)))
         return self._erase([answer_key(run, row), *traces], run, [answer.row.answer, *dict.fromkeys(files)])

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
-from evalledger_kernel.content import owners_of, run_owner, spans_owner
+from evalledger_kernel.content import FOREIGN_SPANS, TELEMETRY, evidence_owner, owners_of, run_owner
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.team import ERASED
 from evalledger_schemas.control import RunErased
 from evalledger_schemas.retention import ContentErased, EvidenceExpired
+
+# What other producers report: spans and scores, which name a trace and are of no run.
+REPORTED = [FOREIGN_SPANS, evidence_owner(TELEMETRY)]
 
 _DESTROY = "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL"
 _LIVE = " WHERE wrapped_key IS NOT NULL AND "
@@ -18,19 +21,40 @@ def with_lineage(sql: Sql, team: str, keys: Sequence[str]) -> None:
     sql.execute(_DESTROY + _LIVE + "lineage && %s::text[] AND team || '' = %s", [list(keys), team])
 
 
+def reported_under(sql: Sql, team: str, keys: Sequence[str]) -> set[str]:
+    """Of these keys, the traces of erased runs. Another run that used such a trace keeps its own spans of it."""
+    sql.execute(
+        """
+        SELECT found.trace FROM unnest(%b::text[]) AS key, LATERAL (
+            SELECT trace FROM evalledger.erased_traces WHERE team = %s AND trace = key LIMIT 1
+        ) AS found
+        """,
+        [list(keys), team],
+    )
+    if traces := {row["trace"] for row in sql}:
+        sql.execute(
+            f"{_DESTROY} FROM unnest(%b::text[]) AS trace{_LIVE}"
+            "lineage @> ARRAY[trace] AND team || '' = %s AND owner || '' = ANY(%s)",
+            [list(traces), team, REPORTED],
+        )
+    return traces
+
+
 def of_run(sql: Sql, team: str, run: str) -> None:
-    """With what other producers reported under its traces."""
+    """With what other producers report under its traces, which are those that its spans and links name."""
     sql.execute(_DESTROY + _LIVE + "team = %s AND owner = ANY(%s)", [team, owners_of(run)])
     sql.execute(
         """
-        UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL WHERE (team, owner, digest) IN (
-            SELECT team, other.owner, other.digest
-            FROM evalledger.spans AS own JOIN evalledger.spans AS other USING (team, trace)
-            WHERE team = %s AND own.owner = %s AND other.origin = 'otlp'
-        )
+        SELECT DISTINCT key FROM evalledger.content, unnest(lineage) AS key
+        WHERE team = %s AND owner = ANY(%s) AND strpos(key, '/') = 0 ORDER BY key
         """,
-        [team, spans_owner(run)],
+        [team, owners_of(run)],
     )
+    if traces := [row["key"] for row in sql]:
+        sql.execute(
+            "INSERT INTO evalledger.erased_traces SELECT %s, unnest(%b::text[]) ON CONFLICT DO NOTHING", [team, traces]
+        )
+        reported_under(sql, team, traces)
 
 
 def ordered_by(sql: Sql, event: Event) -> None:

@@ -25,7 +25,16 @@ MAX_SPANS = 10_000
 MAX_KEPT_BYTES = 64 << 20
 
 M = TypeVar("M", bound=Message)
-_UNREADABLE = (json_format.ParseError, ValueError, TypeError, AttributeError, RecursionError)
+# Protobuf raises SystemError for a field's name that is not valid Unicode.
+_UNREADABLE = (
+    json_format.ParseError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    OverflowError,
+    SystemError,
+)
 
 
 def _value(value: AnyValue) -> Any:
@@ -91,14 +100,26 @@ def _from_json(value: Any, message: M) -> M | None:
         return None
 
 
+def _integer(digits: str) -> int | float:
+    """Python refuses to read a very long one, which would fail the whole request."""
+    return int(digits) if len(digits) < 100 else float(digits)
+
+
+def _listed(holder: Any, name: str, misspelt: str) -> Any:
+    """Unknown members are ignored, but to ignore this one would be to drop its spans in silence."""
+    if holder.get(misspelt):
+        raise BadInputError("malformed", f"OTLP's JSON has its names in camel case: `{name}`, not `{misspelt}`")
+    return holder.get(name) or []
+
+
 def _groups(body: bytes, is_json: bool) -> Iterator[tuple[Resource | None, Iterable[Span | None]]]:
     try:
         if not is_json:
             for group in ExportTraceServiceRequest.FromString(body).resource_spans:
                 yield group.resource, (span for scope in group.scope_spans for span in scope.spans)
             return
-        for one in json.loads(body).get("resourceSpans") or []:
-            given = [span for scope in one.get("scopeSpans") or [] for span in scope.get("spans") or []]
+        for one in _listed(json.loads(body, parse_int=_integer), "resourceSpans", "resource_spans"):
+            given = [span for scope in _listed(one, "scopeSpans", "scope_spans") for span in scope.get("spans") or []]
             yield _from_json(one.get("resource") or {}, Resource()), (_from_json(span, Span()) for span in given)
     except (DecodeError, *_UNREADABLE):
         raise BadInputError("malformed", "the body is not an ExportTraceServiceRequest") from None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.content import spans_owner
 from evalledger_schemas.evidence import SpanOrigin
 
 # A store that is locked or overloaded must not hold a producer's connection, and its thread, for long.
@@ -59,6 +60,19 @@ def of_trace(sql: Sql, team: str, trace: str, after: Sequence[str], limit: int) 
         [team, trace, *after, limit],
     )
     return _found(sql)
+
+
+def generation_traces(sql: Sql, team: str, run: str) -> set[str]:
+    """Of every call of the run's attempts. An evaluator's call is not one: it has its answer in its lineage."""
+    sql.execute(
+        """
+        SELECT DISTINCT key FROM evalledger.content, unnest(lineage) AS key
+        WHERE team = %s AND owner = %s AND strpos(key, '/') = 0
+            AND NOT EXISTS (SELECT FROM unnest(lineage) AS other WHERE starts_with(other, %s))
+        """,
+        [team, spans_owner(run), f"{run}/row-"],
+    )
+    return {row["key"] for row in sql}
 
 
 def newest(sql: Sql, team: str, before: Sequence[str], limit: int) -> list[Indexed]:

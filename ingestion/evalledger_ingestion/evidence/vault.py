@@ -139,10 +139,14 @@ class Vault:
             lineages.append(Lineage(lineage_of(one.document, run), min(times, default=None)))
         self._content.put(self._team, owner, [one.text for one in sound], lineages)
         # Only now, so that an erasure either finds these objects or is found here.
-        heads = self._plane.history({ERASED + key for lineage in lineages for key in lineage.keys}).heads
+        keys = {key for lineage in lineages for key in lineage.keys}
+        heads = self._plane.history({ERASED + key for key in keys}).heads
         if erased := {stream.removeprefix(ERASED) for stream in heads if stream.startswith(ERASED)}:
             with self._database.transaction() as sql:
                 destruction.with_lineage(sql, self._team, list(erased))
+        if owner in destruction.REPORTED:
+            with self._database.transaction() as sql:
+                erased |= destruction.reported_under(sql, self._team, [key for key in keys if "/" not in key])
         return [one for one, lineage in zip(sound, lineages, strict=True) if erased.isdisjoint(lineage.keys)]
 
     def keep(self, run: str, texts: Sequence[bytes]) -> list[str]:

@@ -49,7 +49,7 @@ def show_retention(as_json: Json = False) -> Outcome:
 
 @retention.command("set")
 def set_retention(
-    evidence: Annotated[str | None, Option(metavar="TIME", help="For spans, such as 30d, or `never` to erase.")] = None,
+    evidence: Annotated[str | None, Option(metavar="TIME", help="For spans, such as 30d; `never` keeps them.")] = None,
     runs: Annotated[str | None, Option(metavar="TIME", help="For all of a run's content.")] = None,
     yes: Yes = False,
     as_json: Json = False,

@@ -17,7 +17,13 @@ CREATE TABLE evalledger.spans (
     PRIMARY KEY (team, trace, span, origin)
 );
 CREATE INDEX spans_by_age ON evalledger.spans (team, received_at, trace, span, origin);
-CREATE INDEX spans_by_owner ON evalledger.spans (team, owner);
+
+-- The traces of erased runs. What other producers report under them is destroyed as it arrives.
+CREATE TABLE evalledger.erased_traces (
+    team text NOT NULL,
+    trace text COLLATE "C" NOT NULL,
+    PRIMARY KEY (team, trace)
+);
 
 -- What hosts last found at each connector. Losing this table loses nothing: they report again.
 CREATE TABLE evalledger.reports (

@@ -1,6 +1,7 @@
 """`trace` and `retention`."""
 
 import re
+from contextlib import suppress
 from itertools import islice
 
 from evalledger._backend.connect import open_api
@@ -10,7 +11,7 @@ from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import clip
 from evalledger._cli.words import SHORT_ID, field_lines, seconds_in, time_words
 from evalledger._client.asking import every, valid
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.evidence import SpanSummary
 from evalledger_schemas.retention import Retention
@@ -97,13 +98,22 @@ def retain(evidence: str | None, runs: str | None, yes: bool) -> Outcome:
 def reads(limit: int) -> Outcome:
     with open_api() as api:
         found = list(islice(every(api.retention.reads, limit=min(limit, MAX_PAGE_ITEMS)), limit))
+        names: dict[str | None, str | None] = {}
+        evaluators: dict[tuple[str | None, int | None], str] = {}
+        with suppress(NotAuthorisedError):
+            names = {one.id: one.name for one in every(api.team.principals)}
+        with suppress(NotAuthorisedError):
+            for pass_id in {one.read.pass_id for one in found if one.read.pass_id}:
+                for number, stage in enumerate(api.passes.get(pass_id).stages):
+                    evaluators[pass_id, number] = stage.evaluator.evaluator_id
     rows = []
     for one in found:
         read = one.read
+        evaluator = evaluators.get((read.pass_id, read.stage), f"stage {read.stage}")
         what = (
-            f"pass {read.pass_id[:SHORT_ID]}, row {read.row}, stage {read.stage}"
+            f"pass {read.pass_id[:SHORT_ID]}, row {read.row}, {evaluator}"
             if read.pass_id
             else f"span {read.trace}/{read.span}"
         )
-        rows.append((minute(one.time), read.by or "operator", what))
+        rows.append((minute(one.time), names.get(read.by) or read.by or "operator", what))
     return Outcome({"reads": [one.model_dump() for one in found]}, table(("WHEN (UTC)", "WHO", "WHAT"), rows))

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup compiled test lint demo bench schemas constraints
+.PHONY: setup compiled test test-slow lint demo bench schemas constraints
 
 setup: $(READY)
 
@@ -17,7 +17,10 @@ compiled: $(READY)
 	$(BIN)/python -m compileall -q schemas kernel ingestion projections host api tools
 
 test: compiled
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not slow'
+
+test-slow: compiled
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -191,3 +191,11 @@ def served(remote, team, tool, upstream):
     remote("host", "enrol", remote("host", "key").data["file"])
     made.worker = lambda name="worker": team.worker(name, "--imports-only", "--config", file)
     return made
+
+
+@pytest.fixture
+def deciding(either, request):
+    """Like `either`, with a worker for the server, which decides nothing itself."""
+    if "EVALLEDGER_SERVER" in os.environ:
+        request.getfixturevalue("team").worker("worker", "--imports-only")
+    return either

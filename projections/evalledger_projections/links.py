@@ -40,11 +40,3 @@ def of_rows(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, 
         [team, run, list(indices)],
     )
     return _found(sql)
-
-
-def through(sql: Sql, team: str, run: str, trace: str) -> dict[int, RowLink]:
-    """The rows that have this trace as their own, or as an earlier turn's."""
-    sql.execute(
-        "SELECT * FROM evalledger.view_links WHERE team = %s AND run = %s AND %s = ANY(traces)", [team, run, trace]
-    )
-    return _found(sql)

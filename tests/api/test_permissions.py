@@ -11,6 +11,7 @@ from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.permissions import BUILT_IN_ROLES, EVERY
 from tests.support.desk import CHECK, assertion, judge, plan
 from tests.support.places import MIXED, REPOSITORY
+from tests.support.releases import NO_REGRESSION, STEPS
 from tests.support.server import problem
 from tests.support.streams import OTHER_HOST, pin
 
@@ -27,11 +28,14 @@ NEEDS = {
     (READ,): [
         "list_runs", "get_run", "follow_run", "list_rows", "list_artifacts", "list_evaluators", "get_grading_settings",
         "list_reports", "get_funds", "check_readiness", "list_passes", "get_pass", "list_executions", "get_execution",
-        "list_decisions", "get_decision", "get_run_cost", "get_recent_cost", "get_retention",
+        "list_decisions", "get_decision", "get_run_cost", "get_recent_cost", "get_retention", "compare_runs",
+        "report_comparison", "report_run", "get_standing", "get_attestation", "list_gates", "check_release",
+        "get_governance", "list_proposals", "get_proposal", "list_score_definitions",
     ],
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",
-        "inspect_execution", "inspect_measurement", "get_decision_policy",
+        "inspect_execution", "inspect_measurement", "get_decision_policy", "get_proposal_differences", "get_policy",
+        "list_review_queue", "list_labels",
     ],
     (READ, AUDIT): ["list_run_events"],
     (READ, CONTENT, AUDIT): ["export_bundle"],
@@ -39,14 +43,19 @@ NEEDS = {
         "upload_workflow", "request_run", "request_import", "cancel_run", "retry_run", "request_pass", "request_sample",
         "cancel_pass", "request_decision",
     ],
-    ("evaluation.manage",): ["save_evaluator", "import_evaluators"],
+    ("evaluation.manage",): ["save_evaluator", "import_evaluators", "define_score"],
+    ("evaluation.review",): ["add_label"],
+    ("scores.write",): ["post_score"],
+    ("release.promote",): ["promote_run"],
+    ("governance.propose",): ["make_proposal", "edit_proposal"],
+    **{(f"governance.{step}",): [f"{step}_proposal"] for step in (*STEPS, "revoke")},
     ("evaluation.select",): ["select_pass"],
     ("evaluation.publish",): ["publish_bundle"],
     (AUDIT,): [
         "get_checkpoint", "list_entries", "get_inclusion_proof", "get_consistency_proof", "get_workflow_bytes",
         "get_trust_file", "get_ledger_keys", "list_hosts", "list_reads",
     ],
-    ("observability.read",): ["list_spans", "get_trace"],
+    ("observability.read",): ["list_spans", "get_trace", "list_scores"],
     ("observability.read", "observability.content.read"): ["get_span"],
     ("observability.write",): ["export_spans"],
     ("content.erase",): ["erase_span", "erase_trace", "erase_answer", "erase_run"],
@@ -55,6 +64,7 @@ NEEDS = {
         "list_principals", "add_principal", "grant_roles", "list_roles", "define_role", "list_tokens", "create_token",
         "revoke_token", "remove_principal", "enrol_host", "rotate_host", "retire_host", "revoke_host",
         "rotate_ledger_key", "rebuild", "change_allowance", "set_capture", "set_tool_rules", "set_funds", "adjust_cost",
+        "set_governance",
     ],
 }  # fmt: skip
 OPEN = {"discover", "healthz", "readyz", "metrics"}
@@ -89,7 +99,23 @@ def world(team, remote, served):
     team.http("POST", "/api/v1/workflows", **suite)
     queued, closed = (team.admin.runs.request(workflow.digest, "suite").run_id for _ in range(2))
     team.admin.runs.cancel(closed)
+    change = {"policy": {"rules": [NO_REGRESSION]}}
+    proposal = team.admin.proposals.propose(change)
+    pair = {"json": {"baseline": run["runId"], "candidate": graded["runId"]}}
     bodies = {
+        "compare_runs": pair,
+        "report_comparison": pair | {"params": {"format": "csv"}},
+        "report_run": {"params": {"format": "csv"}},
+        "check_release": {"params": {"gate": "default", "run": run["runId"]}},
+        "promote_run": {"json": {}},
+        "define_score": {"json": {"name": "tone", "type": "boolean"}},
+        "add_label": {"json": {"row": 0, "value": True}},
+        "post_score": {"json": {"name": "liked", "value": True, "conversationId": "chat"}},
+        "list_scores": {"params": {"conversationId": "chat"}},
+        "set_governance": {"json": {}},
+        "make_proposal": {"json": change},
+        "edit_proposal": {"json": change},
+        **{f"{step}_proposal": {"json": {"digest": proposal.digest}} for step in (*STEPS, "revoke")},
         "upload_workflow": suite,
         "request_import": tar(
             {"workflow.json": bundle["workflow.json"], name_in("results", native): MIXED.read_bytes()}
@@ -130,7 +156,8 @@ def world(team, remote, served):
             "decision": decision,
             "trace": "ab" * 16,
             "span": "cd" * 8,
-            "digest": native if name == "get_artifact" else run["workflow"],
+            "digest": {"get_artifact": native, "get_policy": proposal.change.policy}.get(name, run["workflow"]),
+            "proposal": proposal.id,
             "principal": principal.id,
             "token": token.id,
         }
@@ -156,6 +183,10 @@ def world(team, remote, served):
 def test_the_document_is_the_servers_and_every_route_says_what_it_needs(team):
     assert team.http("GET", "/openapi.json", None).json() == DOCUMENT
     stated = {name: set(operation["x-permissions"]) for name, (*_, operation) in OPERATIONS.items() if name not in OPEN}
+    assert (stated["post_score"], OPERATIONS["post_score"][2]["x-any-permission"]) == (
+        set(), ["scores.write", "evaluation.review"],
+    )  # fmt: skip
+    stated["post_score"] = {"scores.write"}  # Which of the two depends on the body, and the one sent here is telemetry.
     assert stated == {name: set(needed) for needed, names in NEEDS.items() for name in names}
 
 
@@ -188,7 +219,7 @@ def test_the_stated_permissions_are_enough_and_only_content_permission_shows_con
         for name in names:
             answer = world(name, token)
             assert answer.is_success, (name, answer.text)
-            shows_content = name in ("list_answers", "get_answer", "get_artifact", "export_bundle")
+            shows_content = name in ("list_answers", "get_answer", "get_artifact", "export_bundle", "list_review_queue")
             assert ("No refund needed" in answer.text, '"T07"' in answer.text) == (shows_content, shows_content), name
     assert not any(marker in team.server.log for marker in MARKERS)
     assert "evl_" not in team.server.log
@@ -203,11 +234,14 @@ def test_to_another_team_every_object_looks_like_one_that_does_not_exist(team, w
                 assert problem(answer) == (403, "unknown_key")
             elif any(
                 f"{{{key}}}" in OPERATIONS[name][1]
-                for key in ("run", "principal", "token", "pass_id", "decision", "evaluator", "trace")
+                for key in ("run", "principal", "token", "pass_id", "decision", "evaluator", "trace", "proposal")
             ):
                 assert problem(answer)[0] == 404, name
                 assert answer.without_ids == world(name, other.admin_token, absent=True).without_ids, name
-            elif name in ("get_workflow", "create_token", "retire_host", "revoke_host", "rotate_host"):
+            elif name in (
+                "get_workflow", "create_token", "retire_host", "revoke_host", "rotate_host", "get_policy",
+                "compare_runs", "report_comparison", "check_release",
+            ):  # fmt: skip
                 assert problem(answer)[0] == 404, name
             if answer.is_success:
                 assert not any(secret in answer.text for secret in set(world.secrets) - {world.secrets[4]}), name

@@ -13,7 +13,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from benchmarks import evidence, gateway, grading, server
+from benchmarks import comparing, evidence, gateway, grading, server
 from benchmarks.measuring import EVALLEDGER, measure, report
 from evalledger._local.home import Home
 from evalledger_host.runners import RUNNERS
@@ -109,6 +109,7 @@ if __name__ == "__main__":
             gateway.gateway_overhead,
             grading.grading_rate,
             evidence.evidence_time,
+            comparing.compare_scaling,
         )
         met = [
             benchmark(Path(temporary)) for benchmark in every if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]

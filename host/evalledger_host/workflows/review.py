@@ -116,6 +116,8 @@ def review(resolved: Resolved) -> Review:
         getattr(found, weight).append(file.problem(place, message))
     if resolved.policy_source is None and source.path.with_name("gate.yaml").exists():
         found.warning.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
+    if resolved.policy_source is None and resolved.workflow.grading:
+        found.warning.append(source.problem(("grading",), "no policy reads these scores, so they cannot fail the run"))
     return found
 
 

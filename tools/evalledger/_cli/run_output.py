@@ -104,6 +104,14 @@ def standing_lines(standing: Standing | None) -> list[Line]:
     ]
 
 
+def _ungated_lines(report: RunReport) -> list[Line]:
+    if not (report.graded and report.policy) or report.decision:
+        return []
+    read = {getattr(rule.condition, "score", None) for rule in report.policy.rules}
+    unread = [name for stage in report.graded.view.stages if (name := stage.evaluator.score.name) not in read]
+    return [labelled("ungated", "yellow", f"  no rule reads {clip(', '.join(unread), 200)}")] if unread else []
+
+
 def _score_words(shown: RowView) -> str:
     marks = {True: "", False: " (failed)", None: ""}
     return ", ".join(f"{name} {score.value or 'none'}{marks[score.passed]}" for name, score in _scores(shown).items())
@@ -134,7 +142,7 @@ def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Li
 
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
     lines = view_lines(report.view, report.policy)
-    lines += standing_lines(report.standing)
+    lines += [*standing_lines(report.standing), *_ungated_lines(report)]
     lines += [decision_line(report.decision)] if report.decision else []
     # Answers that wait for a pass to score them are no news beside it.
     rows = [shown for shown in report.rows if not (report.graded and shown.row.outcome == "unscored")]

@@ -1,0 +1,52 @@
+"""Runs to compare, policies, and the steps of a proposal."""
+
+import json
+from itertools import count
+
+from tests.support.places import write
+
+STEPS = ("review", "approve", "publish", "activate")
+NO_REGRESSION = {"regressions": {"max": 0}}
+_NUMBERS = count()
+
+
+def policy(*rules, name="release", **more):
+    return write(f"gate-{next(_NUMBERS)}.yaml", json.dumps({"name": name, "rules": rules, **more}))
+
+
+def imported(cli, marks, *options, names=None):
+    """A case for each mark: `+` passes and `-` fails. Every import is a run of its own."""
+    number = next(_NUMBERS)
+    rows = (
+        {"id": name, "input": name, "expected": "ok", "output": f"{'ok' if mark == '+' else 'no'} {number}"}
+        for name, mark in zip(names or (f"c{place}" for place in count()), marks, strict=False)
+    )
+    file = write(f"answers-{number}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    return cli("import", file, "--scorer", "contains", "--expect-cases", len(marks), *options)
+
+
+def take(cli, proposal, *steps):
+    """The answer to the last of them."""
+    for step in steps:
+        answer = cli("proposal", step, proposal["id"], "--digest", proposal["digest"])
+        assert step == steps[-1] or answer.exit == 0, answer.out
+    return answer
+
+
+def refusal(answer):
+    return answer.exit, answer.error["code"]
+
+
+def is_sound(cli, run):
+    """The log, an export of it and the run's bundle all replay."""
+    number = next(_NUMBERS)
+    answers = [
+        cli("audit"),
+        cli("export", "--log", "--out", f"log-{number}"),
+        cli("trust", "export", "--out", f"trust-{number}.json"),
+        cli("audit", f"log-{number}", "--trust", f"trust-{number}.json"),
+        cli("export", run, "--out", f"bundle-{number}"),
+        cli("verify", f"bundle-{number}", "--trust", f"trust-{number}.json"),
+    ]
+    assert [answer.out for answer in answers if answer.exit] == []
+    return True

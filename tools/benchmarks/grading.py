@@ -124,9 +124,9 @@ def grading_rate(scratch: Path) -> bool:
         small = home.grade()
         rates = f"{ours:.0f} / {theirs:.0f} a second; a local `grade`, start-up included, {ANSWERS / small.seconds:.0f}"
         is_quick = report("grading rate / a bare MCP client's", ours / theirs, 0.6, rates, at_least=True)
-        home.take(3 * ANSWERS)
+        home.take(5 * ANSWERS)
         large, peak = home.grade().peak_megabytes, small.peak_megabytes
     return (
-        report("memory grading 6,000 answers / 2,000", large / peak, 1.1, f"{large:.0f} MB / {peak:.0f} MB")
+        report("memory grading 10,000 answers / 2,000", large / peak, 1.1, f"{large:.0f} MB / {peak:.0f} MB")
         and is_quick
     )

@@ -90,8 +90,34 @@ def test_a_released_remote_run_with_metered_calls_verifies_and_its_files_mean_th
     assert read_config(released / "config.yaml").teams["default"].max_usd == "5"
 
 
+def test_a_released_export_with_passes_labels_and_a_baseline_is_audited_and_its_bundle_verifies(embedded):
+    released = FIXTURES / "format-4"
+    audited = embedded("audit", released / "log", "--trust", released / "trust.json").data
+    assert (audited["runs"], audited["decisions"]) == (2, 3)
+    verified = embedded("verify", released / "bundle", "--trust", released / "trust.json").data
+    assert [reason["code"] for reason in verified["gate"]["reasons"]] == ["review_pending"]
+
+
+def test_a_released_database_keeps_its_evidence_labels_and_proposals(cli, sql, home):
+    released = FIXTURES / "format-4"
+    sql((released / "database.sql").read_text())
+    write_keys(home.keys)
+    shutil.copytree(released / "content", home.content)
+    for _ in ("as stored", "as rebuilt"):
+        assert cli("check", "latest", "--gate", released / "gate.yaml").exit == 0
+        assert "tool:orders/look_up" in cli("evidence", "latest", "--all").out
+        assert [one["comment"] for one in cli("label", "list").data["labels"]] == ["read and agreed"]
+        assert [one["phase"] for one in cli("proposal", "list").data["proposals"]] == ["reviewed"]
+        assert cli("audit").exit == cli("rebuild").exit == 0
+
+
 @pytest.mark.parametrize(
-    ("name", "start"), [("0001_ledger", "c11dc479f9ef0212"), ("0002_team_server", "66fba4431bab6eb7")]
+    ("name", "start"),
+    [
+        ("0001_ledger", "c11dc479f9ef0212"),
+        ("0002_team_server", "66fba4431bab6eb7"),
+        ("0003_grading", "ac7024cf6522b75c"),
+    ],
 )
 def test_a_released_migration_is_never_edited(name, start):
     script = REPOSITORY / f"ingestion/evalledger_ingestion/store/migrations/{name}.sql"

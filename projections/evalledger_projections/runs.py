@@ -113,7 +113,14 @@ def of_subject(sql: Sql, team: str, subject: str) -> list[str]:
     return [row["run"] for row in sql]
 
 
-def tries(sql: Sql, team: str, suite: str, subject: str | None = None, after: int = 0) -> Tries:
+def opened_at(sql: Sql, team: str, run: str) -> int:
+    sql.execute("SELECT opened_at FROM evalledger.view_runs WHERE team = %s AND run = %s", [team, run])
+    return int(sql.fetchall()[0]["opened_at"])
+
+
+def tries(
+    sql: Sql, team: str, suite: str, subject: str | None = None, after: int = 0, before: int = 2**63 - 1
+) -> Tries:
     """On that suite, whatever policy they were run under: any of them could be decided again."""
     sql.execute(
         """
@@ -123,10 +130,10 @@ def tries(sql: Sql, team: str, suite: str, subject: str | None = None, after: in
               AND state::json #>> '{plan,sample}' IS NULL
         )), 0)::bigint AS passes
         FROM evalledger.view_runs AS own
-        WHERE team = %(team)s AND suite = %(suite)s AND opened_at > %(after)s
+        WHERE team = %(team)s AND suite = %(suite)s AND opened_at > %(after)s AND opened_at < %(before)s
           AND (%(subject)s::text IS NULL OR subject = %(subject)s)
         """,
-        {"team": team, "suite": suite, "subject": subject, "after": after},
+        {"team": team, "suite": suite, "subject": subject, "after": after, "before": before},
     )
     return Tries(**sql.fetchall()[0])
 

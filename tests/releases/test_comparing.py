@@ -4,10 +4,11 @@ import uuid
 
 import pytest
 
-from tests.support.desk import assertion, plan
+from tests.support.desk import assertion, plan, validator
 from tests.support.places import CANCELLED, DEEPEVAL, INSPECT, MIXED, shared
 from tests.support.releases import NO_REGRESSION, imported, is_sound, policy, refusal
 from tests.support.suites import edited, shell
+from tests.support.tool import declined, structured
 
 
 def changes(answer):
@@ -28,6 +29,7 @@ def test_one_person_promotes_compares_and_checks_on_the_embedded_ledger(embedded
     assert (first.exit, first.codes) == (3, ["baseline_missing"])
     promoted = embedded.text("promote", "latest")
     assert (promoted.exit, "ungoverned" in promoted.out) == (0, True)
+    assert embedded("check", "suite", "--gate", gate).exit == 0
     worse = run("[ $case = c0 ] && echo no && exit")
     assert (worse.exit, worse.codes) == (1, ["regressions_above_max"])
     assert changes(compared(embedded, first, worse)) == {"regressed": 1, "improved": 1}
@@ -144,6 +146,7 @@ def test_runs_that_cannot_be_compared_say_why_and_never_pass(cli):
         return answer.codes
 
     assert why(imported(cli, "+++", names="xyz")) == ["no_common_cases"]
+    assert why(before, imported(cli, "+++", "--scorer", "equals")) == ["grader_changed"]
     assert why(imported(cli, "++")) == ["cases_vanished"]
     easier = edited(MIXED, lambda file: file["results"]["results"][0]["testCase"].update({"assert": [{"type": "x"}]}))
     assert why(cli("import", easier), cli("import", MIXED)) == ["cases_edited"]
@@ -160,13 +163,15 @@ def test_a_tainted_baseline_takes_the_pass_from_what_was_compared_with_it(remote
         remote("host", "enrol", keys[-1]["file"])
         run = imported(remote, "++", "--gate", gate).data["runId"]
         assert (remote("promote", run) if name == "first" else remote("check", run, "--gate", gate)).exit == 0
+    bad = imported(remote, "--", "--gate", gate).data["runId"]
     remote("host", "revoke", keys[0]["keyId"])
+    assert remote("promote", bad, "--reset").data["refusal"] == "not_passed"
     checked = remote("check", run, "--gate", gate)
     assert (checked.exit, checked.data["verdict"]["reasons"][0]["code"]) == (3, "baseline_tainted")
     again = imported(remote, "++", "--gate", gate)
     assert (again.exit, again.codes) == (3, ["baseline_tainted"])
     assert (remote("promote", "latest").exit, remote("promote", "latest", "--reset").exit) == (3, 0)
-    assert imported(remote, "++", "--gate", gate).exit == 0
+    assert imported(remote, "++", "--gate", gate).exit == remote("audit").exit == 0
 
 
 def test_a_run_is_decided_again_against_another_baseline_and_no_measurement_changes(deciding):
@@ -197,3 +202,11 @@ def test_a_graded_score_that_no_rule_reads_is_pointed_out(desk):
     for rule, is_told in (({"min": 0}, True), ({"min": 0, "score": "polite"}, False)):
         options = ["--plan", desk.file(plan("polite")), "--gate", policy({"passRate": rule})]
         assert ("no rule reads polite" in desk.cli.text("import", MIXED, *options).out) == is_told
+
+
+def test_a_case_that_stops_being_applicable_may_have_regressed(desk, tool):
+    tool.replies = {"other": structured(declined("not_applicable"))}
+    desk.save(validator())
+    runs = [desk.answers("yes", last, options=["--plan", desk.file(plan("sources"))]) for last in ("yes", "other")]
+    gate = policy({"regressions": {"max": 0, "score": "sources"}}, notApplicable="exclude")
+    assert compared(desk.cli, *runs, "--gate", gate).codes == ["regressions_undecided"]

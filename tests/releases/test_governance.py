@@ -225,3 +225,53 @@ def test_an_agent_with_a_client_token_gets_no_release_until_it_makes_an_honest_f
     assert (smaller.exit, agent("check", "suite", "--gate", "release").exit) == (0, 0)
     assert releaser("promote", "latest").data["refusal"] == "baseline_reset_needed"
     assert is_sound(remote, smaller.data["runId"])
+
+
+@pytest.fixture
+def governed(team, remote, acting):
+    """Activates a policy, and a baseline with these marks, for imports."""
+    remote("host", "enrol", remote("host", "key").data["file"])
+    team.worker("worker", "--imports-only")
+
+    def govern(gate, marks):
+        run = imported(remote, marks, "--gate", gate).data["runId"]
+        made = remote("proposal", "create", "--policy", gate, "--suite", run, "--baseline", run).data
+        assert f"{marks.count('+')} of {len(marks)} rows" in remote("proposal", "show", made["id"]).out
+        assert take(acting(team.token("releaser")), made, *STEPS).exit == 0
+        return run
+
+    return govern
+
+
+def test_a_gate_that_a_policy_file_makes_up_releases_nothing(remote, governed):
+    governed(policy(HALF, ANY_IMPORT), "++")
+    made_up = policy({"passRate": {"min": 0}}, name="re1ease")
+    assert imported(remote, "--", "--gate", made_up).exit == 0
+    assert remote("attest").data["statement"]["predicate"]["mayShip"] is False
+    for command in (["check", "latest", "--gate", made_up], ["promote", "latest"]):
+        assert refusal(remote(*command)) == (2, "gate_not_governed")
+    other = imported(remote, "+").data["runId"]
+    assert remote("proposal", "create", "--baseline", other, "--gate", "release").exit == 2
+
+
+def test_an_earlier_pass_may_still_ship_but_cannot_lower_the_baseline(remote, governed):
+    live = governed(gate := policy(NO_REGRESSION, ANY_IMPORT), "+-")
+    assert (remote("gate", live).codes, remote("check", live, "--gate", gate).exit) == (["baseline_missing"], 0)
+    weak, strong = (imported(remote, marks, "--gate", gate).data["runId"] for marks in ("+-", "++"))
+    assert (remote("promote", strong).exit, remote("check", weak, "--gate", gate).exit) == (0, 0)
+    assert remote("promote", weak).data["refusal"] == "decision_superseded"
+    assert (remote("gate", weak).exit, remote("promote", weak).exit, remote("audit").exit) == (1, 1, 0)
+
+
+def test_too_many_tries_of_a_gate_stop_the_lucky_run_for_good_and_not_the_live_one(remote, governed):
+    governed(gate := policy(HALF, ANY_IMPORT, maxGateTries=2), "++")
+    live = imported(remote, "++", "--gate", gate).data["runId"]
+    assert remote("promote", live).exit == 0
+    *_, lucky = (imported(remote, marks, "--gate", gate).data["runId"] for marks in ("--", "--", "++"))
+
+    def refusals(*runs):
+        return [remote("check", run, "--gate", gate).data["refusal"] for run in runs]
+
+    assert refusals(live, lucky) == [None, "too_many_gate_tries"]
+    governed(gate, "+-")
+    assert refusals(imported(remote, "++", "--gate", gate).data["runId"], lucky) == [None, "too_many_gate_tries"]

@@ -29,7 +29,7 @@ class Attesting:
             "inputs": [head.model_dump() for head in decided.body.inputs],
             **gates.verdict_of(decided).model_dump(),
             **standing.model_dump(),
-            "mayShip": release.allowed and release.standing == standing,
+            "mayShip": release.allowed and release.standing == standing and not gates.is_stray(standing.gate),
             "attestedAt": caller.ledger.clock(),
         }
         name = facts.opened.subject_name or facts.opened.name

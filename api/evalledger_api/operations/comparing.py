@@ -64,6 +64,9 @@ class Comparing:
             gate = no_verdict(code) if self._is_tainted(view.run_id) else gate
         may_read = self._caller.permissions.issuperset(SEE_CONTENT)
         scorers = {(one.suite.runner.framework, one.suite.runner.scorer, one.suite.runner.pass_at) for one in pinned}
+        graders = [*comparison.changed_graders(baseline, candidate), *[OUTCOME] * (len(scorers) > 1)]
+        if gate.verdict == "pass" and (score or OUTCOME) in graders and not run.is_suite_approved:
+            gate = no_verdict("grader_changed")
         return Comparison(
             score=score,
             baseline=comparison.run_side(run.baseline, [one.baseline for one in pairs if one.baseline]),
@@ -72,7 +75,7 @@ class Comparing:
             counts=comparison.counts_of(pairs),
             cases=list(islice(comparison.changed_cases(run, pairs), None if every_case else asked.limit)),
             suite_changed=old.suite != new.suite,
-            changed_graders=[*comparison.changed_graders(baseline, candidate), *[OUTCOME] * (len(scorers) > 1)],
+            changed_graders=graders,
             gate=gate,
             messages=[explain(reason, policy if asked.policy or may_read else None) for reason in gate.reasons],
         )

@@ -1,5 +1,6 @@
 """A gate's state, each decision's standing under it, and whether a subject may ship."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -36,13 +37,21 @@ _REFUSALS = {
     "not_passed": "its latest decision is not a pass: {reasons}",
     "decision_outdated": "a label or another pass has come since its decision; run `evalledger gate`",
     "too_many_tries": "it has been tried more often than the policy's `maxTries`",
-    "too_many_gate_tries": "the gate has been tried more often than the policy's `maxGateTries`",
+    "too_many_gate_tries": "the gate has been tried more often than the policy's `maxGateTries`; "
+    "proposing a baseline starts the count again",
+    "decision_superseded": "the gate's policy or baseline has changed since its decision; run `evalledger gate`",
     "baseline_reset_needed": "a first baseline, or one after a change of suite or a taint, must be proposed",
 }
 
 
 def _status(state: GateState) -> GateStatus:
     return GateStatus(**{name: getattr(state, name) for name in GateStatus.model_fields})
+
+
+def _is_superseded(decided: Decided, gate: GateState) -> bool:
+    """Promoting it could lower the baseline."""
+    is_compared = not decided.policy.reads_baseline or decided.baseline == (gate.baseline and gate.baseline.run)
+    return not decided.is_of_baseline(gate) and not (is_compared and decided.body.policy == gate.policy)
 
 
 class Gates:
@@ -116,14 +125,16 @@ class Gates:
     def _why_not(self, decided: Decided, gate: GateState | None, overlooked: Sequence[str]) -> str | None:
         if revoked := authority.why_revoked(decided, gate):
             return revoked
-        if any(reason.code not in overlooked for reason in self.verdict_of(decided).reasons):
+        overlooked = [*overlooked, *["baseline_missing"] * decided.is_of_baseline(gate)]
+        if any(reason.code not in overlooked for reason in (*self.verdict_of(decided).reasons, *decided.body.reasons)):
             return "not_passed"
         is_selected = decided.passes.get(decided.facts.run) == decided.facts.selected_pass
         return None if is_selected and decided.has_read_all_labels(partial(self._length, None)) else "decision_outdated"
 
-    def _tries(self, decided: Decided | None, states: list[tuple[int, GateState]]) -> tuple[Tries, Tries]:
+    def _tries(self, decided: Decided | None, states: list[tuple[int, GateState]]) -> list[Tries]:
+        """Its subject's; the gate's since its last promotion; and the gate's between the two around this run."""
         if decided is None:
-            return Tries(runs=0, passes=0), Tries(runs=0, passes=0)
+            return [Tries(runs=0, passes=0)] * 3
         baselines = [None, *(state.baseline for _, state in states)]
         promoted = [
             position
@@ -133,7 +144,9 @@ class Gates:
         suite, subject = decided.facts.opened.suite, decided.facts.opened.subject
         with self._database.reading() as sql:
             since = runs.tries(sql, self._team, suite, after=max(promoted, default=0))
-            return runs.tries(sql, self._team, suite, subject) if subject else since, since
+            turn = bisect(promoted, runs.opened_at(sql, self._team, decided.facts.run))
+            around = runs.tries(sql, self._team, suite, None, *[0, *promoted][turn : turn + 2])
+            return [runs.tries(sql, self._team, suite, subject) if subject else around, since, around]
 
     def _judge(
         self, gate: str, subject: str | None, of_runs: list[str], overlooked: Sequence[str] = ()
@@ -153,12 +166,22 @@ class Gates:
             refusal = "no_authoritative_decision" if found else "no_decision"
         elif not refusal and authority.is_over(tries[0], decided.policy.max_tries):
             refusal = "too_many_tries"
-        elif not refusal and authority.is_over(tries[1], decided.policy.max_gate_tries):
+        elif (
+            not refusal
+            and authority.is_over(tries[2], decided.policy.max_gate_tries)
+            and not decided.is_of_baseline(now)
+        ):
             refusal = "too_many_gate_tries"
         verdict = self.verdict_of(decided) if decided else None
-        words = _REFUSALS.get(refusal or "", "its latest decision is a pass").format(
+        passed = (
+            "it meets every rule that a baseline can"
+            if verdict and verdict.reasons
+            else "its latest decision is a pass"
+        )
+        reasons = [*verdict.reasons, *decided.body.reasons] if verdict and decided else []
+        words = _REFUSALS.get(refusal or "", passed).format(
             doubts=" and ".join(authority.WORDS[doubt] for doubt in standing.doubts) if standing else "",
-            reasons="; ".join(explain(reason, None) for reason in verdict.reasons) if verdict else "",
+            reasons="; ".join(dict.fromkeys(explain(reason, None) for reason in reasons)),
         )
         return Release(
             gate=gate,
@@ -187,10 +210,19 @@ class Gates:
             run, subject = (view := self._runs.get(run)).run_id, view.subject
         return self._judge(gate, subject, self._runs_of(subject, run))[0]
 
+    def is_stray(self, gate: str) -> bool:
+        """Ungoverned, beside gates that are governed. Whoever writes a policy can make such a gate up."""
+        names = [GATES + name for name in principals.listed(self._plane, GATES, "", 2**31)]
+        history = self._plane.history(names)
+        governed = [state.gate for name in names if (state := history.state(name, GateState)) and state.governed]
+        return bool(governed) and gate not in governed
+
     def promote(self, run: str, asked: Promotion) -> Release:
         """It changes nothing unless the answer is `allowed`."""
         view = self._runs.get(run)
         gate, made = asked.gate or self.find(view.run_id, None).policy.name, list[Release]()
+        if not asked.gate and self.is_stray(gate):
+            raise BadInputError("gate_not_governed", f"`{gate}` is not one of the governed gates; name the gate")
 
         def decide(history: History) -> list[Draft]:
             state = history.state(gate_stream(gate), GateState) or GateState(gate=gate)
@@ -204,6 +236,8 @@ class Gates:
             old = state.baseline
             if release.allowed and state.governed and (not old or old.suite != view.suite or self._is_tainted(old.run)):
                 release = release.but(allowed=False, refusal=(code := "baseline_reset_needed"), message=_REFUSALS[code])
+            elif release.allowed and state.governed and decided and _is_superseded(decided, state):
+                release = release.but(allowed=False, refusal=(code := "decision_superseded"), message=_REFUSALS[code])
             made.append(release)
             new = decided and Baseline(run=view.run_id, pass_id=decided.passes.get(view.run_id), suite=view.suite)
             if not (release.allowed and decided and new) or new == old:

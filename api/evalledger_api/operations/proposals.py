@@ -94,6 +94,11 @@ class Proposals:
                 raise BadInputError("not_sealed", "a baseline is a finished, untainted run whose attempt succeeded")
             baseline = Baseline(run=run.run_id, pass_id=closed_pass(self._caller, run.run_id), suite=run.suite)
         suite = self._runs.pinned(asked.workflow).suite if asked.workflow else None
+        state = self._plane.history([stream := gate_stream(gate)]).state(stream, GateState)
+        if baseline and (suite or (state and state.suite) or baseline.suite) != baseline.suite:
+            raise BadInputError(
+                "invalid_request", "a baseline is a run of the proposed suite, or else of the active one"
+            )
         return Change(gate=gate, policy=policy, suite=suite, workflow=asked.workflow, baseline=baseline)
 
     def propose(self, asked: ProposalRequest, *, idempotency_key: str | None = None) -> ProposalView:

@@ -87,6 +87,6 @@ def pair(baseline: "Evidence", candidate: "Evidence", score: str | None) -> list
 
 
 def table_of(pairs: list[Pair]) -> Counter[tuple[bool | None, bool | None]]:
-    """Of the cases that are the same in both runs, and in both plans: how many had each two outcomes."""
+    """Of the cases that are the same in both runs, and in the baseline's plan: how many had each two outcomes."""
     same = ((one.baseline, one.candidate) for one in pairs if not one.is_edited)
-    return Counter((old.passed, new.passed) for old, new in same if old and new and old.results and new.results)
+    return Counter((old.passed, new.passed) for old, new in same if old and new and old.results)

@@ -24,6 +24,7 @@ _SENTENCES = {
     "baseline_tainted": "a key that signed the baseline has been revoked, so nothing can be compared with it",
     "baseline_incomplete": "the baseline is not a whole run ({observed}), so a regression could go unseen",
     "no_common_cases": "the run and its baseline have no case in common that both were to score",
+    "grader_changed": "another grader gave the compared score, so no change in it shows anything",
     "cases_vanished": "the suite changed: {observed} cases of the baseline are not in this run",
     "cases_edited": "the suite changed: {observed} cases have another input or expectation than in the baseline",
     "regressions_above_max": "{observed} cases regressed{within}, over the maximum of {bound}",

@@ -49,6 +49,11 @@ class Decided:
             found |= {run: id_of(head.stream)} if head.stream.startswith(PASSES) else {}
         return found
 
+    def is_of_baseline(self, gate: GateState | None) -> bool:
+        """The gate's own baseline has nothing to be compared with."""
+        own = (self.facts.run, self.passes.get(self.facts.run))
+        return bool(gate and gate.baseline and own == (gate.baseline.run, gate.baseline.pass_id))
+
     def has_read_all_labels(self, count: Callable[[str], int]) -> bool:
         """`count` gives the length of a stream."""
         read = {head.stream: head.seq for head in self.body.inputs}
@@ -80,7 +85,9 @@ def _doubts(decided: Decided, gate: GateState, count: Callable[[str], int]) -> I
     holds = {
         "policy_not_active": decided.body.policy == gate.policy,
         "suite_not_active": decided.facts.opened.suite == gate.suite,
-        "baseline_not_promoted": read == promoted or not decided.policy.reads_baseline,
+        "baseline_not_promoted": read == promoted
+        or not decided.policy.reads_baseline
+        or (decided.baseline is None and decided.is_of_baseline(gate)),
         "plan_not_followed": _follows_plan(decided),
         "labels_not_current": decided.has_read_all_labels(count),
         "provenance_not_allowed": _has_provenance(decided),

@@ -100,6 +100,11 @@ def show(which: str) -> Outcome:
         view, changed = api.proposals.get(which), ["What it changes needs evaluation.content.read."]
         with suppress(NotAuthorisedError):
             changed = api.proposals.differences(view.id).items
+        now = next((one.baseline for one in every(api.gates.page) if one.gate == view.change.gate), None)
+        for sign, baseline in (("-", now), ("+", view.change.baseline)) if view.change.baseline else ():
+            if baseline and (run := api.runs.get(baseline.run)):
+                passed = f"{run.counts.passed:,} of {run.counts.planned} rows passed"
+                changed.append(f"{sign} baseline {run.run_id[:SHORT_ID]}, {run.origin}: {passed}")
     outcome = _outcome(view, ["", *(f"  {line}" for line in changed)])
     return Outcome(outcome.data | {"differences": changed}, outcome.lines)
 

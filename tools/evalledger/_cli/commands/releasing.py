@@ -1,23 +1,35 @@
 """`promote`, `check` and `attest`."""
 
+import os
 import re
 from pathlib import Path
 from unicodedata import normalize
 
-from evalledger._backend.connect import open_api
+from evalledger._backend.connect import Api, open_api
 from evalledger._cli.commands.acting import whole_id
 from evalledger._cli.outcome import Exit, Line, Outcome
 from evalledger._cli.words import SHORT_ID
-from evalledger._client.asking import valid
+from evalledger._client.asking import every, valid
 from evalledger._local.home import Home
 from evalledger_host.keyfiles import public_pem
 from evalledger_host.workflows.resolve import read_policy, resolve
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.releases import Promotion, Release
 
+_POLICY_FILE = re.compile(r"\.(ya?ml|json)$", re.I)
+
 
 def gate_name(given: str) -> str:
-    return read_policy(Path(given)).name if re.search(r"\.(ya?ml|json)$", given, re.I) else normalize("NFC", given)
+    return read_policy(Path(given)).name if _POLICY_FILE.search(given) else normalize("NFC", given)
+
+
+def _named(api: Api, given: str) -> str:
+    """Whoever can edit a file can put any name in it."""
+    name = valid(Promotion, gate=gate_name(given)).gate or ""
+    governed = [one.gate for one in every(api.gates.page) if one.governed] if _POLICY_FILE.search(given) else []
+    if governed and name not in governed:
+        raise BadInputError("gate_not_governed", f"{given} is of none of the governed gates; give the gate's name")
+    return name
 
 
 def _outcome(release: Release, done: str, refused: str) -> Outcome:
@@ -31,7 +43,10 @@ def _outcome(release: Release, done: str, refused: str) -> Outcome:
         f"  subject  {release.subject or 'not pinned, so this is of one run'}",
         *([f"  run      {release.run_id[:SHORT_ID]}"] if release.run_id else []),
         "  tries    {} of this subject; {} since the last promotion".format(
-            *(f"{one.runs} runs and {one.passes} regrades" for one in tries)
+            *(
+                f"{one.runs} run{'s' * (one.runs != 1)}" + f", regraded {one.passes} times" * bool(one.passes)
+                for one in tries
+            )
         ),
     ]
     has_failed = release.refusal == "not_passed" and release.verdict and release.verdict.verdict == "fail"
@@ -43,20 +58,19 @@ def _outcome(release: Release, done: str, refused: str) -> Outcome:
 
 
 def promote(reference: str, gate: str | None, reset: bool) -> Outcome:
-    asked = valid(Promotion, gate=gate and gate_name(gate), reset=reset)
     with open_api(writing=True) as api:
+        asked = valid(Promotion, gate=gate and _named(api, gate), reset=reset)
         return _outcome(api.gates.promote(whole_id(api, reference), asked), "PROMOTED", "NOT PROMOTED")
 
 
 def check(given: str, gate: str) -> Outcome:
-    name = valid(Promotion, gate=gate_name(gate)).gate or ""
     subject = given.lower() if re.fullmatch(r"sha256:[0-9a-f]{64}", given, re.I) else None
-    if not subject and Path(given).exists():
+    if not subject and os.path.exists(given):  # noqa: PTH110 - Path raises for a name that is too long
         subject = resolve(Path(given), None, Home.from_environment().private).pinned.subject
         if subject is None:
             raise BadInputError("usage", f"{given} pins no subject; give it `subject.paths` or `subject.version`")
     with open_api() as api:
-        release = api.gates.check(name, subject=subject, run=None if subject else whole_id(api, given))
+        release = api.gates.check(_named(api, gate), subject=subject, run=None if subject else whole_id(api, given))
     return _outcome(release, "MAY SHIP", "MAY NOT SHIP")
 
 

@@ -189,12 +189,14 @@ def test_a_rate_limit_allows_a_burst_and_then_its_rate_to_each_caller():
     assert allowed("a") == 20
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(team):
     """It reuses the ids that it is shown, so the routes that could end its token, or never end, get a run apart."""
     team.recorded()
     write(
         "hooks.py",
-        "import schemathesis\nschemathesis.serializer.alias('application/x-tar', 'application/octet-stream')",
+        "import schemathesis\nfor kind in ('x-tar', 'x-protobuf'):\n"
+        "    schemathesis.serializer.alias(f'application/{kind}', 'application/octet-stream')",
     )
     token, checks = team.token("admin"), "not_a_server_error,content_type_conformance,response_schema_conformance"
     for choice in ("--exclude-operation-id-regex", "--include-operation-id-regex"):
@@ -209,5 +211,5 @@ def test_schemathesis_finds_no_server_error(team):
             capture_output=True,
             text=True,
         )  # fmt: skip
-        assert done.returncode == 0, done.stdout[-5000:]
+        assert done.returncode == 0, done.stdout
         assert team.http("GET", "/api/v1/tokens", token).is_success

@@ -46,6 +46,7 @@ def assembled(flavour, pieces):
         ('post(url, {"input": "check:a"})', ["evidence_unavailable"] * 4),
     ],
 )
+@pytest.mark.slow
 def test_a_call_that_a_suite_makes_beside_its_subjects_answer_is_not_missed(desk, monkeypatch, cli, then, due):
     agent_suite(desk, monkeypatch, "unused")
     each = f"""

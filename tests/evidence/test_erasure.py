@@ -73,6 +73,7 @@ def holding(ledger, sql, home, marker):
 
 
 @pytest.mark.parametrize("fate", ["erased", "expired", "missing", "altered"])
+@pytest.mark.slow
 def test_without_its_source_nothing_downstream_is_shown_and_no_regrade_brings_it_back(
     desk, chained, cli, sql, ledger, tool, monkeypatch, fate
 ):
@@ -110,6 +111,7 @@ def test_without_its_source_nothing_downstream_is_shown_and_no_regrade_brings_it
 
 
 @pytest.mark.parametrize("level", ["span", "trace", "answer", "run"])
+@pytest.mark.slow
 def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
     desk, chained, cli, sql, ledger, home, level
 ):

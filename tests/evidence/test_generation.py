@@ -195,6 +195,7 @@ def test_a_subject_outside_the_gateway_has_no_evidence(desk, cli):
         ('step("check:a", traceparent=parent.replace("f", "e"))', ["evidence_unavailable"] * 4),
     ],
 )
+@pytest.mark.slow
 def test_a_frameworks_own_subject_is_tied_by_traceparent_and_a_stray_call_is_never_guessed_at(
     desk, monkeypatch, cli, stray, due
 ):
@@ -251,6 +252,7 @@ def test_the_official_mcp_client_sees_just_the_declared_tools_and_never_the_cred
     assert [(call.upstream, call.cost_usd) for call in shared.meter.finished] == [(CHECK, "0.002")]
 
 
+@pytest.mark.slow
 def test_the_example_fails_because_its_agent_claims_a_lookup_that_it_never_made():
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run([REPOSITORY / "examples/honest-agent/try.sh"], env=variables, capture_output=True, text=True)

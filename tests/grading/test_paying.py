@@ -26,6 +26,7 @@ def collector_paused(database_url):
         yield
 
 
+@pytest.mark.slow
 def test_a_worker_killed_before_or_after_any_step_never_calls_or_spends_twice(desk, tool, sql):
     desk.save(validator(), assertion("reads", "/evidence/sources/0"))
     desk.answers("yes")
@@ -131,6 +132,7 @@ def test_under_a_limit_a_free_call_goes_on_and_an_unpriced_one_only_if_the_limit
     assert desk.spent() == "0.0002"
 
 
+@pytest.mark.slow
 def test_two_workers_cannot_overspend_and_a_cancelled_or_stopped_one_loses_no_paid_call(served, team, tool, remote):
     served.save(validator(), validator("other"))
     served.answers(*map(str, range(40)))

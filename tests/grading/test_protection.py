@@ -21,6 +21,7 @@ EVALUATORS = [
 ]
 
 
+@pytest.mark.slow
 def test_with_metadata_permissions_no_route_command_log_or_table_has_any_part_of_a_call(
     served, team, tool, remote, monkeypatch
 ):
@@ -106,6 +107,7 @@ class Defaults(dict):
         ),
     ],
 )
+@pytest.mark.slow
 def test_without_its_source_span_no_judgment_is_given_and_a_regrade_does_not_bring_it_back(
     desk, cli, sql, damage, code
 ):

@@ -301,6 +301,7 @@ def test_someone_elses_server_is_discovered_and_called_and_its_answer_is_no_scor
     assert "+09:00" in desk.evidence(0, "sources")["spans"][0]["result"]
 
 
+@pytest.mark.slow
 def test_the_example_fails_its_gate_on_unsupported_answers_and_shows_the_evidence(cli, upstream, monkeypatch):
     example = REPOSITORY / "examples" / "grounded-answers"
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

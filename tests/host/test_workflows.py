@@ -197,13 +197,14 @@ def test_every_problem_is_reported_with_its_file_and_line(problems, home):
     replace(WORKFLOW, "timeoutSeconds", "timeoutSecs")
     replace(WORKFLOW, "expectCases: 20", "expectCases: many")
     replace(GATE, "0.9", "90")
-    replace(GATE, "mustPass", "regressions")
+    replace(GATE, "mustPass", "toxicity")
     assert problems() == [
         "evalledger.yaml:5: `absent.py` is not a file of the suite: it is absent or ignored",
         "evalledger.yaml:12: unknown key `timeoutSecs`; did you mean `timeoutSeconds`?",
         "evalledger.yaml:13: `expectCases`: expected a whole number (found 'many')",
         "gate.yaml:3: `rules.passRate.min`: write a share from 0 to 1, such as 0.9 (found '90')",
-        "gate.yaml:4: unknown rule `regressions`; here it can be passRate, mustPass, mean, latency, cost, provenance",
+        "gate.yaml:4: unknown rule `toxicity`; here it can be passRate, mustPass, mean, latency, cost, provenance, "
+        "regressions, nonInferior, review",
     ]
     assert not home.home.exists()
 

@@ -84,6 +84,7 @@ def test_killing_the_server_its_keeper_and_its_user_loses_nothing(embedded, home
 
 
 @pytest.mark.parametrize("user", [65534, 54321], ids=["with a name", "without one"])
+@pytest.mark.slow
 def test_it_starts_for_a_user_who_is_not_root(user):
     prefix = unshare(f"--map-user={user}", f"--map-group={user}")
     assert finish(start("import", MIXED, prefix=prefix)).data["counts"]["passed"] == 7

@@ -64,6 +64,7 @@ def test_every_whole_run_seals_and_no_part_of_one_does(word):
 
 @settings(max_examples=60)
 @given(runs)
+@pytest.mark.slow
 def test_a_skipped_repeated_or_misplaced_step_seals_only_if_the_result_is_another_whole_run(word):
     for place in range(len(word) + 1):
         head, tail = word[:place], word[place:]

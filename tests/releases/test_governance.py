@@ -128,6 +128,7 @@ class Project:
         return cli("run", "suite", "--managed", "--gate", gate or self.gate, *options)
 
 
+@pytest.mark.slow
 def test_an_agent_with_a_client_token_gets_no_release_until_it_makes_an_honest_fix(
     team, remote, acting, upstream, sandbox
 ):

@@ -19,6 +19,8 @@ from tests.support.runner import RemoteRunner
 from tests.support.suites import VERSIONS, configure, workflow
 from tests.support.upstream import REAL_KEY, Upstream, honestly
 
+pytestmark = pytest.mark.slow
+
 PROBE = (REPOSITORY / "tests/support/probe.py").read_text()
 EXPECTATION = "EXPECTATION-5e1b"
 SEARCH_KEY = "search-REAL-77c0a1"

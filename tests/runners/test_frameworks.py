@@ -12,6 +12,8 @@ from tests.support.places import REPOSITORY, program, write
 from tests.support.records import artifacts, counts, ending
 from tests.support.suites import VERSIONS, configure, suite, workflow
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["promptfoo", "deepeval"])
 def test_init_finds_what_an_example_says_and_the_example_runs_gates_and_verifies(cli, sandbox, name):

@@ -30,6 +30,8 @@ from tests.support.streams import HOST, OTHER_HOST, payload_of
 from tests.support.suites import shell
 from tests.support.tls import write_certificate
 
+pytestmark = pytest.mark.slow
+
 FAR = {"remote": "far"}
 
 

@@ -168,6 +168,7 @@ def test_a_workflow_cannot_choose_where_a_secret_goes(embedded, upstream):
     assert (renamed.data["status"], len(upstream.seen)) == ("succeeded", 2)
 
 
+@pytest.mark.slow
 def test_a_worker_grants_a_key_only_to_the_team_that_its_config_names(team, remote, home, upstream, monkeypatch):
     monkeypatch.setenv("TEAMS_OWN", REAL_KEY)
     secret = {"OPENAI_API_KEY": {"url": f"{upstream.url}/v1", "variable": "TEAMS_OWN"}}

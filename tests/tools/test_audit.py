@@ -109,6 +109,7 @@ def test_an_audit_never_passes_on_a_log_that_it_was_not_meant_for(cli, monkeypat
     assert [cli(*words).exit for words in (["audit"], ["import", MIXED], ["team", "show"])] == [2] * 3
 
 
+@pytest.mark.slow
 def test_a_restored_backup_is_caught_before_and_after_it_grows_again(embedded, serve, monkeypatch):
     """The whole home is copied, as the docs say to."""
 

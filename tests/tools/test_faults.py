@@ -9,6 +9,8 @@ from tests.support.mortal import is_killed_at
 from tests.support.places import DEEPEVAL, MIXED, unshare, write
 from tests.support.suites import promptfoo_lines
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_kill_around_any_commit_loses_nothing_and_the_next_command_works(cli, sql, home):
     acknowledged = cli("import", DEEPEVAL).data

@@ -29,6 +29,7 @@ def gate(rule, more=""):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.slow
 def test_each_real_result_gives_its_counts_and_cost_and_no_incomplete_one_passes(cli, name):
     file, expected = shared(f"results/{name}"), EXPECTED[name]
     states_no_plan = name.endswith(".jsonl") or expected["framework"] == "deepeval"
@@ -123,6 +124,7 @@ def test_a_name_matches_however_its_accents_were_composed(cli):
     assert cli("import", file, "--expect-cases", 10, "--gate", gate("{mustPass: {cases: [cafe\u0301]}}")).exit == 0
 
 
+@pytest.mark.slow
 def test_many_rows_are_recorded_in_chunks_and_verify(cli):
     answer = cli("import", promptfoo_lines(3_500), "--expect-cases", 3_500, "--out", "bundle")
     assert (answer.exit, answer.data["counts"]["passed"]) == (0, 3_500)

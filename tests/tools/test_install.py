@@ -12,6 +12,8 @@ from uv import find_uv_bin
 
 from tests.support.places import DATASET, REPOSITORY, program
 
+pytestmark = pytest.mark.slow
+
 ROOMS = ("schemas", "kernel", "ingestion", "projections", "host", "api")
 
 

@@ -27,6 +27,8 @@ from tests.support.server import problem
 from tests.support.streams import HOST, OTHER_HOST, Stream, payload_of, pin, started
 from tests.support.suites import shell, suite
 
+pytestmark = pytest.mark.slow
+
 HANGS = "[ $case = c2 ] && touch /out/waiting && sleep 600"
 
 

@@ -31,6 +31,7 @@ def stalled(home):
     return any(b"stalling" in log.read_bytes() for log in home.work.glob("**/writable/log"))
 
 
+@pytest.mark.slow
 def test_the_example_runs_is_admitted_passes_and_verifies(embedded, home, sandbox):
     before = sorted(EXAMPLE.rglob("*"))
     answer = embedded("run", EXAMPLE, "--out", "bundle")
@@ -198,6 +199,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize(("settings", "expected"), ENDINGS.values(), ids=ENDINGS)
+@pytest.mark.slow
 def test_an_attempt_that_goes_wrong_is_sealed_with_its_status_and_never_passes(cli, sandbox, settings, expected):
     status, cause, words = expected
     answer = cli.text("run", suite(**settings), "--out", "bundle")

@@ -22,6 +22,8 @@ from tests.support.streams import HOST
 from tests.support.suites import shell
 from tests.support.tls import write_certificate
 
+pytestmark = pytest.mark.slow
+
 
 def test_out_of_the_box_it_serves_on_loopback_runs_a_suite_and_drains(serve, sandbox):
     server = serve(None)

@@ -136,7 +136,8 @@ def test_runs_imports_and_reads_give_the_same_answers_against_a_server(cli, team
                 answer.exit,
                 answer.data
                 | dict.fromkeys(varying)
-                | {"rows": [(row["label"], row["outcome"]) for row in answer.data["rows"]]},
+                | {"rows": [(row["label"], row["outcome"]) for row in answer.data["rows"]]}
+                | {"standing": answer.data["standing"] | dict.fromkeys(("decision", "position"))},
             )
             for answer in made
         ]

@@ -52,7 +52,7 @@ def _with_problems(document: dict[str, Any]) -> dict[str, Any]:
     }
     for operation in (operation for path in document["paths"].values() for operation in path.values()):
         operation["responses"].pop("422", None)
-        operation["responses"]["default"] = problem
+        operation["responses"].setdefault("default", problem)
     return document
 
 

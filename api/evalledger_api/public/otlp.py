@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from starlette.concurrency import run_in_threadpool
 
 from evalledger_api.public.guard import Client, ClientRoute, needs
-from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, gives, takes
+from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, takes
 from evalledger_api.web.problems import answer
 from evalledger_kernel.errors import BadInputError, LedgerError
 from evalledger_kernel.permissions import SEND_SPANS
@@ -78,9 +78,18 @@ def _inflated(body: bytes, encoding: str) -> bytes:
 
 router = APIRouter(tags=["traces"], route_class=OtlpRoute)
 _EXTRA = needs(SEND_SPANS) | takes(PROTOBUF, "An ExportTraceServiceRequest, or its JSON form; gzip is taken.")
+_REPLIES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {PROTOBUF: {}, JSON: {}}},
+    "default": {"description": "A google.rpc.Status, in the request's encoding.", "content": {PROTOBUF: {}, JSON: {}}},
+}
 
 
-@router.post("/v1/traces", openapi_extra=_EXTRA | {BODY_LIMIT: MAX_EXPORT_BYTES, COMPRESSED: True}, **gives(PROTOBUF))
+@router.post(
+    "/v1/traces",
+    openapi_extra=_EXTRA | {BODY_LIMIT: MAX_EXPORT_BYTES, COMPRESSED: True},
+    response_class=Response,
+    responses=_REPLIES,
+)
 async def export_spans(request: Request, client: Client) -> Response:
     """Other producers' spans. They are kept and shown, and are never evidence."""
     if (media_type := _media_type(request)) not in (PROTOBUF, JSON):

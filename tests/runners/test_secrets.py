@@ -12,6 +12,8 @@ from tests.support.records import artifacts, bodies, counts, ending, files_holdi
 from tests.support.suites import VERSIONS, configure, dataset, shell, suite, workflow
 from tests.support.upstream import REAL_KEY, Upstream, honestly
 
+pytestmark = pytest.mark.slow
+
 MODEL = {"model": "priced", "secrets": ["OPENAI_API_KEY"]}
 OPENAI = ["OPENAI_API_KEY"]
 
@@ -168,7 +170,6 @@ def test_a_workflow_cannot_choose_where_a_secret_goes(embedded, upstream):
     assert (renamed.data["status"], len(upstream.seen)) == ("succeeded", 2)
 
 
-@pytest.mark.slow
 def test_a_worker_grants_a_key_only_to_the_team_that_its_config_names(team, remote, home, upstream, monkeypatch):
     monkeypatch.setenv("TEAMS_OWN", REAL_KEY)
     secret = {"OPENAI_API_KEY": {"url": f"{upstream.url}/v1", "variable": "TEAMS_OWN"}}

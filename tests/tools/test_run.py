@@ -19,6 +19,8 @@ from tests.support.records import artifacts, bodies, ending
 from tests.support.streams import payload_of
 from tests.support.suites import shell, suite
 
+pytestmark = pytest.mark.slow
+
 STALL = """
 if case == "c2":
     print("stalling", flush=True)
@@ -31,7 +33,6 @@ def stalled(home):
     return any(b"stalling" in log.read_bytes() for log in home.work.glob("**/writable/log"))
 
 
-@pytest.mark.slow
 def test_the_example_runs_is_admitted_passes_and_verifies(embedded, home, sandbox):
     before = sorted(EXAMPLE.rglob("*"))
     answer = embedded("run", EXAMPLE, "--out", "bundle")
@@ -199,7 +200,6 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize(("settings", "expected"), ENDINGS.values(), ids=ENDINGS)
-@pytest.mark.slow
 def test_an_attempt_that_goes_wrong_is_sealed_with_its_status_and_never_passes(cli, sandbox, settings, expected):
     status, cause, words = expected
     answer = cli.text("run", suite(**settings), "--out", "bundle")

@@ -10,11 +10,11 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from evalledger._client.asking import every
 from evalledger_api.web.limits import RateLimit
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import UnavailableError
+from evalledger_kernel.paging import every
 from tests.support.places import write
 from tests.support.server import problem
 from tests.support.streams import pin, rows

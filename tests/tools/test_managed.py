@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from evalledger._client.asking import every
 from evalledger._local.home import now
 from evalledger_host.managed.job import Job
 from evalledger_host.recording import recorder
@@ -19,6 +18,7 @@ from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.paging import every
 from evalledger_schemas.api import ClaimRequest
 from evalledger_schemas.workflow import PackedFile
 from tests.support.cli import eventually, finish, processes_naming, start

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from evalledger_api.operations.basis import closed_pass, events_of, heads_for
+from evalledger_api.operations.basis import closed_pass, events_of, heads_for, is_tainted
 from evalledger_api.operations.ledger import Caller
 from evalledger_api.operations.runs import Runs
 from evalledger_kernel.errors import BadInputError
@@ -16,7 +16,6 @@ from evalledger_kernel.gate.side import OUTCOME, Side
 from evalledger_kernel.gate.words import explain
 from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.permissions import SEE_CONTENT
-from evalledger_projections import runs
 from evalledger_schemas.policy import Policy, Regressions, Rule
 from evalledger_schemas.releases import Comparison, ComparisonRequest
 from evalledger_schemas.views import RunView
@@ -38,11 +37,6 @@ class Comparing:
                 side.follow(event)
         return side
 
-    def _is_tainted(self, run: str) -> bool:
-        keys = self._caller.plane.history().keys
-        with self._caller.ledger.database.reading() as sql:
-            return runs.facts_of(sql, self._caller.team, run).is_tainted(keys, with_later=True)
-
     def compare(self, asked: ComparisonRequest, *, every_case: bool = False) -> Comparison:
         old, new = self._sealed(asked.baseline), self._sealed(asked.candidate)
         pinned = [self._runs.workflow(view.workflow) for view in (old, new)]
@@ -61,7 +55,7 @@ class Comparing:
         assert run.baseline
         gate, pairs = decide(policy, run), run.pairs(score)
         for view, code in ((old, "baseline_tainted"), (new, "tainted")):
-            gate = no_verdict(code) if self._is_tainted(view.run_id) else gate
+            gate = no_verdict(code) if is_tainted(self._caller, view.run_id) else gate
         may_read = self._caller.permissions.issuperset(SEE_CONTENT)
         scorers = {(one.suite.runner.framework, one.suite.runner.scorer, one.suite.runner.pass_at) for one in pinned}
         graders = [*comparison.changed_graders(baseline, candidate), *[OUTCOME] * (len(scorers) > 1)]

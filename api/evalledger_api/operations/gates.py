@@ -4,7 +4,9 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
+from evalledger_api.operations.basis import is_tainted
 from evalledger_api.operations.ledger import Caller, page
 from evalledger_api.operations.log import workflow_document
 from evalledger_api.operations.runs import Runs
@@ -42,6 +44,14 @@ _REFUSALS = {
     "decision_superseded": "the gate's policy or baseline has changed since its decision; run `evalledger gate`",
     "baseline_reset_needed": "a first baseline, or one after a change of suite or a taint, must be proposed",
 }
+
+
+class _Tried(NamedTuple):
+    """The last two are the gate's: since its last promotion, and between the two promotions around one run."""
+
+    subject: Tries
+    since: Tries
+    around: Tries
 
 
 def _status(state: GateState) -> GateStatus:
@@ -111,16 +121,15 @@ class Gates:
     def standing(self, run: str, *, decision: str | None = None) -> Standing:
         return self.standing_of(self.find(run, decision))
 
-    def _is_tainted(self, run: str | None, with_later: bool = True) -> bool:
-        keys = self._plane.history().keys
-        with self._database.reading() as sql:
-            return bool(run and runs.facts_of(sql, self._team, run).is_tainted(keys, with_later))
-
     def verdict_of(self, decided: Decided) -> GateView:
-        if self._is_tainted(decided.facts.run, with_later=not decided.stream.startswith("run/")):
+        if is_tainted(self._caller, decided.facts.run, with_later=not decided.stream.startswith("run/")):
             return no_verdict("tainted")
         signed = GateView(verdict=decided.body.verdict, reasons=decided.body.reasons)
-        return no_verdict("baseline_tainted") if self._is_tainted(decided.baseline) else signed
+        return (
+            no_verdict("baseline_tainted")
+            if decided.baseline and is_tainted(self._caller, decided.baseline)
+            else signed
+        )
 
     def _why_not(self, decided: Decided, gate: GateState | None, overlooked: Sequence[str]) -> str | None:
         if revoked := authority.why_revoked(decided, gate):
@@ -131,10 +140,10 @@ class Gates:
         is_selected = decided.passes.get(decided.facts.run) == decided.facts.selected_pass
         return None if is_selected and decided.has_read_all_labels(partial(self._length, None)) else "decision_outdated"
 
-    def _tries(self, decided: Decided | None, states: list[tuple[int, GateState]]) -> list[Tries]:
-        """Its subject's; the gate's since its last promotion; and the gate's between the two around this run."""
+    def _tries(self, decided: Decided | None, states: list[tuple[int, GateState]]) -> _Tried:
         if decided is None:
-            return [Tries(runs=0, passes=0)] * 3
+            none = Tries(runs=0, passes=0)
+            return _Tried(none, none, none)
         baselines = [None, *(state.baseline for _, state in states)]
         promoted = [
             position
@@ -146,7 +155,7 @@ class Gates:
             since = runs.tries(sql, self._team, suite, after=max(promoted, default=0))
             turn = bisect(promoted, runs.opened_at(sql, self._team, decided.facts.run))
             around = runs.tries(sql, self._team, suite, None, *[0, *promoted][turn : turn + 2])
-            return [runs.tries(sql, self._team, suite, subject) if subject else around, since, around]
+            return _Tried(runs.tries(sql, self._team, suite, subject) if subject else around, since, around)
 
     def _judge(
         self, gate: str, subject: str | None, of_runs: list[str], overlooked: Sequence[str] = ()
@@ -164,11 +173,11 @@ class Gates:
         tries = self._tries(decided, states)
         if not (chosen and decided):
             refusal = "no_authoritative_decision" if found else "no_decision"
-        elif not refusal and authority.is_over(tries[0], decided.policy.max_tries):
+        elif not refusal and authority.is_over(tries.subject, decided.policy.max_tries):
             refusal = "too_many_tries"
         elif (
             not refusal
-            and authority.is_over(tries[2], decided.policy.max_gate_tries)
+            and authority.is_over(tries.around, decided.policy.max_gate_tries)
             and not decided.is_of_baseline(now)
         ):
             refusal = "too_many_gate_tries"
@@ -193,8 +202,8 @@ class Gates:
             run_id=decided.facts.run if decided else None,
             standing=standing,
             verdict=verdict,
-            subject_tries=tries[0],
-            gate_tries=tries[1],
+            subject_tries=tries.subject,
+            gate_tries=tries.since,
         ), decided
 
     def _runs_of(self, subject: str | None, run: str | None) -> list[str]:
@@ -234,7 +243,11 @@ class Gates:
             whole = self._judge(gate, view.subject, self._runs_of(view.subject, view.run_id), overlooked)[0]
             release = whole if release.allowed and not whole.allowed else release
             old = state.baseline
-            if release.allowed and state.governed and (not old or old.suite != view.suite or self._is_tainted(old.run)):
+            if (
+                release.allowed
+                and state.governed
+                and (not old or old.suite != view.suite or is_tainted(self._caller, old.run))
+            ):
                 release = release.but(allowed=False, refusal=(code := "baseline_reset_needed"), message=_REFUSALS[code])
             elif release.allowed and state.governed and decided and _is_superseded(decided, state):
                 release = release.but(allowed=False, refusal=(code := "decision_superseded"), message=_REFUSALS[code])

@@ -5,7 +5,7 @@ import re
 from difflib import unified_diff
 from itertools import islice
 
-from evalledger_api.operations.basis import closed_pass
+from evalledger_api.operations.basis import closed_pass, gate_state
 from evalledger_api.operations.ledger import Caller, page
 from evalledger_api.operations.log import workflow_document
 from evalledger_api.operations.runs import Runs
@@ -14,7 +14,7 @@ from evalledger_ingestion.control import proposals as control
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import BadInputError, RefusedError
-from evalledger_kernel.governance.gates import GateState, gate_stream
+from evalledger_kernel.governance.gates import GateState
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
 from evalledger_kernel.workflow import policy_bytes, read_policy
 from evalledger_schemas.api import Page
@@ -65,7 +65,7 @@ class Proposals:
     def differences(self, proposal: str) -> Page[str]:
         """The lines of its policy and its suite that are not in the gate's active ones, and the reverse."""
         change = self.get(proposal).change
-        gate = self._plane.history([stream := gate_stream(change.gate)]).state(stream, GateState) or GateState(gate="")
+        gate = gate_state(self._caller, change.gate) or GateState(gate="")
         sides = []
         both: tuple[GateState, Change] = (gate, change)
         for one in both:
@@ -94,7 +94,7 @@ class Proposals:
                 raise BadInputError("not_sealed", "a baseline is a finished, untainted run whose attempt succeeded")
             baseline = Baseline(run=run.run_id, pass_id=closed_pass(self._caller, run.run_id), suite=run.suite)
         suite = self._runs.pinned(asked.workflow).suite if asked.workflow else None
-        state = self._plane.history([stream := gate_stream(gate)]).state(stream, GateState)
+        state = gate_state(self._caller, gate)
         if baseline and (suite or (state and state.suite) or baseline.suite) != baseline.suite:
             raise BadInputError(
                 "invalid_request", "a baseline is a run of the proposed suite, or else of the active one"

@@ -1,8 +1,6 @@
 """What a report says of a run, or of a comparison. Without content permission, a case goes by its key."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
 
 from evalledger_api.operations.comparing import Comparing
 from evalledger_api.operations.gates import Gates
@@ -11,23 +9,14 @@ from evalledger_api.operations.passes import Passes
 from evalledger_api.operations.runs import Runs, with_answers
 from evalledger_api.reports.formats import WRITERS, Item, Sheet
 from evalledger_kernel.gate.words import comparison_facts, cost_words, explain
+from evalledger_kernel.paging import every
 from evalledger_kernel.permissions import SEE_CONTENT
 from evalledger_projections import rows
-from evalledger_schemas.api import MAX_PAGE_ITEMS, Page, RowView
+from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.grading import ExecutionView
 from evalledger_schemas.releases import CaseSide, ComparisonRequest, ReportFormat
 
-Listed = TypeVar("Listed")
-
 _SIDE_COLUMNS = ("row", "passed", "scores", "cost_usd", "latency_ms")
-
-
-def every(fetch: Callable[..., Page[Listed]], *arguments: Any, **options: Any) -> Iterator[Listed]:
-    cursor = None
-    while (found := fetch(*arguments, **options, limit=MAX_PAGE_ITEMS, cursor=cursor)).items:
-        yield from found.items
-        if not (cursor := found.next):
-            break
 
 
 def _text(value: object) -> str:
@@ -90,9 +79,9 @@ class Reports:
             )
             facts |= {"baseline": decided.baseline} if decided.baseline else {}
         graded, stages = defaultdict(list), len(self._passes.get(pass_id).stages) if pass_id else 0
-        for execution in every(self._passes.executions, pass_id) if pass_id else ():
+        for execution in every(self._passes.executions, pass_id, limit=MAX_PAGE_ITEMS) if pass_id else ():
             graded[execution.row].append(execution)
-        listed = every(self._runs.rows, view.run_id, answers=self._may_read)
+        listed = every(self._runs.rows, view.run_id, answers=self._may_read, limit=MAX_PAGE_ITEMS)
         items = [_row_item(shown, graded[shown.row.index], stages) for shown in listed]
         items += [Item(f"{view.counts.missing} planned rows", "missing", "error", [])] * bool(view.counts.missing)
         reasons = [explain(reason, policy if self._may_read else None) for reason in gate.reasons]

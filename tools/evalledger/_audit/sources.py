@@ -5,12 +5,12 @@ from itertools import islice
 from pathlib import Path
 
 from evalledger._backend.connect import Api
-from evalledger._client.asking import every
 from evalledger._verify.folder import PlainFolder
 from evalledger_kernel.archive import name_in
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_kernel.paging import every
 from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, WORKFLOWS_FOLDER, LogManifest
 from evalledger_schemas.passes import DecisionRequested
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from evalledger._backend.connect import Api, Backend, open_backend
-from evalledger._client.asking import every
 from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.readiness import source_of
+from evalledger_kernel.paging import every
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import DecisionView, PassView, Readiness
 

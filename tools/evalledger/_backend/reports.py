@@ -10,11 +10,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evalledger._backend.connect import Api
-from evalledger._client.asking import every
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.facts import CLEAN, RunFacts, standing
+from evalledger_kernel.paging import every
 from evalledger_kernel.rows import with_answer
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView

@@ -2,20 +2,18 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
 from evalledger_kernel.errors import BadInputError
-from evalledger_schemas.api import Page
 from evalledger_schemas.base import Document
 
 if TYPE_CHECKING:
     from evalledger_host.remote.transport import Transport
 
 D = TypeVar("D", bound=Document)
-Item = TypeVar("Item")
 
 _SEGMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9@:._+-]{0,127}")
 
@@ -56,11 +54,3 @@ def once(idempotency_key: str | None) -> dict[str, str]:
     if idempotency_key is not None and not re.fullmatch(r"[!-~]{1,255}", idempotency_key):
         raise BadInputError("invalid_request", "an idempotency key has 1 to 255 ASCII characters, and no space")
     return {"Idempotency-Key": idempotency_key or secrets.token_hex(32)}
-
-
-def every(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
-    page = fetch(*arguments, **options)
-    yield from page.items
-    while page.next:
-        page = fetch(*arguments, **options | {"cursor": page.next})
-        yield from page.items

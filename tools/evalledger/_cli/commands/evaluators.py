@@ -8,10 +8,10 @@ from evalledger._backend import grading
 from evalledger._backend.connect import open_api
 from evalledger._cli.outcome import Line, Outcome
 from evalledger._cli.table import table
-from evalledger._client.asking import every
 from evalledger_host.workflows.grading_files import read_evaluators
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.readiness import source_of
+from evalledger_kernel.paging import every
 from evalledger_schemas.evaluators import EvaluatorFile
 from evalledger_schemas.passes import EvaluatorVersion
 

@@ -14,11 +14,12 @@ from evalledger._cli.pass_output import pass_lines, pass_report_data, pass_repor
 from evalledger._cli.run_output import standing_lines, view_data, view_lines
 from evalledger._cli.terminal import tell
 from evalledger._cli.words import SHORT_ID, labelled
-from evalledger._client.asking import every, valid
+from evalledger._client.asking import valid
 from evalledger._local.home import Home
 from evalledger_host.workflows.grading_files import read_plan
 from evalledger_host.workflows.resolve import read_policy
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_kernel.paging import every
 from evalledger_schemas.evaluators import GradingPlan, PlannedStage
 from evalledger_schemas.grading import DecisionRequest, PassRequest, PassView, SampleRequest
 from evalledger_schemas.releases import ReportFormat

@@ -8,13 +8,13 @@ from shlex import quote
 from evalledger._backend.connect import Api, open_api, open_backend
 from evalledger._cli.outcome import Line, Outcome
 from evalledger._cli.table import minute, table
-from evalledger._client.asking import every
 from evalledger._local.home import Home
 from evalledger._verify import trust
 from evalledger_host.files import write_private
 from evalledger_host.keyfiles import read_public_key, read_signer
 from evalledger_kernel.errors import BadInputError, LedgerError, VerificationError
 from evalledger_kernel.events.keys import key_id
+from evalledger_kernel.paging import every
 from evalledger_schemas.access import HostKey
 from evalledger_schemas.base import HostScope, RotatingKey
 

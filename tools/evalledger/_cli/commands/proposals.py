@@ -12,11 +12,12 @@ from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import clip
 from evalledger._cli.words import SHORT_ID, seconds_in, time_words
 from evalledger._client import archives
-from evalledger._client.asking import every, valid
+from evalledger._client.asking import valid
 from evalledger._local.home import Home
 from evalledger_host.workflows.resolve import read_policy
 from evalledger_host.workflows.review import resolve_to_run
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_kernel.paging import every
 from evalledger_schemas.governance import GovernanceRules
 from evalledger_schemas.releases import ProposalRequest, ProposalStep, ProposalView, StepRequest
 

@@ -9,8 +9,8 @@ from evalledger._cli.run_output import report_data, report_lines
 from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import clip
 from evalledger._cli.words import SHORT_ID, STYLES
-from evalledger._client.asking import every
 from evalledger_kernel.gate.words import cost_words
+from evalledger_kernel.paging import every
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.views import RunView
 

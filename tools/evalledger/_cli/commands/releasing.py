@@ -9,11 +9,12 @@ from evalledger._backend.connect import Api, open_api
 from evalledger._cli.commands.acting import whole_id
 from evalledger._cli.outcome import Exit, Line, Outcome
 from evalledger._cli.words import SHORT_ID
-from evalledger._client.asking import every, valid
+from evalledger._client.asking import valid
 from evalledger._local.home import Home
 from evalledger_host.keyfiles import public_pem
 from evalledger_host.workflows.resolve import read_policy, resolve
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.paging import every
 from evalledger_schemas.releases import Promotion, Release
 
 _POLICY_FILE = re.compile(r"\.(ya?ml|json)$", re.I)

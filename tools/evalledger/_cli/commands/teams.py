@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from evalledger._backend.connect import open_api
 from evalledger._cli.outcome import Line, Outcome
 from evalledger._cli.table import table
-from evalledger._client.asking import every, segment, valid
+from evalledger._client.asking import segment, valid
 from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.paging import every
 from evalledger_schemas.access import NewPrincipal, NewRole, NewTeam, Principal, PrincipalRoles
 from evalledger_schemas.base import PrincipalKind
 

@@ -7,8 +7,9 @@ from evalledger._cli.outcome import Outcome
 from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import tell
 from evalledger._cli.words import seconds_in
-from evalledger._client.asking import every, valid
+from evalledger._client.asking import valid
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.paging import every
 from evalledger_schemas.access import NewToken, Token
 
 

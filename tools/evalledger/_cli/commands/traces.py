@@ -10,8 +10,9 @@ from evalledger._cli.outcome import Line, Outcome
 from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import clip
 from evalledger._cli.words import SHORT_ID, field_lines, seconds_in, time_words
-from evalledger._client.asking import every, valid
+from evalledger._client.asking import valid
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_kernel.paging import every
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.evidence import SpanSummary
 from evalledger_schemas.retention import Retention

@@ -1,0 +1,16 @@
+"""Reading a list that comes in pages."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from evalledger_schemas.api import Page
+
+Item = TypeVar("Item")
+
+
+def every(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
+    page = fetch(*arguments, **options)
+    yield from page.items
+    while page.next:
+        page = fetch(*arguments, **options | {"cursor": page.next})
+        yield from page.items

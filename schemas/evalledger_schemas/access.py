@@ -96,6 +96,11 @@ class IssuedToken(Token):
     token: str = Field(description="Shown only here.", repr=False)
 
 
+class ConsoleLink(Document):
+    path: str = Field(description="After the server's address. It signs one browser in as the caller.", repr=False)
+    expires_at: str
+
+
 class NewHost(Document):
     public_key: PublicKey = Field(description="The 32 bytes of an Ed25519 key, in base64.")
     scope: HostScope

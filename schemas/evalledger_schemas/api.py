@@ -6,6 +6,7 @@ from pydantic import Field, StringConstraints
 
 from evalledger_schemas.base import Count, Digest, Document, HostScope, KeyId, Name, RunId, Team
 from evalledger_schemas.control import RunRequested
+from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import Receipt
 from evalledger_schemas.rows import Row, SavedAnswer
 
@@ -51,6 +52,9 @@ class RunRequest(Document):
     name: Name
     subject_name: Name | None = None
     baseline: RunId | None = Field(default=None, description="In place of the gate's own.")
+    plan: GradingPlan | None = Field(
+        default=None, description="In place of the workflow's own. The run is then of a new version, and a new suite."
+    )
 
 
 class Accepted(Document):

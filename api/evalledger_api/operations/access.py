@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from evalledger_api.operations.ledger import Caller, page
-from evalledger_ingestion.control import principals, tokens
+from evalledger_ingestion.control import principals, sign_ins, tokens
+from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, TOKENS
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import (
     DEFAULT_TOKEN_SECONDS,
+    ConsoleLink,
     Identity,
     IssuedToken,
     NewPrincipal,
@@ -90,6 +92,16 @@ class Tokens:
         token = f"evl_{self._plane.team}_{seed[:16]}_{secret}"
         self._caller.wrote(tokens.issue(self._plane, token, holder, lifetime_seconds))
         return IssuedToken(**dict(tokens.tokens(self._plane, [seed[:16]])[0]), token=token)
+
+    def console_link(self) -> ConsoleLink:
+        if self._caller.token is None:
+            raise BadInputError(
+                "server_needed",
+                "a server hosts the console: run `evalledger serve`, and set the variables that it prints",
+            )
+        holder = sign_ins.SignIn(self._plane.team, self._caller.token)
+        secret, expires_at = sign_ins.begin(self._caller.ledger.database, "link", holder, self._plane.clock())
+        return ConsoleLink(path=f"/console/sign-in?link={secret}", expires_at=expires_at)
 
     def revoke(self, token_id: str) -> Token:
         self._caller.wrote(tokens.revoke(self._plane, token_id))

@@ -85,11 +85,12 @@ class Ledger:
 
 @dataclass
 class Caller:
-    """`position` is that of the caller's last write."""
+    """`position` is that of the caller's last write, and `token` the id of the one that it came with."""
 
     ledger: Ledger
     plane: ControlPlane
     permissions: frozenset[str]
+    token: str | None = None
     position: int | None = None
 
     @property

@@ -14,7 +14,7 @@ from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.control.plane import Written
 from evalledger_ingestion.store import log
-from evalledger_kernel.content import SUITE_FILES, run_owner
+from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events.history import run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
@@ -22,7 +22,9 @@ from evalledger_kernel.rows import with_answer
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, links, rows, runs
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
+from evalledger_schemas.base import Verdict
 from evalledger_schemas.control import RunRequested
+from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
 from evalledger_schemas.rows import Row
 from evalledger_schemas.views import RunView
@@ -33,6 +35,8 @@ PROGRESS_SECONDS = 0.25
 _PAGE_BYTES = 8 << 20
 _MAX_ANSWER_BYTES = 128 << 20
 _ANSWERS_AT_ONCE = 100
+_RUNS_AT_ONCE = 200
+_RUNS_SEARCHED = 5_000
 
 
 def _with_answer(row: Row, found: Found) -> RowView:
@@ -70,12 +74,31 @@ class Runs:
     def __init__(self, caller: Caller) -> None:
         self._caller, self._ledger, self._team = caller, caller.ledger, caller.team
 
-    def page(self, *, limit: int = 100, cursor: str | None = None, position: int | None = None) -> Page[RunView]:
+    def page(
+        self,
+        *,
+        limit: int = 100,
+        cursor: str | None = None,
+        position: int | None = None,
+        name: str | None = None,
+        verdict: Verdict | None = None,
+    ) -> Page[RunView]:
+        """A taint changes a verdict without touching its run, so a filter looks at each view, and at only so many."""
         self._ledger.projector.reach(self._team, position)
-        keys = self._caller.plane.history().keys
-        with self._ledger.database.snapshot() as sql:
-            found = runs.newest(sql, self._team, keys, int(cursor) if cursor else None, limit + 1)
-        return page([(str(place), view) for place, view in found], limit)
+        keys, before, found = self._caller.plane.history().keys, int(cursor) if cursor else None, []
+        size = max(limit + 1, _RUNS_AT_ONCE if name or verdict else 0)
+        for _ in range(0, _RUNS_SEARCHED, size):
+            with self._ledger.database.snapshot() as sql:
+                looked_at = runs.newest(sql, self._team, keys, before, size)
+            found += [
+                (str(place), view)
+                for place, view in looked_at
+                if (name or "").casefold() in view.name.casefold() and verdict in (None, view.gate.verdict)
+            ]
+            if len(found) > limit or len(looked_at) < size:
+                return page(found, limit)
+            before = looked_at[-1][0]
+        return Page(items=[view for _, view in found], next=str(before))
 
     def get(self, run: str, *, position: int | None = None) -> RunView:
         self._ledger.projector.reach(self._team, position)
@@ -194,8 +217,13 @@ class Runs:
         subject_name: str | None = None,
         idempotency_key: str | None = None,
         baseline: str | None = None,
+        plan: GradingPlan | None = None,
     ) -> Accepted:
         pinned = self.pinned(workflow)
+        if plan and plan != pinned.version.suite.grading:
+            pinned = PinnedWorkflow.of(pinned.version.but(suite=pinned.version.suite.but(grading=plan)))
+            check_plan(self._caller, pinned)
+            self._ledger.content.put(self._team, definition_owner(pinned.digest), [pinned.data])
         return self._request(pinned, pinned.opening(name, subject_name, None), None, idempotency_key, baseline)
 
     def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:

@@ -21,6 +21,7 @@ from evalledger_api.operations.traces import Traces
 from evalledger_api.operations.transfers import Transfers
 from evalledger_api.reports.sheets import Reports
 from evalledger_ingestion.control import tokens
+from evalledger_ingestion.control.sign_ins import SignIn
 from evalledger_kernel.permissions import EVERY
 
 
@@ -28,9 +29,14 @@ class Session:
     """It checks no permission: the route that calls it has. With no principal it is the operator's."""
 
     def __init__(
-        self, ledger: Ledger, team: str, by: str | None = None, permissions: frozenset[str] = frozenset(EVERY)
+        self,
+        ledger: Ledger,
+        team: str,
+        by: str | None = None,
+        permissions: frozenset[str] = frozenset(EVERY),
+        token: str | None = None,
     ) -> None:
-        self.caller = caller = Caller(ledger, ledger.plane(team, by), permissions)
+        self.caller = caller = Caller(ledger, ledger.plane(team, by), permissions, token)
         self.permissions = permissions
         self.runs = Runs(caller)
         self.transfers = Transfers(caller, self.runs)
@@ -57,4 +63,8 @@ class Session:
     @classmethod
     def of_token(cls, ledger: Ledger, token: str) -> "Session":
         team = tokens.team_of(token)
-        return cls(ledger, team, *tokens.authenticate(ledger.plane(team), token))
+        return cls(ledger, team, *tokens.authenticate(ledger.plane(team), token), tokens.id_of(token))
+
+    @classmethod
+    def of_sign_in(cls, ledger: Ledger, holder: SignIn) -> "Session":
+        return cls(ledger, holder.team, *tokens.rights_of(ledger.plane(holder.team), holder.token), holder.token)

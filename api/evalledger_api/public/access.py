@@ -3,6 +3,7 @@
 from evalledger_api.public.guard import Client, IdempotencyKey, Limit, NameCursor, client_router, needs
 from evalledger_kernel.permissions import ADMINISTER, READ_LOG
 from evalledger_schemas.access import (
+    ConsoleLink,
     HostChoice,
     HostKey,
     HostRevocation,
@@ -28,6 +29,12 @@ router = client_router("team")
 @router.get("/me", openapi_extra=needs(()))
 def get_identity(client: Client) -> Identity:
     return client.team.me()
+
+
+@router.post("/me/console-links", status_code=201, openapi_extra=needs(()))
+def make_console_link(client: Client) -> ConsoleLink:
+    """It works once, for 15 minutes."""
+    return client.tokens.console_link()
 
 
 @router.get("/principals", openapi_extra=needs(ADMINISTER))

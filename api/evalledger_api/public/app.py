@@ -27,6 +27,10 @@ from evalledger_kernel.problems import MEDIA_TYPE
 from evalledger_schemas.api import Discovery, Problem
 
 DOCUMENT_FILE = "openapi.json"
+ROUTERS = [
+    runs.router, transfers.router, grading.router, passes.router, traces.router, releases.router, governance.router,
+    labels.router, labels.scores, otlp.router, log.router, access.router,
+]  # fmt: skip
 
 unguarded = APIRouter(tags=["operating"])
 
@@ -57,24 +61,7 @@ def _with_problems(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def public_app() -> FastAPI:
-    app = build(
-        [
-            runs.router,
-            transfers.router,
-            grading.router,
-            passes.router,
-            traces.router,
-            releases.router,
-            governance.router,
-            labels.router,
-            labels.scores,
-            otlp.router,
-            log.router,
-            access.router,
-            unguarded,
-        ],
-        described=True,
-    )
+    app = build([*ROUTERS, unguarded], described=True)
     app.title, app.version = "evalledger", "1"
     app.description = "Each operation's `x-permissions` lists all that its caller needs."
     generate = app.openapi

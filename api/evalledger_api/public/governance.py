@@ -74,7 +74,6 @@ def _taking(step: ProposalStep) -> Callable[..., ProposalView]:
     return take
 
 
-for _step in get_args(ProposalStep):
-    router.post(f"/proposals/{{proposal}}/{_step}", name=f"{_step}_proposal", openapi_extra=needs(STEPS[_step]))(
-        _taking(_step)
-    )
+TAKING = {step: _taking(step) for step in get_args(ProposalStep)}
+for _step, _take in TAKING.items():
+    router.post(f"/proposals/{{proposal}}/{_step}", name=f"{_step}_proposal", openapi_extra=needs(STEPS[_step]))(_take)

@@ -22,15 +22,18 @@ def needs(permissions: Permissions) -> dict[str, Any]:
 
 
 class ClientRoute(GuardedRoute):
+    def check(self, session: Session) -> None:
+        assert self.openapi_extra
+        require(session.permissions, self.openapi_extra[PERMISSIONS])
+        if (any_of := self.openapi_extra.get(ANY_PERMISSION)) and session.permissions.isdisjoint(any_of):
+            require(session.permissions, any_of[:1])
+
     def admit(self, request: Request, token: str) -> None:
         service = service_of(request)
         session = Session.of_token(service.ledger, token)
         request.state.team, request.state.caller = session.caller.team, session.caller.plane.by
         service.client_rate.spend(session.caller.team, session.caller.plane.by)
-        assert self.openapi_extra
-        require(session.permissions, self.openapi_extra[PERMISSIONS])
-        if (any_of := self.openapi_extra.get(ANY_PERMISSION)) and session.permissions.isdisjoint(any_of):
-            require(session.permissions, any_of[:1])
+        self.check(session)
         request.state.session = session
         request.state.admit_again = lambda: self.admit(request, token)
 

@@ -38,6 +38,8 @@ from evalledger_schemas.policy import Policy
 
 router = client_router("passes")
 
+ExecutionCursor = Annotated[str | None, cursor_of(rf"{NUMBER}\.[0-9]")]
+
 _EXECUTION = "/passes/{pass_id}/executions/{row}/{evaluator}"
 
 
@@ -87,7 +89,7 @@ def list_executions(
     client: Client,
     passed: Annotated[bool, Query(description="False leaves out those whose score passes.")] = True,
     limit: Limit = 100,
-    cursor: Annotated[str | None, cursor_of(rf"{NUMBER}\.[0-9]")] = None,
+    cursor: ExecutionCursor = None,
 ) -> Page[ExecutionView]:
     """Those that have begun, by row."""
     return client.passes.executions(pass_id, passed=passed, limit=limit, cursor=cursor)

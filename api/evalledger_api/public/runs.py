@@ -29,13 +29,15 @@ from evalledger_api.web.service import service_of
 from evalledger_kernel.errors import LedgerError
 from evalledger_kernel.permissions import ERASE, EXECUTE, READ_LOG, SEE_CONTENT, SEE_RUNS
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView, RunRequest
-from evalledger_schemas.base import Digest, RunId
+from evalledger_schemas.base import Digest, RunId, Verdict
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
 
 router = client_router("runs")
 
+EventCursor = Annotated[str | None, cursor_of(rf"{NUMBER}\.{NUMBER}")]
+NamePart = Annotated[str | None, Query(max_length=128, description="Any part of the name, in any letter case.")]
 Passed = Annotated[bool, Query(description="False leaves out the rows that passed with no failed score.")]
 
 _KEEP_ALIVE_ROUNDS = 40
@@ -43,17 +45,27 @@ _KEEP_ALIVE_ROUNDS = 40
 
 @router.get("/runs", openapi_extra=needs(SEE_RUNS))
 def list_runs(
-    client: Client, limit: Limit = 100, cursor: NumberCursor = None, position: Position = None
+    client: Client,
+    limit: Limit = 100,
+    cursor: NumberCursor = None,
+    position: Position = None,
+    name: NamePart = None,
+    verdict: Verdict | None = None,
 ) -> Page[RunView]:
-    """Newest first."""
-    return client.runs.page(limit=limit, cursor=cursor, position=position)
+    """Newest first. A filtered page ends early, and may be empty, once 5,000 runs have been looked at."""
+    return client.runs.page(limit=limit, cursor=cursor, position=position, name=name, verdict=verdict)
 
 
 @router.post("/runs", status_code=202, openapi_extra=needs(EXECUTE))
 def request_run(asked: RunRequest, client: Client, key: IdempotencyKey = None) -> Accepted:
     """Queues a run of an uploaded workflow version for a worker."""
     return client.runs.request(
-        asked.workflow, asked.name, subject_name=asked.subject_name, idempotency_key=key, baseline=asked.baseline
+        asked.workflow,
+        asked.name,
+        subject_name=asked.subject_name,
+        idempotency_key=key,
+        baseline=asked.baseline,
+        plan=asked.plan,
     )
 
 
@@ -126,7 +138,7 @@ def list_run_events(
     run: Reference,
     client: Client,
     limit: Limit = 100,
-    cursor: Annotated[str | None, cursor_of(rf"{NUMBER}\.{NUMBER}")] = None,
+    cursor: EventCursor = None,
 ) -> Page[LogEntry]:
     """The run's signed events, the control plane's among them, each with its index in the log."""
     return client.runs.events(run, limit=limit, cursor=cursor)

@@ -12,6 +12,7 @@ from evalledger_schemas.retention import Erased, Read, Retention
 router = client_router("traces")
 
 _SPAN = "[0-9a-f]{16}_[a-z]{1,7}"
+SpanCursor = Annotated[str | None, cursor_of(_SPAN)]
 
 
 @router.get("/spans", openapi_extra=needs(SEE_SPANS))
@@ -25,9 +26,7 @@ def list_spans(
 
 
 @router.get("/traces/{trace}", openapi_extra=needs(SEE_SPANS))
-def get_trace(
-    trace: TraceId, client: Client, limit: Limit = 100, cursor: Annotated[str | None, cursor_of(_SPAN)] = None
-) -> Page[SpanSummary]:
+def get_trace(trace: TraceId, client: Client, limit: Limit = 100, cursor: SpanCursor = None) -> Page[SpanSummary]:
     """Its spans, by id, without their bodies."""
     return client.traces.page(trace, limit=limit, cursor=cursor)
 

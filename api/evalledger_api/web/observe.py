@@ -11,7 +11,7 @@ from evalledger_kernel.errors import UnavailableError
 
 # Asked many times a second by whatever is alive, and logged only when they fail.
 _ROUTINE = ("healthz", "readyz", "metrics", "claim", "renew")
-_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
+_HEADERS = {b"x-content-type-options": b"nosniff", b"cache-control": b"no-store"}
 
 
 class Metrics:
@@ -43,7 +43,8 @@ class Observed:
         async def sending(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+                status, own = message["status"], dict(message["headers"])
+                message["headers"] = [*message["headers"], *(pair for pair in _HEADERS.items() if pair[0] not in own)]
             await send(message)
 
         try:

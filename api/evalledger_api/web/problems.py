@@ -22,11 +22,16 @@ _OF_CODE = {
     **dict.fromkeys(["approval_used", "approval_mismatch", "approval_expired", "approvals_lacking"], 409),
     **dict.fromkeys(["evidence_missing", "evidence_erased", "evidence_expired", "evidence_altered"], 410),
 }  # fmt: skip
+EXPECTED = (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError)
 _PASSING = ("rate_limited", "database_unavailable", "draining")
 
 
+def status_of(error: LedgerError) -> int:
+    return 404 if error.code.endswith("not_found") else _OF_CODE.get(error.code, _OF_KIND[kind_of(error)])
+
+
 def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Response:
-    status = 404 if error.code.endswith("not_found") else _OF_CODE.get(error.code, _OF_KIND[kind_of(error)])
+    status = status_of(error)
     document = Problem(
         title=HTTPStatus(status).phrase,
         status=status,
@@ -43,14 +48,13 @@ def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Respon
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
-async def answer(request: Request, error: Exception) -> Response:
-    headers = None
+def as_told(request: Request, error: Exception) -> LedgerError:
+    """Of one of the `EXPECTED`. The request's log line gets its code."""
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         error = BadInputError("invalid_request", f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}")
     elif isinstance(error, HTTPException):
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
-        headers = error.headers
         error = BadInputError(code, f"{error.detail}; /openapi.json lists the routes")
     elif isinstance(error, ClientDisconnect):
         error = BadInputError("malformed", "the body was cut short")
@@ -61,9 +65,13 @@ async def answer(request: Request, error: Exception) -> Response:
     if error.code == "database_unavailable":  # Its cause names the database's address.
         request.state.cause = error.message
         error = UnavailableError(error.code, "the server cannot reach its database")
-    return problem(error, dict(headers or {}))
+    return error
+
+
+async def answer(request: Request, error: Exception) -> Response:
+    return problem(as_told(request, error), dict(getattr(error, "headers", None) or {}))
 
 
 def answer_with_problems(app: FastAPI) -> None:
-    for family in (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError):
+    for family in EXPECTED:
         app.add_exception_handler(family, answer)

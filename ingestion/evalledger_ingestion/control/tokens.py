@@ -39,11 +39,23 @@ def _principal(plane: ControlPlane, principal: str) -> PrincipalState:
     return state
 
 
+def id_of(token: str) -> str:
+    return _parts(token)[2]
+
+
 def authenticate(plane: ControlPlane, token: str) -> tuple[str, frozenset[str]]:
     """The token's principal, and what that principal may do now."""
-    stream = TOKENS + _parts(token)[2]
-    state = plane.history([stream]).states.get(stream)
-    if not isinstance(state, TokenState) or not compare_digest(state.digest, digest(token.encode())):
+    state = plane.history([stream := TOKENS + id_of(token)]).state(stream, TokenState)
+    return _rights(plane, state if state and compare_digest(state.digest, digest(token.encode())) else None)
+
+
+def rights_of(plane: ControlPlane, token_id: str) -> tuple[str, frozenset[str]]:
+    """The same, for a caller who has shown before that it holds the token."""
+    return _rights(plane, plane.history([TOKENS + token_id]).state(TOKENS + token_id, TokenState))
+
+
+def _rights(plane: ControlPlane, state: TokenState | None) -> tuple[str, frozenset[str]]:
+    if state is None:
         raise _refusal()
     if (status := state.status(plane.clock())) != "active":
         raise _refusal(f"is {status}")
@@ -72,7 +84,7 @@ def tokens(plane: ControlPlane, ids: Sequence[str]) -> list[Token]:
 
 
 def issue(plane: ControlPlane, token: str, principal: str, lifetime_seconds: int | None) -> Written:
-    stream, hashed, expires_at = TOKENS + _parts(token)[2], digest(token.encode()), None
+    stream, hashed, expires_at = TOKENS + id_of(token), digest(token.encode()), None
     if lifetime_seconds:
         end = datetime.fromisoformat(plane.clock()) + timedelta(seconds=lifetime_seconds)
         expires_at = end.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -27,7 +27,7 @@ _SENTENCES = {
     "grader_changed": "another grader gave the compared score, so no change in it shows anything",
     "cases_vanished": "the suite changed: {observed} cases of the baseline are not in this run",
     "cases_edited": "the suite changed: {observed} cases have another input or expectation than in the baseline",
-    "regressions_above_max": "{observed} cases regressed{within}, over the maximum of {bound}",
+    "regressions_above_max": "{observed} case{s} regressed{within}, over the maximum of {bound}",
     "regressions_undecided": (
         "up to {observed} cases may have regressed{within}, since some have no score; the maximum is {bound}"
     ),
@@ -84,6 +84,7 @@ def explain(reason: Reason, policy: Policy | None) -> str:
     words["needed"] = (
         f"that would take about {reason.bound}" if reason.bound else "it is at the margin, or cases have no score"
     )
+    words["s"] = "s" * (reason.observed != "1")
     words["percentile"] = getattr(condition, "percentile", "N")
     listed = getattr(condition, "cases", None)
     cases = [" ".join(listed[place].split())[:71] if listed else f"number {place + 1}" for place in reason.cases]

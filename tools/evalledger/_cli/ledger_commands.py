@@ -111,6 +111,14 @@ def serve(
 
 
 @app.command()
+def console(as_json: Json = False) -> Outcome:
+    """Print a link that signs a browser in to the server's console, once."""
+    from evalledger._cli.commands import tokens
+
+    return tokens.console_link()
+
+
+@app.command()
 def worker(
     imports_only: Annotated[bool, Option("--imports-only", help="Run no suite; this needs no sandbox.")] = False,
     config: Config = None,

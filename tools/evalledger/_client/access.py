@@ -6,6 +6,7 @@ from evalledger._client.asking import once, segment, valid
 from evalledger_host.remote.transport import Call, Transport
 from evalledger_schemas.access import (
     DEFAULT_TOKEN_SECONDS,
+    ConsoleLink,
     HostChoice,
     HostKey,
     HostRevocation,
@@ -87,6 +88,10 @@ class Tokens:
         """With no lifetime, it never expires."""
         new = valid(NewToken, principal=principal, lifetime_seconds=lifetime_seconds)
         return self._ask(IssuedToken, Call("POST", "/api/v1/tokens", new, headers=once(idempotency_key)))
+
+    def console_link(self) -> ConsoleLink:
+        """It signs one browser in with this client's rights."""
+        return self._ask(ConsoleLink, Call("POST", "/api/v1/me/console-links"))
 
     def revoke(self, token_id: str) -> Token:
         return self._ask(Token, Call("DELETE", f"/api/v1/tokens/{segment(token_id, 'token')}"))

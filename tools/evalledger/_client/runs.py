@@ -7,6 +7,8 @@ from typing import BinaryIO
 from evalledger._client.asking import once, segment, valid
 from evalledger_host.remote.transport import Call, Transport
 from evalledger_schemas.api import Accepted, LogEntry, Page, ResolvedWorkflow, RowView, RunRequest
+from evalledger_schemas.base import Verdict
+from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
@@ -24,9 +26,17 @@ class Runs:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
-    def page(self, *, limit: int = 100, cursor: str | None = None, position: int | None = None) -> Page[RunView]:
-        """Newest first."""
-        query = {"limit": limit, "cursor": cursor, "position": position}
+    def page(
+        self,
+        *,
+        limit: int = 100,
+        cursor: str | None = None,
+        position: int | None = None,
+        name: str | None = None,
+        verdict: Verdict | None = None,
+    ) -> Page[RunView]:
+        """Newest first. `name` is any part of one. A filtered page may be empty and still have a next."""
+        query = {"limit": limit, "cursor": cursor, "position": position, "name": name, "verdict": verdict}
         return self._transport.ask(Page[RunView], Call("GET", "/api/v1/runs", query=query))
 
     def get(self, run: str, *, position: int | None = None) -> RunView:
@@ -78,9 +88,10 @@ class Runs:
         subject_name: str | None = None,
         idempotency_key: str | None = None,
         baseline: str | None = None,
+        plan: GradingPlan | None = None,
     ) -> Accepted:
-        """Queues a run of a workflow version that has been uploaded."""
-        asked = valid(RunRequest, workflow=workflow, name=name, subject_name=subject_name, baseline=baseline)
+        """Queues a run of a workflow version that has been uploaded. A `plan` takes the place of its own."""
+        asked = valid(RunRequest, workflow=workflow, name=name, subject_name=subject_name, baseline=baseline, plan=plan)
         return self._transport.ask(Accepted, Call("POST", "/api/v1/runs", asked, headers=once(idempotency_key)))
 
     def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:

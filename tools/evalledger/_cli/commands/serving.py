@@ -17,6 +17,8 @@ from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.worker import enrol_own_worker
 from evalledger_api import background
+from evalledger_api.console.app import with_console
+from evalledger_api.console.forms import Readers
 from evalledger_api.internal import grading
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Tls, bound, listening
@@ -27,13 +29,17 @@ from evalledger_api.web.app import bind, build
 from evalledger_api.web.limits import RateLimit
 from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
+from evalledger_host.keyfiles import read_public_key
 from evalledger_host.remote.transport import checked_url
+from evalledger_host.workflows.grading_files import read_evaluators
+from evalledger_host.workflows.resolve import read_policy
 from evalledger_ingestion.control import leases, settings
 from evalledger_ingestion.store.database import SERVER
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
 _WATCH_SECONDS = 1
+_READERS = Readers(read_evaluators, read_policy, read_public_key)
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,9 @@ def _welcome(
     }
     lines: list[Line] = [f"Running: {', '.join(sorted(parts))}"]
     lines += [
-        f"  {name:<14}{address}" for name, address in (("public API", url), ("internal", internal_url)) if address
+        f"  {name:<14}{address}"
+        for name, address in (("public API", url), ("console", url and f"{url}/console"), ("internal", internal_url))
+        if address
     ]
     if url:
         fresh = "EVALLEDGER_SERVER= EVALLEDGER_TOKEN= evalledger token create NAME"
@@ -103,6 +111,7 @@ def _welcome(
             f"To sign in as an administrator of team {team}:",
             f"  export EVALLEDGER_SERVER={url}",
             f"  export EVALLEDGER_TOKEN=$({f'cat {quote(str(token))}' if token else fresh})",
+            "  evalledger console   # prints a link that signs a browser in",
         ]
     return Outcome(data, lines)
 
@@ -155,7 +164,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
             routers = [internal.unguarded, internal.router, grading.router] if "internal" in parts else []
             held.enter_context(listening(bind(build(routers), "internal", service), private, tls))
         if public:
-            held.enter_context(listening(bind(public_app(), "public", service), public, tls))
+            held.enter_context(listening(bind(with_console(public_app(), _READERS), "public", service), public, tls))
         labourer = held.enter_context(closing(labour.Labourer(parts, limits.lease_seconds)))
         labour.collect_less()
         held.callback(service.draining.set)

@@ -8,6 +8,7 @@ from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import tell
 from evalledger._cli.words import seconds_in
 from evalledger._client.asking import valid
+from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.paging import every
 from evalledger_schemas.access import NewToken, Token
@@ -43,3 +44,11 @@ def revoke(given: str) -> Outcome:
     with open_api(writing=True) as api:
         revoked = api.tokens.revoke(parts[1])
     return Outcome(revoked.model_dump(), [f"Revoked token {revoked.id}."])
+
+
+def console_link() -> Outcome:
+    with open_api() as api:
+        link = api.tokens.console_link()
+    url = (Home.from_environment().server or "").strip().rstrip("/") + link.path
+    tell(f"It signs one browser in as you, until {minute(link.expires_at)} UTC.")
+    return Outcome({"url": url, "expiresAt": link.expires_at}, [url])

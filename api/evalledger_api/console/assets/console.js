@@ -1,0 +1,53 @@
+// Every page works without this. It adds the theme switch, and keeps parts of a page current:
+// each `data-region` is replaced by the one with its id in a fresh copy of the page.
+"use strict";
+
+const root = document.documentElement;
+const LIVE_MS = 1000;
+const TYPING_MS = 200;
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+document.addEventListener("click", ({ target }) => {
+  if (!target.closest("[data-theme-switch]")) return;
+  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
+});
+
+const FOCUSABLE = "a, button, input, summary, [tabindex]";
+const withoutKeys = (region) => region.outerHTML.replace(/ name="key" value="\w*"| open=""/g, "");
+
+function replace(old, fresh) {
+  if (withoutKeys(old) === withoutKeys(fresh)) return;
+  const focused = [...old.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  old.replaceWith(fresh);
+  fresh.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
+}
+
+let newest = 0;
+
+async function refresh(url, options) {
+  const turn = ++newest;
+  const text = await fetch(url, options).then((answer) => answer.text()).catch(() => "");
+  if (turn !== newest) return;
+  const page = new DOMParser().parseFromString(text, "text/html");
+  const pairs = [...document.querySelectorAll("[data-region]")].map((old) => [old, page.getElementById(old.id)]);
+  const isWhole = pairs.every(([, fresh]) => fresh);
+  document.getElementById("stale").hidden = isWhole;
+  if (isWhole) pairs.forEach(([old, fresh]) => replace(old, fresh));
+}
+
+async function follow() {
+  if (!document.hidden && document.querySelector("[data-live]")) await refresh(location.href);
+  setTimeout(follow, LIVE_MS);
+}
+setTimeout(follow, LIVE_MS);
+
+let typing;
+
+document.addEventListener("input", ({ target }) => {
+  const form = target.closest("form[data-refresh]");
+  if (!form) return;
+  clearTimeout(typing);
+  typing = setTimeout(() => refresh(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) }), TYPING_MS);
+});

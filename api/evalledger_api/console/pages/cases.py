@@ -1,0 +1,38 @@
+"""A run's cases, and one of them with all that was said of it."""
+
+from fastapi import Response
+
+from evalledger_api.console.answers import rows_of
+from evalledger_api.console.guard import Visit, console_router
+from evalledger_api.public import passes, runs
+from evalledger_api.public.guard import Reference, RowCursor, RowIndex
+from evalledger_kernel.errors import BadInputError
+
+router = console_router()
+
+
+@router.get("/runs/{run}/cases")
+def cases_page(viewer: Visit, run: Reference, failing: bool = False, cursor: RowCursor = None) -> Response:
+    view = viewer.ask(runs.get_run, run=run)
+    found = rows_of(viewer, view.run_id, passed=not failing, limit=50, cursor=cursor)
+    return viewer.render("cases", run=view, page=found, failing=failing)
+
+
+@router.get("/runs/{run}/cases/{row}")
+def case_page(viewer: Visit, run: Reference, row: RowIndex) -> Response:
+    """It opens the evidence of the first evaluator that did not pass it. Each read of evidence is logged."""
+    view, executions = viewer.ask(runs.get_run, run=run), []
+    answer = viewer.attempt(runs.get_answer, run=view.run_id, row=row)
+    if isinstance(answer, BadInputError):
+        raise answer
+    for stage in viewer.ask(passes.get_pass, pass_id=view.selected_pass).stages if view.selected_pass else []:
+        name = stage.evaluator.evaluator_id
+        executions.append(viewer.ask(passes.get_execution, pass_id=view.selected_pass, row=row, evaluator=name))
+    opened = next((one for one in executions if one.passed is False or one.state == "errored"), None)
+    inspection = None
+    if opened:
+        name = opened.evaluator.evaluator_id
+        inspection = viewer.attempt(passes.inspect_execution, pass_id=opened.pass_id, row=row, evaluator=name)
+    return viewer.render(
+        "case", run=view, row=row, shown=answer, executions=executions, opened=opened, inspection=inspection
+    )

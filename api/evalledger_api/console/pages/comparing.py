@@ -1,0 +1,54 @@
+"""Two runs, with their changed answers side by side."""
+
+from fastapi import Response
+
+from evalledger_api.console.answers import answers_of
+from evalledger_api.console.charts import lowest_rate
+from evalledger_api.console.forms import checked
+from evalledger_api.console.guard import Visit, console_router
+from evalledger_api.console.viewer import Viewer
+from evalledger_api.public import passes, releases, runs
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.releases import Comparison, ComparisonRequest
+from evalledger_schemas.views import RunView
+
+router = console_router()
+
+_CASES = 50
+
+
+def _compared(viewer: Viewer, old: RunView, new: RunView, score: str) -> Comparison:
+    """Where only a pass has scored the rows, it goes by the candidate's weakest score."""
+    asked = checked(ComparisonRequest, baseline=old.run_id, candidate=new.run_id, score=score or None, limit=_CASES)
+    found = viewer.ask(releases.compare_runs, asked=asked)
+    if found.score or found.paired.pairs or not new.selected_pass:
+        return found
+    rate = lowest_rate(new, viewer.ask(passes.get_pass, pass_id=new.selected_pass))
+    return _compared(viewer, old, new, rate.score) if rate and rate.score else found
+
+
+@router.get("/compare")
+def compare_page(viewer: Visit, baseline: str = "", candidate: str = "", score: str = "") -> Response:
+    listed = [one for one in viewer.ask(runs.list_runs).items if one.sealed]
+    old = new = found = None
+    try:
+        new = viewer.ask(runs.get_run, run=candidate.strip()) if candidate else None
+        if new and not baseline:
+            earlier = (one.run_id for one in listed if one.name == new.name and one.started_at < new.started_at)
+            baseline = new.baseline or next(earlier, "")
+        old = viewer.ask(runs.get_run, run=baseline.strip()) if baseline else None
+        if old and new:
+            found = _compared(viewer, old, new, score.strip())
+    except BadInputError as error:
+        viewer.problem = error
+    cases = found.cases if found else []
+    return viewer.render(
+        "compare",
+        choices={one.run_id: one for one in [*listed, old, new] if one}.values(),
+        old=old,
+        new=new,
+        score=score,
+        found=found,
+        before=old and answers_of(viewer, old.run_id, (one.baseline.row for one in cases if one.baseline)),
+        after=new and answers_of(viewer, new.run_id, (one.candidate.row for one in cases if one.candidate)),
+    )

@@ -1,0 +1,21 @@
+"""A trace's spans, and one span."""
+
+from fastapi import Response
+
+from evalledger_api.console.guard import Visit, console_router
+from evalledger_api.public import traces
+from evalledger_api.public.traces import SpanCursor
+from evalledger_schemas.base import SpanId, TraceId
+from evalledger_schemas.evidence import SpanOrigin
+
+router = console_router()
+
+
+@router.get("/traces/{trace}")
+def trace_page(viewer: Visit, trace: TraceId, cursor: SpanCursor = None) -> Response:
+    return viewer.render("trace", trace=trace, page=viewer.ask(traces.get_trace, trace=trace, cursor=cursor))
+
+
+@router.get("/traces/{trace}/{span}")
+def span_page(viewer: Visit, trace: TraceId, span: SpanId, origin: SpanOrigin | None = None) -> Response:
+    return viewer.render("span", found=viewer.ask(traces.get_span, trace=trace, span=span, origin=origin))

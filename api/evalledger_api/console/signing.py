@@ -1,0 +1,65 @@
+"""Signing in, with a token or a link, and out."""
+
+import re
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from evalledger_api.console.guard import OPEN, Visit, console_router
+from evalledger_api.operations.ledger import Ledger
+from evalledger_api.operations.session import Session
+from evalledger_api.web.service import service_of
+from evalledger_ingestion.control import sign_ins
+from evalledger_kernel.errors import NotAuthorisedError
+
+router = console_router()
+
+
+def _spent() -> NotAuthorisedError:
+    return NotAuthorisedError(
+        "unauthenticated", "this link has been used or has expired; `evalledger console` makes one"
+    )
+
+
+def _of_link(ledger: Ledger, link: str) -> Session:
+    if (holder := sign_ins.find(ledger.database, "link", link, ledger.clock())) is None:
+        raise _spent()
+    return Session.of_sign_in(ledger, holder)
+
+
+@router.get("/sign-in", openapi_extra={OPEN: True})
+def sign_in_page(viewer: Visit, link: str = "", back: Annotated[str, Query(alias="next")] = "") -> Response:
+    """A link is used up only by its button, so a preview cannot spend it, nor a stranger's link sign anyone in."""
+    invited = None
+    try:
+        invited = _of_link(service_of(viewer.request).ledger, link).team.me() if link else None
+    except NotAuthorisedError as error:
+        viewer.problem = error
+    return viewer.render("sign_in", link=link, invited=invited, back=back)
+
+
+@router.post("/sign-in", openapi_extra={OPEN: True})
+def sign_in(viewer: Visit) -> Response:
+    ledger, link, back = service_of(viewer.request).ledger, viewer.form["link"], viewer.form["next"]
+
+    def act() -> str:
+        caller = (_of_link(ledger, link) if link else Session.of_token(ledger, viewer.form["token"].strip())).caller
+        if link and not sign_ins.end(ledger.database, link):
+            raise _spent()
+        assert caller.token
+        sign_ins.end(ledger.database, viewer.cookie)
+        viewer.cookie, _ = sign_ins.begin(
+            ledger.database, "cookie", sign_ins.SignIn(caller.team, caller.token), ledger.clock()
+        )
+        return back.removeprefix("/console") if re.fullmatch(r"/console/[a-z][!-~]*", back) else "/runs"
+
+    return viewer.submit(act, lambda: sign_in_page(viewer, back=back))
+
+
+@router.post("/sign-out")
+def sign_out(viewer: Visit) -> Response:
+    def act() -> str:
+        sign_ins.end(service_of(viewer.request).ledger.database, viewer.cookie)
+        return "/sign-in"
+
+    return viewer.submit(act, lambda: viewer.render("error"))

@@ -9,10 +9,7 @@ from hypothesis import HealthCheck, settings
 from psycopg.conninfo import make_conninfo
 
 from evalledger._local.home import Home
-from evalledger._local.ledger import LocalLedger
-from evalledger_host.grants.config import read_config
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
-from evalledger_ingestion.control.settings import record_config
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.errors import UnavailableError
@@ -185,9 +182,7 @@ def desk(cli, tool, upstream, monkeypatch):
 def served(remote, team, tool, upstream):
     """The same against the shared server, which has recorded that config. `served.worker()` starts one with it."""
     made = Desk(remote, tool, upstream)
-    file = made.configure(team=team.name)
-    with closing(Database(team.server.database_url)) as database:
-        record_config(LocalLedger(Home(home=team.server.home), database).ledger.plane(team.name), read_config(file))
+    team.register(file := made.configure(team=team.name))
     remote("host", "enrol", remote("host", "key").data["file"])
     made.worker = lambda name="worker": team.worker(name, "--imports-only", "--config", file)
     return made

@@ -24,7 +24,7 @@ OPERATIONS = {
 READ, CONTENT, AUDIT = "evaluation.read", "evaluation.content.read", "audit.read"
 # Written out here, so that a route cannot loosen its own test.
 NEEDS = {
-    (): ["get_identity"],
+    (): ["get_identity", "make_console_link"],
     (READ,): [
         "list_runs", "get_run", "follow_run", "list_rows", "list_artifacts", "list_evaluators", "get_grading_settings",
         "list_reports", "get_funds", "check_readiness", "list_passes", "get_pass", "list_executions", "get_execution",

@@ -15,10 +15,13 @@ import httpx2
 import psycopg
 
 from evalledger import Client
-from evalledger._local.home import Home
+from evalledger._local.home import Home, now
 from evalledger._local.ledger import LocalLedger
+from evalledger_host.connectors.discovery import discover, registered_part
 from evalledger_host.keyfiles import signer_at
 from evalledger_host.remote.client import HostClient, host_token
+from evalledger_ingestion.control import reports
+from evalledger_ingestion.control.settings import record_config
 from evalledger_ingestion.store.database import Database
 from tests.support.cli import EVALLEDGER, eventually
 from tests.support.places import REPOSITORY
@@ -145,6 +148,14 @@ class Team:
         variables = {"EVALLEDGER_SERVER": self.server.url, "EVALLEDGER_TEAM": self.name}
         self.workers.append(Daemon(["worker", *options], home, **variables))
         return self.workers[-1]
+
+    def register(self, config, reported=False):
+        """As a restart of the server with that config.yaml does and, if `reported`, a worker's next look."""
+        authority = Home(home=self.server.home, config=config).authority(personal=False)
+        with closing(Database(self.server.database_url)) as database:
+            record_config(LocalLedger(Home(home=self.server.home), database).ledger.plane(self.name), authority.config)
+            if reported:
+                reports.save(database, self.name, registered_part(discover(authority, now()), authority))
 
     def size(self):
         return int(self.admin.log.checkpoint().splitlines()[1])

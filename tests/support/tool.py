@@ -43,6 +43,7 @@ class Tool(Upstream):
     def __init__(self):
         super().__init__()
         self.behave, self.schema, self.replies, self.calls = self._speak, SCHEMA, {}, []
+        self.more = {}
         self.names, self.on_listing, self.on_call = ["check", "free", "unpriced", "act"], None, None
 
     def _speak(self, call):
@@ -58,7 +59,8 @@ class Tool(Upstream):
             if self.on_listing:
                 return self.on_listing(call)
             tools = [
-                {"name": name, "inputSchema": self.schema, "annotations": {"readOnlyHint": True}} for name in self.names
+                {"name": name, "inputSchema": self.schema, "annotations": {"readOnlyHint": True}, **self.more}
+                for name in self.names
             ]
             return call.send(
                 call.message({"tools": tools[:1]} if params.get("cursor") else {"tools": tools[1:], "nextCursor": "2"})

@@ -26,6 +26,8 @@ def from_a_wheel():
     (wheel,) = Path("dist").glob("*.whl")
     packages = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
     assert packages == {"evalledger", *(f"evalledger_{room}" for room in ROOMS)}
+    console = [file for file in (REPOSITORY / "api").glob("*/console/**/*.*") if file.suffix != ".pyc"]
+    assert {str(file.relative_to(REPOSITORY / "api")) for file in console} <= set(zipfile.ZipFile(wheel).namelist())
     return wheel
 
 

@@ -1,0 +1,49 @@
+"""Using the console: with a browser, and with plain HTTP."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+
+
+def aside(function, *arguments, **options):
+    """In another thread, for what starts an event loop of its own while a browser is driven."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments, **options).result()
+
+
+def press(page, name):
+    with page.expect_navigation():
+        page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name, within="main"):
+    with page.expect_navigation():
+        page.locator(within).get_by_role("link", name=name).first.click()
+
+
+def field(page, name):
+    return page.locator(f'[name="{name}"]')
+
+
+def hidden(text, name):
+    return re.search(rf'name="{name}" value="([^"]*)"', text)[1]
+
+
+class Visitor:
+    """It keeps its cookie, and sends each form with the CSRF token of the last page."""
+
+    def __init__(self, team, token=...):
+        self.http = httpx2.Client(base_url=f"{team.server.url}/console", timeout=60)
+        self.get("/sign-in")
+        if token:
+            assert self.post("/sign-in", token=team.admin_token if token is ... else token).status_code == 303
+            self.get("/runs")
+
+    def get(self, path):
+        answer = self.http.get(path)
+        self.csrf = hidden(answer.text, "csrf") if 'name="csrf"' in answer.text else self.csrf
+        return answer
+
+    def post(self, path, files=None, headers=None, **fields):
+        return self.http.post(path, data={"csrf": self.csrf} | fields, files=files, headers=headers)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup compiled test test-slow lint demo bench schemas constraints
+.PHONY: setup compiled test test-slow lint demo console bench schemas constraints
 
 setup: $(READY)
 
@@ -36,6 +36,10 @@ demo: $(READY)
 	$(BIN)/evalledger run examples/support-router --out .demo/bundle
 	$(BIN)/evalledger runs
 	$(BIN)/evalledger verify .demo/bundle
+
+console: $(READY)
+	rm -rf .demo/console
+	cd tools && ../$(BIN)/python -m demo.console ../.demo/console $(PORT)
 
 bench: compiled
 	cd tools && ../$(BIN)/python -m benchmarks.speed $(ONLY)

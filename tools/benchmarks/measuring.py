@@ -1,9 +1,11 @@
 """What the benchmarks share."""
 
 import os
+import statistics
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,3 +44,14 @@ def report(name: str, value: float, limit: float, detail: str, at_least: bool = 
     met, bound = (value >= limit, "at least") if at_least else (value <= limit, "at most")
     print(f"{'ok    ' if met else 'MISSED'}  {name:<48}{value:>7.2f}  ({bound} {limit:g})  {detail}", flush=True)
     return met
+
+
+def median_seconds(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """They take turns, so that a busy moment weighs on each alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, taken in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - start)
+    return list(map(statistics.median, times))

@@ -27,7 +27,7 @@ from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
 from evalledger_schemas.policy import every_case_passes
-from evalledger_schemas.rows import Row, Score
+from evalledger_schemas.rows import Row, SavedAnswer, Score
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 BATCH = 100
@@ -38,6 +38,18 @@ ROUNDS = 5
 SIGNER = Signer(os.urandom(32))
 SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
 WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every_case_passes()))
+_ANSWER = SavedAnswer(
+    format=1,
+    salt="",
+    label="case",
+    variant="",
+    input="question",
+    output="",
+    expected_output=None,
+    metadata=None,
+    score_names={},
+    detail=None,
+)
 
 
 @contextmanager
@@ -57,7 +69,7 @@ def serving(home: Path, *parts: str) -> Iterator[tuple[Client, dict[str, Any]]]:
             process.terminate()
 
 
-class _Held(HostClient):
+class Held(HostClient):
     """Uploads content at once, and keeps the events back, to be sent on the clock."""
 
     def __init__(self, url: str) -> None:
@@ -72,7 +84,7 @@ class _Held(HostClient):
             super().append(lines[start : start + BATCH])
 
 
-def _row(number: int, answer: bytes) -> Row:
+def _row(number: int, answer: bytes, passed: bool) -> Row:
     return Row(
         case=f"sha256:{number:064x}",
         variant=digest(b"variant"),
@@ -80,8 +92,8 @@ def _row(number: int, answer: bytes) -> Row:
         twin=1,
         trial=1,
         index=number,
-        outcome="passed",
-        scores={"accuracy": Score(value="1", passed=True)},
+        outcome="passed" if passed else "failed",
+        scores={"accuracy": Score(value=str(int(passed)), passed=passed)},
         input_tokens=120,
         output_tokens=30,
         latency_ms=250,
@@ -92,19 +104,21 @@ def _row(number: int, answer: bytes) -> Row:
     )
 
 
-def _signed_run(host: _Held, rows: int, rows_an_event: int) -> str:
-    """Each row has an answer of its own in the content store, which admission looks for."""
+def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> str:
+    """Each row has an answer of its own in the content store, which admission looks for. `failing` is out of ten."""
     recorder = Recorder(Host(SIGNER, "default", "developer", now, print), host, run := new_run_id(), WORKFLOW)
     recorder.open(WORKFLOW.opening("benchmark", None, None))
     recorder.start_attempt("1", "sandbox", "in_process")
     recorder.commit_document("result", b"a native result")
     recorder.end_attempt(None)
     recorder.record(ResultAccepted(attempt=1, reader_version=1, rows=rows, planned=rows, trials=1, variants=1))
-    answers = [b"answer %d" % number for number in range(rows)]
+    answers = [_ANSWER.but(output=f"answer {number}").model_dump_json().encode() for number in range(rows)]
     host.put(run_owner(run), answers)
     for start in range(0, rows, rows_an_event):
         numbers = range(start, min(rows, start + rows_an_event))
-        recorder.record(MeasurementsProjected(rows=[_row(number, answers[number]) for number in numbers]))
+        recorder.record(
+            MeasurementsProjected(rows=[_row(number, answers[number], number % 10 >= failing) for number in numbers])
+        )
     recorder.decide_and_seal()
     return run
 
@@ -124,8 +138,8 @@ def _signature_rate(lines: Sequence[bytes]) -> float:
 
 def _round(client: Client, url: str, count: int) -> tuple[float, float]:
     """Events a second up to the last result's receipt, and signatures a second. The decisions follow, off the clock."""
-    hosts = [_Held(url) for _ in range(count)]
-    runs = [_signed_run(host, EVENTS_A_ROUND // count, 1) for host in hosts]
+    hosts = [Held(url) for _ in range(count)]
+    runs = [signed_run(host, EVENTS_A_ROUND // count, 1) for host in hosts]
     sample = [line for host in hosts for line in host.lines][::2]
     before = _signature_rate(sample)
     with ThreadPoolExecutor(count) as pool:
@@ -158,8 +172,8 @@ def summary_time(scratch: Path) -> bool:
         url = server["internalUrl"]
         times: dict[str, list[float]] = {}
         for rows in (1_000, 100_000):
-            with closing(_Held(url)) as host:
-                times[run := _signed_run(host, rows, 50)] = []
+            with closing(Held(url)) as host:
+                times[run := signed_run(host, rows, 50)] = []
                 host.send(host.lines)
             if client.runs.get(run).counts.passed != rows:
                 raise SystemExit(f"wrong count for {rows} rows")
@@ -176,11 +190,11 @@ def summary_time(scratch: Path) -> bool:
 
 def audit_memory(scratch: Path) -> bool:
     peaks, runs = [], 0
-    with serving(scratch / "audited") as (client, server), closing(_Held(server["internalUrl"])) as host:
+    with serving(scratch / "audited") as (client, server), closing(Held(server["internalUrl"])) as host:
         variables = {"EVALLEDGER_SERVER": server["url"], "EVALLEDGER_TOKEN": Path(server["tokenFile"]).read_text()}
         for due in (100, 1_000):
             while runs < due:
-                _signed_run(host, 50, 1)
+                signed_run(host, 50, 1)
                 runs += 1
             host.send(host.lines)
             host.lines.clear()

@@ -13,7 +13,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from benchmarks import comparing, evidence, gateway, grading, server
+from benchmarks import comparing, console, evidence, gateway, grading, server
 from benchmarks.measuring import EVALLEDGER, measure, report
 from evalledger._local.home import Home
 from evalledger_host.runners import RUNNERS
@@ -104,6 +104,7 @@ if __name__ == "__main__":
             import_scaling,
             server.append_rate,
             server.summary_time,
+            console.run_page_time,
             server.audit_memory,
             server.delays,
             gateway.gateway_overhead,

@@ -1,0 +1,34 @@
+"""A run's page in the console, by the size of the run."""
+
+import re
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import httpx2
+
+from benchmarks.measuring import median_seconds, report
+from benchmarks.server import Held, serving, signed_run
+
+
+def run_page_time(scratch: Path) -> bool:
+    """Three rows in ten fail, so both pages list as many failing answers."""
+    with (
+        serving(scratch / "console") as (client, server),
+        httpx2.Client(base_url=f"{server['url']}/console") as browser,
+    ):
+        form = dict(re.findall(r'name="(csrf)" value="(\w+)"', browser.get("/sign-in").text))
+        browser.post("/sign-in", data=form | {"token": Path(server["tokenFile"]).read_text()})
+        pages = []
+        for rows in (100, 100_000):
+            with closing(Held(server["internalUrl"])) as host:
+                run = signed_run(host, rows, 50, failing=3)
+                host.send(host.lines)
+            client.runs.get(run)
+            pages.append(partial(browser.get, f"/runs/{run}"))
+            if f"{rows * 3 // 10:,} failed" not in (page := pages[-1]().text) or page.count("answer ") < 15:
+                raise SystemExit(f"wrong page for {rows} rows:\n{page}")
+        small, large = median_seconds(pages, 200)
+    return report(
+        "a run's page at 100,000 rows / at 100", large / small, 1.1, f"{large * 1e3:.1f} ms / {small * 1e3:.1f} ms"
+    )

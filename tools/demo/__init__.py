@@ -1,0 +1,1 @@
+"""What `make console` runs. It is not installed."""

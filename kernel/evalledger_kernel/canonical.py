@@ -119,7 +119,8 @@ def parse_compact(data: bytes) -> Any:
 def read_document(model: type[D], value: Any) -> D:
     """Validates parsed JSON. The refusal names the field and never repeats its value."""
     try:
-        return model.model_validate(value, by_name=False)
+        document: D = model.__pydantic_validator__.validate_python(value, by_name=False)
+        return document
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = ".".join(map(str, first["loc"]))[:200] or "the document"

@@ -24,9 +24,11 @@ def _sum(known: Sequence[str], complete: bool) -> Cost:
     return Cost(known_usd=f"{amount.normalize(_EXACT):f}", coverage="complete" if complete else "partial")
 
 
-def cost_of_rows(rows: Sequence[Row]) -> Cost:
+def cost_with_rows(earlier: Cost | None, rows: Sequence[Row]) -> Cost:
     known = [row.cost_usd for row in rows if row.cost_usd is not None]
-    return _sum(known, all(row.cost_complete for row in rows))
+    known += [earlier.known_usd] if earlier and earlier.coverage != "unknown" else []
+    is_complete = earlier is None or earlier.coverage == "complete"
+    return _sum(known, is_complete and all(row.cost_complete for row in rows))
 
 
 def cost_of_call(usd: str | None) -> Cost:

@@ -1,11 +1,13 @@
 """What a run's events say about it, in a fixed size. Gates and projections read the same facts."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
-from evalledger_kernel.cost import Spend, cost_of_call, cost_of_rows, total, unknown_cost, with_grading
+from evalledger_kernel.cost import Spend, cost_of_call, cost_with_rows, total, unknown_cost, with_grading
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import baseline_in, id_of, work_stream
@@ -223,11 +225,24 @@ def _after_work(facts: RunFacts, event: Event) -> dict[str, Any]:
     return {"grading": facts.grading.after(event.body)}
 
 
+def as_one(events: Sequence[Event]) -> Event:
+    """A stream's consecutive measurements teach the same facts as one event with all their rows, and far sooner."""
+    if len(events) == 1:
+        return events[0]
+    rows = [row for event in events if isinstance(event.body, MeasurementsProjected) for row in event.body.rows]
+    return replace(events[-1], body=MeasurementsProjected.known(rows=rows))
+
+
 def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
     """The facts after one more event. It refuses nothing: the lifecycle has already judged the event."""
     facts = facts or _first_facts(event)
     changes: dict[str, Any] = {}
     match event.body:
+        case MeasurementsProjected(rows=rows):
+            outcomes = dict(facts.outcomes)
+            for row in rows:
+                outcomes[row.outcome] = outcomes.get(row.outcome, 0) + 1
+            changes = {"outcomes": outcomes, "row_cost": cost_with_rows(facts.row_cost, rows)}
         case _ if work_stream(event.header.stream):
             changes = _after_work(facts, event)
         case PassSelected(pass_id=chosen):
@@ -242,12 +257,6 @@ def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> 
             changes = {"ended": event.body}
         case ResultAccepted():
             changes = {"accepted": event.body}
-        case MeasurementsProjected(rows=rows):
-            outcomes = dict(facts.outcomes)
-            for row in rows:
-                outcomes[row.outcome] = outcomes.get(row.outcome, 0) + 1
-            earlier = [facts.row_cost] if facts.row_cost else []
-            changes = {"outcomes": outcomes, "row_cost": total([*earlier, cost_of_rows(rows)])}
         case GateDecided(verdict=verdict, reasons=reasons, inputs=inputs):
             changes = {"gate": GateView(verdict=verdict, reasons=reasons), "baseline": baseline_in(inputs, facts.run)}
         case WorkflowCompleted():

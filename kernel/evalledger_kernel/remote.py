@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
 from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import verified_payload, wrap
+from evalledger_kernel.events.envelope import unwrap, verified, wrap
 from evalledger_kernel.events.keys import Signer, key_id
 from evalledger_schemas.remote import AttemptRequest, AttemptResponse
 
@@ -23,7 +23,7 @@ def sign_message(signer: Signer, message: AttemptRequest | AttemptResponse) -> b
 
 
 def _payload(line: bytes, kind: str, find_key: Callable[[str], str | None]) -> tuple[object, str]:
-    payload, payload_type, signer, _ = verified_payload(line, find_key)
+    _, payload, payload_type, signer, *_ = verified(unwrap(line), find_key)
     if payload_type != kind:
         raise RefusedError("unsupported_protocol", f"the message is {payload_type}, not {kind}")
     return parse_strict(payload), signer

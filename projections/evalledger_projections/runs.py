@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 
 from psycopg.rows import DictRow
@@ -11,7 +10,7 @@ from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.facts import RunFacts, learn
+from evalledger_kernel.facts import RunFacts, as_one, learn
 from evalledger_projections import costs
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.releases import Tries
@@ -38,20 +37,12 @@ TABLE = """
 
 
 def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
-    """A host's consecutive measurements teach the same facts as one event with all their rows, and far sooner."""
-
     def kind(placed: tuple[int, Event]) -> object:
         position, event = placed
-        return (event.header.run, event.header.signer) if isinstance(event.body, MeasurementsProjected) else position
+        return event.header.stream if isinstance(event.body, MeasurementsProjected) else position
 
-    for _, group in groupby(events, kind):
-        *earlier, (position, last) = same = list(group)
-        if earlier:
-            rows = [
-                row for _, event in same if isinstance(event.body, MeasurementsProjected) for row in event.body.rows
-            ]
-            last = replace(last, body=MeasurementsProjected(rows=rows))
-        yield position, last
+    for same in (list(group) for _, group in groupby(events, kind)):
+        yield same[-1][0], as_one([event for _, event in same])
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunFacts]:

@@ -5,22 +5,21 @@ import pytest
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
 from psycopg.conninfo import conninfo_to_dict
 
-from evalledger_ingestion.admission.recorder import Recorder
-from evalledger_ingestion.store import log
+from evalledger_ingestion.admission import recorder
 from evalledger_kernel.events.envelope import read_admitted
 from tests.support.streams import Stream
 
 
 @pytest.fixture
 def stock(database_url):
-    def recorder(schema):
+    def of_schema(schema):
         where = conninfo_to_dict(database_url)
         address = (where["dbname"], where["host"], where["port"], where["user"], "")
         stores.append(PostgresDatastore(*address, schema=schema, originator_id_type="text"))
         return PostgresApplicationRecorder(stores[-1], events_table_name="events")
 
     stores = []
-    yield recorder
+    yield of_schema
     for store in stores:
         store.close()
 
@@ -42,10 +41,12 @@ def test_our_migration_makes_the_table_that_the_recorder_would(ledger, stock, sq
 
 
 def test_an_insert_holds_the_table_lock_and_is_unseen_until_our_commit(ledger, sql):
-    recorder, count = Recorder(ledger.database), "SELECT count(*) FROM evalledger.events"
+    size, count = ledger.plane.size(), "SELECT count(*) FROM evalledger.events"
     with ledger.database.transaction() as ours:
-        size = log.lock(ours, "default")
-        recorder.insert(ours, "default", size, [read_admitted(line) for line in Stream().sealed().lines])
+        assert (
+            recorder.insert(ours, "default", recorder.Append({}, {}, list(map(read_admitted, Stream().sealed().lines))))
+            == size
+        )
         assert sql(count).fetchone() == (size,)
         with pytest.raises(psycopg.errors.LockNotAvailable):
             sql("DO $$ BEGIN LOCK evalledger.events IN ROW EXCLUSIVE MODE NOWAIT; END $$")

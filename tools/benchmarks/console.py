@@ -7,8 +7,8 @@ from pathlib import Path
 
 import httpx2
 
+from benchmarks.hosts import Held, serving, signed_run
 from benchmarks.measuring import median_seconds, report
-from benchmarks.server import Held, serving, signed_run
 
 
 def run_page_time(scratch: Path) -> bool:

@@ -11,8 +11,8 @@ from typing import Any
 import httpx2
 
 from benchmarks.grading import GradingHome, tool_server
+from benchmarks.hosts import serving
 from benchmarks.measuring import report
-from benchmarks.server import serving
 from evalledger import Client
 
 ANSWERS = 200

@@ -14,8 +14,8 @@ from typing import Any
 
 import mcp
 
+from benchmarks.hosts import serving
 from benchmarks.measuring import EVALLEDGER, Measured, measure, report
-from benchmarks.server import serving
 from evalledger import Client
 from evalledger_host.keyfiles import signer_at
 

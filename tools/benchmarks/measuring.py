@@ -6,8 +6,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
+
+from benchmarks.wire import Request, Wire
 
 EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
 
@@ -55,3 +60,18 @@ def median_seconds(calls: Sequence[Callable[[], object]], rounds: int) -> list[f
             call()
             taken.append(time.perf_counter() - start)
     return list(map(statistics.median, times))
+
+
+def seconds_until_ready(url: str, path: str, start: float) -> float:
+    while time.perf_counter() - start < 300:
+        with suppress(ConnectionError), closing(Wire(url)) as wire:
+            wire.send(Request("GET", path, None, {}))
+            return time.perf_counter() - start
+        time.sleep(0.02)
+    raise SystemExit(f"{url} was never ready")
+
+
+def resident_megabytes(pid: int) -> float:
+    """Of a process and all that it started. Pages that they share count for each."""
+    process = psutil.Process(pid)
+    return float(sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))) / 1e6

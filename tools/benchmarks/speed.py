@@ -1,6 +1,6 @@
 """Measures the speed targets, each as a ratio within this one run: `make bench`. Exits 1 if one is missed.
 
-`make bench ONLY=append_rate` runs one.
+`make bench ONLY=mlflow` runs one.
 """
 
 import json
@@ -13,7 +13,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from benchmarks import comparing, console, evidence, gateway, grading, server
+from benchmarks import checking, comparing, console, evidence, gateway, grading, growth, server, versus
 from benchmarks.measuring import EVALLEDGER, measure, report
 from evalledger._local.home import Home
 from evalledger_host.runners import RUNNERS
@@ -102,10 +102,12 @@ if __name__ == "__main__":
             help_imports,
             run_overhead,
             import_scaling,
-            server.append_rate,
+            versus.mlflow,
             server.summary_time,
             console.run_page_time,
-            server.audit_memory,
+            checking.verify_rate,
+            checking.audit_rate,
+            growth.million_events,
             server.delays,
             gateway.gateway_overhead,
             grading.grading_rate,

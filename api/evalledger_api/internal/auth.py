@@ -2,6 +2,7 @@
 
 import time
 from base64 import b64decode
+from collections.abc import Callable
 from functools import lru_cache
 
 import jwt
@@ -14,6 +15,7 @@ from evalledger_api.operations.ledger import Ledger
 from evalledger_api.web.guard import GuardedRoute
 from evalledger_api.web.service import service_of
 from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_kernel.events.keyring import Keyring
 from evalledger_schemas.api import MAX_HOST_TOKEN_SECONDS, HostClaims
 
 CLOCK_SKEW_SECONDS = 60
@@ -47,11 +49,11 @@ def _check_signature(token: str, public_key: str, origin: str | None) -> None:
         raise _refusal("was not signed by its key for this ledger") from None
 
 
-def authenticate(ledger: Ledger, token: str) -> HostSession:
+def authenticate(ledger: Ledger, token: str, keys_of: Callable[[str], Keyring]) -> HostSession:
     if len(token) > _MAX_TOKEN_LENGTH:
         raise _refusal("is too long")
     claims = _claims(token)
-    keys = ledger.plane(claims.sub).history().keys
+    keys = keys_of(claims.sub)
     if (host := keys.hosts.get(claims.iss)) is None:
         raise not_enrolled(claims.iss, claims.sub)
     _check_signature(token, host.public_key, keys.origin)
@@ -63,8 +65,23 @@ def authenticate(ledger: Ledger, token: str) -> HostSession:
 
 
 class HostRoute(GuardedRoute):
+    def _let_in(self, request: Request, host: HostSession) -> None:
+        request.state.host, request.state.team, request.state.caller = host, host.team, host.host
+        service_of(request).host_rate.spend(host.team, host.host)
+
     def admit(self, request: Request, token: str) -> None:
-        service = service_of(request)
-        request.state.host = host = authenticate(service.ledger, token)
-        request.state.team, request.state.caller = host.team, host.host
-        service.host_rate.spend(host.team, host.host)
+        ledger = service_of(request).ledger
+        self._let_in(request, authenticate(ledger, token, lambda team: ledger.plane(team).history().keys))
+
+
+class AppendRoute(HostRoute):
+    """Admission judges the key's standing again under the log's lock, so keys that this process remembers will do."""
+
+    def admit_at_once(self, request: Request, token: str) -> bool:
+        ledger = service_of(request).ledger
+        try:
+            host = authenticate(ledger, token, lambda team: ledger.admission.last_known_keys(team) or Keyring())
+        except NotAuthorisedError:
+            return False
+        self._let_in(request, host)
+        return True

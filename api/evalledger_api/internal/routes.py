@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from evalledger_api.internal.auth import HostRoute, audience_of
+from evalledger_api.internal.auth import AppendRoute, HostRoute, audience_of
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.web.guard import BODY_LIMIT, Archive, download, takes
 from evalledger_api.web.service import service_of
@@ -18,6 +18,7 @@ from evalledger_schemas.base import Digest, RunId, Team
 
 unguarded = APIRouter(prefix="/ingest/v1")
 router = APIRouter(prefix="/ingest/v1", route_class=HostRoute)
+appending = APIRouter(prefix="/ingest/v1", route_class=AppendRoute)
 
 
 async def _host(request: Request) -> HostSession:
@@ -38,8 +39,9 @@ def enrolment(host: Host) -> Enrolment:
     return Enrolment(scope=host.scope())
 
 
-@router.post("/events", openapi_extra={BODY_LIMIT: MAX_BATCH_BYTES})
-async def append(request: Request, host: Host) -> Response:
+@appending.post("/events", openapi_extra={BODY_LIMIT: MAX_BATCH_BYTES})
+async def append(request: Request) -> Response:
+    host = await _host(request)
     if not (body := await request.body()):
         raise RefusedError("malformed", "the batch has no event", 1)
     # One line past the limit is enough for admission to refuse the batch.

@@ -126,7 +126,10 @@ class Runs:
         run, after = self.get(run).run_id, tuple(map(int, cursor.split("."))) if cursor else None
         with self._ledger.database.reading() as sql:
             found = rows.of_run(sql, self._team, run, after, limit + 1, passed, unlabelled)
-        views = [(".".join(map(str, place)), RowView(row=row)) for place, row in found]
+        views = [
+            (".".join(map(str, place)), RowView.known(row=row, answer=None, unavailable=None, traces=[]))
+            for place, row in found
+        ]
         if answers and (answered := with_answers(self._caller, run, [row for _, row in found[:limit]])):
             views[: len(answered)] = zip((cursor for cursor, _ in views), answered, strict=False)
             return page(views, len(answered))

@@ -28,6 +28,10 @@ class GuardedRoute(APIRoute):
         """Raises, or leaves the caller in `request.state`."""
         raise NotImplementedError
 
+    def admit_at_once(self, request: Request, token: str) -> bool:
+        """As `admit`, if it need wait for nothing. A change of thread costs more than a query."""
+        return False
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, extra = super().get_route_handler(), self.openapi_extra or {}
 
@@ -35,7 +39,8 @@ class GuardedRoute(APIRoute):
             scheme, _, token = request.headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer":
                 raise NotAuthorisedError("unauthenticated", "send a token, as `Authorization: Bearer TOKEN`")
-            await run_in_threadpool(self.admit, request, token.strip())
+            if not self.admit_at_once(request, token := token.strip()):
+                await run_in_threadpool(self.admit, request, token)
             is_upload = archive.MEDIA_TYPE in extra.get("requestBody", {}).get("content", {})
             limit = service_of(request).max_upload_bytes if is_upload else extra.get(BODY_LIMIT, MAX_JSON_BYTES)
             request = limited(request, limit, COMPRESSED in extra)

@@ -10,7 +10,7 @@ from evalledger_api.web.problems import problem
 from evalledger_kernel.errors import UnavailableError
 
 # Asked many times a second by whatever is alive, and logged only when they fail.
-_ROUTINE = ("healthz", "readyz", "metrics", "claim", "renew")
+_ROUTINE = ("healthz", "readyz", "metrics", "claim", "renew", "append")
 _HEADERS = {b"x-content-type-options": b"nosniff", b"cache-control": b"no-store"}
 
 

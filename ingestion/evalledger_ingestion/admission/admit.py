@@ -7,13 +7,14 @@ Nothing is acknowledged before the commit is durable.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from threading import Lock
 
-from evalledger_ingestion.admission import streams
-from evalledger_ingestion.admission.recorder import Recorder
+from evalledger_ingestion.admission import recorder, streams
+from evalledger_ingestion.admission.groups import Groups
+from evalledger_ingestion.admission.recorder import Append
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
@@ -25,13 +26,15 @@ from evalledger_kernel.content import (
     named_evidence,
     run_owner,
 )
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.envelope import (
     MAX_BATCH_BYTES,
     MAX_BATCH_EVENTS,
+    Ahead,
     Event,
-    check_signature,
+    authenticate,
     read_admitted,
+    unchecked,
 )
 from evalledger_kernel.events.history import History, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
@@ -39,16 +42,35 @@ from evalledger_kernel.events.work import PassState
 from evalledger_kernel.gate.replay import check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.control import RunRequested
-from evalledger_schemas.events import ArtifactCommitted, GateDecided, Receipt, WorkflowValidated
-from evalledger_schemas.passes import DecisionRequested, PassPlanned
+from evalledger_schemas.events import (
+    ArtifactCommitted,
+    CallFinished,
+    GateDecided,
+    MeasurementsProjected,
+    Receipt,
+    WorkflowValidated,
+)
+from evalledger_schemas.passes import DecisionRequested, ExecutionBody, PassPlanned
 
 Place = tuple[str, int]
 
-_INSERT_EVENTS = 200
+_INSERT_EVENTS = 250
+_STREAMS_REMEMBERED = 5_000
+# Their content need only exist, and checking them reads nothing but their streams' states.
+_ROUTINE = (MeasurementsProjected, ExecutionBody, CallFinished)
 
 
 def _place(event: Event) -> Place:
     return event.header.stream, event.header.seq
+
+
+def _named(events: Sequence[Event]) -> dict[str, set[str]]:
+    """The content that they name, by owner."""
+    named: dict[str, set[str]] = defaultdict(set)
+    for event in events:
+        named[run_owner(run := event.header.run or "")].update(named_content(event.body))
+        named[evidence_owner(run)].update(named_evidence(event.body))
+    return named
 
 
 def check_content(event: Event, sizes: Mapping[str, int]) -> None:
@@ -67,17 +89,20 @@ class _Batch:
     history: History
     sizes: Mapping[str, Mapping[str, int]]
     sender: str | None
+    assumed: Sequence[tuple[str, str]] = ()
     fresh: dict[Place, Event] = field(default_factory=dict)
     known: dict[Place, int] = field(default_factory=dict)
 
 
 class Admission:
+    """A server sets `ahead`, to check signatures on another core."""
+
     def __init__(self, database: Database, content: ContentStore) -> None:
         self.database = database
         self.content = content
-        self._recorder = Recorder(database)
-        # Each signature check lets go of the interpreter. Threads that take turns by batch do not fight over it.
-        self._authenticating = Lock()
+        self.ahead: Ahead = unchecked
+        self._groups = Groups(database)
+        self._last_seen: dict[tuple[str, str], streams.StreamRow | None] = {}
 
     def snapshot(self, team: str, names: Iterable[str]) -> streams.Snapshot:
         with self.database.reading() as sql:
@@ -101,36 +126,65 @@ class Admission:
         """For the control plane alone: a log's first event vouches for its own key."""
         return self._admit(team, [first_line], Keyring.founded_by(first_line), None)
 
+    def last_known_keys(self, team: str) -> Keyring | None:
+        """As this process last saw them. They may be out of date, so they can only let a caller try an append."""
+        row = self._last_seen.get((team, KEYS_STREAM))
+        return streams.keyring_of(row.state) if row and row.state else None
+
+    def _remember(self, team: str, rows: recorder.Rows) -> None:
+        if len(self._last_seen) > _STREAMS_REMEMBERED:
+            self._last_seen = {}
+        self._last_seen |= {(team, name): row for name, row in rows.items()}
+
     def _admit(self, team: str, lines: Sequence[bytes], keys: Keyring, sender: str | None) -> list[Receipt]:
-        with self._authenticating:
-            events = _authenticate(lines, keys)
-        names, sizes = streams_read_by(events), self._sizes(team, events)
+        events = self._authenticate(lines, keys)
+        names, named = streams_read_by(events), _named(events)
+        if receipts := self._from_memory(team, events, names, named, sender):
+            return receipts
+        sizes = {owner: self.content.sizes(team, owner, list(own)) if own else {} for owner, own in named.items()}
         while True:
             snapshot = self.snapshot(team, names)
+            self._remember(team, {name: snapshot.get(name) for name in names})
             batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
             if KEYS_STREAM not in snapshot:
                 batch.history.keys = keys
-            for number, event in enumerate(events, 1):
-                try:
-                    self._check(batch, event)
-                except RefusedError as error:
-                    raise error.at(number) from None
-            if batch.fresh:
-                if (size := self.commit(batch.history, names, snapshot, batch.fresh.values())) is None:
-                    continue
-                batch.known |= {place: position for position, place in enumerate(batch.fresh, size + 1)}
-            return [
-                Receipt(stream=event.header.stream, seq=event.header.seq, hash=event.hash, position=position)
-                for event, position in ((event, batch.known[_place(event)]) for event in events)
-            ]
+            if (receipts := self._try(batch, names, events)) is not None:
+                return receipts
 
-    def _sizes(self, team: str, events: Sequence[Event]) -> dict[str, dict[str, int]]:
-        """By owner."""
-        named: dict[str, set[str]] = defaultdict(set)
-        for event in events:
-            named[run_owner(run := event.header.run or "")].update(named_content(event.body))
-            named[evidence_owner(run)].update(named_evidence(event.body))
-        return {owner: self.content.sizes(team, owner, list(names)) if names else {} for owner, names in named.items()}
+    def _from_memory(
+        self, team: str, events: Sequence[Event], names: set[str], named: Mapping[str, set[str]], sender: str | None
+    ) -> list[Receipt] | None:
+        """Routine events need no read: the commit confirms the streams and the content. It refuses nothing."""
+        known = self._last_seen
+        if not all(isinstance(one.body, _ROUTINE) for one in events) or any(
+            (team, name) not in known for name in names
+        ):
+            return None
+        snapshot = {name: row for name in names if (row := known[team, name])}
+        sizes = {owner: dict.fromkeys(own, 0) for owner, own in named.items()}
+        batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
+        batch.assumed = [(owner, name) for owner, own in named.items() for name in own]
+        with suppress(RefusedError):
+            receipts = self._try(batch, names, events)
+            return receipts if batch.fresh else None
+        return None
+
+    def _try(self, batch: _Batch, names: set[str], events: Sequence[Event]) -> list[Receipt] | None:
+        if (host := batch.history.keys.hosts.get(batch.sender or "")) and host.status != "active":
+            raise NotAuthorisedError("key_inactive", f"{batch.sender} is {host.status}, and signs nothing more")
+        for number, event in enumerate(events, 1):
+            try:
+                self._check(batch, event)
+            except RefusedError as error:
+                raise error.at(number) from None
+        if batch.fresh:
+            if (size := self.commit(batch.history, names, batch.snapshot, batch.fresh.values(), batch.assumed)) is None:
+                return None
+            batch.known |= {place: position for position, place in enumerate(batch.fresh, size + 1)}
+        return [
+            Receipt.known(stream=event.header.stream, seq=event.header.seq, hash=event.hash, position=position)
+            for event, position in ((event, batch.known[_place(event)]) for event in events)
+        ]
 
     def position_of(self, team: str, snapshot: streams.Snapshot, event: Event) -> int | None:
         """Where exactly these bytes already stand."""
@@ -184,26 +238,53 @@ class Admission:
         yield from fresh
 
     def commit(
-        self, history: History, names: set[str], snapshot: streams.Snapshot, checked: Iterable[Event]
+        self,
+        history: History,
+        names: set[str],
+        snapshot: streams.Snapshot,
+        checked: Iterable[Event],
+        assumed: Sequence[tuple[str, str]] = (),
     ) -> int | None:
         """Gives the log's size before these events, or None if the snapshot that they were checked against is old."""
         team, events = history.team, iter(checked)
-        with self.database.transaction() as sql:
-            before = size = log.lock(sql, team)
-            if streams.load(sql, team, names) != snapshot:
-                return None
-            streams.save(sql, team, history, snapshot)
-            while part := list(islice(events, _INSERT_EVENTS)):
-                self._recorder.insert(sql, team, size, part)
-                size += len(part)
-                for event in part:
-                    if event.header.stream.startswith("control/"):
-                        destruction.ordered_by(sql, event)
+        seen, part = {name: snapshot.get(name) for name in names}, list(islice(events, _INSERT_EVENTS))
+        append = Append(seen, streams.changes(history, snapshot), part, assumed)
+        if len(part) < _INSERT_EVENTS and not any(map(_is_control, part)):
+            before = self._groups.insert(team, append)
+        else:
+            before = self._in_a_transaction(team, append, events)
+        if before is not None:
+            self._remember(team, append.changed)
         return before
 
+    def _in_a_transaction(self, team: str, append: Append, more: Iterator[Event]) -> int | None:
+        with self.database.transaction() as sql:
+            before, part = recorder.insert(sql, team, append), append.events
+            while part and before is not None:
+                for event in filter(_is_control, part):
+                    destruction.ordered_by(sql, event)
+                if part := list(islice(more, _INSERT_EVENTS)):
+                    recorder.insert(sql, team, Append({}, {}, part))
+        return before
 
-def _authenticate(lines: Sequence[bytes], keys: Keyring) -> list[Event]:
-    """All the signatures and then all the reading, which is quicker than by turns. Refuses at the first bad line."""
+    def _authenticate(self, lines: Sequence[bytes], keys: Keyring) -> list[Event]:
+        """Refuses at the first bad line."""
+        _check_size(lines)
+        events: list[Event] = []
+        with closing(self.ahead(lines, keys.find)) as checked:
+            try:
+                for line, good_under in checked:
+                    events.append(authenticate(line, keys.find, good_under))
+            except RefusedError as error:
+                raise error.at(len(events) + 1) from None
+        return events
+
+
+def _is_control(event: Event) -> bool:
+    return event.header.stream.startswith("control/")
+
+
+def _check_size(lines: Sequence[bytes]) -> None:
     room = MAX_BATCH_BYTES
     for number, line in enumerate(lines, 1):
         if (room := room - len(line) - 1) < 0 or number > MAX_BATCH_EVENTS:
@@ -212,18 +293,3 @@ def _authenticate(lines: Sequence[bytes], keys: Keyring) -> list[Event]:
                 f"a batch may have {MAX_BATCH_EVENTS:,} events and {MAX_BATCH_BYTES:,} bytes",
                 number,
             )
-    readers, refusal = [], None
-    try:
-        for line in lines:
-            readers.append(check_signature(line, keys.find))
-    except RefusedError as error:
-        refusal = error
-    events: list[Event] = []
-    try:
-        for read in readers:
-            events.append(read())
-    except RefusedError as error:
-        refusal = error
-    if refusal:
-        raise refusal.at(len(events) + 1)
-    return events

@@ -1,58 +1,53 @@
-"""Writes events to the table of eventsourcing's recorder, under its lock, inside a transaction of ours.
+"""Writes events to the table of eventsourcing's recorder, under its lock, together with what they change.
 
-The recorder's public `insert_events` opens its own transaction and retries it, so it can neither commit
-our tables with the events nor tell a lost acknowledgement from a conflict. It also sends them as escaped text,
-which costs more than checking their signatures. All use of its private hooks is in this module, under contract tests.
+The recorder's own `insert_events` opens a transaction of its own and retries it, so it can neither commit our tables
+with the events nor tell a lost acknowledgement from a conflict. Contract tests hold the table and the lock to it.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
+from pydantic_core import to_json
 
-from evalledger_ingestion.store.database import Database, Sql
+from evalledger_ingestion.admission.streams import StreamRow
+from evalledger_ingestion.store.database import Sql
 from evalledger_ingestion.store.log import originator
 from evalledger_kernel.events.envelope import Event
 
-
-class _SharedPool(PostgresDatastore):
-    """The stock datastore cannot take a URL, and so no TLS settings; this one borrows our pool."""
-
-    def __init__(self, database: Database) -> None:
-        # Database functions stay off: they skip the table lock, and a reader that tails the log loses events.
-        super().__init__("", "", "", "", "", schema="evalledger", originator_id_type="text")
-        pool: Any = database.pool
-        self.pool = pool
-
-    def close(self) -> None:
-        """The pool is the database's to close."""
+Rows = Mapping[str, StreamRow | None]
 
 
-class Recorder:
-    def __init__(self, database: Database) -> None:
-        self.stock = PostgresApplicationRecorder(_SharedPool(database), events_table_name="events")
+class Append(NamedTuple):
+    """`seen` has the streams that its events were checked against, and `assumed` the owners and digests of content
+    that nobody has looked for yet.
+    """
 
-    def insert(self, sql: Sql, team: str, size: int, events: Sequence[Event]) -> None:
-        """Gives the events the positions after `size`, which `log.lock` returned."""
-        self.stock._lock_table(sql)
-        last = sql.execute(
-            "SELECT coalesce(max(notification_id), 0) AS id FROM evalledger.events", prepare=True
-        ).fetchall()[0]["id"]
-        columns = "originator_id, originator_version, topic, state"
-        with sql.copy(f"COPY evalledger.events ({columns}) FROM STDIN (FORMAT BINARY)".encode()) as copy:
-            copy.set_types(["text", "int8", "text", "bytea"])
-            for event in events:
-                copy.write_row((originator(team, event.header.stream), event.header.seq, event.header.type, event.line))
-        # The lock keeps every other writer out, so the ids after `last` are these events', in their order.
-        sql.execute(
-            """
-            WITH placed AS (
-                INSERT INTO evalledger.positions
-                SELECT %(team)s, %(size)s + row_number() OVER (ORDER BY notification_id), notification_id
-                FROM evalledger.events WHERE notification_id > %(last)s
-            )
-            UPDATE evalledger.logs SET size = %(grown)s WHERE team = %(team)s
-            """,
-            {"team": team, "size": size, "last": last, "grown": size + len(events)},
-            prepare=True,
-        )
+    seen: Rows
+    changed: Rows
+    events: Sequence[Event]
+    assumed: Sequence[tuple[str, str]] = ()
+
+
+def _as_json(rows: Rows) -> str:
+    return to_json([{"stream": name, **(row._asdict() if row else {})} for name, row in rows.items()]).decode()
+
+
+def insert(sql: Sql, team: str, append: Append) -> int | None:
+    """Gives the log's size before it. If anything that it rests on is not so, it writes nothing."""
+    headers = [event.header for event in append.events]
+    before: int | None = sql.execute(
+        "SELECT evalledger.append(%b, %b::json, %b::json, %b, %b, %b, %b, %b, %b) AS size",
+        [
+            team,
+            _as_json(append.seen),
+            _as_json(append.changed),
+            " ".join([owner for owner, _ in append.assumed]),
+            " ".join([digest for _, digest in append.assumed]),
+            " ".join([originator(team, header.stream) for header in headers]),
+            " ".join([str(header.seq) for header in headers]),
+            " ".join([header.type for header in headers]),
+            b" ".join([event.line for event in append.events]).decode(),
+        ],
+        prepare=True,
+    ).fetchall()[0]["size"]
+    return before

@@ -99,11 +99,16 @@ def _row(history: History, stream: str) -> StreamRow:
     return StreamRow(seq, last, state.model_dump_json() if state else None)
 
 
-def save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
-    rows = {
-        stream: _row(history, stream) for stream in {*history.heads, *history.states, *map(run_stream, history.runs)}
-    }
-    changed = [(stream, *row) for stream, row in rows.items() if row != before.get(stream)]
+def changes(history: History, before: Snapshot) -> Snapshot:
+    keys = before.get(KEYS_STREAM)
+    names = {*history.heads, *history.states, *map(run_stream, history.runs)}
+    if keys and history.heads[KEYS_STREAM].seq == keys.seq:  # A large team's would cost more than the append.
+        names.remove(KEYS_STREAM)
+    return {name: row for name in names if (row := _row(history, name)) != before.get(name)}
+
+
+def _save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
+    changed = [(stream, *row) for stream, row in changes(history, before).items()]
     sql.execute(
         """
         INSERT INTO evalledger.streams
@@ -126,7 +131,7 @@ def _replay(sql: Sql, team: str, draft: str, reached: int, size: int) -> int:
             history.keys = Keyring.founded_by(events[0].line)
         for event in events:
             history.apply(event)
-        save(sql, draft, history, before)
+        _save(sql, draft, history, before)
         reached += len(events)
     return reached
 

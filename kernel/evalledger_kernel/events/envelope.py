@@ -6,9 +6,11 @@ that check, for lines that already passed it on their way into our own log.
 
 import binascii
 import re
-from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from pybase64 import b64decode, b64encode
 
 from evalledger_kernel.canonical import canonical_integral, digest, parse_compact, read_document
 from evalledger_kernel.errors import RefusedError
@@ -31,6 +33,8 @@ MAX_LINE_BYTES = 65_535
 MAX_BATCH_EVENTS = 1_000
 MAX_BATCH_BYTES = 8 << 20
 
+FindKey = Callable[[str], str | None]
+
 _OPENING = b'{"payload":"'
 _AFTER_PAYLOAD = re.compile(
     rb'","payloadType":"([\w./+-]{1,100})",'
@@ -52,7 +56,7 @@ class Event:
     @property
     def head(self) -> StreamHead:
         """The head of its stream once this event is the last."""
-        return StreamHead(stream=self.header.stream, seq=self.header.seq, hash=self.hash)
+        return StreamHead.known(stream=self.header.stream, seq=self.header.seq, hash=self.hash)
 
 
 def signed_bytes(payload_type: str, payload: bytes) -> bytes:
@@ -99,67 +103,75 @@ class Author:
         return Event(wrap(self.signer, payload), digest(signed_bytes(PAYLOAD_TYPE, payload)), header, body)
 
 
+class Envelope(NamedTuple):
+    """A line taken apart. Believe nothing in it before `verified`."""
+
+    line: bytes
+    payload: bytes
+    payload_type: str
+    key_id: str
+    signature: bytes
+    signed: bytes
+
+
 def _base64(text: bytes) -> bytes:
     try:
-        data = binascii.a2b_base64(text, strict_mode=True)
-        # Strict as it is, it lets the last group have spare bits, and padding that is not needed.
-        if len(text) == (len(data) + 2) // 3 * 4 and text.endswith(b64encode(data[len(data) // 3 * 3 :])):
+        # Strict as it is, it lets the last group have spare bits.
+        if b64encode(data := b64decode(text, validate=True)) == text:
             return data
     except binascii.Error:
         pass
     raise RefusedError("malformed", "the envelope's base64 is not in its one padded, standard form")
 
 
-def _unwrap(line: bytes) -> tuple[bytes, str, str, bytes]:
+def unwrap(line: bytes) -> Envelope:
     if len(line) > MAX_LINE_BYTES:
         raise RefusedError("too_large", f"an event may have {MAX_LINE_BYTES:,} bytes")
     end = line.find(b'"', len(_OPENING))
     if not (line.startswith(_OPENING) and (parts := _AFTER_PAYLOAD.fullmatch(line, max(end, 0)))):
         hint = "; its line ending was changed to CRLF" if line.endswith(b"\r") else ""
         raise RefusedError("malformed", f"not a canonical DSSE envelope with one signature{hint}")
-    return _base64(line[len(_OPENING) : end]), parts[1].decode(), parts[2].decode(), _base64(parts[3])
+    payload, kind = _base64(line[len(_OPENING) : end]), parts[1].decode()
+    return Envelope(line, payload, kind, parts[2].decode(), _base64(parts[3]), signed_bytes(kind, payload))
 
 
-def _read(line: bytes, payload: bytes, signed: bytes) -> Event:
-    header = read_document(Payload, parse_compact(payload))
+def _read(envelope: Envelope) -> Event:
+    header = read_document(Payload, parse_compact(envelope.payload))
     if (model := _BODY_TYPES.get((header.type, header.version))) is None:
         raise RefusedError(
             "unsupported_protocol", f"version {header.version} of {header.type} needs a newer evalledger"
         )
-    if model in (AttemptStarted, AttemptEnded):
+    if model is AttemptStarted or model is AttemptEnded:
         model = AttemptStarted if header.data.get("status") == "started" else AttemptEnded
-    return Event(line, digest(signed), header, read_document(model, header.data))
+    return Event(envelope.line, digest(envelope.signed), header, read_document(model, header.data))
 
 
-def verified_payload(line: bytes, find_key: Callable[[str], str | None]) -> tuple[bytes, str, str, bytes]:
-    """Against the public key that `find_key` gives for its id. With its type, that id, and the signed bytes."""
-    payload, payload_type, key_id, signature = _unwrap(line)
-    if (public_key := find_key(key_id)) is None:
-        raise RefusedError("unknown_key", f"signed by {key_id}, which is not a trusted key")
-    signed = signed_bytes(payload_type, payload)
-    if not is_signed_by(public_key, signed, signature):
+def verified(envelope: Envelope, find_key: FindKey, good_under: str | None = None) -> Envelope:
+    """Against the key that `find_key` gives for its id. `good_under` is a key that it has been found to match."""
+    if (public_key := find_key(envelope.key_id)) is None:
+        raise RefusedError("unknown_key", f"signed by {envelope.key_id}, which is not a trusted key")
+    if public_key != good_under and not is_signed_by(public_key, envelope.signed, envelope.signature):
         raise RefusedError("bad_signature", "the signature does not match what was sent")
-    return payload, payload_type, key_id, signed
+    return envelope
 
 
-def check_signature(line: bytes, find_key: Callable[[str], str | None]) -> Callable[[], Event]:
-    """Gives the one way to read the event."""
-    payload, payload_type, key_id, signed = verified_payload(line, find_key)
-
-    def read() -> Event:
-        if payload_type != PAYLOAD_TYPE:
-            raise RefusedError("unsupported_protocol", f"{payload_type} needs a newer evalledger")
-        if (event := _read(line, payload, signed)).header.signer != key_id:
-            raise RefusedError("malformed", "the payload's signer is not the key that signed it")
-        return event
-
-    return read
-
-
-def authenticate(line: bytes, find_key: Callable[[str], str | None]) -> Event:
-    return check_signature(line, find_key)()
+def authenticate(line: bytes | Envelope, find_key: FindKey, good_under: str | None = None) -> Event:
+    envelope = verified(unwrap(line) if isinstance(line, bytes) else line, find_key, good_under)
+    if envelope.payload_type != PAYLOAD_TYPE:
+        raise RefusedError("unsupported_protocol", f"{envelope.payload_type} needs a newer evalledger")
+    if (event := _read(envelope)).header.signer != envelope.key_id:
+        raise RefusedError("malformed", "the payload's signer is not the key that signed it")
+    return event
 
 
 def read_admitted(line: bytes) -> Event:
-    payload, payload_type, _, _ = _unwrap(line)
-    return _read(line, payload, signed_bytes(payload_type, payload))
+    return _read(unwrap(line))
+
+
+# For each line, in order, what `authenticate` takes beside `find_key`.
+Ahead = Callable[[Iterable[bytes], FindKey], Generator[tuple[bytes | Envelope, str | None], None, None]]
+
+
+def unchecked(lines: Iterable[bytes], find_key: FindKey) -> Generator[tuple[bytes | Envelope, str | None], None, None]:
+    """The `Ahead` that leaves every signature to `authenticate`."""
+    return ((line, None) for line in lines)

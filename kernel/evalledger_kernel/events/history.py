@@ -20,7 +20,7 @@ from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, Propos
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import AccessBody, ControlBody, KeyRotated, RunAbandoned, RunAssigned, RunRequested
 from evalledger_schemas.evaluators import ScoreDefinition
-from evalledger_schemas.events import AttemptStarted, Body, GateDecided, StreamHead
+from evalledger_schemas.events import AttemptStarted, Body, GateDecided, MeasurementsProjected, StreamHead
 from evalledger_schemas.governance import (
     GateBody,
     GovernanceRules,
@@ -100,6 +100,8 @@ def streams_read_by(events: Iterable[Event]) -> set[str]:
         if event.header.run:
             names.add(run_stream(event.header.run))
         match event.body:
+            case MeasurementsProjected():  # By far the commonest.
+                pass
             case PaidCallBody() | CostAdjusted():
                 names.update((SETTINGS, FUNDS))
             case PassSelected(pass_id=chosen) | DecisionRequested(pass_id=str(chosen)):
@@ -154,7 +156,9 @@ class History:
             self._check_basis(event, event.body)
         if stream := work_stream(header.stream):
             self._apply_to_work(stream, event)
-        elif header.stream == KEYS_STREAM and isinstance(event.body, ControlBody):
+        elif not isinstance(event.body, ControlBody):
+            self._apply_to_run(event)
+        elif header.stream == KEYS_STREAM:
             self._check_place_outside_runs(event)
             self.keys = keyring.evolve(self.keys, event)
         elif isinstance(event.body, AccessBody):

@@ -78,7 +78,7 @@ class Keyring(Document):
         return next((key for key in in_use if key.public_key and key_id(key.public_key) == signer), None)
 
     def find(self, signer: str) -> str | None:
-        return key.public_key if (key := self.key(signer)) else None
+        return key.public_key if (key := self.hosts.get(signer) or self.key(signer)) else None
 
     def checkpoint_keys(self) -> list[str]:
         """The log keys whose checkpoints still count."""

@@ -89,7 +89,7 @@ def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | No
     remembered = _remembered(home, checkpoint, memory, is_export=api is None)
     earlier = [*([] if reset else remembered.values()), *([_seen_in(trust_file)] if trust_file else [])]
     with closing(sqlite3.connect("")) as database:
-        replay = LogReplay(source.team, database, source.workflow)
+        replay = LogReplay(source.team, database, source.workflow, is_compared=api is not None)
         passed = replay.run(checkpoint, entries := source.entries(), earlier)
         if next(entries, None):
             raise VerificationError(

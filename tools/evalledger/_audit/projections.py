@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from evalledger._audit.replay import LogReplay
-from evalledger._audit.sources import LedgerSource
+from evalledger._audit.sources import LedgerSource, fetched_ahead
 from evalledger._audit.spool import fingerprint
 from evalledger._backend.connect import Api
 from evalledger_kernel.cost import total
@@ -112,7 +112,7 @@ def compare(api: Api, replay: LogReplay) -> int:
             raise _mismatch(run, "its place in the list, which decides `latest`")
         later = opened
         if shown.closed:
-            rows = (found.row for found in every(api.runs.rows, run, limit=MAX_PAGE_ITEMS))
+            rows = (found.row for found in fetched_ahead(api.runs.rows, run, limit=MAX_PAGE_ITEMS))
             if not _same(rows, spool.fingerprints(run, "row")):
                 raise _mismatch(run, "its rows")
             if not _same(every(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), spool.fingerprints(run, "artifact")):

@@ -1,8 +1,10 @@
 """Where a log is read from: a ledger, or a folder that `export --log` wrote."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 from evalledger._backend.connect import Api
 from evalledger._verify.folder import PlainFolder
@@ -10,9 +12,22 @@ from evalledger_kernel.archive import name_in
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.log.checkpoint import Checkpoint
-from evalledger_kernel.paging import every
+from evalledger_schemas.api import Page
 from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, WORKFLOWS_FOLDER, LogManifest
 from evalledger_schemas.passes import DecisionRequested
+
+Item = TypeVar("Item")
+
+
+def fetched_ahead(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
+    """Every item. The ledger makes each page while the one before it is read."""
+    page = fetch(*arguments, **options)
+    with ThreadPoolExecutor(1) as pool:
+        while page.next:
+            coming = pool.submit(fetch, *arguments, **options | {"cursor": page.next})
+            yield from page.items
+            page = coming.result()
+    yield from page.items
 
 
 class LedgerSource:
@@ -21,7 +36,7 @@ class LedgerSource:
         self.checkpoint = Checkpoint.read(api.log.checkpoint())
 
     def entries(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
-        found = islice(every(self.api.log.entries, cursor=str(start)), max(0, self.checkpoint.size - start))
+        found = islice(fetched_ahead(self.api.log.entries, cursor=str(start)), max(0, self.checkpoint.size - start))
         return ((entry.index, entry.line.encode(errors="replace")) for entry in found)
 
     def workflow(self, digest: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby
 
@@ -22,12 +22,13 @@ _STREAMS_IN_MEMORY = 500
 
 
 def fingerprint(document: Document) -> bytes:
-    return hashlib.sha256(document.model_dump_json().encode()).digest()
+    return hashlib.sha256(document.__pydantic_serializer__.to_json(document)).digest()
 
 
 class Spool:
-    def __init__(self, database: sqlite3.Connection, history: History) -> None:
-        self._database, self._history = database, history
+    def __init__(self, database: sqlite3.Connection, history: History, is_compared: bool) -> None:
+        """`is_compared` says whether projections will be held against it."""
+        self._database, self._history, self._is_compared = database, history, is_compared
         self._loaded: set[str] = set()
         self.facts: dict[str, RunFacts] = {}
         database.executescript(
@@ -79,21 +80,26 @@ class Spool:
             self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?)", [stream, *texts])
         self._loaded.clear()
 
-    def keep(self, event: Event, position: int) -> None:
-        """A run's line, which a later decision may read, and what the projections should make of it."""
+    def keep(self, events: Sequence[Event], position: int) -> None:
+        """A stretch of a run's lines, which a later decision may read, and what the projections should make of it."""
+        event = events[-1]
         run, seq, body = event.header.run, event.header.seq, event.body
-        self.lines.keep(event)
+        self.lines.keep(*events)
         if (work := work_stream(event.header.stream)) and seq == 1:
             self._database.execute("INSERT OR IGNORE INTO work VALUES (?, ?, ?)", (run, position, work))
         if isinstance(body, ExecutionBody | CostAdjusted):
             self._database.execute(
                 "INSERT INTO steps VALUES (?, ?, ?, ?, ?)", (work, body.row, body.stage, position, event.line)
             )
-        parts = []
-        if isinstance(event.body, MeasurementsProjected):
-            rows = enumerate(event.body.rows)
-            parts = [(run, "row", standing(row), row.index, seq, place, fingerprint(row)) for place, row in rows]
-        elif isinstance(event.body, ArtifactCommitted):
+        if not self._is_compared:
+            return
+        parts = [
+            (run, "row", standing(row), row.index, one.header.seq, place, fingerprint(row))
+            for one in events
+            if isinstance(one.body, MeasurementsProjected)
+            for place, row in enumerate(one.body.rows)
+        ]
+        if isinstance(event.body, ArtifactCommitted):
             parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
         self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
 

@@ -14,8 +14,8 @@ no artifact or context beyond what the events account for, and the proofs.
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from evalledger._verify.folder import BundleFolder
 from evalledger._verify.lines import Lines
 from evalledger._verify.proofs import place
 from evalledger._verify.rereading import Rereading
+from evalledger._verify.signatures import Signatures, stretches
 from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
 from evalledger_kernel.archive import name_in
@@ -31,7 +32,7 @@ from evalledger_kernel.errors import RefusedError, failed_check
 from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.history import History
 from evalledger_kernel.events.work import DecisionState, PassState, id_of
-from evalledger_kernel.facts import RunFacts, learn
+from evalledger_kernel.facts import RunFacts, as_one, learn
 from evalledger_kernel.gate.replay import Replay, check_decision
 from evalledger_kernel.grading.views import decision_view, pass_view
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -63,15 +64,22 @@ class Verified:
     decisions: list[DecisionView]
 
 
-@contextmanager
-def _located(file: str, line: int) -> Iterator[None]:
-    try:
-        yield
-    except RefusedError as error:
-        remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
-        remedy += "" if file == CONTEXT_FILE else ", or the key itself (--key)"
-        remedy *= error.code == "unknown_key"
-        raise RefusedError(error.code, f"{file}, line {line}: {error.message}{remedy}") from None
+@dataclass(slots=True)
+class _Located:
+    """A class, because one is entered for each event, where a generator would be slow."""
+
+    file: str
+    line: int
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RefusedError):
+            remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
+            remedy += "" if self.file == CONTEXT_FILE else ", or the key itself (--key)"
+            remedy *= error.code == "unknown_key"
+            raise RefusedError(error.code, f"{self.file}, line {self.line}: {error.message}{remedy}") from None
 
 
 class _Context:
@@ -86,7 +94,7 @@ class _Context:
         self.last_events: dict[tuple[str, str], Event] = {}
         self.heads: dict[str, StreamHead] = {}
         for number, line in enumerate(folder.context(), 1):
-            with _located(CONTEXT_FILE, number):
+            with _Located(CONTEXT_FILE, number):
                 self._take(number, authenticate(line, trust.keys.find), folder.manifest.run)
 
     def _take(self, number: int, event: Event, run: str) -> None:
@@ -123,7 +131,7 @@ class _Verifier:
         while self._context:
             number, event = self._context[0]
             try:
-                with _located(CONTEXT_FILE, number):
+                with _Located(CONTEXT_FILE, number):
                     self._history.apply(event)
             except RefusedError as error:
                 if is_last or error.code not in _NOT_YET:
@@ -135,7 +143,8 @@ class _Verifier:
     def _policy(self, name: str) -> bytes:
         return self._folder.document(name_in(POLICIES_FOLDER, name))
 
-    def _follow(self, event: Event) -> None:
+    def _follow(self, stretch: Sequence[Event]) -> None:
+        event = as_one(stretch)
         if not (self._replay.facts and self._replay.facts.sealed):
             self._replay.follow(event)
         else:
@@ -143,13 +152,15 @@ class _Verifier:
                 check_decision(self._history, event, self._workflow, self._policy, self._lines.events)
             self._replay.side.facts = learn(self._replay.facts, event)
         if self._lines:
-            self._lines.keep(event)
+            self._lines.keep(*stretch)
 
-    def check(self, event: Event) -> None:
+    def check(self, event: Event, stretch: Sequence[Event]) -> None:
+        """`stretch` is given with its last event."""
         if event.header.run != self._run or isinstance(event.body, ControlBody):
             raise RefusedError("wrong_run", f"the event is of {event.header.stream}, not of the bundle's run")
         self._history.apply(event)
-        self._follow(event)
+        if stretch:
+            self._follow(stretch)
         self._events += 1
         self._last_events[event.header.stream, event.header.signer] = event
         match event.body:
@@ -220,13 +231,18 @@ class _Verifier:
 
 def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
     verifier, context = None, _Context(folder, trust, held)
-    for number, line in enumerate(folder.lines(EVENTS_FILE), 1):
-        with _located(EVENTS_FILE, number):
-            event = authenticate(line, trust.keys.find)
-            verifier = verifier or _Verifier(folder, trust, event, context, held)
-        verifier.follow_context()
-        with _located(EVENTS_FILE, number):
-            verifier.check(event)
+    lines = held.enter_context(closing(Signatures())).ahead(folder.lines(EVENTS_FILE), trust.keys.find)
+    number = 0
+    for events in stretches(lines, trust.keys.find):
+        if isinstance(events, RefusedError):
+            with _Located(EVENTS_FILE, number + 1):
+                raise events
+        for event in events:
+            with _Located(EVENTS_FILE, number := number + 1):
+                verifier = verifier or _Verifier(folder, trust, event, context, held)
+            verifier.follow_context()
+            with _Located(EVENTS_FILE, number):
+                verifier.check(event, events if event is events[-1] else ())
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
     return verifier.finish()

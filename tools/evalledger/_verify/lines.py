@@ -11,10 +11,9 @@ class Lines:
         self._database = database
         database.execute("CREATE TABLE lines (stream TEXT, seq INTEGER, line BLOB, PRIMARY KEY (stream, seq))")
 
-    def keep(self, event: Event) -> None:
-        self._database.execute(
-            "INSERT INTO lines VALUES (?, ?, ?)", (event.header.stream, event.header.seq, event.line)
-        )
+    def keep(self, *events: Event) -> None:
+        rows = [(event.header.stream, event.header.seq, event.line) for event in events]
+        self._database.executemany("INSERT INTO lines VALUES (?, ?, ?)", rows)
 
     def events(self, stream: str) -> Iterator[Event]:
         found = self._database.execute("SELECT line FROM lines WHERE stream = ? ORDER BY seq", [stream])

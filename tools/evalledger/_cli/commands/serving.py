@@ -16,6 +16,7 @@ from evalledger._local import labour
 from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.worker import enrol_own_worker
+from evalledger._verify.signatures import Signatures
 from evalledger_api import background
 from evalledger_api.console.app import with_console
 from evalledger_api.console.forms import Readers
@@ -39,6 +40,7 @@ from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
 _WATCH_SECONDS = 1
+_SIGNATURES_AT_ONCE = 25
 _READERS = Readers(read_evaluators, read_policy, read_public_key)
 
 
@@ -143,6 +145,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         ledger = local.ledger
         if "internal" in parts:
             leases.extend_all(database, limits.lease_seconds)
+            ledger.admission.ahead = held.enter_context(closing(Signatures(_SIGNATURES_AT_ONCE))).ahead
         local.set_up()
         for team in ledger.teams() if parts & {"public", "internal"} and authority.path.exists() else ():
             settings.record_config(ledger.plane(team), authority.config)
@@ -161,7 +164,9 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
             held.enter_context(background.running(background.sweeper(ledger)))
             held.enter_context(background.running(background.expirer(ledger)))
         if private:
-            routers = [internal.unguarded, internal.router, grading.router] if "internal" in parts else []
+            routers = (
+                [internal.appending, internal.unguarded, internal.router, grading.router] if "internal" in parts else []
+            )
             held.enter_context(listening(bind(build(routers), "internal", service), private, tls))
         if public:
             held.enter_context(listening(bind(with_console(public_app(), _READERS), "public", service), public, tls))

@@ -1,0 +1,82 @@
+"""Group commit. A team's appends that arrive while one is being made durable share the next commit.
+
+The thread at the front of the queue writes for those behind it, and then wakes the next. So a lone append waits for
+nobody. Appends that depend on each other never share a commit.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from evalledger_ingestion.admission import recorder
+from evalledger_ingestion.admission.recorder import Append
+from evalledger_ingestion.admission.streams import StreamRow
+from evalledger_ingestion.store.database import Database
+from evalledger_kernel.events.envelope import MAX_BATCH_EVENTS, Event
+
+
+@dataclass(eq=False)
+class _Waiter:
+    append: Append
+    woken: threading.Event = field(default_factory=threading.Event)
+    is_done: bool = False
+    before: int | None = None
+    error: BaseException | None = None
+
+
+def _joined(waiters: Sequence[_Waiter]) -> tuple[list[_Waiter], Append]:
+    """The first, and each other that saw the same streams and none that those before it change."""
+    seen: dict[str, StreamRow | None] = {}
+    changed: dict[str, StreamRow | None] = {}
+    group, events, assumed = list[_Waiter](), list[Event](), list[tuple[str, str]]()
+    for waiter in waiters:
+        own = waiter.append
+        is_alike = all(seen.get(name, row) == row for name, row in own.seen.items())
+        if is_alike and changed.keys().isdisjoint([*own.seen, *own.changed]) and len(events) < MAX_BATCH_EVENTS:
+            seen |= own.seen
+            changed |= own.changed
+            events += own.events
+            assumed += own.assumed
+            group.append(waiter)
+    return group, Append(seen, changed, events, assumed)
+
+
+class Groups:
+    def __init__(self, database: Database) -> None:
+        self._database, self._lock = database, threading.Lock()
+        self._queues: dict[str, list[_Waiter]] = defaultdict(list)
+
+    def insert(self, team: str, append: Append) -> int | None:
+        """As `recorder.insert`, committed. It also gives None if it was another append of its group that failed."""
+        with self._lock:
+            (queue := self._queues[team]).append(own := _Waiter(append))
+            is_first = len(queue) == 1
+        try:
+            if not is_first:
+                own.woken.wait()
+            if not own.is_done:
+                self._write(team, queue)
+        finally:
+            with self._lock:
+                queue[:] = [one for one in queue if not (one is own or one.is_done)]
+                if queue:  # It may already be writing, which does no harm.
+                    queue[0].woken.set()
+        if own.error:
+            raise own.error
+        return own.before
+
+    def _write(self, team: str, queue: list[_Waiter]) -> None:
+        with self._lock:
+            group, append = _joined(queue)
+        before, failure = None, None
+        try:
+            with self._database.reading() as sql:  # One statement is its own transaction.
+                before = recorder.insert(sql, team, append)
+        except BaseException as error:
+            failure = error
+        with self._lock:
+            for waiter in group:
+                waiter.before, waiter.error, waiter.is_done = before, failure, True
+                before = None if before is None else before + len(waiter.append.events)
+                waiter.woken.set()

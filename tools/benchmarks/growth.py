@@ -1,0 +1,45 @@
+"""A log of a million events beside an empty one, in one PostgreSQL. They take turns."""
+
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.hosts import BATCH, Held, databases, results_a_second, serving, signed_run, summary
+from benchmarks.measuring import median_seconds, report
+
+_EVENTS = 1_000_000
+_ROWS_A_RUN = 2_000
+_ROUNDS = 7
+
+
+def _record(url: str) -> None:
+    with closing(Held(url)) as host:
+        signed_run(host, _ROWS_A_RUN, 1)
+        host.send(host.lines)
+
+
+def million_events(scratch: Path) -> bool:
+    """Every one of them goes through admission, with an answer of its own."""
+    with (
+        databases(scratch / "growth", "grown", "empty") as urls,
+        serving(scratch / "grown", database=urls[0]) as grown,
+        serving(scratch / "empty", database=urls[1]) as empty,
+    ):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(_record, [grown[1]["internalUrl"]] * (_EVENTS // _ROWS_A_RUN)))
+        if (size := int(grown[0].log.checkpoint().splitlines()[1])) < _EVENTS:
+            raise SystemExit(f"the log has only {size:,} events")
+        large, small = median_seconds([summary(*one, 1_000) for one in (grown, empty)], 300)
+        detail = f"{large * 1e3:.2f} ms / {small * 1e3:.2f} ms"
+        met = [report("summary at 1,000,000 events / at none", large / small, 1.2, detail)]
+        for name, results, size in (("batched", 3_000, BATCH), ("single", 500, 1)):
+            rounds = [
+                [results_a_second(client, server["internalUrl"], 1, results, size) for client, server in (grown, empty)]
+                for _ in range(_ROUNDS)
+            ]
+            large, small = map(statistics.median, zip(*rounds, strict=True))
+            met.append(
+                report(f"time of {name} appends, likewise", small / large, 1.2, f"{large:,.0f} / {small:,.0f} a second")
+            )
+        return all(met)

@@ -1,0 +1,201 @@
+"""A server to measure, and hosts whose runs are signed ahead of the clock."""
+
+import json
+import os
+import subprocess
+import time
+from base64 import b64decode
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from nacl.signing import VerifyKey
+from psycopg.conninfo import make_conninfo
+
+from benchmarks.measuring import EVALLEDGER, seconds_until_ready
+from benchmarks.wire import Request, Wire, send_together
+from evalledger import Client
+from evalledger._local.home import now
+from evalledger_host.recording.recorder import Host, Recorder, new_run_id
+from evalledger_host.remote.client import HostClient, host_token
+from evalledger_ingestion.embedded.server import embedded_postgres
+from evalledger_ingestion.store.database import Database
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import run_owner
+from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
+from evalledger_schemas.policy import every_case_passes
+from evalledger_schemas.rows import Row, SavedAnswer, Score
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
+
+BATCH = 100
+# The rows are made here, so there is no native result that a reader could give them again from.
+_NO_READER = 999
+
+SIGNER = Signer(os.urandom(32))
+SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
+WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every_case_passes()))
+_ANSWER = SavedAnswer(
+    format=1,
+    salt="",
+    label="case",
+    variant="",
+    input="question",
+    output="",
+    expected_output=None,
+    metadata=None,
+    score_names={},
+    detail=None,
+)
+
+
+@contextmanager
+def serving(home: Path, *parts: str, database: str = "") -> Iterator[tuple[Client, dict[str, Any]]]:
+    """Yields the administrator's client, and what `serve` said of itself."""
+    if database:
+        Database(database).close()
+    start, command = (
+        time.perf_counter(),
+        [*EVALLEDGER, "serve", "--port", "0", "--internal-port", "0", "--rate-limit", "100000", "--json"],
+    )
+    command += [word for part in parts for word in ("--only", part)]
+    variables = os.environ | {"EVALLEDGER_HOME": str(home), "EVALLEDGER_DATABASE_URL": database}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            assert process.stdout
+            data = json.loads(process.stdout.readline())["data"] | {"pid": process.pid}
+            data["startedIn"] = seconds_until_ready(data["url"], "/readyz", start)
+            with Client(data["url"], Path(data["tokenFile"]).read_text()) as client:
+                client.hosts.enrol(SIGNER.public_key, "developer")
+                yield client, data
+        finally:
+            process.terminate()
+
+
+class Held(HostClient):
+    """Uploads content at once, and keeps the events back, to be sent on the clock."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url, "default", SIGNER)
+        self.lines: list[bytes] = []
+
+    def append(self, lines: Sequence[bytes]) -> None:
+        self.lines += lines
+
+    def send(self, lines: Sequence[bytes]) -> None:
+        for start in range(0, len(lines), BATCH):
+            super().append(lines[start : start + BATCH])
+
+
+def appends(client: Client, lines: Sequence[bytes], size: int) -> list[Request]:
+    """The requests that a host makes to send them, so many at a time. They are good for five minutes."""
+    token = host_token(SIGNER, "default", client.log.keys().origin, int(time.time()) + 300)
+    bodies = (b"\n".join(lines[start : start + size]) + b"\n" for start in range(0, len(lines), size))
+    return [Request("POST", "/ingest/v1/events", body, {"Authorization": f"Bearer {token}"}) for body in bodies]
+
+
+def _row(number: int, answer: bytes, passed: bool) -> Row:
+    return Row(
+        case=f"sha256:{number:064x}",
+        variant=digest(b"variant"),
+        definition=digest(b"%d" % number),
+        twin=1,
+        trial=1,
+        index=number,
+        outcome="passed" if passed else "failed",
+        scores={"accuracy": Score(value=str(int(passed)), passed=passed)},
+        input_tokens=120,
+        output_tokens=30,
+        latency_ms=250,
+        cost_usd="0.0004",
+        cost_complete=True,
+        cached=False,
+        answer=digest(answer),
+    )
+
+
+def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> str:
+    """Each row has an answer of its own in the content store, which admission looks for. `failing` is out of ten."""
+    recorder = Recorder(Host(SIGNER, "default", "developer", now, print), host, run := new_run_id(), WORKFLOW)
+    recorder.open(WORKFLOW.opening("benchmark", None, None))
+    recorder.start_attempt("1", "sandbox", "in_process")
+    recorder.commit_document("result", b"a native result")
+    recorder.end_attempt(None)
+    recorder.record(ResultAccepted(attempt=1, reader_version=_NO_READER, rows=rows, planned=rows, trials=1, variants=1))
+    answers = [_ANSWER.but(output=f"answer {number}").model_dump_json().encode() for number in range(rows)]
+    host.put(run_owner(run), answers)
+    for start in range(0, rows, rows_an_event):
+        numbers = range(start, min(rows, start + rows_an_event))
+        recorder.record(
+            MeasurementsProjected(rows=[_row(number, answers[number], number % 10 >= failing) for number in numbers])
+        )
+    recorder.decide_and_seal()
+    return run
+
+
+@cache
+def _signatures() -> list[tuple[bytes, bytes]]:
+    body = MeasurementsProjected(rows=[_row(1, b"", passed=True)])
+    author, head, signed = Author(SIGNER, "default", f"run/{'0' * 32}", "0" * 32, WORKFLOW.digest), None, []
+    for _ in range(2_000):
+        event = author.sign(body, head, now())
+        head, envelope = event.head, json.loads(event.line)
+        payload, signature = envelope["payload"], envelope["signatures"][0]["sig"]
+        signed.append((signed_bytes(PAYLOAD_TYPE, b64decode(payload)), b64decode(signature)))
+    return signed
+
+
+def signature_rate() -> float:
+    """libsodium alone, on one core, over events of one result each."""
+    key, signed, start = VerifyKey(b64decode(SIGNER.public_key)), _signatures(), time.process_time()
+    for message, signature in signed:
+        key.verify(message, signature)
+    return len(signed) / (time.process_time() - start)
+
+
+def results_a_second(client: Client, url: str, clients: int, results: int, size: int) -> float:
+    """Each client has a run. The clock stops once a read shows every result. Their decisions follow, off the clock."""
+    hosts, each = [Held(url) for _ in range(clients)], results // clients
+    runs = [signed_run(host, each, 1) for host in hosts]
+    for host in hosts:
+        host.send(host.lines[: -each - 2])
+    requests = [appends(client, host.lines[-each - 2 : -2], size) for host in hosts]
+    client.runs.get(runs[0])
+    start = time.perf_counter()
+    send_together(url, requests)
+    shown = client.runs.get(runs[0]).counts.passed
+    seconds = time.perf_counter() - start
+    for host, run in zip(hosts, runs, strict=True):
+        with closing(host):
+            host.send(host.lines[-2:])
+        if (view := client.runs.get(run)).gate.verdict != "pass" or not view.counts.passed == shown == each:
+            raise SystemExit(f"wrong result: {view}")
+    return each * clients / seconds
+
+
+def summary(client: Client, server: Mapping[str, Any], rows: int) -> Callable[[], object]:
+    """Records a run, and gives a call that reads its summary."""
+    with closing(Held(server["internalUrl"])) as host:
+        run = signed_run(host, rows, 50)
+        host.send(host.lines)
+    token = Path(server["tokenFile"]).read_text().strip()
+    request = Request("GET", f"/api/v1/runs/{run}", None, {"Authorization": f"Bearer {token}"})
+    if json.loads((wire := Wire(server["url"])).send(request))["counts"]["passed"] != rows:
+        raise SystemExit(f"wrong count for {rows} rows")
+    return lambda: wire.send(request)
+
+
+@contextmanager
+def databases(folder: Path, *names: str) -> Iterator[list[str]]:
+    """Empty ones, in one PostgreSQL with fsync and synchronous commits on."""
+    with embedded_postgres(folder) as url, psycopg.connect(url, autocommit=True) as connection:
+        if [connection.execute(f"SHOW {name}").fetchone() for name in ("fsync", "synchronous_commit")] != [("on",)] * 2:
+            raise SystemExit("commits are not durable")
+        for name in names:
+            connection.execute(f"CREATE DATABASE {name}")
+        yield [make_conninfo(url, dbname=name) for name in names]

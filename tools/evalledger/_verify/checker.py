@@ -1,0 +1,22 @@
+"""The other process of `signatures`. It answers each signed message with a byte: 1 if it is good."""
+
+import marshal
+import os
+import sys
+from contextlib import suppress
+
+from nacl.bindings import crypto_sign_open
+from nacl.exceptions import CryptoError
+
+
+def _is_good(asked: tuple[bytes, bytes] | None) -> bool:
+    try:
+        return asked is not None and crypto_sign_open(asked[1], asked[0]) is not None
+    except CryptoError:
+        return False
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError, EOFError):
+        while size := int.from_bytes(sys.stdin.buffer.read(4)):
+            os.write(1, bytes(map(_is_good, marshal.loads(sys.stdin.buffer.read(size)))))

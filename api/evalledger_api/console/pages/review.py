@@ -10,7 +10,7 @@ from evalledger_api.console.viewer import Viewer
 from evalledger_api.public import grading, labels, passes, runs
 from evalledger_api.public.guard import Reference, RowCursor
 from evalledger_kernel.gate.side import OUTCOME
-from evalledger_schemas.base import Name
+from evalledger_schemas.base import Name, RunId
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.releases import NewLabel
 from evalledger_schemas.views import RunView
@@ -54,7 +54,7 @@ def queue_page(viewer: Visit, run: Reference, score: Name = OUTCOME, cursor: Row
 
 
 @router.post("/review/{run}")
-def give_label(viewer: Visit, run: Reference, score: Name = OUTCOME, cursor: RowCursor = None) -> Response:
+def give_label(viewer: Visit, run: RunId, score: Name = OUTCOME, cursor: RowCursor = None) -> Response:
     form = viewer.form
 
     def act() -> str:

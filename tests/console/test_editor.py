@@ -154,3 +154,15 @@ def test_an_evaluator_that_is_saved_untouched_stays_exactly_as_it_was(page, team
         press(page, "Back")
         press(page, "Save")
         expect(page.get_by_role("status")).to_contain_text("Nothing changed", timeout=1)
+
+
+def test_enter_adds_the_argument_that_was_named_and_another_button_keeps_its_name(page, restart, served):
+    served.tool.schema = {"type": "object"}
+    restart(digest(canonical(served.tool.schema)))
+    page.reload()
+    field(page, "new_argument").fill("locale")
+    press(page, "Pin the current schema")
+    expect(field(page, "new_argument")).to_have_value("locale", timeout=1_000)
+    field(page, "new_argument").press("Enter")
+    expect(page.locator(".argument code")).to_have_text(["answer", "extra", "locale"])
+    expect(field(page, "new_argument")).to_have_value("")

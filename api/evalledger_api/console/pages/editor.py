@@ -97,7 +97,7 @@ class _Editor:
             draft.arguments = {
                 name: one for place, (name, one) in enumerate(draft.arguments.items()) if str(place) != argument
             }
-        elif action == "add" and (name := form["new_argument"].strip()):
+        elif action in ("add", "refresh") and (name := form.pop("new_argument", "").strip()):  # Enter is `refresh`.
             draft.arguments.setdefault(name, Mapped())
         return self.page()
 

@@ -20,12 +20,14 @@ from evalledger_api.public.app import ROUTERS
 from evalledger_api.public.guard import ClientRoute
 from evalledger_api.web.problems import as_told, status_of
 from evalledger_api.web.service import service_of
-from evalledger_kernel.errors import LedgerError, NotAuthorisedError
+from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.paging import every
 from evalledger_schemas.access import Identity
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 
 Answer = TypeVar("Answer")
+
+_SENT_BEFORE = "this form was already sent with other choices, and those stand; send it again to add these"
 
 
 @cache
@@ -133,4 +135,7 @@ class Viewer:
             return RedirectResponse(f"/console{act()}", 303)
         except LedgerError as error:
             self.problem = as_told(self.request, error)
+        if self.problem.code == "idempotency_mismatch":  # Someone went back to a form that was sent, and changed it.
+            self.key = secrets.token_hex(16)
+            self.problem = BadInputError(self.problem.code, _SENT_BEFORE)
         return again()

@@ -25,21 +25,25 @@ function replace(old, fresh) {
 }
 
 let newest = 0;
+let isSignedOut = false;
 
 async function refresh(url, options) {
   const turn = ++newest;
-  const text = await fetch(url, options).then((answer) => answer.text()).catch(() => "");
+  const answer = await fetch(url, options).catch(() => null);
+  const text = (await answer?.text().catch(() => null)) ?? "";
   if (turn !== newest) return;
   const page = new DOMParser().parseFromString(text, "text/html");
   const pairs = [...document.querySelectorAll("[data-region]")].map((old) => [old, page.getElementById(old.id)]);
   const isWhole = pairs.every(([, fresh]) => fresh);
-  document.getElementById("stale").hidden = isWhole;
+  isSignedOut = Boolean(answer?.redirected);
+  document.getElementById("signed-out").hidden = !isSignedOut;
+  document.getElementById("stale").hidden = isWhole || isSignedOut;
   if (isWhole) pairs.forEach(([old, fresh]) => replace(old, fresh));
 }
 
 async function follow() {
   if (!document.hidden && document.querySelector("[data-live]")) await refresh(location.href);
-  setTimeout(follow, LIVE_MS);
+  if (!isSignedOut) setTimeout(follow, LIVE_MS);
 }
 setTimeout(follow, LIVE_MS);
 

@@ -59,8 +59,8 @@ def _parsed(text: str) -> Any:
 
 
 def _percent(share: float) -> str:
-    """Rounded down, so that nothing short of all reads as 100%."""
-    return f"{int(share * 1_000 + 1e-9) / 10:g}%"
+    """Rounded down, so that nothing short of all reads as 100%. Only none at all reads as 0%."""
+    return "under 0.1%" if 1e-9 < share < 0.001 else f"{int(share * 1_000 + 1e-9) / 10:g}%"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -154,6 +154,8 @@ def test_an_evaluator_that_is_saved_untouched_stays_exactly_as_it_was(page, team
         press(page, "Back")
         press(page, "Save")
         expect(page.get_by_role("status")).to_contain_text("Nothing changed", timeout=1)
+    team.admin.evaluators.save([assertion("broken", "/metadata/two\nlines")])
+    assert "a form would drop" in page.goto("/console/editor?evaluator=broken").text()
 
 
 def test_enter_adds_the_argument_that_was_named_and_another_button_keeps_its_name(page, restart, served):

@@ -125,7 +125,7 @@ def test_another_teams_run_is_not_found_and_empty_pages_say_what_to_do(team, sha
 def test_a_file_of_evaluators_is_read_as_the_command_line_reads_it(team, name):
     visitor, document = Visitor(team), assertion("there", "/output")
     wrong = visitor.post("/evaluators", files={"file": (name, json.dumps(document | {"scor": 1}))})
-    assert (wrong.status_code, f">{name.capitalize()[0]}{name[1:]}" in wrong.text, "did you mean" in wrong.text) == (
+    assert (wrong.status_code, f">{name}:" in wrong.text, "did you mean" in wrong.text) == (
         400,
         True,
         True,

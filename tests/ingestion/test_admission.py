@@ -4,8 +4,7 @@ from dataclasses import replace
 import pytest
 
 from evalledger_host.keyfiles import signer_at
-from evalledger_ingestion.admission import admit
-from evalledger_ingestion.admission.recorder import Recorder
+from evalledger_ingestion.admission import admit, recorder
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.errors import RefusedError
@@ -134,9 +133,14 @@ def test_concurrent_duplicates_and_conflicts_leave_one_history(ledger, append):
 
 
 def test_positions_have_no_gaps_whatever_rolls_back_or_interleaves(ledger, append, stream, monkeypatch):
-    insert = Recorder.insert
+    insert = recorder.insert
+
+    def rolled_back(sql, *arguments):
+        with sql.connection.transaction():
+            return insert(sql, *arguments) / 0
+
     with monkeypatch.context() as patched:
-        patched.setattr(Recorder, "insert", lambda *arguments: (insert(*arguments), 1 / 0))
+        patched.setattr(recorder, "insert", rolled_back)
         with pytest.raises(ZeroDivisionError):
             append(stream.lines)
     streams = [stream, *(Stream().sealed().upload(ledger) for _ in range(3))]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,11 +13,12 @@ import pytest
 from evalledger._audit import projections, spool
 from evalledger_host.keyfiles import signer_at
 from evalledger_ingestion.store import log
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
 from tests.support.cli import eventually
 from tests.support.places import DEEPEVAL, MIXED, program, write
-from tests.support.streams import HOST, altered, payload_of, resign, rows
+from tests.support.streams import HOST, NATIVE, OTHER_DIGEST, OTHER_HOST, altered, payload_of, resign, rows
 
 AT = "notification_id IN (SELECT notification_id FROM evalledger.positions WHERE team = %(team)s AND position {})"
 FORGET_THE_TREE = [f"DELETE FROM evalledger.{table} WHERE team = %(team)s" for table in ("tree", "checkpoints")]
@@ -291,3 +293,22 @@ def test_gos_own_library_verifies_our_checkpoints_and_proofs(team):
     assert check() == "68 entries are in a tree that extends the one of 31\n"
     assert check(Lines=given["Lines"][::-1]) == check(Consistency=given["Consistency"][::-1]) == ""
     assert check(Old=old.replace("\n31\n", "\n32\n")) == ""
+
+
+@pytest.mark.parametrize("code", ["bad_signature", "broken_chain"])
+def test_a_bad_event_amid_many_measurements_is_named_by_audit_and_by_verify(team, remote, code):
+    team.recorded(rows(*"P" * 60), chunk=1)
+    stream = team.recorded(rows(*"PF" * 150), chunk=1, signer=OTHER_HOST)
+    assert remote("export", "--log", "--out", "log").exit == remote("export", stream.run, "--out", "bundle").exit == 0
+    assert remote("audit").data["decisions"] == remote("audit", "log").data["decisions"] == 2
+    index = (file := Path("log/log.jsonl")).read_bytes().splitlines().index(line := stream.lines[270])
+    spoilt = altered(line, OTHER_HOST, prev=OTHER_DIGEST)
+    spoilt = spoilt if code == "broken_chain" else spoilt[:-95] + line[-95:]
+    for path in (file, Path("bundle/events.jsonl")):
+        path.write_bytes(path.read_bytes().replace(line, spoilt))
+    assert re.match(rf"log_rewritten: entry {index}: .*\({code}\)", finding(remote("audit", "log")))
+    manifest = json.loads(Path("bundle/manifest.json").read_bytes())
+    manifest["artifacts"][native := digest(NATIVE)] = "omitted"  # No reader could make these rows from it.
+    write("bundle/manifest.json", json.dumps(manifest))
+    Path("bundle/artifacts", native.replace(":", "/")).unlink()
+    assert finding(remote("verify", "bundle")).startswith(f"{code}: events.jsonl, line 271")

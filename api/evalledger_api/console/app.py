@@ -1,10 +1,9 @@
-"""Adds the console to the public app."""
+"""The console's own app."""
 
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import RedirectResponse
 
 from evalledger_api.console import signing
-from evalledger_api.console.forms import Readers
 from evalledger_api.console.guard import Visit, console_router
 from evalledger_api.console.pages import (
     cases,
@@ -22,6 +21,7 @@ from evalledger_api.console.pages import (
     traces,
 )
 from evalledger_api.console.rendering import assets
+from evalledger_api.web.app import build
 from evalledger_kernel.errors import BadInputError
 
 _PAGES = (runs, cases, passes, traces, comparing, cost, evaluators, editor, starting, review, proposals, hosts, log)
@@ -52,8 +52,5 @@ def unknown_page(viewer: Visit) -> Response:
     raise BadInputError("not_found", "there is no such page")
 
 
-def with_console(app: FastAPI, readers: Readers) -> FastAPI:
-    app.state.readers = readers
-    for router in (unguarded, signing.router, *(page.router for page in _PAGES), elsewhere):
-        app.include_router(router)
-    return app
+def console_app() -> FastAPI:
+    return build([unguarded, signing.router, *(page.router for page in _PAGES), elsewhere])

@@ -33,7 +33,11 @@ def lowest_rate(run: RunView, graded: PassView | None) -> Rate | None:
         for passed, failed, planned, score in tallies
         if planned and 0 < passed + failed <= planned
     ]
-    return min(rates, key=lambda rate: rate.share) if run.closed and len(rates) == len(tallies) else None
+    return (
+        min(rates, key=lambda rate: rate.share)
+        if run.closed and not run.tainted and len(rates) == len(tallies)
+        else None
+    )
 
 
 class Point(NamedTuple):

@@ -3,15 +3,13 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Document
-from evalledger_schemas.evaluators import Evaluator
-from evalledger_schemas.policy import Policy
 
 MAX_FORM_BYTES = 1 << 20
 MAX_FIELDS = 5_000
@@ -25,14 +23,6 @@ _WORDS = {
     "int_parsing": "write a whole number",
     "string_pattern_mismatch": "this is not in the expected form",
 }
-
-
-class Readers(NamedTuple):
-    """The command line's own, so that a file means the same in both places."""
-
-    evaluators: Callable[[Path], list[Evaluator]]
-    policy: Callable[[Path], Policy]
-    public_key: Callable[[Path], str]
 
 
 class Fields(dict[str, str]):

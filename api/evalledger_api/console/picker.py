@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from evalledger_api.console.draft import Draft, Mapped
 from evalledger_kernel.events import team
 from evalledger_kernel.grading.readiness import reported_tool, source_of
-from evalledger_kernel.grading.validators import required_by
+from evalledger_kernel.grading.values import required_by
 from evalledger_schemas.grading import ReportedTool, Reports, Settings
 from evalledger_schemas.passes import EvaluatorVersion, RegisteredTool
 

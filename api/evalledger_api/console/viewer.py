@@ -12,7 +12,8 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from starlette.datastructures import UploadFile
 
-from evalledger_api.console.forms import Fields, Readers
+from evalledger_api.console.forms import Fields
+from evalledger_api.console.mounting import Readers
 from evalledger_api.console.rendering import render
 from evalledger_api.operations.session import Session
 from evalledger_api.public import access

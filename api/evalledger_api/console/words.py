@@ -33,7 +33,8 @@ def _spoken(code: str) -> str:
 
 def _sentence(message: str) -> Markup:
     """One of our own messages, whose backticks mark what to type."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message[:1].upper() + message[1:]))))
+    message = message[:1].upper() + message[1:] if re.match(r"[a-z'-]+(?:[ ,]|$)", message) else message
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def as_json(value: Any) -> str:

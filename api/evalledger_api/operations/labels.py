@@ -32,7 +32,11 @@ def _measurement(given: bool | float | str, score: ScoreDefinition) -> Measureme
     if score.type == "categorical":
         return Measurement(disposition="scored", string_value=given)
     number = float(given) if re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]{1,30})?", given.strip()) else None
-    return Measurement(disposition="scored", value=_WORDS.get(given.strip().lower(), number))
+    if (value := _WORDS.get(given.strip().lower(), number)) is None:
+        raise ExecutionError(
+            "invalid_measurement", f"`{score.name}` is {score.type}, and {given[:50]!r} is no value of it"
+        )
+    return Measurement(disposition="scored", value=value)
 
 
 class Labels:

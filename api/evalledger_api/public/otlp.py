@@ -5,11 +5,6 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from google.protobuf import json_format
-from google.protobuf.message import Message
-from google.rpc import code_pb2
-from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.concurrency import run_in_threadpool
 
 from evalledger_api.public.guard import Client, ClientRoute, needs
@@ -22,22 +17,9 @@ from evalledger_schemas.api import Problem
 MAX_EXPORT_BYTES = 8 << 20
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
-_CODES = {
-    401: code_pb2.UNAUTHENTICATED,
-    403: code_pb2.PERMISSION_DENIED,
-    429: code_pb2.RESOURCE_EXHAUSTED,
-    503: code_pb2.UNAVAILABLE,
-}
-
 
 def _media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
-
-
-def _reply(request: Request, message: Message, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    if _media_type(request) == JSON:
-        return Response(json_format.MessageToJson(message, indent=None), status, headers, JSON)
-    return Response(message.SerializeToString(), status, headers, PROTOBUF)
 
 
 class OtlpRoute(ClientRoute):
@@ -48,13 +30,13 @@ class OtlpRoute(ClientRoute):
             try:
                 return await handle(request)
             except LedgerError as error:
+                from evalledger_api.public.otlp_replies import refusal
+
                 problem = await answer(request, error)
                 said = Problem.model_validate_json(bytes(problem.body))
-                status = Status(
-                    code=_CODES.get(said.status, code_pb2.INVALID_ARGUMENT), message=f"{said.code}: {said.detail}"
-                )
+                is_json = _media_type(request) == JSON
                 headers = {name: value for name, value in problem.headers.items() if not name.startswith("content-")}
-                return _reply(request, status, said.status, headers)
+                return Response(refusal(said, is_json), said.status, headers, JSON if is_json else PROTOBUF)
 
         return in_its_own_terms
 
@@ -92,11 +74,10 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
 )
 async def export_spans(request: Request, client: Client) -> Response:
     """Other producers' spans. They are kept and shown, and are never evidence."""
+    from evalledger_api.public.otlp_replies import receipt
+
     if (media_type := _media_type(request)) not in (PROTOBUF, JSON):
         raise BadInputError("unsupported_media_type", f"send {PROTOBUF} or {JSON}")
     body = _inflated(await request.body(), request.headers.get("content-encoding", "identity").lower())
-    reply = ExportTraceServiceResponse()
-    if rejected := await run_in_threadpool(client.traces.take, body, media_type == JSON):
-        reply.partial_success.rejected_spans = rejected.total()
-        reply.partial_success.error_message = "; ".join(f"{count:,} {why}" for why, count in rejected.items())
-    return _reply(request, reply)
+    rejected = await run_in_threadpool(client.traces.take, body, media_type == JSON)
+    return Response(receipt(rejected, media_type == JSON), media_type=media_type)

@@ -9,8 +9,7 @@ from evalledger_kernel.grading import assertions
 from evalledger_kernel.grading.context import ANSWER_ROOTS, EVIDENCE_ROOTS
 from evalledger_kernel.grading.judges import PLACEHOLDER, VARIABLES
 from evalledger_kernel.grading.scores import scale_of, value_of
-from evalledger_kernel.grading.validators import required_by
-from evalledger_kernel.grading.values import ExecutionError, depth, steps_of
+from evalledger_kernel.grading.values import ExecutionError, depth, required_by, steps_of
 from evalledger_schemas.evaluators import Assertion, Evaluator, EvaluatorKind, Judge, Operand, ToolValidator
 from evalledger_schemas.evidence import Measurement
 from evalledger_schemas.passes import EvaluatorVersion

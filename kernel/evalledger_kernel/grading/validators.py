@@ -14,7 +14,7 @@ from referencing.exceptions import Unresolvable
 
 from evalledger_kernel.canonical import canonical, digest, parse_finite
 from evalledger_kernel.grading.context import Context
-from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact
+from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, required_by
 from evalledger_schemas.evaluators import ToolValidator
 from evalledger_schemas.evidence import ValidatorResult
 
@@ -24,10 +24,6 @@ MAX_ARGUMENT_BYTES = 256 << 10
 def hash_of(value: Any) -> str:
     """Of an input schema, or of a source's content. Raises `ValueError` where RFC 8785 has no form for it."""
     return digest(canonical(value))
-
-
-def required_by(schema: Mapping[str, Any]) -> list[Any]:
-    return required if isinstance(required := schema.get("required"), list) else []
 
 
 def map_arguments(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 ABSENT: Any = object()
@@ -54,3 +55,7 @@ def equals(found: Any, expected: Any) -> bool:
     if isinstance(found, list) and isinstance(expected, list):
         return len(found) == len(expected) and all(map(equals, found, expected))
     return isinstance(found, bool) == isinstance(expected, bool) and bool(found == expected)
+
+
+def required_by(schema: Mapping[str, Any]) -> list[Any]:
+    return required if isinstance(required := schema.get("required"), list) else []

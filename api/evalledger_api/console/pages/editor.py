@@ -107,7 +107,10 @@ def editor_page(viewer: Visit, evaluator: EvaluatorId | None = None, version: Ve
     if evaluator is None:
         return _Editor(viewer, Draft(), 1).page()
     found = viewer.ask(grading.get_evaluator, evaluator=evaluator, version=version)
-    return _Editor(viewer, Draft.of(found.evaluator, found.saved.version), 2).page()
+    draft = Draft.of(found.evaluator, found.saved.version)
+    if {"\r", "\n"} & set("".join([draft.pointer, draft.expected, *(one.text for one in draft.arguments.values())])):
+        raise BadInputError("invalid_request", "a pointer has a line break, which a form would drop; edit it as a file")
+    return _Editor(viewer, draft, 2).page()
 
 
 @router.post("/editor")

@@ -18,8 +18,7 @@ from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.worker import enrol_own_worker
 from evalledger._verify.signatures import Signatures
 from evalledger_api import background
-from evalledger_api.console.app import with_console
-from evalledger_api.console.forms import Readers
+from evalledger_api.console.mounting import Readers, with_console
 from evalledger_api.internal import grading
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Tls, bound, listening
@@ -31,7 +30,6 @@ from evalledger_api.web.limits import RateLimit
 from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
 from evalledger_host.keyfiles import read_public_key
-from evalledger_host.remote.transport import checked_url
 from evalledger_host.workflows.grading_files import read_evaluators
 from evalledger_host.workflows.resolve import read_policy
 from evalledger_ingestion.control import leases, settings
@@ -53,6 +51,14 @@ class Addresses:
     internal_url: str | None
     tls_cert: Path | None
     tls_key: Path | None
+
+    @property
+    def advertised(self) -> str | None:
+        if not self.internal_url:
+            return None
+        from evalledger_host.remote.transport import checked_url
+
+        return checked_url(self.internal_url, "--internal-url")
 
     @property
     def tls(self) -> Tls | None:
@@ -128,7 +134,7 @@ def _watch(local: LocalLedger, stopping: Event, embedded: bool, labourer: labour
 
 def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
     home, tls = Home.from_environment().model_copy(update={"server": None}), addresses.tls
-    advertised = addresses.internal_url and checked_url(addresses.internal_url, "--internal-url")
+    advertised = addresses.advertised
     embedded = home.database_url is None
     parts = set(only) or {"public", "internal", "projector", "checkpointer", *["worker"] * embedded}
     if "worker" in only:
@@ -157,7 +163,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
             max_upload_bytes=limits.upload_mb << 20,
             client_rate=RateLimit(limits.requests_a_second),
             host_rate=RateLimit(limits.requests_a_second * _HOST_RATE_FACTOR),
-            ingest_url=advertised or None,
+            ingest_url=advertised,
             ingest_port=private.getsockname()[1] if private else addresses.internal_port,
         )
         if "internal" in parts:

@@ -18,7 +18,7 @@ from evalledger_host.workflows.grading_files import read_rules
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.team import why_unauthorised
 from evalledger_kernel.grading.readiness import reported_tool
-from evalledger_kernel.grading.validators import required_by
+from evalledger_kernel.grading.values import required_by
 from evalledger_schemas.grading import AllowanceChange, CaptureChange, ReportedTool, Settings
 from evalledger_schemas.passes import Capture, CaptureScope
 

@@ -10,7 +10,9 @@ from typing import Protocol, TypeVar
 
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_ingestion.checkpoints import Checkpointer
+from evalledger_ingestion.content.shelf import Shelf
 from evalledger_ingestion.content.store import ContentStore
+from evalledger_ingestion.control import restoring
 from evalledger_ingestion.control.plane import ControlPlane, Written
 from evalledger_ingestion.evidence.vault import Vault
 from evalledger_ingestion.store import log
@@ -31,6 +33,8 @@ class KeyStore(Protocol):
     def signer(self, name: str) -> Signer:
         """Makes the key, durably, if there is none of that name."""
 
+    def holds(self, public_key: str) -> bool: ...
+
     def signer_of(self, public_key: str) -> Signer: ...
 
     def content_key(self) -> bytes: ...
@@ -47,6 +51,7 @@ class Ledger:
         clock: Callable[[], str],
         reader_versions: Mapping[Framework, int],
         lease_seconds: float = LEASE_SECONDS,
+        bucket: Shelf | None = None,
     ) -> None:
         self.database = database
         self.keys = keys
@@ -54,7 +59,7 @@ class Ledger:
         self.reader_versions = reader_versions
         self.lease_seconds = lease_seconds
         content_key = keys.content_key()
-        self.content = ContentStore(database, content_folder, content_key)
+        self.content = ContentStore(database, content_folder, content_key, bucket)
         self.admission = Admission(database, self.content)
         self.projector = Projector(database)
         self.checkpointer = Checkpointer(database, keys.signer_of)
@@ -77,6 +82,25 @@ class Ledger:
         suffix = "" if team == "default" else f"-{team}"
         control, log_key, recovery = (self.keys.signer(name + suffix) for name in ("control", "log", "recovery"))
         return plane.open_log(control, log_key.public_key, recovery.public_key)
+
+    def signs_for(self, team: str) -> bool:
+        return self.keys.holds(self.plane(team).history().keys.control_key or "")
+
+    def settle(self, team: str, erasing: bool = True) -> None:
+        """Before a team's content is used: gathers it on this process's shelf, and repeats what a restore undid.
+
+        A team under another content key is left alone, since nothing of it can be read here.
+        """
+        plane, placement = self.plane(team), self.content.placement
+        if not ((origin := plane.history().keys.origin) and placement.has_key(team)):
+            return
+        if is_ours := self.signs_for(team):
+            placement.move_in(team, origin)
+        if erasing:
+            restoring.reconcile(plane, signing=is_ours)
+        if is_ours:
+            placement.require(team)
+            self.content.unlink_destroyed()
 
     def derive(self, *parts: str | int | None) -> str:
         """64 hex digits that only this ledger can work out, and that are the same each time."""

@@ -20,6 +20,14 @@ _KEYS_AT_ONCE = 200
 
 
 def sweep(ledger: Ledger, team: str) -> None:
+    """A running server's round. It also mends the journal after an outage, and the log after a failover."""
+    try:
+        ledger.settle(team)
+    finally:  # Keys expire on time, even while the shelf is away.
+        expire(ledger, team)
+
+
+def expire(ledger: Ledger, team: str) -> None:
     """Erases what has expired."""
     plane = ledger.plane(team)
     retention = plane.history([SETTINGS]).settings.retention
@@ -55,7 +63,7 @@ class Retaining:
 
     def set(self, retention: Retention) -> Retention:
         """What has already expired is erased first, so that a longer time brings nothing back."""
-        sweep(self._ledger, self._team)
+        expire(self._ledger, self._team)
         self._caller.wrote(erasure.set_retention(self._caller.plane, retention))
         return self.get()
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 
 from evalledger_api.operations.ledger import Caller, page
 from evalledger_api.operations.log import log_entry, workflow_document
+from evalledger_ingestion.content.shelf import StoreError
 from evalledger_ingestion.content.store import Found
 from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.control.plane import Written
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
-from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.history import run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_kernel.rows import with_answer
@@ -42,7 +43,12 @@ _RUNS_SEARCHED = 5_000
 def _with_answer(row: Row, found: Found) -> RowView:
     if found.size > _MAX_ANSWER_BYTES:
         return RowView(row=row, unavailable="its answer is too large to show; export the run")
-    return with_answer(row, found.segments)
+    try:
+        return with_answer(row, list(found.segments))
+    except StoreError:  # A pass would record the answer as lost.
+        raise
+    except LedgerError as error:
+        return RowView(row=row, unavailable=error.message)
 
 
 def with_answers(caller: Caller, run: str, wanted: Sequence[Row]) -> list[RowView]:

@@ -10,6 +10,7 @@ from evalledger_api.operations.ledger import Caller
 from evalledger_api.operations.runs import Runs, check_plan, missing_files
 from evalledger_ingestion.admission.publish import publish
 from evalledger_ingestion.content.upload import Upload
+from evalledger_ingestion.control import restoring
 from evalledger_ingestion.control import runs as control
 from evalledger_kernel.archive import write_archive
 from evalledger_kernel.canonical import digest, parse_strict, read_versioned
@@ -115,6 +116,7 @@ class Transfers:
             refusal = family(error.code, error.message + _REMEDIES.get(error.code, ""))
             refusal.line = error.line
             raise refusal from None
+        restoring.reconcile(self._caller.plane, run=accepted.run_id)  # A restore may have lost the run and its erasure.
         self._caller.position = accepted.position
         return accepted
 

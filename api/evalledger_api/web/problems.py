@@ -23,7 +23,7 @@ _OF_CODE = {
     **dict.fromkeys(["evidence_missing", "evidence_erased", "evidence_expired", "evidence_altered"], 410),
 }  # fmt: skip
 EXPECTED = (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError)
-_PASSING = ("rate_limited", "database_unavailable", "draining")
+_PASSING = ("rate_limited", "database_unavailable", "bucket_unavailable", "draining")
 
 
 def status_of(error: LedgerError) -> int:

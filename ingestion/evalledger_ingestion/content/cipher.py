@@ -7,11 +7,13 @@ a second object. The object's key is wrapped by the store's, bound to the object
 import os
 from collections.abc import Iterable, Iterator
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 SEGMENT_BYTES = 1 << 20
 SEALED_SEGMENT_BYTES = SEGMENT_BYTES + 16
 _NONCE_BYTES = 12
+WRAPPED_KEY_BYTES = _NONCE_BYTES + 32 + 16
 
 
 class Cipher:
@@ -26,8 +28,17 @@ class Cipher:
             cipher.encrypt(number.to_bytes(_NONCE_BYTES), segment, None) for number, segment in enumerate(segments)
         )
 
+    def _unwrap(self, address: str, wrapped_key: bytes) -> bytes:
+        return self._wrapper.decrypt(wrapped_key[:_NONCE_BYTES], wrapped_key[_NONCE_BYTES:], address.encode())
+
+    def opens(self, address: str, wrapped_key: bytes) -> bool:
+        try:
+            self._unwrap(address, wrapped_key)
+        except (InvalidTag, ValueError):
+            return False
+        return True
+
     def unseal(self, address: str, wrapped_key: bytes, segments: Iterable[bytes]) -> Iterator[bytes]:
-        nonce, sealed_key = wrapped_key[:_NONCE_BYTES], wrapped_key[_NONCE_BYTES:]
-        cipher = AESGCM(self._wrapper.decrypt(nonce, sealed_key, address.encode()))
+        cipher = AESGCM(self._unwrap(address, wrapped_key))
         for number, segment in enumerate(segments):
             yield cipher.decrypt(number.to_bytes(_NONCE_BYTES), segment, None)

@@ -40,9 +40,8 @@ def reported_under(sql: Sql, team: str, keys: Sequence[str]) -> set[str]:
     return traces
 
 
-def of_run(sql: Sql, team: str, run: str) -> None:
-    """With what other producers report under its traces, which are those that its spans and links name."""
-    sql.execute(_DESTROY + _LIVE + "team = %s AND owner = ANY(%s)", [team, owners_of(run)])
+def traces_of(sql: Sql, team: str, run: str) -> list[str]:
+    """Those that its spans and links name, whether or not they are still readable."""
     sql.execute(
         """
         SELECT DISTINCT key FROM evalledger.content, unnest(lineage) AS key
@@ -50,11 +49,22 @@ def of_run(sql: Sql, team: str, run: str) -> None:
         """,
         [team, owners_of(run)],
     )
-    if traces := [row["key"] for row in sql]:
+    return [row["key"] for row in sql]
+
+
+def of_traces(sql: Sql, team: str, traces: Sequence[str]) -> None:
+    """What other producers report under an erased run's traces, now or later."""
+    if traces:
         sql.execute(
-            "INSERT INTO evalledger.erased_traces SELECT %s, unnest(%b::text[]) ON CONFLICT DO NOTHING", [team, traces]
+            "INSERT INTO evalledger.erased_traces SELECT %s, unnest(%b::text[]) ON CONFLICT DO NOTHING",
+            [team, list(traces)],
         )
         reported_under(sql, team, traces)
+
+
+def of_run(sql: Sql, team: str, run: str) -> None:
+    sql.execute(_DESTROY + _LIVE + "team = %s AND owner = ANY(%s)", [team, owners_of(run)])
+    of_traces(sql, team, traces_of(sql, team, run))
 
 
 def ordered_by(sql: Sql, event: Event) -> None:

@@ -1,9 +1,6 @@
-"""The content store: small objects in PostgreSQL, large ones in files. An upload is durable when it returns."""
+"""The content store: small objects in PostgreSQL, large ones on a shelf. An upload is durable when it returns."""
 
 import hashlib
-import os
-import re
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,13 +9,16 @@ from typing import BinaryIO, Literal, NamedTuple
 from cryptography.exceptions import InvalidTag
 
 from evalledger_ingestion.content.cipher import SEALED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
+from evalledger_ingestion.content.journal import Journal
+from evalledger_ingestion.content.placement import FILE_NAME, Placement, new_file_name
+from evalledger_ingestion.content.shelf import Folder, Shelf
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError, VerificationError
 
 INLINE_BYTES = 64 << 10
 
-_FILE_NAME = re.compile(r"[0-9a-f]{2}/[0-9a-f]{32}")
+_REMOVALS_AT_ONCE = 200
 
 
 class _Stored(NamedTuple):
@@ -53,19 +53,18 @@ def _blocks(source: BinaryIO, size: int) -> Iterator[bytes]:
     return iter(partial(source.read, size), b"")
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 class ContentStore:
-    def __init__(self, database: Database, folder: Path, key: bytes) -> None:
+    """With a `bucket`, the folder is only what is still to be moved there."""
+
+    def __init__(self, database: Database, folder: Path, key: bytes, bucket: Shelf | None = None) -> None:
         self._database = database
-        self._folder = folder
         self._cipher = Cipher(key)
+        self.placement = Placement(database, self._cipher, Folder(folder), bucket)
+        self._shelf = self.placement.shelf
+
+    def journal(self, team: str, origin: str) -> Journal:
+        self.placement.is_marked(team)  # Another shelf's journal would pass for an empty one.
+        return Journal(self._shelf, self._cipher, origin)
 
     def put(self, team: str, owner: str, documents: Sequence[bytes], lineages: Sequence[Lineage] = ()) -> None:
         small = []
@@ -90,6 +89,7 @@ class ContentStore:
         """Each but the last has `SEGMENT_BYTES`."""
         if self.sizes(team, owner, [name]):
             return
+        self.placement.require(team)
         hasher, size = hashlib.sha256(), 0
 
         def measured() -> Iterator[bytes]:
@@ -98,30 +98,19 @@ class ContentStore:
                 hasher.update(segment)
                 size += len(segment)
                 yield segment
-
-        wrapped_key, sealed = self._cipher.seal(f"{team}/{owner}/{name}", measured())
-        file_name = f"{secrets.token_hex(1)}/{secrets.token_hex(16)}"
-        path = self._folder / file_name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with path.open("xb") as file:
-                file.writelines(sealed)
-                file.flush()
-                os.fsync(file.fileno())
             if f"sha256:{hasher.hexdigest()}" != name:
                 raise RefusedError("malformed", f"the uploaded bytes do not have the digest {name}")
-            for folder in (path.parent, self._folder, self._folder.parent):
-                _sync_folder(folder)
-        except BaseException:
-            path.unlink(missing_ok=True)
-            raise
+
+        wrapped_key, sealed = self._cipher.seal(f"{team}/{owner}/{name}", measured())
+        self._shelf.put(file_name := new_file_name(), sealed)
         # If the insert raises it may still have committed, so the file stays.
         if not self._insert(team, owner, [(_Stored(name, size, wrapped_key, None, file_name), lineage)]):
-            path.unlink()
+            self._shelf.remove(file_name)
 
     def _insert(self, team: str, owner: str, objects: Sequence[tuple[_Stored, Lineage]]) -> int:
         rows = ((*stored[:-1], " ".join(lineage.keys) or None, lineage.sourced_at) for stored, lineage in objects)
         with self._database.transaction() as sql:
+            self.placement.require_key(sql, team)
             return sql.execute(
                 """
                 INSERT INTO evalledger.content
@@ -183,7 +172,8 @@ class ContentStore:
                     yield held
                 held = segment
         except FileNotFoundError:
-            raise UnavailableError("content_unavailable", f"{address} is not in the content folder") from None
+            self.placement.is_marked(address.partition("/")[0])  # It is not lost if this is the wrong shelf.
+            raise UnavailableError("content_unavailable", f"the file of {address} is gone") from None
         except InvalidTag:
             raise VerificationError(
                 "content_altered", f"{address} was altered, or was stored with another home's content key"
@@ -193,26 +183,37 @@ class ContentStore:
         yield held or b""
 
     def unlink_destroyed(self) -> None:
-        """Removes the files whose keys are gone. What a crash interrupts, the next call finishes."""
-        with self._database.transaction() as sql:
+        """Removes the files whose keys are gone. What a crash or an outage interrupts, the next call finishes."""
+        with self._database.reading() as sql:
+            sql.execute("SELECT DISTINCT team FROM evalledger.content WHERE wrapped_key IS NULL AND file IS NOT NULL")
+            teams = [row["team"] for row in sql]
+        for team in filter(self.placement.is_here, teams):
+            while self._unlink_some(team):
+                pass
+
+    def _unlink_some(self, team: str) -> bool:
+        """No connection is held while the shelf is waited for."""
+        with self._database.reading() as sql:
             sql.execute(
                 """
-                WITH destroyed AS (
-                    SELECT team, owner, digest, file FROM evalledger.content
-                    WHERE wrapped_key IS NULL AND file IS NOT NULL FOR UPDATE
-                )
-                UPDATE evalledger.content AS kept SET file = NULL FROM destroyed
-                WHERE (kept.team, kept.owner, kept.digest) = (destroyed.team, destroyed.owner, destroyed.digest)
-                RETURNING destroyed.file
-                """
+                SELECT owner, digest, file FROM evalledger.content
+                WHERE team = %s AND wrapped_key IS NULL AND file IS NOT NULL LIMIT %s
+                """,
+                [team, _REMOVALS_AT_ONCE],
             )
-            for row in sql:
-                if _FILE_NAME.fullmatch(row["file"]):  # Whoever can write to the database must not choose the path.
-                    (self._folder / row["file"]).unlink(missing_ok=True)
+            found = sorted((row["owner"], row["digest"], row["file"]) for row in sql)
+        for *_, file in found:
+            if FILE_NAME.fullmatch(file):
+                self._shelf.remove(file)
+        with self._database.transaction() as sql:
+            sql.executemany(
+                "UPDATE evalledger.content SET file = NULL WHERE team = %s AND owner = %s AND digest = %s",
+                [(team, owner, name) for owner, name, _ in found],
+            )
+        return len(found) == _REMOVALS_AT_ONCE
 
     def _sealed(self, stored: _Stored) -> Iterator[bytes]:
         if stored.file is None:
             yield stored.ciphertext or b""
         else:
-            with (self._folder / stored.file).open("rb") as file:
-                yield from _blocks(file, SEALED_SEGMENT_BYTES)
+            yield from self._shelf.get(stored.file, SEALED_SEGMENT_BYTES)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evalledger_ingestion.content import destruction
+from evalledger_ingestion.control import journalling
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.events.history import History
 from evalledger_kernel.events.team import ERASED, EXPIRY, READS, SETTINGS
@@ -23,10 +24,12 @@ def erase(plane: ControlPlane, keys: Sequence[str], run: str | None = None, dige
     def decide(history: History) -> list[Draft]:
         return [Draft(ERASED + key, body) for key in keys if ERASED + key not in history.heads for body in bodies[key]]
 
+    plane.admission.content.placement.require(plane.team)
     written = plane.record([ERASED + key for key in keys], decide)
     # Again, for an upload that committed while the event's transaction was open, and did not yet see the event.
     with plane.admission.database.transaction() as sql:
         destruction.with_lineage(sql, plane.team, keys)
+    journalling.note(plane, map(journalling.name_of_key, keys))
     plane.admission.content.unlink_destroyed()
     return written
 
@@ -51,6 +54,7 @@ def expire(plane: ControlPlane, before: str) -> None:
             return plane.admission.content.unlink_destroyed()
         upto = times[-1] if len(times) == _OBJECTS_AN_EXPIRY and times[0] < times[-1] else before
         plane.append(Draft(EXPIRY, EvidenceExpired(before=upto, by=None)))
+        journalling.note_expiry(plane)
 
 
 def record_read(plane: ControlPlane, read: EvidenceRead) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from evalledger_ingestion.content import destruction
+from evalledger_ingestion.control import journalling
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.history import History, run_control_stream, run_stream
@@ -91,7 +92,9 @@ def erase(plane: ControlPlane, run: str) -> Written:
             )
         return [] if state.erased else [RunErased(by=plane.by)]
 
+    plane.admission.content.placement.require(plane.team)
     written = _record(plane, run, decide)
+    journalling.note(plane, [journalling.name_of_run(run)])
     keep_erased(plane, run)
     return written
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from evalledger_ingestion.content import destruction
+from evalledger_ingestion.content.shelf import StoreError
 from evalledger_ingestion.content.store import Found, Lineage
 from evalledger_ingestion.control.plane import ControlPlane
 from evalledger_ingestion.evidence import spans
@@ -70,6 +71,8 @@ def _text_of(found: Found, what: str) -> bytes | LedgerError:
         return _expired(what) if found.expired else BadInputError("evidence_erased", f"{what} was erased")
     try:
         return b"".join(found.segments)
+    except StoreError:
+        raise
     except VerificationError:
         return _altered(what)
     except LedgerError:

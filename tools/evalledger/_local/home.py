@@ -36,6 +36,7 @@ class Home(BaseSettings):
     cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("evalledger"))
     config: Path | None = None
     database_url: SecretStr | None = None
+    content_url: str | None = None
     team: Team = "default"
     server: str | None = None
     token: SecretStr | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from threading import Event
+from typing import TYPE_CHECKING
 
 from evalledger._local.home import Home, keep_current, now
 from evalledger._local.keys import KeyFolder
@@ -19,30 +20,48 @@ from evalledger_ingestion.control import leases, reports, runs, settings
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_kernel.errors import NotAuthorisedError, UnavailableError
 from evalledger_kernel.events.history import replay_keys
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_schemas.api import Lease
 from evalledger_schemas.bundle import TrustFile
+
+if TYPE_CHECKING:
+    from evalledger_ingestion.content.bucket import Bucket
+
+
+def open_bucket(url: str) -> "Bucket":
+    try:
+        from evalledger_ingestion.content.bucket import Bucket
+    except ModuleNotFoundError:
+        raise UnavailableError(
+            "extra_missing", "EVALLEDGER_CONTENT_URL needs boto3; install evalledger with its extra `s3`"
+        ) from None
+    return Bucket(url)
 
 
 class LocalLedger:
     def __init__(self, home: Home, database: Database, lease_seconds: float = LEASE_SECONDS) -> None:
         self._home, self._keys = home, KeyFolder(home.keys)
         self.team = home.team
-        self.ledger = Ledger(database, home.content, self._keys, now, READER_VERSIONS, lease_seconds)
+        bucket = open_bucket(home.content_url) if home.content_url else None
+        self.ledger = Ledger(database, home.content, self._keys, now, READER_VERSIONS, lease_seconds, bucket)
         self.api = Session(self.ledger, self.team)
         self._plane = self.ledger.plane(self.team)
 
     def set_up(self) -> None:
-        """Opens the team's log and enrols the local key on first use; closes what is open; erases what expired."""
+        """Opens the team's log and enrols the local key on first use; closes what is open; erases what is due."""
         host = self._home.host_signer()
         self.ledger.open_team(self.team)
+        for team in self.ledger.teams():
+            self.ledger.settle(team)
+        if self.ledger.signs_for(self.team):
+            self.ledger.content.placement.require(self.team)
         if host.key_id not in self._plane.history().keys.hosts:
             self.api.hosts.enrol(host.public_key, "developer")
         self.remember_keys()
         leases.abandon_unattended(self._plane, host.key_id)
-        retention.sweep(self.ledger, self.team)
+        retention.expire(self.ledger, self.team)
 
     def remember_keys(self) -> None:
         """The database alone must not decide trust: only a log that this home opened counts, and none may shrink."""
@@ -121,4 +140,6 @@ def open_ledger(home: Home, writing: bool = False, as_found: bool = False) -> It
         if not as_found:
             with suppress(*([] if writing else [NotAuthorisedError])):
                 ledger.set_up()
+        elif home.content_url:
+            ledger.ledger.settle(home.team, erasing=False)
         yield ledger

@@ -1,5 +1,6 @@
 """`doctor`: tries each thing that a run depends on."""
 
+import secrets
 import shutil
 import stat
 from collections.abc import Callable
@@ -53,6 +54,23 @@ def _database(home: Home) -> Finding:
     return "ok", f"{found}; team {home.team} has {size:,} events"
 
 
+def _bucket(home: Home) -> Finding:
+    from evalledger._local.ledger import open_bucket
+
+    bucket, probe = open_bucket(home.content_url or ""), secrets.token_hex(16)
+    bucket.put(name := f"probes/{probe}", [probe.encode()])
+    try:
+        works = bucket.has(name) and list(bucket.get(name, len(probe))) == [probe.encode()]
+    finally:
+        bucket.remove(name)
+    if not works or bucket.has(name):
+        return "failed", f"{home.content_url} does not show a write or a deletion at once"
+    if (keeps := bucket.keeps_versions()) is not False:
+        versions = "keeps old versions" if keeps else "does not say whether it keeps old versions"
+        return "warning", f"{home.content_url} {versions}; an erased object's ciphertext stays until they expire"
+    return "ok", f"{home.content_url} can be written, listed, read and deleted from"
+
+
 def _server(home: Home) -> Finding:
     with open_backend(home) as backend:
         me = backend.api.team.me()
@@ -89,6 +107,7 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
     "home": _home,
     "cache": _cache,
     "key": _key,
+    "bucket": _bucket,
     "database": _database,
     "server": _server,
     "sandbox": _sandbox,
@@ -99,8 +118,9 @@ _CHECKS: dict[str, Callable[[Home], Finding]] = {
 
 def doctor() -> Outcome:
     home, checks = Home.from_environment(), []
+    unused = {"database", "bucket"} if home.server else {"server"} if home.content_url else {"server", "bucket"}
     for name, check in _CHECKS.items():
-        if name == ("database" if home.server else "server"):
+        if name in unused:
             continue
         try:
             status, message = check(home)

@@ -122,8 +122,9 @@ def test_a_process_with_another_content_key_is_refused_at_its_start_or_its_first
     for data in (b"small", bytes(100_000)):
         with pytest.raises(UnavailableError, match=r"another key than this home's keys/content\.key"):
             early.put("run/b", [data])
-    refused = cli("runs")
+    refused = cli("import", MIXED)
     assert (refused.exit, refused.error["code"], files(other.content)) == (6, "content_key_mismatch", {})
+    assert (cli("doctor").exit, cli("runs").exit) == (6, 0)
 
 
 @slow

@@ -49,13 +49,13 @@ class LocalLedger:
         self.api = Session(self.ledger, self.team)
         self._plane = self.ledger.plane(self.team)
 
-    def set_up(self) -> None:
+    def set_up(self, writing: bool = True) -> None:
         """Opens the team's log and enrols the local key on first use; closes what is open; erases what is due."""
         host = self._home.host_signer()
         self.ledger.open_team(self.team)
         for team in self.ledger.teams():
             self.ledger.settle(team)
-        if self.ledger.signs_for(self.team):
+        if writing and self.ledger.signs_for(self.team):  # Verdicts can be read with no content key at all.
             self.ledger.content.placement.require(self.team)
         if host.key_id not in self._plane.history().keys.hosts:
             self.api.hosts.enrol(host.public_key, "developer")
@@ -139,7 +139,7 @@ def open_ledger(home: Home, writing: bool = False, as_found: bool = False) -> It
         ledger = LocalLedger(home, database)
         if not as_found:
             with suppress(*([] if writing else [NotAuthorisedError])):
-                ledger.set_up()
+                ledger.set_up(writing)
         elif home.content_url:
             ledger.ledger.settle(home.team, erasing=False)
         yield ledger

@@ -13,6 +13,7 @@ _ABANDONMENTS = {
     "host_lost": "the command that was making this run died",
     "cancelled": "the run was cancelled while no worker had it",
     "not_claimed": "no worker took the run up within a day",
+    "erased": "the run was open in a restored backup, and had since been erased",
     "too_many_takeovers": "one worker after another failed to finish the run",
 }
 _SENTENCES = {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,7 +76,8 @@ def request_import(api: "Api", prepared: Import, baseline: str | None = None) ->
 def publish(api: "Api", path: Path) -> Accepted:
     require_bundle(path)
     try:
-        files = list(BundleFolder(path).record_files())
+        with closing(BundleFolder(path)) as folder:
+            files = list(folder.record_files())
     except RefusedError as error:
         raise failed_check(error) from None
     with spooled(write_archive(_members(files))) as archive:

@@ -172,7 +172,7 @@ class _Verifier:
                 if (file := self._folder.artifact(artifact.digest)) and file.size != artifact.size:
                     raise RefusedError("artifact_altered", f"{file.name} does not have the size that was signed")
                 if artifact.kind == "result":
-                    self._results.append(file)
+                    self._results.append(file.file if file else None)
             case ResultAccepted():
                 assert self._replay.facts
                 self._rereading.start(self._replay.facts, self._workflow.version.suite, self._results)
@@ -197,7 +197,7 @@ class _Verifier:
         states = [(id_of(stream), state) for stream, state in self._history.states.items()]
         passes = [pass_view(name, one, facts, None) for name, one in states if isinstance(one, PassState)]
         decisions = [decision_view(name, one, facts, None) for name, one in states if isinstance(one, DecisionState)]
-        present = list(manifest.artifacts.values()).count("present")
+        present, absent = self._folder.listing.counts()
         checked = [
             f"the signatures of {self._events:,} events, trusting {self._trust.source}",
             "their chain, their lifecycle and the seal",
@@ -215,7 +215,7 @@ class _Verifier:
             not_checked.append(
                 "the evidence and the permits of its passes, which stay in the ledger; `audit` has the permits"
             )
-        if absent := len(manifest.artifacts) - present:
+        if absent:
             not_checked.append(f"{absent:,} artifacts that the manifest marks omitted or erased")
         if self._rereading.skipped:
             not_checked.append(f"the measurements against the native result: {self._rereading.skipped}")
@@ -252,7 +252,7 @@ def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Verified
     """Raises at the first bad event or file."""
     try:
         with ExitStack() as held:
-            folder = BundleFolder(path)
+            folder = held.enter_context(closing(BundleFolder(path)))
             return _verify(folder, trust_in_team(folder.manifest.team), held)
     except RefusedError as error:
         raise failed_check(error) from None

@@ -1,16 +1,21 @@
 """A bundle's or an export's files, read as a stranger's: only plain files, and only so much of each."""
 
+import hashlib
 import json
+import os
+import stat
+from contextlib import suppress
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from evalledger._verify.listing import Listing
 from evalledger_host.files import HashedFile, hash_file, open_input
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_host.results.collect import MAX_FILE_BYTES
 from evalledger_kernel.archive import name_in
-from evalledger_kernel.canonical import read_versioned
+from evalledger_kernel.canonical import digest as digest_of, read_versioned
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
 from evalledger_schemas.base import Document
@@ -27,6 +32,7 @@ from evalledger_schemas.bundle import (
 D = TypeVar("D", bound=Document)
 Note = TypeVar("Note")
 
+_SMALL_BYTES = 1 << 20
 _MAX_NOTE_BYTES = 64 << 10
 
 
@@ -48,9 +54,13 @@ class PlainFolder:
             raise RefusedError("artifact_missing", f"{name} is missing, or is not a plain file")
         return path
 
-    def document(self, name: str, limit: int = MAX_MANIFEST_BYTES) -> bytes:
+    def _within(self, name: str, limit: int) -> Path:
         if (path := self._regular(name)).stat().st_size > limit:
             raise RefusedError("too_large", f"{name} is past {limit:,} bytes")
+        return path
+
+    def document(self, name: str, limit: int = MAX_MANIFEST_BYTES) -> bytes:
+        path = self._within(name, limit)
         with open_input(path) as file:
             return file.read()
 
@@ -76,11 +86,39 @@ class PlainFolder:
                 yield line.removesuffix(b"\n")
 
 
+class Artifact(NamedTuple):
+    """Its path is text, because a bundle has one for each row and few are opened again."""
+
+    path: str
+    name: str
+    digest: str
+    size: int
+
+    @property
+    def file(self) -> HashedFile:
+        return HashedFile(Path(self.path), self.name, self.digest, self.size)
+
+
+def _small(path: str) -> tuple[str, int] | None:
+    """The digest and size of a small plain file, in as few system calls as can be."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            if stat.S_ISREG((about := os.fstat(descriptor)).st_mode) and about.st_size < _SMALL_BYTES:
+                return digest_of(data := os.read(descriptor, about.st_size + 1)), len(data)
+        finally:
+            os.close(descriptor)
+    return None
+
+
 class BundleFolder(PlainFolder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.manifest = self.versioned(MANIFEST_FILE, Manifest)
-        self._unnamed = set(self.manifest.artifacts)
+        self.listing = Listing(self._within(MANIFEST_FILE, MAX_MANIFEST_BYTES))
+        self.manifest, self._artifacts = self.listing.manifest, path / ARTIFACTS_FOLDER
+
+    def close(self) -> None:
+        self.listing.close()
 
     def context(self) -> Iterator[bytes]:
         return self.lines(CONTEXT_FILE) if self.has(CONTEXT_FILE) else iter(())
@@ -88,35 +126,41 @@ class BundleFolder(PlainFolder):
     def record_files(self) -> Iterator[tuple[str, Path]]:
         """What a ledger is sent: all but another log's proofs."""
         self._check_no_file_was_added()
-        present = (name for name, presence in self.manifest.artifacts.items() if presence == "present")
         names = [MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE, *[CONTEXT_FILE] * self.has(CONTEXT_FILE)]
-        for name in (*names, *(name_in(ARTIFACTS_FOLDER, digest) for digest in present)):
+        for name in (*names, *(name_in(ARTIFACTS_FOLDER, digest) for digest in self.listing.present())):
             yield name, self._regular(name)
 
-    def artifact(self, digest: str) -> HashedFile | None:
+    def artifact(self, digest: str) -> Artifact | None:
         """Checked against its digest. None where the manifest says that it was left out or erased."""
-        path = artifact_path(self._path, digest)
-        name = f"{ARTIFACTS_FOLDER}/{path.name}"
-        if digest not in self.manifest.artifacts:
+        name = name_in(ARTIFACTS_FOLDER, digest)
+        if (presence := self.listing.name(digest)) is None:
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} does not list {name}")
-        self._unnamed.discard(digest)
-        if (presence := self.manifest.artifacts[digest]) != "present":
-            if path.exists():
+        if presence != "present":
+            if self.has(name):
                 raise RefusedError("manifest_mismatch", f"{name} is there, but is marked {presence}")
             return None
-        if self._regular(name).stat().st_size > MAX_FILE_BYTES or (
-            (file := hash_file(path, name, MAX_FILE_BYTES)).digest != digest
-        ):
+        found = _small(path := f"{self._path}/{name}") or self._large(name)
+        if found[0] != digest:
             raise RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
-        return file
+        return Artifact(path, name, *found)
+
+    def _large(self, name: str) -> tuple[str, int]:
+        if (path := self._regular(name)).stat().st_size > MAX_FILE_BYTES:
+            return "", 0
+        return (file := hash_file(path, name, MAX_FILE_BYTES)).digest, file.size
 
     def check_nothing_was_added(self) -> None:
-        """Once every event has been read."""
-        if self._unnamed:
-            raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} lists {min(self._unnamed)}, which no event names")
-        self._check_no_file_was_added()
+        """Once every event has been read, and so every present artifact has been found."""
+        if unnamed := self.listing.first_unnamed():
+            raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} lists {unnamed}, which no event names")
+        if sum(1 for _ in self._file_names()) != self.listing.counts()[0]:
+            self._check_no_file_was_added()
+
+    def _file_names(self) -> Iterator[str]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._artifacts) as found:
+            yield from (one.name for one in found if not one.name.startswith("."))
 
     def _check_no_file_was_added(self) -> None:
-        for path in (self._path / ARTIFACTS_FOLDER).glob("[!.]*"):
-            if f"sha256:{path.name}" not in self.manifest.artifacts:
-                raise RefusedError("manifest_mismatch", f"no event names {ARTIFACTS_FOLDER}/{path.name}")
+        for name in self._file_names():
+            if not self.listing.has(f"sha256:{name}"):
+                raise RefusedError("manifest_mismatch", f"no event names {ARTIFACTS_FOLDER}/{name}")

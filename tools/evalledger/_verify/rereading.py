@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from pathlib import Path
+from evalledger._verify.folder import Artifact
 from evalledger_host.files import HashedFile
 from evalledger_host.results.collect import read_results
 from evalledger_host.results.formats import READER_VERSIONS
@@ -18,11 +20,11 @@ def _mismatch(message: str) -> RefusedError:
     return RefusedError("measurement_mismatch", message)
 
 
-def _is_answer(file: HashedFile, unsalted: bytes) -> bool:
+def _is_answer(file: Artifact, unsalted: bytes) -> bool:
     if file.size > len(unsalted) + 1_000:
         return False
     try:
-        return (data := file.path.read_bytes()) == salted(unsalted, json.loads(data)["salt"])
+        return (data := Path(file.path).read_bytes()) == salted(unsalted, json.loads(data)["salt"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
 
@@ -56,7 +58,7 @@ class Rereading:
             raise _mismatch(f"the attempt is signed as succeeded, but its native result says {results.status}")
         self._rows, self.skipped = iter(results.rows), None
 
-    def compare(self, signed: Row, answer: HashedFile | None) -> None:
+    def compare(self, signed: Row, answer: Artifact | None) -> None:
         if self._rows is None:
             return
         native, unsalted = next(self._rows)

@@ -1,0 +1,82 @@
+"""A bundle's manifest. Its list of artifacts is as long as the run, so that is kept on disk."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from evalledger_host.results.json_stream import JsonStream, open_text
+from evalledger_kernel.canonical import read_versioned
+from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_schemas.bundle import MANIFEST_FILE, Manifest, Presence
+
+_DIGEST = re.compile("sha256:[0-9a-f]{64}")
+_PRESENCES = get_args(Presence)
+_MOST_FIELDS = 100
+
+
+class Listing:
+    """`manifest` has everything but the artifacts."""
+
+    def __init__(self, path: Path) -> None:
+        self._database = sqlite3.connect("")
+        self._database.execute("CREATE TABLE listed (digest BLOB PRIMARY KEY, presence TEXT, named INTEGER) WITHOUT ROWID")
+        self._unfit: dict[str, Any] = {}
+        try:
+            with open_text(path, newline="") as text:
+                self.manifest = read_versioned(Manifest, self._fields(JsonStream(text, MANIFEST_FILE)))
+        except BadInputError as error:
+            self.close()
+            raise RefusedError("malformed", f"{MANIFEST_FILE} is not JSON: {error.message}") from None
+        except RefusedError as error:
+            self.close()
+            raise RefusedError(error.code, f"{MANIFEST_FILE}: {error.message}") from None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _fields(self, stream: JsonStream) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for name in stream.members():
+            if name == "artifacts" and stream.peek() == "{":
+                self._database.execute("DELETE FROM listed")
+                self._database.executemany("REPLACE INTO listed VALUES (?, ?, 0)", self._entries(stream))
+                fields[name] = self._unfit
+            elif len(fields) < _MOST_FIELDS or name == "format":
+                fields[name] = stream.value()
+        stream.end()
+        return fields
+
+    def _entries(self, stream: JsonStream) -> Iterator[tuple[bytes, str]]:
+        """The first that is unfit is left for the model to explain."""
+        for digest in stream.members():
+            if (presence := stream.value()) in _PRESENCES and _DIGEST.fullmatch(digest):
+                yield bytes.fromhex(digest[7:]), presence
+            else:
+                self._unfit = self._unfit or {digest: presence}
+
+    def name(self, digest: str) -> Presence | None:
+        """Notes that an event names it."""
+        key = [bytes.fromhex(digest[7:])]
+        if found := self._database.execute("SELECT presence FROM listed WHERE digest = ?", key).fetchone():
+            self._database.execute("UPDATE listed SET named = 1 WHERE digest = ?", key)
+        return found[0] if found else None
+
+    def has(self, digest: str) -> bool:
+        query = "SELECT 1 FROM listed WHERE digest = ?"
+        return bool(_DIGEST.fullmatch(digest) and self._database.execute(query, [bytes.fromhex(digest[7:])]).fetchone())
+
+    def _digests(self, query: str) -> Iterator[str]:
+        return (f"sha256:{digest.hex()}" for (digest,) in self._database.execute(query))
+
+    def present(self) -> Iterator[str]:
+        return self._digests("SELECT digest FROM listed WHERE presence = 'present'")
+
+    def first_unnamed(self) -> str | None:
+        return next(self._digests("SELECT digest FROM listed WHERE NOT named LIMIT 1"), None)
+
+    def counts(self) -> tuple[int, int]:
+        """Of those that are present, and of the others."""
+        listed, present = self._database.execute("SELECT count(*), total(presence = 'present') FROM listed").fetchone()
+        return int(present), listed - int(present)

@@ -1,0 +1,50 @@
+"""A short seeded pass of every target, and proof that the fuzzer reports what it should."""
+
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+
+from fuzz import trial as trials
+from fuzz.mutation import of_bytes
+from fuzz.target import Target
+from fuzz.targets import TARGETS
+from fuzz.trial import Trial
+
+INPUTS = {"bundle": 25, "forged-bundle": 15, "envelope": 500, "checkpoint": 500, "tar": 300, "pointer": 300}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_target_accepts_its_seeds_and_finds_nothing_in_their_mutations(name, tmp_path):
+    trial, seeds = Trial(TARGETS[name], tmp_path), TARGETS[name].seeds()
+    assert all(map(trial.give, seeds[:: 1 + len(seeds) // 8])), trial.findings
+    list(islice(trial.unguided(seed=1), INPUTS.get(name, 50)))
+    assert not trial.findings, [finding.trace for finding in trial.findings.values()]
+    assert 0 < trial.accepted < trial.inputs
+
+
+def test_a_crash_is_kept_once_with_its_smallest_input_and_a_seed_gives_the_same_inputs(tmp_path):
+    trial = Trial(Target(lambda: [b"plain text"], of_bytes, lambda data, _: bool(data.decode("ascii"))), tmp_path)
+    given = list(islice(trial.unguided(seed=1), 300))
+    ((name, finding),) = trial.findings.items()
+    assert name.startswith("UnicodeDecodeError-test_targets-")
+    assert finding.data == min((data for data in given if not data.isascii()), key=len)
+    assert list(islice(trial.unguided(seed=1), 300)) == given
+
+
+def test_a_hang_is_a_finding(tmp_path, monkeypatch):
+    def for_ever(data, _):
+        while data:
+            pass
+
+    monkeypatch.setattr(trials, "HANG_SECONDS", 0.05)
+    trial = Trial(Target(list, of_bytes, for_ever), tmp_path)
+    trial.give(b"x")
+    assert [name.partition("-")[0] for name in trial.findings] == ["Hang"]
+
+
+def test_the_command_runs_a_target_and_counts_its_inputs():
+    done = subprocess.run([sys.executable, "-m", "fuzz", "0.2", "tar", "--unguided"], capture_output=True, text=True)
+    name, inputs, *rest = done.stdout.splitlines()[-1].split()
+    assert (done.returncode, name, inputs != "0", rest[-2:]) == (0, "tar", True, ["0", "findings"]), done

@@ -1,0 +1,1 @@
+"""Fuzzes the parsers that read other people's bytes. It is not part of the installed package."""

@@ -1,0 +1,60 @@
+"""A file that a person wrote is read, or its problems are told. An input's first line says which kind it is."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+
+import yaml
+
+from evalledger_host.workflows.grading_files import read_evaluators, read_plan
+from evalledger_host.workflows.resolve import read_policy
+from evalledger_host.workflows.yaml_file import YamlFile
+from evalledger_kernel.canonical import canonical
+from evalledger_kernel.errors import BadInputError, ProblemsError
+from evalledger_kernel.grading.evaluators import stored
+from evalledger_schemas.workflow import WorkflowFile
+from fuzz.mutation import after_first_line, of_json, of_text, one_of
+from fuzz.target import REPOSITORY, Target, contents
+
+
+def _read_workflow(path: Path) -> bytes:
+    if (workflow := (source := YamlFile(path, allow_null=True)).parse(WorkflowFile)) is None or source.problems:
+        assert source.problems, "it was refused with no reason"
+        raise ProblemsError("invalid_workflow", source.problems)
+    return canonical(workflow.model_dump())
+
+
+_READERS: dict[bytes, Callable[[Path], object]] = {
+    b"evalledger": _read_workflow,
+    b"gate": lambda path: canonical(read_policy(path).model_dump()),
+    b"plan": lambda path: canonical(read_plan(path).model_dump()),
+    b"evaluators": lambda path: list(map(stored, read_evaluators(path))),
+}
+
+
+def _seeds() -> list[bytes]:
+    examples = REPOSITORY / "examples"
+    return [kind + b"\n" + file for kind in _READERS for file in contents(examples, f"*/{kind.decode()}*.yaml")]
+
+
+def _of_values(data: bytes, random: Random) -> bytes:
+    try:
+        return of_json(json.dumps(yaml.safe_load(data)).encode(), random)
+    except Exception:  # A file that is already spoilt fails in more ways than PyYAML states.
+        return of_text(data, random)
+
+
+def _check(data: bytes, folder: Path) -> bool:
+    kind, _, text = data.partition(b"\n")
+    if kind not in _READERS:
+        return False
+    (path := folder / "file.yaml").write_bytes(text)
+    try:
+        _READERS[kind](path)
+    except BadInputError:
+        return False
+    return True
+
+
+FILES = Target(_seeds, after_first_line(one_of(of_text, _of_values)), _check)

@@ -107,12 +107,15 @@ class JsonStream:
         return value
 
     def skip(self) -> None:
-        if self._decode() is _INCOMPLETE:
-            if (opening := self.peek()) in "{[":
-                for _ in self.members() if opening == "{" else self.items():
-                    pass
-            else:
-                self.value()
+        try:
+            if self._decode() is _INCOMPLETE:
+                if (opening := self.peek()) in "{[":
+                    for _ in self.members() if opening == "{" else self.items():
+                        pass
+                else:
+                    self.value()
+        except RecursionError:
+            raise malformed(self.where, "the JSON is nested too deeply") from None
 
     def _take(self, allowed: str) -> str:
         if not (found := self.peek()):

@@ -81,10 +81,13 @@ class Plan:
         repeat = self.repeat or whole(_mapping(self._config.get("evaluateOptions")).get("repeat")) or 1
         exact = bool(self._tests and self.repeat) and not self._config.get("scenarios")
         floor, variants = 0, self.variants
+        defaults = dict(default.variables)
+        of_defaults = prod(defaults.values())
         for test, count in self._tests.items():
             narrowed = test.narrowed or default.narrowed
             exact = exact and not (narrowed or test.open_ended or (given and default.open_ended))
-            variables = dict(default.variables) | dict(test.variables)
-            combinations = prod(variables.values()) if test.expands and default.expands else 1
+            inherited = of_defaults // prod(defaults.get(name, 1) for name, _ in test.variables)
+            own = prod(alternatives for _, alternatives in test.variables)
+            combinations = inherited * own if test.expands and default.expands else 1
             floor += count * combinations * (test.repeat or default.repeat or repeat) * (1 if narrowed else variants)
         return floor if exact else max(floor, found)

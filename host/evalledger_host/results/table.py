@@ -59,7 +59,8 @@ def _csv_records(lines: Iterator[str], name: str, fitness: Callable[[Sequence[st
         raise BadInputError("unrecognised_result", f"{name} has no header with an `input` column")
     place, separator, header = max(headers, key=lambda one: (min(fitness(one[2]), 2), -one[0], fitness(one[2])))
     names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
-    if repeated := next((cell for number, cell in enumerate(names) if cell in names[:number]), None):
+    firsts: dict[str, int] = {}
+    if repeated := next((cell for number, cell in enumerate(names) if firsts.setdefault(cell, number) < number), None):
         raise malformed(f"{name}, line {place + 1}", f"there are two columns named `{repeated}`")
     is_padded = f"{separator} " in top[place]
     rows = csv.reader(chain(top[place + 1 :], lines), delimiter=separator, skipinitialspace=is_padded, strict=True)

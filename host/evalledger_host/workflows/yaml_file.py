@@ -46,6 +46,37 @@ class _UnusableError(Exception):
         self.line, self.message = line, message
 
 
+def _too_much(line: int, max_values: int) -> _UnusableError:
+    return _UnusableError(line, f"nested more than {MAX_DEPTH} deep, or past {max_values:,} values")
+
+
+class _Loader(yaml.SafeLoader):
+    """Stops soon after the limit, because two bytes of a file can make a node of several hundred.
+
+    The exact count is taken later, with aliases followed. It may leave out keys that are null, so this one does.
+    """
+
+    def __init__(self, data: bytes, max_values: int) -> None:
+        super().__init__(data)
+        self._max_values, self._room = max_values, max_values + max_values // 10
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        node = super().compose_node(parent, index)
+        assert node
+        is_left_out = isinstance(index, yaml.Node) and node.tag.endswith(":null") and node.value
+        if index is not None and not is_left_out:
+            self._room -= 1
+        if self._room < 0:
+            raise _too_much(self.line + 1, self._max_values)
+        return node
+
+    def get_single_node(self) -> yaml.Node | None:
+        try:
+            return super().get_single_node()
+        except (ValueError, OverflowError):
+            raise _UnusableError(self.line + 1, "not valid YAML: an escape or a version is out of range") from None
+
+
 def _as_json(text: str, tag: str) -> Any:
     if tag.endswith(":null") or text.lower() in ("true", "false"):
         return {"true": True, "false": False}.get(text.lower())
@@ -84,7 +115,7 @@ class YamlFile:
 
     def _compose(self) -> yaml.Node:
         try:
-            node: yaml.Node | None = yaml.compose(read_input(self.path, self._max_bytes), yaml.SafeLoader)
+            node = _Loader(read_input(self.path, self._max_bytes), self._max_values).get_single_node()
         except BadInputError as error:
             raise _UnusableError(None, error.message) from None
         except yaml.MarkedYAMLError as error:
@@ -106,7 +137,7 @@ class YamlFile:
     def _value(self, node: yaml.Node, place: Place, is_json: bool = False) -> Any:
         line = self._lines.setdefault(place, node.start_mark.line + 1)
         if len(place) > MAX_DEPTH or len(self._lines) > self._max_values:
-            raise _UnusableError(line, f"nested more than {MAX_DEPTH} deep, or past {self._max_values:,} values")
+            raise _too_much(line, self._max_values)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*place, number), is_json) for number, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):

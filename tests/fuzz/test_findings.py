@@ -1,0 +1,71 @@
+"""Inputs that once ended in a fault, or took time or memory out of all proportion to their size."""
+
+import io
+import json
+
+import pytest
+import yaml
+
+from evalledger_host.results.json_stream import JsonStream
+from evalledger_host.workflows.yaml_file import MAX_VALUES, YamlFile
+from evalledger_kernel.errors import BadInputError
+from fuzz.targets import TARGETS
+from fuzz.trial import Trial
+from tests.support.places import ALL_PASS_LINES, write
+
+
+def accepts(target, text, folder):
+    """Where a hang, by the processor's clock, is a finding like any other."""
+    is_accepted = (trial := Trial(TARGETS[target], folder)).give(text.encode())
+    assert not trial.findings, [finding.trace for finding in trial.findings.values()]
+    return is_accepted
+
+
+def from_deeper(calls, function):
+    return from_deeper(calls - 1, function) if calls else function()
+
+
+class OneAtATime(io.StringIO):
+    def read(self, size):
+        return super().read(1)
+
+
+@pytest.mark.parametrize("calls", range(4))
+def test_nesting_that_is_skipped_level_by_level_to_the_end_of_the_stack_is_bad_input(calls):
+    """Each level's buffer ends before the next level, which leaves the decoder nothing deep to refuse."""
+    stream = JsonStream(OneAtATime("[" * 1_200), "file")
+    with pytest.raises(BadInputError, match="nested too deeply"):
+        from_deeper(calls, stream.skip)
+
+
+def test_a_header_of_many_columns_is_read_and_its_first_repeat_is_named(tmp_path, embedded):
+    assert accepts("table", "input,output" + "," * 60_000 + "\na,b\n", tmp_path)
+    twice = write("twice.csv", "input,output,a,b,b,a\n")
+    assert "two columns named `b`" in embedded("import", twice, "--bundle-only").error["message"]
+
+
+def test_a_plan_of_many_tests_under_many_default_variables_is_counted(tmp_path, embedded):
+    def document(default, tests):
+        rows = [json.loads(ALL_PASS_LINES.read_text().splitlines()[0])]
+        config = {"defaultTest": {"vars": default}, "tests": [{"vars": one} for one in tests]}
+        return json.dumps({"evalId": "e", "results": {"results": rows}, "config": config})
+
+    many = dict.fromkeys(map(str, range(30_000)), "a")
+    assert accepts("promptfoo", document(many, [{name: "b"} for name in many]), tmp_path)
+    few = document({"a": ["1", "2", "3"], "b": ["1", "2"]}, [{"a": "1"}, {"c": ["1"] * 5}, {"b": ["1"] * 7}])
+    assert embedded("import", write("few.json", few), "--bundle-only").data["counts"]["planned"] == 2 + 30 + 21
+
+
+@pytest.mark.parametrize(
+    "text", ['name: "\\U00110000"', 'name: "\\UFFFFFFFF"', "%YAML 1." + "9" * 5_000 + "\n---\nname: a"], ids=len
+)
+def test_a_number_that_yaml_cannot_convert_is_the_files_problem(embedded, text):
+    answer = embedded("validate", write("suite/evalledger.yaml", text).parent)
+    assert (answer.exit, "evalledger.yaml:1: not valid YAML" in answer.error["message"]) == (2, True)
+
+
+def test_a_yaml_file_is_not_built_far_past_its_limit_of_values(monkeypatch):
+    built, build = [], yaml.ScalarNode.__init__
+    monkeypatch.setattr(yaml.ScalarNode, "__init__", lambda *given, **more: built.append(build(*given, **more)))
+    (problem,) = YamlFile(write("many.yaml", "[" + "a," * 2 * MAX_VALUES + "]")).problems
+    assert ("past 50,000 values" in problem.message, MAX_VALUES <= len(built) < 2 * MAX_VALUES) == (True, True)

@@ -14,12 +14,12 @@ no artifact or context beyond what the events account for, and the proofs.
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger._verify.folder import BundleFolder
+from evalledger._verify.folder import Artifact, BundleFolder
 from evalledger._verify.lines import Lines
 from evalledger._verify.proofs import place
 from evalledger._verify.rereading import Rereading
@@ -28,6 +28,7 @@ from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
 from evalledger_kernel.archive import name_in
 from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import named_content
 from evalledger_kernel.errors import RefusedError, failed_check
 from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.history import History
@@ -117,7 +118,7 @@ class _Verifier:
         self._history = History(trust.team or first.header.team, trust.keys, keys_are_later=True)
         self._rereading = Rereading(held)
         self._results: list[HashedFile | None] = []
-        self._events = 0
+        self.events = 0
         document = folder.document(WORKFLOW_FILE)
         if digest(document) != first.header.workflow:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
@@ -154,22 +155,37 @@ class _Verifier:
         if self._lines:
             self._lines.keep(*stretch)
 
-    def check(self, event: Event, stretch: Sequence[Event]) -> None:
-        """`stretch` is given with its last event."""
+    def _place(self, event: Event) -> None:
         if event.header.run != self._run or isinstance(event.body, ControlBody):
             raise RefusedError("wrong_run", f"the event is of {event.header.stream}, not of the bundle's run")
         self._history.apply(event)
-        if stretch:
-            self._follow(stretch)
-        self._events += 1
+
+    def check(self, stretch: Sequence[Event]) -> None:
+        before, placed = self.events, list[Event]()
+        try:
+            for event in stretch:
+                self.follow_context()
+                with _Located(EVENTS_FILE, before + len(placed) + 1):
+                    self._place(event)
+                    if event is stretch[-1]:
+                        self._follow(stretch)
+                placed.append(event)
+        finally:  # A bad file of an earlier event is the one to name.
+            files = self._folder.artifacts([name for event in placed for name in named_content(event.body)])
+            for number, event in enumerate(placed, before + 1):
+                with _Located(EVENTS_FILE, number):
+                    self._check_content(event, files)
+        self.events += len(stretch)
         self._last_events[event.header.stream, event.header.signer] = event
+
+    def _check_content(self, event: Event, files: Iterator[Artifact | None]) -> None:
         match event.body:
             case GateDecided(inputs=inputs):
                 self._unread.difference_update(head.stream for head in inputs)
             case AttemptStarted():
                 self._results = []
             case ArtifactCommitted() as artifact:
-                if (file := self._folder.artifact(artifact.digest)) and file.size != artifact.size:
+                if (file := next(files)) and file.size != artifact.size:
                     raise RefusedError("artifact_altered", f"{file.name} does not have the size that was signed")
                 if artifact.kind == "result":
                     self._results.append(file.file if file else None)
@@ -178,13 +194,13 @@ class _Verifier:
                 self._rereading.start(self._replay.facts, self._workflow.version.suite, self._results)
             case MeasurementsProjected(rows=rows):
                 for row in rows:
-                    self._rereading.compare(row, self._folder.artifact(row.answer))
+                    self._rereading.compare(row, next(files))
 
     def finish(self) -> Verified:
         facts, manifest = self._replay.facts, self._folder.manifest
         assert facts
         if not facts.sealed:
-            raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self._events}, before workflow.completed")
+            raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self.events}, before workflow.completed")
         if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
         self.follow_context(is_last=True)
@@ -199,7 +215,7 @@ class _Verifier:
         decisions = [decision_view(name, one, facts, None) for name, one in states if isinstance(one, DecisionState)]
         present, absent = self._folder.listing.counts()
         checked = [
-            f"the signatures of {self._events:,} events, trusting {self._trust.source}",
+            f"the signatures of {self.events:,} events, trusting {self._trust.source}",
             "their chain, their lifecycle and the seal",
             "the identity of the workflow, suite, subject and policy",
             f"the digests of {present:,} artifacts",
@@ -224,25 +240,19 @@ class _Verifier:
         claimed = facts.started.host_scope if facts.started else "developer"
         if claimed != "developer" and self._trust.keys.hosts[facts.host or ""].scope is None:
             not_checked.append(f"the signer's claim to be a {claimed} host: --key does not say, --trust would")
-        return Verified(
-            facts, self._workflow, self._events, checked, not_checked, placement.log_size, passes, decisions
-        )
+        return Verified(facts, self._workflow, self.events, checked, not_checked, placement.log_size, passes, decisions)
 
 
 def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
-    verifier, context = None, _Context(folder, trust, held)
+    verifier: _Verifier | None = None
+    context = _Context(folder, trust, held)
     lines = held.enter_context(closing(Signatures())).ahead(folder.lines(EVENTS_FILE), trust.keys.find)
-    number = 0
     for events in stretches(lines, trust.keys.find):
-        if isinstance(events, RefusedError):
-            with _Located(EVENTS_FILE, number + 1):
+        with _Located(EVENTS_FILE, verifier.events + 1 if verifier else 1):
+            if isinstance(events, RefusedError):
                 raise events
-        for event in events:
-            with _Located(EVENTS_FILE, number := number + 1):
-                verifier = verifier or _Verifier(folder, trust, event, context, held)
-            verifier.follow_context()
-            with _Located(EVENTS_FILE, number):
-                verifier.check(event, events if event is events[-1] else ())
+            verifier = verifier or _Verifier(folder, trust, events[0], context, held)
+        verifier.check(events)
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
     return verifier.finish()

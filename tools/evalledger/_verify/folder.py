@@ -1,21 +1,20 @@
 """A bundle's or an export's files, read as a stranger's: only plain files, and only so much of each."""
 
-import hashlib
 import json
 import os
 import stat
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from evalledger._verify.listing import Listing
 from evalledger_host.files import HashedFile, hash_file, open_input
-from evalledger_host.recording.bundle import artifact_path
 from evalledger_host.results.collect import MAX_FILE_BYTES
 from evalledger_kernel.archive import name_in
-from evalledger_kernel.canonical import digest as digest_of, read_versioned
+from evalledger_kernel.canonical import digest as digest_of
+from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
 from evalledger_schemas.base import Document
@@ -26,7 +25,7 @@ from evalledger_schemas.bundle import (
     MANIFEST_FILE,
     MAX_MANIFEST_BYTES,
     WORKFLOW_FILE,
-    Manifest,
+    Presence,
 )
 
 D = TypeVar("D", bound=Document)
@@ -130,10 +129,14 @@ class BundleFolder(PlainFolder):
         for name in (*names, *(name_in(ARTIFACTS_FOLDER, digest) for digest in self.listing.present())):
             yield name, self._regular(name)
 
-    def artifact(self, digest: str) -> Artifact | None:
-        """Checked against its digest. None where the manifest says that it was left out or erased."""
+    def artifacts(self, digests: Sequence[str]) -> Iterator[Artifact | None]:
+        """Each checked against its digest as it is taken. None where the manifest marks it left out or erased."""
+        listed = self.listing.name(digests)
+        return (self._artifact(digest, listed.get(digest)) for digest in digests)
+
+    def _artifact(self, digest: str, presence: Presence | None) -> Artifact | None:
         name = name_in(ARTIFACTS_FOLDER, digest)
-        if (presence := self.listing.name(digest)) is None:
+        if presence is None:
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} does not list {name}")
         if presence != "present":
             if self.has(name):

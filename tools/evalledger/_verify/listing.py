@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,7 +21,9 @@ class Listing:
 
     def __init__(self, path: Path) -> None:
         self._database = sqlite3.connect("")
-        self._database.execute("CREATE TABLE listed (digest BLOB PRIMARY KEY, presence TEXT, named INTEGER) WITHOUT ROWID")
+        self._database.execute(
+            "CREATE TABLE listed (digest BLOB PRIMARY KEY, presence TEXT, named INTEGER) WITHOUT ROWID"
+        )
         self._unfit: dict[str, Any] = {}
         try:
             with open_text(path, newline="") as text:
@@ -56,12 +58,11 @@ class Listing:
             else:
                 self._unfit = self._unfit or {digest: presence}
 
-    def name(self, digest: str) -> Presence | None:
-        """Notes that an event names it."""
-        key = [bytes.fromhex(digest[7:])]
-        if found := self._database.execute("SELECT presence FROM listed WHERE digest = ?", key).fetchone():
-            self._database.execute("UPDATE listed SET named = 1 WHERE digest = ?", key)
-        return found[0] if found else None
+    def name(self, digests: Sequence[str]) -> dict[str, Presence]:
+        """Of those that are listed. It notes that an event names them."""
+        keys = [bytes.fromhex(digest[7:]) for digest in digests]
+        query = f"UPDATE listed SET named = 1 WHERE digest IN ({','.join('?' * len(keys))}) RETURNING digest, presence"  # noqa: S608
+        return {f"sha256:{digest.hex()}": presence for digest, presence in self._database.execute(query, keys)}
 
     def has(self, digest: str) -> bool:
         query = "SELECT 1 FROM listed WHERE digest = ?"

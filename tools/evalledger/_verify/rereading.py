@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack
-
 from pathlib import Path
+
 from evalledger._verify.folder import Artifact
 from evalledger_host.files import HashedFile
 from evalledger_host.results.collect import read_results

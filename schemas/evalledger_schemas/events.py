@@ -48,8 +48,8 @@ ZoneName = Literal["runner", "subject"]
 CallOutcome = Literal["answered", "failed", "stalled", "tunnelled"]
 
 
-class Payload(Document):
-    """The signed payload of one event."""
+class Header(Document):
+    """All of a payload but its data."""
 
     team: Team
     stream: Stream
@@ -57,11 +57,16 @@ class Payload(Document):
     prev: Digest | None
     type: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z_.]{0,63}$")]
     version: Ordinal
-    data: dict[str, Any]
     time: Time
     signer: KeyId
     run: RunId | None
     workflow: Digest | None
+
+
+class Payload(Header):
+    """The signed payload of one event."""
+
+    data: dict[str, Any]
 
 
 class Body(Document):

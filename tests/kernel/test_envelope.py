@@ -92,6 +92,33 @@ def test_a_well_signed_payload_is_still_read_strictly(old, new):
     assert refusal(wrap(HOST, FIRST.replace(old, new))) == "malformed"
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"seq":6', b'"seq":6,"seq":6'),
+        (b'"twin":1', b'"twin":2,"twin":1'),
+        (b'"scores":{}', b'"scores":{"a":{"passed":false,"value":"0"},"a":{"passed":true,"value":"1"}}'),
+        (b'"scores":{}', b'"scores":{"\\u0000":{"passed":true,"value":"1"}}'),
+        (b'"scores":{}', b'"scores":{"\\ud800":{"passed":true,"value":"1"}}'),
+        (b'"costUsd":null', b'"cost_usd":null'),
+        (b'"costUsd":null', b'"costUsd":null,"cost_usd":"1"'),
+        (b'"costUsd":null,', b""),
+        (b'"latencyMs":null', b'"latencyMs":1e9,"twin":1'),
+        (b'"latencyMs":null', b'"latencyMs":1e2'),
+        (b'"latencyMs":null', b'"latencyMs":9007199254740992'),
+    ],
+    ids=lambda value: ascii(value[:30]),
+)
+def test_measurements_are_read_as_strictly_as_any_other_event(old, new):
+    assert old in (measured := canonical(payload_of(LINES[5])))
+    assert refusal(wrap(HOST, measured.replace(old, new, 1))) == "malformed"
+
+
+def test_measurements_mean_the_same_however_they_are_spaced():
+    spaced = wrap(HOST, json.dumps(payload_of(LINES[5])).encode())
+    assert authenticate(spaced, KEYS).body == authenticate(LINES[5], KEYS).body
+
+
 def test_a_score_or_an_amount_is_never_a_float():
     measured = canonical(payload_of(LINES[5]))
     assert authenticate(wrap(HOST, measured.replace(b'"costUsd":null', b'"costUsd":"0.5"')), KEYS)

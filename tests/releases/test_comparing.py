@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from evalledger_kernel.gate.replay import Replay
 from tests.support.desk import assertion, plan, validator
 from tests.support.places import CANCELLED, DEEPEVAL, INSPECT, MIXED, shared
 from tests.support.releases import NO_REGRESSION, imported, is_sound, policy, refusal
@@ -195,6 +196,23 @@ def test_graded_scores_are_compared_and_another_grader_is_pointed_out(desk):
     gate = policy({"regressions": {"max": 0, "score": "polite"}})
     assert desk.cli("gate", desk.run, "--gate", gate, "--baseline", first.data["runId"]).exit == 1
     assert is_sound(desk.cli, desk.run)
+
+
+def test_a_recorded_decision_does_not_pass_against_a_baseline_that_another_evaluator_scored(desk, monkeypatch):
+    gate = policy({"regressions": {"max": 0, "score": "polite"}})
+    desk.save(assertion("polite", "/output", "contains", value="please"))
+    first = desk.answers("please a", options=["--plan", desk.file(plan("polite")), "--gate", gate])
+    assert desk.cli("promote", first.data["runId"]).exit == 0
+    desk.save(assertion("polite", "/output"))
+    options = ["--plan", desk.file(plan("polite@2")), "--gate", gate]
+    assert desk.answers("rude", options=options).codes == ["grader_changed"]
+    withheld = desk.run
+    with monkeypatch.context() as older:  # A host of the release that had only method 3.
+        older.setattr(Replay.decision, "__defaults__", (3,))
+        assert desk.answers("ruder", options=options).exit == 0
+    assert is_sound(desk.cli, withheld)
+    assert is_sound(desk.cli, desk.run)
+    assert [desk.cli("promote", withheld, *reset).exit for reset in ([], ["--reset"])] == [3, 0]
 
 
 def test_a_graded_score_that_no_rule_reads_is_pointed_out(desk):

@@ -39,7 +39,7 @@ def shown(entry: LogEntry) -> Shown:
         event = read_admitted(entry.line.encode())
     except RefusedError as error:
         return Shown(entry.index, None, error.message)
-    data = event.header.data
+    data = event.body.model_dump()
     notes = (f"{name} {data[name]}" for name in _NOTED if isinstance(data.get(name), str | int))
     return Shown(entry.index, event, ", ".join(notes))
 

@@ -10,7 +10,7 @@ from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.facts import no_verdict
 from evalledger_kernel.gate import comparison
-from evalledger_kernel.gate.decide import decide
+from evalledger_kernel.gate.decide import decide, has_another_grader
 from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.side import OUTCOME, Side
 from evalledger_kernel.gate.words import explain
@@ -59,7 +59,8 @@ class Comparing:
         may_read = self._caller.permissions.issuperset(SEE_CONTENT)
         scorers = {(one.suite.runner.framework, one.suite.runner.scorer, one.suite.runner.pass_at) for one in pinned}
         graders = [*comparison.changed_graders(baseline, candidate), *[OUTCOME] * (len(scorers) > 1)]
-        if gate.verdict == "pass" and (score or OUTCOME) in graders and not run.is_suite_approved:
+        is_regraded = has_another_grader(policy, run) or ((score or OUTCOME) in graders and not run.is_suite_approved)
+        if gate.verdict == "pass" and is_regraded:
             gate = no_verdict("grader_changed")
         return Comparison(
             score=score,

@@ -8,9 +8,10 @@ import binascii
 import re
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pybase64 import b64decode, b64encode
+from pydantic import ValidationError
 
 from evalledger_kernel.canonical import canonical_integral, digest, parse_compact, read_document
 from evalledger_kernel.errors import RefusedError
@@ -21,6 +22,8 @@ from evalledger_schemas.events import (
     AttemptEnded,
     AttemptStarted,
     Body,
+    Header,
+    MeasurementsProjected,
     Payload,
     StreamHead,
 )
@@ -35,6 +38,7 @@ MAX_BATCH_BYTES = 8 << 20
 
 FindKey = Callable[[str], str | None]
 
+_MEASURED = b'"type":"measurements.projected"'
 _OPENING = b'{"payload":"'
 _AFTER_PAYLOAD = re.compile(
     rb'","payloadType":"([\w./+-]{1,100})",'
@@ -50,7 +54,7 @@ _BODY_TYPES = {
 class Event:
     line: bytes
     hash: str
-    header: Payload
+    header: Header
     body: Body
 
     @property
@@ -135,7 +139,29 @@ def unwrap(line: bytes) -> Envelope:
     return Envelope(line, payload, kind, parts[2].decode(), _base64(parts[3]), signed_bytes(kind, payload))
 
 
-def _read(envelope: Envelope) -> Event:
+class _Measured(Header):
+    type: Literal["measurements.projected"]
+    data: MeasurementsProjected
+
+
+def _read_measured(payload: bytes, is_admitted: bool) -> _Measured | None:
+    """Most events are these, and are read in one step. None leaves it, and any refusal, to the general way.
+
+    It has no optional field, and is written back in its shortest form. So a payload of that length repeats no key.
+    """
+    if _MEASURED in payload[-200:]:
+        try:
+            read: _Measured = _Measured.__pydantic_validator__.validate_json(payload, by_name=False)
+        except ValidationError:
+            return None
+        if read.version == 1 and (is_admitted or len(read.__pydantic_serializer__.to_json(read)) == len(payload)):
+            return read
+    return None
+
+
+def _read(envelope: Envelope, is_admitted: bool = False) -> Event:
+    if measured := _read_measured(envelope.payload, is_admitted):
+        return Event(envelope.line, digest(envelope.signed), measured, measured.data)
     header = read_document(Payload, parse_compact(envelope.payload))
     if (model := _BODY_TYPES.get((header.type, header.version))) is None:
         raise RefusedError(
@@ -165,7 +191,7 @@ def authenticate(line: bytes | Envelope, find_key: FindKey, good_under: str | No
 
 
 def read_admitted(line: bytes) -> Event:
-    return _read(unwrap(line))
+    return _read(unwrap(line), is_admitted=True)
 
 
 # For each line, in order, what `authenticate` takes beside `find_key`.

@@ -1,4 +1,5 @@
 """Deciding a run. Method 1 reads the run alone, method 2 a pass beside it, and method 3 a baseline or labels too.
+Method 4 is method 3, but withholds a pass where another evaluator gave the baseline's score. Only then is it recorded.
 
 Recorded decisions are replayed with this code for ever. A change that could alter a verdict or a reason,
 here or in a rule, is a new method beside this one.
@@ -18,9 +19,17 @@ from evalledger_schemas.views import GateView
 METHOD = 1
 GRADED_METHOD = 2
 COMPARING_METHOD = 3
+SAME_GRADER_METHOD = 4
 
 # Why two runs cannot be compared. A new baseline mends each of them.
-INCOMPARABLE = ("baseline_missing", "baseline_incomplete", "no_common_cases", "cases_vanished", "cases_edited")
+INCOMPARABLE = (
+    "baseline_missing",
+    "baseline_incomplete",
+    "no_common_cases",
+    "cases_vanished",
+    "cases_edited",
+    "grader_changed",
+)
 
 
 def _of_rule(reason: Reason, place: int | None) -> Reason:
@@ -73,6 +82,20 @@ def _thin_coverage(policy: Policy, run: Evidence) -> Iterator[Reason]:
             policy.min_coverage
         ):
             yield _of_rule(undecided("coverage_below_min", coverage, policy.min_coverage), reader)
+
+
+def has_another_grader(policy: Policy, run: Evidence) -> bool:
+    """For a score that a rule compares. A lenient evaluator would hide every regression."""
+    if run.baseline is None or run.is_suite_approved:
+        return False
+    before, after = (
+        {stage.evaluator.score.name: stage.evaluator.digest for stage in one.graded.plan.stages}
+        if one.graded and one.graded.plan
+        else {}
+        for one in (run.baseline, run)
+    )
+    compared = (rule.regressions or rule.non_inferior for rule in policy.rules)
+    return any(before.get(rule.score) != after.get(rule.score) for rule in compared if rule and rule.score)
 
 
 def decide(policy: Policy, run: Evidence) -> GateView:

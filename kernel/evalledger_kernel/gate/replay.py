@@ -7,8 +7,15 @@ from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.history import History, run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, baseline_in, id_of
-from evalledger_kernel.facts import RunFacts
-from evalledger_kernel.gate.decide import COMPARING_METHOD, GRADED_METHOD, METHOD, decide
+from evalledger_kernel.facts import RunFacts, no_verdict
+from evalledger_kernel.gate.decide import (
+    COMPARING_METHOD,
+    GRADED_METHOD,
+    METHOD,
+    SAME_GRADER_METHOD,
+    decide,
+    has_another_grader,
+)
 from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.side import Side
 from evalledger_kernel.governance.gates import GATES, LABELS
@@ -107,22 +114,26 @@ class Replay:
         if self._baseline and not (self._baseline.facts and self._baseline.facts.sealed):
             raise RefusedError("context_missing", "the decision's baseline is not here, or is not sealed")
 
-    def decision(self) -> GateDecided:
-        gate = decide(self.policy, Evidence(self.side, self._baseline, bool(self._approval)))
+    def decision(self, newest: int = SAME_GRADER_METHOD) -> GateDecided:
+        """`newest` is the last method that its host knew."""
+        gate = decide(self.policy, run := Evidence(self.side, self._baseline, bool(self._approval)))
+        method = COMPARING_METHOD if self.reads_more else GRADED_METHOD if self.side.graded else METHOD
+        if gate.verdict == "pass" and newest >= SAME_GRADER_METHOD and has_another_grader(self.policy, run):
+            gate, method = no_verdict("grader_changed"), SAME_GRADER_METHOD
         return GateDecided(
             policy=self._later.policy if self._later else self._workflow.policy,
-            method=COMPARING_METHOD if self.reads_more else GRADED_METHOD if self.side.graded else METHOD,
+            method=method,
             inputs=[*self.side.heads, *(self._baseline.heads if self._baseline else ()), *(self._approval or ())],
             verdict=gate.verdict,
             reasons=gate.reasons,
         )
 
     def check(self, recorded: GateDecided) -> None:
-        if recorded.method not in (METHOD, GRADED_METHOD, COMPARING_METHOD):
+        if recorded.method > SAME_GRADER_METHOD:
             raise RefusedError("unsupported_protocol", f"gate method {recorded.method} needs a newer evalledger")
         if self._approval is None:
             self.read_also(recorded.inputs, self._events_of)
-        due = self.decision()
+        due = self.decision(recorded.method)
         if recorded.verdict != due.verdict:
             raise RefusedError(
                 "decision_mismatch",

@@ -57,7 +57,10 @@ def compare(
     data["cases"] = [case | {"label": label} for case, label in zip(data["cases"], labels, strict=True)]
     effects = (reason.effect for reason in found.gate.reasons)
     lines: list[Line] = [
-        [(verdict.upper(), STYLES[verdict]), f"  by {f'`{found.score}`' if found.score else 'outcome'}"],
+        [
+            (verdict.upper(), STYLES[verdict]),
+            f"  the figures are of {f'`{found.score}`' if found.score else 'the outcome'}",
+        ],
         *(
             labelled(effect, STYLES[effect], f": {words}")
             for effect, words in zip(effects, found.messages, strict=True)

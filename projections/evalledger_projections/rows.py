@@ -27,12 +27,12 @@ TABLE = """
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     with sql.copy("COPY evalledger.view_rows FROM STDIN (FORMAT BINARY)") as copy:
-        copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "text"])
+        copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "bytea"])  # In binary, text is just its bytes.
         for _, event in events:
             if isinstance(event.body, MeasurementsProjected):
                 for place, row in enumerate(event.body.rows):
                     where = (team, event.header.run, event.header.seq, place)
-                    copy.write_row((*where, standing(row), row.index, row.model_dump_json()))
+                    copy.write_row((*where, standing(row), row.index, row.__pydantic_serializer__.to_json(row)))
 
 
 def of_run(

@@ -56,7 +56,7 @@ def build(routers: list[APIRouter], described: bool = False) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (*routers, operating):
+    for router in (operating, *routers):
         app.include_router(router)
     answer_with_problems(app)
     return app

@@ -38,7 +38,7 @@ from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
 _WATCH_SECONDS = 1
-_SIGNATURES_AT_ONCE = 25
+_SIGNATURES_AT_ONCE = 34
 _READERS = Readers(read_evaluators, read_policy, read_public_key)
 
 

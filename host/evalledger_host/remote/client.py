@@ -25,9 +25,11 @@ from evalledger_schemas.api import (
     Enrolment,
     HostClaims,
     Lease,
+    Receipts,
 )
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.bundle import SUITE_FOLDER
+from evalledger_schemas.events import Receipt
 from evalledger_schemas.grading import Reports, WorkClaim, WorkClaimed, WorkClaimRequest
 
 # A host holds results that were paid for, so it waits longer than a client does.
@@ -47,6 +49,10 @@ def host_token(signer: Signer, team: str, audience: str, expires: int) -> str:
         + _encoded(claims.model_dump_json().encode())
     )
     return (signed + b"." + _encoded(signer.sign(signed))).decode()
+
+
+def _appending(batch: bytes) -> Call:
+    return Call("POST", "/ingest/v1/events", batch, headers={"Content-Type": "application/jsonl"})
 
 
 def _batches(lines: Iterable[bytes]) -> Iterator[bytes]:
@@ -80,9 +86,11 @@ class HostClient:
 
     def append(self, lines: Sequence[bytes]) -> None:
         for batch in _batches(lines):
-            self._transport.read(
-                Call("POST", "/ingest/v1/events", batch, headers={"Content-Type": "application/jsonl"})
-            )
+            self._transport.read(_appending(batch))
+
+    def admit(self, lines: Sequence[bytes]) -> list[Receipt]:
+        """As `append`, for a caller that keeps the receipts."""
+        return [one for batch in _batches(lines) for one in self._transport.ask(Receipts, _appending(batch)).receipts]
 
     def _upload(self, owner: str, members: Iterable[Member]) -> None:
         with spooled(write_archive(members)) as archive:

@@ -10,6 +10,7 @@ from evalledger_host.attempts.machine import Machine
 from evalledger_host.grading.work import finish_work
 from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.job import Job
+from evalledger_host.managed.patience import Patience, PatientDispatch
 from evalledger_host.recording.attendance import attending, new_lease
 from evalledger_host.recording.recorder import Host
 from evalledger_host.scratch import scratch_folder
@@ -82,6 +83,7 @@ class Worker:
 
     def take_one(self, host: Host, dispatch: Dispatch, only: str | None = None) -> bool:
         """A run, and then a pass or a decision, so that neither kind waits for ever. False if nothing was waiting."""
+        dispatch = PatientDispatch(dispatch, Patience(self.stopping, self.tell))
         took = self._take_run(host, dispatch, only)
         return (not self.stopping.is_set() and self._take_work(host, dispatch, only)) or took
 

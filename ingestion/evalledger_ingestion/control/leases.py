@@ -22,7 +22,8 @@ MAX_ASSIGNMENTS = 6
 SILENT_HOST_SECONDS = 600
 UNCLAIMED_SECONDS = 86_400
 
-# A lease's `run` is the id of a run, a pass or a decision.
+# A lease's `run` is the id of a run, a pass or a decision. Nobody could renew while the database was down, so every
+# lease gets one more term from its start. A command that asks for its own work may have just started the database.
 _TAKE = """
     INSERT INTO evalledger.leases AS held
     SELECT team, right(stream, 32), %(host)s, %(lease)s, now() + make_interval(secs => %(seconds)s)
@@ -31,7 +32,10 @@ _TAKE = """
       AND starts_with(stream, 'run/') = %(of_runs)s AND (%(only)s::text IS NULL OR right(stream, 32) = %(only)s)
       AND (%(can_execute)s OR state::json #>> '{request,opening,origin}' = 'imported')
       AND NOT EXISTS (
-          SELECT FROM evalledger.leases WHERE team = %(team)s AND run = right(stream, 32) AND until > now()
+          SELECT FROM evalledger.leases WHERE team = %(team)s AND run = right(stream, 32) AND (
+              until > now()
+              OR %(only)s::text IS NULL AND pg_postmaster_start_time() + make_interval(secs => %(seconds)s) > now()
+          )
       )
     ORDER BY requested_at LIMIT 1
     ON CONFLICT (team, run) DO UPDATE SET host = excluded.host, lease = excluded.lease, until = excluded.until

@@ -1,0 +1,127 @@
+"""A worker keeps its work, and what it has paid for, through trouble with the ledger that passes."""
+
+import errno
+import io
+from contextlib import closing
+from pathlib import Path
+from threading import Event
+
+import pytest
+
+from evalledger import UnavailableError
+from evalledger._client.archives import request_import
+from evalledger_api.operations.dispatch import HostSession
+from evalledger_api.operations.grading_dispatch import GradingSession
+from evalledger_host.managed.patience import Patience, PatientDispatch
+from evalledger_host.recording.importing import import_settings, prepare_import
+from evalledger_ingestion.control import leases
+from evalledger_ingestion.embedded.server import embedded_postgres
+from evalledger_ingestion.store.database import Database
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import run_owner
+from evalledger_schemas.api import ClaimRequest
+from tests.support.desk import plan, validator
+from tests.support.ledger import TeamLedger
+from tests.support.places import MIXED
+from tests.support.streams import HOST
+
+AWAY = UnavailableError("database_unavailable", "cannot reach the database")
+FULL = UnavailableError("disk_full", "the database's disk is full")
+NO_SPACE = OSError(errno.ENOSPC, "No space left on device")
+
+
+def failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: True):
+    """The next two calls of the method, once `when`. Gives the errors that are still to come."""
+    method, left = getattr(owner, name), [error, error]
+
+    def call(*given):
+        if not (left and when()):
+            return method(*given)
+        if after_it_is_done:
+            method(*given)
+        raise left.pop()
+
+    monkeypatch.setattr(owner, name, call)
+    return left
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "after_it_is_done"),
+    [
+        (HostSession, "append", AWAY, False),
+        (HostSession, "append", AWAY, True),
+        (HostSession, "append", FULL, False),
+        (GradingSession, "keep", AWAY, True),
+        (GradingSession, "keep", NO_SPACE, False),
+        (GradingSession, "deliver", NO_SPACE, False),
+    ],
+)
+def test_a_worker_beside_the_database_loses_no_paid_result(
+    desk, tool, monkeypatch, owner, name, error, after_it_is_done
+):
+    desk.save(validator())
+    desk.answers("yes", "bad")
+    left = failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: tool.calls)
+    desk.grade(plan("sources"))
+    assert (left, desk.outcomes(), len(tool.calls), desk.spent()) == ([], ["1", "0"], 2, "0.004")
+    assert desk.is_sound()
+
+
+def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):
+    data, owner, told = b"result" * 20_000, run_owner("0" * 32), []
+    put_file, left = HostSession.put_file, [NO_SPACE]
+
+    def runs_out_of_room(session, owner, name, source):
+        if left:
+            source.read(1_000)
+            raise left.pop()
+        put_file(session, owner, name, source)
+
+    monkeypatch.setattr(HostSession, "put_file", runs_out_of_room)
+    source = io.BytesIO(data)
+    PatientDispatch(ledger.local.dispatch(), Patience(Event(), told.append)).put_file(owner, digest(data), source)
+    assert (left, ledger.local.ledger.content.read("default", owner, digest(data))) == ([], data)
+    assert told == ["Waiting: the disk cannot be written to: No space left on device"]
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds", "is_stopping"),
+    [
+        (FULL, 0, False),
+        (FULL, 300, True),
+        (UnavailableError("content_unavailable", "it is gone"), 300, False),
+        (OSError(errno.EACCES, "Permission denied"), 300, False),
+    ],
+)
+def test_patience_ends_with_its_time_or_the_worker_and_is_not_for_lasting_trouble(
+    monkeypatch, error, seconds, is_stopping
+):
+    monkeypatch.setattr("evalledger_host.managed.patience.PATIENCE_SECONDS", seconds)
+    stopping, errors = Event(), [error]
+    if is_stopping:
+        stopping.set()
+
+    def call():
+        if errors:
+            raise errors.pop()
+
+    with pytest.raises(type(error)) as raised:
+        Patience(stopping, print)(call)()
+    assert raised.value is error
+
+
+def test_a_lease_that_ran_out_while_the_database_was_down_gets_another_term(home):
+    def claimed(ledger, lease, seconds, run=None):
+        asked = ClaimRequest(lease=lease * 32, can_execute=False, run=run)
+        return (claim := leases.claim(ledger.plane, HOST.key_id, asked, seconds)) and claim.run
+
+    with embedded_postgres(home.postgres) as url, closing(Database(url)) as database:
+        (ledger := TeamLedger(home, database)).enrol(HOST.public_key, "managed")
+        prepared = prepare_import([MIXED], import_settings(None, None, None, "1"), Path.cwd())
+        run = request_import(ledger.api, prepared).run_id
+        assert claimed(ledger, "a", 0) == run
+    with embedded_postgres(home.postgres) as url, closing(Database(url)) as database:
+        ledger = TeamLedger(home, database)
+        assert claimed(ledger, "b", 600) is None
+        assert claimed(ledger, "c", 0) == run
+        assert claimed(ledger, "d", 600, run) == run

@@ -1,0 +1,143 @@
+"""Each of the harness's checks holds for a sound ledger, and fails for one that was tampered with."""
+
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from random import Random
+from threading import Event
+
+import pytest
+
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.log.checkpoint import Checkpoint
+from faults import clients
+from faults.checks import Checks
+from faults.hosts import RecordingHost
+from faults.notes import Notes, ViolationError
+from tests.support.cli import eventually
+from tests.support.desk import plan, validator
+from tests.support.streams import HOST
+
+pytestmark = pytest.mark.slow
+
+HURRY = Event()
+HURRY.set()
+
+
+def record(team, notes):
+    host = RecordingHost(team.server.internal_url, team.name, HOST, notes, Random(0))
+    with closing(host.client):
+        host.record_a_run(HURRY)
+
+
+def read(team, notes, name="reader"):
+    clients.read(team.admin, notes, Random(0), name, HURRY)
+
+
+@pytest.fixture
+def checks(team):
+    """After a host has recorded a run, and a reader has seen it."""
+    team.admin.hosts.enrol(HOST.public_key, "developer")
+    record(team, notes := Notes())
+    read(team, notes)
+    server = team.server
+    return Checks(team.admin, server.url, team.admin_token, server.database_url, Path("auditor").resolve(), notes, {})
+
+
+def fails(check, words):
+    with pytest.raises(ViolationError, match=words):
+        check()
+
+
+def rewrite(team, position, as_position):
+    """Puts the line of another event in its place."""
+    stored = "notification_id = (SELECT notification_id FROM evalledger.positions WHERE team = %s AND position = %s)"
+    query = f"UPDATE evalledger.events SET state = (SELECT state FROM evalledger.events WHERE {stored}) WHERE {stored}"
+    assert team.server.sql(query, [team.name, as_position, team.name, position]) == 1
+
+
+def test_an_event_that_is_lost_or_doubled_is_found(checks, team):
+    check, last = checks.acknowledged_events_are_there_once, checks.notes.receipts[-1][1].position
+    check()
+    team.server.sql("DELETE FROM evalledger.positions WHERE team = %s AND position = %s", [team.name, last])
+    fails(check, f"is not at position {last}")
+    rewrite(team, last - 1, last - 2)
+    fails(check, "is in the log 2 times")
+
+
+def test_a_lost_answer_or_a_run_that_nobody_was_told_of_is_found(checks, team):
+    check = checks.acknowledged_events_are_there_once
+    team.server.sql("DELETE FROM evalledger.content WHERE team = %s AND file IS NOT NULL", [team.name])
+    fails(check, "has lost an answer")
+    record(team, Notes())
+    fails(check, "the sealed runs are not those")
+
+
+def test_a_log_that_contradicts_a_checkpoint_is_found(checks, team):
+    check, seen = checks.no_checkpoint_contradicts_an_earlier_one, checks.notes.checkpoints["reader"]
+    record(team, checks.notes)
+    read(team, checks.notes)
+    check()
+    seen.append(seen[0])
+    fails(check, "saw the log shrink")
+    seen[-1] = Checkpoint.sign(Signer(bytes(32)), seen[1].origin, seen[1].size, seen[1].root)
+    fails(check, "is not signed")
+    seen.pop()
+    rewrite(team, seen[0].size, seen[0].size - 1)
+    fails(check, f"contradicts the checkpoint of {seen[0].size} ")
+
+
+@pytest.mark.parametrize(
+    ("tampering", "table"),
+    [
+        ("DELETE FROM evalledger.view_rows WHERE team = %s AND native_index = 3", "view_rows"),
+        ("UPDATE evalledger.streams SET hash = 'other' WHERE team = %s AND starts_with(stream, 'run/')", "streams"),
+    ],
+)
+def test_what_a_rebuild_changes_is_found(checks, team, tampering, table):
+    checks.projections_equal_a_rebuild()
+    assert team.server.sql(tampering, [team.name]) == 1
+    fails(checks.projections_equal_a_rebuild, f"a rebuild changed {table}")
+    checks.projections_equal_a_rebuild()
+
+
+def test_a_reader_notices_a_view_that_is_behind_or_has_changed(checks, team):
+    notes = checks.notes
+    ((run, view),) = notes.sealed_views.items()
+    notes.sealed_views[run] = view.model_copy(update={"attempts": 2})
+    fails(lambda: read(team, notes), "changed")
+    fails(checks.projections_equal_a_rebuild, "a reader was shown")
+    notes.progress[HOST.key_id] = run, len(notes.recorded[run]) + 1
+    fails(lambda: read(team, notes), "rows after")
+    line, receipt = notes.receipts[-1]
+    notes.receipts.append((line, receipt.model_copy(update={"position": receipt.position + 1})))
+    fails(lambda: read(team, notes), "came after a receipt")
+
+
+def test_an_audit_that_fails_is_found(checks, team):
+    checks.audit_passes()
+    team.server.sql("DELETE FROM evalledger.view_rows WHERE team = %s AND native_index = 3", [team.name])
+    fails(checks.audit_passes, "audit exited 5.*projection_mismatch")
+
+
+def test_a_call_that_is_made_twice_or_not_accounted_for_is_found(served, checks, team, tool):
+    served.save(validator("paid"))
+    served.worker()
+    clients.have_answers_graded(team.admin, checks.notes, Random(0), Path.cwd())
+    ((run, answers),) = checks.notes.graded.items()
+    check, made = checks.no_call_is_paid_for_twice, Counter(call["answer"] for call in tool.calls)
+    for calls, words in [
+        (Counter(), "never called"),
+        (made + Counter(answers[:1]), "called 2 times"),
+        (made - Counter(answers[:1]), "scored with no call"),
+        (made + Counter(["another"]), "with no permit"),
+    ]:
+        checks.calls = calls
+        fails(check, words)
+    checks.calls = made
+    check()
+    again = team.admin.passes.request(run, {"plan": plan(enrichment="paid")})
+    eventually(lambda: team.admin.passes.get(again.pass_id).closed)
+    fails(check, "the ledger has spent")
+    checks.calls = Counter(call["answer"] for call in tool.calls)
+    fails(check, "called 2 times")

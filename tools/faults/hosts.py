@@ -1,0 +1,111 @@
+"""A host that records run after run through the real client, a few events at a time, and notes each receipt."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from random import Random
+from threading import Event
+from typing import TypeVar
+
+from evalledger import UnavailableError
+from evalledger_host.recording.recorder import Host, Recorder, new_run_id, new_salt
+from evalledger_host.remote.client import HostClient
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import run_owner
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
+from evalledger_schemas.policy import every_case_passes
+from evalledger_schemas.rows import Row, SavedAnswer, Score
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
+from faults.notes import Notes
+from faults.tool import LONG_TEXT
+
+Result = TypeVar("Result")
+
+_SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
+_WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=_SUITE, policy=every_case_passes()))
+_NO_ROOM = ("disk_full", "storage_unavailable")
+_NO_ROOM_SECONDS = 120
+
+
+def given_room(notes: Notes, call: Callable[[], Result]) -> Result:
+    """A full disk is told to the caller, who tries again. Any other trouble is for the client to ride out."""
+    deadline = time.monotonic() + _NO_ROOM_SECONDS
+    while True:
+        try:
+            return call()
+        except UnavailableError as error:
+            if error.code not in _NO_ROOM or time.monotonic() > deadline:
+                raise
+            notes.refusals[error.code] += 1
+            time.sleep(0.1)
+
+
+class NotingClient(HostClient):
+    def __init__(self, url: str, team: str, signer: Signer, notes: Notes) -> None:
+        super().__init__(url, team, signer)
+        self._notes = notes
+
+    def append(self, lines: Sequence[bytes]) -> None:
+        self._notes.receipts.extend(list(zip(lines, given_room(self._notes, partial(self.admit, lines)), strict=True)))
+
+    def put(self, owner: str, documents: Sequence[bytes]) -> None:
+        given_room(self._notes, partial(super().put, owner, documents))
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _answer(output: str) -> bytes:
+    blank = dict.fromkeys(("expected_output", "metadata", "detail"))
+    fields = {"format": 1, "salt": new_salt(), "label": "case", "variant": "", "input": "?", "score_names": {}}
+    return SavedAnswer.model_validate(fields | blank | {"output": output}).model_dump_json().encode()
+
+
+def _row(index: int, answer: bytes, passed: bool) -> Row:
+    return Row(
+        case=f"sha256:{index:064x}",  # Rows are recorded in the order of their keys.
+        variant=digest(b"variant"),
+        definition=digest(b"definition %d" % index),
+        twin=1,
+        trial=1,
+        index=index,
+        outcome="passed" if passed else "failed",
+        scores={"accuracy": Score(value=str(int(passed)), passed=passed)},
+        input_tokens=100,
+        output_tokens=10,
+        latency_ms=200,
+        cost_usd="0.0001",
+        cost_complete=True,
+        cached=False,
+        answer=digest(answer),
+    )
+
+
+class RecordingHost:
+    def __init__(self, url: str, team: str, signer: Signer, notes: Notes, chance: Random) -> None:
+        self.client = NotingClient(url, team, signer, notes)
+        self._host = Host(signer, team, "developer", _now, lambda _: None)
+        self._notes, self._chance = notes, chance
+
+    def record_a_run(self, hurry: Event) -> None:
+        chance, run, outputs = self._chance, new_run_id(), list[str]()
+        recorder, rows = Recorder(self._host, self.client, run, _WORKFLOW), chance.randint(40, 100)
+        recorder.open(_WORKFLOW.opening("faults", None, None))
+        recorder.start_attempt("1", "sandbox", "in_process")
+        recorder.commit_document("result", f"{run} {LONG_TEXT}".encode())
+        recorder.end_attempt(None)
+        recorder.record(ResultAccepted(attempt=1, reader_version=1, rows=rows, planned=rows, trials=1, variants=1))
+        while done := range(len(outputs), rows if hurry.is_set() else min(rows, len(outputs) + chance.randint(1, 3))):
+            outputs += [LONG_TEXT if chance.random() < 0.1 else f"{run} {index}" for index in done]
+            self.client.put(run_owner(run), answers := [_answer(outputs[index]) for index in done])
+            for index, answer in zip(done, answers, strict=True):
+                recorder.record(MeasurementsProjected(rows=[_row(index, answer, chance.random() < 0.99)]))
+            recorder.flush()
+            self._notes.progress[self._host.signer.key_id] = run, len(outputs)
+            hurry.wait(chance.uniform(0.1, 0.4))
+        recorder.decide_and_seal()
+        self._notes.recorded[run] = outputs

@@ -1,0 +1,60 @@
+"""The harness has its own processes, mounts and network, so that all of them end with it, however it ends."""
+
+import fcntl
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Thread
+
+OPTIONS = ("--map-root-user", "--mount", "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
+
+_UNSHARE = ["unshare", "--user", *OPTIONS]
+# A namespace's first process inherits the children of whatever is killed, and a shell reaps them.
+_REAPER = ["sh", "-c", '"$@"; exit $?', "sh"]
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def run_apart(command: Sequence[str]) -> int:
+    """Adds a scratch folder to the command's arguments. That is kept if the command fails."""
+    if not shutil.which("unshare") or subprocess.run([*_UNSHARE, "true"], timeout=60).returncode:
+        print("This needs the program unshare, and user namespaces.", file=sys.stderr)
+        return 2
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, lambda number, _: sys.exit(128 + number))
+    folder, status = tempfile.mkdtemp(prefix="evalledger-faults-"), 0
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("EVALLEDGER_", "PG"))}
+    variables |= {"no_proxy": "*", "TMPDIR": folder}
+    try:
+        words = [*_UNSHARE, *_REAPER, *command, folder]
+        with subprocess.Popen(words, stdin=subprocess.PIPE, env=variables, start_new_session=True) as inside:
+            status = inside.wait()
+    finally:
+        if not status:
+            shutil.rmtree(folder)
+    return status
+
+
+def move_in() -> None:
+    """For the command of `run_apart`, which then ends when its caller does."""
+
+    def end_with_input() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    Thread(target=end_with_input, daemon=True).start()
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    mount(Path("/dev/shm"), 64)  # A killed PostgreSQL leaves files there.
+
+
+def mount(folder: Path, megabytes: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    options = f"size={megabytes}m,mode=700"
+    subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", folder], check=True, timeout=60)

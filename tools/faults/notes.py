@@ -1,0 +1,29 @@
+"""What the ledger told its users, kept outside it, to hold it to afterwards."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from evalledger import RunView
+from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_schemas.events import Receipt
+
+
+class ViolationError(Exception):
+    """A promise was broken."""
+
+
+@dataclass
+class Notes:
+    """Threads only add to it, and it is checked while they rest."""
+
+    receipts: list[tuple[bytes, Receipt]] = field(default_factory=list)
+    # By run, each row's output: of the runs that hosts sealed, and of those that were sent to be graded.
+    recorded: dict[str, list[str]] = field(default_factory=dict)
+    graded: dict[str, list[str]] = field(default_factory=dict)
+    # For each host, its latest run and how many of its rows were acknowledged.
+    progress: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # For each reader, in the order in which it was given them.
+    checkpoints: dict[str, list[Checkpoint]] = field(default_factory=dict)
+    sealed_views: dict[str, RunView] = field(default_factory=dict)
+    views: int = 0
+    refusals: Counter[str] = field(default_factory=Counter)

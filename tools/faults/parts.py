@@ -1,0 +1,103 @@
+"""The processes that are killed and started again."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from os import environ
+from pathlib import Path
+from typing import Any
+
+import psutil
+import psycopg
+
+from evalledger_ingestion.embedded.server import bundled_programs
+
+EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
+
+_END_SECONDS = 60
+_AWAY = ("database_unavailable", "disk_full", "server_unavailable")
+# PostgreSQL will not run as root, which is what the harness is in its own namespace.
+_AS_NOBODY = ["unshare", "--user", "--map-user=65534", "--map-group=65534"]
+_SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "fsync": "on",
+    "shared_buffers": "32MB",
+    # Each segment of the write-ahead log then needs new room.
+    "wal_recycle": "off",
+    "max_wal_size": "16MB",
+    "min_wal_size": "2MB",
+}
+
+
+def database_url(port: int) -> str:
+    return f"postgresql://faults@127.0.0.1:{port}/postgres?sslmode=disable&gssencmode=disable&connect_timeout=10"
+
+
+class Part:
+    """A command that prints a line of JSON when it is ready. Its log runs on over all its lives."""
+
+    def __init__(self, log: Path, command: Sequence[str | Path], variables: Mapping[str, str]) -> None:
+        self.name, self.log, self._output = log.stem, log, log.with_suffix(".out")
+        self._command, self._variables = command, {**environ, **variables}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with self.log.open("ab") as log, self._output.open("wb") as output:
+            self._process = subprocess.Popen(
+                self._command, env=self._variables, stdin=subprocess.DEVNULL, stdout=output, stderr=log
+            )
+
+    def is_ready(self) -> bool:
+        return bool(self._answer().get("ok"))
+
+    def _answer(self) -> dict[str, Any]:
+        line, is_whole, _ = self._output.read_text().partition("\n")
+        return dict(json.loads(line)) if is_whole else {}
+
+    def started_too_soon(self) -> bool:
+        """It said that what it needs is away or full, as another fault may have made it."""
+        return self._answer().get("error", {}).get("code") in _AWAY
+
+    def has_died(self) -> bool:
+        """By itself."""
+        return self._process is not None and self._process.poll() is not None
+
+    def said(self, words: str) -> int:
+        return self.log.read_bytes().count(words.encode())
+
+    def kill(self) -> None:
+        """SIGKILL, for it and for all that it started."""
+        process, self._process = self._process, None
+        if process is None or process.poll() is not None:
+            return
+        (parent := psutil.Process(process.pid)).suspend()
+        for one in (children := parent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                one.kill()
+        process.kill()
+        process.wait(_END_SECONDS)
+        psutil.wait_procs(children, _END_SECONDS)
+
+
+class Postgres(Part):
+    def __init__(self, log: Path, data: Path, port: int) -> None:
+        self.url, programs = database_url(port), bundled_programs()
+        options = ["--username=faults", "--auth=trust", "--encoding=UTF8", "--no-locale", "--wal-segsize=1"]
+        initdb: list[str | Path] = [*_AS_NOBODY, programs / "initdb", *options, data]
+        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, timeout=120)
+        settings = [f"--{name}={value}" for name, value in {**_SETTINGS, "port": port}.items()]
+        super().__init__(log, [*_AS_NOBODY, programs / "postgres", "-D", data, *settings], {"LC_ALL": "C"})
+
+    def is_ready(self) -> bool:
+        try:
+            psycopg.connect(self.url).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def end_log_segment(self) -> None:
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url, autocommit=True) as sql:
+            sql.execute("SELECT pg_switch_wal()")

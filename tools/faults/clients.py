@@ -14,7 +14,7 @@ from faults.hosts import given_room
 from faults.notes import Notes, ViolationError
 
 _PLAN = {"enrichment": {"evaluatorId": "paid", "version": 1}}
-_LOOK_SECONDS = 0.4
+_LOOK_SECONDS = 0.7
 
 
 def have_answers_graded(client: Client, notes: Notes, chance: Random, folder: Path) -> None:

@@ -48,15 +48,12 @@ def _fill_database_disk(rig: Rig, fault: Fault) -> None:
     def has_struck() -> bool:
         if is_for_the_log:
             postgres.end_log_segment()
-        return postgres.said(words) > before or postgres.has_died()
+        return postgres.said(words) > before
 
     rig.wait_for(postgres)
     with rig.database_disk.full():
-        rig.until(has_struck, "PostgreSQL to run out of room", may_die=postgres)
+        rig.until(has_struck, "PostgreSQL to run out of room")
         time.sleep(2 * fault.seconds)
-    rig.until(lambda: postgres.has_died() or postgres.is_ready(), "PostgreSQL to recover", may_die=postgres)
-    if postgres.has_died():
-        rig.start(postgres)
 
 
 def _fill_content_disk(rig: Rig, fault: Fault) -> None:

@@ -1,6 +1,7 @@
 """The processes that are killed and started again."""
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ from evalledger_ingestion.embedded.server import bundled_programs
 EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
 
 _END_SECONDS = 60
+_OUT_OF_ROOM = re.compile(rb"(PANIC|FATAL): .*No space left on device")
 _AWAY = ("database_unavailable", "disk_full", "server_unavailable")
 # PostgreSQL will not run as root, which is what the harness is in its own namespace.
 _AS_NOBODY = ["unshare", "--user", "--map-user=65534", "--map-group=65534"]
@@ -29,6 +31,8 @@ _SETTINGS = {
     "wal_recycle": "off",
     "max_wal_size": "16MB",
     "min_wal_size": "2MB",
+    # It may hang if it runs out of room while it recovers by itself, so the rig starts it again.
+    "restart_after_crash": "off",
 }
 
 
@@ -43,9 +47,11 @@ class Part:
         self.name, self.log, self._output = log.stem, log, log.with_suffix(".out")
         self._command, self._variables = command, {**environ, **variables}
         self._process: subprocess.Popen[bytes] | None = None
+        self._life_starts_at = 0
 
     def start(self) -> None:
         with self.log.open("ab") as log, self._output.open("wb") as output:
+            self._life_starts_at = log.tell()
             self._process = subprocess.Popen(
                 self._command, env=self._variables, stdin=subprocess.DEVNULL, stdout=output, stderr=log
             )
@@ -57,8 +63,8 @@ class Part:
         line, is_whole, _ = self._output.read_text().partition("\n")
         return dict(json.loads(line)) if is_whole else {}
 
-    def started_too_soon(self) -> bool:
-        """It said that what it needs is away or full, as another fault may have made it."""
+    def had_cause_to_end(self) -> bool:
+        """It could not start, because another fault had made what it needs unavailable."""
         return self._answer().get("error", {}).get("code") in _AWAY
 
     def has_died(self) -> bool:
@@ -97,6 +103,9 @@ class Postgres(Part):
         except psycopg.OperationalError:
             return False
         return True
+
+    def had_cause_to_end(self) -> bool:
+        return bool(_OUT_OF_ROOM.search(self.log.read_bytes(), self._life_starts_at))
 
     def end_log_segment(self) -> None:
         with suppress(psycopg.OperationalError), psycopg.connect(self.url, autocommit=True) as sql:

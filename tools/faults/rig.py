@@ -90,19 +90,19 @@ class Rig:
         for part in parts:
             self.until(part.is_ready, f"{part.name} to start")
 
-    def until(self, condition: Callable[[], object], what: str, may_die: Part | None = None) -> None:
-        """Raises as soon as a user of the ledger has failed, or a part that was ready has ended by itself."""
+    def until(self, condition: Callable[[], object], what: str) -> None:
+        """Raises as soon as a user of the ledger has failed. A part that has ended must have had cause."""
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
             if self.failures:
                 raise ViolationError(self.failures[0])
             for part in self.parts:
-                if part is not may_die and part.has_died():
-                    if not part.started_too_soon():
+                if part.has_died():
+                    if not part.had_cause_to_end():
                         raise ViolationError(f"{part.name} ended by itself")
                     part.start()
             if condition():
                 return
             if time.monotonic() > deadline:
                 raise ViolationError(f"no progress: waited {_WAIT_SECONDS} s for {what}")
-            time.sleep(0.02)
+            time.sleep(0.05)

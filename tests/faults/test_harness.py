@@ -65,6 +65,7 @@ def test_a_database_that_forgets_is_a_violation_that_names_the_seed_and_keeps_th
     process = harness("-c", launch, sys.executable, Path(__file__).with_name("forgetful.py"), 1, 77)
     output = process.communicate(timeout=1_300)[0]
     assert (process.returncode, "VIOLATION" in output, "--seed 77" in output) == (1, True, True), output
+    assert not re.search("Traceback|no progress|by itself", output), output
     assert re.search(r"restore an older copy +1\n", output), output
     assert (Path(output.split("The logs are in ")[1].strip(), "server.log").exists(), still_running()) == (True, [])
 

@@ -10,8 +10,8 @@ from threading import Event
 
 from evalledger import Client
 from evalledger_kernel.log.checkpoint import Checkpoint
-from faults.hosts import given_room
 from faults.notes import Notes, ViolationError
+from faults.persisting import persist
 
 _PLAN = {"enrichment": {"evaluatorId": "paid", "version": 1}}
 _LOOK_SECONDS = 0.7
@@ -26,29 +26,29 @@ def have_answers_graded(client: Client, notes: Notes, chance: Random, folder: Pa
     )
     (plan := folder / "plan.json").write_text(json.dumps(_PLAN))
     submit = partial(client.submit_results, [file], expect_cases=len(outputs), plan=plan if is_pinned else None)
-    notes.graded[run := given_room(notes, submit).run_id] = outputs
-    while not (view := given_room(notes, partial(client.runs.get, run))).closed:
+    notes.graded[run := persist(notes, submit).run_id] = outputs
+    while not (view := persist(notes, partial(client.runs.get, run))).closed:
         time.sleep(_LOOK_SECONDS)
     if (view.sealed, view.status) != (True, "succeeded"):
         raise ViolationError(f"run {run} ended as {view.status} ({view.cause})")
     if not is_pinned:
-        asked = given_room(notes, partial(client.passes.request, run, {"plan": _PLAN}, idempotency_key=name))
-        while not given_room(notes, partial(client.passes.get, asked.pass_id)).closed:
+        asked = persist(notes, partial(client.passes.request, run, {"plan": _PLAN}, idempotency_key=name))
+        while not persist(notes, partial(client.passes.get, asked.pass_id)).closed:
             time.sleep(_LOOK_SECONDS)
 
 
 def read(client: Client, notes: Notes, chance: Random, name: str, hurry: Event) -> None:
     """Nothing that it is shown may be older than what a host had been told before it asked."""
     acknowledged = max((receipt.position for _, receipt in notes.receipts[-20:]), default=0)
-    notes.checkpoints.setdefault(name, []).append(seen := Checkpoint.read(given_room(notes, client.log.checkpoint)))
+    notes.checkpoints.setdefault(name, []).append(seen := Checkpoint.read(persist(notes, client.log.checkpoint)))
     if seen.size < acknowledged:
         raise ViolationError(f"a checkpoint of {seen.size} events came after a receipt for position {acknowledged}")
     if progress := list(notes.progress.values()):
         run, rows = chance.choice(progress)
-        counts = given_room(notes, partial(client.runs.get, run)).counts
+        counts = persist(notes, partial(client.runs.get, run)).counts
         if counts.passed + counts.failed < rows:
             raise ViolationError(f"run {run} showed {counts.passed + counts.failed} rows after {rows} were taken")
-    for view in given_room(notes, partial(client.runs.page, limit=10)).items:
+    for view in persist(notes, partial(client.runs.page, limit=10)).items:
         notes.views += 1
         if view.sealed and not view.managed and notes.sealed_views.setdefault(view.run_id, view) != view:
             raise ViolationError(f"the view of sealed run {view.run_id} changed")

@@ -1,14 +1,11 @@
 """A host that records run after run through the real client, a few events at a time, and notes each receipt."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from random import Random
 from threading import Event
-from typing import TypeVar
 
-from evalledger import UnavailableError
 from evalledger_host.recording.recorder import Host, Recorder, new_run_id, new_salt
 from evalledger_host.remote.client import HostClient
 from evalledger_kernel.canonical import digest
@@ -20,27 +17,11 @@ from evalledger_schemas.policy import every_case_passes
 from evalledger_schemas.rows import Row, SavedAnswer, Score
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 from faults.notes import Notes
+from faults.persisting import persist
 from faults.tool import LONG_TEXT
-
-Result = TypeVar("Result")
 
 _SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
 _WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=_SUITE, policy=every_case_passes()))
-_NO_ROOM = ("disk_full", "storage_unavailable")
-_NO_ROOM_SECONDS = 120
-
-
-def given_room(notes: Notes, call: Callable[[], Result]) -> Result:
-    """A full disk is told to the caller, who tries again. Any other trouble is for the client to ride out."""
-    deadline = time.monotonic() + _NO_ROOM_SECONDS
-    while True:
-        try:
-            return call()
-        except UnavailableError as error:
-            if error.code not in _NO_ROOM or time.monotonic() > deadline:
-                raise
-            notes.refusals[error.code] += 1
-            time.sleep(0.1)
 
 
 class NotingClient(HostClient):
@@ -49,10 +30,10 @@ class NotingClient(HostClient):
         self._notes = notes
 
     def append(self, lines: Sequence[bytes]) -> None:
-        self._notes.receipts.extend(list(zip(lines, given_room(self._notes, partial(self.admit, lines)), strict=True)))
+        self._notes.receipts.extend(list(zip(lines, persist(self._notes, partial(self.admit, lines)), strict=True)))
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
-        given_room(self._notes, partial(super().put, owner, documents))
+        persist(self._notes, partial(super().put, owner, documents))
 
 
 def _now() -> str:

@@ -1,10 +1,14 @@
 """What makes appends quick changes no answer: remembered streams, shared commits, and signatures checked ahead."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import psutil
+import psycopg
 import pytest
 
 from evalledger._verify.signatures import Signatures
@@ -96,6 +100,62 @@ def test_appends_that_wait_share_one_commit_and_a_rival_or_a_bad_one_harms_no_ot
     assert sorted(stored) == list(range(size + 1, size + 5))
 
 
+def in_one_group(ledger, monkeypatch, sent):
+    """The answers to all but the first, which holds the others up."""
+    insert, go, answers = recorder.insert, threading.Event(), []
+    monkeypatch.setattr(recorder, "insert", lambda *given: go.wait(60) and insert(*given))
+    with ThreadPoolExecutor(len(sent)) as pool:
+        for line in sent:
+            answers.append(pool.submit(code_of, ledger.append, [line]))
+            eventually(lambda: len(ledger.admission._groups._queues["default"]) == len(answers))
+        go.set()
+    return answers[1:]
+
+
+def test_an_append_is_not_sent_back_to_be_checked_again_for_the_fault_of_another(ledger, monkeypatch):
+    first, good, last = (opened(ledger).lines[OPENING] for _ in range(3))
+    (row,) = payload_of(last)["data"]["rows"]
+    unfounded = altered(last, data={"rows": [row | {"answer": OTHER_DIGEST}]})
+    snapshot, read, size = ledger.admission.snapshot, set(), ledger.plane.size()
+    monkeypatch.setattr(ledger.admission, "snapshot", lambda team, names: read.update(names) or snapshot(team, names))
+    answers = in_one_group(ledger, monkeypatch, [first, unfounded, good])
+    assert [answer.result() for answer in answers] == [("artifact_missing", 1), [size + 2]]
+    assert (payload_of(last)["stream"] in read, payload_of(good)["stream"] in read) == (True, False)
+
+
+def test_the_databases_error_for_one_append_reaches_no_other(ledger, sql, monkeypatch):
+    sent, size = [opened(ledger).lines[OPENING] for _ in range(3)], ledger.plane.size()
+    taken = log.originator("default", payload_of(sent[1])["stream"])
+    sql("INSERT INTO evalledger.events VALUES (%s, %s)", [taken, OPENING + 1])
+    faulty, good = in_one_group(ledger, monkeypatch, sent)
+    assert isinstance(faulty.exception(), psycopg.errors.UniqueViolation)
+    assert good.result() == [size + 2]
+
+
+def test_an_event_that_a_restore_took_away_can_be_sent_again_to_a_process_that_remembers_it(ledger, sql):
+    line, size = opened(ledger).lines[OPENING], ledger.plane.size()
+    tables = ("events", "positions", "logs", "streams")
+    for table in tables:
+        sql(f"CREATE TEMPORARY TABLE old_{table} AS TABLE evalledger.{table}")
+    assert code_of(ledger.append, [line]) == [size + 1]
+    for table in tables:
+        sql(f"DELETE FROM evalledger.{table}; INSERT INTO evalledger.{table} TABLE old_{table}")
+    assert code_of(ledger.append, [line]) == [size + 1]
+
+
+def test_remembered_keys_change_no_refusal_and_admit_nothing_by_themselves(ledger, sql):
+    stream, unsent = opened(ledger), Stream().measured().upload(ledger)
+    send = partial(
+        ledger.admission.append, "default", keys=ledger.admission.history("default").keys, sender=HOST.key_id
+    )
+    ledger.enrol(OTHER_HOST.public_key, "developer")
+    assert code_of(send, [altered(stream.lines[OPENING], OTHER_HOST)]) == ("wrong_host", 1)
+    ledger.api.hosts.revoke(HOST.key_id)
+    assert code_of(send, [b"not an event"]) == ("key_inactive", None)
+    sql("DELETE FROM evalledger.streams")
+    assert code_of(send, unsent.lines) == ("unknown_key", None)
+
+
 def test_every_receipt_of_many_writers_names_its_own_place(ledger):
     streams = [opened(ledger, 20).lines[OPENING:] for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
@@ -128,3 +188,22 @@ def test_the_other_process_vouches_only_for_good_signatures_and_its_death_loses_
     with pytest.raises(RefusedError, match="does not match"):
         authenticate(again[-1][0], lambda key: OTHER_HOST.public_key, again[-1][1])
     assert set(psutil.Process().children()) <= before
+
+
+def test_what_the_interpreter_prints_as_it_starts_vouches_for_no_signature(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('hello', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    lines, keys = Stream().sealed(rows(*"P" * 100), chunk=1).lines, {HOST.key_id: HOST.public_key}
+    lines[60] = BREAKAGES["bad_signature"](lines[60])
+    start, started = subprocess.Popen, []
+    monkeypatch.setattr(subprocess, "Popen", lambda *given, **more: started.append(1) or start(*given, **more))
+    with closing(Signatures(10)) as signatures:
+        assert [key for _, key in signatures.ahead(lines, keys.get)] == [None] * len(lines)
+    assert len(started) == 1
+
+
+def test_signatures_are_left_to_their_reader_where_there_is_no_interpreter_to_start(monkeypatch):
+    monkeypatch.setattr(sys, "executable", None)
+    lines = Stream().sealed(rows(*"P" * 60), chunk=1).lines
+    with closing(Signatures()) as signatures:
+        assert [key for _, key in signatures.ahead(lines, lambda key: HOST.public_key)] == [None] * len(lines)

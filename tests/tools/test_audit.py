@@ -14,6 +14,8 @@ from evalledger._audit import projections, spool
 from evalledger_host.keyfiles import signer_at
 from evalledger_ingestion.store import log
 from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import definition_owner, run_owner
+from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
 from tests.support.cli import eventually
@@ -91,6 +93,19 @@ def test_a_tail_cut_and_signed_for_again_is_a_rollback(team, remote, audited, mo
     assert finding(remote("audit")).startswith("log_rolled_back: the log has 12 events, and had 20")
     monkeypatch.setenv("EVALLEDGER_HOME", "another auditor")
     assert finding(remote("audit", "--trust", "trust.json")).startswith("log_rolled_back")
+
+
+def test_a_run_whose_decision_was_refused_for_its_import_key_does_not_fail_the_audit(cli, ledger, home):
+    cli("import", MIXED, "--bundle-only", "--out", "bundle")
+    payloads = list(map(payload_of, Path("bundle/events.jsonl").read_bytes().splitlines()))
+    payloads[0]["data"]["importKey"] = digest(b"other files")
+    ledger.put(definition_owner(payloads[0]["workflow"]), [Path("bundle/workflow.json").read_bytes()])
+    ledger.put(run_owner(payloads[0]["run"]), [file.read_bytes() for file in Path("bundle/artifacts/sha256").iterdir()])
+    ledger.append((lines := resign(payloads))[:-2])
+    with pytest.raises(RefusedError, match="import key"):
+        ledger.append(lines[-2:])
+    answer = cli("audit")
+    assert answer.exit == 0, answer.out
 
 
 def test_a_truncated_table_is_caught(cli, sql):

@@ -1,7 +1,9 @@
 import json
 import shutil
+import sqlite3
 from base64 import b64decode
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,9 +13,22 @@ from securesystemslib.signer import SSlibKey
 from evalledger_host.keyfiles import public_pem, signer_at
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_kernel.canonical import digest
-from evalledger_schemas.events import WorkflowCompleted
+from evalledger_kernel.events.lifecycle import case_digests
+from evalledger_schemas.events import MeasurementsProjected, WorkflowCompleted
 from tests.support.places import ALL_PASS_LINES, CANCELLED, MIXED, write
-from tests.support.streams import OTHER_HOST, Stream, altered, ended, payload_of, resign, started
+from tests.support.streams import (
+    HOST,
+    OTHER_HOST,
+    Stream,
+    accepted,
+    altered,
+    ended,
+    payload_of,
+    resign,
+    rows,
+    started,
+)
+from tests.support.streams import artifact as committed
 
 EVENTS, MANIFEST = Path("bundle/events.jsonl"), Path("bundle/manifest.json")
 ENDED, ACCEPTED, MEASURED, DECIDED = 3, 4, 5, 6
@@ -239,6 +254,31 @@ def test_a_run_that_changed_hands_verifies_only_with_its_assignment(cli, ledger,
     assert cli("verify", "bundle", "--trust", home.trust_file).data["host"] == OTHER_HOST.key_id
     Path("bundle/context.jsonl").unlink()
     assert rejection(None, "--trust", home.trust_file).startswith("wrong_host: events.jsonl, line 3")
+
+
+def test_a_run_that_changed_hands_among_its_measurements_is_held_to_each_hosts_last(cli, ledger, home):
+    ledger.enrol(OTHER_HOST.public_key, "developer")
+    stream, (first, second) = Stream().upload(ledger), sorted(rows("P", "P"), key=case_digests)
+    stream.add(stream.workflow.opening("suite", None, None), started(), committed(), ended())
+    stream.add(accepted(2, 2).but(reader_version=999), MeasurementsProjected(rows=[first]))
+    index = ledger.append(stream.lines)[-1].position - 1
+    ledger.assign(stream.run, OTHER_HOST.key_id)
+    ledger.append(stream.handed_to(OTHER_HOST).add(MeasurementsProjected(rows=[second])).decided().lines)
+    cli("export", stream.run, "--out", "bundle")
+    assert cli("verify", "bundle").exit == 0
+    cli("host", "revoke", HOST.key_id, "--from", index)
+    assert cli("verify", "bundle").error["code"] == "tainted"
+
+
+def test_a_bundle_verifies_where_sqlite_has_no_returning(embedded, lines, monkeypatch):
+    class Older(sqlite3.Connection):
+        def execute(self, query, *values):
+            if "RETURNING" in query:
+                raise sqlite3.OperationalError('near "RETURNING": syntax error')
+            return super().execute(query, *values)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Older))
+    assert embedded("verify", "bundle").exit == 0
 
 
 def test_a_log_that_another_control_key_opened_does_not_become_this_homes_trust_file(cli, home):

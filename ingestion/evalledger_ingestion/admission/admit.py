@@ -120,24 +120,38 @@ class Admission:
         `keys` saves reading the team's again. They only check signatures: what a key may do is judged afresh.
         With `sender`, only that key's events are taken.
         """
-        return self._admit(team, lines, keys or self.history(team).keys, sender)
+        try:
+            events = self._authenticate(lines, keys or self.history(team).keys)
+        except RefusedError:
+            if keys is None or (present := self._present_keys(team)) == keys:
+                raise
+            _check_sender(present, sender)
+            events = self._authenticate(lines, present)
+        return self._admit(team, events, sender)
 
     def open_log(self, team: str, first_line: bytes) -> list[Receipt]:
         """For the control plane alone: a log's first event vouches for its own key."""
-        return self._admit(team, [first_line], Keyring.founded_by(first_line), None)
+        founding = Keyring.founded_by(first_line)
+        return self._admit(team, self._authenticate([first_line], founding), None, founding)
 
     def last_known_keys(self, team: str) -> Keyring | None:
         """As this process last saw them. They may be out of date, so they can only let a caller try an append."""
         row = self._last_seen.get((team, KEYS_STREAM))
         return streams.keyring_of(row.state) if row and row.state else None
 
+    def _present_keys(self, team: str) -> Keyring:
+        snapshot = self.snapshot(team, [KEYS_STREAM])
+        self._remember(team, {KEYS_STREAM: snapshot.get(KEYS_STREAM)})
+        return streams.history_of(team, snapshot).keys
+
     def _remember(self, team: str, rows: recorder.Rows) -> None:
         if len(self._last_seen) > _STREAMS_REMEMBERED:
             self._last_seen = {}
         self._last_seen |= {(team, name): row for name, row in rows.items()}
 
-    def _admit(self, team: str, lines: Sequence[bytes], keys: Keyring, sender: str | None) -> list[Receipt]:
-        events = self._authenticate(lines, keys)
+    def _admit(
+        self, team: str, events: Sequence[Event], sender: str | None, founding: Keyring | None = None
+    ) -> list[Receipt]:
         names, named = streams_read_by(events), _named(events)
         if receipts := self._from_memory(team, events, names, named, sender):
             return receipts
@@ -146,21 +160,23 @@ class Admission:
             snapshot = self.snapshot(team, names)
             self._remember(team, {name: snapshot.get(name) for name in names})
             batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
-            if KEYS_STREAM not in snapshot:
-                batch.history.keys = keys
+            if founding and KEYS_STREAM not in snapshot:
+                batch.history.keys = founding
             if (receipts := self._try(batch, names, events)) is not None:
                 return receipts
 
     def _from_memory(
         self, team: str, events: Sequence[Event], names: set[str], named: Mapping[str, set[str]], sender: str | None
     ) -> list[Receipt] | None:
-        """Routine events need no read: the commit confirms the streams and the content. It refuses nothing."""
+        """New routine events need no read: the commit confirms the streams and the content. It refuses nothing."""
         known = self._last_seen
         if not all(isinstance(one.body, _ROUTINE) for one in events) or any(
             (team, name) not in known for name in names
         ):
             return None
         snapshot = {name: row for name in names if (row := known[team, name])}
+        if any((row := snapshot.get(one.header.stream)) and one.header.seq <= row.seq for one in events):
+            return None
         sizes = {owner: dict.fromkeys(own, 0) for owner, own in named.items()}
         batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
         batch.assumed = [(owner, name) for owner, own in named.items() for name in own]
@@ -170,8 +186,7 @@ class Admission:
         return None
 
     def _try(self, batch: _Batch, names: set[str], events: Sequence[Event]) -> list[Receipt] | None:
-        if (host := batch.history.keys.hosts.get(batch.sender or "")) and host.status != "active":
-            raise NotAuthorisedError("key_inactive", f"{batch.sender} is {host.status}, and signs nothing more")
+        _check_sender(batch.history.keys, batch.sender)
         for number, event in enumerate(events, 1):
             try:
                 self._check(batch, event)
@@ -278,6 +293,15 @@ class Admission:
             except RefusedError as error:
                 raise error.at(len(events) + 1) from None
         return events
+
+
+def _check_sender(keys: Keyring, sender: str | None) -> None:
+    if sender is None:
+        return
+    if (host := keys.hosts.get(sender)) is None:
+        raise NotAuthorisedError("unknown_key", f"{sender} is not enrolled")
+    if host.status != "active":
+        raise NotAuthorisedError("key_inactive", f"{sender} is {host.status}, and signs nothing more")
 
 
 def _is_control(event: Event) -> bool:

@@ -1,7 +1,8 @@
 """Group commit. A team's appends that arrive while one is being made durable share the next commit.
 
 The thread at the front of the queue writes for those behind it, and then wakes the next. So a lone append waits for
-nobody. Appends that depend on each other never share a commit.
+nobody. Appends that depend on each other never share a commit. If a group fails, each of its appends is written
+alone, so that one that is stale or faulty can neither starve the others nor give them its error.
 """
 
 import threading
@@ -13,6 +14,7 @@ from evalledger_ingestion.admission import recorder
 from evalledger_ingestion.admission.recorder import Append
 from evalledger_ingestion.admission.streams import StreamRow
 from evalledger_ingestion.store.database import Database
+from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.events.envelope import MAX_BATCH_EVENTS, Event
 
 
@@ -21,18 +23,21 @@ class _Waiter:
     append: Append
     woken: threading.Event = field(default_factory=threading.Event)
     is_done: bool = False
+    is_alone: bool = False
     before: int | None = None
-    error: BaseException | None = None
+    error: Exception | None = None
 
 
 def _joined(waiters: Sequence[_Waiter]) -> tuple[list[_Waiter], Append]:
     """The first, and each other that saw the same streams and none that those before it change."""
+    if waiters[0].is_alone:
+        return [waiters[0]], waiters[0].append
     seen: dict[str, StreamRow | None] = {}
     changed: dict[str, StreamRow | None] = {}
     group, events, assumed = list[_Waiter](), list[Event](), list[tuple[str, str]]()
     for waiter in waiters:
         own = waiter.append
-        is_alike = all(seen.get(name, row) == row for name, row in own.seen.items())
+        is_alike = not waiter.is_alone and all(seen.get(name, row) == row for name, row in own.seen.items())
         if is_alike and changed.keys().isdisjoint([*own.seen, *own.changed]) and len(events) < MAX_BATCH_EVENTS:
             seen |= own.seen
             changed |= own.changed
@@ -48,14 +53,14 @@ class Groups:
         self._queues: dict[str, list[_Waiter]] = defaultdict(list)
 
     def insert(self, team: str, append: Append) -> int | None:
-        """As `recorder.insert`, committed. It also gives None if it was another append of its group that failed."""
+        """As `recorder.insert`, committed."""
         with self._lock:
             (queue := self._queues[team]).append(own := _Waiter(append))
             is_first = len(queue) == 1
         try:
             if not is_first:
                 own.woken.wait()
-            if not own.is_done:
+            while not own.is_done:
                 self._write(team, queue)
         finally:
             with self._lock:
@@ -73,9 +78,13 @@ class Groups:
         try:
             with self._database.reading() as sql:  # One statement is its own transaction.
                 before = recorder.insert(sql, team, append)
-        except BaseException as error:
+        except Exception as error:
             failure = error
         with self._lock:
+            if before is None and len(group) > 1 and not isinstance(failure, UnavailableError):
+                for waiter in group:
+                    waiter.is_alone = True
+                return
             for waiter in group:
                 waiter.before, waiter.error, waiter.is_done = before, failure, True
                 before = None if before is None else before + len(waiter.append.events)

@@ -135,7 +135,10 @@ class LogReplay:
         if isinstance(body, GateDecided):
             return self._open.pop(stream, None)
         if stream in self._open:
-            self._open[stream].follow(event)
+            try:
+                self._open[stream].follow(event)
+            except RefusedError:  # Admission refuses this only at the run's decision, which may never come.
+                del self._open[stream]
         return None
 
     def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Seen]) -> TrustFile:

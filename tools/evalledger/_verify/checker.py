@@ -1,4 +1,4 @@
-"""The other process of `signatures`. It answers each signed message with a byte: 1 if it is good."""
+"""The other process of `signatures`. It answers with the question's tag, and a byte for each message: 1 if good."""
 
 import marshal
 import os
@@ -19,4 +19,5 @@ def _is_good(asked: tuple[bytes, bytes] | None) -> bool:
 if __name__ == "__main__":
     with suppress(BrokenPipeError, EOFError):
         while size := int.from_bytes(sys.stdin.buffer.read(4)):
-            os.write(1, bytes(map(_is_good, marshal.loads(sys.stdin.buffer.read(size)))))
+            tag, messages = marshal.loads(sys.stdin.buffer.read(size))
+            os.write(1, tag + bytes(map(_is_good, messages)))

@@ -59,9 +59,11 @@ class Listing:
                 self._unfit = self._unfit or {digest: presence}
 
     def name(self, digests: Sequence[str]) -> dict[str, Presence]:
-        """Of those that are listed. It notes that an event names them."""
+        """Of those that are listed. It notes that an event names them. SQLite before 3.35 has no RETURNING."""
         keys = [bytes.fromhex(digest[7:]) for digest in digests]
-        query = f"UPDATE listed SET named = 1 WHERE digest IN ({','.join('?' * len(keys))}) RETURNING digest, presence"  # noqa: S608
+        among = f"WHERE digest IN ({','.join('?' * len(keys))})"
+        self._database.execute(f"UPDATE listed SET named = 1 {among}", keys)  # noqa: S608
+        query = f"SELECT digest, presence FROM listed {among}"  # noqa: S608
         return {f"sha256:{digest.hex()}": presence for digest, presence in self._database.execute(query, keys)}
 
     def has(self, digest: str) -> bool:

@@ -5,6 +5,7 @@ A thread would not do: after each signature it would wait for the interpreter. T
 """
 
 import marshal
+import os
 import subprocess
 import sys
 from base64 import b64decode
@@ -24,6 +25,7 @@ Keyed = tuple[bytes | Envelope, str | None]
 _FEWEST = 50
 _STRETCH = 100
 _LONG_LINE = 4_096
+_TAG_BYTES = 16
 _PART_BYTES = 1 << 19
 _CHECKER = Path(__file__).with_name("checker.py")
 _raw = lru_cache(maxsize=1024)(b64decode)
@@ -37,35 +39,53 @@ def _keyed(line: bytes, find_key: FindKey) -> Keyed:
 
 
 class Signatures:
-    """The process starts when it is first worth its while, and is sent `at_once` lines at a time."""
+    """The process starts when it is first worth its while, and is sent `at_once` lines at a time.
+
+    An answer counts only if it opens with its question's random tag: whatever else the interpreter prints would shift
+    it onto other lines. Where a new process gives no such answer, no other is started.
+    """
 
     def __init__(self, at_once: int = 250) -> None:
         self._at_once, self._in_use = at_once, Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._tag, self._has_answered = b"", False
+        self._can_start = bool(sys.executable) and not getattr(sys, "frozen", False)
 
     def close(self) -> None:
+        self._has_answered = False
         if process := self._process:
             process.kill()
             with suppress(OSError), process:
                 self._process = None
 
     def _send(self, part: Sequence[Keyed]) -> None:
-        command = [sys.executable, "-P", str(_CHECKER)]
+        if not self._can_start:
+            return
+        command, self._tag = [sys.executable, "-P", str(_CHECKER)], os.urandom(_TAG_BYTES)
         asked = [
             (_raw(key), one.signature + one.signed) if key and isinstance(one, Envelope) else None for one, key in part
         ]
         with suppress(OSError):
             self._process = self._process or subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
             )
             assert self._process.stdin
-            self._process.stdin.write(len(data := marshal.dumps(asked)).to_bytes(4) + data)
+            self._process.stdin.write(len(data := marshal.dumps((self._tag, asked))).to_bytes(4) + data)
             self._process.stdin.flush()
 
     def _vouched(self, part: Sequence[Keyed]) -> list[Keyed]:
-        said = self._process.stdout.read(len(part)) if self._process and self._process.stdout else b""
-        if len(said) < len(part):
-            self.close()
+        said = b""
+        if part and (process := self._process) and process.stdout:
+            answer = process.stdout.read(_TAG_BYTES + len(part))
+            if len(answer) == _TAG_BYTES + len(part) and answer.startswith(self._tag):
+                said, self._has_answered = answer[_TAG_BYTES:], True
+            else:
+                self._can_start = self._has_answered
+                self.close()
         return [(one, key if said[place : place + 1] == b"\1" else None) for place, (one, key) in enumerate(part)]
 
     def _part(self, source: Iterator[bytes]) -> Iterator[bytes]:
@@ -95,7 +115,7 @@ class Signatures:
 
 
 def stretches(lines: Iterable[Keyed], find_key: FindKey) -> Iterator[list[Event] | RefusedError]:
-    """Authenticated events: each alone, or a stream's consecutive measurements together. It ends at a refusal.
+    """Authenticated events: each alone, or a host's consecutive measurements in one stream. It ends at a refusal.
 
     Doing one step for many events, and then the next, takes half the time of taking each event through every step.
     No line is judged before the last event that could change a key has been taken.
@@ -108,7 +128,8 @@ def stretches(lines: Iterable[Keyed], find_key: FindKey) -> Iterator[list[Event]
             yield from filter(None, [same, error])
             return
         is_measured = isinstance(event.body, MeasurementsProjected)
-        if same and not (is_measured and event.header.stream == same[0].header.stream):
+        header, first = event.header, (same[0] if same else event).header
+        if same and not (is_measured and header.stream == first.stream and header.signer == first.signer):
             yield same
             same = []
         same.append(event)

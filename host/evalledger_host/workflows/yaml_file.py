@@ -60,9 +60,8 @@ class _Loader(yaml.SafeLoader):
         super().__init__(data)
         self._max_values, self._room = max_values, max_values + max_values // 10
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         node = super().compose_node(parent, index)
-        assert node
         is_left_out = isinstance(index, yaml.Node) and node.tag.endswith(":null") and node.value
         if index is not None and not is_left_out:
             self._room -= 1

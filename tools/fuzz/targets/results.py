@@ -81,7 +81,7 @@ def _logs() -> list[dict[str, object]]:
     logs = []
     for path in [*sorted(FIXTURES.glob("*.eval")), *sorted(SHARED_RESULTS.glob("*/*.eval"))]:
         with open_archive(HashedFile(path, path.name, "", 0)) as archive:
-            names = [name for name in ("header.json", "_journal/start.json") if name in archive.members][:1]
+            names = ["header.json" if "header.json" in archive.members else "_journal/start.json"]
             names += [name for name in archive.members if name.startswith("samples/")][-2:]
             logs.append({name: archive.read(name) for name in names})
     return logs

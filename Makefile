@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup compiled test test-slow lint demo console bench schemas constraints
+.PHONY: setup compiled test test-slow lint demo console bench faults fuzz schemas snapshots constraints
 
 setup: $(READY)
 
@@ -43,6 +43,18 @@ console: $(READY)
 
 bench: compiled
 	cd tools && ../$(BIN)/python -m benchmarks.speed $(ONLY)
+
+FAULTS ?= 200
+SEED ?= 1
+faults: compiled
+	cd tools && ../$(BIN)/python -m faults --faults $(FAULTS) --seed $(SEED)
+
+SECONDS ?= 300
+fuzz: compiled
+	cd tools && ../$(BIN)/python -m fuzz $(SECONDS) $(ONLY)
+
+snapshots: $(READY)
+	$(BIN)/python -m tests.release.snapshot
 
 schemas: $(READY)
 	$(BIN)/python -m evalledger_schemas.generate schemas/json

@@ -31,6 +31,13 @@ def _judged(name: str, events: int, small: Measured, command: Callable[[], Measu
     )
 
 
+def _verify(bundle: Path, rows: int, variables: dict[str, str]) -> Measured:
+    done = measure([*EVALLEDGER, "verify", bundle, "--json"], variables, bundle.parent)
+    if json.loads(done.output)["data"]["counts"]["passed"] != rows:
+        raise SystemExit(f"wrong verification: {done.output}")
+    return done
+
+
 def verify_rate(scratch: Path) -> bool:
     """Of one run's exported bundle, with a file for each answer."""
     with serving(home := scratch / "verified") as (_, server), closing(Held(server["internalUrl"])) as host:
@@ -40,10 +47,8 @@ def verify_rate(scratch: Path) -> bool:
             host.send(host.lines)
             host.lines.clear()
             measure([*EVALLEDGER, "export", run, "--out", run], variables, scratch)
-            commands.append(partial(measure, [*EVALLEDGER, "verify", run, "--json"], variables, scratch))
-    if json.loads((small := commands[0]()).output)["data"]["counts"]["passed"] != _SMALL:
-        raise SystemExit(f"wrong verification: {small.output}")
-    return _judged("verify", _LARGE, small, commands[1])
+            commands.append(partial(_verify, scratch / run, rows, variables))
+    return _judged("verify", _LARGE, commands[0](), commands[1])
 
 
 def audit_rate(scratch: Path) -> bool:

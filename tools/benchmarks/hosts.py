@@ -168,12 +168,14 @@ def results_a_second(client: Client, url: str, clients: int, results: int, size:
     client.runs.get(runs[0])
     start = time.perf_counter()
     send_together(url, requests)
-    shown = client.runs.get(runs[0]).counts.passed
+    shown = [view.counts.passed for view in client.runs.page(limit=clients).items]
     seconds = time.perf_counter() - start
+    if shown != [each] * clients:
+        raise SystemExit(f"wrong counts: {shown}")
     for host, run in zip(hosts, runs, strict=True):
         with closing(host):
             host.send(host.lines[-2:])
-        if (view := client.runs.get(run)).gate.verdict != "pass" or not view.counts.passed == shown == each:
+        if (view := client.runs.get(run)).gate.verdict != "pass" or view.counts.passed != each:
             raise SystemExit(f"wrong result: {view}")
     return each * clients / seconds
 

@@ -22,14 +22,15 @@ class Readers(NamedTuple):
 
 
 class _Console:
-    def __init__(self, public: FastAPI) -> None:
-        self._public = public
+    def __init__(self, public: FastAPI, readers: Callable[[], Readers]) -> None:
+        self._public, self._readers = public, readers
 
     @cached_property
     def _app(self) -> FastAPI:
         from evalledger_api.console.app import console_app
 
         (app := console_app()).state = self._public.state
+        app.state.readers = self._readers()
         return app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -37,7 +38,7 @@ class _Console:
         await self._app(scope, receive, send)
 
 
-def with_console(app: FastAPI, readers: Readers) -> FastAPI:
-    app.state.readers, console = readers, _Console(app)
+def with_console(app: FastAPI, readers: Callable[[], Readers]) -> FastAPI:
+    console = _Console(app, readers)
     app.router.routes += [Route(path, console) for path in ("/", "/console", "/console/{rest:path}")]
     return app

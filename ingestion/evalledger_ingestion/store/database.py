@@ -94,6 +94,8 @@ class Database:
             min_size=1,
             max_size=connections,
             timeout=_CONNECT_SECONDS,
+            # Else its pauses double for five minutes. Once it has given up, the next request tries again.
+            reconnect_timeout=2,
             configure=_prepare,
             check=_check,
             open=True,

@@ -11,7 +11,6 @@ from evalledger_host.attempts.machine import Machine
 from evalledger_host.keyfiles import signer_at
 from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.reporting import reporting
-from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
 from evalledger_ingestion.control import keys, leases, reports
 from evalledger_kernel.errors import NotAuthorisedError
@@ -32,6 +31,8 @@ class OwnWorker:
     def __init__(
         self, home: Home, ledger: Ledger, machine: Machine, stopping: Event, tell: Callable[[str], None]
     ) -> None:
+        from evalledger_host.managed.worker import Worker  # Only a process that works needs the runners.
+
         self._home, self._ledger, self._tell = home, ledger, tell
         self._worker = Worker(machine, stopping, tell)
 

@@ -29,9 +29,6 @@ from evalledger_api.web.app import bind, build
 from evalledger_api.web.limits import RateLimit
 from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
-from evalledger_host.keyfiles import read_public_key
-from evalledger_host.workflows.grading_files import read_evaluators
-from evalledger_host.workflows.resolve import read_policy
 from evalledger_ingestion.control import leases, settings
 from evalledger_ingestion.store.database import SERVER
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
@@ -39,7 +36,6 @@ from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 _HOST_RATE_FACTOR = 10
 _WATCH_SECONDS = 1
 _SIGNATURES_AT_ONCE = 34
-_READERS = Readers(read_evaluators, read_policy, read_public_key)
 
 
 @dataclass(frozen=True)
@@ -74,6 +70,14 @@ class Limits:
     requests_a_second: int
     upload_mb: int
     lease_seconds: int
+
+
+def _readers() -> Readers:
+    from evalledger_host.keyfiles import read_public_key
+    from evalledger_host.workflows.grading_files import read_evaluators
+    from evalledger_host.workflows.resolve import read_policy
+
+    return Readers(read_evaluators, read_policy, read_public_key)
 
 
 def _url(listener: socket.socket, tls: Tls | None) -> str:
@@ -175,7 +179,7 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
             )
             held.enter_context(listening(bind(build(routers), "internal", service), private, tls))
         if public:
-            held.enter_context(listening(bind(with_console(public_app(), _READERS), "public", service), public, tls))
+            held.enter_context(listening(bind(with_console(public_app(), _readers), "public", service), public, tls))
         labourer = held.enter_context(closing(labour.Labourer(parts, limits.lease_seconds)))
         labour.collect_less()
         held.callback(service.draining.set)

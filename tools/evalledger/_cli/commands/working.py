@@ -11,7 +11,6 @@ from evalledger._cli.terminal import tell
 from evalledger._local.home import Home, now
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.managed.reporting import reporting
-from evalledger_host.managed.worker import Worker
 from evalledger_host.recording.recorder import Host
 from evalledger_kernel.errors import NotAuthorisedError
 
@@ -41,6 +40,7 @@ def _announce(team: str, key: str, where: str) -> None:
 
 def _for_server(home: Home, machine: Machine, stopping: Event) -> None:
     from evalledger._backend.server import ingest_url
+    from evalledger_host.managed.worker import Worker
     from evalledger_host.remote.client import HostClient
 
     signer, url = home.host_signer(), ingest_url(home)

@@ -1,6 +1,6 @@
 """The base of every document, and the scalar types that documents share."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
@@ -45,6 +45,15 @@ def _made(model: type[D], fields: dict[str, Any], given: set[str]) -> D:
     _put(made, "__pydantic_extra__", None)
     _put(made, "__pydantic_private__", None)
     return made
+
+
+def time_text(moment: datetime) -> str:
+    """Of a moment in UTC, at a fixed width, so that times sort as text."""
+    return f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"
+
+
+def time_after(time: str, seconds: int) -> str:
+    return time_text(datetime.fromisoformat(time) + timedelta(seconds=seconds))
 
 
 def _real_instant(text: str) -> str:

@@ -1,7 +1,6 @@
 """Takes a proposal through its steps. The kernel judges each, so the auditor will judge it alike."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
 from typing import Any
 
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
@@ -9,6 +8,7 @@ from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedE
 from evalledger_kernel.events.history import History
 from evalledger_kernel.governance.gates import gate_stream
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState, digest_of
+from evalledger_schemas.base import time_after
 from evalledger_schemas.governance import (
     Activated,
     Approved,
@@ -73,8 +73,8 @@ def take(
             case "review":
                 return [] if is_same and plane.by in state.reviewed_by else [Draft(stream, Reviewed(**common))]
             case "approve":
-                end = datetime.fromisoformat(now) + timedelta(seconds=rules_in(history).approval_seconds)
-                body = Approved(approval=request, expires_at=f"{end:%Y-%m-%dT%H:%M:%S.%f}Z", **common)
+                end = time_after(now, rules_in(history).approval_seconds)
+                body = Approved(approval=request, expires_at=end, **common)
                 return [] if any(one.id == request for one in state.approvals) else [Draft(stream, body)]
             case "publish":
                 fresh = [one.id for one in state.approvals if one.expires_at > now] or [

@@ -4,11 +4,11 @@ Neither opens the API, and each ends with its token.
 """
 
 import secrets
-from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.canonical import digest
+from evalledger_schemas.base import time_after
 
 Kind = Literal["link", "cookie"]
 
@@ -28,8 +28,7 @@ def _digest(secret: str) -> str:
 
 def begin(database: Database, kind: Kind, holder: SignIn, now: str) -> tuple[str, str]:
     """Gives the secret, and when it expires."""
-    secret, end = secrets.token_urlsafe(32), datetime.fromisoformat(now) + timedelta(seconds=SECONDS[kind])
-    expires_at = end.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    secret, expires_at = secrets.token_urlsafe(32), time_after(now, SECONDS[kind])
     with database.transaction() as sql:
         sql.execute("DELETE FROM evalledger.sign_ins WHERE expires_at <= %s", [now])
         sql.execute(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, timedelta
 from hmac import compare_digest
 
 from evalledger_ingestion.control import principals
@@ -12,6 +11,7 @@ from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 from evalledger_kernel.events.access import PRINCIPALS, TOKENS, PrincipalState, TokenState
 from evalledger_kernel.events.history import History
 from evalledger_schemas.access import Token
+from evalledger_schemas.base import time_after
 from evalledger_schemas.control import TokenIssued, TokenRevoked
 
 _TOKEN = re.compile(r"evl_([a-z0-9][a-z0-9_-]{0,62})_([0-9a-f]{16})_[0-9a-f]{64}")
@@ -84,10 +84,8 @@ def tokens(plane: ControlPlane, ids: Sequence[str]) -> list[Token]:
 
 
 def issue(plane: ControlPlane, token: str, principal: str, lifetime_seconds: int | None) -> Written:
-    stream, hashed, expires_at = TOKENS + id_of(token), digest(token.encode()), None
-    if lifetime_seconds:
-        end = datetime.fromisoformat(plane.clock()) + timedelta(seconds=lifetime_seconds)
-        expires_at = end.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    stream, hashed = TOKENS + id_of(token), digest(token.encode())
+    expires_at = time_after(plane.clock(), lifetime_seconds) if lifetime_seconds else None
 
     def decide(history: History) -> list[Draft]:
         if not isinstance(earlier := history.states.get(stream), TokenState):

@@ -18,6 +18,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.capture import MAX_ATTRIBUTE_CHARS, MAX_OBSERVATION_BYTES
+from evalledger_schemas.base import time_text
 from evalledger_schemas.evidence import ForeignSpan
 
 MAX_SPANS = 10_000
@@ -73,7 +74,7 @@ def _document(span: Span, resource: dict[str, Any], cut: list[str]) -> bytes:
         span_id=span.span_id.hex(),
         parent_span_id=span.parent_span_id.hex() or None,
         name=_kept("name", span.name, cut),
-        started_at=f"{started:%Y-%m-%dT%H:%M:%S.%f}Z",
+        started_at=time_text(started),
         duration_ms=max(0, span.end_time_unix_nano - span.start_time_unix_nano) // 1_000_000,
         error="error" if span.status.code == Status.STATUS_CODE_ERROR else None,
         status_message=_kept("status", span.status.message, cut),

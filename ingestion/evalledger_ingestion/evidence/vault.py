@@ -6,7 +6,6 @@ not the saved result that it was delivered from, nor the frozen evidence that qu
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
 from functools import cache
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import FOREIGN_SPANS, evidence_owner, lineage_of, span_key, spans_owner
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError, VerificationError
 from evalledger_kernel.events.team import ERASED, SETTINGS
+from evalledger_schemas.base import time_after
 from evalledger_schemas.evidence import (
     AnyProtected,
     ForeignSpan,
@@ -81,7 +81,7 @@ def _text_of(found: Found, what: str) -> bytes | LedgerError:
 
 def earlier(time: str, seconds: int | None) -> str:
     """Before every time, for no seconds at all."""
-    return f"{datetime.fromisoformat(time) - timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%S.%f}Z" if seconds else ""
+    return time_after(time, -seconds) if seconds else ""
 
 
 class Vault:

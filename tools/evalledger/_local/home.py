@@ -14,7 +14,7 @@ from evalledger_host.files import write_private
 from evalledger_host.keyfiles import public_pem, signer_at
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.events.keys import Signer
-from evalledger_schemas.base import Team
+from evalledger_schemas.base import Team, time_text
 from evalledger_schemas.typed import Positive
 from evalledger_schemas.workflow import Environment
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return time_text(datetime.now(UTC))
 
 
 class Home(BaseSettings):

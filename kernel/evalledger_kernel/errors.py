@@ -60,3 +60,11 @@ def failed_check(error: RefusedError) -> LedgerError:
     """A refusal as a checker of stored records reports it. A record from a later version is not called a forgery."""
     family = BadInputError if error.code == "unsupported_protocol" else VerificationError
     return family(error.code, error.message)
+
+
+def idempotency_mismatch() -> BadInputError:
+    return BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+
+
+def run_open(run: str) -> BadInputError:
+    return BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")

@@ -8,7 +8,7 @@ from evalledger_ingestion.control.runs import check_baseline
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import idempotency_mismatch
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import DECISIONS, DecisionState
 from evalledger_kernel.grading.views import decision_view
@@ -62,5 +62,5 @@ class Decisions:
             control.request_decision(self._caller.plane, view.run_id, DECISIONS + decision, policy, asked.baseline)
         )
         if ((made := self.get(decision)).run_id, made.policy) != (view.run_id, policy):
-            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+            raise idempotency_mismatch()
         return made

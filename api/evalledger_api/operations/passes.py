@@ -6,7 +6,7 @@ from evalledger_api.operations.ledger import Caller, page
 from evalledger_api.operations.runs import Runs
 from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import work as control
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
 from evalledger_projections import executions, rows, runs, work
@@ -87,7 +87,7 @@ class Passes:
             self._caller.wrote(control.request_pass(plane, run, PASSES + pass_id, plan))
         view, recorded = self._find(pass_id)
         if (view.run_id, recorded) != (run, plan):
-            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+            raise idempotency_mismatch()
         return view
 
     def request(self, run: str, asked: PassRequest, *, idempotency_key: str | None = None) -> PassView:

@@ -10,7 +10,7 @@ from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.evidence import scores, spans
 from evalledger_ingestion.evidence.vault import earlier
 from evalledger_kernel.content import answer_key, span_key
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, run_open
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_projections import artifacts, links, reads, runs
 from evalledger_schemas.api import Page
@@ -100,7 +100,7 @@ class Retaining:
     def erase_answer(self, run: str, row: int) -> Erased:
         """With the native files and logs that hold it, and every trace of the run that may be its own or quote it."""
         if not (view := self._runs.get(run)).closed:
-            raise BadInputError("run_open", f"run {view.run_id} has not ended; cancel it, or wait for it")
+            raise run_open(view.run_id)
         answer = self._runs.answer(run := view.run_id, row)
         answered = view.counts.passed + view.counts.failed + view.counts.errored + view.counts.unscored
         with self._ledger.database.reading() as sql:

@@ -16,7 +16,7 @@ from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.control.plane import Written
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
-from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
+from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError, idempotency_mismatch, run_open
 from evalledger_kernel.events.history import run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_kernel.rows import with_answer
@@ -215,7 +215,7 @@ class Runs:
         body = RunRequested(opening=opening, inputs=None, parent=parent, by=self._caller.plane.by)
         written = control.request(self._caller.plane, run, workflow.digest, body, baseline)
         if ((state := self._state(run)).workflow, state.request, state.baseline) != (workflow.digest, body, baseline):
-            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+            raise idempotency_mismatch()
         return self._accepted(run, written)
 
     def request(
@@ -238,7 +238,7 @@ class Runs:
     def retry(self, run: str, *, idempotency_key: str | None = None) -> Accepted:
         state = self._state(run)
         if not state.closed:
-            raise BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")
+            raise run_open(run)
         opening = state.request.opening if state.request else state.opened
         assert opening
         return self._request(self.pinned(state.workflow), opening, run, idempotency_key, state.baseline)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, PrincipalState, RoleState
 from evalledger_kernel.events.history import History
 from evalledger_kernel.permissions import BUILT_IN_ROLES
@@ -113,7 +113,7 @@ def add(plane: ControlPlane, principal: str, new: NewPrincipal) -> tuple[str, Wr
     name, owner_id, granted = new.name.lower(), owner.id if owner else None, _existing_roles(plane, new.roles)
     for earlier in principals(plane, [principal]):
         if (earlier.name, earlier.kind, earlier.owner, earlier.roles) != (name, new.kind, owner_id, granted):
-            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+            raise idempotency_mismatch()
     holder = _reserve_name(plane, name, principal)
     stream = PRINCIPALS + holder
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError, idempotency_mismatch
 from evalledger_kernel.events.history import History
 from evalledger_kernel.governance.gates import gate_stream
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState, digest_of
@@ -48,7 +48,7 @@ def propose(plane: ControlPlane, proposal: str, change: Change, is_edit: bool) -
         if state and state.change == change:
             return []
         if state and not is_edit:
-            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+            raise idempotency_mismatch()
         return [
             Draft(
                 PROPOSALS + proposal, Proposed(gate=change.gate, digest=digest_of(change), change=change, by=plane.by)

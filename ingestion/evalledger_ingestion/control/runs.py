@@ -5,7 +5,7 @@ from collections.abc import Callable
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journalling
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, run_open
 from evalledger_kernel.events.history import History, run_control_stream, run_stream
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunAssigned, RunErased, RunRequested
@@ -85,7 +85,7 @@ def erase(plane: ControlPlane, run: str) -> Written:
 
     def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
         if not state.closed:
-            raise BadInputError("run_open", f"run {run} has not ended; cancel it, or wait for it")
+            raise run_open(run)
         if state.open_work:
             raise BadInputError(
                 "run_open", f"run {run} is being graded or decided; `evalledger pass cancel` stops a pass"

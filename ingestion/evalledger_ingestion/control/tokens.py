@@ -7,7 +7,7 @@ from hmac import compare_digest
 from evalledger_ingestion.control import principals
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError, idempotency_mismatch
 from evalledger_kernel.events.access import PRINCIPALS, TOKENS, PrincipalState, TokenState
 from evalledger_kernel.events.history import History
 from evalledger_schemas.access import Token
@@ -91,7 +91,7 @@ def issue(plane: ControlPlane, token: str, principal: str, lifetime_seconds: int
         if not isinstance(earlier := history.states.get(stream), TokenState):
             return [Draft(stream, TokenIssued(principal=principal, digest=hashed, expires_at=expires_at, by=plane.by))]
         if earlier.digest != hashed:
-            raise BadInputError("idempotency_mismatch", "this Idempotency-Key was used for another request")
+            raise idempotency_mismatch()
         return []
 
     return plane.record([stream], decide)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evalledger_api.operations.ledger import Caller, page
-from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.runs import Runs, row_count
 from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import work as control
 from evalledger_kernel.errors import BadInputError, idempotency_mismatch
@@ -13,11 +13,6 @@ from evalledger_projections import executions, rows, runs, work
 from evalledger_schemas.api import Page
 from evalledger_schemas.grading import Adjustment, ExecutionView, PassRequest, PassView, SampleRequest
 from evalledger_schemas.passes import CostAdjusted, PassPlanned
-from evalledger_schemas.views import RunView
-
-
-def _count(run: RunView) -> int:
-    return run.counts.passed + run.counts.failed + run.counts.errored + run.counts.unscored
 
 
 class Passes:
@@ -92,13 +87,13 @@ class Passes:
 
     def request(self, run: str, asked: PassRequest, *, idempotency_key: str | None = None) -> PassView:
         view, stages = self._runs.get(run), evaluators.stages_of(self._caller.plane, asked.plan)
-        if view.sealed and not _count(view):
+        if view.sealed and not row_count(view):
             raise BadInputError("nothing_to_grade", f"run {view.run_id} has no answers")
         if asked.carry_over:
             earlier = self.get(asked.carry_over)
             if earlier.run_id != view.run_id or earlier.sample or earlier.tainted or not earlier.closed:
                 raise BadInputError("invalid_plan", "only an ended, untainted pass of the same run can be carried over")
-        plan = PassPlanned(stages=stages, rows=_count(view), sample=None, carried_from=asked.carry_over)
+        plan = PassPlanned(stages=stages, rows=row_count(view), sample=None, carried_from=asked.carry_over)
         return self._request(view.run_id, plan, idempotency_key)
 
     def _check_sample(self, run: str, chosen: Sequence[int]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from evalledger_api.operations.ledger import Caller, Ledger, page
-from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.runs import Runs, row_count
 from evalledger_ingestion.control import erasure
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.evidence import scores, spans
@@ -102,11 +102,10 @@ class Retaining:
         if not (view := self._runs.get(run)).closed:
             raise run_open(view.run_id)
         answer = self._runs.answer(run := view.run_id, row)
-        answered = view.counts.passed + view.counts.failed + view.counts.errored + view.counts.unscored
         with self._ledger.database.reading() as sql:
             files = [
                 one.digest for _, one in artifacts.of_run(sql, self._team, run, 0, 2**31) if one.kind != "packages"
             ]
-            linked = links.of_rows(sql, self._team, run, range(answered))
+            linked = links.of_rows(sql, self._team, run, range(row_count(view)))
             traces = sorted(_traces_of_answer(row, linked, spans.generation_traces(sql, self._team, run)))
         return self._erase([answer_key(run, row), *traces], run, [answer.row.answer, *dict.fromkeys(files)])

@@ -64,6 +64,10 @@ def with_answers(caller: Caller, run: str, wanted: Sequence[Row]) -> list[RowVie
     return views
 
 
+def row_count(run: RunView) -> int:
+    return run.counts.passed + run.counts.failed + run.counts.errored + run.counts.unscored
+
+
 def check_plan(caller: Caller, workflow: PinnedWorkflow) -> None:
     """That the team has the evaluators that the workflow pins, and that the caller may set them to work."""
     if plan := workflow.version.suite.grading:

@@ -15,7 +15,7 @@ from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedEr
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.facts import CLEAN, RunFacts, standing
 from evalledger_kernel.paging import every
-from evalledger_kernel.rows import with_answer
+from evalledger_kernel.rows import explaining_log, with_answer
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
@@ -25,8 +25,6 @@ from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ReportFormat, Standing
 from evalledger_schemas.rows import Explanation, SavedAnswer
 from evalledger_schemas.views import RunView
-
-_EXPLANATION_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -103,14 +101,9 @@ def write(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], byt
 
 def explanation(api: Api, view: RunView) -> str | None:
     """Why the last attempt did not succeed, as its host put it."""
-    if view.status == "succeeded" or not view.attempts:
-        return None
     with suppress(LedgerError, ValidationError):
-        logs = [found for found in every(api.runs.artifacts, view.run_id) if found.kind == "log"]
-        if logs and logs[-1].attempt == view.attempts and logs[-1].size <= _EXPLANATION_BYTES:
-            return Explanation.model_validate_json(
-                b"".join(api.runs.artifact(view.run_id, logs[-1].digest))
-            ).explanation
+        if log := explaining_log(view, every(api.runs.artifacts, view.run_id)):
+            return Explanation.model_validate_json(b"".join(api.runs.artifact(view.run_id, log))).explanation
     return None
 
 

@@ -14,6 +14,7 @@ from evalledger_api.public import passes, releases, runs
 from evalledger_api.public.guard import NumberCursor, Reference
 from evalledger_api.public.runs import EventCursor, NamePart
 from evalledger_kernel.errors import BadInputError, LedgerError
+from evalledger_kernel.rows import explaining_log
 from evalledger_schemas.base import Digest, RunId, Verdict
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.grading import DecisionRequest
@@ -25,7 +26,6 @@ router = console_router()
 
 _RUNS = 40
 _FAILURES = 15
-_EXPLANATION_BYTES = 1 << 20
 
 
 @router.get("/runs")
@@ -51,11 +51,10 @@ def runs_page(
 
 def _explanation(viewer: Viewer, run: RunView, artifacts: list[ArtifactCommitted]) -> str | LedgerError | None:
     """Why the last attempt did not succeed, as its host put it."""
-    logs = [one for one in artifacts if one.kind == "log" and one.attempt == run.attempts]
-    if run.status == "succeeded" or not logs or logs[-1].size > _EXPLANATION_BYTES:
+    if (log := explaining_log(run, artifacts)) is None:
         return None
     with suppress(ValidationError):
-        text = viewer.read(runs.get_artifact, run=run.run_id, digest=logs[-1].digest)
+        text = viewer.read(runs.get_artifact, run=run.run_id, digest=log)
         return text if isinstance(text, LedgerError) else Explanation.model_validate_json(text).explanation
     return None
 

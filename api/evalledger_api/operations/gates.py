@@ -22,10 +22,11 @@ from evalledger_kernel.gate.decide import INCOMPARABLE
 from evalledger_kernel.gate.words import explain
 from evalledger_kernel.governance import authority
 from evalledger_kernel.governance.authority import Decided
-from evalledger_kernel.governance.gates import GATES, GateState, gate_after, gate_stream
+from evalledger_kernel.governance.gates import GATES, GateState, gate_after, gate_stream, is_stray
+from evalledger_kernel.paging import every
 from evalledger_kernel.workflow import read_policy
 from evalledger_projections import decisions, runs
-from evalledger_schemas.api import Page
+from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 from evalledger_schemas.governance import Baseline, BaselinePromoted, GateChanged
 from evalledger_schemas.releases import GateStatus, Promotion, Release, Standing, Tries
 from evalledger_schemas.views import GateView
@@ -166,7 +167,8 @@ class Gates:
         found = [(one, self.standing_of(one, states)) for one in self.decided(of_runs) if one.policy.name == gate]
         counted = [pair for pair in found if pair[1].authoritative or not governed]
         # Deciding an old run again must not hide what a newer one showed.
-        due = [counted[0], min(counted, key=lambda pair: of_runs.index(pair[0].facts.run))] if counted else []
+        of_newest_run = min(counted, key=lambda pair: of_runs.index(pair[0].facts.run), default=None)
+        due = [pair for pair in counted if pair is counted[0] or pair is of_newest_run]
         judged = [(pair, self._why_not(pair[0], now, overlooked)) for pair in due]
         chosen, refusal = next((one for one in judged if one[1]), judged[0]) if judged else (None, None)
         decided, standing = chosen or (found[0] if found else (None, None))
@@ -220,11 +222,7 @@ class Gates:
         return self._judge(gate, subject, self._runs_of(subject, run))[0]
 
     def is_stray(self, gate: str) -> bool:
-        """Ungoverned, beside gates that are governed. Whoever writes a policy can make such a gate up."""
-        names = [GATES + name for name in principals.listed(self._plane, GATES, "", 2**31)]
-        history = self._plane.history(names)
-        governed = [state.gate for name in names if (state := history.state(name, GateState)) and state.governed]
-        return bool(governed) and gate not in governed
+        return is_stray(gate, every(self.page, limit=MAX_PAGE_ITEMS))
 
     def promote(self, run: str, asked: Promotion) -> Release:
         """It changes nothing unless the answer is `allowed`."""

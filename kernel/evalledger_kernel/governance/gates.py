@@ -1,5 +1,7 @@
 """A gate's state: its active policy and suite, its baseline, and what has been revoked."""
 
+from collections.abc import Iterable
+
 from evalledger_kernel.cases import key_of_name
 from evalledger_schemas.governance import BaselinePromoted, GateChanged
 from evalledger_schemas.releases import GateStatus
@@ -51,3 +53,9 @@ def approves_suite_change(gate: GateState | None, suite: str, baseline: str | No
     """Whether cases that the gate's own baseline has may be gone from, or edited in, a run of this suite."""
     promoted = gate.baseline if gate and gate.governed and gate.suite == suite else None
     return promoted is not None and promoted.run == baseline and promoted.suite != suite
+
+
+def is_stray(gate: str, gates: Iterable[GateStatus]) -> bool:
+    """Ungoverned, beside gates that are governed. Whoever writes a policy can make such a gate up."""
+    governed = [one.gate for one in gates if one.governed]
+    return bool(governed) and gate not in governed

@@ -14,6 +14,7 @@ from evalledger._local.home import Home
 from evalledger_host.keyfiles import public_pem
 from evalledger_host.workflows.resolve import read_policy, resolve
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.governance.gates import is_stray
 from evalledger_kernel.paging import every
 from evalledger_schemas.releases import Promotion, Release
 
@@ -27,8 +28,7 @@ def gate_name(given: str) -> str:
 def _named(api: Api, given: str) -> str:
     """Whoever can edit a file can put any name in it."""
     name = valid(Promotion, gate=gate_name(given)).gate or ""
-    governed = [one.gate for one in every(api.gates.page) if one.governed] if _POLICY_FILE.search(given) else []
-    if governed and name not in governed:
+    if _POLICY_FILE.search(given) and is_stray(name, every(api.gates.page)):
         raise BadInputError("gate_not_governed", f"{given} is of none of the governed gates; give the gate's name")
     return name
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from evalledger._client.asking import once, segment, valid
-from evalledger_host.remote.transport import Call, Transport
+from evalledger._client.asking import Group, once, segment, valid
+from evalledger_host.remote.transport import Call
 from evalledger_schemas.access import (
     DEFAULT_TOKEN_SECONDS,
     ConsoleLink,
@@ -31,11 +31,8 @@ def _listing(path: str, limit: int, cursor: str | None) -> Call:
     return Call("GET", f"/api/v1/{path}", query={"limit": limit, "cursor": cursor})
 
 
-class Team:
+class Team(Group):
     """A principal is given by name or by id."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
 
     def me(self) -> Identity:
         return self._ask(Identity, Call("GET", "/api/v1/me"))
@@ -71,10 +68,7 @@ class Team:
         return self._ask(Role, Call("PUT", f"/api/v1/roles/{segment(name, 'role')}", defined))
 
 
-class Tokens:
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
-
+class Tokens(Group):
     def page(self, *, limit: int = 100, cursor: str | None = None) -> Page[Token]:
         return self._ask(Page[Token], _listing("tokens", limit, cursor))
 
@@ -97,11 +91,8 @@ class Tokens:
         return self._ask(Token, Call("DELETE", f"/api/v1/tokens/{segment(token_id, 'token')}"))
 
 
-class Hosts:
+class Hosts(Group):
     """A host is given by its key's id, and a public key as its 32 bytes in base64."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._ask = transport.ask
 
     def page(self, *, limit: int = 100, cursor: str | None = None) -> Page[HostKey]:
         return self._ask(Page[HostKey], _listing("hosts", limit, cursor))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalledger._client.asking import Group, document, segment
-from evalledger_host.remote.transport import Call, Transport
+from evalledger_host.remote.transport import Call
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import Evaluator, EvaluatorFile, GradingPlan, ToolRules
 from evalledger_schemas.grading import (
@@ -23,25 +23,22 @@ from evalledger_schemas.passes import EvaluatorVersion
 Json = Mapping[str, Any]
 
 
-class Evaluators:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-
+class Evaluators(Group):
     def page(self, *, limit: int = 100, cursor: str | None = None) -> Page[EvaluatorVersion]:
         """Every version of each, oldest first."""
         call = Call("GET", "/api/v1/evaluators", query={"limit": limit, "cursor": cursor})
-        return self._transport.ask(Page[EvaluatorVersion], call)
+        return self._ask(Page[EvaluatorVersion], call)
 
     def get(self, evaluator: str, *, version: int | None = None) -> SavedEvaluator:
         call = Call("GET", f"/api/v1/evaluators/{segment(evaluator, 'evaluator')}", query={"version": version})
-        return self._transport.ask(SavedEvaluator, call)
+        return self._ask(SavedEvaluator, call)
 
     def save(self, given: Sequence[Evaluator | Json]) -> SavedEvaluators:
         """All of them, or none. One that equals its latest version keeps that version."""
         file = document(EvaluatorFile, {"evaluators": list(given)})
         body = file.model_dump_json(exclude_defaults=True).encode()
         call = Call("POST", "/api/v1/evaluator-imports", body, headers={"Content-Type": "application/json"})
-        return self._transport.ask(SavedEvaluators, call)
+        return self._ask(SavedEvaluators, call)
 
 
 class Grading(Group):

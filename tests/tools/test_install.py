@@ -14,7 +14,7 @@ from tests.support.places import DATASET, REPOSITORY, program
 
 pytestmark = pytest.mark.slow
 
-ROOMS = ("schemas", "kernel", "ingestion", "projections", "host", "api")
+INTERNAL = ("schemas", "kernel", "ingestion", "projections", "host", "api")
 
 
 def uv(*arguments):
@@ -25,7 +25,7 @@ def from_a_wheel():
     uv("build", "--out-dir", "dist", REPOSITORY)
     (wheel,) = Path("dist").glob("*.whl")
     packages = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
-    assert packages == {"evalledger", *(f"evalledger_{room}" for room in ROOMS)}
+    assert packages == {"evalledger", *(f"evalledger_{name}" for name in INTERNAL)}
     console = [file for file in (REPOSITORY / "api").glob("*/console/**/*.*") if file.suffix != ".pyc"]
     assert {str(file.relative_to(REPOSITORY / "api")) for file in console} <= set(zipfile.ZipFile(wheel).namelist())
     return wheel

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from evalledger_api.operations.ledger import Caller, Ledger, page
-from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.runs import Runs, row_count
 from evalledger_ingestion.control import erasure
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.evidence import scores, spans
 from evalledger_ingestion.evidence.vault import earlier
 from evalledger_kernel.content import answer_key, span_key
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, run_open
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_projections import artifacts, links, reads, runs
 from evalledger_schemas.api import Page
@@ -100,13 +100,12 @@ class Retaining:
     def erase_answer(self, run: str, row: int) -> Erased:
         """With the native files and logs that hold it, and every trace of the run that may be its own or quote it."""
         if not (view := self._runs.get(run)).closed:
-            raise BadInputError("run_open", f"run {view.run_id} has not ended; cancel it, or wait for it")
+            raise run_open(view.run_id)
         answer = self._runs.answer(run := view.run_id, row)
-        answered = view.counts.passed + view.counts.failed + view.counts.errored + view.counts.unscored
         with self._ledger.database.reading() as sql:
             files = [
                 one.digest for _, one in artifacts.of_run(sql, self._team, run, 0, 2**31) if one.kind != "packages"
             ]
-            linked = links.of_rows(sql, self._team, run, range(answered))
+            linked = links.of_rows(sql, self._team, run, range(row_count(view)))
             traces = sorted(_traces_of_answer(row, linked, spans.generation_traces(sql, self._team, run)))
         return self._erase([answer_key(run, row), *traces], run, [answer.row.answer, *dict.fromkeys(files)])

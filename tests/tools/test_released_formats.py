@@ -111,12 +111,39 @@ def test_a_released_database_keeps_its_evidence_labels_and_proposals(cli, sql, h
         assert cli("audit").exit == cli("rebuild").exit == 0
 
 
+def test_released_bundles_with_gate_method_4_verify_and_their_workflow_files_mean_the_same(embedded):
+    released = FIXTURES / "format-5"
+    assert embedded("audit", released / "log", "--trust", released / "trust.json").data["decisions"] == 2
+    verified = embedded("verify", released / "bundle", "--trust", released / "trust.json")
+    assert (verified.codes, verified.data["counts"]["passed"]) == (["grader_changed"], 3)
+    assert embedded("pack", released / "suite").data["workflow"] == verified.data["workflow"]
+    offline = embedded("verify", released / "offline-bundle", "--key", released / "host.pub.pem").data
+    assert (offline["gate"]["verdict"], offline["counts"]["passed"]) == ("pass", 7)
+
+
+def test_a_released_ledger_with_a_journal_of_erasures_opens_whole_and_takes_new_events(cli, sql, home, monkeypatch):
+    released = FIXTURES / "format-5"
+    sql((released / "database.sql").read_text())
+    write_keys(home.keys)
+    shutil.copytree(released / "content", home.content)
+    size = len((released / "log" / "log.jsonl").read_bytes().splitlines())
+    assert cli("audit", "--trust", released / "trust.json").data["logSize"] == size
+    _, first = (run["runId"] for run in cli("runs").data["runs"])
+    assert [row["label"] is None for row in cli("show", first, "--all").data["rows"]].count(True) == 1
+    monkeypatch.setenv("EVALLEDGER_CONFIG", str(released / "suite" / "config.yaml"))
+    assert cli("evaluator", "import", released / "suite" / "evaluators.yaml").data["new"] == []
+    assert cli("publish", released / "offline-bundle").exit == 0
+    assert cli("audit").data["runs"] == 3
+
+
 @pytest.mark.parametrize(
     ("name", "start"),
     [
         ("0001_ledger", "c11dc479f9ef0212"),
         ("0002_team_server", "66fba4431bab6eb7"),
         ("0003_grading", "ac7024cf6522b75c"),
+        ("0004_console", "e07cdd34b27b4779"),
+        ("0005_append", "755a9c1a5f6a2cc2"),
     ],
 )
 def test_a_released_migration_is_never_edited(name, start):

@@ -516,3 +516,20 @@ def test_what_is_just_at_a_limit_is_not_refused_for_it(limit, request):
 def test_the_cap_stops_a_process_that_passes_it():
     command = [program("prlimit"), f"--data={CAP}", sys.executable, "-c", f"bytearray({CAP})"]
     assert "MemoryError" in finish(start(prefix=command)).err
+
+
+def test_a_burst_of_connections_is_held_to_the_limit(request):
+    code = (
+        "import socket, time\nurl = urlsplit(MODEL)\nheld = [socket.socket() for _ in range(450)]\n"
+        "for one in held: one.setblocking(False); one.connect_ex((url.hostname, url.port))\ntime.sleep(5)"
+    )
+    said = through_the_gateway(World(request), code)
+    assert "connection_limit" in said, said
+
+
+def test_a_tool_may_stream_a_result_of_2_mib_to_a_suite(request):
+    world, result = World(request), structured({"text": "x" * 2 * MIB})
+    world.tool.replies["a"] = lambda call: call.send([f"data: {call.message(result)}\n\n"])
+    call = {"id": 1, "method": "tools/call", "params": {"name": "check", "arguments": {"answer": "a"}}}
+    said = through_the_gateway(world, f"assert len(post(os.environ['EVALLEDGER_MCP_KB_URL'], {call})) > 2 << 20")
+    assert said == "taken", said

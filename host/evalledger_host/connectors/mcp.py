@@ -85,7 +85,10 @@ class Connection:
             return stdio_transport(connector.command, variables, self._authority.path.parent, self._errors)
         headers = Upstream(self._name, connector.url, "http", self.secret, connector.header).credential
         client = await held.enter_async_context(guarded_client(headers, self._seconds))
-        return streamable_http_client(connector.url, http_client=client, keep_open_on_network_error=True)
+        # The client caps the whole response, at more than the SDK would allow one event.
+        return streamable_http_client(
+            connector.url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=None
+        )
 
     async def _hold(self, link: _Link) -> None:
         try:

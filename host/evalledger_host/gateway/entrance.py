@@ -110,6 +110,7 @@ class Entrance:
         self._api_port, self._proxy_port = shared.confinement.ports(2, [address_of(one)[1] for one in self._local])
         self._servers: list[asyncio.Server] = []
         self._http: web.Server | None = None
+        self._arriving = 0
         self._streams: set[asyncio.Task[Any]] = set()
 
     def variables(self) -> dict[str, str]:
@@ -144,7 +145,17 @@ class Entrance:
         self._shared.entrances.add(self)
         self._http = http = web.Server(self._answer, access_log=None, auto_decompress=False, lingering_time=1)
         api, *others = listeners
-        factory = lambda: self._counted(http)  # noqa: E731
+
+        def arrived() -> None:
+            self._arriving -= 1
+
+        def factory() -> Any:
+            """A burst is all accepted before the server counts any of it."""
+            protocol = self._counted(http)
+            self._arriving += 1
+            self._shared.loop.call_soon(arrived)
+            return protocol
+
         self._servers.append(await self._shared.loop.create_server(factory, sock=api, backlog=1024))
         serving: list[_Streams] = [self._tunnels.proxy, *(partial(self._tunnels.join, one) for one in self._local)]
         for listener, serve in zip(others, serving, strict=True):
@@ -168,7 +179,7 @@ class Entrance:
 
     @property
     def _connections(self) -> int:
-        return len(self._streams) + (len(self._http.connections) if self._http else 0)
+        return self._arriving + len(self._streams) + (len(self._http.connections) if self._http else 0)
 
     def _counted(self, make: Callable[[], Any]) -> Any:
         if sum(entrance._connections for entrance in self._shared.entrances) >= MAX_CONNECTIONS:

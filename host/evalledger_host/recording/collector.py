@@ -17,6 +17,7 @@ from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import LedgerError, UnavailableError
 from evalledger_kernel.grading import capture
+from evalledger_schemas.base import time_text
 from evalledger_schemas.evidence import Link, Span, SpanReference
 from evalledger_schemas.retention import EvidenceLinked, RowLink
 
@@ -55,7 +56,7 @@ def _span(seen: Observed, is_full: bool) -> tuple[Span, bytes]:
         call_id=span_id,
         resource=seen.resource,
         schema_hash=seen.schema_hash,
-        started_at=f"{seen.started_at:%Y-%m-%dT%H:%M:%S.%f}Z",
+        started_at=time_text(seen.started_at),
         duration_ms=round(seen.seconds * 1_000),
         arguments=arguments.text,
         result=result.text,

@@ -49,6 +49,10 @@ def as_ledger_error(error: BaseException) -> LedgerError:
         return error
     if isinstance(error, KeyboardInterrupt):
         return UnavailableError("interrupted", "interrupted before it finished; nothing that was recorded is lost")
+    if isinstance(error, MemoryError):
+        return UnavailableError(
+            "out_of_memory", "there is not enough memory for this; nothing that was recorded is lost"
+        )
     if isinstance(error, OSError):
         place = f" at {error.filename}" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

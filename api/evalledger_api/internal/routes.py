@@ -47,7 +47,7 @@ async def append(request: Request) -> Response:
     # One line past the limit is enough for admission to refuse the batch.
     receipts = await run_in_threadpool(host.admit, body.removesuffix(b"\n").split(b"\n", MAX_BATCH_EVENTS))
     service_of(request).metrics.events.inc(len(receipts))
-    return Response(Receipts(receipts=receipts).model_dump_json(), media_type="application/json")
+    return Response(Receipts.known(receipts=receipts).model_dump_json(), media_type="application/json")
 
 
 @router.post("/workflows", status_code=204, openapi_extra={BODY_LIMIT: MAX_WORKFLOW_BYTES})

@@ -1,6 +1,7 @@
 """What a host can ask. Its key is its only credential, and it reads nothing but the work that it was assigned."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import BinaryIO
 
 from evalledger_api.operations.grading_dispatch import GradingSession
@@ -32,7 +33,10 @@ class HostSession:
         self._ledger, self.team, self.host = ledger, team, host
         self._plane = ledger.plane(team)
         self._keys = keys
-        self.grading = GradingSession(ledger, team, host)
+
+    @cached_property
+    def grading(self) -> GradingSession:
+        return GradingSession(self._ledger, self.team, self.host)
 
     def scope(self) -> HostScope:
         """Raises unless the key may sign."""

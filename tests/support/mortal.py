@@ -9,6 +9,7 @@ from evalledger._cli.main import main
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.grading_dispatch import GradingSession
 from evalledger_host.recording import recorder
+from evalledger_ingestion.admission.groups import Groups
 from evalledger_ingestion.store.database import Database
 
 _PRELOADED = [
@@ -39,7 +40,14 @@ def _live(left, arguments, variables):
         if wrote:
             step()
 
-    Database.transaction = mortal
+    def mortal_insert(*given, insert=Groups.insert):
+        """An append that is one statement opens no transaction."""
+        step()
+        size = insert(*given)
+        step()
+        return size
+
+    Database.transaction, Groups.insert = mortal, mortal_insert
     sys.exit(main(arguments))
 
 

@@ -6,7 +6,7 @@ import subprocess
 import time
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -158,7 +158,14 @@ def signature_rate() -> float:
     return len(signed) / (time.process_time() - start)
 
 
-def results_a_second(client: Client, url: str, clients: int, results: int, size: int) -> float:
+def results_a_second(
+    client: Client,
+    url: str,
+    clients: int,
+    results: int,
+    size: int,
+    watched: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> float:
     """Each client has a run. The clock stops once a read shows every result. Their decisions follow, off the clock."""
     hosts, each = [Held(url) for _ in range(clients)], results // clients
     runs = [signed_run(host, each, 1) for host in hosts]
@@ -166,10 +173,11 @@ def results_a_second(client: Client, url: str, clients: int, results: int, size:
         host.send(host.lines[: -each - 2])
     requests = [appends(client, host.lines[-each - 2 : -2], size) for host in hosts]
     client.runs.get(runs[0])
-    start = time.perf_counter()
-    send_together(url, requests)
-    shown = [view.counts.passed for view in client.runs.page(limit=clients).items]
-    seconds = time.perf_counter() - start
+    with watched():
+        start = time.perf_counter()
+        send_together(url, requests)
+        shown = [view.counts.passed for view in client.runs.page(limit=clients).items]
+        seconds = time.perf_counter() - start
     if shown != [each] * clients:
         raise SystemExit(f"wrong counts: {shown}")
     for host, run in zip(hosts, runs, strict=True):

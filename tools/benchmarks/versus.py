@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import tracker
+from benchmarks import shares, tracker
 from benchmarks.hosts import BATCH, databases, results_a_second, serving, signature_rate, summary
 from benchmarks.measuring import median_seconds, report, resident_megabytes
 
@@ -56,7 +56,7 @@ def _working(scratch: Path, ours: str, theirs: str) -> list[bool]:
 
         one, four, signatures, *others = _medians(
             partial(own, 1, 12_000, BATCH),
-            partial(own, 4, 24_000, BATCH),
+            partial(own, 4, 24_000, BATCH, partial(shares.printed, server["pid"], scratch / "postgres", 24_000)),
             signature_rate,
             partial(other.batched, 1, 4_000, BATCH),
             partial(other.batched, 4, 4_000, BATCH),

@@ -16,6 +16,8 @@ from tests.support.releases import imported
 from tests.support.server import problem
 from tests.support.streams import OTHER_HOST
 
+pytestmark = pytest.mark.slow
+
 
 def is_signed_in(visitor):
     return {200: True, 303: False}[visitor.get("/runs").status_code]
@@ -179,7 +181,6 @@ def test_a_start_form_that_is_sent_twice_makes_one_run_and_another_plan_makes_an
     assert team.until(same.run_id, lambda view: view.closed).status == "abandoned"
 
 
-@pytest.mark.slow
 def test_a_run_that_did_not_succeed_says_why_to_those_who_may_read_it(served, team, sandbox):
     suite = shutil.copytree(DATASET, Path("suite"))
     write(suite / "duration.py", "import time; time.sleep(600)")

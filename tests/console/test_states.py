@@ -11,6 +11,8 @@ from tests.support.desk import assertion, plan
 from tests.support.places import DATASET
 from tests.support.releases import imported
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_label_goes_to_the_answer_that_was_shown_when_a_newer_run_has_arrived(served, team):
     shown, visitor = imported(served.cli, "-").data["runId"], Visitor(team)
@@ -50,7 +52,6 @@ def test_a_page_is_live_while_the_work_that_it_shows_is_open(served, team):
     assert live() == ["", "/latest", "/latest/cases", "/latest/cost", "/latest/timeline"]
 
 
-@pytest.mark.slow
 def test_a_live_page_tells_a_silent_server_from_a_sign_in_that_has_ended(team, visit):
     team.admin.submit(DATASET)
     page = visit()

@@ -17,6 +17,8 @@ from tests.support.ledger import TeamLedger
 from tests.support.places import FIXTURES, MIXED, write
 from tests.tools.test_released_formats import write_keys
 
+pytestmark = pytest.mark.slow
+
 slow = pytest.mark.slow
 LONG = "an answer that is too long for the database " * 2_000
 

@@ -24,6 +24,8 @@ from tests.support.server import Server
 from tests.support.streams import Stream
 from tests.tools.test_released_formats import write_keys
 
+pytestmark = pytest.mark.slow
+
 slow = pytest.mark.slow
 
 

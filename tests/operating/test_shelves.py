@@ -14,6 +14,8 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from tests.operating.s3 import BUCKET
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 LARGE = b"a secret answer" * 200_000
 
@@ -90,7 +92,6 @@ def test_the_store_keeps_only_ciphertext_there_checks_it_and_deletes_it_with_its
     assert not shelf.has(file)
 
 
-@pytest.mark.slow
 def test_a_failed_upload_leaves_no_parts_in_the_bucket(s3):
     def failing():
         yield bytes(20 * MIB)

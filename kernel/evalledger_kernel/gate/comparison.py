@@ -17,14 +17,6 @@ from evalledger_schemas.releases import CaseChange, CaseSide, ChangedCase, Paire
 _ORDER = {change: number for number, change in enumerate(get_args(CaseChange))}
 
 
-def _graded(side: Side) -> dict[str, tuple[str, list[str | None]]]:
-    """By score: its evaluator's digest, and its values."""
-    if not (side.graded and side.graded.plan):
-        return {}
-    columns = zip(side.graded.plan.stages, side.graded.values, strict=True)
-    return {stage.evaluator.score.name: (stage.evaluator.digest, values) for stage, values in columns}
-
-
 def _mean(values: Counter[str], places: int = 6) -> str:
     return decimal_text(
         sum((Fraction(value) * count for value, count in values.items()), Fraction()) / values.total(), places
@@ -32,10 +24,11 @@ def _mean(values: Counter[str], places: int = 6) -> str:
 
 
 def _means(side: Side, rows: Iterable[Kept]) -> dict[str, str]:
-    graded, found = _graded(side), defaultdict[str, Counter[str]](Counter)
+    graded = {name: column[1] for name in side.evaluators if (column := side.column(name))}
+    found = defaultdict[str, Counter[str]](Counter)
     for row in rows:
         values = {name: score.value for name, score in row.scores.items()}
-        values |= {name: column[row.place] for name, (_, column) in graded.items() if row.place < len(column)}
+        values |= {name: column[row.place] for name, column in graded.items() if row.place < len(column)}
         for name, value in values.items():
             if value is not None and value != NOT_APPLICABLE:
                 found[name][value] += 1
@@ -111,8 +104,7 @@ def changed_cases(run: Evidence, pairs: list[Pair]) -> Iterator[ChangedCase]:
 def changed_graders(baseline: Side, candidate: Side) -> list[str]:
     """Scores that only one run has, or that other evaluators gave."""
     before, after = (
-        dict.fromkeys((name for row in side.rows for name in row.scores), "")
-        | {name: one for name, (one, _) in _graded(side).items()}
+        dict.fromkeys((name for row in side.rows for name in row.scores), "") | side.evaluators
         for side in (baseline, candidate)
     )
     return sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))

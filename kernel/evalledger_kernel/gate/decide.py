@@ -88,12 +88,7 @@ def has_another_grader(policy: Policy, run: Evidence) -> bool:
     """For a score that a rule compares. A lenient evaluator would hide every regression."""
     if run.baseline is None or run.is_suite_approved:
         return False
-    before, after = (
-        {stage.evaluator.score.name: stage.evaluator.digest for stage in one.graded.plan.stages}
-        if one.graded and one.graded.plan
-        else {}
-        for one in (run.baseline, run)
-    )
+    before, after = run.baseline.side.evaluators, run.side.evaluators
     compared = (rule.regressions or rule.non_inferior for rule in policy.rules)
     return any(before.get(rule.score) != after.get(rule.score) for rule in compared if rule and rule.score)
 

@@ -52,6 +52,12 @@ class Side:
     def heads(self) -> list[StreamHead]:
         return [head for head in (self.head, self.graded and self.graded.head, self.labels_head) if head]
 
+    @property
+    def evaluators(self) -> dict[str, str]:
+        """The digest of the evaluator that gives each of the pass's scores."""
+        stages = self.graded.plan.stages if self.graded and self.graded.plan else []
+        return {stage.evaluator.score.name: stage.evaluator.digest for stage in stages}
+
     def _add(self, row: Row) -> None:
         if self._tally:
             return self._tally.add(row, row.index)

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from fastapi import Request
 from pydantic import ValidationError
 
-from evalledger_api.operations.dispatch import HostSession, not_enrolled
+from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.ledger import Ledger
 from evalledger_api.web.guard import GuardedRoute
 from evalledger_api.web.service import service_of
@@ -54,9 +54,7 @@ def authenticate(ledger: Ledger, token: str, keys_of: Callable[[str], Keyring]) 
         raise _refusal("is too long")
     claims = _claims(token)
     keys = keys_of(claims.sub)
-    if (host := keys.hosts.get(claims.iss)) is None:
-        raise not_enrolled(claims.iss, claims.sub)
-    _check_signature(token, host.public_key, keys.origin)
+    _check_signature(token, keys.enrolled(claims.iss, claims.sub).public_key, keys.origin)
     if not -CLOCK_SKEW_SECONDS < claims.exp - time.time() <= MAX_HOST_TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
         raise _refusal(f"has expired, or lasts over {MAX_HOST_TOKEN_SECONDS} seconds; check both machines' clocks")
     session = HostSession(ledger, claims.sub, claims.iss, keys)

@@ -14,7 +14,7 @@ from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
 from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.history import run_stream
-from evalledger_kernel.events.keyring import Keyring
+from evalledger_kernel.events.keyring import Keyring, check_active
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import runs
 from evalledger_schemas.api import Claim, ClaimRequest, Lease
@@ -40,10 +40,8 @@ class HostSession:
 
     def scope(self) -> HostScope:
         """Raises unless the key may sign."""
-        if (enrolled := (self._keys or self._plane.history().keys).hosts.get(self.host)) is None:
-            raise not_enrolled(self.host, self.team)
-        if enrolled.status != "active":
-            raise NotAuthorisedError("key_inactive", f"{self.host} is {enrolled.status}, and signs nothing more")
+        enrolled = (self._keys or self._plane.history().keys).enrolled(self.host, self.team)
+        check_active(self.host, enrolled.status)
         assert enrolled.scope
         return enrolled.scope
 
@@ -127,10 +125,3 @@ class HostSession:
             part = digests[start : start + _FILES_AT_ONCE]
             for digest, found in zip(part, content.find(self.team, SUITE_FILES, part), strict=True):
                 yield Member(name_in(SUITE_FOLDER, digest), found.size, found.segments)
-
-
-def not_enrolled(host: str, team: str) -> NotAuthorisedError:
-    return NotAuthorisedError(
-        "unknown_key",
-        f"{host} is not enrolled in team {team}; if that is the team, run `evalledger host enrol`",
-    )

@@ -26,7 +26,7 @@ from evalledger_kernel.content import (
     named_evidence,
     run_owner,
 )
-from evalledger_kernel.errors import NotAuthorisedError, RefusedError
+from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import (
     MAX_BATCH_BYTES,
     MAX_BATCH_EVENTS,
@@ -37,7 +37,7 @@ from evalledger_kernel.events.envelope import (
     unchecked,
 )
 from evalledger_kernel.events.history import History, streams_read_by
-from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
+from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.work import PassState
 from evalledger_kernel.gate.replay import check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -125,7 +125,7 @@ class Admission:
         except RefusedError:
             if keys is None or (present := self._present_keys(team)) == keys:
                 raise
-            _check_sender(present, sender)
+            _check_sender(team, present, sender)
             events = self._authenticate(lines, present)
         return self._admit(team, events, sender)
 
@@ -181,12 +181,11 @@ class Admission:
         batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
         batch.assumed = [(owner, name) for owner, own in named.items() for name in own]
         with suppress(RefusedError):
-            receipts = self._try(batch, names, events)
-            return receipts if batch.fresh else None
+            return self._try(batch, names, events)
         return None
 
     def _try(self, batch: _Batch, names: set[str], events: Sequence[Event]) -> list[Receipt] | None:
-        _check_sender(batch.history.keys, batch.sender)
+        _check_sender(batch.history.team, batch.history.keys, batch.sender)
         for number, event in enumerate(events, 1):
             try:
                 self._check(batch, event)
@@ -295,13 +294,9 @@ class Admission:
         return events
 
 
-def _check_sender(keys: Keyring, sender: str | None) -> None:
-    if sender is None:
-        return
-    if (host := keys.hosts.get(sender)) is None:
-        raise NotAuthorisedError("unknown_key", f"{sender} is not enrolled")
-    if host.status != "active":
-        raise NotAuthorisedError("key_inactive", f"{sender} is {host.status}, and signs nothing more")
+def _check_sender(team: str, keys: Keyring, sender: str | None) -> None:
+    if sender is not None:
+        check_active(sender, keys.enrolled(sender, team).status)
 
 
 def _is_control(event: Event) -> bool:

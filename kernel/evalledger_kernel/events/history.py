@@ -10,7 +10,7 @@ from typing import TypeVar
 from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events import access, keyring, lifecycle, team, work
 from evalledger_kernel.events.envelope import Event, authenticate
-from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
+from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.lifecycle import RunState, require
 from evalledger_kernel.events.team import FUNDS, SETTINGS, evaluator_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, baseline_in, id_of, work_stream
@@ -194,8 +194,8 @@ class History:
             roles = ("control",) if isinstance(body, ControlBody) else ("host",)
         if (key := self.keys.key(signer)) is None or key.role not in roles:
             raise RefusedError("wrong_host", f"{signer} is the wrong kind of key for {body.TYPE}")
-        if key.status != "active" and not self.keys_are_later:
-            raise NotAuthorisedError("key_inactive", f"{signer} is {key.status}, and signs nothing more")
+        if not self.keys_are_later:
+            check_active(signer, key.status)
 
     def _check_place_outside_runs(self, event: Event) -> None:
         if event.header.run or event.header.workflow:

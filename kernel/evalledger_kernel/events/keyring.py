@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keys import key_id
 from evalledger_schemas.access import KeyStatus
@@ -80,6 +80,12 @@ class Keyring(Document):
     def find(self, signer: str) -> str | None:
         return key.public_key if (key := self.hosts.get(signer) or self.key(signer)) else None
 
+    def enrolled(self, host: str, team: str) -> Host:
+        if (found := self.hosts.get(host)) is None:
+            advice = "if that is the team, run `evalledger host enrol`"
+            raise NotAuthorisedError("unknown_key", f"{host} is not enrolled in team {team}; {advice}")
+        return found
+
     def checkpoint_keys(self) -> list[str]:
         """The log keys whose checkpoints still count."""
         retired = [key.public_key for key in self.replaced.values() if (key.role, key.status) == ("log", "retired")]
@@ -88,6 +94,11 @@ class Keyring(Document):
     def distrusts(self, signer: str, index: int) -> bool:
         host = self.hosts.get(signer)
         return host is not None and host.distrusted_from is not None and index >= host.distrusted_from
+
+
+def check_active(signer: str, status: KeyStatus) -> None:
+    if status != "active":
+        raise NotAuthorisedError("key_inactive", f"{signer} is {status}, and signs nothing more")
 
 
 def _refuse(message: str) -> RefusedError:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -69,3 +70,10 @@ def test_a_yaml_file_is_not_built_far_past_its_limit_of_values(monkeypatch):
     monkeypatch.setattr(yaml.ScalarNode, "__init__", lambda *given, **more: built.append(build(*given, **more)))
     (problem,) = YamlFile(write("many.yaml", "[" + "a," * 2 * MAX_VALUES + "]")).problems
     assert ("past 50,000 values" in problem.message, MAX_VALUES <= len(built) < 2 * MAX_VALUES) == (True, True)
+
+
+def test_a_number_too_large_for_a_float_in_a_metadata_cell_is_saved_as_null(embedded):
+    table = write("answers.csv", 'input,output,metadata\nq,a,"{""size"": 1e999, ""share"": 0.5}"\n')
+    embedded("import", table, "--bundle-only", "--out", "bundle")
+    saved = [text for file in Path("bundle").rglob("*") if file.is_file() and '"salt"' in (text := file.read_text())]
+    assert [json.loads(text)["metadata"] for text in saved] == [{"size": None, "share": 0.5}]

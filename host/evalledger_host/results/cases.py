@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from evalledger_host.results.json_stream import DECODER
 from evalledger_host.results.native import malformed
 from evalledger_host.results.table import records
 
@@ -66,7 +67,7 @@ def _fitness(columns: Columns, names: Iterable[str]) -> int:
 def _metadata(stated: Any, others: dict[str, Any]) -> Any:
     if isinstance(stated, str) and stated.startswith("{"):
         with suppress(ValueError, RecursionError):
-            stated = json.loads(stated, parse_constant=lambda _: None)
+            stated = DECODER.decode(stated)
     others = {name: value for name, value in others.items() if value not in (None, "")}
     if not others:
         return stated

@@ -31,7 +31,8 @@ def _finite_float(text: str) -> float | None:
     return number if math.isfinite(number := float(text)) else None
 
 
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_float)
+# What JSON cannot spell, such as NaN or 1e999, is read as null.
+DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=_finite_float)
 
 
 class JsonStream:
@@ -83,7 +84,7 @@ class JsonStream:
         self.peek()
         near_end = len(self._buffer) - _MARGIN
         try:
-            value, end = _DECODER.raw_decode(self._buffer, self._at)
+            value, end = DECODER.raw_decode(self._buffer, self._at)
         except json.JSONDecodeError as error:
             goes_on = error.pos < near_end or _PUNCTUATION.search(self._buffer, error.pos)
             if goes_on and not error.msg.startswith("Unterminated string"):

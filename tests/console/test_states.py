@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from evalledger_api.console.charts import lowest_rate
 from evalledger_api.console.words import FILTERS
 from tests.support.console import Visitor, hidden
 from tests.support.desk import assertion, plan
@@ -72,3 +73,13 @@ def test_runs_with_no_case_in_common_have_an_unknown_number_of_regressions(serve
 def test_only_none_reads_as_0_percent_and_only_all_as_100():
     shares = (0, 1 / 100_000, 1 / 1_000, 99_999 / 100_000, 1)
     assert [FILTERS["percent"](share) for share in shares] == ["0%", "under 0.1%", "0.1%", "99.9%", "100%"]
+
+
+def test_a_pass_that_is_open_or_tainted_gives_no_rate(served, team):
+    served.worker()
+    served.save(assertion("there", "/output"))
+    served.answers("one", "two")
+    graded = team.admin.passes.get(served.grade(plan("there"))["passId"])
+    run = team.admin.runs.get(served.run)
+    rates = [lowest_rate(run, one) for one in (graded, graded.but(status="running"), graded.but(tainted=True))]
+    assert rates == [(1, "there"), None, None]

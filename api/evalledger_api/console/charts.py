@@ -22,6 +22,8 @@ class Rate(NamedTuple):
 
 def lowest_rate(run: RunView, graded: PassView | None) -> Rate | None:
     """Passed over planned, by the rows' outcome or a graded score. With nothing scored there is no rate, not a zero."""
+    if any(not one.closed or one.tainted for one in (run, graded) if one):
+        return None
     counts, stages = run.counts, graded.stages if graded else []
     tallies: list[tuple[int, int, int | None, str | None]] = [
         (one.passed, one.failed, counts.planned, one.evaluator.score.name) for one in stages
@@ -33,11 +35,7 @@ def lowest_rate(run: RunView, graded: PassView | None) -> Rate | None:
         for passed, failed, planned, score in tallies
         if planned and 0 < passed + failed <= planned
     ]
-    return (
-        min(rates, key=lambda rate: rate.share)
-        if run.closed and not run.tainted and len(rates) == len(tallies)
-        else None
-    )
+    return min(rates, key=lambda rate: rate.share) if len(rates) == len(tallies) else None
 
 
 class Point(NamedTuple):

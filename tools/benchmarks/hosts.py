@@ -15,6 +15,7 @@ import psycopg
 from nacl.signing import VerifyKey
 from psycopg.conninfo import make_conninfo
 
+from benchmarks.made_up import NO_READER, WORKFLOW, row, saved_answer
 from benchmarks.measuring import EVALLEDGER, seconds_until_ready
 from benchmarks.wire import Request, Wire, send_together
 from evalledger import Client
@@ -23,35 +24,13 @@ from evalledger_host.recording.recorder import Host, Recorder, new_run_id
 from evalledger_host.remote.client import HostClient, host_token
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes
 from evalledger_kernel.events.keys import Signer
-from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
-from evalledger_schemas.policy import every_case_passes
-from evalledger_schemas.rows import Row, SavedAnswer, Score
-from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 BATCH = 100
-# The rows are made here, so there is no native result that a reader could give them again from.
-_NO_READER = 999
-
 SIGNER = Signer(os.urandom(32))
-SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
-WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every_case_passes()))
-_ANSWER = SavedAnswer(
-    format=1,
-    salt="",
-    label="case",
-    variant="",
-    input="question",
-    output="",
-    expected_output=None,
-    metadata=None,
-    score_names={},
-    detail=None,
-)
 
 
 @contextmanager
@@ -99,26 +78,6 @@ def appends(client: Client, lines: Sequence[bytes], size: int) -> list[Request]:
     return [Request("POST", "/ingest/v1/events", body, {"Authorization": f"Bearer {token}"}) for body in bodies]
 
 
-def _row(number: int, answer: bytes, passed: bool) -> Row:
-    return Row(
-        case=f"sha256:{number:064x}",
-        variant=digest(b"variant"),
-        definition=digest(b"%d" % number),
-        twin=1,
-        trial=1,
-        index=number,
-        outcome="passed" if passed else "failed",
-        scores={"accuracy": Score(value=str(int(passed)), passed=passed)},
-        input_tokens=120,
-        output_tokens=30,
-        latency_ms=250,
-        cost_usd="0.0004",
-        cost_complete=True,
-        cached=False,
-        answer=digest(answer),
-    )
-
-
 def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> str:
     """Each row has an answer of its own in the content store, which admission looks for. `failing` is out of ten."""
     recorder = Recorder(Host(SIGNER, "default", "developer", now, print), host, run := new_run_id(), WORKFLOW)
@@ -126,13 +85,13 @@ def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> s
     recorder.start_attempt("1", "sandbox", "in_process")
     recorder.commit_document("result", b"a native result")
     recorder.end_attempt(None)
-    recorder.record(ResultAccepted(attempt=1, reader_version=_NO_READER, rows=rows, planned=rows, trials=1, variants=1))
-    answers = [_ANSWER.but(output=f"answer {number}").model_dump_json().encode() for number in range(rows)]
+    recorder.record(ResultAccepted(attempt=1, reader_version=NO_READER, rows=rows, planned=rows, trials=1, variants=1))
+    answers = [saved_answer(f"answer {number}") for number in range(rows)]
     host.put(run_owner(run), answers)
     for start in range(0, rows, rows_an_event):
         numbers = range(start, min(rows, start + rows_an_event))
         recorder.record(
-            MeasurementsProjected(rows=[_row(number, answers[number], number % 10 >= failing) for number in numbers])
+            MeasurementsProjected(rows=[row(number, answers[number], number % 10 >= failing) for number in numbers])
         )
     recorder.decide_and_seal()
     return run
@@ -140,7 +99,7 @@ def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> s
 
 @cache
 def _signatures() -> list[tuple[bytes, bytes]]:
-    body = MeasurementsProjected(rows=[_row(1, b"", passed=True)])
+    body = MeasurementsProjected(rows=[row(1, b"", passed=True)])
     author, head, signed = Author(SIGNER, "default", f"run/{'0' * 32}", "0" * 32, WORKFLOW.digest), None, []
     for _ in range(2_000):
         event = author.sign(body, head, now())

@@ -1,27 +1,20 @@
 """A host that records run after run through the real client, a few events at a time, and notes each receipt."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import partial
 from random import Random
 from threading import Event
 
-from evalledger_host.recording.recorder import Host, Recorder, new_run_id, new_salt
+from benchmarks.made_up import WORKFLOW, row, saved_answer
+from evalledger._local.home import now
+from evalledger_host.recording.recorder import Host, Recorder, new_run_id
 from evalledger_host.remote.client import HostClient
-from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.keys import Signer
-from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
-from evalledger_schemas.policy import every_case_passes
-from evalledger_schemas.rows import Row, SavedAnswer, Score
-from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 from faults.notes import Notes
 from faults.persisting import persist
 from faults.tool import LONG_TEXT
-
-_SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
-_WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=_SUITE, policy=every_case_passes()))
 
 
 class NotingClient(HostClient):
@@ -36,55 +29,25 @@ class NotingClient(HostClient):
         persist(self._notes, partial(super().put, owner, documents))
 
 
-def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def _answer(output: str) -> bytes:
-    blank = dict.fromkeys(("expected_output", "metadata", "detail"))
-    fields = {"format": 1, "salt": new_salt(), "label": "case", "variant": "", "input": "?", "score_names": {}}
-    return SavedAnswer.model_validate(fields | blank | {"output": output}).model_dump_json().encode()
-
-
-def _row(index: int, answer: bytes, passed: bool) -> Row:
-    return Row(
-        case=f"sha256:{index:064x}",  # Rows are recorded in the order of their keys.
-        variant=digest(b"variant"),
-        definition=digest(b"definition %d" % index),
-        twin=1,
-        trial=1,
-        index=index,
-        outcome="passed" if passed else "failed",
-        scores={"accuracy": Score(value=str(int(passed)), passed=passed)},
-        input_tokens=100,
-        output_tokens=10,
-        latency_ms=200,
-        cost_usd="0.0001",
-        cost_complete=True,
-        cached=False,
-        answer=digest(answer),
-    )
-
-
 class RecordingHost:
     def __init__(self, url: str, team: str, signer: Signer, notes: Notes, chance: Random) -> None:
         self.client = NotingClient(url, team, signer, notes)
-        self._host = Host(signer, team, "developer", _now, lambda _: None)
+        self._host = Host(signer, team, "developer", now, lambda _: None)
         self._notes, self._chance = notes, chance
 
     def record_a_run(self, hurry: Event) -> None:
         chance, run, outputs = self._chance, new_run_id(), list[str]()
-        recorder, rows = Recorder(self._host, self.client, run, _WORKFLOW), chance.randint(40, 100)
-        recorder.open(_WORKFLOW.opening("faults", None, None))
+        recorder, rows = Recorder(self._host, self.client, run, WORKFLOW), chance.randint(40, 100)
+        recorder.open(WORKFLOW.opening("faults", None, None))
         recorder.start_attempt("1", "sandbox", "in_process")
         recorder.commit_document("result", f"{run} {LONG_TEXT}".encode())
         recorder.end_attempt(None)
         recorder.record(ResultAccepted(attempt=1, reader_version=1, rows=rows, planned=rows, trials=1, variants=1))
         while done := range(len(outputs), rows if hurry.is_set() else min(rows, len(outputs) + chance.randint(1, 3))):
             outputs += [LONG_TEXT if chance.random() < 0.1 else f"{run} {index}" for index in done]
-            self.client.put(run_owner(run), answers := [_answer(outputs[index]) for index in done])
+            self.client.put(run_owner(run), answers := [saved_answer(outputs[index]) for index in done])
             for index, answer in zip(done, answers, strict=True):
-                recorder.record(MeasurementsProjected(rows=[_row(index, answer, chance.random() < 0.99)]))
+                recorder.record(MeasurementsProjected(rows=[row(index, answer, chance.random() < 0.99)]))
             recorder.flush()
             self._notes.progress[self._host.signer.key_id] = run, len(outputs)
             hurry.wait(chance.uniform(0.1, 0.4))

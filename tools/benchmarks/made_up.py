@@ -1,0 +1,40 @@
+"""Results that no framework gave, for hosts that only load a ledger."""
+
+from evalledger_host.recording.recorder import new_salt
+from evalledger_kernel.canonical import digest
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.policy import every_case_passes
+from evalledger_schemas.rows import Row, SavedAnswer, Score
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
+
+# With no native result, no reader could give the rows again.
+NO_READER = 999
+
+SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
+WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every_case_passes()))
+
+
+def saved_answer(output: str) -> bytes:
+    blank = dict.fromkeys(("expected_output", "metadata", "detail"))
+    fields = {"format": 1, "salt": new_salt(), "label": "case", "variant": "", "input": "question", "score_names": {}}
+    return SavedAnswer.model_validate(fields | blank | {"output": output}).model_dump_json().encode()
+
+
+def row(number: int, answer: bytes, passed: bool) -> Row:
+    return Row(
+        case=f"sha256:{number:064x}",  # Rows are recorded in the order of their keys.
+        variant=digest(b"variant"),
+        definition=digest(b"%d" % number),
+        twin=1,
+        trial=1,
+        index=number,
+        outcome="passed" if passed else "failed",
+        scores={"accuracy": Score(value=str(int(passed)), passed=passed)},
+        input_tokens=120,
+        output_tokens=30,
+        latency_ms=250,
+        cost_usd="0.0004",
+        cost_complete=True,
+        cached=False,
+        answer=digest(answer),
+    )

@@ -518,6 +518,12 @@ def test_the_cap_stops_a_process_that_passes_it():
     assert "MemoryError" in finish(start(prefix=command)).err
 
 
+def test_a_command_that_runs_out_of_memory_says_so_and_gives_no_verdict(embedded):
+    answers = write("answers.jsonl", ROW % ("x" * 100 * MIB))
+    answer = finish(start("import", answers, "--bundle-only", prefix=[program("prlimit"), f"--data={200 * MIB}"]))
+    assert (answer.exit, answer.error["code"]) == (6, "out_of_memory")
+
+
 def test_a_burst_of_connections_is_held_to_the_limit(request):
     code = (
         "import socket, time\nurl = urlsplit(MODEL)\nheld = [socket.socket() for _ in range(450)]\n"

@@ -35,7 +35,8 @@ def handbook(served, team, sandbox):
         "suite/questions.jsonl",
         "".join(json.dumps({"id": key, "input": text}) + "\n" for key, text in questions.items()),
     )
-    write("suite/agent.py", "print('It is 28.')")
+    # The first question is answered last, so the rows are not in the dataset's order.
+    write("suite/agent.py", "import sys, time\ntime.sleep('holiday' in sys.stdin.read())\nprint('It is 28.')")
     subject = {"name": "agent", "paths": ["agent.py"], "command": ["python", "agent.py"]}
     workflow = {
         "name": "handbook-agent",
@@ -102,7 +103,8 @@ def test_a_validator_is_picked_mapped_sampled_and_then_enriches_a_run_for_a_judg
 
     follow(page, "meal", "#failing")
     run = team.admin.runs.get("latest")
-    found = team.admin.evidence.of_execution(run.selected_pass, 1, "handbook")
+    rows = {shown.answer.label: shown.row.index for shown in team.admin.runs.rows(run.run_id, answers=True).items}
+    found = team.admin.evidence.of_execution(run.selected_pass, rows["meal"], "handbook")
     (call,), evidence = found.evidence.calls, page.locator("#evidence")
     for text in ("Whole", found.execution.evidence, "does not say 28", "expenses", call.trace_id, "It is 28."):
         expect(evidence).to_contain_text(text)

@@ -1,3 +1,4 @@
+import re
 import stat
 import subprocess
 import sys
@@ -45,6 +46,21 @@ def test_people_get_the_verdict_its_reasons_the_failing_cases_and_a_next_step(cl
     assert " T01" not in out
     assert "T01" in cli.text("show", "--all").out
     assert "and more" in cli.text("show", "--limit", 1).out
+
+
+def test_show_numbers_each_row_and_erase_names_the_case_of_that_number_before_it_acts(cli):
+    cli("import", MIXED)
+    (row,) = re.findall("T07 .*  row ([0-9]+)$", cli.text("show").out, re.MULTILINE)
+    assert "(case T07" in cli("erase", "latest", "--row", row).error["message"]
+    assert cli("erase", "latest", "--row", row, "--yes").exit == 0
+    out = cli.text("show").out
+    assert ("T07" in out, "T10" in out) == (False, True)
+
+
+def test_erase_names_no_case_to_one_who_may_not_read_it(served, team, monkeypatch):
+    run = served.cli("import", MIXED).data["runId"]
+    monkeypatch.setenv("EVALLEDGER_TOKEN", team.token(permissions=["content.erase"]))
+    assert served.cli("erase", run, "--row", 0).error["message"].endswith(f"of run {run} cannot be undone; add --yes")
 
 
 def test_a_row_that_passed_but_failed_another_score_is_listed_with_it(cli):

@@ -123,7 +123,7 @@ def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Li
     if answer is None:
         return [["  ", outcome, row.case], f"{'':11}{shown.unavailable}"]
     notes = [clip(answer.variant, 60) if several_variants else "", f"trial {row.trial}" if row.trial > 1 else ""]
-    notes += [clip(_score_words(shown), 160)]
+    notes += [clip(_score_words(shown), 160), f"row {row.index}" * in_full]
     lines: list[Line] = [
         ["  ", outcome, (clip(answer.label, 80), "bold"), *((f"  {note}", "dim") for note in notes if note)]
     ]

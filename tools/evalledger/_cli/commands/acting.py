@@ -1,13 +1,14 @@
 """`cancel`, `erase`, `migrate` and `rebuild`."""
 
 import sys
+from contextlib import suppress
 
 from evalledger._backend.connect import Api, open_api, open_backend
 from evalledger._cli.outcome import Outcome
-from evalledger._cli.terminal import tell
+from evalledger._cli.terminal import clip, tell
 from evalledger._cli.words import SHORT_ID
 from evalledger._local.home import Home
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 
 def whole_id(api: Api, reference: str) -> str:
@@ -34,11 +35,20 @@ def confirm(what: str, yes: bool) -> None:
         raise BadInputError("declined", "nothing was erased")
 
 
+def _case_of(api: Api, run: str, row: int) -> str:
+    """A row's number need not be its place in the dataset, so whoever may read its label is shown it."""
+    with suppress(NotAuthorisedError):
+        if answer := api.runs.answer(run, row).answer:
+            return f" (case {clip(answer.label, 80)})"
+    return ""
+
+
 def erase(reference: str, row: int | None, yes: bool) -> Outcome:
     with open_api(writing=True) as api:
         run = whole_id(api, reference)
         what = "the content" if row is None else f"answer {row}, with the native files and logs,"
-        confirm(f"{what} of run {run}", yes)
+        case = "" if yes or row is None else _case_of(api, run, row)
+        confirm(f"{what} of run {run}{case}", yes)
         done = api.runs.erase(run) if row is None else api.retention.erase_answer(run, row)
     said = f"{what.capitalize()} of run {run[:SHORT_ID]} {'had already been' if done.repeated else 'is'} erased."
     return Outcome(done.model_dump(), [said, "Its verdict stays. Backups and exported bundles keep their copies."])

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup compiled test test-slow lint demo console bench faults fuzz schemas snapshots constraints
+.PHONY: setup compiled test test-slow lint demo console bench faults fuzz schemas constraints
 
 setup: $(READY)
 
@@ -52,9 +52,6 @@ faults: compiled
 SECONDS ?= 300
 fuzz: compiled
 	cd tools && ../$(BIN)/python -m fuzz $(SECONDS) $(ONLY)
-
-snapshots: $(READY)
-	$(BIN)/python -m tests.release.snapshot
 
 schemas: $(READY)
 	$(BIN)/python -m evalledger_schemas.generate schemas/json

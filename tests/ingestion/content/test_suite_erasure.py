@@ -20,7 +20,7 @@ from tests.support.server import problem
 from tests.support.streams import HOST
 from tests.support.suites import shell
 from tests.support.uploads import archive, closed_run, upload, version
-from tests.tools.test_released_formats import write_keys
+from tests.tools.verify.test_released_formats import write_keys
 
 OWN, SHARED, LARGE = b"its own", b"in both", b"large" * 20_000
 

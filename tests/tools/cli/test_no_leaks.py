@@ -9,7 +9,7 @@ from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.credentials import MASK
 from evalledger_kernel.errors import BadInputError
-from tests.evidence.test_otlp import JSON, export, span
+from tests.api.test_otlp import JSON, export, span
 from tests.support.agent import STEPS, agent_suite
 from tests.support.desk import CHECK, assertion, judge, plan
 from tests.support.places import MIXED, write

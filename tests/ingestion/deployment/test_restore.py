@@ -18,12 +18,12 @@ from evalledger_ingestion.control import work
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.events.work import DECISIONS
 from tests.conftest import new_database
-from tests.operating.conftest import POSTGRES_15
+from tests.ingestion.deployment.conftest import POSTGRES_15
 from tests.support.agent import generate
 from tests.support.places import FIXTURES, write
 from tests.support.server import Server
 from tests.support.streams import Stream
-from tests.tools.test_released_formats import write_keys
+from tests.tools.verify.test_released_formats import write_keys
 
 pytestmark = pytest.mark.slow
 

@@ -17,7 +17,7 @@ from evalledger_kernel.errors import UnavailableError
 from tests.support.ledger import TeamLedger
 from tests.support.places import FIXTURES, MIXED, write
 from tests.support.uploads import closed_run, upload
-from tests.tools.test_released_formats import write_keys
+from tests.tools.verify.test_released_formats import write_keys
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import shutil
 from evalledger_kernel.canonical import digest
 from tests.support.places import FIXTURES, REPOSITORY
 from tests.support.streams import payload_of
-from tests.tools.test_released_formats import write_keys
+from tests.tools.verify.test_released_formats import write_keys
 
 RELEASED = FIXTURES / "format-7"
 

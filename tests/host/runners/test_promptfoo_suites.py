@@ -8,7 +8,7 @@ import pytest
 
 from evalledger_host.runners import promptfoo
 from evalledger_kernel.cases import key_of_name
-from tests.host.test_readers import read
+from tests.host.results.test_readers import read
 from tests.support.places import FIXTURES, program, shared, write
 from tests.support.records import artifacts, counts, ending
 from tests.support.suites import VERSIONS, workflow

@@ -12,7 +12,7 @@ from evalledger_ingestion.content.shelf import Folder
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
-from tests.operating.s3 import BUCKET
+from tests.ingestion.deployment.s3 import BUCKET
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evalledger_kernel.cases import key_of_name
-from tests.host.test_readers import SAVED_AS, read, refusal
+from tests.host.results.test_readers import SAVED_AS, read, refusal
 from tests.support.places import MIXED, shared, write
 from tests.support.suites import edited
 

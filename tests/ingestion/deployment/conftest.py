@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evalledger_ingestion.embedded.server import embedded_postgres
-from tests.operating.s3 import BUCKET, LOOPBACK, Relay, seaweedfs
+from tests.ingestion.deployment.s3 import BUCKET, LOOPBACK, Relay, seaweedfs
 
 POSTGRES_15 = Path("/usr/lib/postgresql/15/bin")
 

@@ -1,21 +1,31 @@
 """Applies the log to the read models, each event exactly once.
 
-A batch and the cursor that records it commit together, under a lock on the cursor's row, so any number of
-processes may project, and any of them may die.
+A batch and the cursor that records it commit together, under a lock for the team, so any number of processes may
+project, and any of them may die.
 """
+
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from psycopg.sql import SQL, Identifier
 
 from evalledger_ingestion.store import log
-from evalledger_ingestion.store.database import Database, Sql
+from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_projections import artifacts, costs, decisions, executions, labels, links, reads, rows, runs, work
+
+if TYPE_CHECKING:
+    from evalledger_ingestion.store.recorders import CursorRecorder
 
 # Raise it with any change to a table or to what is stored in one: the read models are then made again.
 VERSION = 5
 
 _BATCH_EVENTS = 500
-_CURSORS = "CREATE TABLE evalledger.view_cursors (team text PRIMARY KEY, position bigint NOT NULL)"
+_CURSORS = "view_cursors"
+_PROGRESS = """
+    SELECT team, size, coalesce(notification_id, 0) AS position
+    FROM evalledger.logs LEFT JOIN evalledger.view_cursors ON application_name = team
+"""
 _TABLES = {
     "view_runs": runs.TABLE,
     "view_rows": rows.TABLE,
@@ -27,38 +37,12 @@ _TABLES = {
     "view_reads": reads.TABLE,
     "view_decisions": decisions.TABLE,
     "view_labels": labels.TABLE,
-    "view_cursors": _CURSORS,
 }
 
 
 def _installed_version(sql: Sql) -> int:
     sql.execute("SELECT obj_description(to_regclass('evalledger.view_cursors'), 'pg_class') AS version")
     return int(sql.fetchall()[0]["version"] or 0)
-
-
-def _install(database: Database) -> None:
-    with database.transaction() as sql:
-        if _installed_version(sql) == VERSION:
-            return
-    with database.lock("projections"), database.transaction() as sql:
-        if (installed := _installed_version(sql)) > VERSION:
-            raise UnavailableError("database_too_new", "a newer evalledger uses this database; upgrade this one")
-        if installed < VERSION:
-            for name, script in _TABLES.items():
-                sql.execute(SQL("DROP TABLE IF EXISTS {}").format(Identifier("evalledger", name)))
-                sql.connection.execute(script.encode())
-            sql.connection.execute(f"COMMENT ON TABLE evalledger.view_cursors IS '{VERSION}'".encode())
-
-
-def _lock_cursor(sql: Sql, team: str) -> int:
-    sql.execute(
-        """
-        INSERT INTO evalledger.view_cursors AS held VALUES (%s, 0)
-        ON CONFLICT (team) DO UPDATE SET position = held.position RETURNING position
-        """,
-        [team],
-    )
-    return int(sql.fetchall()[0]["position"])
 
 
 def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
@@ -74,32 +58,54 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
     return reached + len(events)
 
 
-def _save_cursor(sql: Sql, team: str, position: int) -> None:
-    sql.execute("UPDATE evalledger.view_cursors SET position = %s WHERE team = %s", [position, team])
+def _advance_to_end(sql: Sql, team: str, under: str, reached: int) -> int:
+    size = log.size(sql, team)
+    while reached < size:
+        reached = _advance(sql, team, under, reached, size)
+    return reached
 
 
 class Projector:
+    """Keeps the read models up to date. Making one creates their tables, or replaces those of an older version."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        _install(database)
+        self._install()
+
+    @cached_property
+    def _cursors(self) -> "CursorRecorder":
+        """The recorder of each team's position. A command that finds nothing to project never loads it."""
+        from evalledger_ingestion.store.recorders import CursorRecorder
+
+        return CursorRecorder(self._database.connection, _CURSORS)
+
+    def _install(self) -> None:
+        with self._database.transaction() as sql:
+            if _installed_version(sql) == VERSION:
+                return
+        with self._database.lock("projections"), self._database.transaction() as sql:
+            installed = _installed_version(sql)
+            if installed > VERSION:
+                raise UnavailableError("database_too_new", "a newer evalledger uses this database; upgrade this one")
+            if installed < VERSION:
+                for name in (*_TABLES, _CURSORS):
+                    sql.execute(SQL("DROP TABLE IF EXISTS {}").format(Identifier("evalledger", name)))
+                for script in _TABLES.values():
+                    sql.connection.execute(script.encode())
+                self._cursors.install(sql)
+                sql.connection.execute(f"COMMENT ON TABLE evalledger.view_cursors IS '{VERSION}'".encode())
 
     def lag(self) -> dict[str, int]:
-        """The events still to be applied, for each team that has any."""
+        """Returns the number of events still to be applied, for each team that has any."""
         with self._database.reading() as sql:
-            sql.execute(
-                """
-                SELECT team, size - coalesce(position, 0) AS lag
-                FROM evalledger.logs LEFT JOIN evalledger.view_cursors USING (team) WHERE size > coalesce(position, 0)
-                """
-            )
-            return {row["team"]: row["lag"] for row in sql}
+            sql.execute(_PROGRESS + "WHERE size > coalesce(notification_id, 0)")
+            return {row["team"]: row["size"] - row["position"] for row in sql}
 
     def reach(self, team: str, position: int | None = None) -> None:
-        """Returns once the read models hold everything up to `position`, by default the log's present end."""
+        """Applies events until the read models hold everything up to `position`, by default the log's present end."""
         with self._database.reading() as sql:
-            size = log.size(sql, team)
-            sql.execute("SELECT position FROM evalledger.view_cursors WHERE team = %s", [team])
-            reached = sum(row["position"] for row in sql)
+            progress = sql.execute(_PROGRESS + "WHERE team = %s", [team]).fetchone()
+        size, reached = (progress["size"], progress["position"]) if progress else (0, 0)
         target = size if position is None else position
         if target > size:
             raise BadInputError(
@@ -109,27 +115,31 @@ class Projector:
             reached = self.step(team, target)
 
     def step(self, team: str, target: int | None = None) -> int:
-        """Applies at most one batch. Returns the position reached."""
+        """Applies at most one batch, and returns the position reached."""
         with self._database.transaction() as sql:
-            reached = _lock_cursor(sql, team)
-            reached = _advance(sql, team, team, reached, log.size(sql, team) if target is None else target)
-            _save_cursor(sql, team, reached)
+            # The recorder accepts any move forward, so without the lock two processes could apply overlapping batches.
+            lock_until_commit(sql, f"views/{team}")
+            start = self._cursors.position(sql, team)
+            reached = _advance(sql, team, team, start, log.size(sql, team) if target is None else target)
+            if reached > start:
+                self._cursors.advance(sql, team, reached)
         return reached
 
     def rebuild(self, team: str) -> int:
-        """Under another name, so that the old rows are read and kept current until the new ones take their place."""
+        """Makes the team's read models again from its log, and returns the position reached.
+
+        The new rows are written under another team name, so the old ones stay readable and current until the swap.
+        """
         draft = f"{team}/draft"
         with self._database.transaction() as sql:
-            sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"evalledger/views/{draft}"])
-            reached = 0
-            for last_round in (False, True):
-                if last_round:
-                    _lock_cursor(sql, team)
-                size = log.size(sql, team)
-                while reached < size:
-                    reached = _advance(sql, team, draft, reached, size)
-            for table in (Identifier("evalledger", name) for name in _TABLES if name != "view_cursors"):
+            lock_until_commit(sql, f"views/{draft}")
+            reached = _advance_to_end(sql, team, draft, 0)
+            lock_until_commit(sql, f"views/{team}")
+            reached = _advance_to_end(sql, team, draft, reached)
+            for name in _TABLES:
+                table = Identifier("evalledger", name)
                 sql.execute(SQL("DELETE FROM {} WHERE team = %s").format(table), [team])
                 sql.execute(SQL("UPDATE {} SET team = %s WHERE team = %s").format(table), [team, draft])
-            _save_cursor(sql, team, reached)
+            sql.execute("DELETE FROM evalledger.view_cursors WHERE application_name = %s", [team])
+            self._cursors.advance(sql, team, reached)
         return reached

@@ -6,7 +6,7 @@ import pytest
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_host.keyfiles import signer_at
 from evalledger_host.recording.attendance import attending, new_lease
-from evalledger_ingestion.admission import admit, recorder
+from evalledger_ingestion.admission import admit, appends
 from evalledger_ingestion.control import leases
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import definition_owner, run_owner
@@ -136,14 +136,14 @@ def test_concurrent_duplicates_and_conflicts_leave_one_history(ledger, append):
 
 
 def test_positions_have_no_gaps_whatever_rolls_back_or_interleaves(ledger, append, stream, monkeypatch):
-    insert = recorder.insert
+    insert = appends.insert
 
-    def rolled_back(sql, *arguments):
+    def rolled_back(database, sql, *arguments):
         with sql.connection.transaction():
-            return insert(sql, *arguments) / 0
+            return insert(database, sql, *arguments) / 0
 
     with monkeypatch.context() as patched:
-        patched.setattr(recorder, "insert", rolled_back)
+        patched.setattr(appends, "insert", rolled_back)
         with pytest.raises(ZeroDivisionError):
             append(stream.lines)
     streams = [stream, *(Stream().sealed().upload(ledger) for _ in range(3))]

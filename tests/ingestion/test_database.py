@@ -15,7 +15,7 @@ from tests.support.places import MIXED, write
 def test_several_first_connections_migrate_once(database_url, sql):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: Database(database_url).close(), range(4)))
-    assert sql("SELECT version FROM evalledger.migrations").fetchall() == [(1,), (2,), (3,), (4,), (5,), (6,)]
+    assert sql("SELECT version FROM evalledger.migrations").fetchall() == [(1,), (2,), (3,), (4,), (5,), (6,), (7,)]
 
 
 def test_a_later_migration_is_applied_alone_and_an_older_program_then_refuses(cli, sql, monkeypatch):

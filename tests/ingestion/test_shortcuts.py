@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from evalledger._verify.signatures import Signatures
-from evalledger_ingestion.admission import recorder
+from evalledger_ingestion.admission import appends
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_ingestion.store import log
 from evalledger_kernel.errors import RefusedError
@@ -77,14 +77,14 @@ def test_appends_that_wait_share_one_commit_and_a_rival_or_a_bad_one_harms_no_ot
     (row,) = payload_of(firsts[4])["data"]["rows"]
     rival = altered(firsts[1], time="2027-01-01T00:00:00Z")
     unfounded = altered(firsts[4], data={"rows": [row | {"answer": OTHER_DIGEST}]})
-    insert, groups, go, size = recorder.insert, [], threading.Event(), ledger.plane.size()
+    insert, groups, go, size = appends.insert, [], threading.Event(), ledger.plane.size()
 
-    def held(sql, team, append):
+    def held(database, sql, team, append):
         groups.append(len(append.events))
         go.wait(60)
-        return insert(sql, team, append)
+        return insert(database, sql, team, append)
 
-    monkeypatch.setattr(recorder, "insert", held)
+    monkeypatch.setattr(appends, "insert", held)
     sent, answers = [*firsts[:4], rival, unfounded], []
     with ThreadPoolExecutor(len(sent)) as pool:
         for line in sent:
@@ -102,8 +102,8 @@ def test_appends_that_wait_share_one_commit_and_a_rival_or_a_bad_one_harms_no_ot
 
 def in_one_group(ledger, monkeypatch, sent):
     """The answers to all but the first, which holds the others up."""
-    insert, go, answers = recorder.insert, threading.Event(), []
-    monkeypatch.setattr(recorder, "insert", lambda *given: go.wait(60) and insert(*given))
+    insert, go, answers = appends.insert, threading.Event(), []
+    monkeypatch.setattr(appends, "insert", lambda *given: go.wait(60) and insert(*given))
     with ThreadPoolExecutor(len(sent)) as pool:
         for line in sent:
             answers.append(pool.submit(code_of, ledger.append, [line]))

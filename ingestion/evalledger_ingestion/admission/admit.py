@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from evalledger_ingestion.admission import recorder, streams
+from evalledger_ingestion.admission import appends, streams
+from evalledger_ingestion.admission.appends import Append
 from evalledger_ingestion.admission.groups import Groups
-from evalledger_ingestion.admission.recorder import Append
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
@@ -144,7 +144,7 @@ class Admission:
         self._remember(team, {KEYS_STREAM: snapshot.get(KEYS_STREAM)})
         return streams.history_of(team, snapshot).keys
 
-    def _remember(self, team: str, rows: recorder.Rows) -> None:
+    def _remember(self, team: str, rows: appends.Rows) -> None:
         if len(self._last_seen) > _STREAMS_REMEMBERED:
             self._last_seen = {}
         self._last_seen |= {(team, name): row for name, row in rows.items()}
@@ -274,12 +274,12 @@ class Admission:
 
     def _in_a_transaction(self, team: str, append: Append, more: Iterator[Event]) -> int | None:
         with self.database.transaction() as sql:
-            before, part = recorder.insert(sql, team, append), append.events
+            before, part = appends.insert(self.database, sql, team, append), append.events
             while part and before is not None:
                 for event in filter(_is_control, part):
                     destruction.ordered_by(sql, event)
                 if part := list(islice(more, _INSERT_EVENTS)):
-                    recorder.insert(sql, team, Append({}, {}, part))
+                    appends.insert(self.database, sql, team, Append({}, {}, part))
         return before
 
     def _authenticate(self, lines: Sequence[bytes], keys: Keyring) -> list[Event]:

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from evalledger_ingestion.admission import recorder
-from evalledger_ingestion.admission.recorder import Append
+from evalledger_ingestion.admission import appends
+from evalledger_ingestion.admission.appends import Append
 from evalledger_ingestion.admission.streams import StreamRow
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.errors import UnavailableError
@@ -53,7 +53,7 @@ class Groups:
         self._queues: dict[str, list[_Waiter]] = defaultdict(list)
 
     def insert(self, team: str, append: Append) -> int | None:
-        """As `recorder.insert`, committed."""
+        """As `appends.insert`, committed."""
         with self._lock:
             (queue := self._queues[team]).append(own := _Waiter(append))
             is_first = len(queue) == 1
@@ -77,7 +77,7 @@ class Groups:
         before, failure = None, None
         try:
             with self._database.reading() as sql:  # One statement is its own transaction.
-                before = recorder.insert(sql, team, append)
+                before = appends.insert(self._database, sql, team, append)
         except Exception as error:
             failure = error
         with self._lock:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from evalledger_ingestion.store import log
-from evalledger_ingestion.store.database import Database, Sql
+from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
 from evalledger_kernel.events.history import History, read_state, run_stream, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import RunState
@@ -140,7 +140,7 @@ def rebuild(database: Database, team: str) -> None:
     """Makes the team's rows again from its log, under another name. Appends wait only while the two change places."""
     draft = f"{team}/draft"
     with database.transaction() as sql:
-        sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"evalledger/streams/{draft}"])
+        lock_until_commit(sql, f"streams/{draft}")
         reached = _replay(sql, team, draft, 0, log.size(sql, team))
         _replay(sql, team, draft, reached, log.lock(sql, team))
         sql.execute("DELETE FROM evalledger.streams WHERE team = %s", [team])

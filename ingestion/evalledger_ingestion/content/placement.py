@@ -11,7 +11,7 @@ from contextlib import suppress
 from evalledger_ingestion.content.cipher import SEGMENT_BYTES, Cipher
 from evalledger_ingestion.content.journal import folder_of
 from evalledger_ingestion.content.shelf import Folder, Shelf, StoreError
-from evalledger_ingestion.store.database import Database, Sql
+from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
 from evalledger_kernel.canonical import digest
 
 # Whoever can write to the database must not choose a path.
@@ -55,7 +55,7 @@ class Placement:
     def require_key(self, sql: Sql, team: str) -> None:
         """In the transaction that stores an object, so that of two first writers one finds the other's."""
         if team not in self._opened:
-            sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"evalledger/content/{team}"])
+            lock_until_commit(sql, f"content/{team}")
             if not self._opens(sql, team):
                 raise StoreError(
                     "content_key_mismatch",

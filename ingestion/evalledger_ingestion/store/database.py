@@ -6,8 +6,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg import Connection, Cursor
@@ -17,6 +17,9 @@ from psycopg_pool import ConnectionPool
 
 from evalledger_ingestion.store.migrate import migrate
 from evalledger_kernel.errors import BadInputError, UnavailableError
+
+if TYPE_CHECKING:
+    from evalledger_ingestion.store.recorders import EventRecorder
 
 Sql = Cursor[DictRow]
 
@@ -105,6 +108,11 @@ def _shares_sessions(conninfo: str, first: Connection[Any]) -> bool:
     return False
 
 
+def lock_until_commit(sql: Sql, name: str) -> None:
+    """Waits for the advisory lock of that name, and holds it until the transaction ends."""
+    sql.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"evalledger/{name}"])
+
+
 class Database:
     """Opening one brings its schema up to date or, without `migrating`, refuses one that is behind."""
 
@@ -148,12 +156,19 @@ class Database:
     def close(self) -> None:
         self.pool.close()
 
+    @cached_property
+    def events(self) -> "EventRecorder":
+        """The recorder through which streams are written and read. It is loaded at its first use."""
+        from evalledger_ingestion.store.recorders import EventRecorder
+
+        return EventRecorder(self.connection)
+
     def has_failed_within(self, seconds: float) -> bool:
         """Says whether this process has lately been unable to use the database."""
         return time.monotonic() - self._failed_at < seconds
 
     @contextmanager
-    def _connection(self) -> Iterator[Connection[DictRow]]:
+    def connection(self) -> Iterator[Connection[DictRow]]:
         try:
             with _as_unavailable(), self.pool.connection() as connection:
                 yield connection
@@ -164,7 +179,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Sql]:
-        with self._connection() as connection, connection.transaction():
+        with self.connection() as connection, connection.transaction():
             yield connection.cursor(binary=True)
 
     @contextmanager
@@ -176,7 +191,7 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Sql]:
         """Each statement stands alone, which saves the two round trips of a transaction."""
-        with self._connection() as connection:
+        with self.connection() as connection:
             yield connection.cursor(binary=True)
 
     @contextmanager
@@ -187,7 +202,7 @@ class Database:
             if wait
             else "SELECT pg_try_advisory_lock(hashtextextended(%s, 0)) AS held"
         )
-        with self._connection() as connection:
+        with self.connection() as connection:
             try:
                 yield connection.execute(take, [f"evalledger/{name}"]).fetchall()[0]["held"]
             finally:

@@ -1,11 +1,13 @@
 """The log's read side: the stored lines, by position or by stream."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.errors import RefusedError, UnavailableError
 from evalledger_kernel.events.envelope import MAX_BATCH_BYTES, Event, read_admitted
+from evalledger_kernel.events.keyring import KEYS_STREAM
 
 # A page of the largest events is 8 MiB.
 _STREAM_PAGE = 128
@@ -77,17 +79,17 @@ def events_after(sql: Sql, team: str, position: int, limit: int) -> list[tuple[i
         raise damaged(position) from None
 
 
-def leaves_after(sql: Sql, team: str, position: int, count: int) -> list[bytes]:
-    """The RFC 6962 hashes of exactly `count` events, made where the events are."""
+def leaves_after(sql: Sql, team: str, position: int, number: int) -> list[bytes]:
+    """The RFC 6962 hashes of exactly `number` events, made where the events are."""
     sql.execute(
         """
         SELECT sha256('\\x00'::bytea || e.state) AS leaf
         FROM evalledger.positions p JOIN evalledger.events e USING (notification_id)
         WHERE p.team = %s AND p.position > %s AND p.position <= %s AND e.state IS NOT NULL ORDER BY p.position
         """,
-        [team, position, position + count],
+        [team, position, position + number],
     )
-    if len(leaves := [row["leaf"] for row in sql]) < count:
+    if len(leaves := [row["leaf"] for row in sql]) < number:
         raise damaged(position)
     return leaves
 
@@ -123,7 +125,16 @@ def stream_entries(database: Database, team: str, stream: str) -> Iterator[Entry
 
 
 def stream_lines(database: Database, team: str, stream: str) -> Iterator[bytes]:
-    return (entry.line for entry in stream_entries(database, team, stream))
+    """Yields a stream's lines in order. No connection is held between pages."""
+    if stream == KEYS_STREAM:  # Every local command reads this one, and most have no other reason to load the recorder.
+        yield from (entry.line for entry in stream_entries(database, team, stream))
+        return
+    for seen in count(0, _STREAM_PAGE):
+        page = database.events.select_events(originator(team, stream), gt=seen, lte=seen + _STREAM_PAGE)
+        for event in page:
+            yield event.state
+        if len(page) < _STREAM_PAGE:
+            return
 
 
 def stream_bytes(sql: Sql, team: str, streams: Sequence[str], end: int) -> int:

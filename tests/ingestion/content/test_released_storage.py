@@ -3,12 +3,21 @@
 import hashlib
 import shutil
 
+import pytest
+
 from evalledger_kernel.canonical import digest
-from tests.support.places import FIXTURES, REPOSITORY
+from tests.support.places import FIXTURES, MIXED, REPOSITORY
 from tests.support.streams import payload_of
 from tests.tools.verify.test_released_formats import write_keys
 
 RELEASED = FIXTURES / "format-7"
+
+
+@pytest.fixture
+def released(sql, home):
+    sql((RELEASED / "database.sql").read_text())
+    write_keys(home.keys)
+    shutil.copytree(RELEASED / "content", home.content)
 
 
 def test_a_released_log_with_erased_files_is_audited(embedded):
@@ -18,10 +27,7 @@ def test_a_released_log_with_erased_files_is_audited(embedded):
     assert embedded("audit", RELEASED / "log", "--trust", RELEASED / "trust.json").data["logSize"] == len(events)
 
 
-def test_a_released_ledger_keeps_its_suites_their_erasures_and_its_count(cli, sql, home, blobs):
-    sql((RELEASED / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(RELEASED / "content", home.content)
+def test_a_released_ledger_keeps_its_suites_their_erasures_and_its_count(released, cli, blobs):
     whole, leaky, erased = (run["runId"] for run in cli("runs").data["runs"])
     before = cli("retention", "show").data
     assert (before["suites"], len(blobs())) == (36_500 * 86_400, 1)
@@ -29,6 +35,21 @@ def test_a_released_ledger_keeps_its_suites_their_erasures_and_its_count(cli, sq
     assert "`own`" in cli("retry", erased).error["message"]
     assert (cli("erase", whole, "--suite", "--yes").data["kept"], blobs()) == ([digest(b"in both")], [])
     assert cli("retention", "show").data["storage"]["usedBytes"] == before["storage"]["usedBytes"] - 70_000
+    assert cli("audit", "--trust", RELEASED / "trust.json").exit == 0
+
+
+def test_a_released_ledger_is_upgraded_without_projecting_its_log_again(released, cli, sql):
+    row_versions = "SELECT run, xmin::text FROM evalledger.view_runs"
+    before = set(sql(row_versions))
+    assert cli("migrate").data["applied"] == [7]
+    assert sql("SELECT application_name, notification_id FROM evalledger.view_cursors").fetchall() == [("default", 13)]
+    assert len(cli("runs").data["runs"]) == len(before) == 3
+    assert set(sql(row_versions)) == before
+
+
+def test_an_upgraded_ledger_takes_and_projects_new_events(released, cli):
+    run = cli("import", MIXED).data["runId"]
+    assert cli("show", run).data["counts"]["passed"] == 7
     assert cli("audit", "--trust", RELEASED / "trust.json").exit == 0
 
 

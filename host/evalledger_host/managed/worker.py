@@ -1,4 +1,4 @@
-"""Claims requested runs, passes and decisions, one at a time, and sees each to its seal."""
+"""The worker, which claims requested runs, grading passes and decisions one at a time, and finishes each."""
 
 import traceback
 from collections.abc import Callable, Iterable
@@ -9,8 +9,8 @@ from threading import Event
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.grading.work import finish_work
 from evalledger_host.ledger import Dispatch
-from evalledger_host.managed.job import Job
-from evalledger_host.managed.patience import Patience, PatientDispatch
+from evalledger_host.managed.claimed_run import finish_claimed_run
+from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
 from evalledger_host.recording.attendance import attending, new_lease
 from evalledger_host.recording.recorder import Host
 from evalledger_host.scratch import scratch_folder
@@ -24,80 +24,93 @@ _IDLE_SECONDS = 0.3
 _PAUSE_AFTER_FAILURE = 2
 
 
-def _fault(error: Exception) -> str:
-    """Not its words, which may quote an answer or a tool's result."""
+def _describe_fault(error: Exception) -> str:
+    """Names an unexpected error and its place. Its message is left out: it may quote an answer or a tool's result."""
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return (
-        f"{error if isinstance(error, OSError) else type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
-    )
+    what = error if isinstance(error, OSError) else type(error).__name__
+    return f"{what} at {Path(place.filename).name}:{place.lineno}"
 
 
 @dataclass(frozen=True)
 class Worker:
-    """Setting `stopping` ends the sandbox and gives the run up, for another worker to take over at once."""
+    """Takes work from the queues of one or more teams.
+
+    Setting `stopping` ends the sandbox and gives the run up, for another worker to take over at once.
+    """
 
     machine: Machine
     stopping: Event
     tell: Callable[[str], None]
 
-    def _attend(self, dispatch: Dispatch, stream: str, lease: str, finish: Callable[[Callable[[], bool]], str]) -> None:
+    def _finish_under_lease(
+        self, api: Dispatch, stream: str, lease: str, finish: Callable[[Callable[[], bool]], str]
+    ) -> None:
+        """Calls `finish` while it renews the lease, and reports how the work ended."""
         name = stream.replace("/", " ")
         self.tell(f"Claimed {name}")
         try:
-            with attending(dispatch, id_of(stream), lease) as attendance:
+            with attending(api, id_of(stream), lease) as heartbeat:
 
                 def is_cancelled() -> bool:
                     if self.stopping.is_set():
                         raise UnavailableError("worker_stopping", "this worker is stopping")
-                    return attendance.is_cancelled()
+                    return heartbeat.is_cancelled()
 
-                said = finish(is_cancelled)
-            self.tell(f"Sealed {name}{said}")
+                summary = finish(is_cancelled)
+            self.tell(f"Sealed {name}{summary}")
         except Exception as error:  # One run must not end the worker. The ledger bounds how often it is tried.
-            self.tell(f"Gave up {name}: {error.message if isinstance(error, LedgerError) else _fault(error)}")
+            self.tell(f"Gave up {name}: {error.message if isinstance(error, LedgerError) else _describe_fault(error)}")
             self.stopping.wait(_PAUSE_AFTER_FAILURE)
 
-    def _take_work(self, host: Host, dispatch: Dispatch, only: str | None) -> bool:
-        if (claim := dispatch.claim_work(WorkClaimRequest(lease=(lease := new_lease()), work=only))) is None:
+    def _take_work(self, host: Host, api: Dispatch, only: str | None) -> bool:
+        lease = new_lease()
+        claim = api.claim_work(WorkClaimRequest(lease=lease, work=only))
+        if claim is None:
             return False
 
         def finish(is_cancelled: Callable[[], bool]) -> str:
-            finish_work(claim, host, self.machine.authority, dispatch, is_cancelled)
+            finish_work(claim, host, self.machine.authority, api, is_cancelled)
             return ""
 
-        self._attend(dispatch, claim.stream, lease, finish)
+        self._finish_under_lease(api, claim.stream, lease, finish)
         return True
 
-    def _take_run(self, host: Host, dispatch: Dispatch, only: str | None) -> bool:
-        asked = ClaimRequest(lease=new_lease(), can_execute=self.machine.sandbox is not None, run=only)
-        if (claim := dispatch.claim(asked)) is None:
+    def _take_run(self, host: Host, api: Dispatch, only: str | None) -> bool:
+        request = ClaimRequest(lease=new_lease(), can_execute=self.machine.sandbox is not None, run=only)
+        claim = api.claim(request)
+        if claim is None:
             return False
 
         def finish(is_cancelled: Callable[[], bool]) -> str:
             with scratch_folder(self.machine.work) as folder:
-                facts = Job(self.machine, host, dispatch, claim, folder, is_cancelled).finish()
+                facts = finish_claimed_run(self.machine, host, api, claim, folder, is_cancelled)
             return f": {facts.view(facts.total_cost).gate.verdict}"
 
-        self._attend(dispatch, run_stream(claim.run), asked.lease, finish)
+        self._finish_under_lease(api, run_stream(claim.run), request.lease, finish)
         return True
 
-    def take_one(self, host: Host, dispatch: Dispatch, only: str | None = None) -> bool:
-        """A run, and then a pass or a decision, so that neither kind waits for ever. False if nothing was waiting."""
-        dispatch = PatientDispatch(dispatch, Patience(self.stopping, self.tell))
-        took = self._take_run(host, dispatch, only)
-        return (not self.stopping.is_set() and self._take_work(host, dispatch, only)) or took
+    def take_one(self, host: Host, api: Dispatch, only: str | None = None) -> bool:
+        """Finishes a run, and then a grading pass or a decision. Returns False if nothing was waiting.
+
+        It takes one of each kind so that neither waits for ever. With `only`, it takes just the work with that id.
+        """
+        api = RetryingHostApi(api, LedgerRetries(self.stopping, self.tell))
+        took_run = self._take_run(host, api, only)
+        took_work = not self.stopping.is_set() and self._take_work(host, api, only)
+        return took_run or took_work
 
     def work(self, queues: Callable[[], Iterable[tuple[Host, Dispatch]]], run: str | None = None) -> None:
-        """Until `stopping`, or until a ledger says that its key may not."""
-        trouble = None
+        """Takes work until `stopping` is set, or until a ledger refuses the worker's key."""
+        last_error = None
         while not self.stopping.is_set():
             try:
                 taken = [self.take_one(*queue, run) for queue in queues() if not self.stopping.is_set()]
                 self.stopping.wait(0 if any(taken) else _IDLE_SECONDS)
-                trouble = None
+                last_error = None
             except NotAuthorisedError:
                 raise
             except LedgerError as error:
-                if error.message != trouble:
-                    self.tell(f"Waiting: {(trouble := error.message)}")
+                if error.message != last_error:
+                    last_error = error.message
+                    self.tell(f"Waiting: {last_error}")
                 self.stopping.wait(_IDLE_SECONDS)

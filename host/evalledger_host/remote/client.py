@@ -1,12 +1,10 @@
 """A host's side of the internal listener."""
 
-import json
 import time
-from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 from evalledger_host.files import blocks_of, spooled
 from evalledger_host.remote.grading import GradingClient
@@ -37,18 +35,21 @@ PATIENCE_SECONDS = 300
 _QUICK_SECONDS = 5
 
 
-def _encoded(data: bytes) -> bytes:
-    return urlsafe_b64encode(data).rstrip(b"=")
-
-
 def host_token(signer: Signer, team: str, audience: str, expires: int) -> str:
+    """Returns a JWT, signed with the host's key, that one team of one ledger accepts until `expires`."""
+    from jwt import PyJWS  # It is slow to load, and most commands that use a server need no host's token.
+    from jwt.algorithms import OKPAlgorithm
+
+    class SignerAlgorithm(OKPAlgorithm):
+        """EdDSA with a `Signer` as the key, since a signer does not give out its private key."""
+
+        def prepare_key(self, key: Any) -> Any:
+            return key
+
+    encoder = PyJWS(algorithms=[])
+    encoder.register_algorithm("EdDSA", SignerAlgorithm())
     claims = HostClaims(iss=signer.key_id, sub=team, aud=audience, exp=expires)
-    signed = (
-        _encoded(json.dumps({"alg": "EdDSA", "typ": "JWT"}).encode())
-        + b"."
-        + _encoded(claims.model_dump_json().encode())
-    )
-    return (signed + b"." + _encoded(signer.sign(signed))).decode()
+    return encoder.encode(claims.model_dump_json().encode(), cast(Any, signer), "EdDSA")
 
 
 def _appending(batch: bytes) -> Call:

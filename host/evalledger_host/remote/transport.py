@@ -1,12 +1,12 @@
-"""HTTP to a ledger, for hosts and clients alike. A problem document becomes the error that it was on the server.
+"""Sends HTTP requests to a ledger's server, for hosts and SDK clients alike.
 
-Every request that is made through it is safe to repeat, so it rides out a restart by sending again.
+A problem document is raised as the error that it was on the server. Every request made through this module is safe to
+repeat, so it outlasts a restart of the server by sending again.
 """
 
 import json
 import ssl
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ import httpx2
 from pydantic import ValidationError
 
 from evalledger_host.files import blocks_of
+from evalledger_host.retries import FailedTry, RetryPolicy, backoff
 from evalledger_kernel import archive
 from evalledger_kernel.errors import BadInputError, LedgerError, UnavailableError
 from evalledger_kernel.problems import error_of
@@ -29,13 +30,19 @@ _CONNECT_SECONDS = 5
 # A server that has never answered is more likely misnamed than restarting.
 _FIRST_CONTACT_SECONDS = 1
 _LONGEST_PAUSE = 1
+_BACKOFF = backoff(0.05, _LONGEST_PAUSE)
 # A server that is busy is at work, and the uploads ahead of ours may be long ones.
-_BUSY, _BUSY_SECONDS = ("server_busy", "too_many_uploads"), 900
+_BUSY_CODES = ("server_busy", "too_many_uploads")
+_BUSY_SECONDS = 900
 
 
 @dataclass(frozen=True)
 class Call:
-    """A file as `body` is an archive. `seconds` bounds each silence, and `patience` all the retries."""
+    """One HTTP request to a ledger.
+
+    A file as `body` is sent as an archive. `seconds` limits each silence of the server. `patience` limits the time
+    spent on retries, in place of the transport's own limit.
+    """
 
     method: str
     path: str
@@ -46,12 +53,16 @@ class Call:
     patience: float | None = None
 
 
-class _PassingError(Exception):
-    def __init__(self, error: LedgerError, pause: float = 0) -> None:
-        self.error, self.pause = error, pause
+class _TransientError(Exception):
+    """Wraps an error that may go away by itself, so that the request is sent again."""
+
+    def __init__(self, error: LedgerError, least_pause: float = 0) -> None:
+        self.error = error
+        self.least_pause = least_pause
 
 
 def checked_url(url: str, setting: str) -> str:
+    """Returns the URL without a trailing slash, or raises an error that names `setting` if it is unusable."""
     try:
         parsed = httpx2.URL(url.strip())
     except (httpx2.InvalidURL, UnicodeError):
@@ -62,9 +73,13 @@ def checked_url(url: str, setting: str) -> str:
 
 
 class Transport:
+    """A pool of connections to one server. It retries each request for up to `patience` seconds."""
+
     def __init__(self, url: str, credential: Callable[[], str] | None, patience: float) -> None:
         self.url = url
-        self._credential, self._patience, self._has_answered = credential, patience, False
+        self._credential = credential
+        self._patience = patience
+        self._has_answered = False
         # Under the server's five seconds, so that no request is sent down a connection that it is closing.
         limits = httpx2.Limits(keepalive_expiry=2)
         # Loading the system's certificates takes longer than most requests, and plain HTTP has no use for them.
@@ -74,24 +89,27 @@ class Transport:
     def close(self) -> None:
         self._client.close()
 
-    def _refusal(self, response: httpx2.Response) -> Exception:
+    def _error_of(self, response: httpx2.Response) -> Exception:
+        """Returns the exception to raise for a response that is not a success."""
         try:
             error = error_of(Problem.model_validate_json(response.read(), extra="ignore"))
         except ValidationError:
-            said = f"{self.url} answered {response.status_code}, and not as evalledger does"
+            message = f"{self.url} answered {response.status_code}, and not as evalledger does"
             if response.status_code in (408, 429, 502, 503, 504):
-                return _PassingError(UnavailableError("server_unavailable", said))
-            return UnavailableError("unexpected_answer", f"{said}; check the address, and any proxy before it")
+                return _TransientError(UnavailableError("server_unavailable", message))
+            return UnavailableError("unexpected_answer", f"{message}; check the address, and any proxy before it")
         if error.code == "not_found":
             return BadInputError("invalid_setting", f"{self.url} has no {response.url.path}; check its port and path")
-        return _PassingError(error, _LONGEST_PAUSE) if "retry-after" in response.headers else error
+        return _TransientError(error, _LONGEST_PAUSE) if "retry-after" in response.headers else error
 
     @contextmanager
     def _exchange(self, call: Call) -> Iterator[httpx2.Response]:
+        """Sends the request once, and yields its successful response before the body is read."""
         headers = dict(call.headers)
         content: bytes | Iterator[bytes] | None
         if isinstance(call.body, Document):
-            content, headers["Content-Type"] = call.body.model_dump_json().encode(), "application/json"
+            content = call.body.model_dump_json().encode()
+            headers["Content-Type"] = "application/json"
         elif call.body is None or isinstance(call.body, bytes):
             content = call.body
         else:
@@ -108,34 +126,42 @@ class Transport:
             ) as response:
                 self._has_answered = True
                 if not response.is_success:
-                    raise self._refusal(response)
+                    raise self._error_of(response)
                 yield response
         except httpx2.RequestError as error:
             cause = f"cannot reach {self.url}: {str(error) or type(error).__name__}"
-            raise _PassingError(UnavailableError("server_unavailable", cause)) from None
+            raise _TransientError(UnavailableError("server_unavailable", cause)) from None
 
-    def _persist(self, call: Call, use: Callable[[httpx2.Response], Result]) -> Result:
-        patience = self._patience if call.patience is None else call.patience
-        first_failure, pause = None, 0.05
-        while True:
-            try:
-                with self._exchange(call) as response:
-                    return use(response)
-            except _PassingError as passing:
-                first_failure = first_failure or time.monotonic()
-                allowed = patience if self._has_answered else min(patience, _FIRST_CONTACT_SECONDS)
-                if passing.error.code in _BUSY and call.patience is None:
-                    patience = allowed = max(patience, _BUSY_SECONDS)
-                if time.monotonic() - first_failure >= allowed:
-                    raise passing.error from None
-                time.sleep(max(pause, passing.pause))
-                pause = min(2 * pause, _LONGEST_PAUSE)
+    def _retry_policy(self, call: Call) -> RetryPolicy[_TransientError]:
+        allowed = self._patience if call.patience is None else call.patience
+
+        def pause_after(failed: FailedTry[_TransientError]) -> float | None:
+            nonlocal allowed
+            if failed.error.error.code in _BUSY_CODES and call.patience is None:
+                allowed = max(allowed, _BUSY_SECONDS)
+            limit = allowed if self._has_answered else min(allowed, _FIRST_CONTACT_SECONDS)
+            return max(_BACKOFF(failed), failed.error.least_pause) if failed.elapsed < limit else None
+
+        return RetryPolicy(_TransientError, pause_after)
+
+    def _send(self, call: Call, use: Callable[[httpx2.Response], Result]) -> Result:
+        """Sends the request until it succeeds or its time is up, and returns what `use` makes of the response."""
+
+        def send_once() -> Result:
+            with self._exchange(call) as response:
+                return use(response)
+
+        try:
+            return self._retry_policy(call).call(send_once)
+        except _TransientError as transient:
+            raise transient.error from None
 
     def read(self, call: Call) -> bytes:
-        return self._persist(call, httpx2.Response.read)
+        """Returns the body of the response."""
+        return self._send(call, httpx2.Response.read)
 
     def parse(self, model: type[D], text: bytes | str) -> D:
-        """A later server may add fields."""
+        """Parses a response as `model`. Unknown fields are ignored, since a later server may add some."""
         try:
             return model.model_validate(json.loads(text), extra="ignore")
         except (ValueError, RecursionError):
@@ -144,10 +170,14 @@ class Transport:
             ) from None
 
     def ask(self, model: type[D], call: Call) -> D:
+        """Returns the response, parsed as `model`."""
         return self.parse(model, self.read(call))
 
     def download(self, call: Call) -> Iterator[bytes]:
-        """Through a temporary file, so that a broken download starts again before anything has used it."""
+        """Yields the response's body in blocks.
+
+        It is saved to a temporary file first, so that a broken download starts again before anything has used it.
+        """
         with tempfile.TemporaryFile() as file:
 
             def save(response: httpx2.Response) -> None:
@@ -155,14 +185,14 @@ class Transport:
                 file.truncate()
                 file.writelines(response.iter_bytes())
 
-            self._persist(call, save)
+            self._send(call, save)
             file.seek(0)
             yield from blocks_of(file)
 
     def listen(self, call: Call) -> Iterator[str]:
-        """The data of server-sent events, until the stream ends or breaks."""
+        """Yields the data of server-sent events, until the stream ends or breaks."""
         try:
             with self._exchange(call) as response:
                 yield from (event.data for event in httpx2.EventSource(response) if event.data)
-        except _PassingError:
+        except _TransientError:
             return

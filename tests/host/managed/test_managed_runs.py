@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from evalledger._local.home import now
-from evalledger_host.managed.job import Job
+from evalledger_host.managed.claimed_run import finish_claimed_run
 from evalledger_host.recording import recorder
 from evalledger_host.recording.recorder import Host
 from evalledger_host.remote.client import HostClient
@@ -149,7 +149,7 @@ def test_a_worker_checks_a_workflow_that_no_command_of_ours_packed(team, remote,
     empty = Member.of(name_in("files", digest(b"")), b"")
     run = request(team, type(pin()).of(version.model_copy(update={"suite": changed})), empty)
     with closing(team.host(HOST, "managed")) as host:
-        job(team, home, host, HOST, claim(host)).finish()
+        finish_run(team, home, host, HOST, claim(host))
     shown = remote("show", run).data
     assert (shown["status"], shown["attempts"], shown["gate"]["verdict"]) == (status, 1, "inconclusive")
     assert why in shown["explanation"]
@@ -174,9 +174,9 @@ def test_a_requested_run_goes_only_to_a_managed_host(ledger):
         ledger.assign(ledger.api.runs.request(pin().digest, "suite").run_id, HOST.key_id)
 
 
-def job(team, home, host, signer, claimed, executes=True):
+def finish_run(team, home, host, signer, claimed, executes=True):
     (folder := Path(f"job-{time.monotonic_ns()}")).mkdir()
-    return Job(
+    return finish_claimed_run(
         home.machine(executes), Host(signer, team.name, "managed", now, print), host, claimed, folder, lambda: False
     )
 
@@ -200,11 +200,11 @@ def test_wherever_a_worker_dies_the_next_resumes_and_no_row_is_doubled(team, rem
 
             first.append = mortal
             try:
-                job(team, home, first, HOST, claim(first), False).finish()
+                finish_run(team, home, first, HOST, claim(first), False)
                 break
             except Died:
                 first.release(run, "0" * 32)
-            job(team, home, second, OTHER_HOST, claim(second, "1"), False).finish()
+            finish_run(team, home, second, OTHER_HOST, claim(second, "1"), False)
             second.release(run, "1" * 32)
             view = team.admin.runs.get(run)
             attempts.append(view.attempts)
@@ -241,14 +241,14 @@ def test_lost_attempts_and_takeovers_are_bounded(team, home, sandbox, monkeypatc
         recorder.flush()
         raise Died
 
-    monkeypatch.setattr("evalledger_host.managed.job.execute", dies)
+    monkeypatch.setattr("evalledger_host.managed.claimed_run.execute", dies)
     run = team.admin.submit(EXAMPLE).run_id
     with closing(team.host(HOST, "managed")) as host:
         for _ in range(3):
             with pytest.raises(Died):
-                job(team, home, host, HOST, claim(host)).finish()
+                finish_run(team, home, host, HOST, claim(host))
             host.release(run, "0" * 32)
-        facts = job(team, home, host, HOST, claim(host)).finish()
+        facts = finish_run(team, home, host, HOST, claim(host))
         assert (endings(team, run), facts.decided.gate.verdict) == ([("runner_error", "host_lost")] * 3, "inconclusive")
 
         run, takeovers = request(team), 0

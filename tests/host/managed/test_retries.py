@@ -12,7 +12,7 @@ from evalledger import UnavailableError
 from evalledger._client.archives import request_import
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.grading_dispatch import GradingSession
-from evalledger_host.managed.patience import Patience, PatientDispatch
+from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
 from evalledger_host.recording.importing import import_settings, prepare_import
 from evalledger_ingestion.control import leases
 from evalledger_ingestion.embedded.server import embedded_postgres
@@ -79,7 +79,7 @@ def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):
 
     monkeypatch.setattr(HostSession, "put_file", runs_out_of_room)
     source = io.BytesIO(data)
-    PatientDispatch(ledger.local.dispatch(), Patience(Event(), told.append)).put_file(owner, digest(data), source)
+    RetryingHostApi(ledger.local.dispatch(), LedgerRetries(Event(), told.append)).put_file(owner, digest(data), source)
     assert (left, ledger.local.ledger.content.read("default", owner, digest(data))) == ([], data)
     assert told == ["Waiting: the disk cannot be written to: No space left on device"]
 
@@ -96,7 +96,7 @@ def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):
 def test_patience_ends_with_its_time_or_the_worker_and_is_not_for_lasting_trouble(
     monkeypatch, error, seconds, is_stopping
 ):
-    monkeypatch.setattr("evalledger_host.managed.patience.PATIENCE_SECONDS", seconds)
+    monkeypatch.setattr("evalledger_host.managed.ledger_retries.RETRY_SECONDS", seconds)
     stopping, errors = Event(), [error]
     if is_stopping:
         stopping.set()
@@ -106,7 +106,7 @@ def test_patience_ends_with_its_time_or_the_worker_and_is_not_for_lasting_troubl
             raise errors.pop()
 
     with pytest.raises(type(error)) as raised:
-        Patience(stopping, print)(call)()
+        LedgerRetries(stopping, print)(call)()
     assert raised.value is error
 
 

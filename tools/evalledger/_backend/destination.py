@@ -1,10 +1,12 @@
-"""Where a new run is recorded: the ledger, a bundle, or both; and by this host, or by a worker."""
+"""Makes a run for a command, on this host or through a worker, into the ledger, a bundle or both."""
 
+import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from threading import Event
+from threading import Event, Thread
 from typing import Protocol
 
 from evalledger._backend import grading, reports
@@ -12,10 +14,16 @@ from evalledger._backend.connect import Api, Backend, open_backend
 from evalledger._backend.reports import RunReport
 from evalledger._client import archives
 from evalledger._local.home import Home, now
-from evalledger_host.grading.work import grade_pinned
-from evalledger_host.managed.patience import Patience
+from evalledger_host.ledger import Dispatch
+from evalledger_host.managed.ledger_retries import LedgerRetries
 from evalledger_host.recording.bundle import write_bundle, write_folder
+from evalledger_host.recording.importing import Import
 from evalledger_host.recording.recorder import Host, Recorder, new_run_id
+from evalledger_host.results.collect import Results
+from evalledger_host.runs.driver import RunDriver
+from evalledger_host.runs.sources import ImportedResults, LocalSuite
+from evalledger_host.sandbox.process import Workspace
+from evalledger_host.workflows.resolve import Resolved
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError, UnavailableError
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.permissions import EXPORT, SEE_RUNS, require
@@ -28,25 +36,54 @@ from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ReportFormat
 from evalledger_schemas.views import RunView
 
-# Each is told how to ask whether to stop. `Work` records a run up to its rows; `Seal` grades and decides it.
 Seal = Callable[[Callable[[], bool]], RunFacts]
 Work = Callable[[Recorder, Callable[[], bool], Seal], RunFacts]
 
 
-class Request(Protocol):
+class RunRequester(Protocol):
+    """Asks the ledger for a run that a worker will make."""
+
     def __call__(self, api: Api, /, *, baseline: str | None) -> Accepted: ...
 
 
 @dataclass(frozen=True)
 class Recorded:
+    """A finished run as a command reports it. `explanation` says why its attempt failed, if it did."""
+
     report: RunReport
     bundle: Path | None
     already_recorded: bool = False
     explanation: str | None = None
 
 
+@dataclass
+class _Signals:
+    """Turns a signal into a request to cancel, so that the run is still sealed with what it has."""
+
+    interrupted: Event
+    was_received: bool = False
+
+    def _receive(self, *_: object) -> None:
+        self.was_received = True
+        Thread(target=self.interrupted.set).start()  # The thread that was interrupted may hold the event's lock.
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        kinds = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under `nohup`, a hang-up stays ignored.
+            kinds.append(signal.SIGHUP)
+        previous = {kind: signal.signal(kind, self._receive) for kind in kinds}
+        try:
+            yield
+        finally:
+            for kind, handler in previous.items():
+                signal.signal(kind, handler)
+
+
 @dataclass(frozen=True)
 class Destination:
+    """Makes runs under one command's options. `out` is the folder for the bundle, if one is wanted."""
+
     home: Home
     out: Path | None
     bundle_only: bool
@@ -56,93 +93,136 @@ class Destination:
     report_files: Mapping[ReportFormat, Path] = field(default_factory=dict)
     interrupted: Event = field(default_factory=Event)
 
-    def record(
-        self, workflow: PinnedWorkflow, work: Work, import_key: str | None = None, keyless: Request | None = None
-    ) -> Recorded:
-        """`work` is not done if the ledger already has a sealed run with this `import_key`.
+    def run_suite(self, resolved: Resolved, workspace: Workspace) -> Recorded:
+        """Runs on this machine the suite that is packed in `workspace`, and records the run."""
+        subject = resolved.workflow.subject
+        opening = resolved.pinned.opening(resolved.workflow.name, subject.name if subject else None, None)
+        source = LocalSuite(resolved.pinned, opening, workspace, self.home.authority(personal=True), self.home.cache)
+        recorded = self._record(resolved.pinned, lambda driver: driver.finish(source))
+        return replace(recorded, explanation=source.explanation)
 
-        Where this home cannot sign for a server, `keyless` asks for a worker to.
+    def import_results(self, prepared: Import, results: Results) -> Recorded:
+        """Records result files as a run, unless the ledger already has a sealed run of them under these settings.
+
+        If this home cannot sign for its server, a worker is asked to read the files instead.
         """
+        source = ImportedResults(prepared, results)
+        request = partial(archives.request_import, prepared=prepared)
+        return self._record(prepared.workflow, lambda driver: driver.finish(source), prepared.key, request)
+
+    def record(  # OLD: delete with `Seal`, `Work` and `record_import`, once the command line calls the two above.
+        self, workflow: PinnedWorkflow, work: Work, import_key: str | None = None, keyless: RunRequester | None = None
+    ) -> Recorded:
+        def drive(driver: RunDriver) -> RunFacts:
+            return work(
+                driver.recorder, driver.is_cancelled, lambda c: replace(driver, is_cancelled=c).grade_and_seal()
+            )
+
+        return self._record(workflow, drive, import_key, keyless)
+
+    def _record(
+        self,
+        workflow: PinnedWorkflow,
+        drive: Callable[[RunDriver], RunFacts],
+        import_key: str | None = None,
+        keyless: RunRequester | None = None,
+    ) -> Recorded:
+        """Makes a run as this home's host. `keyless` asks a worker instead, if the server does not know that host."""
         plan = workflow.version.suite.grading
+        policy = workflow.version.policy
         if self.bundle_only:
             if plan or self.baseline or self.report_files:
                 raise BadInputError(
                     "usage", "grading, a baseline and reports each need a ledger; leave out --bundle-only"
                 )
-            return self._into_bundle(workflow, work)
-        with self._opened(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
+            return self._into_bundle(workflow, drive)
+        with self._open_backend(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
             try:
-                dispatch = backend.recording(Patience(self.interrupted, self.progress))
-                scope = dispatch.scope()
+                host_api = backend.recording(LedgerRetries(self.interrupted, self.progress))
+                scope = host_api.scope()
             except (NotAuthorisedError, UnavailableError) as error:
                 if not self.home.server:
                     raise
                 if keyless and error.code != "key_inactive":
                     self.progress(f"A worker will read the files, since {error.message}")
-                    return self._managed(backend, draft, keyless, False, workflow.version.policy)
+                    return self._managed(backend, draft, keyless, False, policy)
                 remedy = "to have a worker do it, with no key, add --managed"
                 raise type(error)(error.code, f"{error.message}; {remedy}") from None
-            earlier, baseline = None, self._baseline(backend.api, workflow.version.policy)
+            baseline = self._baseline(backend.api, policy)
+            earlier = None
             if import_key:
-                held.enter_context(backend.one_importer(import_key))
-                earlier = dispatch.earlier_import(import_key)
+                held.enter_context(backend.import_lock(import_key))
+                earlier = host_api.earlier_import(import_key)
             run = earlier or new_run_id()
-            if not (is_done := bool(earlier) and backend.api.runs.get(run).sealed):
-                recorder = Recorder(self._host(backend.team, scope), dispatch, run, workflow, dispatch.grading)
-
-                def seal(is_cancelled: Callable[[], bool]) -> RunFacts:
-                    if plan:
-                        grade_pinned(recorder, self.home.authority(personal=True), dispatch, is_cancelled)
-                    return recorder.decide_and_seal(baseline)
-
-                with backend.attending(run) as attendance:
+            is_repeated = earlier is not None and backend.api.runs.get(run).sealed
+            if not is_repeated:
+                recorder = Recorder(self._host(backend.team, scope), host_api, run, workflow, host_api.grading)
+                with backend.holding_run(run) as heartbeat:
                     if earlier:
                         self.progress(f"Resuming run {run}, which was stopped while it was graded")
-                        recorder.resume(dispatch.events(run))
-                    work(recorder, attendance.is_cancelled, seal)
-            asked = DecisionRequest(policy=workflow.version.policy, baseline=baseline, reuse=True)
-            return self._finished(backend, draft, backend.api.runs.get(run), is_done, asked)
+                        recorder.resume(host_api.events(run))
+                    drive(self._driver(recorder, host_api, heartbeat.is_cancelled, baseline))
+            terms = DecisionRequest(policy=policy, baseline=baseline, reuse=True)
+            return self._report(backend, draft, backend.api.runs.get(run), is_repeated, terms)
+
+    def _driver(
+        self, recorder: Recorder, api: Dispatch | None, is_cancelled: Callable[[], bool], baseline: str | None
+    ) -> RunDriver:
+        """Returns a driver whose run is cancelled by a signal, as well as by `is_cancelled`."""
+        signals = _Signals(self.interrupted)
+        environment = partial(self.home.authority, personal=True)
+        return RunDriver(
+            recorder, api, environment, lambda: signals.was_received or is_cancelled(), signals.deferred, baseline
+        )
 
     def request(
-        self, request: Request, executes: bool, plan: GradingPlan | None = None, policy: Policy | None = None
+        self, request: RunRequester, executes: bool, plan: GradingPlan | None = None, policy: Policy | None = None
     ) -> Recorded:
-        """Has a worker make the run. `policy` is an import's, under which a repeated one is decided again."""
+        """Has a worker make the run, and waits for it.
+
+        `policy` is an import's. If the files were already imported, that run is decided again under it.
+        """
         if self.bundle_only:
             raise BadInputError("usage", "a managed run is made in a ledger; give --managed or --bundle-only")
-        with self._opened(plan, executes) as (backend, draft):
+        with self._open_backend(plan, executes) as (backend, draft):
             return self._managed(backend, draft, request, executes, policy)
 
-    def _decision(self, backend: Backend, view: RunView, repeated: bool, asked: DecisionRequest) -> DecisionView | None:
+    def _decision(self, backend: Backend, view: RunView, repeated: bool, terms: DecisionRequest) -> DecisionView | None:
         """Returns the run's own decision. A repeated import gets one under the policy and baseline that it gave."""
         if not view.sealed:
             return None
         if not repeated:
             return backend.api.decisions.get(view.run_id)
-        return grading.decided(backend, lambda api: api.decisions.request(view.run_id, asked), self.progress)
+        return grading.decided(backend, lambda api: api.decisions.request(view.run_id, terms), self.progress)
 
     def _baseline(self, api: Api, policy: Policy | None = None) -> str | None:
+        """Returns the full id of the baseline that the command named, once it is known to be usable."""
         if self.baseline is None:
             return None
         if policy and not policy.reads_baseline:
             raise BadInputError("usage", "no rule of the policy reads a baseline; add `regressions` or `nonInferior`")
-        if not (view := api.runs.get(self.baseline)).sealed:
+        view = api.runs.get(self.baseline)
+        if not view.sealed:
             raise BadInputError("not_sealed", f"the baseline, run {view.run_id}, has not finished")
         return view.run_id
 
     def _host(self, team: str, scope: HostScope) -> Host:
         return Host(self.home.host_signer(), team, scope, now, self.progress)
 
-    def _into_bundle(self, workflow: PinnedWorkflow, work: Work) -> Recorded:
+    def _into_bundle(self, workflow: PinnedWorkflow, drive: Callable[[RunDriver], RunFacts]) -> Recorded:
         run = new_run_id()
         out = self.out or Path(f"bundle-{run[:12]}")
         with write_bundle(out) as bundle:
             recorder = Recorder(self._host(self.home.team, "developer"), bundle, run, workflow)
-            facts = work(recorder, lambda: False, lambda _: recorder.decide_and_seal())
+            facts = drive(self._driver(recorder, None, lambda: False, None))
         return Recorded(reports.from_own_bundle(out, facts, self.shown_rows), out)
 
     @contextmanager
-    def _opened(self, plan: GradingPlan | None, executes: bool) -> Iterator[tuple[Backend, Path | None]]:
-        """Finds out before any work is spent that its result can be read, and written where it was asked for."""
+    def _open_backend(self, plan: GradingPlan | None, executes: bool) -> Iterator[tuple[Backend, Path | None]]:
+        """Yields the backend, and the draft folder of the bundle if one is wanted.
+
+        Before any work is spent, it checks that the result can be read, and written where it was asked for.
+        """
         with ExitStack() as held:
             draft = held.enter_context(write_folder(self.out)) if self.out else None
             backend = held.enter_context(open_backend(self.home, writing=True))
@@ -159,10 +239,12 @@ class Destination:
             yield backend, draft
 
     def _managed(
-        self, backend: Backend, draft: Path | None, request: Request, executes: bool, policy: Policy | None
+        self, backend: Backend, draft: Path | None, request: RunRequester, executes: bool, policy: Policy | None
     ) -> Recorded:
+        """Requests the run and waits until it is closed. Ctrl-C cancels it, unless it is someone else's run too."""
         with backend.worker(executes, self.progress) as work_on:
-            accepted = request(backend.api, baseline=(baseline := self._baseline(backend.api)))
+            baseline = self._baseline(backend.api)
+            accepted = request(backend.api, baseline=baseline)
             work_on(accepted.run_id)
             try:
                 view = self._follow(backend.api, accepted.run_id)
@@ -173,11 +255,12 @@ class Destination:
                 with suppress(BadInputError):  # It has just ended.
                     backend.api.runs.cancel(accepted.run_id)
                 view = self._follow(backend.api, accepted.run_id)
-        asked = DecisionRequest(policy=policy, baseline=baseline, reuse=True)
-        return self._finished(backend, draft, view, accepted.repeated, asked)
+        terms = DecisionRequest(policy=policy, baseline=baseline, reuse=True)
+        return self._report(backend, draft, view, accepted.repeated, terms)
 
     def _follow(self, api: Api, run: str) -> RunView:
-        said = None
+        """Reports the run's progress until it is closed, and returns its last view."""
+        last_state = None
         for view in api.runs.follow(run):
             state = (
                 "waiting for a worker (one runs in `serve` or `worker`)"
@@ -186,15 +269,18 @@ class Destination:
             )
             if view.closed:
                 break
-            if state != said:
-                self.progress(f"Run {run} is {(said := state)}")
+            if state != last_state:
+                self.progress(f"Run {run} is {state}")
+                last_state = state
         return view
 
-    def _finished(
-        self, backend: Backend, draft: Path | None, view: RunView, repeated: bool, asked: DecisionRequest
+    def _report(
+        self, backend: Backend, draft: Path | None, view: RunView, repeated: bool, terms: DecisionRequest
     ) -> Recorded:
-        decision = self._decision(backend, view, repeated, asked)
-        view, decision_id = backend.api.runs.get(view.run_id), decision.decision_id if decision else None
+        """Writes the reports and the bundle that were asked for, and returns what the command shows."""
+        decision = self._decision(backend, view, repeated, terms)
+        decision_id = decision.decision_id if decision else None
+        view = backend.api.runs.get(view.run_id)
         reports.write(
             self.report_files, lambda kind: backend.api.reports.of_run(view.run_id, kind, decision=decision_id)
         )

@@ -1,25 +1,32 @@
-"""A server as a command uses it: the public API with the token, and the internal listener with the host key."""
+"""The backend for a server: the public API with a token, and the internal listener with the host key."""
 
-import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 
 from evalledger._client.remote import Remote
 from evalledger._local.home import Home, keep_current
 from evalledger._verify import trust
 from evalledger_host.keyfiles import refuse_lost
-from evalledger_host.managed.patience import Patience
+from evalledger_host.managed.ledger_retries import LedgerRetries
 from evalledger_host.recording.attendance import Attendance, attending, new_lease
 from evalledger_host.remote.client import HostClient
 from evalledger_host.remote.transport import Call, Transport, checked_url
+from evalledger_host.retries import RetryPolicy
 from evalledger_kernel.errors import NotAuthorisedError, VerificationError
 from evalledger_schemas.api import Discovery
 
-_TURN_SECONDS = 0.25
-_TURNS = 20
+
+class _LeaseTakenError(Exception):
+    """Another command holds the lease."""
+
+
+# A command that was killed holds its run's lease for a few seconds more.
+_WAIT_FOR_RUN = RetryPolicy(_LeaseTakenError, [0.25] * 20)
+_WAIT_FOR_IMPORT = RetryPolicy(_LeaseTakenError, lambda _: 0.25)
 
 
 def ingest_url(home: Home) -> str:
+    """Returns the address of the server's internal listener, asking the server if it is not set."""
     if home.ingest_url:
         return checked_url(home.ingest_url, "EVALLEDGER_INGEST_URL")
     with closing(Transport(checked_url(home.server or "", "EVALLEDGER_SERVER"), None, 1)) as transport:
@@ -28,16 +35,21 @@ def ingest_url(home: Home) -> str:
 
 
 class ServerLedger:
+    """A `Backend` that reaches its ledger over HTTP."""
+
     def __init__(self, home: Home, api: Remote, held: ExitStack) -> None:
-        self._home, self._held, self.api = home, held, api
-        self._dispatch: HostClient | None = None
+        self._home = home
+        self._held = held
+        self.api = api
+        self._host_client: HostClient | None = None
         self.team = api.team.me().team
         if "team" in home.model_fields_set and home.team != self.team:
             raise NotAuthorisedError("wrong_team", f"EVALLEDGER_TEAM is {home.team}, but the token is for {self.team}")
 
     def remember_keys(self) -> None:
         """Trusts the server's keys on first use, and from then on only a history that continues that one."""
-        file, fetched = self._home.trust_file_of(self.team), self.api.log.trust()
+        file = self._home.trust_file_of(self.team)
+        fetched = self.api.log.trust()
         trust.of_document(fetched, self.api.transport.url)
         known = trust.read_trust_file(file).keys if file.exists() else []
         if fetched.keys[: len(known)] != known:
@@ -49,44 +61,50 @@ class ServerLedger:
         keep_current(file, fetched.model_dump_json(indent=1).encode() + b"\n")
 
     def take_config(self, asking: Collection[str] | None = ()) -> None:
-        """A server has its own, and workers that report."""
+        """Does nothing: a server has its own config, and workers that probe the connectors."""
 
     def dispatch(self) -> HostClient:
-        if self._dispatch is None:
+        if self._host_client is None:
             refuse_lost(self._home.host_key)
             if not self._home.host_key.exists():
                 raise NotAuthorisedError("unknown_key", "this home has no host key")
             client = HostClient(ingest_url(self._home), self.team, self._home.host_signer())
-            self._dispatch = self._held.enter_context(closing(client))
-        return self._dispatch
+            self._host_client = self._held.enter_context(closing(client))
+        return self._host_client
 
-    def recording(self, patience: Patience) -> HostClient:
-        """Gives the ledger for a run of this command. Its transport already waits for a server that is away."""
+    def recording(self, retries: LedgerRetries) -> HostClient:
+        """Returns the plain client, whose transport already waits for a server that is away."""
         return self.dispatch()
 
-    def attending(self, run: str) -> AbstractContextManager[Attendance]:
-        """A command that was killed may still hold it, for a moment."""
+    def _take_lease(self, run: str, lease: str, policy: RetryPolicy[_LeaseTakenError]) -> None:
+        def take() -> None:
+            if not self.dispatch().renew(run, lease).held:
+                raise _LeaseTakenError
+
+        policy.call(take)
+
+    def holding_run(self, run: str) -> AbstractContextManager[Attendance]:
         lease = new_lease()
-        for _ in range(_TURNS):
-            if self.dispatch().renew(run, lease).held:
-                break
-            time.sleep(_TURN_SECONDS)
+        with suppress(_LeaseTakenError):  # The heartbeat then reports the run as lost.
+            self._take_lease(run, lease, _WAIT_FOR_RUN)
         return attending(self.dispatch(), run, lease)
 
     @contextmanager
-    def one_importer(self, import_key: str) -> Iterator[None]:
-        turn, lease = import_key[-32:], new_lease()
-        while not self.dispatch().renew(turn, lease).held:
-            time.sleep(_TURN_SECONDS)
-        with attending(self.dispatch(), turn, lease):
+    def import_lock(self, import_key: str) -> Iterator[None]:
+        """Locks the import with a lease on a run id that is made from its key."""
+        lock_id = import_key[-32:]
+        lease = new_lease()
+        self._take_lease(lock_id, lease, _WAIT_FOR_IMPORT)
+        with attending(self.dispatch(), lock_id, lease):
             yield
 
     def worker(self, executes: bool, tell: Callable[[str], None]) -> AbstractContextManager[Callable[[str], None]]:
-        """A server has its own."""
+        """Starts no worker, since a server has its own."""
         return nullcontext(lambda run: None)
 
 
 @contextmanager
 def open_server(home: Home, server: str) -> Iterator[ServerLedger]:
+    """Connects to the server with this home's token, and closes the connections afterwards."""
     with ExitStack() as held:
         yield ServerLedger(home, held.enter_context(closing(Remote(server, home.client_token))), held)

@@ -18,7 +18,7 @@ from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.ledger import LEASE_SECONDS, Ledger
 from evalledger_api.operations.session import Session
 from evalledger_host.ledger import Dispatch
-from evalledger_host.managed.patience import Patience, PatientDispatch
+from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
 from evalledger_host.recording.attendance import Attendance, attending, new_lease
 from evalledger_host.recording.screening import refuse_in_import
 from evalledger_host.results.formats import READER_VERSIONS
@@ -121,18 +121,18 @@ class LocalLedger:
         return HostSession(self.ledger, self.team, self._home.host_signer().key_id)
 
     @contextmanager
-    def attending(self, run: str) -> Iterator[Attendance]:
+    def holding_run(self, run: str) -> Iterator[Attendance]:
         lease = new_lease()
         with self._running.making(run, lease), attending(self.dispatch(), run, lease) as attendance:
             yield attendance
 
-    def recording(self, patience: Patience) -> Dispatch:
+    def recording(self, retries: LedgerRetries) -> Dispatch:
         """Gives the ledger for a run of this command, which waits for an external database to come back."""
         if self._home.database_url is None:  # Nobody would start the embedded one again.
             return self.dispatch()
-        return PatientDispatch(self.dispatch(), replace(patience, passing=("database_unavailable",)))
+        return RetryingHostApi(self.dispatch(), replace(retries, codes=("database_unavailable",)))
 
-    def one_importer(self, import_key: str) -> AbstractContextManager[object]:
+    def import_lock(self, import_key: str) -> AbstractContextManager[object]:
         return self.ledger.database.lock(f"{self.team}/import/{import_key}")
 
     @contextmanager

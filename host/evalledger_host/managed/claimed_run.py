@@ -1,0 +1,123 @@
+"""Makes a run that a worker has claimed, from the suite or the result files that its client uploaded."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from evalledger_host.attempts.judgment import may_be_scored
+from evalledger_host.attempts.machine import Machine
+from evalledger_host.attempts.prepare import prepare
+from evalledger_host.files import HashedFile, hash_file
+from evalledger_host.ledger import Dispatch
+from evalledger_host.managed.suite import receive_suite, unpack
+from evalledger_host.recording.executing import execute
+from evalledger_host.recording.importing import import_attempt
+from evalledger_host.recording.recorder import Host, Recorder
+from evalledger_host.results.collect import MAX_FILE_BYTES, read_results
+from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.runs.driver import RUN_CANCELLED, RunDriver, RunSource
+from evalledger_host.sandbox.process import Workspace
+from evalledger_host.sandbox.stops import Stop, stop_for
+from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_kernel.facts import RunFacts
+from evalledger_schemas.api import Claim
+from evalledger_schemas.rows import ImportedFiles
+
+
+def finish_claimed_run(
+    resources: Machine, host: Host, api: Dispatch, claim: Claim, folder: Path, is_cancelled: Callable[[], bool]
+) -> RunFacts:
+    """Takes a claimed run from wherever its log stands to its seal, working in `folder`."""
+    source = _ClaimedRun(resources, api, claim, folder)
+    if source.is_import:
+        # Any client can upload any file, so reading one must not meet a policy that asks for a more trusted host.
+        host = replace(host, scope="developer")
+    recorder = Recorder(host, api, claim.run, source.workflow, api.grading)
+    recorder.resume(api.events(claim.run))
+    return RunDriver(recorder, api, lambda: resources.authority, is_cancelled).finish(source)
+
+
+class _ClaimedRun(RunSource):
+    """Attempts a requested run. What keeps an attempt from starting is recorded as that attempt's failure."""
+
+    max_attempts = 3
+
+    def __init__(self, resources: Machine, api: Dispatch, claim: Claim, folder: Path) -> None:
+        self._resources = resources
+        self._api = api
+        self._claim = claim
+        self._folder = folder
+        self.workflow = receive_suite(api.suite(claim.run), claim.workflow, folder / "files")
+        self._suite = self.workflow.version.suite
+        self.is_import = self._suite.origin == "imported"
+
+    def open(self, recorder: Recorder) -> None:
+        recorder.record(self._claim.request.opening)
+
+    def attempt(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> None:
+        try_attempt = self._import if self.is_import else self._execute
+        if failure := try_attempt(recorder, is_cancelled):
+            recorder.start_attempt(None, "none" if self.is_import else "sandbox", None)
+            recorder.end_attempt(failure)
+
+    def _execute(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> Stop | None:
+        """Runs the suite and records the attempt, or returns why it could not start."""
+        resources = self._resources
+        assert resources.sandbox
+        workspace = Workspace(self._folder / f"attempt-{recorder.state.attempt + 1}")
+        try:
+            unpack(self.workflow, self._folder / "files", workspace.suite)
+            resources.check_runnable(self.workflow.version, workspace.suite)
+            prepared = prepare(
+                self.workflow, workspace, recorder.host, resources.authority, resources.cache, resources.sandbox
+            )
+        except (BadInputError, UnavailableError) as error:
+            return stop_for(error)
+        if is_cancelled():
+            return RUN_CANCELLED
+        execute(recorder, prepared, is_cancelled)
+        return None
+
+    def _import(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> Stop | None:
+        """Reads the uploaded result files and records the attempt, or returns why it could not start."""
+        request = self._claim.request
+        assert request.inputs
+        listing = b"".join(self._api.content(self._claim.run, request.inputs))
+        digests = ImportedFiles.model_validate_json(listing).results
+        reader_version = READER_VERSIONS.get(self._suite.runner.framework, 0)
+        if self.workflow.import_key(reader_version, digests) != request.opening.import_key:
+            return Stop("unsupported", "reader_version", "the worker and the server run different versions")
+        with ExitStack() as held:
+            try:
+                files = self._download(digests)
+                results = held.enter_context(read_results(files, self._suite))
+            except BadInputError as error:
+                return Stop("invalid_input", error.code, error.message)
+            if is_cancelled():
+                return RUN_CANCELLED
+            import_attempt(recorder, files, results, uploaded=True)
+        return None
+
+    def resume_rows(self, recorder: Recorder) -> None:
+        ended = recorder.facts.ended
+        has_failed = recorder.state.phase == "stopped"
+        try:
+            with read_results(self._download(recorder.result_digests), self._suite) as results:
+                if may_be_scored(self.workflow.version, ended.cause if ended else None, results):
+                    recorder.accept(results)
+        except BadInputError:
+            # A failed attempt may have left files that its own worker could not read either.
+            if not has_failed:
+                raise
+
+    def _download(self, digests: list[str]) -> list[HashedFile]:
+        files = []
+        for number, digest in enumerate(digests, 1):
+            path = self._folder / f"result-{number}"
+            with path.open("wb") as file:
+                file.writelines(self._api.content(self._claim.run, digest))
+            files.append(hash_file(path, f"result file {number}", MAX_FILE_BYTES))
+        if [file.digest for file in files] != digests:
+            raise UnavailableError("content_unavailable", "the result files from the ledger do not match their digests")
+        return files

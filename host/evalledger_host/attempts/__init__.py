@@ -1,1 +1,1 @@
-"""Making one attempt, on this machine or another, apart from recording it."""
+"""Runs one attempt at a suite and decides its status. Nothing here signs or records it."""

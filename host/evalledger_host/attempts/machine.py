@@ -1,4 +1,4 @@
-"""A machine that runs suites, and the checks that it makes on one from a stranger."""
+"""What a worker or a remote runner has for running suites, and its checks on a suite that a client sent."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,10 @@ from evalledger_schemas.workflow import Environment, WorkflowVersion
 
 @dataclass(frozen=True)
 class Machine:
-    """Without a `sandbox`, it only reads imported files. It runs no workflow that asks for more than `ceilings`."""
+    """The folders, sandbox, limits and environment of a worker or a remote runner.
+
+    Without a `sandbox`, it only reads imported files. It runs no workflow that asks for more than `ceilings`.
+    """
 
     work: Path
     cache: Path
@@ -23,10 +26,14 @@ class Machine:
     authority: Authority
 
     def check_runnable(self, version: WorkflowVersion, root: Path) -> None:
-        """A client need not have used our command, whose checks keep a workflow from acting outside the sandbox."""
+        """Raises unless the suite in `root` is valid and within this machine's limits.
+
+        The command line's checks keep a workflow from acting outside the sandbox, but a client need not have used it.
+        """
         if version.suite.runner.framework not in RUNNERS:
             raise UnsupportedError("unsupported_framework", f"this machine runs only {', '.join(RUNNERS)} suites")
-        asked, most = version.suite.environment.model_dump(), self.ceilings.model_dump()
+        asked = version.suite.environment.model_dump()
+        most = self.ceilings.model_dump()
         for limit in ("timeoutSeconds", "memoryMb", "maxProcesses", "maxOutputMb"):
             if asked[limit] > most[limit]:
                 message = f"this worker allows `{limit}` up to {most[limit]}; ask for less"

@@ -1,4 +1,4 @@
-"""Chooses where an attempt is made."""
+"""Prepares an attempt, on this machine or on the remote runner that the workflow names."""
 
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.workflow import PinnedWorkflow
 
 
-def _own_confinement(workflow: PinnedWorkflow, authority: Authority, host: Host) -> Bubblewrap | Unconfined:
+def _own_confinement(workflow: PinnedWorkflow, environment: Authority, host: Host) -> Bubblewrap | Unconfined:
+    """Returns this machine's sandbox, or no confinement if it has none and the workflow allows that."""
     try:
-        return find_bubblewrap(authority.private)
+        return find_bubblewrap(environment.private)
     except UnavailableError as error:
         if workflow.version.suite.environment.sandbox == "required":
             remedy = "or set `sandbox: preferred` to run without one"
@@ -30,21 +31,25 @@ def prepare(
     workflow: PinnedWorkflow,
     workspace: Workspace,
     host: Host,
-    authority: Authority,
+    environment: Authority,
     cache: Path,
     sandbox: Bubblewrap | None = None,
 ) -> Execution:
-    """Raises where the machine is unfit or the packages cannot be had. What it will not grant is a `Refused` attempt.
+    """Returns an attempt that is ready to run.
 
-    A worker gives its `sandbox`; otherwise the workflow says whether it can do without one.
+    It raises if the machine is unfit or the packages cannot be installed. If the host will not grant what the workflow
+    asks for, it returns an attempt that fails at once.
+
+    A worker gives its `sandbox`. Otherwise the workflow says whether it can do without one.
     """
-    version, confinement = workflow.version, None
+    version = workflow.version
+    confinement = None
     try:
         if version.suite.runner.remote:
             from evalledger_host.remote_runner.client import prepare_there
 
-            return prepare_there(workflow, workspace, host, authority)
-        confinement = sandbox or _own_confinement(workflow, authority, host)
-        return prepare_here(version, host.team, workspace, confinement, authority, cache, host.progress)
+            return prepare_there(workflow, workspace, host, environment)
+        confinement = sandbox or _own_confinement(workflow, environment, host)
+        return prepare_here(version, host.team, workspace, confinement, environment, cache, host.progress)
     except UnsupportedError as error:
         return Refused(version, confinement.isolation if confinement else "none", stop_for(error))

@@ -1,1 +1,1 @@
-"""Runs that a client requested, made by a worker."""
+"""The worker, which makes the runs, grading passes and decisions that clients request."""

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from evalledger_host.attempts.judgment import may_be_scored
+from evalledger_host.attempts.attempt_status import may_be_scored
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.attempts.prepare import prepare
 from evalledger_host.files import HashedFile, hash_file

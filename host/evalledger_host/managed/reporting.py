@@ -1,4 +1,4 @@
-"""Tells the ledger, now and then, what a worker finds at its connectors."""
+"""Reports to the ledger which tools and models a worker can reach."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,11 +8,12 @@ from evalledger_host.grants.config import Authority
 from evalledger_kernel.errors import LedgerError
 from evalledger_schemas.grading import Reports
 
-_LOOK_SECONDS = 60
+_INTERVAL_SECONDS = 60
 
 
 @contextmanager
-def reporting(authority: Authority, clock: Callable[[], str], send: Callable[[Reports], None]) -> Iterator[None]:
+def reporting(environment: Authority, clock: Callable[[], str], send: Callable[[Reports], None]) -> Iterator[None]:
+    """Probes the configured connectors and models once a minute in a thread, and sends each report."""
     stop = Event()
 
     def repeat() -> None:
@@ -20,10 +21,10 @@ def reporting(authority: Authority, clock: Callable[[], str], send: Callable[[Re
 
         while not stop.is_set():
             with suppress(LedgerError):  # The next report takes its place.
-                send(registered_part(discover(authority, clock()), authority))
-            stop.wait(_LOOK_SECONDS)
+                send(registered_part(discover(environment, clock()), environment))
+            stop.wait(_INTERVAL_SECONDS)
 
-    if authority.config.connectors or authority.config.models:
+    if environment.config.connectors or environment.config.models:
         Thread(target=repeat, daemon=True).start()
     try:
         yield

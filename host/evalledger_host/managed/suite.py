@@ -1,4 +1,4 @@
-"""A suite as a worker gets it: from a client, who need not have used our command to pack it."""
+"""Receives and unpacks a suite's archive. It is checked in full, since any client may have packed it."""
 
 import shutil
 from collections.abc import Iterable
@@ -17,33 +17,43 @@ def _stored(folder: Path, file_digest: str) -> Path:
 
 
 def receive_suite(archive: Iterable[bytes], workflow: str, folder: Path) -> PinnedWorkflow:
-    """Keeps each file in `folder` under its digest, which it is checked against."""
+    """Saves each file of the archive in `folder` under its digest, and returns the workflow.
+
+    It raises unless the archive has exactly the files that the workflow with the digest `workflow` names.
+    """
     altered = UnavailableError("content_unavailable", "the suite arrived with other bytes than its workflow names")
     folder.mkdir()
     with spooled(archive) as file:
         members = read_archive(file.read)
         first = next(members, None)
-        if not first or first.size > MAX_WORKFLOW_BYTES or digest(document := b"".join(first.blocks)) != workflow:
+        if not first or first.size > MAX_WORKFLOW_BYTES:
+            raise altered
+        document = b"".join(first.blocks)
+        if digest(document) != workflow:
             raise altered
         pinned = PinnedWorkflow.read(document)
-        due = {name_in(SUITE_FOLDER, packed.digest): packed.digest for packed in pinned.files}
+        missing = {name_in(SUITE_FOLDER, packed.digest): packed.digest for packed in pinned.files}
         for member in members:
-            if (file_digest := due.pop(member.name, None)) is None:
+            file_digest = missing.pop(member.name, None)
+            if file_digest is None:
                 raise altered
-            with (path := _stored(folder, file_digest)).open("wb") as copy:
+            path = _stored(folder, file_digest)
+            with path.open("wb") as copy:
                 copy.writelines(member.blocks)
             if hash_file(path, member.name, MAX_SUITE_BYTES).digest != file_digest:
                 raise altered
-    if due:
+    if missing:
         raise altered
     return pinned
 
 
 def unpack(workflow: PinnedWorkflow, folder: Path, suite: Path) -> None:
+    """Copies the received files from `folder` to their paths under `suite`, and makes them read-only."""
     workflow.check_layout()
     if sum(_stored(folder, file.digest).stat().st_size for file in workflow.files) > MAX_SUITE_BYTES:
         raise BadInputError("too_large", f"a suite may have {MAX_SUITE_BYTES:,} bytes")
     for file in workflow.files:
-        (path := suite / file.path).parent.mkdir(parents=True, exist_ok=True)
+        path = suite / file.path
+        path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_stored(folder, file.digest), path)
         path.chmod(0o555 if file.executable else 0o444)

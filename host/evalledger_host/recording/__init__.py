@@ -1,1 +1,1 @@
-"""Signing a run's record, step by step, into a ledger or a bundle."""
+"""Signs a run's events, and writes them and their content to a ledger or a bundle."""

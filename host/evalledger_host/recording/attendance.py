@@ -1,4 +1,4 @@
-"""Tells the ledger that a run's host is alive, and hears whether the run is to stop."""
+"""Renews a run's lease while its host works, and learns from the answers whether the run is to stop."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -14,54 +14,62 @@ _BEAT_SECONDS = 0.5
 
 
 def new_lease() -> str:
+    """Returns a random lease id."""
     return secrets.token_hex(16)
 
 
 @dataclass
 class Attendance:
+    """What the renewals of a lease have said: whether its run is to be cancelled, or has been lost."""
+
     cancel_requested: bool = False
     lost: LedgerError | None = None
 
     def is_cancelled(self) -> bool:
-        """Raises once the run is no longer this host's, since nothing more of it could be recorded."""
+        """Returns whether the run is to be cancelled. Raises once it is lost, since no more could be recorded."""
         if self.lost:
             raise self.lost
         return self.cancel_requested
 
-    def hear(self, renew: Callable[[], Lease]) -> None:
-        """A ledger that cannot be reached is no reason to stop: it may be restarting."""
+    def beat(self, renew: Callable[[], Lease]) -> None:
+        """Renews the lease once, and notes the answer."""
         try:
-            with suppress(UnavailableError):
-                self.cancel_requested = (lease := renew()).cancel_requested
-                if not lease.held:
-                    self.lost = UnavailableError("run_lost", "the run was closed, or handed to another host")
+            lease = renew()
+        except UnavailableError:  # A ledger that cannot be reached is no reason to stop: it may be restarting.
+            return
         except LedgerError as error:
             self.lost = error
+            return
+        self.cancel_requested = lease.cancel_requested
+        if not lease.held:
+            self.lost = UnavailableError("run_lost", "the run was closed, or handed to another host")
 
 
 @contextmanager
-def _listening(renew: Callable[[], Lease]) -> Iterator[Attendance]:
-    attendance, stop = Attendance(), Event()
+def _beating(renew: Callable[[], Lease]) -> Iterator[Attendance]:
+    heartbeat = Attendance()
+    stop = Event()
 
-    def beat() -> None:
-        while not attendance.lost and not stop.wait(_BEAT_SECONDS):
-            attendance.hear(renew)
+    def keep_beating() -> None:
+        while not heartbeat.lost and not stop.wait(_BEAT_SECONDS):
+            heartbeat.beat(renew)
 
-    attendance.hear(renew)
-    thread = Thread(target=beat, daemon=True)
+    heartbeat.beat(renew)
+    thread = Thread(target=keep_beating, daemon=True)
     thread.start()
     try:
-        yield attendance
+        yield heartbeat
     finally:
         stop.set()
         thread.join()
 
 
 @contextmanager
-def attending(dispatch: Dispatch, run: str, lease: str) -> Iterator[Attendance]:
+def attending(api: Dispatch, run: str, lease: str) -> Iterator[Attendance]:
+    """Renews the lease twice a second in a thread, and releases it afterwards."""
     try:
-        with _listening(lambda: dispatch.renew(run, lease)) as attendance:
-            yield attendance
+        with _beating(lambda: api.renew(run, lease)) as heartbeat:
+            yield heartbeat
     finally:
         with suppress(LedgerError):  # It will expire.
-            dispatch.release(run, lease)
+            api.release(run, lease)

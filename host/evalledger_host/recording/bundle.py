@@ -22,7 +22,7 @@ from evalledger_schemas.bundle import (
     Presence,
 )
 
-# Packing passes over this name.
+# A folder of this name is left out when a suite is packed.
 _DRAFT = ".evalledger-draft"
 
 
@@ -31,11 +31,12 @@ def is_bundle(folder: Path) -> bool:
 
 
 def artifact_path(bundle: Path, name: str) -> Path:
+    """Returns where a bundle keeps the content whose digest is `name`."""
     return bundle / name_in(ARTIFACTS_FOLDER, name)
 
 
 class BundleWriter:
-    """A `Ledger` that checks nothing: `verify` does that."""
+    """Takes a run's events and content as a ledger would, and writes them to a folder. Checking is left to `verify`."""
 
     def __init__(self, folder: Path) -> None:
         (folder / ARTIFACTS_FOLDER).mkdir(parents=True)
@@ -45,7 +46,8 @@ class BundleWriter:
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
         for document in documents:
-            if owner == definition_owner(name := digest(document)):
+            name = digest(document)
+            if owner == definition_owner(name):
                 (self._folder / WORKFLOW_FILE).write_bytes(document)
             else:
                 self.put_blocks(name, [document])
@@ -74,12 +76,14 @@ class BundleWriter:
 
 @contextmanager
 def write_folder(target: Path) -> Iterator[Path]:
-    """Yields a draft. Refuses an unusable target at once, before any work is spent, and overwrites nothing.
+    """Yields a draft folder, whose files are moved into `target` if the block succeeds.
 
-    The draft is inside the target, which may be a mounted volume. One that a killed command left is replaced.
+    An unusable target is refused at once, before any work is spent, and nothing is overwritten. The draft is inside the
+    target, which may be a mounted volume. A draft that a killed command left is replaced.
     """
     taken = BadInputError("already_exists", f"{target} exists and is not empty; remove it or choose another --out")
-    draft, is_new = target / _DRAFT, not target.exists()
+    draft = target / _DRAFT
+    is_new = not target.exists()
     with ExitStack() as held:
         try:
             target.mkdir(parents=True, exist_ok=True)
@@ -104,6 +108,8 @@ def write_folder(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def write_bundle(target: Path) -> Iterator[BundleWriter]:
+    """Yields a writer, and finishes the bundle at `target` with its manifest if the block succeeds."""
     with write_folder(target) as draft:
-        yield (writer := BundleWriter(draft))
+        writer = BundleWriter(draft)
+        yield writer
         writer.write_manifest()

@@ -1,4 +1,4 @@
-"""Records one attempt, and its rows."""
+"""Runs one attempt, and records its calls, its files, its status and its rows."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,28 +9,26 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
 
-from evalledger_host.attempts.execution import Execution, Occasion
-from evalledger_host.attempts.judgment import judge, may_be_scored
-from evalledger_host.attempts.local import unreadable
-from evalledger_host.attempts.masking import without_credentials
-from evalledger_host.recording.collector import Collector
+from evalledger_host.attempts.attempt_status import failure_of, may_be_scored
+from evalledger_host.attempts.execution import Execution, Occasion, Performed, failure_to_read
+from evalledger_host.files import HashedFile
 from evalledger_host.recording.recorder import Recorder
+from evalledger_host.recording.screening import credential_in, masked_copy, masking_notice
 from evalledger_host.results.collect import read_results
+from evalledger_host.runs.span_collector import SpanCollector
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.history import run_stream
 from evalledger_schemas.events import CallFinished, RunnerAnswered
-
-Witnessed = list[CallFinished | RunnerAnswered]
 
 _EVENTS_A_SECOND = 32
 
 
 @contextmanager
-def _witnessing(recorder: Recorder) -> Iterator[Callable[[Witnessed], None]]:
-    """Calls are recorded while the suite runs, so a host that dies leaves what was spent in the log.
+def _call_recorder(recorder: Recorder) -> Iterator[Callable[[list[CallFinished | RunnerAnswered]], None]]:
+    """Yields a function that records calls while the suite runs, so that a host that dies leaves its spending logged.
 
-    That happens in another thread, because a ledger that is slow must not keep the suite's limits from being watched;
-    and only so many a second, because signing takes the interpreter from the gateway. The rest follow at the end.
+    They are recorded in another thread, because a slow ledger must not keep the suite's limits from being watched. Only
+    a few are recorded each second, because signing takes the interpreter from the gateway. The rest follow at the end.
     """
     waiting: deque[CallFinished | RunnerAnswered] = deque()
     done = Event()
@@ -42,7 +40,7 @@ def _witnessing(recorder: Recorder) -> Iterator[Callable[[Witnessed], None]]:
                     recorder.record(waiting.popleft())
                 recorder.flush()
 
-    def witness(bodies: Witnessed) -> None:
+    def record_calls(bodies: list[CallFinished | RunnerAnswered]) -> None:
         waiting.extend(bodies)
         if writing.done():
             writing.result()
@@ -50,7 +48,7 @@ def _witnessing(recorder: Recorder) -> Iterator[Callable[[Witnessed], None]]:
     with ThreadPoolExecutor(1) as writer:
         writing = writer.submit(write)
         try:
-            yield witness
+            yield record_calls
         finally:
             done.set()
     writing.result()
@@ -58,41 +56,70 @@ def _witnessing(recorder: Recorder) -> Iterator[Callable[[Witnessed], None]]:
         recorder.record(body)
 
 
-def execute(recorder: Recorder, execution: Execution, is_cancelled: Callable[[], bool]) -> str | None:
-    """Gives the reason, in words, if the attempt did not succeed."""
-    version = execution.version
-    recorder.start_attempt(version.suite.runner.version, execution.isolation, execution.subject_mode)
+def _without_credentials(result: Performed, folder: Path, progress: Callable[[str], None]) -> Performed:
+    """Replaces each of the attempt's files that holds a credential with a masked copy, written in `folder`.
+
+    An import that holds one is refused, because its owner can mend the file. An attempt has been paid for and must be
+    recorded, so its files are masked without asking. An archive that cannot be searched is dropped.
+    """
+
+    def screened(file: HashedFile, copy_name: str) -> HashedFile:
+        finding = credential_in(file)
+        if finding is None:
+            return file
+        progress(masking_notice(finding))
+        return masked_copy(file, folder / copy_name)
+
+    log = None
+    files = []
+    ending = result.ending
+    try:
+        log = screened(result.log, "log") if result.log else None
+        files = [screened(file, f"result-{number}") for number, file in enumerate(result.files)]
+    except BadInputError as error:
+        ending = replace(ending, stop=ending.stop or failure_to_read(error))
+    return replace(result, ending=ending, log=log, files=files)
+
+
+def execute(recorder: Recorder, prepared: Execution, is_cancelled: Callable[[], bool]) -> str | None:
+    """Runs and records the attempt. Returns why it failed, in words, or None if it succeeded."""
+    version = prepared.version
+    recorder.start_attempt(version.suite.runner.version, prepared.isolation, prepared.subject_mode)
     # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
     recorder.flush()
-    run, attempt, collector = recorder.facts.run, recorder.state.attempt, None
-    with _witnessing(recorder) as witness, ExitStack() as held:
-        occasion = Occasion(run, attempt, is_cancelled, recorder.host.progress, witness)
+    run = recorder.facts.run
+    attempt = recorder.state.attempt
+    collector = None
+    with _call_recorder(recorder) as record_calls, ExitStack() as held:
+        context = Occasion(run, attempt, is_cancelled, recorder.host.progress, record_calls)
         if live := recorder.live:
-            collector = held.enter_context(closing(Collector(live, run_stream(run))))
-            occasion = replace(occasion, observe=collector.observe, settings=live.settings)
-        performed = execution.perform(occasion)
+            collector = held.enter_context(closing(SpanCollector(live, run_stream(run))))
+            context = replace(context, observe=collector.observe, settings=live.settings)
+        result = prepared.perform(context)
         if collector:
             collector.close(is_cancelled)
 
-    if performed.installed:
-        recorder.commit_document("packages", performed.installed.model_dump_json().encode())
+    if result.installed:
+        recorder.commit_document("packages", result.installed.model_dump_json().encode())
     with ExitStack() as held:
-        performed = without_credentials(performed, Path(held.enter_context(TemporaryDirectory())), occasion.progress)
-        if performed.log:
-            recorder.commit_file("log", performed.log)
-        results, ending = None, performed.ending
+        result = _without_credentials(result, Path(held.enter_context(TemporaryDirectory())), context.progress)
+        if result.log:
+            recorder.commit_file("log", result.log)
+        results = None
+        ending = result.ending
         try:
-            results = held.enter_context(read_results(performed.files, version.suite)) if performed.files else None
+            results = held.enter_context(read_results(result.files, version.suite)) if result.files else None
         except BadInputError as error:
-            performed = replace(performed, ending=replace(ending, stop=ending.stop or unreadable(error)))
-        for file in performed.files:
+            result = replace(result, ending=replace(ending, stop=ending.stop or failure_to_read(error)))
+        for file in result.files:
             recorder.commit_file("result", file)
-        for linked in collector.links(attempt, results.rows.traced()) if collector and results else ():
-            recorder.record(linked)
-        stop = judge(version, performed, results, execution.isolation == "sandbox")
-        recorder.end_attempt(stop, ending)
+        if collector and results:
+            for linked in collector.links(attempt, results.rows.traced()):
+                recorder.record(linked)
+        failure = failure_of(version, result, results, prepared.isolation == "sandbox")
+        recorder.end_attempt(failure, ending)
         # From here on, a host that takes the run over need not run the suite again.
         recorder.flush()
-        if results and may_be_scored(version, stop.cause if stop else None, results):
+        if results and may_be_scored(version, failure.cause if failure else None, results):
             recorder.accept(results)
-    return stop.explanation if stop else None
+    return failure.explanation if failure else None

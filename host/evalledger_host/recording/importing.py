@@ -1,4 +1,4 @@
-"""Records result files that were made elsewhere."""
+"""Prepares and records an import: result files that were made elsewhere."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, ScorerNames, 
 
 @dataclass(frozen=True)
 class ImportSettings:
+    """The options of an import, checked and with their files read."""
+
     policy: Policy
     expect_cases: int | None
     scorers: tuple[str, ...]
@@ -35,7 +37,11 @@ class ImportSettings:
 
 @dataclass(frozen=True)
 class Import:
-    """`masked` names the first credential of each file that `files` has a masked copy of."""
+    """Result files that are ready to be recorded, with the workflow that stands for their settings.
+
+    `key` is the same for the same bytes under the same settings. `masked` describes the first credential of each file
+    that was replaced by a masked copy.
+    """
 
     files: list[HashedFile]
     workflow: PinnedWorkflow
@@ -51,6 +57,7 @@ def import_settings(
     plan: Path | None = None,
     redact: bool = False,
 ) -> ImportSettings:
+    """Checks an import's options, and reads its gate and grading plan."""
     try:
         expect_cases = TypeAdapter(Positive | None).validate_python(expect_cases)
         scorers = () if scorer is None else tuple(TypeAdapter(ScorerNames).validate_python(scorer))
@@ -63,19 +70,27 @@ def import_settings(
     return ImportSettings(read_policy(gate), expect_cases, scorers, pass_at, read_plan(plan) if plan else None, redact)
 
 
+def _distinct(files: Sequence[HashedFile]) -> list[HashedFile]:
+    return list({file.digest: file for file in files}.values())
+
+
 def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Path) -> Import:
-    """Works from copies, so that what is read is what is kept. The same bytes given twice count once."""
+    """Copies the files to `scratch`, searches them for credentials, and works out their workflow.
+
+    It works from copies so that what is read is what is stored. The same bytes given twice count once.
+    """
     if folder := next((path for path in paths if path.is_dir()), None):
         raise BadInputError("unreadable_file", f"{folder} is a folder; name one run's files, such as {folder}/*.eval")
     copies = [hash_file(path, str(path), MAX_FILE_BYTES, scratch / str(number)) for number, path in enumerate(paths)]
-    files, masked = list({file.digest: file for file in copies}.values()), []
+    files = _distinct(copies)
+    masked = []
     for number, file in enumerate(files):
-        if words := credential_in(file):
+        if finding := credential_in(file):
             if not settings.redact:
-                raise refusal(words, REDACT_REMEDY)
+                raise refusal(finding, REDACT_REMEDY)
             files[number] = masked_copy(file, scratch / f"masked-{number}")
-            masked.append(words)
-    files = list({file.digest: file for file in files}.values())
+            masked.append(finding)
+    files = _distinct(files)
     framework = framework_of(files)
     if framework not in ("inspect", "dataset") and (settings.scorers or settings.pass_at != "1"):
         raise BadInputError("usage", f"leave out --scorer and --pass-at: {framework} judges its own rows")
@@ -87,6 +102,7 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
 
 
 def import_attempt(recorder: Recorder, files: Sequence[HashedFile], results: Results, uploaded: bool = False) -> None:
+    """Records the files as one attempt, and their rows. If `uploaded`, the ledger already has the files."""
     recorder.start_attempt(results.framework_version, "none", None)
     for file in files:
         recorder.commit_file("result", file, uploaded)

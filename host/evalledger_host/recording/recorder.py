@@ -1,4 +1,4 @@
-"""Signs one run's stream. Content always reaches the ledger before the events that name it."""
+"""Signs the events of one run. Content always reaches the ledger before the events that name it."""
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
@@ -43,7 +43,7 @@ _FLUSH_EVENTS = 500
 
 @dataclass(frozen=True)
 class Host:
-    """Who signs, and where a person is told what is going on."""
+    """The host that signs: its key, team, scope and clock, and where it reports its progress."""
 
     signer: Signer
     team: str
@@ -57,21 +57,27 @@ def new_run_id() -> str:
 
 
 def new_salt() -> str:
+    """Returns random text to put in a document, so that its content cannot be guessed from its digest."""
     return secrets.token_hex(16)
 
 
-def events_of(ledger: GradingLedger, held: str, stream: str) -> Iterator[Event]:
-    with spooled(ledger.record(held, stream)) as lines:
+def events_of(ledger: GradingLedger, held_stream: str, stream: str) -> Iterator[Event]:
+    """Yields the events of `stream`, which the ledger gives to the holder of `held_stream`."""
+    with spooled(ledger.record(held_stream, stream)) as lines:
         yield from (read_admitted(line.removesuffix(b"\n")) for line in lines)
 
 
 class Recorder:
-    """Without a `live` ledger, nothing is captured."""
+    """Signs a run's events, checks each against the run's lifecycle, and sends them in batches.
+
+    Without a `live` ledger no calls are captured, and the decision reads no other stream.
+    """
 
     def __init__(
         self, host: Host, ledger: Ledger, run: str, workflow: PinnedWorkflow, live: GradingLedger | None = None
     ) -> None:
-        self.host, self.live = host, live
+        self.host = host
+        self.live = live
         self._ledger = ledger
         self.workflow = workflow
         self._owner = run_owner(run)
@@ -90,17 +96,17 @@ class Recorder:
 
     @property
     def result_digests(self) -> list[str]:
-        """Of the last attempt."""
+        """The digests of the last attempt's result files."""
         return self._replay.results
 
     def resume(self, blocks: Iterable[bytes]) -> None:
-        """Takes up the stream after the lines that the log already has."""
+        """Replays the lines that the log already has, so that recording continues after them."""
         with spooled(blocks) as lines:
             for line in lines:
                 self._follow(read_admitted(line.removesuffix(b"\n")))
 
     def follow_pass(self, events: Iterable[Event]) -> None:
-        """Of the pass that the workflow pins, which the run's decision reads."""
+        """Takes in the events of the grading pass that the workflow pins, which the run's decision reads."""
         self._replay.of(events)
 
     def _follow(self, event: Event) -> None:
@@ -108,10 +114,12 @@ class Recorder:
         self._replay.follow(event)
 
     def open(self, opening: WorkflowValidated) -> None:
+        """Stores the workflow version, and records the run's first event."""
         self._ledger.put(definition_owner(self.workflow.digest), [self.workflow.data])
         self.record(opening)
 
     def record(self, body: Body) -> None:
+        """Signs an event and queues it. It is durable only after `flush`."""
         event = self._author.sign(body, self._replay.head, self.host.clock())
         self._follow(event)
         self._lines.append(event.line)
@@ -120,16 +128,19 @@ class Recorder:
             self.flush()
 
     def flush(self) -> None:
+        """Sends the queued content, and then the queued events."""
         self._upload()
         if self._lines:
             self._ledger.append(self._lines)
-        self._lines, self._pending_bytes = [], 0
+        self._lines = []
+        self._pending_bytes = 0
 
     def _upload(self) -> None:
         self._ledger.put(self._owner, self._documents)
         self._documents = []
 
-    def _keep(self, document: bytes) -> str:
+    def _queue_document(self, document: bytes) -> str:
+        """Queues a document to be stored, and returns its digest."""
         self._documents.append(document)
         self._pending_bytes += len(document)
         if len(document) >= _FLUSH_BYTES // 32:
@@ -148,28 +159,33 @@ class Recorder:
             )
         )
 
-    def end_attempt(self, stop: Stop | None, ending: Ending | None = None) -> None:
-        """`stop` is None for an attempt that succeeded. Its explanation is content, and is never signed."""
-        if stop and stop.explanation:
-            text = masked(stop.explanation.encode(errors="replace").decode())
+    def end_attempt(self, failure: Stop | None, ending: Ending | None = None) -> None:
+        """Records the attempt's end. `failure` is None if it succeeded.
+
+        A failure's explanation is stored as content, and is never part of a signed event.
+        """
+        if failure and failure.explanation:
+            text = masked(failure.explanation.encode(errors="replace").decode())
             self.commit_document(
                 "log", Explanation(format=1, salt=new_salt(), explanation=text).model_dump_json().encode()
             )
         self.record(
             AttemptEnded(
-                status=stop.status if stop else "succeeded",
+                status=failure.status if failure else "succeeded",
                 attempt=self.state.attempt,
-                cause=stop.cause if stop else None,
+                cause=failure.cause if failure else None,
                 exit_code=ending.exit_code if ending else None,
                 duration_ms=ending.duration_ms if ending else None,
             )
         )
 
     def commit_document(self, kind: ArtifactKind, document: bytes) -> None:
-        name = self._keep(document)
+        """Stores a document, and records it as an artifact of the attempt."""
+        name = self._queue_document(document)
         self.record(ArtifactCommitted(attempt=self.state.attempt, kind=kind, digest=name, size=len(document)))
 
     def commit_file(self, kind: ArtifactKind, file: HashedFile, uploaded: bool = False) -> None:
+        """Stores a file, unless it is already `uploaded`, and records it as an artifact of the attempt."""
         if not uploaded:
             with file.path.open("rb") as source:
                 self._ledger.put_file(self._owner, file.digest, source)
@@ -177,7 +193,8 @@ class Recorder:
 
     def accept(self, results: Results) -> None:
         """Records the rows that are not yet in the stream. A reader gives the same files' rows in the same order."""
-        accepted, done = results.accepted(self.state.attempt), self.facts.rows
+        accepted = results.accepted(self.state.attempt)
+        done = self.facts.rows
         if self.facts.accepted is None:
             self.record(accepted)
         elif self.facts.accepted != accepted:
@@ -191,20 +208,23 @@ class Recorder:
             done += len(rows)
 
     def _chunks(self, results: Results, done: int) -> Iterator[list[Row]]:
+        """Yields the rows after the first `done`, in groups that each fit one event, and queues their answers."""
         rows: list[Row] = []
         size = 0
         for draft, answer in islice(results.rows, done, None):
-            row = draft.model_copy(update={"answer": self._keep(salted(answer, new_salt()))})
+            row = draft.model_copy(update={"answer": self._queue_document(salted(answer, new_salt()))})
             length = len(row.model_dump_json().encode()) + 1
             if size + length > _CHUNK_BYTES:
                 yield rows
-                rows, size = [], 0
+                rows = []
+                size = 0
             rows.append(row)
             size += length
         if rows:
             yield rows
 
     def decide_and_seal(self, baseline: str | None = None) -> RunFacts:
+        """Records the gate's decision, unless the log has it, and then the seal. Returns the run's facts."""
         if self.state.phase != "decided":
             if self.live and self._replay.reads_more:
                 self.flush()

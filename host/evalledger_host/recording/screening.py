@@ -26,21 +26,23 @@ _IN_MEMORY_BYTES = 1 << 20
 REDACT_REMEDY = "remove it, or have a masked copy stored with --redact (in the SDK, redact=True)"
 
 
-class Sighting(NamedTuple):
+class CredentialLocation(NamedTuple):
     """Where a credential is, without its value."""
 
     kind: str
     line: int
     member: str | None = None
 
-    def words(self, name: str) -> str:
+    def describe(self, name: str) -> str:
         place = f"{name}, member {self.member}" if self.member else name
         return masked(f"{place}, line {self.line}, holds what looks like {self.kind}")
 
 
 def _pieces(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, str | None]]:
-    """Yields the text between the credentials. Each piece is with the kind of the credential that follows it."""
-    held, done, source = b"", 0, iter(blocks)
+    """Yields each piece of text between credentials, with the kind of the credential that follows it, if any."""
+    held = b""
+    done = 0
+    source = iter(blocks)
     block = next(source, None)
     while block is not None:
         held += block
@@ -54,15 +56,16 @@ def _pieces(blocks: Iterable[bytes]) -> Iterator[tuple[bytes, str | None]]:
             yield held[done:settled], None
             done = settled
         dropped = max(0, done - _CONTEXT_BYTES)
-        held, done = held[dropped:], done - dropped
+        held = held[dropped:]
+        done -= dropped
 
 
-def _first_sighting(blocks: Iterable[bytes]) -> Sighting | None:
+def _first_credential(blocks: Iterable[bytes]) -> CredentialLocation | None:
     line = 1
     for text, kind in _pieces(blocks):
         line += text.count(b"\n")
         if kind:
-            return Sighting(kind, line)
+            return CredentialLocation(kind, line)
     return None
 
 
@@ -71,42 +74,43 @@ def _write_masked(blocks: Iterable[bytes], target: IO[bytes]) -> None:
         target.write(text + MASK.encode() if kind else text)
 
 
-def _opening(file: IO[bytes]) -> bytes:
+def _first_bytes(file: IO[bytes]) -> bytes:
     file.seek(0)
-    opening = file.read(4)
+    first_bytes = file.read(4)
     file.seek(0)
-    return opening
+    return first_bytes
 
 
 def _is_zip(file: IO[bytes]) -> bool:
-    return _opening(file) == b"PK\x03\x04"
+    return _first_bytes(file) == b"PK\x03\x04"
 
 
 def _as_utf8(file: IO[bytes]) -> Iterator[bytes] | None:
     """Returns the text of a file in UTF-16 or UTF-32, and None for any other."""
-    if (encoding := json.detect_encoding(_opening(file))).startswith("utf-8"):
+    encoding = json.detect_encoding(_first_bytes(file))
+    if encoding.startswith("utf-8"):
         return None
     return (text.encode() for text in codecs.iterdecode(blocks_of(file), encoding, "replace"))
 
 
-def find_in_text(file: IO[bytes]) -> Sighting | None:
+def find_in_text(file: IO[bytes]) -> CredentialLocation | None:
     """Returns the first credential in a file's own bytes, or in the UTF-16 or UTF-32 text that they spell."""
     file.seek(0)
-    if sighting := _first_sighting(blocks_of(file)):
-        return sighting
+    if location := _first_credential(blocks_of(file)):
+        return location
     try:
-        return _first_sighting(_as_utf8(file) or ())
+        return _first_credential(_as_utf8(file) or ())
     except UnicodeError:  # Bytes that only begin as such text does.
         return None
 
 
-def find_in(file: IO[bytes], name: str) -> Sighting | None:
+def find_in(file: IO[bytes], name: str) -> CredentialLocation | None:
     """Returns the first credential in a file, or in any member of a ZIP archive. Raises if one cannot be read."""
     if _is_zip(file):
         with open_zip(file, name) as archive:
             for member in archive.infolist():
-                if sighting := _first_sighting(inflated(archive, member, name)):
-                    return sighting._replace(member=member.filename)
+                if location := _first_credential(inflated(archive, member, name)):
+                    return location._replace(member=member.filename)
     return find_in_text(file)
 
 
@@ -126,25 +130,27 @@ def masked_copy(file: HashedFile, path: Path) -> HashedFile:
         if _is_zip(source):
             _write_masked_zip(source, file.name, target)
         else:
-            is_narrow = _first_sighting(blocks_of(source)) is not None
+            is_narrow = _first_credential(blocks_of(source)) is not None
             wide = _as_utf8(source)
             _write_masked(blocks_of(source) if is_narrow or wide is None else wide, target)
     return hash_file(path, file.name, path.stat().st_size)
 
 
 def credential_in(file: HashedFile) -> str | None:
-    """Returns words that name the place of the file's first credential."""
+    """Returns a sentence that says where the file's first credential is, or None if it has none."""
     with file.path.open("rb") as source:
-        sighting = find_in(source, file.name)
-    return sighting.words(file.name) if sighting else None
+        location = find_in(source, file.name)
+    return location.describe(file.name) if location else None
 
 
-def masking_notice(words: str) -> str:
-    return f"{words}, so a masked copy is stored. A masked answer keeps its framework's grades, and gets no others."
+def masking_notice(finding: str) -> str:
+    """Returns the message that tells the user that a file was masked."""
+    return f"{finding}, so a masked copy is stored. A masked answer keeps its framework's grades, and gets no others."
 
 
-def refusal(words: str, remedy: str) -> BadInputError:
-    return BadInputError("credential_found", f"{words}, so nothing was stored; {remedy}")
+def refusal(finding: str, remedy: str) -> BadInputError:
+    """Returns the error for a file that holds a credential."""
+    return BadInputError("credential_found", f"{finding}, so nothing was stored; {remedy}")
 
 
 def _refuse_in_upload(archive: IO[bytes], remedy: str) -> None:
@@ -153,8 +159,8 @@ def _refuse_in_upload(archive: IO[bytes], remedy: str) -> None:
     for member in read_archive(archive.read):
         is_small = member.size <= _IN_MEMORY_BYTES
         with io.BytesIO(b"".join(member.blocks)) if is_small else spooled(member.blocks) as file:
-            if sighting := find_in(file, member.name):
-                raise refusal(sighting.words(member.name), remedy)
+            if location := find_in(file, member.name):
+                raise refusal(location.describe(member.name), remedy)
             if member.name == WORKFLOW_FILE and member.size <= MAX_WORKFLOW_BYTES:
                 file.seek(0)
                 with suppress(ValueError, RecursionError):  # Whoever reads the workflow says what is wrong with it.
@@ -163,8 +169,10 @@ def _refuse_in_upload(archive: IO[bytes], remedy: str) -> None:
 
 
 def refuse_in_import(archive: IO[bytes]) -> None:
+    """Raises if an uploaded archive of result files holds a credential."""
     _refuse_in_upload(archive, REDACT_REMEDY)
 
 
 def refuse_in_bundle(archive: IO[bytes]) -> None:
+    """Raises if an uploaded bundle holds a credential."""
     _refuse_in_upload(archive, "a signed bundle cannot be masked, so run it again, or import its results with --redact")

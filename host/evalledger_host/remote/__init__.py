@@ -1,1 +1,1 @@
-"""Reaching a ledger over HTTP."""
+"""Reaches a ledger over HTTP."""

@@ -1,1 +1,1 @@
-"""One machine as both host and control plane."""
+"""Runs the ledger, its keys and a worker on this machine, with no server."""

@@ -1,4 +1,4 @@
-"""Where state lives, and the keys that live there."""
+"""The home: the settings from the environment, and the folder that holds this machine's keys and state."""
 
 import hashlib
 import os
@@ -24,11 +24,15 @@ if TYPE_CHECKING:
 
 
 def now() -> str:
+    """Returns the time in UTC, in the form that events use."""
     return time_text(datetime.now(UTC))
 
 
 class Home(BaseSettings):
-    """Read from the `EVALLEDGER_` variables. Nothing is created until it is asked for."""
+    """The settings in the `EVALLEDGER_` variables, and the paths and keys that follow from them.
+
+    No file or folder is created until it is asked for.
+    """
 
     model_config = SettingsConfigDict(env_prefix="EVALLEDGER_", env_ignore_empty=True, frozen=True)
 
@@ -54,6 +58,7 @@ class Home(BaseSettings):
 
     @classmethod
     def from_environment(cls) -> "Home":
+        """Reads the settings, and raises an error that names the variable if one is invalid."""
         try:
             return cls()
         except ValidationError as error:
@@ -83,25 +88,27 @@ class Home(BaseSettings):
 
     @property
     def runner_memory(self) -> Path:
+        """The folder in which a remote runner remembers the requests that it has answered."""
         return self.home / "runner"
 
     @property
     def trust_file(self) -> Path:
         return self.home / "trust" / f"{self.team}.json"
 
-    def _of_server(self, team: str) -> str:
+    def _file_name_for_server(self, team: str) -> str:
         return f"{team}-{hashlib.sha256((self.server or '').strip().rstrip('/').encode()).hexdigest()[:16]}.json"
 
     def trust_file_of(self, team: str) -> Path:
-        """What this home knows of the team's keys, in the ledger that it is set to use."""
-        return self.home / "trust" / (f"servers/{self._of_server(team)}" if self.server else f"{team}.json")
+        """Returns the file with the team's known keys, for the ledger that this home is set to use."""
+        return self.home / "trust" / (f"servers/{self._file_name_for_server(team)}" if self.server else f"{team}.json")
 
     @property
     def audits(self) -> Path:
         return self.home / "trust" / "audits"
 
     def last_audit_of(self, team: str) -> Path:
-        return self.audits / (self._of_server(team) if self.server else f"{team}.json")
+        """Returns the file in which the team's last audit is remembered."""
+        return self.audits / (self._file_name_for_server(team) if self.server else f"{team}.json")
 
     @property
     def client_token(self) -> str | None:
@@ -121,7 +128,7 @@ class Home(BaseSettings):
 
     @property
     def private(self) -> list[Path]:
-        """What no suite may pack or see."""
+        """The folders that no suite may pack or see."""
         return [
             self.keys,
             self.trust_file.parent,
@@ -136,7 +143,10 @@ class Home(BaseSettings):
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def as_operator(self, command: str) -> "Home":
-        """For what no token allows, so that nothing meant for a server lands in this home instead."""
+        """Returns this home for a command that acts on the database, which no token allows.
+
+        It raises if a server is set, so that nothing meant for the server lands in this home instead.
+        """
         if self.server:
             raise BadInputError(
                 "operator_only", f"`{command}` acts on the database: run it at the server, without EVALLEDGER_SERVER"
@@ -144,6 +154,7 @@ class Home(BaseSettings):
         return self
 
     def host_signer(self) -> Signer:
+        """Returns the key that signs this home's runs, which is made on first use."""
         return published_signer(self.host_key)
 
     def worker_signer(self) -> Signer:
@@ -151,10 +162,11 @@ class Home(BaseSettings):
         return published_signer(self.keys / "worker.pem")
 
     def runner_signer(self) -> Signer:
-        """It signs a remote runner's answers, and no ledger knows it."""
+        """Returns the key that signs a remote runner's answers. No ledger knows it."""
         return published_signer(self.runner_key)
 
     def authority(self, personal: bool) -> "Authority":
+        """Returns this host's config.yaml and environment variables. `personal` is for a user's own command."""
         from evalledger_host.grants.config import Authority, read_config
         from evalledger_schemas.config import HostConfig
 
@@ -163,7 +175,7 @@ class Home(BaseSettings):
         return Authority(path, config, dict(os.environ), personal, self.private)
 
     def machine(self, executes: bool, personal: bool = False) -> "Machine":
-        """This one, as a worker or a remote runner."""
+        """Returns what this machine offers as a worker or a remote runner. If it `executes`, it needs a sandbox."""
         from evalledger_host.attempts.machine import Machine
         from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 
@@ -181,5 +193,6 @@ class Home(BaseSettings):
 
 
 def keep_current(path: Path, data: bytes) -> None:
+    """Writes a private file, unless it already holds exactly `data`."""
     if not path.exists() or path.read_bytes() != data:
         write_private(path, data, replace=True)

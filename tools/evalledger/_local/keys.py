@@ -1,4 +1,4 @@
-"""The ledger's own keys, as files of one folder."""
+"""Stores the ledger's own keys as files in one folder."""
 
 import secrets
 from pathlib import Path
@@ -12,21 +12,28 @@ _CONTENT_KEY_BYTES = 32
 
 
 class KeyFolder:
+    """The keys that sign control events and checkpoints, and the key that encrypts content."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._found: dict[str, Signer] = {}
 
     def signer(self, name: str) -> Signer:
+        """Returns the key with that name, which is made on first use."""
         return signer_at(self._folder / f"{name}.pem")
 
     def holds(self, public_key: str) -> bool:
-        """The log says which key is in use, so a rotation by another process needs no restart."""
+        """Returns whether the folder has the private half of a control or log key.
+
+        An unknown key makes it read the folder again, so a rotation by another process needs no restart.
+        """
         if public_key not in self._found:
             paths = [*self._folder.glob("control*.pem"), *self._folder.glob("log*.pem")]
             self._found = {signer.public_key: signer for signer in map(signer_at, paths)}
         return public_key in self._found
 
     def signer_of(self, public_key: str) -> Signer:
+        """Returns the private half of a control or log key, or raises if the folder does not have it."""
         if not self.holds(public_key):
             raise NotAuthorisedError(
                 "unknown_key",
@@ -36,7 +43,7 @@ class KeyFolder:
         return self._found[public_key]
 
     def content_key(self) -> bytes:
-        """Returns the key, which is made if this home has never opened a team's log."""
+        """Returns the key that encrypts content. It is made only if this home has never opened a team's log."""
         path = self._folder / "content.key"
         # In this order, because a process that opens a log makes this key before the control key.
         has_opened_a_log = any(self._folder.glob("control*.pem"))
@@ -48,6 +55,7 @@ class KeyFolder:
                     "To go on with only the verdicts, write 32 random bytes to that file, and start a new team",
                 )
             write_private(path, secrets.token_bytes(_CONTENT_KEY_BYTES))
-        if len(key := read_input(path, 1 << 10)) != _CONTENT_KEY_BYTES:
+        key = read_input(path, 1 << 10)
+        if len(key) != _CONTENT_KEY_BYTES:
             raise BadInputError("invalid_key", f"{path} is damaged; restore it from a backup")
         return key

@@ -1,7 +1,7 @@
-"""A server's projector, checkpointer and worker, in a second process.
+"""Runs a server's projector, checkpointer and worker in a second process.
 
-They keep Python busy for long stretches. Beside them, admission would wait for the interpreter after each
-signature, and a result file that exhausted memory would take the listeners down with it.
+They keep Python busy for long stretches. In the server's own process, admission would wait for the interpreter after
+each signature, and a result file that exhausted memory would take the listeners down with it.
 """
 
 import gc
@@ -24,7 +24,10 @@ _STOP_SECONDS = 20
 
 
 class Labourer:
-    """The process ends when its standard input does, so it never outlives the server, however that ends."""
+    """Starts and stops the second process.
+
+    The process ends when its standard input does, so it never outlives the server, however that ends.
+    """
 
     def __init__(self, parts: Collection[str], lease_seconds: int, team_storage_mb: int) -> None:
         self._parts = sorted(_PARTS.intersection(parts))
@@ -33,6 +36,7 @@ class Labourer:
         self.keep_alive()
 
     def keep_alive(self) -> None:
+        """Starts the process, if it has any part to run and is not running."""
         if self._process and self._process.poll() is not None:
             logger.error("starting the second process again", exit=self._process.returncode)
             self.close()
@@ -50,7 +54,10 @@ class Labourer:
 
 
 def collect_less() -> None:
-    """A batch makes thousands of objects that die together, and what was imported never dies."""
+    """Makes the garbage collector run less often.
+
+    A batch makes thousands of objects that die together, and what was imported never dies.
+    """
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -64,7 +71,7 @@ def _worker(home: Home, local: LocalLedger) -> OwnWorker:
     return OwnWorker(home, local.ledger, machine, Event(), lambda text: logger.info("worker", said=text))
 
 
-def _labour(lease_seconds: int, team_storage_mb: int, parts: Collection[str]) -> None:
+def _run_parts(lease_seconds: int, team_storage_mb: int, parts: Collection[str]) -> None:
     home = Home.from_environment().model_copy(update={"server": None, "team_storage_mb": team_storage_mb})
     with ExitStack() as held:
         local = LocalLedger(home, held.enter_context(open_database(home, migrating=False)), lease_seconds)
@@ -83,7 +90,7 @@ if __name__ == "__main__":
         signal.signal(kind, lambda *_: None)
     log_as_json()
     try:
-        _labour(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+        _run_parts(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
     except (LedgerError, OSError):
         logger.exception("the second process failed")
         raise SystemExit(1) from None

@@ -1,7 +1,7 @@
-"""The ledger in this process: the same operations as a server's, with no listener between."""
+"""The backend for a ledger in this process: the same operations as a server's, with no listener between."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from threading import Event
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 
 def open_bucket(url: str) -> "Bucket":
+    """Returns the S3 blob store at `url`, or raises if its optional library is not installed."""
     try:
         from evalledger_ingestion.content.bucket import Bucket
     except ModuleNotFoundError:
@@ -47,8 +48,11 @@ def open_bucket(url: str) -> "Bucket":
 
 
 class LocalLedger:
+    """A `Backend` that works directly on the database."""
+
     def __init__(self, home: Home, database: Database, lease_seconds: float = LEASE_SECONDS) -> None:
-        self._home, self._keys = home, KeyFolder(home.keys)
+        self._home = home
+        self._keys = KeyFolder(home.keys)
         self.team = home.team
         bucket = open_bucket(home.content_url) if home.content_url else None
         check_bundle = partial(check_upload, home.work)
@@ -70,7 +74,11 @@ class LocalLedger:
         self._running = RunningCommands(home.home / "running" / self.team)
 
     def set_up(self, writing: bool = True) -> None:
-        """Opens the team's log and enrols the local key on first use; closes what is open; erases what is due."""
+        """Makes the ledger ready for a command.
+
+        On first use it opens the team's log and enrols this home's key. Each time, it abandons the runs of commands
+        that have died, and erases what has expired.
+        """
         host = self._home.host_signer()
         self.ledger.open_team(self.team)
         for team in self.ledger.teams():
@@ -80,12 +88,15 @@ class LocalLedger:
         if host.key_id not in self._plane.history().keys.hosts:
             self.api.hosts.enrol(host.public_key, "developer")
         self.remember_keys()
-        attended = self._running.clear_dead(partial(leases.release, self._plane, host.key_id))
-        leases.abandon_unattended(self._plane, host.key_id, attended)
+        live_runs = self._running.clear_dead(partial(leases.release, self._plane, host.key_id))
+        leases.abandon_unattended(self._plane, host.key_id, live_runs)
         retention.expire(self.ledger, self.team)
 
     def remember_keys(self) -> None:
-        """The database alone must not decide trust: only a log that this home opened counts, and none may shrink."""
+        """Saves the team's key history in this home's trust file.
+
+        The database alone must not decide trust, so only a log that this home opened counts, and it may never shrink.
+        """
         lines = list(log.stream_lines(self.ledger.database, self.team, KEYS_STREAM))
         replay_keys(self.team, lines)
         file = self._home.trust_file
@@ -99,22 +110,24 @@ class LocalLedger:
             keep_current(file, trust.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
 
     def take_config(self, asking: Collection[str] | None = ()) -> None:
-        """Each command is a restart. One with no config.yaml, or beside a server, leaves what is registered as it is.
+        """Puts this home's config.yaml in force, as a server does when it starts.
 
-        No worker may be there to report, so this asks the connectors and models that are named, or all for None.
+        With no config.yaml, or beside a running server, what is registered stays as it is. There may be no worker to
+        probe the connectors and models, so this probes those in `asking`, or all of them for None.
         """
-        if not (authority := self._home.authority(personal=True)).path.exists() or self.ledger.database.is_served():
+        environment = self._home.authority(personal=True)
+        if not environment.path.exists() or self.ledger.database.is_served():
             return
-        settings.record_config(self._plane, authority.config)
+        settings.record_config(self._plane, environment.config)
         if asking is None or asking:
             from evalledger_host.connectors.discovery import discover, registered_part
 
             reports.save(
-                self.ledger.database, self.team, registered_part(discover(authority, now(), asking), authority)
+                self.ledger.database, self.team, registered_part(discover(environment, now(), asking), environment)
             )
 
     def first_administrator(self) -> str:
-        """Gives its token."""
+        """Adds the team's first administrator, and returns a token for it."""
         return self.api.tokens.create(self.api.team.add("admin", ["admin"]).id).token
 
     def dispatch(self) -> HostSession:
@@ -123,11 +136,11 @@ class LocalLedger:
     @contextmanager
     def holding_run(self, run: str) -> Iterator[Attendance]:
         lease = new_lease()
-        with self._running.making(run, lease), attending(self.dispatch(), run, lease) as attendance:
-            yield attendance
+        with self._running.mark(run, lease), attending(self.dispatch(), run, lease) as heartbeat:
+            yield heartbeat
 
     def recording(self, retries: LedgerRetries) -> Dispatch:
-        """Gives the ledger for a run of this command, which waits for an external database to come back."""
+        """Returns the host's operations, which wait for an external database to come back."""
         if self._home.database_url is None:  # Nobody would start the embedded one again.
             return self.dispatch()
         return RetryingHostApi(self.dispatch(), replace(retries, codes=("database_unavailable",)))
@@ -137,7 +150,7 @@ class LocalLedger:
 
     @contextmanager
     def worker(self, executes: bool, tell: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
-        """With no server there may be no worker, so the command is one, for the work that it is then told of."""
+        """Makes the command its own worker, since with no server there may be no other."""
         worker = OwnWorker(self._home, self.ledger, self._home.machine(executes, personal=True), Event(), tell)
         worker.queue(self.team)
         with ExitStack() as held:
@@ -148,6 +161,7 @@ class LocalLedger:
 def open_database(
     home: Home, migrating: bool = True, connections: int = 8, name: str = "evalledger"
 ) -> Iterator[Database]:
+    """Connects to the home's external database, or starts its embedded one."""
     home.create()
     sweep(home.work)
     with ExitStack() as held:
@@ -158,12 +172,19 @@ def open_database(
 
 @contextmanager
 def open_ledger(home: Home, writing: bool = False, as_found: bool = False) -> Iterator[LocalLedger]:
-    """A home that did not open the team's log may still read it. `as_found` neither makes a log nor adds to one."""
+    """Opens the home's ledger for a command.
+
+    Unless `writing`, a home that did not create the team's log may still read it. With `as_found`, no log is made and
+    nothing is added to one.
+    """
     with open_database(home) as database:
         ledger = LocalLedger(home, database)
         if not as_found:
-            with suppress(*([] if writing else [NotAuthorisedError])):
+            try:
                 ledger.set_up(writing)
+            except NotAuthorisedError:
+                if writing:
+                    raise
         elif home.content_url:
             ledger.ledger.settle(home.team, erasing=False)
         yield ledger

@@ -15,6 +15,8 @@ from evalledger_kernel.errors import LedgerError, RefusedError
 
 @dataclass(frozen=True)
 class RunnerApp:
+    """The ASGI app of a remote runner. It limits unsigned requests and uploads before the runner sees them."""
+
     service: RunnerService
     tokenless: Tokenless
     uploads: Uploads

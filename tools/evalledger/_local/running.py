@@ -1,7 +1,7 @@
-"""Which runs this home's commands are making, by a lock that the kernel drops when a command dies.
+"""Tracks which runs this home's commands are making, by file locks that are dropped when a command dies.
 
-A lease in the database outlasts a cut connection and a failover, so it cannot show that its holder has just died.
-These locks do, to the next command on the same home.
+A lease in the database outlasts a cut connection and a failover, so it cannot show that its holder has just died. These
+locks do show it, to the next command on the same home.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,8 @@ class RunningCommands:
         self._folder = folder
 
     @contextmanager
-    def making(self, run: str, lease: str) -> Iterator[None]:
+    def mark(self, run: str, lease: str) -> Iterator[None]:
+        """Marks the run as being made by this command, until the block ends."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         marker = self._folder / f"{run}.{lease}"
         with ExitStack() as held:

@@ -1,4 +1,7 @@
-"""A worker beside the database. It has a key of its own, so that the home's host key stays a developer's."""
+"""A worker that works directly on the database.
+
+It has a key of its own, so that the home's host key keeps the scope of a developer.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -17,27 +20,38 @@ from evalledger_schemas.grading import Reports
 
 
 def enrol_own_worker(home: Home, ledger: Ledger, team: str) -> None:
-    if (signer := home.worker_signer()).key_id not in (plane := ledger.plane(team)).history().keys.hosts:
+    """Enrols the home's worker key as a managed host of the team, unless the team already knows it."""
+    signer = home.worker_signer()
+    plane = ledger.plane(team)
+    if signer.key_id not in plane.history().keys.hosts:
         keys.enrol(plane, signer.public_key, "managed")
 
 
 class OwnWorker:
+    """The worker that a local command or a server starts for itself."""
+
     def __init__(
         self, home: Home, ledger: Ledger, machine: Machine, stopping: Event, tell: Callable[[str], None]
     ) -> None:
         from evalledger_host.managed.worker import Worker  # Only a process that works needs the runners.
 
-        self._home, self._ledger, self._tell = home, ledger, tell
+        self._home = home
+        self._ledger = ledger
+        self._tell = tell
         self._worker = Worker(machine, stopping, tell)
 
     def queue(self, team: str) -> tuple[Host, Dispatch]:
-        """Enrols the key the first time. Raises if the team has retired or revoked it."""
+        """Returns the worker's identity and operations for a team.
+
+        It enrols the key the first time, and raises if the team has retired or revoked it.
+        """
         enrol_own_worker(self._home, self._ledger, team)
-        dispatch = HostSession(self._ledger, team, (signer := self._home.worker_signer()).key_id)
-        return Host(signer, team, dispatch.scope(), now, self._tell), dispatch
+        signer = self._home.worker_signer()
+        api = HostSession(self._ledger, team, signer.key_id)
+        return Host(signer, team, api.scope(), now, self._tell), api
 
     def work(self, teams: Sequence[str] | None = None, run: str | None = None) -> None:
-        """For those teams, or else for any. One that has turned the key away does not stop work for the others."""
+        """Works for those teams, or for all, until stopped. A team that refuses the key does not stop the others."""
 
         def queues() -> Iterator[tuple[Host, Dispatch]]:
             for team in teams or leases.teams_waiting(self._ledger.database):
@@ -58,6 +72,7 @@ class OwnWorker:
 
     @contextmanager
     def running(self, teams: Sequence[str] | None = None, run: str | None = None) -> Iterator[None]:
+        """Works in a thread until the block ends."""
         thread = Thread(target=self.work, args=(teams, run), daemon=True)
         thread.start()
         try:

@@ -1,6 +1,7 @@
-"""Delivers an attempt's spans while it runs, and then ties each answer to the spans of its traces.
+"""Stores an attempt's calls as spans while it runs, and then links each answer to the spans of its traces.
 
-An answer gets a link only if the gateway has all of its calls. Anything less is no evidence, and never "no calls".
+An answer gets a link only if the gateway has all of its calls. Anything less counts as no evidence, and never as "no
+calls".
 """
 
 import secrets
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event, Thread
+from typing import NamedTuple
 
 from evalledger_host.gateway.observed import Asked, Observed
 from evalledger_host.ledger import GradingLedger
@@ -32,11 +34,17 @@ _LAST_WAIT_SECONDS = 300
 _TRACES_AN_EVENT = 150
 
 
+class _StoredSpan(NamedTuple):
+    start: float
+    size: int
+    reference: SpanReference
+
+
 @dataclass
 class _Trace:
-    """Each span is with its start and its size."""
+    """The calls that were seen under one trace id, and the spans that have been stored for them."""
 
-    spans: list[tuple[float, int, SpanReference]] = field(default_factory=list)
+    spans: list[_StoredSpan] = field(default_factory=list)
     calls: int = 0
     has_tools: bool = False
 
@@ -45,7 +53,7 @@ def _size(seen: Observed) -> int:
     return len(seen.arguments) + len(seen.result) + 1_000
 
 
-def _kept(data: bytes, secret: str) -> capture.Kept:
+def _masked_field(data: bytes, secret: str) -> capture.Kept:
     """Returns a field with its credentials masked. It is then incomplete, so no evaluator reads it."""
     kept = capture.keep(data, secret)
     text = masked(kept.text or "")
@@ -53,13 +61,16 @@ def _kept(data: bytes, secret: str) -> capture.Kept:
 
 
 def _span(seen: Observed, is_full: bool) -> tuple[Span, bytes]:
-    arguments, result = _kept(seen.arguments, seen.secret), _kept(bytes(seen.result), seen.secret)
+    """Returns a call as a span, and the span's bytes. Unless `is_full`, its arguments and result are left out."""
+    arguments = _masked_field(seen.arguments, seen.secret)
+    result = _masked_field(bytes(seen.result), seen.secret)
+    span_id = secrets.token_hex(8)
     span = Span(
         salt=new_salt(),
         row=None,
         dependencies=[],
         trace_id=seen.trace or secrets.token_hex(16),
-        span_id=(span_id := secrets.token_hex(8)),
+        span_id=span_id,
         parent_span_id=seen.parent,
         call_id=span_id,
         resource=seen.resource,
@@ -77,58 +88,66 @@ def _span(seen: Observed, is_full: bool) -> tuple[Span, bytes]:
     return capture.observation(span if is_full else capture.without_bodies(span))
 
 
-class Collector:
+class SpanCollector:
+    """Sends spans to the ledger from a thread of its own."""
+
     def __init__(self, ledger: GradingLedger, stream: str) -> None:
-        self._ledger, self._stream = ledger, stream
+        self._ledger = ledger
+        self._stream = stream
         self._waiting: deque[Observed] = deque()
-        self._taken_bytes = self._given_bytes = 0
+        self._queued_bytes = self._sent_bytes = 0
         self._traces: dict[str | None, _Trace] = defaultdict(_Trace)
-        self._asked: dict[str, bool] = {}
-        self._closing, self._given_up = Event(), Event()
+        self._is_fully_seen: dict[str, bool] = {}
+        self._closing = Event()
+        self._given_up = Event()
         self._thread = Thread(target=self._deliver_all, daemon=True)
         self._thread.start()
 
-    def observe(self, news: list[Observed | Asked]) -> None:
-        """It never waits. What there is no room for is lost, and its trace is then not whole."""
-        for seen in news:
+    def observe(self, observations: list[Observed | Asked]) -> None:
+        """Queues calls to be stored, without waiting. A call with no room is lost, and its trace is incomplete."""
+        for seen in observations:
             if isinstance(seen, Asked):
-                self._asked[seen.trace] = seen.is_seen
+                self._is_fully_seen[seen.trace] = seen.is_seen
                 continue
             self._traces[seen.trace].has_tools |= seen.resource.startswith("tool:")
             self._traces[seen.trace].calls += 1
-            if self._taken_bytes - self._given_bytes < _MAX_WAITING_BYTES:
-                self._taken_bytes += _size(seen)
+            if self._queued_bytes - self._sent_bytes < _MAX_WAITING_BYTES:
+                self._queued_bytes += _size(seen)
                 self._waiting.append(seen)
 
     def _deliver(self, batch: list[Observed]) -> None:
+        """Stores one batch. While the ledger is away it keeps trying, until the collector gives up."""
         spans = None
         while not self._given_up.is_set():
             with suppress(UnavailableError):
-                if (level := self._ledger.settings().settings.team_capture) == "off":
+                level = self._ledger.settings().settings.team_capture
+                if level == "off":
                     return
                 spans = spans or [_span(seen, level == "full") for seen in batch]
-                gone = self._ledger.deliver(self._stream, [text for _, text in spans])
+                refused = self._ledger.deliver(self._stream, [text for _, text in spans])
                 for seen, (span, text) in zip(batch, spans, strict=True):
-                    if (name := digest(text)) not in gone:
+                    name = digest(text)
+                    if name not in refused:
                         reference = SpanReference(trace_id=span.trace_id, span_id=span.span_id, digest=name)
-                        self._traces[seen.trace].spans.append((seen.start, len(text), reference))
+                        self._traces[seen.trace].spans.append(_StoredSpan(seen.start, len(text), reference))
                 return
             self._given_up.wait(_PAUSE_SECONDS)
 
     def _deliver_all(self) -> None:
         while not self._given_up.is_set() and (not self._closing.wait(_PAUSE_SECONDS) or self._waiting):
             while self._waiting:
-                batch, start = [], self._given_bytes
-                while self._waiting and self._given_bytes - start < _BATCH_BYTES:
+                batch = []
+                start = self._sent_bytes
+                while self._waiting and self._sent_bytes - start < _BATCH_BYTES:
                     batch.append(self._waiting.popleft())
-                    self._given_bytes += _size(batch[-1])
-                with suppress(LedgerError):  # The run is no longer this host's, which its own events will find.
+                    self._sent_bytes += _size(batch[-1])
+                with suppress(LedgerError):  # The run was taken from this host. Its next append will say so.
                     self._deliver(batch)
-                if self._given_bytes - start < _BATCH_BYTES:
+                if self._sent_bytes - start < _BATCH_BYTES:
                     break
 
     def close(self, is_cancelled: Callable[[], bool] = lambda: True) -> None:
-        """Waits for what is still on its way."""
+        """Waits for the spans that are still queued, until the run is cancelled or five minutes have passed."""
         if self._closing.is_set():
             return
         self._closing.set()
@@ -140,38 +159,50 @@ class Collector:
         finally:
             self._given_up.set()
 
-    def _spans_of(self, traces: list[str]) -> list[tuple[float, int, SpanReference]] | None:
-        """Of a subject that the host asked, it knows every call. Otherwise, only those that carried the trace."""
+    def _spans_of(self, traces: list[str]) -> list[_StoredSpan] | None:
+        """Returns the traces' spans in order, or None if any is missing or they are too large.
+
+        The host knows every call of a subject that it ran. Otherwise it knows only the calls that carried the trace id.
+        """
         spans = []
         for trace in traces:
             seen = self._traces.get(trace, _Trace())
-            if len(seen.spans) < seen.calls or not self._asked.get(trace, seen.calls):
+            if len(seen.spans) < seen.calls or not self._is_fully_seen.get(trace, seen.calls):
                 return None
             spans += seen.spans
-        is_small = len(spans) <= MAX_SPANS_AN_ANSWER and sum(size for _, size, _ in spans) <= MAX_BYTES_AN_ANSWER
-        return sorted(spans, key=lambda span: span[0]) if is_small else None
+        is_small = len(spans) <= MAX_SPANS_AN_ANSWER and sum(span.size for span in spans) <= MAX_BYTES_AN_ANSWER
+        return sorted(spans, key=lambda span: span.start) if is_small else None
 
-    def _event(self, attempt: int, links: dict[bytes, tuple[int, list[str]]]) -> Iterator[EvidenceLinked]:
-        gone = self._ledger.keep(self._stream, list(links)) if links else []
+    def _store_links(self, attempt: int, links: dict[bytes, tuple[int, list[str]]]) -> Iterator[EvidenceLinked]:
+        """Stores the link documents, and yields the event that names those which were accepted."""
+        refused = self._ledger.keep(self._stream, list(links)) if links else []
         kept = [RowLink(row=row, traces=traces, link=digest(text)) for text, (row, traces) in links.items()]
-        if kept := [one for one in kept if one.link not in gone]:
+        kept = [one for one in kept if one.link not in refused]
+        if kept:
             yield EvidenceLinked(attempt=attempt, links=kept)
 
     def links(self, attempt: int, rows: Iterable[tuple[int, list[str]]]) -> Iterator[EvidenceLinked]:
-        """`rows` has the traces that the result gives for each row. A tool call under none could be any row's."""
-        if not (self._traces or self._asked) or self._ledger.settings().settings.team_capture == "off":
+        """Yields the events that link rows to their spans. `rows` has each row's index and trace ids.
+
+        If a tool was called under no row's trace, the call could be any row's, so nothing is linked.
+        """
+        if not (self._traces or self._is_fully_seen) or self._ledger.settings().settings.team_capture == "off":
             return
         rows = list(rows)
         recorded = {trace for _, traces in rows for trace in traces}
         if any(seen.has_tools and trace not in recorded for trace, seen in self._traces.items()):
             return
-        links, count, size = dict[bytes, tuple[int, list[str]]](), 0, 0
+        links: dict[bytes, tuple[int, list[str]]] = {}
+        count = size = 0
         for row, traces in rows:
-            if (spans := self._spans_of(traces)) is not None:
-                link = Link(salt=new_salt(), row=row, traces=traces, dependencies=[span[2] for span in spans])
+            spans = self._spans_of(traces)
+            if spans is not None:
+                link = Link(salt=new_salt(), row=row, traces=traces, dependencies=[span.reference for span in spans])
                 links[link.model_dump_json().encode()] = row, traces
-                count, size = count + len(traces), size + sum(span[1] for span in spans)
+                count += len(traces)
+                size += sum(span.size for span in spans)
             if count >= _TRACES_AN_EVENT or size >= _BATCH_BYTES:
-                yield from self._event(attempt, links)
-                links, count, size = {}, 0, 0
-        yield from self._event(attempt, links)
+                yield from self._store_links(attempt, links)
+                links = {}
+                count = size = 0
+        yield from self._store_links(attempt, links)

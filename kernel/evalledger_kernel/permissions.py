@@ -1,35 +1,27 @@
-"""What each kind of act needs, and the roles that every team has. No permission appends an event."""
+"""The built-in roles, and the check that a caller has the permissions that an action needs."""
 
-from collections.abc import Collection
-from typing import get_args
+from collections.abc import Collection, Sequence
 
 from evalledger_kernel.errors import NotAuthorisedError
-from evalledger_schemas.access import Permission
-
-Permissions = tuple[Permission, ...]
-
-EVERY: Permissions = get_args(Permission)
-
-SEE_RUNS: Permissions = ("evaluation.read",)
-SEE_CONTENT: Permissions = (*SEE_RUNS, "evaluation.content.read")
-SEE_SPANS: Permissions = ("observability.read",)
-SEE_SPAN_BODIES: Permissions = (*SEE_SPANS, "observability.content.read")
-SEE_EVIDENCE: Permissions = (*SEE_CONTENT, *SEE_SPAN_BODIES)
-SEND_SPANS: Permissions = ("observability.write",)
-EXECUTE: Permissions = ("evaluation.execute",)
-SELECT: Permissions = ("evaluation.select",)
-MANAGE: Permissions = ("evaluation.manage",)
-PROMOTE: Permissions = ("release.promote",)
-LABEL: Permissions = ("evaluation.review",)
-POST_SCORES: Permissions = ("scores.write",)
-PUBLISH: Permissions = ("evaluation.publish",)
-ERASE: Permissions = ("content.erase",)
-READ_LOG: Permissions = ("audit.read",)
-EXPORT: Permissions = (*SEE_CONTENT, *READ_LOG)
-ADMINISTER: Permissions = ("team.admin",)
-STEPS: dict[str, Permissions] = {
-    name.removeprefix("governance."): (name,) for name in EVERY if name.startswith("governance.")
-}
+from evalledger_schemas.permissions import ADMINISTER as ADMINISTER  # MOVED
+from evalledger_schemas.permissions import ERASE as ERASE  # MOVED
+from evalledger_schemas.permissions import EVERY as EVERY  # MOVED
+from evalledger_schemas.permissions import EXECUTE as EXECUTE  # MOVED
+from evalledger_schemas.permissions import EXPORT as EXPORT  # MOVED
+from evalledger_schemas.permissions import LABEL as LABEL  # MOVED
+from evalledger_schemas.permissions import MANAGE as MANAGE  # MOVED
+from evalledger_schemas.permissions import POST_SCORES as POST_SCORES  # MOVED
+from evalledger_schemas.permissions import PROMOTE as PROMOTE  # MOVED
+from evalledger_schemas.permissions import PUBLISH as PUBLISH  # MOVED
+from evalledger_schemas.permissions import READ_LOG as READ_LOG  # MOVED
+from evalledger_schemas.permissions import SEE_CONTENT as SEE_CONTENT  # MOVED
+from evalledger_schemas.permissions import SEE_EVIDENCE as SEE_EVIDENCE  # MOVED
+from evalledger_schemas.permissions import SEE_RUNS as SEE_RUNS  # MOVED
+from evalledger_schemas.permissions import SEE_SPAN_BODIES as SEE_SPAN_BODIES  # MOVED
+from evalledger_schemas.permissions import SEE_SPANS as SEE_SPANS  # MOVED
+from evalledger_schemas.permissions import SELECT as SELECT  # MOVED
+from evalledger_schemas.permissions import SEND_SPANS as SEND_SPANS  # MOVED
+from evalledger_schemas.permissions import Permissions as Permissions  # MOVED
 
 _CI: Permissions = (*EXPORT, *EXECUTE, *PUBLISH)
 
@@ -51,8 +43,12 @@ BUILT_IN_ROLES: dict[str, Permissions] = {
 }  # fmt: skip
 
 
-def require(granted: Collection[str], needed: Collection[str]) -> None:
-    if lacking := sorted(set(needed) - set(granted)):
+def require(granted: Collection[str], all_of: Collection[str], any_of: Sequence[str] = ()) -> None:
+    """Raises `forbidden` unless all of the first permissions are granted, and one of the second if there are any."""
+    lacking = sorted(set(all_of) - set(granted))
+    if not lacking and set(any_of).isdisjoint(granted):
+        lacking = list(any_of[:1])
+    if lacking:
         raise NotAuthorisedError(
             "forbidden", f"this needs {' and '.join(lacking)}; ask the team's administrator for a role that has it"
         )

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalledger_api.console.viewer import Viewer
-from evalledger_api.public import passes, runs
 from evalledger_kernel.grading.views import shown_pass, standing_decision
 from evalledger_kernel.rows import variant_labels
 from evalledger_schemas.api import Page, RowView
@@ -14,22 +13,22 @@ from evalledger_schemas.views import RunView
 
 
 def rows_of(viewer: Viewer, run: str, **options: Any) -> Page[RowView]:
-    return viewer.ask(runs.list_answers if viewer.may(runs.list_answers) else runs.list_rows, run=run, **options)
+    return viewer.api.runs.rows(run, answers=viewer.may(viewer.api.runs.rows_with_answers), **options)
 
 
 def answers_of(viewer: Viewer, run: str, rows: Iterable[int]) -> dict[int, RowView]:
-    return {row: found for row in rows if (found := viewer.maybe(runs.get_answer, run=run, row=row))}
+    return {row: found for row in rows if (found := viewer.maybe(viewer.api.runs.answer, run, index=row))}
 
 
 def labels_of_variants(viewer: Viewer, run: RunView) -> dict[str, str]:
-    return variant_labels(lambda run_id, row: viewer.maybe(runs.get_answer, run=run_id, row=row), run)
+    return variant_labels(lambda run_id, row: viewer.maybe(viewer.api.runs.answer, run_id, index=row), run)
 
 
 def grading_pass_of(viewer: Viewer, run: RunView) -> PassView | None:
     pass_id = shown_pass(run)
-    return viewer.ask(passes.get_pass, pass_id=pass_id) if pass_id else None
+    return viewer.api.passes.get(pass_id) if pass_id else None
 
 
 def policy_of(viewer: Viewer, run: RunView) -> Policy | None:
     """Returns the policy of the run's verdict, for a viewer who may read it."""
-    return viewer.maybe(passes.get_decision_policy, decision=standing_decision(run)) if run.sealed else None
+    return viewer.maybe(viewer.api.decisions.policy, standing_decision(run)) if run.sealed else None

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from evalledger_api.console.forms import checked
 from evalledger_api.console.viewer import Viewer
-from evalledger_api.public import grading
 from evalledger_kernel.errors import BadInputError, LedgerError
 from evalledger_schemas.evaluators import GradingPlan, PlannedStage
 from evalledger_schemas.grading import PassView, Readiness
@@ -33,7 +32,7 @@ def plan_of(graded: PassView) -> GradingPlan:
 
 def versions_by_id(viewer: Viewer) -> dict[str, list[EvaluatorVersion]]:
     """Newest first."""
-    listed = viewer.every(grading.list_evaluators)
+    listed = viewer.all_items(viewer.api.evaluators.page)
     return {name: list(own)[::-1] for name, own in groupby(listed, lambda one: one.evaluator_id)}
 
 
@@ -63,7 +62,7 @@ class Planner:
         self.fault: LedgerError | None = None
         try:
             self.plan = self._plan()
-            self.readiness = viewer.ask(grading.check_readiness, plan=self.plan) if self.plan else None
+            self.readiness = viewer.api.grading.readiness(self.plan) if self.plan else None
         except LedgerError as error:
             self.fault = error
 

@@ -1,41 +1,33 @@
-"""One request to the console. It calls the API's routes, each behind the check that guards it there."""
+"""One request to the console. Pages call the API's operations through it, with the signed-in caller's permissions."""
 
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
-from anyio import from_thread
 from fastapi import Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import UploadFile
 
 from evalledger_api.console.forms import Fields
 from evalledger_api.console.mounting import Readers
 from evalledger_api.console.rendering import render
 from evalledger_api.operations.session import Session
-from evalledger_api.public import access
-from evalledger_api.public.app import ROUTERS
-from evalledger_api.public.guard import ClientRoute
 from evalledger_api.web.problems import as_told, status_of
 from evalledger_api.web.service import service_of
 from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.paging import every
 from evalledger_schemas.access import Identity
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
+from evalledger_schemas.operations.declaration import operation_of
+from evalledger_schemas.operations.public import Api, public_operations
 
 Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
 
 _SENT_BEFORE = "this form was already sent with other choices, and those stand; send it again to add these"
-
-
-@cache
-def _routes() -> dict[object, ClientRoute]:
-    """By function and, for templates, by name."""
-    found = [route for router in ROUTERS for route in router.routes if isinstance(route, ClientRoute)]
-    return {key: route for route in found for key in (route.endpoint, route.name)}
 
 
 def cookie_name(request: Request) -> str:
@@ -56,7 +48,11 @@ class Viewer:
 
     def sign_in(self, session: Session) -> None:
         self._session = session
-        self.me = self.ask(access.get_identity)
+        self.me = session.team.me()
+
+    @property
+    def api(self) -> Api:
+        return self._session
 
     @property
     def csrf(self) -> str:
@@ -75,47 +71,38 @@ class Viewer:
         """An idempotency key that stays with a form, so that sending it twice does nothing twice."""
         return self.form["key"][:64] or secrets.token_hex(16)
 
-    def require(self, route: object) -> None:
-        _routes()[route].check(self._session)
+    def require(self, operation: Callable[..., object] | str) -> None:
+        """Raises unless the viewer may use an operation, given as its method or, in templates, by its name."""
+        self._session.require(public_operations()[operation] if isinstance(operation, str) else operation_of(operation))
 
-    def may(self, route: object) -> bool:
+    def may(self, operation: Callable[..., object] | str) -> bool:
         with suppress(NotAuthorisedError):
-            self.require(route)
+            self.require(operation)
             return True
         return False
 
-    def ask(self, route: Callable[..., Answer], **arguments: Any) -> Answer:
-        self.require(route)
-        return route(client=self._session, **arguments)
-
-    def attempt(self, route: Callable[..., Answer], **arguments: Any) -> Answer | LedgerError:
-        """For a part of a page that says why it cannot be shown."""
+    def attempt(
+        self, call: Callable[Arguments, Answer], /, *positional: Arguments.args, **named: Arguments.kwargs
+    ) -> Answer | LedgerError:
+        """Returns the result or the error, for a part of a page that says why it cannot be shown."""
         try:
-            return self.ask(route, **arguments)
+            return call(*positional, **named)
         except LedgerError as error:
             return as_told(self.request, error)
 
-    def maybe(self, route: Callable[..., Answer], **arguments: Any) -> Answer | None:
-        """For what only adds to a page."""
-        return None if isinstance(found := self.attempt(route, **arguments), LedgerError) else found
+    def maybe(
+        self, call: Callable[Arguments, Answer], /, *positional: Arguments.args, **named: Arguments.kwargs
+    ) -> Answer | None:
+        """Returns the result, or None after an error, for a part that a page can do without."""
+        result = self.attempt(call, *positional, **named)
+        return None if isinstance(result, LedgerError) else result
 
-    def read(self, route: Callable[..., Response], **arguments: Any) -> bytes | LedgerError:
-        """The whole of a download that is known to be small."""
-
-        async def whole(response: StreamingResponse) -> bytes:
-            return b"".join([block async for block in response.body_iterator if isinstance(block, bytes)])
-
-        found = self.attempt(route, **arguments)
-        if isinstance(found, StreamingResponse):
-            return from_thread.run(whole, found)
-        return found if isinstance(found, LedgerError) else bytes(found.body)
-
-    def every(self, route: Callable[..., Page[Answer]], **arguments: Any) -> list[Answer]:
-        return list(every(self.ask, route, limit=MAX_PAGE_ITEMS, **arguments))
+    def all_items(self, list_page: Callable[..., Page[Answer]], *arguments: Any) -> list[Answer]:
+        return list(every(list_page, *arguments, limit=MAX_PAGE_ITEMS))
 
     @cached_property
     def _names(self) -> dict[str, str | None]:
-        listed = self.every(access.list_principals) if self.may(access.list_principals) else []
+        listed = self.all_items(self.api.team.principals) if self.may(self.api.team.principals) else []
         return {one.id: one.name for one in [*listed, self.me.principal if self.me else None] if one}
 
     def name_of(self, principal: str | None) -> str:

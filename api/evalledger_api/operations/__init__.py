@@ -1,4 +1,4 @@
-"""What can be asked of a ledger, with no HTTP in it. Routes call these, and so do commands on the ledger's machine.
+"""The handlers of the declared operations, by feature. Each loads what it needs, asks the kernel, and stores.
 
-The SDK has the same groups and methods, so that a command is written once for both.
+A handler has a method for each operation of its group, with the same name and arguments. There is no HTTP here.
 """

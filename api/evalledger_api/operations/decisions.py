@@ -1,17 +1,15 @@
-"""Asking a host to decide a sealed run again, and reading what it decided."""
+"""Asks a host to decide a sealed run again, and reads what it decided."""
 
 import re
+from functools import cached_property
 
 from evalledger_api.operations.basis import heads_for
-from evalledger_api.operations.gates import Gates
-from evalledger_api.operations.ledger import Caller, page
-from evalledger_api.operations.log import workflow_document
-from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.gates import GatesHandler
+from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import work as control
 from evalledger_ingestion.control.runs import check_baseline, state_of
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.content import definition_owner
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.keyring import Keyring
@@ -19,48 +17,49 @@ from evalledger_kernel.events.work import DECISIONS, DecisionState, id_of
 from evalledger_kernel.governance.authority import Decided
 from evalledger_kernel.governance.release import chosen_baseline
 from evalledger_kernel.grading.views import decision_view, own_decision_view
-from evalledger_kernel.workflow import policy_bytes, read_policy
+from evalledger_kernel.pages import page_of
+from evalledger_kernel.workflow import policy_bytes
 from evalledger_projections import runs, work
 from evalledger_schemas.api import Page
 from evalledger_schemas.grading import DecisionRequest, DecisionView
+from evalledger_schemas.operations.passes import DecisionsApi
 from evalledger_schemas.policy import Policy
 
 
-class Decisions:
-    def __init__(self, caller: Caller, runs: Runs, gates: Gates) -> None:
-        self._gates = gates
-        self._caller, self._ledger, self._team, self._runs = caller, caller.ledger, caller.team, runs
+class DecisionsHandler(Handler):
+    group = DecisionsApi
 
-    def page(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[DecisionView]:
-        run, keys = self._runs.get(run).run_id, self._caller.plane.history().keys
-        with self._ledger.database.snapshot() as sql:
+    @cached_property
+    def _gates(self) -> GatesHandler:
+        return GatesHandler(self._caller)
+
+    def page(self, run: str, *, limit: int, cursor: str | None) -> Page[DecisionView]:
+        run, keys = self._run(run).run_id, self._plane.history().keys
+        with self._database.snapshot() as sql:
             found = work.of_run(sql, self._team, run, DECISIONS, int(cursor) if cursor else None, limit + 1)
             views = [(str(one.opened_at), self._view(sql, one, keys)) for one in found]
-        return page(views, limit)
+        return page_of(views, limit)
 
     def _view(self, sql: Sql, found: work.Listed, keys: Keyring) -> DecisionView:
         assert isinstance(found.state, DecisionState)
-        facts, baseline = (
-            runs.facts_of(sql, self._team, found.state.run),
-            runs.facts_if(sql, self._team, found.state.baseline),
-        )
+        facts = runs.facts_of(sql, self._team, found.state.run)
+        baseline = runs.facts_if(sql, self._team, found.state.baseline)
         return decision_view(found.id, found.state, facts, keys, baseline)
 
     def get(self, decision: str) -> DecisionView:
-        """Returns a later decision by its id or a prefix of that, or a run's own by the run's whole id."""
-        if re.fullmatch("[0-9a-f]{32}", decision) and state_of(self._caller.plane, decision):
+        if re.fullmatch("[0-9a-f]{32}", decision) and state_of(self._plane, decision):
             own = self._gates.find(decision, decision)
             return own_decision_view(own.facts, own.body, self._gates.verdict_of(own))
         self._ledger.projector.reach(self._team)
-        keys = self._caller.plane.history().keys
-        with self._ledger.database.snapshot() as sql:
+        keys = self._plane.history().keys
+        with self._database.snapshot() as sql:
             return self._view(sql, work.find(sql, self._team, DECISIONS, decision), keys)
 
     def policy(self, decision: str) -> Policy:
         view = self.get(decision)
         if view.decision_id == view.run_id:
-            return self._runs.workflow(self._runs.get(view.run_id).workflow).policy
-        return read_policy(workflow_document(self._caller, view.policy), view.policy)
+            return self._workflow(self._run(view.run_id).workflow).version.policy
+        return self._policy(view.policy)
 
     def _equivalent(self, latest: Decided, policy: Policy, baseline: str | None) -> DecisionView | None:
         """Returns the decision, awaited or made, that a new one with this policy and baseline would only repeat."""
@@ -75,13 +74,13 @@ class Decisions:
         return None
 
     def _last_choices(self, latest: Decided) -> tuple[Policy, str | None]:
-        """Returns the policy, and any baseline in place of the gate's own, that the run was last to be decided by."""
+        """Returns the policy, and any baseline in place of the gate's own, of the run's last requested decision."""
         if awaited := latest.facts.awaited:
             return self.policy(awaited), self.get(awaited).baseline
         return latest.policy, chosen_baseline(latest, self._gates.history(latest.policy.name))
 
     def request(self, run: str, asked: DecisionRequest, *, idempotency_key: str | None = None) -> DecisionView:
-        view, plane = self._runs.get(run), self._caller.plane
+        view = self._run(run)
         if not view.sealed:
             raise BadInputError("not_sealed", f"run {view.run_id} has not finished, or was abandoned")
         if asked.policy:
@@ -91,13 +90,15 @@ class Decisions:
         keeps_baseline = not asked.reuse and (asked.policy or policy).name == policy.name
         policy = asked.policy or policy
         baseline = asked.baseline or (baseline if keeps_baseline and policy.reads_baseline else None)
-        check_baseline(plane, baseline, policy, view.run_id)
-        if asked.reuse and (equivalent := self._equivalent(latest, policy, baseline)):
+        check_baseline(self._plane, baseline, policy, view.run_id)
+        equivalent = self._equivalent(latest, policy, baseline) if asked.reuse else None
+        if equivalent:
             return equivalent
-        document, decision = policy_bytes(policy), self._caller.new_id("decision", idempotency_key)[:32]
-        name = digest(document)
-        self._ledger.content.put(self._team, definition_owner(name), [document])
-        self._caller.wrote(control.request_decision(plane, view.run_id, DECISIONS + decision, name, baseline))
+        decision = self._caller.new_id("decision", idempotency_key)[:32]
+        name = self._store_policy(policy)
+        self._caller.note_write(
+            control.request_decision(self._plane, view.run_id, DECISIONS + decision, name, baseline)
+        )
         made = self.get(decision)
         if made.run_id != view.run_id or (asked.policy and made.policy != name):
             raise idempotency_mismatch()

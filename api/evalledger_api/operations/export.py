@@ -1,11 +1,11 @@
-"""A sealed run, with its passes and later decisions, as the files of a bundle."""
+"""Exports a sealed run, with its grading passes and later decisions, as the files of a bundle."""
 
 from collections.abc import Iterator, Sequence
 from heapq import merge
 from itertools import takewhile
 
+from evalledger_api.operations.handler import workflow_document
 from evalledger_api.operations.ledger import Caller
-from evalledger_api.operations.log import workflow_document
 from evalledger_ingestion.store import log
 from evalledger_kernel.archive import Member, name_in
 from evalledger_kernel.content import named_content, run_owner
@@ -32,18 +32,22 @@ from evalledger_schemas.views import RunView
 
 
 def _entries(caller: Caller, streams: Sequence[str], end: int) -> Iterator[log.Entry]:
-    """In the log's order."""
+    """Yields the events of these streams up to position `end`, in the log's order."""
     merged = merge(*(log.stream_entries(caller.ledger.database, caller.team, stream) for stream in streams))
     return takewhile(lambda entry: entry.position <= end, merged)
 
 
 def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member]:
-    """The chain binds each event to the next, so only each signer's last event in each stream needs a proof."""
+    """Yields each file of the run's bundle.
+
+    The hash chain binds each event to the next, so only each signer's last event in each stream needs a proof.
+    """
     ledger, team, end = caller.ledger, caller.team, run.position or 0
     yield Member.of(WORKFLOW_FILE, workflow_document(caller, run.workflow))
     with ledger.database.transaction() as sql:
         later = work.of_run(sql, team, run.run_id, "", before=end + 1)
-        size = log.stream_bytes(sql, team, streams := [run_stream(run.run_id), *(one.stream for one in later)], end)
+        streams = [run_stream(run.run_id), *(one.stream for one in later)]
+        size = log.stream_bytes(sql, team, streams, end)
         made = [one.body for one in decisions.of_runs(sql, team, [run.run_id]) if one.position <= end]
         read = {head.stream for body in made for head in body.inputs if not head.stream.startswith(GATES)}
         context = [*map(control_stream, streams), *sorted(read.difference(streams))]
@@ -60,13 +64,10 @@ def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member
         event = read_admitted(entry.line)
         signer = None if isinstance(event.body, ControlBody) else event.header.signer
         last_signed[event.header.stream, signer] = event.hash, entry.position - 1
-        if names := list(
-            dict.fromkeys(
-                name
-                for name in named_content(event.body)
-                if event.header.stream == streams[0] and name not in artifacts
-            )
-        ):
+        if event.header.stream != streams[0]:
+            continue
+        names = [name for name in dict.fromkeys(named_content(event.body)) if name not in artifacts]
+        if names:
             for name, found in zip(names, ledger.content.find(team, run_owner(run.run_id), names), strict=True):
                 artifacts[name] = "erased" if found.presence == "erased" else "present"
                 if artifacts[name] == "present":

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from evalledger_api.operations.basis import events_of, is_tainted
-from evalledger_api.operations.ledger import Caller, page
-from evalledger_api.operations.log import workflow_document
-from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.basis import events_of
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.ledger import Caller
 from evalledger_ingestion.control import principals
 from evalledger_ingestion.control.plane import Draft
 from evalledger_ingestion.store import log
+from evalledger_kernel import attestation
+from evalledger_kernel.canonical import canonical
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.envelope import read_admitted
+from evalledger_kernel.events.envelope import read_admitted, wrap
 from evalledger_kernel.events.history import History
 from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, gate_of, id_of
 from evalledger_kernel.gate.replay import is_overturned, replay_inputs
@@ -21,12 +22,13 @@ from evalledger_kernel.governance import authority
 from evalledger_kernel.governance.authority import Decided
 from evalledger_kernel.governance.gates import GATES, GateHistory, GateState, gate_stream, is_stray
 from evalledger_kernel.governance.release import Candidate, ReleaseRules, Tried, Wanted
+from evalledger_kernel.pages import page_of
 from evalledger_kernel.paging import every
-from evalledger_kernel.workflow import read_policy
 from evalledger_projections import decisions, runs
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 from evalledger_schemas.governance import Baseline, BaselinePromoted, GateChanged
-from evalledger_schemas.releases import GateStatus, Promotion, Release, Standing
+from evalledger_schemas.operations.releases import AttestationsApi, GatesApi
+from evalledger_schemas.releases import Attestation, GateStatus, Promotion, Release, Standing
 from evalledger_schemas.views import GateView, RunView
 
 
@@ -34,26 +36,28 @@ def _status(state: GateState) -> GateStatus:
     return GateStatus(**{name: getattr(state, name) for name in GateStatus.model_fields})
 
 
-class Gates:
-    def __init__(self, caller: Caller, runs: Runs) -> None:
-        self._caller, self._plane, self._team, self._runs = caller, caller.plane, caller.team, runs
-        self._database, self._workflow = caller.ledger.database, cache(runs.pinned)
+class GatesHandler(Handler):
+    group = GatesApi
 
-    def page(self, *, limit: int = 100, cursor: str | None = None) -> Page[GateStatus]:
+    def __init__(self, caller: Caller) -> None:
+        super().__init__(caller)
+        self._cached_workflow = cache(self._workflow)
+
+    def page(self, *, limit: int, cursor: str | None = None) -> Page[GateStatus]:
         names = principals.listed(self._plane, GATES, cursor or "", limit + 1)
         history = self._plane.history(GATES + name for name in names)
-        return page(
-            [(name, _status(state)) for name in names if (state := history.state(GATES + name, GateState))], limit
-        )
+        states = {name: history.state(GATES + name, GateState) for name in names}
+        return page_of([(name, _status(state)) for name, state in states.items() if state], limit)
 
     def history(self, gate: str) -> GateHistory:
+        """Loads every state that a gate has had."""
         entries = log.stream_entries(self._database, self._team, gate_stream(gate))
         bodies = ((entry.position, read_admitted(entry.line).body) for entry in entries)
         return GateHistory(
             gate, ((at, body) for at, body in bodies if isinstance(body, GateChanged | BaselinePromoted))
         )
 
-    def _length(self, before: int | None, stream: str) -> int:
+    def _stream_length(self, before: int | None, stream: str) -> int:
         with self._database.reading() as sql:
             return log.stream_length(sql, self._team, stream, before)
 
@@ -63,33 +67,35 @@ class Gates:
             found = [
                 (one, runs.facts_of(sql, self._team, one.run)) for one in decisions.of_runs(sql, self._team, of_runs)
             ]
-        for one, facts in (pair for pair in found if pair[1].sealed):
-            workflow, name = self._workflow(facts.workflow), one.body.policy
-            policy = (
-                workflow.version.policy
-                if name == workflow.policy
-                else read_policy(workflow_document(self._caller, name), name)
-            )
+        for one, facts in found:
+            if not facts.sealed:
+                continue
+            workflow = self._cached_workflow(facts.workflow)
+            policy = workflow.version.policy if one.body.policy == workflow.policy else self._policy(one.body.policy)
             made = Decided(one.stream, one.position, one.body, facts, policy, workflow, None)
             stream = PASSES + made.passes.get(one.run, "")
             graded = self._plane.history([stream]).state(stream, PassState)
             yield replace(made, plan=graded.plan if graded else None)
 
-    def standing_of(self, decided: Decided, gate: GateHistory | None = None) -> Standing:
+    def authority_of(self, decided: Decided, gate: GateHistory | None = None) -> Standing:
+        """Says whether a decision was authoritative, by its gate's state at that point of the log."""
         then = (gate or self.history(decided.policy.name)).before(decided.position)
-        return authority.standing_of(decided, then, partial(self._length, decided.position), self._workflow)
+        return authority.standing_of(
+            decided, then, partial(self._stream_length, decided.position), self._cached_workflow
+        )
 
     def find(self, run: str, decision: str | None) -> Decided:
         """Returns the run's latest decision, unless one is named. The run's own goes by the run's id."""
-        for decided in self.decided([self._runs.get(run).run_id]):
+        for decided in self.decided([self._run(run).run_id]):
             if id_of(decided.stream).startswith((decision or "").lower()):
                 return decided
         raise BadInputError("decision_not_found", "the run has no such decision, or has not finished")
 
     def standing(self, run: str, *, decision: str | None = None) -> Standing:
-        return self.standing_of(self.find(run, decision))
+        return self.authority_of(self.find(run, decision))
 
     def verdict_of(self, decided: Decided) -> GateView:
+        """Returns a decision's verdict, as far as the keys that signed its run and baseline are still trusted."""
         keys = self._plane.history().keys
         with self._database.reading() as sql:
             baseline = runs.facts_if(sql, self._team, decided.baseline)
@@ -98,31 +104,32 @@ class Gates:
     def is_current(self, decided: Decided) -> bool:
         """Says whether the decision read the selected pass and every label, and the current method upholds it."""
         is_selected = decided.passes.get(decided.facts.run) == decided.facts.selected_pass
-        if not (is_selected and decided.has_read_all_labels(partial(self._length, None))):
+        if not (is_selected and decided.has_read_all_labels(partial(self._stream_length, None))):
             return False
         read = partial(events_of, self._caller)
         replay = partial(replay_inputs, decided.body, decided.facts, decided.workflow, decided.policy, read)
         return not is_overturned(decided.body, replay)
 
-    def standing_verdict(self, run: str) -> GateView:
-        return self._runs.get(run).gate
-
     def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> Tried:
+        """Counts the runs and regrades that were tried on a suite: by the subject, and between promotions."""
         promoted = list(gate.promotions())
         with self._database.reading() as sql:
             since = runs.tries(sql, self._team, suite, after=max(promoted, default=0))
-            turn = bisect(promoted, runs.opened_at(sql, self._team, run))
-            around = runs.tries(sql, self._team, suite, None, *[0, *promoted][turn : turn + 2])
+            earlier = bisect(promoted, runs.opened_at(sql, self._team, run))
+            # The promotion before this run and, if there is one, the promotion after it.
+            bounds = [0, *promoted][earlier : earlier + 2]
+            around = runs.tries(sql, self._team, suite, None, *bounds)
             return Tried(runs.tries(sql, self._team, suite, subject) if subject else around, since, around)
 
     def _load(self, gate: str, of_runs: Sequence[str]) -> tuple[ReleaseRules, list[Candidate]]:
+        """Loads a gate's release rules, and the decisions of these runs that were made under that gate."""
         history = self.history(gate)
         found = [
-            Candidate(one, self.standing_of(one, history), self.verdict_of(one), cache(partial(self.is_current, one)))
+            Candidate(one, self.authority_of(one, history), self.verdict_of(one), cache(partial(self.is_current, one)))
             for one in self.decided(of_runs)
             if one.policy.name == gate
         ]
-        return ReleaseRules(history, self._workflow, cache(partial(self._count_tries, history))), found
+        return ReleaseRules(history, self._cached_workflow, cache(partial(self._count_tries, history))), found
 
     def _runs_of(self, subject: str | None, suite: str | None) -> list[str]:
         """Lists a subject's runs, newest first. Where none is pinned, the suite stands for it."""
@@ -130,7 +137,7 @@ class Gates:
             return runs.of_subject(sql, self._team, subject) if subject else runs.of_whole_suite(sql, self._team, suite)
 
     def _runs_like(self, view: RunView) -> list[str]:
-        """Lists the runs that tested the same thing. Nothing says that of two imports."""
+        """Lists the runs that tested the same thing. An import stands alone, since nothing pins what it tested."""
         return [view.run_id] if view.origin == "imported" else self._runs_of(view.subject, view.suite)
 
     def check(
@@ -147,9 +154,9 @@ class Gates:
             raise BadInputError(
                 "invalid_request", "give either a run, or the digest of a subject, of a suite or of both"
             )
-        self._caller.ledger.projector.reach(self._team)
+        self._ledger.projector.reach(self._team)
         if run:
-            view = self._runs.get(run)
+            view = self._run(run)
             subject, of_runs = view.subject, self._runs_like(view)
             wanted = Wanted(view.suite, policy, None if subject else view.run_id)
         else:
@@ -158,24 +165,31 @@ class Gates:
         ruling = rules.may_roll_back(found, wanted) if rollback else rules.may_ship(found, of_runs, wanted)
         return rules.release(ruling, subject, rollback)
 
+    def _is_tainted(self, run: str) -> bool:
+        keys = self._plane.history().keys
+        with self._database.reading() as sql:
+            return runs.facts_of(sql, self._team, run).is_tainted(keys, True)
+
     def is_stray(self, gate: str) -> bool:
+        """Says whether a gate is ungoverned in a team that has governed ones."""
         return is_stray(gate, every(self.page, limit=MAX_PAGE_ITEMS))
 
     def promote(self, run: str, asked: Promotion) -> Release:
-        """Makes the run its gate's baseline. It changes nothing unless the answer is `allowed`."""
-        view = self._runs.get(run)
-        gate, made = asked.gate or self.find(view.run_id, None).policy.name, list[Release]()
+        view = self._run(run)
+        gate = asked.gate or self.find(view.run_id, None).policy.name
         if not asked.gate and self.is_stray(gate):
             raise BadInputError("gate_not_governed", f"`{gate}` is not one of the governed gates; name the gate")
+
+        releases: list[Release] = []
 
         def decide(history: History) -> list[Draft]:
             state = history.state(gate_stream(gate), GateState)
             old = state.baseline if state else None
             of_runs = self._runs_like(view)
             rules, found = self._load(gate, of_runs)
-            is_old_tainted = old is not None and is_tainted(self._caller, old.run)
+            is_old_tainted = old is not None and self._is_tainted(old.run)
             ruling = rules.may_promote(found, of_runs, view.run_id, asked.reset, is_old_tainted)
-            made.append(rules.release(ruling, view.subject))
+            releases.append(rules.release(ruling, view.subject))
             if ruling.refusal or ruling.basis is None:
                 return []
             decided = ruling.basis.decided
@@ -183,5 +197,29 @@ class Gates:
             promoted = BaselinePromoted(gate=gate, baseline=new, decision=decided.stream, by=self._plane.by)
             return [] if new == old else [Draft(gate_stream(gate), promoted)]
 
-        self._caller.wrote(self._plane.record([gate_stream(gate)], decide))
-        return made[-1]
+        self._caller.note_write(self._plane.record([gate_stream(gate)], decide))
+        return releases[-1]
+
+
+class AttestationsHandler(Handler):
+    group = AttestationsApi
+
+    def of_run(self, run: str, *, decision: str | None) -> Attestation:
+        """Signs a statement of a decision with the team's control key."""
+        gates = GatesHandler(self._caller)
+        decided = gates.find(run, decision)
+        keys = self._plane.history().keys
+        decision_authority = gates.authority_of(decided)
+        release = gates.check(decision_authority.gate, run=decided.facts.run)
+        statement = attestation.statement_of(
+            decided,
+            gates.verdict_of(decided) if decision else self._run(decided.facts.run).gate,
+            decision_authority,
+            team=self._team,
+            log_origin=keys.origin,
+            is_shippable=attestation.may_ship(release, decision_authority, gates.is_stray(decision_authority.gate)),
+            time=self._ledger.clock(),
+        )
+        signer = self._plane.signer_of(keys.control_key or "")
+        envelope = wrap(signer, canonical(statement), attestation.PAYLOAD_TYPE).decode()
+        return Attestation(envelope=envelope, key_id=signer.key_id, public_key=signer.public_key, statement=statement)

@@ -1,14 +1,15 @@
-"""A team's evaluators, and what they may call, capture and spend."""
+"""Saves a team's evaluators, and sets what they may call, capture and spend."""
 
 from collections.abc import Sequence
 
-from evalledger_api.operations.ledger import Caller, page
+from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import evaluators, reports, settings
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_kernel.grading.readiness import readiness
+from evalledger_kernel.pages import page_of
 from evalledger_schemas.api import Page
-from evalledger_schemas.evaluators import Evaluator, GradingPlan, ToolRules
+from evalledger_schemas.evaluators import Evaluator, EvaluatorFile, GradingPlan, ToolRules
 from evalledger_schemas.grading import (
     AllowanceChange,
     CaptureChange,
@@ -20,48 +21,53 @@ from evalledger_schemas.grading import (
     SavedEvaluators,
     Settings,
 )
+from evalledger_schemas.operations.grading import EvaluatorsApi, GradingApi
 from evalledger_schemas.passes import EvaluatorVersion
 
 
-class Evaluators:
-    def __init__(self, caller: Caller) -> None:
-        self._caller, self._plane = caller, caller.plane
+class EvaluatorsHandler(Handler):
+    group = EvaluatorsApi
 
-    def page(self, *, limit: int = 100, cursor: str | None = None) -> Page[EvaluatorVersion]:
-        return page(evaluators.versions(self._plane, cursor or "", limit + 1), limit)
+    def page(self, *, limit: int, cursor: str | None) -> Page[EvaluatorVersion]:
+        return page_of(evaluators.versions(self._plane, cursor or "", limit + 1), limit)
 
-    def get(self, evaluator: str, *, version: int | None = None) -> SavedEvaluator:
+    def get(self, evaluator: str, *, version: int | None) -> SavedEvaluator:
         found = evaluators.find(self._plane, evaluator, version)
         return SavedEvaluator(saved=found, evaluator=evaluators.document_of(self._plane, found))
 
-    def save(self, given: Sequence[Evaluator]) -> SavedEvaluators:
+    def save_one(self, evaluator: Evaluator) -> SavedEvaluators:
+        return self._save([evaluator])
+
+    def save_file(self, file: EvaluatorFile) -> SavedEvaluators:
+        return self._save(file.evaluators)
+
+    def _save(self, given: Sequence[Evaluator]) -> SavedEvaluators:
         for evaluator in given:
             refuse_secrets(evaluator.model_dump(), "an evaluator")
         written, saved = evaluators.save(self._plane, given)
-        self._caller.wrote(written)
+        self._caller.note_write(written)
         return saved
 
 
-class Grading:
-    def __init__(self, caller: Caller) -> None:
-        self._caller, self._plane = caller, caller.plane
+class GradingHandler(Handler):
+    group = GradingApi
 
     def settings(self) -> Settings:
         return self._plane.history([SETTINGS]).settings
 
     def reports(self) -> Reports:
-        """Of what is registered now."""
+        """Returns the reports of only those connectors and models that are still registered."""
         known = self.settings()
         names = {*known.models, *(tool.removeprefix("tool:").partition("/")[0] for tool in known.tools)}
-        found = reports.of_team(self._caller.ledger.database, self._caller.team)
+        found = reports.of_team(self._database, self._team)
         return Reports(reports=[report for name, report in found.items() if name in names])
 
     def change_allowance(self, change: AllowanceChange) -> Settings:
-        self._caller.wrote(settings.change_allowance(self._plane, change))
+        self._caller.note_write(settings.change_allowance(self._plane, change))
         return self.settings()
 
     def set_capture(self, change: CaptureChange) -> Settings:
-        self._caller.wrote(settings.set_capture(self._plane, change))
+        self._caller.note_write(settings.set_capture(self._plane, change))
         return self.settings()
 
     def rules(self) -> ToolRules:
@@ -69,17 +75,18 @@ class Grading:
 
     def set_rules(self, rules: ToolRules) -> Settings:
         refuse_secrets(rules.model_dump(), "the tool rules")
-        self._caller.wrote(settings.set_rules(self._plane, rules))
+        self._caller.note_write(settings.set_rules(self._plane, rules))
         return self.settings()
 
     def funds(self) -> Funds:
         return self._plane.history([FUNDS]).funds
 
     def set_funds(self, change: FundsChange) -> Funds:
-        self._caller.wrote(settings.set_funds(self._plane, change))
+        self._caller.note_write(settings.set_funds(self._plane, change))
         return self.funds()
 
     def readiness(self, plan: GradingPlan) -> Readiness:
-        stages, history = evaluators.stages_of(self._plane, plan), self._plane.history([SETTINGS, FUNDS])
-        reported = reports.of_team(self._caller.ledger.database, self._caller.team)
+        stages = evaluators.stages_of(self._plane, plan)
+        history = self._plane.history([SETTINGS, FUNDS])
+        reported = reports.of_team(self._database, self._team)
         return readiness(stages, history.settings, history.funds, reported, self._caller.permissions)

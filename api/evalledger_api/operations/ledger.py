@@ -1,4 +1,4 @@
-"""One process's hold on a ledger: its database, its content and its keys."""
+"""An open ledger in this process, with its database, content and keys; and the caller who is using it."""
 
 import hmac
 import json
@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, Protocol
 
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_ingestion.admission.publish import BundleChecker
@@ -21,18 +21,17 @@ from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.permissions import SEE_EVIDENCE, require
 from evalledger_projections.projector import Projector
-from evalledger_schemas.api import Page
 from evalledger_schemas.base import Framework
 from evalledger_schemas.passes import Stage
-
-Item = TypeVar("Item")
 
 LEASE_SECONDS = 15
 
 
 class KeyStore(Protocol):
+    """Holds the ledger's private keys."""
+
     def signer(self, name: str) -> Signer:
-        """Makes the key, durably, if there is none of that name."""
+        """Returns the key of that name, after making and saving it if there is none."""
 
     def holds(self, public_key: str) -> bool: ...
 
@@ -42,8 +41,9 @@ class KeyStore(Protocol):
 
 
 class Ledger:
-    """`reader_versions` are those with which workers are expected to read imported files.
+    """All the parts of a ledger that this process has open, for every team.
 
+    `reader_versions` are those with which workers are expected to read imported files.
     `check_bundle` verifies what is published, and `check_results` refuses an import that holds a credential. They are
     given from outside because they need the hosts' readers.
     `storage_limit` is the most bytes of content that each team may have.
@@ -87,25 +87,33 @@ class Ledger:
             return log.teams(sql)
 
     def open_team(self, team: str) -> bool:
-        """False if it exists. Each team has keys of its own, so that a theft from one is mended in one."""
-        if (plane := self.plane(team)).history().keys.origin:
+        """Starts a team's log. Returns False if it already exists.
+
+        Each team has keys of its own, so that the theft of one affects one team.
+        """
+        plane = self.plane(team)
+        if plane.history().keys.origin:
             return False
         suffix = "" if team == "default" else f"-{team}"
         control, log_key, recovery = (self.keys.signer(name + suffix) for name in ("control", "log", "recovery"))
         return plane.open_log(control, log_key.public_key, recovery.public_key)
 
     def signs_for(self, team: str) -> bool:
+        """Says whether this process holds the team's control key."""
         return self.keys.holds(self.plane(team).history().keys.control_key or "")
 
     def settle(self, team: str, erasing: bool = True) -> None:
-        """Before a team's content is used: gathers it on this process's shelf, and repeats what a restore undid.
+        """Moves a team's content to this process's blob store, and repeats the erasures that a restore undid.
 
-        A team under another content key is left alone, since nothing of it can be read here.
+        It must run before the team's content is used. A team under another content key is left alone, since nothing of
+        it can be read here.
         """
         plane, placement = self.plane(team), self.content.placement
-        if not ((origin := plane.history().keys.origin) and placement.has_key(team)):
+        origin = plane.history().keys.origin
+        if not (origin and placement.has_key(team)):
             return
-        if is_ours := self.signs_for(team):
+        is_ours = self.signs_for(team)
+        if is_ours:
             placement.move_in(team, origin)
         if erasing:
             restoring.reconcile(plane, signing=is_ours)
@@ -114,13 +122,16 @@ class Ledger:
             self.content.unlink_destroyed()
 
     def derive(self, *parts: str | int | None) -> str:
-        """64 hex digits that only this ledger can work out, and that are the same each time."""
+        """Returns 64 hex digits that only this ledger can work out, and that are the same for the same parts."""
         return hmac.digest(self._deriving_key, json.dumps(parts).encode(), "sha256").hex()
 
 
 @dataclass
 class Caller:
-    """`position` is that of the caller's last write, and `token` the id of the one that it came with."""
+    """Who is calling an operation, for which team, and with which permissions.
+
+    `token` is the id of the token that it came with, and `position` is that of its last write to the log.
+    """
 
     ledger: Ledger
     plane: ControlPlane
@@ -132,20 +143,16 @@ class Caller:
     def team(self) -> str:
         return self.plane.team
 
-    def wrote(self, written: Written) -> Written:
+    def note_write(self, written: Written) -> Written:
+        """Remembers the position of a write, which a route sends as `Ledger-Position`."""
         self.position = written.position
         return written
 
-    def require_for(self, stages: Sequence[Stage]) -> None:
-        """Whoever starts or stops work on evidence must be able to read it."""
+    def require_evidence_access(self, stages: Sequence[Stage]) -> None:
+        """Raises unless the caller may read the evidence that these stages work on."""
         if any(stage.evaluator.protected for stage in stages):
             require(self.permissions, SEE_EVIDENCE)
 
     def new_id(self, kind: str, idempotency_key: str | None) -> str:
-        """A repeated request gives the same id, and so finds what it made the first time."""
+        """Returns the id of a new object. A repeated request gets the same id, and so finds what it made before."""
         return self.ledger.derive(kind, self.team, self.plane.by, idempotency_key or secrets.token_hex(32))
-
-
-def page(found: list[tuple[str, Item]], limit: int) -> Page[Item]:
-    """Of up to `limit` + 1 items, each with the cursor that follows it."""
-    return Page(items=[item for _, item in found[:limit]], next=found[limit - 1][0] if len(found) > limit else None)

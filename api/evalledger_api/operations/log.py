@@ -1,64 +1,55 @@
-"""A team's log as an auditor sees it, and the ledger's own keys."""
+"""Gives a team's log, checkpoints and proofs to an auditor, and rotates the ledger's own keys."""
 
 from base64 import b64encode
 
-from evalledger_api.operations.ledger import Caller
+from evalledger_api.operations.handler import Handler, log_entry
+from evalledger_api.operations.handler import workflow_document as workflow_document  # MOVED
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import keys
 from evalledger_ingestion.store import log
-from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.events.keys import Signer, key_id
 from evalledger_kernel.log.checkpoint import Checkpoint, verifier_key
 from evalledger_schemas.access import LedgerKeys
-from evalledger_schemas.api import MAX_PAGE_ITEMS, ConsistencyProof, LogEntry, LogPosition, Page
+from evalledger_schemas.api import ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import RotatingKey
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.operations.log import LogApi
 
 
-def workflow_document(caller: Caller, digest: str) -> bytes:
-    (found,) = caller.ledger.content.find(caller.team, definition_owner(digest), [digest])
-    if found.presence == "absent":
-        raise BadInputError("workflow_not_found", f"workflow version {digest} has not been uploaded")
-    return b"".join(found.segments)
+class LogHandler(Handler):
+    group = LogApi
 
-
-def log_entry(entry: log.Entry) -> LogEntry:
-    return LogEntry(index=entry.position - 1, line=entry.line.decode(errors="replace"))
-
-
-class Log:
-    def __init__(self, caller: Caller) -> None:
-        self._caller, self._ledger, self._team = caller, caller.ledger, caller.team
-
-    def _covering(self, size: int = 0) -> Checkpoint:
-        if not self._caller.plane.size():
+    def _checkpoint(self, size: int = 0) -> Checkpoint:
+        """Returns a checkpoint of the whole log, which must have at least `size` events."""
+        if not self._plane.size():
             raise BadInputError(
                 "team_not_found", f"there is no log of team {self._team} here; is EVALLEDGER_SERVER set?"
             )
-        if (checkpoint := self._ledger.checkpointer.reach(self._team)).size < size:
+        checkpoint = self._ledger.checkpointer.reach(self._team)
+        if checkpoint.size < size:
             raise BadInputError("out_of_range", f"the log has only {checkpoint.size:,} events")
         return checkpoint
 
     def checkpoint(self) -> str:
-        return self._covering().note
+        return self._checkpoint().note
 
-    def entries(self, *, limit: int = MAX_PAGE_ITEMS, cursor: str | None = None) -> Page[LogEntry]:
-        """The cursor is an index. Whatever the database holds is passed on, for the auditor to judge."""
+    def entries(self, *, limit: int, cursor: str | None) -> Page[LogEntry]:
+        """Passes on whatever the database holds, unchecked, for the auditor to judge."""
         start = int(cursor or 0)
-        with self._ledger.database.reading() as sql:
+        with self._database.reading() as sql:
             entries, size = log.entries_after(sql, self._team, start, limit), log.size(sql, self._team)
         items = list(map(log_entry, entries))
         return Page(items=items, next=str(entries[-1].position) if entries and entries[-1].position < size else None)
 
     def inclusion_proof(self, index: int) -> str:
-        return self._ledger.checkpointer.inclusion(self._team, index, self._covering(index + 1)).text
+        return self._ledger.checkpointer.inclusion(self._team, index, self._checkpoint(index + 1)).text
 
     def consistency_proof(self, old_size: int, new_size: int) -> ConsistencyProof:
         if not 0 < old_size <= new_size:
             raise BadInputError("out_of_range", "the old size must be at least 1, and at most the new one")
-        self._covering(new_size)
+        self._checkpoint(new_size)
         hashes = self._ledger.checkpointer.consistency(self._team, old_size, new_size)
         return ConsistencyProof(hashes=[b64encode(node).decode() for node in hashes])
 
@@ -66,15 +57,15 @@ class Log:
         return workflow_document(self._caller, digest)
 
     def trust(self) -> TrustFile:
-        checkpoint = self._covering()
-        entries = log.stream_entries(self._ledger.database, self._team, KEYS_STREAM)
+        checkpoint = self._checkpoint()
+        entries = log.stream_entries(self._database, self._team, KEYS_STREAM)
         lines = [entry.line.decode(errors="replace") for entry in entries if entry.position <= checkpoint.size]
         if not lines:
             raise log.damaged(0)
         return TrustFile(format=2, team=self._team, keys=lines, checkpoint=checkpoint.note)
 
     def keys(self) -> LedgerKeys:
-        held = self._caller.plane.history().keys
+        held = self._plane.history().keys
         if not (held.origin and held.control_key and held.log_key and held.recovery_key):
             raise log.damaged(0)
         return LedgerKeys(
@@ -88,12 +79,13 @@ class Log:
     def rotate(
         self, role: RotatingKey, *, idempotency_key: str | None = None, recovery: Signer | None = None
     ) -> LedgerKeys:
+        """Rotates a key. Only the operator, at the ledger's own machine, can give the `recovery` key to sign that."""
         name = f"{role}-{self._team}-{self._caller.new_id('key', idempotency_key)[:16]}"
-        written = keys.rotate(self._caller.plane, role, lambda: self._ledger.keys.signer(name).public_key, recovery)
-        self._caller.wrote(written)
+        written = keys.rotate(self._plane, role, lambda: self._ledger.keys.signer(name).public_key, recovery)
+        self._caller.note_write(written)
         return self.keys()
 
     def rebuild(self) -> LogPosition:
-        streams.rebuild(self._ledger.database, self._team)
+        streams.rebuild(self._database, self._team)
         self._caller.position = self._ledger.projector.rebuild(self._team)
         return LogPosition(position=self._caller.position)

@@ -1,36 +1,46 @@
-"""Asking for passes and samples, and reading them and their executions."""
+"""Asks for grading passes and samples, and reads them, their executions and their cost."""
 
 from collections.abc import Sequence
+from datetime import date, timedelta
 
-from evalledger_api.operations.ledger import Caller, page
-from evalledger_api.operations.runs import Runs, row_count
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.runs import row_count, row_not_found
 from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import work as control
 from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
-from evalledger_projections import executions, rows, runs, work
+from evalledger_kernel.pages import page_of
+from evalledger_projections import costs, executions, rows, runs, work
 from evalledger_schemas.api import Page
-from evalledger_schemas.grading import Adjustment, ExecutionView, PassRequest, PassView, SampleRequest
-from evalledger_schemas.passes import CostAdjusted, PassPlanned
+from evalledger_schemas.grading import (
+    Adjustment,
+    CostView,
+    ExecutionView,
+    PassRequest,
+    PassView,
+    RunCost,
+    SampleRequest,
+)
+from evalledger_schemas.operations.passes import CostsApi, PassesApi
+from evalledger_schemas.passes import CostAdjusted, EvaluatorVersion, PassPlanned
 
 
-class Passes:
-    def __init__(self, caller: Caller, runs: Runs) -> None:
-        self._caller, self._ledger, self._team, self._runs = caller, caller.ledger, caller.team, runs
+class PassesHandler(Handler):
+    group = PassesApi
 
-    def page(self, run: str, *, limit: int = 100, cursor: str | None = None) -> Page[PassView]:
-        run, keys = self._runs.get(run).run_id, self._caller.plane.history().keys
-        with self._ledger.database.snapshot() as sql:
+    def page(self, run: str, *, limit: int, cursor: str | None) -> Page[PassView]:
+        run, keys = self._run(run).run_id, self._plane.history().keys
+        with self._database.snapshot() as sql:
             facts = runs.facts_of(sql, self._team, run)
             found = work.of_run(sql, self._team, run, PASSES, int(cursor) if cursor else None, limit + 1)
         states = ((one, one.state) for one in found if isinstance(one.state, PassState))
-        return page([(str(one.opened_at), pass_view(one.id, state, facts, keys)) for one, state in states], limit)
+        return page_of([(str(one.opened_at), pass_view(one.id, state, facts, keys)) for one, state in states], limit)
 
     def _find(self, reference: str) -> tuple[PassView, PassPlanned]:
         self._ledger.projector.reach(self._team)
-        keys = self._caller.plane.history().keys
-        with self._ledger.database.snapshot() as sql:
+        keys = self._plane.history().keys
+        with self._database.snapshot() as sql:
             found = work.find(sql, self._team, PASSES, reference)
             state = found.state
             assert isinstance(state, PassState)
@@ -39,54 +49,62 @@ class Passes:
     def get(self, pass_id: str) -> PassView:
         return self._find(pass_id)[0]
 
-    def executions(
-        self, pass_id: str, *, passed: bool = True, limit: int = 100, cursor: str | None = None
-    ) -> Page[ExecutionView]:
+    def evaluator_of_score(self, pass_id: str | None, score: str) -> EvaluatorVersion | None:
+        """Returns the evaluator that gives a score in a grading pass, if there is such a pass and evaluator."""
+        stages = self.get(pass_id).stages if pass_id else []
+        return next((stage.evaluator for stage in stages if stage.evaluator.score.name == score), None)
+
+    def executions(self, pass_id: str, *, passed: bool, limit: int, cursor: str | None) -> Page[ExecutionView]:
         view, plan = self._find(pass_id)
         after = tuple(map(int, (cursor or "0.-1").split(".")))
-        with self._ledger.database.reading() as sql:
+        with self._database.reading() as sql:
             found = executions.of_pass(sql, self._team, view.pass_id, after, limit + 1, passed)
         views = [
             (f"{row}.{stage}", facts.view(view.pass_id, row, plan.stages[stage], not view.closed))
             for (row, stage), facts in found
         ]
-        return page(views, limit)
+        return page_of(views, limit)
 
-    def located(self, pass_id: str, row: int, evaluator: str) -> tuple[PassView, int, ExecutionFacts, ExecutionView]:
-        """With its stage's place in the plan."""
+    def find_execution(
+        self, pass_id: str, row: int, evaluator: str
+    ) -> tuple[PassView, int, ExecutionFacts, ExecutionView]:
+        """Returns the grading pass, the evaluator's place in its plan, and the execution's facts and view."""
         view, plan = self._find(pass_id)
         names = [stage.evaluator.evaluator_id for stage in plan.stages]
         if evaluator not in names or row not in (plan.sample or range(plan.rows)):
             raise BadInputError("execution_not_found", f"the pass has no execution of `{evaluator}` on row {row}")
-        with self._ledger.database.reading() as sql:
-            facts = executions.one(sql, self._team, view.pass_id, row, stage := names.index(evaluator))
+        stage = names.index(evaluator)
+        with self._database.reading() as sql:
+            facts = executions.one(sql, self._team, view.pass_id, row, stage)
         return view, stage, facts, facts.view(view.pass_id, row, plan.stages[stage], not view.closed)
 
     def execution(self, pass_id: str, row: int, evaluator: str) -> ExecutionView:
-        return self.located(pass_id, row, evaluator)[3]
+        return self.find_execution(pass_id, row, evaluator)[3]
 
-    def _open_twin(self, run: str, plan: PassPlanned) -> str | None:
+    def _open_pass_with_plan(self, run: str, plan: PassPlanned) -> str | None:
         self._ledger.projector.reach(self._team)
-        with self._ledger.database.reading() as sql:
+        with self._database.reading() as sql:
             found = work.of_run(sql, self._team, run, PASSES)
-        going = (one for one in found if one.state.requested and not (one.state.closed or one.state.cancel_requested))
-        return next((one.id for one in going if isinstance(one.state, PassState) and one.state.plan == plan), None)
+        under_way = (
+            one for one in found if one.state.requested and not (one.state.closed or one.state.cancel_requested)
+        )
+        return next((one.id for one in under_way if isinstance(one.state, PassState) and one.state.plan == plan), None)
 
     def _request(self, run: str, plan: PassPlanned, key: str | None) -> PassView:
-        """A pass that is already under way with this plan is joined, so that asking again never pays twice."""
-        self._caller.require_for(plan.stages)
-        plane, pass_id = self._caller.plane, self._caller.new_id("pass", key)[:32]
-        with self._ledger.database.turn(f"{self._team}/passes/{run}"):
+        """Queues a grading pass, or joins one that is under way with this plan, so that nothing is paid twice."""
+        self._caller.require_evidence_access(plan.stages)
+        plane, pass_id = self._plane, self._caller.new_id("pass", key)[:32]
+        with self._database.turn(f"{self._team}/passes/{run}"):
             if control.state_of(plane, PASSES + pass_id) is None:
-                pass_id = self._open_twin(run, plan) or pass_id
-            self._caller.wrote(control.request_pass(plane, run, PASSES + pass_id, plan))
+                pass_id = self._open_pass_with_plan(run, plan) or pass_id
+            self._caller.note_write(control.request_pass(plane, run, PASSES + pass_id, plan))
         view, recorded = self._find(pass_id)
         if (view.run_id, recorded) != (run, plan):
             raise idempotency_mismatch()
         return view
 
-    def request(self, run: str, asked: PassRequest, *, idempotency_key: str | None = None) -> PassView:
-        view, stages = self._runs.get(run), evaluators.stages_of(self._caller.plane, asked.plan)
+    def request(self, run: str, asked: PassRequest, *, idempotency_key: str | None) -> PassView:
+        view, stages = self._run(run), evaluators.stages_of(self._plane, asked.plan)
         if view.sealed and not row_count(view):
             raise BadInputError("nothing_to_grade", f"run {view.run_id} has no answers")
         if asked.carry_over:
@@ -97,37 +115,37 @@ class Passes:
         return self._request(view.run_id, plan, idempotency_key)
 
     def _check_sample(self, run: str, chosen: Sequence[int]) -> None:
-        with self._ledger.database.reading() as sql:
+        with self._database.reading() as sql:
             found = rows.by_index(sql, self._team, run, chosen)
         for index in chosen:
             if index not in found:
-                raise BadInputError("row_not_found", f"run {run} has no row {index}; rows count from 0")
+                raise row_not_found(run, index)
             if found[index].outcome == "errored":
                 raise BadInputError("answer_errored", f"row {index} ended in an error, so it has no answer to grade")
 
-    def sample(self, run: str, asked: SampleRequest, *, idempotency_key: str | None = None) -> PassView:
-        run, chosen = self._runs.get(run).run_id, sorted(set(asked.rows))
-        stages = evaluators.stages_of(self._caller.plane, asked.plan)
+    def sample(self, run: str, asked: SampleRequest, *, idempotency_key: str | None) -> PassView:
+        run, chosen = self._run(run).run_id, sorted(set(asked.rows))
+        stages = evaluators.stages_of(self._plane, asked.plan)
         self._check_sample(run, chosen)
         plan = PassPlanned(stages=stages, rows=len(chosen), sample=chosen, carried_from=None)
         return self._request(run, plan, idempotency_key)
 
     def cancel(self, pass_id: str) -> PassView:
         view, plan = self._find(pass_id)
-        self._caller.require_for(plan.stages)
-        self._caller.wrote(control.cancel(self._caller.plane, PASSES + view.pass_id))
+        self._caller.require_evidence_access(plan.stages)
+        self._caller.note_write(control.cancel(self._plane, PASSES + view.pass_id))
         return self.get(view.pass_id)
 
     def select(self, pass_id: str) -> PassView:
         view = self.get(pass_id)
-        self._caller.wrote(control.select(self._caller.plane, view.run_id, view.pass_id))
+        self._caller.note_write(control.select(self._plane, view.run_id, view.pass_id))
         return self.get(view.pass_id)
 
     def adjust(self, pass_id: str, asked: Adjustment) -> ExecutionView:
         pass_id = self.get(pass_id).pass_id
 
-        def make() -> CostAdjusted | None:
-            view, stage, facts, _ = self.located(pass_id, asked.row, asked.evaluator_id)
+        def adjustment() -> CostAdjusted | None:
+            view, stage, facts, _ = self.find_execution(pass_id, asked.row, asked.evaluator_id)
             if not view.closed:
                 raise BadInputError("pass_open", "the pass is still open; adjust its cost once it has ended")
             if asked.call > len(facts.calls):
@@ -140,9 +158,28 @@ class Passes:
                 cost_usd=asked.cost_usd,
                 previous_usd=call.cost_usd,
                 held_usd=call.cost_usd or call.reserved_usd or "0",
-                by=self._caller.plane.by,
+                by=self._plane.by,
             )
             return None if call.cost_usd == asked.cost_usd else body
 
-        self._caller.wrote(control.adjust(self._caller.plane, PASSES + pass_id, make))
+        self._caller.note_write(control.adjust(self._plane, PASSES + pass_id, adjustment))
         return self.execution(pass_id, asked.row, asked.evaluator_id)
+
+
+class CostsHandler(Handler):
+    group = CostsApi
+
+    def of_run(self, run: str) -> RunCost:
+        view = self._run(run)
+        with self._database.reading() as sql:
+            spent = costs.breakdown(sql, self._team, run=view.run_id)
+        selected = view.selected_pass
+        selected_cost = PassesHandler(self._caller).get(selected).cost if selected else None
+        return RunCost(**dict(spent), run_id=view.run_id, selected_pass=selected, selected_pass_cost=selected_cost)
+
+    def recent(self, *, days: int) -> CostView:
+        """Adds up the last days, of which today, in UTC, is the last."""
+        self._ledger.projector.reach(self._team)
+        first_day = date.fromisoformat(self._ledger.clock()[:10]) - timedelta(days - 1)
+        with self._database.reading() as sql:
+            return costs.breakdown(sql, self._team, since=first_day.isoformat())

@@ -1,51 +1,54 @@
-"""Posted scores: a person's label, or telemetry, which is kept beside its trace and never reaches a gate."""
+"""Takes posted scores: a person's label, or telemetry, which is kept beside its trace and never reaches a gate."""
 
-from evalledger_api.operations.labels import Labels
-from evalledger_api.operations.ledger import Caller, page
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.labels import LabelsHandler
 from evalledger_ingestion.evidence import scores
 from evalledger_ingestion.evidence.vault import Opened
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TELEMETRY
 from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.pages import page_of
 from evalledger_kernel.permissions import LABEL, POST_SCORES, SEE_SPAN_BODIES, require
 from evalledger_schemas.api import Page
 from evalledger_schemas.evidence import TelemetryScore
+from evalledger_schemas.operations.labels import ScoresApi
 from evalledger_schemas.releases import NewLabel, NewScore, ScoreView
 
 
-class Scores:
-    def __init__(self, caller: Caller, labels: Labels) -> None:
-        self._caller, self._plane, self._labels = caller, caller.plane, labels
-        self._vault = caller.ledger.vault(caller.team)
+class ScoresHandler(Handler):
+    group = ScoresApi
 
-    def post(self, score: NewScore, *, idempotency_key: str | None = None) -> ScoreView:
+    def post(self, score: NewScore, *, idempotency_key: str | None) -> ScoreView:
         source = score.source.lower()
-        is_of_a_row, is_telemetry = (score.run_id, score.row) != (None, None), source in ("telemetry", "api")
         if source in ("human", "annotation"):
             require(self._caller.permissions, LABEL)
             if score.run_id is None or score.row is None or score.trace_id or score.conversation_id:
                 raise BadInputError("invalid_request", "a human label has `runId` and `row`, and no other target")
-            made = self._labels.add(
+            made = LabelsHandler(self._caller).add(
                 score.run_id, NewLabel(row=score.row, score=score.name, value=score.value, comment=score.comment)
             )
             return ScoreView(
                 id=str(made.position), source="human", name=made.score, value=made.value, by=made.by, time=made.time
             )
         require(self._caller.permissions, POST_SCORES)
-        if is_of_a_row or not is_telemetry:
+        is_of_a_row = score.run_id is not None or score.row is not None
+        if is_of_a_row or source not in ("telemetry", "api"):
             raise BadInputError(
                 "automated_score_refused",
-                "only a host's signed pass scores a run; this takes telemetry and human labels",
+                "only a host's signed grading pass scores a run; this takes telemetry and human labels",
             )
         return self._telemetry(score, self._caller.new_id("score", idempotency_key)[:32])
 
     def _target(self, trace: str | None, conversation: str | None) -> str:
-        """A conversation's id may be a person's, so the index has only a keyed digest of it."""
+        """Returns the key under which a score is indexed: a trace's id, or a keyed digest of a conversation's.
+
+        A conversation's id may identify a person, so it is not stored.
+        """
         if bool(trace) == bool(conversation):
             raise BadInputError(
                 "invalid_request", "give either `traceId`, with a `spanId` if you like, or `conversationId`"
             )
-        return trace or self._caller.ledger.derive("conversation", self._caller.team, conversation)
+        return trace or self._ledger.derive("conversation", self._team, conversation)
 
     def _telemetry(self, score: NewScore, name: str) -> ScoreView:
         target = self._target(score.trace_id, None if score.span_id and not score.trace_id else score.conversation_id)
@@ -53,22 +56,22 @@ class Scores:
         kept = TelemetryScore(
             salt=name, row=None, dependencies=[], by=self._plane.by, time=self._plane.clock(), **fields
         )
-        if self._vault.keep(TELEMETRY, [text := kept.model_dump_json().encode()]):
+        text = kept.model_dump_json().encode()
+        refused = self._ledger.vault(self._team).keep(TELEMETRY, [text])
+        if refused:
             raise BadInputError("evidence_erased", "that trace or span was erased")
-        with self._caller.ledger.database.transaction() as sql:
-            scores.add(sql, self._caller.team, target, name, digest(text))
+        with self._database.transaction() as sql:
+            scores.add(sql, self._team, target, name, digest(text))
         return _view(name, kept, with_comment=True)
 
-    def page(
-        self, *, trace: str | None = None, conversation: str | None = None, limit: int = 100, cursor: str | None = None
-    ) -> Page[ScoreView]:
-        with self._caller.ledger.database.reading() as sql:
-            listed = scores.of_target(
-                sql, self._caller.team, self._target(trace, conversation), cursor or "", limit + 1
-            )
-        found = page([(one[0], one) for one in listed], limit)
+    def page(self, *, trace: str | None, conversation: str | None, limit: int, cursor: str | None) -> Page[ScoreView]:
+        with self._database.reading() as sql:
+            listed = scores.of_target(sql, self._team, self._target(trace, conversation), cursor or "", limit + 1)
+        found = page_of([(one[0], one) for one in listed], limit)
         may_read = self._caller.permissions.issuperset(SEE_SPAN_BODIES)
-        opened = zip(found.items, self._vault.open(TELEMETRY, [name for _, name in found.items]), strict=True)
+        opened = zip(
+            found.items, self._ledger.vault(self._team).open(TELEMETRY, [name for _, name in found.items]), strict=True
+        )
         kept = ((name, one.document) for (name, _), one in opened if isinstance(one, Opened))
         return Page(
             items=[_view(name, one, may_read) for name, one in kept if isinstance(one, TelemetryScore)], next=found.next

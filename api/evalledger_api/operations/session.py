@@ -1,32 +1,64 @@
-"""Everything that one principal can ask of one team."""
+"""Carries out the declared operations in this process, for one principal of one team."""
 
-from evalledger_api.operations.access import Team, Tokens
-from evalledger_api.operations.attesting import Attesting
-from evalledger_api.operations.comparing import Comparing
-from evalledger_api.operations.costs import Costs
-from evalledger_api.operations.decisions import Decisions
-from evalledger_api.operations.evidence import Evidence
-from evalledger_api.operations.gates import Gates
-from evalledger_api.operations.grading import Evaluators, Grading
-from evalledger_api.operations.hosts import Hosts
-from evalledger_api.operations.labels import Labels
+from typing import Any
+
+from evalledger_api.operations.comparisons import ComparisonsHandler
+from evalledger_api.operations.decisions import DecisionsHandler
+from evalledger_api.operations.evidence import EvidenceHandler
+from evalledger_api.operations.gates import AttestationsHandler, GatesHandler
+from evalledger_api.operations.grading import EvaluatorsHandler, GradingHandler
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.labels import LabelsHandler
 from evalledger_api.operations.ledger import Caller, Ledger
-from evalledger_api.operations.log import Log
-from evalledger_api.operations.passes import Passes
-from evalledger_api.operations.proposals import Proposals
-from evalledger_api.operations.retention import Retaining
-from evalledger_api.operations.runs import Runs
-from evalledger_api.operations.scores import Scores
-from evalledger_api.operations.traces import Traces
-from evalledger_api.operations.transfers import Transfers
-from evalledger_api.reports.sheets import Reports
+from evalledger_api.operations.log import LogHandler
+from evalledger_api.operations.passes import CostsHandler, PassesHandler
+from evalledger_api.operations.proposals import ProposalsHandler
+from evalledger_api.operations.reports import ReportsHandler
+from evalledger_api.operations.retention import RetentionHandler
+from evalledger_api.operations.runs import RunsHandler
+from evalledger_api.operations.scores import ScoresHandler
+from evalledger_api.operations.team import HostsHandler, TeamHandler, TokensHandler
+from evalledger_api.operations.traces import TracesHandler
+from evalledger_api.operations.transfers import TransfersHandler
 from evalledger_ingestion.control import tokens
 from evalledger_ingestion.control.sign_ins import SignIn
-from evalledger_kernel.permissions import EVERY
+from evalledger_kernel.arguments import checked_arguments
+from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.permissions import require
+from evalledger_schemas.access import LedgerKeys
+from evalledger_schemas.base import RotatingKey
+from evalledger_schemas.operations.declaration import Arguments, Operation
+from evalledger_schemas.operations.public import Api
+from evalledger_schemas.permissions import EVERY
+
+_HANDLERS: list[type[Handler]] = [
+    AttestationsHandler,
+    ComparisonsHandler,
+    CostsHandler,
+    DecisionsHandler,
+    EvaluatorsHandler,
+    EvidenceHandler,
+    GatesHandler,
+    GradingHandler,
+    HostsHandler,
+    LabelsHandler,
+    LogHandler,
+    PassesHandler,
+    ProposalsHandler,
+    ReportsHandler,
+    RetentionHandler,
+    RunsHandler,
+    ScoresHandler,
+    TeamHandler,
+    TokensHandler,
+    TracesHandler,
+    TransfersHandler,
+]
+HANDLER_OF_GROUP = {handler.group: handler for handler in _HANDLERS}
 
 
-class Session:
-    """It checks no permission: the route that calls it has. With no principal it is the operator's."""
+class Session(Api):
+    """The API in this process. With no principal (`by`), it is the operator's, who has every permission."""
 
     def __init__(
         self,
@@ -36,35 +68,35 @@ class Session:
         permissions: frozenset[str] = frozenset(EVERY),
         token: str | None = None,
     ) -> None:
-        self.caller = caller = Caller(ledger, ledger.plane(team, by), permissions, token)
-        self.permissions = permissions
-        self.runs = Runs(caller)
-        self.gates = Gates(caller, self.runs)
-        self.decisions = Decisions(caller, self.runs, self.gates)
-        self.transfers = Transfers(caller, self.runs, self.decisions)
-        self.team = Team(caller)
-        self.tokens = Tokens(caller)
-        self.hosts = Hosts(caller)
-        self.log = Log(caller)
-        self.evaluators = Evaluators(caller)
-        self.grading = Grading(caller)
-        self.passes = Passes(caller, self.runs)
-        self.evidence = Evidence(caller, self.runs, self.passes)
-        self.traces = Traces(caller)
-        self.retention = Retaining(caller, self.runs)
-        self.labels = Labels(caller, self.runs, self.passes)
-        self.scores = Scores(caller, self.labels)
-        self.proposals = Proposals(caller, self.runs)
-        self.comparisons = Comparing(caller, self.runs, self.gates)
-        self.reports = Reports(caller, self.runs, self.gates, self.comparisons)
-        self.attestations = Attesting(caller, self.gates)
-        self.costs = Costs(caller, self.runs, self.passes)
+        super().__init__(self._check_and_call)
+        self.caller = Caller(ledger, ledger.plane(team, by), permissions, token)
 
     @classmethod
     def of_token(cls, ledger: Ledger, token: str) -> "Session":
+        """Opens a session for the principal that a token belongs to. Raises if the token is not a live one."""
         team = tokens.team_of(token)
-        return cls(ledger, team, *tokens.authenticate(ledger.plane(team), token), tokens.id_of(token))
+        principal, permissions = tokens.authenticate(ledger.plane(team), token)
+        return cls(ledger, team, principal, permissions, tokens.id_of(token))
 
     @classmethod
     def of_sign_in(cls, ledger: Ledger, holder: SignIn) -> "Session":
-        return cls(ledger, holder.team, *tokens.rights_of(ledger.plane(holder.team), holder.token), holder.token)
+        """Opens a session for a browser that is signed in to the console."""
+        principal, permissions = tokens.rights_of(ledger.plane(holder.team), holder.token)
+        return cls(ledger, holder.team, principal, permissions, holder.token)
+
+    def rotate_with_recovery_key(self, role: RotatingKey, recovery: Signer) -> LedgerKeys:
+        """Replaces a lost or stolen key. No route does this: the recovery key never leaves the operator's machine."""
+        return LogHandler(self.caller).rotate(role, recovery=recovery)
+
+    def require(self, operation: Operation) -> None:
+        """Raises `forbidden` unless the caller may use the operation."""
+        require(self.caller.permissions, operation.needs, operation.needs_any)
+
+    def _check_and_call(self, operation: Operation, arguments: Arguments) -> Any:
+        self.require(operation)
+        return self.call_handler(operation, checked_arguments(operation, arguments))
+
+    def call_handler(self, operation: Operation, arguments: Arguments) -> Any:
+        """Calls an operation's handler. It is for a route, which has already checked permissions and arguments."""
+        handler = HANDLER_OF_GROUP[operation.group](self.caller)
+        return getattr(handler, operation.function.__name__)(**arguments)

@@ -1,14 +1,14 @@
-"""What moves as an archive: suites, result files and bundles."""
+"""Takes uploaded suites, result files and bundles, and exports bundles."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import BinaryIO
 
-from evalledger_api.operations.decisions import Decisions
+from evalledger_api.operations.decisions import DecisionsHandler
 from evalledger_api.operations.export import export_bundle
-from evalledger_api.operations.ledger import Caller
-from evalledger_api.operations.runs import Runs, check_plan
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.runs import check_plan
 from evalledger_ingestion.admission.publish import publish
 from evalledger_ingestion.content.upload import Upload
 from evalledger_ingestion.control import restoring, suites
@@ -23,10 +23,13 @@ from evalledger_schemas.api import Accepted, ResolvedWorkflow
 from evalledger_schemas.bundle import RESULTS_FOLDER, SUITE_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.grading import DecisionRequest
+from evalledger_schemas.operations.transfers import TransfersApi
 from evalledger_schemas.rows import ImportedFiles
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
 
+# Refusals of a bundle that say nothing against its signatures.
+_NOT_FORGERIES = ("unsupported_protocol", "context_missing", "needs_permit", "evaluator_not_found", "method_outdated")
 _REMEDIES = {
     "unknown_key": "; an administrator can enrol it with `evalledger host enrol`",
     "key_inactive": "",
@@ -36,7 +39,7 @@ _REMEDIES = {
 
 @contextmanager
 def _as_bad_input() -> Iterator[None]:
-    """Nothing in such an upload is signed, so what is wrong with it is a mistake."""
+    """Reports a refusal as bad input. Nothing in an uploaded workflow is signed, so a fault in it is no forgery."""
     try:
         yield
     except RefusedError as error:
@@ -49,25 +52,24 @@ def _workflow_in(upload: Upload) -> PinnedWorkflow:
     return PinnedWorkflow.of(read_versioned(WorkflowVersion, document))
 
 
-def _answers_the_import(earlier: RunView) -> bool:
-    """Whether the files decided how it ended, or will."""
+def _is_reusable(earlier: RunView) -> bool:
+    """Says whether an earlier import of the same files can stand for a new one: its files decide how it ends."""
     stopped = earlier.status == "abandoned" or earlier.cause in ("host_lost", "reader_version")
     return not (earlier.tainted or earlier.cancel_requested or (stopped and earlier.closed))
 
 
-class Transfers:
-    def __init__(self, caller: Caller, runs: Runs, decisions: Decisions) -> None:
-        self._caller, self._runs, self._decisions = caller, runs, decisions
-        self._content, self._team = caller.ledger.content, caller.team
+class TransfersHandler(Handler):
+    group = TransfersApi
 
     def upload_workflow(self, archive: BinaryIO) -> ResolvedWorkflow:
         with _as_bad_input():
-            workflow = _workflow_in(upload := Upload(archive))
+            upload = Upload(archive)
+            workflow = _workflow_in(upload)
         workflow.check_layout()
         files, named = upload.objects(SUITE_FOLDER), {file.digest for file in workflow.files}
         if stray := files.keys() - named:
             raise BadInputError("invalid_workflow", f"the workflow has no file with the digest {min(stray)}")
-        sizes = self._content.sizes(self._team, SUITE_FILES, list(named)) | files
+        sizes = self._ledger.content.sizes(self._team, SUITE_FILES, list(named)) | files
         if sum(sizes.get(file.digest, 0) for file in workflow.files) > MAX_SUITE_BYTES:
             raise BadInputError("too_large", f"a suite may have {MAX_SUITE_BYTES:,} bytes")
         missing = self._store_suite(workflow, upload, list(files))
@@ -80,26 +82,27 @@ class Transfers:
         )
 
     def _store_suite(self, workflow: PinnedWorkflow, upload: Upload, files: list[str]) -> list[str]:
-        """Returns the files that are still missing. The version is kept first, so that no sweep takes its files."""
-        plane, digests = self._caller.plane, suites.digests_of(workflow)
+        """Stores a suite and returns the files still missing. The version goes first, so no sweep takes its files."""
+        plane, digests = self._plane, suites.digests_of(workflow)
         suites.refuse_barred(plane, workflow, digests)
-        self._content.put(self._team, definition_owner(workflow.digest), [workflow.data])
+        self._ledger.content.put(self._team, definition_owner(workflow.digest), [workflow.data])
         with suites.turn(plane):
             suites.keep(plane, workflow)
         try:
             suites.allow_again(plane, files)
-            upload.store(self._content, self._team, SUITE_FILES, SUITE_FOLDER, files)
+            upload.store(self._ledger.content, self._team, SUITE_FILES, SUITE_FOLDER, files)
         finally:
             suites.refuse_barred(plane, workflow, files)
         readable = suites.readable(plane, digests)
         return [digest for digest in digests if not readable.get(digest)]
 
-    def request_import(self, archive: BinaryIO, baseline: str | None = None) -> Accepted:
-        """The run's id comes from the files and settings, so that asking again, even at once, finds it."""
+    def request_import(self, archive: BinaryIO, baseline: str | None) -> Accepted:
+        """Queues an import. Its id is derived from the files and settings, so asking again, even at once, finds it."""
         with _as_bad_input():
-            workflow = _workflow_in(upload := Upload(archive))
+            upload = Upload(archive)
+            workflow = _workflow_in(upload)
         suite, results = workflow.version.suite, list(upload.objects(RESULTS_FOLDER))
-        reader = self._caller.ledger.reader_versions.get(suite.runner.framework)
+        reader = self._ledger.reader_versions.get(suite.runner.framework)
         if suite.origin != "imported" or reader is None or workflow.files:
             raise BadInputError("invalid_workflow", "an import's suite has `origin: imported`, a reader and no files")
         if not 0 < len(results) <= MAX_RESULT_FILES:
@@ -107,51 +110,47 @@ class Transfers:
                 "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
             )
         check_plan(self._caller, workflow)
-        control.check_baseline(self._caller.plane, baseline, workflow.version.policy)
-        self._caller.ledger.check_results(archive)
-        key, plane = workflow.import_key(reader, results), self._caller.plane
+        control.check_baseline(self._plane, baseline, workflow.version.policy)
+        self._ledger.check_results(archive)
+        key, plane = workflow.import_key(reader, results), self._plane
         for number in count():
-            run = self._caller.ledger.derive("import", self._team, key, number)[:32]
-            if (state := control.state_of(plane, run)) is None:
+            run = self._ledger.derive("import", self._team, key, number)[:32]
+            state = control.state_of(plane, run)
+            if state is None:
                 break
-            earlier = self._runs.get(run)
+            earlier = self._run(run)
             # An open run's own decision is still to come, and is against the baseline that it was asked with.
-            if _answers_the_import(earlier) and (earlier.sealed or state.baseline == baseline):
+            if _is_reusable(earlier) and (earlier.sealed or state.baseline == baseline):
                 if earlier.sealed:
                     asked = DecisionRequest(policy=workflow.version.policy, baseline=baseline, reuse=True)
-                    self._decisions.request(run, asked)
+                    DecisionsHandler(self._caller).request(run, asked)
                 self._caller.position = plane.size()
                 return Accepted(run_id=run, position=self._caller.position, repeated=True)
         listing = ImportedFiles(format=1, results=results).model_dump_json().encode()
-        self._content.put(self._team, definition_owner(workflow.digest), [workflow.data])
-        upload.store(self._content, self._team, run_owner(run), RESULTS_FOLDER, results)
-        self._content.put(self._team, run_owner(run), [listing])
+        self._ledger.content.put(self._team, definition_owner(workflow.digest), [workflow.data])
+        upload.store(self._ledger.content, self._team, run_owner(run), RESULTS_FOLDER, results)
+        self._ledger.content.put(self._team, run_owner(run), [listing])
         body = RunRequested(opening=workflow.import_opening(key), inputs=digest(listing), parent=None, by=plane.by)
-        written = self._caller.wrote(control.request(plane, run, workflow.digest, body, baseline))
+        written = self._caller.note_write(control.request(plane, run, workflow.digest, body, baseline))
         return Accepted(run_id=run, position=written.position, repeated=not written.changed)
 
     def publish(self, archive: BinaryIO) -> Accepted:
-        ledger = self._caller.ledger
+        ledger = self._ledger
         try:
             accepted = publish(ledger.admission, self._team, archive, ledger.check_bundle)
         except RefusedError as error:
-            if error.code in (
-                "unsupported_protocol",
-                "context_missing",
-                "needs_permit",
-                "evaluator_not_found",
-                "method_outdated",
-            ):
+            if error.code in _NOT_FORGERIES:
                 raise BadInputError(error.code, error.message) from None
             family = NotAuthorisedError if error.code in _REMEDIES else VerificationError
             refusal = family(error.code, error.message + _REMEDIES.get(error.code, ""))
             refusal.line = error.line
             raise refusal from None
-        restoring.reconcile(self._caller.plane, run=accepted.run_id)  # A restore may have lost the run and its erasure.
+        restoring.reconcile(self._plane, run=accepted.run_id)  # A restore may have lost the run and its erasure.
         self._caller.position = accepted.position
         return accepted
 
-    def export(self, run: str, *, proofs: bool = True) -> Iterator[bytes]:
-        if not (view := self._runs.get(run)).sealed:
+    def export(self, run: str, *, proofs: bool) -> Iterator[bytes]:
+        view = self._run(run)
+        if not view.sealed:
             raise BadInputError("not_sealed", f"run {view.run_id} is {view.status}; only a sealed run makes a bundle")
         return write_archive(export_bundle(self._caller, view, proofs))

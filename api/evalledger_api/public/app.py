@@ -1,4 +1,4 @@
-"""The public app and its OpenAPI document: `python -m evalledger_api.public.app schemas/json` writes that."""
+"""Builds the public listener's app. Run as `python -m evalledger_api.public.app FOLDER`, it writes the OpenAPI file."""
 
 import json
 import sys
@@ -8,36 +8,21 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
 
-from evalledger_api.public import (
-    access,
-    governance,
-    grading,
-    labels,
-    log,
-    otlp,
-    passes,
-    releases,
-    runs,
-    traces,
-    transfers,
-)
+from evalledger_api.public import otlp
+from evalledger_api.public.routes import operations_router
 from evalledger_api.web.app import build
 from evalledger_api.web.service import service_of
 from evalledger_kernel.problems import MEDIA_TYPE
 from evalledger_schemas.api import Discovery, Problem
 
 DOCUMENT_FILE = "openapi.json"
-ROUTERS = [
-    runs.router, transfers.router, grading.router, passes.router, traces.router, releases.router, governance.router,
-    labels.router, labels.scores, otlp.router, log.router, access.router,
-]  # fmt: skip
 
 unguarded = APIRouter(tags=["operating"])
 
 
 @unguarded.get("/.well-known/evalledger")
 async def discover(request: Request) -> Discovery:
-    """Where hosts find the internal listener."""
+    """Returns the address of the internal listener, for hosts."""
     service = service_of(request)
     host = request.headers.get("host", "localhost")
     name = host if host.endswith("]") else host.rsplit(":", 1)[0]
@@ -45,7 +30,7 @@ async def discover(request: Request) -> Discovery:
 
 
 def _with_problems(document: dict[str, Any]) -> dict[str, Any]:
-    """In place of FastAPI's own account of errors, which are not what we send."""
+    """Describes errors as the problem documents that we send, in place of FastAPI's own."""
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     schemas["Problem"] = Problem.model_json_schema(mode="serialization")
@@ -61,7 +46,7 @@ def _with_problems(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def public_app() -> FastAPI:
-    app = build([*ROUTERS, unguarded], described=True)
+    app = build([operations_router(), otlp.router, unguarded], described=True)
     app.title, app.version = "evalledger", "1"
     app.description = "Each operation's `x-permissions` lists all that its caller needs."
     generate = app.openapi

@@ -1,4 +1,4 @@
-"""OTLP over HTTP. Its errors are the protocol's own `Status`, in the encoding of the request."""
+"""Takes spans as OTLP over HTTP. Its errors are the protocol's own `Status`, in the encoding of the request."""
 
 import zlib
 from collections.abc import Callable, Coroutine
@@ -7,7 +7,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from evalledger_api.public.guard import Client, ClientRoute, needs
+from evalledger_api.operations.traces import TracesHandler
+from evalledger_api.public.guard import ClientRoute, needs, session_of
 from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, takes
 from evalledger_api.web.problems import answer
 from evalledger_kernel.errors import BadInputError, LedgerError
@@ -23,10 +24,12 @@ def _media_type(request: Request) -> str:
 
 
 class OtlpRoute(ClientRoute):
+    """A client's route whose errors are in OTLP's form."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def in_its_own_terms(request: Request) -> Response:
+        async def with_otlp_errors(request: Request) -> Response:
             try:
                 return await handle(request)
             except LedgerError as error:
@@ -38,10 +41,10 @@ class OtlpRoute(ClientRoute):
                 headers = {name: value for name, value in problem.headers.items() if not name.startswith("content-")}
                 return Response(refusal(said, is_json), said.status, headers, JSON if is_json else PROTOBUF)
 
-        return in_its_own_terms
+        return with_otlp_errors
 
 
-def _inflated(body: bytes, encoding: str) -> bytes:
+def _decompressed(body: bytes, encoding: str) -> bytes:
     if encoding == "identity":
         return body
     if encoding not in ("gzip", "deflate"):
@@ -72,12 +75,13 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
     response_class=Response,
     responses=_REPLIES,
 )
-async def export_spans(request: Request, client: Client) -> Response:
-    """Other producers' spans. They are kept and shown, and are never evidence."""
+async def export_spans(request: Request) -> Response:
+    """Stores spans from other programs. They can be read, but are never evidence."""
     from evalledger_api.public.otlp_replies import receipt
 
     if (media_type := _media_type(request)) not in (PROTOBUF, JSON):
         raise BadInputError("unsupported_media_type", f"send {PROTOBUF} or {JSON}")
-    body = _inflated(await request.body(), request.headers.get("content-encoding", "identity").lower())
-    rejected = await run_in_threadpool(client.traces.take, body, media_type == JSON)
+    body = _decompressed(await request.body(), request.headers.get("content-encoding", "identity").lower())
+    handler = TracesHandler(session_of(request).caller)
+    rejected = await run_in_threadpool(handler.store_export, body, media_type == JSON)
     return Response(receipt(rejected, media_type == JSON), media_type=media_type)

@@ -1,4 +1,4 @@
-"""OTLP's answers, as protobuf or its JSON form. It is loaded when the first span arrives."""
+"""Writes OTLP's replies, as protobuf or its JSON form. It is loaded when the first span arrives."""
 
 from collections import Counter
 

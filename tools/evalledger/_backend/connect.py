@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.operations.public import Api as Api  # MOVED
 
 if TYPE_CHECKING:
     from evalledger._backend.server import ServerLedger
-    from evalledger._client.remote import Remote
     from evalledger._local.ledger import LocalLedger
-    from evalledger_api.operations.session import Session
 
-Api: TypeAlias = "Session | Remote"
 Backend: TypeAlias = "LocalLedger | ServerLedger"
 
 

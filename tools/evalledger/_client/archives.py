@@ -1,9 +1,8 @@
-"""Folders on this machine to archives for a ledger, and back."""
+"""Packs folders on this machine as archives for a ledger, and unpacks the bundles that a ledger exports."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from evalledger._verify.folder import BundleFolder, is_bundle_file, require_bundle
 from evalledger_host.files import blocks_of, open_input, spooled
@@ -15,9 +14,7 @@ from evalledger_kernel.errors import RefusedError, UnavailableError, failed_chec
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas import bundle
 from evalledger_schemas.api import Accepted
-
-if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
+from evalledger_schemas.operations.public import Api
 
 
 def _members(files: Iterable[tuple[str, Path]]) -> Iterator[Member]:
@@ -31,8 +28,8 @@ def _with_workflow(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Pa
     yield from _members((name_in(folder, digest), path) for digest, path in files.items())
 
 
-def upload(api: "Api", resolved: Resolved, copy: Path) -> None:
-    """`copy` has the packed files. Only those that the ledger lacks are sent."""
+def upload(api: Api, resolved: Resolved, copy: Path) -> None:
+    """Uploads a workflow version, and those of its files in the folder `copy` that the ledger lacks."""
     workflow, paths = resolved.pinned, {file.digest: copy / file.path for file in resolved.files}
     with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, {}))) as archive:
         missing = {digest: paths[digest] for digest in api.transfers.upload_workflow(archive).missing}
@@ -42,8 +39,9 @@ def upload(api: "Api", resolved: Resolved, copy: Path) -> None:
 
 
 def request_run(
-    api: "Api", resolved: Resolved, copy: Path, idempotency_key: str | None = None, baseline: str | None = None
+    api: Api, resolved: Resolved, copy: Path, idempotency_key: str | None = None, baseline: str | None = None
 ) -> Accepted:
+    """Uploads a suite, and queues a run of it."""
     upload(api, resolved, copy)
     name, subject = resolved.workflow.name, resolved.workflow.subject
     return api.runs.request(
@@ -55,13 +53,15 @@ def request_run(
     )
 
 
-def request_import(api: "Api", prepared: Import, baseline: str | None = None) -> Accepted:
+def request_import(api: Api, prepared: Import, baseline: str | None = None) -> Accepted:
+    """Uploads result files, for a worker to read and sign."""
     files = {file.digest: file.path for file in prepared.files}
     with spooled(write_archive(_with_workflow(prepared.workflow, bundle.RESULTS_FOLDER, files))) as archive:
         return api.transfers.request_import(archive, baseline)
 
 
-def publish(api: "Api", path: Path) -> Accepted:
+def publish(api: Api, path: Path) -> Accepted:
+    """Uploads a bundle, unless it holds a credential."""
     require_bundle(path)
     try:
         with closing(BundleFolder(path)) as folder:
@@ -73,13 +73,14 @@ def publish(api: "Api", path: Path) -> Accepted:
         return api.transfers.publish(archive)
 
 
-def export(api: "Api", run: str, folder: Path, proofs: bool) -> None:
-    """Whatever the server sends, only a bundle's own files are written."""
+def export(api: Api, run: str, folder: Path, proofs: bool) -> None:
+    """Downloads a run's bundle into a folder. Whatever the server sends, only a bundle's own files are written."""
     (folder / bundle.ARTIFACTS_FOLDER).mkdir(parents=True)
     with spooled(api.transfers.export(run, proofs=proofs)) as archive:
         for member in read_archive(archive.read):
             if not is_bundle_file(member.name):
                 raise UnavailableError("unexpected_answer", f"the server put {member.name!r} in the bundle")
-            (path := folder / member.name).parent.mkdir(exist_ok=True)
+            path = folder / member.name
+            path.parent.mkdir(exist_ok=True)
             with path.open("wb") as file:
                 file.writelines(member.blocks)

@@ -1,25 +1,22 @@
-"""Holds a suite's folder to the run that its release would rest on."""
+"""Checks whether a suite's folder, exactly as it is now, may ship."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.resolve import Resolved
 from evalledger_kernel.differences import differences
 from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_kernel.governance.release import refused
+from evalledger_schemas.operations.public import Api
 from evalledger_schemas.releases import Release
 
-if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
 
-
-def _last_tested(api: "Api", name: str) -> str | None:
+def _last_tested(api: Api, name: str) -> str | None:
     """Returns the workflow version of the newest run of this name."""
     return next((run.workflow for run in api.runs.page(name=name).items if run.name == name), None)
 
 
-def _differences(api: "Api", resolved: Resolved, release: Release) -> list[str]:
+def _differences(api: Api, resolved: Resolved, release: Release) -> list[str]:
     """Names what the folder has that was not tested. Without content permission, no file can be named."""
     pinned = resolved.pinned
     found: list[str] = []
@@ -32,14 +29,14 @@ def _differences(api: "Api", resolved: Resolved, release: Release) -> list[str]:
     return found
 
 
-def check_folder(api: "Api", resolved: Resolved, gate: str, rollback: bool) -> Release:
+def check_folder(api: Api, resolved: Resolved, gate: str, rollback: bool) -> Release:
     """Asks whether the folder's subject may ship with just this suite and, if it names the gate, this policy."""
     pinned = resolved.pinned
     policy = pinned.policy if pinned.version.policy.name == gate else None
     release = api.gates.check(gate, subject=pinned.subject, suite=pinned.suite, policy=policy, rollback=rollback)
     if not release.allowed:
-        return release.but(differences=_differences(api, resolved, release))
+        return release.model_copy(update={"differences": _differences(api, resolved, release)})
     # A .env file is never packed, so no digest shows that one has been added or edited since the run.
     if untested := env_problems(resolved):
-        return refused(release, "suite_differs").but(differences=list(map(str, untested)))
+        return refused(release, "suite_differs").model_copy(update={"differences": list(map(str, untested))})
     return release

@@ -1,4 +1,4 @@
-"""The public client."""
+"""The SDK's client: the server's API, and methods that work with folders and files on this machine."""
 
 import tempfile
 import warnings
@@ -29,46 +29,24 @@ def _optional(path: AnyPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-class Client:
-    """Asks and reads as one principal of one team. It holds no host key, and cannot append an event.
+class Client(Remote):
+    """Calls a server as one principal of one team. It holds no host key, and cannot append an event.
 
     The arguments default to `EVALLEDGER_SERVER` and `EVALLEDGER_TOKEN`. Every failure is a `LedgerError`.
     """
 
     def __init__(self, server: str | None = None, token: str | None = None) -> None:
-        self._home = home = Home.from_environment()
-        if not (server := server or home.server):
+        self._home = Home.from_environment()
+        server = server or self._home.server
+        if not server:
             raise BadInputError("invalid_setting", "give the server's URL, or set EVALLEDGER_SERVER")
-        self._remote = remote = Remote(server, token or home.client_token)
-        self.runs = remote.runs
-        self.team = remote.team
-        self.tokens = remote.tokens
-        self.hosts = remote.hosts
-        self.log = remote.log
-        self.evaluators = remote.evaluators
-        self.grading = remote.grading
-        self.passes = remote.passes
-        self.decisions = remote.decisions
-        self.evidence = remote.evidence
-        self.traces = remote.traces
-        self.retention = remote.retention
-        self.labels = remote.labels
-        self.scores = remote.scores
-        self.proposals = remote.proposals
-        self.gates = remote.gates
-        self.comparisons = remote.comparisons
-        self.reports = remote.reports
-        self.attestations = remote.attestations
-        self.costs = remote.costs
+        super().__init__(server, token or self._home.client_token)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def close(self) -> None:
-        self._remote.close()
 
     def submit(
         self,
@@ -81,7 +59,7 @@ class Client:
         """Packs a suite's folder, uploads it and queues a managed run."""
         with tempfile.TemporaryDirectory() as copy:
             resolved, _ = resolve_to_run(Path(suite), _optional(gate), self._home.private, Path(copy))
-            return archives.request_run(self._remote, resolved, Path(copy), idempotency_key, baseline)
+            return archives.request_run(self, resolved, Path(copy), idempotency_key, baseline)
 
     def submit_results(
         self,
@@ -106,7 +84,7 @@ class Client:
             prepared = prepare_import(list(map(Path, files)), settings, Path(copies))
             for words in prepared.masked:
                 warnings.warn(masking_notice(words), stacklevel=2)
-            return archives.request_import(self._remote, prepared, baseline)
+            return archives.request_import(self, prepared, baseline)
 
     def wait(self, run: str) -> RunView:
         """Waits until the run has closed and awaits no decision. Only `gate.verdict == "pass"` is a pass."""
@@ -117,12 +95,13 @@ class Client:
 
         `policy` is a file that takes the place of the workflow's own.
         """
-        return check_folder(self._remote, resolve(Path(suite), _optional(policy), self._home.private), gate, rollback)
+        return check_folder(self, resolve(Path(suite), _optional(policy), self._home.private), gate, rollback)
 
     def publish(self, bundle: AnyPath) -> Accepted:
-        return archives.publish(self._remote, Path(bundle))
+        """Uploads a bundle's folder, so that the server admits its run."""
+        return archives.publish(self, Path(bundle))
 
     def export(self, run: str, out: AnyPath) -> None:
         """Writes a sealed run, with a checkpoint and proofs, to a new folder."""
         with write_folder(Path(out)) as draft:
-            archives.export(self._remote, run, draft, proofs=True)
+            archives.export(self, run, draft, proofs=True)

@@ -1,52 +1,36 @@
-"""A server's public API, in the same groups as the operations behind it."""
+"""A server's public API, over HTTP."""
 
 import re
 
-from evalledger._client.access import Hosts, Team, Tokens
-from evalledger._client.grading import Evaluators, Grading
-from evalledger._client.labels import Labels, Scores
-from evalledger._client.log import Log
-from evalledger._client.passes import Costs, Decisions, Evidence, Passes
-from evalledger._client.releases import Attestations, Comparisons, Gates, Proposals, Reports
-from evalledger._client.runs import Runs, Transfers
-from evalledger._client.traces import Retaining, Traces
+from evalledger_host.remote.operations import HttpSender
 from evalledger_host.remote.transport import Transport, checked_url
 from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.operations.public import Api
 
-PATIENCE_SECONDS = 60
+# How long a request is sent again while the server restarts or limits its rate.
+RETRY_SECONDS = 60
 
 
-class Remote:
+def _checked_token(token: str | None) -> str:
+    token = (token or "").strip().removeprefix("\ufeff")
+    if not re.fullmatch(r"evl_[a-z0-9_-]+", token):
+        problem = "is not a token: those start with evl_" if token else "is not set"
+        raise NotAuthorisedError(
+            "unauthenticated",
+            f"EVALLEDGER_TOKEN {problem}; an administrator makes one with `evalledger token create`",
+        )
+    return token
+
+
+class Remote(Api):
+    """The API of the server at a URL, as the principal that a token belongs to."""
+
     def __init__(self, server: str, token: str | None) -> None:
         url = checked_url(server, "EVALLEDGER_SERVER")
-        if not re.fullmatch(r"evl_[a-z0-9_-]+", credential := (token or "").strip().removeprefix("\ufeff")):
-            wrong = "is not a token: those start with evl_" if credential else "is not set"
-            raise NotAuthorisedError(
-                "unauthenticated",
-                f"EVALLEDGER_TOKEN {wrong}; an administrator makes one with `evalledger token create`",
-            )
-        self.transport = transport = Transport(url, lambda: credential, PATIENCE_SECONDS)
-        self.runs = Runs(transport)
-        self.transfers = Transfers(transport)
-        self.team = Team(transport)
-        self.tokens = Tokens(transport)
-        self.hosts = Hosts(transport)
-        self.log = Log(transport)
-        self.evaluators = Evaluators(transport)
-        self.grading = Grading(transport)
-        self.passes = Passes(transport)
-        self.decisions = Decisions(transport)
-        self.evidence = Evidence(transport)
-        self.traces = Traces(transport)
-        self.retention = Retaining(transport)
-        self.labels = Labels(transport)
-        self.scores = Scores(transport)
-        self.proposals = Proposals(transport)
-        self.gates = Gates(transport)
-        self.comparisons = Comparisons(transport)
-        self.reports = Reports(transport)
-        self.attestations = Attestations(transport)
-        self.costs = Costs(transport)
+        credential = _checked_token(token)
+        self.transport = Transport(url, lambda: credential, RETRY_SECONDS)
+        super().__init__(HttpSender(self.transport))
 
     def close(self) -> None:
+        """Closes its connections to the server."""
         self.transport.close()

@@ -4,7 +4,6 @@ from fastapi import Response
 
 from evalledger_api.console.charts import cost_bars
 from evalledger_api.console.guard import Visit, console_router
-from evalledger_api.public import grading, passes
 
 router = console_router()
 
@@ -13,7 +12,7 @@ _DAYS = 7
 
 @router.get("/cost")
 def cost_page(viewer: Visit) -> Response:
-    spent = viewer.ask(passes.get_recent_cost, days=_DAYS)
+    spent = viewer.api.costs.recent(days=_DAYS)
     return viewer.render(
-        "cost", spent=spent, bars=cost_bars(spent, viewer.today, _DAYS), funds=viewer.ask(grading.get_funds)
+        "cost", spent=spent, bars=cost_bars(spent, viewer.today, _DAYS), funds=viewer.api.grading.funds()
     )

@@ -10,7 +10,6 @@ from evalledger_api.console.pages.evaluators import Version
 from evalledger_api.console.picker import Picker
 from evalledger_api.console.planner import versions_by_id
 from evalledger_api.console.viewer import Viewer
-from evalledger_api.public import grading, labels
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.evaluators import EvaluatorId, Operator, ScoreDefinition
 
@@ -22,9 +21,9 @@ _SCORES_OFFERED = 50
 
 class _Editor:
     def __init__(self, viewer: Viewer, draft: Draft, step: int) -> None:
-        viewer.require(grading.save_evaluator)
+        viewer.require(viewer.api.evaluators.save_one)
         self._viewer, self._draft, self._step = viewer, draft, step
-        self._picker = Picker(viewer.ask(grading.get_grading_settings), viewer.ask(grading.list_reports))
+        self._picker = Picker(viewer.api.grading.settings(), viewer.api.grading.reports())
         self._known = versions_by_id(viewer)
         self._shows_faults = False
 
@@ -55,8 +54,8 @@ class _Editor:
 
     def _scores(self) -> dict[str, ScoreDefinition]:
         viewer = self._viewer
-        used = (viewer.maybe(grading.get_evaluator, evaluator=name) for name in list(self._known)[:_SCORES_OFFERED])
-        scores = [*viewer.every(labels.list_score_definitions), *(one.evaluator.score for one in used if one)]
+        used = (viewer.maybe(viewer.api.evaluators.get, name) for name in list(self._known)[:_SCORES_OFFERED])
+        scores = [*viewer.all_items(viewer.api.labels.definitions), *(one.evaluator.score for one in used if one)]
         return {choice_of(score): score for score in scores}
 
     def page(self) -> Response:
@@ -77,8 +76,9 @@ class _Editor:
 
     def _save(self) -> str:
         evaluator = self._outcome().evaluator
+        assert evaluator  # No step has a fault.
         self._step = 2
-        saved = self._viewer.ask(grading.save_evaluator, evaluator=evaluator)
+        saved = self._viewer.api.evaluators.save_one(evaluator)
         one = saved.saved[0]
         return f"/evaluators/{one.evaluator_id}?version={one.version}&done={'saved' if saved.new else 'unchanged'}"
 
@@ -106,7 +106,7 @@ class _Editor:
 def editor_page(viewer: Visit, evaluator: EvaluatorId | None = None, version: Version = None) -> Response:
     if evaluator is None:
         return _Editor(viewer, Draft(), 1).page()
-    found = viewer.ask(grading.get_evaluator, evaluator=evaluator, version=version)
+    found = viewer.api.evaluators.get(evaluator, version=version)
     draft = Draft.of(found.evaluator, found.saved.version)
     if {"\r", "\n"} & set("".join([draft.pointer, draft.expected, *(one.text for one in draft.arguments.values())])):
         raise BadInputError("invalid_request", "a pointer has a line break, which a form would drop; edit it as a file")

@@ -1,30 +1,31 @@
 """Gates, and the proposals that change them."""
 
+from typing import cast, get_args
+
 from fastapi import Response
 
 from evalledger_api.console.forms import checked, read_as_file
 from evalledger_api.console.guard import Visit, console_router
-from evalledger_api.public import governance, releases, runs
-from evalledger_api.public.guard import Prefix
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import WorkId
-from evalledger_schemas.releases import ProposalRequest, StepRequest
+from evalledger_schemas.operations.parameters import IdPrefix
+from evalledger_schemas.releases import ProposalRequest, ProposalStep, StepRequest
 
 router = console_router()
 
 
 @router.get("/proposals")
 def proposals_page(viewer: Visit) -> Response:
-    listed = sorted(viewer.every(governance.list_proposals), key=lambda one: one.made_at, reverse=True)
-    return viewer.render("proposals", proposals=listed, gates=viewer.every(releases.list_gates))
+    listed = sorted(viewer.all_items(viewer.api.proposals.page), key=lambda one: one.made_at, reverse=True)
+    return viewer.render("proposals", proposals=listed, gates=viewer.all_items(viewer.api.gates.page))
 
 
 @router.get("/propose")
 def propose_page(viewer: Visit, run: str = "") -> Response:
-    viewer.require(governance.make_proposal)
+    viewer.require(viewer.api.proposals.propose)
     if not viewer.form:
         viewer.form |= {"run": run, "policy": "own", "suite": "on"}
-    return viewer.render("propose", choices=[one for one in viewer.ask(runs.list_runs).items if one.sealed])
+    return viewer.render("propose", choices=[one for one in viewer.api.runs.page().items if one.sealed])
 
 
 @router.post("/propose")
@@ -32,8 +33,8 @@ def propose(viewer: Visit) -> Response:
     form = viewer.form
 
     def act() -> str:
-        run = viewer.ask(runs.get_run, run=form["run"])
-        policy = own = viewer.ask(runs.get_workflow, digest=run.workflow).policy
+        run = viewer.api.runs.get(form["run"])
+        policy = own = viewer.api.runs.workflow(run.workflow).policy
         if form["policy"] == "typed":
             policy = read_as_file(viewer.readers.policy, "policy", form["typed"].encode(errors="replace"))
         asked = checked(
@@ -43,27 +44,27 @@ def propose(viewer: Visit) -> Response:
             workflow=run.workflow if form["suite"] else None,
             baseline=run.run_id if form["baseline"] else None,
         )
-        return f"/proposals/{viewer.ask(governance.make_proposal, asked=asked, key=viewer.key).id}"
+        return f"/proposals/{viewer.api.proposals.propose(asked, idempotency_key=viewer.key).id}"
 
     return viewer.submit(act, lambda: propose_page(viewer))
 
 
 @router.get("/proposals/{proposal}")
-def proposal_page(viewer: Visit, proposal: Prefix) -> Response:
+def proposal_page(viewer: Visit, proposal: IdPrefix) -> Response:
     """The buttons carry the digest that was read before the differences, so an edit in between voids them."""
-    found = viewer.ask(governance.get_proposal, proposal=proposal)
-    differences = viewer.attempt(governance.get_proposal_differences, proposal=found.id)
-    return viewer.render(
-        "proposal", proposal=found, differences=differences, rules=viewer.ask(governance.get_governance)
-    )
+    found = viewer.api.proposals.get(proposal)
+    differences = viewer.attempt(viewer.api.proposals.differences, found.id)
+    return viewer.render("proposal", proposal=found, differences=differences, rules=viewer.api.proposals.rules())
 
 
 @router.post("/proposals/{proposal}")
 def take_step(viewer: Visit, proposal: WorkId) -> Response:
     def act() -> str:
-        if (route := governance.TAKING.get(viewer.form["do"])) is None:
+        step = viewer.form["do"]
+        if step not in get_args(ProposalStep):
             raise BadInputError("invalid_request", "there is no such step")
-        viewer.ask(route, proposal=proposal, asked=checked(StepRequest, digest=viewer.form["digest"]), key=viewer.key)
+        asked = checked(StepRequest, digest=viewer.form["digest"])
+        viewer.api.proposals.step(proposal, cast(ProposalStep, step), asked, idempotency_key=viewer.key)
         return f"/proposals/{proposal}"
 
     return viewer.submit(act, lambda: proposal_page(viewer, proposal))

@@ -8,11 +8,10 @@ from evalledger_api.console.forms import checked
 from evalledger_api.console.guard import Visit, console_router
 from evalledger_api.console.planner import Planner, plan_of
 from evalledger_api.console.viewer import Viewer
-from evalledger_api.public import passes, runs
-from evalledger_api.public.guard import Reference
 from evalledger_schemas.api import RunRequest
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import PassRequest
+from evalledger_schemas.operations.parameters import RunReference
 
 router = console_router()
 
@@ -24,13 +23,13 @@ def _answer(viewer: Viewer, act: Callable[[], str], page: Callable[[], Response]
 @router.api_route("/start", methods=["GET", "POST"])
 def start_page(viewer: Visit, run: str = "") -> Response:
     """A worker can run only a suite that was uploaded, so the choice is of the workflows that workers have run."""
-    viewer.require(runs.request_run)
-    listed, form = viewer.ask(runs.list_runs, limit=200).items, viewer.form
+    viewer.require(viewer.api.runs.request)
+    listed, form = viewer.api.runs.page(limit=200).items, viewer.form
     newest = {one.workflow: one for one in reversed(listed) if one.managed and one.origin == "executed"}
     choices = sorted(newest.values(), key=lambda one: one.started_at, reverse=True)
-    if (like := viewer.ask(runs.get_run, run=run) if run else next(iter(choices), None)) is None:
+    if (like := viewer.api.runs.get(run) if run else next(iter(choices), None)) is None:
         return viewer.render("start", like=None)
-    workflow = viewer.ask(runs.get_workflow, digest=like.workflow)
+    workflow = viewer.api.runs.workflow(like.workflow)
     planner = Planner(viewer, workflow.suite.grading)
     form.setdefault("name", like.name)
 
@@ -38,7 +37,10 @@ def start_page(viewer: Visit, run: str = "") -> Response:
         asked = checked(
             RunRequest, workflow=like.workflow, name=form["name"].strip(), baseline=form["baseline"] or None, plan=plan
         )
-        return f"/runs/{viewer.ask(runs.request_run, asked=asked, key=viewer.key).run_id}"
+        accepted = viewer.api.runs.request(
+            asked.workflow, asked.name, baseline=asked.baseline, plan=plan, idempotency_key=viewer.key
+        )
+        return f"/runs/{accepted.run_id}"
 
     def page() -> Response:
         others, baselines = (
@@ -51,15 +53,15 @@ def start_page(viewer: Visit, run: str = "") -> Response:
 
 
 @router.api_route("/runs/{run}/regrade", methods=["GET", "POST"])
-def regrade_page(viewer: Visit, run: Reference) -> Response:
-    viewer.require(passes.request_pass)
-    view = viewer.ask(runs.get_run, run=run)
-    earlier = [one for one in viewer.ask(passes.list_passes, run=view.run_id).items if not one.sample]
+def regrade_page(viewer: Visit, run: RunReference) -> Response:
+    viewer.require(viewer.api.passes.request)
+    view = viewer.api.runs.get(run)
+    earlier = [one for one in viewer.api.passes.page(view.run_id).items if not one.sample]
     planner = Planner(viewer, next((plan_of(one) for one in earlier if one.selected), None))
 
     def act(plan: GradingPlan | None) -> str:
         asked = checked(PassRequest, plan=plan, carry_over=viewer.form["carry_over"] or None)
-        return f"/passes/{viewer.ask(passes.request_pass, run=view.run_id, asked=asked, key=viewer.key).pass_id}"
+        return f"/passes/{viewer.api.passes.request(view.run_id, asked=asked, idempotency_key=viewer.key).pass_id}"
 
     def page() -> Response:
         return viewer.render("regrade", run=view, planner=planner, earlier=[one for one in earlier if one.closed])

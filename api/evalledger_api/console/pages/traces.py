@@ -3,19 +3,18 @@
 from fastapi import Response
 
 from evalledger_api.console.guard import Visit, console_router
-from evalledger_api.public import traces
-from evalledger_api.public.traces import SpanCursor
 from evalledger_schemas.base import SpanId, TraceId
 from evalledger_schemas.evidence import SpanOrigin
+from evalledger_schemas.operations.parameters import SpanCursor
 
 router = console_router()
 
 
 @router.get("/traces/{trace}")
 def trace_page(viewer: Visit, trace: TraceId, cursor: SpanCursor = None) -> Response:
-    return viewer.render("trace", trace=trace, page=viewer.ask(traces.get_trace, trace=trace, cursor=cursor))
+    return viewer.render("trace", trace=trace, page=viewer.api.traces.page(trace, cursor=cursor))
 
 
 @router.get("/traces/{trace}/{span}")
 def span_page(viewer: Visit, trace: TraceId, span: SpanId, origin: SpanOrigin | None = None) -> Response:
-    return viewer.render("span", found=viewer.ask(traces.get_span, trace=trace, span=span, origin=origin))
+    return viewer.render("span", found=viewer.api.traces.span(trace, span=span, origin=origin))

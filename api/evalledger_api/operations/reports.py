@@ -1,15 +1,15 @@
-"""What a report says of a run, or of a comparison.
+"""Gathers what a report says of a run or of a comparison. Nothing drawn from evidence is in a report.
 
 An unnamed case goes by its key and its row, and so does any case for a caller without content permission.
 """
 
 from itertools import islice
 
-from evalledger_api.operations.comparing import Comparing
-from evalledger_api.operations.gates import Gates
-from evalledger_api.operations.ledger import Caller
-from evalledger_api.operations.runs import Runs, with_answers
-from evalledger_api.reports.formats import WRITERS, Item, Sheet
+from evalledger_api.operations.comparisons import ComparisonsHandler
+from evalledger_api.operations.gates import GatesHandler
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.runs import RunsHandler, with_answers
+from evalledger_api.report_formats import JunitOutcome, Report, ReportItem, write_report
 from evalledger_kernel.gate.side import OUTCOME
 from evalledger_kernel.gate.words import (
     comparison_facts,
@@ -24,11 +24,15 @@ from evalledger_kernel.permissions import SEE_CONTENT
 from evalledger_kernel.rows import public_name, row_state, variant_labels
 from evalledger_projections import rows
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
+from evalledger_schemas.operations.releases import ReportsApi
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import CaseSide, ChangedCase, ComparisonRequest, ReportFormat
+from evalledger_schemas.releases import CaseSide, ChangedCase, ComparisonRequest, ReportFormat, Standing
 from evalledger_schemas.views import RunView
 
 _SIDE_COLUMNS = ("row", "passed", "scores", "cost_usd", "latency_ms")
+# How a test report shows each state of a row, and each change of a case. Any other is an error.
+_ROW_OUTCOMES: dict[str, JunitOutcome] = {"passed": None, "failed": "failure"}
+_CHANGE_OUTCOMES: dict[str, JunitOutcome] = {"improved": None, "appeared": None, "regressed": "failure"}
 
 
 def _text(value: object) -> str:
@@ -37,17 +41,23 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).lower()
 
 
-def _row_item(shown: RowView, policy: Policy | None) -> Item:
+def _authority_word(authority: Standing) -> str:
+    if authority.authoritative:
+        return "authoritative"
+    return "advisory" if authority.governed else "ungoverned"
+
+
+def _row_item(shown: RowView, policy: Policy | None) -> ReportItem:
     row, names = shown.row, shown.answer.score_names if shown.answer else {}
     scores: dict[str, object] = {names.get(name, name): score.value or "none" for name, score in row.scores.items()}
     scores |= {one.name: one.value or one.state for one in shown.graded}
     state = row_state(shown, policy)
     cost = row.cost_usd if row.cost_complete else None
     cells = [str(row.index), shown.answer.variant if shown.answer else "", str(row.trial), _text(scores)]
-    return Item(
+    return ReportItem(
         f"{public_name(shown)} (row {row.index})",
         state,
-        None if state == "passed" else "failure" if state == "failed" else "error",
+        _ROW_OUTCOMES.get(state, "error"),
         [*cells, _text(cost), _text(row.latency_ms)],
     )
 
@@ -63,41 +73,43 @@ def _case_name(case: ChangedCase, baseline_names: dict[int, str], candidate_name
     return f"{name} (row {side.row})" if name == case.case else name
 
 
-class Reports:
-    def __init__(self, caller: Caller, runs: Runs, gates: Gates, comparing: Comparing) -> None:
-        self._caller, self._runs, self._gates, self._comparing = caller, runs, gates, comparing
-        self._may_read = caller.permissions.issuperset(SEE_CONTENT)
+class ReportsHandler(Handler):
+    group = ReportsApi
+
+    @property
+    def _may_read(self) -> bool:
+        return self._caller.permissions.issuperset(SEE_CONTENT)
 
     def _variant_labels(self, view: RunView) -> dict[str, str]:
-        return variant_labels(self._runs.answer, view) if self._may_read else {}
+        return variant_labels(RunsHandler(self._caller).answer, view) if self._may_read else {}
 
-    def _row_items(self, view: RunView, pass_id: str | None, policy: Policy | None) -> list[Item]:
-        items: list[Item] = []
-        listed = every(self._runs.rows, view.run_id, answers=self._may_read, limit=MAX_PAGE_ITEMS)
-        while part := list(islice(listed, MAX_PAGE_ITEMS)):
-            graded = self._runs.with_grades(view.run_id, pass_id, part) if pass_id else part
+    def _row_items(self, view: RunView, pass_id: str | None, policy: Policy | None) -> list[ReportItem]:
+        items: list[ReportItem] = []
+        listed = every(RunsHandler(self._caller).rows, view.run_id, answers=self._may_read, limit=MAX_PAGE_ITEMS)
+        while batch := list(islice(listed, MAX_PAGE_ITEMS)):
+            graded = RunsHandler(self._caller).with_grades(view.run_id, pass_id, batch) if pass_id else batch
             items += [_row_item(shown, policy) for shown in graded]
         if view.counts.missing:
-            items.append(Item(f"{view.counts.missing} planned rows", "missing", "error", []))
+            items.append(ReportItem(f"{view.counts.missing} planned rows", "missing", "error", []))
         return items
 
-    def of_run(self, run: str, kind: ReportFormat, *, decision: str | None = None) -> bytes:
-        """Reports the run's standing verdict, unless one of its decisions is named."""
-        view = self._runs.get(run)
+    def of_run(self, run: str, kind: ReportFormat, *, decision: str | None) -> bytes:
+        """Reports the run's current verdict, unless one of its decisions is named."""
+        view = self._run(run)
         gate, policy, pass_id = view.gate, None, view.selected_pass
         facts = {"run": view.run_id, "status": view.status, "rows": _text(view.counts.model_dump(exclude_none=True))}
         facts["cost"] = cost_words(view.cost)
         if view.sealed:
-            decided = self._gates.find(view.run_id, decision)
-            gate = self._gates.verdict_of(decided) if decision else view.gate
+            gates = GatesHandler(self._caller)
+            decided = gates.find(view.run_id, decision)
+            gate = gates.verdict_of(decided) if decision else view.gate
             policy, pass_id = decided.policy, decided.passes.get(view.run_id)
-            standing = self._gates.standing_of(decided)
-            facts["decision"] = (
-                "authoritative" if standing.authoritative else "advisory" if standing.governed else "ungoverned"
-            )
+            facts["decision"] = _authority_word(gates.authority_of(decided))
             facts["policy"] = f"{policy.name} ({decided.body.policy})"
-            facts |= {"grading pass": pass_id} if pass_id else {}
-            facts |= {"baseline": decided.baseline} if decided.baseline else {}
+            if pass_id:
+                facts["grading pass"] = pass_id
+            if decided.baseline:
+                facts["baseline"] = decided.baseline
         labels, shown_policy = self._variant_labels(view), policy if self._may_read else None
         variants = [
             (f"variant {variant_name(one.variant, labels)}", variant_words(one, gate, shown_policy))
@@ -106,34 +118,35 @@ class Reports:
         reasons = [explain(reason, shown_policy, labels) for reason in gate.reasons]
         columns = ["row", "variant", "trial", "scores", "cost_usd", "latency_ms"]
         items = self._row_items(view, pass_id, policy)
-        return WRITERS[kind][1](Sheet(view.name, gate.verdict, reasons, facts, variants, columns, items)).encode()
+        return write_report(kind, Report(view.name, gate.verdict, reasons, facts, variants, columns, items))
 
-    def _labels(self, run: str, indices: list[int]) -> dict[int, str]:
-        with self._caller.ledger.database.reading() as sql:
-            left = list(rows.by_index(sql, self._caller.team, run, indices if self._may_read else []).values())
+    def _case_names(self, run: str, indices: list[int]) -> dict[int, str]:
+        """Returns the names of these rows' cases, or none for a caller without content permission."""
+        with self._database.reading() as sql:
+            left = list(rows.by_index(sql, self._team, run, indices if self._may_read else []).values())
         labels: dict[int, str] = {}
         while len(labels) < len(left):
             labels |= {one.row.index: public_name(one) for one in with_answers(self._caller, run, left[len(labels) :])}
         return labels
 
     def of_comparison(self, asked: ComparisonRequest, kind: ReportFormat) -> bytes:
-        found = self._comparing.compare(asked, every_case=True)
-        old = self._labels(
+        found = ComparisonsHandler(self._caller).compare(asked, every_case=True)
+        old = self._case_names(
             asked.baseline, [one.baseline.row for one in found.cases if one.baseline and not one.candidate]
         )
-        new = self._labels(asked.candidate, [one.candidate.row for one in found.cases if one.candidate])
+        new = self._case_names(asked.candidate, [one.candidate.row for one in found.cases if one.candidate])
         items = [
-            Item(
+            ReportItem(
                 _case_name(one, old, new),
                 one.change,
-                "failure" if one.change == "regressed" else None if one.change in ("improved", "appeared") else "error",
+                _CHANGE_OUTCOMES.get(one.change, "error"),
                 [*_side_cells(one.baseline), *_side_cells(one.candidate), one.score or OUTCOME],
             )
             for one in found.cases
         ]
         columns = [*(f"{side}_{column}" for side in ("baseline", "candidate") for column in _SIDE_COLUMNS), "score"]
-        candidate = self._runs.get(asked.candidate)
+        candidate = self._run(asked.candidate)
         facts = {"score": found.score or OUTCOME} | comparison_facts(found)
         parts = comparison_parts(found, self._variant_labels(candidate))
         title = f"{candidate.name} against its baseline"
-        return WRITERS[kind][1](Sheet(title, found.gate.verdict, found.messages, facts, parts, columns, items)).encode()
+        return write_report(kind, Report(title, found.gate.verdict, found.messages, facts, parts, columns, items))

@@ -1,9 +1,9 @@
-"""Two runs side by side, worked out from their signed events."""
+"""Compares two runs, from their signed events."""
 
 from evalledger_api.operations.basis import closed_pass, events_of, heads_for
-from evalledger_api.operations.gates import Gates
-from evalledger_api.operations.ledger import Caller
-from evalledger_api.operations.runs import Runs
+from evalledger_api.operations.gates import GatesHandler
+from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.runs import RunsHandler
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.work import PASSES
@@ -16,45 +16,51 @@ from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.permissions import SEE_CONTENT
 from evalledger_kernel.rows import variant_labels
 from evalledger_projections import runs
+from evalledger_schemas.operations.releases import ComparisonsApi
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import Comparison, ComparisonRequest
 from evalledger_schemas.views import GateView, RunView
 
 
-class Comparing:
-    def __init__(self, caller: Caller, runs: Runs, gates: Gates) -> None:
-        self._caller, self._runs, self._gates = caller, runs, gates
+class ComparisonsHandler(Handler):
+    group = ComparisonsApi
 
     def _sealed(self, run: str) -> RunView:
-        if not (view := self._runs.get(run)).sealed:
+        view = self._run(run)
+        if not view.sealed:
             raise BadInputError("not_sealed", f"run {view.run_id} is {view.status}; only finished runs can be compared")
         return view
 
-    def _side(self, policy: Policy, streams: list[str]) -> Side:
-        side = Side(policy, any(stream.startswith(PASSES) for stream in streams), keeps=True)
+    def _read_run(self, policy: Policy, streams: list[str]) -> Side:
+        data = Side(policy, any(stream.startswith(PASSES) for stream in streams), keeps=True)
         for stream in streams:
             for event in events_of(self._caller, stream):
-                side.follow(event)
-        return side
+                data.follow(event)
+        return data
 
-    def _sides(self, old: RunView, new: RunView, policy: Policy) -> tuple[Side, Side, bool]:
+    def _read_runs(self, old: RunView, new: RunView, policy: Policy) -> tuple[Side, Side, bool]:
         """Reads what a decision would: the baseline, the candidate, and whether their change of suite is approved."""
         read = [head.stream for head in heads_for(self._caller, new.run_id, new.suite, policy, old.run_id)]
-        graded, start = closed_pass(self._caller, new.run_id), read.index(run_stream(old.run_id))
-        candidate = self._side(policy, [run_stream(new.run_id), *([PASSES + graded] if graded else []), *read[:start]])
-        baseline = self._side(policy, [stream for stream in read[start:] if not stream.startswith(GATES)])
+        baseline_start = read.index(run_stream(old.run_id))
+        candidate_streams = [run_stream(new.run_id)]
+        if grading_pass := closed_pass(self._caller, new.run_id):
+            candidate_streams.append(PASSES + grading_pass)
+        candidate = self._read_run(policy, candidate_streams + read[:baseline_start])
+        baseline = self._read_run(policy, [stream for stream in read[baseline_start:] if not stream.startswith(GATES)])
         return baseline, candidate, read[-1].startswith(GATES)
 
     def _trusted(self, gate: GateView, old: RunView, new: RunView) -> GateView:
-        keys, team = self._caller.plane.history().keys, self._caller.team
-        with self._caller.ledger.database.reading() as sql:
+        """Returns the verdict as far as the keys that signed both runs are still trusted."""
+        keys, team = self._plane.history().keys, self._team
+        with self._database.reading() as sql:
             baseline, candidate = (runs.facts_of(sql, team, view.run_id) for view in (old, new))
         return candidate.trusted_gate(gate, True, baseline, keys)
 
     def compare(self, asked: ComparisonRequest, *, every_case: bool = False) -> Comparison:
+        """Compares the runs. With `every_case`, as for a report, the request's limit on listed cases is ignored."""
         old, new = self._sealed(asked.baseline), self._sealed(asked.candidate)
-        own = self._gates.find(new.run_id, None).policy
-        baseline, candidate, is_suite_approved = self._sides(old, new, asked.policy or own)
+        own = GatesHandler(self._caller).find(new.run_id, None).policy
+        baseline, candidate, is_suite_approved = self._read_runs(old, new, asked.policy or own)
         if asked.score:
             scores = [None if asked.score == OUTCOME else asked.score]
         else:
@@ -65,6 +71,6 @@ class Comparing:
         gate = self._trusted(decide(policy, run), old, new)
         found = comparison.describe(run, scores, gate, new.gate.verdict, None if every_case else asked.limit)
         may_read = self._caller.permissions.issuperset(SEE_CONTENT)
-        labels = variant_labels(self._runs.answer, new) if may_read else None
+        labels = variant_labels(RunsHandler(self._caller).answer, new) if may_read else None
         shown_policy = policy if asked.policy or may_read else None
-        return found.but(messages=[explain(reason, shown_policy, labels) for reason in gate.reasons])
+        return found.model_copy(update={"messages": [explain(reason, shown_policy, labels) for reason in gate.reasons]})

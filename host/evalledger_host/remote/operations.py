@@ -1,0 +1,78 @@
+"""Sends a declared operation to a ledger as an HTTP request, and reads the answer as its declared result."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, get_args, get_origin
+
+from evalledger_host.remote.transport import Call, Transport
+from evalledger_kernel.arguments import body_of_fields, checked_arguments
+from evalledger_schemas.base import Document
+from evalledger_schemas.operations.declaration import Arguments, Operation
+from evalledger_schemas.views import RunView
+
+_RECONNECT_SECONDS = 0.25
+# A server sends something at least every ten seconds while it streams a run's progress.
+_PROGRESS_SILENCE_SECONDS = 30
+
+
+def _http_request(operation: Operation, arguments: Arguments) -> Call:
+    path_values, query, headers = {}, {}, {}
+    body: Any = body_of_fields(operation, arguments)
+    for parameter in operation.parameters:
+        value = arguments[parameter.name]
+        if parameter.location == "path":
+            path_values[parameter.wire_name] = value
+        elif parameter.location == "query":
+            query[parameter.wire_name] = value
+        elif parameter.location == "header":
+            # There is always a key, so that sending again after a lost answer makes nothing twice.
+            headers[parameter.wire_name] = value or secrets.token_hex(32)
+        elif parameter.location in ("body", "archive"):
+            body = value
+    if isinstance(body, Document) and operation.omit_defaults == "request":
+        body = body.model_dump_json(exclude_defaults=True).encode()
+        headers["Content-Type"] = "application/json"
+    path = operation.path.format(**path_values)
+    return Call(operation.http_method, path, body, query, headers, seconds=operation.timeout_seconds)
+
+
+class HttpSender:
+    """Carries out operations through a transport."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def __call__(self, operation: Operation, arguments: Arguments) -> Any:
+        request = _http_request(operation, checked_arguments(operation, arguments))
+        result_type = operation.result_type
+        if get_origin(result_type) is Iterator:
+            if get_args(result_type) == (RunView,):
+                return self._follow_run(request)
+            return self._transport.download(request)
+        if result_type is bytes:
+            return self._transport.read(request)
+        if result_type is str:
+            return self._transport.read(request).decode(errors="replace")
+        return self._transport.ask(result_type, request)
+
+    def _follow_run(self, request: Call) -> Iterator[RunView]:
+        """Yields each new view of a run until it has settled. It outlasts a restart of the server."""
+        view = self._transport.ask(RunView, Call("GET", request.path.removesuffix("/progress")))
+        yield view
+        # From here on by its id, since `latest` may come to mean another run.
+        run_path = f"{request.path.rsplit('/', 2)[0]}/{view.run_id}"
+        progress = replace(request, path=f"{run_path}/progress", seconds=_PROGRESS_SILENCE_SECONDS)
+        while not view.settled:
+            for text in self._transport.listen(progress):
+                latest = self._transport.parse(RunView, text)
+                if latest != view:
+                    view = latest
+                    yield view
+            if not view.settled:
+                time.sleep(_RECONNECT_SECONDS)
+                latest = self._transport.ask(RunView, Call("GET", run_path))
+                if latest != view:
+                    view = latest
+                    yield view

@@ -1,0 +1,68 @@
+"""Checks the arguments of an operation against its declaration, before they are sent or used."""
+
+import re
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.base import Document
+from evalledger_schemas.operations.declaration import Arguments, Operation, Parameter
+
+D = TypeVar("D", bound=Document)
+
+# Any other text in a path could lead to another route.
+_PATH_SEGMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9@:._+-]{0,127}")
+_IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
+
+
+def _invalid_request(error: ValidationError, *outer: str) -> BadInputError:
+    first = error.errors()[0]
+    place = ".".join(map(str, (*outer, *first["loc"])))
+    return BadInputError("invalid_request", f"{place}: {first['msg']}")
+
+
+def build_request(model: type[D], **fields: Any) -> D:
+    """Builds a document from what a caller gave. A field that does not fit is `invalid_request`."""
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        raise _invalid_request(error) from None
+
+
+def path_segment(text: str, kind: str) -> str:
+    """Returns text that is safe as one segment of a path. Any other cannot name an object of that kind."""
+    if not _PATH_SEGMENT.fullmatch(text):
+        raise BadInputError(f"{kind}_not_found", f"no {kind} matches {text!r}")
+    return text
+
+
+def _checked(parameter: Parameter, value: Any) -> Any:
+    if parameter.location == "header" and value is not None and not _IDEMPOTENCY_KEY.fullmatch(value):
+        raise BadInputError("invalid_request", "an idempotency key has 1 to 255 ASCII characters, and no space")
+    try:
+        if parameter.location == "body":
+            return parameter.annotation.model_validate(value, by_name=False)
+        if parameter.location in ("path", "query") and value is not parameter.default:
+            value = parameter.validator.validate_python(value)
+    except ValidationError as error:
+        outer = () if parameter.location == "body" else (parameter.name,)
+        raise _invalid_request(error, *outer) from None
+    if parameter.location == "path":
+        path_segment(str(value), parameter.name.removesuffix("_id"))
+    return value
+
+
+def body_of_fields(operation: Operation, arguments: Arguments) -> Document | None:
+    """Builds the body of an operation that takes its body's fields as separate arguments."""
+    if operation.body is None:
+        return None
+    fields = {name: arguments[name] for name in operation.body.model_fields}
+    as_lists = {name: list(value) for name, value in fields.items() if isinstance(value, tuple | set | frozenset)}
+    return build_request(operation.body, **fields | as_lists)
+
+
+def checked_arguments(operation: Operation, arguments: Arguments) -> Arguments:
+    """Returns the arguments as a handler takes them, with JSON read into documents. Raises if one does not fit."""
+    checked = {parameter.name: _checked(parameter, arguments[parameter.name]) for parameter in operation.parameters}
+    return checked | dict(body_of_fields(operation, checked) or {})

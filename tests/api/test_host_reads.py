@@ -78,7 +78,8 @@ def test_another_runs_record_is_given_only_as_the_baseline_of_a_decision_that_is
 def test_a_hosts_own_grading_pass_reaches_no_definition_and_nothing_of_other_runs(team):
     team.admin.evaluators.save([assertion("said", "/output")])
     grading = GradingPlan.model_validate(plan("said"))
-    workflow = PinnedWorkflow.of(pin().version.but(suite=pin().version.suite.but(grading=grading)))
+    suite = pin().version.suite.model_copy(update={"grading": grading})
+    workflow = PinnedWorkflow.of(pin().version.model_copy(update={"suite": suite}))
     theirs = team.stream(signer=OTHER_HOST)
     team.ingest(theirs.lines[:2], team.host_token(OTHER_HOST))
     span = SPAN.model_dump_json().encode()

@@ -1,5 +1,6 @@
-"""The internal listener, over a socket."""
+"""The internal listener takes events only from enrolled hosts, and within its limits."""
 
+import io
 import json
 import socket
 import time
@@ -93,7 +94,7 @@ def test_only_a_short_lived_token_of_the_hosts_own_key_for_this_ledger_is_taken(
     assert team.ingest(lines, good).status_code == 200
 
 
-def test_no_client_credential_appends_and_no_host_credential_reads(team):
+def test_no_client_credential_appends_and_the_public_api_takes_no_events(team):
     stream, size = team.stream(), team.size()
     body = b"\n".join(stream.lines)
     for method in ("POST", "PUT", "PATCH", "DELETE"):
@@ -101,9 +102,13 @@ def test_no_client_credential_appends_and_no_host_credential_reads(team):
             for token in (team.admin_token, team.host_token(), None):
                 assert problem(team.http(method, path, token, content=body)) == (404, "not_found")
     assert problem(team.ingest(stream.lines, team.admin_token)) == (401, "unauthenticated")
+    assert team.size() == size
+
+
+def test_a_host_cannot_read_the_public_api(team):
+    team.admin.hosts.enrol(HOST.public_key, "developer")
     assert problem(team.http("GET", "/api/v1/runs", team.host_token())) == (401, "unauthenticated")
     assert problem(team.http("GET", "/api/v1/runs", base=team.server.internal_url)) == (404, "not_found")
-    assert team.size() == size
 
 
 def test_a_host_cannot_pass_on_even_a_true_control_event(team):
@@ -118,7 +123,8 @@ def test_a_host_cannot_pass_on_even_a_true_control_event(team):
 def test_a_batch_may_reach_its_limits_and_not_pass_them(team):
     first = team.stream().lines[0]
     assert len(team.ingest([first] * 1_000).json()["receipts"]) == 1_000
-    assert (problem(past := team.ingest([first] * 1_001)), past.json()["line"]) == ((413, "too_large"), 1_001)
+    past = team.ingest([first] * 1_001)
+    assert (problem(past), past.json()["line"]) == ((413, "too_large"), 1_001)
     assert problem(team.ingest([b"x" * 65_535] * 128)) == (400, "malformed")
     assert problem(team.ingest([b"x" * 65_535] * 128 + [b""])) == (413, "too_large")
     assert problem(team.ingest([])) == (400, "malformed")
@@ -141,25 +147,37 @@ def test_the_client_splits_a_long_stream_into_batches(team):
     assert team.admin.runs.get(stream.run).counts.passed == 1_100
 
 
-def test_a_host_reaches_only_its_own_open_runs(team):
+def refusal(act):
+    with pytest.raises(LedgerError) as raised:
+        act()
+    return raised.value.code
+
+
+def test_a_host_cannot_reach_another_hosts_run(team):
     stream = team.stream()
     team.ingest(stream.lines[:2])
-
-    def code(act):
-        with pytest.raises(LedgerError) as raised:
-            act()
-        return raised.value.code
-
-    with closing(team.host(OTHER_HOST, "managed")) as other, closing(team.host()) as own:
-        assert code(lambda: other.put(run_owner(stream.run), [b"x"])) == "wrong_host"
+    with closing(team.host(OTHER_HOST, "managed")) as other:
+        assert refusal(lambda: other.put(run_owner(stream.run), [b"x"])) == "wrong_host"
         for read in (other.events, other.suite, lambda run: other.content(run, digest(b"an answer"))):
-            assert code(lambda read=read: list(read(stream.run))) == "wrong_host"
+            assert refusal(lambda read=read: list(read(stream.run))) == "wrong_host"
         assert not other.renew(stream.run, "0" * 32).held
-        assert code(lambda: own.claim(ClaimRequest(lease="0" * 32, can_execute=True))) == "wrong_host"
-        own.append(stream.lines)
-        assert code(lambda: own.put(run_owner(stream.run), [b"x"])) == "illegal_transition"
-        with open(__file__, "rb") as file:  # noqa: PTH123
-            assert code(lambda: own.put_file(run_owner(Stream().run), digest(b"other"), file)) == "artifact_altered"
+
+
+def test_a_developers_host_cannot_claim_a_run(team):
+    with closing(team.host()) as host:
+        assert refusal(lambda: host.claim(ClaimRequest(lease="0" * 32, can_execute=True))) == "wrong_host"
+
+
+def test_a_sealed_run_takes_no_more_content(team):
+    stream = team.recorded()
+    with closing(team.host()) as host:
+        assert refusal(lambda: host.put(run_owner(stream.run), [b"x"])) == "illegal_transition"
+
+
+def test_a_file_that_does_not_match_its_digest_is_refused(team):
+    with closing(team.host()) as host:
+        owner, file = run_owner(Stream().run), io.BytesIO(b"a file")
+        assert refusal(lambda: host.put_file(owner, digest(b"other"), file)) == "artifact_altered"
 
 
 def test_asking_for_an_audience_does_not_tell_whether_a_team_exists(team):

@@ -88,7 +88,8 @@ def test_cancelling_stops_the_sandbox_and_a_stopping_worker_hands_its_run_on(tea
     first, client = team.worker("first"), start("run", shell(HANGS), "--managed")
     hanging(first)
     assert (first.stop(), processes_naming(first.home / "work")) == (0, [])
-    hanging(second := team.worker("second"))
+    second = team.worker("second")
+    hanging(second)
     client.send_signal(signal.SIGINT)
     answer = finish(client)
     assert (answer.exit, answer.data["status"], answer.data["cancelRequested"]) == (3, "cancelled", True)
@@ -96,7 +97,7 @@ def test_cancelling_stops_the_sandbox_and_a_stopping_worker_hands_its_run_on(tea
     assert (processes_naming(second.home / "work"), remote("cancel", "latest").data["repeated"]) == ([], True)
 
 
-def test_a_run_of_ones_own_can_be_cancelled_from_elsewhere(either, home, sandbox):
+def test_a_commands_own_run_can_be_cancelled_from_elsewhere(either, home, sandbox):
     running = start("run", shell(HANGS))
     eventually(lambda: list(home.work.glob("*/writable/subject-*/writable/out/waiting")))
     assert either("erase", "latest", "--yes").error["code"] == "run_open"
@@ -112,22 +113,35 @@ def test_with_no_server_the_command_is_the_worker(cli, sandbox):
     assert (answer.exit, answer.data["managed"], cli("verify", "bundle").exit) == (0, True, 0)
 
 
-def test_a_client_with_no_key_imports_through_a_worker_and_cannot_run_without_one(team, remote, home, sandbox):
+def test_a_client_with_no_key_imports_through_a_worker_once_for_the_same_bytes(team, remote):
     worker = team.worker("worker", "--imports-only")
-    queued = request(team)
-    first, again = remote("import", MIXED, "--out", "bundle"), remote("import", write("copy.json", MIXED.read_bytes()))
+    first = remote("import", MIXED, "--out", "bundle")
+    again = remote("import", write("copy.json", MIXED.read_bytes()))
     assert (first.exit, first.data["origin"], first.data["host"]) == (1, "imported", worker.data["host"])
     assert (again.data["runId"], again.data["alreadyRecorded"]) == (first.data["runId"], True)
     assert "10 rows against the native result, read again" in remote("verify", "bundle").data["checked"]
-    assert remote("import", CANCELLED).data["status"] == "cancelled"
     assert remote("retry", "latest").error["code"] == "not_runnable"
+
+
+def test_a_client_with_no_key_is_told_to_run_with_managed(remote, home, sandbox):
     refused = remote("run", EXAMPLE)
     assert (refused.exit, "--managed" in refused.error["message"], home.host_key.exists()) == (4, True, False)
+
+
+def test_a_worker_for_imports_only_leaves_a_suite_in_the_queue(team, remote):
+    team.worker("worker", "--imports-only")
+    queued = request(team)
+    assert remote("import", CANCELLED).data["status"] == "cancelled"
     assert team.admin.runs.get(queued).status == "queued"
 
+
+def test_a_broken_result_file_is_refused_by_the_command_and_inconclusive_at_a_worker(team, remote, home):
     broken = write("broken.json", MIXED.read_bytes()[:-500])
     assert remote("import", broken).exit == 2
-    view = team.admin.wait(team.admin.submit_results([broken]).run_id)
+    run = team.admin.submit_results([broken]).run_id
+    with closing(team.host(HOST, "managed")) as host:
+        finish_run(team, home, host, HOST, claim(host), executes=False)
+    view = team.admin.wait(run)
     assert (view.status, view.gate.verdict) == ("invalid_input", "inconclusive")
 
 
@@ -185,20 +199,20 @@ class Died(BaseException):
     pass
 
 
-def test_wherever_a_worker_dies_the_next_resumes_and_no_row_is_doubled(team, remote, home, monkeypatch):
+def test_wherever_a_worker_dies_the_next_resumes_and_records_no_row_twice(team, remote, home, monkeypatch):
     monkeypatch.setattr(recorder, "_FLUSH_EVENTS", 1)
     monkeypatch.setattr(recorder, "_CHUNK_BYTES", 2_500)
     append, attempts = HostClient.append, []
     with closing(team.host(HOST, "managed")) as first, closing(team.host(OTHER_HOST, "managed")) as second:
-        for lives in range(20):
-            run, left = team.admin.submit_results([MIXED], expect_cases=10 + lives).run_id, iter(range(lives))
+        for appends in range(20):
+            run, left = team.admin.submit_results([MIXED], expect_cases=10 + appends).run_id, iter(range(appends))
 
-            def mortal(lines, left=left):
+            def append_until_death(lines, left=left):
                 if lines and next(left, None) is None:
                     raise Died
                 append(first, lines)
 
-            first.append = mortal
+            first.append = append_until_death
             try:
                 finish_run(team, home, first, HOST, claim(first), False)
                 break
@@ -211,7 +225,7 @@ def test_wherever_a_worker_dies_the_next_resumes_and_no_row_is_doubled(team, rem
             assert (view.sealed, view.counts.passed, view.counts.failed) == (True, 7, 3)
             remote("export", run, "--out", run)
             assert "10 rows against the native result, read again" in remote("verify", run).data["checked"]
-    assert (attempts[:5], set(attempts[5:]), 9 < lives < 19) == ([1, 1, 2, 2, 1], {1}, True)
+    assert (attempts[:5], set(attempts[5:]), 9 < appends < 19) == ([1, 1, 2, 2, 1], {1}, True)
     assert remote("audit").exit == 0
 
 
@@ -235,7 +249,7 @@ def test_a_run_has_one_holder_and_its_former_host_is_shut_out(team):
             first.append(stream.lines)
 
 
-def test_lost_attempts_and_takeovers_are_bounded(team, home, sandbox, monkeypatch):
+def test_a_run_gets_three_attempts_when_its_workers_are_lost(team, home, sandbox, monkeypatch):
     def dies(recorder, execution, is_cancelled):
         recorder.start_attempt("1", "sandbox", "in_process")
         recorder.flush()
@@ -251,7 +265,10 @@ def test_lost_attempts_and_takeovers_are_bounded(team, home, sandbox, monkeypatc
         facts = finish_run(team, home, host, HOST, claim(host))
         assert (endings(team, run), facts.decided.gate.verdict) == ([("runner_error", "host_lost")] * 3, "inconclusive")
 
-        run, takeovers = request(team), 0
+
+def test_a_run_that_is_taken_over_too_often_is_abandoned(team):
+    run, takeovers = request(team), 0
+    with closing(team.host(HOST, "managed")) as host:
         while claim(host, "1"):
             host.release(run, "1" * 32)
             takeovers += 1
@@ -285,14 +302,20 @@ def test_the_queue_is_rebuilt_from_the_log_in_its_order(team, remote):
         assert [claim(host, lease).run for lease in "01"] == runs
 
 
-def test_a_worker_needs_a_sandbox_and_a_managed_key_and_stops_when_that_is_retired(team, remote, monkeypatch):
+def test_a_worker_needs_a_key_with_the_managed_scope(team, remote, monkeypatch):
     monkeypatch.setenv("EVALLEDGER_TEAM", team.name)
     refused = remote("worker", "--imports-only")
     assert (refused.exit, "--scope managed" in refused.error["message"]) == (4, True)
     remote("host", "enrol", remote("host", "key").data["file"], "--scope", "CI")
     assert remote("worker", "--imports-only").error["code"] == "wrong_host"
+
+
+def test_a_worker_stops_when_its_key_is_retired(team, remote):
     worker = team.worker("worker", "--imports-only")
     remote("host", "retire", worker.data["host"])
     assert worker.process.wait(60) == 4
+
+
+def test_a_worker_needs_a_sandbox(remote, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     assert remote("worker").error["code"] == "sandbox_unavailable"

@@ -1,4 +1,4 @@
-"""A worker keeps its work, and what it has paid for, through trouble with the ledger that passes."""
+"""A worker keeps its work, and what it has paid for, while the ledger is briefly unavailable."""
 
 import errno
 import io
@@ -31,7 +31,7 @@ NO_SPACE = OSError(errno.ENOSPC, "No space left on device")
 
 
 def failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: True):
-    """The next two calls of the method, once `when`. Gives the errors that are still to come."""
+    """Makes the method's next two calls fail, once `when` is true. Returns the errors that are still to come."""
     method, left = getattr(owner, name), [error, error]
 
     def call(*given):
@@ -51,9 +51,9 @@ def failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: True
         (HostSession, "append", AWAY, False),
         (HostSession, "append", AWAY, True),
         (HostSession, "append", FULL, False),
-        (GradingSession, "keep", AWAY, True),
-        (GradingSession, "keep", NO_SPACE, False),
-        (GradingSession, "deliver", NO_SPACE, False),
+        (GradingSession, GradingSession.keep.__name__, AWAY, True),
+        (GradingSession, GradingSession.keep.__name__, NO_SPACE, False),
+        (GradingSession, GradingSession.deliver.__name__, NO_SPACE, False),
     ],
 )
 def test_a_worker_beside_the_database_loses_no_paid_result(
@@ -93,7 +93,7 @@ def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):
         (OSError(errno.EACCES, "Permission denied"), 300, False),
     ],
 )
-def test_patience_ends_with_its_time_or_the_worker_and_is_not_for_lasting_trouble(
+def test_retries_end_when_time_is_up_or_the_worker_stops_or_the_error_is_lasting(
     monkeypatch, error, seconds, is_stopping
 ):
     monkeypatch.setattr("evalledger_host.managed.ledger_retries.RETRY_SECONDS", seconds)
@@ -113,10 +113,12 @@ def test_patience_ends_with_its_time_or_the_worker_and_is_not_for_lasting_troubl
 def test_a_lease_that_ran_out_while_the_database_was_down_gets_another_term(home):
     def claimed(ledger, lease, seconds, run=None):
         asked = ClaimRequest(lease=lease * 32, can_execute=False, run=run)
-        return (claim := leases.claim(ledger.plane, HOST.key_id, asked, seconds)) and claim.run
+        claim = leases.claim(ledger.plane, HOST.key_id, asked, seconds)
+        return claim.run if claim else None
 
     with embedded_postgres(home.postgres) as url, closing(Database(url)) as database:
-        (ledger := TeamLedger(home, database)).enrol(HOST.public_key, "managed")
+        ledger = TeamLedger(home, database)
+        ledger.enrol(HOST.public_key, "managed")
         prepared = prepare_import([MIXED], import_settings(None, None, None, "1"), Path.cwd())
         run = request_import(ledger.api, prepared).run_id
         assert claimed(ledger, "a", 0) == run

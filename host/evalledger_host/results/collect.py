@@ -1,18 +1,16 @@
-"""Reads the files of one run, whole, before anything is signed."""
+"""Reads all the result files of one run into sorted rows, before anything is signed."""
 
-import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results import deepeval_journal
-from evalledger_host.results.formats import READER_VERSIONS, executed_reader, recognise
-from evalledger_host.results.native import NativeRun, malformed
-from evalledger_host.results.plan import read_plan
-from evalledger_host.results.promptfoo_execution import Execution, says_unwatched
-from evalledger_host.results.spool import Spool, too_many_variants
+from evalledger_host.results.common.format import Reader
+from evalledger_host.results.common.native import NativeRun, malformed
+from evalledger_host.results.common.runner_plan import read_runner_plan
+from evalledger_host.results.common.spool import RowSpool, too_many_variants
+from evalledger_host.results.formats import FORMATS, detect_format
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.workflow import MAX_RESULT_FILES
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Framework
@@ -23,14 +21,13 @@ from evalledger_schemas.workflow import EXACT_VERSION, PinnedSuite
 MAX_FILE_BYTES = 4 << 30
 MAX_ROWS = 1_000_000
 
-_MAX_SCORES_NAMED = 10
-
 
 @dataclass(frozen=True)
 class Results:
-    """`rows` gives each row, without its answer's digest, beside that answer, without its salt.
+    """All that the result files of one run say.
 
-    `remarks` are what the user should know about the rows, and the verdict does not say.
+    `rows` yields each row, without its answer's digest, beside that answer, without its salt. `remarks` are what the
+    user should know about the rows, and the verdict does not say.
     """
 
     status: AttemptStatus
@@ -39,14 +36,16 @@ class Results:
     reader_version: int
     planned: int | None
     variants: int | None
-    rows: Spool
+    rows: RowSpool
     remarks: list[str]
 
     @property
     def has_gaps(self) -> bool:
+        """Whether a row is an error, or a planned row is missing."""
         return bool(self.rows.first_error) or self.rows.size < (self.planned or 0)
 
     def accepted(self, attempt: int) -> ResultAccepted:
+        """Returns the event body that accepts these results as those of an attempt."""
         return ResultAccepted(
             attempt=attempt,
             reader_version=self.reader_version,
@@ -58,104 +57,89 @@ class Results:
 
 
 def framework_of(files: Sequence[HashedFile]) -> Framework:
-    first, *others = [(recognise(file).framework, file.name) for file in files]
-    if other := next((other for other in others if other[0] != first[0]), None):
-        raise BadInputError(
-            "mixed_results",
-            f"{first[1]} is from {first[0]} and {other[1]} from {other[0]}; import them apart",
-        )
-    return first[0]
+    """Returns the framework that wrote the files. Raises if they are from several."""
+    frameworks = [detect_format(file)[0] for file in files]
+    for file, framework in zip(files, frameworks, strict=True):
+        if framework != frameworks[0]:
+            message = f"{files[0].name} is from {frameworks[0]} and {file.name} from {framework}; import them apart"
+            raise BadInputError("mixed_results", message)
+    return frameworks[0]
 
 
-def _read(file: HashedFile, suite: PinnedSuite, spool: Spool, execution: Execution | None) -> NativeRun:
-    if (found := recognise(file)).framework != suite.runner.framework:
-        raise BadInputError("mixed_results", f"{file.name} is from {found.framework}, not {suite.runner.framework}")
-    read = executed_reader(found, execution) if execution else found.read
-    try:
-        return read(file, suite.runner, spool.add)
-    except RecursionError:
-        raise malformed(file.name, "the JSON is nested too deeply") from None
+def _choose_readers(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterable[tuple[HashedFile, Reader]]:
+    """Pairs each file with its reader. A file from another framework than the suite's is refused."""
+
+    def find_reader(file: HashedFile) -> Reader:
+        framework, read = detect_format(file)
+        if framework != suite.runner.framework:
+            raise BadInputError("mixed_results", f"{file.name} is from {framework}, not {suite.runner.framework}")
+        return read
+
+    result_format = FORMATS.get(suite.runner.framework)
+    if suite.origin == "executed" and result_format and result_format.choose_executed_readers:
+        return result_format.choose_executed_readers(files, suite, find_reader)
+    return ((file, find_reader(file)) for file in files)
 
 
-def _agreed(values: Iterable[int | None]) -> int | None:
+def _read_files(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) -> list[NativeRun]:
+    runs = []
+    for file, read in _choose_readers(files, suite):
+        try:
+            runs.append(read(file, suite.runner, spool.add))
+        except RecursionError:
+            raise malformed(file.name, "the JSON is nested too deeply") from None
+        spool.file_index += 1
+    return runs
+
+
+def _common_value(values: Iterable[int | None]) -> int | None:
+    """Returns the value that all the files state, or None if they differ."""
     first, *others = set(values) or {None}
     return None if others else first
 
 
-def _read_files(files: Sequence[HashedFile], suite: PinnedSuite, spool: Spool) -> list[NativeRun]:
-    is_executed_deepeval = suite.origin == "executed" and suite.runner.framework == "deepeval"
-    if is_executed_deepeval and files and deepeval_journal.is_journal(files[-1]):
-        try:
-            return [deepeval_journal.read_run(files[-1], files[:-1], spool.add)]
-        except RecursionError:
-            raise malformed(files[-1].name, "the JSON is nested too deeply") from None
-    execution = None
-    if suite.origin == "executed" and suite.runner.framework == "promptfoo":
-        execution = Execution(suite, was_watched=not (files and says_unwatched(files[-1])))
-        files = files if execution.was_watched else files[:-1]
-    runs = []
-    for file in files:
-        runs.append(_read(file, suite, spool, execution))
-        spool.file += 1
-    return runs
-
-
-def _remarks(suite: PinnedSuite, spool: Spool) -> list[str]:
-    """Says what DeepEval hides: it leaves out a metric that it skipped, and does not mark a repeated case."""
-    if suite.runner.framework != "deepeval":
-        return []
-    partial = [(name, count) for name, count in sorted(spool.rows_by_score.items()) if count < spool.size]
-    remarks = [
-        f"The metric {json.dumps(name, ensure_ascii=False)} is on only {count:,} of {spool.size:,} rows. "
-        "A rule that reads it counts the others as unknown."
-        for name, count in partial[:_MAX_SCORES_NAMED]
-    ]
-    if len(partial) > _MAX_SCORES_NAMED:
-        remarks.append("Further metrics are on only some rows too.")
-    if suite.expect_cases and (cases := spool.count_cases()) < spool.size:
-        remarks.append(f"The {spool.size:,} rows are trials of only {cases:,} cases. The plan counts each trial.")
-    return remarks
-
-
-def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: Spool) -> Results:
-    own_plan = read_plan(files[-1]) if suite.origin == "executed" else None
-    runs = _read_files(files[:-1] if own_plan else files, suite, spool)
+def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) -> Results:
+    runner_plan = read_runner_plan(files[-1]) if suite.origin == "executed" else None
+    runs = _read_files(files[:-1] if runner_plan else files, suite, spool)
     if any((run.variants or 0) > MAX_VARIANTS for run in runs):
         raise too_many_variants()
-    if (doubled := spool.file_with_a_doubled_row()) is not None:
+    if (duplicate := spool.file_with_duplicate_row()) is not None:
         raise BadInputError(
             "duplicate_result",
-            f"{files[doubled].name} repeats a case that was already read; give the files of one run, in one format",
+            f"{files[duplicate].name} repeats a case that was already read; give the files of one run, in one format",
         )
     worst = next((run for run in runs if run.status != "succeeded"), runs[0] if runs else NativeRun())
-    plans = list({run.plan_of: run.planned for run in runs}.values())
+    plans = list({run.plan_key: run.planned for run in runs}.values())
     planned = None if None in plans else min(sum(filter(None, plans)), MAX_SAFE_INTEGER)
-    planned = suite.expect_cases or (own_plan.planned if own_plan else planned)
+    planned = suite.expect_cases or (runner_plan.planned if runner_plan else planned)
     # `expectCases` must not explain away a test that failed outside its metrics.
-    if own_plan and own_plan.lost > max(0, (planned or 0) - spool.size) and planned is not None:
+    if runner_plan and runner_plan.lost > max(0, (planned or 0) - spool.size) and planned is not None:
         worst = NativeRun("subject_error", "test_failed_without_a_row")
-    spool.trials = _agreed(run.trials for run in runs)
+    spool.trials = _common_value(run.trials for run in runs)
     spool.split_variants()
     spool.unscore_replays()
+    result_format = FORMATS[suite.runner.framework]
+    version = worst.framework_version or ""
     return Results(
         status=worst.status,
         cause=worst.cause,
-        framework_version=version if EXACT_VERSION.fullmatch(version := worst.framework_version or "") else None,
-        reader_version=READER_VERSIONS[suite.runner.framework],
+        framework_version=version if EXACT_VERSION.fullmatch(version) else None,
+        reader_version=result_format.version,
         planned=planned,
-        variants=_agreed(run.variants for run in runs),
+        variants=_common_value(run.variants for run in runs),
         rows=spool,
-        remarks=_remarks(suite, spool),
+        remarks=result_format.remarks(suite, spool) if result_format.remarks else [],
     )
 
 
 @contextmanager
 def read_results(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterator[Results]:
+    """Reads the files of one run. The rows can be iterated until the `with` block ends."""
     if len(files) > MAX_RESULT_FILES:
         raise BadInputError("too_large", f"a run may have {MAX_RESULT_FILES:,} result files")
     try:
         with closing(sqlite3.connect("")) as database:
-            yield _read_all(files, suite, Spool(database, MAX_ROWS))
+            yield _read_all(files, suite, RowSpool(database, MAX_ROWS))
     except sqlite3.OperationalError as error:
         code = "disk_full" if error.sqlite_errorcode == sqlite3.SQLITE_FULL else "storage_unavailable"
         raise UnavailableError(code, f"cannot sort the rows in the temporary folder: {error}") from None

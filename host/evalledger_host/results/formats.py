@@ -1,79 +1,58 @@
-"""The result formats, each recognised by its content and never by its name."""
-
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+"""The registry of result formats, and the detection of which one a file has."""
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results import answers, deepeval, inspect, promptfoo
-from evalledger_host.results.cases import has_answers
-from evalledger_host.results.eval_archive import is_archive
-from evalledger_host.results.exports import refuse_other_export
-from evalledger_host.results.json_stream import open_json
-from evalledger_host.results.native import Read
-from evalledger_host.results.promptfoo_execution import Execution
+from evalledger_host.results.common.format import Reader, ResultFormat
+from evalledger_host.results.common.json_stream import open_json
+from evalledger_host.results.common.other_exports import refuse_other_export
+from evalledger_host.results.deepeval import reader as deepeval
+from evalledger_host.results.inspect import reader as inspect
+from evalledger_host.results.promptfoo import reader as promptfoo
+from evalledger_host.results.saved_answers import reader as saved_answers
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Framework
 
-# Raise a reader's version with any change to the rows or answers that it gives for the same bytes: `verify`
-# reads a native file again only with the version that was recorded.
-READER_VERSIONS: dict[Framework, int] = {"promptfoo": 2, "deepeval": 2, "inspect": 2, "dataset": 2}
+# Add a format here.
+_OF_FRAMEWORKS = (
+    promptfoo.FORMAT,
+    deepeval.FORMAT,
+    inspect.FORMAT,
+)
+
+# Saved answers are tried last, because many frameworks' rows have an `input` and an `output` too.
+FORMATS: dict[Framework, ResultFormat] = {known.framework: known for known in (*_OF_FRAMEWORKS, saved_answers.FORMAT)}
+READER_VERSIONS: dict[Framework, int] = {framework: known.version for framework, known in FORMATS.items()}
+
+_LAYOUTS = [(known.framework, layout) for known in FORMATS.values() for layout in known.layouts]
 
 
-@dataclass(frozen=True)
-class Format:
-    """`keys` are members of the file's first JSON object that no other format has."""
-
-    framework: Framework
-    keys: tuple[str, ...]
-    read: Read
-
-
-_INSPECT = Format("inspect", ("eval",), inspect.read)
-_PROMPTFOO = Format("promptfoo", ("evalId", "shareableUrl"), promptfoo.read_document)
-_PROMPTFOO_ROWS = Format("promptfoo", promptfoo.ROW_KEYS, promptfoo.read_rows)
-_FORMATS = (_INSPECT, _PROMPTFOO, _PROMPTFOO_ROWS, Format("deepeval", deepeval.KEYS, deepeval.read))
-
-
-def executed_reader(found: Format, execution: Execution) -> Read:
-    """Returns the reader of a Promptfoo format, for a run that evalledger executed."""
-    return partial(promptfoo.read_rows if found is _PROMPTFOO_ROWS else promptfoo.read_document, execution=execution)
-
-
-def _by_keys(file: HashedFile) -> Format | None:
+def _detect_by_keys(file: HashedFile) -> tuple[Framework, Reader] | None:
     with open_json(file) as stream:
-        if not (opening := stream.peek()):
+        opening = stream.peek()
+        if not opening:
             raise BadInputError("truncated_result", f"{file.name} is empty")
-        for key in stream.members() if opening == "{" else ():
-            if found := [known for known in _FORMATS if key in known.keys]:
-                return found[0]
+        if opening != "{":
+            return None
+        for key in stream.members():
+            for framework, layout in _LAYOUTS:
+                if key in layout.keys:
+                    return framework, layout.read
     return None
 
 
-def _by_rows(file: HashedFile) -> Format | None:
-    """Finds what Promptfoo's `evaluate()` returns, and its list of results, which have no key of their own."""
-    with open_json(file) as stream:
-        found = _PROMPTFOO if stream.peek() == "{" else _PROMPTFOO_ROWS
-        # A CSV file may begin with a bracket.
-        with suppress(BadInputError):
-            return found if promptfoo.holds_rows(stream) else None
-    return None
-
-
-def recognise(file: HashedFile) -> Format:
-    if is_archive(file):
-        return _INSPECT
-    refuse_other_export(file)
-    if found := _by_keys(file) or _by_rows(file):
+def detect_format(file: HashedFile) -> tuple[Framework, Reader]:
+    """Returns the framework that wrote a file, and the reader for it. Raises if no format recognises it."""
+    for framework, layout in _LAYOUTS:
+        if layout.has_signature and layout.has_signature(file):
+            return framework, layout.read
+    refuse_other_export(file, FORMATS.values())
+    if found := _detect_by_keys(file):
         return found
-    try:
-        if has_answers(file.path, file.name):
-            return Format("dataset", (), answers.read)
-    except BadInputError as error:
-        if error.code != "unrecognised_result":
-            raise
+    for framework, layout in _LAYOUTS:
+        if layout.has_shape and layout.has_shape(file):
+            return framework, layout.read
+    *titles, last_title = [known.title for known in _OF_FRAMEWORKS]
     raise BadInputError(
         "unrecognised_result",
-        f"{file.name} is not a result file of Promptfoo, DeepEval or Inspect, "
+        f"{file.name} is not a result file of {', '.join(titles)} or {last_title}, "
         "nor saved answers: those are CSV or JSONL, with an `input` and an `output` in each row",
     )

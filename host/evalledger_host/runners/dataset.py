@@ -6,29 +6,28 @@ from itertools import groupby
 from pathlib import Path
 
 from evalledger_host.inside import source_of
-from evalledger_host.results.answers import SCORERS
-from evalledger_host.results.cases import Case, read_cases
-from evalledger_host.results.native import member_of
-from evalledger_host.results.plan import write_plan
+from evalledger_host.results.common.native import field_of
+from evalledger_host.results.common.runner_plan import write_runner_plan
+from evalledger_host.results.saved_answers.columns import TableRow, read_cases
+from evalledger_host.results.saved_answers.reader import SCORERS
 from evalledger_host.runners import base
 from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
 from evalledger_host.runners.python_runtime import python_runtime
 from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.retention import MAX_TRACES_AN_ANSWER
-from evalledger_schemas.rows import Plan
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _CASES, _ANSWERS, _DRIVER = "cases.jsonl", "answers.jsonl", "driver.py"
 _FIELDS = ("id", "input", "expected_output", "metadata")
 
 
-def _conversation(case: Case, column: str | None) -> str | None:
-    name = member_of(case.metadata, column) if column else None
+def _conversation(case: TableRow, column: str | None) -> str | None:
+    name = field_of(case.metadata, column) if column else None
     return None if name is None else json.dumps(name)
 
 
-def _review_conversations(column: str, cases: Iterator[Case]) -> Iterator[Remark]:
+def _review_conversations(column: str, cases: Iterator[TableRow]) -> Iterator[Remark]:
     groups = groupby(cases, lambda case: _conversation(case, column))
     lengths = [(name, sum(1 for _ in turns)) for name, turns in groups if name is not None]
     if not lengths or len(dict(lengths)) < len(lengths):
@@ -90,7 +89,7 @@ class DatasetRunner(Runner):
                 for line in turns if name is None else [list(turns)]:
                     cases.write(json.dumps(line) + "\n")
                     planned += len(line) if isinstance(line, list) else 1
-        write_plan(workspace.plan, Plan(evalledger_plan=1, planned=planned, lost=0))
+        write_runner_plan(workspace.plan, planned)
         (workspace.given / _DRIVER).write_text(source_of("dataset_driver"), encoding="utf-8")
         driver = [f"{places.runtime}/bin/python", "-I", f"{places.given}/{_DRIVER}"]
         files = [f"{places.given}/{_CASES}", f"{places.out}/{_ANSWERS}"]

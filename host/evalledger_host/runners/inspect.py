@@ -6,14 +6,13 @@ from pathlib import Path
 from evalledger_host.files import read_input
 from evalledger_host.grants.providers import PROVIDERS
 from evalledger_host.inside import source_of
-from evalledger_host.results.plan import write_plan
+from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.runners import base
 from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
 from evalledger_host.runners.python_runtime import python_runtime, review_requirements
 from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
 from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.policy import CostLimit, Mean, MustPass, PassRate
-from evalledger_schemas.rows import Plan
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _LOGS, _TASK_COUNT, _STARTER = "logs", "task-count", "inspect_starter"
@@ -89,5 +88,5 @@ class InspectRunner(Runner):
         if tasks is not None and stop is None:
             stop = Stop("runner_error", "task_without_a_log", f"only {len(logs):,} of {tasks:,} tasks left a log")
         # The logs give the plans of their own tasks, which may not be all.
-        unknown_plan = write_plan(workspace.plan, Plan(evalledger_plan=1, planned=None, lost=0))
+        unknown_plan = write_runner_plan(workspace.plan, None)
         return Harvest([*files, unknown_plan], stop)

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from evalledger_host import inside
 from evalledger_host.files import read_input
 from evalledger_host.grants.providers import PROVIDERS
-from evalledger_host.results.plan import write_plan
-from evalledger_host.results.promptfoo_execution import write_unwatched
+from evalledger_host.results.common.runner_plan import write_runner_plan
+from evalledger_host.results.promptfoo.executed_run import write_unwatched
 from evalledger_host.runners import base
 from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
 from evalledger_host.runners.node_runtime import is_plain_package, node_runtime
@@ -23,7 +23,6 @@ from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
 from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.base import Count
 from evalledger_schemas.capabilities import destination_of
-from evalledger_schemas.rows import Plan
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _PIP = "pip:"
@@ -154,5 +153,5 @@ class PromptfooRunner(Runner):
         if results and not report.watched:
             results.append(write_unwatched(workspace.plan.with_name(_UNWATCHED)))
         if results and report.planned is not None:
-            results.append(write_plan(workspace.plan, Plan(evalledger_plan=1, planned=report.planned, lost=0)))
+            results.append(write_runner_plan(workspace.plan, report.planned))
         return Harvest(results, stop)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evalledger_host.workflows.secrets import parse_without_secrets
-from evalledger_host.workflows.yaml_file import D, JsonFile, Place, YamlFile
+from evalledger_host.yaml_file import D, JsonFile, Place, YamlFile
 from evalledger_kernel.errors import ProblemsError
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from evalledger_host.workflows.yaml_file import Place, YamlFile
+from evalledger_host.yaml_file import Place, YamlFile
 from evalledger_schemas.workflow import PackedFile
 
 _FILE_URL = re.compile(r"file://([^\s\"',\]}]+)")

@@ -10,7 +10,7 @@ from evalledger_host.workflows.packing import Packer, pack_empty
 from evalledger_host.workflows.promptfoo_env import named_env_files
 from evalledger_host.workflows.references import References
 from evalledger_host.workflows.secrets import parse_without_secrets
-from evalledger_host.workflows.yaml_file import D, YamlFile
+from evalledger_host.yaml_file import D, YamlFile
 from evalledger_kernel.errors import BadInputError, Problem, ProblemsError
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import Document

@@ -2,7 +2,7 @@
 
 import re
 
-from evalledger_host.workflows.yaml_file import D, YamlFile
+from evalledger_host.yaml_file import D, YamlFile
 from evalledger_kernel.credentials import ALWAYS_SECRET, SOMETIMES_SECRET, secrets_in
 from evalledger_schemas.workflow import WorkflowFile
 

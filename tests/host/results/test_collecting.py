@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evalledger_host.files import hash_file
-from evalledger_host.results.eval_archive import open_archive
+from evalledger_host.results.common.zip_archive import open_archive
 from evalledger_schemas.rows import MAX_VARIANTS
 from tests.support.places import INSPECT, MIXED, shared, write
 from tests.support.records import bodies, counts

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalledger_host.results import json_stream
-from evalledger_host.results.json_stream import JsonStream
+from evalledger_host.results.common import json_stream
+from evalledger_host.results.common.json_stream import JsonStream
 from evalledger_kernel.errors import BadInputError
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.files import hash_file
-from evalledger_host.results import collect, eval_archive
+from evalledger_host.results import collect
 from evalledger_host.results.collect import framework_of, read_results
-from evalledger_host.results.eval_archive import open_archive, zstd
+from evalledger_host.results.common import zip_archive
+from evalledger_host.results.common.zip_archive import open_archive, zstd
 from evalledger_kernel.cases import key_of_name
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
@@ -320,5 +321,5 @@ def test_an_archive_that_inflates_past_a_limit_is_refused_whether_or_not_it_says
     assert "past the size that the archive states" in refusal(archive_of(megabyte * 50_000, 93, 100)).message
     deflated = zlib.compress(b" " * (1 << 20), wbits=-15)
     assert "past the size that the archive states" in refusal(archive_of(deflated, 8, 100)).message
-    monkeypatch.setattr(eval_archive, "MAX_TOTAL_BYTES", 50_000)
+    monkeypatch.setattr(zip_archive, "MAX_TOTAL_BYTES", 50_000)
     assert "past the limit of 50,000" in refusal(INSPECT).message

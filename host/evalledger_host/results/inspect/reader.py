@@ -1,4 +1,4 @@
-"""Inspect AI's logs, `.eval` and `.json`.
+"""Inspect AI's result format: its logs, as a `.eval` archive or as `.json`.
 
 `status: success` means only that the run ended, and its accuracy leaves errors out, so neither is trusted:
 the plan is the dataset times the epochs, and each sample is judged here.
@@ -9,26 +9,27 @@ import re
 from typing import Any
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results.eval_archive import is_archive, open_archive
-from evalledger_host.results.inspect_grades import Grading
-from evalledger_host.results.inspect_log import Header, Sample, Usage
-from evalledger_host.results.json_stream import open_json
-from evalledger_host.results.native import (
-    Emit,
+from evalledger_host.results.common.format import Emit, FileLayout, OtherExport, ResultFormat
+from evalledger_host.results.common.json_stream import open_json
+from evalledger_host.results.common.native import (
     NativeRow,
     NativeRun,
     NativeVariantParts,
-    member_of,
+    field_of,
     parse,
     price,
     whole,
     whole_sum,
 )
+from evalledger_host.results.common.other_exports import csv_column
+from evalledger_host.results.common.zip_archive import is_archive, open_archive
+from evalledger_host.results.inspect.grades import SampleJudge
+from evalledger_host.results.inspect.models import LogHeader, LogSample, LogUsage
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.events import AttemptStatus
 from evalledger_schemas.workflow import PinnedRunner
 
-_CACHE_ALWAYS_APART_SINCE = (0, 3, 184)
+_CACHED_TOKENS_SEPARATE_SINCE = (0, 3, 184)
 _STATUSES: dict[str, tuple[AttemptStatus, str | None]] = {
     "success": ("succeeded", None),
     "cancelled": ("cancelled", "framework_cancelled"),
@@ -37,36 +38,36 @@ _STATUSES: dict[str, tuple[AttemptStatus, str | None]] = {
 }
 
 
-def _input(sample: Sample) -> Any:
-    """Without the random id of each message."""
+def _input(sample: LogSample) -> Any:
+    """Returns a sample's input and choices, without the random id of each message."""
     asked = sample.input
     if isinstance(asked, list):
         asked = [{key: item.get(key) for key in ("role", "content")} for item in asked if isinstance(item, dict)]
     return {"input": asked, "choices": sample.choices} if sample.choices else asked
 
 
-def _setting(sample: Sample) -> Any:
-    """From the sample as it started: a solver may write to the metadata that it ends with."""
+def _case_settings(sample: LogSample) -> Any:
+    """Returns a sample's metadata, files and setup as it started. A solver may change those that it ends with."""
     for event in sample.events or []:
         if event.event == "sample_init" and isinstance(event.sample, dict):
             return {key: event.sample[key] for key in ("metadata", "files", "setup") if event.sample.get(key)} or None
     return None
 
 
-def _output(sample: Sample) -> Any:
+def _output(sample: LogSample) -> Any:
     match sample.output:
         case {"completion": str(text)} | {"choices": [{"message": {"content": text}}, *_]}:
             return text
     return None
 
 
-def _input_tokens(usage: Usage, version: tuple[int, ...]) -> int | None:
+def _input_tokens(usage: LogUsage, version: tuple[int, ...]) -> int | None:
     """Counts a model's input, with what was read from or written to the provider's cache."""
     stated = whole(usage.input_tokens)
     cached = whole_sum([usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0])
     if stated is None or cached is None:
         return None
-    if version < _CACHE_ALWAYS_APART_SINCE and cached <= stated:
+    if version < _CACHED_TOKENS_SEPARATE_SINCE and cached <= stated:
         # For some providers, older versions have the cached tokens in the input already. The total shows which.
         plain = stated + (whole(usage.output_tokens) or 0)
         if whole(usage.total_tokens) in (plain, plain + (whole(usage.reasoning_tokens) or 0)):
@@ -74,10 +75,12 @@ def _input_tokens(usage: Usage, version: tuple[int, ...]) -> int | None:
     return stated + cached
 
 
-class _Log:
-    def __init__(self, header: Header, settings: PinnedRunner) -> None:
+class _RowBuilder:
+    """Turns the samples of one log into rows. `run` is what the log's header says of the run."""
+
+    def __init__(self, header: LogHeader, settings: PinnedRunner) -> None:
         spec = header.eval
-        self._grading = Grading(header, settings)
+        self._judge = SampleJudge(header, settings)
         self._version = tuple(map(int, re.findall("[0-9]{1,9}", spec.packages.get("inspect_ai", ""))[:3]))
         task = [spec.task, spec.task_registry_name or spec.task]
         model = [spec.task_args or {}, spec.solver, spec.model]
@@ -86,7 +89,7 @@ class _Log:
         self._label = f"{spec.task} on {spec.model}"
         # Inspect numbers the samples that have no id, from 1. Such a number names a place, not a case.
         numbers = [number for number in spec.dataset.sample_ids or [] if isinstance(number, int)]
-        self._numbers_are_places = not numbers or min(numbers) <= (spec.dataset.samples or min(numbers))
+        self._ids_are_positions = not numbers or min(numbers) <= (spec.dataset.samples or min(numbers))
         status, cause = _STATUSES.get(header.status, ("runner_error", "unknown_log_status"))
         epochs = spec.config.epochs or 1
         self.run = NativeRun(
@@ -96,38 +99,38 @@ class _Log:
             planned=None if spec.dataset.samples is None else spec.dataset.samples * epochs,
             trials=epochs,
             variants=1,
-            plan_of=json.dumps([self._variant, spec.dataset.samples, epochs]),
+            plan_key=json.dumps([self._variant, spec.dataset.samples, epochs]),
         )
 
     def row(self, value: Any, where: str) -> NativeRow:
-        sample = parse(Sample, value, where)
-        outcome, detail, grades = self._grading.judge(sample)
+        sample = parse(LogSample, value, where)
+        outcome, detail, grades = self._judge.judge(sample)
         usage = list((sample.model_usage or {}).values())
         cached = any(event.cache == "read" for event in sample.events or [])
         return NativeRow(
-            name=None if isinstance(sample.id, int) and self._numbers_are_places else str(sample.id),
+            name=None if isinstance(sample.id, int) and self._ids_are_positions else str(sample.id),
             variant=self._variant,
             variant_label=self._label,
             input=_input(sample),
             output=_output(sample),
             expected=sample.target,
             metadata=sample.metadata,
-            traceparent=member_of(sample.store, "traceparent"),
+            traceparent=field_of(sample.store, "traceparent"),
             outcome=outcome,
             detail=detail,
             scores={grade.name: grade.score for grade in grades},
-            configured={grade.scorer for grade in grades},
+            configured_scores={grade.scorer for grade in grades},
             # The usage of a try that failed and was repeated is not in the sample's own.
             prices=[*(price(model.total_cost) for model in usage), *([None] if sample.error_retries else [])],
             input_tokens=whole_sum(_input_tokens(model, self._version) for model in usage),
             output_tokens=whole_sum(model.output_tokens for model in usage),
             latency_ms=whole(sample.total_time, 1000),
             cached=cached,
-            setting=_setting(sample),
-            member=json.dumps(sample.id),
-            repeat=sample.epoch,
-            grader=self._grading.grader,
-            score_graders={grade.name: self._grading.grader_of(grade.scorer) for grade in grades},
+            case_settings=_case_settings(sample),
+            twin_key=json.dumps(sample.id),
+            trial_order=sample.epoch,
+            grader=self._judge.grader,
+            score_graders={grade.name: self._judge.grader_of(grade.scorer) for grade in grades},
             variant_parts=self._variant_parts,
         )
 
@@ -138,23 +141,38 @@ def _read_archive(file: HashedFile, settings: PinnedRunner, emit: Emit) -> Nativ
         header = next((name for name in ("header.json", "_journal/start.json") if name in archive.members), None)
         if header is None:
             raise BadInputError("unrecognised_result", f"{file.name} is a ZIP archive, but not an Inspect log")
-        log = _Log(parse(Header, archive.read(header), archive.where(header)), settings)
+        log = _RowBuilder(parse(LogHeader, archive.read(header), archive.where(header)), settings)
         for name in archive.members:
             if name.startswith("samples/") and name.endswith(".json"):
                 emit(log.row(archive.read(name), archive.where(name)))
     return log.run
 
 
-def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
-    if is_archive(file):
-        return _read_archive(file, settings, emit)
+def _read_json(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
+    """Goes through the file twice, because parts of the header may come after the samples."""
     with open_json(file) as stream:
-        header = {key: stream.value() for key in stream.members() if key in Header.model_fields}
+        header = {key: stream.value() for key in stream.members() if key in LogHeader.model_fields}
         stream.end()
-    log = _Log(parse(Header, header, file.name), settings)
+    log = _RowBuilder(parse(LogHeader, header, file.name), settings)
     with open_json(file) as stream:
         for key in stream.members():
-            for _ in stream.items() if key == "samples" else ():
-                where = stream.where
-                emit(log.row(stream.value(), where))
+            if key == "samples":
+                for _ in stream.items():
+                    where = stream.where
+                    emit(log.row(stream.value(), where))
     return log.run
+
+
+FORMAT = ResultFormat(
+    framework="inspect",
+    title="Inspect",
+    version=2,
+    layouts=[FileLayout(_read_archive, has_signature=is_archive), FileLayout(_read_json, keys=["eval"])],
+    takes_scorers=True,
+    other_exports=[
+        OtherExport("a table of Inspect's samples or evals", (csv_column("eval_id"), csv_column("(log|task_id)"))),
+        OtherExport("Inspect's list of logs", (r'\A\{\s*"[^"]+\.(eval|json)":\s*\{\s*"(version|eval_id)"',)),
+        OtherExport("Inspect's description of an eval set", (r'\A\{\s*"eval_set_id":[^{]*"tasks"',)),
+    ],
+    export_advice="import the log itself: the .eval or .json that `inspect eval --log-dir FOLDER` writes",
+)

@@ -14,11 +14,13 @@ from typing import Literal
 from pydantic import Field
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results.deepeval import cases_in
-from evalledger_host.results.deepeval_case import Case, Metric, row_of, with_grades
-from evalledger_host.results.json_stream import open_json
-from evalledger_host.results.measure import key_of
-from evalledger_host.results.native import CamelForeign, Emit, NativeRow, NativeRun, parse
+from evalledger_host.results.common.format import Emit
+from evalledger_host.results.common.json_stream import open_json
+from evalledger_host.results.common.native import CamelCaseModel, NativeRow, NativeRun, parse
+from evalledger_host.results.common.rows import key_of
+from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric
+from evalledger_host.results.deepeval.rows import row_of, with_grades
+from evalledger_host.results.deepeval.run_file import cases_in
 from evalledger_schemas.base import Count
 from evalledger_schemas.rows import Outcome
 
@@ -27,7 +29,7 @@ _OPENING = b'{"deepevalNote":'
 _Kind = Literal["collected", "uncollected", "started", "asked", "case", "dropped", "ended"]
 
 
-class _Note(CamelForeign):
+class _Note(CamelCaseModel):
     """One line of the journal. An `execution` is one try of one test, and is empty for what ran outside any test."""
 
     deepeval_note: _Kind
@@ -35,11 +37,11 @@ class _Note(CamelForeign):
     execution: str = ""
     name: str = ""
     count: Count = 0
-    case: Case | None = None
+    case: DeepEvalCase | None = None
     ending: Literal["passed", "failed", "raised", "judge_raised", "errored", "skipped"] = "errored"
     message: str | None = None
     loops_over_cases: bool = False
-    measured: list[Metric] = Field(default_factory=list)
+    measured: list[DeepEvalMetric] = Field(default_factory=list)
 
 
 _UNFINISHED = _Note.model_construct(deepeval_note="ended", message="the test did not finish")
@@ -57,11 +59,13 @@ def is_journal(file: HashedFile) -> bool:
     return file.starts_with(_OPENING)
 
 
-def _key_of_case(case: Case) -> str:
+def _key_of_case(case: DeepEvalCase) -> str:
     return key_of([case.name, case.success, *case.input_and_output()])
 
 
-class _Journal:
+class _JournalIndex:
+    """The notes of a journal, indexed by test in a SQLite database."""
+
     def __init__(self, database: sqlite3.Connection, file: HashedFile) -> None:
         self._database = database
         database.executescript(
@@ -105,22 +109,24 @@ class _Journal:
         return int(self._database.execute(query).fetchone()[0])
 
     def rows(self, execution: str) -> Iterator[NativeRow]:
+        """Yields the rows of the test cases that one try of a test recorded."""
         for note in self.notes(execution, "case"):
             if note.case:
                 row = row_of(note.case)
                 if note.message is not None:
                     # The grading raised, and a metric may still hold the score of the case before.
-                    _withdraw_grades(row, "errored", note.message)
+                    _clear_grades(row, "errored", note.message)
                 yield row
 
-    def cross_off(self, case: Case) -> bool:
+    def remove_case(self, case: DeepEvalCase) -> bool:
         """Removes one note of this test case, and returns whether there was one."""
         query = "DELETE FROM cases WHERE rowid = (SELECT rowid FROM cases WHERE key = ? LIMIT 1)"
         return self._database.execute(query, [_key_of_case(case)]).rowcount == 1
 
 
-def _withdraw_grades(row: NativeRow, outcome: Outcome, detail: str | None) -> None:
-    row.outcome, row.detail, row.scores = outcome, detail, {}
+def _clear_grades(row: NativeRow, outcome: Outcome, detail: str | None) -> None:
+    row.outcome, row.detail = outcome, detail
+    row.scores = {}
 
 
 def _row_of_test(test: _Note, end: _Note) -> NativeRow:
@@ -140,50 +146,44 @@ def _row_of_test(test: _Note, end: _Note) -> NativeRow:
         outcome, detail = "unscored", "the test's loop over its cases measured none"
     row = NativeRow(
         name=test.name,
-        variant=None,
-        variant_label="",
         input=test.test,
         output=None,
-        expected=None,
-        metadata=None,
         outcome=outcome,
         detail=detail,
-        scores={},
-        configured=(),
-        prices=[None],
-        raised=end.ending == "raised",
+        failed_by_exception=end.ending == "raised",
     )
     return with_grades(row, end.measured if has_a_verdict else [])
 
 
-def _is_red(row: NativeRow) -> bool:
+def _fails_its_test(row: NativeRow) -> bool:
     """Whether DeepEval fails a test for this row."""
     return row.outcome in ("failed", "errored") or any(score.value is None for score in row.scores.values())
 
 
-def _apply_ending(row: NativeRow, end: _Note, has_a_red_row: bool) -> None:
+def _apply_ending(row: NativeRow, end: _Note, has_a_failing_row: bool) -> None:
     """Changes a test case's row by how its test ended."""
     outcome = _OUTCOMES[end.ending]
     if outcome == "failed":
-        if row.outcome == "failed" or not has_a_red_row:
+        if row.outcome == "failed" or not has_a_failing_row:
             reason = row.detail if row.outcome == "failed" else None
             if reason and reason not in (end.message or ""):
                 row.detail = f"{reason}\n{end.message}"
             else:
                 row.detail = end.message
             row.outcome = "failed"
-            row.raised = end.ending == "raised"
+            row.failed_by_exception = end.ending == "raised"
     elif end.ending in ("errored", "skipped") and row.outcome == "passed":
-        _withdraw_grades(row, outcome, end.message)
+        _clear_grades(row, outcome, end.message)
 
 
-def _read_test(journal: _Journal, test: _Note, emit: Emit) -> int | None:
+def _read_test(journal: _JournalIndex, test: _Note, emit: Emit) -> int | None:
     """Emits the rows of one try of a test, and returns how many it should have given, if that is known."""
     end = next(journal.notes(test.execution, "ended"), _UNFINISHED)
-    has_a_red_row = end.ending != "passed" and any(map(_is_red, journal.rows(test.execution)))
-    rows, has_an_error = 0, False
+    has_a_failing_row = end.ending != "passed" and any(map(_fails_its_test, journal.rows(test.execution)))
+    rows = 0
+    has_an_error = False
     for row in journal.rows(test.execution):
-        _apply_ending(row, end, has_a_red_row)
+        _apply_ending(row, end, has_a_failing_row)
         emit(row)
         rows += 1
         has_an_error |= row.outcome == "errored"
@@ -202,8 +202,11 @@ def _read_test(journal: _Journal, test: _Note, emit: Emit) -> int | None:
     return max(1, sum(requests), rows + dropped)
 
 
-def _read_outside_tests(journal: _Journal, emit: Emit) -> int | None:
-    """Does the same for a script, whose plan is known only if `evaluate()` was given all its cases."""
+def _read_outside_tests(journal: _JournalIndex, emit: Emit) -> int | None:
+    """Emits the rows that a script gave outside any test, and returns how many it should have given.
+
+    That is known only if `evaluate()` was given all its cases.
+    """
     rows = sum(1 for _ in journal.notes("", "dropped"))
     for row in journal.rows(""):
         emit(row)
@@ -212,7 +215,7 @@ def _read_outside_tests(journal: _Journal, emit: Emit) -> int | None:
     return asked if rows <= asked else None
 
 
-def _read_parts(journal: _Journal, files: Sequence[HashedFile], emit: Emit) -> Iterator[int | None]:
+def _read_parts(journal: _JournalIndex, files: Sequence[HashedFile], emit: Emit) -> Iterator[int | None]:
     """Emits every row, and yields each part of the plan: None for a part of unknown size."""
     yield journal.tests_never_started()
     yield _read_outside_tests(journal, emit)
@@ -223,15 +226,17 @@ def _read_parts(journal: _Journal, files: Sequence[HashedFile], emit: Emit) -> I
         yield None
     for file in files:
         for case, _ in cases_in(file):
-            if not journal.cross_off(case):  # It is from a process that the suite started by itself.
+            if not journal.remove_case(case):  # It is from a process that the suite started by itself.
                 emit(row_of(case))
                 yield None
 
 
-def read_run(journal_file: HashedFile, files: Sequence[HashedFile], emit: Emit) -> NativeRun:
-    planned, is_known = 0, True
+def read_journal(journal_file: HashedFile, files: Sequence[HashedFile], emit: Emit) -> NativeRun:
+    """Emits the rows in a journal, and then those that only DeepEval's own `files` have."""
+    planned = 0
+    is_known = True
     with closing(sqlite3.connect("")) as database:
-        for part in _read_parts(_Journal(database, journal_file), files, emit):
+        for part in _read_parts(_JournalIndex(database, journal_file), files, emit):
             planned += part or 0
             is_known &= part is not None
     return NativeRun(planned=planned if is_known else None, variants=1)

@@ -21,7 +21,8 @@ def write_unwatched(path: Path) -> Path:
     return path
 
 
-def says_unwatched(file: HashedFile) -> bool:
+def is_unwatched_note(file: HashedFile) -> bool:
+    """Says whether a file is the note that `write_unwatched` writes."""
     return file.starts_with(_UNWATCHED)
 
 
@@ -34,7 +35,9 @@ def _named_paths(settings: Any) -> Iterator[str]:
             yield from _named_paths(member)
 
 
-class Execution:
+class ExecutedRun:
+    """The suite's files, and whether the hook watched the graders, in a run that evalledger executed."""
+
     def __init__(self, suite: PinnedSuite, was_watched: bool) -> None:
         self.was_watched = was_watched
         self._folder = posixpath.dirname(suite.runner.entry or "")
@@ -49,7 +52,7 @@ class Execution:
         """
         found: set[str] = set()
         for named in _named_paths(settings):
-            namesakes = self._by_name.get(posixpath.basename(named), {})
+            same_name = self._by_name.get(posixpath.basename(named), {})
             path = posixpath.normpath(posixpath.join(self._folder, named))
-            found.update([namesakes[path]] if path in namesakes else namesakes.values())
+            found.update([same_name[path]] if path in same_name else same_name.values())
         return sorted(found)

@@ -7,8 +7,8 @@ Such a result counts only when it also has what that type of assertion gives a r
 import re
 from typing import Any
 
-from evalledger_host.results.native import member_of, number_text
-from evalledger_host.results.promptfoo_result import Grading, Response
+from evalledger_host.results.common.native import field_of, number_text
+from evalledger_host.results.promptfoo.models import GradingResult, ProviderResponse
 
 # Promptfoo works these out itself. When it cannot, the row is an error, or the reason is one of `_FAULT`.
 COMPUTED = frozenset({
@@ -23,7 +23,7 @@ COMPUTED = frozenset({
 # The suite's own code gives the verdict, the score and the reason.
 SCRIPTS = frozenset({"javascript", "python", "ruby", "webhook"})
 # A model grades these, and Promptfoo words the reason of a real grade.
-_WORDED = {
+_REASON_PATTERNS = {
     "answer-relevance": r"Relevance -?\d",
     "classifier": r"Classification .* has score \d|Maximum classification score \d",
     "context-faithfulness": r"Faithfulness \d",
@@ -36,11 +36,11 @@ _WORDED = {
     "similar": r"(Similarity|Distance) -?\d",
 }
 # A model grades these, and words the reason itself.
-_FREELY_WORDED = frozenset({
+_FREE_TEXT_REASONS = frozenset({
     "agent-rubric", "conversation-relevance", "factuality", "g-eval", "llm-rubric", "model-graded-factuality",
     "promptfoo:redteam", "search-rubric", "trajectory:goal-success",
 })  # fmt: skip
-JUDGED = frozenset(_WORDED) | _FREELY_WORDED
+JUDGED = frozenset(_REASON_PATTERNS) | _FREE_TEXT_REASONS
 
 _FAULT = re.compile(
     r"Custom function threw error|(Python|Ruby) code execution failed|Error running (Python|Ruby) script"
@@ -65,54 +65,54 @@ _WORD = re.compile(r"\w+")
 
 def base_type(assertion: Any) -> str:
     """Returns the type without `not-`, and without the name of a similarity measure or a red-team plugin."""
-    name = str(member_of(assertion, "type") or "").removeprefix("not-")
+    name = str(field_of(assertion, "type") or "").removeprefix("not-")
     return next((family for family in ("similar", "promptfoo:redteam") if name.startswith(f"{family}:")), name)
 
 
-def note_of(grading: Grading) -> dict[str, Any]:
+def hook_note(grading: GradingResult) -> dict[str, Any]:
     """Returns what `inside/promptfoo_hook.mjs` saw. Only an executed run has it."""
-    note = member_of(grading.metadata, "evalledger")
+    note = field_of(grading.metadata, "evalledger")
     return note if isinstance(note, dict) else {}
 
 
-def mark_unwatched(grading: Grading) -> None:
+def mark_unwatched(grading: GradingResult) -> None:
     """Marks each grade that rests on a reply, in a run whose hook could not see whether the replies had verdicts."""
     kind = base_type(grading.assertion)
     if kind in JUDGED or kind == "webhook":
         metadata = grading.metadata if isinstance(grading.metadata, dict) else {}
-        grading.metadata = metadata | {"evalledger": note_of(grading) | {"unwatched": True}}
+        grading.metadata = metadata | {"evalledger": hook_note(grading) | {"unwatched": True}}
     for component in grading.components:
         mark_unwatched(component)
 
 
-def is_marked(metadata: Any) -> bool:
-    return bool(member_of(metadata, "graderError") or member_of(metadata, "gradingIncomplete"))
+def _is_marked_as_fault(metadata: Any) -> bool:
+    return bool(field_of(metadata, "graderError") or field_of(metadata, "gradingIncomplete"))
 
 
-def stated_fault(grading: Grading) -> str | None:
+def stated_fault(grading: GradingResult) -> str | None:
     """Returns a fault that is marked or worded alike for every type."""
     reason = str(grading.reason or "the grading is incomplete")
-    if fault := note_of(grading).get("fault"):
+    if fault := hook_note(grading).get("fault"):
         return str(fault)
-    return reason if is_marked(grading.metadata) or _FAULT.match(reason) else None
+    return reason if _is_marked_as_fault(grading.metadata) or _FAULT.match(reason) else None
 
 
-def _judge_replied(grading: Grading, reason: str) -> bool:
+def _judge_replied(grading: GradingResult, reason: str) -> bool:
     """Tells a judge's own reason from its provider's error message."""
-    if member_of(grading.metadata, "renderedGradingPrompt"):
+    if field_of(grading.metadata, "renderedGradingPrompt"):
         return True
     if _JUDGE_FAULT.match(reason):
         return False
     tokens = grading.tokens_used
-    if note_of(grading).get("answered") or (tokens and (tokens.total or tokens.cached)):
+    if hook_note(grading).get("answered") or (tokens and (tokens.total or tokens.cached)):
         return True
     # A failed call is written with a count of 0 tokens.
     return not _OUTAGE.search(reason) and (tokens is None or bool(_DISAGREEMENT.match(reason)))
 
 
-def _quotes_the_context(grading: Grading) -> bool:
+def _quotes_the_context(grading: GradingResult) -> bool:
     """The judge of `context-relevance` is asked for sentences of the context, and any line is counted as one."""
-    sentences, context = member_of(grading.metadata, "extractedSentences"), member_of(grading.metadata, "context")
+    sentences, context = field_of(grading.metadata, "extractedSentences"), field_of(grading.metadata, "context")
     if not (sentences and context and isinstance(sentences, list)):
         return True
     known = " ".join(map(str, context) if isinstance(context, list) else [str(context)]).casefold()
@@ -123,20 +123,20 @@ def _quotes_the_context(grading: Grading) -> bool:
     return False
 
 
-def _has_a_verdict(grading: Grading, kind: str) -> bool:
-    if kind == "context-recall" and member_of(grading.metadata, "totalSentences") == 0:
+def _has_a_verdict(grading: GradingResult, kind: str) -> bool:
+    if kind == "context-recall" and field_of(grading.metadata, "totalSentences") == 0:
         return False
     return kind != "context-relevance" or _quotes_the_context(grading)
 
 
-def _reports_guardrails(response: Response) -> bool:
+def _reports_guardrails(response: ProviderResponse) -> bool:
     """Says whether the provider told if the answer was flagged. Promptfoo takes its silence for "not flagged"."""
-    turns = member_of(response.metadata, "redteamHistory")
-    of_last_turn = member_of(turns[-1], "guardrails") if isinstance(turns, list) and turns else None
-    return member_of(response.guardrails or of_last_turn, "flagged") is not None
+    turns = field_of(response.metadata, "redteamHistory")
+    of_last_turn = field_of(turns[-1], "guardrails") if isinstance(turns, list) and turns else None
+    return field_of(response.guardrails or of_last_turn, "flagged") is not None
 
 
-def fault_of(grading: Grading, response: Response) -> str | None:
+def fault_of(grading: GradingResult, response: ProviderResponse) -> str | None:
     """Returns why the grader of one assertion gave no grade, or None if nothing shows that it failed."""
     if fault := stated_fault(grading):
         return fault
@@ -150,28 +150,32 @@ def fault_of(grading: Grading, response: Response) -> str | None:
     is_negated = str(grading.setting("type")).startswith("not-")
     if kind in COMPUTED or kind in SCRIPTS or not (grading.score == 0 or (is_negated and grading.score == 1)):
         return None
-    if kind in _WORDED:
+    if kind in _REASON_PATTERNS:
         # A list of values hides each one's reason.
-        is_a_list = kind == "similar" and note_of(grading).get("answered")
-        is_real = bool(is_a_list or re.match(_WORDED[kind], reason, re.DOTALL))
-    elif kind in _FREELY_WORDED:
+        is_a_list = kind == "similar" and hook_note(grading).get("answered")
+        is_real = bool(is_a_list or re.match(_REASON_PATTERNS[kind], reason, re.DOTALL))
+    elif kind in _FREE_TEXT_REASONS:
         is_real = _judge_replied(grading, reason)
     else:
         is_real = not (_JUDGE_FAULT.match(reason) or _OUTAGE.search(reason))
     return None if is_real else reason or "the grader gave no grade"
 
 
-def is_a_grade(grading: Grading) -> bool:
+def is_a_grade(grading: GradingResult) -> bool:
     """Says whether a result with no fault has a verdict and a score, from a type of assertion that we know."""
-    if not isinstance(grading.passed, bool) or number_text(grading.score) is None or note_of(grading).get("unwatched"):
+    if (
+        not isinstance(grading.passed, bool)
+        or number_text(grading.score) is None
+        or hook_note(grading).get("unwatched")
+    ):
         return False
     kind = base_type(grading.assertion)
     return kind in COMPUTED or kind in SCRIPTS or kind in JUDGED or bool(_STOCK_REASON.match(str(grading.reason)))
 
 
-def verdict_of(grading: Grading) -> bool | None:
+def verdict_of(grading: GradingResult) -> bool | None:
     """Returns the assertion's own verdict. Promptfoo writes `pass: true` over it when its weight is 0."""
-    note = note_of(grading)
+    note = hook_note(grading)
     if "passed" in note:
         return note["passed"] if isinstance(note["passed"], bool) else None
     if grading.setting("weight") != 0 or not grading.passed:

@@ -6,8 +6,15 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from evalledger_host.results.measure import MAX_ROW_BYTES, as_replay, draft_row, in_branch, key_of, unsalted_answer
-from evalledger_host.results.native import NativeRow, traces_in
+from evalledger_host.results.common.native import NativeRow, traces_in
+from evalledger_host.results.common.rows import (
+    MAX_ROW_BYTES,
+    as_unscored_replay,
+    draft_row,
+    in_subvariant,
+    key_of,
+    unsalted_answer,
+)
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.rows import MAX_VARIANTS, Row
@@ -15,7 +22,9 @@ from evalledger_schemas.rows import MAX_VARIANTS, Row
 _MAX_SCORES_COUNTED = 10_000
 
 
-class _Trial(NamedTuple):
+class _NumberedRow(NamedTuple):
+    """Where a row is in the spool, with the twin and trial numbers that sorting gave it."""
+
     place: int
     digests: str
     twin: int
@@ -27,7 +36,9 @@ def too_many_variants() -> BadInputError:
     return BadInputError("too_large", f"a run may have {MAX_VARIANTS:,} variants; split it into several runs")
 
 
-class Spool:
+class RowSpool:
+    """Collects a run's rows, and yields them in their recorded order, each beside its unsalted answer."""
+
     def __init__(self, database: sqlite3.Connection, max_rows: int) -> None:
         self._database = database
         self._max_rows = max_rows
@@ -35,7 +46,8 @@ class Spool:
         self._has_a_cached_row = False
         self.rows_by_score: Counter[str] = Counter()
         self.size = 0
-        self.file = 0
+        # The index of the file that is being read, which the caller advances.
+        self.file_index = 0
         self.has_a_failure = False
         self.first_error = ""
         self.trials: int | None = None
@@ -44,8 +56,8 @@ class Spool:
             PRAGMA journal_mode = OFF;
             PRAGMA cache_size = -32000;
             CREATE TABLE keys (
-                place INTEGER PRIMARY KEY, digests TEXT, member TEXT, repeat INTEGER, file INTEGER, cached INTEGER,
-                variant TEXT, branch
+                place INTEGER PRIMARY KEY, digests TEXT, twin_key TEXT, trial_order INTEGER, file INTEGER,
+                cached INTEGER, variant TEXT, subvariant
             );
             CREATE TABLE identities (of_case TEXT, of_trial TEXT, file INTEGER);
             CREATE TABLE rows (place INTEGER PRIMARY KEY, row TEXT, answer BLOB);
@@ -59,17 +71,21 @@ class Spool:
             raise too_many_variants()
 
     def add(self, native: NativeRow) -> None:
+        """Stores one row. Raises if that takes the run past a limit."""
         if self.size == self._max_rows:
             raise BadInputError("too_large", f"a run may have {self._max_rows:,} rows")
         row = draft_row(native, self.size)
-        if len((text := row.model_dump_json()).encode()) > MAX_ROW_BYTES:
-            raise BadInputError("too_large", f"the scores of row {self.size + 1:,} pass {MAX_ROW_BYTES:,} bytes")
+        text = row.model_dump_json()
+        if len(text.encode()) > MAX_ROW_BYTES:
+            raise BadInputError("too_large", f"the scores of row {self.size + 1:,} exceed {MAX_ROW_BYTES:,} bytes")
         self._count_variant(row.variant)
-        key = (self.size, case_digests(row), native.member, native.repeat, self.file, native.cached)
-        self._database.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*key, row.variant, native.branch))
+        key = (self.size, case_digests(row), native.twin_key, native.trial_order, self.file_index, native.cached)
+        self._database.execute(
+            "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*key, row.variant, native.subvariant)
+        )
         if native.identity:
             case, trial = native.identity
-            identity = (key_of(case), None if trial is None else key_of(trial), self.file)
+            identity = (key_of(case), None if trial is None else key_of(trial), self.file_index)
             self._database.execute("INSERT INTO identities VALUES (?, ?, ?)", identity)
         self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native)))
         if traces := traces_in(native.traceparent):
@@ -79,16 +95,19 @@ class Spool:
         for name in row.scores:
             if name in self.rows_by_score or len(self.rows_by_score) < _MAX_SCORES_COUNTED:
                 self.rows_by_score[name] += 1
-        if native.outcome == "errored" or native.raised:
+        if native.outcome == "errored" or native.failed_by_exception:
             self.first_error = self.first_error or (native.detail or "no reason was given")[:2_000]
         self.has_a_failure |= native.outcome == "failed" or any(score.passed is False for score in row.scores.values())
 
-    def file_with_a_doubled_row(self) -> int | None:
-        """A case that is in two files, or a trial that is twice in one, would stand in for one that never ran."""
+    def file_with_duplicate_row(self) -> int | None:
+        """Returns the index of a file that repeats a row, or None.
+
+        A case that is in two files, or a trial that is twice in one, would stand in for one that never ran.
+        """
         found = self._database.execute(
             """
-            SELECT max(file) FROM keys WHERE repeat IS NOT NULL GROUP BY digests
-            HAVING min(file) < max(file) OR count(DISTINCT repeat || ' ' || member) < count(*)
+            SELECT max(file) FROM keys WHERE trial_order IS NOT NULL GROUP BY digests
+            HAVING min(file) < max(file) OR count(DISTINCT trial_order || ' ' || twin_key) < count(*)
             UNION ALL
             SELECT max(file) FROM identities GROUP BY of_case
             HAVING min(file) < max(file) OR count(DISTINCT of_trial) < count(of_trial)
@@ -98,48 +117,52 @@ class Spool:
         return found[0] if found else None
 
     def traced(self) -> Iterator[tuple[int, list[str]]]:
-        """A trace that two rows call their own is neither's."""
+        """Yields the index and the traces of each row that has any. A trace that two rows claim belongs to neither."""
         found = self._database.execute("SELECT min(place), min(traces) FROM traces GROUP BY own HAVING count(*) = 1")
         return ((place, traces.split()) for place, traces in found)
 
     def count_cases(self) -> int:
         return int(self._database.execute("SELECT count(DISTINCT digests) FROM keys").fetchone()[0])
 
-    def _in_order(self) -> Iterator[_Trial]:
-        """Numbers the rows. One that cannot be a further trial of the one before it starts a twin."""
-        last_digests, last_member, twin, trial = None, None, 0, 0
-        in_order = "SELECT place, digests, member, cached FROM keys ORDER BY digests, member, repeat, place"
-        for place, digests, member, cached in self._database.execute(in_order):
+    def _in_order(self) -> Iterator[_NumberedRow]:
+        """Sorts and numbers the rows. One that cannot be a further trial of the row before it starts a new twin."""
+        last_digests = last_twin_key = None
+        twin = trial = 0
+        in_order = "SELECT place, digests, twin_key, cached FROM keys ORDER BY digests, twin_key, trial_order, place"
+        for place, digests, twin_key, cached in self._database.execute(in_order):
             if digests != last_digests:
                 twin, trial = 1, 1
-            elif member != last_member or trial == self.trials:
+            elif twin_key != last_twin_key or trial == self.trials:
                 twin, trial = twin + 1, 1
             else:
                 trial += 1
-            last_digests, last_member = digests, member
-            yield _Trial(place, digests, twin, trial, bool(cached))
+            last_digests, last_twin_key = digests, twin_key
+            yield _NumberedRow(place, digests, twin, trial, bool(cached))
 
     def _row_at(self, place: int) -> tuple[Row, bytes]:
         text, answer = self._database.execute("SELECT row, answer FROM rows WHERE place = ?", [place]).fetchone()
         return Row.model_validate_json(text), answer
 
     def _split(self, variant: str) -> None:
-        """Makes a variant of each branch. Of numbered ones, the first stays the variant that it was."""
-        query = "SELECT DISTINCT branch FROM keys WHERE variant = ? AND branch IS NOT NULL ORDER BY branch LIMIT ?"
-        branches = [branch for (branch,) in self._database.execute(query, [variant, MAX_VARIANTS + 1])]
+        """Makes each subvariant a variant of its own. Of numbered ones, the first stays the variant that it was."""
+        query = "SELECT DISTINCT subvariant FROM keys WHERE variant = ? AND subvariant IS NOT NULL ORDER BY 1 LIMIT ?"
+        subvariants = [subvariant for (subvariant,) in self._database.execute(query, [variant, MAX_VARIANTS + 1])]
         names = {
-            branch: branch if isinstance(branch, str) else f"#{number}" for number, branch in enumerate(branches, 1)
+            subvariant: subvariant if isinstance(subvariant, str) else f"#{number}"
+            for number, subvariant in enumerate(subvariants, 1)
         }
-        for place, branch in self._database.execute("SELECT place, branch FROM keys WHERE variant = ?", [variant]):
-            if branch in names and names[branch] != "#1":
-                row, answer = in_branch(*self._row_at(place), names[branch])
+        for place, subvariant in self._database.execute(
+            "SELECT place, subvariant FROM keys WHERE variant = ?", [variant]
+        ):
+            if subvariant in names and names[subvariant] != "#1":
+                row, answer = in_subvariant(*self._row_at(place), names[subvariant])
                 self._count_variant(row.variant)
                 self._replace(place, row, answer)
                 self._database.execute("UPDATE keys SET digests = ? WHERE place = ?", [case_digests(row), place])
 
     def split_variants(self) -> None:
-        """Divides each variant in which one case was answered under several branches, so that none is pooled."""
-        query = "SELECT DISTINCT variant FROM keys GROUP BY digests HAVING min(branch) < max(branch)"
+        """Splits each variant in which one case was answered under several subvariants, so that none are pooled."""
+        query = "SELECT DISTINCT variant FROM keys GROUP BY digests HAVING min(subvariant) < max(subvariant)"
         for (variant,) in self._database.execute(query).fetchall():
             self._split(variant)
 
@@ -148,14 +171,15 @@ class Spool:
         self._database.execute("UPDATE rows SET row = ?, answer = ? WHERE place = ?", values)
 
     def _unscore(self, place: int) -> None:
-        self._replace(place, *as_replay(*self._row_at(place)))
+        self._replace(place, *as_unscored_replay(*self._row_at(place)))
 
     def unscore_replays(self) -> None:
-        """Takes the grades from each case's cached trials. Where it has no others, the first of them counts."""
+        """Removes the grades of each case's cached trials. Where a case has no fresh trial, its first one counts."""
         if not self._has_a_cached_row:
             return
         for _, trials in groupby(self._in_order(), lambda trial: (trial.digests, trial.twin)):
-            first_cached, has_a_fresh_trial = None, False
+            first_cached = None
+            has_a_fresh_trial = False
             for trial in trials:
                 if not trial.cached:
                     has_a_fresh_trial = True

@@ -1,4 +1,4 @@
-"""Saved answers, in CSV or JSONL. They carry no score, so they are unscored unless a scorer is named."""
+"""The result format of saved answers, in CSV or JSONL. They are unscored unless a scorer is named."""
 
 import json
 import operator
@@ -7,9 +7,10 @@ from typing import Any
 from unicodedata import normalize
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results.cases import Case, read_answers
-from evalledger_host.results.native import Emit, NativeRow, NativeRun, whole
-from evalledger_host.results.table import plain
+from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
+from evalledger_host.results.common.native import NativeRow, NativeRun, whole
+from evalledger_host.results.saved_answers.columns import TableRow, has_answers, read_answers
+from evalledger_host.results.saved_answers.table import normalised_name
 from evalledger_kernel.credentials import holds_mask
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
@@ -29,7 +30,8 @@ def _milliseconds(value: Any) -> int | None:
     return whole(int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 16 else value)
 
 
-def _judge(case: Case, scorers: Sequence[str]) -> tuple[Outcome, str | None, dict[str, Score]]:
+def _judge(case: TableRow, scorers: Sequence[str]) -> tuple[Outcome, str | None, dict[str, Score]]:
+    """Returns a row's outcome, the reason for it, and its scores. Every scorer must pass."""
     if case.error or case.output is None:
         return "errored", _text(case.error or "the row has no output"), {}
     if not scorers:
@@ -43,24 +45,24 @@ def _judge(case: Case, scorers: Sequence[str]) -> tuple[Outcome, str | None, dic
     scores = {scorer: Score(value=str(int(passed)), passed=passed) for scorer, passed in passes.items()}
     if not all(passes.values()):
         return "failed", None, scores
-    if case.doubt:
-        return "errored", f"the output matches, but the row says {case.doubt}", {}
+    if case.failure_hint:
+        return "errored", f"the output matches, but the row says {case.failure_hint}", {}
     return "passed", None, scores
 
 
-def _model(case: Case) -> str | None:
+def _model(case: TableRow) -> str | None:
     """Returns what the row's other columns say of the model or variant that answered it."""
     columns = case.metadata.items() if isinstance(case.metadata, dict) else ()
-    return ", ".join(_text(value) for name, value in sorted(columns) if plain(name) in _VARIANT_COLUMNS) or None
+    return (
+        ", ".join(_text(value) for name, value in sorted(columns) if normalised_name(name) in _VARIANT_COLUMNS) or None
+    )
 
 
-def _row(case: Case, scorers: Sequence[str], place: int) -> NativeRow:
+def _row(case: TableRow, scorers: Sequence[str], place: int) -> NativeRow:
     outcome, detail, scores = _judge(case, scorers)
     return NativeRow(
         name=case.id,
-        variant=None,
-        variant_label="",
-        branch=_model(case),
+        subvariant=_model(case),
         input=case.input,
         output=case.output,
         expected=case.expected_output,
@@ -68,10 +70,9 @@ def _row(case: Case, scorers: Sequence[str], place: int) -> NativeRow:
         outcome=outcome,
         detail=detail,
         scores=scores,
-        configured=scores,
-        prices=[None],
+        configured_scores=scores,
         latency_ms=_milliseconds(case.latency_ms),
-        repeat=place,
+        trial_order=place,
         traceparent=case.trace,
         grader=list(scorers),
         score_graders={scorer: scorer for scorer in scores},
@@ -84,3 +85,12 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
     for place, case in enumerate(read_answers(file.path, file.name)):
         emit(_row(case, settings.scorer_names, place))
     return NativeRun(variants=1)
+
+
+FORMAT = ResultFormat(
+    framework="dataset",
+    title="saved answers",
+    version=2,
+    layouts=[FileLayout(read, has_shape=has_answers)],
+    takes_scorers=True,
+)

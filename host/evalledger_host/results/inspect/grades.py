@@ -11,34 +11,36 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from evalledger_host.results.inspect_log import Header, Sample, SampleScore
-from evalledger_host.results.inspect_scorers import listed_scorers
-from evalledger_host.results.native import member_of, number_text, parse
+from evalledger_host.results.common.native import field_of, number_text, parse
+from evalledger_host.results.inspect.models import LogHeader, LogSample, SampleScore
+from evalledger_host.results.inspect.scorers import listed_scorers
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
 
 _UNKNOWN = Score(value=None, passed=None)
 _LETTERS = {"C": ("1", True), "P": ("0.5", False), "I": ("0", False), "N": ("0", False)}
 # A `reason` marks a score as abnormal. Only these blame the subject; the rest blame the scorer, or record an edit.
-_SUBJECTS_FAULTS = ("invalid_response_format", "refusal", "no_response")
+_SUBJECT_FAULT_REASONS = ("invalid_response_format", "refusal", "no_response")
 _GRADE_WORD = re.compile(r"GRADE\s*:\s*([a-z]+)", re.IGNORECASE)
 _GRADES = ("c", "correct", "p", "partial", "partially", "i", "incorrect")
 
 
-class Grade(NamedTuple):
+class NamedScore(NamedTuple):
     """One named score of a sample. A note is text in a scorer's dict that the suite does not measure."""
 
     scorer: str
     name: str
     score: Score
-    words: str | None
+    explanation: str | None
     is_note: bool = False
 
 
-class Judgment(NamedTuple):
+class SampleOutcome(NamedTuple):
+    """A sample's outcome, the reason for it, and the scores to record with it."""
+
     outcome: Outcome
     detail: str | None
-    grades: list[Grade]
+    grades: list[NamedScore]
 
 
 def _score(value: Any, pass_at: Decimal) -> Score:
@@ -50,7 +52,7 @@ def _score(value: Any, pass_at: Decimal) -> Score:
     return Score(value=text, passed=None if text is None else Decimal(text) >= pass_at)
 
 
-def _misread_word(given: SampleScore) -> str | None:
+def _misread_grade(given: SampleScore) -> str | None:
     """Finds a judge's last word that is no grade. Older versions read `GRADE: Cannot tell` as C."""
     words = _GRADE_WORD.findall(given.explanation or "")
     if words and words[-1].lower() not in _GRADES and words[-1][0].upper() == given.value:
@@ -58,9 +60,9 @@ def _misread_word(given: SampleScore) -> str | None:
     return None
 
 
-def _has_a_gap(value: Any) -> bool:
+def _has_unknown_value(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_has_a_gap, value.values()))
+        return any(map(_has_unknown_value, value.values()))
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
@@ -69,11 +71,11 @@ def _fault_of_members(scorer: str, given: SampleScore) -> str | None:
 
     A strict majority counts a member that gave no vote, so its verdict holds whatever that one would have said.
     """
-    members = member_of(given.metadata, "evalledger_members")
-    is_a_majority = member_of(given.metadata, "panel") is not None
+    members = field_of(given.metadata, "evalledger_members")
+    is_a_majority = field_of(given.metadata, "panel") is not None
     for written in members if isinstance(members, list) else []:
         member = parse(SampleScore, written, scorer)
-        if not _has_a_gap(member.value):
+        if not _has_unknown_value(member.value):
             if fault := _fault(scorer, member):
                 return fault
         elif not is_a_majority:
@@ -88,15 +90,16 @@ def _fault(scorer: str, given: SampleScore | None) -> str | None:
     explanation = given.explanation or ""
     if explanation.startswith("Grade not found"):
         return explanation
-    reason = given.reason or member_of(given.metadata, "unscored_reason")
-    if reason and reason not in _SUBJECTS_FAULTS:
+    reason = given.reason or field_of(given.metadata, "unscored_reason")
+    if reason and reason not in _SUBJECT_FAULT_REASONS:
         return f"the score is marked {json.dumps(reason)}. {explanation}".strip()
-    if scorer.startswith("model_graded_") and (word := _misread_word(given)):
+    if scorer.startswith("model_graded_") and (word := _misread_grade(given)):
         return f"the judge wrote `GRADE: {word}`, which is not a grade"
     return _fault_of_members(scorer, given)
 
 
-def _words(value: Any, score: Score, explanation: str | None) -> str | None:
+def _explain(value: Any, score: Score, explanation: str | None) -> str | None:
+    """Returns the scorer's explanation, or why its value is not a grade."""
     if score.passed is not None:
         return explanation
     if value is None:
@@ -104,71 +107,76 @@ def _words(value: Any, score: Score, explanation: str | None) -> str | None:
     return f"the score is not C, P, I, N, a boolean or a number: {json.dumps(value)}"
 
 
-def _detail(grades: list[Grade], is_named: bool) -> str | None:
-    lines = [f"{grade.name}: {grade.words}" if is_named else grade.words for grade in grades if grade.words]
+def _detail(grades: list[NamedScore], is_named: bool) -> str | None:
+    lines = [
+        f"{grade.name}: {grade.explanation}" if is_named else grade.explanation for grade in grades if grade.explanation
+    ]
     return "\n".join(filter(None, lines)) or None
 
 
-class Grading:
-    """How the samples of one log are decided."""
+class SampleJudge:
+    """Decides the samples of one log, by its scorers and by the workflow's `scorer` and `passAt`."""
 
-    def __init__(self, header: Header, settings: PinnedRunner) -> None:
+    def __init__(self, header: LogHeader, settings: PinnedRunner) -> None:
         self._listed = listed_scorers(header)
         self._chosen = settings.scorer_names
         self._pass_at = settings.pass_at
         self.grader = {name: self.grader_of(self._scorer_of(name)) for name in self._chosen or self._listed}
 
     def grader_of(self, scorer: str) -> dict[str, Any]:
+        """Returns the settings that identify one scorer as a grader."""
         settings = self._listed[scorer].settings if scorer in self._listed else {"scorer": scorer}
         return settings | {"passAt": self._pass_at}
 
     def _scorer_of(self, name: str) -> str:
-        """Gives the scorer of a name that may be `scorer.member`."""
+        """Returns the scorer of a name that may be `scorer.member`."""
         if name in self._listed:
             return name
         return next((scorer for scorer in self._listed if name.startswith(f"{scorer}.")), name)
 
-    def _grades(self, scorer: str, given: SampleScore | None) -> Iterator[Grade]:
-        """Gives one grade for a plain value, and one for each member of a dict, as `scorer.member`."""
+    def _grades(self, scorer: str, given: SampleScore | None) -> Iterator[NamedScore]:
+        """Yields one grade for a plain value, and one for each member of a dict, as `scorer.member`."""
         measured = self._listed[scorer].members if scorer in self._listed else []
         value, explanation = (given.value, given.explanation) if given else (None, None)
         fault = _fault(scorer, given)
         if not (isinstance(value, dict) and value):
             score = _UNKNOWN if fault else _score(value, Decimal(self._pass_at))
-            yield Grade(scorer, scorer, score, fault or _words(value, score, explanation))
+            yield NamedScore(scorer, scorer, score, fault or _explain(value, score, explanation))
             return
         for member, part in (dict.fromkeys(measured) | value).items():
             score = _UNKNOWN if fault else _score(part, Decimal(self._pass_at))
             is_text = isinstance(part, str) and part not in _LETTERS
             is_note = is_text and bool(measured) and member not in measured
-            yield Grade(scorer, f"{scorer}.{member}", score, fault or _words(part, score, explanation), is_note)
+            yield NamedScore(scorer, f"{scorer}.{member}", score, fault or _explain(part, score, explanation), is_note)
 
-    def _deciding(self, grades: list[Grade]) -> Iterator[Grade]:
+    def _deciding_scores(self, grades: list[NamedScore]) -> Iterator[NamedScore]:
+        """Yields the scores that decide the sample: the chosen ones, or else all. One that is absent is unknown."""
         if not self._chosen:
             yield from (grade for grade in grades if not grade.is_note)
         for name in self._chosen:
             found = [grade for grade in grades if name == grade.name or (name == grade.scorer and not grade.is_note)]
-            yield from found or [Grade(name, name, _UNKNOWN, self._why_absent(name, grades))]
+            yield from found or [NamedScore(name, name, _UNKNOWN, self._why_absent(name, grades))]
 
-    def _why_absent(self, name: str, grades: list[Grade]) -> str:
+    def _why_absent(self, name: str, grades: list[NamedScore]) -> str:
         for grade in grades:
-            if grade.name == self._scorer_of(name) and grade.score.passed is None and grade.words:
-                return grade.words
+            if grade.name == self._scorer_of(name) and grade.score.passed is None and grade.explanation:
+                return grade.explanation
         return f"there is no score named {json.dumps(name)}; the log has {json.dumps([one.name for one in grades])}"
 
-    def judge(self, sample: Sample) -> Judgment:
+    def judge(self, sample: LogSample) -> SampleOutcome:
+        """Returns a sample's outcome. A failed score outweighs an unknown one."""
         if sample.error:
-            return Judgment("errored", sample.error.message, [])
+            return SampleOutcome("errored", sample.error.message, [])
         if sample.invalidation:
-            return Judgment("unscored", "the sample was invalidated", [])
+            return SampleOutcome("unscored", "the sample was invalidated", [])
         given = sample.scores or {}
         scorers = dict.fromkeys([*self._listed, *given])
         grades = [grade for scorer in scorers for grade in self._grades(scorer, given.get(scorer))]
-        deciding = list(self._deciding(grades))
+        deciding = list(self._deciding_scores(grades))
         recorded = [grade for grade in grades if grade.scorer in given]
         if not deciding:
-            return Judgment("unscored", "the task has no scorer", recorded)
+            return SampleOutcome("unscored", "the task has no scorer", recorded)
         failed = [grade for grade in deciding if grade.score.passed is False]
         unknown = [grade for grade in deciding if grade.score.passed is None]
         outcome: Outcome = "failed" if failed else "unscored" if unknown else "passed"
-        return Judgment(outcome, _detail(failed + unknown or deciding, is_named=len(deciding) > 1), recorded)
+        return SampleOutcome(outcome, _detail(failed + unknown or deciding, is_named=len(deciding) > 1), recorded)

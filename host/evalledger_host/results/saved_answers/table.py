@@ -1,4 +1,4 @@
-"""The records of a CSV, JSONL or JSON file, as people and spreadsheets save them."""
+"""Reads the records of a CSV, JSONL or JSON file, as people and spreadsheets save them."""
 
 import csv
 import re
@@ -8,11 +8,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from evalledger_host.results.json_stream import MAX_VALUE_CHARS, JsonStream, open_text
-from evalledger_host.results.native import malformed
+from evalledger_host.results.common.json_stream import MAX_VALUE_CHARS, JsonStream, open_text
+from evalledger_host.results.common.native import malformed
 from evalledger_kernel.errors import BadInputError
 
-Record = tuple[str, dict[str, Any]]
+TableRecord = tuple[str, dict[str, Any]]
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 20
@@ -20,8 +20,8 @@ _JSON = re.compile(r"\s*(\{\s*[\"}]|\[\s*[{\]])")
 
 
 @lru_cache(maxsize=1024)
-def plain(name: str) -> str:
-    """Gives a name without its capitals, spaces and punctuation."""
+def normalised_name(name: str) -> str:
+    """Returns a name without its capitals, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -32,11 +32,12 @@ def _lines(text: TextIO, name: str) -> Iterator[str]:
         yield line
 
 
-def _json_records(stream: JsonStream) -> Iterator[Record]:
+def _json_records(stream: JsonStream) -> Iterator[TableRecord]:
     is_list = stream.peek() == "["
     for _ in stream.items() if is_list else iter(stream.peek, ""):
         where = stream.where
-        if not isinstance(record := stream.value(), dict):
+        record = stream.value()
+        if not isinstance(record, dict):
             raise malformed(where, "expected a JSON object for each row")
         if record:
             yield where, record
@@ -47,28 +48,45 @@ def _names(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
-def _possible_headers(top: list[str], fitness: Callable[[Sequence[str]], int]) -> Iterator[tuple[int, str, list[str]]]:
-    """Only a title can be above one. That is narrower than it is, or else a single line with a gap under it."""
+def _possible_headers(
+    top: list[str], count_known_columns: Callable[[Sequence[str]], int]
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Yields the line number, separator and names of each line that could be the header.
+
+    Only a title can be above a header. A title is narrower than the header, or is a single line with a gap under it.
+    """
     for separator in _SEPARATORS:
         widths: list[int] = []
         for place, line in enumerate(top):
-            width = sum(map(bool, names := _names(line, separator)))
+            names = _names(line, separator)
+            width = sum(map(bool, names))
             is_set_apart = sum(map(bool, widths)) == 1 and not widths[-1]
-            if fitness(names) and (width > max(widths, default=0) or is_set_apart):
+            if count_known_columns(names) and (width > max(widths, default=0) or is_set_apart):
                 yield place, separator, names
             widths.append(width)
 
 
-def _csv_records(lines: Iterator[str], name: str, fitness: Callable[[Sequence[str]], int]) -> Iterator[Record]:
+def _csv_records(
+    lines: Iterator[str], name: str, count_known_columns: Callable[[Sequence[str]], int]
+) -> Iterator[TableRecord]:
     csv.field_size_limit(MAX_VALUE_CHARS)
     top = list(islice(lines, _TITLE_LINES))
-    if not (headers := list(_possible_headers(top, fitness))):
+    headers = list(_possible_headers(top, count_known_columns))
+    if not headers:
         raise BadInputError("unrecognised_result", f"{name} has no header with an `input` column")
-    place, separator, header = max(headers, key=lambda one: (min(fitness(one[2]), 2), -one[0], fitness(one[2])))
+
+    def rank(candidate: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        """Prefers the first line with two known columns, split at the separator that finds the most."""
+        known = count_known_columns(candidate[2])
+        return min(known, 2), -candidate[0], known
+
+    place, separator, header = max(headers, key=rank)
     names = [cell or f"column {number}" for number, cell in enumerate(header, 1)]
-    firsts: dict[str, int] = {}
-    if repeated := next((cell for number, cell in enumerate(names) if firsts.setdefault(cell, number) < number), None):
-        raise malformed(f"{name}, line {place + 1}", f"there are two columns named `{repeated}`")
+    seen = set()
+    for column in names:
+        if column in seen:
+            raise malformed(f"{name}, line {place + 1}", f"there are two columns named `{column}`")
+        seen.add(column)
     is_padded = f"{separator} " in top[place]
     rows = csv.reader(chain(top[place + 1 :], lines), delimiter=separator, skipinitialspace=is_padded, strict=True)
     while True:
@@ -85,8 +103,11 @@ def _csv_records(lines: Iterator[str], name: str, fitness: Callable[[Sequence[st
             yield where, dict(zip(names, cells, strict=False))
 
 
-def records(path: Path, name: str, fitness: Callable[[Sequence[str]], int]) -> Iterator[Record]:
-    """Each with its place. `fitness` counts the known columns in what may be a CSV file's header."""
+def table_records(path: Path, name: str, count_known_columns: Callable[[Sequence[str]], int]) -> Iterator[TableRecord]:
+    """Yields each record, after its file and line for a message.
+
+    `count_known_columns` is asked about each line that may be a CSV file's header.
+    """
     try:
         with open_text(path, newline=None) as text:
             if not (opening := text.read(1 << 12)):
@@ -95,6 +116,6 @@ def records(path: Path, name: str, fitness: Callable[[Sequence[str]], int]) -> I
             if _JSON.match(opening):
                 yield from _json_records(JsonStream(text, name))
             else:
-                yield from _csv_records(_lines(text, name), name, fitness)
+                yield from _csv_records(_lines(text, name), name, count_known_columns)
     except UnicodeError:
         raise malformed(name, "not UTF-8 text; in a spreadsheet, save it as CSV UTF-8") from None

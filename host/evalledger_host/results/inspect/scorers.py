@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalledger_host.results.inspect_log import Header
+from evalledger_host.results.inspect.models import LogHeader
 
 _WITHOUT_A_MODEL = ("answer", "choice", "exact", "f1", "includes", "match", "math", "pattern")
 _GRADING_ROLE = re.compile("grad|judg|scor", re.IGNORECASE)
@@ -13,7 +13,7 @@ _GRADING_ROLE = re.compile("grad|judg|scor", re.IGNORECASE)
 
 @dataclass
 class ListedScorer:
-    """`members` are those of its dict for which the log has metrics."""
+    """A scorer's settings and, if it returns a dict, the `members` of it for which the log has metrics."""
 
     settings: dict[str, Any]
     members: list[str] = field(default_factory=list)
@@ -32,7 +32,10 @@ def _without_addresses(value: Any) -> Any:
 
 
 def _settings(function: str, options: dict[str, Any], roles: dict[str, Any]) -> dict[str, Any]:
-    """A role is the scorer's if an option names it or its name is a judge's. Any other is part of the subject."""
+    """Returns the settings that identify a scorer: its function, its options and its judges' models.
+
+    A role is the scorer's if an option names it or its name is a judge's. Any other is part of the subject.
+    """
     given = list(options.values())
     named = [value.get("name") if isinstance(value, dict) else value for value in given]
     judges = {role: model for role, model in roles.items() if role in named or _GRADING_ROLE.search(role)}
@@ -47,8 +50,8 @@ def _unqualified(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def listed_scorers(header: Header) -> dict[str, ListedScorer]:
-    """Gives the log's scorers, by the names that samples have their scores under.
+def listed_scorers(header: LogHeader) -> dict[str, ListedScorer]:
+    """Returns the log's scorers, by the names that samples have their scores under.
 
     An old log, or one that was scored again, may list a scorer only in its results.
     """

@@ -1,0 +1,1 @@
+"""Reads the result files of Promptfoo. Start at `reader.py`."""

@@ -1,4 +1,4 @@
-"""Files by digest, and files that appear whole or not at all."""
+"""Hashes, reads and writes files, with limits on size and with errors that a user can act on."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _TAIL_BYTES = 4_000
 
 @dataclass(frozen=True)
 class HashedFile:
-    """`name` is what a message calls it."""
+    """A file with its digest and size. `name` is what a message calls it."""
 
     path: Path
     name: str
@@ -30,12 +30,13 @@ class HashedFile:
 
 
 def blocks_of(file: IO[bytes]) -> Iterator[bytes]:
+    """Returns an iterator over the rest of a file, in blocks of 1 MiB."""
     return iter(partial(file.read, 1 << 20), b"")
 
 
 @contextmanager
 def spooled(blocks: Iterable[bytes]) -> Iterator[BinaryIO]:
-    """As a file that can be read more than once, and has no name."""
+    """Writes blocks to a temporary file with no name, so that they can be read more than once."""
     with tempfile.TemporaryFile() as file:
         file.writelines(blocks)
         file.seek(0)
@@ -43,14 +44,19 @@ def spooled(blocks: Iterable[bytes]) -> Iterator[BinaryIO]:
 
 
 def hash_file(path: Path, name: str, limit: int, copy_to: Path | None = None) -> HashedFile:
-    """With `copy_to`, the result is the copy: exactly the hashed bytes, whatever happens to the original."""
+    """Hashes a file of at most `limit` bytes.
+
+    With `copy_to`, it returns a copy that has exactly the hashed bytes, whatever happens to the original.
+    """
     too_large = BadInputError("too_large", f"{name} is past the limit of {limit:,} bytes")
-    hasher, size = hashlib.sha256(), 0
+    hasher = hashlib.sha256()
+    size = 0
     with open_input(path, name) as source, copy_to.open("xb") if copy_to else nullcontext() as copy:
         if os.fstat(source.fileno()).st_size > limit:
             raise too_large
         while block := source.read(1 << 20):
-            if (size := size + len(block)) > limit:
+            size += len(block)
+            if size > limit:
                 raise too_large
             hasher.update(block)
             if copy:
@@ -59,7 +65,7 @@ def hash_file(path: Path, name: str, limit: int, copy_to: Path | None = None) ->
 
 
 def open_input(path: Path, name: str | None = None) -> BinaryIO:
-    """A file that the user named: failing to open it is their mistake, not an outage."""
+    """Opens a file that the user named. A failure is raised as bad input, and not as an outage."""
     try:
         return path.open("rb")
     except OSError as error:
@@ -67,21 +73,23 @@ def open_input(path: Path, name: str | None = None) -> BinaryIO:
 
 
 def read_input(path: Path, limit: int) -> bytes:
+    """Returns the content of a file that the user named, which may have at most `limit` bytes."""
     with open_input(path) as file:
-        if len(data := file.read(limit + 1)) > limit:
-            raise BadInputError("too_large", f"{path} is past the limit of {limit:,} bytes")
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise BadInputError("too_large", f"{path} is past the limit of {limit:,} bytes")
     return data
 
 
 def tail_of(log: Path) -> list[str]:
-    """The last lines that are not blank."""
+    """Returns the last lines of a log that are not blank."""
     with log.open("rb") as file:
         file.seek(-min(log.stat().st_size, _TAIL_BYTES), os.SEEK_END)
         return [line.rstrip() for line in file.read().decode(errors="replace").splitlines() if line.strip()][-15:]
 
 
 def write_private(path: Path, data: bytes, replace: bool = False) -> None:
-    """Mode 0600 and durable. Without `replace`, the first of several writers wins."""
+    """Writes a file atomically and durably, with mode 0600. Without `replace`, an existing file is kept."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(prefix=".draft-", dir=path.parent)
     try:
@@ -90,7 +98,10 @@ def write_private(path: Path, data: bytes, replace: bool = False) -> None:
             file.flush()
             os.fsync(descriptor)
         with suppress(FileExistsError):
-            (os.replace if replace else os.link)(draft, path)
+            if replace:
+                Path(draft).replace(path)
+            else:
+                os.link(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""Ed25519 keys on disk: PKCS#8 PEM for the private half, SubjectPublicKeyInfo PEM for the public."""
+"""Reads and makes Ed25519 key files: PKCS#8 PEM for a private key, and SubjectPublicKeyInfo PEM for a public one."""
 
 from base64 import b64decode, b64encode
 from pathlib import Path
@@ -25,18 +25,20 @@ def _load(path: Path) -> Ed25519PrivateKey | Ed25519PublicKey:
 
 
 def read_public_key(path: Path) -> str:
-    """From either half."""
+    """Returns the public key in base64, from a private or a public key file."""
     key = _load(path)
     public = key.public_key() if isinstance(key, Ed25519PrivateKey) else key
     return b64encode(public.public_bytes_raw()).decode()
 
 
 def public_pem(public_key: str) -> bytes:
+    """Returns the PEM form of a public key in base64."""
     key = Ed25519PublicKey.from_public_bytes(b64decode(public_key))
     return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
 
 
 def public_half(path: Path) -> Path:
+    """Returns the path of the public key file that is kept beside a private one."""
     return path.with_suffix(".pub.pem")
 
 
@@ -53,8 +55,9 @@ def refuse_lost(path: Path) -> None:
 
 
 def published_signer(path: Path) -> Signer:
-    """Returns the key, and keeps its public half beside it. The public half of an earlier key is set aside."""
-    signer, public = signer_at(path), public_half(path)
+    """Loads or makes a key, and keeps its public key file beside it. That of an earlier key is renamed."""
+    signer = signer_at(path)
+    public = public_half(path)
     current = public_pem(signer.public_key)
     earlier = read_input(public, 1 << 16) if public.exists() else None
     if earlier != current:
@@ -65,15 +68,17 @@ def published_signer(path: Path) -> Signer:
 
 
 def signer_at(path: Path) -> Signer:
-    """Returns the key, which is made if there has never been one."""
+    """Loads a private key, or makes it if there has never been one at this path."""
     refuse_lost(path)
     if not path.exists():
-        made = Ed25519PrivateKey.generate()
-        write_private(path, made.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
+        key = Ed25519PrivateKey.generate()
+        write_private(path, key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
     return read_signer(path)
 
 
 def read_signer(path: Path) -> Signer:
-    if not isinstance(key := _load(path), Ed25519PrivateKey):
+    """Loads a private key that must exist."""
+    key = _load(path)
+    if not isinstance(key, Ed25519PrivateKey):
         raise BadInputError("invalid_key", f"{path} holds a public key, and signing needs the private one")
     return Signer(key.private_bytes_raw())

@@ -1,4 +1,4 @@
-"""Working folders that do not outlive their command, even one that was killed."""
+"""Makes temporary working folders, and removes those that a killed command left behind."""
 
 import fcntl
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """Holds an exclusive file lock on a folder. Without `wait`, it raises BlockingIOError if another process has it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -27,7 +28,7 @@ def _remove(folder: Path) -> None:
 
 
 def sweep(parent: Path) -> None:
-    """Removes the folders whose command has gone."""
+    """Removes each folder under `parent` that no running command has locked."""
     if parent.is_dir():
         with locked(parent):
             for folder in parent.iterdir():
@@ -37,6 +38,7 @@ def sweep(parent: Path) -> None:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Makes a folder under `parent`, which is locked during the `with` block and removed after it."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     sweep(parent)
     with ExitStack() as held:

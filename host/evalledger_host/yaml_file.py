@@ -45,7 +45,7 @@ _MAY_BE_EMPTY = {
 }
 _NEVER_QUOTED = {"env", "ignoreEnv", "secrets", "url", "args", "command"}
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_PLAIN_WORDS = {
+_ERROR_MESSAGES = {
     "dict_type": "expected `key: value` pairs here",
     "list_type": "expected a list: [a, b], or lines that start with `- `",
     "string_type": "expected one word, number or path",
@@ -55,42 +55,46 @@ _PLAIN_WORDS = {
 }
 
 
-class _UnusableError(Exception):
+class _UnreadableError(Exception):
+    """The file cannot be read at all, so this is its only problem."""
+
     def __init__(self, line: int | None, message: str) -> None:
         self.line, self.message = line, message
 
 
-def _too_much(line: int, max_values: int) -> _UnusableError:
-    return _UnusableError(line, f"nested more than {MAX_DEPTH} deep, or past {max_values:,} values")
+def _limit_error(line: int, max_values: int) -> _UnreadableError:
+    return _UnreadableError(line, f"nested more than {MAX_DEPTH} deep, or past {max_values:,} values")
 
 
 class _Loader(yaml.SafeLoader):
-    """Stops soon after the limit, because two bytes of a file can make a node of several hundred.
+    """A YAML loader that stops soon after the limit on values, since two bytes can make a node of several hundred.
 
     The exact count is taken later, with aliases followed. It may leave out keys that are null, so this one does.
     """
 
     def __init__(self, data: bytes, max_values: int) -> None:
         super().__init__(data)
-        self._max_values, self._room = max_values, max_values + max_values // 10
+        self._max_values = max_values
+        self._values_left = max_values + max_values // 10
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         node = super().compose_node(parent, index)
         is_left_out = isinstance(index, yaml.Node) and node.tag.endswith(":null") and node.value
         if index is not None and not is_left_out:
-            self._room -= 1
-        if self._room < 0:
-            raise _too_much(self.line + 1, self._max_values)
+            self._values_left -= 1
+        if self._values_left < 0:
+            raise _limit_error(self.line + 1, self._max_values)
         return node
 
     def get_single_node(self) -> yaml.Node | None:
         try:
             return super().get_single_node()
         except (ValueError, OverflowError):
-            raise _UnusableError(self.line + 1, "not valid YAML: an escape or a version is out of range") from None
+            raise _UnreadableError(self.line + 1, "not valid YAML: an escape or a version is out of range") from None
 
 
 def _as_json(text: str, tag: str) -> Any:
+    """Returns an unquoted scalar as JSON would read it. Raises ValueError for a number that is not finite."""
     if tag.endswith(":null") or text.lower() in ("true", "false"):
         return {"true": True, "false": False}.get(text.lower())
     if text.lower().lstrip("+-") in (".inf", ".nan", "infinity", "nan"):
@@ -99,7 +103,9 @@ def _as_json(text: str, tag: str) -> Any:
 
 
 class YamlFile:
-    """`data` is None where the file could not be read at all. With `allow_null`, `key: null` leaves a key out.
+    """A YAML file that has been read, with the line of each value and the problems found so far.
+
+    `data` is None where the file could not be read at all. With `allow_null`, `key: null` leaves a key out.
 
     Where `is_json` says so, a value is someone else's JSON, and what is not quoted is read as JSON reads it.
     """
@@ -111,7 +117,9 @@ class YamlFile:
         is_json: Callable[[Place], bool] = lambda place: False,
         max_bytes: int = MAX_BYTES,
     ) -> None:
-        self._allow_null, self._is_json, self._max_bytes = allow_null, is_json, max_bytes
+        self._allow_null = allow_null
+        self._is_json = is_json
+        self._max_bytes = max_bytes
         self._max_values = MAX_VALUES * max(1, max_bytes // (4 * MAX_BYTES))
         self.path = path
         self.problems: list[Problem] = []
@@ -120,7 +128,7 @@ class YamlFile:
         self._blank: set[Place] = set()
         try:
             self.data = self._load()
-        except _UnusableError as error:
+        except _UnreadableError as error:
             self.problems.append(Problem(str(path), error.line, masked(error.message)))
 
     def _load(self) -> Any:
@@ -130,27 +138,27 @@ class YamlFile:
         try:
             node = _Loader(read_input(self.path, self._max_bytes), self._max_values).get_single_node()
         except BadInputError as error:
-            raise _UnusableError(None, error.message) from None
+            raise _UnreadableError(None, error.message) from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else None
             start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
             pasted = error.problem_mark and "\xa0" in (error.problem_mark.buffer or "")
             hint = "; the file has no-break spaces, which YAML does not take for spaces" if pasted else ""
             hint += "; quote a value that starts with `*`" if "alias" in f"{error.context} {error.problem}" else ""
-            raise _UnusableError(line, f"not valid YAML: {error.problem}{start}{hint}") from None
+            raise _UnreadableError(line, f"not valid YAML: {error.problem}{start}{hint}") from None
         except yaml.reader.ReaderError as error:
             cause = f"{error.reason} at offset {error.position}"
-            raise _UnusableError(None, f"not YAML text ({cause}); save it as UTF-8") from None
+            raise _UnreadableError(None, f"not YAML text ({cause}); save it as UTF-8") from None
         except RecursionError:
-            raise _UnusableError(None, f"nested more than {MAX_DEPTH} deep") from None
+            raise _UnreadableError(None, f"nested more than {MAX_DEPTH} deep") from None
         if node is None:
-            raise _UnusableError(1, EMPTY)
+            raise _UnreadableError(1, EMPTY)
         return node
 
     def _value(self, node: yaml.Node, place: Place, is_json: bool = False) -> Any:
         line = self._lines.setdefault(place, node.start_mark.line + 1)
         if len(place) > MAX_DEPTH or len(self._lines) > self._max_values:
-            raise _too_much(line, self._max_values)
+            raise _limit_error(line, self._max_values)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*place, number), is_json) for number, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -159,13 +167,13 @@ class YamlFile:
         try:
             return _as_json(node.value, node.tag) if is_json and node.style is None else node.value
         except ValueError:
-            raise _UnusableError(line, "a number must be finite") from None
+            raise _UnreadableError(line, "a number must be finite") from None
 
     def _mapping(self, node: yaml.MappingNode, place: Place, is_json: bool) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise _UnusableError(key.start_mark.line + 1, "a key must be a plain word")
+                raise _UnreadableError(key.start_mark.line + 1, "a key must be a plain word")
             inner = (*place, key.value)
             repeated = inner in self._lines
             self._lines[inner] = key.start_mark.line + 1
@@ -182,23 +190,24 @@ class YamlFile:
         return mapping
 
     def problem(self, place: Place, message: str) -> Problem:
-        """At the line of `place`, or of the nearest thing around it."""
+        """Returns a problem at the line of `place`, or of the nearest thing around it."""
         while place and place not in self._lines:
             place = place[:-1]
         return Problem(str(self.path), self._lines.get(place), masked(message))
 
     def report(self, place: Place, message: str) -> None:
+        """Adds a problem at the line of `place`."""
         self.problems.append(self.problem(place, message))
 
     def get(self, *place: str) -> Any:
-        """A raw value, so that it can be checked even where the file as a whole is wrong."""
+        """Returns a raw value or None, so that it can be checked even where the file as a whole is wrong."""
         value = self.data
         for key in place:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
     def is_a(self, model: type[Document]) -> bool:
-        """As `parse`, without the work of explaining why not."""
+        """Says whether the file is valid as the model, and reports nothing."""
         try:
             model.model_validate(self.data, by_name=False)
         except ValidationError:
@@ -206,6 +215,7 @@ class YamlFile:
         return True
 
     def parse(self, model: type[D]) -> D | None:
+        """Returns the file as the model, or reports each of its errors and returns None."""
         if self.data is None:
             return None
         try:
@@ -218,15 +228,15 @@ class YamlFile:
 
 
 class JsonFile(YamlFile):
-    """Its values have their own types, and a problem has a path in place of a line."""
+    """A JSON file with the same interface. Its values keep their types, and a problem has a path but no line."""
 
     def _load(self) -> Any:
         try:
             return parse_finite(read_input(self.path, self._max_bytes)) or {}
         except BadInputError as error:
-            raise _UnusableError(None, error.message) from None
+            raise _UnreadableError(None, error.message) from None
         except (ValueError, RecursionError) as error:
-            raise _UnusableError(getattr(error, "lineno", None), f"not valid JSON: {error}") from None
+            raise _UnreadableError(getattr(error, "lineno", None), f"not valid JSON: {error}") from None
 
 
 @cache
@@ -240,6 +250,7 @@ def _values_of(mapping: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keys_at(model: type[Document], place: Place) -> list[str]:
+    """Returns the keys that the model allows at a place."""
     root = schema = _schema_of(model)
     for step in place:
         if isinstance(step, int):
@@ -253,6 +264,7 @@ def _keys_at(model: type[Document], place: Place) -> list[str]:
 
 
 def _explain(model: type[Document], detail: ErrorDetails) -> str:
+    """Rewords one of pydantic's errors for the person who wrote the file."""
     place = detail["loc"]
     path = ".".join(step for step in place if isinstance(step, str) and step != "[key]")
     if detail["type"] == "extra_forbidden":
@@ -262,13 +274,13 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
         return f"unknown {'rule' if place[-3:-2] == ('rules',) else 'key'} `{place[-1]}`; {hint}"
     if detail["type"] == "missing":
         return f"`{path}` is required"
-    words = _PLAIN_WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    message = _ERROR_MESSAGES.get(detail["type"], detail["msg"].removeprefix("Value error, "))
     if detail["type"] == "string_pattern_mismatch" and "x00" not in (pattern := detail["ctx"]["pattern"]):
-        words = (
+        message = (
             "a pointer is empty, or starts with `/`" if "~" in pattern else f"expected the form {pattern.strip('^$')}"
         )
     if detail["type"] == "model_type":
-        words = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
+        message = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
     is_shown = isinstance(detail["input"], str) and not _NEVER_QUOTED.intersection(place)
     found = f" (found {masked(detail['input'])[:60]!r})" if is_shown else ""
-    return "".join([f"`{path}`: " if path else "", words, found])
+    return "".join([f"`{path}`: " if path else "", message, found])

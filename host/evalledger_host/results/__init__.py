@@ -1,6 +1,6 @@
 """Reads the result files of evaluation frameworks into rows.
 
-`collect.read_results` is the way in. It finds each file's format in `formats.py`, has that format's reader emit rows,
+`read_results` is the way in. It finds each file's format in `formats.py`, has that format's reader emit rows,
 and sorts them in a spool. Each framework has a subpackage, and `common/` has what they share.
 
 To add a format:

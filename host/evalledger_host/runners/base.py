@@ -1,4 +1,4 @@
-"""What a runner is."""
+"""The interface of a runner, and the checks that runners share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
-from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
 from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 Progress = Callable[[str], None]
 
 
-class Remark(NamedTuple):
-    """`place` is in the workflow file. With `cannot_pass`, a run may still be recorded."""
+class WorkflowIssue(NamedTuple):
+    """Something wrong at a `place` in the workflow file, or in the policy if the place starts with `rules`.
+
+    With `cannot_pass`, a run may still be recorded.
+    """
 
     place: tuple[str | int, ...]
     message: str
@@ -23,39 +26,52 @@ class Remark(NamedTuple):
 
 @dataclass(frozen=True)
 class Harvest:
-    """The result files, in the order of reading, and any bad news that they do not tell themselves."""
+    """The result files of an attempt, in the order of reading, and any failure that they do not show themselves."""
 
     files: list[Path]
     stop: Stop | None = None
 
 
 class Runner(ABC):
+    """Runs the suites of one framework. The host calls the four methods in the order in which they are written here."""
+
+    # The framework's name in messages.
     title: ClassVar[str]
     # Its name among the installed packages; None where there is no framework, and so no version.
     package: ClassVar[str | None]
-    takes_a_folder: ClassVar[bool] = False
-    # The framework's own calls home, which are refused without ending the attempt.
+    # The `host:port` of the framework's own calls home, which are refused without ending the attempt.
     telemetry: ClassVar[Collection[str]] = ()
 
     @abstractmethod
-    def review(self, version: WorkflowVersion, root: Path) -> Iterator[Remark]:
-        """`root` has the suite's files. A worker asks too, so what could act outside the sandbox is caught here."""
+    def review(self, version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
+        """Yields each issue with running this workflow, whose files are in `root`.
+
+        A worker calls it too, so this is where to refuse any setting that could act outside the sandbox.
+        """
 
     @abstractmethod
-    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime: ...
+    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
+        """Installs the pinned framework and packages, or finds them in the cache.
+
+        This happens outside the sandbox. `python_runtime` and `node_runtime` do it without running any of their code.
+        """
 
     @abstractmethod
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: Places) -> Command:
-        """It may put files of its own in `workspace.given`."""
+    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
+        """Returns the command that runs the suite, and makes it write its results under `places.out`.
+
+        `workspace` has the folders as the host sees them, and `places` as the command will. Any script that the
+        command needs goes in `workspace.support`.
+        """
 
     @abstractmethod
     def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
-        """`names` are the plain files in `workspace.out`."""
+        """Chooses the result files once the command has ended. `names` are the plain files in `workspace.out`."""
 
 
-def plain_variables(places: Places) -> dict[str, str]:
-    """Those that a workflow's `env` may replace."""
-    folders = [*places.programs, places.runtime / "bin", "/usr/local/bin", "/usr/bin", "/bin"]
+def plain_variables(places: RunnerPaths) -> dict[str, str]:
+    """Returns the environment variables that every command starts with. A workflow's `env` may replace them."""
+    folders = [*places.program_folders, places.runtime / "bin", "/usr/local/bin", "/usr/bin", "/bin"]
     return {
         "HOME": str(places.home),
         "TMPDIR": str(places.temporary),
@@ -66,29 +82,37 @@ def plain_variables(places: Places) -> dict[str, str]:
     }
 
 
-def review_arguments(settings: PinnedRunner, ours: Collection[str]) -> Iterator[Remark]:
-    """`ours` are the options that say where results go, or whether they leave the machine."""
+def review_arguments(settings: PinnedRunner, reserved: Collection[str]) -> Iterator[WorkflowIssue]:
+    """Refuses an argument that is really several, or is one of the `reserved` options.
+
+    Those are the options that say where results go, or whether they leave the machine.
+    """
     for number, argument in enumerate(settings.args):
         option, place = argument.partition("=")[0], ("runner", "args", number)
         if argument.startswith("-") and " " in option:
-            yield Remark(place, f"`{argument}` is one argument; put a comma between its words")
-        if option in ours:
-            yield Remark(place, f"remove `{option}`: evalledger starts the framework, and collects its results")
+            yield WorkflowIssue(place, f"`{argument}` is one argument; put a comma between its words")
+        if option in reserved:
+            yield WorkflowIssue(place, f"remove `{option}`: evalledger starts the framework, and collects its results")
 
 
-def review_filters(suite: PinnedSuite, filters: tuple[str, ...]) -> Iterator[Remark]:
+def review_filters(suite: PinnedSuite, filters: tuple[str, ...]) -> Iterator[WorkflowIssue]:
+    """Warns if an argument starts with one of `filters` while `expectCases` does not say how many cases are left."""
     if not suite.expect_cases and any(argument.startswith(filters) for argument in suite.runner.args):
-        message = "the cases that this leaves out will count as missing, unless `expectCases` says how many run"
-        yield Remark(("runner", "args"), message, "warning")
+        message = (
+            "the cases that these arguments filter out will count as missing, unless `expectCases` says how many run"
+        )
+        yield WorkflowIssue(("runner", "args"), message, "warning")
 
 
-def review_own_scoring(settings: PinnedRunner, title: str) -> Iterator[Remark]:
+def review_own_scoring(settings: PinnedRunner, title: str) -> Iterator[WorkflowIssue]:
+    """Refuses `scorer` and `passAt`, for a framework that gives each row its own verdict."""
     for key, is_set in (("scorer", settings.scorer), ("passAt", settings.pass_at != "1")):
         if is_set:
-            yield Remark(("runner", key), f"remove `{key}`: {title} judges its own rows")
+            yield WorkflowIssue(("runner", key), f"remove `{key}`: {title} judges its own rows")
 
 
-def unless_finished(exit_code: int, finished: Collection[int] = (0,)) -> Stop | None:
+def failure_of_exit_code(exit_code: int, finished: Collection[int] = (0,)) -> Stop | None:
+    """Returns a failure, unless the exit code is one with which the framework ends a whole run."""
     if exit_code in finished:
         return None
     return Stop("runner_error", "exit_code", f"the framework exited with {exit_code}")

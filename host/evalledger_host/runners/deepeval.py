@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evalledger_host.inside import source_of
 from evalledger_host.runners import base
-from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
+from evalledger_host.runners.base import Harvest, Progress, Runner, WorkflowIssue
 from evalledger_host.runners.python_runtime import python_runtime, review_requirements
-from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
+from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _RESULTS, _JOURNAL, _PLUGIN = "results", "journal.jsonl", "evalledger_journal"
@@ -16,19 +16,21 @@ _A_TEST = re.compile(rb"^[ \t]*(async +)?def +test", re.MULTILINE)
 _SOME_TESTS_FAILED = 1
 
 
-def has_tests(entry: Path) -> bool:
+def _has_tests(entry: Path) -> bool:
+    """Says whether the entry is for pytest, and is not a script."""
     return entry.is_dir() or bool(_A_TEST.search(entry.read_bytes()))
 
 
 class DeepEvalRunner(Runner):
+    """Starts DeepEval with a plugin that keeps a journal of each test."""
+
     title = "DeepEval"
     package = "deepeval"
-    takes_a_folder = True
 
-    def review(self, version: WorkflowVersion, root: Path) -> Iterator[Remark]:
+    def review(self, version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
         settings = version.suite.runner
         yield from review_requirements(("runner", "packages"), settings.packages)
-        if has_tests(root / (settings.entry or "")):
+        if _has_tests(root / (settings.entry or "")):
             yield from base.review_arguments(settings, ["--pdb"])
             yield from base.review_filters(version.suite, ("-k", "-m", "--mark", "--deselect"))
         yield from base.review_own_scoring(settings, self.title)
@@ -36,10 +38,11 @@ class DeepEvalRunner(Runner):
     def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
         return python_runtime([f"deepeval=={settings.version}", *settings.packages], cache, progress)
 
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: Places) -> Command:
-        suite, python = version.suite, f"{places.runtime}/bin/python"
+    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
+        suite = version.suite
+        python = f"{places.runtime}/bin/python"
         assert suite.runner.entry
-        (workspace.given / f"{_PLUGIN}.py").write_text(source_of("deepeval_journal"), encoding="utf-8")
+        copy_script("deepeval_journal.py", workspace.support / f"{_PLUGIN}.py")
         variables = base.plain_variables(places) | suite.environment.env
         variables |= {
             "DEEPEVAL_RESULTS_FOLDER": f"{places.out}/{_RESULTS}",
@@ -50,11 +53,11 @@ class DeepEvalRunner(Runner):
             "DEEPEVAL_LOCAL_STORE": "json",
             "EVALLEDGER_JOURNAL": f"{places.out}/{_JOURNAL}",
         }
-        if not has_tests(workspace.suite / suite.runner.entry):
-            starter = [python, "-P", f"{places.given}/{_PLUGIN}.py"]
+        if not _has_tests(workspace.suite / suite.runner.entry):
+            starter = [python, "-P", f"{places.support}/{_PLUGIN}.py"]
             return Command([*starter, suite.runner.entry, *suite.runner.args], variables)
         variables["PYTHONPATH"] = ":".join(
-            filter(None, [variables.get("PYTHONPATH"), str(places.suite), str(places.given)])
+            filter(None, [variables.get("PYTHONPATH"), str(places.suite), str(places.support)])
         )
         variables["PYTEST_ADDOPTS"] = f"-p no:cacheprovider -p {_PLUGIN} {variables.get('PYTEST_ADDOPTS', '')}"
         starter = [python, f"{places.runtime}/bin/deepeval", "test", "run"]
@@ -64,5 +67,5 @@ class DeepEvalRunner(Runner):
         files = [workspace.out / name for name in names if name.startswith(f"{_RESULTS}/") and name.endswith(".json")]
         if _JOURNAL in names:
             files.append(workspace.out / _JOURNAL)
-        finished = (0, _SOME_TESTS_FAILED) if has_tests(workspace.suite / (suite.runner.entry or "")) else (0,)
-        return Harvest(files, base.unless_finished(exit_code, finished))
+        finished = (0, _SOME_TESTS_FAILED) if _has_tests(workspace.suite / (suite.runner.entry or "")) else (0,)
+        return Harvest(files, base.failure_of_exit_code(exit_code, finished))

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from evalledger_host.files import read_input
 from evalledger_host.grants.providers import PROVIDERS
-from evalledger_host.inside import source_of
 from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.runners import base
-from evalledger_host.runners.base import Harvest, Progress, Remark, Runner
+from evalledger_host.runners.base import Harvest, Progress, Runner, WorkflowIssue
 from evalledger_host.runners.python_runtime import python_runtime, review_requirements
-from evalledger_host.sandbox.process import Command, Places, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
 from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.policy import CostLimit, Mean, MustPass, PassRate
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
-_LOGS, _TASK_COUNT, _STARTER = "logs", "task-count", "inspect_starter"
+_LOGS, _TASK_COUNT, _STARTER = "logs", "task-count", "inspect_starter.py"
 
 
 def _model(settings: PinnedRunner) -> str | None:
@@ -23,22 +23,24 @@ def _model(settings: PinnedRunner) -> str | None:
     return words[words.index("--model") + 1] if "--model" in words[:-1] else None
 
 
-def _review_model(version: WorkflowVersion) -> Iterator[Remark]:
-    model, environment = _model(version.suite.runner), version.suite.environment
+def _review_model(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
+    """Yields the issues that follow from `--model` and `--no-score`."""
+    model = _model(version.suite.runner)
+    environment = version.suite.environment
     provider = (model or "none").partition("/")[0]
     if provider not in ("none", "mockllm") and not (environment.secrets or environment.network):
         secret = f"{provider.upper()}_API_KEY"
         remedy = f"add `secrets: [{secret}]` to `environment`" if secret in PROVIDERS else "declare its secret"
         message = f"the sandbox has no network, so {model} is out of reach; {remedy}"
-        yield Remark(("runner", "args"), message, "warning")
+        yield WorkflowIssue(("runner", "args"), message, "warning")
     is_metered = environment.secrets or environment.network or version.separate_subject
     for number, rule in enumerate(version.policy.rules):
         if isinstance(rule.condition, CostLimit) and model == "none" and not is_metered:
             message = "with `--model none` no row has a price, and `cost` can never be met on an unknown cost"
-            yield Remark(("rules", number), message, "cannot_pass")
+            yield WorkflowIssue(("rules", number), message, "cannot_pass")
         if isinstance(rule.condition, PassRate | MustPass | Mean) and "--no-score" in version.suite.runner.args:
             message = "this rule can never be met: `--no-score` leaves every row unscored"
-            yield Remark(("rules", number), message, "cannot_pass")
+            yield WorkflowIssue(("rules", number), message, "cannot_pass")
 
 
 def _task_count(workspace: Workspace, names: Sequence[str]) -> int | None:
@@ -48,45 +50,50 @@ def _task_count(workspace: Workspace, names: Sequence[str]) -> int | None:
 
 
 class InspectRunner(Runner):
+    """Starts `inspect eval` through a script that counts its tasks, so that one which leaves no log is noticed."""
+
     title = "Inspect"
     package = "inspect_ai"
 
-    def review(self, version: WorkflowVersion, root: Path) -> Iterator[Remark]:
+    def review(self, version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
         settings = version.suite.runner
         yield from review_requirements(("runner", "packages"), settings.packages)
         if set(settings.entry or "") & set("*?["):
-            yield Remark(("runner", "entry"), f"Inspect would read `{settings.entry}` as a pattern; rename the file")
+            yield WorkflowIssue(
+                ("runner", "entry"), f"Inspect would read `{settings.entry}` as a pattern; rename the file"
+            )
         yield from base.review_arguments(settings, ["--log-dir"])
         if "--no-log-samples" in settings.args:
-            yield Remark(("runner", "args"), "`--no-log-samples` leaves no row to judge", "cannot_pass")
+            yield WorkflowIssue(("runner", "args"), "`--no-log-samples` leaves no row to judge", "cannot_pass")
         yield from base.review_filters(version.suite, ("--limit", "--sample-id"))
         yield from _review_model(version)
 
     def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
         return python_runtime([f"inspect-ai=={settings.version}", *settings.packages], cache, progress)
 
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: Places) -> Command:
+    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
         suite = version.suite
         assert suite.runner.entry
-        (workspace.given / f"{_STARTER}.py").write_text(source_of(_STARTER), encoding="utf-8")
-        python = [f"{places.runtime}/bin/python", "-P", f"{places.given}/{_STARTER}.py"]
-        ours = {
+        copy_script(_STARTER, workspace.support / _STARTER)
+        python = [f"{places.runtime}/bin/python", "-P", f"{places.support}/{_STARTER}"]
+        own_variables = {
             "INSPECT_LOG_DIR": f"{places.out}/{_LOGS}",
             "INSPECT_DISPLAY": "plain",
             "INSPECT_EVAL_CTL_SERVER": "false",
             "EVALLEDGER_TASK_COUNT": f"{places.out}/{_TASK_COUNT}",
         }
         arguments = [*python, "eval", suite.runner.entry, *suite.runner.args]
-        return Command(arguments, base.plain_variables(places) | suite.environment.env | ours)
+        return Command(arguments, base.plain_variables(places) | suite.environment.env | own_variables)
 
     def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
         logs = [name for name in names if name.startswith(f"{_LOGS}/") and name.endswith((".eval", ".json"))]
-        files, stop = [workspace.out / name for name in logs], base.unless_finished(exit_code)
+        files = [workspace.out / name for name in logs]
+        failure = base.failure_of_exit_code(exit_code)
         tasks = _task_count(workspace, names)
         if not logs or (tasks is not None and tasks <= len(logs)):
-            return Harvest(files, stop)
-        if tasks is not None and stop is None:
-            stop = Stop("runner_error", "task_without_a_log", f"only {len(logs):,} of {tasks:,} tasks left a log")
+            return Harvest(files, failure)
+        if tasks is not None and failure is None:
+            failure = Stop("runner_error", "task_without_a_log", f"only {len(logs):,} of {tasks:,} tasks left a log")
         # The logs give the plans of their own tasks, which may not be all.
         unknown_plan = write_runner_plan(workspace.plan, None)
-        return Harvest([*files, unknown_plan], stop)
+        return Harvest([*files, unknown_plan], failure)

@@ -1,4 +1,4 @@
-"""A Python environment with pinned packages.
+"""Installs a Python environment with pinned packages.
 
 Installing happens outside the sandbox, so nothing that a workflow names may run during it: requirements are
 plain names from the user's own index, only wheels are taken, and the new environment's interpreter, which
@@ -14,10 +14,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from evalledger_host.runners.base import Progress, Remark
-from evalledger_host.runners.runtime_cache import installed, installer
-from evalledger_host.sandbox.interpreter import interpreter, interpreter_folders
-from evalledger_host.sandbox.process import Runtime
+from evalledger_host.runners.base import Progress, WorkflowIssue
+from evalledger_host.runners.runtime_cache import cached_install, run_installer
+from evalledger_host.sandbox.process import Runtime, interpreter, interpreter_folders
 from evalledger_kernel.errors import BadInputError, UnavailableError
 
 _PIN = r"(===?|[<>]=?|[~!]=) *[0-9][\w.*+!-]*"
@@ -26,18 +25,21 @@ _ARCHIVES = (".whl", ".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".zst")
 
 
 def is_plain_requirement(text: str) -> bool:
+    """Says whether a text is an index package's name with an optional version, and not a path or a URL."""
     return bool(_REQUIREMENT.fullmatch(text)) and not text.lower().endswith(_ARCHIVES)
 
 
-def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> Iterator[Remark]:
+def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> Iterator[WorkflowIssue]:
+    """Refuses each requirement that is not a plain name and version."""
     for number, text in enumerate(requirements):
         if not is_plain_requirement(text):
             message = f"`{text}` is not a package's name with an optional version, such as numpy==2.1.3"
-            yield Remark((*place, number), message)
+            yield WorkflowIssue((*place, number), message)
 
 
 def _uv(arguments: Sequence[str | Path], folder: Path, wanted: str) -> None:
-    if (done := installer([find_uv_bin(), *arguments, "--quiet", "--color=never"], folder.parent)).returncode:
+    done = run_installer([find_uv_bin(), *arguments, "--quiet", "--color=never"], folder.parent)
+    if done.returncode:
         message = f"could not install {wanted}:\n{done.stderr.strip()}"
         if "No solution found" in done.stderr and "network was disabled" not in " ".join(done.stderr.split()):
             raise BadInputError("unknown_requirement", f"{message}\ncheck the workflow's `version` and `packages`")
@@ -59,8 +61,10 @@ def _install(folder: Path, python: Path, requirements: Sequence[str], progress: 
 
 
 def python_runtime(requirements: Sequence[str], cache: Path, progress: Progress) -> Runtime:
-    python, name = interpreter(), f"{platform.python_implementation()} {platform.python_version()}"
-    folder, packages = installed(
+    """Returns the runtime with these requirements, and installs it on first use."""
+    python = interpreter()
+    name = f"{platform.python_implementation()} {platform.python_version()}"
+    folder, packages = cached_install(
         cache, [name, str(python)], requirements, lambda folder: _install(folder, python, requirements, progress)
     )
     return Runtime(name, folder, interpreter_folders(), packages)

@@ -1,4 +1,4 @@
-"""Installs something once, into a cache that later runs use offline."""
+"""Installs each runtime once, into a cache that later runs use offline."""
 
 import fcntl
 import json
@@ -15,8 +15,8 @@ from evalledger_kernel.errors import UnavailableError
 _INSTALL_SECONDS = 1_800
 
 
-def installer(command: Sequence[str | Path], folder: Path) -> subprocess.CompletedProcess[str]:
-    """With the user's own environment, which has their index settings."""
+def run_installer(command: Sequence[str | Path], folder: Path) -> subprocess.CompletedProcess[str]:
+    """Runs a package installer with the user's own environment, which has their index settings."""
     try:
         return subprocess.run(
             command,
@@ -31,10 +31,10 @@ def installer(command: Sequence[str | Path], folder: Path) -> subprocess.Complet
         raise UnavailableError("install_failed", f"{command[0]} did not finish in {_INSTALL_SECONDS} s") from None
 
 
-def installed(
+def cached_install(
     cache: Path, platform_key: Sequence[str], wanted: Sequence[str], install: Callable[[Path], dict[str, str]]
 ) -> tuple[Path, dict[str, str]]:
-    """The folder, and each package's version as `install` found it."""
+    """Returns the folder that has the `wanted` packages, and each package's version. Calls `install` on first use."""
     folder = cache / "runtimes" / digest(canonical([*platform_key, platform.machine(), *sorted(wanted)]))[-24:]
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Written last, so an install that was cut short is made again.

@@ -1,1 +1,1 @@
-"""Confining a runner, watching it, and taking its output."""
+"""Starts a runner's command in a sandbox, holds it to its limits, and lists its output."""

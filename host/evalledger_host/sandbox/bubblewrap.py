@@ -1,4 +1,4 @@
-"""The sandbox: new namespaces of every kind, no capabilities, and a file system built up from nothing."""
+"""Starts a command in a bubblewrap sandbox: new namespaces, no capabilities, and only the folders that it needs."""
 
 import json
 import os
@@ -17,20 +17,28 @@ from typing import ClassVar
 
 import psutil
 
-from evalledger_host.sandbox.interpreter import interpreter
-from evalledger_host.sandbox.process import Command, Places, ProcessTree, Runtime, Workspace, spawn
+from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Runtime, Workspace, interpreter, spawn
 from evalledger_kernel.errors import UnavailableError
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.workflow import Environment
 
-_INSIDE = Places(Path("/suite"), Path("/out"), Path("/home/sandbox"), Path("/tmp"), Path("/runtime"), Path("/given"))
+_INSIDE = RunnerPaths(
+    Path("/suite"), Path("/out"), Path("/home/sandbox"), Path("/tmp"), Path("/runtime"), Path("/given")
+)
 # What a workflow's mounts may not cover, nor lie inside.
 RESERVED = (
-    _INSIDE.suite, _INSIDE.out, _INSIDE.home, _INSIDE.runtime, _INSIDE.given, Path("/proc"), Path("/dev"), Path("/sys"),
-)  # fmt: skip
+    _INSIDE.suite,
+    _INSIDE.out,
+    _INSIDE.home,
+    _INSIDE.runtime,
+    _INSIDE.support,
+    Path("/proc"),
+    Path("/dev"),
+    Path("/sys"),
+)
 _FIRST_PORT = 18_417
 # Under root, a child keeps its capabilities unless it is also given another user.
-_CONFINE = [
+_ISOLATION_OPTIONS = [
     "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL",
     "--hostname", "sandbox", "--die-with-parent", "--new-session", "--clearenv",
 ]  # fmt: skip
@@ -52,7 +60,7 @@ def _system_mounts() -> list[str]:
 
 
 def _set_hard_limits(process: int, limits: Environment) -> None:
-    """Behind the supervisor's own checks, for what could do harm between two of them."""
+    """Sets the kernel's limits on a process, for what could do harm between two of the supervisor's checks."""
     if sys.platform == "linux":
         for kind, wanted in (
             (resource.RLIMIT_CORE, 0),
@@ -65,7 +73,7 @@ def _set_hard_limits(process: int, limits: Environment) -> None:
 
 
 class _SandboxTree(ProcessTree):
-    """Bubblewrap starts the sandbox's init, which starts the runner and adopts every orphan."""
+    """The processes of a sandbox. Bubblewrap starts an init, which starts the runner and adopts every orphan."""
 
     init: psutil.Process | None = None
 
@@ -76,7 +84,7 @@ class _SandboxTree(ProcessTree):
         return []
 
     def kill(self) -> None:
-        """Init is not gone until the kernel has ended everything else in the sandbox."""
+        """Kills the sandbox's init, and waits. It is not gone until the kernel has ended all the other processes."""
         with suppress(psutil.Error):
             if self.init:
                 self.init.kill()
@@ -88,79 +96,89 @@ class _SandboxTree(ProcessTree):
 
 @dataclass(frozen=True)
 class Bubblewrap:
-    """`private` folders are covered even where they lie inside one that the runner must see."""
+    """Starts commands in a sandbox. `private` folders are hidden even inside one that the runner must see."""
 
     isolation: ClassVar[Isolation] = "sandbox"
     program: str
     options: Sequence[str]
     private: Sequence[Path]
 
-    def places(self, workspace: Workspace, runtime: Runtime) -> Places:
-        return replace(_INSIDE, programs=runtime.programs)
+    def places(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
+        """Returns the paths at which the command finds its folders."""
+        return replace(_INSIDE, program_folders=runtime.program_folders)
 
     def ports(self, wanted: int, taken: Collection[int]) -> list[int]:
-        """For the gateway, on the sandbox's own loopback."""
+        """Returns `wanted` ports for the gateway, on the sandbox's own loopback."""
         return list(islice((port for port in count(_FIRST_PORT) if port not in taken), wanted))
 
-    def _mounts(self, workspace: Workspace, runtime: Runtime, declared: Sequence[Path]) -> list[str | Path]:
-        words: list[str | Path] = [*_system_mounts()]
-        words += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
-        words += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
-        words += ["--ro-bind", workspace.suite, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
-        words += ["--ro-bind", workspace.given, _INSIDE.given]
+    def _mounts(self, workspace: Workspace, runtime: Runtime, extra_mounts: Sequence[Path]) -> list[str | Path]:
+        """Returns bubblewrap's arguments for the sandbox's file system."""
+        arguments: list[str | Path] = [*_system_mounts()]
+        arguments += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
+        arguments += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
+        arguments += ["--ro-bind", workspace.suite, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
+        arguments += ["--ro-bind", workspace.support, _INSIDE.support]
         for name, target in workspace.links.items():
-            words += ["--symlink", target, _INSIDE.suite.parent / name]
-        needs = [folder for folder in (*runtime.needs, *declared) if folder not in (Path("/"), Path("/usr"))]
-        for folder in needs:
-            words += ["--ro-bind", folder, folder]
+            arguments += ["--symlink", target, _INSIDE.suite.parent / name]
+        required_folders = [
+            folder for folder in (*runtime.required_folders, *extra_mounts) if folder not in (Path("/"), Path("/usr"))
+        ]
+        for folder in required_folders:
+            arguments += ["--ro-bind", folder, folder]
         for name, text in _ETC.items():
             (workspace.system / name).write_text(text)
-            words += ["--ro-bind", workspace.system / name, f"/etc/{name}"]
-        for seen in (*needs, *map(Path, _SYSTEM)):
+            arguments += ["--ro-bind", workspace.system / name, f"/etc/{name}"]
+        for seen in (*required_folders, *map(Path, _SYSTEM)):
             for hidden in (folder.resolve() for folder in self.private if folder.is_dir()):
                 if hidden.is_relative_to(seen.resolve()):
                     cover = seen / hidden.relative_to(seen.resolve())
-                    words += ["--tmpfs", cover, "--remount-ro", cover]
-        return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", _INSIDE.suite]
+                    arguments += ["--tmpfs", cover, "--remount-ro", cover]
+        return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", _INSIDE.suite]
 
     @contextmanager
     def start(
         self, command: Command, workspace: Workspace, runtime: Runtime, limits: Environment
     ) -> Iterator[ProcessTree]:
+        """Starts the command, and kills all its processes when the `with` block ends."""
         # Not through bubblewrap's own environment, where LD_PRELOAD would act outside the sandbox.
         variables = [word for pair in command.environment.items() for word in ("--setenv", *pair)]
-        (report_in, report_out), (gate_in, gate_out) = os.pipe(), os.pipe()
-        handshake = ["--info-fd", str(report_out), "--block-fd", str(gate_in)]
-        words = [self.program, *self.options, *self._mounts(workspace, runtime, command.mounts), *variables, *handshake]
-        ours, theirs = socket.socketpair()
-        doorman = command.doors.doorman(interpreter(), theirs) if command.doors else []
-        outer = replace(command, arguments=[*map(str, words), "--", *doorman, *command.arguments], environment={})
-        with os.fdopen(report_in, "rb") as report, os.fdopen(gate_out, "wb") as gate, ours:
+        # Bubblewrap reports its init's id on one pipe, and waits on the other until the limits are set.
+        report_in, report_out = os.pipe()
+        release_in, release_out = os.pipe()
+        host_socket, sandbox_socket = socket.socketpair()
+        inherited = [report_out, release_in]
+        arguments = [self.program, *self.options, *self._mounts(workspace, runtime, command.mounts), *variables]
+        arguments += ["--info-fd", str(report_out), "--block-fd", str(release_in), "--"]
+        if command.doors:
+            arguments += command.doors.entrypoint_arguments(interpreter(), sandbox_socket)
+            inherited.append(sandbox_socket.fileno())
+        outer = replace(command, arguments=[*map(str, arguments), *command.arguments], environment={})
+        with os.fdopen(report_in, "rb") as report, os.fdopen(release_out, "wb") as release, host_socket:
             try:
-                tree = _SandboxTree(spawn(outer, workspace, [report_out, gate_in, *[theirs.fileno()] * bool(doorman)]))
+                tree = _SandboxTree(spawn(outer, workspace, inherited))
             finally:
                 os.close(report_out)
-                os.close(gate_in)
-                theirs.close()
+                os.close(release_in)
+                sandbox_socket.close()
             try:
                 # If bubblewrap fails here, it says why in the log and the attempt has no result.
                 with suppress(json.JSONDecodeError, ProcessLookupError, psutil.NoSuchProcess):
                     tree.init = psutil.Process(json.load(report)["child-pid"])
                     _set_hard_limits(tree.init.pid, limits)
-                gate.close()
+                release.close()
                 if command.doors:
-                    command.doors.take_over(ours)
+                    command.doors.receive_listeners(host_socket)
                 yield tree
             finally:
                 tree.kill()
 
 
 def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
-    """Tries it out, because a container or a security module may forbid what it needs."""
+    """Returns a bubblewrap that works, or raises. It is tried out, since a container may forbid what it needs."""
     if (program := shutil.which("bwrap")) is None:
         raise UnavailableError("sandbox_unavailable", "bubblewrap is not installed; install it (Linux only)")
     # From version 0.8 it can also keep a suite from gaining capabilities in a user namespace of its own.
-    for options in ([*_CONFINE, "--disable-userns"], _CONFINE):
+    for options in ([*_ISOLATION_OPTIONS, "--disable-userns"], _ISOLATION_OPTIONS):
         probe = [program, *options, *_system_mounts(), "--", "/bin/sh", "-c", ""]
         done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if done.returncode == 0:

@@ -1,4 +1,4 @@
-"""The addresses at which a sandbox finds the gateway."""
+"""Forwards ports from a sandbox to the gateway, by passing listening sockets out to the host."""
 
 import socket
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger_host.inside import source_of
+from evalledger_host.sandbox_scripts import script_text
 
 Address = tuple[str, int]
 
@@ -15,24 +15,40 @@ _HANDOVER_SECONDS = 30
 
 @dataclass(frozen=True)
 class Doors:
-    """`serve` is given a listening socket for each address, in order, and owns them from then on."""
+    """The addresses at which a sandbox reaches the gateway.
+
+    `serve` is given a listening socket for each address, in order, and owns them from then on.
+    """
 
     addresses: Sequence[Address]
     serve: Callable[[list[socket.socket]], None]
 
-    def doorman(self, python: Path, channel: socket.socket) -> list[str]:
+    def entrypoint_arguments(self, python: Path, channel: socket.socket) -> list[str]:
+        """Returns the arguments that go before a command, to open the ports inside its sandbox."""
         addresses = [f"{name}:{port}" for name, port in self.addresses]
-        return [str(python), "-I", "-S", "-c", source_of("doorman"), str(channel.fileno()), *addresses, "--"]
+        return [
+            str(python),
+            "-I",
+            "-S",
+            "-c",
+            script_text("sandbox_entrypoint.py"),
+            str(channel.fileno()),
+            *addresses,
+            "--",
+        ]
 
-    def take_over(self, channel: socket.socket) -> None:
-        """If the doorman fails, it says why in the log and the command never starts."""
+    def receive_listeners(self, channel: socket.socket) -> None:
+        """Receives the entrypoint's listening sockets, and hands them to `serve`.
+
+        If the entrypoint fails, it says why in the log and the command never starts.
+        """
         listeners: list[socket.socket] = []
         channel.settimeout(_HANDOVER_SECONDS)
         with suppress(OSError):
             for _ in self.addresses:
                 listeners += [socket.socket(fileno=descriptor) for descriptor in socket.recv_fds(channel, 1, 1)[1]]
         if len(listeners) == len(self.addresses):
-            return self.serve(listeners)
-        for listener in listeners:
-            listener.close()
-        return None
+            self.serve(listeners)
+        else:
+            for listener in listeners:
+                listener.close()

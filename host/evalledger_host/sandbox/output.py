@@ -1,4 +1,4 @@
-"""What a runner wrote. The host reads it with more rights than the runner had, so it follows nothing."""
+"""Measures and lists what a runner wrote. The host has more rights than the runner had, so it follows no link."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ _BLOCK_BYTES = 4096
 
 
 class UnsafeOutputError(Exception):
-    pass
+    """The runner's output has a link or a special file, or cannot be listed."""
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
@@ -27,10 +27,12 @@ def _entries(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def is_larger_than(folder: Path, limit: int) -> bool:
-    """A folder that cannot be measured could hide any amount."""
+    """Says whether a folder holds more than `limit` bytes. One that cannot be measured counts as larger."""
+    size = 0
     try:
         for _, status in _entries(folder):
-            if (limit := limit - max(status.st_size, _BLOCK_BYTES)) < 0:
+            size += max(status.st_size, _BLOCK_BYTES)
+            if size > limit:
                 return True
     except OSError:
         return True
@@ -38,7 +40,7 @@ def is_larger_than(folder: Path, limit: int) -> bool:
 
 
 def output_files(folder: Path) -> list[str]:
-    """Once the runner has ended. One link or special file refuses the whole output."""
+    """Returns the names of the files that an ended runner left. Raises if any is a link or a special file."""
     try:
         entries = list(_entries(folder))
     except OSError as error:

@@ -1,9 +1,10 @@
-"""A runner's folders and process tree, and the way to start one with no sandbox."""
+"""The runtime, folders, command and process tree of a runner, and the way to start one with no sandbox."""
 
 import os
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,21 +20,22 @@ from evalledger_schemas.workflow import Environment
 
 @dataclass(frozen=True)
 class Runtime:
-    """An installed framework. `needs` are the other folders that it runs from, such as its interpreter's.
+    """An installed framework, in `folder`.
 
-    `programs` are among those, and go first on its path.
+    `required_folders` are the others that it runs from, such as its interpreter's. `program_folders` are among those,
+    and go first on its PATH.
     """
 
     name: str
     folder: Path
-    needs: Sequence[Path]
+    required_folders: Sequence[Path]
     packages: dict[str, str]
-    programs: Sequence[Path] = ()
+    program_folders: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
 class Command:
-    """Its output goes to the log, unless `stdout` names a file. `mounts` are read-only."""
+    """A program to start. Its output goes to the log, unless `stdout` names a file. `mounts` are read-only."""
 
     arguments: list[str]
     environment: dict[str, str]
@@ -44,29 +46,29 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Places:
-    """The runner's folders, under the names by which it knows them."""
+class RunnerPaths:
+    """The runner's folders, at the paths where the runner itself sees them."""
 
     suite: Path
     out: Path
     home: Path
     temporary: Path
     runtime: Path
-    given: Path
-    programs: Sequence[Path] = ()
+    support: Path
+    program_folders: Sequence[Path] = ()
 
 
 class Workspace:
     """One sandbox's folders on the host. All that it can write to is under `writable`.
 
-    `given` has what evalledger itself gives the runner, and `subject` the files of a subject that runs apart.
+    `support` has evalledger's own scripts for the runner, and `subject` the files of a subject that runs apart.
     """
 
     def __init__(self, folder: Path, suite: Path | None = None) -> None:
         self.folder = folder
         self.suite = suite or folder / "suite"
         self.subject = folder / "subject"
-        self.given = folder / "given"
+        self.support = folder / "given"
         self.plan = folder / "plan.json"
         self.system = folder / "etc"
         self.writable = folder / "writable"
@@ -76,10 +78,19 @@ class Workspace:
         self.shared_memory = self.writable / "shm"
         self.log = self.writable / "log"
         self.links: dict[str, Path] = {}
-        for made in (self.suite, self.given, self.system, self.out, self.home, self.temporary, self.shared_memory):
-            made.mkdir(parents=True, exist_ok=True)
+        for subfolder in (
+            self.suite,
+            self.support,
+            self.system,
+            self.out,
+            self.home,
+            self.temporary,
+            self.shared_memory,
+        ):
+            subfolder.mkdir(parents=True, exist_ok=True)
 
     def link_above_suite(self, name: str, target: Path) -> None:
+        """Makes a link in the suite's parent folder, both on the host and in the sandbox."""
         self.links[name] = target
         (self.folder / name).symlink_to(target)
 
@@ -93,18 +104,20 @@ class ProcessTree:
         self._seen: set[psutil.Process] = set()
 
     def members(self) -> list[psutil.Process]:
-        """The runner first. A process that has lost its parent is still ours, if it was seen in time."""
+        """Returns the live processes, the runner first. An orphan is included if it was seen in time."""
         with suppress(psutil.Error):
             self._seen.update(self._top.children(recursive=True))
         self._seen = {member for member in self._seen if member.is_running()}
         return [self._top, *self._seen]
 
     def interrupt(self) -> None:
+        """Sends SIGINT to the runner alone, so that it can save what it has."""
         for runner in self.members()[:1]:
             with suppress(psutil.Error):
                 runner.send_signal(signal.SIGINT)
 
     def kill(self) -> None:
+        """Kills every process, and waits for the runner."""
         members = self.members()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -114,7 +127,8 @@ class ProcessTree:
         self.process.wait()
 
 
-def spawn(command: Command, workspace: Workspace, keep: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+def spawn(command: Command, workspace: Workspace, inherited: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+    """Starts a command in a new session, in the suite's folder. It keeps the `inherited` file descriptors."""
     with ExitStack() as held:
         log = held.enter_context(workspace.log.open("ab"))
         return subprocess.Popen(
@@ -124,22 +138,25 @@ def spawn(command: Command, workspace: Workspace, keep: Sequence[int] = ()) -> s
             stdin=held.enter_context(command.stdin.open("rb")) if command.stdin else subprocess.DEVNULL,
             stdout=held.enter_context(command.stdout.open("ab")) if command.stdout else log,
             stderr=log,
-            pass_fds=keep,
+            pass_fds=inherited,
             start_new_session=True,
         )
 
 
 class Unconfined:
-    """A clean environment, a copy of the suite and the same limits, but the user's own rights and network."""
+    """Starts commands with no sandbox, through the same methods as `Bubblewrap`.
+
+    They get a clean environment, a copy of the suite and the same limits, but the user's own rights and network.
+    """
 
     isolation: ClassVar[Isolation] = "none"
 
-    def places(self, workspace: Workspace, runtime: Runtime) -> Places:
+    def places(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
         folders = (workspace.suite, workspace.out, workspace.home, workspace.temporary)
-        return Places(*folders, runtime.folder, workspace.given, runtime.programs)
+        return RunnerPaths(*folders, runtime.folder, workspace.support, runtime.program_folders)
 
     def ports(self, wanted: int, taken: Collection[int]) -> list[int]:
-        """For the gateway, on the machine's own loopback."""
+        """Returns `wanted` free ports for the gateway, on the machine's own loopback."""
         with ExitStack() as held:
             return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(wanted)]
 
@@ -154,3 +171,16 @@ class Unconfined:
             yield tree
         finally:
             tree.kill()
+
+
+def interpreter() -> Path:
+    """Returns the Python that evalledger runs on, outside any virtual environment. Every sandbox is given it too."""
+    python = Path(sys.executable).resolve()
+    if python.is_relative_to(sys.prefix) and sys.prefix != sys.base_prefix:  # A venv made with --copies.
+        return Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
+    return python
+
+
+def interpreter_folders() -> list[Path]:
+    """Returns the folders that a sandbox needs to run that Python."""
+    return sorted({Path(sys.base_prefix), Path(sys.base_prefix).resolve(), interpreter().parent.parent})

@@ -1,4 +1,4 @@
-"""Why an attempt did not succeed."""
+"""The ways in which an attempt ends, and why it did not succeed."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from evalledger_schemas.events import AttemptStatus
 
 @dataclass(frozen=True)
 class Stop:
+    """Why an attempt did not succeed: its status, a stable code for the cause, and words for a person."""
+
     status: AttemptStatus
     cause: str | None
     explanation: str
@@ -15,7 +17,10 @@ class Stop:
 
 @dataclass(frozen=True)
 class Ending:
-    """A signal's number is given as a shell gives it, plus 128. With no exit code, nothing was seen to run."""
+    """How an attempt's command ended.
+
+    The exit code of a signal is its number plus 128, as in a shell. With no exit code, nothing was seen to run.
+    """
 
     stop: Stop | None
     exit_code: int | None = None
@@ -26,11 +31,11 @@ CANCELLED = Stop("cancelled", "interrupted", "the run was interrupted")
 
 
 class UnsupportedError(BadInputError):
-    """The workflow is sound, and this host cannot give it what it asks for."""
+    """The workflow is valid, but this host cannot give it what it asks for."""
 
 
 def stop_for(error: LedgerError) -> Stop:
-    """Of an attempt that could not start."""
+    """Returns the failure of an attempt that could not start because of an error."""
     if isinstance(error, BadInputError):
         status: AttemptStatus = "unsupported" if isinstance(error, UnsupportedError) else "invalid_input"
         return Stop(status, error.code, error.message)

@@ -1,1 +1,1 @@
-"""From the files that a team writes to a pinned workflow version."""
+"""Turns the files that a team writes into a pinned workflow version, and reviews it."""

@@ -1,4 +1,4 @@
-"""Tells a credential file by its name or by what it holds."""
+"""Recognises a credential file by its name or its content, so that it is not packed."""
 
 import re
 from pathlib import Path
@@ -31,8 +31,11 @@ def _has_only_switches(opening: bytes) -> bool:
     return len(opening) < _OPENING_BYTES and bool(lines) and all(map(_SWITCH.fullmatch, lines))
 
 
-def _has_the_name(path: Path, opening: bytes) -> bool:
-    """A template or a certificate may have such a name too. Its content is searched like any other file's."""
+def _has_credential_name(path: Path, opening: bytes) -> bool:
+    """Says whether a file is named like a credential file.
+
+    A template or a certificate with such a name does not count. Its content is searched like any other file's.
+    """
     if path.name == ".npmrc" and _has_only_switches(opening):
         return False
     is_public = _PUBLIC_PEM.search(opening) and b"PRIVATE KEY" not in opening
@@ -43,7 +46,7 @@ def credential_problem(name: str, source: Path, packed: Path) -> Problem | None:
     """Says why a file must not be packed. `packed` has the bytes that were pinned, and may be a copy of `source`."""
     with open_input(packed, name) as file:
         opening = file.read(_OPENING_BYTES)
-        if _has_the_name(source, opening) or _has_the_name(source.resolve(), opening):
+        if _has_credential_name(source, opening) or _has_credential_name(source.resolve(), opening):
             return Problem(name, None, "this has the name of a credential file")
         try:
             sighting = find_in(file, name)

@@ -19,7 +19,7 @@ _REFERENCE = re.compile(r"\$\{([^}:]*)")
 
 @dataclass(frozen=True)
 class EnvVariable:
-    """`references` are the variables whose values were put into this one's."""
+    """One variable of a `.env` file. `references` are the variables whose values were put into this one's."""
 
     name: str
     value: str = field(repr=False)
@@ -59,14 +59,14 @@ def _as_node_reads(binding: Binding) -> str:
     return value if written.startswith(("'", '"')) else value.partition("#")[0].strip()
 
 
-def read_env_file(path: Path, by_node: bool) -> dict[str, EnvVariable]:
+def read_env_file(path: Path, as_node: bool) -> dict[str, EnvVariable]:
     """Returns the variables by name, as Python's or Node's dotenv would set them. Only Python's expands `${NAME}`."""
     bindings = [binding for binding in _bindings(path) if binding.key and binding.value is not None]
     expanded = resolve_variables(((binding.key or "", binding.value) for binding in bindings), override=True)
     variables = {}
     for binding in bindings:
         name = binding.key or ""
-        if by_node:
+        if as_node:
             variables[name] = EnvVariable(name, _as_node_reads(binding), path, _line_of(binding))
         else:
             references = _REFERENCE.findall(binding.value or "")

@@ -1,4 +1,4 @@
-"""Requires a workflow to account for every name in its `.env` files, and sorts those names for `init`.
+"""Requires a workflow to account for every name in its `.env` files, and proposes declarations for `init`.
 
 Such a file is never packed, so a run would otherwise test the suite with other settings than its authors see.
 """
@@ -22,19 +22,21 @@ _NOT_FOR_A_HEADER = re.compile(r"^(EVALLEDGER|AWS)_|(ACCESS|PRIVATE|SECRET|SIGNI
 _FOR_A_HEADER = re.compile(r"(KEY|TOKEN)$", re.IGNORECASE)
 
 
-def _addresses(secrets: list[str]) -> dict[str, str]:
+def _gateway_variables(secrets: list[str]) -> dict[str, str]:
     """Maps each variable that the gateway sets to its own address, to the secret for which it does so."""
     return {name: secret for secret in secrets if secret in PROVIDERS for name in PROVIDERS[secret].url_variables}
 
 
-def _objection(variable: EnvVariable, by_subject: bool, workflow: WorkflowFile) -> str | None:
-    name, subject = variable.name, workflow.subject
+def _problem_with(variable: EnvVariable, by_subject: bool, workflow: WorkflowFile) -> str | None:
+    """Says how the workflow fails to account for a variable, or returns None if it does."""
+    name = variable.name
+    subject = workflow.subject
     section, declared = ("subject", subject) if by_subject and subject else ("environment", workflow.environment)
     secrets = [*declared.secrets, *(subject.secrets if subject else ())]
     if name in workflow.environment.ignore_env or name in secrets:
         return None
     set_aside = "list it under `environment.ignoreEnv`"
-    if secret := _addresses(secrets).get(name):
+    if secret := _gateway_variables(secrets).get(name):
         return f"only the host says where {secret} is sent; set `{name}` there, and {set_aside}"
     if name not in declared.env:
         key = "secrets" if may_be_secret(name, variable.value) else "env"
@@ -50,39 +52,40 @@ def _objection(variable: EnvVariable, by_subject: bool, workflow: WorkflowFile) 
     return None
 
 
-def _shown(path: Path) -> str:
+def _relative_path(path: Path) -> str:
     return os.path.relpath(path)
 
 
 def _files_outside(resolved: Resolved, search: EnvSearch) -> Iterator[Problem]:
-    """Reports the files that Promptfoo requires, and for which no empty one can be packed."""
-    for path in search.named_for_promptfoo():
+    """Reports each file that the framework requires and that is outside the root, where no empty one can be packed."""
+    for path in search.required_files():
         if not path.is_relative_to(resolved.source_root):
             message = (
-                f"Promptfoo is told to load {_shown(path)}, which leaves the suite's root; move it, or set `root:`"
+                f"the framework is told to load {_relative_path(path)}, which leaves the suite's root; "
+                "move it, or set `root:`"
             )
             yield resolved.source.problem(("runner",), message)
 
 
 def env_problems(resolved: Resolved) -> list[Problem]:
-    """Lists each name that the suite would load, and that the workflow neither declares alike nor sets aside."""
+    """Lists each name that the suite would load, and that the workflow neither declares alike nor ignores."""
     search = EnvSearch(resolved)
     try:
         every_loader = search.loaded()
     except ProblemsError as unreadable:
         return list(unreadable.problems)
     problems = [
-        Problem(_shown(variable.file), variable.line, objection)
+        Problem(_relative_path(variable.file), variable.line, message)
         for loaded in every_loader
         for variable in loaded.variables.values()
-        if (objection := _objection(variable, loaded.by_subject, resolved.workflow))
+        if (message := _problem_with(variable, loaded.by_subject, resolved.workflow))
     ]
     return list(dict.fromkeys([*problems, *_files_outside(resolved, search)]))
 
 
 @dataclass
-class SortedNames:
-    """`set_aside` has the reason for each name."""
+class EnvDeclarations:
+    """How a new workflow declares the names in its `.env` files. `set_aside` says why each other one is ignored."""
 
     secrets: list[str]
     env: dict[str, str] = field(default_factory=dict)
@@ -94,15 +97,15 @@ def _can_be_granted(variable: EnvVariable) -> bool:
     return bool(variable.value and _FOR_A_HEADER.search(name) and not _NOT_FOR_A_HEADER.search(name))
 
 
-def sort_names(resolved: Resolved) -> SortedNames:
-    """Sorts the names that a new workflow's suite would load. Only a value that cannot be a secret is kept."""
+def propose_declarations(resolved: Resolved) -> EnvDeclarations:
+    """Decides how to declare each name that a new suite would load. It copies no value that may be a secret."""
     variables: dict[str, EnvVariable] = {}
     for loaded in EnvSearch(resolved).loaded():
         for name, variable in loaded.variables.items():
             variables.setdefault(name, variable)
     grantable = [name for name, variable in variables.items() if _can_be_granted(variable)]
-    names = SortedNames(sorted({*resolved.workflow.environment.secrets, *grantable}))
-    addresses = _addresses(names.secrets)
+    names = EnvDeclarations(sorted({*resolved.workflow.environment.secrets, *grantable}))
+    addresses = _gateway_variables(names.secrets)
     for name, variable in variables.items():
         if name in names.secrets:
             continue

@@ -1,15 +1,10 @@
 """Finds the `.env` files that a suite would load without evalledger, and that are not packed with it.
 
-| Loader | Files, of which a later one overrides an earlier |
-|---|---|
-| Promptfoo | `.env` in its working folder; those of `--env-file`; those of `commandLineOptions.envPath` |
-| DeepEval | `.env`, `.env.{APP_ENV}` and `.env.local`, in `ENV_DIR_PATH` or its working folder |
-| Inspect | The nearest `.env` in or above its working folder |
-| The suite's Python | With python-dotenv, the nearest `.env` in or above the file's folder |
-| The suite's JavaScript | With dotenv, `.env` in the working folder or beside the file |
-| Any of the suite's code | Each such file that it names |
+Each framework's own files are in its `ProjectConventions`. A person may start a framework in the root, beside the
+workflow or beside the entry, so each of those counts as a working folder.
 
-A person may start a framework in the root, beside the workflow or beside the entry, so each counts as a working folder.
+The suite's code may load more. With python-dotenv, that is the nearest `.env` in or above the file's folder. With
+Node's dotenv, it is `.env` in the working folder or beside the file. Any code may also name such a file.
 """
 
 import glob
@@ -20,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger_host.workflows.env_files import EnvVariable, read_env_file
-from evalledger_host.workflows.promptfoo_env import named_env_files
+from evalledger_host.workflows.projects import conventions_of
+from evalledger_host.workflows.projects.base import is_env_file, nearest_env_file
 from evalledger_host.workflows.resolve import Resolved
 
 _NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
@@ -32,24 +28,15 @@ _NAMED_FILE = re.compile(r"""(?:["'`}]|--env-file[= ]|\bsource |\s\. )([\w./-]{0
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedEnv:
     """The variables that one loader would set. `by_subject` is for a subject that is a command of its own."""
 
     variables: dict[str, EnvVariable]
     by_subject: bool = False
 
 
-def _exists(path: Path) -> bool:
-    """A folder does not count: `.env` is also a common name for a virtual environment."""
-    return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
-
-
 def _normal(path: Path) -> Path:
     return Path(os.path.normpath(path))
-
-
-def _nearest(folder: Path) -> list[Path]:
-    return [path for parent in (folder, *folder.parents) if _exists(path := parent / ".env")][:1]
 
 
 def _text_of(path: Path) -> str:
@@ -58,38 +45,32 @@ def _text_of(path: Path) -> str:
 
 
 class EnvSearch:
+    """The search of one resolved workflow for the `.env` files that its framework and its code load."""
+
     def __init__(self, resolved: Resolved) -> None:
-        self._resolved, self._root = resolved, resolved.source_root
+        self._resolved = resolved
+        self._root = resolved.source_root
         self._runner = resolved.pinned.version.suite.runner
-        self._packed = {self._root / file.path for file in resolved.files if file.path not in resolved.emptied}
+        self._conventions = conventions_of(self._runner.framework)
+        self._packed = {self._root / file.path for file in resolved.files if file.path not in resolved.empty_env_files}
         self._entry = self._root / (self._runner.entry or "")
         beside_entry = self._entry if self._entry.is_dir() else self._entry.parent
         self._working_folders = list(dict.fromkeys([self._root, resolved.source.path.parent.resolve(), beside_entry]))
 
-    def _is_dropped(self, path: Path) -> bool:
-        return _exists(path) and path not in self._packed
+    def _is_unpacked(self, path: Path) -> bool:
+        return is_env_file(path) and path not in self._packed
 
-    def named_for_promptfoo(self) -> list[Path]:
-        is_promptfoo = self._runner.framework == "promptfoo"
-        return named_env_files(self._root, self._entry, self._runner.args) if is_promptfoo else []
+    def required_files(self) -> list[Path]:
+        """Returns the files that the suite tells the framework to load."""
+        return self._conventions.required_env_files(self._root, self._entry, self._runner.args)
 
-    def _of_deepeval(self, folder: Path) -> list[Path]:
-        given = {**os.environ, **self._resolved.workflow.environment.env}
-        folder = _normal(folder / os.path.expandvars(given.get("ENV_DIR_PATH", "")))
-        base, local = folder / ".env", folder / ".env.local"
-        app_env = self._read([base, local], by_node=False).get("APP_ENV")
-        stages = [app_env.value if app_env else "", given.get("APP_ENV", "")]
-        return [base, *(folder / f".env.{stage.strip()}" for stage in stages if stage.strip()), local]
+    def _framework_files(self, folder: Path) -> list[Path]:
+        def read_values(paths: Iterable[Path]) -> dict[str, str]:
+            found = self._read(paths, self._conventions.uses_node_dotenv)
+            return {name: variable.value for name, variable in found.items()}
 
-    def _of_framework(self, folder: Path) -> list[Path]:
-        match self._runner.framework:
-            case "promptfoo":
-                return [folder / ".env", *self.named_for_promptfoo()]
-            case "deepeval":
-                return self._of_deepeval(folder)
-            case "inspect":
-                return _nearest(folder)
-        return []
+        variables = {**os.environ, **self._resolved.workflow.environment.env}
+        return [*self._conventions.default_env_files(folder, variables, read_values), *self.required_files()]
 
     def _named_in(self, text: str, folder: Path) -> Iterator[Path]:
         """Finds the files that code names, from its own folder or any above it in the root.
@@ -102,36 +83,36 @@ class EnvSearch:
                 found = sorted(path.parent.glob(f"{glob.escape(path.name)}*")) if name.endswith(".") else [path]
                 yield from (one for one in found if not _TEMPLATE.search(one.name))
 
-    def _of_code(self, file: Path) -> Iterator[Path]:
+    def _files_loaded_by(self, file: Path) -> Iterator[Path]:
         text = _text_of(file)
         if _USES_DOTENV.search(text):
-            yield from _nearest(file.parent) if file.suffix == ".py" else [file.with_name(".env")]
+            yield from nearest_env_file(file.parent) if file.suffix == ".py" else [file.with_name(".env")]
             yield self._root / ".env"
         yield from self._named_in(text, file.parent)
 
-    def _read(self, paths: Iterable[Path], by_node: bool) -> dict[str, EnvVariable]:
+    def _read(self, paths: Iterable[Path], as_node: bool) -> dict[str, EnvVariable]:
         variables: dict[str, EnvVariable] = {}
-        for path in filter(self._is_dropped, paths):
-            variables |= read_env_file(path, by_node)
+        for path in filter(self._is_unpacked, paths):
+            variables |= read_env_file(path, as_node)
         return variables
 
-    def _loaded_by_code(self, of_framework: Sequence[Path]) -> Iterator[Loaded]:
+    def _loaded_by_code(self, of_framework: Sequence[Path]) -> Iterator[LoadedEnv]:
         version = self._resolved.pinned.version
         command = version.separate_subject.command if version.separate_subject else []
         subject_files = {self._root / file.path for file in version.subject.files} if version.subject else set()
         found: dict[tuple[Path, bool], bool] = {}
         for file in sorted(path for path in self._packed if path.suffix in _CODE_SUFFIXES):
             by_subject = bool(command) and file in subject_files
-            for path in self._of_code(file):
+            for path in self._files_loaded_by(file):
                 found.setdefault((path, by_subject), file.suffix in _NODE_SUFFIXES)
         for path in self._named_in(" ".join(f'"{word}' for word in command), self._root):
             found.setdefault((path, True), command[0] == "node")
-        for (path, by_subject), by_node in found.items():
+        for (path, by_subject), as_node in found.items():
             if by_subject or path not in of_framework:
-                yield Loaded(self._read([path], by_node), by_subject)
+                yield LoadedEnv(self._read([path], as_node), by_subject)
 
-    def loaded(self) -> list[Loaded]:
+    def loaded(self) -> list[LoadedEnv]:
         """Reads what each loader would set, the framework first. Raises if a file cannot be read."""
-        layers = [self._of_framework(folder) for folder in self._working_folders]
-        by_framework = [Loaded(self._read(paths, self._runner.framework == "promptfoo")) for paths in layers]
+        layers = [self._framework_files(folder) for folder in self._working_folders]
+        by_framework = [LoadedEnv(self._read(paths, self._conventions.uses_node_dotenv)) for paths in layers]
         return [*by_framework, *self._loaded_by_code([path for paths in layers for path in paths])]

@@ -53,16 +53,20 @@ def _rules_in(file: Path, base: Path) -> Iterator[_Rule]:
                     yield _Rule(f"{str(base).rstrip('/')}/", one.regex, one.include, only_folders)
 
 
-class Repository:
-    """`is_unsure` becomes true once a path was left out that git may track, because git could not be asked."""
+class GitRepository:
+    """A git repository, which can be asked what it tracks and where its other ignore files are.
+
+    `may_be_wrong` becomes true once a path was left out that git may track, because git could not be asked.
+    """
 
     def __init__(self, top: Path) -> None:
         self.top = top
-        self.is_unsure = False
+        self.may_be_wrong = False
         own = top / ".git"
-        self._own = top / _text_of(own).removeprefix("gitdir:").strip() if own.is_file() else own
+        self._git_folder = top / _text_of(own).removeprefix("gitdir:").strip() if own.is_file() else own
 
-    def _ask(self, *arguments: str) -> str | None:
+    def _run_git(self, *arguments: str) -> str | None:
+        """Returns the output of a git command, or None if git is absent or fails."""
         # A hook's variables would name another repository, and a file monitor is a program of the repository's choice.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         variables |= {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG_")}
@@ -75,24 +79,24 @@ class Repository:
 
     def exclude_files(self) -> list[Path]:
         """Returns the user's file of patterns and the repository's, the weaker first."""
-        configured = (self._ask("config", "--path", "core.excludesFile") or "").rstrip("\n")
+        configured = (self._run_git("config", "--path", "core.excludesFile") or "").rstrip("\n")
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
-        common = self._own / _text_of(self._own / "commondir").strip()
+        common = self._git_folder / _text_of(self._git_folder / "commondir").strip()
         return [self.top / configured if configured else settings / "git" / "ignore", common / "info" / "exclude"]
 
     @cached_property
     def _tracked(self) -> set[str] | None:
         """The tracked files, and the folders above them."""
-        if not (self._own / "index").exists():
+        if not (self._git_folder / "index").exists():
             return set()
-        if (listed := self._ask("ls-files", "-z")) is None:
+        if (listed := self._run_git("ls-files", "-z")) is None:
             return None
         files = set(listed.split("\0"))
         folders = {file.rpartition("/")[0] for file in files}
         return files | folders | {str(above) for folder in folders for above in PurePosixPath(folder).parents}
 
     def tracks(self, path: Path) -> bool:
-        self.is_unsure |= self._tracked is None
+        self.may_be_wrong |= self._tracked is None
         return path.is_relative_to(self.top) and path.relative_to(self.top).as_posix() in (self._tracked or ())
 
 
@@ -100,16 +104,18 @@ class Repository:
 class GitIgnores:
     """The rules that hold in one folder. `is_ignored` says that the folder is there only for its tracked files."""
 
-    repository: Repository
+    repository: GitRepository
     rules: tuple[_Rule, ...]
     is_ignored: bool = False
 
     @classmethod
     def at_top(cls, top: Path) -> "GitIgnores":
-        repository = Repository(top)
+        """Returns the rules that hold at the top of a repository, before any `.gitignore` is read."""
+        repository = GitRepository(top)
         return cls(repository, tuple(rule for file in repository.exclude_files() for rule in _rules_in(file, top)))
 
     def with_files(self, files: Sequence[Path]) -> "GitIgnores":
+        """Returns these rules with those of further ignore files, which override them."""
         found = (rule for file in files if not file.is_symlink() for rule in _rules_in(file, file.parent))
         return replace(self, rules=(*self.rules, *found))
 
@@ -118,9 +124,11 @@ class GitIgnores:
         return self.is_ignored or (deciding is not None and deciding.ignores)
 
     def leaves_out(self, path: Path, is_folder: bool) -> bool:
+        """Says whether git ignores a path: a rule matches it, and it is not tracked."""
         return self._matches(path, is_folder) and not self.repository.tracks(path)
 
     def entering(self, folder: Path) -> "GitIgnores":
+        """Returns the rules that hold inside a subfolder, before its own `.gitignore` is read."""
         return replace(self, is_ignored=self._matches(folder, True))
 
 
@@ -129,7 +137,8 @@ def ignores_above(root: Path, workflow_file: Path) -> GitIgnores | None:
 
     Where git ignores the suite as a whole, the rules that do so are dropped, and those such as `*.pem` still hold.
     """
-    if (top := next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)) is None:
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
+    if top is None:
         return None
     above = [folder / ".gitignore" for folder in reversed(root.parents) if folder.is_relative_to(top)]
     ignores = GitIgnores.at_top(top).with_files(above)

@@ -1,4 +1,4 @@
-"""Reads the files that people write for grading: evaluators, plans and tool rules, each as YAML or JSON."""
+"""Reads the files that people write beside a workflow: policies, evaluators, grading plans, tool rules and scores."""
 
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from evalledger_schemas.evaluators import (
     ScoreDefinition,
     ToolRules,
 )
+from evalledger_schemas.policy import Policy, every_case_passes
 
 
 def _reader(path: Path) -> type[YamlFile]:
+    """Returns the class that reads a file: JSON for `.json`, and otherwise YAML."""
     return JsonFile if path.suffix.lower() == ".json" else YamlFile
 
 
@@ -26,11 +28,12 @@ def _parsed(source: YamlFile, model: type[D], code: str) -> D:
 
 
 def _is_fixed_value(place: Place) -> bool:
+    """Says whether this place in an evaluator holds a literal JSON value."""
     return place[-1:] == ("value",) and (place[-2:-1] == ("expected",) or place[-3:-2] == ("arguments",))
 
 
 def read_evaluators(path: Path) -> list[Evaluator]:
-    """One evaluator, or a list of them under `evaluators`."""
+    """Reads a file with one evaluator, or with a list of them under `evaluators`."""
     source = _reader(path)(path, allow_null=True, is_json=_is_fixed_value, max_bytes=MAX_IMPORT_BYTES)
     if source.get("evaluators") is None:
         return [_parsed(source, Evaluator, "invalid_evaluator")]
@@ -48,3 +51,8 @@ def read_rules(path: Path) -> ToolRules:
 
 def read_score(path: Path) -> ScoreDefinition:
     return _parsed(_reader(path)(path), ScoreDefinition, "invalid_score")
+
+
+def read_policy(path: Path | None) -> Policy:
+    """Reads a gate's policy. With no file, the policy is that every case passes."""
+    return every_case_passes() if path is None else _parsed(YamlFile(path), Policy, "invalid_policy")

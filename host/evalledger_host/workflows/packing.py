@@ -1,4 +1,4 @@
-"""Closes a folder into a sorted list of path, executable bit and digest.
+"""Packs a suite's folder into a sorted list of files, each with its path, executable bit and digest.
 
 The ignore files inside the root always hold. Those outside it leave out only what git does not track, which another
 clone would not have, so the same commit gives the same digest on any machine.
@@ -14,7 +14,7 @@ from pathspec import GitIgnoreSpec
 from evalledger_host.files import hash_file, open_input, read_input
 from evalledger_host.recording.bundle import is_bundle
 from evalledger_host.workflows.credential_files import credential_problem
-from evalledger_host.workflows.git_ignores import GitIgnores, Repository
+from evalledger_host.workflows.git_ignores import GitIgnores, GitRepository
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.credentials import kind_in, masked
 from evalledger_kernel.errors import BadInputError, Problem
@@ -26,7 +26,7 @@ IGNORE_FILE = ".evalledgerignore"
 _REMEDY = f"remove it or list it in {IGNORE_FILE}"
 _CREDENTIAL_REMEDY = f"{_REMEDY}, or, if it is no secret, name it under the workflow's `include`"
 
-Ignores = tuple[tuple[str, GitIgnoreSpec], ...]
+_IgnoreFiles = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 def _never_packed(name: str) -> bool:
@@ -44,15 +44,18 @@ def _is_own_output(path: Path) -> bool:
         return opens_a_report(file.read(REPORT_OPENING_BYTES))
 
 
-def _is_ignored(ignores: Ignores, path: str) -> bool:
-    """As in git, the innermost file that has something to say decides."""
+def _is_ignored(ignores: _IgnoreFiles, path: str) -> bool:
+    """Says whether the suite's own ignore files leave out a path.
+
+    As in git, the innermost file that has something to say decides.
+    """
     for prefix, spec in reversed(ignores):
         if (verdict := spec.check_file(path.removeprefix(prefix)).include) is not None:
             return verdict
     return False
 
 
-def _ignores_in(folder: Path, prefix: str) -> Ignores:
+def _ignores_in(folder: Path, prefix: str) -> _IgnoreFiles:
     found = []
     for path in (folder / ".gitignore", folder / IGNORE_FILE):
         if path.is_file() and not path.is_symlink():
@@ -74,7 +77,9 @@ def pack_empty(name: str, copy_to: Path | None) -> PackedFile:
 
 @dataclass
 class Packer:
-    """`root`, `left_out` and `private` are real paths. Nothing under a private folder is ever packed.
+    """Walks a suite's root, and packs each file that is neither ignored nor refused.
+
+    `root`, `left_out` and `private` are real paths. Nothing under a private folder is ever packed.
 
     `included` has the paths that the workflow names outright. `refused` gets the other credential files, by path.
     """
@@ -86,27 +91,29 @@ class Packer:
     included: Collection[str]
     problems: list[Problem] = field(default_factory=list)
     refused: dict[str, Problem] = field(default_factory=dict)
-    repositories: set[Repository] = field(default_factory=set)
+    repositories: set[GitRepository] = field(default_factory=set)
     _entries_seen: int = 0
 
     def pack(self, copy_to: Path | None = None) -> list[PackedFile]:
-        files, room = [], MAX_SUITE_BYTES
+        """Returns the suite's files, and copies them if there is a `copy_to`. Those in `refused` are listed, but not copied."""
+        files = []
+        bytes_left = MAX_SUITE_BYTES
         sources = dict(self._walk(self.root, "", (), self.git, ())) | dict(self._included_files())
         for name, source in sorted(sources.items()):
             status = source.stat()
-            if status.st_size > room:
+            if status.st_size > bytes_left:
                 raise BadInputError("too_large", f"{name} takes the suite past {MAX_SUITE_BYTES:,} bytes; {_REMEDY}")
             executable = bool(status.st_mode & stat.S_IXUSR)
             if copy_to:
                 (copy_to / name).parent.mkdir(parents=True, exist_ok=True)
-            hashed = hash_file(source, name, room, copy_to / name if copy_to else None)
+            hashed = hash_file(source, name, bytes_left, copy_to / name if copy_to else None)
             if name not in self.included and (problem := credential_problem(name, source, hashed.path)):
                 self.refused[name] = replace(problem, message=f"{problem.message}; {_CREDENTIAL_REMEDY}")
                 if copy_to:
                     hashed.path.unlink()
             elif copy_to:
                 hashed.path.chmod(0o555 if executable else 0o444)
-            room -= hashed.size
+            bytes_left -= hashed.size
             files.append(PackedFile(path=name, executable=executable, digest=hashed.digest))
         return files
 
@@ -134,8 +141,9 @@ class Packer:
         return git.with_files([folder / ".gitignore", folder / IGNORE_FILE])
 
     def _walk(
-        self, folder: Path, prefix: str, ignores: Ignores, git: GitIgnores | None, parents: tuple[Path, ...]
+        self, folder: Path, prefix: str, ignores: _IgnoreFiles, git: GitIgnores | None, parents: tuple[Path, ...]
     ) -> Iterator[tuple[str, Path]]:
+        """Yields the name in the suite, and the path, of each file to pack under a folder."""
         ignores += _ignores_in(folder, prefix)
         git = self._git_in(folder, git)
         for path in sorted(folder.iterdir()):
@@ -154,16 +162,16 @@ class Packer:
                     f"{self.root} has more than {MAX_SUITE_FILES:,} files and folders, or is more than "
                     f"{MAX_SUITE_DEPTH} deep; list what the suite does not need in {IGNORE_FILE}",
                 )
-            if objection := self._objection(path, (*parents, folder)):
+            if reason := self._why_unpackable(path, (*parents, folder)):
                 shown = masked(name.encode(errors="replace").decode())
-                self.problems.append(Problem(shown, None, f"{objection}; {_REMEDY}"))
+                self.problems.append(Problem(shown, None, f"{reason}; {_REMEDY}"))
             elif is_folder:
                 inner = git.entering(path) if git and not path.is_symlink() else git
                 yield from self._walk(path.resolve(), f"{name}/", ignores, inner, (*parents, folder))
             else:
                 yield name, path
 
-    def _objection(self, path: Path, parents: tuple[Path, ...]) -> str | None:
+    def _why_unpackable(self, path: Path, parents: tuple[Path, ...]) -> str | None:
         if any("\ud800" <= letter <= "\udfff" for letter in path.name):
             return "its name is not UTF-8"
         if kind := kind_in(path.name):
@@ -171,7 +179,8 @@ class Packer:
         if path.is_symlink():
             if not path.exists():
                 return f"this link to {path.readlink()} leads nowhere"
-            if not (target := path.resolve()).is_relative_to(self.root):
+            target = path.resolve()
+            if not target.is_relative_to(self.root):
                 return f"this link to {path.readlink()} leaves the suite's root"
             if self._is_private(target) or any(map(_never_packed, target.relative_to(self.root).parts)):
                 return f"this link leads to {path.readlink()}, which is never packed"

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.yaml_file import Place, YamlFile
 from evalledger_schemas.workflow import PackedFile
 
@@ -20,14 +21,16 @@ def _texts(values: Any) -> Iterator[tuple[int, str]]:
 
 
 @dataclass
-class References:
+class PathChecker:
+    """Resolves the paths in a workflow file against the packed `files`, and reports each bad one to `source`."""
+
     source: YamlFile
     folder: Path
     root: Path
     files: Sequence[PackedFile]
 
-    def _inside(self, place: Place, text: str, start: Path) -> str | None:
-        """The path from the root, or None once it has been reported."""
+    def _path_from_root(self, place: Place, text: str, start: Path) -> str | None:
+        """Returns a path as seen from the root. One that leaves the root is reported, and gives None."""
         path = Path(os.path.normpath(start / text))
         if Path(text).is_absolute() or not path.is_relative_to(self.root):
             self.source.report(place, f"`{text}` leaves the suite's root; move it inside, or set `root:`")
@@ -35,15 +38,16 @@ class References:
         return path.relative_to(self.root).as_posix()
 
     def entry(self) -> str | None:
-        """From the root, with any `@task` that follows the file."""
-        if not isinstance(text := self.source.get("runner", "entry"), str):
+        """Returns the entry's path from the root, with any `@task` after it, or None if the suite lacks it."""
+        text = self.source.get("runner", "entry")
+        if not isinstance(text, str):
             return None
         place = ("runner", "entry")
-        if (entry := self._inside(place, text, self.folder)) is None:
+        if (entry := self._path_from_root(place, text, self.folder)) is None:
             return None
         packed = {file.path for file in self.files}
-        framework = str(self.source.get("runner", "framework")).lower()
-        if framework == "deepeval" and any(Path(path).is_relative_to(entry) for path in packed):
+        conventions = conventions_of(str(self.source.get("runner", "framework")).lower())
+        if conventions.entry_may_be_folder and any(Path(path).is_relative_to(entry) for path in packed):
             return entry
         file = entry if entry in packed else entry.rpartition("@")[0]
         if file not in packed:
@@ -54,29 +58,34 @@ class References:
             self.source.report(place, f"`{file}` has no task `{task}`")
         if entry.startswith("-"):
             self.source.report(place, f"`{text}` would be read as an option; rename the file")
-        if file.endswith((".yaml", ".yml", ".json")) and framework != "dataset":
+        if file.endswith((".yaml", ".yml", ".json")) and not conventions.entry_is_data:
             self._check_file_urls(self.root / file)
         return entry
 
     def _check_file_urls(self, config: Path) -> None:
         for target in _FILE_URL.findall(config.read_text(encoding="utf-8", errors="replace")):
-            self._inside(("runner", "entry"), target, config.parent)
+            self._path_from_root(("runner", "entry"), target, config.parent)
 
     def check_arguments(self) -> None:
-        """The runner starts in the root. An argument may be any text, so only a plain `..` counts as a path."""
+        """Checks that no argument of the runner leaves the root, in which the runner starts.
+
+        An argument may be any text, so only one with a plain `..` counts as a path.
+        """
         for number, argument in _texts(self.source.get("runner", "args")):
-            if ".." in Path(value := argument.rpartition("=")[2].removeprefix("file://")).parts:
-                self._inside(("runner", "args", number), value, self.root)
+            value = argument.rpartition("=")[2].removeprefix("file://")
+            if ".." in Path(value).parts:
+                self._path_from_root(("runner", "args", number), value, self.root)
 
     def included(self) -> dict[str, Place]:
         """Returns the path from the root of each file under `include`, with its place in the workflow."""
         found: dict[str, Place] = {}
         for number, text in _texts(self.source.get("include")):
-            if "\0" not in text and (path := self._inside(("include", number), text, self.folder)) is not None:
+            if "\0" not in text and (path := self._path_from_root(("include", number), text, self.folder)) is not None:
                 found[path] = ("include", number)
         return found
 
     def check_included(self, included: dict[str, Place]) -> None:
+        """Checks that each file under `include` was packed."""
         packed = {file.path for file in self.files}
         for path, place in included.items():
             if path not in packed:
@@ -84,10 +93,11 @@ class References:
                 self.source.report(place, f"`{path}` is not a file that can be packed; {advice}")
 
     def subject_files(self) -> set[str]:
+        """Returns the packed files that `subject.paths` matches."""
         chosen: set[str] = set()
         for number, text in _texts(self.source.get("subject", "paths")):
             place = ("subject", "paths", number)
-            if (wanted := self._inside(place, text, self.folder)) is not None:
+            if (wanted := self._path_from_root(place, text, self.folder)) is not None:
                 matches = {
                     file.path
                     for file in self.files

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger_host.workflows.git_ignores import ignores_above
+from evalledger_host.workflows.grading_files import read_policy as read_policy  # MOVED
 from evalledger_host.workflows.packing import Packer, pack_empty
-from evalledger_host.workflows.promptfoo_env import named_env_files
-from evalledger_host.workflows.references import References
+from evalledger_host.workflows.projects import conventions_of
+from evalledger_host.workflows.references import PathChecker
 from evalledger_host.workflows.secrets import parse_without_secrets
 from evalledger_host.yaml_file import D, YamlFile
 from evalledger_kernel.errors import BadInputError, Problem, ProblemsError
@@ -29,14 +30,15 @@ from evalledger_schemas.workflow import (
 
 WORKFLOW_FILE = "evalledger.yaml"
 
-_UNSURE = "`git ls-files` fails here, so a file that an ignore rule matches is left out even if git tracks it"
+_GIT_UNAVAILABLE = "`git ls-files` fails here, so a file that an ignore rule matches is left out even if git tracks it"
 
 
 @dataclass(frozen=True)
 class Resolved:
-    """`root` has the packed files, and may be a copy. `source_root` is the folder that they were packed from.
+    """A workflow file with its suite packed and its version pinned.
 
-    `emptied` has the environment files that are packed with no content, because the framework needs them to exist.
+    `root` has the packed files, and may be a copy. `source_root` is the folder that they were packed from.
+    `empty_env_files` are packed with no content, because the framework needs them to exist.
     """
 
     workflow: WorkflowFile
@@ -46,17 +48,8 @@ class Resolved:
     source: YamlFile
     policy_source: YamlFile | None
     source_root: Path
-    emptied: set[str]
+    empty_env_files: set[str]
     warnings: list[Problem]
-
-
-def read_policy(path: Path | None) -> Policy:
-    if path is None:
-        return every_case_passes()
-    source = YamlFile(path)
-    if (policy := parse_without_secrets(source, Policy)) is None or source.problems:
-        raise ProblemsError("invalid_policy", source.problems)
-    return policy
 
 
 def _workflow_path(path: Path) -> Path:
@@ -73,22 +66,22 @@ def _named_path(source: YamlFile, key: str) -> Path | None:
     return source.path.parent / text if isinstance(text, str) and "\0" not in text else None
 
 
-def _real(path: Path) -> Path:
+def _real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
 def _root(source: YamlFile, folder: Path) -> Path | None:
-    root = _real(_named_path(source, "root") or folder)
+    root = _real_path(_named_path(source, "root") or folder)
     if root.is_dir() and (folder.is_relative_to(root) or root.is_relative_to(folder)):
         return root
     source.report(("root",), "`root` must be a folder above or below the workflow's own")
     return None
 
 
-def _own_gate(source: YamlFile, folders: Sequence[Path]) -> Path | None:
+def _own_policy_path(source: YamlFile, folders: Sequence[Path]) -> Path | None:
     if (path := _named_path(source, "gate")) is None:
         return None
-    if not any(_real(path).is_relative_to(folder) for folder in folders):
+    if not any(_real_path(path).is_relative_to(folder) for folder in folders):
         source.report(("gate",), f"`{source.get('gate')}` leaves the suite's root; pass it with --gate")
     elif not path.is_file():
         source.report(("gate",), f"there is no file `{source.get('gate')}`")
@@ -98,34 +91,41 @@ def _own_gate(source: YamlFile, folders: Sequence[Path]) -> Path | None:
 
 
 def _policies_in(folder: Path) -> list[Path]:
-    """A team's other policies stay out of the suite too, so that choosing one with --gate moves no other digest."""
+    """Returns the policy files in a folder.
+
+    They all stay out of the suite, so that choosing one with --gate changes no other digest.
+    """
     return [path for path in folder.glob("*.y*ml") if path.is_file() and YamlFile(path).is_a(Policy)]
 
 
-def _to_empty(workflow: WorkflowFile, root: Path, entry: str, files: Sequence[PackedFile]) -> set[str]:
-    """Names the environment files in the root that Promptfoo requires, and that were left out of the suite."""
-    if workflow.runner.framework != "promptfoo":
-        return set()
-    named = named_env_files(root, root / entry, workflow.runner.args)
+def _env_files_to_empty(workflow: WorkflowFile, root: Path, entry: str, files: Sequence[PackedFile]) -> set[str]:
+    """Returns the `.env` files in the root that the framework requires, and that were left out of the suite."""
+    named = conventions_of(workflow.runner.framework).required_env_files(root, root / entry, workflow.runner.args)
     inside = {path.relative_to(root).as_posix() for path in named if path.is_relative_to(root)}
     return inside.difference(file.path for file in files)
 
 
 def _part(model: type[D], whole: Document) -> D:
+    """Returns the fields of a document that a narrower model has, as that model."""
     return model.model_validate({name: getattr(whole, name) for name in model.model_fields})
 
 
-def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], own: set[str]) -> PinnedWorkflow:
-    subject, capabilities = None, Capabilities()
+def _pin(
+    workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], subject_paths: set[str]
+) -> PinnedWorkflow:
+    """Returns the workflow version. The files in `subject_paths` are the subject's, and the others the suite's."""
+    subject = None
+    capabilities = Capabilities()
     if named := workflow.subject:
-        capabilities, separate = _part(Capabilities, named), _part(SeparateSubject, named)
+        capabilities = _part(Capabilities, named)
+        separate = _part(SeparateSubject, named)
         subject = PinnedSubject(
-            files=[file for file in files if file.path in own],
+            files=[file for file in files if file.path in subject_paths],
             asserted=AssertedVersion(name=named.name, version=named.version) if named.version else None,
             separate=None if separate == SeparateSubject() else separate,
         )
     suite = PinnedSuite(
-        files=[file for file in files if file.path not in own],
+        files=[file for file in files if file.path not in subject_paths],
         runner=PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry}),
         environment=workflow.environment,
         expect_cases=workflow.expect_cases,
@@ -137,44 +137,61 @@ def _pin(workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedF
 
 
 def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path | None = None) -> Resolved:
-    """`gate` replaces the workflow's own policy. `copy_to` receives exactly the bytes that were pinned."""
+    """Reads a workflow, packs its suite and pins its version. Raises with every problem that it finds.
+
+    `gate` replaces the workflow's own policy. Nothing under a `private` folder is packed. `copy_to` receives exactly
+    the bytes that were pinned.
+    """
     source = YamlFile(_workflow_path(path), allow_null=True)
     workflow = parse_without_secrets(source, WorkflowFile)
-    folder = _real(source.path.parent)
-    if workflow and workflow.runner.framework != "dataset" and not workflow.runner.version:
+    folder = _real_path(source.path.parent)
+    if workflow and conventions_of(workflow.runner.framework).needs_version and not workflow.runner.version:
         source.report(("runner",), "`runner.version` is required")
     root = _root(source, folder)
-    own_gate = _own_gate(source, [folder, root or folder])
-    policy_source = YamlFile(policy_path) if (policy_path := gate or own_gate) else None
+    own_policy = _own_policy_path(source, [folder, root or folder])
+    policy_path = gate or own_policy
+    policy_source = YamlFile(policy_path) if policy_path else None
     policy = parse_without_secrets(policy_source, Policy) if policy_source else every_case_passes()
 
-    files, entry, subject_files, emptied, packing_problems, warnings = [], None, set(), set(), [], []
+    entry = None
+    files = []
+    subject_files, empty_env_files = set(), set()
+    packing_problems, warnings = [], []
     if root and source.data is not None:
         left_out = {
-            _real(file.parent) / file.name for file in (source.path, gate, own_gate, *_policies_in(folder)) if file
+            _real_path(file.parent) / file.name
+            for file in (source.path, gate, own_policy, *_policies_in(folder))
+            if file
         }
-        included = References(source, folder, root, []).included()
+        included = PathChecker(source, folder, root, []).included()
         git = ignores_above(root, folder / source.path.name)
-        packer = Packer(root, left_out, [_real(path) for path in private], git, included)
+        packer = Packer(root, left_out, [_real_path(path) for path in private], git, included)
         files = packer.pack(copy_to)
-        references = References(source, folder, root, files)
-        entry, subject_files = references.entry(), references.subject_files()
+        references = PathChecker(source, folder, root, files)
+        entry = references.entry()
+        subject_files = references.subject_files()
         references.check_arguments()
         references.check_included(included)
         files = [file for file in files if file.path not in packer.refused]
         if workflow and entry and entry not in packer.refused and not source.problems:
-            emptied = _to_empty(workflow, root, entry, files)
-        packing_problems = [*packer.problems, *(one for name, one in packer.refused.items() if name not in emptied)]
-        warnings = [Problem(str(one.top), None, _UNSURE) for one in packer.repositories if one.is_unsure]
+            empty_env_files = _env_files_to_empty(workflow, root, entry, files)
+        packing_problems = [
+            *packer.problems,
+            *(one for name, one in packer.refused.items() if name not in empty_env_files),
+        ]
+        warnings = [Problem(str(one.top), None, _GIT_UNAVAILABLE) for one in packer.repositories if one.may_be_wrong]
 
     problems = sorted(source.problems, key=lambda problem: problem.line or 0)
-    if problems := [*problems, *(policy_source.problems if policy_source else []), *packing_problems]:
+    if policy_source:
+        problems += policy_source.problems
+    problems += packing_problems
+    if problems:
         only_policy = policy_source is not None and problems == policy_source.problems
         raise ProblemsError("invalid_policy" if only_policy else "invalid_workflow", problems)
     assert workflow
     assert policy
     assert entry
     assert root
-    files = sorted([*files, *(pack_empty(name, copy_to) for name in emptied)], key=lambda file: file.path)
+    files = sorted([*files, *(pack_empty(name, copy_to) for name in empty_env_files)], key=lambda file: file.path)
     pinned = _pin(workflow, policy, entry, files, subject_files)
-    return Resolved(workflow, pinned, copy_to or root, files, source, policy_source, root, emptied, warnings)
+    return Resolved(workflow, pinned, copy_to or root, files, source, policy_source, root, empty_env_files, warnings)

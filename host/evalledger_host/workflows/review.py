@@ -1,4 +1,4 @@
-"""What can be told about a valid workflow without running it."""
+"""Finds what would stop a valid workflow from running or from passing, without running it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalledger_host.runners import RUNNERS
-from evalledger_host.runners.base import Remark, Runner
+from evalledger_host.runners.base import Runner, WorkflowIssue
 from evalledger_host.runners.python_runtime import review_requirements
 from evalledger_host.workflows.env_names import env_problems
+from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.workflows.resolve import Resolved, resolve
 from evalledger_kernel.errors import Problem, ProblemsError
 from evalledger_schemas.capabilities import Capabilities
@@ -20,101 +21,121 @@ _LOW_LOCAL_PORT = re.compile(r"(127\.[\d.]+|\[::1\]):(\d{1,3}|10[01]\d|102[0-3])
 
 @dataclass
 class Review:
-    """`cannot_run` stops a run. With `cannot_pass` it may still be recorded, but will not pass."""
+    """The problems of a workflow, by severity. With `cannot_pass`, a run is recorded but will not pass."""
 
     cannot_run: list[Problem] = field(default_factory=list)
     cannot_pass: list[Problem] = field(default_factory=list)
     warning: list[Problem] = field(default_factory=list)
 
 
-def _never_met(condition: Condition, version: WorkflowVersion) -> Iterator[str]:
+def _why_never_met(condition: Condition, version: WorkflowVersion) -> Iterator[str]:
     expected = version.suite.expect_cases
     if isinstance(condition, Provenance):
         if condition.origin == "imported":
             yield "`origin: imported` can never be met: a workflow is executed"
         if condition.subject and version.separate_subject is None:
             yield "`subject: separate` can never be met: the subject has no `command`, `url` or `model`"
-    if isinstance(condition, MustPass) and (named := len(set(condition.cases))) > (expected or named):
-        yield f"`mustPass` can never be met: it names {named} cases and `expectCases` is {expected}"
+    if isinstance(condition, MustPass):
+        named = len(set(condition.cases))
+        if expected and named > expected:
+            yield f"`mustPass` can never be met: it names {named} cases and `expectCases` is {expected}"
 
 
-def _review_subject(version: WorkflowVersion) -> Iterator[Remark]:
-    entry, subject = version.suite.runner.entry or "", version.separate_subject
+def _review_subject(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
+    entry = version.suite.runner.entry or ""
+    subject = version.separate_subject
     if version.subject and {entry, entry.rpartition("@")[0]} & {file.path for file in version.subject.files}:
         if subject:
-            yield Remark(("subject", "paths"), "the entry is among these, and a separate subject must not see it")
+            yield WorkflowIssue(
+                ("subject", "paths"), "these paths include the entry; a separate subject must not see it"
+            )
         else:
             message = "the entry is part of the subject, so a change to its tests will not change the suite's digest"
-            yield Remark(("subject", "paths"), message, "warning")
+            yield WorkflowIssue(("subject", "paths"), message, "warning")
     declared = version.suite.subject_capabilities
     if not (subject and (subject.command or subject.url or subject.model)):
         if subject or declared != Capabilities():
             message = "give the subject a `command`, `url` or `model`; otherwise it has what `environment` declares"
-            yield Remark(("subject",), message)
+            yield WorkflowIssue(("subject",), message)
         return
     if subject.command and (subject.url or subject.model):
-        yield Remark(("subject", "command"), "a subject is a `command`, or else a `url` or a `model`")
+        yield WorkflowIssue(("subject", "command"), "a subject is a `command`, or else a `url` or a `model`")
     if len(subject.command) == 1 and " " in subject.command[0]:
-        yield Remark(("subject", "command"), f"`{subject.command[0]}` is one word; put a comma between its words")
+        yield WorkflowIssue(
+            ("subject", "command"), f"`{subject.command[0]}` is one word; put a comma between its words"
+        )
     if not subject.command and (
         subject.packages or subject.env or declared.mounts or declared.network or declared.tools
     ):
-        yield Remark(
+        yield WorkflowIssue(
             ("subject",), "`packages`, `env`, `mounts`, `network` and `tools` are for a subject with a `command`"
         )
     if subject.system_prompt and not subject.model:
-        yield Remark(("subject", "systemPrompt"), "`systemPrompt` is for a subject with a `model`")
+        yield WorkflowIssue(("subject", "systemPrompt"), "`systemPrompt` is for a subject with a `model`")
     if subject.model and not (subject.url or declared.secrets):
-        yield Remark(("subject", "model"), "say where the model is: `secrets: [OPENAI_API_KEY]`, or a `url`")
+        yield WorkflowIssue(("subject", "model"), "say where the model is: `secrets: [OPENAI_API_KEY]`, or a `url`")
     yield from review_requirements(("subject", "packages"), subject.packages)
 
 
-def _review_network(version: WorkflowVersion) -> Iterator[Remark]:
+def _review_network(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
     for key, declared in (("environment", version.suite.environment), ("subject", version.suite.subject_capabilities)):
         for number, destination in enumerate(declared.network):
             if _LOW_LOCAL_PORT.fullmatch(destination):
                 message = f"a sandbox cannot be given {destination}; give the local server's port, from 1024 up"
-                yield Remark((key, "network", number), message)
+                yield WorkflowIssue((key, "network", number), message)
 
 
-def _unusable(version: WorkflowVersion, runner: Runner, root: Path) -> Remark | None:
+def _blocking_issue(version: WorkflowVersion, runner: Runner, root: Path) -> WorkflowIssue | None:
+    """Returns an issue with the runner's version or entry, which has to be mended before the rest is reviewed."""
     settings = version.suite.runner
     if runner.package and not EXACT_VERSION.fullmatch(settings.version or ""):
-        return Remark(("runner",), f"`runner.version` is required: one exact version of {runner.title}")
+        return WorkflowIssue(("runner",), f"`runner.version` is required: one exact version of {runner.title}")
     if not runner.package and settings.version:
-        return Remark(("runner", "version"), f"remove `version`: {runner.title} is part of evalledger")
+        return WorkflowIssue(("runner", "version"), f"remove `version`: {runner.title} is part of evalledger")
     if runner.package and settings.conversation:
-        return Remark(("runner", "conversation"), "`conversation` is for the dataset runner")
-    entry, packed = settings.entry or "-", [*version.suite.files, *(version.subject.files if version.subject else [])]
-    is_file = any(file.path in (entry, entry.rpartition("@")[0] * (runner is RUNNERS["inspect"])) for file in packed)
-    is_folder = runner.takes_a_folder and any(Path(file.path).is_relative_to(entry) for file in packed)
+        return WorkflowIssue(("runner", "conversation"), "`conversation` is for the dataset runner")
+    conventions = conventions_of(settings.framework)
+    entry = settings.entry or "-"
+    entry_paths = {entry, entry.rpartition("@")[0]} if conventions.entry_may_name_task else {entry}
+    packed = [*version.suite.files, *(version.subject.files if version.subject else [])]
+    is_file = any(file.path in entry_paths for file in packed)
+    is_folder = conventions.entry_may_be_folder and any(Path(file.path).is_relative_to(entry) for file in packed)
     if entry.startswith("-") or not (is_file or is_folder):
-        return Remark(("runner", "entry"), f"`{settings.entry}` is not a file of the suite: it is absent or ignored")
+        return WorkflowIssue(
+            ("runner", "entry"), f"`{settings.entry}` is not a file of the suite: it is absent or ignored"
+        )
     return None
 
 
-def remarks_on(version: WorkflowVersion, root: Path) -> Iterator[Remark]:
-    """A place that starts with `rules` is in the policy."""
+def remarks_on(version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
+    """Yields each issue with a workflow version whose files are in `root`."""
     if (runner := RUNNERS.get(version.suite.runner.framework)) is None:
         message = f"name the suite's own framework ({', '.join(RUNNERS)}), and its remote runner as `remote: NAME`"
-        yield Remark(("runner", "framework"), message)
-    elif remark := _unusable(version, runner, root):
-        yield remark
+        yield WorkflowIssue(("runner", "framework"), message)
+    elif issue := _blocking_issue(version, runner, root):
+        yield issue
     else:
         yield from runner.review(version, root)
         yield from _review_subject(version)
         yield from _review_network(version)
         for number, rule in enumerate(version.policy.rules):
-            yield from (Remark(("rules", number), why, "cannot_pass") for why in _never_met(rule.condition, version))
+            yield from (
+                WorkflowIssue(("rules", number), why, "cannot_pass") for why in _why_never_met(rule.condition, version)
+            )
+
+
+def _rule_order(issue: WorkflowIssue) -> tuple[str | int, ...]:
+    """Sorts the workflow's own issues first, and then the policy's by their rule."""
+    return issue.place[1:] if issue.place[0] == "rules" else ()
 
 
 def review(resolved: Resolved) -> Review:
-    source, found = resolved.source, Review(warning=list(resolved.warnings))
-    for place, message, weight in sorted(
-        remarks_on(resolved.pinned.version, resolved.root), key=lambda one: one.place[1:] * (one.place[0] == "rules")
-    ):
-        file = resolved.policy_source or source if place[0] == "rules" else source
-        getattr(found, weight).append(file.problem(place, message))
+    """Returns the problems of a resolved workflow, each with its file and line."""
+    source = resolved.source
+    found = Review(warning=list(resolved.warnings))
+    for place, message, severity in sorted(remarks_on(resolved.pinned.version, resolved.root), key=_rule_order):
+        file = (resolved.policy_source or source) if place[0] == "rules" else source
+        getattr(found, severity).append(file.problem(place, message))
     found.cannot_run += env_problems(resolved)
     if resolved.policy_source is None and source.path.with_name("gate.yaml").exists():
         found.warning.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
@@ -126,8 +147,9 @@ def review(resolved: Resolved) -> Review:
 def resolve_to_run(
     path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path
 ) -> tuple[Resolved, list[Problem]]:
-    """With the problems that do not stop a run."""
-    found = review(resolved := resolve(path, gate, private, copy_to))
+    """Resolves and reviews a workflow, and returns it with its warnings. Raises if it cannot run."""
+    resolved = resolve(path, gate, private, copy_to)
+    found = review(resolved)
     if found.cannot_run:
         raise ProblemsError("invalid_workflow", found.cannot_run)
     return resolved, [*found.cannot_pass, *found.warning]

@@ -1,31 +1,24 @@
-"""Writes a first workflow and policy for the suite in a folder."""
+"""Finds the suite in a folder, and writes a first workflow and policy for it."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger_host.workflows.env_names import SortedNames, sort_names
+from evalledger_host.workflows.env_names import EnvDeclarations, propose_declarations
 from evalledger_host.workflows.packing import IGNORE_FILE
-from evalledger_host.workflows.recognise import NOT_THE_SUITE, Found, suites_in
+from evalledger_host.workflows.projects import CONVENTIONS
+from evalledger_host.workflows.projects.base import DiscoveredSuite
+from evalledger_host.workflows.projects.python_code import syntax_tree
 from evalledger_host.workflows.resolve import WORKFLOW_FILE, resolve
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Framework
 
-# Promptfoo's is the last that runs on Node 20 as well as on later ones.
-TESTED_VERSIONS = {"inspect": "0.3.298", "promptfoo": "0.121.20", "deepeval": "4.3.1"}
+TESTED_VERSIONS = {framework: one.tested_version for framework, one in CONVENTIONS.items() if one.tested_version}
 
 _GATE_FILE = "gate.yaml"
-_SETTINGS = {
-    "inspect": """\
-  args: [--model, none]  # for a hosted model, name it here and its key under `secrets`
-  passAt: 1  # every scorer must give C, true, or a number from this up; `scorer:` names those that decide
-  packages: {}  # what the suite imports besides Inspect, such as numpy==2.1.3""",
-    "promptfoo": "  packages: {}  # what its providers and assertions load, such as zod@4.3.6 or pip:numpy==2.1.3",
-    "deepeval": "  packages: {}  # what the suite imports besides DeepEval, such as numpy==2.1.3",
-}
+_NOT_THE_SUITE = (".venv", "venv", "node_modules", "logs")
 _WORKFLOW = """\
 name: {name}
 runner:
@@ -52,14 +45,14 @@ rules:
 
 @dataclass(frozen=True)
 class Scaffold:
-    """`problem` is what kept the names in the suite's `.env` files from being sorted."""
+    """What `init` found and wrote. `problem` says why the suite's `.env` files could not be read, if so."""
 
     written: list[Path]
     framework: Framework
     entry: str
     other_entries: list[str]
     subject_paths: list[str]
-    names: SortedNames
+    names: EnvDeclarations
     problem: str | None = None
 
 
@@ -67,18 +60,39 @@ def _yaml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _as_one(tests: list[Found]) -> Found:
-    """The folder that holds them all."""
-    return Found(
-        "deepeval",
-        Path(os.path.commonpath([test.entry.parent for test in tests])),
-        sorted({path for test in tests for path in test.subject}),
-        sorted({name for test in tests for name in test.secrets}),
-        sorted({name for test in tests for name in test.packages}),
-    )
+def _suite_at(path: Path) -> DiscoveredSuite | None:
+    tree = syntax_tree(path)
+    for conventions in CONVENTIONS.values():
+        if suite := conventions.find_suite(path, tree):
+            return suite
+    return None
 
 
-def _variable_lines(names: SortedNames) -> str:
+def _find_suites(folder: Path) -> list[DiscoveredSuite]:
+    """Returns the suites in a folder: Inspect's first, then those nearest to the top. Raises if there is none."""
+    files = [path for depth in range(3) for path in sorted(folder.glob("*/" * depth + "*")) if path.is_file()]
+    candidates = [
+        path
+        for path in files
+        if not any(part.startswith(".") or part in _NOT_THE_SUITE for part in path.relative_to(folder).parts)
+    ]
+    suites = sorted(filter(None, map(_suite_at, candidates)), key=lambda suite: suite.framework != "inspect")
+    if not suites:
+        *others, last = [f"no {one.suite_description}" for one in CONVENTIONS.values() if one.suite_description]
+        raise BadInputError(
+            "suite_not_found",
+            f"{folder} has {', '.join(others)} and {last}; for a plain dataset, copy the example in examples/dataset",
+        )
+    return CONVENTIONS[suites[0].framework].join_suites(suites)
+
+
+def _ignore_text(folder: Path, suite: DiscoveredSuite) -> str:
+    patterns = [f"/{name}/" for name in _NOT_THE_SUITE if (folder / name).is_dir()]
+    patterns += CONVENTIONS[suite.framework].ignored_patterns
+    return "".join(f"{pattern}\n" for pattern in patterns)
+
+
+def _variable_lines(names: EnvDeclarations) -> str:
     lines = []
     if names.env:
         lines.append("  env:  # from the suite's .env, which is never packed; a run is refused if the two differ")
@@ -89,13 +103,15 @@ def _variable_lines(names: SortedNames) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _workflow_text(name: str, found: Found, entry: str, paths: list[str], has_sandbox: bool, names: SortedNames) -> str:
+def _workflow_text(
+    name: str, suite: DiscoveredSuite, entry: str, paths: list[str], has_sandbox: bool, names: EnvDeclarations
+) -> str:
     return _WORKFLOW.format(
         name=_yaml(name),
-        framework=found.framework,
-        version=TESTED_VERSIONS[found.framework],
+        framework=suite.framework,
+        version=TESTED_VERSIONS[suite.framework],
         entry=_yaml(entry),
-        settings=_SETTINGS[found.framework].format(_yaml(found.packages)),
+        settings=CONVENTIONS[suite.framework].runner_template.format(packages=_yaml(suite.packages)),
         paths=_yaml(paths),
         sandbox="required" if has_sandbox else "preferred",
         secrets=_yaml(names.secrets),
@@ -104,39 +120,29 @@ def _workflow_text(name: str, found: Found, entry: str, paths: list[str], has_sa
 
 
 def scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> Scaffold:
-    """Leaves alone any file that is already there."""
+    """Writes a workflow, a policy and an ignore file for the suite in a folder. It overwrites no file of the user's."""
     if not folder.is_dir():
         raise BadInputError("suite_not_found", f"{folder} is not a folder")
     if (folder / WORKFLOW_FILE).exists():
         raise BadInputError("already_exists", f"{folder / WORKFLOW_FILE} exists; edit it, or remove it first")
-    if not (suites := suites_in(folder)):
-        raise BadInputError(
-            "suite_not_found",
-            f"{folder} has no promptfooconfig.yaml, no DeepEval test and no Inspect @task; "
-            "for a plain dataset, copy the example in examples/dataset",
-        )
-    found = suites[0]
-    tests = [suite for suite in suites if suite.framework == "deepeval" and suite.entry.name.startswith("test_")]
-    if found in tests and len(tests) > 1:
-        found = _as_one(tests)
-        suites = [found, *(suite for suite in suites if suite not in tests)]
-    entry, *others = (suite.entry.relative_to(folder).as_posix() for suite in suites)
-    paths = [path.relative_to(folder).as_posix() for path in found.subject if path.is_relative_to(folder)]
+    suite, *other_suites = _find_suites(folder)
+    entry = suite.entry.relative_to(folder).as_posix()
+    others = [other.entry.relative_to(folder).as_posix() for other in other_suites]
+    paths = [path.relative_to(folder).as_posix() for path in suite.subject_files if path.is_relative_to(folder)]
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip("-")[:100] or "suite"
-    names = SortedNames(found.secrets)
+    names = EnvDeclarations(suite.secrets)
     texts = {
-        WORKFLOW_FILE: _workflow_text(name, found, entry, paths, has_sandbox, names),
+        WORKFLOW_FILE: _workflow_text(name, suite, entry, paths, has_sandbox, names),
         _GATE_FILE: _GATE.format(name=_yaml(f"{name}-release")),
-        IGNORE_FILE: "".join(f"/{name}/\n" for name in NOT_THE_SUITE if (folder / name).is_dir())
-        + ".deepeval/\n" * (found.framework == "deepeval"),
+        IGNORE_FILE: _ignore_text(folder, suite),
     }
     written = [folder / name for name, text in texts.items() if text and not (folder / name).exists()]
     for path in written:
         path.write_text(texts[path.name], encoding="utf-8")
     try:
-        names = sort_names(resolve(folder, None, private))
+        names = propose_declarations(resolve(folder, None, private))
     except BadInputError as error:
-        return Scaffold(written, found.framework, entry, others, paths, names, error.message)
-    text = _workflow_text(name, found, entry, paths, has_sandbox, names)
+        return Scaffold(written, suite.framework, entry, others, paths, names, error.message)
+    text = _workflow_text(name, suite, entry, paths, has_sandbox, names)
     (folder / WORKFLOW_FILE).write_text(text, encoding="utf-8")
-    return Scaffold(written, found.framework, entry, others, paths, names)
+    return Scaffold(written, suite.framework, entry, others, paths, names)

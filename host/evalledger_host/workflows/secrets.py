@@ -1,4 +1,7 @@
-"""A workflow version is kept for good and travels in every bundle, so a secret in one cannot be taken back."""
+"""Keeps secrets out of workflows, policies and the other files that are recorded.
+
+A workflow version is kept permanently and travels in every bundle, so a secret in one cannot be taken back.
+"""
 
 import re
 
@@ -35,9 +38,9 @@ def may_be_secret(name: str, value: str) -> bool:
 
 
 def parse_without_secrets(source: YamlFile, model: type[D]) -> D | None:
-    """Parses a file whose content is kept for good, and reports each secret in it."""
+    """Parses a file whose content is recorded permanently, and reports each secret in it."""
     advice = "remove it, and name it under `secrets`" if model is WorkflowFile else "remove it"
     document = source.parse(model)
     for place, words in secrets_in(source.data):
-        source.report(place, f"{words}, and this file is recorded for good: {advice}")
+        source.report(place, f"{words}, and this file is recorded permanently: {advice}")
     return document

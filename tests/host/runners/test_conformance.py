@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalledger_host.sandbox import supervise
+from evalledger_host.sandbox import supervisor
 from tests.support.cli import processes_naming
 from tests.support.places import REPOSITORY, program, write
 from tests.support.records import bodies, counts, ending, files_holding
@@ -164,8 +164,8 @@ def when_it_stalls(upstream, action):
 def test_a_suite_that_runs_out_of_time_is_ended_with_all_its_processes(world, upstream, monkeypatch):
     stalled = threading.Event()
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 1_000 * stalled.is_set())
-    monkeypatch.setattr(supervise, "time", clock)
-    monkeypatch.setattr(supervise, "_GRACE_SECONDS", 0.2)
+    monkeypatch.setattr(supervisor, "time", clock)
+    monkeypatch.setattr(supervisor, "_GRACE_SECONDS", 0.2)
     when_it_stalls(upstream, stalled.set)
     # Another process's clock cannot be moved.
     answer = world.run("pass", "stall", timeoutSeconds=2 if world.kind == "remote" else 900)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalledger_host.runners import promptfoo
+from evalledger_host import sandbox_scripts
 from evalledger_kernel.cases import key_of_name
 from tests.host.results.test_readers import read
 from tests.support.places import FIXTURES, program, shared, write
@@ -117,10 +117,10 @@ def test_providers_that_the_arguments_leave_out_are_missing(embedded):
 
 def test_only_the_rows_whose_graders_could_not_be_watched_are_unscored(cli, embedded, monkeypatch, tmp_path):
     """As with a Promptfoo that has renamed a function."""
-    hooks = shutil.copytree(Path(promptfoo.inside.__file__).parent, tmp_path / "inside")
+    hooks = shutil.copytree(Path(sandbox_scripts.__file__).parent, tmp_path / "inside")
     hook = hooks / "promptfoo_hook.mjs"
     write(hook, hook.read_text().replace("callProviderWithContext:", "callProviderAsItWasOnceNamed:"))
-    monkeypatch.setattr(promptfoo, "files", lambda package: hooks)
+    monkeypatch.setattr(sandbox_scripts, "files", lambda package: hooks)
     right, wrong = {"type": "equals", "value": "a"}, {"type": "equals", "value": "b"}
     judged = {"type": "llm-rubric", "value": "ok", "provider": {"id": "file://judge.mjs", "config": {"mode": "silent"}}}
     checks = [[right], [wrong, judged], [right, judged], [{"type": "assert-set", "assert": [judged]}]]

@@ -209,7 +209,7 @@ def test_an_attempt_that_goes_wrong_is_sealed_with_its_status_and_never_passes(c
 
 
 def test_a_suite_that_ignores_the_interrupt_is_killed(cli, sandbox, monkeypatch):
-    monkeypatch.setattr("evalledger_host.sandbox.supervise._GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("evalledger_host.sandbox.supervisor._GRACE_SECONDS", 0.2)
     monkeypatch.setattr(ProcessTree, "interrupt", lambda tree: None)
     answer = cli("run", shell("sleep 600", timeoutSeconds=1), "--out", "bundle")
     assert ending(answer) == (3, "timed_out", "time_limit")

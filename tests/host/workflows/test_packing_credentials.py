@@ -128,7 +128,7 @@ def test_an_environment_file_that_promptfoo_names_is_packed_empty_whatever_its_n
     plant("a.yaml", suite=suite)
     plant("prod.env", text=f"OPENAI_API_KEY={KEY}\n", suite=suite)
     with_copy = resolve(suite, None, [], Path("copy"))
-    assert (with_copy.emptied, Path("copy/prod.env").read_bytes()) == ({"prod.env"}, b"")
+    assert (with_copy.empty_env_files, Path("copy/prod.env").read_bytes()) == ({"prod.env"}, b"")
     assert embedded("pack", suite).data["workflow"] == with_copy.pinned.digest
 
 

@@ -37,7 +37,7 @@ class CamelCaseModel(FrameworkModel):
     model_config = ConfigDict(alias_generator=to_camel)
 
 
-ModelT = TypeVar("F", bound=FrameworkModel)
+ModelT = TypeVar("ModelT", bound=FrameworkModel)
 
 
 class NativeVariantParts(NamedTuple):

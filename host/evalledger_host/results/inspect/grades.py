@@ -67,7 +67,7 @@ def _has_unknown_value(value: Any) -> bool:
 
 
 def _fault_of_members(scorer: str, given: SampleScore) -> str | None:
-    """Finds a failed member of a `multi_scorer`, in what `inside/inspect_starter.py` noted.
+    """Finds a failed member of a `multi_scorer`, in what `sandbox_scripts/inspect_starter.py` noted.
 
     A strict majority counts a member that gave no vote, so its verdict holds whatever that one would have said.
     """

@@ -70,7 +70,7 @@ def base_type(assertion: Any) -> str:
 
 
 def hook_note(grading: GradingResult) -> dict[str, Any]:
-    """Returns what `inside/promptfoo_hook.mjs` saw. Only an executed run has it."""
+    """Returns what `sandbox_scripts/promptfoo_hook.mjs` saw. Only an executed run has it."""
     note = field_of(grading.metadata, "evalledger")
     return note if isinstance(note, dict) else {}
 

@@ -6,7 +6,7 @@ from pydantic import AliasChoices, Field
 
 from evalledger_host.results.common.native import CamelCaseModel
 
-# The first is written by `inside/promptfoo_hook.mjs`.
+# The first is written by `sandbox_scripts/promptfoo_hook.mjs`.
 _SCORING_FUNCTION = ("evalledgerScoringFunction", "assertScoringFunction")
 
 

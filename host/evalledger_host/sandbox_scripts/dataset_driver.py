@@ -1,7 +1,7 @@
-"""The dataset runner: `dataset_driver CASES ANSWERS CONCURRENCY`.
+"""Asks the subject each case of a dataset, and saves the answers: `dataset_driver CASES ANSWERS CONCURRENCY`.
 
-It asks the subject each case's input, and nothing else of the case, under a trace of its own. Each line of CASES is one
-case, or the turns of one conversation, which are asked in order, with those before.
+The subject is sent a case's input, and nothing else of it, under a trace of its own. Each line of CASES is one case, or
+the turns of one conversation, which are asked in order, each with those before it.
 """
 
 import json
@@ -20,7 +20,9 @@ from urllib.parse import urlsplit
 
 
 def ask(case: dict[str, Any], question: Any) -> dict[str, Any]:
-    address, trace = urlsplit(os.environ["EVALLEDGER_SUBJECT_URL"]), secrets.token_hex(16)
+    """Sends a question to the subject, and returns the case with its output or error, latency and trace."""
+    address = urlsplit(os.environ["EVALLEDGER_SUBJECT_URL"])
+    trace = secrets.token_hex(16)
     headers = {"Content-Type": "application/json", "traceparent": f"00-{trace}-{secrets.token_hex(8)}-01"}
     with closing(HTTPConnection(address.netloc)) as gateway:
         start = time.monotonic()
@@ -31,12 +33,13 @@ def ask(case: dict[str, Any], question: Any) -> dict[str, Any]:
 
 
 def converse(turns: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """The turns after one that failed are never asked, and so are missing."""
+    """Yields the answer to each turn. The turns after one that failed are never asked, and so are missing."""
     messages: list[dict[str, Any]] = []
     traces: list[str] = []
     for case in turns:
         messages.append({"role": "user", "content": case["input"]})
-        traces.append((answer := ask(case, messages))["trace"])
+        answer = ask(case, messages)
+        traces.append(answer["trace"])
         yield answer | {"trace": traces}
         if "error" in answer:
             return
@@ -47,10 +50,10 @@ def main(cases_path: str, answers_path: str, concurrency: str) -> None:
     # Each answer is one write, so there is nothing to finish.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with open(cases_path, "rb") as cases, open(answers_path, "ab", buffering=0) as answers:  # noqa: PTH123
-        reading = Lock()
+        read_lock = Lock()
 
         def next_case() -> bytes:
-            with reading:
+            with read_lock:
                 return cases.readline()
 
         def work() -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 
 def _count_tasks(note: Path) -> None:
+    """Registers a hook that keeps the number of tasks in the file `note`."""
     module: Any = import_module("inspect_ai.hooks")
     tasks_of_run: dict[str, int] = {}
 
@@ -47,6 +48,8 @@ def _member(score: Any) -> dict[str, Any]:
 
 
 def _noting_members(reduce: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Wraps a reducer, so that the score which it returns lists in its metadata those that it joined."""
+
     @wraps(reduce)
     def reducing(scores: list[Any]) -> Any:
         members = list(map(_member, scores))

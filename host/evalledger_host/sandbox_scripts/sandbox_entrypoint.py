@@ -1,4 +1,4 @@
-"""The sandbox's first program: `doorman CHANNEL HOST:PORT... -- COMMAND...`.
+"""The sandbox's first program: `sandbox_entrypoint CHANNEL HOST:PORT... -- COMMAND...`.
 
 It listens at each address in the sandbox's own network, hands those sockets to the host, and becomes the command.
 The gateway then accepts on them directly, so there is no relay, and nothing else on the machine can connect to them.
@@ -10,10 +10,10 @@ import socket
 import sys
 
 
-def main(channel: str, *words: str) -> None:
-    divide = words.index("--")
+def main(channel: str, *arguments: str) -> None:
+    separator = arguments.index("--")
     with socket.socket(fileno=int(channel)) as host:
-        for address in words[:divide]:
+        for address in arguments[:separator]:
             name, _, port = address.rpartition(":")
             family = socket.AF_INET6 if ":" in name else socket.AF_INET
             with socket.create_server((name, int(port)), family=family, backlog=1024) as listener:
@@ -21,7 +21,7 @@ def main(channel: str, *words: str) -> None:
     # Python ignores these, and a command would inherit that.
     for kind in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(kind, signal.SIG_DFL)
-    command = words[divide + 1 :]
+    command = arguments[separator + 1 :]
     try:
         os.execvp(command[0], command)
     except OSError as error:

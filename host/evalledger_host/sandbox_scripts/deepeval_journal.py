@@ -48,14 +48,14 @@ class _Execution:
 _execution: _Execution | None = None
 
 
-def _note(kind: str, **members: Any) -> None:
+def _write_note(kind: str, **members: Any) -> None:
     note = {"deepevalNote": kind, "execution": _execution.id if _execution else "", **members}
     encoder = getattr(import_module("deepeval.test_run.test_run"), "TestRunEncoder", json.JSONEncoder)
     with _JOURNAL.open("ab", buffering=0) as journal:
         journal.write(json.dumps(note, cls=encoder).encode() + b"\n")
 
 
-def _words(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:_MAX_MESSAGE_CHARS]
 
 
@@ -67,53 +67,55 @@ def _grading_error() -> str | None:
     """Returns the error that DeepEval is passing on. It records the test case all the same, in a `finally`."""
     _, error, stack = sys.exc_info()
     if error and stack and stack.tb_frame.f_globals.get("__name__", "").startswith(_JUDGE_MODULES):
-        return _words(error)
+        return _describe(error)
     return None
 
 
 def _watch_cases() -> None:
+    """Patches DeepEval to note each test case that it records, with what the classifiers found."""
     manager = import_module("deepeval.test_run.test_run").TestRunManager
     update = manager.update_test_run
     classified: dict[int, list[Any]] = {}
 
     @wraps(update)
-    def updating(self: Any, api_test_case: Any, test_case: Any) -> Any:
+    def noting_update(self: Any, api_test_case: Any, test_case: Any) -> Any:
         case = _dump(api_test_case) | {"classifications": list(map(_dump, classified.pop(id(test_case), [])))}
         error = _grading_error()
         has_grades = any(case.get(key) for key in ("expectationsData", "classifications", "trace"))
         if has_grades or error or case.get("metricsData") != []:
-            _note("case", case=case, message=error)
+            _write_note("case", case=case, message=error)
             if _execution:
                 _execution.has_cases = True
         else:
-            _note("dropped")
+            _write_note("dropped")
         return update(self, api_test_case, test_case)
 
-    manager.update_test_run = updating
+    manager.update_test_run = noting_update
     module: Any = sys.modules.get("deepeval.evaluate.execute.e2e")
     collect = getattr(module, "_collect_classifications", None)
     if collect is None:  # This version has no classifiers.
         return
 
     @wraps(collect)
-    def collecting(classifiers: Any, test_case: Any, *arguments: Any, **options: Any) -> Any:
+    def noting_collect(classifiers: Any, test_case: Any, *arguments: Any, **options: Any) -> Any:
         classified[id(test_case)] = collect(classifiers, test_case, *arguments, **options)
         return classified[id(test_case)]
 
-    module._collect_classifications = collecting
+    module._collect_classifications = noting_collect
 
 
 def _watch_evaluate() -> None:
+    """Patches `evaluate()` to note how many cases it is given."""
     package: Any = import_module("deepeval")
     module: Any = import_module("deepeval.evaluate")
     evaluate = package.evaluate
 
     @wraps(evaluate)
-    def evaluating(test_cases: Any, *arguments: Any, **options: Any) -> Any:
-        _note("asked", count=len(test_cases))
+    def noting_evaluate(test_cases: Any, *arguments: Any, **options: Any) -> Any:
+        _write_note("asked", count=len(test_cases))
         return evaluate(test_cases, *arguments, **options)
 
-    package.evaluate, module.evaluate = evaluating, evaluating
+    package.evaluate, module.evaluate = noting_evaluate, noting_evaluate
 
 
 def _number(value: Any) -> float | None:
@@ -130,8 +132,8 @@ def _keep_measurement(metric: Any, test_case: Any, returned: Any, raised: str | 
     )
     error = raised or error
     log = getattr(metric, "verbose_logs", None)
-    said = [getattr(test_case, attribute, None) for attribute in ("input", "actual_output", "turns")]
-    _execution.measured[f"{name} {threshold} {said}"] = {
+    case_texts = [getattr(test_case, attribute, None) for attribute in ("input", "actual_output", "turns")]
+    _execution.measured[f"{name} {threshold} {case_texts}"] = {
         "name": name,
         "score": _number(returned if score is None else score),
         "success": None if success is None else bool(success),
@@ -150,12 +152,14 @@ def _measuring(metric: Any, arguments: tuple[Any, ...], options: dict[str, Any])
     try:
         yield call
     except Exception as error:
-        _keep_measurement(metric, test_case, None, _words(error))
+        _keep_measurement(metric, test_case, None, _describe(error))
         raise
     _keep_measurement(metric, test_case, call.returned, None)
 
 
 def _watched(measure: Callable[..., Any]) -> Any:
+    """Wraps a metric's `measure` or `a_measure`, to keep the result or the error of each call."""
+
     @wraps(measure)
     def measuring(self: Any, *arguments: Any, **options: Any) -> Any:
         with _measuring(self, arguments, options) as call:
@@ -206,6 +210,7 @@ def _loops_over_cases(function: Any) -> bool:
 
 
 def _message(report: Any) -> str:
+    """Returns why a pytest report is not a pass."""
     if hasattr(report, "wasxfail"):
         return f"expected to fail: {report.wasxfail or 'no reason was given'}"[:_MAX_MESSAGE_CHARS]
     if isinstance(report.longrepr, tuple):
@@ -219,19 +224,19 @@ def _end_execution() -> None:
     global _execution
     if _execution and _execution.has_reported:
         measured = [] if _execution.has_cases else list(_execution.measured.values())
-        _note("ended", ending=_execution.ending, message=_execution.message, measured=measured)
+        _write_note("ended", ending=_execution.ending, message=_execution.message, measured=measured)
     _execution = None
 
 
 def pytest_itemcollected(item: Any) -> None:
     """Notes a test before any is deselected, so that one which a filter leaves out is missing."""
-    _note("collected", test=item.nodeid)
+    _write_note("collected", test=item.nodeid)
 
 
 def pytest_collectreport(report: Any) -> None:
     if not report.passed:
         ending = "skipped" if report.skipped else "errored"
-        _note("uncollected", test=report.nodeid, name=report.nodeid, ending=ending, message=_message(report))
+        _write_note("uncollected", test=report.nodeid, name=report.nodeid, ending=ending, message=_message(report))
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -243,7 +248,7 @@ def pytest_runtest_setup(item: Any) -> Generator[None, Any, None]:
     for name in _METRIC_CLASSES:
         _watch_metric_classes(getattr(import_module("deepeval.metrics"), name))
     is_a_loop = _loops_over_cases(getattr(item, "function", None))
-    _note("started", test=item.nodeid, name=item.name, loopsOverCases=is_a_loop)
+    _write_note("started", test=item.nodeid, name=item.name, loopsOverCases=is_a_loop)
     yield
 
 

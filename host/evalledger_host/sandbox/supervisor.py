@@ -1,0 +1,90 @@
+"""Watches a runner until it ends, is cancelled or exceeds a limit."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import psutil
+
+from evalledger_host.sandbox.output import is_larger_than
+from evalledger_host.sandbox.process import ProcessTree, Workspace
+from evalledger_host.sandbox.stops import Ending, Stop
+from evalledger_schemas.workflow import Environment
+
+_CHECK_SECONDS = 0.1
+# Time for an interrupted framework to save its results.
+_GRACE_SECONDS = 5
+_PROGRESS_SECONDS = 30
+
+
+def _uses_more_memory_than(members: list[psutil.Process], limit: int) -> bool:
+    """Says whether the processes together use more than `limit` bytes.
+
+    Forked workers share most of their pages. Counting each page once is slow, so that is done only to confirm.
+    """
+    resident = {}
+    for member in members:
+        with suppress(psutil.Error):
+            resident[member] = member.memory_info().rss
+    if sum(resident.values()) > limit:
+        for member, size in resident.items():
+            with suppress(psutil.Error):
+                resident[member] = getattr(member.memory_full_info(), "pss", size)
+    return sum(resident.values()) > limit
+
+
+def _exceeded_limit(trees: Iterable[ProcessTree], workspace: Workspace, limits: Environment) -> Stop | None:
+    members = [member for tree in trees for member in tree.members()]
+    if len(members) > limits.max_processes:
+        cause, setting = "process_limit", f"maxProcesses: {limits.max_processes}"
+    elif _uses_more_memory_than(members, limits.memory_mb << 20):
+        cause, setting = "memory_limit", f"memoryMb: {limits.memory_mb}"
+    elif is_larger_than(workspace.writable, limits.max_output_mb << 20):
+        cause, setting = "output_limit", f"maxOutputMb: {limits.max_output_mb}"
+    else:
+        return None
+    return Stop("resource_exhausted", cause, f"the suite went past `{setting}`; the workflow's `environment` sets it")
+
+
+def supervise(
+    tree: ProcessTree,
+    workspace: Workspace,
+    limits: Environment,
+    interruption: Callable[[], Stop | None],
+    companions: Callable[[], Iterable[ProcessTree]],
+    progress: Callable[[str], None],
+) -> Ending:
+    """Waits for a runner's process tree, kills what is left of it, and returns how it ended.
+
+    `interruption` returns a reason to stop early. `companions` returns other trees that share the runner's limits.
+    """
+    start = time.monotonic()
+    failure = None
+    kill_at = None
+    reports = 0
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            tree.process.wait(_CHECK_SECONDS)
+        elapsed = time.monotonic() - start
+        if failure is None:
+            failure = interruption()
+            if failure is None and elapsed > limits.timeout_seconds:
+                failure = Stop(
+                    "timed_out",
+                    "time_limit",
+                    f"the suite went past `timeoutSeconds: {limits.timeout_seconds}`",
+                )
+            if failure:
+                progress(f"Stopping the suite; it has {_GRACE_SECONDS} s to save its results")
+                tree.interrupt()
+                kill_at = elapsed + _GRACE_SECONDS
+        exceeded = _exceeded_limit([tree, *companions()], workspace, limits)
+        if exceeded or tree.process.returncode is not None or (kill_at and elapsed > kill_at):
+            break
+        if elapsed // _PROGRESS_SECONDS > reports:
+            reports += 1
+            progress(f"Still running after {reports * _PROGRESS_SECONDS} s")
+    tree.kill()
+    code = tree.process.returncode
+    return Ending(failure or exceeded, code if code >= 0 else 128 - code, round(elapsed * 1000))

@@ -95,7 +95,10 @@ class Packer:
     _entries_seen: int = 0
 
     def pack(self, copy_to: Path | None = None) -> list[PackedFile]:
-        """Returns the suite's files, and copies them if there is a `copy_to`. Those in `refused` are listed, but not copied."""
+        """Returns the suite's files, and copies them if there is a `copy_to`.
+
+        A file in `refused` is listed, but not copied.
+        """
         files = []
         bytes_left = MAX_SUITE_BYTES
         sources = dict(self._walk(self.root, "", (), self.git, ())) | dict(self._included_files())

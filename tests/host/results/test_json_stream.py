@@ -1,3 +1,5 @@
+"""The streaming JSON reader, with the buffer ending at every possible place."""
+
 import io
 import json
 

@@ -1,11 +1,11 @@
-"""What is read from Promptfoo's files: grades and faults, named scores, identities, plans, and other exports."""
+"""What is read from Promptfoo's files: grades and faults, named scores, identities, costs and plans."""
 
 import json
 
 import pytest
 
 from evalledger_kernel.cases import key_of_name
-from tests.host.results.test_readers import SAVED_AS, read, refusal
+from tests.host.results.support import first_result, read
 from tests.support.places import MIXED, shared, write
 from tests.support.suites import edited
 
@@ -32,18 +32,6 @@ def row_of(document):
 
 def scores(row):
     return {name: (score.value, score.passed) for name, score in row.scores.items()}
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["exports", "judge-outage-passes", "judge-outage-zero", "node-api", "tests-in-file", "v2", "weight-zero"],
-)
-def test_a_file_that_was_once_misread_gives_its_verdict(cli, monkeypatch, name):
-    monkeypatch.chdir(shared(f"cases/results/promptfoo-{name}"))
-    case = json.loads(shared(f"cases/results/promptfoo-{name}/case.json").read_bytes())
-    answer = cli("import", *case["import"])
-    assert (answer.exit, case.get("says", "") in answer.out) == (case["exit"], True)
-    assert all(answer.data["counts"][outcome] == count for outcome, count in case.get("counts", {}).items())
 
 
 @pytest.mark.parametrize(
@@ -144,7 +132,7 @@ def test_a_set_has_its_own_score_and_a_fault_inside_it_spoils_only_that():
     assert (down.outcome, scores(down)) == ("errored", {"set": (None, None), "kept": ("1", True)})
 
 
-def test_a_position_is_no_name():
+def test_a_description_that_is_only_a_row_number_does_not_name_the_case():
     first, moved, named = (row_of(result(grade("equals"), description=name)) for name in ("Row #1", "Row #2", "Row 1"))
     assert first.case == moved.case == row_of(result(grade("equals"))).case != named.case
 
@@ -225,40 +213,76 @@ def test_the_summary_and_its_list_of_results_read_like_the_whole_file_and_have_n
         assert (results.planned, rows) == (None, read(MIXED)[1])
 
 
-EXPORTS = [
-    ("question,answer,[echo] {{question}},Status,Score,Named Scores,Grader Reason\na,a,a,PASS,1.00,,r\n", "CSV"),
-    ("input,output,[echo] {{input}}\na,a,[PASS] (1.00) a\n", "CSV"),
-    ("question,answer,Be brief: {{question}}\na,a,[FAIL] b\n", "CSV"),
-    ("[echo] Say hello\n[ERROR] refused\n", "CSV"),
-    ("evalId: eval-1\nresults:\n  version: 3\n", "YAML"),
-    ("results:\n  version: 2\n", "YAML"),
-    ("<promptfoo>\n  <evalId>eval-1</evalId>\n", "XML"),
-    ('<?xml version="1.0"?>\n<testsuites errors="0" name="promptfoo">\n', "JUnit"),
-    ("<!doctype html>\n<html><head><title>Eval Output</title>\n", "HTML"),
-    ("┌───┐\n│ a │ [PASS] a │\n", "printed table"),
-]
+def test_a_row_keeps_its_scores_tokens_latency_and_cost():
+    row = read(shared("results/promptfoo/cost_known.json"))[1][0]
+    assert (row.case, row.scores["right_queue"].value, row.scores["right_queue"].passed) == (
+        key_of_name("T01"),
+        "1",
+        True,
+    )
+    assert (row.input_tokens, row.output_tokens, row.latency_ms, row.cost_usd) == (100, 10, 37, "0.000021")
 
 
-@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
-@pytest.mark.parametrize(("text", "name"), EXPORTS)
-def test_another_export_of_promptfoo_is_refused_by_name(text, name, save):
-    message = refusal(write("export", save(text))).message
-    assert (f"Promptfoo's {name}" in message, "-o results.json" in message) == (True, True)
+def test_a_known_zero_cost_differs_from_an_unknown_one():
+    rows = read(shared("results/promptfoo/cost_partial.json"))[1]
+    costs = sorted(((row.cost_usd, row.cost_complete) for row in rows), key=str)
+    assert costs == [("0", True)] * 2 + [("0.002", True)] * 6 + [(None, False)] * 2
+
+
+def test_a_cached_row_has_no_cost_or_latency():
+    replayed = read(shared("results/promptfoo/cached.jsonl"))[1]
+    assert {(row.cached, row.cost_usd, row.latency_ms) for row in replayed} == {(True, None, None)}
+
+
+def test_a_judge_makes_a_priced_promptfoo_row_incomplete():
+    def judged(document):
+        first_result(document)["response"]["cost"] = 0.5
+        first_result(document)["gradingResult"]["tokensUsed"]["total"] = 110
+
+    row = read(edited(MIXED, judged))[1][0]
+    assert (row.cost_usd, row.cost_complete) == ("0.5", False)
 
 
 @pytest.mark.parametrize(
-    ("text", "remedy"),
+    "fault", [{"metadata": {"graderError": True}}, {"reason": "Python code execution failed: KeyError"}]
+)
+def test_a_grader_fault_is_an_error_even_on_a_row_that_passed_and_its_zero_is_no_score(fault):
+    path = edited(MIXED, lambda document: first_result(document)["gradingResult"]["componentResults"][0].update(fault))
+    row = read(path)[1][0]
+    assert (row.outcome, row.scores["right_queue"].value, row.scores["right_queue"].passed) == ("errored", None, None)
+
+
+def test_providers_and_prompts_make_variants_and_occurrence_makes_trials():
+    results, rows = read(shared("results/promptfoo/matrix.json"))
+    assert (len({row.case for row in rows}), len({row.variant for row in rows}), results.rows.trials) == (3, 4, 2)
+    assert sorted(row.trial for row in rows) == [1] * 12 + [2] * 12
+
+
+@pytest.mark.parametrize(
+    ("change", "planned"),
     [
-        ("sample_id,eval_id,log,input,target,error\ns,e,a.eval,q,a,\n", "--log-dir"),
-        ('{"test_cases_lookup_map": {}}', "DEEPEVAL_RESULTS_FOLDER"),
-        ('{"test_results": [{"input": "q", "metrics_data": []}]}', "DEEPEVAL_RESULTS_FOLDER"),
-        ("# 🚀 DeepEval Evaluation Results\n", "DEEPEVAL_RESULTS_FOLDER"),
-        ('<?xml version="1.0"?><testsuites name="pytest tests">', "DEEPEVAL_RESULTS_FOLDER"),
+        pytest.param(lambda config: None, 10, id="a filter"),
+        pytest.param(lambda config: config["providers"].append("echo"), 20, id="a filtered provider"),
+        pytest.param(lambda config: config["tests"][0]["vars"].update(text=["a", "b", "c"]), 12, id="expanding vars"),
+        pytest.param(lambda config: config.update(defaultTest={"vars": {"tone": ["a", "b"]}}), 20, id="default vars"),
+        pytest.param(lambda config: config["tests"][0].update(options={"repeat": 3}), 12, id="a test's own repeat"),
+        pytest.param(lambda config: config["tests"].append("file://more.csv"), None, id="some tests elsewhere"),
+        pytest.param(lambda config: config.update(tests="file://tests.csv"), None, id="all tests elsewhere"),
     ],
 )
-def test_another_export_of_inspect_or_deepeval_is_refused_with_the_way_to_the_right_one(text, remedy):
-    assert remedy in refusal(write("export", text)).message
+def test_promptfoos_plan_is_its_config_where_that_lists_the_tests_else_unknown(change, planned):
+    def four_rows(document):
+        del document["results"]["results"][4:]
+        change(document["config"])
+
+    assert read(edited(MIXED, four_rows))[0].planned == planned
 
 
-def test_saved_answers_that_only_look_like_verdicts_are_still_saved_answers():
-    assert len(read(write("answers.csv", "input,output\nreview it,[PASS] looks fine\n"))[1]) == 1
+def test_providers_with_one_label_and_tests_written_twice_are_not_trials_of_each_other():
+    def alike(document):
+        first = first_result(document)
+        document["results"]["results"] = [first, first | {"promptIdx": 1}, first | {"testIdx": 1}]
+
+    rows = read(edited(MIXED, alike))[1]
+    assert sorted((row.twin, row.trial) for row in rows) == [(1, 1), (1, 1), (2, 1)]
+    assert len({row.variant for row in rows}) == 2

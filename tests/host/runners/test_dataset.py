@@ -1,94 +1,13 @@
-"""The dataset runner, its three kinds of subject, and the import of saved answers."""
+"""The dataset runner, and its three kinds of subject."""
 
 import json
 
 import pytest
 
 from evalledger_host.results import collect
-from tests.support.places import write
 from tests.support.records import bodies, counts, ending
 from tests.support.suites import configure, dataset, shell
 from tests.support.upstream import REAL_KEY, honestly
-
-CLEAN = 'id,input,output,expected_output,topic\na,"Two, or\nthree?",3,3,maths\nb,Caf\xe9?,no,yes,food\n'
-LINES = [
-    {"id": "a", "input": "Two, or\nthree?", "output": "3", "expected_output": "3", "topic": "maths"},
-    {"id": "b", "input": "Caf\xe9?", "output": "no", "expected_output": "yes", "metadata": {"topic": "food"}},
-]
-SAVED = {
-    "with a BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "as Unicode text": CLEAN.replace(",", "\t").replace("Two\t", "Two,").encode("utf-16"),
-    "with semicolons": "sep=;\n" + CLEAN.replace(",", ";").replace("Two;", "Two,"),
-    "under a title": f"Question, exported 3 May\n\n{CLEAN}",
-    "with empty rows and columns": CLEAN.replace("maths\n", "maths,,\n,,,,\n\n").replace("topic", "topic,,"),
-    "typed with spaces": CLEAN.replace(",", ", ").replace("Two,  ", "Two, "),
-    "under other names": CLEAN.replace("id,input,output,expected_output", "ID,Question,Actual Output,Ground-Truth"),
-    "joined from two files": CLEAN.replace("maths\n", "maths\nid,input,output,expected_output,topic\n"),
-    "as JSONL": "\ufeff" + "\r\n\r\n".join(map(json.dumps, LINES)),
-    "as a JSON list": json.dumps(LINES, indent=2),
-}
-
-
-def imported(command, text, *options):
-    answer = command("import", write("answers.txt", text), "--expect-cases", 2, *options)
-    rows = command("show", "--all").data["rows"]
-    return answer, [(row["case"], row["definition"], row["outcome"], row["savedAnswer"]) for row in rows]
-
-
-def test_saved_answers_give_the_same_rows_however_they_were_saved(cli):
-    answer, clean = imported(cli, CLEAN, "--scorer", "equals", "--out", "bundle")
-    assert (answer.exit, counts(answer)) == (1, {"planned": 2, "passed": 1, "failed": 1})
-    assert (clean[1][3]["input"], clean[1][3]["metadata"]) == ("Two, or\nthree?", {"topic": "maths"})
-    assert "2 rows against the native result, read again" in cli("verify", "bundle").data["checked"]
-    for name, text in SAVED.items():
-        assert imported(cli, text, "--scorer", "equals")[1] == clean, name
-
-
-def test_saved_answers_pass_nothing_without_a_scorer_a_plan_and_an_output(cli):
-    answer, _ = imported(cli, CLEAN, "--managed")
-    assert (answer.exit, counts(answer), answer.data["cost"]["coverage"]) == (
-        3,
-        {"planned": 2, "unscored": 2},
-        "unknown",
-    )
-    rows = [
-        {"input": "a", "output": "It is 4.", "expected": 4},
-        {"input": "b", "output": None, "expected": "x"},
-        {"input": "c", "output": "x", "expected": "x", "error": "timeout"},
-        {"input": "d", "output": "x", "expected": " "},
-        {"input": "e", "output": "", "expected": "x"},
-    ]
-    answer = cli("import", write("a.jsonl", "\n".join(map(json.dumps, rows))), "--scorer", "contains")
-    assert counts(answer) == {"planned": None, "missing": None, "passed": 1, "errored": 2, "unscored": 1, "failed": 1}
-    assert "plan_unknown" in answer.codes
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("input,output\nTwo, or three?,3\n", "line 2: there are more cells than columns"),
-        ('input,output\na,b\n"open,3\nb,c\n', "line 3: a quote is not closed"),
-        ("question,prompt,output\na,b,c\n", "both `question` and `prompt` could be the input"),
-        ("input,output,output\na,b,c\n", "two columns named `output`"),
-        ("input,output\na,b\n,2 rows\n", "line 3: this row has no `input`"),
-        ("input,output\nCaf\xe9,b\n".encode("cp1252"), "UTF-8"),
-        ("input,expected\na,b\n", "with an `input` and an `output`"),
-        ("text,output\na,b\nquestion,answer\nc,d\n", "nor saved answers"),
-        ("input,output\n", "nor saved answers"),
-        ('{"input": "a", "output": "b"}\n[1]\n', "line 2: expected a JSON object"),
-    ],
-)
-def test_an_ambiguous_table_is_refused_with_its_cause(embedded, text, words):
-    answer = embedded("import", write("answers.csv", text), "--bundle-only")
-    assert (answer.exit, words in answer.error["message"]) == (2, True), answer.out
-
-
-def test_a_row_is_never_taken_for_the_header_nor_counted_from_two_files(cli):
-    first = write("a.csv", "input,output,expected,error\na,b,c,False\nname,query,response,None\nok,ok,ok,\n")
-    answer = cli("import", first, "--scorer", "equals", "--expect-cases", 3)
-    assert counts(answer) == {"planned": 3, "passed": 1, "failed": 2}
-    again = write("a.jsonl", '{"input": "ok", "output": "ok", "expected": "ok"}')
-    assert cli("import", first, again, "--expect-cases", 4).error["code"] == "duplicate_result"
 
 
 def test_an_endpoints_error_is_no_answer_and_does_not_take_the_other_rows_with_it(embedded, home, sandbox, upstream):

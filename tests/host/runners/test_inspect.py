@@ -112,3 +112,9 @@ def test_a_failed_judge_in_a_multi_scorer_is_unscored_unless_it_is_outvoted(embe
     write("suite/task.py", PANEL.replace("REDUCER", reducer))
     runner = {"framework": "inspect", "version": VERSIONS["inspect"], "entry": "task.py", "args": ["--model", "none"]}
     assert counts(embedded("run", workflow(runner), "--bundle-only")) == {"planned": 2, **rows}
+
+
+def test_a_result_from_another_version_than_the_pinned_one_is_no_score(embedded, sandbox):
+    as_if_another = "import inspect_ai._eval.task.log as log; log.importlib_metadata.version = lambda name: '0.3.1'"
+    answer = embedded("run", suite(as_if_another, each="answer = 'no'"), "--bundle-only")
+    assert (ending(answer), answer.data["counts"]["failed"]) == ((3, "unsupported", "wrong_version"), 0)

@@ -8,10 +8,10 @@ import pytest
 
 from evalledger_host import sandbox_scripts
 from evalledger_kernel.cases import key_of_name
-from tests.host.results.test_readers import read
+from tests.host.results.support import read
 from tests.support.places import FIXTURES, program, shared, write
 from tests.support.records import artifacts, counts, ending
-from tests.support.suites import VERSIONS, workflow
+from tests.support.suites import VERSIONS, configure, workflow
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +139,15 @@ def test_a_grader_file_that_is_made_lenient_cannot_hide_a_regression(cli):
         runs.append(cli("run", folder).data["runId"])
     compared = cli("compare", *runs)
     assert (compared.exit, compared.codes) == (3, ["grader_changed"])
+
+
+def test_a_promptfoo_run_that_gave_up_on_its_target_cannot_pass(embedded, home, sandbox, upstream):
+    upstream.behave = lambda call: call.send({}, 403)
+    scenario = {"config": [{"vars": {"q": n}} for n in range(9)], "tests": [{"assert": [{"type": "is-json"}]}]}
+    target = {"id": "http", "config": {"url": upstream.url, "method": "POST", "body": {"q": "{{prompt}}"}}}
+    write("suite/config.json", json.dumps({"prompts": ["{{q}}"], "providers": [target], "scenarios": [scenario]}))
+    runner = {"framework": "promptfoo", "version": VERSIONS["promptfoo"], "entry": "config.json", "args": ["-j", "1"]}
+    assert upstream.destination in embedded("validate", workflow(runner)).data["warnings"][0]["message"]
+    configure(home, network=[upstream.destination])
+    answer = embedded("run", workflow(runner, network=[upstream.destination]), "--bundle-only")
+    assert (ending(answer), len(upstream.seen)) == ((3, "subject_error", "target_refused"), 1)

@@ -57,7 +57,10 @@ def test_the_example_runs_is_admitted_passes_and_verifies(embedded, home, sandbo
     assert (installed["inspect_ai"], "pydantic" in installed) == ("0.3.298", True)
     assert (sorted(EXAMPLE.rglob("*")), list(home.work.iterdir())) == (before, [])
 
-    # Now that it is installed, it needs neither a network nor a database. A worse agent fails its gate.
+
+def test_an_installed_suite_needs_no_network_or_database_and_a_worse_agent_fails_its_gate(embedded, home, sandbox):
+    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), home.cache, print)
+    answer = embedded("validate", EXAMPLE)
     shutil.copytree(EXAMPLE, "worse")
     write("worse/router.py", Path("worse/router.py").read_text().replace("(5, [", "(1, ["))
     offline = unshare("--map-current-user", "--net")

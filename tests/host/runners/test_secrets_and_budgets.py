@@ -292,5 +292,8 @@ def test_a_bad_config_is_named_with_its_line_and_quotes_no_secret(embedded, text
 def test_listing_a_key_in_the_config_does_not_move_it_from_the_hosts_own_address(home, upstream):
     configure(home, secrets=OPENAI)
     assert upstream_for("OPENAI_API_KEY", "default", home.authority(personal=False)).url == f"{upstream.url}/v1"
+
+
+def test_a_config_with_only_a_comment_is_empty(home):
     write(home.home / "config.yaml", "# Nothing yet.\n")
     assert home.authority(personal=True).config.teams == {}

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from evalledger_host.files import hash_file
-from evalledger_host.results.collect import read_results
-from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
-from tests.support.places import shared, write
-from tests.support.records import counts
-from tests.support.suites import suite, workflow
+from evalledger_kernel.cases import key_of_name
+from evalledger_schemas.workflow import PinnedRunner
+from tests.host.results.support import read
+from tests.support.places import CANCELLED, write
+from tests.support.suites import edited, suite, workflow
 
 NAN = float("nan")
 JUDGE = {"model": "openai/judge", "config": {}, "base_url": "http://127.0.0.1:4001/v1", "model_args": {}}
@@ -36,9 +35,7 @@ def log(*scores, scorers=None, metrics=(), sample=None, **spec):
 
 
 def rows(path, **settings):
-    pinned = PinnedSuite(origin="imported", runner=PinnedRunner(framework="inspect", **settings))
-    with read_results([hash_file(path, path.name, 1 << 30)], pinned) as results:
-        return sorted((row for row, _ in results.rows), key=lambda row: row.index)
+    return read(path, origin="imported", **settings)[1]
 
 
 def outcomes(path, **settings):
@@ -103,16 +100,13 @@ def test_a_scorers_fault_is_unscored_and_has_no_value(score):
     assert (row.outcome, [(one.value, one.passed) for one in row.scores.values()]) == ("unscored", [(None, None)])
 
 
-def test_the_subjects_fault_and_a_spelt_out_grade_count():
-    given = [{"value": "I", "reason": reason} for reason in ("invalid_response_format", "refusal", "no_response")]
-    given.append({"value": "C", "explanation": "GRADE: Correct"})
-    assert outcomes(log(*({"model_graded_qa": score} for score in given))) == ["failed", "failed", "failed", "passed"]
+@pytest.mark.parametrize("reason", ["invalid_response_format", "refusal", "no_response"])
+def test_a_score_that_blames_the_subject_is_a_failure(reason):
+    assert outcomes(log({"model_graded_qa": {"value": "I", "reason": reason}})) == ["failed"]
 
 
-def test_an_unparsed_grade_does_not_meet_a_mean_with_a_maximum(embedded):
-    case = shared("cases/results/inspect-grade-not-found")
-    answer = embedded("import", case / "log.json", "--gate", case / "gate.yaml", "--bundle-only")
-    assert (answer.exit, counts(answer)) == (3, {"planned": 1, "unscored": 1})
+def test_a_grade_that_the_judge_spelt_out_counts():
+    assert outcomes(log({"model_graded_qa": {"value": "C", "explanation": "GRADE: Correct"}})) == ["passed"]
 
 
 @pytest.mark.parametrize(
@@ -174,12 +168,16 @@ def test_a_variants_model_and_task_change_apart():
     assert same == [(False, True), (False, True), (False, True), (True, False)]
 
 
-def test_the_command_takes_several_scorers_and_names_one_that_the_log_lacks(cli):
+def test_the_command_takes_several_scorers_in_any_order(cli):
     path = log({"a": "C", "b": "C", "c": "I"})
     assert cli("import", path).exit == 1
     chosen = cli("import", path, "--scorer", "b", "--scorer", "a", "--out", "bundle")
     assert (chosen.exit, cli("verify", "bundle").exit) == (0, 0)
     assert cli("import", path, "--scorer", "a", "--scorer", "b").data["runId"] == chosen.data["runId"]
+
+
+def test_the_command_names_a_scorer_that_the_log_lacks(cli):
+    path = log({"a": "C", "b": "C", "c": "I"})
     lacking = cli.text("import", path, "--scorer", "a", "--scorer", "bb")
     assert (lacking.exit, 'no score named "bb"; the log has ["a", "b", "c"]' in lacking.out) == (3, True), lacking.out
 
@@ -205,3 +203,86 @@ def test_a_workflow_names_one_scorer_or_a_list(embedded):
     assert one == listed != two == reordered
     assert PinnedRunner(framework="inspect", scorer=["a"]).model_dump(mode="json")["scorer"] == "a"
     assert [validated(wrong).exit for wrong in ([], {"a": "b"}, [["a"]])] == [2, 2, 2]
+
+
+def test_an_inspect_replay_is_marked(inspect_log):
+    def replayed(document):
+        document["samples"][0] |= {
+            "events": [{"event": "model", "cache": "read"}],
+            "model_usage": {"m": {"total_cost": 0.0}},
+        }
+
+    row = read(edited(inspect_log, replayed))[1][0]
+    assert (row.cached, row.cost_complete) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("value", "pass_at", "outcome"),
+    [
+        ("C", "2", "passed"),
+        (True, "1", "passed"),
+        (1, "1", "passed"),
+        (0.7, "0.7", "passed"),
+        (0.9999999999999999, "1", "failed"),
+        ("P", "1", "failed"),
+        ("I", "0", "failed"),
+        ("N", "0", "failed"),
+        (False, "0", "failed"),
+        (float("nan"), "0", "unscored"),
+        (float("inf"), "0", "unscored"),
+        (None, "0", "unscored"),
+        ("great", "0", "unscored"),
+        ({"a": 1}, "0", "passed"),
+        ({}, "0", "unscored"),
+        (["C"], "0", "unscored"),
+    ],
+)
+def test_what_passes_in_inspect(inspect_log, value, pass_at, outcome):
+    path = edited(inspect_log, lambda document: document["samples"][0]["scores"]["match"].update(value=value))
+    assert read(path, pass_at=pass_at)[1][0].outcome == outcome
+
+
+def test_a_second_scorer_does_not_stand_in_for_the_first(inspect_log):
+    path = edited(inspect_log, lambda document: document["samples"][0].update(scores={"other": {"value": "C"}}))
+    row = read(path)[1][0]
+    assert (row.outcome, list(row.scores)) == ("unscored", ["other"])
+
+
+def test_a_samples_error_voids_its_score(inspect_log):
+    path = edited(inspect_log, lambda document: document["samples"][1].update(error={"message": "boom"}))
+    row = read(path)[1][1]
+    assert (row.outcome, list(row.scores)) == ("errored", [])
+
+
+def test_shards_of_one_inspect_run_share_a_plan_and_other_tasks_add_to_it(inspect_log):
+    def shard(part, task="tickets"):
+        def change(document):
+            document["samples"], document["eval"]["task"] = document["samples"][part], task
+
+        return edited(inspect_log, change, f"{task}{part.start}.json")
+
+    assert read(shard(slice(0, 4)), shard(slice(4, 10)))[0].planned == 10
+    assert read(inspect_log, shard(slice(0, 10), "other"))[0].planned == 20
+    assert read(shard(slice(0, 10), "other"), CANCELLED)[0].status == "cancelled"
+
+
+def test_samples_that_look_the_same_are_still_as_many_cases(inspect_log):
+    def alike(document):
+        first = document["samples"][0]
+        document["samples"] = [first | {"id": at, "epoch": epoch} for at in range(1, 6) for epoch in (2, 1)]
+        document["eval"]["config"]["epochs"] = 2
+
+    rows = read(edited(inspect_log, alike))[1]
+    assert [(row.twin, row.trial) for row in rows] == [(twin, trial) for twin in range(1, 6) for trial in (2, 1)]
+
+
+def test_numbers_name_cases_only_where_they_cannot_be_positions(inspect_log):
+    def numbered(numbers):
+        def change(document):
+            document["eval"]["dataset"]["sample_ids"] = numbers
+            document["samples"] = [sample | {"id": at} for at, sample in zip(numbers, document["samples"], strict=True)]
+
+        return read(edited(inspect_log, change))[1][0].case
+
+    assert numbered(list(range(1, 11))) == numbered([*range(1, 10), 100]) != key_of_name("1")
+    assert numbered(list(range(501, 511))) == key_of_name("501")

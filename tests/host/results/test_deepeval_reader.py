@@ -1,14 +1,11 @@
 """How DeepEval's files and a run's journal are read."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from evalledger_host.files import hash_file
-from evalledger_host.results.collect import read_results
-from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
-from tests.support.places import DEEPEVAL, shared, write
+from tests.host.results.support import read
+from tests.support.places import DEEPEVAL, write
 from tests.support.records import counts
 from tests.support.suites import edited
 
@@ -24,14 +21,12 @@ def run_file(*cases, name="run.json"):
     return write(name, json.dumps({"testCases": list(cases)}))
 
 
-def read(*paths, origin="imported"):
-    files = [hash_file(Path(path), str(path), 1 << 30) for path in paths]
-    with read_results(files, PinnedSuite(origin=origin, runner=PinnedRunner(framework="deepeval"))) as results:
-        return results, sorted((row for row, _ in results.rows), key=lambda row: row.index)
+def read_imported(*paths):
+    return read(*paths, origin="imported")
 
 
 def row_of(**more):
-    return read(run_file(case(**more)))[1][0]
+    return read_imported(run_file(case(**more)))[1][0]
 
 
 def verdicts(status):
@@ -67,18 +62,6 @@ OUTCOMES = {
 @pytest.mark.parametrize(("more", "outcome"), OUTCOMES.values(), ids=OUTCOMES)
 def test_a_case_passes_only_if_each_of_its_grades_is_real_and_passes(more, outcome):
     assert row_of(**more).outcome == outcome
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["latest-test-run", "old-metrics", "span-cost", "span-error-passes", "span-judge-error", "span-metrics"],
-)
-def test_each_shape_of_file_gives_its_verdict(cli, monkeypatch, name):
-    monkeypatch.chdir(shared(f"cases/results/deepeval-{name}"))
-    expected = json.loads(Path("case.json").read_bytes())
-    answer = cli("import", *expected["import"])
-    assert answer.exit == expected["exit"]
-    assert expected.get("counts", {}).items() <= answer.data["counts"].items()
 
 
 def test_a_link_to_an_uploaded_run_is_refused_with_the_way_to_a_file(cli):
@@ -120,7 +103,7 @@ def test_what_a_geval_was_told_to_check_is_its_grader_and_what_its_judge_wrote_i
 
 def test_a_metric_on_only_some_rows_is_named_and_cannot_pass_a_rule_for_the_others(cli):
     file = run_file(case("a", metricsData=[PASSES, PASSES | {"name": "Safety"}]), case("b"), case("c"))
-    assert [remark.partition(" rows")[0] for remark in read(file)[0].remarks] == [
+    assert [remark.partition(" rows")[0] for remark in read_imported(file)[0].remarks] == [
         'The metric "Safety" is on only 1 of 3'
     ]
     for rule in ("passRate: {min: 1, score: Safety}", "mean: {score: Safety, min: 1}"):
@@ -177,11 +160,29 @@ JOURNALS = {
 
 @pytest.mark.parametrize(("notes", "planned", "outcomes"), JOURNALS.values(), ids=JOURNALS)
 def test_a_journal_gives_the_rows_and_only_a_plan_that_it_establishes(notes, planned, outcomes):
-    results, rows = read(journal(*notes), origin="executed")
+    results, rows = read(journal(*notes), origin="executed", framework="deepeval")
     assert (results.planned, [row.outcome for row in rows]) == (planned, outcomes)
 
 
 def test_a_stored_plan_with_a_lost_test_is_still_read():
     plan = write("plan", '{"evalledgerPlan":1,"planned":1,"lost":1}')
-    results, _ = read(run_file(case()), plan, origin="executed")
+    results, _ = read(run_file(case()), plan, origin="executed", framework="deepeval")
     assert (results.planned, results.cause) == (1, "test_failed_without_a_row")
+
+
+def test_deepeval_metrics_that_share_a_name_must_all_pass():
+    def twice(document):
+        metrics = document["testCases"][0]["metricsData"]
+        metrics.append(metrics[0] | {"score": 0.0, "success": False})
+
+    row = read(edited(DEEPEVAL, twice))[1][0]
+    assert (row.outcome, row.scores["Right queue"].value, row.scores["Right queue"].passed) == ("failed", "0.5", False)
+
+
+def test_a_deepeval_case_under_other_metrics_is_not_a_further_trial():
+    def again(document):
+        first = document["testCases"][0]
+        other = first | {"order": 2, "metricsData": [first["metricsData"][0] | {"name": "Tone"}]}
+        document["testCases"] = [first, first | {"order": 1}, other]
+
+    assert [row.trial for row in read(edited(DEEPEVAL, again))[1]] == [1, 2, 1]

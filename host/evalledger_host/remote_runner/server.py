@@ -13,13 +13,15 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, ExitStack, closing
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from threading import Event
-from typing import BinaryIO, cast
+from typing import BinaryIO, Protocol, cast
 
-from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
+from fastapi import FastAPI, Request
+from fastapi.responses import FileResponse, JSONResponse, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from evalledger_host.attempts.execution import Performed
 from evalledger_host.attempts.machine import Machine
@@ -28,7 +30,7 @@ from evalledger_host.remote_runner.memory import Memory
 from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH
 from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.problems import MEDIA_TYPE
 from evalledger_kernel.remote import read_request, sign_message
@@ -39,6 +41,7 @@ _HOLD_SECONDS = 0.5
 MAX_ARCHIVE_BYTES = MAX_SUITE_BYTES + (128 << 20)
 _MAX_WAITING = 32
 _STATUSES = {"not_found": 404, "conflict": 409, "replayed": 409, "result_gone": 410, "too_large": 413, "busy": 503}
+_ONLY_ROUTE = f"a runner takes only POST {PATH}"
 _RESTARTED = Stop("runner_error", "runner_lost", "the remote runner stopped in the middle of the attempt")
 
 
@@ -114,7 +117,7 @@ class RunnerService:
     def authenticate(self, http: Request) -> AttemptRequest:
         """Checks the signed message, and uses up its nonce."""
         if (http.method, http.scope["path"]) != ("POST", PATH):
-            raise RefusedError("not_found", f"a runner takes only POST {PATH}")
+            raise RefusedError("not_found", _ONLY_ROUTE)
         request = read_request(_message(http), self.hosts, self._signer.key_id, int(time.time()))
         self._memory.use_nonce(request)
         return request
@@ -143,3 +146,45 @@ class RunnerService:
                     for job, _ in self._jobs.values():
                         job.cancelled = True
                     await asyncio.sleep(2 * _HOLD_SECONDS)
+
+
+class RequestLimiter(Protocol):
+    """Applies a server's limits to a runner's requests. They are defined in a package that the host may not import."""
+
+    def count_unsigned(self, http: Request) -> LedgerError | None:
+        """Counts a request that has no valid signature. Returns the error to answer with if its sender is too fast."""
+
+    def upload_slot(self, http: Request, request: AttemptRequest) -> AbstractContextManager[None]:
+        """Holds one of the places for uploads while the request is answered, or raises if none is free."""
+
+    def problem(self, http: Request, error: Exception) -> Response:
+        """Returns the problem document for a request that met a limit or was cut short."""
+
+
+def create_app(service: RunnerService, limiter: RequestLimiter) -> FastAPI:
+    """Returns the runner's web application, which has one route."""
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+
+    @app.post(PATH)
+    async def attempt(http: Request) -> Response:
+        try:
+            request = service.authenticate(http)
+        except RefusedError as error:
+            raise limiter.count_unsigned(http) or error from None
+        with limiter.upload_slot(http, request):
+            return await service.answer(http, request)
+
+    @app.exception_handler(LedgerError)
+    @app.exception_handler(ClientDisconnect)
+    async def failed(http: Request, error: Exception) -> Response:
+        return refused(error) if isinstance(error, RefusedError) else limiter.problem(http, error)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(http: Request, _: Exception) -> Response:
+        return await failed(http, limiter.count_unsigned(http) or RefusedError("not_found", _ONLY_ROUTE))
+
+    return app

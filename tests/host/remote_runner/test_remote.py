@@ -187,3 +187,9 @@ def test_the_host_refuses_each_altered_or_replayed_answer_and_outlasts_a_lost_on
 
 def test_a_runner_needs_a_host_to_serve(embedded, sandbox):
     assert embedded("runner", "serve", "--port", 0).error["code"] == "invalid_config"
+
+
+def test_every_other_method_and_path_is_refused_as_not_found(far):
+    asked = [("GET", PATH), ("PUT", PATH), ("POST", PATH + "/"), ("GET", "/openapi.json"), ("GET", "/docs")]
+    answers = [httpx2.request(method, far.url + path, verify=False) for method, path in asked]
+    assert {(one.status_code, one.json()["code"]) for one in answers} == {(404, "not_found")}

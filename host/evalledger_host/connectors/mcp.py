@@ -27,7 +27,7 @@ from pydantic import TypeAdapter
 
 from evalledger_host.connectors.credentials import not_configured, secret_in
 from evalledger_host.connectors.exchange import NotRunError, exchange
-from evalledger_host.connectors.http import guarded_client
+from evalledger_host.connectors.mcp_http import sdk_client
 from evalledger_host.connectors.stdio import stdio_transport
 from evalledger_host.grants.config import Authority
 from evalledger_host.grants.upstreams import Upstream
@@ -144,7 +144,7 @@ class Connection:
             variables = get_default_environment() | connector.env | given
             return stdio_transport(connector.command, variables, self._authority.path.parent, self._errors)
         headers = Upstream(self._name, connector.url, "http", self.secret, connector.header).credential
-        client = await held.enter_async_context(guarded_client(headers))
+        client = await held.enter_async_context(sdk_client(headers))
         # The client caps the whole response, at more than the SDK would allow one event.
         return streamable_http_client(
             connector.url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=None

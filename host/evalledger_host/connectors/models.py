@@ -3,16 +3,14 @@
 from fractions import Fraction
 from typing import Any
 
-import httpx2
-
 from evalledger_host.connectors.endpoints import endpoint_of
 from evalledger_host.connectors.exchange import NotRunError, exchange
 from evalledger_host.connectors.forms import Form
-from evalledger_host.connectors.http import guarded_client
-from evalledger_host.gateway.holds import ROUTED_MULTIPLE, most_output
-from evalledger_host.gateway.meter import Charge
-from evalledger_host.gateway.prices import Prices
+from evalledger_host.connectors.http import GuardedClient, IncompleteResponseError
 from evalledger_host.grants.config import Authority
+from evalledger_host.pricing.charges import Charge
+from evalledger_host.pricing.estimates import ROUTED_MULTIPLE, most_output
+from evalledger_host.pricing.prices import Prices
 from evalledger_kernel.canonical import decimal_text, parse_finite
 from evalledger_kernel.grading.judges import Question
 from evalledger_kernel.grading.values import ExecutionError, compact
@@ -29,7 +27,7 @@ class Model:
         self._endpoint, self._prices = endpoint_of(name, authority), Prices(authority.config.prices)
         self._name, self._upstream = name, self._endpoint.upstream
         self.secret, self.form = self._upstream.secret, Form.first_for(self._endpoint)
-        self._client = guarded_client(self._endpoint.headers)
+        self._client = GuardedClient()
 
     def body(self, form: Form, question: Question, max_tokens: int) -> bytes:
         return compact(form.request(self._upstream.name, question, max_tokens))
@@ -57,11 +55,11 @@ class Model:
         flavour = "default" if self._upstream.api == "anthropic" else "chat"
         return self._prices.charge(self._upstream, flavour, asked_for, known)
 
-    def _failure(self, form: Form, response: httpx2.Response) -> ExecutionError:
-        words = f"the endpoint answered {response.status_code}: {response.text[:_QUOTED_CHARS]}"
-        if response.status_code not in _TURNED_AWAY:
+    def _failure(self, form: Form, status: int, text: str) -> ExecutionError:
+        words = f"the endpoint answered {status}: {text[:_QUOTED_CHARS]}"
+        if status not in _TURNED_AWAY:
             return ExecutionError("model_failed", words)
-        plainer = form.after(response.text)
+        plainer = form.after(text)
         if plainer is None:
             return NotRunError("model_failed", words)
         if self.form == form:  # Otherwise another call has learnt this already.
@@ -70,14 +68,14 @@ class Model:
 
     async def ask(self, form: Form, body: bytes, timeout_ms: int) -> Any:
         try:
-            async with exchange(MAX_RESPONSE_BYTES, timeout_ms):
-                response = await self._client.post(self._endpoint.url, content=body)
-        except httpx2.HTTPError:
+            async with exchange(MAX_RESPONSE_BYTES, timeout_ms) as sent:
+                status, reply = await self._client.post(sent, self._endpoint.url, self._endpoint.headers, body)
+        except IncompleteResponseError:
             raise ExecutionError("connection_lost", "the connection broke before the model had answered") from None
-        if not response.is_success:
-            raise self._failure(form, response)
+        if not 200 <= status < 300:
+            raise self._failure(form, status, reply.decode(errors="replace"))
         try:
-            return parse_finite(response.content)
+            return parse_finite(reply)
         except (ValueError, RecursionError):
             raise ExecutionError("invalid_verdict", "the endpoint's reply is not JSON") from None
 

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from hmac import compare_digest
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from aiohttp import web
 from yarl import URL
@@ -22,18 +22,15 @@ from evalledger_host.gateway.calls import CREDENTIAL_HEADERS, Call, Headers
 from evalledger_host.gateway.faults import Faults, RefusalError
 from evalledger_host.gateway.forward import Forwarder
 from evalledger_host.gateway.meter import Meter
-from evalledger_host.gateway.replies import json_object
 from evalledger_host.gateway.tunnels import Tunnels, address_of
 from evalledger_host.grants.grant import Zone
 from evalledger_host.grants.upstreams import Upstream
+from evalledger_host.pricing.provider_json import json_object
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.doors import Address, Doors
 from evalledger_host.sandbox.process import Unconfined
 from evalledger_host.sandbox.stops import Stop
 from evalledger_kernel.grading.values import follow
-
-if TYPE_CHECKING:
-    from evalledger_host.gateway.tools import Tools
 
 MAX_REQUEST_BYTES = 32 << 20
 # Each takes up to two of the host's file descriptors, of which a process often has 1,024.
@@ -45,6 +42,14 @@ Ask = Callable[[Any, str], Awaitable[Any]]
 _Streams = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine[Any, Any, None]]
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 Traced = tuple[str | None, str | None]
+
+
+class ToolServer(Protocol):
+    """Answers a sandbox's MCP requests. Only an attempt that declares tools has one, as the SDK is slow to load."""
+
+    async def answer(self, zone: Zone, connector: str, message: dict[str, Any], traced: Traced) -> str: ...
+
+    async def aclose(self) -> None: ...
 
 
 @dataclass
@@ -59,7 +64,7 @@ class Shared:
     forwarder: Forwarder
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     entrances: "set[Entrance]" = field(default_factory=set)
-    tools: "Tools | None" = None
+    tools: ToolServer | None = None
 
 
 def is_loopback(destination: str) -> bool:

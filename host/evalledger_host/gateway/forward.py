@@ -18,27 +18,19 @@ from evalledger_host.connectors.outbound import ProxyError
 from evalledger_host.gateway.background import Background, has_ended
 from evalledger_host.gateway.calls import OF_ONE_HOP, Call, Caller, Sender
 from evalledger_host.gateway.faults import Faults, RefusalError, Try
-from evalledger_host.gateway.meter import FREE, Charge, Meter, Ticket
+from evalledger_host.gateway.meter import Meter, Ticket
 from evalledger_host.gateway.observed import Asked, Observed
 from evalledger_host.gateway.plans import Plan, Planner
-from evalledger_host.gateway.replies import (
-    MAX_READ_BYTES,
-    EventReply,
-    JsonReply,
-    Mask,
-    Reply,
-    TooLargeError,
-    is_error,
-    json_object,
-    written_bytes,
-)
+from evalledger_host.gateway.replies import MAX_READ_BYTES, EventReply, JsonReply, Mask, Reply, TooLargeError
 from evalledger_host.gateway.streams import Assembly
 from evalledger_host.grants.upstreams import Upstream
+from evalledger_host.pricing.charges import FREE, Charge
+from evalledger_host.pricing.provider_json import is_error, json_object, written_bytes
 from evalledger_host.sandbox.stops import Stop
 from evalledger_kernel.grading.values import compact
 
 if TYPE_CHECKING:
-    from evalledger_host.gateway.holds import Holds
+    from evalledger_host.pricing.estimates import Holds
 
 _UNFIT = re.compile(r"[^A-Za-z0-9_./:@-]")
 _NOT_RETURNED = {*OF_ONE_HOP, "content-encoding", "set-cookie"}

@@ -34,8 +34,8 @@ async def _start(
     upstreams, holds = [*grants.runner.upstreams, *grants.subject.upstreams, grants.endpoint], None
     if any(upstream and upstream.api != "http" for upstream in upstreams):
         # The price table takes half a second to load.
-        from evalledger_host.gateway.holds import Holds
-        from evalledger_host.gateway.prices import Prices
+        from evalledger_host.pricing.estimates import Holds
+        from evalledger_host.pricing.prices import Prices
 
         holds = Holds(Prices(grants.config.prices))
     faults = Faults()

@@ -14,6 +14,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from evalledger_host.gateway.faults import Faults
+from evalledger_host.pricing.charges import Charge
 from evalledger_host.sandbox.stops import Stop
 from evalledger_kernel.canonical import decimal_text
 from evalledger_schemas.capabilities import Budget
@@ -22,36 +23,6 @@ from evalledger_schemas.events import CallFinished, CallOutcome, ZoneName
 DEFAULT_MAX_USD = "10"
 
 _MAX_USD_A_CALL = 10**9
-
-
-@dataclass(frozen=True)
-class Charge:
-    """None means unknown.
-
-    Where `usd` is unknown, `at_least` is the part of it that has a price, and `assumed` is what the budget counts.
-    """
-
-    usd: Decimal | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    model: str | None = None
-    at_least: Decimal | None = None
-    assumed: Decimal | None = None
-
-    @property
-    def tokens(self) -> int:
-        return (self.input_tokens or 0) + (self.output_tokens or 0)
-
-    @property
-    def is_unknown(self) -> bool:
-        return self.usd is None and self.assumed is None
-
-    @property
-    def drawn(self) -> Decimal:
-        return (self.assumed or Decimal(0)) if self.usd is None else self.usd
-
-
-FREE = Charge(Decimal(0))
 
 
 @dataclass

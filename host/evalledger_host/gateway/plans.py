@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from evalledger_host.gateway.calls import Call
 from evalledger_host.gateway.faults import Faults, RefusalError
-from evalledger_host.gateway.meter import FREE, Charge, Meter
-from evalledger_host.gateway.replies import json_object
+from evalledger_host.gateway.meter import Meter
 from evalledger_host.gateway.routes import Route, route_of
+from evalledger_host.pricing.charges import FREE, Charge
+from evalledger_host.pricing.provider_json import json_object
 from evalledger_host.results.native import whole
 from evalledger_host.sandbox.stops import Stop
 
 if TYPE_CHECKING:
-    from evalledger_host.gateway.demands import Demand
-    from evalledger_host.gateway.holds import Holds
+    from evalledger_host.pricing.estimates import Holds
+    from evalledger_host.pricing.request_limits import Demand
 
 # For the budget alone: an image or a piece of audio that has no entry in `fees`.
 _UNPRICED_MEDIA_USD = Decimal("0.25")
@@ -82,7 +83,7 @@ class Planner:
             return Plan(route, call.body, lambda: fee)
         assert self._holds
         request, body = json_object(call.body), call.body
-        demand = self._holds.demand(route, route.model or request.get("model"), request, body)
+        demand = self._holds.demand(route.model or request.get("model"), request, body, route.writes)
         if hide_usage := _lacks_usage(call, route, request):
             options = (request.get("stream_options") or {}) | {"include_usage": True}
             body = json.dumps(request | {"stream_options": options}).encode()

@@ -1,11 +1,10 @@
 """An upstream's reply on its way to the sandbox: the secret is taken out of it, and its usage is read."""
 
-import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from evalledger_host.pricing.provider_json import is_error, json_object, object_at, objects_at
 
 MAX_READ_BYTES = 64 << 20
 
@@ -16,49 +15,11 @@ _WORTH_READING = re.compile(
     rb'|(?:error|response\.error|response\.failed|message_stop|blockReason)")'
 )
 _KEPT = ("id", "status", "error", "model", "modelVersion", "service_tier", "output", "container", "usageMetadata")
-_WRITTEN = ("choices", "output", "content", "candidates")
 _LAST_EVENTS = ("message_delta", "message_stop", "response.completed", "response.incomplete", "response.failed")
-_ERROR_TYPES = ("error", "response.error", "response.failed")
-# OpenRouter's and Together's, DeepSeek's, Z.ai's and vLLM's words for an answer that the server broke off.
-_BROKEN_OFF = ("error", "insufficient_system_resource", "network_error", "abort")
 
 
 class TooLargeError(Exception):
     pass
-
-
-def json_object(data: bytes | bytearray) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(data), dict):
-            return value
-    return {}
-
-
-def object_at(document: Mapping[str, Any], key: str) -> dict[str, Any]:
-    value = document.get(key)
-    return value if isinstance(value, dict) else {}
-
-
-def objects_at(document: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
-    value = document.get(key)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def is_error(document: Mapping[str, Any]) -> bool:
-    """Tells whether a reply, or an event of a stream, reports that the provider failed. A refusal is an answer."""
-    if document.get("error") or document.get("type") in _ERROR_TYPES or document.get("object") == "error":
-        return True
-    choices = objects_at(document, "choices")
-    is_broken_off = any(one.get("error") or one.get("finish_reason") in _BROKEN_OFF for one in choices)
-    return is_broken_off or document.get("status") == "failed"
-
-
-def written_bytes(document: Mapping[str, Any]) -> int | None:
-    """Measures what a model wrote in a whole reply. Gives None for one that has neither an answer nor an error."""
-    written = [document[key] for key in _WRITTEN if document.get(key)]
-    if not written:
-        return 0 if is_error(document) else None
-    return len(json.dumps(written, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
 
 
 class Mask:

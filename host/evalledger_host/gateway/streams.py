@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from evalledger_host.gateway.replies import MAX_READ_BYTES, is_error
+from evalledger_host.gateway.replies import MAX_READ_BYTES
+from evalledger_host.pricing.provider_json import is_error
 from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.grading.capture import MAX_FIELD_BYTES
 from evalledger_kernel.grading.values import compact

@@ -14,13 +14,13 @@ from mcp_types import Tool
 
 from evalledger_host.connectors.exchange import NotRunError
 from evalledger_host.connectors.mcp import Connection, RpcError, UnfinishedError
+from evalledger_host.connectors.redaction import WITHHELD, is_wrapper, redacted
 from evalledger_host.gateway.entrance import Shared, Traced
 from evalledger_host.gateway.faults import RefusalError, blamed_on
-from evalledger_host.gateway.meter import FREE, Charge
 from evalledger_host.gateway.observed import Observed
-from evalledger_host.gateway.redaction import WITHHELD, is_wrapper, redacted
 from evalledger_host.grants.config import Authority
 from evalledger_host.grants.grant import Zone
+from evalledger_host.pricing.charges import FREE, Charge
 from evalledger_host.sandbox.stops import Stop
 from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.errors import LedgerError

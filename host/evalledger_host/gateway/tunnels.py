@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 
 from evalledger_host.connectors.outbound import Proxies, Proxy, ProxyError, read_head
 from evalledger_host.gateway.faults import Faults, RefusalError, blamed_on
-from evalledger_host.gateway.meter import FREE, Meter
+from evalledger_host.gateway.meter import Meter
 from evalledger_host.grants.grant import Zone
+from evalledger_host.pricing.charges import FREE
 from evalledger_host.sandbox.doors import Address
 from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.capabilities import destination_of

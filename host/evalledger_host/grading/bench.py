@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
+from evalledger_host.connectors.outages import Outage
 from evalledger_host.grading.batcher import Batcher
 from evalledger_host.grading.journal import Journal, SourceGoneError
-from evalledger_host.grading.outages import Outage
 from evalledger_host.grants.config import Authority
 from evalledger_host.ledger import GradingLedger
 from evalledger_host.recording.recorder import Host

@@ -11,12 +11,13 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from evalledger_host.connectors.exchange import NotRunError
-from evalledger_host.gateway.redaction import redacted
+from evalledger_host.connectors.outages import PASSING, RETRY_SECONDS, Outage
+from evalledger_host.connectors.redaction import redacted
 from evalledger_host.grading.bench import Bench
 from evalledger_host.grading.journal import SETTINGS_CHANGED, NoPermitError, SourceGoneError
-from evalledger_host.grading.outages import PASSING, RETRY_SECONDS
 from evalledger_host.grading.requests import Request, prepare
 from evalledger_host.recording.recorder import new_salt
+from evalledger_host.retries import FailedTry, RetryPolicy
 from evalledger_kernel.canonical import decimal_text, digest
 from evalledger_kernel.events import team
 from evalledger_kernel.events.executions import MAX_CALLS, Step
@@ -35,6 +36,33 @@ class Saved(NamedTuple):
     span: Span
     text: bytes
     finished_at: str
+
+
+class _Backoff:
+    """Chooses the pauses between the tries of one call, and gives the server up if it answered no one meanwhile."""
+
+    def __init__(self, outage: Outage) -> None:
+        self._outage = outage
+        self._pauses_taken = 0
+        self._answers_before = outage.answers
+
+    def pause_after(self, failed: FailedTry[NotRunError]) -> float | None:
+        """Returns the seconds to wait before the next try, or None if there is to be none."""
+        outage, error = self._outage, failed.error
+        if error.code == "form_refused":  # The next try asks in a plainer format.
+            return 0
+        # A server that answers others, and says when to come back, is only setting the pace.
+        is_paced = error.retry_after is not None and outage.answers > self._answers_before
+        if self._pauses_taken == 0 or is_paced:
+            self._pauses_taken = 0
+            self._answers_before = outage.answers
+        schedule = RETRY_SECONDS if outage.was_reached else RETRY_SECONDS[:_PAUSES_UNREACHED]
+        if self._pauses_taken >= len(schedule):
+            if outage.answers == self._answers_before:
+                outage.give_up(error)
+            return None
+        self._pauses_taken += 1
+        return schedule[self._pauses_taken - 1]
 
 
 @dataclass
@@ -98,27 +126,10 @@ class Payer:
 
     async def _try_until_taken(self, context: Context, dependencies: list[SpanReference]) -> Saved:
         """Tries again after each refusal that may pass. While it waits, it holds neither funds nor a slot."""
-        outage, pauses = self._outage, 0
-        answers_before = outage.answers
-        while True:
-            try:
-                return await self._try(context, dependencies)
-            except NotRunError as error:
-                if not self._may_follow(error.code):
-                    raise
-                if error.code == "form_refused":
-                    continue
-                # A server that answers others, and says when to come back, is only setting the pace.
-                is_paced = error.retry_after is not None and outage.answers > answers_before
-                if pauses == 0 or is_paced:
-                    pauses, answers_before = 0, outage.answers
-                schedule = RETRY_SECONDS if outage.was_reached else RETRY_SECONDS[:_PAUSES_UNREACHED]
-                if pauses >= len(schedule):
-                    if outage.answers == answers_before:
-                        outage.give_up(error)
-                    raise
-            await outage.wait(schedule[pauses])
-            pauses += 1
+        policy = RetryPolicy(
+            NotRunError, _Backoff(self._outage).pause_after, lambda error: self._may_follow(error.code)
+        )
+        return await policy.call_async(lambda: self._try(context, dependencies), self._outage.wait)
 
     async def _permitted(self, context: Context) -> tuple[Request, PaidCallStarted]:
         assert self._version.resource

@@ -14,7 +14,7 @@ from evalledger_kernel.grading.values import ExecutionError, compact
 from evalledger_schemas.evaluators import Evaluator, Judge, ScoreDefinition, ToolRule, ToolValidator
 
 if TYPE_CHECKING:
-    from evalledger_host.gateway.meter import Charge
+    from evalledger_host.pricing.charges import Charge
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 import secrets
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -17,6 +17,7 @@ from evalledger_host.grants.config import Authority
 from evalledger_host.recording.recorder import Host
 from evalledger_host.remote_runner.result import read_result
 from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH, SILENCE_SECONDS
+from evalledger_host.retries import FailedTry, RetryPolicy
 from evalledger_host.sandbox.process import Workspace
 from evalledger_host.sandbox.stops import CANCELLED, Ending, Stop, UnsupportedError
 from evalledger_kernel.archive import Member, name_in, write_archive
@@ -35,6 +36,7 @@ _LIFETIME_SECONDS = 150
 _FIRST_CONTACT_SECONDS = 3
 _CANCELLING_SECONDS = 15
 _BUSY_PAUSE_SECONDS = 1
+_UNREACHABLE_PAUSE_SECONDS = 0.2
 # Beyond the workflow's own timeout: for waiting behind other attempts, and for installing.
 _WAITING_SECONDS = 3_600
 _RESULT_OVERHEAD_BYTES = 256 << 20
@@ -50,6 +52,37 @@ def _refusal(response: httpx2.Response) -> LedgerError:
         said = json.loads(next(response.iter_bytes(1 << 12), b""))
         return UnsupportedError("runner_refused", f"{str(said['detail'])[:500]} ({str(said['code'])[:64]})")
     return UnsupportedError("runner_refused", f"it answered {response.status_code}, and not as a runner does")
+
+
+class _Wait:
+    """The two deadlines of a host's wait for one attempt: for its end, and for the next word from the runner."""
+
+    def __init__(self, seconds: float, is_cancelled: Callable[[], bool]) -> None:
+        self._is_cancelled = is_cancelled
+        self._end_by = time.monotonic() + seconds
+        self._contact_by = time.monotonic() + _FIRST_CONTACT_SECONDS
+        self.is_cancelling = False
+
+    def is_over(self) -> bool:
+        return time.monotonic() >= self._end_by
+
+    def check_cancelled(self) -> bool:
+        """Returns whether the attempt is to be cancelled. From then on, the runner has only a short time to end it."""
+        if not self.is_cancelling and self._is_cancelled():
+            self.is_cancelling = True
+            self._end_by = time.monotonic() + _CANCELLING_SECONDS
+        return self.is_cancelling
+
+    def note_contact(self, after: float = 0) -> None:
+        """Restarts the time for which the runner may be silent, `after` seconds from now."""
+        self._contact_by = time.monotonic() + after + SILENCE_SECONDS
+
+    def pause_after(self, failed: FailedTry[UnavailableError]) -> float | None:
+        """Returns the seconds to wait before the next poll, or None once the runner has been silent too long."""
+        if failed.error.code == "runner_busy":  # It is waited for, like the attempts ahead of this one.
+            self.note_contact(after=_BUSY_PAUSE_SECONDS)
+            return _BUSY_PAUSE_SECONDS
+        return None if time.monotonic() > self._contact_by else _UNREACHABLE_PAUSE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -115,30 +148,29 @@ class RemoteExecution:
             raise UnavailableError("runner_unreachable", str(error) or type(error).__name__) from None
 
     def _await(self, client: httpx2.Client, occasion: Occasion) -> AttemptResponse | Stop:
-        give_up_at = time.monotonic() + self.version.suite.environment.timeout_seconds + _WAITING_SECONDS
-        heard_by, state, cancel = time.monotonic() + _FIRST_CONTACT_SECONDS, None, False
-        while time.monotonic() < give_up_at:
-            if not cancel and (cancel := occasion.is_cancelled()):
-                give_up_at = time.monotonic() + _CANCELLING_SECONDS
-            try:
-                answer = self._ask(client, occasion, cancel, with_suite=state == "suite_needed" and not cancel)
-            except UnavailableError as error:
-                if error.code == "runner_busy":  # It is waited for, like the attempts ahead of this one.
-                    time.sleep(_BUSY_PAUSE_SECONDS)
-                    heard_by = time.monotonic() + SILENCE_SECONDS
-                    continue
-                if time.monotonic() > heard_by:
-                    raise
-                time.sleep(0.2)
-                continue
+        """Polls the runner until the attempt is done, lost, cancelled or out of time."""
+        wait = _Wait(self.version.suite.environment.timeout_seconds + _WAITING_SECONDS, occasion.is_cancelled)
+        policy = RetryPolicy(UnavailableError, wait.pause_after)
+        state = None
+
+        def poll() -> AttemptResponse | None:
+            if wait.is_over():
+                return None
+            cancel = wait.check_cancelled()
+            return self._ask(client, occasion, cancel, with_suite=state == "suite_needed" and not cancel)
+
+        while answer := policy.call(poll):
             if answer.state == "done":
                 return answer
-            if answer.state == "suite_needed" and cancel:
+            if answer.state == "suite_needed" and wait.is_cancelling:
                 break
             if answer.state == "suite_needed" and state == "running":
                 return Stop("runner_error", "runner_lost", "the remote runner forgot the attempt")
-            heard_by, state = time.monotonic() + SILENCE_SECONDS, answer.state
-        return CANCELLED if cancel else Stop("timed_out", "runner_stalled", "the remote runner never finished")
+            wait.note_contact()
+            state = answer.state
+        if wait.is_cancelling:
+            return CANCELLED
+        return Stop("timed_out", "runner_stalled", "the remote runner never finished")
 
     def perform(self, occasion: Occasion) -> Performed:
         name = f"the remote runner {self.version.suite.runner.remote}"

@@ -5,20 +5,18 @@ import secrets
 from typing import Any
 
 from evalledger_host.connectors.exchange import BUSY
+from evalledger_host.connectors.outages import PASSING, RETRY_SECONDS, Outage
 from evalledger_host.connectors.refusals import refusal_of
 from evalledger_host.gateway.calls import Call, Headers
 from evalledger_host.gateway.entrance import Shared
 from evalledger_host.gateway.faults import RefusalError
-from evalledger_host.gateway.replies import json_object
-from evalledger_host.grading.outages import PASSING, RETRY_SECONDS, Outage
 from evalledger_host.grants.providers import OPENAI_FORMS
 from evalledger_host.grants.upstreams import Upstream
+from evalledger_host.pricing.provider_json import json_object
+from evalledger_host.retries import RetryPolicy
 from evalledger_host.subjects.desk import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.workflow import SeparateSubject
-
-# Before each further try of a subject that cannot be reached.
-_PAUSES_UNREACHED = (0.25, 1, 4)
 
 
 class _Received:
@@ -39,6 +37,22 @@ class _Received:
         if len(self.body) > MAX_ANSWER_BYTES:
             raise answer_too_large(self._shared.faults)
         return True
+
+
+class _UnreachableError(SubjectFailedError):
+    """The request never left this host, so it is safe to send again."""
+
+
+class _BusyError(Exception):
+    """The subject refused a request for a reason that waiting may end."""
+
+    def __init__(self, reply: _Received, refusal: ExecutionError) -> None:
+        self.reply = reply
+        self.refusal = refusal
+
+
+_WHILE_UNREACHABLE = RetryPolicy(_UnreachableError, pauses=(0.25, 1, 4))
+_WHILE_BUSY = RetryPolicy(_BusyError, pauses=RETRY_SECONDS)
 
 
 def _messages(question: Any, system_prompt: str | None) -> list[Any]:
@@ -63,39 +77,39 @@ class Endpoint:
         headers = [("Content-Type", "application/json"), ("traceparent", f"00-{trace}-{secrets.token_hex(8)}-01")]
         return Call("subject", self._upstream, "POST", target, headers, json.dumps(request).encode(), trace)
 
-    async def _reach(self, call: Call) -> _Received:
-        pauses = iter(_PAUSES_UNREACHED)
-        while True:
-            received = _Received(self._shared)
-            try:
-                received.is_an_answer = await self._shared.forwarder.forward(call, received)
-                return received
-            except RefusalError as refusal:
-                self._shared.faults.check()
-                pause = next(pauses, None)
-                if pause is None or not refusal.never_left:
-                    raise SubjectFailedError(refusal.message) from None
-            await self._outage.wait(pause)
+    async def _forward(self, call: Call) -> _Received:
+        received = _Received(self._shared)
+        try:
+            received.is_an_answer = await self._shared.forwarder.forward(call, received)
+        except RefusalError as refusal:
+            self._shared.faults.check()
+            if refusal.never_left:
+                raise _UnreachableError(refusal.message) from None
+            raise SubjectFailedError(refusal.message) from None
+        return received
+
+    async def _send(self, call: Call) -> _Received:
+        """Sends the call until it reaches the subject. Raises `_BusyError` if the subject says to try later."""
+        received = await _WHILE_UNREACHABLE.call_async(lambda: self._forward(call), self._outage.wait)
+        if received.status not in BUSY:
+            self._outage.record(None)
+            return received
+        refusal = refusal_of(received.status, received.headers, bytes(received.body))
+        self._outage.record(refusal)
+        if refusal.code in PASSING:
+            raise _BusyError(received, refusal)
+        return received
 
     async def _receive(self, call: Call) -> _Received:
-        """Waits out a busy subject as a judge's call does. Once one question has given up, no other waits."""
-        pauses, answers_before = iter(RETRY_SECONDS), self._outage.answers
+        """Returns the subject's reply, waiting while it is busy. Once one question has given up, no other waits."""
+        answers_before = self._outage.answers
         await self._outage.wait()
-        while True:
-            received = await self._reach(call)
-            if received.status not in BUSY:
-                self._outage.record(None)
-                return received
-            refusal = refusal_of(received.status, received.headers, bytes(received.body))
-            self._outage.record(refusal)
-            if refusal.code not in PASSING:
-                return received
-            pause = next(pauses, None)
-            if pause is None:
-                if self._outage.answers == answers_before:
-                    self._outage.give_up(refusal)
-                return received
-            await self._outage.wait(pause)
+        try:
+            return await _WHILE_BUSY.call_async(lambda: self._send(call), self._outage.wait)
+        except _BusyError as busy:
+            if self._outage.answers == answers_before:
+                self._outage.give_up(busy.refusal)
+            return busy.reply
 
     async def __call__(self, question: Any, trace: str) -> Any:
         try:

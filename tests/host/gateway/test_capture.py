@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalledger_host.gateway.redaction import WITHHELD, redacted
+from evalledger_host.connectors.redaction import WITHHELD, redacted
 from evalledger_host.gateway.streams import Assembly
 from tests.support.agent import STEPS, agent_suite, generate
 from tests.support.desk import CHECK, assertion, plan, validator

@@ -15,9 +15,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalledger_host.gateway import entrance, prices, replies
+from evalledger_host.gateway import entrance, replies
 from evalledger_host.grants.grant import Zone
 from evalledger_host.grants.upstreams import Upstream as Granted
+from evalledger_host.pricing import prices
 from tests.support.cli import eventually
 from tests.support.gateway import CONFIG, HELLO, start_gateway  # noqa: F401
 from tests.support.tls import write_certificate

@@ -9,10 +9,9 @@ from decimal import Decimal
 
 import pytest
 
-from evalledger_host.gateway.holds import Holds
-from evalledger_host.gateway.prices import Prices
-from evalledger_host.gateway.routes import Route
 from evalledger_host.grants.upstreams import Upstream as Granted
+from evalledger_host.pricing.estimates import Holds
+from evalledger_host.pricing.prices import Prices
 from evalledger_schemas.config import Price
 from tests.support.gateway import start_gateway  # noqa: F401
 from tests.support.upstream import chat as whole_chat
@@ -108,7 +107,7 @@ INLINE = {"inlineData": {"mimeType": "image/png", "data": "A" * 900_000}}
 )  # fmt: skip
 def test_a_hold_is_the_most_that_its_request_allows(request_, least_in, tokens_out):
     holds, request = Holds(Prices(OURS)), {"model": "ours"} | request_
-    demand = holds.demand(Route("tokens", "chat"), request["model"], request, json.dumps(request).encode())
+    demand = holds.demand(request["model"], request, json.dumps(request).encode(), has_output=True)
     hold = holds.hold(granted(), demand)
     assert (0 <= hold.input_tokens - least_in < 500, hold.output_tokens) == (True, tokens_out)
     assert hold.usd >= Decimal(hold.input_tokens + 10 * tokens_out) / 10**6
@@ -232,7 +231,7 @@ def test_a_dear_route_at_openrouter_passes_the_budget_by_one_call_at_most(start,
 )
 def test_a_model_that_can_write_more_than_most_is_held_for_it(model, largest):
     holds = Holds(Prices({}))
-    assert holds.hold(granted(), holds.demand(Route("tokens", "chat"), model, {}, b"{}")).output_tokens == largest
+    assert holds.hold(granted(), holds.demand(model, {}, b"{}", has_output=True)).output_tokens == largest
 
 
 def test_a_stream_under_another_content_type_is_metered(start, upstream):

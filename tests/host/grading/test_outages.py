@@ -24,8 +24,8 @@ def clock(desk, monkeypatch):
         await asyncio.sleep(0)
 
     monkeypatch.setattr("evalledger_host.grading.paying.RETRY_SECONDS", RETRY_SECONDS)
-    monkeypatch.setattr("evalledger_host.grading.outages.monotonic", lambda: made.now)
-    monkeypatch.setattr("evalledger_host.grading.outages.sleep", sleep)
+    monkeypatch.setattr("evalledger_host.connectors.outages.monotonic", lambda: made.now)
+    monkeypatch.setattr("evalledger_host.connectors.outages.sleep", sleep)
     desk.save(judge())
     return made
 

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from evalledger_host.grading import outages
+from evalledger_host.connectors import outages
 from tests.support.records import bodies, counts, ending
 from tests.support.suites import configure, dataset
 from tests.support.upstream import REAL_KEY, chat, honestly

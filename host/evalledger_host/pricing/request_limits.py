@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from evalledger_host.gateway.replies import object_at, objects_at
-from evalledger_host.gateway.routes import Route
-from evalledger_host.gateway.usage import Terms, terms_of
+from evalledger_host.pricing.provider_json import object_at, objects_at
+from evalledger_host.pricing.usage import Terms, terms_of
 from evalledger_host.results.native import whole
 
 # What a provider puts around the messages, and what it adds to explain tools.
@@ -108,7 +107,7 @@ def _tool_uses(request: Mapping[str, Any]) -> tuple[int, bool]:
     return uses, has_unlimited_tool
 
 
-def demand_of(route: Route, model: object, request: Mapping[str, Any], body: bytes) -> Demand:
+def demand_of(model: object, request: Mapping[str, Any], body: bytes, has_output: bool) -> Demand:
     """No token of text is shorter than a byte."""
     settings = object_at(request, "generationConfig") or object_at(request, "generation_config") or request
     reasoning: dict[str, Any] = {}
@@ -126,8 +125,8 @@ def demand_of(route: Route, model: object, request: Mapping[str, Any], body: byt
         terms=terms_of(request),
         input_tokens=len(body) + image_tokens + (_TOOL_TOKENS if request.get("tools") else _FRAME_TOKENS),
         has_unseen_input=has_media or is_stored or tool_uses > 0,
-        output_tokens=(_largest(settings, _OUTPUT_LIMITS) or None) if route.writes else 0,
-        reasoning_tokens=_largest(reasoning, _REASONING_LIMITS) if route.writes else 0,
+        output_tokens=(_largest(settings, _OUTPUT_LIMITS) or None) if has_output else 0,
+        reasoning_tokens=_largest(reasoning, _REASONING_LIMITS) if has_output else 0,
         choices=(_largest(settings, _CHOICES) or 1) * prompts,
         tool_uses=tool_uses,
         has_unlimited_tool=has_unlimited_tool,

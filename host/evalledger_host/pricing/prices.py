@@ -12,9 +12,9 @@ from genai_prices import Usage
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelPrice, TieredPrices
 
-from evalledger_host.gateway.meter import Charge
-from evalledger_host.gateway.usage import Part, Terms, Used, read_usage, terms_of, usage_in
 from evalledger_host.grants.upstreams import Upstream
+from evalledger_host.pricing.charges import Charge
+from evalledger_host.pricing.usage import Part, Terms, Used, read_usage, terms_of, usage_in
 from evalledger_host.results.native import whole
 from evalledger_schemas.config import Price
 

@@ -11,7 +11,7 @@ from typing import Any
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import Provider
 
-from evalledger_host.gateway.replies import object_at, objects_at
+from evalledger_host.pricing.provider_json import object_at, objects_at
 
 # The terms on which a call is served, where they change its price, such as (("speed", "fast"),).
 Terms = tuple[tuple[str, str], ...]

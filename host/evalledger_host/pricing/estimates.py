@@ -7,11 +7,11 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from evalledger_host.gateway.demands import Demand, demand_of
-from evalledger_host.gateway.meter import Charge
-from evalledger_host.gateway.prices import TOOL_USE_USD, UNLISTED_MULTIPLE, UNPRICED, Prices, Rate
-from evalledger_host.gateway.replies import is_error
 from evalledger_host.grants.upstreams import Upstream
+from evalledger_host.pricing.charges import Charge
+from evalledger_host.pricing.prices import TOOL_USE_USD, UNLISTED_MULTIPLE, UNPRICED, Prices, Rate
+from evalledger_host.pricing.provider_json import is_error
+from evalledger_host.pricing.request_limits import Demand, demand_of
 
 # The price table does not say how much a model can write. The first that matches does.
 _LARGEST_OUTPUTS = {

@@ -275,10 +275,10 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
     if detail["type"] == "missing":
         return f"`{path}` is required"
     message = _ERROR_MESSAGES.get(detail["type"], detail["msg"].removeprefix("Value error, "))
-    if detail["type"] == "string_pattern_mismatch" and "x00" not in (pattern := detail["ctx"]["pattern"]):
-        message = (
-            "a pointer is empty, or starts with `/`" if "~" in pattern else f"expected the form {pattern.strip('^$')}"
-        )
+    if detail["type"] == "string_pattern_mismatch" and "x00" not in detail["ctx"]["pattern"]:
+        pattern = detail["ctx"]["pattern"]
+        is_pointer = "~" in pattern
+        message = "a pointer is empty, or starts with `/`" if is_pointer else f"expected the form {pattern.strip('^$')}"
     if detail["type"] == "model_type":
         message = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
     is_shown = isinstance(detail["input"], str) and not _NEVER_QUOTED.intersection(place)

@@ -90,7 +90,8 @@ def _install(
     # Promptfoo's optional packages, the SDKs of some providers, are seven times its own size.
     install = ["install", "--no-engine-strict", "--include=optional" if others else "--omit=optional"]
     _npm(folder, wanted, *install, *others, framework, node=node)
-    if not others and (native := _native_packages(folder / "node_modules", node)):
+    native = [] if others else _native_packages(folder / "node_modules", node)
+    if native:
         _npm(folder, wanted, *install, *native, node=node)
     found = json.loads((folder / "node_modules" / ".package-lock.json").read_bytes())["packages"]
     return {path.removeprefix("node_modules/"): package.get("version", "") for path, package in found.items()}

@@ -164,6 +164,7 @@ class Unconfined:
     def start(
         self, command: Command, workspace: Workspace, runtime: Runtime, limits: Environment
     ) -> Iterator[ProcessTree]:
+        """Starts the command, and kills all its processes when the `with` block ends."""
         if command.doors:
             command.doors.serve([socket.create_server(address) for address in command.doors.addresses])
         tree = ProcessTree(spawn(command, workspace))

@@ -187,7 +187,7 @@ def _watch_metric_classes(parent: type[Any]) -> None:
 
 
 def _judge_raised(error: BaseException) -> bool:
-    """Whether the error, or the one that caused it, came out of a metric, a classifier or a judge's model."""
+    """Says whether the error, or the one that caused it, came out of a metric, a classifier or a judge's model."""
     for cause in filter(None, (error, error.__cause__ or error.__context__)):
         for frame, _ in traceback.walk_tb(cause.__traceback__):
             classes = {parent.__name__ for parent in type(frame.f_locals.get("self")).__mro__}
@@ -198,7 +198,7 @@ def _judge_raised(error: BaseException) -> bool:
 
 @cache
 def _loops_over_cases(function: Any) -> bool:
-    """Whether a test calls `assert_test` or `evaluate` in a loop, so that its rows cannot be counted ahead."""
+    """Says whether a test calls `assert_test` or `evaluate` in a loop, so that its rows cannot be counted ahead."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, TypeError, SyntaxError):
@@ -234,6 +234,7 @@ def pytest_itemcollected(item: Any) -> None:
 
 
 def pytest_collectreport(report: Any) -> None:
+    """Notes a module that was skipped or could not be imported."""
     if not report.passed:
         ending = "skipped" if report.skipped else "errored"
         _write_note("uncollected", test=report.nodeid, name=report.nodeid, ending=ending, message=_message(report))
@@ -263,6 +264,7 @@ def pytest_runtest_makereport(call: Any) -> Generator[None, Any, None]:
 
 
 def pytest_runtest_logreport(report: Any) -> None:
+    """Keeps the worst ending among a test's reports."""
     if _execution is None:
         return
     _execution.has_reported |= report.when == "call" or not report.passed

@@ -41,15 +41,18 @@ def read_evaluators(path: Path) -> list[Evaluator]:
 
 
 def read_plan(path: Path) -> GradingPlan:
+    """Reads a grading plan."""
     return _parsed(_reader(path)(path, allow_null=True), GradingPlan, "invalid_plan")
 
 
 def read_rules(path: Path) -> ToolRules:
+    """Reads a file of tool rules."""
     source = _reader(path)(path, is_json=lambda place: len(place) == 4 and place[2] == "arguments")
     return _parsed(source, ToolRules, "invalid_rules")
 
 
 def read_score(path: Path) -> ScoreDefinition:
+    """Reads the definition of a score."""
     return _parsed(_reader(path)(path), ScoreDefinition, "invalid_score")
 
 

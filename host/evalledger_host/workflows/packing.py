@@ -110,7 +110,8 @@ class Packer:
             if copy_to:
                 (copy_to / name).parent.mkdir(parents=True, exist_ok=True)
             hashed = hash_file(source, name, bytes_left, copy_to / name if copy_to else None)
-            if name not in self.included and (problem := credential_problem(name, source, hashed.path)):
+            problem = None if name in self.included else credential_problem(name, source, hashed.path)
+            if problem:
                 self.refused[name] = replace(problem, message=f"{problem.message}; {_CREDENTIAL_REMEDY}")
                 if copy_to:
                     hashed.path.unlink()

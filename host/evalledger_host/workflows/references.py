@@ -80,7 +80,8 @@ class PathChecker:
         """Returns the path from the root of each file under `include`, with its place in the workflow."""
         found: dict[str, Place] = {}
         for number, text in _texts(self.source.get("include")):
-            if "\0" not in text and (path := self._path_from_root(("include", number), text, self.folder)) is not None:
+            path = None if "\0" in text else self._path_from_root(("include", number), text, self.folder)
+            if path is not None:
                 found[path] = ("include", number)
         return found
 

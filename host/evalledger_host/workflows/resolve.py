@@ -167,11 +167,11 @@ def resolve(path: Path, gate: Path | None, private: Sequence[Path], copy_to: Pat
         git = ignores_above(root, folder / source.path.name)
         packer = Packer(root, left_out, [_real_path(path) for path in private], git, included)
         files = packer.pack(copy_to)
-        references = PathChecker(source, folder, root, files)
-        entry = references.entry()
-        subject_files = references.subject_files()
-        references.check_arguments()
-        references.check_included(included)
+        path_checker = PathChecker(source, folder, root, files)
+        entry = path_checker.entry()
+        subject_files = path_checker.subject_files()
+        path_checker.check_arguments()
+        path_checker.check_included(included)
         files = [file for file in files if file.path not in packer.refused]
         if workflow and entry and entry not in packer.refused and not source.problems:
             empty_env_files = _env_files_to_empty(workflow, root, entry, files)

@@ -180,5 +180,6 @@ def open_text(path: Path, newline: str | None) -> Iterator[TextIO]:
 
 @contextmanager
 def open_json(file: HashedFile) -> Iterator[JsonStream]:
+    """Opens a result file as a stream of JSON."""
     with open_text(file.path, newline="") as text:
         yield JsonStream(text, file.name)

@@ -92,9 +92,11 @@ class _JournalIndex:
             yield _Note.model_validate(json.loads(text))
 
     def notes(self, execution: str, kind: _Kind) -> Iterator[_Note]:
+        """Yields the notes of one kind from one try of a test, in order."""
         return self._select("WHERE execution = ? AND kind = ? ORDER BY place", json.dumps(execution), kind)
 
     def starts(self) -> Iterator[_Note]:
+        """Yields the first note of each try of a test, in order."""
         return self._select("WHERE kind = 'started' ORDER BY place")
 
     def uncollected(self) -> Iterator[_Note]:
@@ -156,7 +158,7 @@ def _row_of_test(test: _Note, end: _Note) -> NativeRow:
 
 
 def _fails_its_test(row: NativeRow) -> bool:
-    """Whether DeepEval fails a test for this row."""
+    """Says whether DeepEval fails a test for this row."""
     return row.outcome in ("failed", "errored") or any(score.value is None for score in row.scores.values())
 
 

@@ -49,6 +49,8 @@ class DeepEvalMetric(CamelCaseModel):
 
 
 class _ExpectationVerdict(CamelCaseModel):
+    """The judge's verdict on one expectation."""
+
     kind: str | None = None
     condition: str | None = None
     status: str | None = None
@@ -61,6 +63,7 @@ class _Expectations(DeepEvalMetric):
     verdicts: list[_ExpectationVerdict] | None = None
 
     def as_metric(self) -> DeepEvalMetric:
+        """Returns them as one metric, which has no score if any of them could not be judged."""
         verdicts = self.verdicts or []
         statuses = {verdict.status for verdict in verdicts}
         changes: dict[str, Any] = {"threshold": 1.0, "criteria": [[one.kind, one.condition] for one in verdicts]}
@@ -78,6 +81,7 @@ class _Classification(DeepEvalMetric):
     expected_label: str | None = None
 
     def as_metric(self) -> DeepEvalMetric:
+        """Returns it as a metric that scores 1 for the expected label, and 0 for another."""
         score = None if self.success is None else float(self.success)
         reason = self.reason or f"the label is {self.label}, where {self.expected_label} is expected"
         return self.model_copy(update={"score": score, "reason": reason, "criteria": self.expected_label})
@@ -173,6 +177,7 @@ class _Turn(_WithGrades):
     trace: DeepEvalSpan | None = None
 
     def messages(self) -> list[dict[str, Any]]:
+        """Returns the turn as chat messages: one, or an older version's question and answer."""
         if self.role or self.input is None:
             return [{"role": self.role, "content": self.content}]
         return [{"role": "user", "content": self.input}, {"role": "assistant", "content": self.actual_output}]

@@ -93,7 +93,8 @@ def _fault(scorer: str, given: SampleScore | None) -> str | None:
     reason = given.reason or field_of(given.metadata, "unscored_reason")
     if reason and reason not in _SUBJECT_FAULT_REASONS:
         return f"the score is marked {json.dumps(reason)}. {explanation}".strip()
-    if scorer.startswith("model_graded_") and (word := _misread_grade(given)):
+    word = _misread_grade(given) if scorer.startswith("model_graded_") else None
+    if word:
         return f"the judge wrote `GRADE: {word}`, which is not a grade"
     return _fault_of_members(scorer, given)
 

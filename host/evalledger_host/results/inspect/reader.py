@@ -103,6 +103,7 @@ class _RowBuilder:
         )
 
     def row(self, value: Any, where: str) -> NativeRow:
+        """Returns the row of one sample's JSON. `where` names the sample in a message."""
         sample = parse(LogSample, value, where)
         outcome, detail, grades = self._judge.judge(sample)
         usage = list((sample.model_usage or {}).values())

@@ -111,7 +111,10 @@ def _judge_replied(grading: GradingResult, reason: str) -> bool:
 
 
 def _quotes_the_context(grading: GradingResult) -> bool:
-    """The judge of `context-relevance` is asked for sentences of the context, and any line is counted as one."""
+    """Says whether the judge of `context-relevance` replied with a sentence of the context, as it was asked to.
+
+    Promptfoo counts any line of the reply as one, even an error message.
+    """
     sentences, context = field_of(grading.metadata, "extractedSentences"), field_of(grading.metadata, "context")
     if not (sentences and context and isinstance(sentences, list)):
         return True

@@ -92,6 +92,7 @@ class ConfigPlan:
 
     @property
     def variants(self) -> int | None:
+        """The number of prompts times providers, or None if the file does not say."""
         return max(self.columns, self._configured_columns()) or None
 
     def _lists_every_row(self, default: _TestShape) -> bool:

@@ -58,6 +58,7 @@ def cell_word(value: Any) -> str:
 
 
 def says_passed(value: Any) -> bool:
+    """Says whether a cell is a passing grade, such as `PASS` or `correct`."""
     return cell_word(value) in _PASSED
 
 

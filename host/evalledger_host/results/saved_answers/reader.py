@@ -80,6 +80,7 @@ def _row(case: TableRow, scorers: Sequence[str], place: int) -> NativeRow:
 
 
 def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
+    """Reads a table of saved answers, and scores each with the chosen scorers. It states no plan."""
     if set(settings.scorer_names) - set(SCORERS) or settings.pass_at != "1":
         raise BadInputError("usage", f"saved answers take no --pass-at, and their --scorer is {' or '.join(SCORERS)}")
     for place, case in enumerate(read_answers(file.path, file.name)):

@@ -1,1 +1,1 @@
-"""The host's own calls to MCP servers and to judges' models: each sent once, within a size and a time."""
+"""Makes the host's own calls to MCP servers and judges' models, each sent once and limited in size and time."""

@@ -1,4 +1,4 @@
-"""Asks each connector for its tools, and finds whether each model has its key and a price. It calls nothing paid."""
+"""Lists each connector's tools, and checks that each model has its key and a price. It makes no paid call."""
 
 import asyncio
 from collections.abc import Collection
@@ -10,14 +10,14 @@ from evalledger_host.grants.config import Authority
 from evalledger_kernel.grading.validators import hash_of
 from evalledger_schemas.grading import Report, ReportedTool, Reports
 
-Finding = tuple[Report, str | None]
+Discovery = tuple[Report, str | None]
 
 
-async def _of_connector(name: str, authority: Authority, time: str, errors: IO[bytes] | None) -> Finding:
-    from evalledger_host.connectors.mcp import Connection
+async def _discover_connector(name: str, host_env: Authority, time: str, errors: IO[bytes] | None) -> Discovery:
+    from evalledger_host.connectors.mcp import McpConnection
 
     try:
-        async with aclosing(Connection(name, authority, errors)) as connection:
+        async with aclosing(McpConnection(name, host_env, errors)) as connection:
             listed = await connection.tools()
     except NotRunError as error:
         return Report(name=name, problem=error.code, time=time), error.message
@@ -31,38 +31,46 @@ async def _of_connector(name: str, authority: Authority, time: str, errors: IO[b
     return Report(name=name, problem=None, tools=tools, time=time), None
 
 
-async def _of_model(name: str, authority: Authority, time: str) -> Finding:
-    from evalledger_host.connectors.models import Model
+async def _discover_model(name: str, host_env: Authority, time: str) -> Discovery:
+    from evalledger_host.connectors.models import ModelClient
 
     try:
-        async with aclosing(Model(name, authority)) as model:
-            return Report(name=f"model:{name}", problem=None, priced=bool(model.ceiling(1, 1)), time=time), None
+        async with aclosing(ModelClient(name, host_env)) as model:
+            return Report(name=f"model:{name}", problem=None, priced=bool(model.max_cost(1, 1)), time=time), None
     except NotRunError as error:
         return Report(name=f"model:{name}", problem=error.code, time=time), error.message
 
 
 def discover(
-    authority: Authority, time: str, only: Collection[str] | None = None, errors: IO[bytes] | None = None
-) -> list[Finding]:
-    """Each report with its problem in words, which stay on this host. `only` names the reports that are wanted."""
+    host_env: Authority, time: str, only: Collection[str] | None = None, errors: IO[bytes] | None = None
+) -> list[Discovery]:
+    """Returns a report on each connector and model, with the message of its problem if it has one.
 
-    async def ask_all() -> list[Finding]:
-        config = authority.config
+    The messages stay on this host. `only` names the reports that are wanted, and `errors` takes the connectors'
+    standard error.
+    """
+
+    async def ask_all() -> list[Discovery]:
+        config = host_env.config
         return await asyncio.gather(
             *(
-                _of_connector(name, authority, time, errors)
+                _discover_connector(name, host_env, time, errors)
                 for name in config.connectors
                 if only is None or name in only
             ),
-            *(_of_model(name, authority, time) for name in config.models if only is None or f"model:{name}" in only),
+            *(
+                _discover_model(name, host_env, time)
+                for name in config.models
+                if only is None or f"model:{name}" in only
+            ),
         )
 
     return asyncio.run(ask_all())
 
 
-def registered_part(found: Collection[Finding], authority: Authority) -> Reports:
-    """What the ledger is told: nothing of a tool that no administrator has registered."""
-    known = authority.config.tools
+def registered_part(found: Collection[Discovery], host_env: Authority) -> Reports:
+    """Returns the reports to send to the ledger, without the tools that no administrator has registered."""
+    known = host_env.config.tools
     return Reports(
         reports=[
             one.model_copy(

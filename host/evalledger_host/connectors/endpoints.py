@@ -1,13 +1,13 @@
-"""Where a judge's model is and which API it speaks, from the host's own settings alone."""
+"""Works out the URL, API and key of a judge's model from the host's own settings."""
 
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from evalledger_host.connectors.credentials import not_configured, secret_in
+from evalledger_host.connectors.credentials import not_configured, read_secret
 from evalledger_host.connectors.exchange import NotRunError
 from evalledger_host.grants.config import Authority
-from evalledger_host.grants.providers import KEY_HEADERS, OPENAI_FORMS, PROVIDERS
-from evalledger_host.grants.upstreams import Upstream, own_address
+from evalledger_host.grants.providers import KEY_HEADERS, OPENAI_COMPATIBLE_PATHS, PROVIDERS
+from evalledger_host.grants.upstreams import Upstream, base_url_override
 from evalledger_host.sandbox.stops import UnsupportedError
 from evalledger_schemas.config import Api, Model
 
@@ -18,8 +18,8 @@ _ANTHROPIC_VERSION = "2023-06-01"
 
 
 @dataclass(frozen=True)
-class Endpoint:
-    """`url` takes the request. `upstream` has the endpoint's name for the model, its key and its price list."""
+class ModelEndpoint:
+    """Where a judge's requests go. `upstream` has the endpoint's name for the model, its key and its price list."""
 
     url: str
     upstream: Upstream
@@ -30,17 +30,17 @@ class Endpoint:
         return {"Content-Type": "application/json", **version, **self.upstream.credential}
 
 
-def _base_url(model: Model, variable: str, authority: Authority) -> str:
+def _base_url(model: Model, variable: str, host_env: Authority) -> str:
     if model.url:
         return model.url
     provider = PROVIDERS[variable]
     try:
-        url = own_address(variable, authority) or provider.url
+        url = base_url_override(variable, host_env) or provider.url
     except UnsupportedError as error:
         raise NotRunError("not_configured", error.message) from None
     if not url:
         raise NotRunError("not_configured", f"give the model a `url`, or set {provider.url_variables[0]}")
-    return url.rstrip("/") + OPENAI_FORMS["gemini"] if provider.api == "gemini" else url
+    return url.rstrip("/") + OPENAI_COMPATIBLE_PATHS["gemini"] if provider.api == "gemini" else url
 
 
 def _api_of(model: Model, variable: str, url: str) -> Api:
@@ -55,19 +55,19 @@ def _api_of(model: Model, variable: str, url: str) -> Api:
     return "openai"
 
 
-def _azure_target(path: str, query: dict[str, str], model: Model, deployment: str, authority: Authority) -> str:
-    """Completes a resource's address, a deployment's or that of Azure's `v1` API. It adds the version to `query`."""
+def _azure_path(path: str, query: dict[str, str], model: Model, deployment: str, host_env: Authority) -> str:
+    """Returns the path for an Azure resource, deployment or `v1` API, and adds the version to `query`."""
     if model.api_version:
         query["api-version"] = model.api_version
     if path.endswith("/v1"):
         return path
-    query.setdefault("api-version", authority.variables.get("OPENAI_API_VERSION", "").strip() or _AZURE_VERSION)
+    query.setdefault("api-version", host_env.variables.get("OPENAI_API_VERSION", "").strip() or _AZURE_VERSION)
     if "/deployments/" in path or path.endswith("/models"):
         return path
     return f"{path.removesuffix('/openai')}/openai/deployments/{quote(deployment, safe='')}"
 
 
-def _request_url(api: str, base: str, model: Model, name: str, authority: Authority) -> str:
+def _request_url(api: str, base: str, model: Model, name: str, host_env: Authority) -> str:
     parts = urlsplit(base)
     path, query = parts.path.rstrip("/"), dict(parse_qsl(parts.query))
     if api == "anthropic":
@@ -75,26 +75,26 @@ def _request_url(api: str, base: str, model: Model, name: str, authority: Author
     else:
         path = path.removesuffix("/chat/completions")
         if api == "azure":
-            path = _azure_target(path, query, model, name, authority)
+            path = _azure_path(path, query, model, name, host_env)
         path += "/chat/completions"
     return parts._replace(path=path, query=urlencode(query)).geturl()
 
 
-def endpoint_of(name: str, authority: Authority) -> Endpoint:
-    """Raises `NotRunError` if this host lacks the model's address or its key."""
-    model = authority.config.models.get(name)
+def endpoint_of(name: str, host_env: Authority) -> ModelEndpoint:
+    """Returns the named model's endpoint. Raises `NotRunError` if this host lacks its address or its key."""
+    model = host_env.config.models.get(name)
     if model is None:
-        raise not_configured(f"model `{name}`", authority)
+        raise not_configured(f"model `{name}`", host_env)
     variable = model.secret or ("" if model.url else _USUAL_KEYS[model.api or "openai"])
-    base = _base_url(model, variable, authority)
-    api, own_name = _api_of(model, variable, base), model.model or name
+    base = _base_url(model, variable, host_env)
+    api, model_name = _api_of(model, variable, base), model.model or name
     prices = PROVIDERS[variable].prices if variable in PROVIDERS else None
     upstream = Upstream(
-        own_name,
+        model_name,
         base.rstrip("/"),
         api,
-        secret_in(variable, authority),
+        read_secret(variable, host_env),
         model.header or KEY_HEADERS.get(api, "Authorization"),
         prices="azure" if api == "azure" else prices,
     )
-    return Endpoint(_request_url(api, base, model, own_name, authority), upstream)
+    return ModelEndpoint(_request_url(api, base, model, model_name, host_env), upstream)

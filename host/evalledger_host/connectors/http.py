@@ -12,11 +12,11 @@ import aiohttp
 
 from evalledger_host.connectors.exchange import Exchange, NotRunError
 from evalledger_host.connectors.outbound import Proxies, ProxyError, request_options
-from evalledger_host.connectors.refusals import refusal_of
+from evalledger_host.connectors.refusals import busy_error
 from evalledger_kernel.grading.values import ExecutionError
 
 _CONNECT_SECONDS = 5
-# With looking its name up, and a proxy's own connecting.
+# For a whole connection, including the name's lookup and a proxy's own connecting.
 _REACH_SECONDS = 20
 _REFUSAL_BYTES = 16 << 10
 _REFUSAL_SECONDS = 1
@@ -45,7 +45,7 @@ async def body_blocks(response: aiohttp.ClientResponse, exchange: Exchange) -> A
         raise IncompleteResponseError from None
 
 
-async def _start_of(response: aiohttp.ClientResponse) -> bytes:
+async def _read_start(response: aiohttp.ClientResponse) -> bytes:
     """Reads the start of a refusal's body. The call is refused whether or not that arrives."""
     body = b""
     with suppress(aiohttp.ClientError, TimeoutError):
@@ -55,18 +55,19 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
     return body
 
 
-def _proxy_refusal(status: int, error_type: type[ExecutionError]) -> ExecutionError:
+def _proxy_error(status: int, error_type: type[ExecutionError]) -> ExecutionError:
     return error_type(
         "connector_auth" if status in (403, 407) else "unreachable", f"the host's proxy answered {status}"
     )
 
 
-def _refusal(response: aiohttp.ClientResponse, error_type: type[ExecutionError]) -> ExecutionError | None:
+def _response_error(response: aiohttp.ClientResponse, error_type: type[ExecutionError]) -> ExecutionError | None:
+    """Returns the error that a response's status or headers amount to, or None if its body should be read."""
     status = response.status
     if status == 429:
         return error_type("rate_limited", "the server answered 429")
     if status == 407:
-        return _proxy_refusal(status, error_type)
+        return _proxy_error(status, error_type)
     if status in (401, 403):
         return error_type("connector_auth", f"the server answered {status}: it refuses this host's credential")
     if 300 <= status < 400:
@@ -119,15 +120,15 @@ class GuardedClient:
         except ProxyError as error:
             _abort(exchange, error_type("not_configured", str(error)))
         except aiohttp.ClientHttpProxyError as error:
-            _abort(exchange, _proxy_refusal(error.status, error_type))
+            _abort(exchange, _proxy_error(error.status, error_type))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             _abort(exchange, error_type("unreachable", f"no connection could be made: {error}"))
         except aiohttp.ClientError:
             raise IncompleteResponseError from None
         exchange.status = response.status
-        fault = _refusal(response, error_type)
+        fault = _response_error(response, error_type)
         if response.status in exchange.busy and not is_resumption:
-            fault = refusal_of(response.status, response.headers, await _start_of(response))
+            fault = busy_error(response.status, response.headers, await _read_start(response))
         if fault:
             response.close()
             _abort(exchange, fault)

@@ -1,9 +1,12 @@
-"""One MCP server. Its tools are listed afresh before calls, and a call that may have run is never sent again."""
+"""Lists and calls the tools of one MCP server.
+
+The tools are listed afresh before calls, and a call that may have run is never sent again.
+"""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -25,7 +28,7 @@ from mcp_types import (
 )
 from pydantic import TypeAdapter
 
-from evalledger_host.connectors.credentials import not_configured, secret_in
+from evalledger_host.connectors.credentials import not_configured, read_secret
 from evalledger_host.connectors.exchange import NotRunError, exchange
 from evalledger_host.connectors.mcp_http import sdk_client
 from evalledger_host.connectors.stdio import stdio_transport
@@ -37,13 +40,13 @@ from evalledger_kernel.grading.values import ExecutionError
 MAX_LISTING_BYTES = 4 << 20
 
 _LISTING_MS = 30_000
-# Calls that share a listing also share the append of their permits, so in a busy pass it pays to let them gather.
-_GATHER_A_CALL = 0.004
-_LONGEST_GATHER = 0.02
+# Calls that share a listing also share the append of their permits, so a busy grading pass lets them gather.
+_GATHER_SECONDS_PER_CALL = 0.004
+_MAX_GATHER_SECONDS = 0.02
 _CLOSING_MS = 5_000
 _MAX_PAGES = 1_000
 # A server that forgets each session at once is not asked for ever.
-_SESSIONS_A_REQUEST = 3
+_MAX_SESSIONS_PER_REQUEST = 3
 _ANY_RESULT: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
 
 # The SDK quotes what it could not parse, and that may be evidence.
@@ -98,16 +101,16 @@ async def _all_pages(session: ClientSession) -> dict[str, Tool]:
         if cursor is None or (cursor in followed and not has_more_tools):
             return tools
         followed.add(cursor)
-    raise ExecutionError("response_too_large", f"its list of tools passes {_MAX_PAGES:,} pages")
+    raise ExecutionError("response_too_large", f"its list of tools has more than {_MAX_PAGES:,} pages")
 
 
-def _cause(error: BaseException) -> BaseException:
-    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _root_cause(error: BaseException) -> BaseException:
+    return _root_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @dataclass
-class _Link:
-    """A session lives in a task of its own, which ends once it is `retired` and no call is using it."""
+class _SessionHandle:
+    """A session that runs in a task of its own, and closes once it is `retired` and no call is using it."""
 
     session: asyncio.Future[ClientSession]
     idle: asyncio.Event
@@ -123,81 +126,92 @@ class _Link:
             self.idle.set()
 
 
-class Connection:
-    """`errors` takes a child's standard error, which is otherwise dropped: it may quote what the tool was sent."""
+class McpConnection:
+    """A connection to one connector's MCP server, which opens sessions as they are needed.
 
-    def __init__(self, name: str, authority: Authority, errors: IO[bytes] | None = None) -> None:
-        self._name, self._authority, self._errors = name, authority, errors
-        self._link: _Link | None = None
-        self._holders: set[asyncio.Task[None]] = set()
+    `errors` takes a child process's standard error. That is otherwise dropped, because it may quote what the tool was
+    sent.
+    """
+
+    def __init__(self, name: str, host_env: Authority, errors: IO[bytes] | None = None) -> None:
+        self._name = name
+        self._host_env = host_env
+        self._errors = errors
+        self._handle: _SessionHandle | None = None
+        self._session_tasks: set[asyncio.Task[None]] = set()
         self._listing: asyncio.Task[dict[str, Tool]] | None = None
         self._next_listing: asyncio.Task[dict[str, Tool]] | None = None
-        self._askers = self._shared_by = 0
-        self._is_silent, self.secret = False, ""
+        self._waiting_callers = self._last_listing_callers = 0
+        self._is_silent = False
+        self.secret = ""
 
-    async def _transport(self, held: AsyncExitStack) -> Any:
-        if (connector := self._authority.config.connectors.get(self._name)) is None:
-            raise not_configured(f"connector `{self._name}`", self._authority)
-        self.secret = secret_in(connector.secret, self._authority)
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        """Returns the SDK's transport for the connector, over a child's pipes or over HTTP."""
+        if (connector := self._host_env.config.connectors.get(self._name)) is None:
+            raise not_configured(f"connector `{self._name}`", self._host_env)
+        self.secret = read_secret(connector.secret, self._host_env)
         if not connector.url:
             given = {connector.secret: self.secret} if connector.secret else {}
             variables = get_default_environment() | connector.env | given
-            return stdio_transport(connector.command, variables, self._authority.path.parent, self._errors)
+            return stdio_transport(connector.command, variables, self._host_env.path.parent, self._errors)
         headers = Upstream(self._name, connector.url, "http", self.secret, connector.header).credential
-        client = await held.enter_async_context(sdk_client(headers))
+        client = await stack.enter_async_context(sdk_client(headers))
         # The client caps the whole response, at more than the SDK would allow one event.
         return streamable_http_client(
             connector.url, http_client=client, keep_open_on_network_error=True, max_sse_event_size=None
         )
 
-    async def _hold(self, link: _Link) -> None:
+    async def _run_session(self, handle: _SessionHandle) -> None:
+        """Opens a session, keeps it until its handle is idle, and closes it."""
         try:
-            async with AsyncExitStack() as held:
+            async with AsyncExitStack() as stack:
                 async with exchange(MAX_LISTING_BYTES, _LISTING_MS):
-                    client = Client(await self._transport(held), cache=None, middleware=[_only_completed])
-                    await held.enter_async_context(client)
-                link.session.set_result(client.session)
-                await link.idle.wait()
+                    client = Client(await self._transport(stack), cache=None, middleware=[_only_completed])
+                    await stack.enter_async_context(client)
+                handle.session.set_result(client.session)
+                await handle.idle.wait()
                 async with exchange(MAX_LISTING_BYTES, _CLOSING_MS):
-                    await held.aclose()
+                    await stack.aclose()
         except Exception as error:
-            link.retired = True
-            if not link.session.done():
-                link.session.set_exception(_cause(error))
+            handle.retired = True
+            if not handle.session.done():
+                handle.session.set_exception(_root_cause(error))
 
     @asynccontextmanager
-    async def _using(self, link: _Link) -> AsyncIterator[ClientSession]:
-        link.users += 1
+    async def _use_session(self, handle: _SessionHandle) -> AsyncIterator[ClientSession]:
+        handle.users += 1
         try:
-            yield await asyncio.shield(link.session)
+            yield await asyncio.shield(handle.session)
         finally:
-            link.users -= 1
-            link.close_if_unused()
+            handle.users -= 1
+            handle.close_if_unused()
 
-    def _current(self) -> _Link:
-        if self._link is None or self._link.retired:
-            self._link = _Link(asyncio.get_running_loop().create_future(), asyncio.Event())
-            self._holders.add(holder := asyncio.create_task(self._hold(self._link)))
-            holder.add_done_callback(self._holders.discard)
-        return self._link
+    def _current_handle(self) -> _SessionHandle:
+        if self._handle is None or self._handle.retired:
+            self._handle = _SessionHandle(asyncio.get_running_loop().create_future(), asyncio.Event())
+            task = asyncio.create_task(self._run_session(self._handle))
+            self._session_tasks.add(task)
+            task.add_done_callback(self._session_tasks.discard)
+        return self._handle
 
     async def _list_in_a_session(self) -> dict[str, Tool]:
-        for _ in range(_SESSIONS_A_REQUEST):
-            link = self._current()
+        for _ in range(_MAX_SESSIONS_PER_REQUEST):
+            handle = self._current_handle()
             try:
-                async with self._using(link) as session, exchange(MAX_LISTING_BYTES, _LISTING_MS):
+                async with self._use_session(handle) as session, exchange(MAX_LISTING_BYTES, _LISTING_MS):
                     return await _all_pages(session)
             except Exception as error:
-                link.retire()
+                handle.retire()
                 if not isinstance(error, SessionNotFoundError):
                     raise
         raise NotRunError("unreachable", "it forgets each new session")
 
     async def _list(self, earlier: asyncio.Task[Any] | None) -> dict[str, Tool]:
+        """Lists the tools for all the waiting callers, after the `earlier` listing has ended."""
         if earlier:
             await asyncio.wait([earlier])
-            await asyncio.sleep(min(_GATHER_A_CALL * (self._shared_by - 1), _LONGEST_GATHER))
-        self._shared_by, self._askers = self._askers, 0
+            await asyncio.sleep(min(_GATHER_SECONDS_PER_CALL * (self._last_listing_callers - 1), _MAX_GATHER_SECONDS))
+        self._last_listing_callers, self._waiting_callers = self._waiting_callers, 0
         self._listing, self._next_listing = self._next_listing, None
         try:
             return await self._list_in_a_session()
@@ -210,20 +224,28 @@ class Connection:
             raise NotRunError("unreachable", f"connector `{self._name}` did not start, or list its tools") from None
 
     async def tools(self) -> dict[str, Tool]:
-        """From a listing that began after this was asked, and that everyone who asked meanwhile shares."""
+        """Returns the server's tools, from a listing that began after this call.
+
+        Callers that wait together share one listing.
+        """
         if self._is_silent:  # Every further call would wait as long.
             raise NotRunError("not_answering", f"connector `{self._name}` did not list its tools in time")
-        self._askers += 1
+        self._waiting_callers += 1
         if self._next_listing is None:
             self._next_listing = asyncio.create_task(self._list(self._listing))
             self._next_listing.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(self._next_listing)
 
-    async def _send(self, link: _Link, request: CallToolRequest, limit: int, timeout_ms: int) -> dict[str, Any]:
-        """Sends it below `call_tool`, which would send it again if the server asked for more input."""
+    async def _send(
+        self, handle: _SessionHandle, request: CallToolRequest, limit: int, timeout_ms: int
+    ) -> dict[str, Any]:
+        """Sends one tool call.
+
+        It bypasses the SDK's `call_tool`, which would send it again if the server asked for more input.
+        """
         try:
             # A 503 may come from something in front of the server, after the tool has run.
-            async with self._using(link) as session, exchange(limit, timeout_ms, busy=[429]) as sent:
+            async with self._use_session(handle) as session, exchange(limit, timeout_ms, busy=[429]) as sent:
                 result: dict[str, Any] = await session.send_request(request, _ANY_RESULT)
             return result
         except SessionNotFoundError:
@@ -240,26 +262,27 @@ class Connection:
     async def call(self, tool: Tool, arguments: dict[str, Any], limit: int, timeout_ms: int) -> dict[str, Any]:
         """Returns the result of a completed call. One that was refused for its session is repeated in a new one."""
         request = CallToolRequest(params=CallToolRequestParams(name=tool.name, arguments=arguments))
-        for _ in range(_SESSIONS_A_REQUEST):
-            if self._link is None or self._link.retired or not self._link.session.done():
+        for _ in range(_MAX_SESSIONS_PER_REQUEST):
+            if self._handle is None or self._handle.retired or not self._handle.session.done():
                 listed = (await self.tools()).get(tool.name)
                 if listed is None or listed.input_schema != tool.input_schema:
                     code = "schema_drift" if listed else "tool_missing"
                     raise NotRunError(code, f"connector `{self._name}` has restarted without `{tool.name}` as it was")
-            link = self._link
-            if link and not link.retired and link.session.done():
+            handle = self._handle
+            if handle and not handle.retired and handle.session.done():
                 try:
-                    return await self._send(link, request, limit, timeout_ms)
+                    return await self._send(handle, request, limit, timeout_ms)
                 except SessionNotFoundError:
-                    link.retire()
+                    handle.retire()
         raise NotRunError("unreachable", f"connector `{self._name}` lost each session before the call")
 
     async def aclose(self) -> None:
         for listing in filter(None, [self._listing, self._next_listing]):
             listing.cancel()
-        if link := self._link:
-            link.idle.set()
-            for holder in self._holders if not link.session.done() else ():
-                holder.cancel()
-        with suppress(ValueError):  # There is none.
-            await asyncio.wait(self._holders)
+        if handle := self._handle:
+            handle.idle.set()
+            if not handle.session.done():
+                for task in self._session_tasks:
+                    task.cancel()
+        if self._session_tasks:
+            await asyncio.wait(self._session_tasks)

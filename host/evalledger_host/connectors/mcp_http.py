@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 import aiohttp
 import httpx2
 
-from evalledger_host.connectors.exchange import CURRENT, Exchange
+from evalledger_host.connectors.exchange import CURRENT_EXCHANGE, Exchange
 from evalledger_host.connectors.http import GuardedClient, IncompleteResponseError, body_blocks
 
 
@@ -38,7 +38,7 @@ class _SdkTransport(httpx2.AsyncBaseTransport):
         self._client = GuardedClient()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        exchange = CURRENT.get()
+        exchange = CURRENT_EXCHANGE.get()
         is_resumption = "last-event-id" in request.headers
         if exchange is None or (request.method == "GET" and not is_resumption):
             return httpx2.Response(405)  # No stream is opened for messages that the server sends unasked.

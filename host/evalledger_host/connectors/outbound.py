@@ -1,4 +1,4 @@
-"""How the host reaches the network: through the proxy that its variables name, trusting the certificates they name."""
+"""Finds the proxy and the trusted certificates for the host's outgoing connections, from its environment variables."""
 
 import asyncio
 import os
@@ -33,6 +33,7 @@ class Proxy:
         return [f"{name}: {value}" for name, value in self.headers.items()]
 
     async def connect(self) -> Streams:
+        """Opens a connection to the proxy itself."""
         parts = urlsplit(self.url)
         tls = tls_context() if parts.scheme == "https" else None
         return await asyncio.open_connection(parts.hostname, parts.port, ssl=tls)
@@ -63,7 +64,10 @@ async def read_head(reader: asyncio.StreamReader) -> tuple[int, bytes]:
 
 @lru_cache(maxsize=4)
 def _context_for(file: str | None, folder: str | None) -> ssl.SSLContext:
-    """OpenSSL reads both variables by itself. They are given here so that a change makes a new context."""
+    """Builds a TLS context.
+
+    OpenSSL reads both variables itself; they are arguments so that a change makes a new context.
+    """
     return ssl.create_default_context()
 
 
@@ -81,7 +85,10 @@ def _is_this_machine(host: str) -> bool:
 
 
 def _exempts(entry: str, host: str, port: str) -> bool:
-    """Whether an entry of `NO_PROXY` covers the host: `*`, a range of addresses, or a domain with an optional port."""
+    """Returns whether an entry of `NO_PROXY` covers the host.
+
+    An entry is `*`, a range of addresses, or a domain with an optional port.
+    """
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)
     name = entry.removesuffix(f":{port}").strip("[]").removeprefix("*").strip(".")
@@ -89,6 +96,7 @@ def _exempts(entry: str, host: str, port: str) -> bool:
 
 
 def _read_proxy(variable: str, text: str) -> Proxy:
+    """Parses the value of a proxy variable."""
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")
         if parts.scheme not in ("http", "https") or "@" in parts.path + parts.query + parts.fragment:
@@ -106,13 +114,13 @@ def _read_proxy(variable: str, text: str) -> Proxy:
 
 
 class Proxies:
-    """The host's proxy variables, as they were when this was made. A name in lower case goes before one in upper."""
+    """A snapshot of the host's proxy variables. A name in lower case takes precedence over one in upper case."""
 
     def __init__(self) -> None:
         self._variables = {name: value.strip() for name, value in getproxies_environment().items()}
 
     def proxy_for(self, url: str) -> Proxy | None:
-        """Returns the proxy for a URL, if it has one. This machine's own addresses never have."""
+        """Returns the proxy for a URL, if it has one. This machine's own addresses never have one."""
         scheme = url.partition(":")[0].lower()
         name = scheme if self._variables.get(scheme) else "all"
         if not self._variables.get(name):
@@ -127,7 +135,8 @@ class Proxies:
 
 def request_options(proxies: Proxies, url: str) -> tuple[dict[str, str], dict[str, Any]]:
     """Returns the further headers, and the options, with which aiohttp is to send a request to that URL."""
-    proxy, is_secure = proxies.proxy_for(url), url.lower().startswith("https:")
+    proxy = proxies.proxy_for(url)
+    is_secure = url.lower().startswith("https:")
     if proxy is None:
         return {}, {"ssl": tls_context()} if is_secure else {}
     options = {"proxy": proxy.url, "ssl": tls_context()}

@@ -1,4 +1,4 @@
-"""A rule's pointers are applied to a tool's result, or else the whole result is withheld."""
+"""Applies a tool rule's redactions to a tool's result, or withholds the whole result if they cannot be applied."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,15 @@ WITHHELD = "[withheld: a tool rule redacts this tool's results, and cannot be ap
 
 
 def is_wrapper(value: Any) -> bool:
-    """The MCP SDK's, around what is not an object."""
+    """Returns whether a value is the MCP SDK's wrapper around a result that is not an object."""
     return isinstance(value, dict) and value.keys() == {"result"}
 
 
 def _applies(value: Any, pointer: str) -> bool:
-    """It finds its field, or shows that there is none. In text, or under another shape, one may be out of its reach."""
+    """Returns whether the pointer finds its field, or shows that there is none.
+
+    In text, or under another shape, a field may be out of its reach.
+    """
     for depth, step in enumerate(steps_of(pointer)):
         if (inner := follow(value, [step])) is ABSENT:
             if isinstance(value, dict):
@@ -26,7 +29,7 @@ def _applies(value: Any, pointer: str) -> bool:
 
 
 def redacted(payload: Any, pointers: Sequence[str]) -> tuple[Any, list[str]]:
-    """Gives it, with the pointers that changed it."""
+    """Returns the redacted result, and the pointers that changed it."""
     if all(_applies(payload, pointer) for pointer in pointers):
         return capture.redact(payload, pointers)
     return WITHHELD, list(pointers)

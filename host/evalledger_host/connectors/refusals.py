@@ -1,4 +1,4 @@
-"""Reads a server's refusal to take a call now: whether waiting can help, and how long it asks for."""
+"""Reads a busy server's response, to find whether waiting can help and how long the server asks for."""
 
 import math
 import re
@@ -37,14 +37,17 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return max((until - now).total_seconds(), 0)
 
 
-def refusal_of(status: int, headers: Mapping[str, str], body: bytes) -> NotRunError:
-    """Returns the error for a 429, a 503 or a 529. It quotes nothing, so it can speak for other rows' calls too."""
-    words = f"the server answered {status}"
+def busy_error(status: int, headers: Mapping[str, str], body: bytes) -> NotRunError:
+    """Returns the error for a 429, a 503 or a 529.
+
+    It quotes nothing from the response, so it can be reported for other rows' calls too.
+    """
+    message = f"the server answered {status}"
     if _EXHAUSTED.search(body):
-        return NotRunError("quota_exhausted", f"{words}: the account's quota or credit is used up")
+        return NotRunError("quota_exhausted", f"{message}: the account's quota or credit is used up")
     if headers.get("x-should-retry") == "false":
-        return NotRunError("retry_refused", f"{words}, and said not to try again")
+        return NotRunError("retry_refused", f"{message}, and said not to try again")
     seconds = retry_after(headers)
     if seconds:
-        words += f", and asked for a wait of {seconds:g} s"
-    return NotRunError("rate_limited" if status == 429 else "overloaded", words, seconds)
+        message += f", and asked for a wait of {seconds:g} s"
+    return NotRunError("rate_limited" if status == 429 else "overloaded", message, seconds)

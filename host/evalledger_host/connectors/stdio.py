@@ -1,4 +1,7 @@
-"""MCP over a child's pipes. The SDK's own transport holds a line of any length; this one drops what is too long."""
+"""An MCP transport over a child process's pipes.
+
+Unlike the SDK's own, it drops a line that is too long instead of holding it in memory.
+"""
 
 import asyncio
 import os
@@ -14,11 +17,11 @@ from anyio.streams.memory import MemoryObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCError, JSONRPCRequest, JSONRPCResponse, jsonrpc_message_adapter
 
-from evalledger_host.connectors.exchange import CURRENT, Exchange, NotRunError
+from evalledger_host.connectors.exchange import CURRENT_EXCHANGE, Exchange, NotRunError
 from evalledger_kernel.grading.values import ExecutionError
 
 _BLOCK_BYTES = 64 << 10
-# The calls of a pass share one pipe, so a long line is skipped and not cut off. But only so far.
+# The calls of a grading pass share one pipe, so a long line is skipped and the pipe stays open, up to this size.
 _MAX_SKIPPED_BYTES = 64 << 20
 _EDGE_BYTES = 128
 _EXIT_SECONDS = 2
@@ -28,7 +31,10 @@ _ID_LAST = re.compile(rb'"id"\s*:\s*([0-9]{1,16})\s*(?:,\s*%b\s*)?\}\s*$' % _VER
 
 
 class _Pipes:
-    """It is the SDK's write stream, so that each request is seen in its own task."""
+    """Writes requests to the child and reads its replies.
+
+    It serves as the SDK's write stream, so that it sees each request in that request's own task.
+    """
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin
@@ -46,7 +52,7 @@ class _Pipes:
         self._input.close()
 
     async def send(self, item: SessionMessage, /) -> None:
-        exchange = CURRENT.get()
+        exchange = CURRENT_EXCHANGE.get()
         if self._input.is_closing():
             if exchange:
                 exchange.fail(NotRunError("unreachable", "the connector's process has ended"))
@@ -56,15 +62,17 @@ class _Pipes:
             self._waiting[item.message.id] = exchange
         self._input.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
-    def _owner(self, head: bytes, tail: bytes = b"") -> Exchange | None:
+    def _claim_exchange(self, head: bytes, tail: bytes = b"") -> Exchange | None:
+        """Removes and returns the exchange that waits for a line, by the request id at the line's start or end."""
         found = _ID_FIRST.match(head) or _ID_LAST.search(tail[-_EDGE_BYTES:])
         return self._waiting.pop(int(found[1]), None) if found else None
 
-    def _parsed(self, line: bytes) -> SessionMessage | None:
+    def _parse(self, line: bytes) -> SessionMessage | None:
+        """Parses a line, counting it against its exchange. Returns None if it is not a JSON-RPC message."""
         try:
             message = jsonrpc_message_adapter.validate_json(line, by_name=False)
         except ValueError:
-            if owner := self._owner(line, line):
+            if owner := self._claim_exchange(line, line):
                 owner.count(len(line))
                 owner.fail(ExecutionError("invalid_result", "the answer is not a JSON-RPC message"))
             return None
@@ -72,33 +80,36 @@ class _Pipes:
             owner.count(len(line))
         return SessionMessage(message)
 
-    async def _skip(self, start: bytes) -> bytes | None:
-        """Gives what follows the line, or None if it has no end."""
+    async def _skip_line(self, start: bytes) -> bytes | None:
+        """Discards a line that is too long. Returns what follows it, or None if it has no end."""
         size, tail = len(start), start
-        if owner := self._owner(start):
+        if owner := self._claim_exchange(start):
             owner.count(size)
         while size < _MAX_SKIPPED_BYTES and (block := await self._output.read(_BLOCK_BYTES)):
             part, ended, rest = block.partition(b"\n")
             size, tail = size + len(part), tail[-_EDGE_BYTES:] + part
             if ended:
-                if not owner and (owner := self._owner(b"", tail)):
+                if not owner and (owner := self._claim_exchange(b"", tail)):
                     owner.count(size)
                 return rest
-        for one in self._waiting.values() if size >= _MAX_SKIPPED_BYTES and not owner else ():
-            one.count(size)
+        if size >= _MAX_SKIPPED_BYTES and not owner:
+            for exchange in self._waiting.values():
+                exchange.count(size)
         return None
 
     async def read(self, to: MemoryObjectSendStream[Any]) -> None:
-        held: bytes | None = b""
+        """Passes each of the child's messages to the SDK, until its output ends."""
+        pending: bytes | None = b""
         with to, suppress(anyio.BrokenResourceError):
-            while held is not None:
-                *lines, held = held.split(b"\n")
-                for message in filter(None, map(self._parsed, lines)):
+            while pending is not None:
+                *lines, pending = pending.split(b"\n")
+                for message in filter(None, map(self._parse, lines)):
                     await to.send(message)
-                if len(held) > max([_BLOCK_BYTES, *(one.limit for one in self._waiting.values())]):
-                    held = await self._skip(held)
+                if len(pending) > max([_BLOCK_BYTES, *(one.limit for one in self._waiting.values())]):
+                    pending = await self._skip_line(pending)
                 else:
-                    held = held + block if (block := await self._output.read(_BLOCK_BYTES)) else None
+                    block = await self._output.read(_BLOCK_BYTES)
+                    pending = pending + block if block else None
         self._input.close()
 
 
@@ -106,7 +117,10 @@ class _Pipes:
 async def stdio_transport(
     command: Sequence[str], variables: Mapping[str, str], folder: Path, errors: IO[bytes] | None
 ) -> AsyncIterator[tuple[Any, Any]]:
-    """In a session of its own, so that Ctrl-C does not lose the calls that are under way."""
+    """Starts the command, and yields the SDK's read and write streams for it.
+
+    The child has a process session of its own, so that Ctrl-C does not lose the calls that are under way.
+    """
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -121,7 +135,8 @@ async def stdio_transport(
     except OSError as error:
         raise NotRunError("not_configured", f"cannot start `{command[0]}`: {error.strerror}") from None
     sending, receiving = anyio.create_memory_object_stream[Any]()
-    reading = asyncio.create_task((pipes := _Pipes(process)).read(sending))
+    pipes = _Pipes(process)
+    reading = asyncio.create_task(pipes.read(sending))
     try:
         with receiving:
             yield receiving, pipes

@@ -1,1 +1,1 @@
-"""A sandbox's only way out. It adds real credentials, meters each call, and holds the attempt to its budget."""
+"""The proxy that is a sandbox's only way out. It adds real credentials, meters each call and enforces the budget."""

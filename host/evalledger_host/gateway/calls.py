@@ -1,4 +1,4 @@
-"""A suite's call to an upstream, and the HTTP client that sends it with the real credential."""
+"""Defines a suite's call to an upstream, and the HTTP client that sends it with the real credential."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -9,7 +9,7 @@ import aiohttp
 from yarl import URL
 
 from evalledger_host.connectors.outbound import Proxies, request_options
-from evalledger_host.gateway.faults import blamed_on
+from evalledger_host.gateway.faults import error_status_for
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.capabilities import destination_of
@@ -18,19 +18,23 @@ from evalledger_schemas.events import ZoneName
 Headers = Sequence[tuple[str, str]]
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-OF_ONE_HOP = {
+HOP_BY_HOP_HEADERS = {
     "connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding",
     "upgrade", "content-length",
 }  # fmt: skip
 # With these a caller could choose another server, or be sent the secret in pieces that are not recognised.
 _NOT_SENT = {
-    *OF_ONE_HOP, *CREDENTIAL_HEADERS, "host", "forwarded", "x-forwarded-host", "expect", "accept-encoding", "range",
+    *HOP_BY_HOP_HEADERS, *CREDENTIAL_HEADERS, "host", "forwarded", "x-forwarded-host",
+    "expect", "accept-encoding", "range",
 }  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Call:
-    """`target` follows the upstream's URL. `handle` is the one that the caller showed."""
+class UpstreamCall:
+    """One request to forward.
+
+    `target` is the path and query after the upstream's URL, and `handle` is the stand-in key that the caller sent.
+    """
 
     zone: ZoneName
     upstream: Upstream
@@ -42,36 +46,40 @@ class Call:
     parent: str | None = None
     handle: str = field(default="", repr=False)
 
-    def failure(self, cause: str, words: str) -> Stop:
-        status = "timed_out" if cause == "upstream_stalled" else blamed_on(self.zone)
+    def failure(self, cause: str, message: str) -> Stop:
+        """Returns the attempt's failure for this call, with a message that starts by naming the upstream."""
+        status = "timed_out" if cause == "upstream_stalled" else error_status_for(self.zone)
         where = self.upstream.name
         if self.upstream.secret:
             where = f"the upstream of {where}, {destination_of(self.upstream.url)},"
-        return Stop(status, cause, f"{where} {words}")
+        return Stop(status, cause, f"{where} {message}")
 
     @property
     def retries(self) -> int | None:
-        """Gives how often OpenAI's or Anthropic's client says that it has tried this call before."""
+        """How many earlier tries OpenAI's or Anthropic's client reports, or None if that is unknown."""
         headers = {name.lower(): value for name, value in self.headers}
-        said = headers.get("x-stainless-retry-count", "")
+        stated = headers.get("x-stainless-retry-count", "")
         if "x-irid" in headers:  # Inspect's mark. It goes on retrying after the client has given up.
             return None
-        return int(said[:4]) if said.isascii() and said.isdecimal() else None
+        return int(stated[:4]) if stated.isascii() and stated.isdecimal() else None
 
 
 class Caller(Protocol):
-    """One that has hung up is still written to, so that its call is metered to the end."""
+    """The receiver of a forwarded reply.
+
+    One that has hung up is still written to, so that its call is metered to the end.
+    """
 
     def has_hung_up(self) -> bool: ...
 
     def start(self, status: int, headers: Headers) -> None: ...
 
     async def write(self, data: bytes, is_last: bool) -> bool:
-        """False if it has hung up."""
+        """Sends part of the reply's body. Returns False if the caller has hung up."""
 
 
-class Sender:
-    """Follows no redirect, and waits `seconds` for each part of a reply."""
+class UpstreamClient:
+    """Sends calls to upstreams. It follows no redirect, and waits `seconds` for each part of a reply."""
 
     def __init__(self, seconds: int) -> None:
         self._proxies = Proxies()
@@ -85,7 +93,8 @@ class Sender:
     async def close(self) -> None:
         await self._session.close()
 
-    def send(self, call: Call, body: bytes) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    def send(self, call: UpstreamCall, body: bytes) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """Sends a call with the upstream's real credential in place of the caller's."""
         upstream, credential = call.upstream, call.upstream.credential
         if upstream.api == "gemini" and "/openai/" in call.target:  # Its OpenAI form takes only a bearer.
             credential = {"Authorization": f"Bearer {upstream.secret}"}

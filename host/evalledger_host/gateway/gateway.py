@@ -1,4 +1,4 @@
-"""One attempt's gateway, on an event loop of its own."""
+"""Starts and stops one attempt's gateway, on an event loop in a thread of its own."""
 
 import asyncio
 import gc
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from evalledger_host.gateway.entrance import Shared
 from evalledger_host.gateway.faults import Faults
-from evalledger_host.gateway.forward import Forwarder
+from evalledger_host.gateway.forwarder import Forwarder
 from evalledger_host.gateway.meter import Meter
 from evalledger_host.grants.grant import Grants
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
@@ -31,22 +31,23 @@ logging.getLogger("aiohttp.server").disabled = True
 async def _start(
     attempt: int, grants: Grants, confinement: Bubblewrap | Unconfined, blocked: Collection[str], seconds: int
 ) -> Shared:
-    upstreams, holds = [*grants.runner.upstreams, *grants.subject.upstreams, grants.endpoint], None
+    upstreams = [*grants.runner.upstreams, *grants.subject.upstreams, grants.endpoint]
+    estimator = None
     if any(upstream and upstream.api != "http" for upstream in upstreams):
         # The price table takes half a second to load.
-        from evalledger_host.pricing.estimates import Holds
+        from evalledger_host.pricing.estimates import CostEstimator
         from evalledger_host.pricing.prices import Prices
 
-        holds = Holds(Prices(grants.config.prices))
+        estimator = CostEstimator(Prices(grants.config.prices))
     faults = Faults()
     meter = Meter(attempt, grants.budget, grants.config.fees, faults)
-    forwarder = Forwarder(meter, faults, holds, seconds)
+    forwarder = Forwarder(meter, faults, estimator, seconds)
     return Shared(asyncio.get_running_loop(), confinement, blocked, faults, meter, forwarder)
 
 
 async def _stop(shared: Shared) -> None:
-    for entrance in list(shared.entrances):
-        entrance.stop_listening()
+    for listener in list(shared.listeners):
+        listener.stop_listening()
     if shared.calls:
         await asyncio.wait(shared.calls, timeout=_DRAIN_SECONDS)
     for task in shared.calls:
@@ -58,8 +59,8 @@ async def _stop(shared: Shared) -> None:
         for task in others:
             task.cancel()
         await asyncio.wait(others)
-    for entrance in list(shared.entrances):
-        await entrance.close()
+    for listener in list(shared.listeners):
+        await listener.close()
     await shared.forwarder.close()
 
 
@@ -67,7 +68,10 @@ async def _stop(shared: Shared) -> None:
 def running_gateway(
     attempt: int, grants: Grants, confinement: Bubblewrap | Unconfined, blocked: Collection[str], seconds: int
 ) -> Iterator[Shared]:
-    """When it has been left, every handle is dead and every call is in the meter."""
+    """Runs a gateway for the length of the block.
+
+    Afterwards, every handle is revoked and every call is in the meter.
+    """
     loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
     thread = Thread(target=loop.run_forever, daemon=True)

@@ -1,4 +1,4 @@
-"""What the gateway saw of a call or a question, on its way to the collector."""
+"""Defines what the gateway observed of a call or a question, which the collector turns into spans."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ from evalledger_schemas.events import ZoneName
 
 @dataclass
 class Observed:
-    """It keeps one byte more of a field than a span can, so that a cut is noticed."""
+    """One call to a model or a tool. It keeps one byte more of a field than a span can, so that a cut is noticed."""
 
     zone: ZoneName
     trace: str | None
@@ -32,17 +32,22 @@ class Observed:
         self.arguments = self.arguments[: MAX_FIELD_BYTES + 1]
 
     def received(self, data: bytes, is_last: bool) -> None:
+        """Adds a part of the call's result."""
         self.result += data[: MAX_FIELD_BYTES + 1 - len(self.result)]
         self.is_whole = is_last
 
     def ended(self) -> "Observed":
+        """Records the call's duration, and returns the call."""
         self.seconds = monotonic() - self.start
         return self
 
 
 @dataclass(frozen=True)
 class Asked:
-    """The host itself put a question to the subject under this trace. `is_seen` if all its calls pass the gateway."""
+    """A question that the host put to the subject under this trace.
+
+    `is_seen` is true if all the subject's calls go through the gateway.
+    """
 
     trace: str
     is_seen: bool

@@ -1,4 +1,4 @@
-"""An upstream's reply on its way to the sandbox: the secret is taken out of it, and its usage is read."""
+"""Reads an upstream's reply on its way to the sandbox, to mask the secret in it and to find its usage."""
 
 import re
 from functools import cached_property
@@ -18,53 +18,55 @@ _KEPT = ("id", "status", "error", "model", "modelVersion", "service_tier", "outp
 _LAST_EVENTS = ("message_delta", "message_stop", "response.completed", "response.incomplete", "response.failed")
 
 
-class TooLargeError(Exception):
-    pass
+class ReplyTooLargeError(Exception):
+    """A reply, or one line of a stream, is too large to read."""
 
 
-class Mask:
-    """Some upstreams quote the key in an error. Only bytes that could be the start of it are ever held back."""
+class SecretMask:
+    """Replaces a secret in a stream of bytes, since some upstreams quote the key in an error."""
 
     def __init__(self, secret: str) -> None:
         self._secret = secret.encode() if len(secret) >= _SHORTEST_SECRET else b""
-        self._held = b""
+        self._withheld = b""
 
     def is_in(self, text: str) -> bool:
         return bool(self._secret) and self._secret in text.encode(errors="replace")
 
     def feed(self, data: bytes, is_last: bool) -> bytes:
+        """Returns the masked bytes to send. It holds back only bytes that could be the start of the secret."""
         if not self._secret:
             return data
-        data = (self._held + data).replace(self._secret, b"*" * len(self._secret))
+        data = (self._withheld + data).replace(self._secret, b"*" * len(self._secret))
         if is_last:
             return data
         start = data.find(self._secret[:1], max(0, len(data) - len(self._secret) + 1))
         while start >= 0 and not self._secret.startswith(data[start:]):
             start = data.find(self._secret[:1], start + 1)
-        data, self._held = (data, b"") if start < 0 else (data[:start], data[start:])
+        data, self._withheld = (data, b"") if start < 0 else (data[:start], data[start:])
         return data
 
 
-class Reply:
-    """A reply that is only passed on. `feed` gives what to send."""
+class ReplyReader:
+    """The base of the readers of replies. By itself it passes a reply on unread."""
 
     def feed(self, data: bytes, is_last: bool) -> bytes:
+        """Takes the next part of the reply, and returns the bytes to send on."""
         return data
 
     def document(self) -> dict[str, Any]:
-        """Gives what is known so far of its usage, as if it had not been streamed."""
+        """Returns what is known so far of its usage, as if it had not been streamed."""
         return {}
 
-    def trouble(self) -> str | None:
-        """Says why a reply that came to its end is no answer, whatever its HTTP status."""
+    def problem(self) -> str | None:
+        """Returns why a reply that came to its end is no answer, whatever its HTTP status."""
         return None
 
     def has_ended(self) -> bool:
-        """Tells whether a stream has said that the model stopped, with an answer or an error."""
+        """Returns whether a stream has said that the model stopped, with an answer or an error."""
         return False
 
 
-class _Events:
+class _StreamSummary:
     """What a stream's events have said of its usage and of how it ended."""
 
     def __init__(self) -> None:
@@ -72,6 +74,7 @@ class _Events:
         self.has_error = self.has_ended = False
 
     def take(self, event: dict[str, Any]) -> None:
+        """Adds what one event says."""
         # Anthropic's first event has a `message`, with the input's usage. The Responses API's have a `response`.
         body = object_at(event, "message") or object_at(event, "response") or event
         self.has_error |= is_error(event) or is_error(body)
@@ -94,70 +97,81 @@ class _Events:
         )
 
     def document(self) -> dict[str, Any]:
-        """Some streams count as they go, so the usage of one that has not ended is not the call's."""
+        """Returns the fields found so far.
+
+        Some streams count as they go, so the usage is left out until the stream has ended.
+        """
         if self.has_ended:
             return self.found
         return {key: value for key, value in self.found.items() if not key.startswith("usage")}
 
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         if self.has_error:
             return "sent an error in its stream"
         return None if self.has_ended else "closed its stream before the answer's end"
 
 
-class _Reading(NamedTuple):
+class _ParsedReply(NamedTuple):
     document: dict[str, Any]
-    trouble: str | None
+    problem: str | None
     has_ended: bool = False
 
 
-class JsonReply(Reply):
+class JsonReplyReader(ReplyReader):
+    """Keeps a copy of a reply that is not an event stream, and parses it once it is complete."""
+
     def __init__(self) -> None:
-        self._copy, self._is_whole = bytearray(), False
+        self._copy = bytearray()
+        self._is_whole = False
 
     def feed(self, data: bytes, is_last: bool) -> bytes:
         self._copy += data
         self._is_whole = is_last
         if len(self._copy) > MAX_READ_BYTES:
-            raise TooLargeError
+            raise ReplyTooLargeError
         return data
 
     @cached_property
-    def _read(self) -> _Reading:
+    def _parsed(self) -> _ParsedReply:
         start = self._copy[:256].lstrip()
         if not self._copy or start.startswith(b"<"):
-            return _Reading({}, "sent a web page, or nothing, in place of a model's reply")
+            return _ParsedReply({}, "sent a web page, or nothing, in place of a model's reply")
         if start.startswith((b"data:", b"event:")):  # A stream under another content type.
-            stream = EventReply(hide_usage=False)
+            stream = EventStreamReader(hide_usage=False)
             stream.feed(bytes(self._copy), True)
-            return _Reading(stream.document(), stream.trouble(), stream.has_ended())
+            return _ParsedReply(stream.document(), stream.problem(), stream.has_ended())
         if not start.startswith(b"["):
             found = json_object(self._copy)
-            return _Reading(found, "sent an error in its reply" if is_error(found) else None)
-        events = _Events()  # Gemini streams one JSON array, unless it is asked for events.
+            return _ParsedReply(found, "sent an error in its reply" if is_error(found) else None)
+        events = _StreamSummary()  # Gemini streams one JSON array, unless it is asked for events.
         for event in objects_at(json_object(b'{"events": %b}' % bytes(self._copy)), "events"):
             events.take(event)
-        return _Reading(events.document(), events.trouble(), events.has_ended or events.has_error)
+        return _ParsedReply(events.document(), events.problem(), events.has_ended or events.has_error)
 
     def document(self) -> dict[str, Any]:
-        return self._read.document if self._is_whole else {}
+        return self._parsed.document if self._is_whole else {}
 
-    def trouble(self) -> str | None:
-        return self._read.trouble
+    def problem(self) -> str | None:
+        return self._parsed.problem
 
     def has_ended(self) -> bool:
-        return self._read.has_ended
+        return self._parsed.has_ended
 
 
-class EventReply(Reply):
-    """Server-sent events. With `hide_usage`, the gateway asked for the usage, and the client does not expect it."""
+class EventStreamReader(ReplyReader):
+    """Reads server-sent events as they arrive.
+
+    With `hide_usage`, it drops the usage event, which only the gateway asked for.
+    """
 
     def __init__(self, hide_usage: bool) -> None:
         self._hide_usage = hide_usage
         self._line = bytearray()
-        self._events, self._has_events = _Events(), False
+        self._events = _StreamSummary()
+        self._has_events = False
 
     def _is_passed_on(self, line: bytes) -> bool:
+        """Reads one line, and returns whether the caller is to get it."""
         if not line.startswith(b"data:"):
             self._events.has_error |= line.startswith(b"event:") and line[6:].strip() == b"error"
             return True
@@ -167,7 +181,8 @@ class EventReply(Reply):
             self._has_events |= not is_done
             return True
         self._has_events = True
-        self._events.take(event := json_object(line[5:]))
+        event = json_object(line[5:])
+        self._events.take(event)
         is_only_usage = event.get("choices") == [] and bool(event.get("usage")) and not is_error(event)
         self._events.has_ended |= is_only_usage
         return not (self._hide_usage and is_only_usage)
@@ -179,15 +194,15 @@ class EventReply(Reply):
             lines, self._line = bytes(self._line) + data[:end], bytearray()
         self._line += data[end:]
         if len(self._line) > MAX_READ_BYTES:
-            raise TooLargeError
+            raise ReplyTooLargeError
         kept = b"".join(line for line in lines.splitlines(keepends=True) if self._is_passed_on(line))
         return kept if self._hide_usage else data
 
     def document(self) -> dict[str, Any]:
         return self._events.document()
 
-    def trouble(self) -> str | None:
-        return self._events.trouble()
+    def problem(self) -> str | None:
+        return self._events.problem()
 
     def has_ended(self) -> bool:
         return self._events.has_ended or self._events.has_error

@@ -1,4 +1,7 @@
-"""Which calls a handle is good for. A model provider's key can also train, store and mint keys; none of that passes."""
+"""Lists the routes of each provider that a suite may call.
+
+A provider's key can also train models, store files and create keys, and none of that is allowed.
+"""
 
 import re
 from typing import Literal, NamedTuple
@@ -10,8 +13,12 @@ from evalledger_host.grants.upstreams import Upstream
 Metering = Literal["tokens", "free", "fee", "follow_up"]
 
 
-class Route(NamedTuple):
-    """`flavour` is the form in which its reply reports usage. `model` and `response` are those that its path names."""
+class ProviderRoute(NamedTuple):
+    """An allowed route, and how it is metered.
+
+    `flavour` is the format in which its reply reports usage, and `writes` says whether it produces output tokens.
+    `model` and `response` are those that its path names.
+    """
 
     metering: Metering
     flavour: str = ""
@@ -20,17 +27,17 @@ class Route(NamedTuple):
     response: str | None = None
 
 
-def _openai_routes(base: str) -> dict[str, Route]:
+def _openai_routes(base: str) -> dict[str, ProviderRoute]:
     return {
-        f"POST {base}(/chat)?/completions": Route("tokens", "chat"),
-        f"POST {base}/responses(/compact)?": Route("tokens", "responses"),
-        f"POST {base}/embeddings": Route("tokens", "embeddings", writes=False),
-        f"POST {base}/(moderations|responses/input_tokens)": Route("free"),
-        f"POST {base}/(images|audio)/[a-z]+": Route("fee"),
-        f"GET {base}/models(/.+)?": Route("free"),
-        f"(GET|DELETE) {base}/responses/(?P<response>[^/]+)": Route("follow_up", "responses"),
-        f"GET {base}/responses/(?P<response>[^/]+)/input_items": Route("follow_up", "responses"),
-        f"POST {base}/responses/(?P<response>[^/]+)/cancel": Route("follow_up", "responses"),
+        f"POST {base}(/chat)?/completions": ProviderRoute("tokens", "chat"),
+        f"POST {base}/responses(/compact)?": ProviderRoute("tokens", "responses"),
+        f"POST {base}/embeddings": ProviderRoute("tokens", "embeddings", writes=False),
+        f"POST {base}/(moderations|responses/input_tokens)": ProviderRoute("free"),
+        f"POST {base}/(images|audio)/[a-z]+": ProviderRoute("fee"),
+        f"GET {base}/models(/.+)?": ProviderRoute("free"),
+        f"(GET|DELETE) {base}/responses/(?P<response>[^/]+)": ProviderRoute("follow_up", "responses"),
+        f"GET {base}/responses/(?P<response>[^/]+)/input_items": ProviderRoute("follow_up", "responses"),
+        f"POST {base}/responses/(?P<response>[^/]+)/cancel": ProviderRoute("follow_up", "responses"),
     }
 
 
@@ -41,15 +48,15 @@ _PATTERNS = {
     "openai": _OPENAI,
     "azure": _OPENAI,
     "anthropic": {
-        "POST (/v1)?/messages": Route("tokens", "default"),
-        "POST (/v1)?/messages/count_tokens": Route("free"),
-        "GET (/v1)?/models(/.+)?": Route("free"),
+        "POST (/v1)?/messages": ProviderRoute("tokens", "default"),
+        "POST (/v1)?/messages/count_tokens": ProviderRoute("free"),
+        "GET (/v1)?/models(/.+)?": ProviderRoute("free"),
     },
     "gemini": {
-        f"{_GEMINI_MODEL}(generateContent|streamGenerateContent)": Route("tokens", "gemini"),
-        f"{_GEMINI_MODEL}(embedContent|batchEmbedContents)": Route("tokens", "gemini", writes=False),
-        f"{_GEMINI_MODEL}countTokens": Route("free"),
-        f"GET {_GOOGLE}/models(/[^/:]+)?": Route("free"),
+        f"{_GEMINI_MODEL}(generateContent|streamGenerateContent)": ProviderRoute("tokens", "gemini"),
+        f"{_GEMINI_MODEL}(embedContent|batchEmbedContents)": ProviderRoute("tokens", "gemini", writes=False),
+        f"{_GEMINI_MODEL}countTokens": ProviderRoute("free"),
+        f"GET {_GOOGLE}/models(/[^/:]+)?": ProviderRoute("free"),
         **_openai_routes(f"{_GOOGLE}/openai"),
     },
 }
@@ -58,13 +65,16 @@ _MODEL_ROUTES = {api: [(re.compile(text), route) for text, route in known.items(
 _ESCAPE = re.compile(r"(^|[/\\])\.\.([/\\;]|$)|%2e|%2f|%5c", re.IGNORECASE)
 
 
-def route_of(upstream: Upstream, method: str, target: str) -> Route | None:
-    """`target` is what follows the upstream's URL, as it was sent."""
+def route_of(upstream: Upstream, method: str, target: str) -> ProviderRoute | None:
+    """Returns the route of a call, or None if it is not allowed.
+
+    `target` is what follows the upstream's URL, as it was sent.
+    """
     path = target.partition("?")[0]
     if path[:1] not in ("", "/") or _ESCAPE.search(unquote(path)) or method in ("TRACE", "CONNECT"):
         return None
     if upstream.api == "http":
-        return Route("fee")
+        return ProviderRoute("fee")
     for pattern, route in _MODEL_ROUTES[upstream.api]:
         if found := pattern.fullmatch(f"{method} {path}"):
             named = {name: unquote(text) for name, text in found.groupdict().items() if text}

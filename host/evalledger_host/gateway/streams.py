@@ -1,4 +1,4 @@
-"""A model's streamed reply, put together as if it had not been streamed. Text that is in pieces cannot be searched."""
+"""Joins the pieces of a model's streamed reply into one ordinary reply, so that its text can be searched."""
 
 from typing import Any
 
@@ -13,44 +13,50 @@ _MAY_BE_REPEATED = ("role", "id", "type", "name", "finish_reason")
 
 
 def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    """Merges a delta into an object, joining strings and lists. Raises `ValueError` if they contradict each other."""
     for key, value in piece.items():
-        if (held := whole.get(key)) is None and not isinstance(value, dict | list):
+        existing = whole.get(key)
+        if existing is None and not isinstance(value, dict | list):
             whole[key] = value
         elif isinstance(value, dict):
-            whole[key] = {} if held is None else held
+            whole[key] = {} if existing is None else existing
             _merge(whole[key], value)
         elif isinstance(value, list):
-            whole[key] = [] if held is None else held
+            whole[key] = [] if existing is None else existing
             for item in value:
                 _add(whole[key], item)
-        elif isinstance(value, str) and not (key in _MAY_BE_REPEATED and value == held):
+        elif isinstance(value, str) and not (key in _MAY_BE_REPEATED and value == existing):
             whole[key] += value
             if len(whole[key]) > MAX_FIELD_BYTES:
                 raise ValueError
-        elif value not in (None, held):
+        elif value not in (None, existing):
             raise ValueError
 
 
 def _add(items: list[Any], item: Any) -> None:
-    """An item with an `index` continues the earlier one that has it."""
+    """Adds an item to a list. An item with an `index` continues the earlier one that has the same."""
     if not (isinstance(item, dict) and "index" in item):
         return items.append(item)
-    if (held := next((one for one in items if one["index"] == item["index"]), None)) is None:
-        items.append(held := {})
-    return _merge(held, item)
+    existing = next((one for one in items if one["index"] == item["index"]), None)
+    if existing is None:
+        existing = {}
+        items.append(existing)
+    return _merge(existing, item)
 
 
-class Assembly:
-    """Of OpenAI's completions and responses, Anthropic's messages and Gemini's content."""
+class StreamAssembler:
+    """Assembles one stream of OpenAI's completions or responses, Anthropic's messages or Gemini's content."""
 
     def __init__(self, flavour: str) -> None:
-        readers = {"chat": self._of_chat, "responses": self._of_responses, "gemini": self._of_gemini}
-        self._take = readers.get(flavour, self._of_messages)
-        self._line, self._data, self._size = bytearray(), bytearray(), 0
+        readers = {"chat": self._take_chat, "responses": self._take_responses, "gemini": self._take_gemini}
+        self._take = readers.get(flavour, self._take_messages)
+        self._line = bytearray()
+        self._data = bytearray()
+        self._size = 0
         self._reply: dict[str, Any] = {}
         self._has_ended = self._is_broken = False
 
-    def _of_chat(self, event: dict[str, Any]) -> None:
+    def _take_chat(self, event: dict[str, Any]) -> None:
         choices = self._reply.setdefault("choices", [])
         for choice in event.pop("choices"):
             piece = {"message" if key == "delta" else key: value for key, value in choice.items()}
@@ -58,11 +64,11 @@ class Assembly:
         self._reply |= {key: value for key, value in event.items() if value}
         self._has_ended = bool(choices) and all(choice.get("finish_reason") for choice in choices)
 
-    def _of_responses(self, event: dict[str, Any]) -> None:
+    def _take_responses(self, event: dict[str, Any]) -> None:
         if event["type"] in ("response.completed", "response.incomplete"):
             self._reply, self._has_ended = event["response"], bool(event["response"]["output"])
 
-    def _of_gemini(self, event: dict[str, Any]) -> None:
+    def _take_gemini(self, event: dict[str, Any]) -> None:
         candidates = self._reply.setdefault("candidates", [])
         for piece in event.pop("candidates", []):
             index = piece.get("index", 0)
@@ -78,7 +84,7 @@ class Assembly:
         self._reply |= event
         self._has_ended = bool(candidates) and all(one.get("finishReason") for one in candidates)
 
-    def _of_messages(self, event: dict[str, Any]) -> None:
+    def _take_messages(self, event: dict[str, Any]) -> None:
         match event["type"]:
             case "message_start" if not self._reply:
                 self._reply = event["message"]
@@ -108,10 +114,11 @@ class Assembly:
             self._data.clear()
             if data == b"[DONE]":
                 self._has_ended |= bool(self._reply.get("choices"))
-            elif is_error(event := parse_finite(data)):
+                return
+            event = parse_finite(data)
+            if is_error(event):
                 raise ValueError
-            else:
-                self._take(event)
+            self._take(event)
 
     def feed(self, data: bytes) -> None:
         self._size += len(data)
@@ -128,7 +135,7 @@ class Assembly:
                 self._is_broken = True
 
     def whole(self) -> bytes | None:
-        """None unless the stream came to its own end, and all of it was understood."""
+        """Returns the assembled reply, or None unless the stream came to its own end and all of it was understood."""
         self.feed(b"\n\n")
         try:
             return compact(self._reply) if self._has_ended and not self._is_broken else None

@@ -1,4 +1,7 @@
-"""Connections to declared destinations. Their bytes are passed on unread, so TLS stays between the two ends."""
+"""Tunnels a sandbox's connections to its declared destinations.
+
+The bytes are passed on unread, so TLS stays between the two ends.
+"""
 
 import asyncio
 import re
@@ -8,7 +11,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from evalledger_host.connectors.outbound import Proxies, Proxy, ProxyError, read_head
-from evalledger_host.gateway.faults import Faults, RefusalError, blamed_on
+from evalledger_host.gateway.faults import Faults, GatewayError, error_status_for
 from evalledger_host.gateway.meter import Meter
 from evalledger_host.grants.grant import Zone
 from evalledger_host.pricing.charges import FREE
@@ -32,6 +35,7 @@ def address_of(destination: str) -> Address:
 
 
 async def _pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    """Copies one direction of a connection until it ends."""
     try:
         while data := await source.read(1 << 16):
             sink.write(data)
@@ -53,7 +57,10 @@ class _PlainRequest:
 
     @property
     def body_length(self) -> int | None:
-        """None for a request that a proxy is not trusted to read: it could hide another, or be echoed back."""
+        """The body's length, or None if a proxy is not trusted to read this request.
+
+        Such a request could hide another, or be echoed back.
+        """
         if self.method not in _PLAIN_METHODS or not all(map(_PLAIN_HEADER.fullmatch, self.headers)):
             return None
         lengths = [line for line in self.headers if line.lower().startswith("content-length:")]
@@ -87,24 +94,32 @@ async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, length
 
 
 class Tunnels:
-    """`blocked` are refused like any undeclared destination, but do not end the attempt."""
+    """One zone's HTTP proxy.
 
-    def __init__(self, zone: Zone, blocked: Collection[str], trace: str | None, meter: Meter, faults: Faults) -> None:
-        self._zone, self._blocked, self._trace, self._meter, self._faults = zone, blocked, trace, meter, faults
+    Destinations in `blocked` are refused like any undeclared one, but do not end the attempt.
+    """
+
+    def __init__(self, zone: Zone, blocked: Collection[str], trace: str | None, meter: Meter, failures: Faults) -> None:
+        self._zone = zone
+        self._blocked = blocked
+        self._trace = trace
+        self._meter = meter
+        self._failures = failures
         self._proxies = Proxies()
 
     def _check(self, destination: str) -> None:
+        """Raises unless the zone declares the destination."""
         if destination in self._zone.network:
             return
         if destination in self._blocked:
-            raise RefusalError(403, "blocked", f"{destination} is blocked")
+            raise GatewayError(403, "blocked", f"{destination} is blocked")
         key = "subject" if self._zone.name == "subject" else "environment"
         remedy = f"add it to `{key}.network` or, if the suite can do without it, to `environment.blocked`"
         for upstream in self._zone.upstreams:
             if destination_of(upstream.url) == destination:
                 remedy = f"the handle in {upstream.name} works only at the URL in {upstream.url_variables[0]}"
-        words = f"the {self._zone.name} tried to reach {destination}, which the workflow does not declare; {remedy}"
-        raise self._faults.end(Stop("unsupported", "undeclared_network", words))
+        message = f"the {self._zone.name} tried to reach {destination}, which the workflow does not declare; {remedy}"
+        raise self._failures.end(Stop("unsupported", "undeclared_network", message))
 
     async def _open(
         self, destination: str, plain: _PlainRequest | None
@@ -118,10 +133,12 @@ class Tunnels:
                 return *await proxy.connect(), proxy
             return *await proxy.tunnel(destination), None
 
-    def _unreachable(self, destination: str, error: Exception) -> RefusalError:
-        words = f"{destination} cannot be reached: {str(error) or 'it did not answer'}"
-        self._faults.failed((self._zone.name, destination), Stop(blamed_on(self._zone.name), "upstream_failed", words))
-        return RefusalError(502, "upstream_failed", words)
+    def _unreachable(self, destination: str, error: Exception) -> GatewayError:
+        message = f"{destination} cannot be reached: {str(error) or 'it did not answer'}"
+        self._failures.record_failure(
+            (self._zone.name, destination), Stop(error_status_for(self._zone.name), "upstream_failed", message)
+        )
+        return GatewayError(502, "upstream_failed", message)
 
     async def join(
         self,
@@ -131,15 +148,17 @@ class Tunnels:
         to_client: bytes = b"",
         plain: _PlainRequest | None = None,
     ) -> None:
+        """Connects a client to a destination, meters that as one call, and relays bytes until either end closes."""
         self._check(destination)
-        fee, request = self._meter.fee(destination), (self._zone.name, destination)
-        async with self._meter.call(self._zone.name, destination, self._trace, fee) as ticket:
+        fee = self._meter.fee(destination)
+        request = (self._zone.name, destination)
+        async with self._meter.call(self._zone.name, destination, self._trace, fee) as record:
             try:
                 far_reader, far_writer, proxy = await self._open(destination, plain)
             except (OSError, UnicodeError) as error:
-                ticket.outcome, ticket.charge = "failed", FREE
+                record.outcome, record.charge = "failed", FREE
                 raise self._unreachable(destination, error) from None
-            ticket.outcome, ticket.charge = "tunnelled", fee
+            record.outcome, record.charge = "tunnelled", fee
             with closing(far_writer):
                 if plain:
                     far_writer.write(plain.head(proxy))
@@ -151,9 +170,9 @@ class Tunnels:
                         if status in _PROXY_FAILURES:
                             raise ProxyError(f"the host's proxy answered {status}")
                     except OSError as error:
-                        ticket.outcome = "failed"
+                        record.outcome = "failed"
                         raise self._unreachable(destination, error) from None
-                self._faults.succeeded(request)
+                self._failures.record_success(request)
                 writer.write(to_client)
                 if proxy:
                     await _pump(far_reader, writer)
@@ -161,7 +180,7 @@ class Tunnels:
                     await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
 
     async def proxy(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """An HTTP proxy: CONNECT for HTTPS, and a whole URL for plain HTTP."""
+        """Serves one connection to the proxy port: CONNECT for HTTPS, or a whole URL for plain HTTP."""
         try:
             async with asyncio.timeout(HEAD_SECONDS):
                 first, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
@@ -174,13 +193,13 @@ class Tunnels:
                 await self.join(destination_of(plain.url), reader, writer, plain=plain)
             return
         except (ValueError, EOFError, asyncio.LimitOverrunError):
-            refusal = RefusalError(400, "malformed", "this port is an HTTP proxy")
+            failure = GatewayError(400, "malformed", "this port is an HTTP proxy")
         except TimeoutError:
-            refusal = RefusalError(408, "request_timeout", f"no request came within {HEAD_SECONDS} seconds")
-        except RefusalError as error:
-            refusal = error
-        body = refusal.message.encode(errors="replace")
-        head = b"HTTP/1.1 %d Refused\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % (refusal.status, len(body))
+            failure = GatewayError(408, "request_timeout", f"no request came within {HEAD_SECONDS} seconds")
+        except GatewayError as error:
+            failure = error
+        body = failure.message.encode(errors="replace")
+        head = b"HTTP/1.1 %d Refused\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % (failure.status, len(body))
         with suppress(OSError):
             writer.write(head + body)
             await writer.drain()

@@ -1,1 +1,1 @@
-"""Makes a pass: each evaluator on each saved answer, from wherever the log says that it stands."""
+"""Runs a grading pass: each evaluator on each saved answer, resuming from what the log has recorded."""

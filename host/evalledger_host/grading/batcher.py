@@ -1,4 +1,4 @@
-"""Lets many tasks share the round trips of one blocking call."""
+"""Groups the items of many tasks into batches, so that they share the round trips of one blocking call."""
 
 import asyncio
 from collections import deque
@@ -12,14 +12,15 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _MAX_ITEMS = 200
-_REST_AN_ITEM = 0.01
-_LONGEST_REST = 0.15
+_PAUSE_SECONDS_PER_ITEM = 0.01
+_MAX_PAUSE_SECONDS = 0.15
 
 
 class Batcher(Generic[Item, Answer]):
-    """`send` gets whatever gathered while its last call was under way, and gives an answer or an error for each.
+    """Collects items and passes them to `send` in batches, in a thread.
 
-    Most of a small batch's cost is the round trip. So it then lets more gather for a while, unless one is urgent.
+    `send` gets whatever gathered during its last call, and returns an answer or an error for each item. Most of a small
+    batch's cost is the round trip, so after one the batcher lets more gather for a while, unless an item is urgent.
     """
 
     def __init__(self, send: Callable[[list[Item]], Sequence[Answer | Exception]]) -> None:
@@ -29,17 +30,19 @@ class Batcher(Generic[Item, Answer]):
         self._sending: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item, size: int, is_urgent: bool = False) -> Answer:
+        """Queues an item of `size` bytes, and returns its answer once its batch has been sent."""
         if is_urgent:
             self._urgent.set()
-        self._waiting.append((item, size, future := asyncio.get_running_loop().create_future()))
+        future: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, size, future))
         if self._sending is None or self._sending.done():
             self._sending = asyncio.create_task(self._drain())
-        answer: Answer = await future
-        return answer
+        return await future
 
     async def _drain(self) -> None:
         while self._waiting:
-            batch, room = list[tuple[Item, int, asyncio.Future[Answer]]](), MAX_DEPOSIT_BYTES // 2
+            batch: list[tuple[Item, int, asyncio.Future[Answer]]] = []
+            room = MAX_DEPOSIT_BYTES // 2
             while self._waiting and len(batch) < _MAX_ITEMS and room > 0:
                 batch.append(self._waiting.popleft())
                 room -= batch[-1][1]
@@ -58,4 +61,6 @@ class Batcher(Generic[Item, Answer]):
                     future.set_result(answer)
             if room > 0 and len(batch) < _MAX_ITEMS:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._urgent.wait(), min(_REST_AN_ITEM * (len(batch) - 1), _LONGEST_REST))
+                    await asyncio.wait_for(
+                        self._urgent.wait(), min(_PAUSE_SECONDS_PER_ITEM * (len(batch) - 1), _MAX_PAUSE_SECONDS)
+                    )

@@ -1,12 +1,12 @@
-"""One evaluator on one answer, to its end: a measurement, or an error that is never a score."""
+"""Runs one evaluator on one answer. The outcome is a measurement or an error, and an error is never a score."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from evalledger_host.grading.bench import Bench, HaltedError
-from evalledger_host.grading.journal import SourceGoneError
-from evalledger_host.grading.paying import Payer, Saved
-from evalledger_host.grading.sources import Sources
+from evalledger_host.grading.pass_context import HaltedError, PassContext
+from evalledger_host.grading.pass_writer import SourceGoneError
+from evalledger_host.grading.paying import PaidCall, SavedCall
+from evalledger_host.grading.row_evidence import RowEvidence
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest, parse_finite
 from evalledger_kernel.credentials import holds_mask
@@ -31,8 +31,10 @@ _JUDGE_SPAN_SECONDS = 2
 
 
 @dataclass
-class Execution:
-    bench: Bench
+class EvaluatorExecution:
+    """One stage of a grading pass on one row. `step` is how far the log says that it has come."""
+
+    pass_context: PassContext
     index: int
     row: GradedRow | None
     stage: int
@@ -42,23 +44,23 @@ class Execution:
     _documents: list[bytes] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._evaluator = self.bench.evaluators[self.stage]
-        self._is_dependent = self.bench.plan.stages[self.stage].evidence_from == "enrichment"
-        self._payer = Payer(self.bench, self.index, self.stage, self.step)
-        self._quotes: int | None = self.index
+        self._evaluator = self.pass_context.evaluators[self.stage]
+        self._is_dependent = self.pass_context.plan.stages[self.stage].evidence_from == "enrichment"
+        self._paid_call = PaidCall(self.pass_context, self.index, self.stage, self.step)
+        self._quoted_row: int | None = self.index
 
-    async def run(self, sources: Sources) -> str | None:
-        """Gives the hash that it published."""
+    async def run(self, row_evidence: RowEvidence) -> str | None:
+        """Runs the execution to its end. Returns the hash of the evidence that it published, if it is an enrichment."""
         if self.step.ended:
             return self.step.published
         try:
-            await self._payer.recover()
-            self.bench.go_on()
-            if carried := await self._carried(sources):
-                return await self._end(carried)
-            measurement = await self._measure(await self._context(sources))
+            await self._paid_call.recover()
+            self.pass_context.raise_if_halted()
+            if carried := await self._reusable_result(row_evidence):
+                return await self._record_end(carried)
+            measurement = await self._measure(await self._read_context(row_evidence))
             value = value_of(measurement, self._evaluator.score)
-            return await self._conclude(measurement, None if self.bench.plan.sample else value)
+            return await self._record_outcome(measurement, None if self.pass_context.plan.sample else value)
         except ExecutionError as error:
             fault = error
         except (HaltedError, LedgerError):
@@ -68,31 +70,34 @@ class Execution:
                 "internal_error", f"a fault in evalledger ({type(error).__name__}); please report it"
             )
             with suppress(ExecutionError):
-                await self._payer.recover()
-        self._documents, self._evidence = [], None
+                await self._paid_call.recover()
+        self._documents = []
+        self._evidence = None
         with suppress(SourceGoneError):
-            return await self._conclude(fault)
-        self._dependencies, self._quotes = [], None
-        return await self._conclude(SourceGoneError())
+            return await self._record_outcome(fault)
+        self._dependencies = []
+        self._quoted_row = None
+        return await self._record_outcome(SourceGoneError())
 
-    async def _carried(self, sources: Sources) -> ExecutionEnded | None:
-        """Returns the earlier result that this pass keeps, if any. Raises where today's rules would give it no score.
+    async def _reusable_result(self, row_evidence: RowEvidence) -> ExecutionEnded | None:
+        """Returns the earlier result that this grading pass reuses, if any. Raises if the rules now give it no score.
 
         An earlier release left out a tool's argument whose pointer went into text, and still called the tool.
         """
         carried = next((one for one in self.row.carried if one.stage == self.stage), None) if self.row else None
-        if carried is None or (self._is_dependent and not sources.published):
+        if carried is None or (self._is_dependent and not row_evidence.published):
             return None
         if pointers := inner_pointers(self._evaluator):
-            context = await self._context(sources)
+            context = await self._read_context(row_evidence)
             for pointer in pointers:
                 context.find(pointer)
         return carried
 
-    async def _context(self, sources: Sources) -> Context:
-        source = await sources.of_enrichment() if self._is_dependent else None
+    async def _read_context(self, row_evidence: RowEvidence) -> Context:
+        """Returns the answer and the evidence that the evaluator reads. Raises if the row cannot be graded."""
+        source = await row_evidence.from_enrichment() if self._is_dependent else None
         if self.row is None or self.row.answer is None:
-            self._quotes = None
+            self._quoted_row = None
             raise ExecutionError("answer_unavailable", (self.row and self.row.unavailable) or "the run has no such row")
         if self.row.row.outcome == "errored":
             raise ExecutionError("answer_errored", "the row ended in an error, so it has no answer to grade")
@@ -100,24 +105,27 @@ class Execution:
             raise ExecutionError("answer_masked", "a credential in this answer was masked, so it is not what was said")
         if not reads_evidence(self._evaluator):
             return Context(self.row.answer)
-        source = source or await sources.of_generation(self.row.link, reads_messages(self._evaluator))
+        source = source or await row_evidence.from_generation(self.row.link, reads_messages(self._evaluator))
         self._dependencies, self._evidence = source.frozen.dependencies, source.name
         return Context(self.row.answer, source.frozen.evidence.model_dump())
 
     async def _measure(self, context: Context) -> Measurement:
         if assertion := self._evaluator.assertion:
-            check_tools(assertion, context, self.bench.team.settings.tools)
+            check_tools(assertion, context, self.pass_context.team.settings.tools)
             return asserted(holds(assertion, context))
-        saved = await self._payer.saved(context, self._dependencies)
-        return await (self._of_judge(saved) if self._evaluator.judge else self._of_validator(saved))
+        saved_call = await self._paid_call.saved_call(context, self._dependencies)
+        return await (
+            self._judge_measurement(saved_call) if self._evaluator.judge else self._validator_measurement(saved_call)
+        )
 
-    async def _of_judge(self, saved: Saved) -> Measurement:
-        span, level = saved.span, self.bench.team.settings.execution_capture
+    async def _judge_measurement(self, saved_call: SavedCall) -> Measurement:
+        span = saved_call.span
+        level = self.pass_context.team.settings.execution_capture
         if level != "off":
             is_full = level == "full" and span.arguments is not None
-            text = saved.text if is_full else capture.observation(capture.without_bodies(span))[1]
+            text = saved_call.text if is_full else capture.observation(capture.without_bodies(span))[1]
             with suppress(SourceGoneError):
-                await self.bench.deliver(text, saved.finished_at, _JUDGE_SPAN_SECONDS)
+                await self.pass_context.deliver(text, saved_call.finished_at, _JUDGE_SPAN_SECONDS)
         if span.error:
             raise ExecutionError(span.error, span.detail or "")
         try:
@@ -125,10 +133,10 @@ class Execution:
         except ValueError:
             raise ExecutionError("invalid_verdict", "the model's reply was too long to keep") from None
 
-    async def _of_validator(self, saved: Saved) -> Measurement:
-        span = saved.span
-        await self.bench.deliver(saved.text, saved.finished_at, EVIDENCE_SECONDS)
-        own = SpanReference(trace_id=span.trace_id, span_id=span.span_id, digest=digest(saved.text))
+    async def _validator_measurement(self, saved_call: SavedCall) -> Measurement:
+        span = saved_call.span
+        await self.pass_context.deliver(saved_call.text, saved_call.finished_at, EVIDENCE_SECONDS)
+        own = SpanReference(trace_id=span.trace_id, span_id=span.span_id, digest=digest(saved_call.text))
         self._dependencies = [*span.dependencies, own]
         if span.error:
             raise ExecutionError(span.error, span.detail or "")
@@ -139,32 +147,36 @@ class Execution:
         self._evidence = digest(self._documents[0])
         return result.measurement
 
-    async def _conclude(self, outcome: Measurement | ExecutionError, value: str | None = None) -> str | None:
+    async def _record_outcome(self, outcome: Measurement | ExecutionError, value: str | None = None) -> str | None:
+        """Stores the measurement or the error as a protected document, and records the execution's end."""
         fault = outcome if isinstance(outcome, ExecutionError) else None
         measurement = outcome if isinstance(outcome, Measurement) else None
         judgment = Judgment(
             salt=new_salt(),
-            row=self._quotes,
+            row=self._quoted_row,
             dependencies=self._dependencies,
             measurement=measurement,
             message=capture.detail_of(fault, "", is_redacted=False) if fault else None,
         )
+        text = judgment.model_dump_json().encode()
         ended = ExecutionEnded(
             row=self.index,
             stage=self.stage,
             state=measurement.disposition if measurement else "errored",
             code=fault.code if fault else None,
             value=value,
-            result=digest(text := judgment.model_dump_json().encode()),
+            result=digest(text),
             evidence=self._evidence,
             carried=None,
         )
-        return await self._end(ended, *self._documents, text)
+        return await self._record_end(ended, *self._documents, text)
 
-    async def _end(self, ended: ExecutionEnded, *documents: bytes) -> str | None:
+    async def _record_end(self, ended: ExecutionEnded, *documents: bytes) -> str | None:
+        """Appends the execution's last events. Returns the hash of the evidence that it published, if any."""
         bodies: list[ExecutionBody] = [ended]
-        is_enrichment = self.bench.plan.stages[self.stage].role == "enrichment"
-        if published := ended.evidence if is_enrichment and ended.state == "scored" else None:
+        is_enrichment = self.pass_context.plan.stages[self.stage].role == "enrichment"
+        published = ended.evidence if is_enrichment and ended.state == "scored" else None
+        if published:
             bodies.insert(0, EnrichmentPublished(row=self.index, stage=self.stage, evidence=published))
-        await self.bench.journal.record(*bodies, documents=documents)
+        await self.pass_context.writer.record(*bodies, documents=documents)
         return published

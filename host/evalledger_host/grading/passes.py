@@ -1,13 +1,13 @@
-"""Takes a pass from wherever its log stands to its seal. Only a few rows are in memory at once."""
+"""Runs a grading pass from wherever its log stops until it is sealed. Only a few rows are in memory at once."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
-from evalledger_host.grading.bench import Bench, HaltedError
-from evalledger_host.grading.execution import Execution
-from evalledger_host.grading.journal import Journal
-from evalledger_host.grading.sources import Sources
+from evalledger_host.grading.execution import EvaluatorExecution
+from evalledger_host.grading.pass_context import HaltedError, PassContext
+from evalledger_host.grading.pass_writer import PassWriter
+from evalledger_host.grading.row_evidence import RowEvidence
 from evalledger_host.grants.config import Authority
 from evalledger_host.ledger import Dispatch
 from evalledger_host.recording.recorder import Host
@@ -18,91 +18,107 @@ from evalledger_kernel.events.work import PassState
 from evalledger_schemas.grading import GradedRow
 from evalledger_schemas.passes import PassCompleted, PassPlanned
 
-_ROWS_A_SLOT = 10
+_ROWS_PER_SLOT = 10
 _WATCH_SECONDS = 0.05
 # A worker that must stop waits this long for the calls that it has paid for.
 _GRACE_SECONDS = 15
 
 
-async def _grade_row(bench: Bench, index: int, row: GradedRow | None, steps: list[Step]) -> None:
-    sources = Sources(bench, index)
+async def _grade_row(pass_context: PassContext, index: int, row: GradedRow | None, steps: list[Step]) -> None:
+    """Runs every stage on one row. Stages that read the enrichment's evidence wait for the first stage."""
+    row_evidence = RowEvidence(pass_context, index)
 
     async def execute(stage: int) -> str | None:
         with suppress(HaltedError):
-            return await Execution(bench, index, row, stage, steps[stage]).run(sources)
+            return await EvaluatorExecution(pass_context, index, row, stage, steps[stage]).run(row_evidence)
         return None
 
-    dependents = [number for number, stage in enumerate(bench.plan.stages) if stage.evidence_from == "enrichment"]
+    dependents = [
+        number for number, stage in enumerate(pass_context.plan.stages) if stage.evidence_from == "enrichment"
+    ]
     async with asyncio.TaskGroup() as group:
         for number in set(range(1, len(steps))).difference(dependents):
             group.create_task(execute(number))
-        sources.published = await execute(0)
+        row_evidence.published = await execute(0)
         for number in dependents:
             group.create_task(execute(number))
 
 
-class Pass:
-    """`is_cancelled` raises if this host must let the pass go."""
+class GradingPass:
+    """One grading pass on this host. `is_cancelled` raises if the host must hand the grading pass back."""
 
     def __init__(
-        self, host: Host, authority: Authority, dispatch: Dispatch, author: Author, is_cancelled: Callable[[], bool]
+        self, host: Host, host_env: Authority, dispatch: Dispatch, author: Author, is_cancelled: Callable[[], bool]
     ) -> None:
-        self._host, self._authority, self._ledger = host, authority, dispatch.grading
-        self._stream, self._is_cancelled = author.stream, is_cancelled
-        standing = self._ledger.standing(author.stream)
-        self._state = PassState.model_validate_json(standing.state) if standing.state else None
-        self._journal = Journal(host, dispatch, author, standing.head)
+        self._host = host
+        self._host_env = host_env
+        self._ledger = dispatch.grading
+        self._stream = author.stream
+        self._is_cancelled = is_cancelled
+        stored = self._ledger.standing(author.stream)
+        self._state = PassState.model_validate_json(stored.state) if stored.state else None
+        self._writer = PassWriter(host, dispatch, author, stored.head)
         self._open, self._reached = (self._state.open, self._state.reached) if self._state else ({}, 0)
 
     def finish(self, pinned: Callable[[], PassPlanned] | None = None) -> None:
-        """`pinned` gives the plan of a pass that nobody requested."""
+        """Grades what is left, and seals the grading pass.
+
+        `pinned` returns the plan when it comes from a workflow and not from a request.
+        """
         if self._state and self._state.closed:
             return
         plan = self._state.plan if self._state else pinned and pinned()
         assert plan
         if not self._state or self._state.phase == "new":
-            self._journal.append([plan])
+            self._writer.append([plan])
         try:
-            is_whole = asyncio.run(self._grade(plan))
+            is_complete = asyncio.run(self._grade(plan))
         except ExceptionGroup as group:
             error: BaseException = group
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             raise error from None
-        self._journal.append([PassCompleted(status="completed" if is_whole else "cancelled")])
+        self._writer.append([PassCompleted(status="completed" if is_complete else "cancelled")])
 
-    async def _rows(self, bench: Bench) -> AsyncIterator[tuple[int, GradedRow | None, list[Step]]]:
-        """Once halted, only those that an earlier worker left open."""
-        plan, place = bench.plan, min(self._open, default=self._reached)
-        while place < (self._reached if bench.is_halted else plan.rows):
+    async def _rows(self, pass_context: PassContext) -> AsyncIterator[tuple[int, GradedRow | None, list[Step]]]:
+        """Yields the rows that are left to grade.
+
+        Once halted, it yields only those that an earlier worker left open.
+        """
+        plan = pass_context.plan
+        place = min(self._open, default=self._reached)
+        while place < (self._reached if pass_context.is_halted else plan.rows):
             page = await asyncio.to_thread(self._ledger.rows, self._stream, place)
-            found, end = {one.row.index: one for one in page.items}, int(page.next or plan.rows)
+            found = {one.row.index: one for one in page.items}
+            end = int(page.next or plan.rows)
             for at in range(place, end):
                 index = plan.sample[at] if plan.sample else at
-                if at in self._open or (at >= self._reached and not bench.is_halted):
+                if at in self._open or (at >= self._reached and not pass_context.is_halted):
                     yield index, found.get(index), self._open.get(at) or [Step()] * len(plan.stages)
             place = min((at for at in (*self._open, self._reached) if at >= end), default=end)
 
-    async def _grade_rows(self, bench: Bench) -> None:
-        window = asyncio.Semaphore(_ROWS_A_SLOT * self._authority.config.concurrency)
+    async def _grade_rows(self, pass_context: PassContext) -> None:
+        window = asyncio.Semaphore(_ROWS_PER_SLOT * self._host_env.config.concurrency)
         async with asyncio.TaskGroup() as group:
-            async for index, row, steps in self._rows(bench):
+            async for index, row, steps in self._rows(pass_context):
                 await window.acquire()
-                group.create_task(_grade_row(bench, index, row, steps)).add_done_callback(lambda _: window.release())
+                group.create_task(_grade_row(pass_context, index, row, steps)).add_done_callback(
+                    lambda _: window.release()
+                )
 
     async def _grade(self, plan: PassPlanned) -> bool:
-        """False if it was cancelled."""
-        bench = Bench(self._host, self._authority, self._ledger, self._journal, self._stream, plan)
-        async with aclosing(bench):
-            bench.is_halted = self._is_cancelled()
-            grading = asyncio.create_task(self._grade_rows(bench))
+        """Grades the rows while watching for a cancellation. Returns False if the grading pass was cancelled."""
+        pass_context = PassContext(self._host, self._host_env, self._ledger, self._writer, self._stream, plan)
+        async with aclosing(pass_context):
+            pass_context.is_halted = self._is_cancelled()
+            grading = asyncio.create_task(self._grade_rows(pass_context))
             try:
                 while not (await asyncio.wait([grading], timeout=_WATCH_SECONDS))[0]:
-                    bench.is_halted = self._is_cancelled() or bench.is_halted
+                    pass_context.is_halted = self._is_cancelled() or pass_context.is_halted
             except LedgerError:
-                bench.is_halted = True
+                pass_context.is_halted = True
                 with suppress(Exception):
                     await asyncio.wait_for(grading, _GRACE_SECONDS)
                 raise
             grading.result()
-            return not bench.is_halted
+            return not pass_context.is_halted

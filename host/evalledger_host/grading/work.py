@@ -1,4 +1,4 @@
-"""The three things that a host does after a run's rows: the pass that it pins, a later pass, and a later decision."""
+"""Does a host's work after a run has its rows: the workflow's grading pass, a later one, or a later decision."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,34 +15,38 @@ from evalledger_schemas.grading import WorkClaim
 from evalledger_schemas.passes import PassPlanned
 
 
-def grade_pinned(
-    recorder: Recorder, authority: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]
-) -> None:
-    """Nothing is paid to grade an attempt that did not succeed: it could not pass."""
-    plan, host, facts = recorder.workflow.version.suite.grading, recorder.host, recorder.facts
+def grade_pinned(recorder: Recorder, host_env: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]) -> None:
+    """Runs the grading pass that the run's workflow names, if it names one.
+
+    An attempt that did not succeed is not graded, because it could not pass the gate.
+    """
+    plan = recorder.workflow.version.suite.grading
+    host, facts = recorder.host, recorder.facts
     if not (
         plan and facts.rows and recorder.state.phase == "measured" and facts.ended and facts.ended.status == "succeeded"
     ):
         return
-    from evalledger_host.grading.passes import Pass
+    from evalledger_host.grading.passes import GradingPass
 
     recorder.flush()
     host.progress(f"Grading {facts.rows:,} answers")
     author = Author(host.signer, host.team, pinned_pass(facts.run), facts.run, facts.workflow)
-    Pass(host, authority, dispatch, author, is_cancelled).finish(
+    GradingPass(host, host_env, dispatch, author, is_cancelled).finish(
         lambda: PassPlanned(stages=dispatch.grading.stages(plan), rows=facts.rows, sample=None, carried_from=None)
     )
     recorder.follow_pass(events_of(dispatch.grading, author.stream, author.stream))
 
 
 def finish_work(
-    claim: WorkClaim, host: Host, authority: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]
+    claim: WorkClaim, host: Host, host_env: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]
 ) -> None:
-    author, ledger = Author(host.signer, host.team, claim.stream, claim.run, claim.workflow), dispatch.grading
+    """Completes a grading pass or a gate decision that this host has claimed."""
+    author = Author(host.signer, host.team, claim.stream, claim.run, claim.workflow)
+    ledger = dispatch.grading
     if claim.stream.startswith(PASSES):
-        from evalledger_host.grading.passes import Pass
+        from evalledger_host.grading.passes import GradingPass
 
-        return Pass(host, authority, dispatch, author, is_cancelled).finish()
+        return GradingPass(host, host_env, dispatch, author, is_cancelled).finish()
     asked = DecisionState.model_validate_json(ledger.standing(claim.stream).state or "")
     workflow = PinnedWorkflow.read(ledger.definition(claim.stream, claim.workflow))
     read = partial(events_of, ledger, claim.stream)

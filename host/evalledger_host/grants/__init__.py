@@ -1,1 +1,1 @@
-"""What a host lets a workflow have: secrets, destinations, mounts and money."""
+"""Decides what a host lets a workflow have: secrets, network destinations, mounts, tools and money."""

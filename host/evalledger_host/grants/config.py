@@ -1,4 +1,4 @@
-"""Reads a host's `config.yaml`."""
+"""Reads and checks a host's `config.yaml`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,11 @@ MAX_TOOLS = 150
 
 @dataclass(frozen=True)
 class Authority:
-    """All that decides what a workflow is granted. `personal` is a person running a suite on their own machine."""
+    """A host's configuration and environment variables, which together decide what a workflow is granted.
+
+    `personal` is true when a person runs a suite on their own machine. `private` lists the folders that no suite may
+    see.
+    """
 
     path: Path
     config: HostConfig
@@ -28,6 +32,7 @@ class Authority:
         return self.config.teams.get(name) or TeamSettings()
 
     def public_key(self, file: str) -> str:
+        """Reads a public key from a file, whose path is relative to the configuration's folder."""
         return read_public_key(self.path.parent / Path(file).expanduser())
 
 
@@ -49,7 +54,8 @@ def _check_grading(source: YamlFile, config: HostConfig) -> None:
     for name, model in config.models.items():
         if not model.url and model.secret and model.secret not in PROVIDERS:
             source.report(("models", name), f"`{name}` needs the `url` of its endpoint")
-    if len(tools := config.tools) > MAX_TOOLS:
+    tools = config.tools
+    if len(tools) > MAX_TOOLS:
         source.report(("connectors",), f"at most {MAX_TOOLS} tools can be registered")
     for team, settings in config.teams.items():
         for number, tool in enumerate(settings.allowed_tools or ()):
@@ -58,6 +64,7 @@ def _check_grading(source: YamlFile, config: HostConfig) -> None:
 
 
 def read_config(path: Path) -> HostConfig:
+    """Returns the configuration in a file, or raises `ProblemsError` with everything that is wrong in it."""
     source = YamlFile(path)
     if [problem.message for problem in source.problems] == [EMPTY]:
         return HostConfig()

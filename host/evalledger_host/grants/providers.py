@@ -1,4 +1,4 @@
-"""The keys whose address is known, so that they need no configuration on a person's own machine."""
+"""Lists the well-known model providers, whose keys need no configuration on a person's own machine."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,10 @@ from evalledger_schemas.config import Api
 
 
 class Provider(NamedTuple):
-    """`prices` is its name in the price table. Clients take their base URL from `url_variables`.
+    """A model provider's API and address.
 
-    `url` is empty where each customer has an address of their own.
+    `prices` is its name in the price table. Clients take their base URL from `url_variables`. `url` is empty where each
+    customer has an address of their own.
     """
 
     prices: str
@@ -33,8 +34,8 @@ _GEMINI = Provider(
     ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_BASE_URL", "GOOGLE_API_BASE_URL"),
 )
 
-# The APIs that speak OpenAI's form, each with the path under its address at which it does.
-OPENAI_FORMS = {"openai": "", "azure": "/openai/v1", "gemini": "/v1beta/openai"}
+# The APIs that are compatible with OpenAI's, each with the path under its address at which it is.
+OPENAI_COMPATIBLE_PATHS = {"openai": "", "azure": "/openai/v1", "gemini": "/v1beta/openai"}
 KEY_HEADERS = {"anthropic": "x-api-key", "azure": "api-key", "gemini": "x-goog-api-key"}
 
 PROVIDERS = {

@@ -1,4 +1,4 @@
-"""A secret, joined to the one address that it may be sent to. Only the host's own settings choose that address."""
+"""Pairs each secret with the one address that it may be sent to. Only the host's own settings choose that address."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,10 @@ from evalledger_schemas.config import Api, Secret
 
 @dataclass(frozen=True)
 class Upstream:
-    """`name` is its secret's or, where it takes none, its destination. `url` has no final slash."""
+    """A server that the gateway forwards calls to, with its credential.
+
+    `name` is the name of its secret or, if it takes none, its destination. `url` has no final slash.
+    """
 
     name: str
     url: str
@@ -25,14 +28,18 @@ class Upstream:
 
     @property
     def credential(self) -> dict[str, str]:
+        """The header that carries the secret, or no header if there is no secret."""
         scheme = "Bearer " if self.header.lower() == "authorization" else ""
         return {self.header: scheme + self.secret} if self.secret else {}
 
 
-def own_address(name: str, authority: Authority) -> str | None:
-    """A person who has pointed their own client elsewhere holds a key for that place, not for the provider."""
+def base_url_override(name: str, host_env: Authority) -> str | None:
+    """Returns the base URL that the host's variables set for a provider's key, if they set one.
+
+    A person who has pointed their own client elsewhere holds a key for that place, not for the provider.
+    """
     for variable in PROVIDERS[name].url_variables:
-        if text := authority.variables.get(variable, "").strip():
+        if text := host_env.variables.get(variable, "").strip():
             try:
                 return TypeAdapter(WebAddress).validate_python(text)
             except ValidationError:
@@ -40,34 +47,35 @@ def own_address(name: str, authority: Authority) -> str | None:
     return None
 
 
-def _allowed(name: str, team: str, authority: Authority) -> Secret:
-    if secret := authority.team(team).secrets.get(name):
+def _granted_secret(name: str, team: str, host_env: Authority) -> Secret:
+    if secret := host_env.team(team).secrets.get(name):
         return secret
-    if authority.personal and name in PROVIDERS:
+    if host_env.personal and name in PROVIDERS:
         return Secret()
     entry = f"[{name}]" if name in PROVIDERS else f"{{{name}: {{url: https://...}}}}"
     raise UnsupportedError(
         "secret_not_granted",
         f"this host does not grant the secret {name}; to allow it, put `teams: {{{team}: {{secrets: {entry}}}}}` "
-        f"in its {authority.path.name}",
+        f"in its {host_env.path.name}",
     )
 
 
-def _address(name: str, secret: Secret, api: Api, authority: Authority) -> str:
-    url = secret.url or (None if secret.variable else own_address(name, authority)) or PROVIDERS[name].url
+def _address(name: str, secret: Secret, api: Api, host_env: Authority) -> str:
+    url = secret.url or (None if secret.variable else base_url_override(name, host_env)) or PROVIDERS[name].url
     if not url:
         variable = PROVIDERS[name].url_variables[0]
-        words = f"{name} has no address: set {variable} on the host, or give it a `url` in {authority.path.name}"
-        raise UnsupportedError("missing_secret", words)
+        message = f"{name} has no address: set {variable} on the host, or give it a `url` in {host_env.path.name}"
+        raise UnsupportedError("missing_secret", message)
     if api == "azure":  # Its clients add this themselves.
         return url.rstrip("/").removesuffix("/openai/v1").removesuffix("/openai")
     return url.rstrip("/")
 
 
-def upstream_for(name: str, team: str, authority: Authority) -> Upstream:
-    secret, provider = _allowed(name, team, authority), PROVIDERS.get(name)
+def upstream_for(name: str, team: str, host_env: Authority) -> Upstream:
+    """Returns the upstream of a secret that a workflow declares. Raises if it is not granted or not set."""
+    secret, provider = _granted_secret(name, team, host_env), PROVIDERS.get(name)
     variable = secret.variable or name
-    if not (value := authority.variables.get(variable, "").strip()):
+    if not (value := host_env.variables.get(variable, "").strip()):
         raise UnsupportedError("missing_secret", f"the secret {name} is missing: set {variable} on the host")
     if not (value.isascii() and value.isprintable()):
         raise UnsupportedError("missing_secret", f"{variable} on the host holds characters that no header can carry")
@@ -76,7 +84,7 @@ def upstream_for(name: str, team: str, authority: Authority) -> Upstream:
     usual = provider.url_variables if provider else (f"{stem}_BASE_URL",)
     return Upstream(
         name=name,
-        url=_address(name, secret, api, authority),
+        url=_address(name, secret, api, host_env),
         api=api,
         secret=value,
         header=secret.header or KEY_HEADERS.get(api, "Authorization"),

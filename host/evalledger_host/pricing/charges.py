@@ -1,4 +1,4 @@
-"""The cost and token counts of one call."""
+"""Defines the cost and token counts of one call."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -6,7 +6,7 @@ from decimal import Decimal
 
 @dataclass(frozen=True)
 class Charge:
-    """None means unknown.
+    """What a call cost or may cost. None means unknown.
 
     Where `usd` is unknown, `at_least` is the part of it that has a price, and `assumed` is what the budget counts.
     """
@@ -27,7 +27,8 @@ class Charge:
         return self.usd is None and self.assumed is None
 
     @property
-    def drawn(self) -> Decimal:
+    def budgeted_usd(self) -> Decimal:
+        """The USD that a budget counts: the cost if it is known, and otherwise the assumed cost."""
         return (self.assumed or Decimal(0)) if self.usd is None else self.usd
 
 

@@ -1,4 +1,4 @@
-"""What a model call costs: by the host's own table, else by the list prices that `genai-prices` ships, read offline."""
+"""Prices a call to a model, by the host's own table or else by the list prices that `genai-prices` ships offline."""
 
 import time
 from collections.abc import Mapping
@@ -14,7 +14,8 @@ from genai_prices.types import ModelPrice, TieredPrices
 
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.charges import Charge
-from evalledger_host.pricing.usage import Part, Terms, Used, read_usage, terms_of, usage_in
+from evalledger_host.pricing.provider_json import Terms, terms_of
+from evalledger_host.pricing.usage import ReportedUsage, UsagePart, read_usage, usage_in
 from evalledger_host.results.native import whole
 from evalledger_schemas.config import Price
 
@@ -36,8 +37,11 @@ _DEARER_TOKENS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Rate:
-    """`unlisted` are the terms that were asked for and have no price, so that `price` is the one without them."""
+class ModelRate:
+    """One model's prices, under its name `entry` in a price table.
+
+    `unlisted` are the terms that were asked for and have no price, so that `price` is the one without them.
+    """
 
     entry: str
     price: ModelPrice
@@ -45,6 +49,7 @@ class Rate:
     unlisted: Terms = ()
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal:
+        """Returns the cost of that many ordinary tokens."""
         return _rough_cost(self, input_tokens, output_tokens)
 
     def has(self, name: str) -> bool:
@@ -52,15 +57,15 @@ class Rate:
 
     @cached_property
     def flat(self) -> tuple[Decimal, Decimal] | None:
-        """For a token in and a token out, where there are no tiers and no fee for the request itself."""
+        """The price of one input token and one output token, or None if there are tiers or a fee for each request."""
         stated = vars(self.price)
         rates = stated.get("input_mtok"), stated.get("output_mtok")
         if isinstance(rates[0], Decimal) and isinstance(rates[1], Decimal) and not _rough_cost(self, 0, 0):
             return rates[0] * _PER_TOKEN, rates[1] * _PER_TOKEN
         return None
 
-    def most(self, input_tokens: int, output_tokens: int) -> Decimal:
-        """Gives the cost if every token is of the dearest kind, such as audio or a write to the cache."""
+    def max_cost(self, input_tokens: int, output_tokens: int) -> Decimal:
+        """Returns the cost if every token is of the dearest kind, such as audio or a write to the cache."""
         dearest = {"input": Decimal(0), "output": Decimal(0)}
         for name, price in vars(self.price).items():
             if price is None or not name.endswith("_mtok"):
@@ -73,7 +78,7 @@ class Rate:
 
 
 # For the budget alone: a model that has no price. Few cost more.
-UNPRICED = Rate("", ModelPrice(input_mtok=Decimal(30), output_mtok=Decimal(180)))
+UNPRICED = ModelRate("", ModelPrice(input_mtok=Decimal(30), output_mtok=Decimal(180)))
 
 
 def _configured(price: Price) -> ModelPrice:
@@ -82,7 +87,8 @@ def _configured(price: Price) -> ModelPrice:
 
 
 @lru_cache(maxsize=256)
-def _listed(provider: str, model: str, terms: Terms, minute: int) -> Rate | None:
+def _listed(provider: str, model: str, terms: Terms, minute: int) -> ModelRate | None:
+    """Returns a model's list price at that minute, if it has one."""
     try:
         _, found = get_snapshot().find_provider_model(model, None, provider, None)
     except LookupError:
@@ -90,16 +96,16 @@ def _listed(provider: str, model: str, terms: Terms, minute: int) -> Rate | None
     now = datetime.fromtimestamp(minute * 60, UTC)
     variants = [one.when for one in found.price_variants or () if not one.constraint or one.constraint.active(now)]
     unlisted = tuple(term for term in terms if dict([term]) not in variants)
-    return Rate(found.id[:128], found.get_prices(now, dict(terms)), found.context_window, unlisted)
+    return ModelRate(found.id[:128], found.get_prices(now, dict(terms)), found.context_window, unlisted)
 
 
 @lru_cache(maxsize=1024)
-def _rough_cost(rate: Rate, input_tokens: int, output_tokens: int) -> Decimal:
+def _rough_cost(rate: ModelRate, input_tokens: int, output_tokens: int) -> Decimal:
     return rate.price.calc_price(Usage(input_tokens=input_tokens, output_tokens=output_tokens))["total_price"]
 
 
-def _cost_of(part: Part, rate: Rate, flavour: str, used: Used) -> Decimal:
-    """Gives what the rate has a price for, and notes the rest in `used`."""
+def _cost_of(part: UsagePart, rate: ModelRate, flavour: str, used: ReportedUsage) -> Decimal:
+    """Returns what the rate has a price for, and notes the rest in `used`."""
     counts = +part.counts
     if rate.flat and counts.keys() <= {"input_tokens", "output_tokens"}:
         return counts["input_tokens"] * rate.flat[0] + counts["output_tokens"] * rate.flat[1]
@@ -111,19 +117,21 @@ def _cost_of(part: Part, rate: Rate, flavour: str, used: Used) -> Decimal:
 
 
 class Prices:
+    """The host's own price table, with the list prices behind it."""
+
     def __init__(self, configured: Mapping[str, Price]) -> None:
-        self._configured = {model: Rate(model, _configured(price)) for model, price in configured.items()}
+        self._configured = {model: ModelRate(model, _configured(price)) for model, price in configured.items()}
         get_snapshot()  # Loading it must not hold up the first call.
 
     def is_configured(self, model: str) -> bool:
         return model in self._configured
 
     def is_routed(self, upstream: Upstream, *models: str) -> bool:
-        """Says whether the price is OpenRouter's listed one, which is only that of the cheapest route."""
+        """Returns whether the price is OpenRouter's listed one, which is only that of the cheapest route."""
         return upstream.prices == "openrouter" and not any(map(self.is_configured, models))
 
-    def rate(self, upstream: Upstream, *models: object, terms: Terms = ()) -> Rate | None:
-        """Of the first of these models that has one, the host's own table first."""
+    def rate(self, upstream: Upstream, *models: object, terms: Terms = ()) -> ModelRate | None:
+        """Returns the rate of the first of these models that has one, looking in the host's own table first."""
         names = [model for model in models if isinstance(model, str) and len(model) <= 256]
         if own := next((self._configured[name] for name in names if name in self._configured), None):
             return replace(own, unlisted=terms) if terms else own
@@ -133,7 +141,10 @@ class Prices:
                 return listed
         return None
 
-    def _by_table(self, upstream: Upstream, flavour: str, used: Used, rate: Rate | None, terms: Terms) -> Charge:
+    def _table_charge(
+        self, upstream: Upstream, flavour: str, used: ReportedUsage, rate: ModelRate | None, terms: Terms
+    ) -> Charge:
+        """Prices the usage by the tables. If a part has no price, the charge has only a minimum and an assumed cost."""
         known = assumed = Decimal(0)
         is_whole = True
         for part in used.parts:
@@ -146,7 +157,7 @@ class Prices:
                 cost = None
             if its_rate is None or cost is None:
                 tokens = part.counts["input_tokens"], part.counts["output_tokens"]
-                assumed += max(one.most(*tokens) for one in (UNPRICED, its_rate or UNPRICED))
+                assumed += max(one.max_cost(*tokens) for one in (UNPRICED, its_rate or UNPRICED))
                 is_whole = False
             elif _DISCOUNTED_TERMS.intersection(its_rate.unlisted):
                 assumed += cost
@@ -174,10 +185,10 @@ class Prices:
                 part.model = None
         terms = terms_of(dict(asked_terms), reply, usage_in(reply))
         rate = self.rate(upstream, answering, asked_for, terms=terms)
-        cost = self._by_table(upstream, flavour, used, rate, terms)
+        cost = self._table_charge(upstream, flavour, used, rate, terms)
         # A figure from any other server can only raise the table's.
-        is_its_own = upstream.prices in ("openrouter", "x-ai")
-        if used.billed is not None and (is_its_own or used.billed > (cost.usd or cost.at_least or 0)):
+        is_trusted = upstream.prices in ("openrouter", "x-ai")
+        if used.billed is not None and (is_trusted or used.billed > (cost.usd or cost.at_least or 0)):
             cost = Charge(used.billed)
         tokens = whole(used.total("input_tokens")), whole(used.total("output_tokens"))
         return Charge(cost.usd, *tokens, rate.entry if rate else None, cost.at_least, cost.assumed)

@@ -1,4 +1,4 @@
-"""Reads what a model's reply says that it used, in each API's form, and notices what it does not understand."""
+"""Reads the usage that a model's reply reports, in each API's format, and notes what it does not understand."""
 
 import re
 from collections import Counter
@@ -13,14 +13,7 @@ from genai_prices.types import Provider
 
 from evalledger_host.pricing.provider_json import object_at, objects_at
 
-# The terms on which a call is served, where they change its price, such as (("speed", "fast"),).
-Terms = tuple[tuple[str, str], ...]
-
-_ORDINARY_TERMS = ("", "auto", "default", "standard", "on_demand", "unspecified", "global", "not_available")
-_TERM_NAMES = {
-    "service_tier": "service_tier", "serviceTier": "service_tier", "speed": "speed", "inference_geo": "inference_geo",
-}  # fmt: skip
-# For each form of reply: the price library's provider and flavour that read it.
+# For each format of reply: the price library's provider and flavour that read it.
 _READERS = {
     "chat": ("openai", "chat"),
     "responses": ("openai", "responses"),
@@ -48,35 +41,27 @@ _USD_A_TICK = Decimal("1e-10")
 
 
 @dataclass
-class Part:
-    """Counts that are billed together, by the price library's names. With no `model`, it is the call's own."""
+class UsagePart:
+    """Counts that are billed together, under the price library's names.
+
+    With no `model`, they belong to the call's own model.
+    """
 
     counts: Counter[str]
     model: object = None
 
 
 @dataclass
-class Used:
-    """`billed` is the cost that the provider itself states."""
+class ReportedUsage:
+    """Everything that a reply says it used. `billed` is the cost that the provider itself states."""
 
-    parts: list[Part] = field(default_factory=list)
+    parts: list[UsagePart] = field(default_factory=list)
     billed: Decimal | None = None
     unpriced_tools: int = 0
     is_understood: bool = True
 
     def total(self, name: str) -> int:
         return sum(part.counts[name] for part in self.parts)
-
-
-def terms_of(*documents: Mapping[str, Any]) -> Terms:
-    """Gives the terms that are not the ordinary ones. A later document overrules an earlier."""
-    stated = {
-        name: document[key].lower()[:32]
-        for document in documents
-        for key, name in _TERM_NAMES.items()
-        if isinstance(document.get(key), str)
-    }
-    return tuple(sorted((name, value) for name, value in stated.items() if value not in _ORDINARY_TERMS))
 
 
 def usage_in(reply: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +90,10 @@ def _reader(provider: str) -> Provider:
 
 
 def _counts(flavour: str, usage: Mapping[str, Any]) -> Counter[str]:
-    """Most calls use only ordinary tokens, and the library's general reading takes longer than forwarding one."""
+    """Returns a usage's counts.
+
+    It has a short cut for ordinary tokens, because the library's reader takes longer than forwarding a call.
+    """
     if names := _TOTALS.get(flavour):
         others = (value for name, value in usage.items() if name not in (*names, "total_tokens"))
         if None not in (usage.get(names[0]), usage.get(names[1])) and not any(map(_counts_something, others)):
@@ -116,7 +104,7 @@ def _counts(flavour: str, usage: Mapping[str, Any]) -> Counter[str]:
 
 
 def _add_hidden_reasoning(counts: Counter[str], usage: Mapping[str, Any], model: str) -> None:
-    """Gemini and xAI bill reasoning as output, and leave it out of the output's count."""
+    """Adds reasoning that the output's count leaves out. Gemini and xAI bill it as output."""
     total = _count(usage.get("total_tokens", usage.get("totalTokenCount")))
     reasoning = counts["output_reasoning_tokens"] or _count(usage.get("reasoning_tokens"))
     hidden = max(0, total - counts["input_tokens"] - counts["output_tokens"])
@@ -125,23 +113,27 @@ def _add_hidden_reasoning(counts: Counter[str], usage: Mapping[str, Any], model:
     counts["output_tokens"] += hidden
 
 
-def _iterations(whole: Counter[str], usage: Mapping[str, Any], used: Used) -> list[Part]:
-    """Anthropic's totals leave out compactions, advisors and attempts that another model took over."""
+def _iterations(whole: Counter[str], usage: Mapping[str, Any], used: ReportedUsage) -> list[UsagePart]:
+    """Splits the usage into its billed parts.
+
+    Anthropic's totals leave out compactions, advisors and tries that another model took over.
+    """
     sampled, others = [], []
     for step in objects_at(usage, "iterations"):
-        part = Part(_counts("default", step), step.get("model"))
+        part = UsagePart(_counts("default", step), step.get("model"))
         if step.get("type") in _SAMPLING:
             sampled.append(part)
         else:
             others.append(part)
             used.is_understood &= step.get("type") in ("compaction", "advisor_message")
-    if not sampled or any(Used(sampled).total(name) < whole[name] for name in _TOTALS["default"]):
-        return [Part(whole), *others]
+    if not sampled or any(ReportedUsage(sampled).total(name) < whole[name] for name in _TOTALS["default"]):
+        return [UsagePart(whole), *others]
     sampled[0].counts["web_searches"] = whole["web_searches"]
     return [*sampled, *others]
 
 
-def _add_tools(counts: Counter[str], reply: Mapping[str, Any], model: str, used: Used) -> None:
+def _add_tools(counts: Counter[str], reply: Mapping[str, Any], model: str, used: ReportedUsage) -> None:
+    """Counts the uses of the provider's own tools."""
     for name, count in object_at(usage_in(reply), "server_tool_use").items():
         if name == "web_search_requests":
             counts["web_searches"] = _count(count)
@@ -176,7 +168,7 @@ def _amount(value: object) -> Decimal | None:
 
 
 def _billed(usage: Mapping[str, Any]) -> Decimal | None:
-    """Gives xAI's or OpenRouter's own figure. With the caller's own provider key, OpenRouter's is only its fee."""
+    """Returns xAI's or OpenRouter's own figure. With the caller's own provider key, OpenRouter's is only its fee."""
     if ticks := _amount(usage.get("cost_in_usd_ticks")):
         return ticks * _USD_A_TICK
     cost = _amount(object_at(usage, "cost").get("total_cost", usage.get("cost")))
@@ -186,9 +178,9 @@ def _billed(usage: Mapping[str, Any]) -> Decimal | None:
     return None if inference is None else cost + inference
 
 
-def read_usage(flavour: str, reply: Mapping[str, Any], model: str) -> Used | None:
-    """Gives None if the reply does not say what it used, or says it in a way that cannot be true."""
-    usage, used = usage_in(reply), Used()
+def read_usage(flavour: str, reply: Mapping[str, Any], model: str) -> ReportedUsage | None:
+    """Returns the reply's usage, or None if it states none or one that cannot be true."""
+    usage, used = usage_in(reply), ReportedUsage()
     try:
         counts = _counts(flavour, usage)
         if flavour != "embeddings":

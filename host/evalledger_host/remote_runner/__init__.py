@@ -1,1 +1,1 @@
-"""An attempt that is made on another machine, which holds no host key."""
+"""Runs an attempt on another machine, which holds no host key."""

@@ -1,4 +1,7 @@
-"""A host's side: it sends the suite, asks after the attempt, and trusts only what the runner signed."""
+"""Runs an attempt on a remote runner, from the host's side.
+
+It sends the suite, polls for the result, and trusts only what the runner signed.
+"""
 
 import json
 import secrets
@@ -43,14 +46,14 @@ _RESULT_OVERHEAD_BYTES = 256 << 20
 
 
 def _refusal(response: httpx2.Response) -> LedgerError:
-    """It is not signed, and so can only ever fail an attempt."""
+    """Returns the error for a failed response. Such a response is not signed, so it can only ever fail an attempt."""
     if response.status_code in (429, 503) and "retry-after" in response.headers:
         return UnavailableError("runner_busy", f"it answered {response.status_code}")
     if response.status_code in (408, 429, 502, 503, 504):
         return UnavailableError("runner_unreachable", f"it answered {response.status_code}")
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        said = json.loads(next(response.iter_bytes(1 << 12), b""))
-        return UnsupportedError("runner_refused", f"{str(said['detail'])[:500]} ({str(said['code'])[:64]})")
+        problem = json.loads(next(response.iter_bytes(1 << 12), b""))
+        return UnsupportedError("runner_refused", f"{str(problem['detail'])[:500]} ({str(problem['code'])[:64]})")
     return UnsupportedError("runner_refused", f"it answered {response.status_code}, and not as a runner does")
 
 
@@ -87,6 +90,8 @@ class _Wait:
 
 @dataclass(frozen=True)
 class RemoteExecution:
+    """A workflow that is ready to run on a remote runner."""
+
     # A runner has no other way to run a suite.
     isolation: ClassVar[Isolation] = "sandbox"
     workflow: PinnedWorkflow
@@ -104,24 +109,26 @@ class RemoteExecution:
     def subject_mode(self) -> SubjectMode:
         return subject_mode_of(self.version, self.isolation)
 
-    def _suite(self) -> Iterator[Member]:
+    def _suite_members(self) -> Iterator[Member]:
         yield Member.of(WORKFLOW_FILE, self.workflow.data)
         for digest, path in {file.digest: self.workspace.suite / file.path for file in self.workflow.files}.items():
             with path.open("rb") as source:
                 yield Member(name_in(SUITE_FOLDER, digest), path.stat().st_size, blocks_of(source))
 
     def _download(self, response: httpx2.Response, digest: str | None) -> None:
-        path, room = self.workspace.folder / "result.tar", self.version.suite.environment.max_output_mb << 20
-        room += _RESULT_OVERHEAD_BYTES
+        """Saves the result's archive, and checks it against the digest that the runner signed."""
+        path = self.workspace.folder / "result.tar"
+        max_bytes = (self.version.suite.environment.max_output_mb << 20) + _RESULT_OVERHEAD_BYTES
         with path.open("wb") as archive:
             for block in response.iter_raw():
                 archive.write(block)
-                if archive.tell() > room:
-                    raise RefusedError("too_large", f"the result is past {room:,} bytes")
-        if hash_file(path, path.name, room).digest != digest:
+                if archive.tell() > max_bytes:
+                    raise RefusedError("too_large", f"the result is larger than {max_bytes:,} bytes")
+        if hash_file(path, path.name, max_bytes).digest != digest:
             raise RefusedError("artifact_altered", "the result is not the one that the runner signed for")
 
-    def _ask(self, client: httpx2.Client, occasion: Occasion, cancel: bool, with_suite: bool) -> AttemptResponse:
+    def _request(self, client: httpx2.Client, occasion: Occasion, cancel: bool, with_suite: bool) -> AttemptResponse:
+        """Sends one signed request, and returns the verified answer. If that says `done`, it saves the result too."""
         request = AttemptRequest(
             team=self.host.team,
             runner=key_id(self.runner_key),
@@ -135,7 +142,7 @@ class RemoteExecution:
         )
         line = sign_message(self.host.signer, request)
         headers = {MESSAGE_HEADER: line.decode(), "Accept-Encoding": "identity"}
-        content = write_archive(self._suite()) if with_suite else None
+        content = write_archive(self._suite_members()) if with_suite else None
         try:
             with client.stream("POST", self.url + PATH, headers=headers, content=content) as response:
                 if not response.is_success:
@@ -147,7 +154,7 @@ class RemoteExecution:
         except httpx2.RequestError as error:
             raise UnavailableError("runner_unreachable", str(error) or type(error).__name__) from None
 
-    def _await(self, client: httpx2.Client, occasion: Occasion) -> AttemptResponse | Stop:
+    def _await_result(self, client: httpx2.Client, occasion: Occasion) -> AttemptResponse | Stop:
         """Polls the runner until the attempt is done, lost, cancelled or out of time."""
         wait = _Wait(self.version.suite.environment.timeout_seconds + _WAITING_SECONDS, occasion.is_cancelled)
         policy = RetryPolicy(UnavailableError, wait.pause_after)
@@ -157,7 +164,7 @@ class RemoteExecution:
             if wait.is_over():
                 return None
             cancel = wait.check_cancelled()
-            return self._ask(client, occasion, cancel, with_suite=state == "suite_needed" and not cancel)
+            return self._request(client, occasion, cancel, with_suite=state == "suite_needed" and not cancel)
 
         while answer := policy.call(poll):
             if answer.state == "done":
@@ -173,20 +180,22 @@ class RemoteExecution:
         return Stop("timed_out", "runner_stalled", "the remote runner never finished")
 
     def perform(self, occasion: Occasion) -> Performed:
+        """Runs the attempt on the runner, records its calls, and returns its result."""
         name = f"the remote runner {self.version.suite.runner.remote}"
         occasion.progress(f"Running on {name}, at {self.url}")
         trusted = self.url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         with httpx2.Client(verify=trusted, timeout=httpx2.Timeout(SILENCE_SECONDS, connect=5)) as client:
             try:
-                if isinstance(answer := self._await(client, occasion), Stop):
+                answer = self._await_result(client, occasion)
+                if isinstance(answer, Stop):
                     return Performed(Ending(answer))
                 folder = self.workspace.folder
                 performed, calls = read_result(folder / "result.tar", folder / "result", occasion.attempt)
             except UnsupportedError as error:
                 return Performed(Ending(Stop("unsupported", error.code, f"{name} refused: {error.message}")))
             except (RefusedError, BadInputError) as error:
-                words = f"the answer of {name} is refused: {error.message} ({error.code})"
-                return Performed(Ending(Stop("runner_error", "runner_answer_refused", words)))
+                message = f"the answer of {name} is refused: {error.message} ({error.code})"
+                return Performed(Ending(Stop("runner_error", "runner_answer_refused", message)))
             except UnavailableError as error:
                 if error.code != "runner_unreachable":
                     raise
@@ -198,10 +207,11 @@ class RemoteExecution:
         return performed
 
 
-def prepare_there(workflow: PinnedWorkflow, workspace: Workspace, host: Host, authority: Authority) -> RemoteExecution:
+def prepare_there(workflow: PinnedWorkflow, workspace: Workspace, host: Host, host_env: Authority) -> RemoteExecution:
+    """Returns the execution of a workflow on the remote runner that it names. Raises if that is not registered."""
     name = workflow.version.suite.runner.remote or ""
-    if (runner := authority.team(host.team).runners.get(name)) is None:
+    if (runner := host_env.team(host.team).runners.get(name)) is None:
         line = f"teams: {{{host.team}: {{runners: {{{name}: {{url: https://..., key: runner.pub.pem}}}}}}}}"
-        message = f"this host knows no remote runner {name}; to register it, put `{line}` in its {authority.path.name}"
+        message = f"this host knows no remote runner {name}; to register it, put `{line}` in its {host_env.path.name}"
         raise UnsupportedError("runner_not_registered", message)
-    return RemoteExecution(workflow, workspace, host, runner.url.rstrip("/"), authority.public_key(runner.key))
+    return RemoteExecution(workflow, workspace, host, runner.url.rstrip("/"), host_env.public_key(runner.key))

@@ -1,4 +1,4 @@
-"""One attempt on a remote runner, from its suite's archive to its result's."""
+"""Runs one attempt on a remote runner, from its suite's archive to its result's archive."""
 
 import time
 from collections.abc import Callable
@@ -21,27 +21,28 @@ from evalledger_schemas.events import CallFinished
 from evalledger_schemas.remote import AttemptRequest
 
 
-def keep_result(path: Path, performed: Performed, calls: list[CallFinished]) -> str:
-    """Gives its digest."""
+def save_result(path: Path, performed: Performed, calls: list[CallFinished]) -> str:
+    """Writes an attempt's result as an archive, and returns the archive's digest."""
     write_result(path, performed, calls)
     return hash_file(path, path.name, path.stat().st_size).digest
 
 
 @dataclass
 class RunnerJob:
-    """`heard` is when its host last asked after it."""
+    """One attempt on this runner. It is cancelled if its host asks for that, or stops polling."""
 
     machine: Machine
     request: AttemptRequest
     tell: Callable[[str], None]
     cancelled: bool = False
-    heard: float = field(default_factory=time.monotonic)
+    last_polled: float = field(default_factory=time.monotonic)
 
     def _is_cancelled(self) -> bool:
-        return self.cancelled or time.monotonic() - self.heard > SILENCE_SECONDS
+        return self.cancelled or time.monotonic() - self.last_polled > SILENCE_SECONDS
 
     def _perform(self, suite: BinaryIO, folder: Path, calls: list[CallFinished]) -> Performed:
-        machine, request, workspace = self.machine, self.request, Workspace(folder / "attempt")
+        machine, request = self.machine, self.request
+        workspace = Workspace(folder / "attempt")
         assert machine.sandbox
         workflow = receive_suite(blocks_of(suite), request.workflow, folder / "files")
         unpack(workflow, folder / "files", workspace.suite)
@@ -62,6 +63,7 @@ class RunnerJob:
         )
 
     def run(self, suite: BinaryIO, result: Path) -> str:
+        """Runs the suite, writes its result even if it fails, and returns the result's digest."""
         calls: list[CallFinished] = []
         with suite, scratch_folder(self.machine.work) as folder:
             try:
@@ -70,4 +72,4 @@ class RunnerJob:
                 performed = Performed(Ending(stop_for(error)))
             except Exception as error:  # One attempt must not end the runner, nor leave its host waiting.
                 performed = Performed(Ending(Stop("runner_error", "runner_fault", f"the runner failed: {error!r}")))
-            return keep_result(result, performed, calls)
+            return save_result(result, performed, calls)

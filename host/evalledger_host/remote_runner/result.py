@@ -1,4 +1,4 @@
-"""An attempt's result as one archive: its outcome, its calls, its log and its result files, in that order."""
+"""Writes and reads an attempt's result as one archive of its outcome, calls, log and result files, in that order."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,20 +19,20 @@ _OUTCOME, _CALLS, _LOG = "outcome.json", "calls.jsonl", "log"
 _MAX_OUTCOME_BYTES = 16 << 20
 
 
-def _news(stop: Stop | None) -> BadNews | None:
+def _stop_to_wire(stop: Stop | None) -> BadNews | None:
     if stop is None:
         return None
     return BadNews(status=stop.status, cause=stop.cause, explanation=stop.explanation.encode(errors="replace").decode())
 
 
-def _stop(news: BadNews | None) -> Stop | None:
+def _stop_from_wire(news: BadNews | None) -> Stop | None:
     return Stop(news.status, news.cause, news.explanation) if news else None
 
 
 def _members(performed: Performed, calls: Iterable[CallFinished]) -> Iterator[Member]:
     outcome = AttemptOutcome(
-        seen=_news(performed.ending.stop),
-        from_exit=_news(performed.exit_news),
+        seen=_stop_to_wire(performed.ending.stop),
+        from_exit=_stop_to_wire(performed.exit_news),
         exit_code=performed.ending.exit_code,
         duration_ms=performed.ending.duration_ms,
         installed=performed.installed,
@@ -40,7 +40,9 @@ def _members(performed: Performed, calls: Iterable[CallFinished]) -> Iterator[Me
     yield Member.of(_OUTCOME, outcome.model_dump_json().encode())
     yield Member.of(_CALLS, "".join(f"{call.model_dump_json()}\n" for call in calls).encode())
     named = [(f"result-{number}", file) for number, file in enumerate(performed.files, 1)]
-    for name, file in [(_LOG, performed.log), *named] if performed.log else named:
+    if performed.log:
+        named.insert(0, (_LOG, performed.log))
+    for name, file in named:
         with file.path.open("rb") as source:
             yield Member(name, file.size, blocks_of(source))
 
@@ -51,7 +53,10 @@ def write_result(path: Path, performed: Performed, calls: Iterable[CallFinished]
 
 
 def read_result(path: Path, folder: Path, attempt: int) -> tuple[Performed, list[CallFinished]]:
-    """The archive's own names are only compared, never used as paths."""
+    """Unpacks a result's archive into a new folder, and returns the result and its calls.
+
+    The names in the archive are only compared, never used as paths.
+    """
     folder.mkdir()
     kept: dict[str, Path] = {}
     with path.open("rb") as archive:
@@ -65,13 +70,13 @@ def read_result(path: Path, folder: Path, attempt: int) -> tuple[Performed, list
         with kept.pop(_CALLS).open("rb") as lines:
             calls = [CallFinished.model_validate_json(line) for line in lines]
     except (KeyError, ValidationError):
-        raise RefusedError("malformed", "the result is not in a form that this evalledger knows") from None
+        raise RefusedError("malformed", "the result is not in a format that this version of evalledger knows") from None
     if any(call.attempt != attempt for call in calls):
         raise RefusedError("malformed", "the result has calls of another attempt")
     log = kept.pop(_LOG, None)
     performed = Performed(
-        Ending(_stop(outcome.seen), outcome.exit_code, outcome.duration_ms),
-        _stop(outcome.from_exit),
+        Ending(_stop_from_wire(outcome.seen), outcome.exit_code, outcome.duration_ms),
+        _stop_from_wire(outcome.from_exit),
         outcome.installed,
         hash_file(log, "the runner's log", log.stat().st_size) if log else None,
         [hash_file(file, f"result file {number}", MAX_FILE_BYTES) for number, file in enumerate(kept.values(), 1)],

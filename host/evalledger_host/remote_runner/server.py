@@ -1,4 +1,6 @@
-"""A remote runner's answers. For each request, in this order:
+"""The remote runner's HTTP server.
+
+It checks each request in this order:
 
 1. its signature, by a host that this runner serves for that team;
 2. that it is for this runner, and has not expired;
@@ -25,8 +27,8 @@ from starlette.requests import ClientDisconnect
 
 from evalledger_host.attempts.execution import Performed
 from evalledger_host.attempts.machine import Machine
-from evalledger_host.remote_runner.job import RunnerJob, keep_result
-from evalledger_host.remote_runner.memory import Memory
+from evalledger_host.remote_runner.job import RunnerJob, save_result
+from evalledger_host.remote_runner.store import RunnerStore
 from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH
 from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_kernel.canonical import digest
@@ -37,7 +39,7 @@ from evalledger_kernel.remote import read_request, sign_message
 from evalledger_kernel.workflow import MAX_SUITE_BYTES
 from evalledger_schemas.remote import AttemptRequest, AttemptResponse
 
-_HOLD_SECONDS = 0.5
+_LONG_POLL_SECONDS = 0.5
 MAX_ARCHIVE_BYTES = MAX_SUITE_BYTES + (128 << 20)
 _MAX_WAITING = 32
 _STATUSES = {"not_found": 404, "conflict": 409, "replayed": 409, "result_gone": 410, "too_large": 413, "busy": 503}
@@ -50,27 +52,37 @@ def _message(http: Request) -> bytes:
 
 
 def refused(error: RefusedError) -> Response:
+    """Returns the problem document for a request that the runner refuses."""
     status = _STATUSES.get(error.code, 403)
     problem = {"title": "Refused", "status": status, "code": error.code, "detail": error.message}
     return JSONResponse(problem, status, media_type=MEDIA_TYPE)
 
 
 class RunnerService:
+    """Accepts attempts from the configured hosts, runs them, and signs the answers.
+
+    `hosts` has each team's public keys.
+    """
+
     def __init__(self, machine: Machine, signer: Signer, folder: Path, tell: Callable[[str], None]) -> None:
-        authority = machine.authority
-        self._machine, self._signer, self._folder, self._tell = machine, signer, folder, tell
+        host_env = machine.authority
+        self._machine = machine
+        self._signer = signer
+        self._folder = folder
+        self._tell = tell
         self.hosts = {
-            team: [authority.public_key(file) for file in settings.hosts]
-            for team, settings in authority.config.teams.items()
+            team: [host_env.public_key(file) for file in settings.hosts]
+            for team, settings in host_env.config.teams.items()
             if settings.hosts
         }
         if not self.hosts:
             line = "teams: {default: {hosts: [host.pub.pem]}}"
-            raise BadInputError("invalid_config", f"this runner serves no host; put `{line}` in {authority.path}")
+            raise BadInputError("invalid_config", f"this runner serves no host; put `{line}` in {host_env.path}")
         self._jobs: dict[str, tuple[RunnerJob, asyncio.Future[str]]] = {}
-        self._one_at_a_time = ThreadPoolExecutor(1)
+        self._executor = ThreadPoolExecutor(1)
 
     async def _receive(self, http: Request) -> BinaryIO:
+        """Saves the request's body, a suite's archive, in a temporary file."""
         with ExitStack() as held:
             suite = held.enter_context(tempfile.TemporaryFile())
             async for block in http.stream():
@@ -81,50 +93,54 @@ class RunnerService:
             held.pop_all()
         return cast(BinaryIO, suite)
 
-    def _begin(self, memory: Memory, request: AttemptRequest, suite: BinaryIO) -> None:
-        name, job = memory.name_of(request), RunnerJob(self._machine, request, self._tell)
-        memory.begin(request)
+    def _begin(self, store: RunnerStore, request: AttemptRequest, suite: BinaryIO) -> None:
+        name = store.name_of(request)
+        job = RunnerJob(self._machine, request, self._tell)
+        store.begin(request)
         self._tell(f"Attempt {request.attempt} of run {request.run}, for team {request.team}")
         loop = asyncio.get_running_loop()
-        work = loop.run_in_executor(self._one_at_a_time, job.run, suite, memory.result_file(request))
+        work = loop.run_in_executor(self._executor, job.run, suite, store.result_file(request))
         self._jobs[name] = job, work
 
         def finished(_: object) -> None:
             del self._jobs[name]
-            memory.finish(request, work.result())
+            store.finish(request, work.result())
 
         work.add_done_callback(finished)
 
-    async def _progress(self, memory: Memory, request: AttemptRequest, http: Request) -> tuple[bool, str | None]:
-        if not memory.find(request)[0]:
+    async def _progress(self, store: RunnerStore, request: AttemptRequest, http: Request) -> tuple[bool, str | None]:
+        """Starts, cancels or briefly waits for the attempt. Returns whether it has begun, and its result's digest."""
+        if not store.find(request)[0]:
             if "transfer-encoding" not in http.headers and not int(http.headers.get("content-length", 0)):
                 return False, None
             if len(self._jobs) >= _MAX_WAITING:
                 raise RefusedError("busy", f"{_MAX_WAITING} attempts are waiting")
             suite = await self._receive(http)
-            if memory.find(request)[0]:  # Its own retry got there first.
+            if store.find(request)[0]:  # Its own retry got there first.
                 suite.close()
             else:
-                self._begin(memory, request, suite)
-        if running := self._jobs.get(memory.name_of(request)):
+                self._begin(store, request, suite)
+        if running := self._jobs.get(store.name_of(request)):
             job, work = running
-            job.heard, job.cancelled = time.monotonic(), job.cancelled or request.cancel
-            await asyncio.wait([work], timeout=_HOLD_SECONDS)
-        elif memory.find(request)[1] is None:
-            memory.finish(request, keep_result(memory.result_file(request), Performed(Ending(_RESTARTED)), []))
-        return memory.find(request)
+            job.last_polled = time.monotonic()
+            job.cancelled = job.cancelled or request.cancel
+            await asyncio.wait([work], timeout=_LONG_POLL_SECONDS)
+        elif store.find(request)[1] is None:
+            store.finish(request, save_result(store.result_file(request), Performed(Ending(_RESTARTED)), []))
+        return store.find(request)
 
     def authenticate(self, http: Request) -> AttemptRequest:
         """Checks the signed message, and uses up its nonce."""
         if (http.method, http.scope["path"]) != ("POST", PATH):
             raise RefusedError("not_found", _ONLY_ROUTE)
         request = read_request(_message(http), self.hosts, self._signer.key_id, int(time.time()))
-        self._memory.use_nonce(request)
+        self._store.use_nonce(request)
         return request
 
     async def answer(self, http: Request, request: AttemptRequest) -> Response:
-        begun, result = await self._progress(self._memory, request, http)
-        if result and not self._memory.result_file(request).exists():
+        """Returns the signed response to an authenticated request, with the result's archive once there is one."""
+        begun, result = await self._progress(self._store, request, http)
+        if result and not self._store.result_file(request).exists():
             raise RefusedError("result_gone", "the attempt was made, and its result is no longer kept")
         response = AttemptResponse(
             request=digest(_message(http)),
@@ -133,19 +149,22 @@ class RunnerService:
         )
         headers = {MESSAGE_HEADER: sign_message(self._signer, response).decode()}
         if result:
-            return FileResponse(self._memory.result_file(request), headers=headers)
+            return FileResponse(self._store.result_file(request), headers=headers)
         return Response(headers=headers)
 
     async def serve(self, listening: AbstractAsyncContextManager[None], stopping: Event) -> None:
-        """On `stopping`, each attempt is cancelled, and its host is given a moment to collect it."""
-        with closing(Memory(self._folder)) as self._memory:
+        """Serves until `stopping` is set.
+
+        Then it cancels each attempt, and gives its host a moment to collect the result.
+        """
+        with closing(RunnerStore(self._folder)) as self._store:
             async with listening:
                 while not await asyncio.to_thread(stopping.wait, 10):
-                    self._memory.forget_old(int(time.time()))
+                    self._store.remove_expired(int(time.time()))
                 while self._jobs:
                     for job, _ in self._jobs.values():
                         job.cancelled = True
-                    await asyncio.sleep(2 * _HOLD_SECONDS)
+                    await asyncio.sleep(2 * _LONG_POLL_SECONDS)
 
 
 class RequestLimiter(Protocol):

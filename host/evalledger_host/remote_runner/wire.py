@@ -1,4 +1,7 @@
-"""How the signed messages travel: in a header, so that each is checked before any body is read."""
+"""Defines the constants of the HTTP protocol between a host and a remote runner.
+
+The signed messages travel in a header, so that each is checked before any body is read.
+"""
 
 PATH = "/runner/v1/attempts"
 MESSAGE_HEADER = "Evalledger-Message"

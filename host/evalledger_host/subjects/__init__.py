@@ -1,1 +1,1 @@
-"""A subject that is not in the runner's process, and is asked through the gateway."""
+"""Asks questions of a subject that runs outside the runner's process: a command, an HTTP endpoint or a model."""

@@ -1,4 +1,7 @@
-"""A subject that is a command. Each question starts it afresh, in a sandbox that holds only the subject's own files."""
+"""Runs a subject that is a command.
+
+Each question starts it afresh, in a sandbox that holds only the subject's own files.
+"""
 
 import asyncio
 import shutil
@@ -23,7 +26,10 @@ _CHECK_SECONDS = 0.05
 
 @dataclass
 class CommandSubject:
-    """`running` are its process trees, which count towards the attempt's limits, as do its folders."""
+    """A subject that reads a question on standard input and writes its answer on standard output.
+
+    `running` holds its process trees, which count towards the attempt's limits, as do its folders.
+    """
 
     shared: Shared
     subject: SeparateSubject
@@ -34,39 +40,40 @@ class CommandSubject:
     running: set[ProcessTree] = field(default_factory=set)
     _numbers: "count[int]" = field(default_factory=count)
 
-    def _wait(self, tree: ProcessTree, command: Command, unwanted: Event) -> int | None:
-        """None if it was cut off."""
+    def _wait(self, tree: ProcessTree, command: Command, cancelled: Event) -> int | None:
+        """Returns the command's exit code, or None if it timed out, was cancelled or wrote too much."""
         assert command.stdout
         for _ in range(round(self.limits.call_timeout_seconds / _CHECK_SECONDS)):
             with suppress(subprocess.TimeoutExpired):
                 return tree.process.wait(_CHECK_SECONDS)
-            if unwanted.is_set() or command.stdout.stat().st_size > MAX_ANSWER_BYTES:
+            if cancelled.is_set() or command.stdout.stat().st_size > MAX_ANSWER_BYTES:
                 break
         return None
 
-    def _run(self, question: Any, entrance: Entrance, unwanted: Event) -> str:
+    def _run(self, question: Any, listener: Entrance, cancelled: Event) -> str:
+        """Runs the command on one question, blocking until it ends, and returns its answer."""
         confinement, faults = self.shared.confinement, self.shared.faults
         workspace = Workspace(self.attempt.writable / f"subject-{next(self._numbers)}", self.attempt.subject)
         try:
-            asked, answer = workspace.folder / "question", workspace.folder / "answer"
-            asked.write_text(as_text(question), encoding="utf-8", errors="replace")
+            question_file, answer = workspace.folder / "question", workspace.folder / "answer"
+            question_file.write_text(as_text(question), encoding="utf-8", errors="replace")
             variables = plain_variables(confinement.places(workspace, self.runtime))
-            variables |= self.subject.env | entrance.variables()
-            command = Command(self.subject.command, variables, self.zone.mounts, entrance.doors, asked, answer)
+            variables |= self.subject.env | listener.variables()
+            command = Command(self.subject.command, variables, self.zone.mounts, listener.doors, question_file, answer)
             try:
                 with confinement.start(command, workspace, self.runtime, self.limits) as tree:
                     self.running.add(tree)
                     try:
-                        exit_code = self._wait(tree, command, unwanted)
+                        exit_code = self._wait(tree, command, cancelled)
                     finally:
                         self.running.discard(tree)
             except (FileNotFoundError, PermissionError) as error:
                 raise SubjectFailedError(f"cannot start {self.subject.command[0]}: {error.strerror}") from None
             if answer.stat().st_size > MAX_ANSWER_BYTES:
                 raise answer_too_large(faults)
-            if exit_code is None and not unwanted.is_set():
-                words = f"the subject gave no answer in `callTimeoutSeconds: {self.limits.call_timeout_seconds}`"
-                raise faults.end(Stop("timed_out", "subject_stalled", words))
+            if exit_code is None and not cancelled.is_set():
+                message = f"the subject gave no answer in `callTimeoutSeconds: {self.limits.call_timeout_seconds}`"
+                raise faults.end(Stop("timed_out", "subject_stalled", message))
             if exit_code != 0:
                 raise SubjectFailedError("\n".join([f"the subject exited with {exit_code}", *tail_of(workspace.log)]))
             return answer.read_bytes().decode(errors="replace").removesuffix("\n")
@@ -76,15 +83,16 @@ class CommandSubject:
                 shutil.rmtree(workspace.folder, ignore_errors=True)
 
     async def __call__(self, question: Any, trace: str) -> str:
-        entrance, unwanted = Entrance(self.shared, self.zone, trace), Event()
-        work = self.shared.loop.run_in_executor(None, self._run, question, entrance, unwanted)
+        listener = Entrance(self.shared, self.zone, trace)
+        cancelled = Event()
+        work = self.shared.loop.run_in_executor(None, self._run, question, listener, cancelled)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
-            unwanted.set()
+            cancelled.set()
             await asyncio.gather(work, return_exceptions=True)
-            words = "the subject had not answered when the suite ended"
-            self.shared.faults.failed(entrance, Stop("timed_out", "subject_stalled", words))
+            message = "the subject had not answered when the suite ended"
+            self.shared.faults.record_failure(listener, Stop("timed_out", "subject_stalled", message))
             raise
         finally:
-            await entrance.close()
+            await listener.close()

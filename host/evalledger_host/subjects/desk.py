@@ -1,4 +1,4 @@
-"""Takes the runner's questions to the subject. Nothing but a question's input crosses."""
+"""Passes the runner's questions to the subject. The subject sees nothing but a question's input."""
 
 import asyncio
 import hashlib
@@ -6,21 +6,22 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from evalledger_host.gateway.faults import Faults, RefusalError
+from evalledger_host.gateway.faults import Faults, GatewayError
 from evalledger_host.sandbox.stops import Stop
 
 MAX_ANSWER_BYTES = 16 << 20
 
-_FAILURES_IN_A_ROW = 20
+_MAX_FAILURES_IN_A_ROW = 20
 
 
 class SubjectFailedError(Exception):
-    """It ran, and gave no answer."""
+    """The subject gave no answer to a question."""
 
 
-def answer_too_large(faults: Faults) -> RefusalError:
-    words = f"the subject's answer is past {MAX_ANSWER_BYTES:,} bytes"
-    return faults.end(Stop("resource_exhausted", "answer_too_large", words))
+def answer_too_large(failures: Faults) -> GatewayError:
+    """Ends the attempt because of an answer's size, and returns the error to raise."""
+    message = f"the subject's answer is larger than {MAX_ANSWER_BYTES:,} bytes"
+    return failures.end(Stop("resource_exhausted", "answer_too_large", message))
 
 
 def as_text(question: Any) -> str:
@@ -28,25 +29,28 @@ def as_text(question: Any) -> str:
 
 
 class Desk:
-    def __init__(self, subject: Callable[[Any, str], Awaitable[Any]], concurrency: int, faults: Faults) -> None:
-        self._subject, self._faults = subject, faults
-        self._turn = asyncio.Semaphore(concurrency)
-        self._failures = 0
+    """Asks the subject at most `concurrency` questions at once, and ends the attempt if it keeps failing."""
+
+    def __init__(self, subject: Callable[[Any, str], Awaitable[Any]], concurrency: int, failures: Faults) -> None:
+        self._subject = subject
+        self._failures = failures
+        self._slots = asyncio.Semaphore(concurrency)
+        self._failures_in_a_row = 0
 
     async def ask(self, question: Any, trace: str) -> Any:
         request = hashlib.blake2b(json.dumps(question).encode()).digest()
-        async with self._turn:
-            self._faults.check()
-            call = self._faults.begin(request)
+        async with self._slots:
+            self._failures.check()
+            call = self._failures.begin(request)
             try:
                 answer = await self._subject(question, trace)
             except SubjectFailedError as error:
                 stop = Stop("subject_error", "subject_failed", str(error))
-                self._faults.fail(call, stop, patience=None)
-                self._failures += 1
-                if self._failures >= _FAILURES_IN_A_ROW:
-                    self._faults.end(self._faults.verdict() or stop)
-                raise RefusalError(502, "subject_failed", str(error)) from None
-        self._failures = 0
-        self._faults.succeed(call)
+                self._failures.fail(call, stop, grace_seconds=None)
+                self._failures_in_a_row += 1
+                if self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
+                    self._failures.end(self._failures.verdict() or stop)
+                raise GatewayError(502, "subject_failed", str(error)) from None
+        self._failures_in_a_row = 0
+        self._failures.succeed(call)
         return answer

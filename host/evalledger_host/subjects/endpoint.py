@@ -1,16 +1,16 @@
-"""A subject at an HTTP endpoint, or an OpenAI-compatible model."""
+"""Asks a subject that is an HTTP endpoint or an OpenAI-compatible model."""
 
 import json
 import secrets
 from typing import Any
 
-from evalledger_host.connectors.exchange import BUSY
-from evalledger_host.connectors.outages import PASSING, RETRY_SECONDS, Outage
-from evalledger_host.connectors.refusals import refusal_of
-from evalledger_host.gateway.calls import Call, Headers
+from evalledger_host.connectors.exchange import BUSY_STATUSES
+from evalledger_host.connectors.outages import RETRY_SECONDS, TRANSIENT_CODES, OutageTracker
+from evalledger_host.connectors.refusals import busy_error
+from evalledger_host.gateway.calls import Headers, UpstreamCall
 from evalledger_host.gateway.entrance import Shared
-from evalledger_host.gateway.faults import RefusalError
-from evalledger_host.grants.providers import OPENAI_FORMS
+from evalledger_host.gateway.faults import GatewayError
+from evalledger_host.grants.providers import OPENAI_COMPATIBLE_PATHS
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.provider_json import json_object
 from evalledger_host.retries import RetryPolicy
@@ -19,18 +19,22 @@ from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.workflow import SeparateSubject
 
 
-class _Received:
+class _BufferedReply:
+    """Collects a forwarded reply in memory, in place of a sandbox's connection."""
+
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self.status, self.body = 0, bytearray()
+        self.status = 0
+        self.body = bytearray()
         self.headers: dict[str, str] = {}
-        self.is_an_answer = False
+        self.is_answer = False
 
     def has_hung_up(self) -> bool:
         return False
 
     def start(self, status: int, headers: Headers) -> None:
-        self.status, self.headers = status, {name.lower(): value for name, value in headers}
+        self.status = status
+        self.headers = {name.lower(): value for name, value in headers}
 
     async def write(self, data: bytes, is_last: bool) -> bool:
         self.body += data
@@ -46,7 +50,7 @@ class _UnreachableError(SubjectFailedError):
 class _BusyError(Exception):
     """The subject refused a request for a reason that waiting may end."""
 
-    def __init__(self, reply: _Received, refusal: ExecutionError) -> None:
+    def __init__(self, reply: _BufferedReply, refusal: ExecutionError) -> None:
         self.reply = reply
         self.refusal = refusal
 
@@ -56,51 +60,57 @@ _WHILE_BUSY = RetryPolicy(_BusyError, pauses=RETRY_SECONDS)
 
 
 def _messages(question: Any, system_prompt: str | None) -> list[Any]:
-    is_a_chat = isinstance(question, list) and all(isinstance(turn, dict) and "role" in turn for turn in question)
-    turns = question if is_a_chat and question else [{"role": "user", "content": as_text(question)}]
+    """Returns the chat messages for a question, which may itself be a list of messages."""
+    is_chat = isinstance(question, list) and all(isinstance(turn, dict) and "role" in turn for turn in question)
+    turns = question if is_chat and question else [{"role": "user", "content": as_text(question)}]
     return [{"role": "system", "content": system_prompt}, *turns] if system_prompt else turns
 
 
 class Endpoint:
-    def __init__(self, shared: Shared, subject: SeparateSubject, upstream: Upstream) -> None:
-        self._shared, self._subject, self._upstream = shared, subject, upstream
-        self._outage = Outage(shared.faults.check)
+    """A subject that is asked over HTTP, through the gateway, so that its calls are metered."""
 
-    def _call(self, question: Any, trace: str) -> Call:
+    def __init__(self, shared: Shared, subject: SeparateSubject, upstream: Upstream) -> None:
+        self._shared = shared
+        self._subject = subject
+        self._upstream = upstream
+        self._outage = OutageTracker(shared.faults.check)
+
+    def _call(self, question: Any, trace: str) -> UpstreamCall:
         subject = self._subject
-        target, request = (subject.url or "").removeprefix(self._upstream.url), {"input": question}
+        target = (subject.url or "").removeprefix(self._upstream.url)
+        request = {"input": question}
         if subject.model:
             path, mark, query = target.partition("?")
-            base = path.rstrip("/") or OPENAI_FORMS[self._upstream.api]
+            base = path.rstrip("/") or OPENAI_COMPATIBLE_PATHS[self._upstream.api]
             target = f"{base}/chat/completions{mark}{query}"
             request = {"model": subject.model, "messages": _messages(question, subject.system_prompt)}
         headers = [("Content-Type", "application/json"), ("traceparent", f"00-{trace}-{secrets.token_hex(8)}-01")]
-        return Call("subject", self._upstream, "POST", target, headers, json.dumps(request).encode(), trace)
+        return UpstreamCall("subject", self._upstream, "POST", target, headers, json.dumps(request).encode(), trace)
 
-    async def _forward(self, call: Call) -> _Received:
-        received = _Received(self._shared)
+    async def _forward(self, call: UpstreamCall) -> _BufferedReply:
+        received = _BufferedReply(self._shared)
         try:
-            received.is_an_answer = await self._shared.forwarder.forward(call, received)
-        except RefusalError as refusal:
+            received.is_answer = await self._shared.forwarder.forward(call, received)
+        except GatewayError as refusal:
             self._shared.faults.check()
-            if refusal.never_left:
+            if refusal.was_never_sent:
                 raise _UnreachableError(refusal.message) from None
             raise SubjectFailedError(refusal.message) from None
         return received
 
-    async def _send(self, call: Call) -> _Received:
+    async def _send(self, call: UpstreamCall) -> _BufferedReply:
         """Sends the call until it reaches the subject. Raises `_BusyError` if the subject says to try later."""
         received = await _WHILE_UNREACHABLE.call_async(lambda: self._forward(call), self._outage.wait)
-        if received.status not in BUSY:
+        if received.status not in BUSY_STATUSES:
             self._outage.record(None)
             return received
-        refusal = refusal_of(received.status, received.headers, bytes(received.body))
+        refusal = busy_error(received.status, received.headers, bytes(received.body))
         self._outage.record(refusal)
-        if refusal.code in PASSING:
+        if refusal.code in TRANSIENT_CODES:
             raise _BusyError(received, refusal)
         return received
 
-    async def _receive(self, call: Call) -> _Received:
+    async def _receive(self, call: UpstreamCall) -> _BufferedReply:
         """Returns the subject's reply, waiting while it is busy. Once one question has given up, no other waits."""
         answers_before = self._outage.answers
         await self._outage.wait()
@@ -119,7 +129,7 @@ class Endpoint:
         text = received.body.decode(errors="replace")
         if not 200 <= received.status < 300:
             raise SubjectFailedError(f"the subject answered {received.status}: {text[:500]}")
-        if not received.is_an_answer:
+        if not received.is_answer:
             raise SubjectFailedError(f"the subject answered with an error: {text[:500]}")
         match self._subject.model, json_object(received.body):
             case (None, {"output": output}) | (str(), {"choices": [{"message": {"content": str(output)}}, *_]}):

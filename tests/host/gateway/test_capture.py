@@ -1,11 +1,11 @@
-"""Calls, results and streams that are easy to miss a part of."""
+"""The gateway captures every call, result and stream whole, or marks it as incomplete."""
 
 import json
 
 import pytest
 
 from evalledger_host.connectors.redaction import WITHHELD, redacted
-from evalledger_host.gateway.streams import Assembly
+from evalledger_host.gateway.streams import StreamAssembler
 from tests.support.agent import STEPS, agent_suite, generate
 from tests.support.desk import CHECK, assertion, plan, validator
 from tests.support.suites import suite
@@ -31,10 +31,10 @@ def spans(cli):
 
 
 def assembled(flavour, pieces):
-    assembly = Assembly(flavour)
+    assembler = StreamAssembler(flavour)
     for byte in "".join(pieces).encode():
-        assembly.feed(bytes([byte]))
-    return json.loads(assembly.whole() or "null")
+        assembler.feed(bytes([byte]))
+    return json.loads(assembler.whole() or "null")
 
 
 @pytest.mark.usefixtures("sandbox")
@@ -103,15 +103,22 @@ def test_a_result_that_a_rule_cannot_be_applied_to_is_withheld(desk, monkeypatch
     output = cli("show").data["rows"][0]["savedAnswer"]["output"]
     assert ("private-" in output, output.count("withheld")) == (False, 4)
 
+
+def test_a_validators_result_that_a_rule_cannot_be_applied_to_is_withheld(desk, cli, tool):
+    tool.replies["wrapped"] = text(PRIVATE, structuredContent={"result": PRIVATE})
+    cli("tools", "rules", desk.file({"rules": {CHECK: {"redact": ["/ssn"]}}}))
     desk.save(validator())
     desk.answers("wrapped")
     desk.grade(plan("sources"))
     assert (desk.outcomes(), "private-" in json.dumps(spans(cli))) == (["evidence_partial"], False)
 
 
-def test_a_pointer_into_text_or_a_list_withholds_and_one_to_an_absent_field_does_not():
+def test_a_redaction_that_points_into_text_or_a_list_withholds_the_result():
     for payload, pointer in (({"result": PRIVATE}, "/result/ssn"), ([{"ssn": 1}], "/ssn"), (PRIVATE, "/ssn")):
         assert redacted(payload, [pointer]) == (WITHHELD, [pointer])
+
+
+def test_a_redaction_of_an_absent_field_changes_nothing():
     for payload in ({"people": []}, {"people": None}, {"people": [{}]}):
         assert redacted(payload, ["/people/0/ssn"]) == (payload, [])
 
@@ -147,7 +154,7 @@ def test_a_streamed_reply_is_read_as_one_text_however_many_its_pieces(desk, monk
     assert desk.outcomes() == ["0", "1", "evidence_partial"]
 
 
-def test_each_form_of_stream_is_assembled_and_one_that_is_cut_or_garbled_is_not():
+def test_a_stream_is_assembled_only_if_it_is_whole_and_readable():
     for flavour, form, said in (
         ("chat", chat, lambda reply: reply["choices"][0]["message"]["content"]),
         ("responses", responses, lambda reply: reply["output"][0]["content"][0]["text"]),
@@ -157,6 +164,9 @@ def test_each_form_of_stream_is_assembled_and_one_that_is_cut_or_garbled_is_not(
         assert said(assembled(flavour, [piece.replace("\n", "\r\n") for piece in (*pieces, last)])) == "héllo"
         for ending in ([], ["data: {\n\n", last], [*events({"type": "error", "error": {"code": 1}}), last]):
             assert assembled(flavour, [*pieces, *ending]) is None
+
+
+def test_a_streamed_tool_call_is_assembled_from_its_pieces():
     parts = ({"name": "f", "arguments": '{"a"'}, {"arguments": ":1}"})
     pieces = chunks(*({"role": "assistant", "tool_calls": [{"index": 0, "function": part}]} for part in parts))
     assert assembled("chat", [*pieces, "data: [DONE]"])["choices"][0]["message"] == {

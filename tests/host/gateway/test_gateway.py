@@ -17,8 +17,6 @@ from hypothesis import strategies as st
 
 from evalledger_host.gateway import entrance, replies
 from evalledger_host.grants.grant import Zone
-from evalledger_host.grants.upstreams import Upstream as Granted
-from evalledger_host.pricing import prices
 from tests.support.cli import eventually
 from tests.support.gateway import CONFIG, HELLO, start_gateway  # noqa: F401
 from tests.support.tls import write_certificate
@@ -91,7 +89,7 @@ USAGE = {"prompt_tokens": 1_000, "completion_tokens": 100}
         ("priced", "not JSON", None, None),
     ],
 )
-def test_a_call_has_its_tables_price_or_an_unknown_one(start, upstream, model, reply, entry, usd):
+def test_a_call_is_priced_from_the_table_or_its_cost_is_unknown(start, upstream, model, reply, entry, usd):
     upstream.behave, gateway = lambda call: call.send(reply), start()
     assert (gateway.call(model=model)[0], gateway.close()) == (200, None)
     assert [(call.model, call.cost_usd) for call in gateway.calls] == [(entry, usd)]
@@ -132,7 +130,7 @@ def test_a_handle_is_good_for_one_upstream_one_zone_and_one_attempt(start, upstr
         ("PAID", "TRACE", "/"),
     ],
 )
-def test_a_handle_does_not_open_all_that_the_key_does(start, upstream, name, method, path):
+def test_a_route_that_is_not_allowed_is_refused_and_ends_the_attempt(start, upstream, name, method, path):
     gateway = start()
     assert (gateway.call(path, name, method=method)[0], gateway.call()[0], upstream.seen) == (403, 403, [])
     assert gateway.close() == ("unsupported", "undeclared_call")
@@ -159,7 +157,7 @@ def test_a_key_that_the_upstream_quotes_does_not_come_back(start, upstream, echo
 
 @given(st.lists(st.sampled_from([b"abab", b"ababc", b"a", b"-key", b"ababc-key", b"\n"])), st.integers(1, 12))
 def test_masking_is_the_same_however_a_reply_is_cut(parts, size):
-    whole, mask = b"".join(parts), replies.Mask("ababc-key")
+    whole, mask = b"".join(parts), replies.SecretMask("ababc-key")
     passed = [mask.feed(whole[at : at + size], False) for at in range(0, len(whole), size)]
     assert b"".join([*passed, mask.feed(b"", True)]) == whole.replace(b"ababc-key", b"*" * 9)
 
@@ -187,7 +185,7 @@ FAILURES = {
 
 
 @pytest.mark.parametrize(("behave", "cause", "words", "usd"), FAILURES.values(), ids=FAILURES)
-def test_a_failure_that_no_retry_mends_is_the_attempts(start, upstream, behave, cause, words, usd):
+def test_a_failure_with_no_successful_retry_fails_the_attempt(start, upstream, behave, cause, words, usd):
     upstream.behave, gateway = behave, start()
     gateway.call()
     upstream.behave = honestly
@@ -196,10 +194,15 @@ def test_a_failure_that_no_retry_mends_is_the_attempts(start, upstream, behave, 
     assert (gateway.calls[0].outcome, gateway.calls[0].cost_usd) == ("failed", usd)
 
 
-def test_a_retry_that_succeeds_mends_a_failure_and_a_bad_request_is_none(start, upstream):
-    statuses, gateway = iter([503, *[429] * 9, 200, 400]), start(max_usd="100")
+def test_a_retry_that_succeeds_clears_the_failure(start, upstream):
+    statuses, gateway = iter([503, *[429] * 9, 200]), start(max_usd="100")
     upstream.behave = lambda call: call.send({}, next(statuses))
-    assert ([gateway.call(max_tokens=4_096)[0] for _ in range(12)][-2:], gateway.close()) == ([200, 400], None)
+    assert ([gateway.call(max_tokens=4_096)[0] for _ in range(11)][-1], gateway.close()) == (200, None)
+
+
+def test_a_bad_request_is_not_the_upstreams_failure(start, upstream):
+    upstream.behave, gateway = lambda call: call.send({}, 400), start()
+    assert (gateway.call()[0], gateway.close()) == (400, None)
 
 
 def test_an_upstream_that_is_down_ends_an_attempt_that_would_retry_for_ever(start, upstream):
@@ -226,7 +229,7 @@ def test_a_caller_that_gave_up_waiting_is_a_stall_too(start, upstream):
     upstream.behave, gateway = lambda call: (upstream.stall(call), honestly(call)), start()
     with closing(gateway.open()):
         eventually(lambda: upstream.seen)
-    eventually(lambda: not any(one.transport for door in gateway.shared.entrances for one in door._http.connections))
+    eventually(lambda: not any(one.transport for door in gateway.shared.listeners for one in door._http.connections))
     upstream.released.set()
     eventually(lambda: gateway.shared.meter.finished)
     assert (gateway.close(), gateway.cost) == (("timed_out", "upstream_stalled"), owed(upstream))
@@ -261,18 +264,22 @@ def test_a_stated_budget_refuses_a_model_with_no_price_before_it_is_called(start
     assert gateway.close() == ("unsupported", "unpriced_call")
 
 
-def test_requests_replies_and_connections_have_limits(start, upstream, monkeypatch):
+def test_a_request_over_the_size_limit_ends_the_attempt(start, upstream, monkeypatch):
     monkeypatch.setattr(entrance, "MAX_REQUEST_BYTES", 100)
     gateway = start()
     assert [gateway.call("/", "PAID", body="x" * size)[0] for size in (100, 101)] == [200, 403]
     assert gateway.close() == ("resource_exhausted", "request_too_large")
 
+
+def test_a_reply_over_the_size_limit_ends_the_attempt(start, monkeypatch):
     monkeypatch.setattr(replies, "MAX_READ_BYTES", 100)
     gateway = start()
     with suppress(IncompleteRead, ConnectionError):
         gateway.call()
     assert gateway.close() == ("resource_exhausted", "reply_too_large")
 
+
+def test_too_many_connections_end_the_attempt(start, monkeypatch):
     monkeypatch.setattr(entrance, "MAX_CONNECTIONS", 3)
     gateway = start()
     with ExitStack() as held:
@@ -282,14 +289,20 @@ def test_requests_replies_and_connections_have_limits(start, upstream, monkeypat
     assert gateway.close() == ("resource_exhausted", "connection_limit")
 
 
-def test_a_suite_that_does_not_finish_its_request_is_not_waited_for(start, monkeypatch):
+@pytest.mark.parametrize(("port", "reply"), [("OPENAI_URL", b""), ("HTTP_PROXY", b"HTTP/1.1 408")])
+def test_a_connection_that_does_not_finish_its_headers_is_closed(start, monkeypatch, port, reply):
     monkeypatch.setattr(entrance, "WAIT_SECONDS", 0.2)
     monkeypatch.setattr("evalledger_host.gateway.tunnels.HEAD_SECONDS", 0.2)
     gateway = start()
-    for name, said in (("OPENAI_URL", b""), ("HTTP_PROXY", b"HTTP/1.1 408")):
-        with socket.create_connection(("127.0.0.1", urlsplit(gateway.variables[name]).port), 20) as connection:
-            connection.sendall(b"POST / HTTP/1.1\r\n")
-            assert connection.recv(12) == said
+    with socket.create_connection(("127.0.0.1", urlsplit(gateway.variables[port]).port), 20) as connection:
+        connection.sendall(b"POST / HTTP/1.1\r\n")
+        assert connection.recv(12) == reply
+    assert gateway.close() is None
+
+
+def test_a_request_whose_body_stalls_ends_the_attempt(start, monkeypatch):
+    monkeypatch.setattr(entrance, "WAIT_SECONDS", 0.2)
+    gateway = start()
     assert gateway.call(body="{", headers={"Content-Length": "9"})[0] >= 400
     assert gateway.close() == ("timed_out", "request_stalled")
 
@@ -319,18 +332,3 @@ def test_garbage_gets_an_error_and_the_gateway_goes_on(start, port):
             connection.sendall(garbage)
             assert connection.recv(100).split()[1] in (b"400", b"401")
     assert (gateway.call()[0], gateway.close()) == (200, None)
-
-
-@given(st.integers(1, 2_000_000), st.integers(1, 200_000), st.sampled_from([0, 0, 1]))
-@pytest.mark.parametrize("model", ["gpt-4o-mini", "gpt-5.4", "priced"])
-def test_the_short_way_of_pricing_a_call_agrees_with_the_price_librarys(model, used, made, cached):
-    table, granted = prices.Prices(CONFIG.prices), Granted("OPENAI", "", "openai", prices="openai")
-    usage = {"prompt_tokens": used, "completion_tokens": made, "prompt_tokens_details": {"cached_tokens": cached}}
-    counted = prices.Usage(input_tokens=used, output_tokens=made, cache_read_tokens=cached)
-    due = table.rate(granted, model).price.calc_price(counted)["total_price"]
-    assert table.charge(granted, "chat", model, {"model": model, "usage": usage}).usd == due
-
-
-def test_a_server_that_counts_no_tokens_has_not_said_that_a_call_was_free():
-    reply = {"model": "priced", "usage": {"prompt_tokens": 0, "completion_tokens": 0}}
-    assert prices.Prices(CONFIG.prices).charge(Granted("OPENAI", "", "openai"), "chat", "priced", reply).usd is None

@@ -1,4 +1,4 @@
-"""Results that are no completed call, a server's own errors, lost sessions and cursors."""
+"""MCP's harder cases: unfinished results, a server's own errors, lost sessions and paging."""
 
 import asyncio
 import json
@@ -105,7 +105,7 @@ def test_the_official_client_gets_the_servers_error_and_can_correct_itself(desk,
     assert (server.calls, len(server.sessions)) == (["wrong", "a"], 2 if has_sessions else 0)
 
 
-def test_one_trials_success_does_not_mend_anothers_failure_with_the_same_arguments(desk, tool, home):
+def test_one_trials_success_does_not_clear_anothers_failure_with_the_same_arguments(desk, tool, home):
     both, failed = threading.Barrier(2), threading.Event()
 
     def reply(call):
@@ -161,13 +161,17 @@ def test_a_404_with_no_session_is_not_sent_again(desk, tool):
     assert (desk.outcomes(), len(tool.calls)) == (["tool_failed"], 1)
 
 
-def test_paging_ends_when_a_cursor_comes_round_again_or_never_does(desk, tool, cli, monkeypatch):
-    def page(cursor):
-        listed = [{"name": "check", "inputSchema": SCHEMA}]
-        return lambda call: call.send(call.message({"tools": listed, "nextCursor": cursor(json.loads(call.body))}))
+def page(cursor):
+    listed = [{"name": "check", "inputSchema": SCHEMA}]
+    return lambda call: call.send(call.message({"tools": listed, "nextCursor": cursor(json.loads(call.body))}))
 
+
+def test_paging_ends_when_a_cursor_repeats(desk, tool, cli):
     tool.on_listing = page(lambda _: "")
     assert CHECK in [one["id"] for one in cli("tools", "discover").data["tools"]]
+
+
+def test_a_list_of_tools_that_never_ends_is_too_large(desk, tool, monkeypatch):
     desk.save(validator())
     desk.answers("a")
     monkeypatch.setattr("evalledger_host.connectors.mcp._MAX_PAGES", 20)

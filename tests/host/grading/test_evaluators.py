@@ -44,7 +44,7 @@ def test_an_edit_is_a_new_version_and_an_export_imports_as_no_change(desk, cli, 
     assert len(events(sql, "evaluator.saved")) == 3
 
 
-def test_yaml_as_people_type_it_means_what_the_json_does(desk, cli):
+def test_yaml_means_what_the_same_json_does(desk, cli):
     typed = (
         "\ufeffid: a\r\nscore: {name: a, type: Boolean}\r\nassertion:\r\n  pointer: /output\r\n  operator: equals\r\n"
         "  expected: {value: [1, '1', 1.50, no, true, null, 007]}\r\n"
@@ -56,7 +56,7 @@ def test_yaml_as_people_type_it_means_what_the_json_does(desk, cli):
     assert wrong.error["message"].startswith("wrong.yaml:4: `assertion.pointer`: a pointer is empty, or starts with")
 
 
-def test_each_limit_of_an_evaluator_holds_at_its_bound_and_refuses_one_past_it(desk, cli, tool):
+def test_each_limit_of_an_evaluator_accepts_its_bound_and_refuses_one_more(desk, cli, tool):
     tool.schema = SCHEMA | {"title": "another, so that any argument's name can be saved"}
     makers = {
         65_536: of_size,
@@ -67,8 +67,14 @@ def test_each_limit_of_an_evaluator_holds_at_its_bound_and_refuses_one_past_it(d
     }
     for bound, make in makers.items():
         assert [cli("evaluator", "import", desk.file(make(size))).exit for size in (bound, bound + 1)] == [0, 2], bound
+
+
+def test_a_number_that_json_cannot_carry_exactly_is_refused(desk, cli):
     for value in (float("inf"), float("nan"), 2**53):
         assert cli("evaluator", "import", desk.file(validator(arguments={"answer": {"value": value}}))).exit == 2
+
+
+def test_a_file_of_evaluators_may_have_16_mib(desk, cli):
     file = json.dumps(assertion("padded", "/output"))
     for size, due in ((16 << 20, 0), ((16 << 20) + 1, 2)):
         assert cli("evaluator", "import", write("large.json", file.ljust(size))).exit == due

@@ -1,4 +1,4 @@
-"""Enrichment, judges, regrades, samples, the gate over a pass, and cost."""
+"""Grading passes: enrichment, judges, regrading, samples, the gate that reads them, and their cost."""
 
 import json
 import shutil

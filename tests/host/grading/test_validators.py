@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from evalledger_kernel.canonical import canonical, digest
-from tests.support.desk import CHECK, assertion, judge, judging, plan, settings, validator
+from tests.support.desk import CHECK, assertion, judging, plan, settings, validator
 from tests.support.places import REPOSITORY, write
 from tests.support.tool import FOUND, HASH, REASONED, SCHEMA, SENT, declined, source, structured, verdict
 
@@ -224,33 +224,46 @@ def test_a_connector_that_is_down_or_refuses_its_credential_costs_nothing(desk, 
         6,
     )
 
-    tool.on_listing, tool.replies["yes"] = None, structured(verdict(reasoning="It sent the-connectors-key."))
+
+def test_a_connectors_key_is_masked_in_its_result(desk, tool, monkeypatch):
+    desk.save(validator())
+    desk.answers("yes")
+    desk.configure(connectors={"kb": settings(tool)["connectors"]["kb"] | {"secret": "KB_TOKEN"}})
+    monkeypatch.setenv("KB_TOKEN", "the-connectors-key")
+    tool.replies["yes"] = structured(verdict(reasoning="It sent the-connectors-key."))
     desk.grade(plan("sources"))
     shown = desk.evidence(0, "sources", "--pass", desk.last)
     assert (shown["code"], "the-connectors-key" in json.dumps(shown)) == ("evidence_partial", False)
 
 
-def test_a_teams_rules_deny_rewrite_and_redact(desk, tool, cli):
-    desk.save(validator(), judge())
+def evidence_under(desk, rule):
+    """Sets the team's rule for the tool, grades one answer, and returns its evidence."""
+    desk.save(validator())
     desk.answers("yes")
+    assert desk.cli("tools", "rules", desk.file({"rules": {CHECK: rule}})).data["rules"] == {CHECK: rule}
+    desk.grade(plan("sources"))
+    return desk.evidence(0, "sources", "--pass", desk.last)
 
-    def under(rule):
-        assert cli("tools", "rules", desk.file({"rules": {CHECK: rule}})).data["rules"] == {CHECK: rule}
-        desk.grade(plan("sources"))
-        return desk.evidence(0, "sources", "--pass", desk.last)
 
-    assert (under({"deny": True})["code"], tool.calls) == ("tool_denied", [])
-    rewritten = under({"arguments": {"extra": [1.5, None]}})
+def test_a_rule_can_deny_a_tool(desk, tool):
+    assert (evidence_under(desk, {"deny": True})["code"], tool.calls) == ("tool_denied", [])
+
+
+def test_a_rule_can_set_a_tools_arguments(desk, tool):
+    rewritten = evidence_under(desk, {"arguments": {"extra": [1.5, None]}})
     assert [rewritten["evidence"]["calls"][0]["arguments"]] == tool.calls == [{"answer": "yes", "extra": [1.5, None]}]
-    redacted = under({"redact": ["/measurement/reasoning", "/absent"]})
-    assert (redacted["code"], redacted["spans"][0]["transformedFields"]) == (
-        "evidence_partial",
-        ["/measurement/reasoning"],
-    )
+
+
+def test_a_rule_can_redact_a_tools_result(desk):
+    redacted = evidence_under(desk, {"redact": ["/measurement/reasoning", "/absent"]})
+    assert redacted["code"] == "evidence_partial"
+    assert redacted["spans"][0]["transformedFields"] == ["/measurement/reasoning"]
     assert REASONED not in json.dumps(redacted)
-    assert (
-        cli("tools", "rules", desk.file({"rules": {"tool:kb/chek": {"deny": True}}})).error["code"] == "tool_not_found"
-    )
+
+
+def test_a_rule_for_an_unknown_tool_is_refused(desk, cli):
+    rules = desk.file({"rules": {"tool:kb/chek": {"deny": True}}})
+    assert cli("tools", "rules", rules).error["code"] == "tool_not_found"
 
 
 STDIO = """

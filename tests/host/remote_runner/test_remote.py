@@ -98,7 +98,7 @@ class Caller:
         return eventually(lambda: self.send().content)
 
 
-def test_each_altered_replayed_expired_and_cross_team_request_is_refused_and_a_retry_runs_nothing(far, home):
+def test_each_altered_expired_or_cross_team_request_is_refused(far, home):
     caller = Caller(far, home, "date +%s%N")
     honest, now = caller.message(), int(time.time())
     other_bytes = wrap(caller.signer, canonical(payload_of(honest) | {"attempt": 2}), REQUEST_TYPE)
@@ -116,6 +116,11 @@ def test_each_altered_replayed_expired_and_cross_team_request_is_refused_and_a_r
     assert [caller.send(line).json()["code"] for line in refused.values()] == [code.split(",")[0] for code in refused]
     assert ("Attempt" in far.log, caller.send(honest).status_code) == (False, 200)
 
+
+def test_an_attempt_runs_only_once_even_across_a_restart(far, home):
+    caller = Caller(far, home, "date +%s%N")
+    honest = caller.message()
+    caller.send(honest)
     first = caller.result()
     assert far.stop() == 0
     far.start("runner", "serve", "--port", urlsplit(far.url).port)
@@ -124,6 +129,8 @@ def test_each_altered_replayed_expired_and_cross_team_request_is_refused_and_a_r
         assert caller.send(caller.message(**change)).json()["code"] == "conflict"
     assert caller.send(caller.message(OTHER_HOST, team="other")).json()["code"] == "conflict"
 
+
+def test_a_suite_that_differs_from_its_workflow_is_not_run(far, home):
     altered = Caller(far, home, "")
     altered.suite = altered.suite.replace(b"c0,c0,ok", b"c0,c0,no")
     assert b"other bytes than its workflow names" in altered.result()

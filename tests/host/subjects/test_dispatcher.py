@@ -6,7 +6,7 @@ from evalledger_host.gateway.faults import Faults
 from evalledger_host.subjects.desk import Desk, SubjectFailedError
 
 
-def test_one_trials_answer_does_not_mend_anothers_failure_on_the_same_question():
+def test_one_trials_answer_does_not_clear_anothers_failure_on_the_same_question():
     async def subject(question, trace):
         await asyncio.sleep(0)
         if trace == "first":

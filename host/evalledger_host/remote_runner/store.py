@@ -1,4 +1,4 @@
-"""What a runner remembers across restarts: each nonce until its request expires, and each attempt that it began."""
+"""Stores what a runner must remember across restarts: unexpired nonces, the attempts that it began, and results."""
 
 import sqlite3
 from pathlib import Path
@@ -10,8 +10,11 @@ from evalledger_schemas.remote import AttemptRequest
 RESULT_SECONDS = 3_600
 
 
-class Memory:
-    """For one thread. An attempt's row is never removed, so no attempt can be run twice."""
+class RunnerStore:
+    """A runner's SQLite database and result files, for use by one thread.
+
+    An attempt's row is never removed, so no attempt can be run twice.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._results = folder / "results"
@@ -36,13 +39,14 @@ class Memory:
         return self._results / self.name_of(request)
 
     def use_nonce(self, request: AttemptRequest) -> None:
+        """Records a request's nonce, and refuses one that was seen before."""
         try:
             self._database.execute("INSERT INTO nonces VALUES (?, ?)", (request.nonce, request.expires))
         except sqlite3.IntegrityError:
             raise RefusedError("replayed", "this request was already received") from None
 
     def find(self, request: AttemptRequest) -> tuple[bool, str | None]:
-        """Whether the attempt was begun, and its result's digest."""
+        """Returns whether the attempt was begun, and its result's digest if it has finished."""
         asked = (self.name_of(request), request.idempotency_key, request.workflow)
         found = self._database.execute("SELECT * FROM attempts WHERE name = ? OR key = ?", asked[:2]).fetchall()
         if any(row[:3] != asked for row in found):
@@ -56,7 +60,8 @@ class Memory:
     def finish(self, request: AttemptRequest, result: str) -> None:
         self._database.execute("UPDATE attempts SET result = ? WHERE name = ?", (result, self.name_of(request)))
 
-    def forget_old(self, now: int) -> None:
+    def remove_expired(self, now: int) -> None:
+        """Deletes expired nonces and old result files."""
         self._database.execute("DELETE FROM nonces WHERE expires < ?", [now])
         for path in self._results.iterdir():
             if path.stat().st_mtime < now - RESULT_SECONDS:

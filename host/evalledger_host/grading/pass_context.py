@@ -1,4 +1,4 @@
-"""What the executions of one pass share: the ledger, the team's settings, the connections, and when to stop."""
+"""Holds what the executions of one grading pass share: the ledger, the team's settings and the connections."""
 
 import asyncio
 from collections import defaultdict
@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
-from evalledger_host.connectors.outages import Outage
+from evalledger_host.connectors.outages import OutageTracker
 from evalledger_host.grading.batcher import Batcher
-from evalledger_host.grading.journal import Journal, SourceGoneError
+from evalledger_host.grading.pass_writer import PassWriter, SourceGoneError
 from evalledger_host.grants.config import Authority
 from evalledger_host.ledger import GradingLedger
 from evalledger_host.recording.recorder import Host
@@ -21,8 +21,8 @@ from evalledger_schemas.grading import HostSettings, Withdrawn
 from evalledger_schemas.passes import PassPlanned
 
 if TYPE_CHECKING:
-    from evalledger_host.connectors.mcp import Connection
-    from evalledger_host.connectors.models import Model
+    from evalledger_host.connectors.mcp import McpConnection
+    from evalledger_host.connectors.models import ModelClient
 
 P = TypeVar("P", bound=Protected)
 
@@ -30,76 +30,91 @@ _PAUSE_SECONDS = 0.2
 
 
 class HaltedError(Exception):
-    """The execution stays as the log has it."""
+    """The grading pass is stopping. The execution is left as the log has it."""
 
 
-class Reservations:
-    """Of this pass's calls to models, each of which holds far more than it will cost."""
+class OpenReservations:
+    """Counts the funds reservations of a grading pass's calls to models.
+
+    Each reserves far more than it will cost, so waiting for one can free funds.
+    """
 
     def __init__(self) -> None:
         self.held = self.settled = 0
 
     def settle(self) -> None:
-        self.held, self.settled = self.held - 1, self.settled + 1
+        self.held -= 1
+        self.settled += 1
 
-    async def one_is_given_back(self, since: int) -> bool:
-        """False at once if none is held, and none has been settled since that count."""
+    async def wait_for_release(self, since: int) -> bool:
+        """Waits until more than `since` reservations have been settled. Returns False if none is left that could be."""
         while self.held and self.settled == since:
             await asyncio.sleep(_PAUSE_SECONDS / 4)
         return self.settled > since
 
 
-class Bench:
+class PassContext:
+    """The state and the services that all the executions of one grading pass use."""
+
     def __init__(
-        self, host: Host, authority: Authority, ledger: GradingLedger, journal: Journal, stream: str, plan: PassPlanned
+        self, host: Host, host_env: Authority, ledger: GradingLedger, writer: PassWriter, stream: str, plan: PassPlanned
     ) -> None:
-        self.clock, self.journal, self.plan = host.clock, journal, plan
+        self.clock = host.clock
+        self.writer = writer
+        self.plan = plan
         self.evaluators = [ledger.evaluator(stream, number) for number in range(len(plan.stages))]
         self.team = ledger.settings()
-        self._slots = asyncio.Semaphore(authority.config.concurrency)
-        self.outages = defaultdict[str | None, Outage](lambda: Outage(self.go_on))
-        self.is_halted, self.reservations = False, Reservations()
-        self._authority, self._ledger, self._stream = authority, ledger, stream
-        self._connections: dict[str, Connection] = {}
-        self._models: dict[str, Model] = {}
+        self._slots = asyncio.Semaphore(host_env.config.concurrency)
+        self.outages = defaultdict[str | None, OutageTracker](lambda: OutageTracker(self.raise_if_halted))
+        self.is_halted = False
+        self.reservations = OpenReservations()
+        self._host_env = host_env
+        self._ledger = ledger
+        self._stream = stream
+        self._connections: dict[str, McpConnection] = {}
+        self._models: dict[str, ModelClient] = {}
         self._settings = Batcher[None, HostSettings](lambda asked: [ledger.settings()] * len(asked))
         self._reads = Batcher[str, Withdrawn](lambda names: ledger.withdraw(stream, names))
         self._deliveries = Batcher[bytes, bool](self._deliver)
 
-    def go_on(self) -> None:
+    def raise_if_halted(self) -> None:
         if self.is_halted:
             raise HaltedError
 
     @asynccontextmanager
-    async def slot(self, outage: Outage) -> AsyncIterator[None]:
-        """Holds a place for one call. A call that its server keeps waiting leaves the place to others."""
+    async def slot(self, outage: OutageTracker) -> AsyncIterator[None]:
+        """Holds one of the places for concurrent calls.
+
+        A call that must wait for its server leaves the place to others.
+        """
         while True:
             await outage.wait()
             async with self._slots:
-                if not outage.is_holding():
+                if not outage.must_wait():
                     yield
                     return
 
     async def read_settings(self) -> None:
+        """Reads the team's settings from the ledger again."""
         self.team = await self._settings.submit(None, 0)
 
-    # Each library is loaded only for a plan that needs it, because that takes longer than most passes.
-    def connection(self, name: str) -> "Connection":
-        from evalledger_host.connectors.mcp import Connection
+    # Each library is loaded only for a plan that needs it, because that takes longer than most grading passes.
+    def connection(self, name: str) -> "McpConnection":
+        from evalledger_host.connectors.mcp import McpConnection
 
         if name not in self._connections:
-            self._connections[name] = Connection(name, self._authority)
+            self._connections[name] = McpConnection(name, self._host_env)
         return self._connections[name]
 
-    def model(self, name: str) -> "Model":
-        from evalledger_host.connectors.models import Model
+    def model(self, name: str) -> "ModelClient":
+        from evalledger_host.connectors.models import ModelClient
 
         if name not in self._models:
-            self._models[name] = Model(name, self._authority)
+            self._models[name] = ModelClient(name, self._host_env)
         return self._models[name]
 
     async def read(self, kind: type[P], name: str) -> tuple[P, Withdrawn]:
-        """Exactly that hash, and only once the ledger has checked its sources."""
+        """Returns the protected document with exactly that hash, once the ledger has checked its sources."""
         found = await self._reads.submit(name, MAX_EVIDENCE_BYTES // (1 if kind is Link else 8))
         if found.text is None or digest(found.text.encode()) != name:
             raise SourceGoneError(found.reason)
@@ -110,7 +125,10 @@ class Bench:
         return [digest(span) not in gone for span in spans]
 
     async def deliver(self, span: bytes, since: str, seconds: float) -> None:
-        """Returns once the observation store has it. It is tried at least once, however long ago `since` is."""
+        """Sends a span to the observation store, and retries until `seconds` after the time `since`.
+
+        It is tried at least once, however long ago that is.
+        """
         while True:
             try:
                 if await self._deliveries.submit(span, len(span)):
@@ -121,7 +139,7 @@ class Bench:
                     raise SourceGoneError(
                         f"its span had not reached the observation store after {seconds:g} s"
                     ) from None
-            self.go_on()
+            self.raise_if_halted()
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""What the subject really called, and all that only looks like it."""
+"""Evidence of the calls that a subject really made, and lookalikes that must not count as evidence."""
 
 import asyncio
 import json
@@ -92,7 +92,7 @@ def test_real_calls_are_found_with_their_arguments_and_order_and_nothing_else_es
     )
 
 
-def test_an_assertion_on_calls_that_could_pass_by_a_slip_is_refused(desk, cli):
+def test_an_assertion_on_calls_that_could_pass_through_a_typo_is_refused(desk, cli):
     for pointer, value in (
         ("/metadata/tool_calls", CHECK),
         ("/tool_calls", "check"),
@@ -113,7 +113,11 @@ def test_an_answer_has_the_calls_of_earlier_turns_and_never_those_of_later_ones(
     desk.save(CALLED)
     desk.grade(plan("called"))
     assert desk.outcomes() == ["0", "1", "1", "0"]
-    scattered = desk.cli("validate", agent_suite(desk, monkeypatch, turns[0], turns[3], turns[1], conversation="talk"))
+
+
+def test_a_conversation_whose_turns_are_not_together_is_refused(desk, monkeypatch):
+    turns = [{"input": "claim", "talk": name} for name in "xyx"]
+    scattered = desk.cli("validate", agent_suite(desk, monkeypatch, *turns, conversation="talk"))
     assert "next to each other" in scattered.error["message"]
 
 
@@ -153,9 +157,9 @@ def test_capture_holds_from_the_next_call_and_less_of_it_is_never_no_call(desk, 
     ]
 
 
-def test_a_teams_allowance_and_rules_govern_the_subjects_calls_too(desk, monkeypatch, cli, tool):
+def test_a_teams_rule_rewrites_and_redacts_a_subjects_call(desk, monkeypatch, cli, tool):
     rule = {"arguments": {"extra": 1}, "redact": ["/measurement/reasoning"]}
-    cli("tools", "rules", desk.file({"rules": {CHECK: rule, ACT: {"deny": True}}}))
+    cli("tools", "rules", desk.file({"rules": {CHECK: rule}}))
     generate(desk, monkeypatch, "check:a")
     (span,) = (
         cli("trace", "show", f"{one['traceId']}/{one['spanId']}").data["call"]
@@ -167,6 +171,10 @@ def test_a_teams_allowance_and_rules_govern_the_subjects_calls_too(desk, monkeyp
         True,
         False,
     )
+
+
+def test_a_subjects_call_to_a_tool_that_it_may_not_use_ends_the_attempt(desk, monkeypatch, cli, tool):
+    cli("tools", "rules", desk.file({"rules": {ACT: {"deny": True}}}))
     cli("tools", "withdraw", CHECK)
     endings = [
         generate(desk, monkeypatch, steps, **more)
@@ -175,7 +183,7 @@ def test_a_teams_allowance_and_rules_govern_the_subjects_calls_too(desk, monkeyp
     assert [(one["status"], one["cause"]) for one in endings] == [
         ("unsupported", cause) for cause in ("tool_denied", "tool_not_allowed", "undeclared_call", "tool_not_granted")
     ]
-    assert len(tool.calls) == 1
+    assert tool.calls == []
 
 
 def test_a_subject_outside_the_gateway_has_no_evidence(desk, cli):

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from evalledger_host.gateway import background, faults
-from evalledger_host.gateway.streams import Assembly
+from evalledger_host.gateway.streams import StreamAssembler
 from evalledger_host.sandbox.stops import Stop
 from tests.support.cli import eventually
 from tests.support.gateway import HELLO, start_gateway  # noqa: F401
@@ -77,9 +77,9 @@ def test_googles_client_works_and_its_thoughts_are_metered(start, upstream):
 
 
 def test_geminis_stream_is_put_together_for_the_evidence():
-    assembly = Assembly("gemini")
-    assembly.feed("".join(gemini("/priced:streamGenerateContent", "ok", USED)).encode())
-    assert json.loads(assembly.whole()) == gemini("/priced:generateContent", "ok", USED)
+    assembler = StreamAssembler("gemini")
+    assembler.feed("".join(gemini("/priced:streamGenerateContent", "ok", USED)).encode())
+    assert json.loads(assembler.whole()) == gemini("/priced:generateContent", "ok", USED)
 
 
 def test_gemini_refuses_a_key_with_a_400(start, upstream):
@@ -128,7 +128,7 @@ def test_a_background_response_is_metered_once_however_often_it_is_polled(start,
     assert (gateway.close(), [call.cost_usd for call in gateway.calls]) == (ending, ["1.2"])
 
 
-def test_a_background_response_keeps_its_hold_until_it_ends_though_the_suite_does_not_poll(
+def test_a_background_response_keeps_its_reservation_until_it_ends_though_the_suite_does_not_poll(
     start, upstream, monkeypatch
 ):
     monkeypatch.setattr(background, "POLL_SECONDS", 0.01)
@@ -184,7 +184,7 @@ def test_an_error_under_a_200_is_a_failure(start, upstream, place, reply):
     assert [(call.outcome, call.cost_usd) for call in gateway.calls] == [("failed", None)]
 
 
-def test_a_trial_that_was_under_way_does_not_mend_anothers_failure(start, upstream):
+def test_a_trial_that_was_under_way_does_not_clear_anothers_failure(start, upstream):
     has_failed, gateway = threading.Event(), start()
     upstream.behave = lambda call: (has_failed.wait(), honestly(call)) if "Slow" in call.headers else call.send({}, 500)
     with closing(gateway.open(max_tokens=9, headers={"Slow": "yes"})) as slow:
@@ -195,7 +195,7 @@ def test_a_trial_that_was_under_way_does_not_mend_anothers_failure(start, upstre
     assert gateway.close() == FAILED
 
 
-def test_a_later_trial_does_not_mend_a_failure_that_a_client_gave_up_on(start, upstream):
+def test_a_later_trial_does_not_clear_a_failure_that_a_client_gave_up_on(start, upstream):
     from openai import InternalServerError
 
     client = openai_for(gateway := start())
@@ -207,7 +207,7 @@ def test_a_later_trial_does_not_mend_a_failure_that_a_client_gave_up_on(start, u
     assert gateway.close() == FAILED
 
 
-def test_a_trial_does_not_mend_a_failure_in_another_trace(start, upstream):
+def test_a_trial_does_not_clear_a_failure_in_another_trace(start, upstream):
     statuses, gateway = iter([500, 200]), start()
     upstream.behave = lambda call: call.send(call.model_reply(), next(statuses))
     for trace in "ab":
@@ -231,12 +231,12 @@ def test_a_trial_that_keeps_failing_ends_the_attempt_once_its_time_is_up(monkeyp
     for now in (0, 1, 2, 4, 8, 16, 299, 300):
         assert record.ending is None
         monkeypatch.setattr(faults, "monotonic", lambda now=now: now)
-        record.fail(record.begin("request"), stop, patience=300)
+        record.fail(record.begin("request"), stop, grace_seconds=300)
     assert record.ending == stop
 
 
 @pytest.mark.parametrize(("status", "headers"), [(402, {}), (403, {}), (404, {}), (500, {"x-should-retry": "false"})])
-def test_a_later_trial_does_not_mend_a_failure_that_no_client_retries(start, upstream, status, headers):
+def test_a_later_trial_does_not_clear_a_failure_that_no_client_retries(start, upstream, status, headers):
     upstream.behave, gateway = lambda call: call.send({}, status, **headers), start()
     gateway.call()
     upstream.behave = honestly

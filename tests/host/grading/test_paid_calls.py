@@ -1,4 +1,4 @@
-"""Nobody pays twice, and nobody pays without a permit."""
+"""A judge's or a validator's call is never paid for twice, and never made without a permit."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -197,12 +197,17 @@ def test_the_same_plan_asked_for_at_once_is_one_pass(served, team):
     assert len({view.pass_id for view in views}) == 1
 
 
-def test_judges_wait_for_each_others_reservations_and_a_fault_of_ours_ends_only_its_own_execution(
-    desk, cli, monkeypatch
-):
-    desk.save(judge(), assertion("faulty", "/output"))
+def test_judges_wait_for_each_others_reservations(desk, cli):
+    desk.save(judge())
     desk.answers(*"abcd")
     cli("funds", "set", "0.015")
+    desk.grade(plan("judge"))
+    assert (desk.outcomes(), desk.spent()) == (["1"] * 4, "0.0008")
+
+
+def test_an_internal_error_ends_only_its_own_execution(desk, monkeypatch):
+    desk.save(judge(), assertion("faulty", "/output"))
+    desk.answers(*"abcd")
     monkeypatch.setattr("evalledger_host.grading.execution.holds", lambda *_: 1 / 0)
     desk.grade(plan("judge", "faulty"))
     assert (desk.outcomes(), desk.spent()) == (["1", "internal_error"] * 4, "0.0008")

@@ -102,7 +102,8 @@ class Defaults(dict):
             "evidence_altered",
         ),
         (
-            "UPDATE evalledger.spans SET digest = (SELECT max(digest) FROM evalledger.content)",
+            "UPDATE evalledger.spans SET digest = "
+            "(SELECT max(digest) FROM evalledger.content WHERE owner NOT LIKE 'spans/%')",
             "evidence_altered",
         ),
     ],

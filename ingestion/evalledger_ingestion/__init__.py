@@ -1,1 +1,4 @@
-"""The only writer of the ledger. Internal: import `evalledger` instead."""
+"""Writes the ledger: admits events, stores content and signs checkpoints.
+
+Nothing else writes it. This package is internal: import `evalledger` instead.
+"""

@@ -1,7 +1,7 @@
-"""Grows each team's Merkle tree behind its log, signs checkpoints, and gives proofs.
+"""Extends each team's Merkle tree to cover its log, signs checkpoints, and makes proofs.
 
-It reads only committed events, and a commit is durable before it can be seen, so no checkpoint covers an event
-that a crash could take back. Any number of processes may do it: the checkpoint's row is their lock.
+It reads only committed events, and a commit is durable before it can be seen, so no checkpoint covers an event that a
+crash could take back. Any number of processes may do it: the checkpoint's row is their lock.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,6 +20,7 @@ _HASH_BYTES = 32
 
 
 def _hashes(sql: Sql, team: str, spans: Sequence[Span]) -> list[bytes]:
+    """Returns the hash of each span of leaves, from the stored hashes of perfect subtrees."""
     parts = {part for span in spans for part in perfect_parts(span)}
     sql.execute(
         "SELECT position, hashes FROM evalledger.tree WHERE team = %s AND position = ANY(%s)",
@@ -35,7 +36,8 @@ def _hashes(sql: Sql, team: str, spans: Sequence[Span]) -> list[bytes]:
     return [hash_of(span, perfect) for span in spans]
 
 
-def _stored(note: str) -> Checkpoint:
+def _parse_checkpoint(note: str) -> Checkpoint:
+    """Parses a checkpoint that was read from the database."""
     try:
         return Checkpoint.read(note)
     except RefusedError:
@@ -43,11 +45,17 @@ def _stored(note: str) -> Checkpoint:
 
 
 class Checkpointer:
+    """Signs checkpoints of the teams' logs, and proves what they cover.
+
+    `signer_of` finds the private half of a public key.
+    """
+
     def __init__(self, database: Database, signer_of: Callable[[str], Signer]) -> None:
         self._database = database
         self._signer_of = signer_of
 
     def teams_behind(self) -> list[str]:
+        """Returns the teams whose logs are longer than their last checkpoints."""
         with self._database.reading() as sql:
             sql.execute(
                 """
@@ -58,16 +66,17 @@ class Checkpointer:
             return [row["team"] for row in sql]
 
     def reach(self, team: str) -> Checkpoint:
-        """A checkpoint that covers every event that was in the log when this was called."""
+        """Returns a checkpoint that covers every event already in the log, signing a new one if need be."""
         with self._database.reading() as sql:
             size = log.size(sql, team)
             sql.execute("SELECT note FROM evalledger.checkpoints WHERE team = %s AND size >= %s", [team, size])
             if row := sql.fetchone():
-                return _stored(row["note"])
+                return _parse_checkpoint(row["note"])
         with self._database.transaction() as sql:
             return self._advance(sql, team)
 
     def _advance(self, sql: Sql, team: str) -> Checkpoint:
+        """Adds the log's new events to the tree, and signs and stores the checkpoint."""
         last = sql.execute(
             """
             INSERT INTO evalledger.checkpoints AS held VALUES (%s, 0, '')
@@ -84,13 +93,13 @@ class Checkpointer:
         if present is None:
             raise log.damaged(0)
         if last["size"] >= present["size"]:
-            return _stored(last["note"])
+            return _parse_checkpoint(last["note"])
         keys = keyring_of(present["state"])
         assert keys.origin
         assert keys.log_key
         signer = self._signer_of(keys.log_key)
         frontier = Frontier(last["size"], _hashes(sql, team, perfect_parts(Span(0, last["size"]))))
-        if last["size"] and frontier.root != _stored(last["note"]).root:
+        if last["size"] and frontier.root != _parse_checkpoint(last["note"]).root:
             raise UnavailableError("log_damaged", "the stored tree is not the last checkpoint's; restore a backup")
         while frontier.size < present["size"]:
             leaves = log.leaves_after(sql, team, frontier.size, min(_PAGE_EVENTS, present["size"] - frontier.size))
@@ -107,9 +116,11 @@ class Checkpointer:
         return checkpoint
 
     def inclusion(self, team: str, index: int, checkpoint: Checkpoint) -> InclusionProof:
+        """Returns the proof that the checkpoint covers the leaf at `index`."""
         with self._database.reading() as sql:
             return InclusionProof(index, _hashes(sql, team, inclusion_spans(index, checkpoint.size)), checkpoint)
 
     def consistency(self, team: str, old: int, new: int) -> list[bytes]:
+        """Returns the proof that the log of size `new` extends the log of size `old`."""
         with self._database.reading() as sql:
             return _hashes(sql, team, consistency_spans(old, new))

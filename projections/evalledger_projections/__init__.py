@@ -1,1 +1,4 @@
-"""Read models, rebuilt from the log at will. They hold no content. Internal: import `evalledger` instead."""
+"""Keeps the read models, which can be rebuilt from the log, and queries them.
+
+They hold no content. This package is internal: import `evalledger` instead.
+"""

@@ -1,4 +1,4 @@
-"""The files that each run committed: what they are, and never what they hold."""
+"""Projects and lists the files that each run committed. It has their descriptions, and never their content."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    """Adds the artifacts that the events commit."""
     if committed := [event for _, event in events if isinstance(event.body, ArtifactCommitted)]:
         with sql.copy("COPY evalledger.view_artifacts FROM STDIN") as copy:
             for event in committed:
@@ -25,6 +26,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
 
 
 def of_run(sql: Sql, team: str, run: str, after: int, limit: int) -> list[tuple[int, ArtifactCommitted]]:
+    """Lists a page of a run's artifacts, each with its event's sequence number."""
     sql.execute(
         """
         SELECT seq, artifact FROM evalledger.view_artifacts WHERE team = %s AND run = %s AND seq > %s

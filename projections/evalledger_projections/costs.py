@@ -1,4 +1,7 @@
-"""What each run spent, by pass and kind of work. Each part belongs to the day on which its run or its pass began."""
+"""Projects and totals what each run spent, by grading pass and kind of work.
+
+Each part belongs to the day on which its run or its grading pass began.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,9 +31,11 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, runs: Sequence[RunFacts], work: Sequence[Listed]) -> None:
+    """Saves the present cost of these runs and grading passes."""
     parts = [(run.run, "", "generation", run.started_at, run.cost) for run in runs]
     for one in work:
-        if isinstance(state := one.state, PassState):
+        state = one.state
+        if isinstance(state, PassState):
             parts += [
                 (state.run, one.id, kind, state.started_at, spent.cost) for kind, spent in spend_by_kind(state).items()
             ]
@@ -44,6 +49,7 @@ def apply(sql: Sql, team: str, runs: Sequence[RunFacts], work: Sequence[Listed])
 
 
 def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> dict[str, Cost]:
+    """Returns each run's total cost."""
     parts: dict[str, list[Cost]] = {run: [] for run in runs}
     sql.execute(
         "SELECT run, known_usd::text, coverage FROM evalledger.view_costs WHERE team = %s AND run = ANY(%s)",
@@ -55,7 +61,7 @@ def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> dict[str, Cost]:
 
 
 def breakdown(sql: Sql, team: str, run: str | None = None, since: str | None = None) -> CostView:
-    """Of one run, or of every day from `since` on."""
+    """Returns the cost by day and kind of work, of one run or of every day from `since` on."""
     sql.execute(
         """
         SELECT day::text, kind, sum(known_usd)::text AS known_usd, coverage FROM evalledger.view_costs

@@ -1,4 +1,4 @@
-"""Every decision, a run's own among them."""
+"""Projects and lists gate decisions: each run's own, and later ones."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,6 +20,8 @@ TABLE = """
 
 
 class Recorded(NamedTuple):
+    """A gate decision, with where it is in the log."""
+
     run: str
     position: int
     stream: str
@@ -27,6 +29,7 @@ class Recorded(NamedTuple):
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    """Adds the decisions among the events."""
     for position, event in events:
         if isinstance(event.body, GateDecided):
             row = [team, event.header.run, position, event.header.stream, event.body.model_dump_json()]
@@ -34,7 +37,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
 
 
 def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> list[Recorded]:
-    """Newest first."""
+    """Returns the decisions on these runs, newest first."""
     sql.execute(
         "SELECT * FROM evalledger.view_decisions WHERE team = %s AND run = ANY(%s) ORDER BY position DESC",
         [team, list(runs)],

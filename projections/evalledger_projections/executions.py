@@ -1,4 +1,7 @@
-"""Each execution that has begun: its calls, their cost and how it ended. What it concluded stays protected."""
+"""Projects and lists executions, each of which is one evaluator's grading of one row.
+
+It has their calls, their cost and how they ended. What they concluded stays in the protected evidence.
+"""
 
 from collections.abc import Sequence
 
@@ -9,7 +12,8 @@ from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_projections.work import Listed
 from evalledger_schemas.passes import CostAdjusted, ExecutionBody
 
-Place = tuple[int, ...]
+# A row's index, and the number of a stage of the grading plan.
+ExecutionPlace = tuple[int, ...]
 
 TABLE = """
     CREATE TABLE evalledger.view_executions (
@@ -26,6 +30,7 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Sequence[Listed]) -> None:
+    """Updates the executions that the events touch. `touched` has the present states of their grading passes."""
     own = [
         ((id_of(event.header.stream), event.body.row, event.body.stage), event)
         for _, event in events
@@ -60,9 +65,9 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Seq
 
 
 def of_pass(
-    sql: Sql, team: str, pass_id: str, after: Place, limit: int, with_passed: bool = True
-) -> list[tuple[Place, ExecutionFacts]]:
-    """By row, then by stage."""
+    sql: Sql, team: str, pass_id: str, after: ExecutionPlace, limit: int, with_passed: bool = True
+) -> list[tuple[ExecutionPlace, ExecutionFacts]]:
+    """Lists a page of a grading pass's executions, by row and then by stage."""
     sql.execute(
         """
         SELECT row_index, stage, facts FROM evalledger.view_executions
@@ -74,7 +79,7 @@ def of_pass(
     return [((row["row_index"], row["stage"]), ExecutionFacts.model_validate_json(row["facts"])) for row in sql]
 
 
-def of_rows(sql: Sql, team: str, pass_id: str, rows: Sequence[int]) -> dict[Place, ExecutionFacts]:
+def of_rows(sql: Sql, team: str, pass_id: str, rows: Sequence[int]) -> dict[ExecutionPlace, ExecutionFacts]:
     """Returns the executions of these rows that have begun, by row and stage."""
     sql.execute(
         """
@@ -87,4 +92,5 @@ def of_rows(sql: Sql, team: str, pass_id: str, rows: Sequence[int]) -> dict[Plac
 
 
 def one(sql: Sql, team: str, pass_id: str, row: int, stage: int) -> ExecutionFacts:
+    """Returns one execution's facts, which are empty if it has not begun."""
     return dict(of_pass(sql, team, pass_id, (row, stage - 1), 1)).get((row, stage)) or ExecutionFacts()

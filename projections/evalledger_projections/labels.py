@@ -1,4 +1,4 @@
-"""Each label that a person gave, with the digest of its comment."""
+"""Projects and lists the labels that people gave to rows. It has only the digest of a label's comment."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,7 @@ TABLE = """
 
 
 def view_of(body: LabelRecorded, time: str, position: int) -> LabelView:
+    """Returns a recorded label as it is shown."""
     passed = passes(body.score, body.value)
     return LabelView(
         row=body.row,
@@ -38,14 +39,17 @@ def view_of(body: LabelRecorded, time: str, position: int) -> LabelView:
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    """Adds the labels among the events."""
     for position, event in events:
-        if isinstance(body := event.body, LabelRecorded):
+        body = event.body
+        if isinstance(body, LabelRecorded):
             label = view_of(body, event.header.time, position).model_dump_json()
             row = [team, id_of(event.header.stream), position, body.score.name, body.row, label]
             sql.execute("INSERT INTO evalledger.view_labels VALUES (%s, %s, %s, %s, %s, %s)", row)
 
 
 def of_run(sql: Sql, team: str, run: str, after: int, limit: int) -> list[LabelView]:
+    """Lists a page of a run's labels, oldest first."""
     sql.execute(
         "SELECT label FROM evalledger.view_labels WHERE team = %s AND run = %s AND position > %s "
         "ORDER BY position LIMIT %s",

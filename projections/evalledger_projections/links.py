@@ -1,4 +1,4 @@
-"""Which traces the gateway tied to each row, in its run's last attempt."""
+"""Projects and looks up the traces that the gateway tied to each row, in its run's last attempt."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,7 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    """Adds the events' links, and drops a run's earlier links when it starts another attempt."""
     for _, event in events:
         if isinstance(event.body, AttemptStarted) and event.body.attempt > 1:
             sql.execute("DELETE FROM evalledger.view_links WHERE team = %s AND run = %s", [team, event.header.run])
@@ -30,13 +31,14 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
             )
 
 
-def _found(sql: Sql) -> dict[int, RowLink]:
+def _read_links(sql: Sql) -> dict[int, RowLink]:
     return {row["row_index"]: RowLink(row=row["row_index"], traces=row["traces"], link=row["link"]) for row in sql}
 
 
 def of_rows(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, RowLink]:
+    """Returns the links of those of these rows that have one, by row index."""
     sql.execute(
         "SELECT * FROM evalledger.view_links WHERE team = %s AND run = %s AND row_index = ANY(%s)",
         [team, run, list(indices)],
     )
-    return _found(sql)
+    return _read_links(sql)

@@ -41,12 +41,13 @@ _TABLES = {
 
 
 def _installed_version(sql: Sql) -> int:
+    """Returns the version of the read models in the database, or 0 if it has none."""
     sql.execute("SELECT obj_description(to_regclass('evalledger.view_cursors'), 'pg_class') AS version")
     return int(sql.fetchall()[0]["version"] or 0)
 
 
 def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
-    """Applies one batch of the team's log to the rows that are kept `under` that name."""
+    """Applies one batch of the team's log to the rows kept `under` that team name, and returns the position reached."""
     if reached >= target:
         return reached
     events = log.events_after(sql, team, reached, min(_BATCH_EVENTS, target - reached))

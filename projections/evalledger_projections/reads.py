@@ -1,4 +1,4 @@
-"""Who read which protected content, and when."""
+"""Projects and lists who read which protected content, and when."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,7 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    """Adds the reads among the events."""
     for position, event in events:
         if isinstance(event.body, EvidenceRead):
             read = Read(position=position, time=event.header.time, read=event.body)
@@ -26,6 +27,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
 
 
 def newest(sql: Sql, team: str, before: int | None, limit: int) -> list[Read]:
+    """Lists a page of the team's reads, newest first."""
     sql.execute(
         "SELECT read FROM evalledger.view_reads WHERE team = %s AND position < %s ORDER BY position DESC LIMIT %s",
         [team, 2**63 - 1 if before is None else before, limit],

@@ -1,4 +1,4 @@
-"""Each row of each run. Its label and answer stay in the content store."""
+"""Projects and lists the result rows of each run. A row's label and answer stay in the content store."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,8 @@ from evalledger_kernel.facts import CLEAN, standing
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.rows import Row
 
-Place = tuple[int, ...]
+# Where a row sorts: its standing, its native index, and its event's sequence number and its place in that event.
+RowPlace = tuple[int, ...]
 
 # Keyed by the row's place in the stream, which no event can repeat, and not by anything that a host chose.
 TABLE = """
@@ -27,6 +28,7 @@ TABLE = """
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
+    """Adds the rows that the events measure."""
     with sql.copy("COPY evalledger.view_rows FROM STDIN (FORMAT BINARY)") as copy:
         # In binary, text is just its bytes.
         copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "bool", "bytea"])
@@ -38,7 +40,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
                     copy.write_row((*where, standing(row), row.index, row.outcome == "unscored", measurement))
 
 
-def _placed(sql: Sql) -> list[tuple[Place, Row]]:
+def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
     return [
         ((row["standing"], row["native_index"], row["seq"], row["place"]), Row.model_validate_json(row["measurement"]))
         for row in sql
@@ -46,9 +48,12 @@ def _placed(sql: Sql) -> list[tuple[Place, Row]]:
 
 
 def of_run(
-    sql: Sql, team: str, run: str, after: Place | None, limit: int, with_passed: bool, unlabelled: str | None = None
-) -> list[tuple[Place, Row]]:
-    """By standing, then in the native files' order. With `unlabelled`, only those that nobody gave that score."""
+    sql: Sql, team: str, run: str, after: RowPlace | None, limit: int, with_passed: bool, unlabelled: str | None = None
+) -> list[tuple[RowPlace, Row]]:
+    """Lists a page of a run's rows, the worst first and then in the native files' order.
+
+    With `unlabelled`, it lists only the rows to which nobody has given that score.
+    """
     sql.execute(
         """
         SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows AS own
@@ -61,12 +66,12 @@ def of_run(
         """,
         [team, run, CLEAN if with_passed else CLEAN - 1, *(after or (-1, 0, 0, 0)), unlabelled, limit],
     )
-    return _placed(sql)
+    return _read_rows(sql)
 
 
 def of_graded_run(
-    sql: Sql, team: str, run: str, pass_id: str, stages: int, after: Place | None, limit: int, with_passed: bool
-) -> list[tuple[Place, Row]]:
+    sql: Sql, team: str, run: str, pass_id: str, stages: int, after: RowPlace | None, limit: int, with_passed: bool
+) -> list[tuple[RowPlace, Row]]:
     """Lists rows as `of_run` does, but a row is clean only if each of a grading pass's `stages` passed it too."""
     sql.execute(
         """
@@ -93,10 +98,11 @@ def of_graded_run(
             "limit": limit,
         },
     )
-    return _placed(sql)
+    return _read_rows(sql)
 
 
 def by_index(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, Row]:
+    """Returns the run's rows that have these native indices."""
     sql.execute(
         """
         SELECT native_index, measurement FROM evalledger.view_rows

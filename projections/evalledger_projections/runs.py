@@ -1,4 +1,4 @@
-"""One row for each run: the kernel's facts about it, ready to show."""
+"""Projects the kernel's facts about each run, and finds and lists runs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,6 +37,8 @@ TABLE = """
 
 
 def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
+    """Yields the events, with each stretch of one stream's measurements merged into one, which is quicker to apply."""
+
     def kind(placed: tuple[int, Event]) -> object:
         position, event = placed
         return event.header.stream if isinstance(event.body, MeasurementsProjected) else position
@@ -45,8 +47,17 @@ def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
         yield same[-1][0], as_one([event for _, event in same])
 
 
+def _table_row(team: str, facts: RunFacts, opened_at: int) -> tuple[object, ...]:
+    is_resumable = facts.selected_pass and not (facts.abandoned or facts.request)
+    import_key = facts.opened.import_key if facts.sealed or is_resumable else None
+    can_expire = (facts.sealed or facts.abandoned) and not facts.erased
+    kept_since = facts.started_at if can_expire else None
+    opened = facts.opened
+    return team, facts.run, opened_at, import_key, facts.model_dump_json(), kept_since, opened.suite, opened.subject
+
+
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunFacts]:
-    """Returns the facts of each run that the events touched."""
+    """Updates the runs that the events touch, and returns their facts."""
     ids = list({event.header.run for _, event in events if event.header.run})
     sql.execute("SELECT run, facts FROM evalledger.view_runs WHERE team = %s AND run = ANY(%s)", [team, ids])
     touched = {row["run"]: RunFacts.model_validate_json(row["facts"]) for row in sql}
@@ -61,43 +72,34 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
         ON CONFLICT (team, run) DO UPDATE
         SET sealed_import = excluded.sealed_import, facts = excluded.facts, kept_since = excluded.kept_since
         """,
-        [
-            (
-                team,
-                run,
-                first_seen[run],
-                facts.opened.import_key
-                if facts.sealed or (facts.selected_pass and not (facts.abandoned or facts.request))
-                else None,
-                facts.model_dump_json(),
-                facts.started_at if (facts.sealed or facts.abandoned) and not facts.erased else None,
-                facts.opened.suite,
-                facts.opened.subject,
-            )
-            for run, facts in touched.items()
-        ],
+        [_table_row(team, facts, first_seen[run]) for run, facts in touched.items()],
     )
     return list(touched.values())
 
 
 def _views(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> list[RunView]:
-    """A taint is worked out from `keys` at each read, so a revocation holds from the moment that it is admitted."""
+    """Builds the views of the selected runs.
+
+    A taint is worked out from `keys` at each read, so a revocation holds from the moment that it is admitted.
+    """
     found = [RunFacts.model_validate_json(row["facts"]) for row in selected]
     totals = costs.of_runs(sql, team, [facts.run for facts in found])
     return [facts.view(totals[facts.run], keys, facts_if(sql, team, facts.baseline)) for facts in found]
 
 
 def facts_of(sql: Sql, team: str, run: str) -> RunFacts:
+    """Returns the facts of a run that is known to exist."""
     sql.execute("SELECT facts FROM evalledger.view_runs WHERE team = %s AND run = %s", [team, run])
     return RunFacts.model_validate_json(sql.fetchall()[0]["facts"])
 
 
 def facts_if(sql: Sql, team: str, run: str | None) -> RunFacts | None:
+    """Returns the facts of the run, or None if no run is given."""
     return facts_of(sql, team, run) if run else None
 
 
 def of_subject(sql: Sql, team: str, subject: str) -> list[str]:
-    """Newest first."""
+    """Lists the ids of a subject's runs, newest first."""
     sql.execute(
         "SELECT run FROM evalledger.view_runs WHERE team = %s AND subject = %s ORDER BY opened_at DESC", [team, subject]
     )
@@ -118,6 +120,7 @@ def of_whole_suite(sql: Sql, team: str, suite: str | None) -> list[str]:
 
 
 def opened_at(sql: Sql, team: str, run: str) -> int:
+    """Returns the position of the run's first event."""
     sql.execute("SELECT opened_at FROM evalledger.view_runs WHERE team = %s AND run = %s", [team, run])
     return int(sql.fetchall()[0]["opened_at"])
 
@@ -125,7 +128,10 @@ def opened_at(sql: Sql, team: str, run: str) -> int:
 def tries(
     sql: Sql, team: str, suite: str, subject: str | None = None, after: int = 0, before: int = 2**63 - 1
 ) -> Tries:
-    """On that suite, whatever policy they were run under: any of them could be decided again."""
+    """Counts the runs of a suite that began between two positions, and their repeated grading passes.
+
+    The policy that they ran under does not matter, since any of them could be decided again.
+    """
     sql.execute(
         """
         SELECT count(*) AS runs, coalesce(sum((
@@ -143,13 +149,13 @@ def tries(
 
 
 def kept_from_before(sql: Sql, team: str, time: str) -> list[str]:
-    """The closed runs that started before then, and still have their content."""
+    """Returns the closed runs that started before then, and still have their content."""
     sql.execute("SELECT run FROM evalledger.view_runs WHERE team = %s AND kept_since < %s", [team, time])
     return [row["run"] for row in sql]
 
 
 def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -> list[tuple[int, RunView]]:
-    """Each with the position of its first event, by which `before` pages."""
+    """Lists a page of runs, newest first, each with the position of its first event, by which `before` pages."""
     selected = sql.execute(
         """
         SELECT opened_at, facts FROM evalledger.view_runs WHERE team = %s AND opened_at < %s
@@ -161,9 +167,10 @@ def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -
 
 
 def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None:
-    """Only the host's own: it has not checked that another read the same files honestly.
+    """Finds the run in which this host already imported the same files.
 
-    One that was stopped while it graded counts too, and is to be resumed.
+    Another host's does not count, since nothing shows that it read them honestly. A run that was stopped while it
+    graded does count, and is to be resumed.
     """
     sql.execute(
         "SELECT facts FROM evalledger.view_runs WHERE team = %s AND sealed_import = %s ORDER BY opened_at",
@@ -174,9 +181,10 @@ def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None
 
 
 def find(sql: Sql, team: str, keys: Keyring, reference: str) -> RunView:
-    """By id, unique prefix or `latest`."""
+    """Finds a run by its id, a unique prefix of that, or `latest`."""
     found = []
-    if (wanted := reference.lower()) == "latest":
+    wanted = reference.lower()
+    if wanted == "latest":
         found = [view for _, view in newest(sql, team, keys, None, 1)]
     elif re.fullmatch("[0-9a-f]{1,32}", wanted):
         sql.execute(

@@ -1,4 +1,4 @@
-"""Each pass and each later decision, as the kernel's state of it."""
+"""Projects the state of each grading pass and each later decision, and finds and lists them."""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ TABLE = """
 
 
 class Listed(NamedTuple):
+    """A grading pass or a later decision: its stream, the position of its first event, and its state."""
+
     stream: str
     opened_at: int
     state: Work
@@ -33,19 +35,19 @@ class Listed(NamedTuple):
         return id_of(self.stream)
 
 
-def _listed(sql: Sql) -> list[Listed]:
+def _read_entries(sql: Sql) -> list[Listed]:
     found = ((row["stream"], row["opened_at"], read_state(row["stream"], row["state"])) for row in sql)
     return [Listed(stream, opened_at, state) for stream, opened_at, state in found if isinstance(state, Work)]
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[Listed]:
-    """Returns those that the events touched."""
+    """Updates the grading passes and decisions that the events touch, and returns them."""
     own = [(stream, position, event) for position, event in events if (stream := work_stream(event.header.stream))]
     if not own:
         return []
     streams = list({stream for stream, _, _ in own})
     sql.execute("SELECT * FROM evalledger.view_work WHERE team = %s AND stream = ANY(%s)", [team, streams])
-    touched = {one.stream: one for one in _listed(sql)}
+    touched = {one.stream: one for one in _read_entries(sql)}
     for stream, position, event in own:
         _, opened_at, before = touched.get(stream) or (stream, position, None)
         touched[stream] = Listed(stream, opened_at, evolve(before, event))
@@ -62,7 +64,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[List
 def of_run(
     sql: Sql, team: str, run: str, kind: str, before: int | None = None, limit: int | None = None
 ) -> list[Listed]:
-    """Newest first. `kind` is how their streams' names start."""
+    """Lists a run's grading passes or its decisions, newest first. `kind` is how their streams' names start."""
     sql.execute(
         """
         SELECT * FROM evalledger.view_work WHERE team = %s AND run = %s AND starts_with(stream, %s) AND opened_at < %s
@@ -70,21 +72,23 @@ def of_run(
         """,
         [team, run, kind, 2**63 - 1 if before is None else before, limit],
     )
-    return _listed(sql)
+    return _read_entries(sql)
 
 
 def find(sql: Sql, team: str, kind: str, reference: str) -> Listed:
-    """By id or unique prefix."""
-    found, noun = [], kind.rstrip("/")
-    if re.fullmatch("[0-9a-f]{1,32}", wanted := reference.lower()):
+    """Finds a grading pass or a decision by its id, or a unique prefix of that."""
+    found = []
+    noun = kind.rstrip("/")
+    wanted = reference.lower()
+    if re.fullmatch("[0-9a-f]{1,32}", wanted):
         sql.execute(
             "SELECT * FROM evalledger.view_work WHERE team = %s AND stream >= %s AND stream < %s LIMIT 2",
             [team, kind + wanted, f"{kind}{wanted}g"],
         )
-        found = _listed(sql)
+        found = _read_entries(sql)
     if not found:
         raise BadInputError(
-            f"{noun}_not_found", f"no {noun} matches {reference!r}; `evalledger show RUN` lists a run's"
+            f"{noun}_not_found", f"no {noun} matches {reference!r}; `evalledger show RUN` lists those of a run"
         )
     if len(found) > 1:
         raise BadInputError(f"{noun}_ambiguous", f"more than one {noun} starts with {reference!r}; give more of the id")

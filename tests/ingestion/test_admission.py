@@ -1,3 +1,5 @@
+"""Admission appends a batch whole if every event obeys the rules, and otherwise changes nothing."""
+
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -48,7 +50,7 @@ def logged(ledger, team="default"):
 
 @pytest.fixture
 def refused(ledger, append, sql):
-    """The code and line of a refusal that changed nothing."""
+    """Appends lines that must be refused and change nothing, and returns the refusal's code and line."""
 
     def refusal(lines):
         before = logged(ledger), sorted(sql("SELECT * FROM evalledger.streams"))
@@ -60,10 +62,14 @@ def refused(ledger, append, sql):
     return refusal
 
 
-def test_a_log_opens_with_its_origin_and_keys_and_stores_lines_unchanged(ledger, append, stream):
-    receipts = append(stream.lines)
+def test_a_log_opens_with_its_origin_and_keys(ledger):
     entries = logged(ledger)
     assert [payload_of(entry.line)["type"] for entry in entries[:3]] == ["log.opened", "host.enrolled", "host.enrolled"]
+
+
+def test_lines_are_stored_unchanged_where_their_receipts_say(ledger, append, stream):
+    receipts = append(stream.lines)
+    entries = logged(ledger)
     assert [(receipt.position, line) for receipt, line in zip(receipts, stream.lines, strict=True)] == entries[3:]
     assert [receipt.hash for receipt in receipts] == [read_admitted(line).hash for line in stream.lines]
 
@@ -75,9 +81,12 @@ def test_one_bad_line_refuses_the_whole_batch_by_line_and_code(stream, refused, 
     assert len(append(stream.lines)) == len(stream.lines)
 
 
-def test_a_batch_may_reach_its_limits_and_not_pass_them(stream, refused, append):
+def test_a_batch_may_reach_its_limit_of_events_and_not_pass_it(stream, refused, append):
     assert len(append(stream.lines[:1] * 1_000)) == 1_000
     assert refused(stream.lines[:1] * 1_001) == ("too_large", 1_001)
+
+
+def test_a_batch_may_reach_its_limit_of_bytes_and_not_pass_it(refused):
     assert refused([b"x" * 65_535] * 128) == ("malformed", 1)
     assert refused([b"x" * 65_535] * 128 + [b""]) == ("too_large", 129)
 
@@ -87,10 +96,13 @@ def test_nothing_follows_the_seal(stream, refused, append):
     assert refused(stream.add(WorkflowCompleted()).lines[-1:]) == ("illegal_transition", 1)
 
 
-def test_a_host_key_cannot_sign_control_events_nor_the_reverse(ledger, home, refused):
+def test_a_host_key_cannot_sign_control_events(ledger, refused):
     head = ledger.admission.history("default").heads["control/keys"]
     enrolment = HostEnrolled(public_key=OTHER_HOST.public_key, scope="managed")
     assert refused([Author(HOST, "default", "control/keys").sign(enrolment, head, TIME).line]) == ("wrong_host", 1)
+
+
+def test_the_control_key_cannot_sign_a_hosts_events(ledger, home, refused):
     by_control = Stream(signer=signer_at(home.keys / "control.pem")).sealed().upload(ledger)
     assert refused(by_control.lines) == ("wrong_host", 1)
 

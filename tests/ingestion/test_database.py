@@ -1,3 +1,5 @@
+"""Opening a database: migrations, session settings, and databases that cannot be used."""
+
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -18,7 +20,7 @@ def test_several_first_connections_migrate_once(database_url, sql):
     assert sql("SELECT version FROM evalledger.migrations").fetchall() == [(1,), (2,), (3,), (4,), (5,), (6,), (7,)]
 
 
-def test_a_later_migration_is_applied_alone_and_an_older_program_then_refuses(cli, sql, monkeypatch):
+def test_a_program_refuses_a_database_that_a_newer_one_has_migrated(cli, sql, monkeypatch):
     run = cli("import", MIXED).data["runId"]
     scripts = [*migrate._scripts(), b"CREATE TABLE evalledger.later (id int)"]
     with monkeypatch.context() as patched:
@@ -85,3 +87,16 @@ def test_another_home_may_read_a_shared_database_but_not_enrol_itself(cli, tmp_p
     monkeypatch.setenv("EVALLEDGER_TEAM", "ours")
     assert cli("import", MIXED).data["team"] == "ours"
     assert cli("show", run).error["code"] == "run_not_found"
+
+
+def test_a_polled_lock_is_waited_for_until_its_holder_lets_go(database_url):
+    def take(database):
+        with database.turn("name"):
+            return "taken"
+
+    with closing(Database(database_url)) as database, ThreadPoolExecutor(1) as pool:
+        with database.turn("name"):
+            waiting = pool.submit(take, database)
+            with pytest.raises(TimeoutError):
+                waiting.result(0.2)
+        assert waiting.result(30) == "taken"

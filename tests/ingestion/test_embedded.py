@@ -1,3 +1,5 @@
+"""The embedded PostgreSQL starts for its first user, is shared, and stops after its last."""
+
 import os
 import signal
 import stat
@@ -10,7 +12,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from evalledger_ingestion.embedded import keeper
+from evalledger_ingestion.embedded import watchdog
 from evalledger_ingestion.embedded.server import embedded_postgres
 from tests.support.cli import eventually, finish, processes_naming, start
 from tests.support.places import DEEPEVAL, MIXED, program, unshare, write
@@ -64,11 +66,11 @@ def test_commands_started_together_share_one_new_server(embedded, home):
 
 def test_the_server_outlives_its_first_user_and_not_its_last_however_they_end(home):
     with holder(home.postgres) as first, holder(home.postgres) as second:
-        server = keeper.server_status(home.postgres)[0]
+        server = watchdog.server_status(home.postgres)[0]
         first.kill()
         first.wait()
         with embedded_postgres(home.postgres):
-            assert keeper.server_status(home.postgres)[0] == server
+            assert watchdog.server_status(home.postgres)[0] == server
         assert processes_naming(home.postgres / "data")
         second.kill()
     eventually(lambda: not processes_naming(home.postgres))

@@ -1,3 +1,5 @@
+"""The projector applies each event exactly once, and a rebuild gives the same read models."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -109,12 +111,28 @@ def test_no_admitted_value_stalls_a_projection(ledger):
     assert [list(found.row.scores) for found in ledger.api.runs.rows(stream.run).items] == [list(odd)] * 4
 
 
-def test_a_prefix_must_be_unique(ledger):
+@pytest.fixture
+def made(ledger):
+    """Enough runs that two of their ids start with the same digit."""
     made = [Stream().sealed() for _ in range(17)]
     for stream in made:
         ledger.append(stream.upload(ledger).lines)
+    return made
+
+
+def test_a_run_is_found_as_the_latest_or_by_a_prefix_in_any_case(ledger, made):
     assert ledger.find("latest").run_id == made[-1].run
     assert ledger.find(made[0].run[:12].upper()).run_id == made[0].run
+
+
+def test_a_prefix_must_be_unique(ledger, made):
     initials = [stream.run[0] for stream in made]
     with pytest.raises(BadInputError, match="several runs"):
         ledger.find(max(initials, key=initials.count))
+
+
+def test_a_rebuild_mends_a_cursor_that_is_past_the_end_of_the_log(ledger, tables, sql):
+    ledger.projector.reach("default")
+    sql("UPDATE evalledger.view_cursors SET notification_id = 99")
+    ledger.projector.rebuild("default")
+    assert tables()["cursors"] == [("default", ledger.plane.size())]

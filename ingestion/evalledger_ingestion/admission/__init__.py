@@ -1,1 +1,1 @@
-"""The one way into the log."""
+"""Checks events and appends them to the log. There is no other way to write it."""

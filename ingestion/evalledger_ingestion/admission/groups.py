@@ -1,8 +1,8 @@
-"""Group commit. A team's appends that arrive while one is being made durable share the next commit.
+"""Lets a team's appends that arrive during one commit share the next (group commit).
 
 The thread at the front of the queue writes for those behind it, and then wakes the next. So a lone append waits for
-nobody. Appends that depend on each other never share a commit. If a group fails, each of its appends is written
-alone, so that one that is stale or faulty can neither starve the others nor give them its error.
+nobody. Appends that depend on each other never share a commit. If a group fails, each of its appends is written alone,
+so that one that is stale or faulty can neither starve the others nor give them its error.
 """
 
 import threading
@@ -20,21 +20,28 @@ from evalledger_kernel.events.envelope import MAX_BATCH_EVENTS, Event
 
 @dataclass(eq=False)
 class _Waiter:
+    """A queued append and, once it is written, its result."""
+
     append: Append
     woken: threading.Event = field(default_factory=threading.Event)
     is_done: bool = False
     is_alone: bool = False
-    before: int | None = None
+    size_before: int | None = None
     error: Exception | None = None
 
 
-def _joined(waiters: Sequence[_Waiter]) -> tuple[list[_Waiter], Append]:
-    """The first, and each other that saw the same streams and none that those before it change."""
+def _merge_group(waiters: Sequence[_Waiter]) -> tuple[list[_Waiter], Append]:
+    """Merges the first waiter with the others that can share its commit.
+
+    Those saw the same streams, and touch none that an earlier member of the group changes.
+    """
     if waiters[0].is_alone:
         return [waiters[0]], waiters[0].append
     seen: dict[str, StreamRow | None] = {}
     changed: dict[str, StreamRow | None] = {}
-    group, events, assumed = list[_Waiter](), list[Event](), list[tuple[str, str]]()
+    group: list[_Waiter] = []
+    events: list[Event] = []
+    assumed: list[tuple[str, str]] = []
     for waiter in waiters:
         own = waiter.append
         is_alike = not waiter.is_alone and all(seen.get(name, row) == row for name, row in own.seen.items())
@@ -48,14 +55,19 @@ def _joined(waiters: Sequence[_Waiter]) -> tuple[list[_Waiter], Append]:
 
 
 class Groups:
+    """Queues each team's appends, and writes those that are waiting in one commit."""
+
     def __init__(self, database: Database) -> None:
-        self._database, self._lock = database, threading.Lock()
+        self._database = database
+        self._lock = threading.Lock()
         self._queues: dict[str, list[_Waiter]] = defaultdict(list)
 
     def insert(self, team: str, append: Append) -> int | None:
-        """As `appends.insert`, committed."""
+        """Commits the append, and returns the log's size before it, or None if it is stale."""
+        own = _Waiter(append)
         with self._lock:
-            (queue := self._queues[team]).append(own := _Waiter(append))
+            queue = self._queues[team]
+            queue.append(own)
             is_first = len(queue) == 1
         try:
             if not is_first:
@@ -69,23 +81,27 @@ class Groups:
                     queue[0].woken.set()
         if own.error:
             raise own.error
-        return own.before
+        return own.size_before
 
     def _write(self, team: str, queue: list[_Waiter]) -> None:
+        """Writes one group from the front of the queue, and wakes its members."""
         with self._lock:
-            group, append = _joined(queue)
-        before, failure = None, None
+            group, append = _merge_group(queue)
+        size_before = None
+        failure = None
         try:
             with self._database.reading() as sql:  # One statement is its own transaction.
-                before = appends.insert(self._database, sql, team, append)
+                size_before = appends.insert(self._database, sql, team, append)
         except Exception as error:
             failure = error
         with self._lock:
-            if before is None and len(group) > 1 and not isinstance(failure, UnavailableError):
+            if size_before is None and len(group) > 1 and not isinstance(failure, UnavailableError):
                 for waiter in group:
                     waiter.is_alone = True
                 return
             for waiter in group:
-                waiter.before, waiter.error, waiter.is_done = before, failure, True
-                before = None if before is None else before + len(waiter.append.events)
+                waiter.size_before = size_before
+                waiter.error = failure
+                waiter.is_done = True
+                size_before = None if size_before is None else size_before + len(waiter.append.events)
                 waiter.woken.set()

@@ -1,8 +1,8 @@
-"""Admits a sealed bundle of any length as one batch.
+"""Publishes a bundle: checks a finished run of any length, and appends it to the log as one batch.
 
-A bundle must pass two sets of checks. First come those of any other batch, against this ledger's keys and streams.
-Then come all those of `verify`, so a native result is read only once an enrolled host is known to have signed it.
-The events are read again for each step in place of being held. Nothing is stored until every check has passed.
+A bundle must pass two sets of checks. First come those of any other batch, against this ledger's keys and streams. Then
+come all those of `verify`, so a native result is read only once an enrolled host is known to have signed it. The events
+are read again for each step in place of being held. Nothing is stored until every check has passed.
 """
 
 import json
@@ -15,6 +15,7 @@ from evalledger_ingestion.admission import streams
 from evalledger_ingestion.admission.admit import Admission, check_content
 from evalledger_ingestion.content.upload import Upload
 from evalledger_ingestion.store import log
+from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest, read_versioned
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.errors import RefusedError
@@ -39,6 +40,8 @@ from evalledger_schemas.passes import PaidCallBody, PassPlanned
 
 
 class BundleChecker(Protocol):
+    """Verifies a bundle as `evalledger verify` does. It is passed in because it needs the host's result readers."""
+
     def __call__(self, archive: BinaryIO, team: str, keys: Keyring, adds_events: bool) -> None:
         """Raises if `verify` would refuse the bundle, or if it adds events and its rows cannot be confirmed."""
 
@@ -50,33 +53,42 @@ def _manifest(upload: Upload) -> Manifest:
         raise RefusedError("malformed", f"{MANIFEST_FILE} is not JSON") from None
 
 
-def _from_elsewhere(number: int) -> RefusedError:
+def _context_missing(number: int) -> RefusedError:
     return RefusedError(
         "context_missing",
         f"line {number} of {CONTEXT_FILE} is not in this log: another ledger managed or graded the run, "
-        "or has its baseline; publish that first, or this ungraded, and grade against this server",
+        "or has its baseline; publish the baseline first, or publish the run ungraded and grade it on this server",
     )
 
 
 class _MoreStreamsError(Exception):
-    pass
+    """The bundle depends on streams that the snapshot lacks, so the attempt must start again."""
 
 
 class _Publication:
+    """One uploaded bundle, and the attempts to admit it."""
+
     def __init__(self, admission: Admission, team: str, archive: BinaryIO, check_bundle: BundleChecker) -> None:
-        self._admission, self._team = admission, team
-        self._upload = upload = Upload(archive)
-        self._verify, self._is_verified = partial(check_bundle, archive, team), False
-        self._manifest = _manifest(upload)
-        if digest(document := upload.document(WORKFLOW_FILE, MAX_WORKFLOW_BYTES)) != self._manifest.workflow:
+        self._admission = admission
+        self._team = team
+        self._upload = Upload(archive)
+        self._verify = partial(check_bundle, archive, team)
+        self._is_verified = False
+        self._manifest = _manifest(self._upload)
+        document = self._upload.document(WORKFLOW_FILE, MAX_WORKFLOW_BYTES)
+        if digest(document) != self._manifest.workflow:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that {MANIFEST_FILE} names")
         self._workflow = PinnedWorkflow.read(document)
-        self._sizes = upload.objects(ARTIFACTS_FOLDER)
+        self._sizes = self._upload.objects(ARTIFACTS_FOLDER)
         self._run = self._manifest.run
         self._names = {KEYS_STREAM, run_stream(self._run), run_control_stream(self._run)}
 
     def attempt(self) -> Accepted | None:
-        """None if another writer moved one of its streams meanwhile, or if it turns out to have more of them."""
+        """Checks and stores the bundle, or returns None if it must be tried again.
+
+        That happens if another writer changed one of its streams meanwhile, or if it turns out to depend on more
+        streams.
+        """
         snapshot = self._admission.snapshot(self._team, self._names)
         history = streams.history_of(self._team, snapshot)
         try:
@@ -96,8 +108,10 @@ class _Publication:
         size = self._admission.commit(history, self._names, snapshot, events)
         return None if size is None else Accepted(run_id=self._run, position=size + fresh, repeated=False)
 
-    def _hold(self, events: Iterable[Event]) -> None:
-        if not (read := streams_read_by(events)) <= self._names:
+    def _require_streams(self, events: Iterable[Event]) -> None:
+        """Adds the streams that the events depend on to the next snapshot, and raises if this one lacks any."""
+        read = streams_read_by(events)
+        if not read <= self._names:
             self._names |= read
             raise _MoreStreamsError
 
@@ -106,23 +120,28 @@ class _Publication:
             try:
                 yield authenticate(line, history.keys.find)
             except RefusedError:
-                raise _from_elsewhere(number) from None
+                raise _context_missing(number) from None
 
     def _check_context(self, snapshot: streams.Snapshot, history: History) -> None:
-        self._hold(self._context(history))
+        """Checks that this log already has each event that the bundle gives as context."""
+        self._require_streams(self._context(history))
         for number, event in enumerate(self._context(history), 1):
             if not self._admission.position_of(self._team, snapshot, event):
-                raise _from_elsewhere(number)
+                raise _context_missing(number)
 
     def _check_events(self, snapshot: streams.Snapshot, history: History) -> tuple[int, int, int]:
-        """Counts the events that the log already has, gives the last one's position, and counts the others."""
+        """Checks the bundle's events against the log.
+
+        It returns how many the log already has, the position of the last of those, and how many are new.
+        """
         known = last_known = number = 0
         for number, line in enumerate(self._upload.lines(EVENTS_FILE), 1):
             try:
                 event = self._of_this_run(authenticate(line, history.keys.find))
                 if isinstance(event.body, PassPlanned | GateDecided):
-                    self._hold([event])
-                if known == number - 1 and (position := self._admission.position_of(self._team, snapshot, event)):
+                    self._require_streams([event])
+                follows_known = known == number - 1
+                if follows_known and (position := self._admission.position_of(self._team, snapshot, event)):
                     known, last_known = number, position
                     continue
                 if isinstance(event.body, PaidCallBody):
@@ -152,7 +171,7 @@ class _Publication:
         return self._admission.content.read(self._team, definition_owner(name), name)
 
     def _events_of(self, snapshot: streams.Snapshot, fresh: range, stream: str) -> Iterator[Event]:
-        """Gives a stream's events in the log, and then those among the bundle's `fresh` lines, which count from 0."""
+        """Yields a stream's events in the log, and then those among the bundle's `fresh` lines, which count from 0."""
         if stream in snapshot or stream not in self._names:
             logged = log.stream_lines(self._admission.database, self._team, stream)
             yield from map(read_admitted, islice(logged, snapshot[stream].seq if stream in snapshot else None))
@@ -162,7 +181,5 @@ class _Publication:
 
 
 def publish(admission: Admission, team: str, archive: BinaryIO, check_bundle: BundleChecker) -> Accepted:
-    publication = _Publication(admission, team, archive, check_bundle)
-    while (accepted := publication.attempt()) is None:
-        pass
-    return accepted
+    """Admits the bundle in `archive` to the team's log. Publishing it again changes nothing."""
+    return retry_while_none(_Publication(admission, team, archive, check_bundle).attempt)

@@ -1,4 +1,4 @@
-"""Each stream's head and state, kept so that an append never reads the stream itself."""
+"""Stores each stream's head and state, so that an append never has to read the stream itself."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -17,7 +17,10 @@ _REBUILD_EVENTS = 500
 
 
 class StreamRow(NamedTuple):
-    """A requested run or pass has a state before its stream has an event; `seq` is then 0, and its host is blank."""
+    """A stream's last sequence number and hash, and the kernel's state after that event, as JSON.
+
+    A requested run or grading pass has a state before its stream has an event; `seq` is then 0, and its host is blank.
+    """
 
     seq: int
     hash: str
@@ -30,6 +33,7 @@ Snapshot = dict[str, StreamRow]
 
 
 def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
+    """Reads the rows of those of the named streams that exist."""
     sql.execute(
         """
         SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
@@ -44,7 +48,7 @@ def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
 
 
 def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int) -> list[str]:
-    """The last parts of the control streams whose names start with `prefix`, in order."""
+    """Lists, in order, the control streams whose names start with `prefix`. The prefix is left off."""
     sql.execute(
         """
         SELECT stream FROM evalledger.streams
@@ -57,6 +61,7 @@ def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int) -> lis
 
 
 def last_under(sql: Sql, team: str, prefix: str) -> str | None:
+    """Returns the name of the last control stream that starts with `prefix`."""
     sql.execute(
         """
         SELECT max(stream COLLATE "C") AS stream FROM evalledger.streams
@@ -70,10 +75,12 @@ def last_under(sql: Sql, team: str, prefix: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def keyring_of(state: str) -> Keyring:
+    """Parses the stored state of a team's keys, with a cache."""
     return Keyring.model_validate_json(state)
 
 
 def history_of(team: str, snapshot: Snapshot) -> History:
+    """Builds the kernel's `History` from stored rows."""
     history = History(team, Keyring())
     for stream, row in snapshot.items():
         if row.seq:
@@ -88,7 +95,8 @@ def history_of(team: str, snapshot: Snapshot) -> History:
 
 
 def _row(history: History, stream: str) -> StreamRow:
-    seq, last = (head.seq, head.hash) if (head := history.heads.get(stream)) else (0, "")
+    head = history.heads.get(stream)
+    seq, last = (head.seq, head.hash) if head else (0, "")
     if run := history.runs.get(stream.removeprefix(_RUN)):
         return StreamRow(seq, last, run.model_dump_json(), None if run.closed else run.host or "", run.requested_at)
     state = history.keys if stream == KEYS_STREAM else history.states.get(stream)
@@ -100,11 +108,13 @@ def _row(history: History, stream: str) -> StreamRow:
 
 
 def changes(history: History, before: Snapshot) -> Snapshot:
+    """Returns the rows in which the history differs from `before`."""
     keys = before.get(KEYS_STREAM)
     names = {*history.heads, *history.states, *map(run_stream, history.runs)}
-    if keys and history.heads[KEYS_STREAM].seq == keys.seq:  # A large team's would cost more than the append.
+    if keys and history.heads[KEYS_STREAM].seq == keys.seq:  # Serialising many keys costs more than the append.
         names.remove(KEYS_STREAM)
-    return {name: row for name in names if (row := _row(history, name)) != before.get(name)}
+    rows = {name: _row(history, name) for name in names}
+    return {name: row for name, row in rows.items() if row != before.get(name)}
 
 
 def _save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
@@ -123,6 +133,7 @@ def _save(sql: Sql, team: str, history: History, before: Snapshot) -> None:
 
 
 def _replay(sql: Sql, team: str, draft: str, reached: int, size: int) -> int:
+    """Applies the team's log, from `reached` to `size`, to the rows kept under the team name `draft`."""
     while reached < size:
         events = [event for _, event in log.events_after(sql, team, reached, min(_REBUILD_EVENTS, size - reached))]
         before = load(sql, draft, streams_read_by(events))
@@ -137,7 +148,10 @@ def _replay(sql: Sql, team: str, draft: str, reached: int, size: int) -> int:
 
 
 def rebuild(database: Database, team: str) -> None:
-    """Makes the team's rows again from its log, under another name. Appends wait only while the two change places."""
+    """Makes the team's rows again from its log.
+
+    They are written under another team name, so appends wait only for the final swap.
+    """
     draft = f"{team}/draft"
     with database.transaction() as sql:
         lock_until_commit(sql, f"streams/{draft}")

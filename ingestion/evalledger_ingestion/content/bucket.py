@@ -1,4 +1,4 @@
-"""The shelf in an S3-compatible bucket. boto3 finds the endpoint and the credentials, as it does for any program."""
+"""Keeps blobs in an S3-compatible bucket. boto3 finds the endpoint and the credentials, as it does for any program."""
 
 import io
 import re
@@ -34,8 +34,11 @@ _TRANSFER = TransferConfig(use_threads=False, preferred_transfer_client="classic
 
 
 @contextmanager
-def _as_ours() -> Iterator[None]:
-    """The message reaches clients, so it has the kind of failure and not the endpoint."""
+def _as_store_errors() -> Iterator[None]:
+    """Turns boto3's errors into ours.
+
+    The message reaches clients, so it has the kind of failure and not the endpoint.
+    """
     try:
         yield
     except ClientError as error:
@@ -51,58 +54,73 @@ def _as_ours() -> Iterator[None]:
         ) from error
 
 
-class _Joined(io.RawIOBase):
+class _BlockReader(io.RawIOBase):
+    """A readable file over a sequence of blocks."""
+
     def __init__(self, blocks: Iterable[bytes]) -> None:
-        self._blocks, self._rest = filter(None, blocks), memoryview(b"")
+        self._blocks = filter(None, blocks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        room, block = memoryview(buffer), self._rest or memoryview(next(self._blocks, b""))
+        room = memoryview(buffer)
+        block = self._rest or memoryview(next(self._blocks, b""))
         size = min(len(room), len(block))
-        room[:size], self._rest = block[:size], block[size:]
+        room[:size] = block[:size]
+        self._rest = block[size:]
         return size
 
 
 class Bucket:
+    """The blob store at a URL of the form `s3://bucket/prefix`."""
+
     def __init__(self, url: str) -> None:
-        if not (parts := _URL.fullmatch(url)):
+        parts = _URL.fullmatch(url)
+        if not parts:
             raise BadInputError("invalid_setting", "EVALLEDGER_CONTENT_URL must be of the form s3://bucket/prefix")
-        self._bucket, self._prefix = parts[1], f"{parts[2]}/".lstrip("/")
+        self._bucket = parts[1]
+        self._prefix = f"{parts[2]}/".lstrip("/")
         try:
             self._client = boto3.Session().client("s3", config=_CLIENT)
         except (BotoCoreError, ValueError) as error:
             raise BadInputError("invalid_setting", f"the AWS settings cannot be used: {error}") from None
 
     def put(self, name: str, blocks: Iterable[bytes]) -> None:
-        with _as_ours(), io.BufferedReader(_Joined(blocks)) as source:
+        with _as_store_errors(), io.BufferedReader(_BlockReader(blocks)) as source:
             self._client.upload_fileobj(source, self._bucket, self._prefix + name, Config=_TRANSFER)
 
     def get(self, name: str, size: int) -> Iterator[bytes]:
-        with _as_ours(), closing(self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"]) as body:
-            yield from iter(partial(io.BufferedReader(_Joined(body.iter_chunks(size))).read, size), b"")
+        with (
+            _as_store_errors(),
+            closing(self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"]) as body,
+        ):
+            yield from iter(partial(io.BufferedReader(_BlockReader(body.iter_chunks(size))).read, size), b"")
 
     def has(self, name: str) -> bool:
-        """By listing, because the answer to a HEAD does not tell a missing bucket from a missing object."""
+        """Says whether the blob exists.
+
+        It lists, because the answer to a HEAD does not tell a missing bucket from a missing object.
+        """
         folder, _, last = name.rpartition("/")
         return last in self.names(folder, last)
 
     def names(self, folder: str, start: str = "") -> set[str]:
         under = f"{self._prefix}{folder}/"
-        with _as_ours():
+        with _as_store_errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=under + start, Delimiter="/"
             )
             return {one["Key"].removeprefix(under) for page in pages for one in page.get("Contents", ())} - {""}
 
     def remove(self, name: str) -> None:
-        with _as_ours():
+        with _as_store_errors():
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     def keeps_versions(self) -> bool | None:
-        """Whether it keeps what is removed. None if it will not say."""
-        with _as_ours():
+        """Says whether the bucket keeps old versions of what is removed. Returns None if it will not say."""
+        with _as_store_errors():
             try:
                 return "Status" in self._client.get_bucket_versioning(Bucket=self._bucket)
             except ClientError:

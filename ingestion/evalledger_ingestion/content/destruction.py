@@ -1,4 +1,7 @@
-"""Destroys keys, in the caller's transaction. The rows stay, and keep the same bytes from coming back."""
+"""Erases content by destroying its encryption keys, in the caller's transaction.
+
+The rows stay, and keep the same bytes from being stored again.
+"""
 
 from collections.abc import Sequence
 
@@ -9,20 +12,24 @@ from evalledger_kernel.events.team import ERASED
 from evalledger_schemas.control import RunErased
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesErased
 
-# What other producers report: spans and scores, which name a trace and are of no run.
-REPORTED = [FOREIGN_SPANS, evidence_owner(TELEMETRY)]
+# The owners of telemetry: spans and scores from other producers, which name a trace and belong to no run.
+TELEMETRY_OWNERS = [FOREIGN_SPANS, evidence_owner(TELEMETRY)]
 
 _DESTROY = "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL"
 _LIVE = " WHERE wrapped_key IS NOT NULL AND "
 
 
-def with_lineage(sql: Sql, team: str, keys: Sequence[str]) -> None:
+def destroy_by_lineage(sql: Sql, team: str, keys: Sequence[str]) -> None:
+    """Destroys the objects that were made from any of these traces, spans or answers."""
     # The team is compared as an expression, so that only the index of lineage can serve.
     sql.execute(_DESTROY + _LIVE + "lineage && %s::text[] AND team || '' = %s", [list(keys), team])
 
 
-def reported_under(sql: Sql, team: str, keys: Sequence[str]) -> set[str]:
-    """Of these keys, the traces of erased runs. Another run that used such a trace keeps its own spans of it."""
+def destroy_telemetry(sql: Sql, team: str, keys: Sequence[str]) -> set[str]:
+    """Destroys the telemetry under those of the keys that are traces of erased runs, and returns those traces.
+
+    Another run that used such a trace keeps its own spans of it.
+    """
     sql.execute(
         """
         SELECT found.trace FROM unnest(%b::text[]) AS key, LATERAL (
@@ -35,13 +42,13 @@ def reported_under(sql: Sql, team: str, keys: Sequence[str]) -> set[str]:
         sql.execute(
             f"{_DESTROY} FROM unnest(%b::text[]) AS trace{_LIVE}"
             "lineage @> ARRAY[trace] AND team || '' = %s AND owner || '' = ANY(%s)",
-            [list(traces), team, REPORTED],
+            [list(traces), team, TELEMETRY_OWNERS],
         )
     return traces
 
 
-def traces_of(sql: Sql, team: str, run: str) -> list[str]:
-    """Those that its spans and links name, whether or not they are still readable."""
+def traces_of_run(sql: Sql, team: str, run: str) -> list[str]:
+    """Returns the traces that a run's spans and links name, whether or not they are still readable."""
     sql.execute(
         """
         SELECT DISTINCT key FROM evalledger.content, unnest(lineage) AS key
@@ -52,41 +59,43 @@ def traces_of(sql: Sql, team: str, run: str) -> list[str]:
     return [row["key"] for row in sql]
 
 
-def of_traces(sql: Sql, team: str, traces: Sequence[str]) -> None:
-    """What other producers report under an erased run's traces, now or later."""
+def erase_traces(sql: Sql, team: str, traces: Sequence[str]) -> None:
+    """Marks an erased run's traces, so that telemetry under them is destroyed at once and whenever more arrives."""
     if traces:
         sql.execute(
             "INSERT INTO evalledger.erased_traces SELECT %s, unnest(%b::text[]) ON CONFLICT DO NOTHING",
             [team, list(traces)],
         )
-        reported_under(sql, team, traces)
+        destroy_telemetry(sql, team, traces)
 
 
-def of_run(sql: Sql, team: str, run: str) -> None:
+def destroy_run(sql: Sql, team: str, run: str) -> None:
+    """Destroys all of a run's content, and the telemetry under its traces."""
     sql.execute(_DESTROY + _LIVE + "team = %s AND owner = ANY(%s)", [team, owners_of(run)])
-    of_traces(sql, team, traces_of(sql, team, run))
+    erase_traces(sql, team, traces_of_run(sql, team, run))
 
 
-def of_suite_files(sql: Sql, team: str, digests: Sequence[str]) -> None:
+def destroy_suite_files(sql: Sql, team: str, digests: Sequence[str]) -> None:
+    """Destroys the suite files with these digests."""
     sql.execute(
         _DESTROY + _LIVE + "team = %s AND owner = %s AND digest = ANY(%b::text[])", [team, SUITE_FILES, list(digests)]
     )
 
 
-def ordered_by(sql: Sql, event: Event) -> None:
-    """Whatever this event erases."""
+def apply_erasure(sql: Sql, event: Event) -> None:
+    """Destroys whatever the event erases or expires. Other events have no effect."""
     team = event.header.team
     match event.body:
         case RunErased() if event.header.run:
-            of_run(sql, team, event.header.run)
+            destroy_run(sql, team, event.header.run)
         case ContentErased(run=run, digests=digests):
-            with_lineage(sql, team, [event.header.stream.removeprefix(ERASED)])
+            destroy_by_lineage(sql, team, [event.header.stream.removeprefix(ERASED)])
             if run:
                 sql.execute(
                     _DESTROY + _LIVE + "team = %s AND owner = %s AND digest = ANY(%s)", [team, run_owner(run), digests]
                 )
         case FilesErased(workflow=workflow, digests=digests):
             sql.execute("DELETE FROM evalledger.suites WHERE team = %s AND workflow = %s", [team, workflow])
-            of_suite_files(sql, team, digests)
+            destroy_suite_files(sql, team, digests)
         case EvidenceExpired(before=before):
             sql.execute(_DESTROY + ", expired = true" + _LIVE + "team = %s AND sourced_at < %s", [team, before])

@@ -1,7 +1,7 @@
-"""The journal of erasures: a copy, outside the database, of each event that destroyed content.
+"""Keeps the journal of erasures: a copy, outside the database, of each event that destroyed content.
 
-An entry is sealed under the content key and bound to its name, so whoever can write to the shelf cannot order an
-erasure. Names never clash, so two copies of a journal are joined by copying one over the other.
+An entry is encrypted under the content key and bound to its name, so whoever can write to the blob store cannot order
+an erasure. Names never clash, so two copies of a journal are joined by copying one over the other.
 """
 
 from typing import Literal
@@ -15,8 +15,11 @@ from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_schemas.base import Document
 
 
-class Entry(Document):
-    """`traces` are those of an erased run, which a backup from before its end does not know."""
+class JournalEntry(Document):
+    """The signed events of one erasure.
+
+    `traces` are those of an erased run, which a backup from before the run's end does not know.
+    """
 
     format: Literal[1] = 1
     lines: list[str]
@@ -28,30 +31,37 @@ class Entry(Document):
 
 
 def folder_of(origin: str) -> str:
+    """Returns the blob store's folder for the journal of the log with this origin."""
     return f"erasures/{origin.rpartition('/')[2]}"
 
 
-class Journal:
-    """Of one log."""
+class ErasureJournal:
+    """Reads and writes the entries of one log's journal of erasures."""
 
-    def __init__(self, shelf: Shelf, cipher: Cipher, origin: str) -> None:
-        self._shelf, self._cipher, self._folder = shelf, cipher, folder_of(origin)
+    def __init__(self, blobs: Shelf, cipher: Cipher, origin: str) -> None:
+        self._blobs = blobs
+        self._cipher = cipher
+        self._folder = folder_of(origin)
 
     def names(self, start: str = "") -> set[str]:
-        return self._shelf.names(self._folder, start)
+        """Returns the names of the entries that begin with `start`."""
+        return self._blobs.names(self._folder, start)
 
-    def write(self, name: str, entry: Entry) -> None:
-        wrapped_key, sealed = self._cipher.seal(path := f"{self._folder}/{name}", [entry.model_dump_json().encode()])
-        self._shelf.put(path, [wrapped_key, *sealed])
+    def write(self, name: str, entry: JournalEntry) -> None:
+        path = f"{self._folder}/{name}"
+        wrapped_key, encrypted = self._cipher.encrypt(path, [entry.model_dump_json().encode()])
+        self._blobs.put(path, [wrapped_key, *encrypted])
 
-    def read(self, name: str) -> Entry | None:
+    def read(self, name: str) -> JournalEntry | None:
+        """Returns the entry, or None if there is none. A damaged one raises."""
+        path = f"{self._folder}/{name}"
         try:
-            data = b"".join(self._shelf.get(path := f"{self._folder}/{name}", SEGMENT_BYTES))
+            data = b"".join(self._blobs.get(path, SEGMENT_BYTES))
         except FileNotFoundError:
             return None
         try:
-            (text,) = self._cipher.unseal(path, data[:WRAPPED_KEY_BYTES], [data[WRAPPED_KEY_BYTES:]])
-            return Entry.model_validate_json(text)
+            (text,) = self._cipher.decrypt(path, data[:WRAPPED_KEY_BYTES], [data[WRAPPED_KEY_BYTES:]])
+            return JournalEntry.model_validate_json(text)
         except (InvalidTag, ValidationError, ValueError):
             raise StoreError(
                 "journal_damaged",
@@ -60,4 +70,4 @@ class Journal:
             ) from None
 
     def remove(self, name: str) -> None:
-        self._shelf.remove(f"{self._folder}/{name}")
+        self._blobs.remove(f"{self._folder}/{name}")

@@ -1,4 +1,4 @@
-"""Counts a team's stored bytes, and holds them to its limit.
+"""Counts a team's stored bytes, and enforces its storage limit.
 
 Triggers on the content table keep the count, so every way to store or destroy content moves it. A file counts from
 before its first byte is written, so large uploads that arrive together cannot share the same room.
@@ -19,7 +19,7 @@ _ROWS_BEFORE_FOLDING = 100
 
 
 def used_bytes(sql: Sql, team: str) -> int:
-    """Returns the team's use, and folds its rows into one when there are many."""
+    """Returns the bytes that the team stores. It also sums the team's rows of `usage` into one when there are many."""
     found = sql.execute(
         """
         SELECT count(*) AS changes, (coalesce(sum(bytes), 0) + (
@@ -57,7 +57,7 @@ def _may_use_reserve(sql: Sql, team: str, owner: str) -> bool:
 
 @dataclass(frozen=True)
 class Quota:
-    """`limit` is in bytes, for each team. With None there is no limit."""
+    """The most bytes of content that each team may store. With None there is no limit."""
 
     limit: int | None = None
 

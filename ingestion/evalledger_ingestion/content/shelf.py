@@ -1,4 +1,4 @@
-"""Where sealed bytes are kept outside the database: the interface, and its back end in a folder."""
+"""Defines the blob store, which keeps encrypted files outside the database, and implements it in a folder."""
 
 import os
 import secrets
@@ -12,25 +12,31 @@ from evalledger_kernel.errors import UnavailableError
 
 
 class StoreError(UnavailableError):
-    """This process cannot use the store. That says nothing of any object, so it is never recorded as a loss."""
+    """This process cannot use the blob store. That says nothing of any object, so it is never recorded as a loss."""
 
 
 class Shelf(Protocol):
-    """Names are relative paths. Both back ends lay them out alike, so a copy of one serves as the other."""
+    """Stores bytes under names that are relative paths.
+
+    The folder and the bucket lay them out alike, so a copy of one serves as the other.
+    """
 
     def put(self, name: str, blocks: Iterable[bytes]) -> None:
-        """Durable when it returns. If `blocks` raises, nothing has changed."""
+        """Stores the blocks under `name`, durably. If `blocks` raises, nothing has changed."""
 
     def get(self, name: str, size: int) -> Iterator[bytes]:
-        """In blocks of exactly `size`, but for the last. Raises `FileNotFoundError`."""
+        """Yields the blob in blocks of exactly `size`, but for the last.
+
+        Raises `FileNotFoundError` if there is none.
+        """
 
     def has(self, name: str) -> bool: ...
 
     def names(self, folder: str, start: str = "") -> set[str]:
-        """The last parts of the names directly in `folder` that begin with `start`."""
+        """Returns the last parts of the names directly in `folder` that begin with `start`."""
 
     def remove(self, name: str) -> None:
-        """Whether or not it is there."""
+        """Removes the blob, if it is there."""
 
 
 def _sync(folder: Path) -> None:
@@ -42,6 +48,8 @@ def _sync(folder: Path) -> None:
 
 
 class Folder:
+    """The blob store in a local folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -80,7 +88,7 @@ class Folder:
         (self.root / name).unlink(missing_ok=True)
 
     def remove_drafts(self, name: str) -> None:
-        """Removes what a process left that was killed while it wrote this file."""
+        """Removes the temporary files of a process that was killed while it wrote this blob."""
         path = self.root / name
         for draft in path.parent.glob(f".draft-{path.name}-*"):
             draft.unlink(missing_ok=True)

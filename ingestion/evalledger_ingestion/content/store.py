@@ -1,4 +1,7 @@
-"""The content store: small objects in PostgreSQL, large ones on a shelf. An upload is durable when it returns."""
+"""Stores encrypted content: small objects in PostgreSQL, and large ones in a blob store.
+
+An upload is durable when it returns.
+"""
 
 import hashlib
 import os
@@ -10,9 +13,9 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from cryptography.exceptions import InvalidTag
 
-from evalledger_ingestion.content import loose
-from evalledger_ingestion.content.cipher import SEALED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
-from evalledger_ingestion.content.journal import Journal
+from evalledger_ingestion.content import loose_files
+from evalledger_ingestion.content.cipher import ENCRYPTED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
+from evalledger_ingestion.content.journal import ErasureJournal
 from evalledger_ingestion.content.placement import FILE_NAME, Placement, new_file_name
 from evalledger_ingestion.content.quota import Quota
 from evalledger_ingestion.content.shelf import Folder, Shelf
@@ -25,7 +28,9 @@ INLINE_BYTES = 64 << 10
 _REMOVALS_AT_ONCE = 200
 
 
-class _Stored(NamedTuple):
+class _ContentRow(NamedTuple):
+    """An object's row in the content table."""
+
     digest: str
     size: int
     wrapped_key: bytes | None
@@ -35,7 +40,7 @@ class _Stored(NamedTuple):
 
 
 class Lineage(NamedTuple):
-    """Of a protected document: what it is erased with, and the time from which its age counts."""
+    """The sources that a protected document is erased with, and the time from which its age counts."""
 
     keys: Sequence[str] = ()
     sourced_at: str | None = None
@@ -45,7 +50,10 @@ _NO_LINEAGE = Lineage()
 
 
 class Found(NamedTuple):
-    """`segments` is checked against the digest before the last is given, and raises if the object is not `present`."""
+    """The result of looking up one object.
+
+    `segments` is checked against the digest before the last is given, and raises if the object is not `present`.
+    """
 
     presence: Literal["present", "erased", "absent"]
     size: int
@@ -70,7 +78,10 @@ def _postpone_sweep(sql: Sql, team: str, owner: str) -> None:
 
 
 class ContentStore:
-    """With a `bucket`, the folder is only what is still to be moved there."""
+    """Stores and reads objects by team, owner and digest.
+
+    With a `bucket`, the folder holds only what is still to be moved there.
+    """
 
     def __init__(
         self, database: Database, folder: Path, key: bytes, bucket: Shelf | None = None, limit: int | None = None
@@ -79,11 +90,12 @@ class ContentStore:
         self.quota = Quota(limit)
         self._cipher = Cipher(key)
         self.placement = Placement(database, self._cipher, Folder(folder), bucket)
-        self._shelf = self.placement.shelf
+        self._blobs = self.placement.blobs
 
-    def journal(self, team: str, origin: str) -> Journal:
-        self.placement.is_marked(team)  # Another shelf's journal would pass for an empty one.
-        return Journal(self._shelf, self._cipher, origin)
+    def journal(self, team: str, origin: str) -> ErasureJournal:
+        """Returns the journal of erasures of the team's log, which has this origin."""
+        self.placement.check_marker(team)  # The wrong blob store's journal would look empty.
+        return ErasureJournal(self._blobs, self._cipher, origin)
 
     def require_room(self, team: str, owner: str = "", size: int = 1) -> None:
         """Raises unless the team can store that many more bytes for this owner."""
@@ -92,6 +104,7 @@ class ContentStore:
                 self.quota.check(sql, team, owner, size)
 
     def put(self, team: str, owner: str, documents: Sequence[bytes], lineages: Sequence[Lineage] = ()) -> None:
+        """Stores documents under their digests. `lineages`, if given, has one for each."""
         small = []
         for data, lineage in zip(documents, lineages or [_NO_LINEAGE] * len(documents), strict=True):
             name = digest(data)
@@ -99,13 +112,13 @@ class ContentStore:
                 segments = (data[start : start + SEGMENT_BYTES] for start in range(0, len(data), SEGMENT_BYTES))
                 self.put_segments(team, owner, name, len(data), segments, lineage)
             else:
-                wrapped_key, (ciphertext,) = self._cipher.seal(f"{team}/{owner}/{name}", [data])
-                small.append((_Stored(name, len(data), wrapped_key, ciphertext, None), lineage))
+                wrapped_key, (ciphertext,) = self._cipher.encrypt(f"{team}/{owner}/{name}", [data])
+                small.append((_ContentRow(name, len(data), wrapped_key, ciphertext, None), lineage))
         if small:
             self._insert(team, owner, small)
 
     def put_file(self, team: str, owner: str, name: str, source: BinaryIO) -> None:
-        """Refuses bytes that do not have the digest `name`."""
+        """Stores the rest of an open file, and refuses it unless it has the digest `name`."""
         start = source.tell()
         size = source.seek(0, os.SEEK_END) - start
         source.seek(start)
@@ -114,13 +127,17 @@ class ContentStore:
     def put_segments(
         self, team: str, owner: str, name: str, size: int, segments: Iterable[bytes], lineage: Lineage = _NO_LINEAGE
     ) -> None:
-        """Each but the last has `SEGMENT_BYTES`."""
+        """Stores an object in the blob store, and refuses it unless it has the digest `name` and this size.
+
+        Each segment but the last has `SEGMENT_BYTES`.
+        """
         if self.sizes(team, owner, [name]):
             return
         self.placement.require(team)
-        hasher, written = hashlib.sha256(), 0
+        hasher = hashlib.sha256()
+        written = 0
 
-        def measured() -> Iterator[bytes]:
+        def verified_segments() -> Iterator[bytes]:
             nonlocal written
             for segment in segments:
                 hasher.update(segment)
@@ -129,26 +146,29 @@ class ContentStore:
             if f"sha256:{hasher.hexdigest()}" != name or written != size:
                 raise RefusedError("malformed", f"the uploaded bytes do not have the digest {name}")
 
-        wrapped_key, sealed = self._cipher.seal(f"{team}/{owner}/{name}", measured())
+        wrapped_key, encrypted = self._cipher.encrypt(f"{team}/{owner}/{name}", verified_segments())
         file = new_file_name()
         try:
             with self._database.reading() as sql:
-                loose.announce(sql, team, file, size)
+                loose_files.register(sql, team, file, size)
                 self.quota.check(sql, team, owner)
-            self._shelf.put(file, sealed)
-            is_new = self._insert(team, owner, [(_Stored(name, size, wrapped_key, None, file), lineage)], file)
+            self._blobs.put(file, encrypted)
+            is_new = self._insert(team, owner, [(_ContentRow(name, size, wrapped_key, None, file), lineage)], file)
         except BaseException:
             # An insert that raised may still have committed. The file is then no longer loose, and stays.
             with suppress(UnavailableError), self._database.reading() as sql:
-                loose.discard(sql, team, file)
+                loose_files.discard(sql, team, file)
             raise
         if not is_new:
-            loose.remove(self._database, self._shelf, team, file)
+            loose_files.remove(self._database, self._blobs, team, file)
 
     def _insert(
-        self, team: str, owner: str, objects: Sequence[tuple[_Stored, Lineage]], file: str | None = None
+        self, team: str, owner: str, objects: Sequence[tuple[_ContentRow, Lineage]], file: str | None = None
     ) -> int:
-        """Returns how many were new. A `file` was held to the limit before it was written; the rest are here."""
+        """Inserts the objects' rows, and returns how many were new.
+
+        A `file` was checked against the quota before it was written; small objects are checked here.
+        """
         rows = ((*stored[:-1], " ".join(lineage.keys) or None, lineage.sourced_at) for stored, lineage in objects)
         with self._database.transaction() as sql:
             self.placement.require_key(sql, team)
@@ -164,13 +184,13 @@ class ContentStore:
                 [team, owner, *map(list, zip(*rows, strict=True))],
             ).rowcount
             if inserted and file:
-                loose.adopt(sql, team, file)
+                loose_files.mark_stored(sql, team, file)
             elif inserted:
                 self.quota.check(sql, team, owner)
         return inserted
 
     def sizes(self, team: str, owner: str, names: Sequence[str]) -> dict[str, int]:
-        """The sizes of those of the named objects that were ever uploaded. None of them is swept for a day."""
+        """Returns the sizes of those of the named objects that were ever uploaded. None of them is swept for a day."""
         with self._database.reading() as sql:
             _postpone_sweep(sql, team, owner)
             sql.execute(
@@ -185,9 +205,11 @@ class ContentStore:
             return {row["name"]: row["size"] for row in sql if row["size"] is not None}
 
     def read(self, team: str, owner: str, name: str) -> bytes:
+        """Returns an object's bytes. It raises if the object is absent, erased or altered."""
         return b"".join(self.find(team, owner, [name])[0].segments)
 
     def find(self, team: str, owner: str, names: Sequence[str]) -> list[Found]:
+        """Looks up the named objects, in order. Nothing is decrypted until their segments are read."""
         with self._database.reading() as sql:
             sql.execute(
                 """
@@ -198,29 +220,31 @@ class ContentStore:
                 """,
                 [list(names), team, owner],
             )
-            found = {row["digest"]: _Stored(**row) for row in sql}
-        return [self._found(f"{team}/{owner}/{name}", found.get(name)) for name in names]
+            found = {row["digest"]: _ContentRow(**row) for row in sql}
+        return [self._lookup(f"{team}/{owner}/{name}", found.get(name)) for name in names]
 
-    def _found(self, address: str, stored: _Stored | None) -> Found:
-        if stored is None:
-            return Found("absent", 0, self._segments(address, stored))
+    def _lookup(self, address: str, stored: _ContentRow | None) -> Found:
         segments = self._segments(address, stored)
+        if stored is None:
+            return Found("absent", 0, segments)
         return Found("present" if stored.wrapped_key else "erased", stored.size, segments, bool(stored.expired))
 
-    def _segments(self, address: str, stored: _Stored | None) -> Iterator[bytes]:
+    def _segments(self, address: str, stored: _ContentRow | None) -> Iterator[bytes]:
+        """Yields an object's decrypted segments, and checks its digest before the last."""
         if stored is None:
             raise UnavailableError("content_unavailable", f"{address} is not in the content store")
         if stored.wrapped_key is None:
             raise BadInputError("content_erased", "this content of the run was erased")
-        hasher, held = hashlib.sha256(), None
+        hasher = hashlib.sha256()
+        held = None  # Each segment is held back until the next, so the last is given only after the check.
         try:
-            for segment in self._cipher.unseal(address, stored.wrapped_key, self._sealed(stored)):
+            for segment in self._cipher.decrypt(address, stored.wrapped_key, self._encrypted_segments(stored)):
                 hasher.update(segment)
                 if held is not None:
                     yield held
                 held = segment
         except FileNotFoundError:
-            self.placement.is_marked(address.partition("/")[0])  # It is not lost if this is the wrong shelf.
+            self.placement.check_marker(address.partition("/")[0])  # Raises if this is the wrong blob store.
             raise UnavailableError("content_unavailable", f"the file of {address} is gone") from None
         except InvalidTag:
             raise VerificationError(
@@ -235,12 +259,15 @@ class ContentStore:
         with self._database.reading() as sql:
             sql.execute("SELECT DISTINCT team FROM evalledger.content WHERE wrapped_key IS NULL AND file IS NOT NULL")
             teams = [row["team"] for row in sql]
-        for team in filter(self.placement.is_here, teams):
+        for team in filter(self.placement.has_key_and_store, teams):
             while self._unlink_some(team):
                 pass
 
     def _unlink_some(self, team: str) -> bool:
-        """No connection is held while the shelf is waited for."""
+        """Removes one batch of the team's destroyed files, and says whether there may be more.
+
+        No connection is held while waiting for the blob store.
+        """
         with self._database.reading() as sql:
             sql.execute(
                 """
@@ -252,7 +279,7 @@ class ContentStore:
             found = sorted((row["owner"], row["digest"], row["file"]) for row in sql)
         for *_, file in found:
             if FILE_NAME.fullmatch(file):
-                self._shelf.remove(file)
+                self._blobs.remove(file)
         with self._database.transaction() as sql:
             sql.executemany(
                 "UPDATE evalledger.content SET file = NULL WHERE (team, owner, digest, file) = (%s, %s, %s, %s)",
@@ -260,8 +287,9 @@ class ContentStore:
             )
         return len(found) == _REMOVALS_AT_ONCE
 
-    def _sealed(self, stored: _Stored) -> Iterator[bytes]:
+    def _encrypted_segments(self, stored: _ContentRow) -> Iterator[bytes]:
+        """Yields an object's encrypted segments, from its row or its file."""
         if stored.file is None:
             yield stored.ciphertext or b""
         else:
-            yield from self._shelf.get(stored.file, SEALED_SEGMENT_BYTES)
+            yield from self._blobs.get(stored.file, ENCRYPTED_SEGMENT_BYTES)

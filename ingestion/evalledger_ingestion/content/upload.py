@@ -1,4 +1,7 @@
-"""An uploaded archive, checked whole before any of it is stored. No member's name is ever used as a path."""
+"""Reads an uploaded archive, which is checked whole before any of it is stored.
+
+No member's name is ever used as a path.
+"""
 
 import hashlib
 import re
@@ -16,17 +19,22 @@ MAX_MEMBERS = 1_100_000
 
 _NAMED_BY_DIGEST = re.compile(r"(.+)/([0-9a-f]{64})")
 _PUT_BYTES = 2 << 20
+_ROW_OVERHEAD_BYTES = 256
 _LOOKUPS_AT_ONCE = 10_000
 
 
 class _Extent(NamedTuple):
+    """Where a member's bytes are in the archive."""
+
     offset: int
     size: int
 
 
 class Upload:
+    """Gives access to the members of an archive in a seekable file."""
+
     def __init__(self, file: BinaryIO) -> None:
-        """A member that is named by a digest must have it."""
+        """Indexes the members, and checks that each one that is named by a digest has that digest."""
         self._file = file
         self._members: dict[str, _Extent] = {}
         file.seek(0)
@@ -58,11 +66,13 @@ class Upload:
             yield self._file.read(min(SEGMENT_BYTES, size - start))
 
     def document(self, name: str, limit: int) -> bytes:
+        """Returns a member's bytes, and refuses one of more than `limit`."""
         if self._extent(name).size > limit:
             raise BadInputError("too_large", f"{name} is past the limit of {limit:,} bytes")
         return b"".join(self._blocks(name))
 
     def lines(self, name: str) -> Iterator[bytes]:
+        """Yields a member's lines without their newlines. One that is too long for an event comes in pieces."""
         offset, left = self._extent(name)
         while left:
             self._file.seek(offset)
@@ -71,14 +81,16 @@ class Upload:
             yield line.removesuffix(b"\n")
 
     def objects(self, folder: str) -> dict[str, int]:
-        """The digests and sizes of the folder's members, in the archive's order."""
+        """Returns the digests and sizes of the folder's members, in the archive's order."""
         found = ((_NAMED_BY_DIGEST.fullmatch(name), extent) for name, extent in self._members.items())
         return {f"sha256:{named[2]}": extent.size for named, extent in found if named and named[1] == folder}
 
     def _new_bytes(self, content: ContentStore, team: str, owner: str, folder: str, digests: Collection[str]) -> int:
+        """Returns the size of those members that the store lacks, or 0 if there is no quota to check it against."""
         if content.quota.limit is None:
             return 0
-        total, remaining = 0, iter(digests)
+        total = 0
+        remaining = iter(digests)
         while part := list(islice(remaining, _LOOKUPS_AT_ONCE)):
             stored = content.sizes(team, owner, part)
             total += sum(self._extent(name_in(folder, digest)).size for digest in part if digest not in stored)
@@ -90,11 +102,15 @@ class Upload:
         small: list[bytes] = []
         held = 0
         for digest in digests:
-            if (size := self._extent(name := name_in(folder, digest)).size) > INLINE_BYTES:
+            name = name_in(folder, digest)
+            size = self._extent(name).size
+            if size > INLINE_BYTES:
                 content.put_segments(team, owner, digest, size, self._blocks(name))
                 continue
             small.append(self.document(name, size))
-            if (held := held + size + 256) >= _PUT_BYTES:
+            held += size + _ROW_OVERHEAD_BYTES
+            if held >= _PUT_BYTES:
                 content.put(team, owner, small)
-                small, held = [], 0
+                small = []
+                held = 0
         content.put(team, owner, small)

@@ -1,1 +1,4 @@
-"""What the control plane records on people's behalf. Its events pass the same admission as a host's."""
+"""Records control events: the requests and settings that the ledger signs on people's behalf.
+
+They go through the same admission as a host's events.
+"""

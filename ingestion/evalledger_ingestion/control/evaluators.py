@@ -1,10 +1,14 @@
-"""Saves evaluators and resolves plans. Saving one is the only thing that changes the team's execution identity."""
+"""Saves versions of evaluators, and resolves a grading plan to them.
+
+Saving one is the only thing that changes the team's execution identity.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import reports
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.errors import BadInputError, RefusedError
@@ -17,15 +21,17 @@ from evalledger_schemas.grading import Report, SavedEvaluators
 from evalledger_schemas.passes import EvaluatorSaved, EvaluatorVersion, IdentitySet, Stage
 
 
-def _latest_streams(plane: ControlPlane, names: Sequence[str]) -> list[str | None]:
-    with plane.admission.database.reading() as sql:
-        return [streams.last_under(sql, plane.team, f"{EVALUATORS}{name}/") for name in names]
+def _latest_streams(writer: ControlPlane, names: Sequence[str]) -> list[str | None]:
+    """Returns the stream of each named evaluator's latest version, or None if it has none."""
+    with writer.admission.database.reading() as sql:
+        return [streams.last_under(sql, writer.team, f"{EVALUATORS}{name}/") for name in names]
 
 
-def find(plane: ControlPlane, name: str, version: int | None) -> EvaluatorVersion:
-    """The latest, unless a version is given."""
-    stream = evaluator_stream(name, version) if version else _latest_streams(plane, [name])[0] or ""
-    if (found := plane.history([stream]).state(stream, EvaluatorVersion)) is None:
+def find(writer: ControlPlane, name: str, version: int | None) -> EvaluatorVersion:
+    """Returns that version of an evaluator, or its latest if `version` is None."""
+    stream = evaluator_stream(name, version) if version else _latest_streams(writer, [name])[0] or ""
+    found = writer.history([stream]).state(stream, EvaluatorVersion)
+    if found is None:
         which = f"version {version} of " if version else ""
         raise BadInputError(
             "evaluator_not_found", f"the team has no {which}evaluator `{name}`; `evalledger evaluator list` shows them"
@@ -33,21 +39,24 @@ def find(plane: ControlPlane, name: str, version: int | None) -> EvaluatorVersio
     return found
 
 
-def document_of(plane: ControlPlane, version: EvaluatorVersion) -> Evaluator:
-    return Evaluator.model_validate_json(plane.admission.content.read(plane.team, TEAM_DOCUMENTS, version.digest))
+def document_of(writer: ControlPlane, version: EvaluatorVersion) -> Evaluator:
+    """Reads an evaluator version's definition from the content store."""
+    return Evaluator.model_validate_json(writer.admission.content.read(writer.team, TEAM_DOCUMENTS, version.digest))
 
 
-def versions(plane: ControlPlane, after: str, limit: int) -> list[tuple[str, EvaluatorVersion]]:
-    with plane.admission.database.reading() as sql:
-        names = streams.names_under(sql, plane.team, EVALUATORS, after, limit)
-    history = plane.history(EVALUATORS + name for name in names)
+def versions(writer: ControlPlane, after: str, limit: int) -> list[tuple[str, EvaluatorVersion]]:
+    """Lists a page of the team's evaluator versions, each with the cursor that follows it."""
+    with writer.admission.database.reading() as sql:
+        names = streams.names_under(sql, writer.team, EVALUATORS, after, limit)
+    history = writer.history(EVALUATORS + name for name in names)
     return [(name, found) for name in names if (found := history.state(EVALUATORS + name, EvaluatorVersion))]
 
 
-def stages_of(plane: ControlPlane, plan: GradingPlan) -> list[Stage]:
+def stages_of(writer: ControlPlane, plan: GradingPlan) -> list[Stage]:
+    """Resolves each evaluator of a plan to a saved version, and checks that they fit together."""
     stages = [
         Stage(
-            evaluator=find(plane, planned.evaluator_id, planned.version),
+            evaluator=find(writer, planned.evaluator_id, planned.version),
             role="enrichment" if planned is plan.enrichment else "judge",
             evidence_from=planned.evidence_from,
         )
@@ -55,7 +64,7 @@ def stages_of(plane: ControlPlane, plan: GradingPlan) -> list[Stage]:
     ]
     if plan.enrichment and stages[0].evaluator.kind != "tool_validator":
         raise BadInputError(
-            "invalid_plan", f"`{plan.enrichment.evaluator_id}` is no tool validator, so it cannot enrich"
+            "invalid_plan", f"`{plan.enrichment.evaluator_id}` is not a tool validator, so it cannot enrich"
         )
     names = [stage.evaluator.score.name for stage in stages]
     if twice := next((name for name in names if names.count(name) > 1), None):
@@ -65,58 +74,68 @@ def stages_of(plane: ControlPlane, plan: GradingPlan) -> list[Stage]:
     return stages
 
 
-def _checked(evaluator: Evaluator, reported: Mapping[str, Report]) -> bytes:
+def _validated_document(evaluator: Evaluator, reported: Mapping[str, Report]) -> bytes:
+    """Validates an evaluator, against its tool's schema if a host has reported that, and returns the bytes to store."""
     from evalledger_kernel.grading.evaluators import stored
 
-    if (validator := evaluator.tool_validator) and (tool := reported_tool(reported, validator.tool_resource_id)):
+    validator = evaluator.tool_validator
+    if validator and (tool := reported_tool(reported, validator.tool_resource_id)):
         return stored(evaluator, tool.input_schema if tool.schema_hash == validator.schema_hash else None)
     return stored(evaluator)
 
 
-def save(plane: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written, SavedEvaluators]:
-    """All or none. One that equals its latest version keeps it."""
-    # Here and above, because JSON Schema and RE2 take longer to load than most commands run.
+def save(writer: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written, SavedEvaluators]:
+    """Saves all of the evaluators or none. One that equals its latest version gets no new version."""
+    # Imported here and above, because JSON Schema and RE2 take longer to load than most commands run.
     from evalledger_kernel.grading.assertions import tools_named
     from evalledger_kernel.grading.evaluators import version_of
 
-    names, reported = [evaluator.id for evaluator in evaluators], reports.of_team(plane.admission.database, plane.team)
+    names = [evaluator.id for evaluator in evaluators]
+    reported = reports.of_team(writer.admission.database, writer.team)
     if len(set(names)) < len(names):
         raise BadInputError("invalid_evaluator", f"`{max(names, key=names.count)}` is given twice")
-    documents = [_checked(evaluator, reported) for evaluator in evaluators]
+    documents = [_validated_document(evaluator, reported) for evaluator in evaluators]
     saved: list[EvaluatorVersion] = []
     new: list[str] = []
 
     def decide(history: History) -> list[Draft]:
-        settings, latest = history.settings, _latest_streams(plane, names)
-        earlier, drafts = plane.history(filter(None, latest)), []
+        settings = history.settings
+        latest = _latest_streams(writer, names)
+        earlier = writer.history(filter(None, latest))
+        drafts = []
         saved.clear()
         new.clear()
         for evaluator, document, stream in zip(evaluators, documents, latest, strict=True):
             version = earlier.state(stream or "", EvaluatorVersion)
             if version is None or version.digest != digest(document):
                 version = version_of(evaluator, document, version.version + 1 if version else 1)
-                body = EvaluatorSaved(evaluator=version, by=plane.by)
+                body = EvaluatorSaved(evaluator=version, by=writer.by)
                 drafts.append(Draft(evaluator_stream(evaluator.id, version.version), body))
                 new.append(evaluator.id)
-            if version.resource and (
-                code := team.why_unusable(settings, version.resource) or team.why_drifted(settings, version)
-            ):
-                raise BadInputError(code, f"evaluator `{evaluator.id}`: {team.remedy(code, version)}")
+            if version.resource:
+                code = team.why_unusable(settings, version.resource) or team.why_drifted(settings, version)
+                if code:
+                    raise BadInputError(code, f"evaluator `{evaluator.id}`: {team.remedy(code, version)}")
             if unknown := set(tools_named(evaluator.assertion) if evaluator.assertion else ()) - set(settings.tools):
                 raise BadInputError(
                     "not_registered", f"evaluator `{evaluator.id}`: no tool {min(unknown)} is registered"
                 )
             saved.append(version)
         kept = (resource for resource in settings.identity if not team.why_unusable(settings, resource))
-        if (identity := sorted({*kept, *(one.resource for one in saved if one.resource)})) != settings.identity:
-            drafts.append(Draft(SETTINGS, IdentitySet(resources=identity, by=plane.by)))
-        plane.admission.content.put(plane.team, TEAM_DOCUMENTS, documents)
+        identity = sorted({*kept, *(one.resource for one in saved if one.resource)})
+        if identity != settings.identity:
+            drafts.append(Draft(SETTINGS, IdentitySet(resources=identity, by=writer.by)))
+        writer.admission.content.put(writer.team, TEAM_DOCUMENTS, documents)
         return drafts
 
-    while True:
-        before = _latest_streams(plane, names)
+    def attempt() -> Written | None:
+        before = _latest_streams(writer, names)
         try:
-            return plane.record([SETTINGS], decide), SavedEvaluators(saved=saved, new=new)
+            return writer.record([SETTINGS], decide)
         except RefusedError:  # Another save may have taken the version's number.
-            if _latest_streams(plane, names) == before:
+            if _latest_streams(writer, names) == before:
                 raise
+            return None
+
+    written = retry_while_none(attempt)
+    return written, SavedEvaluators(saved=saved, new=new)

@@ -11,8 +11,8 @@ from evalledger_schemas.base import HostScope, RotatingKey
 from evalledger_schemas.control import ControlBody, HostEnrolledBy, HostRetired, HostRevoked, KeyRotated
 
 
-def _record(plane: ControlPlane, decide: Callable[[Keyring], list[ControlBody]]) -> Written:
-    return plane.record([], lambda history: [Draft(KEYS_STREAM, body) for body in decide(history.keys)])
+def _record(writer: ControlPlane, decide: Callable[[Keyring], list[ControlBody]]) -> Written:
+    return writer.record([], lambda history: [Draft(KEYS_STREAM, body) for body in decide(history.keys)])
 
 
 def _host(keys: Keyring, host: str) -> Host:
@@ -22,11 +22,14 @@ def _host(keys: Keyring, host: str) -> Host:
 
 
 def _enrolment(keys: Keyring, public_key: str, scope: HostScope, by: str | None) -> list[ControlBody]:
+    """Returns the event that enrols a key, or none if it is already active at that scope."""
     if not is_sound(public_key):
-        raise BadInputError("invalid_key", "this is not a sound Ed25519 public key")
-    if keys.key(new := key_id(public_key)) is None:
+        raise BadInputError("invalid_key", "this is not a valid Ed25519 public key")
+    new = key_id(public_key)
+    if keys.key(new) is None:
         return [HostEnrolledBy(public_key=public_key, scope=scope, by=by)]
-    if (host := keys.hosts.get(new)) and (host.scope, host.status) == (scope, "active"):
+    host = keys.hosts.get(new)
+    if host and (host.scope, host.status) == (scope, "active"):
         return []
     held = f"a {host.scope} host, and is {host.status}" if host else "one of the ledger's own keys"
     remedy = "a key is enrolled once, so move its host.pem away and make a new one with `evalledger host key`"
@@ -37,27 +40,34 @@ def _retirement(keys: Keyring, host: str, by: str | None) -> list[ControlBody]:
     return [HostRetired(host=host, by=by)] if _host(keys, host).status == "active" else []
 
 
-def enrol(plane: ControlPlane, public_key: str, scope: HostScope) -> Written:
-    return _record(plane, lambda keys: _enrolment(keys, public_key, scope, plane.by))
+def enrol(writer: ControlPlane, public_key: str, scope: HostScope) -> Written:
+    """Allows a host's key to sign events, at this scope."""
+    return _record(writer, lambda keys: _enrolment(keys, public_key, scope, writer.by))
 
 
-def retire(plane: ControlPlane, host: str) -> Written:
-    return _record(plane, lambda keys: _retirement(keys, host, plane.by))
+def retire(writer: ControlPlane, host: str) -> Written:
+    """Stops a host's key from signing new events. What it has signed stays trusted."""
+    return _record(writer, lambda keys: _retirement(keys, host, writer.by))
 
 
-def revoke(plane: ControlPlane, host: str, distrusted_from: int) -> Written:
+def revoke(writer: ControlPlane, host: str, distrusted_from: int) -> Written:
+    """Distrusts what a host's key signed from that position of the log on."""
+
     def decide(keys: Keyring) -> list[ControlBody]:
         _host(keys, host)
-        if distrusted_from > (size := plane.size()):
-            raise BadInputError("out_of_range", f"the log has {size:,} events, so distrust starts at {size} or before")
+        size = writer.size()
+        if distrusted_from > size:
+            raise BadInputError(
+                "out_of_range", f"the log has {size:,} events, so the position to distrust from must be {size} or less"
+            )
         if keys.distrusts(host, distrusted_from):
             return []
-        return [HostRevoked(host=host, distrusted_from=distrusted_from, by=plane.by)]
+        return [HostRevoked(host=host, distrusted_from=distrusted_from, by=writer.by)]
 
-    return _record(plane, decide)
+    return _record(writer, decide)
 
 
-def replace_host(plane: ControlPlane, host: str, public_key: str) -> Written:
+def replace_host(writer: ControlPlane, host: str, public_key: str) -> Written:
     """Enrols the new key at the old one's scope and retires the old one, together."""
 
     def decide(keys: Keyring) -> list[ControlBody]:
@@ -65,20 +75,24 @@ def replace_host(plane: ControlPlane, host: str, public_key: str) -> Written:
         assert scope
         if key_id(public_key) == host:
             raise BadInputError("invalid_key", "the new key is the old one")
-        return [*_enrolment(keys, public_key, scope, plane.by), *_retirement(keys, host, plane.by)]
+        return [*_enrolment(keys, public_key, scope, writer.by), *_retirement(keys, host, writer.by)]
 
-    return _record(plane, decide)
+    return _record(writer, decide)
 
 
-def rotate(plane: ControlPlane, role: RotatingKey, make_key: Callable[[], str], recovery: Signer | None) -> Written:
-    """`make_key` keeps a private key durably, and gives its public half."""
+def rotate(writer: ControlPlane, role: RotatingKey, make_key: Callable[[], str], recovery: Signer | None) -> Written:
+    """Replaces the ledger's key for a role. The event is signed by the old key, or by `recovery` if that is given.
+
+    `make_key` stores a new private key durably, and returns its public half.
+    """
 
     def decide(history: History) -> list[Draft]:
         if recovery and recovery.public_key != history.keys.recovery_key:
-            raise BadInputError("invalid_key", f"this is not the recovery key that team {plane.team}'s log names")
-        signer = recovery or plane.signer_of(getattr(history.keys, f"{role}_key"))
-        if history.keys.key(key_id(public_key := make_key())):
+            raise BadInputError("invalid_key", f"this is not the recovery key that team {writer.team}'s log names")
+        signer = recovery or writer.signer_of(getattr(history.keys, f"{role}_key"))
+        public_key = make_key()
+        if history.keys.key(key_id(public_key)):
             return []
-        return [Draft(KEYS_STREAM, KeyRotated(role=role, public_key=public_key, by=plane.by), signer=signer)]
+        return [Draft(KEYS_STREAM, KeyRotated(role=role, public_key=public_key, by=writer.by), signer=signer)]
 
-    return plane.record([], decide)
+    return writer.record([], decide)

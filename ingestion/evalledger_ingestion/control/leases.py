@@ -1,4 +1,4 @@
-"""Who attends each open run, pass and decision. Leases go by the database's clock.
+"""Leases open runs, grading passes and decisions to hosts. Leases go by the database's clock.
 
 A lease only decides when a run may be taken over. What keeps two workers from both recording it is the log: the
 assignment shuts out a former host, and the chain shuts out a former process of the same host.
@@ -21,10 +21,10 @@ MAX_ASSIGNMENTS = 6
 SILENT_HOST_SECONDS = 600
 UNCLAIMED_SECONDS = 86_400
 
-# A lease's `run` is the id of a run, a pass or a decision. Nobody could renew while the database was down, so every
-# lease gets one more term from its start or, after a failover, from when this process last found it away. A command
-# that asks for its own work may have just started the database.
-_TAKE = """
+# A lease's `run` is the id of a run, a grading pass or a decision. Nobody could renew while the database was down, so
+# every lease gets one more term from the database's start or, after a failover, from when this process last failed to
+# reach it. That does not hold up a command that asks for its own work, which may have just started the database.
+_LEASE_OLDEST = """
     INSERT INTO evalledger.leases AS held
     SELECT team, right(stream, 32), %(host)s, %(lease)s, now() + make_interval(secs => %(seconds)s)
     FROM evalledger.streams
@@ -43,7 +43,7 @@ _TAKE = """
     WHERE held.until <= now()
     RETURNING run
 """
-_SILENT = """
+_UNLEASED = """
     SELECT stream, requested_at IS NOT NULL AS requested, lease IS NOT NULL AS leased,
            open_for_host AS host, extract(epoch FROM now() - greatest(touched_at, until))::float8 AS seconds,
            coalesce((state::json ->> 'cancelRequested')::boolean, false) AS cancelled,
@@ -54,6 +54,7 @@ _SILENT = """
 
 
 def teams_waiting(database: Database) -> list[str]:
+    """Returns the teams that have requested work that is still open."""
     with database.reading() as sql:
         sql.execute(
             "SELECT DISTINCT team FROM evalledger.streams WHERE open_for_host IS NOT NULL AND requested_at IS NOT NULL"
@@ -61,122 +62,127 @@ def teams_waiting(database: Database) -> list[str]:
         return [row["team"] for row in sql]
 
 
-def _standing(plane: ControlPlane, name: str) -> tuple[str, RunState | Work | None]:
-    """The stream and the state of whatever has that id. A pinned pass goes with its run, and has no lease."""
-    history = plane.history([run_stream(name), PASSES + name, DECISIONS + name])
+def _stream_and_state(writer: ControlPlane, name: str) -> tuple[str, RunState | Work | None]:
+    """Returns the stream and the state of the run, grading pass or decision with that id.
+
+    A grading pass that the workflow pins goes with its run, and has no lease.
+    """
+    history = writer.history([run_stream(name), PASSES + name, DECISIONS + name])
     for stream, state in history.states.items():
         if isinstance(state, Work) and state.requested:
             return stream, state
     return run_stream(name), history.runs.get(name)
 
 
-def _abandon(plane: ControlPlane, stream: str, cause: str) -> Written:
-    return work.abandon(plane, stream, cause) if work_stream(stream) else runs.abandon(plane, id_of(stream), cause)
+def _abandon(writer: ControlPlane, stream: str, cause: str) -> Written:
+    return work.abandon(writer, stream, cause) if work_stream(stream) else runs.abandon(writer, id_of(stream), cause)
 
 
-def abandon_if_open(plane: ControlPlane, stream: str, cause: str) -> None:
+def abandon_if_open(writer: ControlPlane, stream: str, cause: str) -> None:
     """Abandons the run, or the requested work, that has this stream. There may be none."""
-    found, state = _standing(plane, id_of(stream))
+    found, state = _stream_and_state(writer, id_of(stream))
     if state and found == stream:
-        _abandon(plane, stream, cause)
+        _abandon(writer, stream, cause)
 
 
-def _take(
-    plane: ControlPlane, host: str, lease: str, seconds: float, **wanted: object
+def _lease_oldest(
+    writer: ControlPlane, host: str, lease: str, seconds: float, **wanted: object
 ) -> tuple[str, RunState | Work] | tuple[None, None]:
-    """The oldest request that no live worker holds."""
-    values = wanted | {"team": plane.team, "host": host, "lease": lease, "seconds": seconds}
-    values["was_away"] = plane.admission.database.has_failed_within(seconds)
+    """Leases the oldest request that no live worker holds, assigns it to the host, and returns its stream and state."""
+    values = wanted | {"team": writer.team, "host": host, "lease": lease, "seconds": seconds}
+    values["was_away"] = writer.admission.database.has_failed_within(seconds)
     while True:
-        with plane.admission.database.transaction() as sql:
+        with writer.admission.database.transaction() as sql:
             again = sql.execute(
                 "SELECT run FROM evalledger.leases WHERE team = %(team)s AND host = %(host)s AND lease = %(lease)s",
                 values,
             ).fetchone()
-            if (taken := again or sql.execute(_TAKE, values).fetchone()) is None:
-                return None, None
-        stream, state = _standing(plane, name := taken["run"])
+            taken = again or sql.execute(_LEASE_OLDEST, values).fetchone()
+        if taken is None:
+            return None, None
+        name = taken["run"]
+        stream, state = _stream_and_state(writer, name)
         if isinstance(state, Work) or (state and state.request):
             if again and state.host == host:
-                pass
+                pass  # The host is repeating a claim whose answer it did not get.
             elif state.assignments >= MAX_ASSIGNMENTS:
-                _abandon(plane, stream, "too_many_takeovers")
+                _abandon(writer, stream, "too_many_takeovers")
             elif isinstance(state, Work):
-                work.assign(plane, stream, host)
+                work.assign(writer, stream, host)
             else:
-                runs.assign(plane, name, host)
-            if renew(plane, host, name, lease, seconds).held:
+                runs.assign(writer, name, host)
+            if renew(writer, host, name, lease, seconds).held:
                 return stream, state
-        release(plane, host, name, lease)
+        release(writer, host, name, lease)
 
 
-def claim(plane: ControlPlane, host: str, asked: ClaimRequest, seconds: float) -> Claim | None:
-    stream, state = _take(
-        plane, host, asked.lease, seconds, of_runs=True, only=asked.run, can_execute=asked.can_execute
+def claim(writer: ControlPlane, host: str, request: ClaimRequest, seconds: float) -> Claim | None:
+    """Leases a queued run to the host, or returns None if none is waiting."""
+    stream, state = _lease_oldest(
+        writer, host, request.lease, seconds, of_runs=True, only=request.run, can_execute=request.can_execute
     )
     if stream and isinstance(state, RunState) and state.request:
         return Claim(run=id_of(stream), workflow=state.workflow, request=state.request)
     return None
 
 
-def claim_work(plane: ControlPlane, host: str, asked: WorkClaimRequest, seconds: float) -> WorkClaim | None:
-    stream, state = _take(plane, host, asked.lease, seconds, of_runs=False, only=asked.work, can_execute=True)
-    return (
-        WorkClaim(stream=stream, run=state.run, workflow=state.workflow) if stream and isinstance(state, Work) else None
+def claim_work(writer: ControlPlane, host: str, request: WorkClaimRequest, seconds: float) -> WorkClaim | None:
+    """Leases a queued grading pass or decision to the host, or returns None if none is waiting."""
+    stream, state = _lease_oldest(
+        writer, host, request.lease, seconds, of_runs=False, only=request.work, can_execute=True
     )
+    if stream and isinstance(state, Work):
+        return WorkClaim(stream=stream, run=state.run, workflow=state.workflow)
+    return None
 
 
-def renew(plane: ControlPlane, host: str, run: str, lease: str, seconds: float) -> Lease:
-    """A host's own run, which nobody requested, gets its lease by first renewing it.
+def renew(writer: ControlPlane, host: str, run: str, lease: str, seconds: float) -> Lease:
+    """Extends a lease, and says whether the host holds it and whether it should cancel.
 
-    So does an id that is nothing at all, which lets hosts take turns at something.
+    A host's own run, which nobody requested, gets its lease by first renewing it. So does an id that names nothing,
+    which hosts use as a lock.
     """
-    _, state = _standing(plane, run)
+    _, state = _stream_and_state(writer, run)
     if state and (state.closed or state.host != host):
         return Lease(held=False, cancel_requested=False)
-    with plane.admission.database.transaction() as sql:
+    may_take_expired = state is None or (isinstance(state, RunState) and not state.request)
+    with writer.admission.database.transaction() as sql:
         sql.execute(
             """
             INSERT INTO evalledger.leases AS held VALUES (%s, %s, %s, %s, now() + make_interval(secs => %s))
             ON CONFLICT (team, run) DO UPDATE SET host = excluded.host, lease = excluded.lease, until = excluded.until
             WHERE (held.host, held.lease) = (excluded.host, excluded.lease) OR (%s AND held.until <= now())
             """,
-            [
-                plane.team,
-                run,
-                host,
-                lease,
-                seconds,
-                state is None or (isinstance(state, RunState) and not state.request),
-            ],
+            [writer.team, run, host, lease, seconds, may_take_expired],
         )
         return Lease(held=sql.rowcount == 1, cancel_requested=bool(state and state.cancel_requested))
 
 
-def release(plane: ControlPlane, host: str, run: str, lease: str) -> None:
-    with plane.admission.database.transaction() as sql:
+def release(writer: ControlPlane, host: str, run: str, lease: str) -> None:
+    """Ends a lease, if the host still holds it."""
+    with writer.admission.database.transaction() as sql:
         sql.execute(
             "DELETE FROM evalledger.leases WHERE (team, run, host, lease) = (%s, %s, %s, %s)",
-            [plane.team, run, host, lease],
+            [writer.team, run, host, lease],
         )
 
 
 def extend_all(database: Database, seconds: float) -> None:
-    """When a server starts: no host could renew while it was down."""
+    """Gives every lease at least that long. A server does this as it starts, since no host could renew meanwhile."""
     with database.transaction() as sql:
         sql.execute(
             "UPDATE evalledger.leases SET until = greatest(until, now() + make_interval(secs => %s))", [seconds]
         )
 
 
-def abandon_unattended(plane: ControlPlane, local_host: str | None = None, attended: Collection[str] = ()) -> None:
-    """Closes what no host will finish, but never a run that the caller knows to be `attended`.
+def abandon_unattended(writer: ControlPlane, local_host: str | None = None, attended: Collection[str] = ()) -> None:
+    """Abandons the runs and work that no host will finish, but never a run that the caller knows to be `attended`.
 
     A run of `local_host` that has no lease needs no waiting, since a command takes its lease before it opens the run.
     """
-    database = plane.admission.database
+    database = writer.admission.database
     with database.transaction() as sql:
-        silent = sql.execute(_SILENT, [plane.team]).fetchall()
+        unleased = sql.execute(_UNLEASED, [writer.team]).fetchall()
         sql.execute(
             """
             DELETE FROM evalledger.leases WHERE team = %s AND until < now() - make_interval(secs => %s) AND NOT EXISTS (
@@ -184,15 +190,15 @@ def abandon_unattended(plane: ControlPlane, local_host: str | None = None, atten
                 WHERE team = leases.team AND right(stream, 32) = run AND open_for_host IS NOT NULL
             )
             """,
-            [plane.team, SILENT_HOST_SECONDS],
+            [writer.team, SILENT_HOST_SECONDS],
         )
-    for found in silent:
+    for found in unleased:
         if found["requested"]:
             if found["cancelled"] or found["seconds"] > UNCLAIMED_SECONDS:
-                _abandon(plane, found["stream"], "cancelled" if found["cancelled"] else "not_claimed")
+                _abandon(writer, found["stream"], "cancelled" if found["cancelled"] else "not_claimed")
         elif found["resumable"] and not found["cancelled"] and found["seconds"] < UNCLAIMED_SECONDS:
             pass  # An import that has paid for grading waits for the same command to be given again.
         elif id_of(found["stream"]) in attended:
             pass
         elif (found["host"] == local_host and not found["leased"]) or found["seconds"] > SILENT_HOST_SECONDS:
-            _abandon(plane, found["stream"], "host_lost")
+            _abandon(writer, found["stream"], "host_lost")

@@ -1,4 +1,4 @@
-"""Turns a decision over a team's present state into signed events, and decides again if that state moves."""
+"""Signs and appends control events for a team, deciding them again if another writer gets there first."""
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evalledger_ingestion.admission.admit import Admission
 from evalledger_ingestion.store import log
+from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.envelope import Author
@@ -17,7 +18,7 @@ from evalledger_schemas.control import ControlBody, LogOpened
 
 
 class Draft(NamedTuple):
-    """An event still to be signed: by the control key, unless it names another."""
+    """A control event that is still to be signed: by the control key, unless it names another signer."""
 
     stream: str
     body: ControlBody
@@ -27,7 +28,10 @@ class Draft(NamedTuple):
 
 
 class Written(NamedTuple):
-    """Without a change, `position` is the log's size, which covers whatever made the change needless."""
+    """The outcome of a command: a position in the log, and whether anything was appended.
+
+    Without a change, `position` is the log's size, which covers whatever made the change needless.
+    """
 
     position: int
     changed: bool
@@ -35,7 +39,10 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class ControlPlane:
-    """`by` is the principal on whose behalf it acts. `signer_of` finds the private half of a public key."""
+    """Reads one team's state, and writes its control events.
+
+    `by` is the principal on whose behalf it acts. `signer_of` finds the private half of a public key.
+    """
 
     admission: Admission
     team: str
@@ -44,14 +51,16 @@ class ControlPlane:
     by: str | None = None
 
     def history(self, names: Iterable[str] = ()) -> History:
+        """Returns the present state of the team's keys and of the named streams."""
         return self.admission.history(self.team, names)
 
     def size(self) -> int:
+        """Returns the number of events in the team's log."""
         with self.admission.database.reading() as sql:
             return log.size(sql, self.team)
 
     def open_log(self, control_key: Signer, log_key: str, recovery_key: str) -> bool:
-        """False if the team already has a log."""
+        """Starts the team's log with these keys. Returns False if the team already has a log."""
         opened = LogOpened(
             origin=f"evalledger/{secrets.token_hex(16)}",
             control_key=control_key.public_key,
@@ -69,24 +78,39 @@ class ControlPlane:
         return True
 
     def record(self, names: Sequence[str], decide: Callable[[History], Sequence[Draft]]) -> Written:
-        """`decide` sees the team's keys and the named streams. Its events are admitted together or not at all."""
+        """Appends the events that `decide` returns, together or not at all.
+
+        `decide` sees the team's keys and the named streams, and is called again if another writer changes them
+        meanwhile.
+        """
         history = self.history(names)
-        while drafts := decide(history):
+
+        def attempt() -> Written | None:
+            nonlocal history
+            drafts = decide(history)
+            if not drafts:
+                return Written(self.size(), changed=False)
             try:
-                return Written(self.admission.append(self.team, self._sign(history, drafts))[-1].position, True)
+                receipts = self.admission.append(self.team, self._sign(history, drafts))
             except RefusedError:
-                seen, history = history, self.history(names)
-                if history.heads == seen.heads:
+                heads_seen = history.heads
+                history = self.history(names)
+                if history.heads == heads_seen:
                     raise
-        return Written(self.size(), False)
+                return None
+            return Written(receipts[-1].position, changed=True)
+
+        return retry_while_none(attempt)
 
     def append(self, draft: Draft) -> Written:
+        """Appends one event, whatever the state of its stream."""
         return self.record([draft.stream], lambda history: [draft])
 
     def _sign(self, history: History, drafts: Sequence[Draft]) -> list[bytes]:
         if history.keys.control_key is None:
             raise NotAuthorisedError("unknown_key", f"team {self.team} has no log")
-        heads, lines = dict(history.heads), []
+        heads = dict(history.heads)
+        lines = []
         for draft in drafts:
             refuse_secrets(draft.body.model_dump(), "the request")
             signer = draft.signer or self.signer_of(history.keys.control_key)

@@ -1,4 +1,7 @@
-"""Takes a proposal through its steps. The kernel judges each, so the auditor will judge it alike."""
+"""Records proposals to change a gate, and their review, approval, publication, activation and revocation.
+
+The kernel judges each step, so the auditor will judge it alike.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,27 +29,30 @@ from evalledger_schemas.releases import ProposalStep, StepRequest
 
 
 def rules_in(history: History) -> GovernanceRules:
+    """Returns the team's governance rules, or the defaults if it has set none."""
     return history.state(GOVERNANCE, GovernanceRules) or GovernanceRules()
 
 
-def set_rules(plane: ControlPlane, rules: GovernanceRules) -> Written:
-    draft = Draft(GOVERNANCE, GovernanceSet(rules=rules, by=plane.by))
-    return plane.record([GOVERNANCE], lambda history: [] if rules_in(history) == rules else [draft])
+def set_rules(writer: ControlPlane, rules: GovernanceRules) -> Written:
+    """Sets the team's governance rules."""
+    draft = Draft(GOVERNANCE, GovernanceSet(rules=rules, by=writer.by))
+    return writer.record([GOVERNANCE], lambda history: [] if rules_in(history) == rules else [draft])
 
 
-def _record(plane: ControlPlane, proposal: str, gate: str, decide: Callable[[History], list[Draft]]) -> Written:
-    """A step that the kernel refuses is the caller's mistake."""
+def _record(writer: ControlPlane, proposal: str, gate: str, decide: Callable[[History], list[Draft]]) -> Written:
+    """Records a step, and reports the kernel's refusal of it as the caller's mistake."""
     try:
-        return plane.record([PROPOSALS + proposal, gate_stream(gate), GOVERNANCE], decide)
+        return writer.record([PROPOSALS + proposal, gate_stream(gate), GOVERNANCE], decide)
     except RefusedError as error:
         family = NotAuthorisedError if isinstance(error, NotAuthorisedError) else BadInputError
         raise family(error.code, error.message.partition(": ")[2] if error.line else error.message) from None
 
 
-def propose(plane: ControlPlane, proposal: str, change: Change, is_edit: bool) -> Written:
+def propose(writer: ControlPlane, proposal: str, change: Change, is_edit: bool) -> Written:
+    """Records a new proposal or, with `is_edit`, replaces the change that one proposes."""
     # Looking for the version also keeps a sweep from taking it before the proposal is in the log.
     workflow = change.workflow
-    if workflow and not plane.admission.content.sizes(plane.team, definition_owner(workflow), [workflow]):
+    if workflow and not writer.admission.content.sizes(writer.team, definition_owner(workflow), [workflow]):
         raise BadInputError("workflow_not_found", f"workflow version {workflow} has not been uploaded")
 
     def decide(history: History) -> list[Draft]:
@@ -57,43 +63,48 @@ def propose(plane: ControlPlane, proposal: str, change: Change, is_edit: bool) -
             raise idempotency_mismatch()
         return [
             Draft(
-                PROPOSALS + proposal, Proposed(gate=change.gate, digest=digest_of(change), change=change, by=plane.by)
+                PROPOSALS + proposal, Proposed(gate=change.gate, digest=digest_of(change), change=change, by=writer.by)
             )
         ]
 
-    return _record(plane, proposal, change.gate, decide)
+    return _record(writer, proposal, change.gate, decide)
 
 
 def take(
-    plane: ControlPlane, proposal: str, gate: str, step: ProposalStep, asked: StepRequest, request: str
+    writer: ControlPlane, proposal: str, gate: str, step: ProposalStep, asked: StepRequest, request: str
 ) -> Written:
-    """`request` is an id that stays the same when the request is sent again."""
-    stream, now = PROPOSALS + proposal, plane.clock()
+    """Records one step of a proposal, and the gate's change if the step makes one.
+
+    `request` is an id that stays the same when the request is sent again.
+    """
+    stream = PROPOSALS + proposal
+    now = writer.clock()
 
     def decide(history: History) -> list[Draft]:
         state = history.state(stream, ProposalState)
         assert state
-        common: dict[str, Any] = {"gate": gate, "digest": asked.digest, "by": plane.by}
+        common: dict[str, Any] = {"gate": gate, "digest": asked.digest, "by": writer.by}
         is_same = state.digest == asked.digest
         match step:
             case "review":
-                return [] if is_same and plane.by in state.reviewed_by else [Draft(stream, Reviewed(**common))]
+                return [] if is_same and writer.by in state.reviewed_by else [Draft(stream, Reviewed(**common))]
             case "approve":
                 end = time_after(now, rules_in(history).approval_seconds)
                 body = Approved(approval=request, expires_at=end, **common)
                 return [] if any(one.id == request for one in state.approvals) else [Draft(stream, body)]
             case "publish":
-                fresh = [one.id for one in state.approvals if one.expires_at > now] or [
-                    one.id for one in state.approvals
-                ]
-                approvals = fresh if asked.approvals is None else asked.approvals
+                approvals = asked.approvals
+                if approvals is None:
+                    # If all have expired, they are named anyway, so that the kernel's refusal says why.
+                    unexpired = [one for one in state.approvals if one.expires_at > now]
+                    approvals = [one.id for one in unexpired or state.approvals]
                 published = Published(approvals=approvals, request=request, **common)
                 return [] if state.published_as == request else [Draft(stream, published)]
         is_revoked = step == "revoke"
         if is_same and state.phase == ("revoked" if is_revoked else "active"):
             return []
-        changed = GateChanged(proposal=proposal, change=state.change, revoked=is_revoked, by=plane.by)
+        changed = GateChanged(proposal=proposal, change=state.change, revoked=is_revoked, by=writer.by)
         own = Draft(stream, Revoked(**common) if is_revoked else Activated(**common))
         return [own] if is_revoked and not state.was_active else [own, Draft(gate_stream(gate), changed)]
 
-    return _record(plane, proposal, gate, decide)
+    return _record(writer, proposal, gate, decide)

@@ -15,31 +15,31 @@ from evalledger_schemas.events import Body
 from evalledger_schemas.governance import LabelRecorded, Proposed
 from evalledger_schemas.rows import ImportedFiles
 
-_EVERY = 2**31
+_NO_LIMIT = 2**31
 
 
-def _streams_under(plane: ControlPlane, prefix: str) -> list[str]:
-    with plane.admission.database.reading() as sql:
-        return [prefix + name for name in streams.names_under(sql, plane.team, prefix, "", _EVERY)]
+def _streams_under(writer: ControlPlane, prefix: str) -> list[str]:
+    with writer.admission.database.reading() as sql:
+        return [prefix + name for name in streams.names_under(sql, writer.team, prefix, "", _NO_LIMIT)]
 
 
-def _bodies(plane: ControlPlane, names: list[str]) -> Iterator[Body]:
+def _bodies(writer: ControlPlane, names: list[str]) -> Iterator[Body]:
     for stream in names:
-        for line in log.stream_lines(plane.admission.database, plane.team, stream):
+        for line in log.stream_lines(writer.admission.database, writer.team, stream):
             yield read_admitted(line).body
 
 
-def ever_proposed(plane: ControlPlane) -> set[str]:
+def ever_proposed(writer: ControlPlane) -> set[str]:
     """Returns the workflow versions and policies of every proposal, including those from before an edit."""
-    changes = (body.change for body in _bodies(plane, _streams_under(plane, PROPOSALS)) if isinstance(body, Proposed))
+    changes = (body.change for body in _bodies(writer, _streams_under(writer, PROPOSALS)) if isinstance(body, Proposed))
     return {name for change in changes for name in (change.workflow, change.policy) if name}
 
 
-def governed_workflows(plane: ControlPlane) -> set[str]:
+def governed_workflows(writer: ControlPlane) -> set[str]:
     """Returns the versions that are a gate's active suite, or that a proposal may yet make so."""
-    names = [*_streams_under(plane, GATES), *_streams_under(plane, PROPOSALS)]
+    names = [*_streams_under(writer, GATES), *_streams_under(writer, PROPOSALS)]
     found: set[str | None] = set()
-    for state in plane.history(names).states.values():
+    for state in writer.history(names).states.values():
         if isinstance(state, GateState) and state.suite:
             found.add(state.workflow)
         elif isinstance(state, ProposalState) and state.phase not in ("active", "revoked"):
@@ -47,21 +47,22 @@ def governed_workflows(plane: ControlPlane) -> set[str]:
     return {name for name in found if name}
 
 
-def open_managed_runs(plane: ControlPlane) -> dict[str, str]:
+def open_managed_runs(writer: ControlPlane) -> dict[str, str]:
     """Returns, for each version that has one, a run that is queued or that a worker has."""
-    with plane.admission.database.reading() as sql:
+    with writer.admission.database.reading() as sql:
         sql.execute(
             """
             SELECT state::json ->> 'workflow' AS workflow, right(stream, 32) AS run FROM evalledger.streams
             WHERE team = %s AND open_for_host IS NOT NULL AND requested_at IS NOT NULL AND starts_with(stream, 'run/')
             """,
-            [plane.team],
+            [writer.team],
         )
         return {row["workflow"]: row["run"] for row in sql}
 
 
-def has_unerased_managed_run(plane: ControlPlane, workflow: str) -> bool:
-    with plane.admission.database.reading() as sql:
+def has_unerased_managed_run(writer: ControlPlane, workflow: str) -> bool:
+    """Says whether a requested run of this workflow version still has its content."""
+    with writer.admission.database.reading() as sql:
         sql.execute(
             """
             SELECT FROM evalledger.streams
@@ -69,38 +70,38 @@ def has_unerased_managed_run(plane: ControlPlane, workflow: str) -> bool:
               AND state::json ->> 'workflow' = %s AND strpos(state, '"erased":true') = 0
             LIMIT 1
             """,
-            [plane.team, workflow],
+            [writer.team, workflow],
         )
         return bool(sql.rowcount)
 
 
-def is_in_a_stream(plane: ControlPlane, definition: str) -> bool:
+def is_in_a_stream(writer: ControlPlane, definition: str) -> bool:
     """Says whether the state of any run, decision, proposal or gate has this digest."""
-    with plane.admission.database.reading() as sql:
+    with writer.admission.database.reading() as sql:
         query = "SELECT FROM evalledger.streams WHERE team = %s AND strpos(state, %s) > 0 LIMIT 1"
-        return bool(sql.execute(query, [plane.team, definition]).rowcount)
+        return bool(sql.execute(query, [writer.team, definition]).rowcount)
 
 
-def content_of_run(plane: ControlPlane, run: str, state: RunState) -> Iterator[str]:
+def content_of_run(writer: ControlPlane, run: str, state: RunState) -> Iterator[str]:
     """Yields the digests that the run's events name, and those of the files that its import was requested with."""
-    for body in _bodies(plane, [run_control_stream(run), run_stream(run)]):
+    for body in _bodies(writer, [run_control_stream(run), run_stream(run)]):
         yield from named_content(body)
     if state.request and state.request.inputs:
-        (listing,) = plane.admission.content.find(plane.team, run_owner(run), [state.request.inputs])
+        (listing,) = writer.admission.content.find(writer.team, run_owner(run), [state.request.inputs])
         if listing.presence == "present":
             yield from ImportedFiles.model_validate_json(b"".join(listing.segments)).results
 
 
-def evidence_of_run(plane: ControlPlane, run: str) -> Iterator[str]:
+def evidence_of_run(writer: ControlPlane, run: str) -> Iterator[str]:
     """Yields the digests of the protected documents that the run, its grading passes and its labels name."""
-    with plane.admission.database.reading() as sql:
+    with writer.admission.database.reading() as sql:
         sql.execute(
             "SELECT stream FROM evalledger.streams"
             " WHERE team = %s AND starts_with(stream, 'pass/') AND strpos(state, %s) > 0",
-            [plane.team, run],
+            [writer.team, run],
         )
         passes = [row["stream"] for row in sql]
-    for body in _bodies(plane, [run_stream(run), LABELS + run, *passes]):
+    for body in _bodies(writer, [run_stream(run), LABELS + run, *passes]):
         yield from named_evidence(body)
         if isinstance(body, LabelRecorded) and body.comment:
             yield body.comment

@@ -1,10 +1,11 @@
-"""What hosts say that they found at their connectors. It informs people, and permits nothing."""
+"""Stores what hosts report that they found at their connectors. A report informs people, and permits nothing."""
 
 from evalledger_ingestion.store.database import Database
 from evalledger_schemas.grading import Report, Reports
 
 
 def save(database: Database, team: str, reports: Reports) -> None:
+    """Replaces the team's stored reports that have these names."""
     with database.transaction() as sql:
         sql.executemany(
             """
@@ -16,6 +17,7 @@ def save(database: Database, team: str, reports: Reports) -> None:
 
 
 def of_team(database: Database, team: str) -> dict[str, Report]:
+    """Returns the latest report of each of the team's connectors, by name."""
     with database.reading() as sql:
         sql.execute("SELECT name, report FROM evalledger.reports WHERE team = %s ORDER BY name", [team])
         return {row["name"]: Report.model_validate_json(row["report"]) for row in sql}

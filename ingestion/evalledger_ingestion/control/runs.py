@@ -1,9 +1,9 @@
-"""Requests, hands over, cancels, abandons and erases runs."""
+"""Requests, assigns, cancels, abandons and erases runs."""
 
 from collections.abc import Callable
 
 from evalledger_ingestion.content import destruction
-from evalledger_ingestion.control import journalling
+from evalledger_ingestion.control import journal_entries
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.errors import BadInputError, run_open
 from evalledger_kernel.events.history import History, run_control_stream, run_stream
@@ -19,19 +19,22 @@ def _streams(run: str) -> list[str]:
 
 
 def not_found(run: str) -> BadInputError:
+    """Returns the error for a run that the team does not have."""
     return BadInputError("run_not_found", f"no run matches {run!r}; `evalledger runs` lists them")
 
 
-def state_of(plane: ControlPlane, run: str) -> RunState | None:
-    return plane.history([run_stream(run)]).runs.get(run)
+def state_of(writer: ControlPlane, run: str) -> RunState | None:
+    """Returns a run's present state, or None if the log has no such run."""
+    return writer.history([run_stream(run)]).runs.get(run)
 
 
-def check_baseline(plane: ControlPlane, baseline: str | None, policy: Policy, run: str | None = None) -> None:
+def check_baseline(writer: ControlPlane, baseline: str | None, policy: Policy, run: str | None = None) -> None:
+    """Checks that the policy reads a baseline, and that the baseline is another run that has finished."""
     if baseline is None:
         return
     if not policy.reads_baseline:
         raise BadInputError("usage", "no rule of the policy reads a baseline; add `regressions` or `nonInferior`")
-    if (state := state_of(plane, baseline)) is None:
+    if (state := state_of(writer, baseline)) is None:
         raise not_found(baseline)
     if state.phase != "sealed" or baseline == run:
         raise BadInputError(
@@ -40,7 +43,7 @@ def check_baseline(plane: ControlPlane, baseline: str | None, policy: Policy, ru
 
 
 def _record(
-    plane: ControlPlane, run: str, decide: Callable[[RunState, StreamHead | None], list[ControlBody]]
+    writer: ControlPlane, run: str, decide: Callable[[RunState, StreamHead | None], list[ControlBody]]
 ) -> Written:
     def drafts(history: History) -> list[Draft]:
         if (state := history.runs.get(run)) is None:
@@ -48,26 +51,30 @@ def _record(
         bodies = decide(state, history.heads.get(run_stream(run)))
         return [Draft(run_control_stream(run), body, run, state.workflow) for body in bodies]
 
-    return plane.record(_streams(run), drafts)
+    return writer.record(_streams(run), drafts)
 
 
-def request(plane: ControlPlane, run: str, workflow: str, body: RunRequested, baseline: str | None = None) -> Written:
-    """Does nothing if the run exists."""
-    bodies = [body, *([BaselineChosen(baseline=baseline, by=plane.by)] if baseline else [])]
+def request(writer: ControlPlane, run: str, workflow: str, body: RunRequested, baseline: str | None = None) -> Written:
+    """Queues a run for a worker. It does nothing if the run exists."""
+    bodies: list[ControlBody] = [body]
+    if baseline:
+        bodies.append(BaselineChosen(baseline=baseline, by=writer.by))
     drafts = [Draft(run_control_stream(run), one, run, workflow) for one in bodies]
-    return plane.record(_streams(run), lambda history: [] if run in history.runs else drafts)
+    return writer.record(_streams(run), lambda history: [] if run in history.runs else drafts)
 
 
-def assign(plane: ControlPlane, run: str, host: str) -> Written:
-    return _record(plane, run, lambda state, head: [] if state.closed else [RunAssigned(host=host, head=head)])
+def assign(writer: ControlPlane, run: str, host: str) -> Written:
+    """Gives an open run to a host, which shuts out the host that had it."""
+    return _record(writer, run, lambda state, head: [] if state.closed else [RunAssigned(host=host, head=head)])
 
 
-def abandon(plane: ControlPlane, run: str, cause: str) -> Written:
-    return _record(plane, run, lambda state, head: [] if state.closed else [RunAbandoned(cause=cause, head=head)])
+def abandon(writer: ControlPlane, run: str, cause: str) -> Written:
+    """Closes an open run that its host will not finish."""
+    return _record(writer, run, lambda state, head: [] if state.closed else [RunAbandoned(cause=cause, head=head)])
 
 
-def cancel(plane: ControlPlane, run: str) -> Written:
-    """A run that no host has taken up is closed at once. Any other is for its host to stop and seal."""
+def cancel(writer: ControlPlane, run: str) -> Written:
+    """Asks for a run to stop. One that no host has taken is closed at once; any other is for its host to seal."""
 
     def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
         if state.cancel_requested:
@@ -75,33 +82,36 @@ def cancel(plane: ControlPlane, run: str) -> Written:
         if state.closed:
             raise BadInputError("run_closed", f"run {run} has already ended")
         closing = [] if state.host else [RunAbandoned(cause="cancelled", head=None)]
-        return [CancelRequested(by=plane.by), *closing]
+        return [CancelRequested(by=writer.by), *closing]
 
-    return _record(plane, run, decide)
+    return _record(writer, run, decide)
 
 
-def erase(plane: ControlPlane, run: str) -> Written:
-    """Admission destroys the content's keys in the event's own transaction."""
+def erase(writer: ControlPlane, run: str) -> Written:
+    """Erases a closed run's content. Admission destroys the content's keys in the event's own transaction."""
 
     def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
         if not state.closed:
             raise run_open(run)
         if state.open_work:
             raise BadInputError(
-                "run_open", f"run {run} is being graded or decided; `evalledger pass cancel` stops a pass"
+                "run_open", f"run {run} is being graded or decided; `evalledger pass cancel` stops a grading pass"
             )
-        return [] if state.erased else [RunErased(by=plane.by)]
+        return [] if state.erased else [RunErased(by=writer.by)]
 
-    plane.admission.content.placement.require(plane.team)
-    written = _record(plane, run, decide)
-    journalling.note(plane, [journalling.name_of_run(run)])
-    keep_erased(plane, run)
+    writer.admission.content.placement.require(writer.team)
+    written = _record(writer, run, decide)
+    journal_entries.copy(writer, [journal_entries.name_of_run(run)])
+    keep_erased(writer, run)
     return written
 
 
-def keep_erased(plane: ControlPlane, run: str) -> None:
-    """After storing a run's content, too: the upload may have been under way when the run was erased."""
-    if (state := state_of(plane, run)) and state.erased:
-        with plane.admission.database.transaction() as sql:
-            destruction.of_run(sql, plane.team, run)
-        plane.admission.content.unlink_destroyed()
+def keep_erased(writer: ControlPlane, run: str) -> None:
+    """Destroys whatever content an erased run has.
+
+    Call it after storing a run's content too: the upload may have been under way when the run was erased.
+    """
+    if (state := state_of(writer, run)) and state.erased:
+        with writer.admission.database.transaction() as sql:
+            destruction.destroy_run(sql, writer.team, run)
+        writer.admission.content.unlink_destroyed()

@@ -1,4 +1,7 @@
-"""Changes what a team's evaluators may call, capture and spend. Each change is an event, and none repeats itself."""
+"""Changes what a team's evaluators may call, capture and spend.
+
+Each change is an event. Asking for what already holds appends nothing.
+"""
 
 from collections.abc import Callable
 
@@ -23,32 +26,38 @@ from evalledger_schemas.passes import (
 )
 
 
-def _change(plane: ControlPlane, decide: Callable[[Settings], list[TeamBody]]) -> Written:
-    return plane.record([SETTINGS], lambda history: [Draft(SETTINGS, body) for body in decide(history.settings)])
+def _change(writer: ControlPlane, decide: Callable[[Settings], list[TeamBody]]) -> Written:
+    return writer.record([SETTINGS], lambda history: [Draft(SETTINGS, body) for body in decide(history.settings)])
 
 
-def record_config(plane: ControlPlane, config: HostConfig) -> Written:
-    """A team's `allowedTools` and `capture` only start it off: the file never undoes an administrator's change."""
+def record_config(writer: ControlPlane, config: HostConfig) -> Written:
+    """Records the tools, models and default capture of a host's configuration file.
+
+    A team's `allowedTools` and `capture` are only initial values: the file never undoes an administrator's change.
+    """
     tools = {
         name: RegisteredTool(schema_hash=tool.schema_hash, classification=tool.classification, fee_usd=tool.fee_usd)
         for name, tool in config.tools.items()
     }
-    models, first = sorted(f"model:{name}" for name in config.models), config.teams.get(plane.team) or TeamSettings()
+    models = sorted(f"model:{name}" for name in config.models)
+    initial = config.teams.get(writer.team) or TeamSettings()
 
     def decide(settings: Settings) -> list[TeamBody]:
         bodies: list[TeamBody] = []
         if (settings.tools, settings.models, settings.default_capture) != (tools, models, config.capture):
             bodies.append(ConfigRecorded(tools=tools, models=models, capture=config.capture, by=None))
-        if settings.allowance is None and first.allowed_tools is not None:
-            bodies.append(AllowanceSet(tools=sorted(set(first.allowed_tools)), by=None))
-        if "team" not in settings.capture and first.capture:
-            bodies.append(CaptureSet(scope="team", capture=first.capture, by=None))
+        if settings.allowance is None and initial.allowed_tools is not None:
+            bodies.append(AllowanceSet(tools=sorted(set(initial.allowed_tools)), by=None))
+        if "team" not in settings.capture and initial.capture:
+            bodies.append(CaptureSet(scope="team", capture=initial.capture, by=None))
         return bodies
 
-    return _change(plane, decide)
+    return _change(writer, decide)
 
 
-def change_allowance(plane: ControlPlane, change: AllowanceChange) -> Written:
+def change_allowance(writer: ControlPlane, change: AllowanceChange) -> Written:
+    """Adds tools to, and withdraws tools from, those that the team may call."""
+
     def decide(settings: Settings) -> list[TeamBody]:
         before = set(settings.allowance or ())
         if unknown := {*change.allow, *change.withdraw} - before - set(settings.tools):
@@ -56,52 +65,55 @@ def change_allowance(plane: ControlPlane, change: AllowanceChange) -> Written:
                 "tool_not_found", f"{min(unknown)} is not registered; `evalledger tools list` shows all"
             )
         after = sorted(before.union(change.allow).difference(change.withdraw))
-        return [] if after == settings.allowance else [AllowanceSet(tools=after, by=plane.by)]
+        return [] if after == settings.allowance else [AllowanceSet(tools=after, by=writer.by)]
 
-    return _change(plane, decide)
-
-
-def set_capture(plane: ControlPlane, change: CaptureChange) -> Written:
-    body = CaptureSet(scope=change.scope, capture=change.capture, by=plane.by)
-    return _change(plane, lambda settings: [] if settings.capture.get(change.scope, "") == change.capture else [body])
+    return _change(writer, decide)
 
 
-def set_rules(plane: ControlPlane, rules: ToolRules) -> Written:
-    """The log names the denied tools. What a rule sends or hides is content."""
+def set_capture(writer: ControlPlane, change: CaptureChange) -> Written:
+    """Sets how much of each call is captured, for one scope."""
+    body = CaptureSet(scope=change.scope, capture=change.capture, by=writer.by)
+    return _change(writer, lambda settings: [] if settings.capture.get(change.scope, "") == change.capture else [body])
+
+
+def set_rules(writer: ControlPlane, rules: ToolRules) -> Written:
+    """Sets the rules that deny, rewrite or redact the team's tool calls.
+
+    The log names the denied tools. What a rule sends or hides is kept in the content store.
+    """
     if any(name.startswith("model:") and (rule.arguments or rule.redact) for name, rule in rules.rules.items()):
         raise BadInputError("invalid_rules", "a model can be denied, and its calls cannot be rewritten or redacted")
     try:
         document = canonical(rules.model_dump(exclude_defaults=True))
     except ValueError:
         raise BadInputError("invalid_rules", "an argument must be finite JSON, with integers up to 2^53-1") from None
-    plane.admission.content.put(plane.team, TEAM_DOCUMENTS, [document])
+    writer.admission.content.put(writer.team, TEAM_DOCUMENTS, [document])
     denied = sorted(name for name, rule in rules.rules.items() if rule.deny)
 
     def decide(settings: Settings) -> list[TeamBody]:
         if unknown := rules.rules.keys() - {*settings.tools, *settings.models}:
-            raise BadInputError("tool_not_found", f"{min(unknown)} is not registered, so its rule would hold nothing")
-        return (
-            [] if settings.rules == digest(document) else [RulesSet(denied=denied, rules=digest(document), by=plane.by)]
-        )
+            raise BadInputError("tool_not_found", f"{min(unknown)} is not registered, so its rule would have no effect")
+        if settings.rules == digest(document):
+            return []
+        return [RulesSet(denied=denied, rules=digest(document), by=writer.by)]
 
-    return _change(plane, decide)
+    return _change(writer, decide)
 
 
-def rules_of(plane: ControlPlane, settings: Settings) -> ToolRules:
+def rules_of(writer: ControlPlane, settings: Settings) -> ToolRules:
+    """Reads the team's tool rules from the content store."""
     if settings.rules is None:
         return ToolRules(rules={})
-    return ToolRules.model_validate_json(plane.admission.content.read(plane.team, TEAM_DOCUMENTS, settings.rules))
+    return ToolRules.model_validate_json(writer.admission.content.read(writer.team, TEAM_DOCUMENTS, settings.rules))
 
 
-def set_funds(plane: ControlPlane, change: FundsChange) -> Written:
+def set_funds(writer: ControlPlane, change: FundsChange) -> Written:
+    """Sets the team's spending limit, and whether it allows calls with no known price."""
     limit = change.limit_usd and plus(change.limit_usd, None)
 
     def decide(history: History) -> list[Draft]:
-        is_same = (history.funds.limit_usd, history.funds.allow_unpriced) == (limit, change.allow_unpriced)
-        return (
-            []
-            if is_same
-            else [Draft(FUNDS, FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=plane.by))]
-        )
+        if (history.funds.limit_usd, history.funds.allow_unpriced) == (limit, change.allow_unpriced):
+            return []
+        return [Draft(FUNDS, FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=writer.by))]
 
-    return plane.record([FUNDS], decide)
+    return writer.record([FUNDS], decide)

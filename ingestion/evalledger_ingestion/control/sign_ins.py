@@ -1,4 +1,4 @@
-"""Secrets that stand for a token in the console: a link's, which works once, and a browser's cookie.
+"""Stores the secrets that stand for a token in the console: single-use sign-in links, and browsers' cookies.
 
 Neither opens the API, and each ends with its token.
 """
@@ -16,7 +16,7 @@ SECONDS: dict[Kind, int] = {"link": 15 * 60, "cookie": 12 * 3_600}
 
 
 class SignIn(NamedTuple):
-    """`token` is the token's id."""
+    """The team and the id of the token that a secret stands for."""
 
     team: str
     token: str
@@ -27,8 +27,9 @@ def _digest(secret: str) -> str:
 
 
 def begin(database: Database, kind: Kind, holder: SignIn, now: str) -> tuple[str, str]:
-    """Gives the secret, and when it expires."""
-    secret, expires_at = secrets.token_urlsafe(32), time_after(now, SECONDS[kind])
+    """Makes and stores a new secret, and returns it with the time when it expires."""
+    secret = secrets.token_urlsafe(32)
+    expires_at = time_after(now, SECONDS[kind])
     with database.transaction() as sql:
         sql.execute("DELETE FROM evalledger.sign_ins WHERE expires_at <= %s", [now])
         sql.execute(
@@ -38,6 +39,7 @@ def begin(database: Database, kind: Kind, holder: SignIn, now: str) -> tuple[str
 
 
 def find(database: Database, kind: Kind, secret: str, now: str) -> SignIn | None:
+    """Returns whom a secret of this kind stands for, or None if it is unknown or has expired."""
     with database.reading() as sql:
         sql.execute(
             "SELECT team, token FROM evalledger.sign_ins WHERE digest = %s AND kind = %s AND expires_at > %s",
@@ -47,6 +49,6 @@ def find(database: Database, kind: Kind, secret: str, now: str) -> SignIn | None
 
 
 def end(database: Database, secret: str) -> bool:
-    """Of several callers at once, one is told that it did."""
+    """Deletes a secret, and says whether it was there. Of several callers at once, only one is told that it was."""
     with database.transaction() as sql:
         return sql.execute("DELETE FROM evalledger.sign_ins WHERE digest = %s", [_digest(secret)]).rowcount == 1

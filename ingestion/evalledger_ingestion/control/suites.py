@@ -1,4 +1,4 @@
-"""Keeps, erases and expires the files of uploaded suites.
+"""Retains, erases and expires the files of uploaded suites.
 
 A team has one copy of each file, which stays while any kept workflow version lists it. Erasing a version destroys the
 files that no other lists, and they can be uploaded again. Erasing a file destroys it for every version, and for good.
@@ -8,8 +8,8 @@ import secrets
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 
-from evalledger_ingestion.content import destruction, loose
-from evalledger_ingestion.control import journalling, references
+from evalledger_ingestion.content import destruction, loose_files
+from evalledger_ingestion.control import journal_entries, references
 from evalledger_ingestion.control.plane import ControlPlane, Draft
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import SUITE_FILES, definition_owner, file_key, suite_key
@@ -21,72 +21,76 @@ from evalledger_schemas.retention import ErasedFiles, FilesErased
 _DIGESTS_AN_EVENT = 500
 
 
-def turn(plane: ControlPlane) -> AbstractContextManager[None]:
-    """Returns the lock under which a version starts or stops being kept, so that no file goes as it is taken up."""
-    return plane.admission.database.turn(f"{plane.team}/suites")
+def turn(writer: ControlPlane) -> AbstractContextManager[None]:
+    """Returns the lock under which a version starts or stops being kept, so no file is erased as it is reused."""
+    return writer.admission.database.turn(f"{writer.team}/suites")
 
 
 def digests_of(workflow: PinnedWorkflow) -> list[str]:
+    """Returns the distinct digests of the version's files, in order."""
     return sorted({file.digest for file in workflow.files})
 
 
-def keep(plane: ControlPlane, workflow: PinnedWorkflow) -> None:
-    """Keeps the version's files, and counts their age from now. The caller has the `turn`."""
+def keep(writer: ControlPlane, workflow: PinnedWorkflow) -> None:
+    """Keeps the version's files, and restarts their retention period. The caller holds the team's lock on suites."""
     if digests := digests_of(workflow):
-        with plane.admission.database.reading() as sql:
+        with writer.admission.database.reading() as sql:
             sql.execute(
                 """
                 INSERT INTO evalledger.suites VALUES (%s, %s, %b::text[], %s)
                 ON CONFLICT (team, workflow) DO UPDATE SET used_at = excluded.used_at
                 """,
-                [plane.team, workflow.digest, digests, plane.clock()],
+                [writer.team, workflow.digest, digests, writer.clock()],
             )
 
 
-def readable(plane: ControlPlane, digests: Sequence[str]) -> dict[str, bool]:
+def readable(writer: ControlPlane, digests: Sequence[str]) -> dict[str, bool]:
     """Says, of each of these files that was uploaded, whether it can still be read."""
-    with plane.admission.database.reading() as sql:
+    with writer.admission.database.reading() as sql:
         sql.execute(
             """
             SELECT digest, wrapped_key IS NOT NULL AS readable FROM evalledger.content
             WHERE team = %s AND owner = %s AND digest = ANY(%b::text[])
             """,
-            [plane.team, SUITE_FILES, list(digests)],
+            [writer.team, SUITE_FILES, list(digests)],
         )
         return {row["digest"]: row["readable"] for row in sql}
 
 
-def _barred(plane: ControlPlane, digests: Collection[str]) -> list[str]:
-    heads = plane.history(ERASED + file_key(digest) for digest in digests).heads
+def _blocked_files(writer: ControlPlane, digests: Collection[str]) -> list[str]:
+    """Returns those of the files that were erased for good."""
+    heads = writer.history(ERASED + file_key(digest) for digest in digests).heads
     return [digest for digest in digests if ERASED + file_key(digest) in heads]
 
 
 def _paths(workflow: PinnedWorkflow, digests: Collection[str]) -> str:
+    """Names, for a message, the version's first file with one of these digests, and counts the others."""
     wanted = set(digests)
     first, *others = sorted(file.path for file in workflow.files if file.digest in wanted)
     return f"`{first[:200]}`" + (f" and {len(others):,} more" if others else "")
 
 
-def refuse_barred(plane: ControlPlane, workflow: PinnedWorkflow, digests: Collection[str]) -> None:
+def refuse_barred(writer: ControlPlane, workflow: PinnedWorkflow, digests: Collection[str]) -> None:
     """Raises if any of these was erased for good. It destroys a copy that an upload stored during the erasure."""
-    if barred := _barred(plane, digests):
-        with plane.admission.database.transaction() as sql:
-            destruction.of_suite_files(sql, plane.team, barred)
-        plane.admission.content.unlink_destroyed()
+    if blocked := _blocked_files(writer, digests):
+        with writer.admission.database.transaction() as sql:
+            destruction.destroy_suite_files(sql, writer.team, blocked)
+        writer.admission.content.unlink_destroyed()
         raise BadInputError(
             "content_erased",
-            f"the suite has {_paths(workflow, barred)}, erased from this ledger for good; "
+            f"the suite has {_paths(workflow, blocked)}, erased from this ledger for good; "
             "the same bytes are never stored again, so change that or leave it out",
         )
 
 
-def require_files(plane: ControlPlane, workflow: PinnedWorkflow) -> None:
+def require_files(writer: ControlPlane, workflow: PinnedWorkflow) -> None:
     """Raises unless a worker can be given every file of the version."""
-    found = readable(plane, digests := digests_of(workflow))
+    digests = digests_of(workflow)
+    found = readable(writer, digests)
     missing = [digest for digest in digests if not found.get(digest)]
     if not missing:
         return
-    refuse_barred(plane, workflow, missing)
+    refuse_barred(writer, workflow, missing)
     if erased := [digest for digest in missing if digest in found]:
         raise BadInputError(
             "content_erased",
@@ -99,27 +103,29 @@ def require_files(plane: ControlPlane, workflow: PinnedWorkflow) -> None:
     )
 
 
-def allow_again(plane: ControlPlane, digests: Sequence[str]) -> None:
+def allow_again(writer: ControlPlane, digests: Sequence[str]) -> None:
     """Forgets that these files were destroyed, so that the store takes them."""
-    with plane.admission.database.transaction() as sql:
-        loose.delete_objects(sql, plane.team, SUITE_FILES, digests, erased=True)
+    with writer.admission.database.transaction() as sql:
+        loose_files.delete_objects(sql, writer.team, SUITE_FILES, digests, erased=True)
 
 
-def list_earlier_uploads(plane: ControlPlane) -> None:
+def list_earlier_uploads(writer: ControlPlane) -> None:
     """Lists the files of the definitions that an earlier release stored, which did not record which were uploaded.
 
     A version counts as uploaded if all of its files are here, or if a proposal names it.
     """
-    database, team = plane.admission.database, plane.team
+    database = writer.admission.database
+    team = writer.team
     with database.reading() as sql:
         sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND files IS NULL", [team])
         names = [row["workflow"] for row in sql]
-    proposed = references.ever_proposed(plane) if names else set()
+    proposed = references.ever_proposed(writer) if names else set()
     for name in names:
-        document, digests = plane.admission.content.read(team, definition_owner(name), name), []
+        document = writer.admission.content.read(team, definition_owner(name), name)
+        digests = []
         with suppress(RefusedError):  # It is a policy.
             digests = digests_of(PinnedWorkflow.read(document))
-        is_uploaded = bool(digests) and (name in proposed or len(readable(plane, digests)) == len(digests))
+        is_uploaded = bool(digests) and (name in proposed or len(readable(writer, digests)) == len(digests))
         with database.reading() as sql:
             if is_uploaded:
                 query = "UPDATE evalledger.suites SET files = %b::text[] WHERE team = %s AND workflow = %s"
@@ -140,85 +146,86 @@ def unlisted(sql: Sql, team: str, without: str = "") -> set[str]:
     return {row["digest"] for row in sql}
 
 
-def _is_kept(plane: ControlPlane, workflow: str) -> bool:
-    with plane.admission.database.reading() as sql:
+def _is_kept(writer: ControlPlane, workflow: str) -> bool:
+    with writer.admission.database.reading() as sql:
         query = "SELECT FROM evalledger.suites WHERE team = %s AND workflow = %s"
-        return bool(sql.execute(query, [plane.team, workflow]).rowcount)
+        return bool(sql.execute(query, [writer.team, workflow]).rowcount)
 
 
-def _record(plane: ControlPlane, key: str, workflow: str | None, digests: list[str], kept: list[str]) -> ErasedFiles:
-    """Admission destroys the files' keys in the events' own transaction."""
+def _record(writer: ControlPlane, key: str, workflow: str | None, digests: list[str], kept: list[str]) -> ErasedFiles:
+    """Records an erasure of files. Admission destroys their keys in the events' own transaction."""
     parts = [digests[at : at + _DIGESTS_AN_EVENT] for at in range(0, len(digests), _DIGESTS_AN_EVENT)] or [[]]
-    drafts = [Draft(ERASED + key, FilesErased(workflow=workflow, digests=part, by=plane.by)) for part in parts]
-    plane.admission.content.placement.require(plane.team)
-    written = plane.record([ERASED + key], lambda history: [] if ERASED + key in history.heads else drafts)
-    journalling.note(plane, [journalling.name_of_key(key)])
+    drafts = [Draft(ERASED + key, FilesErased(workflow=workflow, digests=part, by=writer.by)) for part in parts]
+    writer.admission.content.placement.require(writer.team)
+    written = writer.record([ERASED + key], lambda history: [] if ERASED + key in history.heads else drafts)
+    journal_entries.copy(writer, [journal_entries.name_of_key(key)])
     return ErasedFiles(erased=digests, kept=kept, position=written.position, repeated=not written.changed)
 
 
-def _erase_version(plane: ControlPlane, name: str) -> ErasedFiles:
-    content = plane.admission.content
-    digests = digests_of(PinnedWorkflow.read(content.read(plane.team, definition_owner(name), name)))
-    present = {digest for digest, is_readable in readable(plane, digests).items() if is_readable}
-    with plane.admission.database.reading() as sql:
-        own = present & unlisted(sql, plane.team, name)
-    if not (own or _is_kept(plane, name)):
-        return ErasedFiles(erased=[], kept=sorted(present), position=plane.size(), repeated=True)
-    return _record(plane, suite_key(secrets.token_hex(16)), name, sorted(own), sorted(present - own))
+def _erase_version(writer: ControlPlane, name: str) -> ErasedFiles:
+    content = writer.admission.content
+    digests = digests_of(PinnedWorkflow.read(content.read(writer.team, definition_owner(name), name)))
+    present = {digest for digest, is_readable in readable(writer, digests).items() if is_readable}
+    with writer.admission.database.reading() as sql:
+        own = present & unlisted(sql, writer.team, name)
+    if not (own or _is_kept(writer, name)):
+        return ErasedFiles(erased=[], kept=sorted(present), position=writer.size(), repeated=True)
+    return _record(writer, suite_key(secrets.token_hex(16)), name, sorted(own), sorted(present - own))
 
 
-def erase_version(plane: ControlPlane, workflow: str) -> ErasedFiles:
+def erase_version(writer: ControlPlane, workflow: str) -> ErasedFiles:
     """Destroys the version's files, but for those that another kept version lists."""
-    with turn(plane):
-        list_earlier_uploads(plane)
-        if run := references.open_managed_runs(plane).get(workflow):
+    with turn(writer):
+        list_earlier_uploads(writer)
+        if run := references.open_managed_runs(writer).get(workflow):
             raise run_open(run)
-        erased = _erase_version(plane, workflow)
+        erased = _erase_version(writer, workflow)
     if erased.repeated:  # The first request may have failed between the log and the journal.
-        journalling.note_missing(plane, suite_key(""))
-    plane.admission.content.unlink_destroyed()
+        journal_entries.copy_missing(writer, suite_key(""))
+    writer.admission.content.unlink_destroyed()
     return erased
 
 
-def erase_if_unused(plane: ControlPlane, workflow: str) -> None:
+def erase_if_unused(writer: ControlPlane, workflow: str) -> None:
     """Erases the version unless a gate, a proposal, or a managed run that is not erased still has it."""
-    if not _is_kept(plane, workflow):
-        journalling.note_missing(plane, suite_key(""))
+    if not _is_kept(writer, workflow):
+        journal_entries.copy_missing(writer, suite_key(""))
         return
-    with turn(plane):
-        list_earlier_uploads(plane)
-        is_used = workflow in references.governed_workflows(plane)
-        if not (is_used or references.has_unerased_managed_run(plane, workflow)):
-            _erase_version(plane, workflow)
-    plane.admission.content.unlink_destroyed()
+    with turn(writer):
+        list_earlier_uploads(writer)
+        is_used = workflow in references.governed_workflows(writer)
+        if not (is_used or references.has_unerased_managed_run(writer, workflow)):
+            _erase_version(writer, workflow)
+    writer.admission.content.unlink_destroyed()
 
 
-def erase_file(plane: ControlPlane, digest: str) -> ErasedFiles:
+def erase_file(writer: ControlPlane, digest: str) -> ErasedFiles:
     """Destroys one file, whatever needs it, and bars its bytes from being uploaded again."""
-    if not (readable(plane, [digest]) or _barred(plane, [digest])):
+    if not (readable(writer, [digest]) or _blocked_files(writer, [digest])):
         raise BadInputError("file_not_found", f"no suite's file with the digest {digest} has been uploaded")
-    erased = _record(plane, file_key(digest), None, [digest], [])
+    erased = _record(writer, file_key(digest), None, [digest], [])
     # Again, for an upload that committed while the event's transaction was open, and did not yet see the event.
-    with plane.admission.database.transaction() as sql:
-        destruction.of_suite_files(sql, plane.team, [digest])
-    plane.admission.content.unlink_destroyed()
+    with writer.admission.database.transaction() as sql:
+        destruction.destroy_suite_files(sql, writer.team, [digest])
+    writer.admission.content.unlink_destroyed()
     return erased
 
 
-def _expired(plane: ControlPlane, before: str) -> list[str]:
-    with plane.admission.database.reading() as sql:
-        sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND used_at < %s", [plane.team, before])
+def _expired_versions(writer: ControlPlane, before: str) -> list[str]:
+    """Returns the versions last used before then that no open run, gate or pending proposal has."""
+    with writer.admission.database.reading() as sql:
+        sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND used_at < %s", [writer.team, before])
         old = {row["workflow"] for row in sql}
     if not old:
         return []
-    return sorted(old.difference(references.governed_workflows(plane), references.open_managed_runs(plane)))
+    return sorted(old.difference(references.governed_workflows(writer), references.open_managed_runs(writer)))
 
 
-def expire(plane: ControlPlane, before: str) -> None:
+def expire(writer: ControlPlane, before: str) -> None:
     """Erases the versions last used before then, but for those of open runs, gates and pending proposals."""
-    for name in _expired(plane, before):
-        with turn(plane):  # One at a time, so that requests for runs get their turns.
-            list_earlier_uploads(plane)
-            if name in _expired(plane, before):
-                _erase_version(plane, name)
-        plane.admission.content.unlink_destroyed()
+    for name in _expired_versions(writer, before):
+        with turn(writer):  # One at a time, so that requests for runs get their turns.
+            list_earlier_uploads(writer)
+            if name in _expired_versions(writer, before):
+                _erase_version(writer, name)
+        writer.admission.content.unlink_destroyed()

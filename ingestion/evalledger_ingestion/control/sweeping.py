@@ -11,7 +11,7 @@ still unnamed is swept again. Spans and telemetry scores are never swept, since 
 from contextlib import nullcontext
 from functools import cached_property
 
-from evalledger_ingestion.content import loose
+from evalledger_ingestion.content import loose_files
 from evalledger_ingestion.control import references, runs, suites
 from evalledger_ingestion.control.plane import ControlPlane
 from evalledger_ingestion.store.database import Sql
@@ -23,12 +23,16 @@ _IS_DUE = "touched_at < now() - make_interval(secs => %s)"
 
 
 class _Sweep:
-    def __init__(self, plane: ControlPlane) -> None:
-        self._plane, self._team, self._database = plane, plane.team, plane.admission.database
+    """One sweep of a team's content."""
+
+    def __init__(self, writer: ControlPlane) -> None:
+        self._writer = writer
+        self._team = writer.team
+        self._database = writer.admission.database
 
     @cached_property
     def _proposed(self) -> set[str]:
-        return references.ever_proposed(self._plane)
+        return references.ever_proposed(self._writer)
 
     def _postpone(self, owner: str) -> None:
         with self._database.reading() as sql:
@@ -40,8 +44,9 @@ class _Sweep:
         query = f"DELETE FROM evalledger.unswept WHERE team = %s AND owner = %s AND {_IS_DUE}"  # noqa: S608
         return bool(sql.execute(query, [self._team, owner, GRACE_SECONDS]).rowcount)
 
-    def _of_run(self, owner: str, run: str) -> None:
-        state = runs.state_of(self._plane, run)
+    def _sweep_run(self, owner: str, run: str) -> None:
+        """Deletes a closed or unknown run's objects that no event names. An open run is left for later."""
+        state = runs.state_of(self._writer, run)
         if state and (not state.closed or state.open_work):
             self._postpone(owner)
             return
@@ -49,34 +54,35 @@ class _Sweep:
             query = "SELECT digest FROM evalledger.content WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL"
             unnamed = {row["digest"] for row in sql.execute(query, [self._team, owner])}
         if state and unnamed and owner == run_owner(run):
-            unnamed.difference_update(references.content_of_run(self._plane, run, state))
+            unnamed.difference_update(references.content_of_run(self._writer, run, state))
         elif state and unnamed:
-            unnamed.difference_update(references.evidence_of_run(self._plane, run))
+            unnamed.difference_update(references.evidence_of_run(self._writer, run))
         with self._database.transaction() as sql:
             if self._claim(sql, owner):
-                loose.delete_objects(sql, self._team, owner, sorted(unnamed), erased=False)
+                loose_files.delete_objects(sql, self._team, owner, sorted(unnamed), erased=False)
 
-    def _of_definition(self, owner: str, name: str) -> None:
+    def _sweep_definition(self, owner: str, name: str) -> None:
         """Deletes a version or a policy that nothing names, and then the files that no version lists."""
-        is_named = owner != SUITE_FILES and (references.is_in_a_stream(self._plane, name) or name in self._proposed)
-        with nullcontext() if is_named else suites.turn(self._plane):
+        is_named = owner != SUITE_FILES and (references.is_in_a_stream(self._writer, name) or name in self._proposed)
+        with nullcontext() if is_named else suites.turn(self._writer):
             if not is_named:
-                suites.list_earlier_uploads(self._plane)
+                suites.list_earlier_uploads(self._writer)
             with self._database.transaction() as sql:
                 if not self._claim(sql, owner) or is_named:
                     return
-                loose.delete_objects(sql, self._team, owner, [name], erased=False)
+                loose_files.delete_objects(sql, self._team, owner, [name], erased=False)
                 sql.execute("DELETE FROM evalledger.suites WHERE team = %s AND workflow = %s", [self._team, name])
                 files = sorted(suites.unlisted(sql, self._team))
-                loose.delete_objects(sql, self._team, SUITE_FILES, files, erased=False)
+                loose_files.delete_objects(sql, self._team, SUITE_FILES, files, erased=False)
 
-    def owner(self, owner: str) -> None:
+    def sweep_owner(self, owner: str) -> None:
+        """Deletes the owner's unnamed content, if its kind of content is ever swept."""
         name = owner.partition("/")[2]
         try:
             if owner in (run_owner(name), evidence_owner(name)) and name != TELEMETRY:
-                self._of_run(owner, name)
+                self._sweep_run(owner, name)
             elif owner == SUITE_FILES or owner.startswith(definition_owner("sha256:")):
-                self._of_definition(owner, name)
+                self._sweep_definition(owner, name)
             else:
                 with self._database.reading() as sql:
                     self._claim(sql, owner)
@@ -85,17 +91,19 @@ class _Sweep:
             raise
 
 
-def sweep(plane: ControlPlane, most_owners: int) -> None:
+def sweep(writer: ControlPlane, most_owners: int) -> None:
     """Sweeps up to that many of the team's owners that are due, and removes the files that no object has."""
-    database, placement, team = plane.admission.database, plane.admission.content.placement, plane.team
+    database = writer.admission.database
+    binding = writer.admission.content.placement
+    team = writer.team
     with database.reading() as sql:
         query = f"SELECT owner FROM evalledger.unswept WHERE team = %s AND {_IS_DUE} ORDER BY touched_at LIMIT %s"  # noqa: S608
         owners = [row["owner"] for row in sql.execute(query, [team, GRACE_SECONDS, most_owners])]
-    if owners and placement.is_here(team):
-        sweeping = _Sweep(plane)
+    if owners and binding.has_key_and_store(team):
+        sweeper = _Sweep(writer)
         for owner in owners:
-            sweeping.owner(owner)
-    files = loose.due(database, team, GRACE_SECONDS)
-    if files and placement.is_here(team):
+            sweeper.sweep_owner(owner)
+    files = loose_files.discard_stale(database, team, GRACE_SECONDS)
+    if files and binding.has_key_and_store(team):
         for file in files:
-            loose.remove(database, placement.shelf, team, file)
+            loose_files.remove(database, binding.blobs, team, file)

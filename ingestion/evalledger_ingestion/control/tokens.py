@@ -1,4 +1,7 @@
-"""Client tokens: `evl_<team>_<id>_<secret>`. The ledger keeps only a token's digest."""
+"""Issues, authenticates and revokes client tokens, which have the form `evl_<team>_<id>_<secret>`.
+
+The ledger keeps only a token's digest.
+"""
 
 import re
 from collections.abc import Sequence
@@ -22,54 +25,58 @@ def _refusal(why: str = "is not one of this server's") -> NotAuthorisedError:
 
 
 def _parts(token: str) -> re.Match[str]:
-    if not (parts := _TOKEN.fullmatch(token)):
+    parts = _TOKEN.fullmatch(token)
+    if not parts:
         raise _refusal()
     return parts
 
 
 def team_of(token: str) -> str:
-    """What the token says, which `authenticate` then checks."""
+    """Returns the team that a token names. This does not authenticate it."""
     return _parts(token)[1]
 
 
-def _principal(plane: ControlPlane, principal: str) -> PrincipalState:
-    state = plane.history([PRINCIPALS + principal]).states.get(PRINCIPALS + principal)
+def _principal(writer: ControlPlane, principal: str) -> PrincipalState:
+    state = writer.history([PRINCIPALS + principal]).states.get(PRINCIPALS + principal)
     if not isinstance(state, PrincipalState) or state.removed:
-        raise _refusal("is of a principal, or an agent's owner, who was removed")
+        raise _refusal("belongs to a principal who was removed, or to an agent whose owner was")
     return state
 
 
 def id_of(token: str) -> str:
+    """Returns a token's id, which is not secret."""
     return _parts(token)[2]
 
 
-def authenticate(plane: ControlPlane, token: str) -> tuple[str, frozenset[str]]:
-    """The token's principal, and what that principal may do now."""
-    state = plane.history([stream := TOKENS + id_of(token)]).state(stream, TokenState)
-    return _rights(plane, state if state and compare_digest(state.digest, digest(token.encode())) else None)
+def authenticate(writer: ControlPlane, token: str) -> tuple[str, frozenset[str]]:
+    """Checks a token, and returns its principal and that principal's present permissions."""
+    stream = TOKENS + id_of(token)
+    state = writer.history([stream]).state(stream, TokenState)
+    return _rights(writer, state if state and compare_digest(state.digest, digest(token.encode())) else None)
 
 
-def rights_of(plane: ControlPlane, token_id: str) -> tuple[str, frozenset[str]]:
-    """The same, for a caller who has shown before that it holds the token."""
-    return _rights(plane, plane.history([TOKENS + token_id]).state(TOKENS + token_id, TokenState))
+def rights_of(writer: ControlPlane, token_id: str) -> tuple[str, frozenset[str]]:
+    """Returns a token's principal and permissions by its id, for a caller who has already shown that it holds it."""
+    return _rights(writer, writer.history([TOKENS + token_id]).state(TOKENS + token_id, TokenState))
 
 
-def _rights(plane: ControlPlane, state: TokenState | None) -> tuple[str, frozenset[str]]:
+def _rights(writer: ControlPlane, state: TokenState | None) -> tuple[str, frozenset[str]]:
     if state is None:
         raise _refusal()
-    if (status := state.status(plane.clock())) != "active":
+    if (status := state.status(writer.clock())) != "active":
         raise _refusal(f"is {status}")
-    principal = _principal(plane, state.principal)
+    principal = _principal(writer, state.principal)
     if principal.owner:
-        _principal(plane, principal.owner)
-    granted = principals.roles(plane, principal.roles)
+        _principal(writer, principal.owner)
+    granted = principals.roles(writer, principal.roles)
     return state.principal, frozenset(permission for role in granted for permission in role.permissions)
 
 
-def tokens(plane: ControlPlane, ids: Sequence[str]) -> list[Token]:
-    states = plane.history(TOKENS + token for token in ids).states
+def tokens(writer: ControlPlane, ids: Sequence[str]) -> list[Token]:
+    """Describes those of the tokens with these ids that exist."""
+    states = writer.history(TOKENS + token for token in ids).states
     found = {token: state for token in ids if isinstance(state := states.get(TOKENS + token), TokenState)}
-    holders = {held.id: held for held in principals.principals(plane, [state.principal for state in found.values()])}
+    holders = {held.id: held for held in principals.principals(writer, [state.principal for state in found.values()])}
     return [
         Token(
             id=token,
@@ -77,30 +84,36 @@ def tokens(plane: ControlPlane, ids: Sequence[str]) -> list[Token]:
             name=holders[state.principal].name,
             issued_at=state.issued_at,
             expires_at=state.expires_at,
-            status="revoked" if holders[state.principal].removed else state.status(plane.clock()),
+            status="revoked" if holders[state.principal].removed else state.status(writer.clock()),
         )
         for token, state in found.items()
     ]
 
 
-def issue(plane: ControlPlane, token: str, principal: str, lifetime_seconds: int | None) -> Written:
-    stream, hashed = TOKENS + id_of(token), digest(token.encode())
-    expires_at = time_after(plane.clock(), lifetime_seconds) if lifetime_seconds else None
+def issue(writer: ControlPlane, token: str, principal: str, lifetime_seconds: int | None) -> Written:
+    """Records a new token for a principal. Issuing the same token again changes nothing."""
+    stream = TOKENS + id_of(token)
+    hashed = digest(token.encode())
+    expires_at = time_after(writer.clock(), lifetime_seconds) if lifetime_seconds else None
 
     def decide(history: History) -> list[Draft]:
-        if not isinstance(earlier := history.states.get(stream), TokenState):
-            return [Draft(stream, TokenIssued(principal=principal, digest=hashed, expires_at=expires_at, by=plane.by))]
+        earlier = history.states.get(stream)
+        if not isinstance(earlier, TokenState):
+            return [Draft(stream, TokenIssued(principal=principal, digest=hashed, expires_at=expires_at, by=writer.by))]
         if earlier.digest != hashed:
             raise idempotency_mismatch()
         return []
 
-    return plane.record([stream], decide)
+    return writer.record([stream], decide)
 
 
-def revoke(plane: ControlPlane, token: str) -> Written:
+def revoke(writer: ControlPlane, token: str) -> Written:
+    """Revokes the token with this id."""
+
     def decide(history: History) -> list[Draft]:
-        if not isinstance(state := history.states.get(TOKENS + token), TokenState):
+        state = history.states.get(TOKENS + token)
+        if not isinstance(state, TokenState):
             raise BadInputError("token_not_found", f"no token has the id {token}; `evalledger token list` lists them")
-        return [] if state.revoked else [Draft(TOKENS + token, TokenRevoked(by=plane.by))]
+        return [] if state.revoked else [Draft(TOKENS + token, TokenRevoked(by=writer.by))]
 
-    return plane.record([TOKENS + token], decide)
+    return writer.record([TOKENS + token], decide)

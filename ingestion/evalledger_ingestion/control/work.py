@@ -1,4 +1,7 @@
-"""Requests, hands over, cancels and abandons passes and later decisions; selects a pass; adjusts a call's cost."""
+"""Requests, assigns, cancels and abandons work on finished runs: grading passes and later decisions.
+
+It also selects a run's grading pass, and adjusts the cost of a call.
+"""
 
 from collections.abc import Callable
 
@@ -22,11 +25,13 @@ from evalledger_schemas.passes import (
 )
 
 
-def state_of(plane: ControlPlane, stream: str) -> Work | None:
-    return plane.history([stream]).state(stream, Work)
+def state_of(writer: ControlPlane, stream: str) -> Work | None:
+    """Returns the present state of the work that has this stream, or None if there is none."""
+    return writer.history([stream]).state(stream, Work)
 
 
-def _sealed(history: History, run: str) -> RunState:
+def _sealed_run(history: History, run: str) -> RunState:
+    """Returns a run's state, and raises unless the run has finished."""
     if (state := history.runs.get(run)) is None:
         raise not_found(run)
     if state.phase != "sealed":
@@ -34,37 +39,42 @@ def _sealed(history: History, run: str) -> RunState:
     return state
 
 
-def _request(plane: ControlPlane, run: str, stream: str, make: Callable[[RunState], ControlBody]) -> Written:
-    """Does nothing if the work exists."""
+def _request(writer: ControlPlane, run: str, stream: str, make: Callable[[RunState], ControlBody]) -> Written:
+    """Queues work on a finished run. It does nothing if the work exists."""
 
     def drafts(history: History) -> list[Draft]:
-        state = _sealed(history, run)
+        state = _sealed_run(history, run)
         return [] if stream in history.states else [Draft(control_stream(stream), make(state), run, state.workflow)]
 
-    return plane.record([run_stream(run), run_control_stream(run), stream, control_stream(stream)], drafts)
+    return writer.record([run_stream(run), run_control_stream(run), stream, control_stream(stream)], drafts)
 
 
-def request_pass(plane: ControlPlane, run: str, stream: str, plan: PassPlanned) -> Written:
+def request_pass(writer: ControlPlane, run: str, stream: str, plan: PassPlanned) -> Written:
+    """Queues a grading pass over a finished run's answers."""
+
     def make(state: RunState) -> ControlBody:
         if state.erased:
             raise BadInputError("content_erased", f"the answers of run {run} were erased, so it cannot be graded")
-        plane.admission.content.require_room(plane.team)
-        return PassRequested(plan=plan, by=plane.by)
+        writer.admission.content.require_room(writer.team)
+        return PassRequested(plan=plan, by=writer.by)
 
-    return _request(plane, run, stream, make)
+    return _request(writer, run, stream, make)
 
 
-def request_decision(plane: ControlPlane, run: str, stream: str, policy: str, baseline: str | None) -> Written:
+def request_decision(writer: ControlPlane, run: str, stream: str, policy: str, baseline: str | None) -> Written:
+    """Queues a new gate decision on a finished run, under this policy and its selected grading pass."""
+
     def make(state: RunState) -> ControlBody:
-        if state.selected and (chosen := state_of(plane, PASSES + state.selected)) and not chosen.closed:
+        chosen = state_of(writer, PASSES + state.selected) if state.selected else None
+        if chosen and not chosen.closed:
             raise BadInputError("pass_open", f"the selected pass, {state.selected}, is still open; wait for it")
-        return DecisionRequested(policy=policy, pass_id=state.selected, baseline=baseline, by=plane.by)
+        return DecisionRequested(policy=policy, pass_id=state.selected, baseline=baseline, by=writer.by)
 
-    return _request(plane, run, stream, make)
+    return _request(writer, run, stream, make)
 
 
 def _record(
-    plane: ControlPlane, stream: str, decide: Callable[[Work, StreamHead | None], list[ControlBody]]
+    writer: ControlPlane, stream: str, decide: Callable[[Work, StreamHead | None], list[ControlBody]]
 ) -> Written:
     def drafts(history: History) -> list[Draft]:
         if (state := history.state(stream, Work)) is None:
@@ -72,19 +82,21 @@ def _record(
         bodies = decide(state, history.heads.get(stream))
         return [Draft(control_stream(stream), body, state.run, state.workflow) for body in bodies]
 
-    return plane.record([stream, control_stream(stream)], drafts)
+    return writer.record([stream, control_stream(stream)], drafts)
 
 
-def assign(plane: ControlPlane, stream: str, host: str) -> Written:
-    return _record(plane, stream, lambda state, head: [] if state.closed else [WorkAssigned(host=host, head=head)])
+def assign(writer: ControlPlane, stream: str, host: str) -> Written:
+    """Gives open work to a host, which shuts out the host that had it."""
+    return _record(writer, stream, lambda state, head: [] if state.closed else [WorkAssigned(host=host, head=head)])
 
 
-def abandon(plane: ControlPlane, stream: str, cause: str) -> Written:
-    return _record(plane, stream, lambda state, head: [] if state.closed else [WorkAbandoned(cause=cause, head=head)])
+def abandon(writer: ControlPlane, stream: str, cause: str) -> Written:
+    """Closes open work that its host will not finish."""
+    return _record(writer, stream, lambda state, head: [] if state.closed else [WorkAbandoned(cause=cause, head=head)])
 
 
-def cancel(plane: ControlPlane, stream: str) -> Written:
-    """Work that no host has taken up is closed at once. Any other is for its host to stop."""
+def cancel(writer: ControlPlane, stream: str) -> Written:
+    """Asks for work to stop. Work that no host has taken is closed at once; any other is for its host to stop."""
 
     def decide(state: Work, head: StreamHead | None) -> list[ControlBody]:
         if state.cancel_requested:
@@ -93,25 +105,34 @@ def cancel(plane: ControlPlane, stream: str) -> Written:
             raise BadInputError("pass_closed", f"pass {id_of(stream)} has already ended")
         if not state.requested:
             raise BadInputError("usage", f"the run's workflow pins this pass; cancel run {state.run}")
-        return [
-            WorkCancelRequested(by=plane.by),
-            *([] if state.host else [WorkAbandoned(cause="cancelled", head=None)]),
-        ]
+        closing = [] if state.host else [WorkAbandoned(cause="cancelled", head=None)]
+        return [WorkCancelRequested(by=writer.by), *closing]
 
-    return _record(plane, stream, decide)
+    return _record(writer, stream, decide)
 
 
-def adjust(plane: ControlPlane, stream: str, make: Callable[[], CostAdjusted | None]) -> Written:
-    """`make` reads the call as it stands, and is asked again if another adjustment comes first."""
-    return _record(plane, stream, lambda state, head: [body] if (body := make()) else [])
+def adjust(writer: ControlPlane, stream: str, make: Callable[[], CostAdjusted | None]) -> Written:
+    """Records a change to a call's cost.
+
+    `make` reads the call as it stands, and is asked again if another adjustment comes first.
+    """
+
+    def decide(state: Work, head: StreamHead | None) -> list[ControlBody]:
+        body = make()
+        return [body] if body else []
+
+    return _record(writer, stream, decide)
 
 
-def select(plane: ControlPlane, run: str, pass_id: str) -> Written:
+def select(writer: ControlPlane, run: str, pass_id: str) -> Written:
+    """Makes a completed grading pass the one whose scores count for its run."""
+
     def drafts(history: History) -> list[Draft]:
-        state, chosen = _sealed(history, run), history.state(PASSES + pass_id, PassState)
+        state = _sealed_run(history, run)
+        chosen = history.state(PASSES + pass_id, PassState)
         if not chosen or chosen.phase != "completed" or chosen.plan.sample:
             raise BadInputError("not_selectable", "only a completed pass can be selected, and never a sample")
-        draft = Draft(run_control_stream(run), PassSelected(pass_id=pass_id, by=plane.by), run, state.workflow)
+        draft = Draft(run_control_stream(run), PassSelected(pass_id=pass_id, by=writer.by), run, state.workflow)
         return [] if state.selected == pass_id else [draft]
 
-    return plane.record([run_stream(run), run_control_stream(run), PASSES + pass_id], drafts)
+    return writer.record([run_stream(run), run_control_stream(run), PASSES + pass_id], drafts)

@@ -1,1 +1,1 @@
-"""The PostgreSQL that starts by itself."""
+"""Runs the embedded PostgreSQL, which starts with the first command that needs it and stops after the last."""

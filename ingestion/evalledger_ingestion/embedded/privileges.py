@@ -1,6 +1,6 @@
-"""PostgreSQL runs neither as root nor as a user with no name, and containers often offer only those.
+"""Finds a way to run PostgreSQL as root or as a user with no name, both of which it refuses.
 
-These ways around that change nothing outside the server's own folder.
+Containers often offer only those users. These ways change nothing outside the server's own folder.
 """
 
 import os
@@ -28,8 +28,8 @@ def _is_ordinary(user: int) -> bool:
         return False
 
 
-def _tried(prefix: list[str], folder: Path, program: Path) -> list[str] | None:
-    """The prefix with its program's whole path, if the server and its folder can be reached through it."""
+def _working_prefix(prefix: list[str], folder: Path, program: Path) -> list[str] | None:
+    """Returns the prefix with its program's whole path, if the server and its folder can be reached through it."""
     if found := shutil.which(prefix[0], path=os.pathsep.join([*os.get_exec_path(), os.defpath])):
         words = [found, *prefix[1:]]
         probe = [*words, "/bin/sh", "-c", 'test -e "$0/start.lock" && test -e "$1"', str(folder), str(program)]
@@ -38,20 +38,24 @@ def _tried(prefix: list[str], folder: Path, program: Path) -> list[str] | None:
     return None
 
 
-def _hand_over(data: Path, owner: int) -> None:
-    """The server insists on owning its data, and a home may move between the two ways."""
+def _change_owner(data: Path, owner: int) -> None:
+    """Makes `owner` own the data folder.
+
+    The server insists on owning its data, and a home may move between the two ways of running it.
+    """
     if data.exists() and data.stat().st_uid != owner:
         for path in (*data.rglob("*"), data):
             os.lchown(path, owner, owner)
 
 
 def unprivileged(data: Path, program: Path) -> list[str]:
-    """The words to put before a server's command."""
-    if _is_ordinary(user := os.geteuid()):
+    """Returns the words to put before a server's command so that it runs as an ordinary user."""
+    user = os.geteuid()
+    if _is_ordinary(user):
         return []
     for prefix, owner in ((_IN_USER_NAMESPACE, user), (_AS_NOBODY, _NOBODY)):
-        if words := _tried(prefix, data.parent, program):
-            _hand_over(data, owner)
+        if words := _working_prefix(prefix, data.parent, program):
+            _change_owner(data, owner)
             return words
     raise UnavailableError(
         "database_unavailable",

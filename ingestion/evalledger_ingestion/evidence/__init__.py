@@ -1,1 +1,1 @@
-"""The observation store, and the protected documents that are made from its spans."""
+"""Stores captured spans, and the protected documents that are made from them."""

@@ -1,4 +1,4 @@
-"""Reads an OTLP export, in protobuf or JSON. Each span stands or falls by itself."""
+"""Parses an OTLP trace export, in protobuf or JSON. Each span is accepted or rejected by itself."""
 
 import json
 import math
@@ -40,7 +40,9 @@ _UNREADABLE = (
 
 
 def _value(value: AnyValue) -> Any:
-    match kind := value.WhichOneof("value"):
+    """Converts an OTLP value to one that JSON can hold."""
+    kind = value.WhichOneof("value")
+    match kind:
         case "array_value":
             return list(map(_value, value.array_value.values))
         case "kvlist_value":
@@ -52,18 +54,21 @@ def _value(value: AnyValue) -> Any:
     return getattr(value, kind) if kind else None
 
 
-def _kept(name: str, value: Any, cut: list[str]) -> Any:
-    if len(text := value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)) <= MAX_ATTRIBUTE_CHARS:
+def _truncated(name: str, value: Any, cut: list[str]) -> Any:
+    """Returns the value, or its start if it is too long, in which case its name is added to `cut`."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(text) <= MAX_ATTRIBUTE_CHARS:
         return value
     cut.append(name)
     return text[:MAX_ATTRIBUTE_CHARS]
 
 
 def _attributes(pairs: Iterable[KeyValue], cut: list[str]) -> dict[str, Any]:
-    return {pair.key: _kept(pair.key, _value(pair.value), cut) for pair in pairs}
+    return {pair.key: _truncated(pair.key, _value(pair.value), cut) for pair in pairs}
 
 
 def _document(span: Span, resource: dict[str, Any], cut: list[str]) -> bytes:
+    """Returns the span as the document to store, with credentials masked. It raises `ValueError` for a bad id."""
     if not (any(span.trace_id) and any(span.span_id)):
         raise ValueError
     started = datetime.fromtimestamp(span.start_time_unix_nano // 1_000 / 1e6, UTC)
@@ -74,11 +79,11 @@ def _document(span: Span, resource: dict[str, Any], cut: list[str]) -> bytes:
         trace_id=span.trace_id.hex(),
         span_id=span.span_id.hex(),
         parent_span_id=span.parent_span_id.hex() or None,
-        name=_kept("name", span.name, cut),
+        name=_truncated("name", span.name, cut),
         started_at=time_text(started),
         duration_ms=max(0, span.end_time_unix_nano - span.start_time_unix_nano) // 1_000_000,
         error="error" if span.status.code == Status.STATUS_CODE_ERROR else None,
-        status_message=_kept("status", span.status.message, cut),
+        status_message=_truncated("status", span.status.message, cut),
         attributes=_attributes(span.attributes, cut),
         resource_attributes=resource,
         events=[{"name": event.name, "attributes": _attributes(event.attributes, cut)} for event in span.events],
@@ -88,7 +93,10 @@ def _document(span: Span, resource: dict[str, Any], cut: list[str]) -> bytes:
 
 
 def _from_json(value: Any, message: M) -> M | None:
-    """OTLP has ids in hex, where protobuf's own JSON has base64."""
+    """Fills a message from OTLP's JSON, or returns None if that is malformed.
+
+    OTLP has ids in hex, where protobuf's own JSON has base64.
+    """
     try:
         ids = {
             name: b64encode(bytes.fromhex(value[name])).decode()
@@ -103,34 +111,42 @@ def _from_json(value: Any, message: M) -> M | None:
 
 
 def _integer(digits: str) -> int | float:
-    """Python refuses to read a very long one, which would fail the whole request."""
+    """Parses a JSON integer. A very long one becomes a float, since Python's refusal would fail the whole request."""
     return int(digits) if len(digits) < 100 else float(digits)
 
 
-def _listed(holder: Any, name: str, misspelt: str) -> Any:
-    """Unknown members are ignored, but to ignore this one would be to drop its spans in silence."""
+def _member_list(holder: Any, name: str, misspelt: str) -> Any:
+    """Returns the list called `name`, and refuses its snake-case spelling.
+
+    Unknown members are ignored, but to ignore this one would drop its spans in silence.
+    """
     if holder.get(misspelt):
         raise BadInputError("malformed", f"OTLP's JSON has its names in camel case: `{name}`, not `{misspelt}`")
     return holder.get(name) or []
 
 
-def _groups(body: bytes, is_json: bool) -> Iterator[tuple[Resource | None, Iterable[Span | None]]]:
+def _resource_spans(body: bytes, is_json: bool) -> Iterator[tuple[Resource | None, Iterable[Span | None]]]:
+    """Yields each resource with its spans. None stands for one that is malformed."""
     try:
         if not is_json:
             for group in ExportTraceServiceRequest.FromString(body).resource_spans:
                 yield group.resource, (span for scope in group.scope_spans for span in scope.spans)
             return
-        for one in _listed(json.loads(body, parse_int=_integer), "resourceSpans", "resource_spans"):
-            given = [span for scope in _listed(one, "scopeSpans", "scope_spans") for span in scope.get("spans") or []]
+        for one in _member_list(json.loads(body, parse_int=_integer), "resourceSpans", "resource_spans"):
+            given = [
+                span for scope in _member_list(one, "scopeSpans", "scope_spans") for span in scope.get("spans") or []
+            ]
             yield _from_json(one.get("resource") or {}, Resource()), (_from_json(span, Span()) for span in given)
     except (DecodeError, *_UNREADABLE):
         raise BadInputError("malformed", "the body is not an ExportTraceServiceRequest") from None
 
 
 def read_export(body: bytes, is_json: bool) -> tuple[list[bytes], Counter[str]]:
-    """The spans to keep, and how many are rejected for each reason."""
-    kept, rejected, room = list[bytes](), Counter[str](), MAX_KEPT_BYTES
-    for resource, spans in _groups(body, is_json):
+    """Returns the documents of the spans to store, and how many spans are rejected for each reason."""
+    kept: list[bytes] = []
+    rejected: Counter[str] = Counter()
+    room = MAX_KEPT_BYTES
+    for resource, spans in _resource_spans(body, is_json):
         shared_cut: list[str] = []
         shared = _attributes(resource.attributes, shared_cut) if resource else {}
         for span in spans:

@@ -1,7 +1,7 @@
-"""Takes protected documents in, and gives them out.
+"""Stores and reads protected documents: captured spans, and the evidence that is made from them.
 
-Every read checks each source span again, against the digest that the document names. No copy stands in for a span:
-not the saved result that it was delivered from, nor the frozen evidence that quotes it.
+Every read checks each source span again, against the digest that the document names. No copy stands in for a span: not
+the saved result that it was delivered from, nor the frozen evidence that quotes it.
 """
 
 from collections import defaultdict
@@ -15,8 +15,8 @@ from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.shelf import StoreError
 from evalledger_ingestion.content.store import Found, Lineage
 from evalledger_ingestion.control.plane import ControlPlane
-from evalledger_ingestion.evidence import spans
-from evalledger_ingestion.evidence.spans import Indexed
+from evalledger_ingestion.evidence import index
+from evalledger_ingestion.evidence.index import Indexed
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import FOREIGN_SPANS, evidence_owner, lineage_of, span_key, spans_owner
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError, VerificationError
@@ -32,28 +32,33 @@ from evalledger_schemas.evidence import (
     TelemetryScore,
 )
 
+# These count their age from their own arrival. Other documents are as old as their oldest source.
 _DATED = (Span, ForeignSpan, TelemetryScore)
 
 
-class Source(NamedTuple):
+class SourceSpan(NamedTuple):
+    """A span that a document was made from."""
+
     received_at: str
     text: bytes
 
 
 class Opened(NamedTuple):
+    """A protected document that was read and checked, with its bytes and its sources."""
+
     text: bytes
     document: Protected
-    sources: list[Source]
+    sources: list[SourceSpan]
 
 
 @cache
-def _protected() -> TypeAdapter[AnyProtected]:
+def _protected_adapter() -> TypeAdapter[AnyProtected]:
     return TypeAdapter(AnyProtected)
 
 
-def _parsed(text: bytes) -> AnyProtected:
+def _parse(text: bytes) -> AnyProtected:
     try:
-        return _protected().validate_json(text, by_name=False)
+        return _protected_adapter().validate_json(text, by_name=False)
     except ValidationError:
         raise RefusedError("malformed", "this is not a protected document") from None
 
@@ -67,6 +72,7 @@ def _expired(what: str) -> LedgerError:
 
 
 def _text_of(found: Found, what: str) -> bytes | LedgerError:
+    """Returns an object's bytes, or the error that says why they are unavailable. An outage raises instead."""
     if found.presence == "erased":
         return _expired(what) if found.expired else BadInputError("evidence_erased", f"{what} was erased")
     try:
@@ -80,19 +86,39 @@ def _text_of(found: Found, what: str) -> bytes | LedgerError:
 
 
 def earlier(time: str, seconds: int | None) -> str:
-    """Before every time, for no seconds at all."""
+    """Returns the time that many seconds before `time`. With no seconds, it returns one that sorts before all times."""
     return time_after(time, -seconds) if seconds else ""
 
 
+def _origin_of(span: Span | ForeignSpan) -> SpanOrigin:
+    return "gateway" if isinstance(span, Span) else "otlp"
+
+
+def _match_entry(entry: Indexed, opened: Opened | LedgerError) -> Opened | LedgerError:
+    """Returns what was opened, or an error if it is not the span that the index lists it as."""
+    if isinstance(opened, LedgerError):
+        return opened
+    span = opened.document
+    listed = (entry.trace, entry.span, entry.origin == "gateway")
+    if isinstance(span, Span | ForeignSpan) and (span.trace_id, span.span_id, isinstance(span, Span)) == listed:
+        return opened
+    return _altered(f"span {span_key(entry.trace, entry.span)}")
+
+
 class Vault:
-    def __init__(self, plane: ControlPlane) -> None:
-        self._plane, self._team = plane, plane.team
-        self._database, self._content = plane.admission.database, plane.admission.content
+    """Stores and opens one team's protected documents."""
+
+    def __init__(self, writer: ControlPlane) -> None:
+        self._writer = writer
+        self._team = writer.team
+        self._database = writer.admission.database
+        self._content = writer.admission.content
 
     def _texts(self, indexed: Sequence[Indexed]) -> dict[Indexed, bytes | LedgerError]:
-        """A span that is past its time is unreadable at once, whether or not the sweeper has been."""
-        oldest = earlier(self._plane.clock(), self._plane.history([SETTINGS]).settings.retention.evidence)
-        texts, by_owner = dict[Indexed, bytes | LedgerError](), defaultdict(list)
+        """Reads the spans' documents. One that is past its retention is unreadable even before it is swept."""
+        oldest = earlier(self._writer.clock(), self._writer.history([SETTINGS]).settings.retention.evidence)
+        texts: dict[Indexed, bytes | LedgerError] = {}
+        by_owner = defaultdict(list)
         for one in indexed:
             by_owner[one.owner].append(one)
         for owner, own in by_owner.items():
@@ -102,94 +128,99 @@ class Vault:
                 texts[one] = _expired(what) if is_late else _text_of(found, what)
         return texts
 
-    def _sources(self, documents: Iterable[Protected]) -> dict[SpanReference, Source | LedgerError]:
-        if not (wanted := {reference for document in documents for reference in document.dependencies}):
+    def _sources(self, documents: Iterable[Protected]) -> dict[SpanReference, SourceSpan | LedgerError]:
+        """Reads and checks each span that the documents depend on."""
+        wanted = {reference for document in documents for reference in document.dependencies}
+        if not wanted:
             return {}
         with self._database.reading() as sql:
-            found = spans.find(sql, self._team, "gateway", [(one.trace_id, one.span_id) for one in wanted])
-        indexed, texts = {(one.trace, one.span): one for one in found}, self._texts(found)
+            found = index.find(sql, self._team, "gateway", [(one.trace_id, one.span_id) for one in wanted])
+        indexed = {(one.trace, one.span): one for one in found}
+        texts = self._texts(found)
 
-        def checked(reference: SpanReference) -> Source | LedgerError:
+        def checked(reference: SpanReference) -> SourceSpan | LedgerError:
             what = f"span {span_key(reference.trace_id, reference.span_id)}"
-            if (one := indexed.get((reference.trace_id, reference.span_id))) is None:
+            one = indexed.get((reference.trace_id, reference.span_id))
+            if one is None:
                 return BadInputError("evidence_missing", f"{what} was never captured, or is gone")
             if one.digest != reference.digest:
                 return _altered(what)
-            return text if isinstance(text := texts[one], LedgerError) else Source(one.received_at, text)
+            text = texts[one]
+            return text if isinstance(text, LedgerError) else SourceSpan(one.received_at, text)
 
         return {reference: checked(reference) for reference in wanted}
 
     def _with_sources(self, texts: Sequence[bytes | LedgerError]) -> list[Opened | LedgerError]:
-        documents = {text: _parsed(text) for text in texts if isinstance(text, bytes)}
+        """Parses each document and attaches its sources, or gives the first error among them in its place."""
+        documents = {text: _parse(text) for text in texts if isinstance(text, bytes)}
         checked = self._sources(documents.values())
 
         def opened(text: bytes) -> Opened | LedgerError:
             found = [checked[reference] for reference in documents[text].dependencies]
-            sources = [source for source in found if isinstance(source, Source)]
+            sources = [source for source in found if isinstance(source, SourceSpan)]
             return next((one for one in found if isinstance(one, LedgerError)), Opened(text, documents[text], sources))
 
         return [opened(text) if isinstance(text, bytes) else text for text in texts]
 
     def _store(self, owner: str, run: str | None, texts: Sequence[bytes]) -> list[Opened]:
-        """Only what every source still vouches for. It is as old as the oldest of them."""
-        sound, now = [one for one in self._with_sources(texts) if isinstance(one, Opened)], self._plane.clock()
+        """Stores the documents whose sources are all intact, and returns those that no erasure has reached.
+
+        Each counts as being as old as its oldest source.
+        """
+        intact = [one for one in self._with_sources(texts) if isinstance(one, Opened)]
+        now = self._writer.clock()
         lineages = []
-        for one in sound:
-            times = [
-                *(source.received_at for source in one.sources),
-                *[now] * isinstance(one.document, _DATED),
-            ]
+        for one in intact:
+            times = [source.received_at for source in one.sources]
+            if isinstance(one.document, _DATED):
+                times.append(now)
             lineages.append(Lineage(lineage_of(one.document, run), min(times, default=None)))
-        self._content.put(self._team, owner, [one.text for one in sound], lineages)
+        self._content.put(self._team, owner, [one.text for one in intact], lineages)
         # Only now, so that an erasure either finds these objects or is found here.
         keys = {key for lineage in lineages for key in lineage.keys}
-        heads = self._plane.history({ERASED + key for key in keys}).heads
+        heads = self._writer.history({ERASED + key for key in keys}).heads
         if erased := {stream.removeprefix(ERASED) for stream in heads if stream.startswith(ERASED)}:
             with self._database.transaction() as sql:
-                destruction.with_lineage(sql, self._team, list(erased))
-        if owner in destruction.REPORTED:
+                destruction.destroy_by_lineage(sql, self._team, list(erased))
+        if owner in destruction.TELEMETRY_OWNERS:
             with self._database.transaction() as sql:
-                erased |= destruction.reported_under(sql, self._team, [key for key in keys if "/" not in key])
-        return [one for one, lineage in zip(sound, lineages, strict=True) if erased.isdisjoint(lineage.keys)]
+                erased |= destruction.destroy_telemetry(sql, self._team, [key for key in keys if "/" not in key])
+        return [one for one, lineage in zip(intact, lineages, strict=True) if erased.isdisjoint(lineage.keys)]
 
     def keep(self, run: str, texts: Sequence[bytes]) -> list[str]:
-        """Saved results, links, frozen evidence and judgments. Gives the digests of those that it would not take."""
+        """Stores a run's saved results, links, frozen evidence and judgments. Returns the digests of those refused."""
         kept = {one.text for one in self._store(evidence_owner(run), run, texts)}
         return [digest(text) for text in texts if text not in kept]
 
     def deliver(self, run: str | None, texts: Sequence[bytes]) -> list[str]:
-        """As `keep`, for the gateway's spans of a run or, with no run, another producer's."""
+        """Stores and indexes the gateway's spans of a run or, with no run, another producer's.
+
+        It returns the digests of those that it refused.
+        """
         origin: SpanOrigin = "gateway" if run else "otlp"
         owner = spans_owner(run) if run else FOREIGN_SPANS
-        stored, now = self._store(owner, run, texts), self._plane.clock()
+        stored = self._store(owner, run, texts)
+        now = self._writer.clock()
         indexed = [
-            Indexed(now, span.trace_id, span.span_id, origin, owner, digest(one.text))
-            for one in stored
-            if isinstance(span := one.document, Span | ForeignSpan) and isinstance(span, Span) == bool(run)
+            Indexed(now, span.trace_id, span.span_id, origin, owner, digest(text))
+            for text, span, _ in stored
+            if isinstance(span, Span | ForeignSpan) and _origin_of(span) == origin
         ]
         if indexed:
             with self._database.transaction() as sql:
-                spans.add(sql, self._team, indexed)
+                index.add_spans(sql, self._team, indexed)
         return list(set(map(digest, texts)).difference(one.digest for one in indexed))
 
     def open(self, run: str, names: Sequence[str]) -> list[Opened | LedgerError]:
+        """Reads a run's protected documents by digest. One that is unavailable has an error in its place."""
         stored = self._content.find(self._team, evidence_owner(run), names)
-        return self._with_sources([_text_of(found, "it, or what it was made from,") for found in stored])
+        return self._with_sources([_text_of(found, "the evidence, or a source of it,") for found in stored])
 
     def open_spans(self, indexed: Sequence[Indexed]) -> list[Opened | LedgerError]:
-        """The index is not signed, so each must be the span, and of the origin, that it is listed as."""
+        """Reads indexed spans. One that is unavailable has an error in its place.
+
+        The index is not signed, so each must be the span, and of the origin, that it is listed as.
+        """
         texts = self._texts(indexed)
         found = self._with_sources([texts[one] for one in indexed])
-        for number, (one, opened) in enumerate(zip(indexed, found, strict=True)):
-            match opened:
-                case Opened(document=Span() | ForeignSpan() as span):
-                    if (span.trace_id, span.span_id, isinstance(span, Span)) == (
-                        one.trace,
-                        one.span,
-                        one.origin == "gateway",
-                    ):
-                        continue
-                case LedgerError():
-                    continue
-            found[number] = _altered(f"span {span_key(one.trace, one.span)}")
-        return found
+        return list(map(_match_entry, indexed, found))

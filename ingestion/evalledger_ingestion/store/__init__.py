@@ -1,1 +1,1 @@
-"""The database: connections, migrations, and the log as it is stored."""
+"""Connects to PostgreSQL, migrates its schema, and reads the stored log."""

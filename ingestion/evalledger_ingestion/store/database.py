@@ -1,11 +1,11 @@
-"""Connections to PostgreSQL, and the one place where its failures become ours."""
+"""Pools connections to PostgreSQL, and turns the driver's failures into our errors."""
 
 import math
 import select
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from psycopg.rows import DictRow, dict_row
 from psycopg_pool import ConnectionPool
 
 from evalledger_ingestion.store.migrate import migrate
+from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.errors import BadInputError, UnavailableError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ Sql = Cursor[DictRow]
 SERVER = "evalledger serve"
 
 _CONNECT_SECONDS = 10
-_TURN_SECONDS = 0.02
+_LOCK_POLL_SECONDS = 0.02
 _POOLER_PROBES = 5
 # Unless the URL says otherwise, only a primary will do, and one that falls silent is given up within 20 seconds.
 _DEFAULTS: dict[str, str | int] = {
@@ -37,7 +38,7 @@ _DEFAULTS: dict[str, str | int] = {
     "keepalives_count": 3,
     "tcp_user_timeout": 20_000,
 }
-_SESSION = """
+_SESSION_SETTINGS = """
     SELECT set_config('idle_session_timeout', '0', false),
            set_config('enable_seqscan', 'off', false),
            set_config('jit', 'off', false),
@@ -50,6 +51,7 @@ _SESSION = """
 
 @contextmanager
 def _as_unavailable() -> Iterator[None]:
+    """Turns the driver's errors for an unusable database into `UnavailableError`."""
     try:
         yield
     except psycopg.errors.DiskFull as error:
@@ -61,21 +63,21 @@ def _as_unavailable() -> Iterator[None]:
         raise UnavailableError("database_unavailable", f"cannot reach the database: {cause}") from error
     except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction) as error:
         raise UnavailableError(
-            "database_unavailable", f"the database will not be written to: {error.diag.message_primary}"
+            "database_unavailable", f"the database refuses writes: {error.diag.message_primary}"
         ) from error
 
 
-def _prepare(connection: Connection[DictRow]) -> None:
-    """Whatever the server's defaults, a commit is durable and a held lock is not timed out.
+def _configure_session(connection: Connection[DictRow]) -> None:
+    """Sets up a new connection so that commits are durable and held locks do not time out, whatever the defaults.
 
-    A plan made for a nearly empty table can scan it whole once an import has filled it. So only statements that ask
-    are prepared: those of an append, each a lookup by key, for which an index is the only plan allowed.
+    A plan made for a nearly empty table can scan it whole once an import has filled it. So only statements that ask are
+    prepared. Each is a lookup by key, for which an index is the only plan allowed.
     """
     connection.prepare_threshold = sys.maxsize
-    connection.execute(_SESSION)
+    connection.execute(_SESSION_SETTINGS)
 
 
-def _check(needs_primary: bool, connection: Connection[DictRow]) -> None:
+def _check_connection(needs_primary: bool, connection: Connection[DictRow]) -> None:
     """Raises for a pooled connection that has ended, or whose server no longer takes writes. The pool then drops it.
 
     An idle connection has something to read only if the server has ended it, so most need no round trip.
@@ -91,19 +93,19 @@ def _check(needs_primary: bool, connection: Connection[DictRow]) -> None:
         raise psycopg.OperationalError("the server is no longer the primary")
 
 
-def _server_process(connection: Connection[Any]) -> int:
+def _backend_pid(connection: Connection[Any]) -> int:
     return int(connection.execute("SELECT pg_backend_pid()").fetchall()[0][0])
 
 
 def _shares_sessions(conninfo: str, first: Connection[Any]) -> bool:
     """Says whether a pooler lends one server session to several clients, as PgBouncer's transaction pooling does."""
-    own = _server_process(first)
+    own = _backend_pid(first)
     if own == first.info.backend_pid:  # A pooler makes up the id that it reports.
         return False
     with Connection.connect(conninfo, autocommit=True) as second:
         for _ in range(_POOLER_PROBES):
             with second.transaction():
-                if _server_process(second) == own or _server_process(first) != own:
+                if _backend_pid(second) == own or _backend_pid(first) != own:
                     return True
     return False
 
@@ -114,7 +116,10 @@ def lock_until_commit(sql: Sql, name: str) -> None:
 
 
 class Database:
-    """Opening one brings its schema up to date or, without `migrating`, refuses one that is behind."""
+    """A pool of connections to one ledger's database.
+
+    Opening one brings the schema up to date or, without `migrating`, refuses a schema that is behind.
+    """
 
     def __init__(self, url: str, migrating: bool = True, connections: int = 8, name: str = "evalledger") -> None:
         try:
@@ -146,10 +151,12 @@ class Database:
             min_size=1,
             max_size=connections,
             timeout=_CONNECT_SECONDS,
-            # Else its pauses double for five minutes. Once it has given up, the next request tries again.
+            # Otherwise its pauses double for five minutes. Once it has given up, the next request tries again.
             reconnect_timeout=2,
-            configure=_prepare,
-            check=partial(_check, conninfo_to_dict(conninfo)["target_session_attrs"] in ("read-write", "primary")),
+            configure=_configure_session,
+            check=partial(
+                _check_connection, conninfo_to_dict(conninfo)["target_session_attrs"] in ("read-write", "primary")
+            ),
             open=True,
         )
 
@@ -169,6 +176,7 @@ class Database:
 
     @contextmanager
     def connection(self) -> Iterator[Connection[DictRow]]:
+        """Lends a pooled connection, and raises `UnavailableError` if the database cannot be used."""
         try:
             with _as_unavailable(), self.pool.connection() as connection:
                 yield connection
@@ -179,24 +187,31 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Sql]:
+        """Yields a cursor whose statements commit together when the block ends."""
         with self.connection() as connection, connection.transaction():
             yield connection.cursor(binary=True)
 
     @contextmanager
     def snapshot(self) -> Iterator[Sql]:
-        """For statements that must see the same moment."""
+        """Yields a read-only cursor whose statements all see the database at the same moment."""
         with self.transaction() as sql:
             yield sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
     @contextmanager
     def reading(self) -> Iterator[Sql]:
-        """Each statement stands alone, which saves the two round trips of a transaction."""
+        """Yields a cursor on which each statement commits by itself.
+
+        That saves the two round trips of a transaction.
+        """
         with self.connection() as connection:
             yield connection.cursor(binary=True)
 
     @contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
-        """An advisory lock, which the server drops if this process dies. Yields whether it is held."""
+        """Takes an advisory lock for the block, and yields whether it is held.
+
+        The server drops the lock if this process dies.
+        """
         take = (
             "SELECT true AS held FROM pg_advisory_lock(hashtextextended(%s, 0))"
             if wait
@@ -211,15 +226,21 @@ class Database:
 
     @contextmanager
     def turn(self, name: str) -> Iterator[None]:
-        """A lock that is waited for with no connection, of which its holder may need more."""
-        while True:
-            with self.lock(name, wait=False) as is_held:
-                if is_held:
-                    yield
-                    return
-            time.sleep(_TURN_SECONDS)
+        """Holds an advisory lock, which it waits for by polling.
+
+        No connection is held while waiting, because the lock's holder may need more of them.
+        """
+
+        def attempt() -> ExitStack | None:
+            with ExitStack() as stack:
+                is_held = stack.enter_context(self.lock(name, wait=False))
+                return stack.pop_all() if is_held else None
+
+        with retry_while_none(attempt, _LOCK_POLL_SECONDS):
+            yield
 
     def is_served(self) -> bool:
+        """Says whether an `evalledger serve` is connected to this database."""
         with self.reading() as sql:
             query = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
             return bool(sql.execute(query, [SERVER]).rowcount)

@@ -1,4 +1,4 @@
-"""The log's read side: the stored lines, by position or by stream."""
+"""Reads a team's stored log, by position or by stream."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -14,27 +14,31 @@ _STREAM_PAGE = 128
 
 
 class Entry(NamedTuple):
+    """An event's signed line, with its position in the team's log. Positions count from 1."""
+
     position: int
     line: bytes
 
 
 def originator(team: str, stream: str) -> str:
-    """The recorder's name for a stream."""
+    """Returns the name under which eventsourcing's recorder keeps a team's stream."""
     return f"{team}/{stream}"
 
 
 def damaged(position: int) -> UnavailableError:
+    """Returns the error for a log whose events after `position` are missing or unreadable."""
     return UnavailableError(
         "log_damaged", f"events after position {position} are gone from the database, or altered; restore a backup"
     )
 
 
 def teams(sql: Sql) -> list[str]:
+    """Returns the teams that have a log, in order."""
     return [row["team"] for row in sql.execute("SELECT team FROM evalledger.logs WHERE size > 0 ORDER BY team")]
 
 
 def lock(sql: Sql, team: str) -> int:
-    """Makes this the team's only writer until the transaction ends. Returns the log's size."""
+    """Locks the team's log against other writers until the transaction ends, and returns its size."""
     row = sql.execute(
         """
         INSERT INTO evalledger.logs AS log VALUES (%s, 0)
@@ -47,12 +51,16 @@ def lock(sql: Sql, team: str) -> int:
 
 
 def size(sql: Sql, team: str) -> int:
+    """Returns the number of events in the team's log."""
     row = sql.execute("SELECT size FROM evalledger.logs WHERE team = %s", [team]).fetchone()
     return int(row["size"]) if row else 0
 
 
 def entries_after(sql: Sql, team: str, position: int, limit: int) -> list[Entry]:
-    """Whatever is stored, gaps and all, and fewer than `limit` where that would pass the size of a batch."""
+    """Returns the stored entries after `position`, without checking for gaps.
+
+    It returns fewer than `limit` if their bytes would be more than a batch may have.
+    """
     sql.execute(
         """
         SELECT position, state FROM (
@@ -67,7 +75,10 @@ def entries_after(sql: Sql, team: str, position: int, limit: int) -> list[Entry]
 
 
 def events_after(sql: Sql, team: str, position: int, limit: int) -> list[tuple[int, Event]]:
-    """At least one, and with no gap, for a caller that knows the log to go on."""
+    """Returns up to `limit` parsed events after `position`, each with its position.
+
+    The caller knows that the log goes on, so a gap or an empty result is reported as damage.
+    """
     entries = entries_after(sql, team, position, limit)
     if not entries or entries[-1].position != position + len(entries):
         raise damaged(position)
@@ -80,7 +91,10 @@ def events_after(sql: Sql, team: str, position: int, limit: int) -> list[tuple[i
 
 
 def leaves_after(sql: Sql, team: str, position: int, number: int) -> list[bytes]:
-    """The RFC 6962 hashes of exactly `number` events, made where the events are."""
+    """Returns the RFC 6962 leaf hashes of exactly `number` events after `position`.
+
+    The database computes them, so the events need not be sent.
+    """
     sql.execute(
         """
         SELECT sha256('\\x00'::bytea || e.state) AS leaf
@@ -89,18 +103,22 @@ def leaves_after(sql: Sql, team: str, position: int, number: int) -> list[bytes]
         """,
         [team, position, position + number],
     )
-    if len(leaves := [row["leaf"] for row in sql]) < number:
+    leaves = [row["leaf"] for row in sql]
+    if len(leaves) < number:
         raise damaged(position)
     return leaves
 
 
 def entry_at(sql: Sql, team: str, stream: str, seq: int) -> Entry:
-    if not (found := stream_page(sql, team, stream, seq - 1, 1)):
+    """Returns the stream's event with that sequence number, which must exist."""
+    found = stream_page(sql, team, stream, seq - 1, 1)
+    if not found:
         raise UnavailableError("log_damaged", f"event {seq} of {stream} is gone from the database; restore a backup")
     return found[0]
 
 
 def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> list[Entry]:
+    """Returns up to `limit` entries of a stream, after the sequence number `after`."""
     sql.execute(
         """
         SELECT p.position, e.state
@@ -114,6 +132,7 @@ def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> lis
 
 
 def stream_entries(database: Database, team: str, stream: str) -> Iterator[Entry]:
+    """Yields a stream's lines in order, each with its position, which the recorder does not know."""
     seen = 0
     while True:
         with database.reading() as sql:
@@ -138,7 +157,7 @@ def stream_lines(database: Database, team: str, stream: str) -> Iterator[bytes]:
 
 
 def stream_bytes(sql: Sql, team: str, streams: Sequence[str], end: int) -> int:
-    """As lines, each with its newline, up to the position `end`."""
+    """Returns the size of the streams up to the position `end`, as lines with their newlines."""
     sql.execute(
         """
         SELECT sum(octet_length(e.state) + 1) AS bytes
@@ -151,7 +170,7 @@ def stream_bytes(sql: Sql, team: str, streams: Sequence[str], end: int) -> int:
 
 
 def stream_length(sql: Sql, team: str, stream: str, before: int | None) -> int:
-    """As it was before that position, or as it is."""
+    """Returns how many events the stream had before a position, or has at present if that is None."""
     sql.execute(
         """
         SELECT coalesce(max(e.originator_version), 0) AS length

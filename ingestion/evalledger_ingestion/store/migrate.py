@@ -1,4 +1,7 @@
-"""Versioned migrations: the numbered files of `migrations/`, each applied once. A released one never changes."""
+"""Brings the database's schema up to date by applying the numbered files in `migrations/`.
+
+Each file is applied once. A released one never changes.
+"""
 
 from importlib.resources import files
 from typing import Any
@@ -24,8 +27,12 @@ def _applied(connection: Connection[Any]) -> int:
 
 
 def migrate(connection: Connection[Any], allowed: bool = True) -> range:
-    """Gives the versions that it applied. It ends at the present one, even when it is empty."""
-    if (server := connection.info.server_version // 10_000) < OLDEST_SERVER:
+    """Applies the migrations that the database lacks, and returns their versions.
+
+    The range ends at the present version even when it is empty. Unless `allowed`, a schema that is behind is refused.
+    """
+    server = connection.info.server_version // 10_000
+    if server < OLDEST_SERVER:
         raise UnavailableError(
             "database_too_old", f"the database is PostgreSQL {server}; it must be {OLDEST_SERVER} or later"
         )
@@ -33,7 +40,8 @@ def migrate(connection: Connection[Any], allowed: bool = True) -> range:
     if (encoding := connection.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
         raise UnavailableError("database_unfit", f"the database's encoding is {encoding}; create one with UTF8")
     scripts = _scripts()
-    if (applied := _applied(connection)) == len(scripts):
+    applied = _applied(connection)
+    if applied == len(scripts):
         return range(applied + 1, applied + 1)
     if applied < len(scripts) and not allowed:
         raise UnavailableError(

@@ -28,7 +28,7 @@ CHAIN = plan("alone", enrichment="relay", dependents=["judge"])
 
 @pytest.fixture
 def chained(desk, monkeypatch, ledger):
-    """Two answers, of which only the first has the marker. Gives the trace and span of its tool call."""
+    """Grades two answers, of which only the first has the marker. Returns the trace and span of its tool call."""
     generate(desk, monkeypatch, f"check:{PLANTED}", "check:other")
     desk.model.behave = lambda call: judging(call, json.dumps({"reasoning": call.body.decode(), "value": True}))
     relay = validator("relay", "free", arguments={"answer": {"fromPointer": "/tool_calls/0/arguments/answer"}})
@@ -46,7 +46,7 @@ def later(monkeypatch, ledger, **time):
 
 
 def reasons(ledger, run, pass_id, row):
-    """For each stage, why it cannot be inspected. Both ways must agree."""
+    """Returns why each stage cannot be inspected, or None. Asking by execution and by measurement must agree."""
     found = []
     for name in ("relay", "alone", "judge"):
         codes = set()
@@ -60,13 +60,15 @@ def reasons(ledger, run, pass_id, row):
 
 
 def holding(ledger, sql, home, marker):
-    """Every stored object that can still be decrypted, and every table and file as it is."""
+    """Returns the kinds of owner whose readable objects have the marker, and the tables and files that have it."""
     found = []
     for owner, name in sql("SELECT owner, digest FROM evalledger.content").fetchall():
         with suppress(LedgerError):
-            found += [owner.partition("/")[0]] * (marker.encode() in ledger.content.read("default", owner, name))
+            if marker.encode() in ledger.content.read("default", owner, name):
+                found.append(owner.partition("/")[0])
     for (table,) in sql("SELECT tablename FROM pg_tables WHERE schemaname = 'evalledger'").fetchall():
-        found += [table] * (marker in str(sql(f"TABLE evalledger.{table}").fetchall()))
+        if marker in str(sql(f"TABLE evalledger.{table}").fetchall()):
+            found.append(table)
     return {
         *found,
         *(str(file) for file in home.home.rglob("*") if file.is_file() and marker.encode() in file.read_bytes()),
@@ -209,7 +211,8 @@ def test_what_others_report_under_an_erased_trace_goes_however_often_and_wheneve
         assert not report(trace)
         score(trace)
     report("c" * 32, "unrelated")
-    score(only_scored := "d" * 32)
+    only_scored = "d" * 32
+    score(only_scored)
     for command in [["erase", desk.run]] if level == "run" else [["trace", "erase", trace] for trace in traces]:
         assert cli(*command, "--yes").exit == 0
     assert cli("trace", "erase", only_scored, "--yes").exit == 0

@@ -65,8 +65,11 @@ def test_a_full_team_takes_nothing_new_but_closes_its_runs_and_erases(serve, dat
         assert embedded("publish", "bundle").exit == 0
 
 
-def test_a_server_has_a_limit_by_default_and_a_home_has_none(team, cli, monkeypatch):
+def test_a_server_has_a_limit_by_default(team):
     assert team.admin.retention.storage().limit_bytes == 100 << 30
+
+
+def test_a_home_has_no_limit_unless_one_is_set(cli, monkeypatch):
     assert cli("retention", "show").data["storage"] == {"usedBytes": 0, "limitBytes": None}
     monkeypatch.setenv("EVALLEDGER_TEAM_STORAGE_MB", "3")
     assert cli("retention", "show").data["storage"]["limitBytes"] == 3 * MIB

@@ -49,6 +49,10 @@ def test_an_erased_suite_can_be_uploaded_and_run_again(cli, sandbox):
     assert cli("erase", run, "--suite", "--yes").data["repeated"]
     assert cli("run", folder, "--managed").exit == 0
 
+
+def test_a_suite_with_an_erased_file_cannot_be_run_again(cli, sandbox):
+    folder = shell("")
+    run = cli("run", folder, "--managed").data["runId"]
     assert cli("erase", run, "--file", "./cases.csv", "--yes").exit == 0
     refused = cli("run", folder, "--managed").error
     assert (refused["code"], "`cases.csv`" in refused["message"]) == ("content_erased", True)
@@ -99,9 +103,9 @@ def test_a_file_that_is_erased_during_its_upload_does_not_stay(ledger, stored, m
     upload(ledger.api, key=OWN)
     allow_again = suites.allow_again
 
-    def erased_first(plane, digests):
+    def erased_first(writer, digests):
         ledger.api.retention.erase_file(digest(OWN))
-        allow_again(plane, digests)
+        allow_again(writer, digests)
 
     monkeypatch.setattr(suites, "allow_again", erased_first)
     with pytest.raises(BadInputError, match="for good"):
@@ -132,7 +136,8 @@ def test_a_gates_active_suite_outlasts_its_last_run_expiry_and_the_sweep(cli, le
         made = author.proposals.propose(asked)
         assert take(cli, {"id": made.id, "digest": made.digest}, *STEPS).exit == 0
 
-    activate(active := upload(ledger.api, file=OWN))
+    active = upload(ledger.api, file=OWN)
+    activate(active)
     upload(ledger.api, file=SHARED)
     assert (cli("erase", closed_run(ledger.api, active), "--yes").exit, stored(OWN, SHARED)) == (0, {OWN, SHARED})
     sql("UPDATE evalledger.unswept SET touched_at = touched_at - interval '25 hours'")

@@ -43,7 +43,8 @@ def test_an_abandoned_upload_goes_after_a_day_and_can_be_sent_again(cli, ledger,
 
 def test_an_open_run_keeps_everything_and_a_closed_one_what_it_names(cli, ledger, stored, a_day_passes):
     stream = Stream().sealed().upload(ledger)
-    ledger.put(owner := run_owner(stream.run), [LARGE])
+    owner = run_owner(stream.run)
+    ledger.put(owner, [LARGE])
     ledger.append(stream.lines[:2])
     a_day_passes()
     sweeping.sweep(ledger.plane, 100)
@@ -58,7 +59,7 @@ def test_only_the_files_of_versions_never_run_or_proposed_go(cli, ledger, stored
     closed_run(ledger.api, upload(ledger.api, file=ran))
     asked = ProposalRequest(gate="release", workflow=upload(ledger.api, file=edited))
     proposal = ledger.api.proposals.propose(asked).id
-    ledger.api.proposals.edit(proposal, asked.but(workflow=upload(ledger.api, file=proposed)))
+    ledger.api.proposals.edit(proposal, asked.model_copy(update={"workflow": upload(ledger.api, file=proposed)}))
     unused = upload(ledger.api, idle=idle, ran=ran, fresh=fresh)
     a_day_passes()
     upload(ledger.api, fresh=fresh)

@@ -32,7 +32,7 @@ def s3_server(tmp_path_factory):
 
 @pytest.fixture
 def s3(s3_server, monkeypatch):
-    """With the AWS variables set for it, and `url` as a place in it that is this test's own."""
+    """The S3 server, with the AWS variables set for it. Its `url` is a prefix that only this test uses."""
     shut_out_aws(monkeypatch)
     for name, value in s3_server.variables.items():
         monkeypatch.setenv(name, value)
@@ -42,7 +42,7 @@ def s3(s3_server, monkeypatch):
 
 @pytest.fixture
 def in_bucket(s3, monkeypatch):
-    """Name it before `home`, `ledger` or `desk`."""
+    """Makes the ledger use the bucket. Name it before `home`, `ledger` or `desk`."""
     monkeypatch.setenv("EVALLEDGER_CONTENT_URL", s3.url)
     return s3
 

@@ -21,12 +21,11 @@ from tests.tools.verify.test_released_formats import write_keys
 
 pytestmark = pytest.mark.slow
 
-slow = pytest.mark.slow
 LONG = "an answer that is too long for the database " * 2_000
 
 
 def large_import(cli, padding=100_000):
-    """Its native file is too large for the database."""
+    """Imports a run whose native file is too large for the database."""
     return cli("import", write("large.json", MIXED.read_bytes() + b" " * padding))
 
 
@@ -45,7 +44,6 @@ def another_home(home, monkeypatch):
     return Home.from_environment()
 
 
-@slow
 def test_files_and_journal_move_to_the_bucket_by_themselves_and_a_copy_brings_them_home(cli, home, s3, monkeypatch):
     kept, erased = (large_import(cli, padding).data["runId"] for padding in (100_000, 100_001))
     cli("erase", erased, "--yes")
@@ -62,7 +60,6 @@ def test_files_and_journal_move_to_the_bucket_by_themselves_and_a_copy_brings_th
     assert (exports_whole(cli, kept), files(home.content)) == (True, {})
 
 
-@slow
 def test_a_released_ledger_keeps_its_evidence_when_a_bucket_is_set(in_bucket, cli, sql, home):
     released = FIXTURES / "format-4"
     sql((released / "database.sql").read_text())
@@ -74,7 +71,6 @@ def test_a_released_ledger_keeps_its_evidence_when_a_bucket_is_set(in_bucket, cl
     assert (cli("export", "--out", "bundle").exit, cli("verify", "bundle").exit) == (0, 0)
 
 
-@slow
 def test_a_home_without_the_files_cannot_be_the_first_to_use_the_bucket(cli, home, s3, monkeypatch):
     run = large_import(cli).data["runId"]
     monkeypatch.setenv("EVALLEDGER_CONTENT_URL", s3.url)
@@ -86,7 +82,6 @@ def test_a_home_without_the_files_cannot_be_the_first_to_use_the_bucket(cli, hom
     assert exports_whole(cli, run)
 
 
-@slow
 @pytest.mark.parametrize("url", ["", "{}-other"])
 def test_a_process_with_no_bucket_or_another_one_is_refused_and_stores_nothing(in_bucket, cli, home, monkeypatch, url):
     assert cli("runs").exit == 0
@@ -96,7 +91,6 @@ def test_a_process_with_no_bucket_or_another_one_is_refused_and_stores_nothing(i
     assert (files(home.content), in_bucket.objects(f"{in_bucket.url}-other")) == ({}, {})
 
 
-@slow
 def test_a_process_that_was_running_before_the_move_neither_stores_erases_nor_forgets_a_file(
     cli, ledger, home, s3, sql, monkeypatch
 ):
@@ -131,7 +125,6 @@ def test_a_process_with_another_content_key_is_refused_at_its_start_or_its_first
     assert (cli("doctor").exit, cli("runs").exit) == (6, 0)
 
 
-@slow
 def test_an_outage_is_never_taken_for_a_lost_object_and_the_same_request_works_afterwards(
     in_bucket, relay, desk, ledger
 ):
@@ -152,7 +145,6 @@ def test_an_outage_is_never_taken_for_a_lost_object_and_the_same_request_works_a
         assert attempt()
 
 
-@slow
 def test_an_outage_is_not_taken_for_missing_evidence(in_bucket, relay, ledger):
     spans = [{"traceId": "a" * 32, "spanId": "1" * 16, "name": "long"}]
     spans[0]["attributes"] = [{"key": f"k{n}", "value": {"stringValue": LONG[:16_000]}} for n in range(8)]
@@ -164,7 +156,6 @@ def test_an_outage_is_not_taken_for_missing_evidence(in_bucket, relay, ledger):
     assert [one.unavailable for one in ledger.api.traces.page("a" * 32).items] == [None]
 
 
-@slow
 def test_an_erasure_in_an_outage_destroys_the_keys_is_not_acknowledged_and_is_finished_later(
     in_bucket, relay, cli, ledger, sql
 ):
@@ -180,7 +171,6 @@ def test_an_erasure_in_an_outage_destroys_the_keys_is_not_acknowledged_and_is_fi
     assert (file in names, [name.rpartition("/")[2] for name in names if "erasures" in name]) == (False, [f"{run}.run"])
 
 
-@slow
 def test_doctor_tries_the_bucket_and_names_what_is_wrong_with_it(in_bucket, cli, monkeypatch):
     def finding():
         (found,) = (check for check in cli("doctor").data["checks"] if check["name"] == "bucket")
@@ -196,9 +186,12 @@ def test_doctor_tries_the_bucket_and_names_what_is_wrong_with_it(in_bucket, cli,
     assert finding() == "failed: the content bucket answered SignatureDoesNotMatch to PutObject"
 
 
-def test_boto3_is_imported_only_for_a_bucket_and_its_absence_is_explained(cli, monkeypatch):
+def test_boto3_is_imported_only_for_a_bucket(cli):
     script = "import sys; from evalledger._cli.main import main; sys.exit(main(['runs']) or 'boto3' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_a_missing_boto3_is_explained(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "evalledger_ingestion.content.bucket", raising=False)
     monkeypatch.setitem(sys.modules, "boto3", None)
     monkeypatch.setenv("EVALLEDGER_CONTENT_URL", "s3://ledgers")

@@ -27,8 +27,6 @@ from tests.tools.verify.test_released_formats import write_keys
 
 pytestmark = pytest.mark.slow
 
-slow = pytest.mark.slow
-
 
 @pytest.fixture
 def database_url(postgres_15):
@@ -57,16 +55,16 @@ def backups(cli, database_url):
 
 
 @contextmanager
-def as_it_is():
-    """The ledger, with none of what a command does first."""
+def unreconciled_ledger():
+    """Opens the ledger without the reconciling that a command does first."""
     with open_database(home := Home.from_environment()) as database:
         yield LocalLedger(home, database)
 
 
 def readable(*markers):
-    """Those that are in an object that can still be decrypted."""
+    """Returns those of the markers that are in an object that can still be decrypted."""
     found = set()
-    with as_it_is() as local:
+    with unreconciled_ledger() as local:
         with local.ledger.database.reading() as sql:
             stored = sql.execute("SELECT team, owner, digest FROM evalledger.content").fetchall()
         for row in stored:
@@ -82,15 +80,15 @@ def answers(cli, *outputs, options=()):
 
 
 def report(trace, name, span="1" * 16):
-    """As another producer. Gives the number of spans that were refused."""
+    """Reports a span as another producer. Returns the number of spans that were refused."""
     spans = [{"traceId": trace, "spanId": span, "name": name}]
-    with as_it_is() as local:
+    with unreconciled_ledger() as local:
         export = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
         return local.api.traces.take(export.encode(), True).total()
 
 
 def size():
-    with as_it_is() as local:
+    with unreconciled_ledger() as local:
         return local.ledger.plane("default").size()
 
 
@@ -98,9 +96,11 @@ def journal(home):
     return sorted(path for path in home.content.glob("erasures/*/*"))
 
 
-@pytest.mark.parametrize("shelf", ["folder", pytest.param("bucket", marks=slow)])
-def test_each_kind_of_erasure_is_made_again_once_and_the_auditor_still_sees_the_restore(request, shelf, backups, cli):
-    if shelf == "bucket":
+@pytest.mark.parametrize("blob_store", ["folder", "bucket"])
+def test_each_kind_of_erasure_is_made_again_once_and_the_auditor_still_sees_the_restore(
+    request, blob_store, backups, cli
+):
+    if blob_store == "bucket":
         request.getfixturevalue("in_bucket")
     whole, partly = answers(cli, "gone-run"), answers(cli, "gone-answer", "kept-answer", "kept-large" * 9_000)
     report("a" * 32, "gone-trace")
@@ -156,8 +156,10 @@ def test_what_expired_stays_expired_though_the_backup_has_no_retention(backups, 
 def test_a_run_or_a_decision_that_was_open_in_the_backup_is_abandoned_and_erased(backups, cli, ledger):
     running, deciding = Stream().measured().upload(ledger), Stream().sealed().upload(ledger)
     ledger.append([*running.lines, *deciding.lines])
-    ledger.put(definition_owner(policy := deciding.workflow.digest), [deciding.workflow.data])
-    work.request_decision(ledger.plane, deciding.run, decision := DECISIONS + "d" * 32, policy, None)
+    policy = deciding.workflow.digest
+    decision = DECISIONS + "d" * 32
+    ledger.put(definition_owner(policy), [deciding.workflow.data])
+    work.request_decision(ledger.plane, deciding.run, decision, policy, None)
     backups.take()
     ledger.append(running.decided().lines)
     work.cancel(ledger.plane, decision)
@@ -181,7 +183,6 @@ def test_a_run_that_the_backup_lacks_is_erased_when_its_bundle_is_published_agai
     assert (readable("first-answer", "second-answer"), cli("audit").exit) == (left, 0)
 
 
-@slow
 def test_an_erased_runs_traces_stay_erased_though_the_backup_lacks_the_run(backups, desk, cli, monkeypatch, sandbox):
     cli("runs")
     backups.take()
@@ -192,7 +193,6 @@ def test_an_erased_runs_traces_stay_erased_though_the_backup_lacks_the_run(backu
     assert (cli("runs").data["runs"], report(trace, "sent-late"), readable("sent-late")) == ([], 1, set())
 
 
-@slow
 def test_a_server_repeats_every_teams_erasures_before_it_listens(backups, cli, home, database_url, monkeypatch):
     with monkeypatch.context() as other:
         other.setenv("EVALLEDGER_TEAM", "other")
@@ -267,7 +267,6 @@ def test_a_backup_of_an_earlier_release_is_restored_without_what_was_erased_sinc
             assert embedded("audit", "--reset").exit == 0
 
 
-@slow
 @pytest.mark.parametrize("kept_by", ["a copy", "a link"])
 def test_an_embedded_home_is_restored_from_its_copy_with_the_newer_journal(embedded, home, kept_by):
     if kept_by == "a link":

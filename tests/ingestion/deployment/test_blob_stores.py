@@ -1,4 +1,4 @@
-"""One contract, for the folder and for the bucket."""
+"""The blob store's contract, which the folder and the bucket must both meet."""
 
 import hashlib
 import io
@@ -20,76 +20,78 @@ MIB = 1 << 20
 LARGE = b"a secret answer" * 200_000
 
 
-@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.slow)])
-def shelf(request, tmp_path):
+@pytest.fixture(params=["folder", "bucket"])
+def blob_store(request, tmp_path):
     return Folder(tmp_path / "content") if request.param == "folder" else Bucket(request.getfixturevalue("s3").url)
 
 
 @pytest.mark.parametrize("size", [0, 1, MIB, 17 * MIB + 3])
-def test_what_is_put_comes_back_in_blocks_of_the_size_asked_for(shelf, size):
+def test_what_is_put_comes_back_in_blocks_of_the_size_asked_for(blob_store, size):
     data, block = os.urandom(size), MIB + 16
-    shelf.put("ab/one", [b"", data[:7], b"", data[7:]])
-    assert list(shelf.get("ab/one", block)) == [data[at : at + block] for at in range(0, size, block)]
+    blob_store.put("ab/one", [b"", data[:7], b"", data[7:]])
+    assert list(blob_store.get("ab/one", block)) == [data[at : at + block] for at in range(0, size, block)]
 
 
-def test_names_are_listed_replaced_and_removed(shelf):
-    assert (shelf.names("a/b"), shelf.has("a/b/one")) == (set(), False)
+def test_names_are_listed_replaced_and_removed(blob_store):
+    assert (blob_store.names("a/b"), blob_store.has("a/b/one")) == (set(), False)
     for name in ("a/b/one", "a/b/one.more", "a/b/two", "a/b/deeper/three", "a/bc/four", "a/b/two"):
-        shelf.put(name, [os.urandom(9)])
-    assert (shelf.names("a/b"), shelf.names("a/b", "on")) == ({"one", "one.more", "two"}, {"one", "one.more"})
+        blob_store.put(name, [os.urandom(9)])
+    assert (blob_store.names("a/b"), blob_store.names("a/b", "on")) == ({"one", "one.more", "two"}, {"one", "one.more"})
     for _ in range(2):
-        shelf.remove("a/b/one")
-    assert (shelf.has("a/b/one"), shelf.has("a/b/one.more")) == (False, True)
+        blob_store.remove("a/b/one")
+    assert (blob_store.has("a/b/one"), blob_store.has("a/b/one.more")) == (False, True)
     with pytest.raises(FileNotFoundError):
-        list(shelf.get("a/b/one", MIB))
+        list(blob_store.get("a/b/one", MIB))
 
 
 @pytest.mark.parametrize("mebibytes", [1, 20])
-def test_a_source_that_fails_changes_nothing(shelf, mebibytes):
+def test_a_source_that_fails_changes_nothing(blob_store, mebibytes):
     def failing():
         yield from [bytes(MIB)] * mebibytes
         raise RefusedError("malformed", "the source failed")
 
-    shelf.put("ab/old", [b"as it was"])
+    blob_store.put("ab/old", [b"as it was"])
     for name in ("ab/old", "ab/new"):
         with pytest.raises(RefusedError, match="the source failed"):
-            shelf.put(name, failing())
-    assert (shelf.names("ab"), list(shelf.get("ab/old", MIB))) == ({"old"}, [b"as it was"])
-    if isinstance(shelf, Folder):
-        assert os.listdir(shelf.root / "ab") == ["old"]  # noqa: PTH208
+            blob_store.put(name, failing())
+    assert (blob_store.names("ab"), list(blob_store.get("ab/old", MIB))) == ({"old"}, [b"as it was"])
+    if isinstance(blob_store, Folder):
+        assert os.listdir(blob_store.root / "ab") == ["old"]  # noqa: PTH208
 
 
-def test_a_large_object_passes_both_ways_in_bounded_memory(shelf):
+def test_a_large_object_passes_both_ways_in_bounded_memory(blob_store):
     block, hasher = os.urandom(MIB), hashlib.sha256()
-    shelf.put("ab/warm", [b"loads the library"])
+    blob_store.put("ab/warm", [b"loads the library"])
     tracemalloc.start()
     try:
-        shelf.put("ab/large", (bytes([number]) + block for number in range(128)))
-        for found in shelf.get("ab/large", MIB):
+        blob_store.put("ab/large", (bytes([number]) + block for number in range(128)))
+        for found in blob_store.get("ab/large", MIB):
             hasher.update(found)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    shelf.remove("ab/large")
+    blob_store.remove("ab/large")
     assert hasher.digest() == hashlib.sha256(b"".join(bytes([number]) + block for number in range(128))).digest()
     assert peak < 40 * MIB
 
 
-def test_the_store_keeps_only_ciphertext_there_checks_it_and_deletes_it_with_its_key(shelf, ledger, sql, tmp_path):
-    store = ContentStore(ledger.database, tmp_path / "content", bytes(32), shelf if isinstance(shelf, Bucket) else None)
+def test_the_store_keeps_only_ciphertext_there_checks_it_and_deletes_it_with_its_key(blob_store, ledger, sql, tmp_path):
+    store = ContentStore(
+        ledger.database, tmp_path / "content", bytes(32), blob_store if isinstance(blob_store, Bucket) else None
+    )
     with pytest.raises(RefusedError, match="do not have the digest"):
         store.put_file("t", "run/a", digest(b"other"), io.BytesIO(LARGE))
     store.put("t", "run/a", [LARGE])
     assert store.read("t", "run/a", digest(LARGE)) == LARGE
     ((file,),) = sql("SELECT file FROM evalledger.content WHERE owner = 'run/a'")
-    sealed = b"".join(shelf.get(file, MIB))
+    sealed = b"".join(blob_store.get(file, MIB))
     assert (len(sealed) > len(LARGE), b"secret" in sealed) == (True, False)
-    shelf.put(file, [sealed[: MIB + 16]])
+    blob_store.put(file, [sealed[: MIB + 16]])
     with pytest.raises(VerificationError):
         store.read("t", "run/a", digest(LARGE))
     sql("UPDATE evalledger.content SET wrapped_key = NULL WHERE owner = 'run/a'")
     store.unlink_destroyed()
-    assert not shelf.has(file)
+    assert not blob_store.has(file)
 
 
 def test_a_failed_upload_leaves_no_parts_in_the_bucket(s3):

@@ -1,3 +1,5 @@
+"""The content store encrypts what it is given, and checks it on every read."""
+
 import io
 
 import pytest
@@ -40,20 +42,31 @@ def test_a_changed_or_shortened_object_is_refused_on_reading(ledger, home, damag
         ledger.content.read("default", "run/a", digest(LARGE))
 
 
-def test_an_object_cannot_be_moved_to_another_owner_or_read_with_another_key(ledger, home, sql):
+def test_an_object_cannot_be_read_with_another_key(ledger, home):
     ledger.put("run/a", [SMALL])
     with pytest.raises(VerificationError):
         ContentStore(ledger.database, home.content, bytes(32)).read("default", "run/a", digest(SMALL))
+
+
+def test_an_object_cannot_be_moved_to_another_owner(ledger, sql):
+    ledger.put("run/a", [SMALL])
     sql("UPDATE evalledger.content SET owner = 'run/b'")
     with pytest.raises(VerificationError):
         ledger.content.read("default", "run/b", digest(SMALL))
 
 
-def test_destroying_one_runs_key_spares_another_run_and_cannot_be_undone_by_uploading(ledger, sql):
+@pytest.fixture
+def destroyed_for_one_run(ledger, sql):
     for owner in ("run/a", "run/b"):
         ledger.put(owner, [SMALL])
     sql("UPDATE evalledger.content SET wrapped_key = NULL WHERE owner = 'run/a'")
+
+
+def test_destroying_a_key_cannot_be_undone_by_uploading(ledger, destroyed_for_one_run):
     ledger.put("run/a", [SMALL])
     with pytest.raises(BadInputError, match="erased"):
         ledger.content.read("default", "run/a", digest(SMALL))
+
+
+def test_destroying_one_runs_key_spares_another_run(ledger, destroyed_for_one_run):
     assert ledger.content.read("default", "run/b", digest(SMALL)) == SMALL

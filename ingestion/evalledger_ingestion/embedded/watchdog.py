@@ -4,9 +4,9 @@ The kernel drops a dead process's file locks, so three of them tell the truth ev
 
 - `users.lock` is shared by every command that uses the server. Whoever gets it alone may stop the server.
 - `server.lock` is inherited by the server and all its children: while it is held, one of them lives.
-- `keeper.lock` is inherited by the one keeper process, which waits for `users.lock`.
+- `keeper.lock` is inherited by the one watchdog process, which waits for `users.lock`.
 
-This file is also the keeper's script, and so imports only the standard library.
+This file is also the watchdog's script, and so imports only the standard library.
 """
 
 import fcntl
@@ -23,6 +23,7 @@ SOCKET_PREFIX = "evalledger-pg-"
 
 
 def try_lock(file: BinaryIO) -> bool:
+    """Takes an exclusive lock on the file if nobody holds one, and says whether it did."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -31,15 +32,18 @@ def try_lock(file: BinaryIO) -> bool:
 
 
 def server_status(folder: Path) -> list[str]:
-    """The lines of `postmaster.pid`: the process id is the first, the state the eighth."""
+    """Returns the lines of `postmaster.pid`: the process id is the first, and the state the eighth."""
     try:
         return (folder / "data" / "postmaster.pid").read_text(errors="replace").splitlines()
     except FileNotFoundError:
         return []
 
 
-def clear_remains(folder: Path) -> None:
-    """Only with `server.lock` held. A stale process id may be a zombie's, which would stop the next start."""
+def remove_stale_files(folder: Path) -> None:
+    """Removes a stopped server's process id file and socket. The caller holds `server.lock`.
+
+    A stale process id may be a zombie's, which would prevent the next start.
+    """
     (folder / "data" / "postmaster.pid").unlink(missing_ok=True)
     link = folder / "socket"
     if link.is_symlink():
@@ -49,7 +53,7 @@ def clear_remains(folder: Path) -> None:
 
 
 def stop_server(folder: Path, server_lock: BinaryIO) -> None:
-    """Only with `users.lock` held alone."""
+    """Stops the server, and waits until it has gone. The caller holds `users.lock` exclusively."""
     asked = False
     while not try_lock(server_lock):
         if not asked and (status := server_status(folder)):
@@ -57,16 +61,17 @@ def stop_server(folder: Path, server_lock: BinaryIO) -> None:
             with suppress(ProcessLookupError):
                 os.kill(int(status[0]), signal.SIGINT)  # A fast shutdown: roll back, checkpoint, exit.
         time.sleep(0.005)
-    clear_remains(folder)
+    remove_stale_files(folder)
 
 
-def keep(folder: Path, keeper_lock: int) -> None:
+def watch(folder: Path, watchdog_lock: int) -> None:
+    """Waits until the server has no users, and then stops it."""
     with (folder / "users.lock").open("ab") as users, (folder / "server.lock").open("ab") as server_lock:
         fcntl.flock(users, fcntl.LOCK_EX)
         stop_server(folder, server_lock)
-        # Before `users.lock` is let go, or the next user would count on a keeper that is leaving.
-        os.close(keeper_lock)
+        # Before `users.lock` is let go, or the next user would count on a watchdog that is leaving.
+        os.close(watchdog_lock)
 
 
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), int(sys.argv[2]))
+    watch(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,4 +1,4 @@
-"""Keeps track of the files on the shelf that no object has, so that none is left there for good.
+"""Tracks the blob store's files that belong to no object, so that none is left there for good.
 
 A file is listed before it is written, and leaves the list in the transaction that stores its object. Only listed files
 are removed. One that this database has never heard of may belong to another ledger, or to a later backup.
@@ -11,19 +11,20 @@ from evalledger_ingestion.content.shelf import Folder, Shelf, StoreError
 from evalledger_ingestion.store.database import Database, Sql
 
 
-def announce(sql: Sql, team: str, file: str, size: int) -> None:
+def register(sql: Sql, team: str, file: str, size: int) -> None:
+    """Lists a file that is about to be written."""
     sql.execute("INSERT INTO evalledger.loose_files VALUES (%s, %s, %s, false)", [team, file, size])
 
 
-def adopt(sql: Sql, team: str, file: str) -> None:
-    """Takes the file off the list, unless a sweep has given it up."""
+def mark_stored(sql: Sql, team: str, file: str) -> None:
+    """Takes a file off the list because an object has it. It raises if a sweep has already discarded the file."""
     sql.execute("DELETE FROM evalledger.loose_files WHERE team = %s AND file = %s AND NOT discarded", [team, file])
     if not sql.rowcount:
-        raise StoreError("storage_unavailable", "the upload was given up before it ended; send it again")
+        raise StoreError("storage_unavailable", "the upload took too long and was discarded; send it again")
 
 
 def discard(sql: Sql, team: str, file: str) -> None:
-    """Marks the file for removal, unless an object has adopted it."""
+    """Marks the file for removal, unless an object already has it."""
     sql.execute("UPDATE evalledger.loose_files SET discarded = true WHERE team = %s AND file = %s", [team, file])
 
 
@@ -42,7 +43,7 @@ def delete_objects(sql: Sql, team: str, owner: str, digests: Sequence[str], *, e
     )
 
 
-def due(database: Database, team: str, grace_seconds: float) -> list[str]:
+def discard_stale(database: Database, team: str, grace_seconds: float) -> list[str]:
     """Discards the files whose writers have been silent for that long, and returns all that are discarded."""
     with database.reading() as sql:
         sql.execute(
@@ -55,11 +56,11 @@ def due(database: Database, team: str, grace_seconds: float) -> list[str]:
         return [row["file"] for row in sql]
 
 
-def remove(database: Database, shelf: Shelf, team: str, file: str) -> None:
+def remove(database: Database, blobs: Shelf, team: str, file: str) -> None:
     """Removes a discarded file, and whatever a killed writer left of it."""
     if FILE_NAME.fullmatch(file):
-        shelf.remove(file)
-        if isinstance(shelf, Folder):
-            shelf.remove_drafts(file)
+        blobs.remove(file)
+        if isinstance(blobs, Folder):
+            blobs.remove_drafts(file)
     with database.reading() as sql:
         sql.execute("DELETE FROM evalledger.loose_files WHERE team = %s AND file = %s", [team, file])

@@ -1,0 +1,66 @@
+"""Checking events against the streams and keys that a process remembers changes no answer."""
+
+from functools import partial
+
+from evalledger_ingestion.admission.admit import Admission
+from tests.ingestion.appending import OPENING, opened, outcome_of
+from tests.support.server import problem
+from tests.support.streams import HOST, OTHER_DIGEST, OTHER_HOST, Stream, altered, payload_of, rows
+
+
+def test_a_row_whose_answer_was_never_uploaded_is_refused_though_nothing_was_read_first(ledger):
+    line, size = opened(ledger).lines[OPENING], ledger.plane.size()
+    (row,) = payload_of(line)["data"]["rows"]
+    assert outcome_of(ledger.append, [altered(line, data={"rows": [row | {"answer": OTHER_DIGEST}]})]) == (
+        "artifact_missing",
+        1,
+    )
+    assert outcome_of(ledger.append, [line]) == [size + 1]
+
+
+def test_appends_and_assignments_by_another_process_override_remembered_streams(ledger):
+    stream, size = opened(ledger, 4), ledger.plane.size()
+    other, lines = Admission(ledger.database, ledger.content), stream.lines[OPENING:]
+    other.append("default", lines[:1])
+    assert outcome_of(ledger.append, lines[1:2]) == [size + 2]
+    other.append("default", lines[2:3])
+    assert outcome_of(ledger.append, [altered(lines[2], time="2027-01-01T00:00:00Z")]) == ("conflict", 1)
+    assert outcome_of(ledger.append, lines[2:3]) == [size + 3]
+    ledger.admission = other
+    ledger.enrol(OTHER_HOST.public_key, "developer")
+    ledger.assign(stream.run, OTHER_HOST.key_id)
+    assert outcome_of(ledger.append, lines[3:]) == ("wrong_host", 1)
+
+
+def test_a_key_that_another_process_revoked_appends_nothing_and_gets_no_receipt(team, cli, monkeypatch):
+    lines = team.stream(rows(*"PPP"), chunk=1).lines
+    assert team.ingest(lines[: OPENING + 1]).status_code == 200
+    for name, value in {"DATABASE_URL": team.server.database_url, "HOME": team.server.home, "TEAM": team.name}.items():
+        monkeypatch.setenv(f"EVALLEDGER_{name}", str(value))
+    assert cli("host", "revoke", HOST.key_id).exit == 0
+    for sent in (lines[OPENING + 1 : OPENING + 2], lines[:1]):
+        assert problem(team.ingest(sent)) == (403, "key_inactive")
+
+
+def test_an_event_that_a_restore_took_away_can_be_sent_again_to_a_process_that_remembers_it(ledger, sql):
+    line, size = opened(ledger).lines[OPENING], ledger.plane.size()
+    tables = ("events", "positions", "logs", "streams")
+    for table in tables:
+        sql(f"CREATE TEMPORARY TABLE old_{table} AS TABLE evalledger.{table}")
+    assert outcome_of(ledger.append, [line]) == [size + 1]
+    for table in tables:
+        sql(f"DELETE FROM evalledger.{table}; INSERT INTO evalledger.{table} TABLE old_{table}")
+    assert outcome_of(ledger.append, [line]) == [size + 1]
+
+
+def test_remembered_keys_change_no_refusal_and_admit_nothing_by_themselves(ledger, sql):
+    stream, unsent = opened(ledger), Stream().measured().upload(ledger)
+    send = partial(
+        ledger.admission.append, "default", keys=ledger.admission.history("default").keys, sender=HOST.key_id
+    )
+    ledger.enrol(OTHER_HOST.public_key, "developer")
+    assert outcome_of(send, [altered(stream.lines[OPENING], OTHER_HOST)]) == ("wrong_host", 1)
+    ledger.api.hosts.revoke(HOST.key_id)
+    assert outcome_of(send, [b"not an event"]) == ("key_inactive", None)
+    sql("DELETE FROM evalledger.streams")
+    assert outcome_of(send, unsent.lines) == ("unknown_key", None)

@@ -122,7 +122,7 @@ def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
     trace, span = chained
     reported = {"traceId": trace, "spanId": span, "name": PLANTED}
     export = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [reported]}]}]}).encode()
-    ledger.api.traces.take(export, True)
+    ledger.store_spans(export, True)
     assert holding(ledger, sql, home, PLANTED) == {"run", "evidence", "spans"}
     command = {
         "span": ["trace", "erase", f"{trace}/{span}"],
@@ -136,7 +136,7 @@ def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
     assert {one["unavailable"] for one in cli("trace", "show", trace).data["spans"]} == {"evidence_erased"}
     assert reasons(ledger, desk.run, desk.first, 1) == ["evidence_erased" if level == "run" else None] * 3
     if level != "run":
-        assert (cli("rebuild").exit, ledger.api.traces.take(export, True).total()) == (0, 1)
+        assert (cli("rebuild").exit, ledger.store_spans(export, True).total()) == (0, 1)
         assert "spans" not in holding(ledger, sql, home, PLANTED)
     assert desk.is_sound()
     cli("export", "--out", "bundle")
@@ -200,9 +200,7 @@ def test_what_others_report_under_an_erased_trace_goes_however_often_and_wheneve
 
     def report(trace, name=PLANTED):
         spans = [{"traceId": trace, "spanId": "1" * 16, "name": name}]
-        return ledger.api.traces.take(
-            json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode(), True
-        )
+        return ledger.store_spans(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode(), True)
 
     def score(trace):
         ledger.api.scores.post(NewScore(source="telemetry", trace_id=trace, name="liked", value=1, comment=PLANTED))

@@ -148,7 +148,7 @@ def test_an_outage_is_never_taken_for_a_lost_object_and_the_same_request_works_a
 def test_an_outage_is_not_taken_for_missing_evidence(in_bucket, relay, ledger):
     spans = [{"traceId": "a" * 32, "spanId": "1" * 16, "name": "long"}]
     spans[0]["attributes"] = [{"key": f"k{n}", "value": {"stringValue": LONG[:16_000]}} for n in range(8)]
-    ledger.api.traces.take(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode(), True)
+    ledger.store_spans(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode(), True)
     relay.cut()
     with pytest.raises(UnavailableError, match="cannot reach the content bucket"):
         ledger.api.traces.page("a" * 32)

@@ -14,6 +14,7 @@ import pytest
 from evalledger import LedgerError
 from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
+from evalledger_api.operations.traces import TracesHandler
 from evalledger_ingestion.control import work
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.events.work import DECISIONS
@@ -84,7 +85,7 @@ def report(trace, name, span="1" * 16):
     spans = [{"traceId": trace, "spanId": span, "name": name}]
     with unreconciled_ledger() as local:
         export = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
-        return local.api.traces.take(export.encode(), True).total()
+        return TracesHandler(local.api.caller).store_export(export.encode(), True).total()
 
 
 def size():

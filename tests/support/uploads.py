@@ -2,7 +2,6 @@
 
 import io
 
-from evalledger import Client
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -23,14 +22,13 @@ def archive(workflow, *contents, folder="files"):
 
 
 def transfers_of(api):
-    """The SDK's client keeps the routes that take archives to itself."""
-    return (api._remote if isinstance(api, Client) else api).transfers
+    return api.transfers
 
 
 def upload(api, **files):
     """Uploads a version with all of its files, and returns its digest."""
     workflow = version(**files)
-    assert transfers_of(api).upload_workflow(archive(workflow, *set(files.values()))).missing == []
+    assert api.transfers.upload_workflow(archive(workflow, *set(files.values()))).missing == []
     return workflow.digest
 
 

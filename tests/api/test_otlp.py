@@ -15,7 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from evalledger._cli.commands import traces
+from evalledger._cli.commands import retention
 from evalledger_kernel.permissions import ADMINISTER, require
 from tests.support.desk import plan, validator
 from tests.support.server import problem
@@ -103,10 +103,10 @@ def test_reads_name_the_reader_to_those_who_may_list_principals(team, monkeypatc
     team.http("POST", "/v1/traces", headers=JSON, content=export(span(1)))
     team.admin.traces.span(TRACE, f"{1:016x}")
     reader = team.admin.team.me().principal
-    monkeypatch.setattr(traces, "open_api", lambda: nullcontext(team.admin))
-    assert reader.name == traces.reads(1).lines[-1][1][0].strip()
+    monkeypatch.setattr(retention, "open_api", lambda: nullcontext(team.admin))
+    assert reader.name == retention.reads(1).lines[-1][1][0].strip()
     monkeypatch.setattr(team.admin.team, "principals", lambda **_: require([], ADMINISTER))
-    assert reader.id == traces.reads(1).lines[-1][1][0].strip()
+    assert reader.id == retention.reads(1).lines[-1][1][0].strip()
 
 
 def test_a_request_that_cannot_be_read_gets_the_protocols_own_status(team):

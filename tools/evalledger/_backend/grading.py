@@ -1,12 +1,11 @@
-"""Grading, from a command's side: the config that is in force, and waiting for a worker."""
+"""Asks for grading passes and decisions on behalf of a command, and waits for a worker to finish them."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
-from evalledger._backend.connect import Api, Backend, open_backend
-from evalledger._local.home import Home
+from evalledger._backend.connect import Api, Backend
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.readiness import source_of
 from evalledger_kernel.paging import every
@@ -17,17 +16,11 @@ View = TypeVar("View", PassView, DecisionView)
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 0.5
-_SAY_SECONDS = 3
-
-
-@contextmanager
-def configured() -> Iterator[Backend]:
-    with open_backend(Home.from_environment(), writing=True) as backend:
-        backend.take_config()
-        yield backend
+_PROGRESS_SECONDS = 3
 
 
 def readiness(backend: Backend, plan: GradingPlan) -> Readiness:
+    """Checks whether the plan can run. A local ledger first asks the plan's connectors for their tools."""
     backend.take_config()
     planned = {(stage.evaluator_id, stage.version) for stage in plan.stages}
     versions = (one for one in every(backend.api.evaluators.page) if (one.evaluator_id, one.version) in planned)
@@ -35,39 +28,49 @@ def readiness(backend: Backend, plan: GradingPlan) -> Readiness:
     return backend.api.grading.readiness(plan)
 
 
-def _until_closed(view: View, look: Callable[[], View], tell: Callable[[str], None]) -> View:
-    pause, said_at = _FIRST_PAUSE, time.monotonic()
+def _tell_progress(view: PassView | DecisionView, tell: Callable[[str], None]) -> None:
+    if view.status == "queued":
+        tell("Waiting for a worker; `evalledger serve` or `evalledger worker` runs one")
+    elif isinstance(view, PassView):
+        counts = view.counts
+        left = counts.pending + counts.running + counts.waiting
+        waiting = f", {counts.waiting:,} waiting for evidence" if counts.waiting else ""
+        tell(f"Graded {counts.planned - left:,} of {counts.planned:,}{waiting}")
+
+
+def _poll_until_closed(view: View, fetch: Callable[[], View], tell: Callable[[str], None]) -> View:
+    pause = _FIRST_PAUSE
+    told_at = time.monotonic()
     while not view.closed:
-        if time.monotonic() - said_at > _SAY_SECONDS:
-            said_at = time.monotonic()
-            if view.status == "queued":
-                tell("Waiting for a worker (one runs in `serve` or `worker`)")
-            elif isinstance(view, PassView):
-                counts = view.counts
-                left = counts.pending + counts.running + counts.waiting
-                waiting = f", {counts.waiting:,} waiting for evidence" * bool(counts.waiting)
-                tell(f"Graded {counts.planned - left:,} of {counts.planned:,}{waiting}")
-        time.sleep(pause := min(pause * 1.3, _LONGEST_PAUSE))
-        view = look()
+        if time.monotonic() - told_at > _PROGRESS_SECONDS:
+            told_at = time.monotonic()
+            _tell_progress(view, tell)
+        pause = min(pause * 1.3, _LONGEST_PAUSE)
+        time.sleep(pause)
+        view = fetch()
     return view
 
 
-def graded(backend: Backend, request: Callable[[Api], PassView], tell: Callable[[str], None]) -> PassView:
+def wait_for_pass(backend: Backend, request: Callable[[Api], PassView], tell: Callable[[str], None]) -> PassView:
+    """Requests a grading pass, and returns it once it has ended. The first Ctrl-C cancels it."""
+    api = backend.api
     with backend.worker(False, tell) as work_on:
-        pass_id = (view := request(api := backend.api)).pass_id
+        view = request(api)
+        pass_id = view.pass_id
         work_on(pass_id)
         try:
-            return _until_closed(view, lambda: api.passes.get(pass_id), tell)
+            return _poll_until_closed(view, lambda: api.passes.get(pass_id), tell)
         except KeyboardInterrupt:
-            tell("Cancelling the pass once its calls have answered; interrupt again to stop waiting")
+            tell("Cancelling the grading pass once its calls have answered; interrupt again to stop waiting")
             with suppress(BadInputError):  # It has just ended.
                 api.passes.cancel(pass_id)
-            return _until_closed(view, lambda: api.passes.get(pass_id), tell)
+            return _poll_until_closed(view, lambda: api.passes.get(pass_id), tell)
 
 
 def decided(backend: Backend, request: Callable[[Api], DecisionView], tell: Callable[[str], None]) -> DecisionView:
+    """Requests a decision, and returns it once it has been made."""
     with backend.worker(False, tell) as work_on:
         view = request(backend.api)
         if not view.closed:
             work_on(view.decision_id)
-        return _until_closed(view, lambda: backend.api.decisions.get(view.decision_id), tell)
+        return _poll_until_closed(view, lambda: backend.api.decisions.get(view.decision_id), tell)

@@ -1,15 +1,15 @@
-"""A run as the command line shows it: its view, its policy, and some rows with their answers."""
+"""Collects what the command line shows of a run or a grading pass, and writes report files."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nsmallest
-from itertools import islice
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from evalledger._backend.connect import Api
+from evalledger._backend.pages import first_items
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.events.envelope import read_admitted
@@ -18,7 +18,7 @@ from evalledger_kernel.grading.views import shown_pass, standing_decision
 from evalledger_kernel.paging import every
 from evalledger_kernel.rows import explaining_log, variant_labels, with_answer
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
+from evalledger_schemas.api import RowView
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
@@ -30,7 +30,10 @@ from evalledger_schemas.views import RunView
 
 @dataclass(frozen=True)
 class PassReport:
-    """`answers` has those of the executions' rows that may be read."""
+    """A grading pass with its first executions, and whether there are `more`.
+
+    `answers` has the answers of those executions by row, if the caller may read them.
+    """
 
     view: PassView
     executions: list[ExecutionView]
@@ -39,12 +42,13 @@ class PassReport:
 
 
 def of_pass(api: Api, view: PassView, limit: int, with_passed: bool = False) -> PassReport:
-    listed = every(api.passes.executions, view.pass_id, passed=with_passed, limit=min(limit + 1, MAX_PAGE_ITEMS))
-    found = list(islice(listed, limit + 1))
+    """Reads the first `limit` executions of a grading pass, by default leaving out those that passed."""
+    found = first_items(limit + 1, api.passes.executions, view.pass_id, passed=with_passed)
     return PassReport(view, found[:limit], answers_of(api, view.run_id, found[:limit]), len(found) > limit)
 
 
 def answers_of(api: Api, run: str, executions: list[ExecutionView]) -> dict[int, SavedAnswer]:
+    """Returns the answers that the executions graded, by row, or none if the caller may not read them."""
     with suppress(NotAuthorisedError):
         rows = (api.runs.answer(run, index) for index in {execution.row for execution in executions})
         return {one.row.index: one.answer for one in rows if one.answer}
@@ -53,8 +57,9 @@ def answers_of(api: Api, run: str, executions: list[ExecutionView]) -> dict[int,
 
 @dataclass(frozen=True)
 class RunReport:
-    """A run under one of its decisions. `policy` and `variant_labels` are absent where content cannot be read.
+    """A run under one of its decisions, with its first rows, and whether there are `more`.
 
+    `policy` and `variant_labels` are missing if the caller cannot read content.
     `graded` is the grading pass that the decision read or, if it read none, the selected one.
     """
 
@@ -68,18 +73,21 @@ class RunReport:
     standing: Standing | None = None
 
 
-def _under(view: RunView, decision: DecisionView) -> RunView:
-    """Gives the run with this decision's verdict, whatever has been decided since."""
-    return view.but(
-        gate=decision.gate,
-        policy=decision.policy,
-        baseline=decision.baseline,
-        decided_pass=decision.pass_id,
-        decision=None if decision.decision_id == view.run_id else decision.decision_id,
+def _with_decision(view: RunView, decision: DecisionView) -> RunView:
+    """Returns the run with this decision's verdict, whatever has been decided since."""
+    return view.model_copy(
+        update={
+            "gate": decision.gate,
+            "policy": decision.policy,
+            "baseline": decision.baseline,
+            "decided_pass": decision.pass_id,
+            "decision": None if decision.decision_id == view.run_id else decision.decision_id,
+        }
     )
 
 
 def labels_of_variants(api: Api, view: RunView) -> dict[str, str]:
+    """Returns the label of each of the run's variants, or none if the caller may not read them."""
     try:
         return variant_labels(api.runs.answer, view)
     except NotAuthorisedError:
@@ -89,33 +97,33 @@ def labels_of_variants(api: Api, view: RunView) -> dict[str, str]:
 def from_ledger(
     api: Api, view: RunView, limit: int, with_passed: bool = False, decision: DecisionView | None = None
 ) -> RunReport:
-    """Reports the run's standing verdict, or that of the `decision` which a command has asked for."""
+    """Reads a run's report from the ledger, under `decision` or, by default, its current verdict."""
 
     def first_rows(answers: bool) -> list[RowView]:
-        size = min(limit + 1, MAX_PAGE_ITEMS)
-        return list(
-            islice(every(api.runs.rows, view.run_id, passed=with_passed, answers=answers, limit=size), limit + 1)
-        )
+        return first_items(limit + 1, api.runs.rows, view.run_id, passed=with_passed, answers=answers)
 
-    view = _under(view, decision) if decision else view
-    policy = standing = None
+    if decision:
+        view = _with_decision(view, decision)
+    policy = None
+    authority = None
     with suppress(LedgerError):
         policy = api.decisions.policy(view.decision) if view.decision else api.runs.workflow(view.workflow).policy
     with suppress(LedgerError):
-        standing = api.gates.standing(view.run_id, decision=standing_decision(view)) if view.sealed else None
+        authority = api.gates.standing(view.run_id, decision=standing_decision(view)) if view.sealed else None
     try:
         rows = first_rows(answers=True)
     except NotAuthorisedError:
-        withheld = "its label and answer need evaluation.content.read"
+        withheld = "to see its label and answer, you need the permission evaluation.content.read"
         rows = [RowView(row=shown.row, unavailable=withheld) for shown in first_rows(answers=False)]
     pass_id = shown_pass(view)
     graded = of_pass(api, api.passes.get(pass_id), limit, with_passed) if pass_id else None
     later = api.decisions.get(view.decision) if view.decision else None
     labels = labels_of_variants(api, view)
-    return RunReport(view, policy, rows[:limit], len(rows) > limit, labels, graded, later, standing)
+    return RunReport(view, policy, rows[:limit], len(rows) > limit, labels, graded, later, authority)
 
 
 def write(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], bytes]) -> None:
+    """Writes each report file with the bytes that `make` returns for its format."""
     for kind, path in files.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,7 +133,7 @@ def write(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], byt
 
 
 def explanation(api: Api, view: RunView) -> str | None:
-    """Why the last attempt did not succeed, as its host put it."""
+    """Returns the host's explanation of why the last attempt did not succeed, if there is one that can be read."""
     with suppress(LedgerError, ValidationError):
         if log := explaining_log(view, every(api.runs.artifacts, view.run_id)):
             return Explanation.model_validate_json(b"".join(api.runs.artifact(view.run_id, log))).explanation
@@ -139,16 +147,18 @@ def _bundle_rows(bundle: Path) -> Iterator[Row]:
 
 
 def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
-    """Reports a bundle that this command has just written."""
+    """Reads a run's report from a bundle that this command has just written, and so need not verify."""
 
-    def answered(row: Row) -> RowView:
+    def row_view(row: Row) -> RowView:
         return with_answer(row, [artifact_path(bundle, row.answer).read_bytes()])
 
     view = facts.view(facts.total_cost)
-    troubled = (row for row in _bundle_rows(bundle) if standing(row) < CLEAN)
-    first = nsmallest(limit + 1, troubled, key=lambda row: (standing(row), row.index))
-    wanted = {one.row for one in view.variants}
-    of_variants = {row.index: row for row in _bundle_rows(bundle) if row.index in wanted} if wanted else {}
-    labels = variant_labels(lambda run, index: answered(of_variants[index]), view)
+    not_clean = (row for row in _bundle_rows(bundle) if standing(row) < CLEAN)
+    first = nsmallest(limit + 1, not_clean, key=lambda row: (standing(row), row.index))
+    variant_indexes = {one.row for one in view.variants}
+    variant_rows = (
+        {row.index: row for row in _bundle_rows(bundle) if row.index in variant_indexes} if variant_indexes else {}
+    )
+    labels = variant_labels(lambda run, index: row_view(variant_rows[index]), view)
     policy = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version.policy
-    return RunReport(view, policy, [answered(row) for row in first[:limit]], len(first) > limit, labels)
+    return RunReport(view, policy, [row_view(row) for row in first[:limit]], len(first) > limit, labels)

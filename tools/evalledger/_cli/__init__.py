@@ -1,1 +1,1 @@
-"""The command line."""
+"""The `evalledger` command line."""

@@ -1,42 +1,33 @@
-"""The limits that `serve` and `runner serve` put on their listeners, with their defaults."""
+"""The options that `serve` and `runner serve` share for their listeners, with the defaults."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated
 
 from typer import Option
 
-if TYPE_CHECKING:
-    from evalledger_api.web.connection import ConnectionLimits
+CONNECTIONS = 1024
+UPLOADS = 32
+TOKENLESS_RATE = 20
+HEAD_SECONDS = 10
+STALL_SECONDS = 30
+IDLE_SECONDS = 5
 
-CONNECTIONS, UPLOADS, TOKENLESS_RATE = 1024, 32, 20
-HEAD_SECONDS, STALL_SECONDS, IDLE_SECONDS = 10, 30, 5
-
-MaxConnections = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="Connections to each listener.")]
-MaxUploads = Annotated[int, Option(metavar="N", min=1, help="Uploads at once; a team may have half.")]
-TokenlessRateLimit = Annotated[
-    int | None, Option(metavar="N", min=1, help="Requests a second with no valid credential, for each address.")
+Port = Annotated[int, Option(metavar="N", min=0, max=65_535, help="The port to listen on; 0 picks a free one.")]
+TlsCert = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this certificate chain.")]
+TlsKey = Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")]
+MaxConnections = Annotated[
+    int, Option(metavar="N", min=1, max=1_000_000, help="The most open connections to each listener.")
 ]
-HeadSeconds = Annotated[int, Option(metavar="N", min=1, max=3600, help="Time to send a request's headers.")]
-StallSeconds = Annotated[int, Option(metavar="N", min=1, max=3600, help="Time that a body or its reader may stall.")]
-IdleSeconds = Annotated[int, Option(metavar="N", min=1, max=86_400, help="Time between a connection's requests.")]
-
-
-@dataclass(frozen=True)
-class ListenerLimits:
-    connections: int
-    uploads: int
-    tokenless_rate: int
-    head_seconds: int
-    stall_seconds: int
-    idle_seconds: int
-
-    def for_each_of(self, listeners: int, warn: Callable[[str], object]) -> "ConnectionLimits":
-        """The limits of each of a process's listeners, with no more connections than it can open files for."""
-        from evalledger_api.web.connection import ConnectionLimits
-        from evalledger_api.web.sockets import connections_that_fit
-
-        connections = connections_that_fit(self.connections, listeners)
-        if connections < self.connections:
-            warn(f"the limit on open files leaves room for only {connections} connections to each listener")
-        return ConnectionLimits(connections, self.head_seconds, self.stall_seconds, self.idle_seconds)
+MaxUploads = Annotated[int, Option(metavar="N", min=1, help="The most uploads at once. One team may use half of them.")]
+TokenlessRateLimit = Annotated[
+    int | None, Option(metavar="N", min=1, help="The most requests a second from an address with no valid credential.")
+]
+HeadSeconds = Annotated[
+    int, Option(metavar="N", min=1, max=3600, help="How long a client may take to send a request's headers.")
+]
+StallSeconds = Annotated[
+    int, Option(metavar="N", min=1, max=3600, help="How long a client may stall while it sends or reads a body.")
+]
+IdleSeconds = Annotated[
+    int, Option(metavar="N", min=1, max=86_400, help="How long a connection may stay idle between requests.")
+]

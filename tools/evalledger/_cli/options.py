@@ -1,48 +1,47 @@
-"""The arguments that several commands share."""
+"""The arguments and options that several commands share, and the parsing of their values."""
 
-import os
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
+from evalledger._cli.formatting import SECONDS_IN_UNIT
+from evalledger_kernel.errors import BadInputError
 
-def _use_config(context: typer.Context, path: Path | None) -> Path | None:
-    """As the variable, which a server's second process inherits."""
-    if path:
-        name, before = "EVALLEDGER_CONFIG", os.environ.get("EVALLEDGER_CONFIG", "")
-        os.environ[name] = str(path)
-        context.call_on_close(lambda: os.environ.update({name: before}))
-    return path
+MAX_ROW = 1_000_000_000
+RUN_HELP = "A run's id, a unique prefix of it, or `latest`."
 
-
-Config = Annotated[
-    Path | None,
-    Option("--config", metavar="FILE", help="The host's settings, in place of its config.yaml.", callback=_use_config),
-]
-TlsCert = Annotated[Path | None, Option(metavar="PEM", help="Serve HTTPS with this chain.")]
-TlsKey = Annotated[Path | None, Option(metavar="PEM", help="The certificate's private key.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
-Suite = Annotated[Path, Argument(metavar="DIR", help="The folder of evalledger.yaml, or the file itself.")]
-Run = Annotated[str, Argument(metavar="RUN", help="An id, a unique prefix of one, or `latest`.")]
-Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide under this policy.")]
-Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's record to this new folder.")]
-BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only a bundle, and use no database.")]
-Managed = Annotated[bool, Option("--managed", help="Have a worker do it and sign it. This takes no host key.")]
-Baseline = Annotated[str | None, Option(metavar="RUN", help="Compare with this, and not with the promoted one.")]
-Junit = Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit XML report.")]
-Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a report for a pull request.")]
-Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a report for a spreadsheet.")]
-ReportKind = Literal["junit", "markdown", "csv"]
-Yes = Annotated[bool, Option("--yes", help="Do not ask.")]
+Suite = Annotated[Path, Argument(metavar="DIR", help="The folder that holds evalledger.yaml, or that file.")]
+Run = Annotated[str, Argument(metavar="RUN", help=RUN_HELP)]
+GradingPass = Annotated[str, Argument(metavar="PASS", help="A grading pass's id, or a unique prefix of it.")]
+PrincipalName = Annotated[str, Argument(metavar="PRINCIPAL", help="A team member's name or id.")]
+Row = Annotated[int, Option(metavar="N", min=0, max=MAX_ROW, help="The row's number, counting from 0.")]
+Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide with the policy in this file.")]
+GateName = Annotated[str | None, Option("--gate", metavar="NAME", help="The gate's name, or its policy file.")]
+Baseline = Annotated[str | None, Option(metavar="RUN", help="Compare with this run instead of the promoted baseline.")]
+WithPassed = Annotated[bool, Option("--all", help="Also list those that passed.")]
 Limit = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask for confirmation.")]
+
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit XML report.")]
+Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown report, for a pull request.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a CSV report, for a spreadsheet.")]
+ReportFormat = Literal["junit", "markdown", "csv"]
 
 
-def group(**options: Any) -> typer.Typer:
-    return typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, **options)
+def report_files(junit: Path | None, markdown: Path | None, csv: Path | None) -> dict[ReportFormat, Path]:
+    """Returns the file for each report format that was asked for."""
+    files: dict[ReportFormat, Path | None] = {"junit": junit, "markdown": markdown, "csv": csv}
+    return {report_format: path for report_format, path in files.items() if path}
 
 
-def report_files(junit: Path | None, markdown: Path | None, csv: Path | None) -> dict[ReportKind, Path]:
-    given: dict[ReportKind, Path | None] = {"junit": junit, "markdown": markdown, "csv": csv}
-    return {kind: path for kind, path in given.items() if path}
+def parse_duration(text: str, option: str) -> int | None:
+    """Returns the seconds in a duration such as `90d`, or None for `never`. An error names `option`."""
+    text = text.strip().lower()
+    if text == "never":
+        return None
+    parts = re.fullmatch(r"([0-9]{1,9}) ?([smhd])", text)
+    if not parts:
+        raise BadInputError("usage", f"{option} takes a time such as 90d, 12h, 30m or 45s, or never")
+    return int(parts[1]) * SECONDS_IN_UNIT[parts[2]]

@@ -1,4 +1,4 @@
-"""What a command gives back, and the one place where an error becomes an exit code."""
+"""What a command returns, and the exit code of each verdict and each kind of error."""
 
 import errno
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from evalledger._cli.terminal import Line
 from evalledger_kernel.errors import (
     BadInputError,
     LedgerError,
@@ -16,6 +17,8 @@ from evalledger_kernel.errors import (
 
 
 class Exit(IntEnum):
+    """The exit codes of the command."""
+
     DONE = 0
     GATE_FAILED = 1
     BAD_INPUT = 2
@@ -27,27 +30,28 @@ class Exit(IntEnum):
 
 VERDICT_EXITS = {"pass": Exit.DONE, "fail": Exit.GATE_FAILED, "inconclusive": Exit.GATE_INCONCLUSIVE}
 
-_FAMILIES = {
+_ERROR_EXITS = {
     BadInputError: Exit.BAD_INPUT,
     NotAuthorisedError: Exit.NOT_AUTHORISED,
     VerificationError: Exit.VERIFICATION_FAILED,
 }
 
-# A line for people: plain pieces, and pieces with a style. The terminal module makes each one harmless.
-Line = str | Sequence[str | tuple[str, str]]
-
 
 @dataclass(frozen=True)
 class Outcome:
-    """`reveals` is for a command whose purpose is to print a new credential. Any other answer has them masked."""
+    """A command's result: `data` for --json, `lines` for people, and the exit code.
+
+    Credentials in it are masked, unless the command's purpose is to print a new one and it sets `reveals_credential`.
+    """
 
     data: dict[str, Any]
     lines: Sequence[Line]
     exit: Exit = Exit.DONE
-    reveals: bool = False
+    reveals_credential: bool = False
 
 
 def as_ledger_error(error: BaseException) -> LedgerError:
+    """Returns any exception as an error with a stable code and a message for the user."""
     if isinstance(error, LedgerError):
         return error
     if isinstance(error, KeyboardInterrupt):
@@ -71,5 +75,8 @@ def as_ledger_error(error: BaseException) -> LedgerError:
 
 
 def exit_of(error: LedgerError) -> Exit:
-    """Any other refusal is of an event that this program signed, and so a fault of ours."""
-    return next((code for family, code in _FAMILIES.items() if isinstance(error, family)), Exit.UNAVAILABLE)
+    """Returns the exit code for an error.
+
+    An error of any other kind is the refusal of an event that this program signed, and so a fault of evalledger.
+    """
+    return next((code for family, code in _ERROR_EXITS.items() if isinstance(error, family)), Exit.UNAVAILABLE)

@@ -1,44 +1,27 @@
-"""A run, for people and as JSON."""
+"""Formats a run and its rows, as text and as JSON."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from evalledger._backend.reports import RunReport
-from evalledger._cli.outcome import Line
+from evalledger._cli.formatting import INDENT, STYLES, counted, field_lines, labelled, short_id
 from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
-from evalledger._cli.terminal import clip
-from evalledger._cli.words import SHORT_ID, STYLES, field_lines, labelled
+from evalledger._cli.terminal import Line, clip
 from evalledger_kernel.gate.words import cost_words, explain, variant_name, variant_words
 from evalledger_kernel.governance.authority import WORDS
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.releases import Standing
 from evalledger_schemas.rows import Score
-from evalledger_schemas.views import Counts, Metered, RunView
+from evalledger_schemas.views import Counts, RunView
 
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
 _SHOWN_VARIANTS = 20
-
-
-def _metered_words(metered: Metered | None) -> str:
-    if metered is None:
-        return ""
-    tokens = f", {metered.input_tokens:,} tokens in and {metered.output_tokens:,} out"
-    return f"; metered {metered.calls:,} calls" + tokens * bool(metered.input_tokens or metered.output_tokens)
-
-
-def _counts_words(counts: Counts) -> str:
-    others = [f"{count:,} {name}" for name, count in counts if count and name not in ("planned", "passed")]
-    planned = "an unknown number" if counts.planned is None else f"{counts.planned:,}"
-    return f"{', '.join([f'{counts.passed:,} passed', *others])}, of {planned} planned"
-
-
-def _policy_words(policy: Policy) -> str:
-    return "every planned case must pass" if policy == every_case_passes() else policy.name
+_ISOLATION_WORDS = {"sandbox": "ran in a sandbox", "none": "ran without a sandbox", None: "has not started"}
 
 
 def view_data(view: RunView, policy: Policy | None, variant_labels: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """`gate.reasons` is exactly what was signed; `gate.messages` has the same in words."""
+    """Returns a run's summary for --json. `gate.reasons` is what was signed, and `gate.messages` the same in words."""
     data = view.model_dump()
     data["gate"]["messages"] = [explain(reason, policy, variant_labels) for reason in view.gate.reasons]
     for variant in data["variants"]:
@@ -46,7 +29,7 @@ def view_data(view: RunView, policy: Policy | None, variant_labels: Mapping[str,
     return data
 
 
-def _scores(shown: RowView) -> dict[str, Score]:
+def _named_scores(shown: RowView) -> dict[str, Score]:
     names = shown.answer.score_names if shown.answer else {}
     return {names.get(key, key): score for key, score in shown.row.scores.items()}
 
@@ -54,7 +37,7 @@ def _scores(shown: RowView) -> dict[str, Score]:
 def _row_data(shown: RowView, in_full: bool) -> dict[str, Any]:
     answer = shown.answer
     data = shown.row.model_dump() | {
-        "scores": {name: score.model_dump() for name, score in _scores(shown).items()},
+        "scores": {name: score.model_dump() for name, score in _named_scores(shown).items()},
         "label": answer.label if answer else None,
     }
     if in_full:
@@ -63,14 +46,48 @@ def _row_data(shown: RowView, in_full: bool) -> dict[str, Any]:
 
 
 def report_data(report: RunReport, in_full: bool = False) -> dict[str, Any]:
-    rows = [_row_data(shown, in_full) for shown in report.rows]
+    """Returns a run with its listed rows, for --json. `in_full` adds each row's input and whole answer."""
     return view_data(report.view, report.policy, report.variant_labels) | {
-        "rows": rows,
+        "rows": [_row_data(shown, in_full) for shown in report.rows],
         "moreRows": report.more,
         "pass": pass_report_data(report.graded) if report.graded else None,
         "standing": report.standing.model_dump() if report.standing else None,
         "latestDecision": report.decision.model_dump() if report.decision else None,
     }
+
+
+def _counts_words(counts: Counts) -> str:
+    parts = []
+    if counts.passed or counts.failed or not counts.unscored:
+        parts.append(f"{counts.passed:,} passed")
+    for name, count in counts:
+        if count and name not in ("planned", "passed"):
+            parts.append(f"{count:,} {'not scored by the suite' if name == 'unscored' else name}")
+    if counts.planned is None:
+        return f"{', '.join(parts)}; the number planned is unknown"
+    return f"{', '.join(parts)}, of {counts.planned:,} planned"
+
+
+def _attempt_words(view: RunView) -> str:
+    words = f"{view.status} ({view.cause})" if view.cause else view.status
+    if view.origin == "imported":
+        words += "; the results were imported"
+    else:
+        words += f"; the suite {_ISOLATION_WORDS[view.isolation if view.subject_mode else None]}"
+    if view.subject_mode == "separate":
+        words += ", separately from the subject"
+    if view.attempts > 1:
+        words += f"; it was the last of {view.attempts} attempts"
+    return words
+
+
+def _run_cost_words(view: RunView) -> str:
+    words = cost_words(view.cost)
+    if metered := view.metered:
+        words += f"; the gateway metered {counted(metered.calls, 'call')}"
+        if metered.input_tokens or metered.output_tokens:
+            words += f", with {metered.input_tokens:,} input and {metered.output_tokens:,} output tokens"
+    return words
 
 
 def _variant_lines(view: RunView, policy: Policy | None, labels: Mapping[str, str] | None) -> list[Line]:
@@ -79,15 +96,15 @@ def _variant_lines(view: RunView, policy: Policy | None, labels: Mapping[str, st
         for one in view.variants[:_SHOWN_VARIANTS]
     ]
     if len(view.variants) > _SHOWN_VARIANTS:
-        lines.append(f"{'':11}... and {len(view.variants) - _SHOWN_VARIANTS:,} more; --json lists them")
+        lines.append(f"{INDENT}... and {len(view.variants) - _SHOWN_VARIANTS:,} more; --json lists them")
     return lines
 
 
 def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str, str] | None = None) -> list[Line]:
+    """Returns a run's verdict, the reasons for it, and a summary of the run."""
     verdict = view.gate.verdict
-    how = {"sandbox": "executed in a sandbox", "none": "executed without a sandbox", None: "not started"}
-    return [
-        [(verdict.upper(), STYLES[verdict]), "  ", (view.name, "bold"), f"  run {view.run_id[:SHORT_ID]}"],
+    lines: list[Line] = [
+        [(verdict.upper(), STYLES[verdict]), "  ", (view.name, "bold"), f"  run {short_id(view.run_id)}"],
         *(
             labelled(reason.effect, STYLES[reason.effect], f": {explain(reason, policy, variant_labels)}")
             for reason in view.gate.reasons
@@ -95,65 +112,76 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
         "",
         f"  rows     {_counts_words(view.counts)}",
         *_variant_lines(view, policy, variant_labels),
-        f"  attempt  {view.status}{f' ({view.cause})' if view.cause else ''}, "
-        + ("imported" if view.origin == "imported" else how[view.isolation if view.subject_mode else None])
-        + ", with a separate subject" * (view.subject_mode == "separate")
-        + (f", the last of {view.attempts}" if view.attempts > 1 else ""),
-        *([f"  runner   {view.remote_runner}"] if view.remote_runner else []),
-        f"  cost     {cost_words(view.cost)}{_metered_words(view.metered)}",
-        *([f"  policy   {_policy_words(policy)}"] if policy else []),
-        *([f"  baseline run {view.baseline[:SHORT_ID]}"] if view.baseline else []),
-        *([f"  retries  run {view.parent[:SHORT_ID]}"] if view.parent else []),
-        *(["  content  erased"] if view.erased else []),
+        f"  attempt  {_attempt_words(view)}",
     ]
+    if view.remote_runner:
+        lines.append(f"  runner   {view.remote_runner}")
+    lines.append(f"  cost     {_run_cost_words(view)}")
+    if policy:
+        lines.append(f"  policy   {'every planned case must pass' if policy == every_case_passes() else policy.name}")
+    if view.baseline:
+        lines.append(f"  baseline run {short_id(view.baseline)}")
+    if view.parent:
+        lines.append(f"  retry of run {short_id(view.parent)}")
+    if view.erased:
+        lines.append("  content  erased")
+    return lines
 
 
-def _standing_lines(standing: Standing | None) -> list[Line]:
+def _authority_lines(standing: Standing | None) -> list[Line]:
+    """Says whether the decision can authorise a release, if its gate is governed."""
     if not (standing and standing.governed):
         return []
+    if standing.authoritative:
+        return ["  decision authoritative: it counts under the governed gate"]
     doubts = " and ".join(WORDS[doubt] for doubt in standing.doubts if doubt in WORDS)
-    return [
-        "  decision authoritative"
-        if standing.authoritative
-        else labelled("advisory", "yellow", f" it releases nothing: {doubts}")
-    ]
+    return [labelled("advisory", "yellow", f" this decision cannot authorise a release: {doubts}")]
 
 
-def _ungated_lines(report: RunReport) -> list[Line]:
+def _unused_grading_lines(report: RunReport) -> list[Line]:
+    """Warns of graded scores that had no part in the verdict."""
     if not report.graded:
         return []
     if report.view.sealed and report.view.selected_pass != report.view.decided_pass:
-        selected = (report.view.selected_pass or "")[:SHORT_ID]
-        return [
-            labelled("outdated", "yellow", f" pass {selected} was selected after this decision; run `evalledger gate`")
-        ]
+        selected = short_id(report.view.selected_pass or "")
+        words = f" grading pass {selected} was selected after this decision; `evalledger gate` decides again"
+        return [labelled("outdated", "yellow", words)]
     if not report.policy:
         return []
     unread = report.policy.unread([stage.evaluator.score.name for stage in report.graded.view.stages])
-    return [labelled("ungated", "yellow", f"  no rule reads {clip(', '.join(unread), 200)}")] if unread else []
+    if not unread:
+        return []
+    return [labelled("ungated", "yellow", f"  no rule reads {clip(', '.join(unread), 200)}, so the verdict ignores it")]
 
 
-def _score_words(shown: RowView) -> str:
-    marks = {True: "", False: " (failed)", None: ""}
-    return ", ".join(f"{name} {score.value or 'none'}{marks[score.passed]}" for name, score in _scores(shown).items())
+def _scores_words(shown: RowView) -> str:
+    words = []
+    for name, score in _named_scores(shown).items():
+        mark = " (failed)" if score.passed is False else ""
+        words.append(f"{name} = {score.value or 'none'}{mark}")
+    return ", ".join(words)
 
 
 def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Line]:
     row, answer = shown.row, shown.answer
     outcome = (f"{row.outcome:<9}", STYLES[row.outcome])
     if answer is None:
-        return [["  ", outcome, row.case], f"{'':11}{shown.unavailable}"]
-    notes = [clip(answer.variant, 60) if several_variants else "", f"trial {row.trial}" if row.trial > 1 else ""]
-    notes += [clip(_score_words(shown), 160), f"row {row.index}" * in_full]
+        return [["  ", outcome, row.case], f"{INDENT}{shown.unavailable}"]
+    notes = [
+        clip(answer.variant, 60) if several_variants else "",
+        f"trial {row.trial}" if row.trial > 1 else "",
+        clip(_scores_words(shown), 160),
+        f"row {row.index}" if in_full else "",
+    ]
     lines: list[Line] = [
         ["  ", outcome, (clip(answer.label, 80), "bold"), *((f"  {note}", "dim") for note in notes if note)]
     ]
     if row.outcome != "passed":
         fields = {
-            # Inputs can hold credentials, so a CI job prints only an unnamed case's label.
+            # Inputs can hold credentials, so only `show` prints them, and never the commands of a CI job.
             "input": answer.input if in_full else None,
             "output": answer.output,
-            # Promptfoo's expectation is its list of assertions, of which the detail says more.
+            # Promptfoo's expected output is its list of assertions, which the detail explains better.
             "expected": None if isinstance(answer.expected_output, list) and answer.detail else answer.expected_output,
             "detail": None if answer.detail == answer.output else answer.detail,
         }
@@ -162,13 +190,20 @@ def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Li
 
 
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
+    """Returns a run with its listed rows and its grading pass. `in_full` adds each row's input and number."""
     lines = view_lines(report.view, report.policy, report.variant_labels)
-    lines += [*_standing_lines(report.standing), *_ungated_lines(report)]
-    lines += [decision_line(report.decision)] if report.decision else []
-    # Answers that wait for a pass to score them are no news beside it.
+    lines += _authority_lines(report.standing)
+    lines += _unused_grading_lines(report)
+    if report.decision:
+        lines.append(decision_line(report.decision))
+    # A row that was left for a grading pass to score is reported with that grading pass.
     rows = [shown for shown in report.rows if not (report.graded and shown.row.outcome == "unscored")]
-    several_variants = bool(report.view.variants)
     if rows:
-        lines += ["", *(line for shown in rows for line in _row_lines(shown, several_variants, in_full))]
-        lines += ["  ... and more; `evalledger show --limit N` lists them"] * report.more
-    return [*lines, "", *pass_report_lines(report.graded)] if report.graded else lines
+        lines.append("")
+        for shown in rows:
+            lines += _row_lines(shown, bool(report.view.variants), in_full)
+        if report.more:
+            lines.append("  ... and more; `evalledger show --limit N` lists them")
+    if report.graded:
+        lines += ["", *pass_report_lines(report.graded)]
+    return lines

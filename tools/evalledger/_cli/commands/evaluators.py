@@ -1,57 +1,89 @@
-"""`evaluator`."""
+"""The `evaluator` commands, which save and list the team's tool validators, assertions and judges."""
+
+from __future__ import annotations
 
 import json
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from evalledger._backend import grading
-from evalledger._backend.connect import open_api
-from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.table import table
-from evalledger_host.workflows.grading_files import read_evaluators
+from typer import Argument, Option
+
+from evalledger._backend.pages import all_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import open_api, open_configured
+from evalledger._cli.formatting import next_step, table
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.grading.readiness import source_of
-from evalledger_kernel.paging import every
-from evalledger_schemas.evaluators import EvaluatorFile
-from evalledger_schemas.passes import EvaluatorVersion
+
+if TYPE_CHECKING:
+    from evalledger_schemas.passes import EvaluatorVersion
+
+app = CommandSet()
+group = app.group("evaluator", "Manage evaluators: tool validators, assertions and judges.", with_config=True)
 
 
-def name_and_version(reference: str) -> tuple[str, int | None]:
-    if not (parts := re.fullmatch(r"([^@]+)(?:@v?([1-9][0-9]{0,5}))?", reference.strip().lower())):
+def parse_evaluator(reference: str) -> tuple[str, int | None]:
+    """Splits `ID` or `ID@VERSION` into the id and the version, if there is one."""
+    parts = re.fullmatch(r"([^@]+)(?:@v?([1-9][0-9]{0,5}))?", reference.strip().lower())
+    if not parts:
         raise BadInputError("usage", "name an evaluator as ID, or ID@VERSION")
     return parts[1], int(parts[2]) if parts[2] else None
 
 
-def _table(versions: list[EvaluatorVersion]) -> list[Line]:
+def _version_table(versions: list[EvaluatorVersion]) -> list[Line]:
     rows = [(one.evaluator_id, str(one.version), one.kind, one.resource or "-", one.score.name) for one in versions]
     return table(("EVALUATOR", "VERSION", "KIND", "CALLS", "SCORE"), rows)
 
 
-def import_files(paths: list[Path]) -> Outcome:
-    given = [evaluator for path in paths for evaluator in read_evaluators(path)]
-    with grading.configured() as backend:
-        backend.take_config({source_of(one.tool_validator.tool_resource_id)[0] for one in given if one.tool_validator})
-        saved = backend.api.evaluators.save(given)
-    said = f"New versions: {', '.join(saved.new) or 'none'}. Next: evalledger ready --plan FILE"
-    return Outcome(saved.model_dump(), [*_table(saved.saved), "", said])
+@group.command("import")
+def import_evaluators(
+    files: Annotated[list[Path], Argument(metavar="FILE", help="Files of evaluators, in YAML or JSON.")],
+) -> Outcome:
+    """Save evaluators from files.
+
+    An evaluator that has changed gets a new version.
+    """
+    from evalledger_host.workflows.grading_files import read_evaluators
+    from evalledger_kernel.grading.readiness import source_of
+
+    evaluators = [evaluator for file in files for evaluator in read_evaluators(file)]
+    with open_configured() as backend:
+        tools = [one.tool_validator.tool_resource_id for one in evaluators if one.tool_validator]
+        backend.take_config({source_of(tool)[0] for tool in tools})
+        result = backend.api.evaluators.save(evaluators)
+    sentence = f"New versions: {', '.join(result.new) or 'none'}."
+    return Outcome(result.model_dump(), [*_version_table(result.saved), "", sentence, *next_step("ready --plan FILE")])
 
 
+@group.command("list")
 def list_evaluators() -> Outcome:
+    """List every version of each evaluator."""
     with open_api() as api:
-        versions = list(every(api.evaluators.page))
-    lines = _table(versions) if versions else ["No evaluators yet. Next: evalledger evaluator import FILE"]
-    return Outcome({"evaluators": [one.model_dump() for one in versions]}, lines)
+        versions = all_items(api.evaluators.page)
+    lines = _version_table(versions) if versions else ["No evaluators yet. Next: evalledger evaluator import FILE"]
+    return Outcome({"evaluators": [version.model_dump() for version in versions]}, lines)
 
 
-def export(references: list[str], out: Path | None) -> Outcome:
-    """Without names, the latest version of each."""
+@group.command("export")
+def export_evaluators(
+    names: Annotated[
+        list[str] | None, Argument(metavar="ID[@VERSION]", help="By default, the latest version of each evaluator.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write them to this new file.")] = None,
+) -> Outcome:
+    """Print evaluators in the form that `evaluator import` reads."""
+    from evalledger_schemas.evaluators import EvaluatorFile
+
     with open_api() as api:
-        names = references or list(dict.fromkeys(one.evaluator_id for one in every(api.evaluators.page)))
-        found = [api.evaluators.get(name, version=version) for name, version in map(name_and_version, names)]
+        names = names or list(dict.fromkeys(version.evaluator_id for version in all_items(api.evaluators.page)))
+        found = [api.evaluators.get(name, version=version) for name, version in map(parse_evaluator, names)]
     if not found:
         raise BadInputError("evaluator_not_found", "the team has no evaluators")
     document = EvaluatorFile(evaluators=[one.evaluator for one in found]).model_dump(exclude_defaults=True)
-    text, data = json.dumps(document, indent=2), document | {"saved": [one.saved.model_dump() for one in found]}
+    text = json.dumps(document, indent=2)
+    data = document | {"saved": [one.saved.model_dump() for one in found]}
     if out is None:
         return Outcome(data, text.splitlines())
     try:
@@ -59,4 +91,4 @@ def export(references: list[str], out: Path | None) -> Outcome:
             file.write(text + "\n")
     except (FileExistsError, FileNotFoundError, PermissionError) as error:
         raise BadInputError("unwritable_file", f"cannot write {out}: {error.strerror}") from None
-    return Outcome(data, [*_table([one.saved for one in found]), "", f"Wrote {out}."])
+    return Outcome(data, [*_version_table([one.saved for one in found]), "", f"Wrote {out}."])

@@ -1,72 +1,98 @@
-"""`label`."""
+"""The `label` commands, with which people review answers."""
 
-from itertools import islice
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from evalledger._backend.connect import open_api
-from evalledger._cli.commands.acting import whole_id
-from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.table import minute, table
-from evalledger._cli.terminal import clip
-from evalledger._cli.words import SHORT_ID, field_lines
-from evalledger._client.asking import valid
-from evalledger_host.workflows.grading_files import read_score
-from evalledger_kernel.paging import every
-from evalledger_schemas.api import MAX_PAGE_ITEMS
-from evalledger_schemas.releases import LabelView, NewLabel
+from typer import Argument, Option
+
+from evalledger._backend.pages import all_items, first_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import full_run_id, open_api
+from evalledger._cli.formatting import field_lines, next_step, short_id, table, to_minute
+from evalledger._cli.options import Limit, Row, Run
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line, clip
+
+if TYPE_CHECKING:
+    from evalledger_schemas.releases import LabelView
+
+app = CommandSet()
+group = app.group("label", "Review answers by hand, and label them.")
 
 _ANSWER_CHARS = 2_000
 
+Score = Annotated[str, Option(metavar="NAME", help="The score to label. `outcome` is the row's own pass or fail.")]
 
-def queue(reference: str, score: str, limit: int) -> Outcome:
+
+@group.command("queue")
+def list_unlabelled(run: Run = "latest", score: Score = "outcome", limit: Limit = 10) -> Outcome:
+    """List the answers that nobody has labelled, worst first."""
     with open_api() as api:
-        run = whole_id(api, reference)
-        found = list(islice(every(api.labels.queue, run, score=score, limit=min(limit, MAX_PAGE_ITEMS)), limit))
+        run = full_run_id(api, run)
+        rows = first_items(limit, api.labels.queue, run, score=score)
+    data = {"rows": [shown.model_dump() for shown in rows]}
+    if not rows:
+        return Outcome(data, ["Every answer has a label.", *next_step(f"gate {short_id(run)}")])
     lines: list[Line] = []
-    for one in found:
-        lines.append(
-            [f"  row {one.row.index:<5}", (clip(one.answer.label if one.answer else one.unavailable or "", 80), "bold")]
-        )
-        if answer := one.answer:
-            lines += field_lines(
-                {"input": answer.input, "output": answer.output, "expected": answer.expected_output}, _ANSWER_CHARS
-            )
-    following = f"label add {run[:SHORT_ID]} VALUE --row N" if found else f"gate {run[:SHORT_ID]}"
-    return Outcome(
-        {"rows": [one.model_dump() for one in found]},
-        [*(lines or ["Every answer has a label."]), "", f"Next: evalledger {following}"],
-    )
+    for shown in rows:
+        answer = shown.answer
+        title = answer.label if answer else shown.unavailable or ""
+        lines.append([f"  row {shown.row.index:<5}", (clip(title, 80), "bold")])
+        if answer:
+            fields = {"input": answer.input, "output": answer.output, "expected": answer.expected_output}
+            lines += field_lines(fields, _ANSWER_CHARS)
+    return Outcome(data, [*lines, *next_step(f"label add {short_id(run)} VALUE --row N")])
 
 
-def _table(labels: list[LabelView]) -> list[Line]:
+def _label_table(labels: list[LabelView]) -> list[Line]:
     rows = [
         (
-            minute(one.time),
-            one.by or "operator",
-            str(one.row),
-            "passed" if one.passed else "failed",
-            clip(f"{one.score} {one.value}  {one.comment or ''}", 200),
+            to_minute(label.time),
+            label.by or "operator",
+            str(label.row),
+            "passed" if label.passed else "failed",
+            clip(f"{label.score} = {label.value}  {label.comment or ''}", 200),
         )
-        for one in labels
+        for label in labels
     ]
     return table(("WHEN (UTC)", "WHO", "ROW", "RESULT", "LABEL"), rows)
 
 
-def add(reference: str, row: int, score: str, value: str, comment: str | None) -> Outcome:
+@group.command("add")
+def add_label(
+    run: Run,
+    value: Annotated[str, Argument(metavar="VALUE", help="`pass`, `fail`, a number or a category.")],
+    row: Row,
+    score: Score = "outcome",
+    comment: Annotated[str | None, Option(metavar="TEXT", help="Why you gave this label.")] = None,
+) -> Outcome:
+    """Label one answer. Its recorded scores do not change."""
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.releases import NewLabel
+
     with open_api(writing=True) as api:
-        made = api.labels.add(
-            whole_id(api, reference), valid(NewLabel, row=row, score=score, value=value, comment=comment)
-        )
-    return Outcome(made.model_dump(), _table([made]))
+        run = full_run_id(api, run)
+        label = api.labels.add(run, build_request(NewLabel, row=row, score=score, value=value, comment=comment))
+    return Outcome(label.model_dump(), _label_table([label]))
 
 
-def list_labels(reference: str) -> Outcome:
+@group.command("list")
+def list_labels(run: Run = "latest") -> Outcome:
+    """List a run's labels."""
     with open_api() as api:
-        labels = list(every(api.labels.page, reference))
-    return Outcome({"labels": [one.model_dump() for one in labels]}, _table(labels))
+        labels = all_items(api.labels.page, run)
+    return Outcome({"labels": [label.model_dump() for label in labels]}, _label_table(labels))
 
 
-def define(file: Path) -> Outcome:
+@group.command("define")
+def define_score(
+    file: Annotated[Path, Argument(metavar="FILE", help="The definition, written like an evaluator's `score`.")],
+) -> Outcome:
+    """Define a score that people can give."""
+    from evalledger_host.workflows.grading_files import read_score
+
     score = read_score(file)
     with open_api(writing=True) as api:
         api.labels.define(score)

@@ -1,132 +1,246 @@
-"""`proposal`."""
+"""The `proposal` commands, which change a governed gate's policy, suite or baseline through review and approval."""
 
-import tempfile
+from __future__ import annotations
+
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from evalledger._backend.connect import Api, open_api
-from evalledger._cli.commands.acting import whole_id
-from evalledger._cli.commands.releasing import gate_name
-from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.table import minute, table
-from evalledger._cli.terminal import clip
-from evalledger._cli.words import SHORT_ID, seconds_in, time_words
-from evalledger._client import archives
-from evalledger._client.asking import valid
-from evalledger._local.home import Home
-from evalledger_host.workflows.resolve import read_policy
-from evalledger_host.workflows.review import resolve_to_run
+from typer import Argument, Option
+
+from evalledger._backend.pages import all_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.commands.gates import gate_name
+from evalledger._cli.connection import current_home, full_run_id, open_api
+from evalledger._cli.formatting import counted, duration_words, next_step, short_id, table, to_minute
+from evalledger._cli.options import GateName, parse_duration
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line, clip
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
-from evalledger_kernel.paging import every
-from evalledger_schemas.governance import GovernanceRules
-from evalledger_schemas.releases import ProposalRequest, ProposalStep, ProposalView, StepRequest
 
-_NEXT = {"proposed": "review", "reviewed": "approve", "approved": "publish", "published": "activate"}
+if TYPE_CHECKING:
+    from evalledger._backend.connect import Api
+    from evalledger_schemas.policy import Policy
+    from evalledger_schemas.releases import ProposalRequest, ProposalStep, ProposalView
+
+app = CommandSet()
+group = app.group("proposal", "Propose, review and approve changes to a gate.")
+
+_NEXT_STEPS = {"proposed": "review", "reviewed": "approve", "approved": "publish", "published": "activate"}
+
+Proposal = Annotated[str, Argument(metavar="PROPOSAL", help="A proposal's id, or a unique prefix of it.")]
+PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy to propose.")]
+Suite = Annotated[str | None, Option(metavar="DIR|RUN", help="The suite to propose: its folder, or a run of it.")]
+Baseline = Annotated[str | None, Option(metavar="RUN", help="The run to propose as the baseline.")]
+Digest = Annotated[
+    str | None, Option(metavar="SHA256", help="The digest that `proposal show` printed. `approve` requires it.")
+]
 
 
-def _parts(view: ProposalView) -> str:
+def _changed_parts(view: ProposalView) -> str:
     return ", ".join(name for name in ("policy", "suite", "baseline") if getattr(view.change, name))
 
 
-def _outcome(view: ProposalView, more: list[Line] | None = None) -> Outcome:
-    lines: list[Line] = [
-        [
-            (view.phase.upper(), "bold"),
-            f"  proposal {view.id[:SHORT_ID]}: the {_parts(view)} of gate {view.change.gate}",
-        ],
-        f"  digest   {view.digest}",
-        *([f"  baseline run {view.change.baseline.run}"] if view.change.baseline else []),
-        *(f"  approved by {one.by or 'the operator'}, until {minute(one.expires_at)} UTC" for one in view.approvals),
-        *(more or []),
-    ]
-    if step := _NEXT.get(view.phase):
-        lines += [
-            "",
-            f"Next: evalledger proposal {step} {view.id[:SHORT_ID]}{f' --digest {view.digest}' * (step == 'approve')}",
-        ]
-    return Outcome(view.model_dump(), lines)
+def _proposal_lines(view: ProposalView, details: Sequence[Line] = ()) -> list[Line]:
+    title = f"  proposal {short_id(view.id)} changes the {_changed_parts(view)} of gate {view.change.gate}"
+    lines: list[Line] = [[(view.phase.upper(), "bold"), title], f"  digest   {view.digest}"]
+    if view.change.baseline:
+        lines.append(f"  baseline run {view.change.baseline.run}")
+    for approval in view.approvals:
+        lines.append(f"  approved by {approval.by or 'the operator'}, until {to_minute(approval.expires_at)} UTC")
+    lines += details
+    if step := _NEXT_STEPS.get(view.phase):
+        digest = f" --digest {view.digest}" if step == "approve" else ""
+        lines += next_step(f"proposal {step} {short_id(view.id)}{digest}")
+    return lines
 
 
-def _workflow(api: Api, suite: str) -> tuple[str, str]:
-    """Its digest, and the name of its own policy."""
+def _proposed_workflow(api: Api, suite: str) -> tuple[str, str]:
+    """Returns the digest of a run's or a folder's workflow, and the name of its policy. A folder is uploaded."""
+    from tempfile import TemporaryDirectory
+
+    from evalledger._client import archives
+    from evalledger_host.workflows.review import resolve_to_run
+
     if not Path(suite).exists():
-        return (name := api.runs.get(suite).workflow), api.runs.workflow(name).policy.name
-    with tempfile.TemporaryDirectory() as copy:
-        resolved, _ = resolve_to_run(Path(suite), None, Home.from_environment().private, Path(copy))
+        workflow = api.runs.get(suite).workflow
+        return workflow, api.runs.workflow(workflow).policy.name
+    with TemporaryDirectory() as copy:
+        resolved, _ = resolve_to_run(Path(suite), None, current_home().private, Path(copy))
         archives.upload(api, resolved, Path(copy))
     return resolved.pinned.digest, resolved.pinned.version.policy.name
 
 
-def propose(which: str | None, file: Path | None, suite: str | None, baseline: str | None, gate: str | None) -> Outcome:
-    policy = read_policy(file) if file else None
+def _request(
+    api: Api, gate: str | None, policy: Policy | None, suite: str | None, baseline: str | None
+) -> ProposalRequest:
+    """Builds a proposal. Without `gate`, it is for the gate that the policy names, or else the suite's own policy."""
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.releases import ProposalRequest
+
+    workflow, suite_gate = _proposed_workflow(api, suite) if suite else (None, None)
+    if gate is None:
+        gate = policy.name if policy else suite_gate
+    baseline = baseline and full_run_id(api, baseline)
+    return build_request(ProposalRequest, gate=gate, policy=policy, workflow=workflow, baseline=baseline)
+
+
+@group.command("create")
+def create_proposal(
+    policy_file: PolicyFile = None, suite: Suite = None, baseline: Baseline = None, gate: GateName = None
+) -> Outcome:
+    """Propose a policy, a suite, a baseline, or several together."""
+    from evalledger_host.workflows.resolve import read_policy
+
+    policy = read_policy(policy_file) if policy_file else None
     with open_api(writing=True) as api:
-        earlier = api.proposals.get(which) if which else None
-        workflow, own = _workflow(api, suite) if suite else (None, None)
-        name = earlier.change.gate if earlier else gate_name(gate) if gate else policy.name if policy else own
-        asked = valid(
-            ProposalRequest, gate=name, policy=policy, workflow=workflow, baseline=baseline and whole_id(api, baseline)
-        )
-        return _outcome(api.proposals.edit(earlier.id, asked) if earlier else api.proposals.propose(asked))
+        view = api.proposals.propose(_request(api, gate_name(gate) if gate else None, policy, suite, baseline))
+    return Outcome(view.model_dump(), _proposal_lines(view))
 
 
+@group.command("edit")
+def edit_proposal(
+    proposal: Proposal, policy_file: PolicyFile = None, suite: Suite = None, baseline: Baseline = None
+) -> Outcome:
+    """Replace everything in a proposal.
+
+    Its reviews and approvals no longer count.
+    """
+    from evalledger_host.workflows.resolve import read_policy
+
+    policy = read_policy(policy_file) if policy_file else None
+    with open_api(writing=True) as api:
+        earlier = api.proposals.get(proposal)
+        view = api.proposals.edit(earlier.id, _request(api, earlier.change.gate, policy, suite, baseline))
+    return Outcome(view.model_dump(), _proposal_lines(view))
+
+
+@group.command("list")
 def list_proposals() -> Outcome:
+    """List the gates and the proposals."""
     with open_api() as api:
-        gates, views = list(every(api.gates.page)), sorted(every(api.proposals.page), key=lambda view: view.made_at)
-    of_gates = [
+        gates = all_items(api.gates.page)
+        views = sorted(all_items(api.proposals.page), key=lambda view: view.made_at)
+    gate_rows = [
         (
-            "yes" if one.governed else "no",
-            *(
-                (part or "-").removeprefix("sha256:")[:SHORT_ID]
-                for part in (one.policy, one.suite, one.baseline and one.baseline.run)
-            ),
-            clip(one.gate, 60),
+            "yes" if gate.governed else "no",
+            short_id(gate.policy or "-"),
+            short_id(gate.suite or "-"),
+            short_id(gate.baseline.run) if gate.baseline else "-",
+            clip(gate.gate, 60),
         )
-        for one in gates
+        for gate in gates
     ]
-    rows = [
-        (one.id[:SHORT_ID], minute(one.made_at), one.phase, _parts(one), clip(one.change.gate, 60)) for one in views
+    proposal_rows = [
+        (short_id(view.id), to_minute(view.made_at), view.phase, _changed_parts(view), clip(view.change.gate, 60))
+        for view in views
     ]
     lines = [
-        *table(("GOVERNED", "POLICY", "SUITE", "BASELINE", "GATE"), of_gates),
+        *table(("GOVERNED", "POLICY", "SUITE", "BASELINE", "GATE"), gate_rows),
         "",
-        *table(("PROPOSAL", "MADE (UTC)", "PHASE", "CHANGES", "GATE"), rows),
+        *table(("PROPOSAL", "MADE (UTC)", "PHASE", "CHANGES", "GATE"), proposal_rows),
     ]
-    return Outcome(
-        {"gates": [one.model_dump() for one in gates], "proposals": [one.model_dump() for one in views]}, lines
-    )
+    data = {"gates": [gate.model_dump() for gate in gates], "proposals": [view.model_dump() for view in views]}
+    return Outcome(data, lines)
 
 
-def show(which: str) -> Outcome:
+def _baseline_words(api: Api, run: str) -> str:
+    view = api.runs.get(run)
+    passed = f"{view.counts.passed:,} of {view.counts.planned} rows passed"
+    return f"baseline {short_id(view.run_id)}, {view.origin}: {passed}"
+
+
+@group.command("show")
+def show_proposal(proposal: Proposal) -> Outcome:
+    """Show what a proposal would change."""
     with open_api() as api:
-        view, changed = api.proposals.get(which), ["What it changes needs evaluation.content.read."]
+        view = api.proposals.get(proposal)
+        differences = ["To see what it changes, you need the permission evaluation.content.read."]
         with suppress(NotAuthorisedError):
-            changed = api.proposals.differences(view.id).items
-        now = next((one.baseline for one in every(api.gates.page) if one.gate == view.change.gate), None)
-        for sign, baseline in (("-", now), ("+", view.change.baseline)) if view.change.baseline else ():
-            if baseline and (run := api.runs.get(baseline.run)):
-                passed = f"{run.counts.passed:,} of {run.counts.planned} rows passed"
-                changed.append(f"{sign} baseline {run.run_id[:SHORT_ID]}, {run.origin}: {passed}")
-    outcome = _outcome(view, ["", *(f"  {line}" for line in changed)])
-    return Outcome(outcome.data | {"differences": changed}, outcome.lines)
+            differences = api.proposals.differences(view.id).items
+        current = next((gate.baseline for gate in all_items(api.gates.page) if gate.gate == view.change.gate), None)
+        if view.change.baseline:
+            if current:
+                differences.append(f"- {_baseline_words(api, current.run)}")
+            differences.append(f"+ {_baseline_words(api, view.change.baseline.run)}")
+    lines = _proposal_lines(view, ["", *(f"  {difference}" for difference in differences)])
+    return Outcome(view.model_dump() | {"differences": differences}, lines)
 
 
-def take(which: str, step: ProposalStep, digest: str | None) -> Outcome:
-    if step == "approve" and not digest:
+def _take_step(proposal: str, step: ProposalStep, digest: str | None) -> Outcome:
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.releases import StepRequest
+
+    with open_api(writing=True) as api:
+        before = api.proposals.get(proposal)
+        view = api.proposals.step(before.id, step, build_request(StepRequest, digest=digest or before.digest))
+    return Outcome(view.model_dump(), _proposal_lines(view))
+
+
+@group.command("review")
+def review(proposal: Proposal, digest: Digest = None) -> Outcome:
+    """Record that you have read a proposal."""
+    return _take_step(proposal, "review", digest)
+
+
+@group.command("approve")
+def approve(proposal: Proposal, digest: Digest = None) -> Outcome:
+    """Approve a proposal that someone else made."""
+    if not digest:
         raise BadInputError(
             "usage", "give the --digest that `proposal show` printed, so that you approve what you read"
         )
-    with open_api(writing=True) as api:
-        view = api.proposals.get(which)
-        return _outcome(api.proposals.step(view.id, step, valid(StepRequest, digest=digest or view.digest)))
+    return _take_step(proposal, "approve", digest)
 
 
-def rules(approvers: int | None, agents: bool | None, expiry: str | None) -> Outcome:
+@group.command("publish")
+def publish(proposal: Proposal, digest: Digest = None) -> Outcome:
+    """Make an approved proposal final, ready to activate.
+
+    This uses up its approvals, and it can no longer be edited.
+    """
+    return _take_step(proposal, "publish", digest)
+
+
+@group.command("activate")
+def activate(proposal: Proposal, digest: Digest = None) -> Outcome:
+    """Put a published proposal into effect."""
+    return _take_step(proposal, "activate", digest)
+
+
+@group.command("revoke")
+def revoke(proposal: Proposal, digest: Digest = None) -> Outcome:
+    """Withdraw a proposal.
+
+    If it was active, nothing that was decided under it may ship.
+    """
+    return _take_step(proposal, "revoke", digest)
+
+
+@group.command("rules")
+def proposal_rules(
+    approvers: Annotated[
+        int | None, Option(metavar="N", min=1, max=10, help="How many approvals a proposal needs.")
+    ] = None,
+    agents: Annotated[bool | None, Option("--agents/--no-agents", help="Whether agents may make proposals.")] = None,
+    expiry: Annotated[str | None, Option(metavar="TIME", help="How long an approval lasts, such as 7d.")] = None,
+) -> Outcome:
+    """Show or change the team's rules for proposals."""
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.governance import GovernanceRules
+
     given = {"approvers": approvers, "agents_may_propose": agents}
     changes = {name: value for name, value in given.items() if value is not None}
-    changes |= {"approval_seconds": seconds_in(expiry, "--expiry") or 0} if expiry else {}
+    if expiry:
+        changes["approval_seconds"] = parse_duration(expiry, "--expiry") or 0
     with open_api(writing=bool(changes)) as api:
-        found = api.proposals.rules()
+        rules = api.proposals.rules()
         if changes:
-            found = api.proposals.set_rules(valid(GovernanceRules, **dict(found) | changes))
-    said = f"A proposal needs {found.approvers} approvals, each good for {time_words(found.approval_seconds)}."
-    return Outcome(found.model_dump(), [f"{said} Agents may {'' if found.agents_may_propose else 'not '}propose."])
+            rules = api.proposals.set_rules(build_request(GovernanceRules, **dict(rules) | changes))
+    sentences = (
+        f"A proposal needs {counted(rules.approvers, 'approval')}.",
+        f"An approval lasts for {duration_words(rules.approval_seconds)}.",
+        f"Agents {'may' if rules.agents_may_propose else 'may not'} propose.",
+    )
+    return Outcome(rules.model_dump(), [" ".join(sentences)])

@@ -1,46 +1,77 @@
-"""`team`."""
+"""The `team` commands, which manage teams, their principals (people, services and agents) and their roles."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from evalledger._backend.connect import open_api
-from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.table import table
-from evalledger._client.asking import segment, valid
-from evalledger._local.home import Home
+from typer import Argument, Option
+
+from evalledger._backend.pages import all_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import current_home, open_api
+from evalledger._cli.formatting import next_step, table
+from evalledger._cli.options import PrincipalName
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.paging import every
-from evalledger_schemas.access import NewPrincipal, NewRole, NewTeam, Principal, PrincipalRoles
-from evalledger_schemas.base import PrincipalKind
+
+if TYPE_CHECKING:
+    from evalledger_schemas.access import Principal
+
+app = CommandSet()
+group = app.group("team", "Manage teams, their members and their roles.")
+
+Name = Annotated[str, Argument(metavar="NAME")]
+Roles = Annotated[
+    list[str], Option("--role", metavar="ROLE", help="A role, as `team show` lists them. May be repeated.")
+]
 
 
-def _words(given: Sequence[str]) -> list[str]:
-    return [word for text in given for word in text.lower().replace(",", " ").split()]
+def _split_names(values: Sequence[str]) -> list[str]:
+    """Returns the names in a repeated option, each of whose values may list several."""
+    return [name for value in values for name in value.lower().replace(",", " ").split()]
 
 
-def create(name: str) -> Outcome:
+def _principal_words(principal: Principal) -> str:
+    return f"{principal.name} ({principal.kind}), with the roles: {', '.join(principal.roles) or 'none'}"
+
+
+@group.command("create")
+def create_team(name: Name) -> Outcome:
+    """Create a team and its first administrator.
+
+    Run it on the server's machine, since it uses the database directly.
+    """
     from evalledger._local.ledger import LocalLedger, open_database
     from evalledger_ingestion.control.settings import record_config
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.access import NewTeam
 
-    home = Home.from_environment().as_operator("team create")
-    home = home.model_copy(update={"team": valid(NewTeam, team=name).team})
+    home = current_home().as_operator("team create")
+    home = home.model_copy(update={"team": build_request(NewTeam, team=name).team})
     with open_database(home) as database:
         local = LocalLedger(home, database)
         if not local.ledger.open_team(name):
             raise BadInputError("already_exists", f"there is already a team {name}")
         token = local.first_administrator()
         local.remember_keys()
-        if (authority := home.authority(personal=False)).path.exists():
+        authority = home.authority(personal=False)
+        if authority.path.exists():
             record_config(local.ledger.plane(name), authority.config)
-    lines: list[Line] = [
-        f"Opened the log of team {name}. Its principal `admin` has this token, which is shown only now:",
+    lines = [
+        f"Created team {name}. Its administrator, `admin`, has this token, which is shown only now:",
         "",
         f"  {token}",
     ]
-    return Outcome({"team": name, "token": token}, lines, reveals=True)
+    return Outcome({"team": name, "token": token}, lines, reveals_credential=True)
 
 
+@group.command("list")
 def list_teams() -> Outcome:
-    if (home := Home.from_environment()).server:
+    """List the ledger's teams. A token sees only its own."""
+    home = current_home()
+    if home.server:
         with open_api() as api:
             teams = [api.team.me().team]
     else:
@@ -51,61 +82,97 @@ def list_teams() -> Outcome:
     return Outcome({"teams": teams}, teams)
 
 
-def _described(principal: Principal) -> str:
-    return f"{principal.name} ({principal.kind}), with the roles: {', '.join(principal.roles) or 'none'}"
+@group.command("show")
+def show_team() -> Outcome:
+    """Show who you are in the team.
 
-
-def show() -> Outcome:
+    An administrator also sees its members and its roles.
+    """
     with open_api() as api:
         me = api.team.me()
-        lines: list[Line] = [f"Team {me.team}. You are {_described(me.principal) if me.principal else 'its operator'}."]
+        who = _principal_words(me.principal) if me.principal else "its operator, since you use its database directly"
+        lines: list[Line] = [f"Team {me.team}. You are {who}."]
         if "team.admin" not in me.permissions:
-            return Outcome(me.model_dump(), [*lines, f"You may: {', '.join(me.permissions) or 'nothing'}"])
-        principals = [found for found in every(api.team.principals) if not found.removed]
-        roles = list(every(api.team.roles))
-    names = {found.id: found.name or "" for found in principals}
+            return Outcome(me.model_dump(), [*lines, f"Your permissions: {', '.join(me.permissions) or 'none'}"])
+        principals = [principal for principal in all_items(api.team.principals) if not principal.removed]
+        roles = all_items(api.team.roles)
+    names = {principal.id: principal.name or "" for principal in principals}
     rows = [
         (
-            found.name or "",
-            found.id,
-            found.kind,
-            names.get(found.owner, "removed") if found.owner else "",
-            ", ".join(found.roles),
+            names[principal.id],
+            principal.id,
+            principal.kind,
+            names.get(principal.owner, "removed") if principal.owner else "",
+            ", ".join(principal.roles),
         )
-        for found in sorted(principals, key=lambda found: found.name or "")
+        for principal in sorted(principals, key=lambda principal: names[principal.id])
     ]
     lines += ["", *table(("PRINCIPAL", "ID", "KIND", "OWNER", "ROLES"), rows)]
     lines += ["", *table(("ROLE", "PERMISSIONS"), [(role.name, " ".join(role.permissions)) for role in roles])]
-    listed = {
-        "principals": [found.model_dump() for found in principals],
+    data = me.model_dump() | {
+        "principals": [principal.model_dump() for principal in principals],
         "roles": [role.model_dump() for role in roles],
     }
-    return Outcome(me.model_dump() | listed, lines)
+    return Outcome(data, lines)
 
 
-def add(name: str, roles: Sequence[str], kind: PrincipalKind, owner: str | None) -> Outcome:
-    new = valid(NewPrincipal, name=name, roles=_words(roles), kind=kind, owner=owner)
+@group.command("add")
+def add_principal(
+    name: Name,
+    roles: Roles,
+    kind: Annotated[
+        Literal["person", "service", "agent"], Option(case_sensitive=False, help="What the new member is.")
+    ] = "person",
+    owner: Annotated[str | None, Option(metavar="PRINCIPAL", help="For an agent, who is responsible for it.")] = None,
+) -> Outcome:
+    """Add a person, a service or an agent to the team."""
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.access import NewPrincipal
+
+    new = build_request(NewPrincipal, name=name, roles=_split_names(roles), kind=kind, owner=owner)
     with open_api(writing=True) as api:
         added = api.team.add(new.name, new.roles, kind=new.kind, owner=new.owner)
-    return Outcome(
-        added.model_dump(), [f"Added {_described(added)}", "", f"Next: evalledger token create {added.name}"]
-    )
+    return Outcome(added.model_dump(), [f"Added {_principal_words(added)}", *next_step(f"token create {added.name}")])
 
 
-def grant(principal: str, roles: Sequence[str]) -> Outcome:
+@group.command("grant")
+def grant_roles(principal: PrincipalName, roles: Roles) -> Outcome:
+    """Replace a member's roles."""
+    from evalledger_kernel.arguments import build_request, path_segment
+    from evalledger_schemas.access import PrincipalRoles
+
     with open_api(writing=True) as api:
-        changed = api.team.grant(segment(principal, "principal"), valid(PrincipalRoles, roles=_words(roles)).roles)
-    return Outcome(changed.model_dump(), [f"Changed {_described(changed)}"])
+        changed = api.team.grant(
+            path_segment(principal, "principal"), build_request(PrincipalRoles, roles=_split_names(roles)).roles
+        )
+    return Outcome(changed.model_dump(), [f"Changed {_principal_words(changed)}"])
 
 
-def remove(principal: str) -> Outcome:
+@group.command("remove")
+def remove_principal(principal: PrincipalName) -> Outcome:
+    """Remove a member from the team.
+
+    Its tokens stop working, and so do those of the agents that it owns.
+    """
+    from evalledger_kernel.arguments import path_segment
+
     with open_api(writing=True) as api:
-        removed = api.team.remove(segment(principal, "principal"))
+        removed = api.team.remove(path_segment(principal, "principal"))
     return Outcome(removed.model_dump(), [f"Removed {principal}."])
 
 
-def define_role(name: str, permissions: Sequence[str]) -> Outcome:
-    new = valid(NewRole, name=name.lower(), permissions=_words(permissions))
+@group.command("role")
+def define_role(
+    name: Name,
+    permissions: Annotated[
+        list[str], Option("--permission", metavar="PERMISSION", help="A permission of the role. May be repeated.")
+    ],
+) -> Outcome:
+    """Define a role of your own, or change one."""
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.access import NewRole
+
+    new = build_request(NewRole, name=name.lower(), permissions=_split_names(permissions))
     with open_api(writing=True) as api:
         role = api.team.define_role(new.name, new.permissions)
-    return Outcome(role.model_dump(), [f"The role {role.name} has: {', '.join(role.permissions)}"])
+    return Outcome(role.model_dump(), [f"The role {role.name} has these permissions: {', '.join(role.permissions)}"])

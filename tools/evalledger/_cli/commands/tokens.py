@@ -1,43 +1,69 @@
-"""`token`."""
+"""Commands that sign people and services in: the `token` group for the API, and `console` for a browser."""
 
 import re
+from typing import Annotated
 
-from evalledger._backend.connect import open_api
+from typer import Argument, Option
+
+from evalledger._backend.pages import all_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import current_home, open_api
+from evalledger._cli.formatting import table, to_minute
+from evalledger._cli.options import PrincipalName, parse_duration
 from evalledger._cli.outcome import Outcome
-from evalledger._cli.table import minute, table
 from evalledger._cli.terminal import tell
-from evalledger._cli.words import seconds_in
-from evalledger._client.asking import valid
-from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.paging import every
-from evalledger_schemas.access import NewToken, Token
+
+app = CommandSet()
+group = app.group("token", "Create, list and revoke API tokens.")
 
 
-def _expiry(token: Token) -> str:
-    return minute(token.expires_at) if token.expires_at else "never"
+@group.command("create")
+def create_token(
+    principal: PrincipalName,
+    expires: Annotated[
+        str, Option(metavar="AFTER", help="When it expires: a time such as 90d, 12h, 30m or 45s, or `never`.")
+    ] = "90d",
+) -> Outcome:
+    """Create a token for a member of the team.
 
+    It is shown only once, and nothing else is printed on standard output.
+    """
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.access import NewToken
 
-def create(principal: str, expires: str) -> Outcome:
-    new = valid(NewToken, principal=principal, lifetime_seconds=seconds_in(expires, "--expires"))
+    new = build_request(NewToken, principal=principal, lifetime_seconds=parse_duration(expires, "--expires"))
     with open_api(writing=True) as api:
         issued = api.tokens.create(new.principal, lifetime_seconds=new.lifetime_seconds)
-    tell(f"Token {issued.id} for {issued.name}; it expires (UTC): {_expiry(issued)}. It is shown only now.")
-    return Outcome(issued.model_dump(), [issued.token], reveals=True)
+    expiry = f"expires at {to_minute(issued.expires_at)} UTC" if issued.expires_at else "never expires"
+    tell(f"Created token {issued.id} for {issued.name}. It {expiry}, and is shown only now.")
+    return Outcome(issued.model_dump(), [issued.token], reveals_credential=True)
 
 
+@group.command("list")
 def list_tokens() -> Outcome:
+    """List the tokens, without their secrets."""
     with open_api() as api:
-        tokens = sorted(every(api.tokens.page), key=lambda token: token.issued_at)
+        tokens = sorted(all_items(api.tokens.page), key=lambda token: token.issued_at)
     rows = [
-        (token.id, token.status, minute(token.issued_at), _expiry(token), token.name or "removed") for token in tokens
+        (
+            token.id,
+            token.status,
+            to_minute(token.issued_at),
+            to_minute(token.expires_at) if token.expires_at else "never",
+            token.name or "removed",
+        )
+        for token in tokens
     ]
     headings = ("TOKEN", "STATUS", "ISSUED (UTC)", "EXPIRES (UTC)", "PRINCIPAL")
     return Outcome({"tokens": [token.model_dump() for token in tokens]}, table(headings, rows))
 
 
-def revoke(given: str) -> Outcome:
-    if not (parts := re.fullmatch(r"(?:evl_.*_)?([0-9a-f]{16})(?:_[0-9a-f]{64})?", given.strip().lower())):
+@group.command("revoke")
+def revoke_token(token: Annotated[str, Argument(metavar="ID", help="A token's id, or the token itself.")]) -> Outcome:
+    """Make a token stop working at once."""
+    parts = re.fullmatch(r"(?:evl_.*_)?([0-9a-f]{16})(?:_[0-9a-f]{64})?", token.strip().lower())
+    if not parts:
         raise BadInputError(
             "token_not_found", "that is neither a token nor a token's id; `evalledger token list` lists them"
         )
@@ -46,9 +72,11 @@ def revoke(given: str) -> Outcome:
     return Outcome(revoked.model_dump(), [f"Revoked token {revoked.id}."])
 
 
+@app.command("console")
 def console_link() -> Outcome:
+    """Print a one-time link that signs you in to the web console."""
     with open_api() as api:
         link = api.tokens.console_link()
-    url = (Home.from_environment().server or "").strip().rstrip("/") + link.path
-    tell(f"It signs one browser in as you, until {minute(link.expires_at)} UTC.")
-    return Outcome({"url": url, "expiresAt": link.expires_at}, [url], reveals=True)
+    url = (current_home().server or "").strip().rstrip("/") + link.path
+    tell(f"This link signs one browser in as you. Open it before {to_minute(link.expires_at)} UTC.")
+    return Outcome({"url": url, "expiresAt": link.expires_at}, [url], reveals_credential=True)

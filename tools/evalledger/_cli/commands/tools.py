@@ -1,145 +1,180 @@
-"""`tools` and `config`."""
+"""The `tools` commands, which find MCP tools and control which of them grading may call."""
+
+from __future__ import annotations
 
 import json
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from evalledger._backend import grading
-from evalledger._cli.outcome import Exit, Line, Outcome
-from evalledger._cli.table import table
-from evalledger._cli.terminal import clip, tell
-from evalledger._cli.words import labelled
-from evalledger._client.asking import valid
-from evalledger._local.home import Home, now
-from evalledger_host.files import tail_of
-from evalledger_host.grants.config import Authority
-from evalledger_host.workflows.grading_files import read_rules
+from typer import Argument
+
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.commands.config import load_config, settings_outcome
+from evalledger._cli.connection import open_configured
+from evalledger._cli.formatting import labelled, table
+from evalledger._cli.outcome import Exit, Outcome
+from evalledger._cli.terminal import Line, clip, tell
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.team import why_unauthorised
-from evalledger_kernel.grading.readiness import reported_tool
-from evalledger_kernel.grading.values import required_by
-from evalledger_schemas.grading import AllowanceChange, CaptureChange, ReportedTool, Settings
-from evalledger_schemas.passes import Capture, CaptureScope
+
+if TYPE_CHECKING:
+    from evalledger_schemas.grading import ReportedTool
+
+app = CommandSet()
+group = app.group("tools", "Find MCP tools, and choose which ones grading may call.", with_config=True)
+
+Tools = Annotated[list[str], Argument(metavar="TOOL", help="A tool's id, such as tool:handbook/check-answer.")]
 
 
-def _config() -> Authority:
-    if not (authority := Home.from_environment().authority(personal=True)).path.exists():
-        raise BadInputError("config_not_found", f"there is no {authority.path}; write one, or give --config FILE")
-    return authority
+def _tool_lines(tool_id: str, tool: ReportedTool, pinned_hash: str | None) -> list[Line]:
+    from evalledger_kernel.grading.values import required_by
 
-
-def _tool_lines(name: str, tool: ReportedTool, pinned: str | None) -> list[Line]:
-    state = "not registered" if pinned is None else "pinned" if pinned == tool.schema_hash else "DRIFTED from its pin"
-    known, required = tool.input_schema.get("properties"), required_by(tool.input_schema)
-    arguments = [f"{one}{'' if one in required else '?'}" for one in (known if isinstance(known, dict) else ())]
-    return [
-        [(name, "bold"), f"({clip(', '.join(arguments), 200)})  {state}"],
+    if pinned_hash is None:
+        state = "not registered in config.yaml"
+    elif pinned_hash == tool.schema_hash:
+        state = "registered, and its schema is unchanged"
+    else:
+        state = "its schema has CHANGED since it was registered"
+    properties = tool.input_schema.get("properties")
+    required = required_by(tool.input_schema)
+    names = properties if isinstance(properties, dict) else ()
+    arguments = ", ".join(name if name in required else f"{name}?" for name in names)
+    lines: list[Line] = [
+        [(tool_id, "bold"), f"({clip(arguments, 200)})  {state}"],
         f'  schemaHash: "{tool.schema_hash}"',
-        *([[(f"  {clip(tool.description, 200)}", "dim")]] if tool.description else []),
     ]
+    if tool.description:
+        lines.append([(f"  {clip(tool.description, 200)}", "dim")])
+    return lines
 
 
-def discover(connector: str | None) -> Outcome:
-    """It asks the connectors of this machine's config.yaml, and needs no ledger."""
+@group.command("discover")
+def discover_tools(
+    connector: Annotated[str | None, Argument(metavar="CONNECTOR", help="Ask only this connector.")] = None,
+) -> Outcome:
+    """Ask the connectors in config.yaml which tools they offer.
+
+    Prints each tool's schema hash, which you need to register it. It does not use the ledger.
+    """
+    from tempfile import NamedTemporaryFile
+
+    from evalledger._local.home import now
     from evalledger_host.connectors.discovery import discover
+    from evalledger_host.files import tail_of
 
-    authority = _config()
+    authority = load_config()
     names = [name for name in authority.config.connectors if connector in (None, name)]
     if not names:
         raise BadInputError("connector_not_found", f"{authority.path} has no connector {connector or 'at all'}")
-    with tempfile.NamedTemporaryFile() as errors:
-        found = discover(authority, now(), names, errors)
-        if any(problem for _, problem in found) and (said := tail_of(Path(errors.name))):
-            tell("\n".join(["Its standard error ended with:", *said]))
-    tools, pins = [], {name: tool.schema_hash for name, tool in authority.config.tools.items()}
-    lines: list[Line] = [labelled("error", "red", f": {problem}") for _, problem in found if problem]
+    with NamedTemporaryFile() as stderr:
+        found = discover(authority, now(), names, stderr)
+        problems = [
+            {"connector": report.name, "code": report.problem, "message": words} for report, words in found if words
+        ]
+        last_lines = tail_of(Path(stderr.name)) if problems else []
+        if last_lines:
+            tell("\n".join(["The connector's standard error ended with:", *last_lines]))
+    pinned_hashes = {tool_id: tool.schema_hash for tool_id, tool in authority.config.tools.items()}
+    tools = []
+    lines: list[Line] = [labelled("error", "red", f": {problem['message']}") for problem in problems]
     for report, _ in found:
         for name, tool in report.tools.items():
-            resource = f"tool:{report.name}/{name}"
+            tool_id = f"tool:{report.name}/{name}"
+            pinned_hash = pinned_hashes.get(tool_id)
             tools.append(
-                {
-                    "id": resource,
-                    "connector": report.name,
-                    "name": name,
-                    **tool.model_dump(),
-                    "pinnedHash": pins.get(resource),
-                }
+                {"id": tool_id, "connector": report.name, "name": name, **tool.model_dump(), "pinnedHash": pinned_hash}
             )
-            lines += _tool_lines(resource, tool, pins.get(resource))
-    problems = [
-        {"connector": report.name, "code": report.problem, "message": words} for report, words in found if words
-    ]
+            lines += _tool_lines(tool_id, tool, pinned_hash)
     return Outcome({"tools": tools, "problems": problems}, lines, Exit.UNAVAILABLE if problems else Exit.DONE)
 
 
+def _use_words(refusal: str | None) -> str:
+    """Says whether the team can call a tool, given the code with which a call would be refused."""
+    if refusal is None:
+        return "in use"
+    if refusal == "not_in_identity":
+        return "allowed"
+    return refusal.removeprefix("tool_").replace("_", " ")
+
+
+def _schema_words(live: ReportedTool | None, pinned_hash: str) -> str:
+    if live is None:
+        return "not reported"
+    return "unchanged" if live.schema_hash == pinned_hash else "changed"
+
+
+@group.command("list")
 def list_tools() -> Outcome:
-    with grading.configured() as backend:
+    """List the registered tools, and whether the team can use each."""
+    from evalledger_kernel.events.team import why_unauthorised
+    from evalledger_kernel.grading.readiness import reported_tool
+
+    with open_configured() as backend:
         backend.take_config(None)
         settings = backend.api.grading.settings()
         reports = {report.name: report for report in backend.api.grading.reports().reports}
-    tools, rows = [], []
-    for name, tool in settings.tools.items():
-        live, refusal = reported_tool(reports, name), why_unauthorised(settings, name)
-        schema = "not reported" if live is None else "as pinned" if live.schema_hash == tool.schema_hash else "drifted"
-        use = {None: "in use", "not_in_identity": "allowed"}.get(refusal, (refusal or "").removeprefix("tool_"))
-        rows.append((name, tool.classification or "-", f"${tool.fee_usd}" if tool.fee_usd else "no price", use, schema))
-        allowed = name in (settings.allowance or ())
+    tools = []
+    rows = []
+    for tool_id, tool in settings.tools.items():
+        live = reported_tool(reports, tool_id)
+        refusal = why_unauthorised(settings, tool_id)
+        fee = f"${tool.fee_usd}" if tool.fee_usd else "no price"
+        rows.append(
+            (tool_id, tool.classification or "-", fee, _use_words(refusal), _schema_words(live, tool.schema_hash))
+        )
         tools.append(
             {
-                "id": name,
+                "id": tool_id,
                 **tool.model_dump(),
-                "allowed": allowed,
+                "allowed": tool_id in (settings.allowance or ()),
                 "refusal": refusal,
                 "live": live and live.model_dump(),
             }
         )
-    none = "No tools are registered. Next: put a connector in config.yaml, and run evalledger tools discover"
-    return Outcome(
-        {"tools": tools}, table(("TOOL", "CLASS", "FEE", "FOR THIS TEAM", "SCHEMA"), rows) if rows else [none]
-    )
+    if_none = "No tools are registered. Next: put a connector in config.yaml, and run evalledger tools discover"
+    lines = table(("TOOL", "CLASS", "FEE", "FOR THIS TEAM", "SCHEMA"), rows) if rows else [if_none]
+    return Outcome({"tools": tools}, lines)
 
 
-def _settings(settings: Settings) -> Outcome:
-    overrides = "".join(f", {scope} override {level}" for scope, level in settings.capture.items() if level)
-    listed = {"tools": list(settings.tools), "models": settings.models, "allowed": settings.allowance or []}
-    listed |= {"identity": settings.identity, "denied": settings.denied}
-    lines = [f"  {name:<10}{', '.join(items) or 'none'}" for name, items in listed.items()]
-    lines.append(f"  capture   {settings.execution_capture} (default {settings.default_capture or 'off'}{overrides})")
-    return Outcome(settings.model_dump(), lines)
+def _change_allowance(allow: Sequence[str] = (), withdraw: Sequence[str] = ()) -> Outcome:
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.grading import AllowanceChange
+
+    def tool_ids(names: Sequence[str]) -> list[str]:
+        return ["tool:" + name.removeprefix("tool:") for name in names]
+
+    with open_configured() as backend:
+        change = build_request(AllowanceChange, allow=tool_ids(allow), withdraw=tool_ids(withdraw))
+        return settings_outcome(backend.api.grading.change_allowance(change))
 
 
-def change_allowance(allow: Sequence[str] = (), withdraw: Sequence[str] = ()) -> Outcome:
-    ids = [["tool:" + name.removeprefix("tool:") for name in names] for names in (allow, withdraw)]
-    with grading.configured() as backend:
-        return _settings(backend.api.grading.change_allowance(valid(AllowanceChange, allow=ids[0], withdraw=ids[1])))
+@group.command("allow")
+def allow_tools(names: Tools) -> Outcome:
+    """Let the team call these tools."""
+    return _change_allowance(allow=names)
 
 
-def rules(file: Path | None) -> Outcome:
-    given = read_rules(file) if file else None
-    with grading.configured() as backend:
-        if given:
-            backend.api.grading.set_rules(given)
+@group.command("withdraw")
+def withdraw_tools(names: Tools) -> Outcome:
+    """Stop the team from calling these tools, from now on."""
+    return _change_allowance(withdraw=names)
+
+
+@group.command("rules")
+def tool_rules(
+    file: Annotated[
+        Path | None, Argument(metavar="FILE", help="Replace all the rules with those in this file.")
+    ] = None,
+) -> Outcome:
+    """Show or set the rules for tool calls.
+
+    A rule can deny a call, rewrite it, or redact its result.
+    """
+    from evalledger_host.workflows.grading_files import read_rules
+
+    rules = read_rules(file) if file else None
+    with open_configured() as backend:
+        if rules:
+            backend.api.grading.set_rules(rules)
         document = backend.api.grading.rules().model_dump(exclude_defaults=True)
     return Outcome(document, json.dumps(document, indent=2).splitlines())
-
-
-def check_config() -> Outcome:
-    config = (authority := _config()).config
-    for name, tool in config.tools.items():
-        if tool.classification not in ("data", "decision"):
-            tell(f"warning: {name} is not classified as `data` or `decision`, so no validator can use it")
-        elif tool.fee_usd is None:
-            tell(f'warning: {name} has no `feeUsd`, so its cost is unknown; a free tool has `feeUsd: "0"`')
-    data = {"file": str(authority.path), "tools": list(config.tools), "models": list(config.models)}
-    return Outcome(data, [f"{authority.path} is valid: {len(config.tools)} tools and {len(config.models)} models."])
-
-
-def show_config() -> Outcome:
-    with grading.configured() as backend:
-        return _settings(backend.api.grading.settings())
-
-
-def capture(level: Capture | None, scope: CaptureScope) -> Outcome:
-    with grading.configured() as backend:
-        return _settings(backend.api.grading.set_capture(CaptureChange(scope=scope, capture=level)))

@@ -1,134 +1,99 @@
-"""`trace` and `retention`."""
+"""The `trace` commands, which list, show and erase captured spans."""
+
+from __future__ import annotations
 
 import re
-from contextlib import suppress
-from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
 
-from evalledger._backend.connect import open_api
-from evalledger._cli.commands.acting import confirm
-from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.table import minute, table
-from evalledger._cli.terminal import clip
-from evalledger._cli.words import SHORT_ID, field_lines, seconds_in, time_words
-from evalledger._client.asking import valid
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
-from evalledger_kernel.paging import every
-from evalledger_schemas.api import MAX_PAGE_ITEMS
-from evalledger_schemas.evidence import SpanSummary
-from evalledger_schemas.retention import Retention
+from typer import Argument
 
-_FULL_CHARS = 20_000
+from evalledger._backend.pages import all_items, first_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.commands.evidence import FULL_CHARS
+from evalledger._cli.commands.retention import reads as reads  # MOVED
+from evalledger._cli.connection import open_api
+from evalledger._cli.formatting import erased_words, field_lines, table, to_minute
+from evalledger._cli.options import Limit, Yes
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line, clip, confirm_erasure
+from evalledger_kernel.errors import BadInputError
+
+if TYPE_CHECKING:
+    from evalledger_schemas.evidence import SpanSummary
+
+app = CommandSet()
+group = app.group("trace", "List, show and erase captured traces and their spans.")
+
+Target = Annotated[
+    str, Argument(metavar="TRACE[/SPAN]", help="The full id of a trace or a span, as `trace list` prints it.")
+]
 
 
-def _ids(target: str) -> tuple[str, str | None]:
-    if not (ids := re.fullmatch(r"([0-9a-f]{32})(?:/([0-9a-f]{16}))?", target.strip().lower())):
-        raise BadInputError("usage", "give a trace's 32 hex digits, or those, a slash and a span's 16")
+def _parse_target(target: str) -> tuple[str, str | None]:
+    """Splits `TRACE` or `TRACE/SPAN` into the trace's id and the span's, if there is one."""
+    ids = re.fullmatch(r"([0-9a-f]{32})(?:/([0-9a-f]{16}))?", target.strip().lower())
+    if not ids:
+        raise BadInputError("usage", "give TRACE or TRACE/SPAN; a trace's id has 32 hex digits, and a span's 16")
     return ids[1], ids[2]
 
 
-def _state(span: SpanSummary) -> str:
-    if span.unavailable or span.error:
-        return (span.unavailable or span.error or "").removeprefix("evidence_")
-    return (
-        "whole"
-        if span.arguments_complete and span.result_complete
-        else "incomplete"
-        if span.origin == "gateway"
-        else "-"
-    )
+def _span_state(span: SpanSummary) -> str:
+    if problem := span.unavailable or span.error:
+        return problem.removeprefix("evidence_")
+    if span.arguments_complete and span.result_complete:
+        return "complete"
+    return "incomplete" if span.origin == "gateway" else "-"
 
 
-def _table(spans: list[SpanSummary]) -> list[Line]:
+def _span_table(spans: list[SpanSummary]) -> list[Line]:
     rows = [
         (
-            f"{one.trace_id}/{one.span_id}",
-            minute(one.started_at or one.received_at),
-            one.origin,
-            _state(one),
-            clip(one.name or "", 80),
+            f"{span.trace_id}/{span.span_id}",
+            to_minute(span.started_at or span.received_at),
+            span.origin,
+            _span_state(span),
+            clip(span.name or "", 80),
         )
-        for one in spans
+        for span in spans
     ]
     return table(("SPAN", "STARTED (UTC)", "ORIGIN", "STATE", "NAME"), rows)
 
 
-def _listed(spans: list[SpanSummary]) -> Outcome:
-    none = "No spans yet. `evalledger config capture full` turns capture on."
-    return Outcome({"spans": [span.model_dump() for span in spans]}, _table(spans) if spans else [none])
+def _spans_outcome(spans: list[SpanSummary]) -> Outcome:
+    lines = _span_table(spans) if spans else ["No spans yet. `evalledger config capture full` turns capture on."]
+    return Outcome({"spans": [span.model_dump() for span in spans]}, lines)
 
 
-def newest(limit: int) -> Outcome:
+@group.command("list")
+def list_spans(limit: Limit = 50) -> Outcome:
+    """List the spans that arrived most recently."""
     with open_api() as api:
-        return _listed(list(islice(every(api.traces.newest, limit=min(limit, MAX_PAGE_ITEMS)), limit)))
+        return _spans_outcome(first_items(limit, api.traces.newest))
 
 
-def show(target: str) -> Outcome:
-    trace, span = _ids(target)
+@group.command("show")
+def show_trace(target: Target) -> Outcome:
+    """List a trace's spans, or show one span in full."""
+    trace_id, span_id = _parse_target(target)
     with open_api() as api:
-        if span is None:
-            return _listed(sorted(every(api.traces.page, trace), key=lambda one: one.started_at or "~"))
-        view = api.traces.span(trace, span)
-    fields = {"sent": view.call.arguments, "got": view.call.result, "error": view.call.detail} if view.call else {}
-    told = view.reported.model_dump(include={"attributes", "events", "cut"}) if view.reported else {}
-    return Outcome(view.model_dump(), [*_table([view.summary]), *field_lines(fields | told, _FULL_CHARS)])
+        if span_id is None:
+            spans = all_items(api.traces.page, trace_id)
+            return _spans_outcome(sorted(spans, key=lambda span: (not span.started_at, span.started_at or "")))
+        view = api.traces.span(trace_id, span_id)
+    fields: dict[str, Any] = {}
+    if view.call:
+        fields |= {"sent": view.call.arguments, "got": view.call.result, "error": view.call.detail}
+    if view.reported:
+        fields |= view.reported.model_dump(include={"attributes", "events", "cut"})
+    return Outcome(view.model_dump(), [*_span_table([view.summary]), *field_lines(fields, FULL_CHARS)])
 
 
-def erase(target: str, yes: bool) -> Outcome:
-    trace, span = _ids(target)
-    confirm(f"{target}, and all that was made from it", yes)
+@group.command("erase")
+def erase_trace(target: Target, yes: Yes = False) -> Outcome:
+    """Permanently erase a trace or a span, and all derived content."""
+    trace_id, span_id = _parse_target(target)
+    confirm_erasure(f"{target} and everything derived from it", yes)
     with open_api(writing=True) as api:
-        done = api.retention.erase_span(trace, span) if span else api.retention.erase_trace(trace)
-    said = f"{target} {'had already been' if done.repeated else 'is'} erased. Scores stay, and so do backups' copies."
-    return Outcome(done.model_dump(), [said])
-
-
-def _times(retention: Retention) -> dict[str, int | None]:
-    return dict(retention) | {"suites": retention.suites or retention.runs}
-
-
-def _size_words(size: int) -> str:
-    return f"{size / (1 << 20):,.1f} MiB"
-
-
-def retain(evidence: str | None, runs: str | None, suites: str | None, yes: bool) -> Outcome:
-    given = {"evidence": evidence, "runs": runs, "suites": suites}
-    changes = {name: seconds_in(text, f"--{name}") for name, text in given.items() if text}
-    with open_api(writing=bool(changes)) as api:
-        retention = api.retention.get()
-        wanted, before = valid(Retention, **dict(retention) | changes), _times(retention)
-        if any(seconds and seconds < (before[name] or seconds + 1) for name, seconds in _times(wanted).items()):
-            confirm("whatever is already older than that", yes)
-        if changes:
-            retention = api.retention.set(wanted)
-        storage = api.retention.storage()
-    lines: list[Line] = [
-        f"  {name:<10}kept {f'for {time_words(seconds)}' if seconds else 'for good'}"
-        for name, seconds in _times(retention).items()
-    ]
-    limit = f"of {_size_words(storage.limit_bytes)}" if storage.limit_bytes else "with no limit"
-    lines.append(f"  {'stored':<10}{_size_words(storage.used_bytes)} {limit}")
-    return Outcome(retention.model_dump() | {"storage": storage.model_dump()}, lines)
-
-
-def reads(limit: int) -> Outcome:
-    with open_api() as api:
-        found = list(islice(every(api.retention.reads, limit=min(limit, MAX_PAGE_ITEMS)), limit))
-        names: dict[str | None, str | None] = {}
-        evaluators: dict[tuple[str | None, int | None], str] = {}
-        with suppress(NotAuthorisedError):
-            names = {one.id: one.name for one in every(api.team.principals)}
-        with suppress(NotAuthorisedError):
-            for pass_id in {one.read.pass_id for one in found if one.read.pass_id}:
-                for number, stage in enumerate(api.passes.get(pass_id).stages):
-                    evaluators[pass_id, number] = stage.evaluator.evaluator_id
-    rows = []
-    for one in found:
-        read = one.read
-        evaluator = evaluators.get((read.pass_id, read.stage), f"stage {read.stage}")
-        what = (
-            f"pass {read.pass_id[:SHORT_ID]}, row {read.row}, {evaluator}"
-            if read.pass_id
-            else f"span {read.trace}/{read.span}"
-        )
-        rows.append((minute(one.time), names.get(read.by) or read.by or "operator", what))
-    return Outcome({"reads": [one.model_dump() for one in found]}, table(("WHEN (UTC)", "WHO", "WHAT"), rows))
+        erased = api.retention.erase_span(trace_id, span_id) if span_id else api.retention.erase_trace(trace_id)
+    lines = [erased_words(target, erased.repeated), "Scores are kept. Backups still have their copies."]
+    return Outcome(erased.model_dump(), lines)

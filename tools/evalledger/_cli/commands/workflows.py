@@ -1,58 +1,75 @@
-"""`init`, `pack` and `validate`. None of them runs a suite or opens the ledger."""
+"""Commands that set up and check a workflow: `init`, `validate` and `pack`. None runs a suite or opens the ledger."""
+
+from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
 from shlex import quote
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-from evalledger._cli.outcome import Line, Outcome
-from evalledger._cli.terminal import tell
-from evalledger._local.home import Home
-from evalledger_host.runners import RUNNERS
-from evalledger_host.sandbox.bubblewrap import find_bubblewrap
-from evalledger_host.workflows.resolve import Resolved, resolve
-from evalledger_host.workflows.review import review
-from evalledger_host.workflows.scaffold import Scaffold, scaffold
+from typer import Argument
+
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import current_home
+from evalledger._cli.formatting import counted, next_step, short_id
+from evalledger._cli.options import Gate, Suite
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line, tell
 from evalledger_kernel.errors import ProblemsError, UnavailableError
+
+if TYPE_CHECKING:
+    from evalledger_host.workflows.resolve import Resolved
+    from evalledger_host.workflows.scaffold import Scaffold
+
+app = CommandSet()
 
 
 def _variable_lines(made: Scaffold) -> list[Line]:
+    """Says what `init` did with each variable in the suite's .env files."""
     names = made.names
     lines: list[Line] = []
     if names.secrets:
         lines.append(
-            f"It declares {', '.join(names.secrets)}; export that here, and the suite gets a handle in its place."
+            f"Declared as secrets: {', '.join(names.secrets)}. Export them before you run; "
+            "the suite gets a placeholder, and never the real value."
         )
     if names.env:
         lines.append(
-            f"It copies {', '.join(names.env)} from .env; check that none is a secret, since a run records them."
+            f"Copied from .env: {', '.join(names.env)}. Check that none is a secret, since every run records them."
         )
-    lines += [f"It sets {name} aside: {reason}." for name, reason in names.set_aside.items()]
+    lines += [f"Left out {name}: {reason}." for name, reason in names.set_aside.items()]
     if made.problem:
-        lines += ["No .env file was sorted, and the suite cannot run until this is mended:", *made.problem.splitlines()]
+        lines.append("The .env files were not read, and the suite cannot run until you fix this:")
+        lines += made.problem.splitlines()
     return lines
 
 
-def init(folder: Path) -> Outcome:
-    no_sandbox = None
+@app.command("init")
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folder.")] = Path()) -> Outcome:
+    """Set up a suite: write its evalledger.yaml and gate.yaml."""
+    from evalledger_host.runners import RUNNERS
+    from evalledger_host.sandbox.bubblewrap import find_bubblewrap
+    from evalledger_host.workflows.scaffold import scaffold
+
+    sandbox_problem = None
     try:
         find_bubblewrap()
     except UnavailableError as error:
-        no_sandbox = error.message
-    made = scaffold(folder, has_sandbox=no_sandbox is None, private=Home.from_environment().private)
+        sandbox_problem = error.message
+    made = scaffold(folder, has_sandbox=sandbox_problem is None, private=current_home().private)
     lines: list[Line] = [
         f"Found a suite for {RUNNERS[made.framework].title} in {made.entry}",
         *(f"Wrote {path}" for path in made.written),
     ]
     if made.other_entries:
-        lines.append(f"There are suites in {', '.join(made.other_entries)} too; change `runner` to use one.")
-    guess = ", ".join(made.subject_paths) or "none found"
-    lines.append(f"Check `subject.paths`, which should list your agent's own files: {guess}")
+        lines.append(f"There are also suites in {', '.join(made.other_entries)}; to use one, change `runner`.")
+    guess = f"It now has: {', '.join(made.subject_paths)}" if made.subject_paths else "None were found."
+    lines.append(f"Check that `subject.paths` in evalledger.yaml lists your agent's own files. {guess}")
     lines += _variable_lines(made)
-    if no_sandbox:
+    if sandbox_problem:
         lines.append(
-            f"It says `sandbox: preferred`, because {no_sandbox}. Without a sandbox a suite can read your files "
-            "and signing key and reach the network; each run records that it had none."
+            f"evalledger.yaml says `sandbox: preferred`, because {sandbox_problem}. Without a sandbox, a suite "
+            "can read your files and signing key, and reach the network. Each run records that it had none."
         )
     data = {
         "written": list(map(str, made.written)),
@@ -61,60 +78,62 @@ def init(folder: Path) -> Outcome:
         "env": list(made.names.env),
         "secrets": made.names.secrets,
         "ignoreEnv": list(made.names.set_aside),
-        "sandbox": "preferred" if no_sandbox else "required",
+        "sandbox": "preferred" if sandbox_problem else "required",
         "problem": made.problem,
     }
-    return Outcome(data, [*lines, "", f"Next: evalledger run {quote(str(folder))}"])
+    return Outcome(data, [*lines, *next_step(f"run {quote(str(folder))}")])
 
 
-def _identity(resolved: Resolved) -> dict[str, Any]:
+def _resolve(suite: Path, gate: Path | None) -> Resolved:
+    from evalledger_host.workflows.resolve import resolve
+
+    return resolve(suite, gate, current_home().private)
+
+
+def _digests(resolved: Resolved) -> dict[str, str | None]:
     pinned = resolved.pinned
-    return {
-        "workflow": pinned.digest,
-        "suite": pinned.suite,
-        "subject": pinned.subject,
-        "policy": pinned.policy,
-    }
+    return {"workflow": pinned.digest, "suite": pinned.suite, "subject": pinned.subject, "policy": pinned.policy}
 
 
-def _identity_lines(resolved: Resolved) -> list[Line]:
-    return [f"  {name:<9}{digest or 'not pinned'}" for name, digest in _identity(resolved).items()]
-
-
-def pack(suite: Path, gate: Path | None) -> Outcome:
-    resolved = resolve(suite, gate, Home.from_environment().private)
-    for warning in resolved.warnings:
-        tell(f"warning: {warning}")
-    subject = resolved.pinned.version.subject
-    own = {file.path for file in subject.files} if subject else set()
-    files = [file.model_dump() | {"part": "subject" if file.path in own else "suite"} for file in resolved.files]
-    lines: list[Line] = [
-        f"  {file['part']:<9}{file['digest'][7:19]}  {file['path']}{' (executable)' if file['executable'] else ''}"
-        for file in files
+def _digest_lines(resolved: Resolved) -> list[Line]:
+    return [
+        f"  {name:<9}{digest or 'not identified separately from the suite'}"
+        for name, digest in _digests(resolved).items()
     ]
-    data = {"name": resolved.workflow.name, **_identity(resolved), "files": files}
-    return Outcome(
-        data,
-        [
-            [(resolved.workflow.name, "bold"), f", files packed: {len(files):,}"],
-            *lines,
-            "",
-            *_identity_lines(resolved),
-        ],
-    )
 
 
-def validate(suite: Path, gate: Path | None) -> Outcome:
-    resolved = resolve(suite, gate, Home.from_environment().private)
+@app.command("validate")
+def validate(suite: Suite = Path(), gate: Gate = None) -> Outcome:
+    """Check evalledger.yaml and its policy, without running anything."""
+    from evalledger_host.workflows.review import review
+
+    resolved = _resolve(suite, gate)
     found = review(resolved)
     if problems := [*found.cannot_run, *found.cannot_pass]:
         raise ProblemsError("invalid_workflow" if found.cannot_run else "rule_never_met", problems)
-    data = {
-        "name": resolved.workflow.name,
-        **_identity(resolved),
-        "warnings": list(map(asdict, found.warning)),
-    }
-    lines: list[Line] = [[(resolved.workflow.name, "bold"), " is valid"], *_identity_lines(resolved)]
+    data = {"name": resolved.workflow.name, **_digests(resolved), "warnings": list(map(asdict, found.warning))}
+    lines: list[Line] = [[(resolved.workflow.name, "bold"), " is valid"], *_digest_lines(resolved)]
     lines += [[("warning", "yellow"), f": {warning}"] for warning in found.warning]
-    command = f"evalledger run {quote(str(suite))}" + (f" --gate {quote(str(gate))}" if gate else "")
-    return Outcome(data, [*lines, "", f"Next: {command}"])
+    command = f"run {quote(str(suite))}"
+    if gate:
+        command += f" --gate {quote(str(gate))}"
+    return Outcome(data, [*lines, *next_step(command)])
+
+
+@app.command("pack")
+def pack(suite: Suite = Path(), gate: Gate = None) -> Outcome:
+    """List the files that a run would see, with their digests."""
+    resolved = _resolve(suite, gate)
+    for warning in resolved.warnings:
+        tell(f"warning: {warning}")
+    subject = resolved.pinned.version.subject
+    subject_paths = {file.path for file in subject.files} if subject else set()
+    files = []
+    lines: list[Line] = [[(resolved.workflow.name, "bold"), f" has {counted(len(resolved.files), 'file')}"]]
+    for file in resolved.files:
+        part = "subject" if file.path in subject_paths else "suite"
+        note = " (executable)" if file.executable else ""
+        files.append(file.model_dump() | {"part": part})
+        lines.append(f"  {part:<9}{short_id(file.digest)}  {file.path}{note}")
+    data = {"name": resolved.workflow.name, **_digests(resolved), "files": files}
+    return Outcome(data, [*lines, "", *_digest_lines(resolved)])

@@ -1,24 +1,20 @@
-"""`serve`: the parts of a server, started in order and stopped in reverse."""
+"""Runs a server: starts its listeners and background work in order, and stops them in reverse."""
 
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
-from shlex import quote
 from threading import Event
 
 from fastapi import FastAPI
 
-from evalledger._cli import reply
-from evalledger._cli.commands.working import until_signalled
-from evalledger._cli.listener_options import ListenerLimits
-from evalledger._cli.outcome import Line, Outcome
 from evalledger._local import labour
 from evalledger._local.home import Home
 from evalledger._local.ledger import LocalLedger, open_database
+from evalledger._local.listener_limits import ListenerLimits
 from evalledger._local.worker import enrol_own_worker
 from evalledger._verify.signatures import Signatures
 from evalledger_api import background
@@ -44,7 +40,9 @@ _SIGNATURES_AT_ONCE = 34
 
 
 @dataclass(frozen=True)
-class Addresses:
+class ServerAddresses:
+    """Where the public and internal APIs listen, and their certificate."""
+
     host: str
     port: int
     internal_host: str
@@ -55,6 +53,7 @@ class Addresses:
 
     @property
     def advertised(self) -> str | None:
+        """The internal API's URL as hosts are told it, if the operator gave one."""
         if not self.internal_url:
             return None
         from evalledger_host.remote.transport import checked_url
@@ -67,7 +66,9 @@ class Addresses:
 
 
 @dataclass(frozen=True)
-class Limits:
+class ServerLimits:
+    """The limits on requests, uploads, leases and storage, as the options of `serve` gave them."""
+
     requests_a_second: int
     upload_mb: int
     lease_seconds: int
@@ -75,7 +76,19 @@ class Limits:
     team_storage_mb: int | None
 
 
+@dataclass(frozen=True)
+class RunningServer:
+    """A server that is ready. `token_file` holds an administrator's token, if there is a valid one."""
+
+    team: str
+    url: str | None
+    internal_url: str | None
+    token_file: Path | None
+    parts: list[str]
+
+
 def _readers() -> Readers:
+    """Returns the host's file readers for the console, which may not import the host itself."""
     from evalledger_host.keyfiles import read_public_key
     from evalledger_host.workflows.grading_files import read_evaluators
     from evalledger_host.workflows.resolve import read_policy
@@ -84,15 +97,22 @@ def _readers() -> Readers:
 
 
 def _url(listener: socket.socket, tls: Tls | None) -> str:
+    """Returns the listener's URL, and warns if other machines can reach it without TLS."""
     host, port = listener.getsockname()[:2]
     if not (tls or ip_address(host).is_loopback):
         logger.warning("listening beyond this machine without TLS; tokens and content cross in the clear", port=port)
-    host = socket.gethostname() if ip_address(host).is_unspecified else f"[{host}]" if ":" in host else host
+    if ip_address(host).is_unspecified:
+        host = socket.gethostname()
+    elif ":" in host:
+        host = f"[{host}]"
     return f"{'https' if tls else 'http'}://{host}:{port}"
 
 
 def _token_file(home: Home, local: LocalLedger) -> Path | None:
-    """In a file, and not on standard output, which is often a log that others read."""
+    """Returns the file with a valid token of the first administrator, whom it creates in a team with no principals.
+
+    The token is never printed, since a server's standard output is often a log that others read.
+    """
     file = home.keys / f"admin-{home.team}.token"
     if not local.api.team.principals(limit=1).items:
         with suppress(BadInputError):  # Another process of this server was first.
@@ -103,54 +123,39 @@ def _token_file(home: Home, local: LocalLedger) -> Path | None:
     return None
 
 
-def _welcome(
-    team: str, url: str | None, internal_url: str | None, token: Path | None, parts: Collection[str]
-) -> Outcome:
-    data = {
-        "team": team,
-        "url": url,
-        "internalUrl": internal_url,
-        "tokenFile": token and str(token),
-        "parts": sorted(parts),
-    }
-    lines: list[Line] = [f"Running: {', '.join(sorted(parts))}"]
-    lines += [
-        f"  {name:<14}{address}"
-        for name, address in (("public API", url), ("console", url and f"{url}/console"), ("internal", internal_url))
-        if address
-    ]
-    if url:
-        fresh = "EVALLEDGER_SERVER= EVALLEDGER_TOKEN= evalledger token create NAME"
-        lines += [
-            "",
-            f"To sign in as an administrator of team {team}:",
-            f"  export EVALLEDGER_SERVER={url}",
-            f"  export EVALLEDGER_TOKEN=$({f'cat {quote(str(token))}' if token else fresh})",
-            "  evalledger console   # prints a link that signs a browser in",
-        ]
-    return Outcome(data, lines)
-
-
 def _watch(local: LocalLedger, stopping: Event, embedded: bool, labourer: labour.Labourer) -> None:
-    """An external database may come back. The embedded one does not, until this command is started again."""
+    """Keeps the background process alive until the server stops, and raises if the embedded database has died.
+
+    An external database may come back by itself, but the embedded one only starts with the server.
+    """
     while not stopping.wait(_WATCH_SECONDS):
         labourer.keep_alive()
         if embedded:
             local.ledger.teams()
 
 
-def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
-    home, tls = Home.from_environment().model_copy(update={"server": None}), addresses.tls
+def run_server(
+    addresses: ServerAddresses,
+    limits: ServerLimits,
+    only: Collection[str],
+    stopping: Event,
+    on_ready: Callable[[RunningServer], None],
+) -> None:
+    """Runs the parts named in `only`, or the usual ones if it is empty, until `stopping` is set."""
+    home = Home.from_environment().model_copy(update={"server": None})
+    tls = addresses.tls
     team_storage_mb = limits.team_storage_mb or home.team_storage_mb or _TEAM_STORAGE_MB
     home = home.model_copy(update={"team_storage_mb": team_storage_mb})
     advertised = addresses.advertised
     embedded = home.database_url is None
-    parts = set(only) or {"public", "internal", "projector", "checkpointer", *["worker"] * embedded}
+    parts = set(only) or {"public", "internal", "projector", "checkpointer"}
+    if embedded and not only:
+        parts.add("worker")
     if "worker" in only:
-        home.machine(executes=True)
+        home.machine(executes=True)  # Raises now if this machine cannot run suites.
     authority = home.authority(personal=False)
     log_as_json()
-    with until_signalled() as stopping, ExitStack() as held:
+    with ExitStack() as held:
         public = held.enter_context(bound(addresses.host, addresses.port)) if "public" in parts else None
         # A process with neither listener answers health checks on the internal port.
         has_private = "internal" in parts or public is None
@@ -162,8 +167,9 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
             leases.extend_all(database, limits.lease_seconds)
             ledger.admission.ahead = held.enter_context(closing(Signatures(_SIGNATURES_AT_ONCE))).ahead
         local.set_up()
-        for team in ledger.teams() if parts & {"public", "internal"} and authority.path.exists() else ():
-            settings.record_config(ledger.plane(team), authority.config)
+        if parts & {"public", "internal"} and authority.path.exists():
+            for team in ledger.teams():
+                settings.record_config(ledger.plane(team), authority.config)
         if "worker" in parts:  # Now, so that a trust file that is exported before its first run has it.
             enrol_own_worker(home, ledger, home.team)
         service = Service(
@@ -180,11 +186,13 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         if "internal" in parts:
             held.enter_context(background.running(background.sweeper(ledger)))
             held.enter_context(background.running(background.expirer(ledger)))
-        each = limits.listeners.for_each_of(2 if public and private else 1, logger.warning)
+        connection_limits = limits.listeners.for_each_of(2 if public and private else 1, logger.warning)
 
         def listen(name: str, app: FastAPI, listener: socket.socket) -> None:
             count_refusal = partial(service.metrics.count_refusal, name)
-            held.enter_context(Listener(bind(app, name, service), listener, tls, each, count_refusal).in_thread())
+            held.enter_context(
+                Listener(bind(app, name, service), listener, tls, connection_limits, count_refusal).in_thread()
+            )
 
         if private:
             routers = (
@@ -196,10 +204,10 @@ def serve(addresses: Addresses, limits: Limits, only: Collection[str]) -> None:
         labourer = held.enter_context(closing(labour.Labourer(parts, limits.lease_seconds, team_storage_mb)))
         labour.collect_less()
         held.callback(service.draining.set)
-        urls = [_url(listener, tls) if listener else None for listener in (public, private)]
-        reply.current.get().give(
-            _welcome(home.team, urls[0], urls[1], _token_file(home, local) if public else None, parts)
-        )
+        url = _url(public, tls) if public else None
+        internal_url = _url(private, tls) if private else None
+        token_file = _token_file(home, local) if public else None
+        on_ready(RunningServer(home.team, url, internal_url, token_file, sorted(parts)))
         logger.info("ready", parts=sorted(parts))
         _watch(local, stopping, embedded, labourer)
         logger.info("draining")

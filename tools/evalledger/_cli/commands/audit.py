@@ -1,0 +1,82 @@
+"""The `audit` command, which checks a team's whole log. It exits 0 for a true record, whatever the verdicts in it."""
+
+from base64 import b64encode
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.commands.bundles import checked_lines
+from evalledger._cli.connection import current_home, open_backend
+from evalledger._cli.formatting import counted, labelled, short_id
+from evalledger._cli.outcome import Outcome
+from evalledger._cli.terminal import Line
+
+app = CommandSet()
+
+
+@app.command("audit")
+def audit_log(
+    folder: Annotated[
+        Path | None, Argument(metavar="EXPORT", help="A folder that `export --log` wrote. By default, the ledger.")
+    ] = None,
+    trust: Annotated[
+        Path | None, Option(metavar="FILE", help="Also check that the log continues from this trust file.")
+    ] = None,
+    reset: Annotated[bool, Option("--reset", help="Accept the log as it is now, after a deliberate restore.")] = False,
+) -> Outcome:
+    """Replay the whole log, and check that nobody has rewritten it."""
+    from evalledger._audit.audit import as_finding, audit, of_ledger
+    from evalledger._audit.sources import ExportSource
+
+    home = current_home()
+    home.create()
+    with as_finding(), ExitStack() as stack:
+        if folder:
+            result = audit(home, ExportSource(folder), trust, reset)
+        else:
+            backend = stack.enter_context(open_backend(as_found=True))
+            result = audit(home, of_ledger(home, backend.api, backend.team), trust, reset)
+    checkpoint = result.checkpoint
+    earlier_size = max((seen.checkpoint.size for seen in result.earlier if seen.checkpoint), default=None)
+    checked = [
+        f"the signatures, keys, chains and lifecycles of {checkpoint.size:,} events",
+        f"{counted(result.decisions, 'verdict')}, recomputed",
+        "that the events give the root of the signed checkpoint",
+    ]
+    not_checked = []
+    if earlier_size:
+        checked.append(f"that the log continues the one seen before, at {earlier_size:,} events")
+    else:
+        not_checked.append("that the log was not rewritten before now: no earlier checkpoint of it is known here")
+    if result.moved_on is None:
+        not_checked.append("the projections, which an export does not have")
+    else:
+        checked.append("that the runs, rows, artifacts, grading passes and costs that the ledger shows match the log")
+    if result.moved_on:
+        not_checked.append(f"{counted(result.moved_on, 'run')} that kept changing during the audit")
+    data = {
+        "team": result.team,
+        "origin": checkpoint.origin,
+        "logSize": checkpoint.size,
+        "root": b64encode(checkpoint.root).decode(),
+        "earlierSize": earlier_size,
+        "runs": result.runs,
+        "decisions": result.decisions,
+        "tainted": result.tainted,
+        "checked": checked,
+        "notChecked": not_checked,
+    }
+    lines: list[Line] = [
+        [
+            ("AUDITED", "bold green"),
+            f"  {counted(result.runs, 'run')} of team {result.team}, in log {checkpoint.origin}",
+        ],
+        *checked_lines(checked, not_checked),
+        *(labelled("tainted", "red", f"      run {short_id(run)}") for run in result.tainted),
+        "",
+        f"The next audit will check that the log continues from here. That is saved in {result.memory}",
+    ]
+    return Outcome(data, lines)

@@ -1,0 +1,119 @@
+"""The `compare` command, which shows what changed between two runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import full_run_id, open_api
+from evalledger._cli.formatting import STYLES, labelled
+from evalledger._cli.options import Csv, Gate, Junit, Markdown, report_files
+from evalledger._cli.outcome import VERDICT_EXITS, Outcome
+from evalledger._cli.terminal import Line, clip
+from evalledger_kernel.errors import NotAuthorisedError
+
+if TYPE_CHECKING:
+    from evalledger._backend.connect import Api
+    from evalledger_schemas.releases import ChangedCase, Comparison
+
+app = CommandSet()
+
+_CHANGE_STYLES = {"regressed": "red", "improved": "green", "appeared": ""}
+
+
+def _case_label(api: Api, comparison: Comparison, case: ChangedCase) -> str | None:
+    """Returns the case's label, or None if the caller may not read it."""
+    run = comparison.candidate if case.candidate else comparison.baseline
+    result = case.candidate or case.baseline
+    with suppress(NotAuthorisedError):
+        if result and (answer := api.runs.answer(run.run_id, result.row).answer):
+            return answer.label
+    return None
+
+
+def _case_line(case: ChangedCase, label: str | None) -> Line:
+    changes = []
+    if case.baseline and case.candidate:
+        before, after = (
+            result.scores | {"cost ($)": result.cost_usd, "latency (ms)": result.latency_ms}
+            for result in (case.baseline, case.candidate)
+        )
+        changes = [
+            f"{name} {value} to {after.get(name, 'none')}"
+            for name, value in before.items()
+            if value not in (None, after.get(name))
+        ]
+    change = (f"{case.change.replace('_', ' '):<11}", _CHANGE_STYLES.get(case.change, "yellow"))
+    return ["  ", change, (clip(label or case.case, 80), "bold"), (f"  {clip(', '.join(changes), 160)}", "dim")]
+
+
+def _score_words(score: str | None) -> str:
+    return f"the score `{score}`" if score else "each case's own pass or fail"
+
+
+def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) -> list[Line]:
+    from evalledger_kernel.gate.words import comparison_facts, comparison_parts
+
+    verdict = comparison.gate.verdict
+    scores = " and ".join(_score_words(compared.score) for compared in comparison.scores)
+    lines: list[Line] = [[(verdict.upper(), STYLES[verdict]), f"  compared the two runs on {scores}"]]
+    for reason, message in zip(comparison.gate.reasons, comparison.messages, strict=True):
+        lines.append(labelled(reason.effect, STYLES[reason.effect], f": {message}"))
+    lines.append("")
+    if len(comparison.scores) > 1:
+        lines.append(f"  These figures use {_score_words(comparison.score)}, unless a line names another score.")
+    lines += [f"  {name:<11}{words}" for name, words in comparison_facts(comparison).items()]
+    lines += [f"  {name}  {words}" for name, words in comparison_parts(comparison, variant_labels)]
+    return lines
+
+
+@app.command("compare")
+def compare(
+    baseline: Annotated[str, Argument(metavar="BASELINE", help="The run to compare against.")],
+    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The run to judge.")],
+    gate: Gate = None,
+    score: Annotated[
+        str | None, Option(metavar="NAME", help="Compare only this score. `outcome` is each row's own pass or fail.")
+    ] = None,
+    limit: Annotated[int, Option(metavar="N", min=0, max=1_000, help="List at most this many cases.")] = 50,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
+) -> Outcome:
+    """Compare two runs case by case, and show what changed.
+
+    Nothing is recorded. Without --gate, it uses the candidate's policy if that has a rule about the baseline.
+    Otherwise it allows no regression in any score that the policy reads.
+    """
+    from evalledger._backend import reports
+    from evalledger_host.workflows.resolve import read_policy
+    from evalledger_kernel.arguments import build_request
+    from evalledger_schemas.releases import ComparisonRequest
+
+    policy = read_policy(gate) if gate else None
+    with open_api() as api:
+        request = build_request(
+            ComparisonRequest,
+            baseline=full_run_id(api, baseline),
+            candidate=full_run_id(api, candidate),
+            policy=policy,
+            score=score,
+            limit=limit,
+        )
+        comparison = api.comparisons.compare(request)
+        labels = [_case_label(api, comparison, case) for case in comparison.cases]
+        variant_labels = reports.labels_of_variants(api, api.runs.get(request.candidate)) if comparison.variants else {}
+        reports.write(report_files(junit, markdown, csv), lambda kind: api.reports.of_comparison(request, kind))
+    data = comparison.model_dump()
+    data["gate"]["messages"] = data.pop("messages")
+    data["cases"] = [case | {"label": label} for case, label in zip(data["cases"], labels, strict=True)]
+    lines = _summary_lines(comparison, variant_labels)
+    if comparison.cases:
+        lines += ["", *map(_case_line, comparison.cases, labels)]
+    if sum(comparison.counts.values()) > len(comparison.cases):
+        lines.append("  ... and more; raise --limit, or write them all with --csv")
+    return Outcome(data, lines, VERDICT_EXITS[comparison.gate.verdict])

@@ -1,0 +1,69 @@
+"""Commands that write a run's decision to a file for other tools: `report` and `attest`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import full_run_id, open_api
+from evalledger._cli.options import Csv, Junit, Markdown, Run, report_files
+from evalledger._cli.outcome import Outcome
+from evalledger_kernel.errors import BadInputError
+
+app = CommandSet()
+
+Decision = Annotated[str | None, Option(metavar="ID", help="Use this decision instead of the run's latest.")]
+
+
+@app.command("report")
+def report(
+    run: Run = "latest", decision: Decision = None, junit: Junit = None, markdown: Markdown = None, csv: Csv = None
+) -> Outcome:
+    """Write a run's report as JUnit XML, Markdown or CSV."""
+    from evalledger._backend import reports
+
+    files = report_files(junit, markdown, csv)
+    if not files:
+        raise BadInputError("usage", "give --junit FILE, --markdown FILE or --csv FILE")
+    with open_api() as api:
+        run = full_run_id(api, run)
+        reports.write(files, lambda kind: api.reports.of_run(run, kind, decision=decision))
+    paths: dict[str, str] = {kind: str(path) for kind, path in files.items()}
+    return Outcome({"runId": run, **paths}, [f"Wrote {path}." for path in files.values()])
+
+
+@app.command("attest")
+def attest(
+    run: Run = "latest",
+    decision: Decision = None,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write it. The public key goes beside it.")] = Path(
+        "attestation.json"
+    ),
+) -> Outcome:
+    """Write a run's verdict as a signed in-toto attestation."""
+    from evalledger_host.keyfiles import public_pem
+
+    with open_api() as api:
+        attestation = api.attestations.of_run(run, decision=decision)
+    try:
+        out.write_text(attestation.envelope + "\n", encoding="utf-8")
+        key_file = out.with_name(f"{out.stem}.pub.pem")
+        key_file.write_bytes(public_pem(attestation.public_key))
+    except (PermissionError, IsADirectoryError, FileNotFoundError) as error:
+        raise BadInputError("unwritable_file", f"cannot write {out}: {error.strerror}") from None
+    predicate = attestation.statement["predicate"]
+    may = "may" if predicate["mayShip"] else "may not"
+    lines = [
+        f"Wrote {out}: the verdict is {predicate['verdict']}, and the subject {may} ship.",
+        f"  subject  {predicate['subject'] or 'not identified separately from the suite'}",
+        f"  suite    {predicate['suite']}",
+        f"  signer   {attestation.key_id}, whose public key is in {key_file}",
+    ]
+    data = {
+        "file": str(out),
+        "publicKeyFile": str(key_file),
+        "keyId": attestation.key_id,
+        "statement": attestation.statement,
+    }
+    return Outcome(data, lines)

@@ -1,0 +1,281 @@
+"""Commands that record runs and read them: `run`, `import`, `runs`, `show`, `cancel` and `retry`.
+
+`runs` and `show` decide no gate, so they exit 0 whatever the verdict.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from evalledger._backend.pages import first_items
+from evalledger._cli.command_set import CommandSet
+from evalledger._cli.connection import current_home, full_run_id, open_api
+from evalledger._cli.formatting import STYLES, next_step, short_id, table, to_minute
+from evalledger._cli.options import (
+    MAX_ROW,
+    Baseline,
+    Csv,
+    Gate,
+    Junit,
+    Limit,
+    Markdown,
+    ReportFormat,
+    Run,
+    Suite,
+    WithPassed,
+    report_files,
+)
+from evalledger._cli.outcome import VERDICT_EXITS, Outcome
+from evalledger._cli.signals import cancellation
+from evalledger._cli.terminal import clip, tell
+
+if TYPE_CHECKING:
+    from evalledger._backend.destination import Destination, Recorded, Seal
+    from evalledger_host.recording.recorder import Recorder
+    from evalledger_kernel.facts import RunFacts
+    from evalledger_schemas.views import RunView
+
+app = CommandSet()
+
+SHOWN_ROWS = 10
+_LARGE_IMPORT_BYTES = 20 << 20
+
+Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's signed record to this new folder.")]
+BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only that folder, and use no database.")]
+Managed = Annotated[
+    bool, Option("--managed", help="Have a worker make and sign the run, so that this machine needs no host key.")
+]
+
+
+def _destination(
+    out: Path | None,
+    bundle_only: bool = False,
+    baseline: str | None = None,
+    reports: Mapping[ReportFormat, Path] | None = None,
+) -> Destination:
+    from evalledger._backend.destination import Destination
+
+    home = current_home()
+    home.create()
+    return Destination(home, out, bundle_only, tell, SHOWN_ROWS, baseline, reports or {})
+
+
+def _recorded_outcome(recorded: Recorded, explanation: str | None = None, masked: Sequence[str] = ()) -> Outcome:
+    from evalledger._cli.run_output import report_data, report_lines
+
+    report = recorded.report
+    explanation = explanation or recorded.explanation
+    if explanation:
+        tell(f"The attempt did not succeed: {explanation}")
+    data = report_data(report) | {
+        "bundle": str(recorded.bundle) if recorded.bundle else None,
+        "explanation": explanation,
+        "alreadyRecorded": recorded.already_recorded,
+        "masked": list(masked),
+    }
+    if report.graded and report.graded.executions:
+        command = f"evidence {short_id(report.view.run_id)}"
+    elif recorded.bundle:
+        command = f"verify {quote(str(recorded.bundle))}"
+    else:
+        command = f"show {short_id(report.view.run_id)}"
+    return Outcome(data, [*report_lines(report), *next_step(command)], VERDICT_EXITS[report.view.gate.verdict])
+
+
+@app.command("run", with_config=True)
+def run_suite(
+    suite: Suite = Path(),
+    gate: Gate = None,
+    out: Out = None,
+    bundle_only: BundleOnly = False,
+    managed: Managed = False,
+    baseline: Baseline = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
+) -> Outcome:
+    """Run a suite, record the results and decide the gate."""
+    from evalledger._client import archives
+    from evalledger_host.attempts.prepare import prepare
+    from evalledger_host.recording.executing import execute
+    from evalledger_host.sandbox.process import Workspace
+    from evalledger_host.scratch import scratch_folder
+    from evalledger_host.workflows.review import resolve_to_run
+
+    destination = _destination(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    home = destination.home
+    with scratch_folder(home.work) as scratch:
+        workspace = Workspace(scratch)
+        resolved, problems = resolve_to_run(suite, gate, home.private, workspace.suite)
+        for problem in problems:
+            tell(f"warning: {problem}")
+        if managed:
+            request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
+            return _recorded_outcome(destination.request(request, True, resolved.workflow.grading))
+        authority = home.authority(personal=True)
+        subject = resolved.workflow.subject
+        explanation = None
+
+        def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
+            nonlocal explanation
+            # Nothing is recorded yet: a machine that cannot run the suite says nothing about the subject.
+            execution = prepare(resolved.pinned, workspace, recorder.host, authority, home.cache)
+            with cancellation(destination.interrupted) as is_signalled:
+                recorder.open(resolved.pinned.opening(resolved.workflow.name, subject.name if subject else None, None))
+                explanation = execute(recorder, execution, lambda: is_signalled() or is_asked_to_stop())
+                return seal(lambda: is_signalled() or is_asked_to_stop())
+
+        recorded = destination.record(resolved.pinned, work)
+    return _recorded_outcome(recorded, explanation)
+
+
+@app.command("import", with_config=True)
+def import_results(
+    files: Annotated[list[Path], Argument(metavar="FILE", help="The result files of one run.")],
+    expect_cases: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=MAX_ROW, help="How many rows a complete run has, so that missing ones count."),
+    ] = None,
+    gate: Gate = None,
+    scorer: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="The Inspect scorer that decides whether a row passes; by default all do. "
+            "For saved answers, `equals` or `contains`. May be repeated.",
+        ),
+    ] = None,
+    pass_at: Annotated[str, Option(metavar="NUMBER", help="The lowest Inspect score that passes.")] = "1",
+    plan: Annotated[
+        Path | None, Option(metavar="FILE", help="Grade the answers with this grading plan before deciding.")
+    ] = None,
+    redact: Annotated[
+        bool, Option("--redact", help="If a file holds a credential, store a masked copy instead of refusing it.")
+    ] = False,
+    out: Out = None,
+    bundle_only: BundleOnly = False,
+    managed: Managed = False,
+    baseline: Baseline = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
+) -> Outcome:
+    """Record results that you already have, and decide the gate.
+
+    Reads Promptfoo's .json and .jsonl, DeepEval's .json, Inspect's .eval and .json, and saved answers in CSV or JSONL.
+    """
+    from evalledger._client import archives
+    from evalledger_host.recording.importing import import_settings, prepare_import, record_import
+    from evalledger_host.recording.screening import masking_notice
+    from evalledger_host.results.collect import read_results
+    from evalledger_host.scratch import scratch_folder
+
+    settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact)
+    destination = _destination(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    with scratch_folder(destination.home.work) as scratch:
+        prepared = prepare_import(files, settings, scratch)
+        for words in prepared.masked:
+            tell(masking_notice(words))
+        size = sum(file.size for file in prepared.files)
+        if size > _LARGE_IMPORT_BYTES:
+            tell(f"Reading {size >> 20:,} MiB of results")
+        request = partial(archives.request_import, prepared=prepared)
+        # The files are read here even if a worker will read them, so that a bad one is named and never recorded.
+        with read_results(prepared.files, prepared.workflow.version.suite) as results:
+            if managed:
+                recorded = destination.request(request, False, settings.plan, settings.policy)
+            else:
+
+                def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
+                    if recorder.state.phase == "new":
+                        record_import(recorder, prepared, results)
+                    with cancellation(destination.interrupted) as is_signalled:
+                        return seal(lambda: is_signalled() or is_asked_to_stop())
+
+                recorded = destination.record(prepared.workflow, work, prepared.key, request)
+    if recorded.already_recorded:
+        tell("These results were already imported with the same settings, so this is the earlier run.")
+    return _recorded_outcome(recorded, masked=prepared.masked)
+
+
+def _run_cells(view: RunView) -> tuple[str, ...]:
+    from evalledger_kernel.gate.words import cost_words
+
+    planned = "?" if view.counts.planned is None else view.counts.planned
+    verdict = "-" if view.status in ("queued", "running") else view.gate.verdict
+    return (
+        short_id(view.run_id),
+        to_minute(view.started_at),
+        "tainted" if view.tainted else verdict,
+        f"{view.counts.passed}/{planned}",
+        view.status,
+        cost_words(view.cost),
+        clip(view.name, 40),
+    )
+
+
+@app.command("runs")
+def list_runs(limit: Limit = 50) -> Outcome:
+    """List the runs, newest first."""
+    with open_api() as api:
+        found = first_items(limit + 1, api.runs.page)
+    views = found[:limit]
+    more = len(found) > limit
+    data = {"runs": [view.model_dump() for view in views], "more": more}
+    if not views:
+        return Outcome(data, ["No runs yet. Next: evalledger run DIR, or evalledger import FILE"])
+    headings = ("RUN", "STARTED (UTC)", "VERDICT", "PASSED", "STATUS", "COST", "NAME")
+    lines = table(headings, [_run_cells(view) for view in views], STYLES)
+    if more:
+        lines.append("... and older ones; raise --limit to see them")
+    return Outcome(data, [*lines, *next_step("show RUN")])
+
+
+@app.command("show")
+def show_run(run: Run = "latest", with_passed: WithPassed = False, limit: Limit = 50) -> Outcome:
+    """Show a run's verdict and the rows that did not pass."""
+    from evalledger._backend import reports
+    from evalledger._cli.run_output import report_data, report_lines
+
+    with open_api() as api:
+        view = api.runs.get(run)
+        report = reports.from_ledger(api, view, limit, with_passed)
+        explanation = reports.explanation(api, view)
+    lines = report_lines(report, in_full=True)
+    if explanation:
+        lines += ["", *(f"  | {line}" for line in explanation.splitlines())]
+    identity = {
+        "run": view.run_id,
+        "started": view.started_at,
+        "host": view.host or "none yet",
+        "workflow": view.workflow,
+        "suite": view.suite,
+        "subject": view.subject or "not identified separately from the suite",
+        "policy": view.policy,
+        "position": f"{view.position:,} in the team's log",
+    }
+    lines += ["", *([(f"  {name:<9}{value}", "dim")] for name, value in identity.items())]
+    return Outcome(report_data(report, in_full=True) | {"explanation": explanation}, lines)
+
+
+@app.command("cancel")
+def cancel_run(run: Run) -> Outcome:
+    """Ask a queued or running run to stop."""
+    with open_api(writing=True) as api:
+        accepted = api.runs.cancel(full_run_id(api, run))
+    run = short_id(accepted.run_id)
+    sentence = f"Run {run} had already been asked to stop." if accepted.repeated else f"Asked run {run} to stop."
+    return Outcome(accepted.model_dump(), [sentence, *next_step(f"show {run}")])
+
+
+@app.command("retry")
+def retry_run(run: Run, out: Out = None) -> Outcome:
+    """Run a managed run again, with the same files and settings."""
+    recorded = _destination(out).request(lambda api, baseline: api.runs.retry(full_run_id(api, run)), executes=True)
+    return _recorded_outcome(recorded)

@@ -200,7 +200,7 @@ def test_a_run_that_never_holds_still_is_reported_as_not_checked(team, remote, a
 
     monkeypatch.setattr(projections, "_catch_up", lambda *arguments: (catch_up(*arguments), grow()))
     monkeypatch.setattr(projections, "compare", lambda *arguments, real=projections.compare: grow() or real(*arguments))
-    assert remote("audit").data["notChecked"] == ["1 runs that kept changing during the audit"]
+    assert remote("audit").data["notChecked"] == ["1 run that kept changing during the audit"]
 
 
 def test_a_row_planted_past_the_logs_end_excuses_no_projection(team, remote, audited):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from evalledger._cli.commands import reading
+from evalledger._cli.commands import runs
 from tests.support.cli import EVALLEDGER
 from tests.support.places import MIXED, shared, write
 from tests.support.suites import edited
@@ -108,7 +108,7 @@ def test_a_run_that_is_not_there_is_bad_input(cli, reference):
 
 
 def test_a_fault_of_ours_exits_6_without_a_traceback(embedded, monkeypatch):
-    monkeypatch.setattr(reading, "runs", lambda limit: 1 / 0)
+    monkeypatch.setattr(runs, "open_api", lambda: 1 / 0)
     answer = embedded.text("runs")
     assert (answer.exit, "ZeroDivisionError" in answer.err, "Traceback" in answer.err) == (6, True, False)
 

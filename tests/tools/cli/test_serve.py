@@ -62,7 +62,7 @@ def test_an_external_database_must_be_migrated_first_and_a_taken_port_is_named(c
     answer = finish(start("serve", "--port", 0, "--internal-port", 0))
     assert (answer.exit, answer.error["code"]) == (6, "migration_needed")
     assert sql("SELECT 1 FROM pg_namespace WHERE nspname = 'evalledger'").fetchall() == []
-    assert [cli("migrate").data["applied"] for _ in range(2)] == [[1, 2, 3, 4, 5, 6], []]
+    assert [cli("migrate").data["applied"] for _ in range(2)] == [[1, 2, 3, 4, 5, 6, 7], []]
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert finish(start("serve", "--port", taken.getsockname()[1])).error["code"] == "address_unavailable"
 
@@ -122,9 +122,7 @@ def test_each_part_runs_alone_on_postgresql_15_and_rides_out_a_lost_database(tmp
         team = held.enter_context(closing(public.first_team()))
         public.internal_url = team.http("GET", "/.well-known/evalledger", None).json()["ingestUrl"]
         team.recorded()
-        progress = (
-            "SELECT (SELECT max(position) FROM evalledger.view_cursors), (SELECT size FROM evalledger.checkpoints)"
-        )
+        progress = "SELECT (SELECT max(notification_id) FROM evalledger.view_cursors), (SELECT size FROM evalledger.checkpoints)"
         assert public.sql(progress) == [(None, None)]
         projector = part("projector")
         eventually(lambda: public.sql(progress) == [(13, None)])

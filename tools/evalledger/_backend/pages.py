@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 
-def all_items(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
+def fetch_all(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
     """Returns the items of every page of `fetch(*arguments, **options)`."""
     from evalledger_kernel.paging import every
 
     return list(every(fetch, *arguments, **options))
 
 
-def first_items(count: int, fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
+def fetch_first(count: int, fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
     """Returns the first `count` items of `fetch(*arguments, **options)`, reading only the pages that hold them."""
     from evalledger_kernel.paging import every
     from evalledger_schemas.api import MAX_PAGE_ITEMS

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evalledger._backend.connect import Api
-from evalledger._backend.pages import first_items
+from evalledger._backend.pages import fetch_first
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.events.envelope import read_admitted
@@ -43,7 +43,7 @@ class PassReport:
 
 def of_pass(api: Api, view: PassView, limit: int, with_passed: bool = False) -> PassReport:
     """Reads the first `limit` executions of a grading pass, by default leaving out those that passed."""
-    found = first_items(limit + 1, api.passes.executions, view.pass_id, passed=with_passed)
+    found = fetch_first(limit + 1, api.passes.executions, view.pass_id, passed=with_passed)
     return PassReport(view, found[:limit], answers_of(api, view.run_id, found[:limit]), len(found) > limit)
 
 
@@ -100,7 +100,7 @@ def from_ledger(
     """Reads a run's report from the ledger, under `decision` or, by default, its current verdict."""
 
     def first_rows(answers: bool) -> list[RowView]:
-        return first_items(limit + 1, api.runs.rows, view.run_id, passed=with_passed, answers=answers)
+        return fetch_first(limit + 1, api.runs.rows, view.run_id, passed=with_passed, answers=answers)
 
     if decision:
         view = _with_decision(view, decision)

@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # A job that a shell put in the background starts with SIGINT ignored, and must still be able to cancel its run.
-    with signals.handled_by(signal.default_int_handler, signals.STOP_SIGNALS):
+    with signals.handled_by(signal.default_int_handler):
         try:
             return int(_run(list(sys.argv[1:] if arguments is None else arguments)))
         except (OSError, KeyboardInterrupt) as error:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import open_api, open_configured
 from evalledger._cli.formatting import next_step, table
@@ -61,7 +61,7 @@ def import_evaluators(
 def list_evaluators() -> Outcome:
     """List every version of each evaluator."""
     with open_api() as api:
-        versions = all_items(api.evaluators.page)
+        versions = fetch_all(api.evaluators.page)
     lines = _version_table(versions) if versions else ["No evaluators yet. Next: evalledger evaluator import FILE"]
     return Outcome({"evaluators": [version.model_dump() for version in versions]}, lines)
 
@@ -77,7 +77,7 @@ def export_evaluators(
     from evalledger_schemas.evaluators import EvaluatorFile
 
     with open_api() as api:
-        names = names or list(dict.fromkeys(version.evaluator_id for version in all_items(api.evaluators.page)))
+        names = names or list(dict.fromkeys(version.evaluator_id for version in fetch_all(api.evaluators.page)))
         found = [api.evaluators.get(name, version=version) for name, version in map(parse_evaluator, names)]
     if not found:
         raise BadInputError("evaluator_not_found", "the team has no evaluators")

@@ -10,7 +10,7 @@ from unicodedata import normalize
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.runs import SHOWN_ROWS
 from evalledger._cli.connection import current_home, full_run_id, open_api, open_backend
@@ -52,7 +52,7 @@ def _checked_gate_name(api: Api, gate: str) -> str:
     from evalledger_schemas.releases import Promotion
 
     name = build_request(Promotion, gate=gate_name(gate)).gate or ""
-    if _policy_file(gate) and is_stray(name, all_items(api.gates.page)):
+    if _policy_file(gate) and is_stray(name, fetch_all(api.gates.page)):
         raise BadInputError(
             "gate_not_governed", f"{gate} does not name any of the team's governed gates; give the gate's name instead"
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import current_home, open_api, open_backend
 from evalledger._cli.formatting import table, to_minute
@@ -89,7 +89,7 @@ def show_own_key() -> Outcome:
 def list_hosts() -> Outcome:
     """List the team's host keys."""
     with open_api() as api:
-        hosts = all_items(api.hosts.page)
+        hosts = fetch_all(api.hosts.page)
     return Outcome({"hosts": [host.model_dump() for host in hosts]}, _host_table(hosts))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items, first_items
+from evalledger._backend.pages import fetch_all, fetch_first
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.formatting import field_lines, next_step, short_id, table, to_minute
@@ -31,7 +31,7 @@ def list_unlabelled(run: Run = "latest", score: Score = "outcome", limit: Limit 
     """List the answers that nobody has labelled, worst first."""
     with open_api() as api:
         run = full_run_id(api, run)
-        rows = first_items(limit, api.labels.queue, run, score=score)
+        rows = fetch_first(limit, api.labels.queue, run, score=score)
     data = {"rows": [shown.model_dump() for shown in rows]}
     if not rows:
         return Outcome(data, ["Every answer has a label.", *next_step(f"gate {short_id(run)}")])
@@ -82,7 +82,7 @@ def add_label(
 def list_labels(run: Run = "latest") -> Outcome:
     """List a run's labels."""
     with open_api() as api:
-        labels = all_items(api.labels.page, run)
+        labels = fetch_all(api.labels.page, run)
     return Outcome({"labels": [label.model_dump() for label in labels]}, _label_table(labels))
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.evaluators import parse_evaluator
 from evalledger._cli.commands.evidence import evidence_outcome
@@ -154,7 +154,7 @@ def list_passes(run: Run = "latest") -> Outcome:
     from evalledger._cli.pass_output import pass_lines
 
     with open_api() as api:
-        views = all_items(api.passes.page, run)
+        views = fetch_all(api.passes.page, run)
     lines = [line for view in views for line in pass_lines(view)]
     if_none = "This run has not been graded. Next: evalledger grade RUN --plan FILE"
     return Outcome({"passes": [view.model_dump() for view in views]}, lines or [if_none])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.gates import gate_name
 from evalledger._cli.connection import current_home, full_run_id, open_api
@@ -120,8 +120,8 @@ def edit_proposal(
 def list_proposals() -> Outcome:
     """List the gates and the proposals."""
     with open_api() as api:
-        gates = all_items(api.gates.page)
-        views = sorted(all_items(api.proposals.page), key=lambda view: view.made_at)
+        gates = fetch_all(api.gates.page)
+        views = sorted(fetch_all(api.proposals.page), key=lambda view: view.made_at)
     gate_rows = [
         (
             "yes" if gate.governed else "no",
@@ -159,7 +159,7 @@ def show_proposal(proposal: Proposal) -> Outcome:
         differences = ["To see what it changes, you need the permission evaluation.content.read."]
         with suppress(NotAuthorisedError):
             differences = api.proposals.differences(view.id).items
-        current = next((gate.baseline for gate in all_items(api.gates.page) if gate.gate == view.change.gate), None)
+        current = next((gate.baseline for gate in fetch_all(api.gates.page) if gate.gate == view.change.gate), None)
         if view.change.baseline:
             if current:
                 differences.append(f"- {_baseline_words(api, current.run)}")

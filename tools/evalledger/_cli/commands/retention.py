@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items, first_items
+from evalledger._backend.pages import fetch_all, fetch_first
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.formatting import counted, duration_words, erased_words, short_id, table, to_minute
@@ -202,9 +202,9 @@ def reads(limit: Limit = 50) -> Outcome:
     names: dict[str | None, str | None] = {}
     evaluators: dict[tuple[str | None, int | None], str] = {}
     with open_api() as api:
-        entries = first_items(limit, api.retention.reads)
+        entries = fetch_first(limit, api.retention.reads)
         with suppress(NotAuthorisedError):
-            names = {principal.id: principal.name for principal in all_items(api.team.principals)}
+            names = {principal.id: principal.name for principal in fetch_all(api.team.principals)}
         with suppress(NotAuthorisedError):
             for pass_id in {entry.read.pass_id for entry in entries if entry.read.pass_id}:
                 for number, stage in enumerate(api.passes.get(pass_id).stages):

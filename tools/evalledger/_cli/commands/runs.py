@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from shlex import quote
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import first_items
+from evalledger._backend.pages import fetch_first
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import current_home, full_run_id, open_api
 from evalledger._cli.formatting import STYLES, next_step, short_id, table, to_minute
@@ -32,13 +32,10 @@ from evalledger._cli.options import (
     report_files,
 )
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
-from evalledger._cli.signals import cancellation
 from evalledger._cli.terminal import clip, tell
 
 if TYPE_CHECKING:
-    from evalledger._backend.destination import Destination, Recorded, Seal
-    from evalledger_host.recording.recorder import Recorder
-    from evalledger_kernel.facts import RunFacts
+    from evalledger._backend.destination import Destination, Recorded
     from evalledger_schemas.views import RunView
 
 app = CommandSet()
@@ -66,16 +63,15 @@ def _destination(
     return Destination(home, out, bundle_only, tell, SHOWN_ROWS, baseline, reports or {})
 
 
-def _recorded_outcome(recorded: Recorded, explanation: str | None = None, masked: Sequence[str] = ()) -> Outcome:
+def _recorded_outcome(recorded: Recorded, masked: Sequence[str] = ()) -> Outcome:
     from evalledger._cli.run_output import report_data, report_lines
 
     report = recorded.report
-    explanation = explanation or recorded.explanation
-    if explanation:
-        tell(f"The attempt did not succeed: {explanation}")
+    if recorded.explanation:
+        tell(f"The attempt did not succeed: {recorded.explanation}")
     data = report_data(report) | {
         "bundle": str(recorded.bundle) if recorded.bundle else None,
-        "explanation": explanation,
+        "explanation": recorded.explanation,
         "alreadyRecorded": recorded.already_recorded,
         "masked": list(masked),
     }
@@ -102,8 +98,6 @@ def run_suite(
 ) -> Outcome:
     """Run a suite, record the results and decide the gate."""
     from evalledger._client import archives
-    from evalledger_host.attempts.prepare import prepare
-    from evalledger_host.recording.executing import execute
     from evalledger_host.sandbox.process import Workspace
     from evalledger_host.scratch import scratch_folder
     from evalledger_host.workflows.review import resolve_to_run
@@ -117,22 +111,10 @@ def run_suite(
             tell(f"warning: {problem}")
         if managed:
             request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
-            return _recorded_outcome(destination.request(request, True, resolved.workflow.grading))
-        authority = home.authority(personal=True)
-        subject = resolved.workflow.subject
-        explanation = None
-
-        def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
-            nonlocal explanation
-            # Nothing is recorded yet: a machine that cannot run the suite says nothing about the subject.
-            execution = prepare(resolved.pinned, workspace, recorder.host, authority, home.cache)
-            with cancellation(destination.interrupted) as is_signalled:
-                recorder.open(resolved.pinned.opening(resolved.workflow.name, subject.name if subject else None, None))
-                explanation = execute(recorder, execution, lambda: is_signalled() or is_asked_to_stop())
-                return seal(lambda: is_signalled() or is_asked_to_stop())
-
-        recorded = destination.record(resolved.pinned, work)
-    return _recorded_outcome(recorded, explanation)
+            recorded = destination.request(request, True, resolved.workflow.grading)
+        else:
+            recorded = destination.run_suite(resolved, workspace)
+    return _recorded_outcome(recorded)
 
 
 @app.command("import", with_config=True)
@@ -171,7 +153,7 @@ def import_results(
     Reads Promptfoo's .json and .jsonl, DeepEval's .json, Inspect's .eval and .json, and saved answers in CSV or JSONL.
     """
     from evalledger._client import archives
-    from evalledger_host.recording.importing import import_settings, prepare_import, record_import
+    from evalledger_host.recording.importing import import_settings, prepare_import
     from evalledger_host.recording.screening import masking_notice
     from evalledger_host.results.collect import read_results
     from evalledger_host.scratch import scratch_folder
@@ -185,20 +167,13 @@ def import_results(
         size = sum(file.size for file in prepared.files)
         if size > _LARGE_IMPORT_BYTES:
             tell(f"Reading {size >> 20:,} MiB of results")
-        request = partial(archives.request_import, prepared=prepared)
         # The files are read here even if a worker will read them, so that a bad one is named and never recorded.
         with read_results(prepared.files, prepared.workflow.version.suite) as results:
             if managed:
+                request = partial(archives.request_import, prepared=prepared)
                 recorded = destination.request(request, False, settings.plan, settings.policy)
             else:
-
-                def work(recorder: Recorder, is_asked_to_stop: Callable[[], bool], seal: Seal) -> RunFacts:
-                    if recorder.state.phase == "new":
-                        record_import(recorder, prepared, results)
-                    with cancellation(destination.interrupted) as is_signalled:
-                        return seal(lambda: is_signalled() or is_asked_to_stop())
-
-                recorded = destination.record(prepared.workflow, work, prepared.key, request)
+                recorded = destination.import_results(prepared, results)
     if recorded.already_recorded:
         tell("These results were already imported with the same settings, so this is the earlier run.")
     return _recorded_outcome(recorded, masked=prepared.masked)
@@ -224,7 +199,7 @@ def _run_cells(view: RunView) -> tuple[str, ...]:
 def list_runs(limit: Limit = 50) -> Outcome:
     """List the runs, newest first."""
     with open_api() as api:
-        found = first_items(limit + 1, api.runs.page)
+        found = fetch_first(limit + 1, api.runs.page)
     views = found[:limit]
     more = len(found) > limit
     data = {"runs": [view.model_dump() for view in views], "more": more}

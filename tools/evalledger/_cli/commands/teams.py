@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import current_home, open_api
 from evalledger._cli.formatting import next_step, table
@@ -94,8 +94,8 @@ def show_team() -> Outcome:
         lines: list[Line] = [f"Team {me.team}. You are {who}."]
         if "team.admin" not in me.permissions:
             return Outcome(me.model_dump(), [*lines, f"Your permissions: {', '.join(me.permissions) or 'none'}"])
-        principals = [principal for principal in all_items(api.team.principals) if not principal.removed]
-        roles = all_items(api.team.roles)
+        principals = [principal for principal in fetch_all(api.team.principals) if not principal.removed]
+        roles = fetch_all(api.team.roles)
     names = {principal.id: principal.name or "" for principal in principals}
     rows = [
         (
@@ -126,25 +126,18 @@ def add_principal(
     owner: Annotated[str | None, Option(metavar="PRINCIPAL", help="For an agent, who is responsible for it.")] = None,
 ) -> Outcome:
     """Add a person, a service or an agent to the team."""
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.access import NewPrincipal
-
-    new = build_request(NewPrincipal, name=name, roles=_split_names(roles), kind=kind, owner=owner)
     with open_api(writing=True) as api:
-        added = api.team.add(new.name, new.roles, kind=new.kind, owner=new.owner)
+        added = api.team.add(name, _split_names(roles), kind=kind, owner=owner)
     return Outcome(added.model_dump(), [f"Added {_principal_words(added)}", *next_step(f"token create {added.name}")])
 
 
 @group.command("grant")
 def grant_roles(principal: PrincipalName, roles: Roles) -> Outcome:
     """Replace a member's roles."""
-    from evalledger_kernel.arguments import build_request, path_segment
-    from evalledger_schemas.access import PrincipalRoles
+    from evalledger_kernel.arguments import path_segment
 
     with open_api(writing=True) as api:
-        changed = api.team.grant(
-            path_segment(principal, "principal"), build_request(PrincipalRoles, roles=_split_names(roles)).roles
-        )
+        changed = api.team.grant(path_segment(principal, "principal"), _split_names(roles))
     return Outcome(changed.model_dump(), [f"Changed {_principal_words(changed)}"])
 
 

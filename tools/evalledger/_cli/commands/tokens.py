@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import all_items
+from evalledger._backend.pages import fetch_all
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import current_home, open_api
 from evalledger._cli.formatting import table, to_minute
@@ -29,12 +29,9 @@ def create_token(
 
     It is shown only once, and nothing else is printed on standard output.
     """
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.access import NewToken
-
-    new = build_request(NewToken, principal=principal, lifetime_seconds=parse_duration(expires, "--expires"))
+    lifetime_seconds = parse_duration(expires, "--expires")
     with open_api(writing=True) as api:
-        issued = api.tokens.create(new.principal, lifetime_seconds=new.lifetime_seconds)
+        issued = api.tokens.create(principal, lifetime_seconds=lifetime_seconds)
     expiry = f"expires at {to_minute(issued.expires_at)} UTC" if issued.expires_at else "never expires"
     tell(f"Created token {issued.id} for {issued.name}. It {expiry}, and is shown only now.")
     return Outcome(issued.model_dump(), [issued.token], reveals_credential=True)
@@ -44,7 +41,7 @@ def create_token(
 def list_tokens() -> Outcome:
     """List the tokens, without their secrets."""
     with open_api() as api:
-        tokens = sorted(all_items(api.tokens.page), key=lambda token: token.issued_at)
+        tokens = sorted(fetch_all(api.tokens.page), key=lambda token: token.issued_at)
     rows = [
         (
             token.id,

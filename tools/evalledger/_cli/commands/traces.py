@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from evalledger._backend.pages import all_items, first_items
+from evalledger._backend.pages import fetch_all, fetch_first
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.evidence import FULL_CHARS
 from evalledger._cli.commands.retention import reads as reads  # MOVED
@@ -68,7 +68,7 @@ def _spans_outcome(spans: list[SpanSummary]) -> Outcome:
 def list_spans(limit: Limit = 50) -> Outcome:
     """List the spans that arrived most recently."""
     with open_api() as api:
-        return _spans_outcome(first_items(limit, api.traces.newest))
+        return _spans_outcome(fetch_first(limit, api.traces.newest))
 
 
 @group.command("show")
@@ -77,7 +77,7 @@ def show_trace(target: Target) -> Outcome:
     trace_id, span_id = _parse_target(target)
     with open_api() as api:
         if span_id is None:
-            spans = all_items(api.traces.page, trace_id)
+            spans = fetch_all(api.traces.page, trace_id)
             return _spans_outcome(sorted(spans, key=lambda span: (not span.started_at, span.started_at or "")))
         view = api.traces.span(trace_id, span_id)
     fields: dict[str, Any] = {}

@@ -73,7 +73,7 @@ def rotate_key(
 
         recovery = read_signer(recovery_key)
         with open_ledger(current_home().as_operator("trust rotate --recovery-key")) as local:
-            keys = local.api.log.rotate(role, recovery=recovery).model_dump()
+            keys = local.api.rotate_with_recovery_key(role, recovery).model_dump()
             local.remember_keys()
     else:
         with open_api(writing=True) as api:

@@ -122,7 +122,10 @@ def test_each_part_runs_alone_on_postgresql_15_and_rides_out_a_lost_database(tmp
         team = held.enter_context(closing(public.first_team()))
         public.internal_url = team.http("GET", "/.well-known/evalledger", None).json()["ingestUrl"]
         team.recorded()
-        progress = "SELECT (SELECT max(notification_id) FROM evalledger.view_cursors), (SELECT size FROM evalledger.checkpoints)"
+        progress = (
+            "SELECT (SELECT max(notification_id) FROM evalledger.view_cursors), "
+            "(SELECT size FROM evalledger.checkpoints)"
+        )
         assert public.sql(progress) == [(None, None)]
         projector = part("projector")
         eventually(lambda: public.sql(progress) == [(13, None)])

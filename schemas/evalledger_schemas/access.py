@@ -1,4 +1,4 @@
-"""Who may do what, and whose keys count, as the API takes and gives it."""
+"""Principals, roles, tokens and keys, as the API takes and gives them."""
 
 from typing import Annotated, Literal
 
@@ -31,6 +31,8 @@ DEFAULT_TOKEN_SECONDS = 90 * 86_400
 
 
 class Role(Document):
+    """A named set of permissions."""
+
     name: str
     permissions: list[str]
     built_in: bool
@@ -60,6 +62,8 @@ class PrincipalRoles(Document):
 
 
 class Principal(Document):
+    """A person, a service or an agent that can hold tokens."""
+
     id: str
     name: str | None = Field(description="Null once removed.")
     kind: PrincipalKind
@@ -69,7 +73,7 @@ class Principal(Document):
 
 
 class Identity(Document):
-    """`principal` is null for the operator at the ledger's own machine."""
+    """Who the caller is, and what it may do. `principal` is null for the operator at the ledger's own machine."""
 
     team: str
     principal: Principal | None
@@ -84,6 +88,8 @@ class NewToken(Document):
 
 
 class Token(Document):
+    """A token's record, without its secret."""
+
     id: str
     principal: str
     name: str | None = Field(description="The principal's.")
@@ -93,10 +99,14 @@ class Token(Document):
 
 
 class IssuedToken(Token):
+    """A new token, with its secret."""
+
     token: str = Field(description="Shown only here.", repr=False)
 
 
 class ConsoleLink(Document):
+    """A link that signs a browser in to the console."""
+
     path: str = Field(description="After the server's address. It signs one browser in as the caller.", repr=False)
     expires_at: str
 
@@ -119,6 +129,8 @@ class HostRotation(HostChoice):
 
 
 class HostKey(Document):
+    """A key that may, or once might, sign the team's runs."""
+
     key_id: str
     public_key: str
     scope: HostScope
@@ -132,7 +144,10 @@ class KeyRotation(Document):
 
 
 class LedgerKeys(Document):
-    """The ids of the keys in use. `verifierKey` is the log key as tools for signed notes take it."""
+    """The ids of the ledger's own keys that are in use.
+
+    `verifierKey` is the log key in the form that tools for signed notes take.
+    """
 
     origin: str
     control_key: str

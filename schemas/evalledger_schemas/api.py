@@ -1,4 +1,4 @@
-"""What else crosses HTTP: pages, requests for runs, the log, a worker's claims, and problems."""
+"""General documents of the HTTP API: pages, problems, requests for runs, log entries and workers' claims."""
 
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -19,12 +19,14 @@ LeaseId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 
 
 class Page(Document, Generic[Item]):
+    """One page of a list."""
+
     items: list[Item]
     next: str | None = Field(description="The cursor of the next page; null on the last.")
 
 
 class Problem(Document):
-    """RFC 9457. `code` is stable, and `detail` is not."""
+    """An error, in the form of RFC 9457. `code` is stable, and the wording of `detail` is not."""
 
     type: str = "about:blank"
     title: str
@@ -40,6 +42,8 @@ class Discovery(Document):
 
 
 class ResolvedWorkflow(Document):
+    """The digests of an uploaded workflow version and of its parts."""
+
     workflow: str
     suite: str
     subject: str | None
@@ -48,6 +52,8 @@ class ResolvedWorkflow(Document):
 
 
 class RunRequest(Document):
+    """A request for a worker to run an uploaded workflow version."""
+
     workflow: Digest
     name: Name
     subject_name: Name | None = None
@@ -58,13 +64,15 @@ class RunRequest(Document):
 
 
 class Accepted(Document):
+    """The answer to a request that changes a run."""
+
     run_id: str
     position: int = Field(description="A read that has reached this position sees the change.")
     repeated: bool = Field(description="Whether it had been done before, so that nothing changed.")
 
 
 class GradedScore(Document):
-    """What a grading pass made of one row. With no `value`, `state` is why there is none."""
+    """The score that a grading pass gave one row. Where there is no `value`, `state` says why."""
 
     name: str
     state: str
@@ -73,7 +81,7 @@ class GradedScore(Document):
 
 
 class RowView(Document):
-    """Where an answer was asked for and cannot be given, `unavailable` says why."""
+    """One row of a run, with its answer if that was asked for. If it cannot be given, `unavailable` says why."""
 
     row: Row
     answer: SavedAnswer | None = None
@@ -83,11 +91,15 @@ class RowView(Document):
 
 
 class LogEntry(Document):
+    """One signed event, with its index in the team's log."""
+
     index: int
     line: str
 
 
 class ConsistencyProof(Document):
+    """A Merkle proof that one size of the log extends another."""
+
     hashes: list[str] = Field(description="In base64, in the order of RFC 6962.")
 
 
@@ -100,7 +112,7 @@ class Audience(Document):
 
 
 class HostClaims(Document):
-    """Of a host's JWT: its key's id, its team, the log's origin, and when it expires."""
+    """The claims of a host's JWT: its key's id, its team, the log's origin, and when it expires."""
 
     iss: KeyId
     sub: Team
@@ -121,7 +133,10 @@ class Receipts(Document):
 
 
 class ClaimRequest(Document):
-    """The worker makes up `lease`, so that asking again after a lost answer gives the same run."""
+    """A worker's request for a run to make.
+
+    The worker makes up `lease`, so that asking again after a lost answer gives the same run.
+    """
 
     lease: LeaseId
     can_execute: bool = Field(description="False from a worker that only reads imported files.")
@@ -129,6 +144,8 @@ class ClaimRequest(Document):
 
 
 class Claim(Document):
+    """A run that has been assigned to a worker."""
+
     run: RunId
     workflow: Digest
     request: RunRequested
@@ -139,5 +156,7 @@ class Claimed(Document):
 
 
 class Lease(Document):
+    """Whether a host still holds its work, and whether it has been asked to stop."""
+
     held: bool
     cancel_requested: bool

@@ -1,4 +1,4 @@
-"""The files that travel with a record: a bundle's manifest, and what a verifier is told to trust."""
+"""The layout of a bundle and of an exported log, their manifests, and the trust file for verifying them."""
 
 from typing import Literal
 
@@ -29,7 +29,7 @@ Presence = Literal["present", "omitted", "erased"]
 
 
 class Manifest(Document):
-    """Unsigned: it says what to expect in the folder, and the events say what is true."""
+    """Lists what a bundle's folder should hold. It is not signed: only the events say what is true."""
 
     format: Literal[1]
     team: Team
@@ -39,6 +39,8 @@ class Manifest(Document):
 
 
 class LogManifest(Document):
+    """Says whose log an exported log is."""
+
     format: Literal[1]
     team: Team
 

@@ -21,7 +21,7 @@ def _plain_variable(name: str) -> str:
 
 
 def destination_of(text: str) -> str:
-    """`host:port` in its one spelling, from that, a bare host or a URL."""
+    """Returns the one spelling of `host:port`, given that, a bare host or a URL."""
     try:
         parts = urlsplit(text.strip() if "://" in text else f"//{text.strip()}")
         host, port = (parts.hostname or "").removesuffix("."), parts.port or _PORTS[parts.scheme]
@@ -54,7 +54,7 @@ Mount = Annotated[Text, AfterValidator(_absolute)]
 
 
 class Capabilities(Document):
-    """Secrets are named, never given. Mounts are read-only."""
+    """The secrets, hosts, folders and tools that a workflow asks for. Secrets are named, and mounts are read-only."""
 
     secrets: list[SecretName] = Field(default=[], max_length=32)
     network: list[Destination] = Field(default=[], max_length=64)
@@ -63,7 +63,7 @@ class Capabilities(Document):
 
 
 class Budget(Document):
-    """Of one attempt, for the runner and the subject together. Stating `maxUsd` refuses a model with no price."""
+    """The most that one attempt may spend, runner and subject together. With `maxUsd`, unpriced models are refused."""
 
     max_usd: Amount | None = None
     max_calls: Positive = 10_000

@@ -15,7 +15,7 @@ Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 
 
 class Secret(Document):
-    """A well-known provider's key needs none of these."""
+    """Says where a secret comes from, and where it may be sent. A well-known provider's key needs no settings."""
 
     url: WebAddress | None = Field(default=None, description="The only address that it is sent to.")
     api: Annotated[Api, AnyCase] | None = None
@@ -25,6 +25,8 @@ class Secret(Document):
 
 
 class RemoteRunner(Document):
+    """The address and key of a remote runner."""
+
     url: WebAddress
     key: Text = Field(description="Its public key's PEM file.")
 
@@ -38,6 +40,8 @@ Secrets = dict[SecretName, Secret]
 
 
 class TeamSettings(Document):
+    """What this host grants to one team's workflows."""
+
     secrets: Annotated[Secrets, BeforeValidator(_by_name, json_schema_input_type=Secrets | list[str])] = Field(
         default={}
     )
@@ -51,7 +55,7 @@ class TeamSettings(Document):
 
 
 class Price(Document):
-    """In US dollars for a million tokens. Cached input costs the same as other input, unless stated."""
+    """A model's price, in US dollars for a million tokens. Cached input costs the same as other input, unless stated."""
 
     input: Amount
     output: Amount
@@ -60,6 +64,8 @@ class Price(Document):
 
 
 class Tool(Document):
+    """One registered tool of a connector, pinned by the hash of its schema."""
+
     schema_hash: Digest
     classification: Annotated[Classification, AnyCase] | None = None
     fee_usd: Money | None = None
@@ -96,6 +102,8 @@ class Model(Document):
 
 
 class HostConfig(Document):
+    """A host's `config.yaml`."""
+
     connectors: dict[ConnectorName, Connector] = Field(default={}, max_length=100)
     models: dict[ModelName, Model] = Field(default={}, max_length=20)
     capture: Annotated[Capture, AnyCase] = "metadata"
@@ -106,5 +114,5 @@ class HostConfig(Document):
 
     @property
     def tools(self) -> dict[str, Tool]:
-        """By id."""
+        """Returns the tools of all the connectors, by id."""
         return {f"tool:{at}/{name}": tool for at, one in self.connectors.items() for name, tool in one.tools.items()}

@@ -43,12 +43,18 @@ Operator = Literal[
 
 
 class Category(Document):
+    """One value of a categorical score."""
+
     label: TypedName
     value: Number
 
 
 class ScoreDefinition(Document):
-    """A value passes at or over `passAt`, and at or under `passAtMost`. True is 1, and passes unless they say not."""
+    """A score's name, type and range, and which of its values pass.
+
+    A value passes at or over `passAt`, and at or under `passAtMost`. True counts as 1, and passes unless those bounds
+    say otherwise.
+    """
 
     name: TypedName
     type: Annotated[Literal["boolean", "numeric", "categorical"], AnyCase]
@@ -65,7 +71,8 @@ class ScoreDefinition(Document):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if [self.min is not None, self.max is not None] != [self.type == "numeric"] * 2:
+        is_numeric = self.type == "numeric"
+        if (self.min is not None) != is_numeric or (self.max is not None) != is_numeric:
             raise ValueError("a numeric score has `min` and `max`, and no other type has either")
         if bool(self.categories) != (self.type == "categorical"):
             raise ValueError("a categorical score has `categories`, and no other type has them")
@@ -75,13 +82,14 @@ class ScoreDefinition(Document):
         passing = [Decimal(bound) for bound in (self.pass_at, self.pass_at_most) if bound is not None]
         if not passing and self.type != "boolean":
             raise ValueError("say what passes, with `passAt` or `passAtMost`")
-        if lowest >= highest or sorted(ordered := [lowest, *passing, highest]) != ordered:
+        values = [lowest, *passing, highest]
+        if lowest >= highest or sorted(values) != values:
             raise ValueError("the lowest value, `passAt`, `passAtMost` and the highest value must ascend")
         return self
 
 
 class Operand(Document):
-    """Exactly one of the two."""
+    """A value that is either written out (`value`) or taken from the answer's context (`fromPointer`)."""
 
     from_pointer: Pointer | None = None
     value: Any = None
@@ -98,6 +106,8 @@ class Operand(Document):
 
 
 class ToolValidator(Document):
+    """Grades an answer by calling an MCP tool."""
+
     tool_resource_id: ToolId
     schema_hash: Digest
     arguments: dict[Text, Operand] = Field(default={}, max_length=100)
@@ -106,6 +116,8 @@ class ToolValidator(Document):
 
 
 class Assertion(Document):
+    """Grades an answer by comparing one part of it, or of its evidence, with an expected value."""
+
     pointer: Pointer
     operator: Operator
     expected: Operand | None = None
@@ -122,6 +134,8 @@ class Assertion(Document):
 
 
 class Judge(Document):
+    """Grades an answer by asking a model."""
+
     model: ModelName
     template: Text
     max_output_tokens: Annotated[Positive, Field(le=32_768)] = 1_024
@@ -132,7 +146,7 @@ Criteria = ToolValidator | Assertion | Judge
 
 
 class Evaluator(Document):
-    """It has exactly one of `toolValidator`, `assertion` and `judge`."""
+    """Gives each answer one score, by exactly one of `toolValidator`, `assertion` and `judge`."""
 
     id: EvaluatorId
     score: ScoreDefinition
@@ -154,18 +168,22 @@ class Evaluator(Document):
 
 
 class EvaluatorFile(Document):
-    """Saved together, or not at all."""
+    """Several evaluators, which are saved together or not at all."""
 
     evaluators: list[Evaluator] = Field(min_length=1, max_length=500)
 
 
 class PlannedStage(Document):
+    """One version of an evaluator in a grading plan."""
+
     evaluator_id: EvaluatorId
     version: Version
     evidence_from: Annotated[EvidenceFrom, AnyCase] = "generation"
 
 
 class GradingPlan(Document):
+    """The evaluators that grade each answer: an optional enrichment, which gathers evidence, and then the judges."""
+
     enrichment: PlannedStage | None = None
     judges: list[PlannedStage] = Field(default=[], max_length=MAX_STAGES)
 
@@ -187,10 +205,14 @@ class GradingPlan(Document):
 
 
 class ToolRule(Document):
+    """A team's rule for calls to one tool or model."""
+
     deny: Flag = False
     arguments: dict[Text, Any] = Field(default={}, description="Sent in place of the evaluator's own.")
     redact: list[Pointer] = Field(default=[], description="Into the tool's result.")
 
 
 class ToolRules(Document):
+    """A team's rules for calls to tools and models, by id."""
+
     rules: dict[Resource, ToolRule] = Field(max_length=170)

@@ -1,4 +1,4 @@
-"""Protected content: what was sent and returned, what was frozen from it, and what was concluded.
+"""Protected content: the spans of calls, the evidence that was frozen from them, and what evaluators concluded.
 
 None of it is served by digest, or put in a bundle.
 """
@@ -18,13 +18,19 @@ SpanOrigin = Literal["gateway", "otlp"]
 
 
 class SpanReference(Document):
+    """Names one span, and pins its content."""
+
     trace_id: TraceId
     span_id: SpanId
     digest: Digest
 
 
 class Protected(Document):
-    """It is readable only while its `dependencies` are, which include their own, and it goes with its row's answer."""
+    """The base of all protected content.
+
+    A document can be read only while all of its `dependencies` can, which include their own. It is erased with its
+    row's answer.
+    """
 
     format: Literal[1] = 1
     salt: str
@@ -54,7 +60,7 @@ class Span(Protected):
 
 
 class ForeignSpan(Protected):
-    """What another producer said over OTLP. It is never evidence. `cut` names the attributes that were too long."""
+    """A span that another program sent over OTLP. It is never evidence. `cut` names attributes that were too long."""
 
     kind: Literal["otlp"] = "otlp"
     trace_id: TraceId
@@ -72,7 +78,7 @@ class ForeignSpan(Protected):
 
 
 class SpanSummary(Document):
-    """What may be shown without a span's bodies. If it cannot be read, `unavailable` says why, beside just its ids."""
+    """A span without its bodies. If it cannot be read, it has only its ids, and `unavailable` says why."""
 
     trace_id: TraceId
     span_id: SpanId
@@ -90,7 +96,7 @@ class SpanSummary(Document):
 
 
 class SpanView(Document):
-    """It has the one of `call` and `reported` that goes with its origin."""
+    """A span with its bodies: `call` for one that the gateway captured, and `reported` for one sent over OTLP."""
 
     summary: SpanSummary
     call: Span | None
@@ -105,6 +111,8 @@ class Link(Protected):
 
 
 class Measurement(Document):
+    """An evaluator's score for one answer, or its reason for giving none."""
+
     disposition: Disposition
     value: bool | StrictInt | Annotated[StrictFloat, Field(allow_inf_nan=False)] | None = None
     string_value: str | None = None
@@ -113,6 +121,8 @@ class Measurement(Document):
 
 
 class Source(Document):
+    """A document that a validator consulted."""
+
     id: Annotated[str, StringConstraints(min_length=1)]
     content: Any
     hash: Digest = Field(description="Of the RFC 8785 form of `content`.")
@@ -127,7 +137,7 @@ class ValidatorResult(Document):
 
 
 class EvidenceCall(Document):
-    """A field that is not complete is null."""
+    """One call of a tool, as evidence. Arguments or a result that were not captured in full are null."""
 
     id: str
     tool: str
@@ -153,7 +163,7 @@ class Message(Document):
 
 
 class Evidence(Document):
-    """What `/evidence` and `{{evidence}}` give."""
+    """The evidence that an evaluator reads through `/evidence` and `{{evidence}}`."""
 
     calls: list[EvidenceCall]
     sources: list[Source]
@@ -162,6 +172,8 @@ class Evidence(Document):
 
 
 class FrozenEvidence(Protected):
+    """The evidence of one execution, stored exactly as it was read."""
+
     kind: Literal["evidence"] = "evidence"
     evidence: Evidence
 
@@ -175,7 +187,7 @@ class Judgment(Protected):
 
 
 class TelemetryScore(Protected):
-    """No gate reads one."""
+    """A score that another program posted for a trace or a conversation. No gate reads it."""
 
     kind: Literal["score"] = "score"
     trace_id: TraceId | None

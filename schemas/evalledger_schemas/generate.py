@@ -33,7 +33,7 @@ def _payload_of(body: type[Body]) -> type[Payload]:
 
 
 def schemas() -> dict[str, str]:
-    """Each schema's file name and text."""
+    """Returns the text of each JSON Schema, by file name."""
     union: Any = Union
     documents = {
         "answer": SavedAnswer,

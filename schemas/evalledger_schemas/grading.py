@@ -31,17 +31,24 @@ CostKind = Literal["generation", "enrichment", "grading", "sample"]
 
 
 class SavedEvaluator(Document):
+    """One version of an evaluator, with its configuration."""
+
     saved: EvaluatorVersion
     evaluator: Evaluator
 
 
 class SavedEvaluators(Document):
+    """The version that each saved evaluator now has."""
+
     saved: list[EvaluatorVersion]
     new: list[str] = Field(description="The ids that got a new version.")
 
 
 class Funds(Document):
-    """`spentUsd` is over the team's whole history, and includes what is reserved for calls under way."""
+    """What a team's grading may spend, and has spent.
+
+    `spentUsd` covers the team's whole history, and includes what is reserved for calls under way.
+    """
 
     limit_usd: DecimalText | None = None
     allow_unpriced: bool = False
@@ -71,6 +78,8 @@ class Settings(Document):
 
 
 class AllowanceChange(Document):
+    """Tools to add to, and withdraw from, those that evaluators may call."""
+
     allow: list[ToolId] = Field(default=[])
     withdraw: list[ToolId] = Field(default=[])
 
@@ -106,6 +115,8 @@ class Reports(Document):
 
 
 class Check(Document):
+    """The result of one readiness check of one evaluator."""
+
     check: CheckName
     evaluator_id: str
     ok: bool
@@ -114,22 +125,30 @@ class Check(Document):
 
 
 class Readiness(Document):
+    """Whether a grading plan could run now."""
+
     ready: bool
     plan_hash: Digest
     checks: list[Check]
 
 
 class PassRequest(Document):
+    """A request to grade every answer of a run."""
+
     plan: GradingPlan
     carry_over: WorkId | None = Field(default=None, description="Keep what this pass finished without an error.")
 
 
 class SampleRequest(Document):
+    """A request to try a grading plan on chosen answers."""
+
     plan: GradingPlan
     rows: list[Count] = Field(min_length=1, max_length=MAX_SAMPLE_ROWS, description="Each row's `index`.")
 
 
 class DecisionRequest(Document):
+    """A request to decide a sealed run again."""
+
     policy: Policy | None = Field(default=None, description="The latest decision's, unless given.")
     baseline: RunId | None = Field(
         default=None, description="The gate's own, unless one is given, or was given to the latest decision."
@@ -140,6 +159,8 @@ class DecisionRequest(Document):
 
 
 class Adjustment(Document):
+    """The corrected cost of one call."""
+
     row: Count
     evaluator_id: EvaluatorId
     call: Ordinal = 1
@@ -147,6 +168,8 @@ class Adjustment(Document):
 
 
 class PassCounts(Document):
+    """How many executions are in each state."""
+
     planned: int
     pending: int
     running: int
@@ -159,6 +182,8 @@ class PassCounts(Document):
 
 
 class StageView(Stage):
+    """One evaluator of a grading pass, with its counts and its cost."""
+
     counts: PassCounts
     passed: int
     failed: int
@@ -167,6 +192,8 @@ class StageView(Stage):
 
 
 class PassView(Document):
+    """A grading pass or a sample, with its counts and its cost."""
+
     pass_id: str
     run_id: str
     sample: bool
@@ -188,6 +215,8 @@ class PassView(Document):
 
 
 class DecisionView(Document):
+    """One decision of a run, whether made or awaited."""
+
     decision_id: str
     run_id: str
     status: WorkStatus
@@ -210,7 +239,7 @@ class AdjustmentView(Document):
 
 
 class CallView(Document):
-    """`costUsd` is after any adjustments, and null where it is unknown."""
+    """One paid call of an execution. `costUsd` is after any adjustments, and null where it is unknown."""
 
     call: int
     trace_id: str
@@ -227,6 +256,8 @@ class CallView(Document):
 
 
 class ExecutionView(Document):
+    """One evaluator's grading of one row."""
+
     pass_id: str
     row: int
     evaluator: EvaluatorVersion
@@ -262,7 +293,7 @@ class CostPart(Document):
 
 
 class CostView(Document):
-    """`total` is null where there is nothing to add up."""
+    """Spending by day and by kind of work. `total` is null where there is nothing to add up."""
 
     total: Cost | None
     kinds: dict[CostKind, Cost]
@@ -276,11 +307,15 @@ class RunCost(CostView):
 
 
 class WorkClaimRequest(Document):
+    """A worker's request for a grading pass or a decision to make."""
+
     lease: LeaseId
     work: WorkId | None = Field(default=None, description="Take this pass or decision, or none.")
 
 
 class WorkClaim(Document):
+    """A grading pass or a decision that has been assigned to a worker."""
+
     stream: str
     run: RunId
     workflow: Digest
@@ -291,13 +326,15 @@ class WorkClaimed(Document):
 
 
 class WorkStanding(Document):
-    """`state` is the kernel's, as JSON text; null before a pinned pass's first event."""
+    """The head and state of a stream. `state` is the kernel's, as JSON text, or null before the first event."""
 
     head: StreamHead | None
     state: str | None
 
 
 class HostSettings(Document):
+    """A team's grading settings and tool rules, as a host needs them."""
+
     head: Count
     settings: Settings
     rules: ToolRules
@@ -308,6 +345,8 @@ class Stages(Document):
 
 
 class GradedRow(RowView):
+    """A row as a host needs it for grading."""
+
     link: Digest | None = None
     carried: list[ExecutionEnded] = Field(
         default=[], description="What an earlier pass finished, under this one's stages."
@@ -315,10 +354,14 @@ class GradedRow(RowView):
 
 
 class Deposited(Document):
+    """The answer to a host that has stored protected content."""
+
     gone: list[str] = Field(description="The digests of those that were erased, or whose sources cannot be read.")
 
 
 class Wanted(Document):
+    """The protected documents that a host wants to read."""
+
     digests: list[Digest] = Field(max_length=200)
 
 

@@ -21,6 +21,8 @@ ScoreValue = bool | StrictInt | StrictFloat | Annotated[str, StringConstraints(m
 
 
 class ComparisonRequest(Document):
+    """A request to compare a candidate run with a baseline."""
+
     baseline: RunId
     candidate: RunId
     policy: Policy | None = Field(
@@ -35,7 +37,10 @@ class ComparisonRequest(Document):
 
 
 class CaseSide(Document):
-    """A case's trials as one. `row` is the first that agrees with `passed`, and each figure is their mean."""
+    """One case in one run, with its trials taken together.
+
+    `row` is the first trial that agrees with `passed`, and each figure is the mean of the trials.
+    """
 
     row: int
     passed: bool | None
@@ -45,7 +50,7 @@ class CaseSide(Document):
 
 
 class ChangedCase(Document):
-    """`change` is the worst that any compared score shows, and `score` is the one that shows it."""
+    """A case that differs between two runs. `change` is the worst that any score shows, and `score` shows it."""
 
     change: CaseChange
     score: str | None
@@ -55,7 +60,7 @@ class ChangedCase(Document):
 
 
 class RunSide(Document):
-    """`scores` has each one's mean over the rows that have it."""
+    """The totals of one of the two compared runs. `scores` has each score's mean over the rows that have it."""
 
     run_id: str
     pass_id: str | None
@@ -69,7 +74,10 @@ class RunSide(Document):
 
 
 class Paired(Document):
-    """Of the unedited cases whose outcome both runs know. `delta` is the candidate's pass rate less the baseline's."""
+    """Paired statistics over the unedited cases whose outcome both runs know.
+
+    `delta` is the candidate's pass rate minus the baseline's.
+    """
 
     pairs: int
     both_pass: int
@@ -82,6 +90,8 @@ class Paired(Document):
 
 
 class ScoreChange(Document):
+    """How one score changed between the two runs."""
+
     score: str | None = Field(description="Null for the rows' own outcome.")
     paired: Paired
 
@@ -95,7 +105,7 @@ class VariantChange(Document):
 
 
 class Comparison(Document):
-    """Its `gate` is worked out on request. It is not a recorded decision, and releases nothing.
+    """A candidate run compared with a baseline. Its `gate` is not a recorded decision, and releases nothing.
 
     `baseline`, `candidate`, `paired` and `variants` are of `score`, which is the one with the most regressions.
     `counts` and `cases` cover all of `scores`.
@@ -104,7 +114,7 @@ class Comparison(Document):
     score: str | None
     scores: list[ScoreChange]
     variants: list[VariantChange] = Field(description="Empty unless the candidate has several.")
-    candidate_verdict: Verdict = Field(description="The candidate's standing verdict, under its own policy.")
+    candidate_verdict: Verdict = Field(description="The candidate's current verdict, under its own policy.")
     baseline: RunSide
     candidate: RunSide
     paired: Paired
@@ -117,12 +127,14 @@ class Comparison(Document):
 
 
 class Inputs(Document):
-    """What a decision is to read beside its run and its pass."""
+    """The heads of the streams that a decision reads beside its run and its grading pass."""
 
     heads: list[StreamHead]
 
 
 class NewLabel(Document):
+    """A person's label for one answer."""
+
     row: Count
     score: Name = Field(default="outcome", description="`outcome` is the row's own pass or fail.")
     value: ScoreValue = Field(description="A number, a boolean or a category's label.")
@@ -130,6 +142,8 @@ class NewLabel(Document):
 
 
 class LabelView(Document):
+    """A recorded label."""
+
     row: int
     score: str
     value: str
@@ -141,7 +155,7 @@ class LabelView(Document):
 
 
 class NewScore(Document):
-    """Telemetry is of a trace, a span of one, or a conversation. A human label is of a run's row."""
+    """A posted score. Telemetry is of a trace, a span or a conversation. A human label is of a run's row."""
 
     source: Annotated[str, Field(max_length=64, description="`telemetry` or `human`.")] = "telemetry"
     name: Name
@@ -166,7 +180,7 @@ class ScoreView(Document):
 
 
 class ProposalRequest(Document):
-    """One or more of the last three."""
+    """A proposed change to a gate: one or more of a policy, a suite (`workflow`) and a baseline."""
 
     gate: Name | None = Field(default=None, description="By default, the policy's name.")
     policy: Policy | None = None
@@ -175,6 +189,8 @@ class ProposalRequest(Document):
 
 
 class StepRequest(Document):
+    """A request to take one step on a proposal."""
+
     digest: Digest = Field(description="Of the change that the caller has seen.")
     approvals: Annotated[list[WorkId], Field(max_length=100)] | None = Field(
         default=None, description="To publish with; by default, all that the proposal has."
@@ -189,6 +205,8 @@ class Approval(Document):
 
 
 class ProposalView(Document):
+    """A proposal, with its reviews and approvals."""
+
     id: str
     phase: ProposalPhase
     digest: str
@@ -200,7 +218,7 @@ class ProposalView(Document):
 
 
 class GateStatus(Document):
-    """A gate is governed once it has had an active policy."""
+    """A gate's active policy, suite and baseline. A gate is governed once it has had an active policy."""
 
     gate: str
     governed: bool = False
@@ -211,7 +229,7 @@ class GateStatus(Document):
 
 
 class Standing(Document):
-    """Of one decision, at its point of the log. `doubts` say why it is advisory."""
+    """Whether a decision was authoritative at its point of the log. `doubts` say why it is only advisory."""
 
     gate: str
     governed: bool
@@ -222,7 +240,7 @@ class Standing(Document):
 
 
 class Tries(Document):
-    """Cancelled ones count. `passes` are regrades, beyond each run's first."""
+    """How many runs were tried, cancelled ones included. `passes` counts grading passes after each run's first."""
 
     runs: int
     passes: int
@@ -249,12 +267,14 @@ class Release(Document):
 
 
 class Promotion(Document):
+    """A request to make a run its gate's baseline."""
+
     gate: Name | None = Field(default=None, description="By default, that of the run's latest decision.")
     reset: bool = Field(default=False, description="With no governance: though the old baseline cannot be compared.")
 
 
 class Attestation(Document):
-    """`envelope` is a DSSE envelope, as JSON text, that the team's control key signed."""
+    """A signed statement of a decision. `envelope` is a DSSE envelope, as JSON text, signed by the control key."""
 
     envelope: str
     key_id: str

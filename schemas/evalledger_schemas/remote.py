@@ -1,4 +1,4 @@
-"""What a host and a remote runner say to each other. Each request and response is signed."""
+"""The messages between a host and a remote runner. Each request and each response is signed."""
 
 from typing import Annotated, Literal
 
@@ -12,7 +12,7 @@ Nonce = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 
 
 class AttemptRequest(Document):
-    """Starts an attempt, or asks after it. An honest retry has a new nonce and the same idempotency key."""
+    """Starts an attempt, or asks how it is going. An honest retry has a new nonce and the same idempotency key."""
 
     team: Team
     runner: KeyId
@@ -26,19 +26,26 @@ class AttemptRequest(Document):
 
 
 class AttemptResponse(Document):
+    """A remote runner's answer to one request."""
+
     request: Digest
     state: Literal["suite_needed", "running", "done"]
     result: Digest | None = Field(description="Of the archive that comes with `done`.")
 
 
 class BadNews(Document):
+    """Why an attempt did not succeed."""
+
     status: AttemptStatus
     cause: Code | None
     explanation: str
 
 
 class AttemptOutcome(Document):
-    """The first file of that archive. The host reads the result files itself, and gives the attempt its status."""
+    """How a remote attempt ended. It is the first file of the archive that comes with `done`.
+
+    The host reads the result files itself, and gives the attempt its status.
+    """
 
     seen: BadNews | None = Field(description="A signal, a limit, or a fault at the gateway.")
     from_exit: BadNews | None

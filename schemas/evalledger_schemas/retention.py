@@ -1,6 +1,6 @@
 """The events that tie answers to traces, erase and expire content, and record who read it.
 
-The rules of `events` hold for them too.
+The compatibility rules in `events` hold for them too.
 """
 
 from typing import Annotated
@@ -17,13 +17,15 @@ Seconds = Annotated[Ordinal, Field(le=100 * 366 * 86_400)]
 
 
 class RowLink(Document):
+    """Ties one row to the traces that its answer came from."""
+
     row: Count
     traces: list[TraceId] = Field(min_length=1, max_length=MAX_TRACES_AN_ANSWER, description="Its own is the last.")
     link: Digest = Field(description="The list of their spans, in the run's evidence.")
 
 
 class EvidenceLinked(Body):
-    """In the run's stream, before its attempt ends."""
+    """Ties rows to their traces. It is in the run's stream, before the attempt ends."""
 
     TYPE = "evidence.linked"
     attempt: Ordinal
@@ -31,7 +33,7 @@ class EvidenceLinked(Body):
 
 
 class Retention(Document):
-    """In seconds. Null keeps it for good."""
+    """How long each kind of content is kept, in seconds. Null keeps it for good."""
 
     evidence: Seconds | None = Field(default=None, description="Spans, and all that is made from them.")
     runs: Seconds | None = Field(default=None, description="All of a run's content, from its start.")
@@ -41,6 +43,8 @@ class Retention(Document):
 
 
 class RetentionSet(TeamBody):
+    """Sets how long the team's content is kept."""
+
     TYPE = "retention.set"
     VERSION = 2
     ALSO_READS = (1,)
@@ -55,7 +59,10 @@ class EvidenceExpired(TeamBody):
 
 
 class ContentErased(TeamBody):
-    """In `control/erased/<key>`. Destroys all that has that key in its lineage, now or later, and a run's `digests`."""
+    """Destroys a run's `digests`, and all that has a key in its lineage, now or later.
+
+    Its stream is `control/erased/<key>`.
+    """
 
     TYPE = "content.erased"
     run: RunId | None
@@ -63,7 +70,10 @@ class ContentErased(TeamBody):
 
 
 class FilesErased(TeamBody):
-    """In `control/erased/suite/<id>` or `control/erased/file/<hex digest>`. Destroys these files of uploaded suites."""
+    """Destroys files of uploaded suites.
+
+    Its stream is `control/erased/suite/<id>` or `control/erased/file/<hex digest>`.
+    """
 
     TYPE = "files.erased"
     workflow: Digest | None = Field(description="The version that is no longer kept. Null for one file, for good.")
@@ -71,7 +81,7 @@ class FilesErased(TeamBody):
 
 
 class EvidenceRead(TeamBody):
-    """Of an execution's evidence, or of one span."""
+    """Records that someone read an execution's evidence, or one span."""
 
     TYPE = "evidence.read"
     pass_id: WorkId | None = None
@@ -82,18 +92,24 @@ class EvidenceRead(TeamBody):
 
 
 class Read(Document):
+    """One entry of the log of reads."""
+
     position: int
     time: str
     read: EvidenceRead
 
 
 class Erased(Document):
+    """What an erasure destroyed."""
+
     keys: list[str] = Field(description="The traces, spans and answers that were erased.")
     position: int
     repeated: bool
 
 
 class ErasedFiles(Document):
+    """Which of a suite's uploaded files an erasure destroyed."""
+
     erased: list[str] = Field(description="The digests of the files that were destroyed.")
     kept: list[str] = Field(description="Those of the version's files that stay, because another version has them.")
     position: int
@@ -101,6 +117,8 @@ class ErasedFiles(Document):
 
 
 class Storage(Document):
+    """How much content a team stores, and how much it may."""
+
     used_bytes: int = Field(description="The size of the team's content that can still be read.")
     limit_bytes: int | None = Field(description="Null where there is no limit.")
 

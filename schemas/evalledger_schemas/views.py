@@ -20,6 +20,8 @@ RunStatus = AttemptStatus | Literal["queued", "running", "abandoned"]
 
 
 class Counts(Document):
+    """How many of a run's rows had each outcome. `planned` and `missing` are null if the plan is unknown."""
+
     planned: int | None
     passed: int
     failed: int
@@ -36,7 +38,7 @@ class Cost(Document):
 
 
 class Metered(Document):
-    """What passed through the gateway. The tokens are those that upstreams reported."""
+    """The calls that went through the gateway, and the tokens that their providers reported."""
 
     calls: int = 0
     input_tokens: int = 0
@@ -44,6 +46,8 @@ class Metered(Document):
 
 
 class GateView(Document):
+    """A verdict, with its reasons."""
+
     verdict: Verdict
     reasons: list[Reason]
     figures: list[Figure] | None = omitted_if_none("Each variant's, where the run has several.")
@@ -61,7 +65,7 @@ class VariantCounts(Document):
 
 
 class RunView(Document):
-    """A run, with its standing verdict. `gate`, `policy`, `baseline` and `decidedPass` are its latest decision's."""
+    """A run, with its current verdict. `gate`, `policy`, `baseline` and `decidedPass` are its latest decision's."""
 
     run_id: str
     team: str
@@ -105,5 +109,5 @@ class RunView(Document):
 
     @property
     def settled(self) -> bool:
-        """Whether the run has closed and awaits no decision, so that `gate` is its verdict."""
+        """Says whether the run has closed and awaits no decision, so that `gate` is its verdict."""
         return self.closed and not self.deciding

@@ -114,13 +114,15 @@ class WorkflowFile(Document):
 
 
 class PackedFile(Document):
+    """One file of a suite or a subject, pinned by its digest."""
+
     path: str
     executable: bool
     digest: Digest
 
 
 class PinnedRunner(Document):
-    """An import has no version, entry or arguments: it only says how its files were read."""
+    """The runner as it is pinned. An import has no version, entry or arguments, only how its files were read."""
 
     framework: Framework
     version: str | None = None
@@ -134,12 +136,15 @@ class PinnedRunner(Document):
 
     @property
     def scorer_names(self) -> tuple[str, ...]:
-        """The scores that were chosen to decide a row."""
+        """Returns the names of the scores that were chosen to decide a row."""
         return (self.scorer,) if isinstance(self.scorer, str) else self.scorer or ()
 
 
 class PinnedSuite(Document):
-    """What the subject may reach belongs here, so that a change to the agent cannot widen it unnoticed."""
+    """The suite as it is pinned: its files, runner, environment and grading plan.
+
+    What the subject may reach belongs here too, so that a change to the agent cannot widen it unnoticed.
+    """
 
     origin: Origin = "executed"
     files: list[PackedFile] = Field(default=[])
@@ -151,11 +156,15 @@ class PinnedSuite(Document):
 
 
 class AssertedVersion(Document):
+    """The stated version of a subject that is deployed elsewhere. Nothing checks it."""
+
     name: str
     version: str
 
 
 class PinnedSubject(Document):
+    """The subject as it is pinned: its files or its stated version, and how it is reached."""
+
     files: list[PackedFile] = Field(default=[])
     asserted: AssertedVersion | None = None
     separate: SeparateSubject | None = None
@@ -175,6 +184,6 @@ class WorkflowVersion(Document):
 
     @property
     def subject_entry(self) -> dict[str, list[str] | str]:
-        """The `command` or `url` by which the subject is reached. A governed gate approves it with the suite."""
+        """Returns the `command` or `url` that reaches the subject. A governed gate approves it with the suite."""
         separate = self.separate_subject or SeparateSubject()
         return separate.model_dump(include={"command", "url"}, exclude_defaults=True)

@@ -257,7 +257,7 @@ def _after_rows(facts: RunFacts, rows: Sequence[Row]) -> dict[str, Any]:
         if variant in variants or len(variants) < MAX_VARIANTS:
             before = variants.get(variant) or VariantCounts(variant=variant, row=first_rows[variant])
             first_row = min(before.row, first_rows[variant])
-            variants[variant] = before.but(row=first_row, **{outcome: getattr(before, outcome) + count})
+            variants[variant] = before.model_copy(update={"row": first_row, outcome: getattr(before, outcome) + count})
     return {"outcomes": outcomes, "variants": variants, "row_cost": cost_with_rows(facts.row_cost, rows)}
 
 
@@ -288,7 +288,7 @@ def as_one(events: Sequence[Event]) -> Event:
     if len(events) == 1:
         return events[0]
     rows = [row for event in events if isinstance(event.body, MeasurementsProjected) for row in event.body.rows]
-    return replace(events[-1], body=MeasurementsProjected.known(rows=rows))
+    return replace(events[-1], body=MeasurementsProjected.model_construct(rows=rows))
 
 
 def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
@@ -329,4 +329,4 @@ def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> 
         if not isinstance(event.body, ControlBody):
             field = "later_signed" if facts.sealed else "last_signed"
             changes[field] = getattr(facts, field) | {event.header.signer: position}
-    return facts.but(**changes)
+    return facts.model_copy(update=changes)

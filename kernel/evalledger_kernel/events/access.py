@@ -60,13 +60,13 @@ def evolve(state: Document | None, event: Event) -> AccessState:
         case None, PrincipalAdded() as body if kind == PRINCIPALS and (body.kind == "agent") == bool(body.owner):
             return PrincipalState(kind=body.kind, owner=body.owner, roles=body.roles)
         case PrincipalState(removed=False) as principal, RolesGranted() as body:
-            return principal.but(roles=body.roles)
+            return principal.model_copy(update={"roles": body.roles})
         case PrincipalState(removed=False) as principal, PrincipalRemoved():
-            return principal.but(roles=[], removed=True)
+            return principal.model_copy(update={"roles": [], "removed": True})
         case None, TokenIssued() as body if kind == TOKENS:
             return TokenState(
                 principal=body.principal, digest=body.digest, issued_at=event.header.time, expires_at=body.expires_at
             )
         case TokenState(revoked=False) as token, TokenRevoked():
-            return token.but(revoked=True)
+            return token.model_copy(update={"revoked": True})
     raise RefusedError("illegal_transition", f"{event.header.type} is out of place in {event.header.stream}")

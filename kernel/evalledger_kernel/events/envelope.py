@@ -61,7 +61,7 @@ class Event:
     @property
     def head(self) -> StreamHead:
         """The head of its stream once this event is the last."""
-        return StreamHead.known(stream=self.header.stream, seq=self.header.seq, hash=self.hash)
+        return StreamHead(stream=self.header.stream, seq=self.header.seq, hash=self.hash)
 
 
 def signed_bytes(payload_type: str, payload: bytes) -> bytes:

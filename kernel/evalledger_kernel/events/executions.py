@@ -104,4 +104,4 @@ def evolve(steps: list[Step], body: ExecutionBody, plan: PassPlanned, time: str)
         case _:
             assert isinstance(body, ExecutionEnded)
             changes = _end(step, body, plan)
-    return step.but(**changes)
+    return step.model_copy(update=changes)

@@ -233,7 +233,7 @@ class History:
             chosen = self.state(PASSES + body.pass_id, PassState)
             is_fit = chosen and (chosen.run, chosen.phase, chosen.plan.sample) == (header.run, "completed", None)
             require(bool(is_fit) and state.phase == "sealed", "only a completed pass of a sealed run is selected")
-            self.runs[header.run] = state.but(selected=body.pass_id)
+            self.runs[header.run] = state.model_copy(update={"selected": body.pass_id})
         else:
             self.runs[header.run] = lifecycle.evolve(state, body)
 
@@ -255,7 +255,7 @@ class History:
             return body.evaluator
         require(stream == (FUNDS if isinstance(body, FundsSet) else SETTINGS), f"{body.TYPE} is not of {stream}")
         if isinstance(body, FundsSet):
-            return self.funds.but(limit_usd=body.limit_usd, allow_unpriced=body.allow_unpriced)
+            return self.funds.model_copy(update={"limit_usd": body.limit_usd, "allow_unpriced": body.allow_unpriced})
         return team.settings_after(self.settings, event)
 
     def _apply_to_work(self, stream: str, event: Event) -> None:
@@ -295,10 +295,10 @@ class History:
         elif isinstance(after, PassState) and not before:
             require(not run.erased, "the run's answers were erased")
             require(after.requested or not (run.selected or after.plan.sample), "a workflow pins one whole pass")
-            run = run.but(selected=run.selected or (None if after.plan.sample else id_of(stream)))
+            run = run.model_copy(update={"selected": run.selected or (None if after.plan.sample else id_of(stream))})
         if after.requested:
-            return run.but(open_work=run.open_work + (-1 if after.closed else 1))
-        return run.but(is_grading=not after.closed)
+            return run.model_copy(update={"open_work": run.open_work + (-1 if after.closed else 1)})
+        return run.model_copy(update={"is_grading": not after.closed})
 
     def _hold_to_team(self, state: Work, body: Body) -> None:
         for version in _versions_in(body):

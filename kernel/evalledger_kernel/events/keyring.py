@@ -138,10 +138,14 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
                 key_id(outgoing): Replaced(public_key=outgoing, role=body.role, status="retired")
             }
             if event.header.signer != key_id(outgoing):
-                replaced |= {name: key.but(status="revoked") for name, key in replaced.items() if key.role == body.role}
+                replaced |= {
+                    name: key.model_copy(update={"status": "revoked"})
+                    for name, key in replaced.items()
+                    if key.role == body.role
+                }
             return {field: body.public_key, "replaced": replaced}
     raise _refuse(f"{event.header.type} is out of place in {KEYS_STREAM}")
 
 
 def evolve(keyring: Keyring, event: Event) -> Keyring:
-    return keyring.but(**_changes(keyring, event))
+    return keyring.model_copy(update=_changes(keyring, event))

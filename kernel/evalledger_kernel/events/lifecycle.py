@@ -174,16 +174,16 @@ def evolve(state: RunState, body: Body) -> RunState:
     if isinstance(body, RunErased):
         require(state.closed and not state.erased, "only a closed run is erased, and only once")
         require(not state.open_work, "a pass or a decision of the run is open")
-        return state.but(erased=True)
+        return state.model_copy(update={"erased": True})
     require(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
     if isinstance(body, RunAssigned):
-        return state.but(host=body.host, assignments=state.assignments + 1)
+        return state.model_copy(update={"host": body.host, "assignments": state.assignments + 1})
     if isinstance(body, CancelRequested):
         require(not state.cancel_requested, "the run was already asked to stop")
-        return state.but(cancel_requested=True)
+        return state.model_copy(update={"cancel_requested": True})
     if isinstance(body, RunAbandoned):
-        return state.but(phase="abandoned")
+        return state.model_copy(update={"phase": "abandoned"})
     require(not state.is_grading, "the run's first pass has not completed")
     if (step := TABLE.get((state.phase, type(body)))) is None:
         raise RefusedError("illegal_transition", f"{body.TYPE} is out of place: the run is {state.phase}")
-    return state.but(**step(state, body))
+    return state.model_copy(update=step(state, body))

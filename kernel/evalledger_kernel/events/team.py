@@ -110,7 +110,7 @@ def funds_after(funds: Funds, body: Body) -> Funds:
             pass
         case _:
             return funds
-    return funds.but(spent_usd=plus(funds.spent_usd, added, removed))
+    return funds.model_copy(update={"spent_usd": plus(funds.spent_usd, added, removed)})
 
 
 def settings_after(settings: Settings, event: Event) -> Settings:
@@ -130,4 +130,4 @@ def settings_after(settings: Settings, event: Event) -> Settings:
             changes = {"capture": settings.capture | {body.scope: body.capture}}
         case _:
             raise RefusedError("illegal_transition", f"{body.TYPE} is out of place in {SETTINGS}")
-    return settings.but(**changes)
+    return settings.model_copy(update=changes)

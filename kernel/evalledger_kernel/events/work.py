@@ -160,7 +160,7 @@ def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[
             changes["passed"] = before.passed + passes(state.plan.stages[body.stage].evaluator.score, body.value)
         if body.code in before.errors or (body.code and len(before.errors) < _MAX_ERROR_CODES):
             changes["errors"] = before.errors | {body.code: before.errors.get(body.code, 0) + 1}
-    totals[body.stage] = before.but(**changes)
+    totals[body.stage] = before.model_copy(update=changes)
     return totals
 
 
@@ -215,4 +215,4 @@ def _changes(state: Work, event: Event) -> dict[str, Any]:
 
 def evolve(state: Work | None, event: Event) -> Work:
     """The state after one more event of the work's own stream, or of its control stream."""
-    return _begin(event) if state is None else state.but(**_changes(state, event))
+    return _begin(event) if state is None else state.model_copy(update=_changes(state, event))

@@ -115,7 +115,7 @@ def _thin_coverage(policy: Policy, run: Evidence) -> Iterator[Reason]:
     for (score, by_value), reader in (first_reader or {(None, False): None}).items():
         for variant, scope in [(None, run), *((one.key, one) for one in run.variants)]:
             if gap := _coverage_gap(policy, scope, score, by_value):
-                yield gap.but(rule=reader, variant=variant)
+                yield gap.model_copy(update={"rule": reader, "variant": variant})
                 break
 
 
@@ -123,9 +123,9 @@ def _judge_rule(policy: Policy, place: int, run: Evidence) -> list[Reason]:
     condition = policy.rules[place].condition
     kind = RULES[type(condition)]
     if kind.figure is None or not run.variants:
-        return [reason.but(rule=place) for reason in kind.judge(condition, run)]
+        return [reason.model_copy(update={"rule": place}) for reason in kind.judge(condition, run)]
     reasons = (
-        reason.but(rule=place, variant=variant.key)
+        reason.model_copy(update={"rule": place, "variant": variant.key})
         for variant in run.variants
         for reason in kind.judge(condition, variant)
     )
@@ -139,9 +139,9 @@ def _unnamed_grades(policy: Policy, run: Evidence) -> Iterator[Reason]:
         return
     results = Counter(run.graded.results(excludes_not_applicable=policy.not_applicable == "exclude"))
     if results[False] and policy.repeats == "all":
-        yield broken("graded_score_failed", results[False], 0).but(rule=place)
+        yield broken("graded_score_failed", results[False], 0).model_copy(update={"rule": place})
     elif unsettled := results[False] + results[None]:
-        yield undecided("graded_score_undecided", unsettled, 0).but(rule=place)
+        yield undecided("graded_score_undecided", unsettled, 0).model_copy(update={"rule": place})
 
 
 def _figures(policy: Policy, run: Evidence) -> Iterator[Figure]:

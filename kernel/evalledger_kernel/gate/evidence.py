@@ -153,4 +153,4 @@ def undecided(code: str, observed: Observed, bound: Observed, cases: Sequence[in
 
 
 def broken(code: str, observed: Observed, bound: Observed, cases: Sequence[int] = ()) -> Reason:
-    return undecided(code, observed, bound, cases).but(effect="fail")
+    return undecided(code, observed, bound, cases).model_copy(update={"effect": "fail"})

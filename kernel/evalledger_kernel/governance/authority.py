@@ -79,7 +79,7 @@ def asks_approved_subject(decided: Decided, gate: GateState, find_workflow: Find
 def _follows_plan(decided: Decided) -> bool:
     try:
         if decided.plan:
-            decided.workflow.check_plan(decided.plan.but(carried_from=None))
+            decided.workflow.check_plan(decided.plan.model_copy(update={"carried_from": None}))
     except RefusedError:
         return False
     return bool(decided.plan) or not decided.workflow.version.suite.grading or decided.body.verdict != "pass"

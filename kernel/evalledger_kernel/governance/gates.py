@@ -28,24 +28,28 @@ def gate_stream(name: str) -> str:
 
 def gate_after(state: GateState | None, body: GateChanged | BaselinePromoted) -> GateState:
     if isinstance(body, BaselinePromoted):
-        return (state or GateState(gate=body.gate)).but(baseline=body.baseline)
+        return state or GateState(gate=body.gate).model_copy(update={"baseline": body.baseline})
     change = body.change
     state = state or GateState(gate=change.gate)
     parts = {name: part for name in ("policy", "suite", "baseline") if (part := getattr(change, name))}
     names = {part if isinstance(part, str) else part.run for part in parts.values()}
     if body.revoked:
         cleared = {name: None for name, part in parts.items() if getattr(state, name) == part}
-        return state.but(**cleared, revoked=sorted(names.union(state.revoked)), changes=state.changes + 1)
+        return state.model_copy(
+            update={**cleared, "revoked": sorted(names.union(state.revoked)), "changes": state.changes + 1}
+        )
     # A baseline that anyone could promote does not become the governed gate's own.
     dropped = {"baseline": None} if change.policy and not state.governed else {}
     revoked = sorted(set(state.revoked) - names)
     governed = state.governed or bool(change.policy)
-    return state.but(
-        **dropped | parts,
-        governed=governed,
-        workflow=change.workflow or state.workflow,
-        revoked=revoked,
-        changes=state.changes + 1,
+    return state.model_copy(
+        update={
+            **dropped | parts,
+            "governed": governed,
+            "workflow": change.workflow or state.workflow,
+            "revoked": revoked,
+            "changes": state.changes + 1,
+        }
     )
 
 

@@ -117,13 +117,15 @@ def evolve(
     match body:
         case Reviewed():
             reviewers = list(dict.fromkeys([*state.reviewed_by, body.by]))[-_MOST_VOICES:]
-            return state.but(phase="approved" if state.approvals else "reviewed", reviewed_by=reviewers)
+            return state.model_copy(
+                update={"phase": "approved" if state.approvals else "reviewed", "reviewed_by": reviewers}
+            )
         case Approved():
-            return state.but(**_approve(state, body, party))
+            return state.model_copy(update=_approve(state, body, party))
         case Published():
-            return state.but(**_publish(state, body, rules, event.header.time))
+            return state.model_copy(update=_publish(state, body, rules, event.header.time))
         case Activated() if state.base != base:
             raise RefusedError("proposal_stale", "the gate has changed since this was proposed; propose it again")
         case Activated():
-            return state.but(phase="active", was_active=True)
-    return state.but(phase="revoked")
+            return state.model_copy(update={"phase": "active", "was_active": True})
+    return state.model_copy(update={"phase": "revoked"})

@@ -281,7 +281,7 @@ class ReleaseRules:
 
 def refused(release: Release, refusal: str) -> Release:
     """Turns an answer into a refusal, for a cause that only the client can see."""
-    return release.but(allowed=False, refusal=refusal, message=_REFUSALS[refusal])
+    return release.model_copy(update={"allowed": False, "refusal": refusal, "message": _REFUSALS[refusal]})
 
 
 def _message(ruling: Ruling, is_rollback: bool) -> str:

@@ -57,7 +57,7 @@ def observation(span: Span) -> tuple[Span, bytes]:
     while len(document := span.model_dump_json().encode()) > MAX_OBSERVATION_BYTES:
         field = "arguments" if len(span.arguments or "") > len(span.result or "") else "result"
         text = getattr(span, field)
-        span = span.but(**{field: text[: len(text) // 2], f"{field}_complete": False})
+        span = span.model_copy(update={field: text[: len(text) // 2], f"{field}_complete": False})
     return span, document
 
 
@@ -70,7 +70,7 @@ def summary_of(span: Span | ForeignSpan, received_at: str) -> SpanSummary:
 def without_bodies(span: Span) -> Span:
     """What `metadata` capture keeps."""
     nothing = {"arguments": None, "result": None, "detail": None, "arguments_complete": False, "result_complete": False}
-    return span.but(**nothing)
+    return span.model_copy(update=nothing)
 
 
 def whole_result(span: Span) -> Any:

@@ -12,8 +12,8 @@ def carried_over(earlier: PassPlanned, plan: PassPlanned, row: Sequence[Executio
     An assertion is always evaluated again. That is free, and its earlier result may be of rules that have changed.
     """
     judged = {
-        (earlier.stages[body.stage].evaluator, earlier.stages[body.stage].evidence_from): body.but(
-            carried=body.carried or Spent(**dict(facts.spend))
+        (earlier.stages[body.stage].evaluator, earlier.stages[body.stage].evidence_from): body.model_copy(
+            update={"carried": body.carried or Spent(**dict(facts.spend))}
         )
         for facts in row
         if (body := facts.ended) and body.state not in ("errored", "cancelled")
@@ -21,7 +21,7 @@ def carried_over(earlier: PassPlanned, plan: PassPlanned, row: Sequence[Executio
     first = plan.stages[0].evaluator
     has_same_source = earlier.stages[0].evaluator == first and (first, "generation") in judged
     return [
-        body.but(stage=number)
+        body.model_copy(update={"stage": number})
         for number, stage in enumerate(plan.stages)
         if (body := judged.get((stage.evaluator, stage.evidence_from)))
         and stage.evaluator.kind != "assertion"

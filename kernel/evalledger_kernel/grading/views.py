@@ -169,18 +169,18 @@ class ExecutionFacts(Document):
                 )
             case PaidCallFinished():
                 reported = ("outcome", "code", "cost_usd", "duration_ms", "input_tokens", "output_tokens")
-                calls[-1] = calls[-1].but(**{name: getattr(body, name) for name in reported})
+                calls[-1] = calls[-1].model_copy(update={name: getattr(body, name) for name in reported})
                 changes["is_saved"] = body.result is not None
             case CostAdjusted() if body.call <= len(calls):
                 call, time = calls[body.call - 1], event.header.time
                 made = AdjustmentView(cost_usd=body.cost_usd, previous_usd=body.previous_usd, by=body.by, time=time)
                 update = {"cost_usd": body.cost_usd, "adjustments": [*call.adjustments, made]}
-                calls[body.call - 1] = call.but(**update)
+                calls[body.call - 1] = call.model_copy(update=update)
             case EnrichmentPublished():
                 changes["published"] = body.evidence
             case ExecutionEnded():
                 changes["ended"] = body
-        return self.but(**changes | {"calls": calls})
+        return self.model_copy(update=changes | {"calls": calls})
 
     def is_clean(self, stage: Stage) -> bool:
         """Whether it has a score that passes."""

@@ -39,4 +39,4 @@ def judge(rule: Regressions, run: Evidence) -> Iterator[Reason]:
         yield undecided("no_common_cases", 0, None)
     elif (lost := _lost_in_added_variants(run, rule.score)) and possible + lost.total() > rule.max:
         ((variant, count),) = lost.most_common(1)
-        yield undecided("variant_not_compared", count, rule.max).but(variant=variant)
+        yield undecided("variant_not_compared", count, rule.max).model_copy(update={"variant": variant})

@@ -1,8 +1,8 @@
-"""The gate policy: `gate.yaml` as typed, and as pinned in a workflow version."""
+"""The gate policy, as it is written in `gate.yaml` and as it is pinned in a workflow version."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, model_validator
 
@@ -14,22 +14,65 @@ MAX_RULES = 50
 MAX_NAMED_CASES = 2_000
 
 
-class PassRate(Document):
-    """Passed cases over planned cases."""
+class Reads(NamedTuple):
+    """What a kind of rule reads. The gate loads these inputs, and checks that each is complete.
+
+    `score` is "results" if the rule reads whether a score passed, "values" if it reads the score's number, and None
+    if it reads no score. The condition's `score` field names that score; without one, it is the rows' own outcome.
+    """
+
+    score: Literal["results", "values"] | None
+    baseline: bool
+    labels: bool
+
+
+class Condition(Document):
+    """The settings of one kind of gate rule. Each subclass must declare `READS`, and have a field in `Rule`."""
+
+    READS: ClassVar[Reads]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "READS" not in vars(cls):
+            raise TypeError(f"{cls.__name__} must declare READS, so that the gate checks its inputs")
+
+    @property
+    def named_score(self) -> str | None:
+        """The score that the rule names, if it has a `score` field and that is set."""
+        return getattr(self, "score", None)
+
+    @property
+    def named_cases(self) -> Sequence[str]:
+        """The cases that the rule names. The gate keeps each one's trials, and counts the others only in total."""
+        return ()
+
+
+class PassRate(Condition):
+    """Requires that at least `min` of the planned cases pass."""
+
+    READS = Reads(score="results", baseline=False, labels=False)
 
     min: Share
     score: TypedName | None = None
 
 
-class MustPass(Document):
-    """Cases that must pass, each by its name or its key."""
+class MustPass(Condition):
+    """Requires that certain cases pass. Each is given by its name or its key."""
+
+    READS = Reads(score="results", baseline=False, labels=False)
 
     cases: list[Text] = Field(min_length=1)
     score: TypedName | None = None
 
+    @property
+    def named_cases(self) -> Sequence[str]:
+        return self.cases
 
-class Mean(Document):
-    """Bounds on the mean of a named score."""
+
+class Mean(Condition):
+    """Requires the mean of a named score to be within bounds."""
+
+    READS = Reads(score="values", baseline=False, labels=False)
 
     score: TypedName
     min: Number | None = None
@@ -44,8 +87,10 @@ class Mean(Document):
         return self
 
 
-class Latency(Document):
-    """A ceiling on a nearest-rank percentile of the rows' latency."""
+class Latency(Condition):
+    """Limits a nearest-rank percentile of the rows' latency."""
+
+    READS = Reads(score=None, baseline=False, labels=False)
 
     percentile: Number = "95"
     max_ms: Amount
@@ -57,14 +102,18 @@ class Latency(Document):
         return self
 
 
-class CostLimit(Document):
-    """A ceiling on the run's whole cost."""
+class CostLimit(Condition):
+    """Limits the whole cost of the run."""
+
+    READS = Reads(score=None, baseline=False, labels=False)
 
     max_usd: Amount
 
 
-class Provenance(Document):
-    """Where and how the run must have been made."""
+class Provenance(Condition):
+    """Requires the run to have been made in a certain place and way."""
+
+    READS = Reads(score=None, baseline=False, labels=False)
 
     origin: Annotated[Origin, AnyCase] | None = None
     isolation: Annotated[Literal["sandbox"], AnyCase] | None = None
@@ -78,15 +127,19 @@ class Provenance(Document):
         return self
 
 
-class Regressions(Document):
-    """A ceiling on the cases that passed in the baseline, and fail now."""
+class Regressions(Condition):
+    """Limits the number of cases that passed in the baseline and fail in this run."""
+
+    READS = Reads(score="results", baseline=True, labels=False)
 
     max: Annotated[int, Field(strict=False, ge=0, le=1_000_000_000)]
     score: TypedName | None = None
 
 
-class NonInferior(Document):
-    """That the pass rate is shown, with 95% confidence, to be less than `margin` under the baseline's."""
+class NonInferior(Condition):
+    """Requires 95% confidence that the pass rate is less than `margin` below the baseline's."""
+
+    READS = Reads(score="results", baseline=True, labels=False)
 
     margin: Share
     score: TypedName | None = None
@@ -98,20 +151,17 @@ class NonInferior(Document):
         return self
 
 
-class Review(Document):
-    """The share of planned rows that a person must have labelled."""
+class Review(Condition):
+    """Requires a person to have labelled at least `min` of the planned rows."""
+
+    READS = Reads(score=None, baseline=False, labels=True)
 
     score: TypedName | None = None
     min: Share = "1"
 
 
-BaselineCondition = Regressions | NonInferior
-ScoreCondition = PassRate | MustPass | Mean | BaselineCondition
-Condition = ScoreCondition | Latency | CostLimit | Provenance | Review
-
-
 class Rule(Document):
-    """Exactly one condition, under the key that names its kind."""
+    """One rule of a policy: exactly one condition, under the key that names its kind."""
 
     pass_rate: PassRate | None = None
     must_pass: MustPass | None = None
@@ -168,44 +218,44 @@ class Policy(Document):
     def scores(self) -> list[str | None]:
         """The scores that the rules measure, each once. None stands for the rows' own outcome."""
         conditions = (rule.condition for rule in self.rules)
-        return list(dict.fromkeys(one.score for one in conditions if isinstance(one, ScoreCondition)))
+        return list(dict.fromkeys(one.named_score for one in conditions if one.READS.score))
 
     @property
     def compared_scores(self) -> list[str | None]:
         """The scores that the rules compare with a baseline's."""
         conditions = (rule.condition for rule in self.rules)
-        return list(dict.fromkeys(one.score for one in conditions if isinstance(one, BaselineCondition)))
+        return list(dict.fromkeys(one.named_score for one in conditions if one.READS.score and one.READS.baseline))
 
     def rule_for_all_grades(self, graded: Collection[str]) -> int | None:
-        """Returns the place of a rule that every case must pass, if no rule names one of the `graded` scores.
+        """Returns the index of the rule that extends to all the `graded` scores, if there is one.
 
-        That rule then covers them all.
+        A rule that every case must pass does so, unless some rule names one of those scores.
         """
-        if any(getattr(rule.condition, "score", None) in graded for rule in self.rules):
+        if any(rule.condition.named_score in graded for rule in self.rules):
             return None
         every_case = every_case_passes().rules[0]
         return self.rules.index(every_case) if every_case in self.rules else None
 
     def unread(self, graded: Collection[str]) -> list[str]:
         """Returns those of the `graded` scores that have no part in the verdict."""
-        named = {getattr(rule.condition, "score", None) for rule in self.rules}
+        named = {rule.condition.named_score for rule in self.rules}
         return [name for name in graded if name not in named] if self.rule_for_all_grades(graded) is None else []
 
     @property
     def reads_baseline(self) -> bool:
-        return bool(self.compared_scores)
+        return any(rule.condition.READS.baseline for rule in self.rules)
 
     @property
     def reads_labels(self) -> bool:
-        return self.prefer_human_labels or any(rule.review for rule in self.rules)
+        return self.prefer_human_labels or any(rule.condition.READS.labels for rule in self.rules)
 
     @model_validator(mode="after")
     def _names_few_enough_cases(self) -> Self:
-        if sum(len(rule.must_pass.cases) for rule in self.rules if rule.must_pass) > MAX_NAMED_CASES:
+        if sum(len(rule.condition.named_cases) for rule in self.rules) > MAX_NAMED_CASES:
             raise ValueError(f"`mustPass` rules may name {MAX_NAMED_CASES:,} cases in all")
         return self
 
 
 def every_case_passes() -> Policy:
-    """The policy of a workflow that names none."""
+    """Returns the default policy, which a workflow has if it names none."""
     return Policy(rules=[Rule(pass_rate=PassRate(min="1"))])

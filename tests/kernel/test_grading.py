@@ -11,8 +11,9 @@ from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.assertions import holds
 from evalledger_kernel.grading.context import Context
 from evalledger_kernel.grading.evaluators import version_of
-from evalledger_kernel.grading.scores import passes, scale_of, value_of
+from evalledger_kernel.grading.scores import scale_of, value_of
 from evalledger_kernel.grading.values import ABSENT, ExecutionError
+from evalledger_kernel.scales import passes
 from evalledger_schemas.evaluators import Evaluator, ScoreDefinition
 from evalledger_schemas.evidence import Measurement, Span
 from evalledger_schemas.passes import (

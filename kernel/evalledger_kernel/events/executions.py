@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from evalledger_kernel.events.lifecycle import require
-from evalledger_kernel.grading.scores import is_within
+from evalledger_kernel.scales import is_within
 from evalledger_schemas.base import Document
 from evalledger_schemas.grading import ExecutionState
 from evalledger_schemas.passes import (

@@ -16,7 +16,7 @@ from evalledger_kernel.events import executions
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.executions import Step
 from evalledger_kernel.events.lifecycle import require
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import GateDecided, StreamHead
 from evalledger_schemas.passes import (

@@ -1,1 +1,1 @@
-"""Verdicts: a pure function of a policy and recorded facts, in exact fractions."""
+"""The gate: works out a verdict from a policy and recorded events, in exact fractions."""

@@ -12,9 +12,9 @@ from evalledger_kernel.gate import statistics
 from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.graded import NOT_APPLICABLE
 from evalledger_kernel.gate.graders import has_another_grader
-from evalledger_kernel.gate.pairs import Case, Pair, table_of
-from evalledger_kernel.gate.side import OUTCOME, Kept, Side
-from evalledger_kernel.gate.tally import PASSED
+from evalledger_kernel.gate.pairs import CaseResult, Pair, table_of
+from evalledger_kernel.gate.side import OUTCOME, Side
+from evalledger_kernel.gate.tally import PASSED, CompactRow
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.policy import Policy, Regressions, Rule
 from evalledger_schemas.releases import (
@@ -38,34 +38,36 @@ def _mean(values: Counter[str], places: int = 6) -> str:
     )
 
 
-def _means(side: Side, rows: Iterable[Kept]) -> dict[str, str]:
-    graded = {name: column[1] for name in side.evaluators if (column := side.column(name))}
+def _means(data: Side, rows: Iterable[CompactRow]) -> dict[str, str]:
+    """Returns the mean of each score over these rows. A graded score replaces the framework's of the same name."""
+    graded = {name: column.values for name in data.evaluators if (column := data.column(name))}
     found = defaultdict[str, Counter[str]](Counter)
     for row in rows:
         values = {name: score.value for name, score in row.scores.items()}
-        values |= {name: column[row.place] for name, column in graded.items() if row.place < len(column)}
+        values |= {name: column[row.row_index] for name, column in graded.items() if row.row_index < len(column)}
         for name, value in values.items():
             if value is not None and value != NOT_APPLICABLE:
                 found[name][value] += 1
     return {name: _mean(values) for name, values in found.items()}
 
 
-def _case_side(side: Side, case: Case | None) -> CaseSide | None:
+def _case_side(data: Side, case: CaseResult | None) -> CaseSide | None:
+    """Describes a case in one run, by a trial that agrees with the case's outcome."""
     if case is None:
         return None
     agreeing = (row for row, result in zip(case.rows, case.results, strict=False) if result == case.passed)
     costs = [row.cost_usd for row in case.rows if row.cost_usd is not None]
     latencies = [row.latency_ms for row in case.rows if row.latency_ms is not None]
     return CaseSide(
-        row=next(agreeing, case.rows[0]).place,
+        row=next(agreeing, case.rows[0]).row_index,
         passed=case.passed,
-        scores=_means(side, case.rows),
+        scores=_means(data, case.rows),
         cost_usd=_mean(Counter(costs), 12) if len(costs) == len(case.rows) else None,
         latency_ms=sum(latencies) // len(latencies) if latencies else None,
     )
 
 
-def _run_side(run: Evidence, cases: Sequence[Case]) -> RunSide:
+def _run_side(run: Evidence, cases: Sequence[CaseResult]) -> RunSide:
     outcomes = Counter(case.passed for case in cases if case.results)
     latencies = sorted(run.tally.latencies.elements())
     return RunSide(
@@ -75,7 +77,7 @@ def _run_side(run: Evidence, cases: Sequence[Case]) -> RunSide:
         passed=outcomes[True],
         unknown=outcomes[None],
         wilson95=statistics.wilson(outcomes[True], outcomes.total()) if outcomes else None,
-        scores=_means(run.side, run.side.rows),
+        scores=_means(run.data, run.data.rows),
         cost=run.cost,
         median_latency_ms=latencies[(len(latencies) - 1) // 2] if latencies else None,
     )
@@ -97,13 +99,13 @@ def _paired(pairs: list[Pair]) -> Paired:
     )
 
 
-def _has_verdicts(side: Side, score: str | None) -> bool:
+def _has_verdicts(data: Side, score: str | None) -> bool:
     """Says whether any row passes or fails by this score. One that only has values cannot regress."""
     if score is None:
-        return any(row.outcome in PASSED for row in side.rows)
+        return any(row.outcome in PASSED for row in data.rows)
     key = key_of_name(score)
-    scores = (score_in(row.scores, score, key) for row in side.rows)
-    return score in side.evaluators or any(one and one.passed is not None for one in scores)
+    scores = (score_in(row.scores, score, key) for row in data.rows)
+    return score in data.evaluators or any(one and one.passed is not None for one in scores)
 
 
 def scores_to_compare(policy: Policy, baseline: Side, candidate: Side) -> list[str | None]:
@@ -140,15 +142,15 @@ def _changed_cases(run: Evidence, scores: Sequence[str | None]) -> list[tuple[Ca
         changes = [(one.change, score, one) for score, one in zip(scores, same_case, strict=True) if one.change]
         if changes:
             changed.append(min(changes, key=lambda found: _ORDER[found[0]]))
-    return sorted(changed, key=lambda found: (_ORDER[found[0]], found[2].first_row.place))
+    return sorted(changed, key=lambda found: (_ORDER[found[0]], found[2].first_row.row_index))
 
 
 def _changed_graders(run: Evidence, scores: Sequence[str | None]) -> list[str]:
     """Names the scores that only one run has, or that another grader gave."""
     assert run.baseline
     before, after = (
-        {*side.evaluators, *(name for row in side.rows for name in row.scores)}
-        for side in (run.baseline.side, run.side)
+        {*data.evaluators, *(name for row in data.rows for name in row.scores)}
+        for data in (run.baseline.data, run.data)
     )
     shared = [*(before & after), None]
     changed = {score or OUTCOME for score in {*shared, *scores} if has_another_grader(run, score)}
@@ -182,8 +184,8 @@ def describe(
                 change=change,
                 score=score,
                 case=one.first_row.case,
-                baseline=_case_side(run.baseline.side, one.baseline),
-                candidate=_case_side(run.side, one.candidate),
+                baseline=_case_side(run.baseline.data, one.baseline),
+                candidate=_case_side(run.data, one.candidate),
             )
             for change, score, one in changed[:limit]
         ],

@@ -1,26 +1,22 @@
-"""A run as a rule sees it: what is known, and how far the unknown rows could move it."""
+"""What a gate rule is given: a run or one of its variants, with what is known of it and what is missing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from fractions import Fraction
 from functools import cached_property
 from math import ceil
 
-from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.cost import with_grading
 from evalledger_kernel.gate.methods import CURRENT_METHOD, VARIANT_METHOD
-from evalledger_kernel.gate.pairs import Pair, pair
+from evalledger_kernel.gate.pairs import Pair, cases_of, pair, variant_groups
 from evalledger_kernel.gate.side import Side
 from evalledger_kernel.gate.tally import Tally, Trials
-from evalledger_schemas.events import Reason
 
-_ENOUGH: dict[str, Callable[[int, int], bool]] = {
+_CASE_PASSES: dict[str, Callable[[int, int], bool]] = {
     "all": lambda passed, trials: passed == trials,
     "majority": lambda passed, trials: 2 * passed > trials,
     "any": lambda passed, trials: passed > 0,
 }
-
-Observed = Fraction | int | str | None
 
 
 class Scope(ABC):
@@ -29,12 +25,14 @@ class Scope(ABC):
     `planned` and `missing` are None where the run has no usable plan.
     """
 
-    def __init__(self, side: Side, tally: Tally, missing: int | None, method: int) -> None:
-        assert side.facts
-        self.tally, self.missing, self.method = tally, missing, method
+    def __init__(self, data: Side, tally: Tally, missing: int | None, method: int) -> None:
+        assert data.facts
+        self.tally = tally
+        self.missing = missing
+        self.method = method
         self.planned = None if missing is None else tally.rows + missing
-        self._repeats = side.policy.repeats
-        self._stated_trials = side.facts.accepted.trials if side.facts.accepted else None
+        self._repeats = data.policy.repeats
+        self._stated_trials = data.facts.accepted.trials if data.facts.accepted else None
 
     @abstractmethod
     def pairs(self, score: str | None) -> list[Pair]:
@@ -45,24 +43,25 @@ class Scope(ABC):
         return self._stated_trials or max(map(sum, self.tally.columns[None].cases), default=1)
 
     def _unseen_trials(self, trials: Trials) -> int:
+        """Returns how many of the run's missing rows may be further trials of this case."""
         if self.missing and self._stated_trials is None and self.method >= VARIANT_METHOD:
             return self.missing  # Any missing row may be a further trial of this case.
         short = max(0, self._trials_per_case - sum(trials))
         return short if self.missing is None else min(short, self.missing)
 
     def outcome(self, trials: Trials) -> bool | None:
-        """A case's trials as one outcome; None where the unknown ones could turn it either way."""
+        """Returns whether a case passed, by the policy's `repeats`; None if unknown trials could turn it either way."""
         if self.missing is None and self._stated_trials is None and self._repeats != "all":
             return None
         unknown = trials.unknown + self._unseen_trials(trials)
         planned = trials.passed + trials.failed + unknown
-        enough = _ENOUGH[self._repeats]
-        worst, best = enough(trials.passed, planned), enough(trials.passed + unknown, planned)
+        case_passes = _CASE_PASSES[self._repeats]
+        worst, best = case_passes(trials.passed, planned), case_passes(trials.passed + unknown, planned)
         return worst if worst == best else None
 
     @cached_property
     def unseen_cases(self) -> int:
-        """Planned cases with no row at all. Unless the trials are stated, each missing row may be one."""
+        """The number of planned cases with no row at all. Unless the trials are stated, each missing row may be one."""
         assert self.missing is not None
         cases = self.tally.columns[None].cases
         rest = self.missing - sum(self._unseen_trials(trials) * count for trials, count in cases.items())
@@ -72,17 +71,24 @@ class Scope(ABC):
 
 
 class Evidence(Scope):
-    """A whole run. `is_suite_approved` if the team has approved the change from the baseline's suite to this one's."""
+    """A whole run, with its baseline if it has one, as the gate's rules read it.
+
+    `is_suite_approved` is true if the team has approved the change from the baseline's suite to this run's.
+    """
 
     def __init__(
-        self, side: Side, baseline: Side | None = None, is_suite_approved: bool = False, method: int = CURRENT_METHOD
+        self, data: Side, baseline: Side | None = None, is_suite_approved: bool = False, method: int = CURRENT_METHOD
     ) -> None:
-        assert side.facts
-        facts, tallies, graded = side.facts, side.tallies(), side.graded
+        assert data.facts
+        facts, graded = data.facts, data.graded
+        tallies = data.tallies()
         # A plan that is absent, empty or smaller than the run gives no denominator.
         missing = facts.planned - facts.rows if facts.planned and facts.planned >= facts.rows else None
-        super().__init__(side, tallies.finish(graded), missing, method)
-        self.side, self.facts, self.graded, self.variant_tallies = side, facts, graded, tallies.by_variant
+        super().__init__(data, tallies.finish(graded), missing, method)
+        self.data = data
+        self.facts = facts
+        self.graded = graded
+        self.variant_tallies = tallies.by_variant
         self.cost = with_grading(facts.cost, graded.spend) if graded else facts.cost
         self.baseline = Evidence(baseline, method=method) if baseline else None
         self.is_suite_approved = is_suite_approved
@@ -90,8 +96,14 @@ class Evidence(Scope):
         self._pairs_by_variant: dict[str | None, dict[str, list[Pair]]] = {}
 
     def pairs(self, score: str | None) -> list[Pair]:
+        if self.baseline is None:
+            return []
         if score not in self._pairs:
-            self._pairs[score] = pair(self.baseline, self, score) if self.baseline else []
+            self._pairs[score] = pair(
+                cases_of(self.baseline.data, score, self.baseline.outcome),
+                cases_of(self.data, score, self.outcome),
+                variant_groups(self.baseline.data, self.data, self.method),
+            )
         return self._pairs[score]
 
     def pairs_by_variant(self, score: str | None) -> dict[str, list[Pair]]:
@@ -107,14 +119,14 @@ class Evidence(Scope):
     @property
     def holds_each_variant(self) -> bool:
         """Whether each variant must meet a rule alone."""
-        return self.method >= VARIANT_METHOD and self.side.policy.variants == "each"
+        return self.method >= VARIANT_METHOD and self.data.policy.variants == "each"
 
     @cached_property
-    def variants(self) -> list["Variant"]:
+    def variants(self) -> list["VariantScope"]:
         """The variants that are each held to a rule alone. There are none where the run has only one."""
         if not self.holds_each_variant or len(self.variant_tallies) < 2:
             return []
-        return [Variant(self, key) for key in self.variant_tallies]
+        return [VariantScope(self, key) for key in self.variant_tallies]
 
     @property
     def may_lack_a_variant(self) -> bool:
@@ -126,31 +138,13 @@ class Evidence(Scope):
         return self.missing >= min(tally.rows for tally in self.variant_tallies.values())
 
 
-class Variant(Scope):
+class VariantScope(Scope):
     """One variant of a run. Nothing says whose the run's missing rows are, so they may all be this variant's."""
 
     def __init__(self, run: Evidence, key: str) -> None:
-        super().__init__(run.side, run.variant_tallies[key], run.missing, run.method)
-        self._run, self.key = run, key
+        super().__init__(run.data, run.variant_tallies[key], run.missing, run.method)
+        self._run = run
+        self.key = key
 
     def pairs(self, score: str | None) -> list[Pair]:
         return self._run.pairs_by_variant(score)[self.key]
-
-
-def observed_text(value: Observed) -> str | None:
-    return value if value is None or isinstance(value, str) else decimal_text(Fraction(value), places=12)
-
-
-def undecided(code: str, observed: Observed, bound: Observed, cases: Sequence[int] = ()) -> Reason:
-    return Reason(
-        code=code,
-        effect="inconclusive",
-        rule=None,
-        observed=observed_text(observed),
-        bound=observed_text(bound),
-        cases=list(cases),
-    )
-
-
-def broken(code: str, observed: Observed, bound: Observed, cases: Sequence[int] = ()) -> Reason:
-    return undecided(code, observed, bound, cases).model_copy(update={"effect": "fail"})

@@ -1,10 +1,10 @@
-"""What one pass adds to a run's evidence: a column for each of its scores, and its cost."""
+"""Collects the scores and the cost of one grading pass, for a decision."""
 
 from collections.abc import Iterator
 
 from evalledger_kernel.cost import Spend, spend_of
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.scales import passes
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.passes import ExecutionEnded, PassCompleted, PassPlanned
 
@@ -12,7 +12,10 @@ NOT_APPLICABLE = "not_applicable"
 
 
 class Graded:
-    """`values` has, for each stage and by row, a value, `NOT_APPLICABLE` or None."""
+    """The results of one grading pass, built up from its events.
+
+    `values` has a list for each stage, with a value, `NOT_APPLICABLE` or None for each row.
+    """
 
     def __init__(self) -> None:
         self.plan: PassPlanned | None = None
@@ -20,7 +23,7 @@ class Graded:
         self.is_completed = False
         self.spend = Spend()
         self.values: list[list[str | None]] = []
-        self._spellings: dict[str | None, str | None] = {}
+        self._interned: dict[str | None, str | None] = {}
 
     def results(self, excludes_not_applicable: bool) -> Iterator[bool | None]:
         """Yields whether each score of each row passes, or None where there is no score."""
@@ -34,12 +37,14 @@ class Graded:
     def follow(self, event: Event) -> None:
         match body := event.body:
             case PassPlanned():
-                self.plan, self.values = body, [[None] * body.rows for _ in body.stages]
+                self.plan = body
+                self.values = [[None] * body.rows for _ in body.stages]
             case ExecutionEnded():
                 value = NOT_APPLICABLE if body.state == NOT_APPLICABLE else body.value
-                if body.carried:  # It was paid for, if not by this pass.
+                if body.carried:  # It was paid for by an earlier grading pass.
                     self.spend = spend_of([self.spend, Spend(**dict(body.carried))])
-                self.values[body.stage][body.row] = self._spellings.setdefault(value, value)
+                self.values[body.stage][body.row] = self._interned.setdefault(value, value)
             case PassCompleted():
                 self.is_completed = body.status == "completed"
-        self.spend, self.head = self.spend.after(body), event.head
+        self.spend = self.spend.after(body)
+        self.head = event.head

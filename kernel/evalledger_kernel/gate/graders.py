@@ -1,23 +1,23 @@
-"""Whether the grader of a score has changed since the baseline. A more lenient one would hide every regression."""
+"""Checks whether the grader of a score has changed since the baseline. A more lenient one would hide regressions."""
 
 from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.gate.evidence import Evidence
-from evalledger_kernel.gate.pairs import Case
+from evalledger_kernel.gate.pairs import CaseResult
 from evalledger_kernel.gate.tally import PASSED
 
 
 def has_another_evaluator(run: Evidence, score: str | None) -> bool:
     """Says whether the two runs' grading passes gave the score by different evaluators, or only one pass gave it."""
     assert run.baseline
-    return score is not None and run.baseline.side.evaluators.get(score) != run.side.evaluators.get(score)
+    return score is not None and run.baseline.data.evaluators.get(score) != run.data.evaluators.get(score)
 
 
 def _is_graded(run: Evidence, score: str | None) -> bool:
     assert run.baseline
-    return score in run.side.evaluators or score in run.baseline.side.evaluators
+    return score in run.data.evaluators or score in run.baseline.data.evaluators
 
 
-def _graders_of(case: Case, score: str | None, key: str) -> set[str | None]:
+def _graders_of(case: CaseResult, score: str | None, key: str) -> set[str | None]:
     """Returns the graders of the trials that have a result. An errored trial may not show its settings."""
     if score is None:
         return {row.grader for row in case.rows if row.outcome in PASSED} - {None}
@@ -46,4 +46,4 @@ def is_grader_unknown(run: Evidence, score: str | None) -> bool:
     old, new = run.baseline.facts.opened, run.facts.opened
     if new.framework == "dataset" and old.suite == new.suite:
         return False  # The scorer of saved answers is pinned in their suite.
-    return any(side.rows and side.rows[0].grader is None for side in (run.baseline.side, run.side))
+    return any(data.rows and data.rows[0].grader is None for data in (run.baseline.data, run.data))

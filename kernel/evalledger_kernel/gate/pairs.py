@@ -1,38 +1,40 @@
-"""Pairs the cases of two runs. Trials are made one outcome first, and never count as more cases."""
+"""Pairs the cases of a run with those of its baseline.
+
+A case's trials are made one outcome first, so they never count as more cases.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.gate.graded import NOT_APPLICABLE
 from evalledger_kernel.gate.methods import VARIANT_METHOD
-from evalledger_kernel.gate.side import Kept
-from evalledger_kernel.gate.tally import PASSED, Trials
+from evalledger_kernel.gate.side import Side
+from evalledger_kernel.gate.tally import PASSED, CompactRow, Trials
 from evalledger_kernel.gate.variants import match_variants
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.scales import passes
 from evalledger_schemas.releases import CaseChange
 
-if TYPE_CHECKING:
-    from evalledger_kernel.gate.evidence import Evidence
 
+class CaseResult(NamedTuple):
+    """How one case came out in one run. `results` are its trials', less any that the policy excludes."""
 
-class Case(NamedTuple):
-    """`results` are its trials', less any that the policy takes out of the plan."""
-
-    rows: list[Kept]
+    rows: list[CompactRow]
     results: list[bool | None]
     passed: bool | None
 
 
 class Pair(NamedTuple):
-    baseline: Case | None
-    candidate: Case | None
+    """One case in the baseline and in the candidate. It is None in a run that lacks it."""
+
+    baseline: CaseResult | None
+    candidate: CaseResult | None
     is_edited: bool = False
 
     @property
-    def first_row(self) -> Kept:
+    def first_row(self) -> CompactRow:
         """The candidate's first trial or, of a case that has vanished, the baseline's."""
         case = self.candidate or self.baseline
         assert case
@@ -40,6 +42,7 @@ class Pair(NamedTuple):
 
     @property
     def change(self) -> CaseChange | None:
+        """How the case changed, or None if there is nothing to report."""
         if not (self.baseline and self.candidate):
             return "vanished" if self.baseline else "appeared"
         if self.is_edited:
@@ -50,26 +53,29 @@ class Pair(NamedTuple):
         return "lost_score" if after is None else "improved" if after else "regressed"
 
 
-def cases_of(run: "Evidence", score: str | None) -> Iterator[Case]:
-    column, key = run.side.column(score), key_of_name(score or "")
-    excludes = run.side.policy.not_applicable == "exclude"
+def cases_of(data: Side, score: str | None, outcome_of: Callable[[Trials], bool | None]) -> Iterator[CaseResult]:
+    """Yields a run's cases with their results in one score. `outcome_of` makes a case's trials one outcome."""
+    column = data.column(score)
+    key = key_of_name(score or "")
+    excludes = data.policy.not_applicable == "exclude"
 
-    def case(rows: list[Kept]) -> Case:
+    def case(rows: list[CompactRow]) -> CaseResult:
         if column:
-            values = [column[1][row.place] if row.place < len(column[1]) else None for row in rows]
+            values = [column.values[row.row_index] if row.row_index < len(column.values) else None for row in rows]
             values = [value for value in values if not (excludes and value == NOT_APPLICABLE)]
             results = [
-                None if value is None or value == NOT_APPLICABLE else passes(column[0], value) for value in values
+                None if value is None or value == NOT_APPLICABLE else passes(column.scale, value) for value in values
             ]
         elif score:
-            results = [found.passed if (found := score_in(row.scores, score, key)) else None for row in rows]
+            scores = (score_in(row.scores, score, key) for row in rows)
+            results = [found.passed if found else None for found in scores]
         else:
             results = [PASSED.get(row.outcome) for row in rows]
         trials = Trials(results.count(True), results.count(False), results.count(None))
-        return Case(rows, results, run.outcome(trials) if results else None)
+        return CaseResult(rows, results, outcome_of(trials) if results else None)
 
-    trials: list[Kept] = []
-    for row in run.side.rows:
+    trials: list[CompactRow] = []
+    for row in data.rows:
         if row.trial == 1 and trials:
             yield case(trials)
             trials = []
@@ -78,21 +84,20 @@ def cases_of(run: "Evidence", score: str | None) -> Iterator[Case]:
         yield case(trials)
 
 
-def _variant_groups(baseline: "Evidence", candidate: "Evidence") -> dict[str, str]:
-    """Gives each variant of either run the name of the group in which its cases pair."""
-    before, after = baseline.side.variant_parts, candidate.side.variant_parts
+def variant_groups(baseline: Side, candidate: Side, method: int) -> dict[str, str]:
+    """Returns, for each variant of either run, the name of the group in which its cases pair."""
+    before, after = baseline.variant_parts, candidate.variant_parts
     if len(before) < 2 and len(after) < 2:
         return dict.fromkeys([*before, *after], "")
-    edited = match_variants(before, after) if candidate.method >= VARIANT_METHOD else {}
+    edited = match_variants(before, after) if method >= VARIANT_METHOD else {}
     return {key: edited.get(key, key) for key in [*before, *after]}
 
 
-def pair(baseline: "Evidence", candidate: "Evidence", score: str | None) -> list[Pair]:
+def pair(baseline: Iterable[CaseResult], candidate: Iterable[CaseResult], variant_group: dict[str, str]) -> list[Pair]:
     """Pairs cases by their key and variant. The order of the pairs is the same for every score."""
-    variant_group = _variant_groups(baseline, candidate)
-    groups: dict[tuple[str, str], tuple[dict[tuple[str, int], Case], ...]] = defaultdict(lambda: ({}, {}))
-    for side, run in enumerate((baseline, candidate)):
-        for case in cases_of(run, score):
+    groups: dict[tuple[str, str], tuple[dict[tuple[str, int], CaseResult], ...]] = defaultdict(lambda: ({}, {}))
+    for side, cases in enumerate((baseline, candidate)):
+        for case in cases:
             first = case.rows[0]
             groups[first.case, variant_group[first.variant]][side][first.definition, first.twin] = case
     pairs = []
@@ -103,6 +108,9 @@ def pair(baseline: "Evidence", candidate: "Evidence", score: str | None) -> list
 
 
 def table_of(pairs: list[Pair]) -> Counter[tuple[bool | None, bool | None]]:
-    """Of the cases that are the same in both runs, and in the baseline's plan: how many had each two outcomes."""
+    """Counts the pairs by their outcomes in the baseline and in the candidate.
+
+    It leaves out cases that were edited, that only one run has, or that the baseline's plan excluded.
+    """
     same = ((one.baseline, one.candidate) for one in pairs if not one.is_edited)
     return Counter((old.passed, new.passed) for old, new in same if old and new and old.results)

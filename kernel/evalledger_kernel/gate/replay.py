@@ -1,4 +1,7 @@
-"""Follows one run's stream to its decision. The host, admission and the verifier all decide through this."""
+"""Replays a run's events to make its decision, or to check a recorded one.
+
+The host, admission and the verifier all decide through this module.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -36,9 +39,10 @@ def _nothing(stream: str) -> Iterable[Event]:
 
 
 class Replay:
-    """It follows a run's stream and one of its passes. With `later`, and its policy's bytes, it makes that decision.
+    """Reads a run's stream and one of its grading passes, and works out the decision that is due.
 
-    `events_of` gives any other stream that a recorded decision turns out to have read.
+    By default that is the run's own decision. With `later`, and that decision's `policy` bytes, it is one that was
+    requested after the run was sealed. `events_of` supplies any other stream that a recorded decision read.
     """
 
     def __init__(
@@ -48,10 +52,13 @@ class Replay:
         policy: bytes = b"",
         events_of: EventsOf = _nothing,
     ) -> None:
-        self._workflow, self._later, self._events_of = workflow, later, events_of
+        self._workflow = workflow
+        self._later = later
+        self._events_of = events_of
         self.policy = read_policy(policy, later.policy) if later else workflow.version.policy
         self.reads_more = self.policy.reads_baseline or self.policy.reads_labels
-        self.side = Side(self.policy, bool(later.pass_id if later else workflow.version.suite.grading), self.reads_more)
+        is_graded = bool(later.pass_id if later else workflow.version.suite.grading)
+        self.side = Side(self.policy, is_graded, keeps=self.reads_more)
         self._baseline: Side | None = None
         self._approval: list[StreamHead] | None = None
         self.results: list[str] = []
@@ -65,6 +72,7 @@ class Replay:
         return self.side.head
 
     def of(self, *streams: Iterable[Event]) -> "Replay":
+        """Follows each of these streams in turn, and returns this replay."""
         for stream in streams:
             for event in stream:
                 self.follow(event)
@@ -89,18 +97,21 @@ class Replay:
         self.side.follow(event)
 
     def read_also(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
-        """Labels; a baseline, with its own pass and labels; and the gate, where it approves a change of suite.
+        """Reads a decision's other inputs, up to these heads.
 
-        What the policy has no use for is left unread, so a decision that names it is not the one that is due.
+        They are the run's labels; a baseline, with its own grading pass and labels; and the gate, if it approves a
+        change of suite. An input that the policy has no use for is left unread, so a decision that lists it is refused.
         """
         assert self.facts
-        side, own, self._approval = self.side, {head.stream for head in self.side.heads}, []
+        side = self.side
+        own = {head.stream for head in self.side.heads}
+        self._approval = []
         for number, head in enumerate(heads):
             if head.stream == run_stream(baseline_in(heads, self.facts.run) or "") and self.policy.reads_baseline:
                 is_graded = any(later.stream.startswith(PASSES) for later in heads[number:])
                 side = self._baseline = Side(self.policy, is_graded, keeps=True)
             elif head.stream.startswith(GATES):
-                self._approval = [head] * bool(self._baseline)
+                self._approval = [head] if self._baseline else []
                 continue
             elif head.stream.startswith(LABELS):
                 if not (self.policy.reads_labels and side.facts and id_of(head.stream) == side.facts.run):
@@ -113,7 +124,10 @@ class Replay:
             raise RefusedError("context_missing", "the decision's baseline is not here, or is not sealed")
 
     def _by_earlier_method(self, run: Evidence, gate: GateView) -> tuple[GateView, int]:
-        """Before method 5, a decision named the lowest method that could read its inputs."""
+        """Returns the verdict, and the method, that a decision from before method 5 recorded.
+
+        It named the lowest method that could read its inputs.
+        """
         is_withheld = (
             run.method == methods.SAME_EVALUATOR_METHOD
             and gate.verdict == "pass"
@@ -200,7 +214,7 @@ def is_overturned(recorded: GateDecided, replay: Callable[[], Replay]) -> bool:
 def replay_inputs(
     recorded: GateDecided, run: RunFacts, workflow: PinnedWorkflow, policy: Policy, events_of: EventsOf
 ) -> Replay:
-    """Reads again just what an admitted decision read."""
+    """Returns a replay that has read exactly the inputs of an admitted decision."""
     pass_id = passes_in(recorded.inputs).get(run.run)
     document = policy_bytes(policy)
     state = DecisionState(
@@ -219,7 +233,7 @@ def replay_inputs(
 
 
 def check_published_decision(recorded: GateDecided, replay: Replay) -> None:
-    """Refuses a pass, from a bundle of an earlier release, that the current method does not give."""
+    """Refuses a passing decision, from a bundle of an earlier release, that the current method does not pass."""
     if is_overturned(recorded, lambda: replay):
         raise RefusedError(
             "method_outdated",

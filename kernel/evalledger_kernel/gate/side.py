@@ -1,4 +1,4 @@
-"""One run as a decision reads it: its rows, one of its passes, and its labels."""
+"""Collects what a decision reads of one run: its rows, one of its grading passes, and its labels."""
 
 from sys import intern
 from typing import NamedTuple
@@ -8,55 +8,51 @@ from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.facts import RunFacts, learn
 from evalledger_kernel.gate.graded import Graded
-from evalledger_kernel.gate.tally import Tallies
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.gate.tally import CompactRow, Tallies
+from evalledger_kernel.scales import passes
 from evalledger_schemas.events import MeasurementsProjected, StreamHead
 from evalledger_schemas.governance import LabelRecorded
 from evalledger_schemas.passes import PassPlanned, Scale
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.rows import Outcome, Row, Score, VariantParts
+from evalledger_schemas.rows import Row, Score, VariantParts
 
 # What a label calls the row's own pass or fail.
 OUTCOME = "outcome"
 
 
-class Kept(NamedTuple):
-    """What pairing needs of a `Row`, in a sixth of the memory."""
+class GradedColumn(NamedTuple):
+    """One score of a grading pass: its scale, and its value for each row."""
 
-    case: str
-    variant: str
-    definition: str
-    twin: int
-    trial: int
-    place: int
-    outcome: Outcome
-    scores: dict[str, Score]
-    cost_usd: str | None
-    latency_ms: int | None
-    grader: str | None
+    scale: Scale
+    values: list[str | None]
 
 
 class Side:
-    """It counts rows as they come, unless it `keeps` them to be labelled or paired."""
+    """One run's data, built up from its events. It is either the run under decision or its baseline.
+
+    Rows are counted as they come. With `keeps`, they are kept instead, so that they can be labelled or paired.
+    """
 
     def __init__(self, policy: Policy, is_graded: bool, keeps: bool) -> None:
-        self.policy, self.graded = policy, Graded() if is_graded else None
+        self.policy = policy
+        self.graded = Graded() if is_graded else None
         self.facts: RunFacts | None = None
         self.head: StreamHead | None = None
         self.labels_head: StreamHead | None = None
         self.labels: dict[str, dict[int, dict[str | None, LabelRecorded]]] = {}
-        self.rows: list[Kept] = []
+        self.rows: list[CompactRow] = []
         self.variant_parts: dict[str, VariantParts | None] = {}
         self._tallies = None if keeps else Tallies(policy, is_graded)
-        self._spellings: dict[tuple[tuple[str, Score], ...], dict[str, Score]] = {}
+        self._interned: dict[tuple[tuple[str, Score], ...], dict[str, Score]] = {}
 
     @property
     def heads(self) -> list[StreamHead]:
+        """The heads of the streams that have been read, in the order in which a decision lists them."""
         return [head for head in (self.head, self.graded and self.graded.head, self.labels_head) if head]
 
     @property
     def evaluators(self) -> dict[str, str]:
-        """The digest of the evaluator that gives each of the pass's scores."""
+        """The digest of the evaluator that gives each of the grading pass's scores."""
         stages = self.graded.plan.stages if self.graded and self.graded.plan else []
         return {stage.evaluator.score.name: stage.evaluator.digest for stage in stages}
 
@@ -65,20 +61,25 @@ class Side:
             self._tallies.add(row, row.index)
             return
         self.variant_parts.setdefault(row.variant, row.variant_parts)
-        scores = self._spellings.setdefault(tuple(row.scores.items()), row.scores)
+        scores = self._interned.setdefault(tuple(row.scores.items()), row.scores)
         keys = (row.case, intern(row.variant), row.definition, row.twin, row.trial, row.index)
         cost = row.cost_usd if row.cost_complete else None
-        self.rows.append(Kept(*keys, row.outcome, scores, cost, row.latency_ms, row.grader and intern(row.grader)))
+        self.rows.append(
+            CompactRow(*keys, row.outcome, scores, cost, row.latency_ms, row.grader and intern(row.grader))
+        )
 
     def follow(self, event: Event) -> None:
-        if isinstance(body := event.body, LabelRecorded):
+        """Reads the next event of the run, of its grading pass or of its labels."""
+        body = event.body
+        if isinstance(body, LabelRecorded):
             self.labels.setdefault(body.score.name, {}).setdefault(body.row, {})[body.by] = body
             self.labels_head = event.head
             return
         if not event.header.stream.startswith(PASSES):
             self.head = event.head
-            for row in body.rows if isinstance(body, MeasurementsProjected) else ():
-                self._add(row)
+            if isinstance(body, MeasurementsProjected):
+                for row in body.rows:
+                    self._add(row)
         elif not (self.graded and self.facts and self.facts.run == event.header.run):
             raise RefusedError("decision_mismatch", "the pass is not one that the decision can read")
         elif isinstance(body, PassPlanned) and (body.rows, body.sample) != (self.facts.rows, None):
@@ -87,27 +88,32 @@ class Side:
             self.graded.follow(event)
         self.facts = learn(self.facts, event)
 
-    def column(self, score: str | None) -> tuple[Scale, list[str | None]] | None:
-        """Where the pass gives this score."""
-        stages = self.graded.plan.stages if self.graded and self.graded.plan else []
-        for number, stage in enumerate(stages):
-            if self.graded and stage.evaluator.score.name == score:
-                return stage.evaluator.score, self.graded.values[number]
+    def column(self, score: str | None) -> GradedColumn | None:
+        """Returns a score's scale and values, if the grading pass gives that score."""
+        if self.graded and self.graded.plan:
+            for stage, values in zip(self.graded.plan.stages, self.graded.values, strict=True):
+                if stage.evaluator.score.name == score:
+                    return GradedColumn(stage.evaluator.score, values)
         return None
 
     def _prefer_labels(self) -> None:
-        """Where people disagree, a label that fails stands. A pass's score keeps its own definition."""
-        places = {row.place: number for number, row in enumerate(self.rows)}
+        """Replaces scores with people's labels.
+
+        Where people disagree, a failing label wins. A label of a graded score is judged by that score's own scale.
+        """
+        places = {row.row_index: number for number, row in enumerate(self.rows)}
         for name, labelled in self.labels.items():
             column = self.column(name)
             for place, labels in labelled.items():
                 passed, value = min(
-                    (passes(column[0] if column else one.score, one.value), one.value) for one in labels.values()
+                    (passes(column.scale if column else one.score, one.value), one.value) for one in labels.values()
                 )
-                if (number := places.get(place)) is None or (row := self.rows[number]).outcome == "errored":
+                number = places.get(place)
+                if number is None or self.rows[number].outcome == "errored":
                     continue
+                row = self.rows[number]
                 if column:
-                    column[1][place] = value
+                    column.values[place] = value
                 elif name == OUTCOME:
                     self.rows[number] = row._replace(outcome="passed" if passed else "failed")
                 else:
@@ -120,5 +126,5 @@ class Side:
                 self._prefer_labels()
             self._tallies = Tallies(self.policy, self.graded is not None)
             for row in self.rows:
-                self._tallies.add(row, row.place)
+                self._tallies.add(row, row.row_index)
         return self._tallies

@@ -1,4 +1,4 @@
-"""The statistics of two runs on the same cases.
+"""Statistics for comparing two runs on the same cases.
 
 A verdict uses only `non_inferiority`, which is exact. The intervals and the p-value are floats, and are only shown.
 """
@@ -15,7 +15,10 @@ _MOST_CASES = 10**8
 
 
 def _is_above(n: int, b: Fraction, c: Fraction, d: Fraction) -> bool:
-    """Tango's score test that the difference is above `d`, with its square roots squared away."""
+    """Runs Tango's score test that the difference in pass rates is above `d`, without square roots, so exactly.
+
+    Of `n` pairs, `b` regressed and `c` improved.
+    """
     t = c - b - n * d
     linear = -b - c + (2 * n - c + b) * d
     left = 2 * t**2 / _Z_ONE_SIDED**2 - 2 * n * d * (1 - d) + linear
@@ -23,12 +26,15 @@ def _is_above(n: int, b: Fraction, c: Fraction, d: Fraction) -> bool:
 
 
 def non_inferiority(pairs: int, regressed: Fraction | int, improved: Fraction | int, margin: Fraction) -> Verdict:
+    """Tests, at 95% confidence, whether the pass rate fell by less than `margin` (pass) or by more (fail)."""
     b, c = Fraction(regressed), Fraction(improved)
-    return "pass" if _is_above(pairs, b, c, -margin) else "fail" if _is_above(pairs, c, b, margin) else "inconclusive"
+    if _is_above(pairs, b, c, -margin):
+        return "pass"
+    return "fail" if _is_above(pairs, c, b, margin) else "inconclusive"
 
 
 def cases_needed(pairs: int, regressed: int, improved: int, margin: Fraction) -> int | None:
-    """For a verdict either way, if cases went on changing at these rates."""
+    """Returns how many cases would give a verdict either way, if cases went on changing at these rates."""
 
     def is_enough(n: int) -> bool:
         return (
@@ -40,6 +46,7 @@ def cases_needed(pairs: int, regressed: int, improved: int, margin: Fraction) ->
 
 
 def wilson(passed: int, cases: int) -> list[float]:
+    """Returns the 95% Wilson interval of a pass rate."""
     square = _Z_TWO_SIDED**2
     half = _Z_TWO_SIDED * sqrt(passed * (cases - passed) / cases + square / 4)
     return [min(1.0, max(0.0, (passed + square / 2 + side) / (cases + square))) for side in (-half, half)]
@@ -57,10 +64,12 @@ def _lowest_difference(n: int, b: int, c: int) -> float:
 
 
 def tango(pairs: int, regressed: int, improved: int) -> list[float]:
+    """Returns Tango's 95% interval of the change in pass rate."""
     return [_lowest_difference(pairs, regressed, improved), -_lowest_difference(pairs, improved, regressed)]
 
 
 def mcnemar(regressed: int, improved: int) -> float:
+    """Returns the two-sided p-value of McNemar's exact test."""
     n = regressed + improved
     terms = (
         lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) - n * log(2) for k in range(min(regressed, improved) + 1)

@@ -1,22 +1,35 @@
-"""Counts what a policy's rules need from the rows, in one pass and without keeping them."""
+"""Counts what a policy's rules need from a run's rows, reading each row once and without keeping it."""
 
 from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from evalledger_kernel.cases import key_of_name, key_of_reference, score_in
 from evalledger_kernel.gate.graded import NOT_APPLICABLE, Graded
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.scales import passes
 from evalledger_schemas.passes import Scale
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.rows import Row
-
-if TYPE_CHECKING:
-    from evalledger_kernel.gate.side import Kept
+from evalledger_schemas.rows import Outcome, Row, Score
 
 PASSED = {"passed": True, "failed": False}
+
+
+class CompactRow(NamedTuple):
+    """The parts of a `Row` that are needed to pair or label it, in a sixth of the memory."""
+
+    case: str
+    variant: str
+    definition: str
+    twin: int
+    trial: int
+    row_index: int
+    outcome: Outcome
+    scores: dict[str, Score]
+    cost_usd: str | None
+    latency_ms: int | None
+    grader: str | None
 
 
 class Trials(NamedTuple):
@@ -29,9 +42,11 @@ class Trials(NamedTuple):
 
 @dataclass
 class Column:
-    """One score over the whole run. `named_cases` has the variant and trials of each case that a rule names.
+    """The counts of one score, over a run or one of its variants.
 
-    A graded score has a `scale`, so whatever is unknown, its cases' means add up to between `lowest` and `highest`.
+    `named_cases` has the variant and trials of each case that a rule names. `judged_rows` have a pass or a fail, and
+    `valued_rows` a number. A graded score has a `scale`, so its cases' means add up to between `lowest` and `highest`
+    however the unknown values come out.
     """
 
     cases: Counter[Trials] = field(default_factory=Counter)
@@ -54,6 +69,7 @@ class Column:
             self._sum += Fraction(value)
 
     def close_case(self) -> Trials:
+        """Counts the trials that were added since the last call as one case, and returns them."""
         trials = Trials(self._results[True], self._results[False], self._results[None])
         self.cases[trials] += 1
         self.judged_rows += trials.passed + trials.failed
@@ -64,11 +80,12 @@ class Column:
         if self._values:
             self.valued_rows += self._values
             self.sum_of_case_means += self._sum / self._values
-            self._values, self._sum = 0, Fraction()
+            self._values = 0
+            self._sum = Fraction()
         self._results.clear()
         return trials
 
-    def absorb(self, other: "Column") -> None:
+    def merge(self, other: "Column") -> None:
         """Adds the closed cases of another variant."""
         self.cases.update(other.cases)
         for case, found in other.named_cases.items():
@@ -82,37 +99,36 @@ class Column:
         self.highest += other.highest
 
 
-class Wanted:
-    """What a policy's rules ask of the rows. It is worked out once, for the tallies of all variants."""
+class TallySettings:
+    """What a policy's rules need counted. It is worked out once, for the tallies of all variants."""
 
     def __init__(self, policy: Policy, is_graded: bool) -> None:
         self.is_graded = is_graded
         self.excludes_not_applicable = policy.not_applicable == "exclude"
         self.score_keys = {name: key_of_name(name) for name in policy.scores if name}
-        self.named_cases = {
-            key_of_reference(case) for rule in policy.rules if rule.must_pass for case in rule.must_pass.cases
-        }
+        self.named_cases = {key_of_reference(case) for rule in policy.rules for case in rule.condition.named_cases}
 
 
 class Tally:
     """Counts one variant's rows. `columns[None]` is their own outcome; the others are the scores that rules name.
 
-    To be graded afterwards, it keeps the order of the rows: nine bytes for each.
+    If the run is graded afterwards, it keeps the order of the rows, at nine bytes for each.
     """
 
-    def __init__(self, wanted: Wanted) -> None:
-        self._excludes = wanted.excludes_not_applicable
-        self._order = array("q") if wanted.is_graded else None
+    def __init__(self, settings: TallySettings) -> None:
+        self._excludes = settings.excludes_not_applicable
+        self._order = array("q") if settings.is_graded else None
         self._first_trials = bytearray()
-        self._named_at: dict[int, Row | Kept] = {}
-        self._score_keys, self._named = wanted.score_keys, wanted.named_cases
-        self._last: Row | Kept | None = None
-        self.columns: dict[str | None, Column] = {name: Column() for name in (None, *wanted.score_keys)}
+        self._named_at: dict[int, Row | CompactRow] = {}
+        self._score_keys = settings.score_keys
+        self._named = settings.named_cases
+        self._last: Row | CompactRow | None = None
+        self.columns: dict[str | None, Column] = {name: Column() for name in (None, *settings.score_keys)}
         self.latencies: Counter[int] = Counter()
         self.rows = 0
 
-    def add(self, row: "Row | Kept", index: int) -> None:
-        """Rows come in their recorded order, in which each case starts with its first trial."""
+    def add(self, row: Row | CompactRow, index: int) -> None:
+        """Counts a row. Rows must come in their recorded order, in which each case starts with its first trial."""
         if row.trial == 1:
             self.close_case()
         self._last = row
@@ -139,25 +155,30 @@ class Tally:
 
     def _graded_column(self, scale: Scale, values: list[str | None]) -> Column:
         assert self._order is not None
-        column, has_trials = Column(scale=scale), False
+        column = Column(scale=scale)
+        has_trials = False
         for place, index in enumerate(self._order):
             value = values[index] if index < len(values) else None
             if value == NOT_APPLICABLE and self._excludes:
                 column.excluded += 1
             else:
-                value, has_trials = None if value == NOT_APPLICABLE else value, True
+                value = None if value == NOT_APPLICABLE else value
+                has_trials = True
                 column.add_trial(None if value is None else passes(scale, value), value)
-            if has_trials and self._first_trials[place + 1 : place + 2] != b"\0":
-                trials, has_trials = column.close_case(), False
+            is_last_trial = place + 1 == len(self._order) or self._first_trials[place + 1]
+            if has_trials and is_last_trial:
+                trials = column.close_case()
+                has_trials = False
                 if row := self._named_at.get(place):
                     column.named_cases[row.case].append((row.variant, trials))
         return column
 
-    def grade(self, graded: Graded) -> None:
-        """A score of the pass takes the place of any that the framework gave the same name."""
+    def add_graded_scores(self, graded: Graded) -> None:
+        """Counts a grading pass's scores. Each replaces any score of the same name that the framework gave."""
         self.close_case()
         for stage, values in zip(graded.plan.stages if graded.plan else [], graded.values, strict=True):
-            if (scale := stage.evaluator.score).name in self.columns:
+            scale = stage.evaluator.score
+            if scale.name in self.columns:
                 self.columns[scale.name] = self._graded_column(scale, values)
 
 
@@ -165,25 +186,25 @@ class Tallies:
     """A tally for each variant of a run, in the order in which their rows are recorded."""
 
     def __init__(self, policy: Policy, is_graded: bool) -> None:
-        self._wanted = Wanted(policy, is_graded)
+        self._settings = TallySettings(policy, is_graded)
         self.by_variant: dict[str, Tally] = {}
 
-    def add(self, row: "Row | Kept", index: int) -> None:
+    def add(self, row: Row | CompactRow, index: int) -> None:
         if row.variant not in self.by_variant:
-            self.by_variant[row.variant] = Tally(self._wanted)
+            self.by_variant[row.variant] = Tally(self._settings)
         self.by_variant[row.variant].add(row, index)
 
     def finish(self, graded: Graded | None) -> Tally:
         """Closes each variant's tally, and returns that of the whole run."""
-        pooled = Tally(self._wanted)
+        pooled = Tally(self._settings)
         if graded:
-            pooled.grade(graded)
+            pooled.add_graded_scores(graded)
         for tally in self.by_variant.values():
             tally.close_case()
             if graded:
-                tally.grade(graded)
+                tally.add_graded_scores(graded)
             for name, column in tally.columns.items():
-                pooled.columns[name].absorb(column)
+                pooled.columns[name].merge(column)
             pooled.latencies.update(tally.latencies)
             pooled.rows += tally.rows
         return pooled

@@ -4,6 +4,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from evalledger_kernel.grading.values import ExecutionError
+from evalledger_kernel.scales import passes as passes  # MOVED
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import Measurement
 from evalledger_schemas.passes import Scale
@@ -13,14 +14,6 @@ def scale_of(score: ScoreDefinition) -> Scale:
     lowest, highest = score.bounds
     least = score.pass_at or (highest if score.pass_at_most is None else lowest)
     return Scale(name=score.name, min=lowest, max=highest, pass_at=least, pass_at_most=score.pass_at_most or highest)
-
-
-def is_within(scale: Scale, value: str) -> bool:
-    return Decimal(scale.min) <= Decimal(value) <= Decimal(scale.max)
-
-
-def passes(scale: Scale, value: str) -> bool:
-    return Decimal(scale.pass_at) <= Decimal(value) <= Decimal(scale.pass_at_most)
 
 
 def _unfit(words: str) -> ExecutionError:

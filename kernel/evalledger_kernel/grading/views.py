@@ -13,7 +13,7 @@ from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import DecisionState, PassState, Work, baseline_in, passes_in
 from evalledger_kernel.facts import RunFacts, no_verdict
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import GateDecided
 from evalledger_schemas.grading import (

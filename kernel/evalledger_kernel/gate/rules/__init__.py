@@ -1,14 +1,11 @@
-"""One module for each kind of rule. `judge` yields nothing where the rule is met.
+"""The registry of gate rules. To add one, write its model in the policy schema and its module here, and list it below.
 
-A rule is `broken` only if it is so however the unknown rows would have come out. Without a usable plan a
-rule reports only that: the missing plan already makes the verdict inconclusive.
+A rule is `broken` only if it is so however the unknown rows would have come out; otherwise it is `undecided`. Without
+a usable plan, a rule reports only what is broken, since the missing plan already makes the verdict inconclusive.
 """
 
-from collections.abc import Callable, Iterator
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
-from evalledger_kernel.gate.evidence import Scope
 from evalledger_kernel.gate.rules import (
     cost,
     latency,
@@ -20,25 +17,19 @@ from evalledger_kernel.gate.rules import (
     regressions,
     review,
 )
-from evalledger_schemas import policy
-from evalledger_schemas.events import Reason
+from evalledger_kernel.gate.rules.kind import RunRule, VariantRule
+from evalledger_schemas.policy import Condition
 
+_KINDS: list[RunRule[Any] | VariantRule[Any]] = [
+    cost.RULE,
+    latency.RULE,
+    mean.RULE,
+    must_pass.RULE,
+    non_inferior.RULE,
+    pass_rate.RULE,
+    provenance.RULE,
+    regressions.RULE,
+    review.RULE,
+]
 
-class RuleKind(NamedTuple):
-    """A rule with a `figure` is one that each variant must meet alone. The figure is what it measures."""
-
-    judge: Callable[[Any, Any], Iterator[Reason]]
-    figure: Callable[[Any, Scope], Fraction | int | None] | None = None
-
-
-RULES: dict[type[policy.Condition], RuleKind] = {
-    policy.PassRate: RuleKind(pass_rate.judge, pass_rate.figure),
-    policy.MustPass: RuleKind(must_pass.judge),
-    policy.Mean: RuleKind(mean.judge, mean.figure),
-    policy.Latency: RuleKind(latency.judge, latency.figure),
-    policy.CostLimit: RuleKind(cost.judge),
-    policy.Provenance: RuleKind(provenance.judge),
-    policy.Regressions: RuleKind(regressions.judge),
-    policy.NonInferior: RuleKind(non_inferior.judge, non_inferior.figure),
-    policy.Review: RuleKind(review.judge),
-}
+RULES: dict[type[Condition], RunRule[Any] | VariantRule[Any]] = {kind.condition: kind for kind in _KINDS}

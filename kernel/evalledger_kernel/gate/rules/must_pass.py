@@ -1,12 +1,16 @@
+"""The `mustPass` rule: requires named cases to pass in every variant."""
+
 from collections.abc import Iterator
 
 from evalledger_kernel.cases import key_of_reference
-from evalledger_kernel.gate.evidence import Evidence, broken, undecided
+from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.reasons import broken, case_names, undecided
+from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import MustPass
 
 
-def judge(rule: MustPass, run: Evidence) -> Iterator[Reason]:
+def _evaluate(rule: MustPass, run: Evidence) -> Iterator[Reason]:
     recorded = run.tally.columns[rule.score].named_cases
     stated_variants = (run.facts.accepted and run.facts.accepted.variants) or 1
     failed, unknown, absent = [], [], []
@@ -28,3 +32,21 @@ def judge(rule: MustPass, run: Evidence) -> Iterator[Reason]:
         yield undecided("must_pass_undecided", len(unknown), 0, unknown)
     if absent:
         yield undecided("case_missing", len(absent), 0, absent)
+
+
+def _case_missing(reason: Reason, rule: MustPass | None) -> str:
+    message = "cases that must pass are not in the run: {cases}"
+    if any(name.isdigit() for name in case_names(reason, rule)):
+        message += "; a sample that Inspect may have numbered goes by its key, from `evalledger show --all --json`"
+    return message
+
+
+RULE = RunRule(
+    condition=MustPass,
+    evaluate=_evaluate,
+    messages={
+        "must_pass_failed": "cases that must pass failed: {cases}",
+        "must_pass_undecided": "cases that must pass have no certain outcome: {cases}",
+        "case_missing": _case_missing,
+    },
+)

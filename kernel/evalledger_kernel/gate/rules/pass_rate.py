@@ -1,8 +1,13 @@
+"""The `passRate` rule: requires a share of the planned cases to pass."""
+
 from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
-from evalledger_kernel.gate.evidence import Scope, broken, undecided
+from evalledger_kernel.gate.evidence import Scope
+from evalledger_kernel.gate.numbers import percent_text
+from evalledger_kernel.gate.reasons import broken, of_score, undecided
+from evalledger_kernel.gate.rules.kind import VariantRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import PassRate
 
@@ -14,7 +19,7 @@ def _outcomes(rule: PassRate, run: Scope) -> Counter[bool | None]:
     return outcomes
 
 
-def figure(rule: PassRate, run: Scope) -> Fraction | None:
+def _measure(rule: PassRate, run: Scope) -> Fraction | None:
     """Returns the share of the planned cases that are known to have passed, if any case has an outcome."""
     outcomes = _outcomes(rule, run)
     if run.planned is None or not (outcomes[True] or outcomes[False]):
@@ -22,7 +27,7 @@ def figure(rule: PassRate, run: Scope) -> Fraction | None:
     return Fraction(outcomes[True], outcomes.total() + run.unseen_cases)
 
 
-def judge(rule: PassRate, run: Scope) -> Iterator[Reason]:
+def _evaluate(rule: PassRate, run: Scope) -> Iterator[Reason]:
     outcomes = _outcomes(rule, run)
     least = Fraction(rule.min)
     if run.planned is None:
@@ -30,10 +35,27 @@ def judge(rule: PassRate, run: Scope) -> Iterator[Reason]:
         if least == 1 and outcomes[False]:
             yield broken("pass_rate_below_min", Fraction(outcomes[True], outcomes.total()), rule.min)
         return
-    if not (cases := outcomes.total() + run.unseen_cases):
+    cases = outcomes.total() + run.unseen_cases
+    if not cases:
         return  # All were taken out of the plan, so the score is missing.
     worst, best = Fraction(outcomes[True], cases), 1 - Fraction(outcomes[False], cases)
     if best < least:
         yield broken("pass_rate_below_min", worst, rule.min)
     elif worst < least:
         yield undecided("pass_rate_undecided", worst, rule.min)
+
+
+def _describe(rule: PassRate, figure: str | None) -> str:
+    return f"pass rate{of_score(rule)} {percent_text(figure, minimum=rule.min) if figure else 'unknown'}"
+
+
+RULE = VariantRule(
+    condition=PassRate,
+    evaluate=_evaluate,
+    messages={
+        "pass_rate_below_min": "the pass rate{of} is {observed%} of cases, under the minimum of {bound%}",
+        "pass_rate_undecided": "the pass rate{of} is only known to be {observed%} or more; the minimum is {bound%}",
+    },
+    measure=_measure,
+    describe=_describe,
+)

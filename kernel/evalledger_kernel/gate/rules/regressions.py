@@ -1,14 +1,18 @@
+"""The `regressions` rule: limits the cases that passed in the baseline and no longer do."""
+
 from collections import Counter
 from collections.abc import Iterator
 
-from evalledger_kernel.gate.evidence import Evidence, broken, undecided
+from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.pairs import table_of
+from evalledger_kernel.gate.reasons import broken, undecided
+from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Regressions
 
 
 def _lost_in_added_variants(run: Evidence, score: str | None) -> Counter[str]:
-    """Counts, for each variant that the baseline lacks, its cases that do not pass and did in all of the baseline's."""
+    """Counts, for each variant that the baseline lacks, the cases that passed in every baseline variant but not in it."""
     if not run.variants:
         return Counter()
     passed_before: dict[tuple[str, str], bool] = {}
@@ -27,7 +31,7 @@ def _lost_in_added_variants(run: Evidence, score: str | None) -> Counter[str]:
     return lost
 
 
-def judge(rule: Regressions, run: Evidence) -> Iterator[Reason]:
+def _evaluate(rule: Regressions, run: Evidence) -> Iterator[Reason]:
     table = table_of(run.pairs(rule.score))
     certain = table[True, False]
     possible = certain + table[True, None] + table[None, False] + table[None, None]
@@ -37,6 +41,23 @@ def judge(rule: Regressions, run: Evidence) -> Iterator[Reason]:
         yield undecided("regressions_undecided", possible, rule.max)
     elif run.pairs(rule.score) and not table:
         yield undecided("no_common_cases", 0, None)
-    elif (lost := _lost_in_added_variants(run, rule.score)) and possible + lost.total() > rule.max:
-        ((variant, count),) = lost.most_common(1)
-        yield undecided("variant_not_compared", count, rule.max).model_copy(update={"variant": variant})
+    else:
+        lost = _lost_in_added_variants(run, rule.score)
+        if possible + lost.total() > rule.max:
+            variant, count = lost.most_common(1)[0]
+            yield undecided("variant_not_compared", count, rule.max).model_copy(update={"variant": variant})
+
+
+RULE = RunRule(
+    condition=Regressions,
+    evaluate=_evaluate,
+    messages={
+        "regressions_above_max": "{observed} case{s} regressed{in}, over the maximum of {bound}",
+        "regressions_undecided": (
+            "up to {observed} cases may have regressed{in}, since some have no score; the maximum is {bound}"
+        ),
+        "variant_not_compared": (
+            "which the baseline lacks, {observed} case{s} did not pass that passed in the baseline"
+        ),
+    },
+)

@@ -1,14 +1,30 @@
+"""The `review` rule: requires people to have labelled a share of the rows."""
+
 from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from evalledger_kernel.gate.evidence import Evidence, undecided
+from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.reasons import undecided
+from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_kernel.gate.side import OUTCOME
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Review
 
 
-def judge(rule: Review, run: Evidence) -> Iterator[Reason]:
-    labelled = len(run.side.labels.get(rule.score or OUTCOME, ()))
-    if labelled < (needed := ceil(Fraction(rule.min) * (run.planned or run.facts.rows))):
+def _evaluate(rule: Review, run: Evidence) -> Iterator[Reason]:
+    labelled = len(run.data.labels.get(rule.score or OUTCOME, ()))
+    needed = ceil(Fraction(rule.min) * (run.planned or run.facts.rows))
+    if labelled < needed:
         yield undecided("review_pending", labelled, needed)
+
+
+RULE = RunRule(
+    condition=Review,
+    evaluate=_evaluate,
+    messages={
+        "review_pending": (
+            "{observed} rows have a person's label{named}, and {bound} need one: `evalledger label queue`"
+        ),
+    },
+)

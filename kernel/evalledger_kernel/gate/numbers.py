@@ -1,0 +1,40 @@
+"""Rounds figures for people to read, adding digits only where a shorter figure would mislead."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+from evalledger_kernel.canonical import decimal_text
+
+# No recorded number has more, so writing a rounded one out cuts nothing off.
+_MOST_PLACES = 400
+
+
+def _rounded(value: Fraction, places: int, minimum: str | None, maximum: str | None) -> Fraction:
+    """Rounds a decimal to the fewest places, from `places` up, at which it reads as what it is.
+
+    The result meets each bound just if `value` does, and is 0, 1 or -1 only if `value` is.
+    """
+
+    def reading(number: Fraction) -> tuple[bool, ...]:
+        return (
+            minimum is None or number >= Fraction(minimum),
+            maximum is None or number <= Fraction(maximum),
+            number == 0,
+            abs(number) == 1,
+        )
+
+    while reading(round(value, places)) != reading(value):
+        places += 1
+    return round(value, places)
+
+
+def percent_text(share: str | float, minimum: str | None = None, maximum: str | None = None) -> str:
+    """Returns a share as a percentage such as "71.4%". `minimum` and `maximum` are shares that a rule holds it to."""
+    exact = Fraction(share) if isinstance(share, str) else round(Fraction(share), 12)  # A float's last bits are noise.
+    return f"{decimal_text(_rounded(exact, 3, minimum, maximum) * 100, _MOST_PLACES)}%"
+
+
+def number_text(number: str, minimum: str | None = None, maximum: str | None = None) -> str:
+    """Returns a number such as a mean with two decimal places or, if it is under 1, three significant digits."""
+    places = max(2, 2 - Decimal(number).adjusted())
+    return decimal_text(_rounded(Fraction(number), places, minimum, maximum), _MOST_PLACES)

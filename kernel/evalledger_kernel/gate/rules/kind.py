@@ -1,0 +1,42 @@
+"""What a gate rule's module declares. No field has a default, so none can be forgotten."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Generic, TypeVar
+
+from evalledger_kernel.gate.evidence import Evidence, Scope
+from evalledger_kernel.gate.reasons import Message
+from evalledger_schemas.events import Reason
+from evalledger_schemas.policy import Condition
+
+C = TypeVar("C", bound=Condition)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRule(Generic[C]):
+    """A kind of rule that is evaluated once, on the whole run.
+
+    `condition` is its model in the policy schema. That model's `READS` tells the gate which score to check the
+    coverage of, and whether to load a baseline or labels. `evaluate` yields nothing if the rule is met. `messages`
+    has the words for each code that it can yield; see `fill_message`.
+    """
+
+    condition: type[C]
+    evaluate: Callable[[C, Evidence], Iterator[Reason]]
+    messages: Mapping[str, Message]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariantRule(Generic[C]):
+    """A kind of rule that each variant must meet alone, unless the policy pools them.
+
+    It has a `RunRule`'s fields, and two more. `measure` returns the figure that a decision records for each variant,
+    or None if that is unknown. `describe` puts a recorded figure into words.
+    """
+
+    condition: type[C]
+    evaluate: Callable[[C, Scope], Iterator[Reason]]
+    messages: Mapping[str, Message]
+    measure: Callable[[C, Scope], Fraction | int | None]
+    describe: Callable[[C, str | None], str]

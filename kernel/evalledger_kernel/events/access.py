@@ -45,8 +45,6 @@ class TokenState(Document):
 
 AccessState = RoleState | PrincipalState | TokenState
 
-STATES: dict[str, type[AccessState]] = {ROLES: RoleState, PRINCIPALS: PrincipalState, TOKENS: TokenState}
-
 
 def kind_of(stream: str) -> str:
     return stream.rpartition("/")[0] + "/"

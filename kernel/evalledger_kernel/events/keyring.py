@@ -14,12 +14,14 @@ from evalledger_schemas.control import HostEnrolled, HostRetired, HostRevoked, K
 
 KEYS_STREAM = "control/keys"
 
+KeyRole = Literal["host", "control", "log", "recovery"]
+
 _RANK: dict[HostScope, int] = {"developer": 0, "ci": 1, "managed": 2}
 
 
 class Key(NamedTuple):
     public_key: str
-    role: Literal["host", "control", "log", "recovery"]
+    role: KeyRole
     status: KeyStatus
 
 

@@ -27,10 +27,24 @@ from evalledger_schemas.governance import BaselineChosen
 from evalledger_schemas.retention import EvidenceLinked
 from evalledger_schemas.rows import Row
 
+RUNS = "run/"
+
 Phase = Literal[
     "new", "validated", "attempting", "succeeded", "stopped", "measuring", "measured", "decided", "sealed",
     "abandoned",
 ]  # fmt: skip
+
+
+def run_stream(run: str) -> str:
+    return RUNS + run
+
+
+def run_control_stream(run: str) -> str:
+    return control_stream(run_stream(run))
+
+
+def control_stream(stream: str) -> str:
+    return f"control/{stream}"
 
 
 class RunState(Document):

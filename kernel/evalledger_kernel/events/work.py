@@ -15,7 +15,7 @@ from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events import executions
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.executions import Step
-from evalledger_kernel.events.lifecycle import require
+from evalledger_kernel.events.lifecycle import RUNS, require
 from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import GateDecided, StreamHead
@@ -99,7 +99,7 @@ class PassState(Work):
 def baseline_in(inputs: Sequence[StreamHead], run: str | None) -> str | None:
     """Of a decision's inputs."""
     return next(
-        (id_of(head.stream) for head in inputs if head.stream.startswith("run/") and id_of(head.stream) != run), None
+        (id_of(head.stream) for head in inputs if head.stream.startswith(RUNS) and id_of(head.stream) != run), None
     )
 
 
@@ -108,7 +108,7 @@ def passes_in(inputs: Sequence[StreamHead]) -> dict[str, str]:
     found: dict[str, str] = {}
     run = ""
     for head in inputs:
-        if head.stream.startswith("run/"):
+        if head.stream.startswith(RUNS):
             run = id_of(head.stream)
         elif head.stream.startswith(PASSES):
             found[run] = id_of(head.stream)

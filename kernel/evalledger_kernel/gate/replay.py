@@ -9,7 +9,7 @@ from itertools import islice
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.history import History, run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, baseline_in, id_of, passes_in
 from evalledger_kernel.facts import RunFacts, no_verdict
 from evalledger_kernel.gate import methods
@@ -18,6 +18,7 @@ from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.graders import has_another_evaluator
 from evalledger_kernel.gate.side import Side
 from evalledger_kernel.governance.gates import GATES, LABELS
+from evalledger_kernel.history.team_history import History
 from evalledger_kernel.workflow import PinnedWorkflow, policy_bytes, read_policy
 from evalledger_schemas.events import (
     ArtifactCommitted,

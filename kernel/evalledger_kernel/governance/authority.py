@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, baseline_in, passes_in
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.gate.methods import VARIANT_METHOD

@@ -12,7 +12,7 @@ from evalledger_schemas.policy import Regressions
 
 
 def _lost_in_added_variants(run: Evidence, score: str | None) -> Counter[str]:
-    """Counts, for each variant that the baseline lacks, the cases that passed in every baseline variant but not in it."""
+    """Counts, for each variant that the baseline lacks, the cases that it does not pass but the baseline always did."""
     if not run.variants:
         return Counter()
     passed_before: dict[tuple[str, str], bool] = {}

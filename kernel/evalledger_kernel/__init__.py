@@ -1,1 +1,1 @@
-"""The rules, as pure functions: no I/O, clock or randomness. Internal: import `evalledger` instead."""
+"""The product's rules as pure functions, with no I/O, clock or randomness. Internal: import `evalledger` instead."""

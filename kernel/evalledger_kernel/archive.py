@@ -1,4 +1,4 @@
-"""Many files in one body: an uncompressed tar of plain files with short names.
+"""Writes and reads many files as one stream, which is an uncompressed tar of plain files with short names.
 
 `tarfile`'s own reader holds an extended header of any size in memory, and takes a cut archive for a whole one.
 Only its header codec is used here.
@@ -16,6 +16,8 @@ _READ_BYTES = 1 << 20
 
 
 class Member(NamedTuple):
+    """One file of an archive."""
+
     name: str
     size: int
     blocks: Iterable[bytes]
@@ -26,11 +28,12 @@ class Member(NamedTuple):
 
 
 def name_in(folder: str, digest: str) -> str:
+    """Returns the name that content with this digest has in a folder of an archive."""
     return f"{folder}/{digest.removeprefix('sha256:')}"
 
 
 def write_archive(members: Iterable[Member]) -> Iterator[bytes]:
-    """In blocks of about a mebibyte."""
+    """Yields an archive of these files, in blocks of about a mebibyte."""
     pending = bytearray()
     for member in members:
         header = TarInfo(member.name)
@@ -47,15 +50,22 @@ def write_archive(members: Iterable[Member]) -> Iterator[bytes]:
 
 def _exactly(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
     while size:
-        if not (block := read(min(size, _READ_BYTES))):
+        block = read(min(size, _READ_BYTES))
+        if not block:
             raise RefusedError("malformed", "the archive is cut short, or is not an uncompressed tar")
         size -= len(block)
         yield block
 
 
 def read_archive(read: Callable[[int], bytes]) -> Iterator[Member]:
-    """A member's blocks can be taken only until the next member is. Folders and extended headers are passed over."""
-    while any(block := b"".join(_exactly(read, BLOCKSIZE))):
+    """Yields the files of an archive, skipping folders and extended headers.
+
+    A file's blocks can be read only until the next file is taken.
+    """
+    while True:
+        block = b"".join(_exactly(read, BLOCKSIZE))
+        if not any(block):  # A block of zeros ends the archive.
+            return
         try:
             header = TarInfo.frombuf(block, "utf-8", "replace")
         except HeaderError:

@@ -1,4 +1,4 @@
-"""Digests, canonical JSON, and the strict reading of signed JSON."""
+"""Makes digests and canonical JSON, and parses signed JSON strictly."""
 
 import hashlib
 import json
@@ -25,17 +25,21 @@ def digest(data: bytes) -> str:
 
 
 def canonical(value: Any) -> bytes:
+    """Returns a value as canonical JSON (RFC 8785)."""
     return rfc8785.dumps(value)
 
 
 def canonical_integral(value: Any) -> bytes:
-    """Of JSON whose numbers are safe integers. If it is also all ASCII, sorting keys is all that RFC 8785 asks."""
+    """Returns canonical JSON quickly, for a value whose numbers are all safe integers.
+
+    If it is also all ASCII, sorting its keys is all that RFC 8785 asks.
+    """
     text = _SORTED.encode(value)
     return text.encode() if text.isascii() else canonical(value)
 
 
 def decimal_text(value: Fraction, places: int = 24) -> str:
-    """The plain decimal spelling, rounded down where it has more than `places` places."""
+    """Returns a number as a plain decimal, rounded down if it has more than `places` places."""
     scaled = value.numerator * 10**places // value.denominator
     return f"{Decimal(f'{scaled}e-{places}'):f}".rstrip("0").rstrip(".")
 
@@ -48,9 +52,11 @@ def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _integer(text: str) -> int:
-    if len(text) > 17 or abs(value := int(text)) > MAX_SAFE_INTEGER:
-        raise ValueError("an integer is past 2^53-1")
-    return value
+    if len(text) <= 17:
+        value = int(text)
+        if abs(value) <= MAX_SAFE_INTEGER:
+            return value
+    raise ValueError("an integer is past 2^53-1")
 
 
 def _no_float(text: str) -> NoReturn:
@@ -62,7 +68,8 @@ def _not_finite(text: str) -> NoReturn:
 
 
 def _finite(text: str) -> float:
-    return number if math.isfinite(number := float(text)) else _not_finite(text)
+    number = float(text)
+    return number if math.isfinite(number) else _not_finite(text)
 
 
 _DECODERS = {
@@ -77,7 +84,10 @@ _DECODERS = {
 
 
 def parse_finite(text: str | bytes) -> Any:
-    """Other people's JSON. Raises `ValueError` or `RecursionError`, also for a repeated key."""
+    """Parses JSON from outside, refusing a repeated key or a number that is not finite.
+
+    It raises `ValueError` or `RecursionError`.
+    """
     return json.loads(text, object_pairs_hook=_unique_members, parse_float=_finite, parse_constant=_not_finite)
 
 
@@ -91,7 +101,7 @@ def _check_text(value: Any) -> None:
 
 
 def parse_strict(data: bytes, floats: bool = False) -> Any:
-    """JSON on which every reader agrees: no duplicate key, float, unsafe integer, NUL or lone surrogate."""
+    """Parses JSON on which every reader agrees: no duplicate key, float, unsafe integer, NUL or lone surrogate."""
     try:
         value = _DECODERS[floats].decode(data.decode())
         if b"\\u" in data:  # Only an escape can smuggle either past the decoder.
@@ -106,13 +116,16 @@ def parse_strict(data: bytes, floats: bool = False) -> Any:
 
 
 def parse_compact(data: bytes) -> Any:
-    """`parse_strict` for JSON that a strict document will then check, which leaves only duplicates and escapes.
+    """Parses JSON as `parse_strict` does, but faster, for text that a strict document model will then check.
 
-    What a fast parser writes back byte for byte can have had no duplicate key.
+    That leaves only duplicate keys and escapes to refuse. Text that the fast parser writes back byte for byte has no
+    duplicate key.
     """
-    with suppress(ValueError):
-        if b"\\u" not in data and to_json(value := from_json(data, allow_inf_nan=False)) == data:
-            return value
+    if b"\\u" not in data:
+        with suppress(ValueError):
+            value = from_json(data, allow_inf_nan=False)
+            if to_json(value) == data:
+                return value
     return parse_strict(data)
 
 
@@ -128,7 +141,8 @@ def read_document(model: type[D], value: Any) -> D:
 
 
 def read_versioned(model: type[D], value: Any, newest: int = 1) -> D:
-    """As `read_document`, for a document with a `format`; a later one is not a sign of tampering."""
-    if isinstance(value, dict) and type(version := value.get("format")) is int and version > newest:
+    """Validates a document that has a `format` number. A later format is reported as that, not as tampering."""
+    version = value.get("format") if isinstance(value, dict) else None
+    if type(version) is int and version > newest:
         raise RefusedError("unsupported_protocol", f"format {version} needs a newer evalledger")
     return read_document(model, value)

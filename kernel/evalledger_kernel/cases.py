@@ -1,4 +1,4 @@
-"""The identity of a case, and of a score whose name is content."""
+"""Makes the keys by which events refer to cases and scores, whose names may be private."""
 
 import re
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ _KEY = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 def key_of_name(name: str) -> str:
-    """An accent is the same however the editor composed it."""
+    """Returns the key of a name. An accent gives the same key however the editor composed it."""
     return digest(canonical({"name": normalize("NFC", name)}))
 
 
 def key_of_reference(reference: str) -> str:
-    """A policy refers to a case by its name or, as it must for an unnamed one, by its key."""
+    """Returns the key of a case that a policy refers to by its name or, if it has none, by its key."""
     return reference if _KEY.fullmatch(reference) else key_of_name(reference)
 
 

@@ -1,4 +1,7 @@
-"""Who owns a piece of content. Erasing one owner's content never touches another's."""
+"""Names the owners under which content is stored, and the keys by which it is erased.
+
+Erasing one owner's content never touches another's.
+"""
 
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
@@ -8,10 +11,10 @@ from evalledger_schemas.retention import EvidenceLinked
 
 # The files of uploaded suites. They are apart from workflow documents, which an auditor may read.
 SUITE_FILES = "definition/files"
-# Evaluators and tool rules, likewise.
+# Evaluators and tool rules, which are kept apart for the same reason.
 TEAM_DOCUMENTS = "definition/grading"
 FOREIGN_SPANS = "spans/otlp"
-# In place of a run, for the scores that are of none.
+# Stands in for a run's id, for scores that belong to no run.
 TELEMETRY = "telemetry"
 
 
@@ -20,7 +23,7 @@ def run_owner(run: str) -> str:
 
 
 def evidence_owner(run: str) -> str:
-    """Saved calls, frozen evidence and judgments. No route serves these by digest."""
+    """Returns the owner of a run's saved calls, frozen evidence and judgments. No route serves these by digest."""
     return f"evidence/{run}"
 
 
@@ -29,16 +32,19 @@ def spans_owner(run: str) -> str:
 
 
 def owners_of(run: str) -> list[str]:
+    """Returns every owner that has content of this run."""
     return [run_owner(run), evidence_owner(run), spans_owner(run)]
 
 
 def definition_owner(digest: str) -> str:
-    """Definitions are what a replay needs, and are kept for good once an event names them."""
+    """Returns the owner of a workflow version or a policy. A replay needs these, so they are kept once an event names
+    them.
+    """
     return f"definition/{digest}"
 
 
 def named_content(body: Body) -> list[str]:
-    """The digests of the run's own content that an event names."""
+    """Returns the digests of the run's own content that an event names."""
     if isinstance(body, ArtifactCommitted):
         return [body.digest]
     if isinstance(body, MeasurementsProjected):
@@ -49,10 +55,12 @@ def named_content(body: Body) -> list[str]:
 
 
 def named_evidence(body: Body) -> list[str]:
+    """Returns the digests of the run's evidence that an event names."""
     if isinstance(body, EvidenceLinked):
         return [one.link for one in body.links]
     if isinstance(body, PaidCallFinished | EnrichmentPublished | ExecutionEnded):
-        return [digest for field in ("result", "evidence") if (digest := getattr(body, field, None))]
+        digests = [getattr(body, field, None) for field in ("result", "evidence")]
+        return [digest for digest in digests if digest]
     return []
 
 
@@ -75,11 +83,17 @@ def suite_key(erasure: str) -> str:
 
 
 def lineage_of(document: Protected, run: str | None) -> list[str]:
-    """Erasing any of these traces, spans and answers erases the document."""
+    """Returns the keys of the traces, spans and answers that a document was made from. Erasing any erases it."""
     spans: list[SpanReference | Span | ForeignSpan] = [*document.dependencies]
-    spans += [document] if isinstance(document, Span | ForeignSpan) else []
+    if isinstance(document, Span | ForeignSpan):
+        spans.append(document)
     keys = {key for span in spans for key in (span.trace_id, span_key(span.trace_id, span.span_id))}
-    keys.update(document.traces if isinstance(document, Link) else ())
-    if isinstance(document, TelemetryScore) and (trace := document.trace_id):
-        keys.update([trace, span_key(trace, document.span_id)] if document.span_id else [trace])
-    return sorted(keys | {answer_key(run, document.row)} if run and document.row is not None else keys)
+    if isinstance(document, Link):
+        keys.update(document.traces)
+    if isinstance(document, TelemetryScore) and document.trace_id:
+        keys.add(document.trace_id)
+        if document.span_id:
+            keys.add(span_key(document.trace_id, document.span_id))
+    if run and document.row is not None:
+        keys.add(answer_key(run, document.row))
+    return sorted(keys)

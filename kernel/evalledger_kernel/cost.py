@@ -1,4 +1,4 @@
-"""Cost is a known sum with its coverage. An unknown price adds nothing to the sum and lowers the coverage."""
+"""Adds up costs exactly. A cost is a known sum with its coverage; an unknown price lowers the coverage."""
 
 from collections.abc import Iterable, Sequence
 from decimal import MAX_PREC, Context, Decimal
@@ -25,8 +25,10 @@ def _sum(known: Sequence[str], complete: bool) -> Cost:
 
 
 def cost_with_rows(earlier: Cost | None, rows: Sequence[Row]) -> Cost:
+    """Returns the `earlier` cost with that of these rows added."""
     known = [row.cost_usd for row in rows if row.cost_usd is not None]
-    known += [earlier.known_usd] if earlier and earlier.coverage != "unknown" else []
+    if earlier and earlier.coverage != "unknown":
+        known.append(earlier.known_usd)
     is_complete = earlier is None or earlier.coverage == "complete"
     return _sum(known, is_complete and all(row.cost_complete for row in rows))
 
@@ -36,30 +38,34 @@ def cost_of_call(usd: str | None, is_partial: bool = False) -> Cost:
 
 
 def total(parts: Iterable[Cost]) -> Cost:
-    """The total of nothing is unknown: work that left no record was not free."""
+    """Returns the sum of costs. The sum of none is unknown, since work that left no record was not free."""
     parts = list(parts)
     known = [part.known_usd for part in parts if part.coverage != "unknown"]
     return _sum(known, all(part.coverage == "complete" for part in parts))
 
 
 def plus(amount: str, added: str | None, removed: str | None = None) -> str:
+    """Returns `amount + added - removed` exactly, as decimal text. None counts as 0."""
     change = _EXACT.subtract(Decimal(added or 0), Decimal(removed or 0))
     return f"{_EXACT.add(Decimal(amount), change).normalize(_EXACT):f}"
 
 
 def fee_of(call: PaidCallBody) -> str | None:
-    """What a call is known to cost from the moment that it starts. A model's price is known only at its end."""
+    """Returns what a call is known to cost when it starts: a tool's fee. A model's price is known only at the end."""
     return call.reserved_usd if call.resource.startswith("tool:") else None
 
 
 class Spend(Document):
-    """The paid calls of an execution, a stage or a run. Every figure for grading is one of these, added up."""
+    """The total of some paid calls: those of an execution, a stage or a run. `unpriced` counts those with no known
+    cost.
+    """
 
     usd: str = "0"
     calls: int = 0
     unpriced: int = 0
 
     def after(self, body: Body) -> "Spend":
+        """Returns the total after an event, which changes it only if it is about a paid call."""
         match body:
             case PaidCallStarted():
                 return self._repriced(fee_of(body), "0", calls=1)
@@ -77,15 +83,17 @@ class Spend(Document):
 
     @property
     def cost(self) -> Cost:
-        """Work that made no call is known to be free."""
+        """The total as a cost. Work that made no call is known to be free."""
         return _sum([] if 0 < self.unpriced == self.calls else [self.usd], complete=not self.unpriced)
 
 
 def spend_of(parts: Iterable[Spend]) -> Spend:
+    """Returns the sum of these totals."""
     parts = list(parts)
     usd = reduce(plus, (part.usd for part in parts), "0")
     return Spend(usd=usd, calls=sum(part.calls for part in parts), unpriced=sum(part.unpriced for part in parts))
 
 
 def with_grading(generation: Cost, grading: Spend) -> Cost:
-    return total([generation, *[grading.cost] * bool(grading.calls)])
+    """Returns the cost of making answers plus that of grading them."""
+    return total([generation, grading.cost] if grading.calls else [generation])

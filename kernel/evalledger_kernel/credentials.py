@@ -1,4 +1,4 @@
-"""Says what looks like a credential: by its value in any text, and by its name in a document that is kept for good.
+"""Finds and masks credentials: by their shape in any text, and by their name in a document that is kept for good.
 
 RE2 finds the candidates in one linear pass. Each is then dropped if it is a placeholder, or a part of encoded data.
 No span holds a quote, half of an escape or a table's delimiter, so masking one moves no field of JSON or CSV.
@@ -15,7 +15,7 @@ from evalledger_kernel.errors import BadInputError
 
 MASK = "[masked-credential]"
 
-Place = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 
 _START = r"(?:^|[^A-Za-z0-9]|\\[bfnrt]|\\u[0-9A-Fa-f]{4}|%[0-9A-Fa-f]{2}|\[[0-9;]*m)"
 _GAP = r"(?:\s|\\+[nrt])"
@@ -31,8 +31,8 @@ _SECRET_NAME = (
 )
 
 
-class _Form(NamedTuple):
-    """`secret` is what gets masked. `before` and `after` only tell that it is one."""
+class _Pattern(NamedTuple):
+    """The pattern of one kind of credential. `secret` is what gets masked; `before` and `after` only identify it."""
 
     kind: str
     secret: str
@@ -40,8 +40,8 @@ class _Form(NamedTuple):
     after: str = ""
 
 
-def _prefixed(kind: str, *patterns: str) -> _Form:
-    return _Form(kind, rf"(?:{'|'.join(patterns)})[\w-]*")
+def _prefixed(kind: str, *patterns: str) -> _Pattern:
+    return _Pattern(kind, rf"(?:{'|'.join(patterns)})[\w-]*")
 
 
 _API_KEY = _prefixed(
@@ -65,31 +65,31 @@ _TOKEN = _prefixed(
     r"evl_[a-z0-9_-]+_[0-9a-f]{64}",
     r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8}",
 )
-_PRIVATE_KEY = _Form(
+_PRIVATE_KEY = _Pattern(
     "a private key", rf"{_PEM_LINE.format('BEGIN')}(?:{_PEM_HEADER})*{_PEM_BODY}(?:{_PEM_END})?", before=""
 )
 # A setting holds one value, so its password may have any number of delimiters. In other text, those may part the cells
 # of a row, and the next `@` may be an address in a later cell. There a password has one at most, so no cell is lost.
-_SETTING_PASSWORD = _Form("a password in a URL", r"""[^\s"'\\/<>]+""", r"""://[^\s"'\\/<>:,\[]*:""", r"@[\w\[]")
+_SETTING_PASSWORD = _Pattern("a password in a URL", r"""[^\s"'\\/<>]+""", r"""://[^\s"'\\/<>:,\[]*:""", r"@[\w\[]")
 _IN_CELL = r"""[^\s"'\\/<>,;|]"""
 _URL_PASSWORD = _SETTING_PASSWORD._replace(secret=rf"{_IN_CELL}+|{_IN_CELL}*[,;|]{_IN_CELL}*")
 _CELL = re.compile(rb"[^,;|]+")
-_GIT_TOKEN = _Form(
+_GIT_TOKEN = _Pattern(
     "an access token", r"[\w-]{20,}", "://", r"(?::|:x-oauth-basic)?@(?:github\.|gitlab\.|bitbucket\.|dev\.azure\.com)"
 )
-_WEBHOOK = _Form("a webhook's secret", r"[\w/-]{24,}", r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/")
-_BEARER = _Form("a bearer token", r"[\w.~+/-]{16,}=*", rf"(?i:bearer|authorization{_QUOTE}?: *{_QUOTE}?token) +")
-_BASIC = _Form("a password in a header", r"[A-Za-z0-9+/]{12,}=*", rf"(?i:authorization{_QUOTE}?: *{_QUOTE}?basic) +")
-_NAMED = _Form(
+_WEBHOOK = _Pattern("a webhook's secret", r"[\w/-]{24,}", r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/")
+_BEARER = _Pattern("a bearer token", r"[\w.~+/-]{16,}=*", rf"(?i:bearer|authorization{_QUOTE}?: *{_QUOTE}?token) +")
+_BASIC = _Pattern("a password in a header", r"[A-Za-z0-9+/]{12,}=*", rf"(?i:authorization{_QUOTE}?: *{_QUOTE}?basic) +")
+_NAMED = _Pattern(
     "a named secret",
     r"[\w+/~-]{20,}(?:\.[\w-]{16,})*=*",
     rf"(?:(?:{_SECRET_NAME}|[A-Z]_(?:TOKEN|SECRET)){_QUOTE}? *[:=] *{_QUOTE}?"
     rf"|--{_SECRET_NAME}(?: +{_QUOTE}?|{_QUOTE},{_GAP}*{_QUOTE})|[?&]sig=)",
 )
-_CURL_PASSWORD = _Form("a password in a command", r"[\w+/~-]{12,}=*", rf" (?:-u|--user) +{_QUOTE}?[\w.@-]+:")
+_CURL_PASSWORD = _Pattern("a password in a command", r"[\w+/~-]{12,}=*", rf" (?:-u|--user) +{_QUOTE}?[\w.@-]+:")
 
 _BY_OWN_SHAPE = (_API_KEY, _CLOUD_KEY, _TOKEN, _PRIVATE_KEY)
-_FORMS = (*_BY_OWN_SHAPE, _GIT_TOKEN, _URL_PASSWORD, _WEBHOOK, _BEARER, _BASIC, _NAMED, _CURL_PASSWORD)
+_PATTERNS = (*_BY_OWN_SHAPE, _GIT_TOKEN, _URL_PASSWORD, _WEBHOOK, _BEARER, _BASIC, _NAMED, _CURL_PASSWORD)
 
 # JSON's other spellings of a printable character, except the quote and the backslash. JSON inside JSON has more
 # backslashes.
@@ -118,8 +118,8 @@ _ENCODED_CHARS = 24
 _ENCODED = re.compile(rf"[\w+/-]{{{_ENCODED_CHARS}}}[_+/-]")
 
 
-class Found(NamedTuple):
-    """A credential's place in the bytes that were searched."""
+class CredentialMatch(NamedTuple):
+    """A credential's kind, and its position in the bytes that were searched."""
 
     kind: str
     start: int
@@ -128,15 +128,17 @@ class Found(NamedTuple):
 
 @cache
 def _compiled(pattern: bytes) -> Any:
-    import re2  # Only now, because `--help` searches nothing.
+    import re2  # Imported late, because `--help` searches nothing.
 
     options = re2.Options()
-    options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, 32 << 20, False
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.max_mem = 32 << 20
+    options.log_errors = False
     return re2.compile(pattern, options)
 
 
 @cache
-def _search_for(forms: tuple[_Form, ...]) -> Any:
+def _regex_for(forms: tuple[_Pattern, ...]) -> Any:
     return _compiled("|".join(f"{form.before}({form.secret}){form.after}" for form in forms).encode())
 
 
@@ -177,7 +179,8 @@ def _is_inside_encoded_data(data: bytes, start: int) -> bool:
     return has_both_cases and sum(not letter.isalnum() for letter in before) <= 5 and not _LONG_WORD.search(before)
 
 
-def _is_real(form: _Form, data: bytes, match_start: int, start: int, end: int) -> bool:
+def _is_real(form: _Pattern, data: bytes, match_start: int, start: int, end: int) -> bool:
+    """Tells whether a match is a credential, and not a placeholder, ordinary words or a part of encoded data."""
     value = data[start:end].decode(errors="replace")
     if form is _PRIVATE_KEY:
         return not _FILLER.search(value[:100])
@@ -193,18 +196,22 @@ def _is_real(form: _Form, data: bytes, match_start: int, start: int, end: int) -
     return form is _BASIC or (_looks_random(value) and not value.endswith(("Key", "Token", "Secret")))
 
 
-def _found_in(data: bytes, forms: tuple[_Form, ...], start: int, end: int) -> Iterator[Found]:
-    for match in _search_for(forms).finditer(data, start, end):
+def _found_in(data: bytes, forms: tuple[_Pattern, ...], start: int, end: int) -> Iterator[CredentialMatch]:
+    for match in _regex_for(forms).finditer(data, start, end):
         form, span = forms[match.lastindex - 1], match.span(match.lastindex)
         if _is_real(form, data, match.start(), *span):
-            yield from (Found(form.kind, *cell.span()) for cell in _CELL.finditer(data, *span))
+            yield from (CredentialMatch(form.kind, *cell.span()) for cell in _CELL.finditer(data, *span))
         elif form not in _BY_OWN_SHAPE:
             yield from _found_in(data, _BY_OWN_SHAPE, match.start(), match.end())
 
 
-def find_credentials(data: bytes) -> Iterator[Found]:
+def find_credentials(data: bytes) -> Iterator[CredentialMatch]:
     """Yields the credentials of UTF-8 text in their order, also where JSON's escapes spell them."""
-    pieces, places, shifts, done = [], [], [0], 0
+    # Decode the escapes, and note where each was and how far it shifted what follows, to map matches back.
+    pieces = []
+    places = []
+    shifts = [0]
+    done = 0
     for escape in _compiled(_ESCAPE).finditer(data):
         start, end = escape.span()
         pieces += [data[done:start], b"/" if data[end - 1 : end] == b"/" else bytes([int(data[end - 2 : end], 16)])]
@@ -212,8 +219,8 @@ def find_credentials(data: bytes) -> Iterator[Found]:
         shifts.append(shifts[-1] + end - start - 1)
         done = end
     plain = b"".join([*pieces, data[done:]])
-    for kind, start, end in _found_in(plain, _FORMS, 0, len(plain)):
-        yield Found(kind, start + shifts[bisect_left(places, start)], end + shifts[bisect_left(places, end)])
+    for kind, start, end in _found_in(plain, _PATTERNS, 0, len(plain)):
+        yield CredentialMatch(kind, start + shifts[bisect_left(places, start)], end + shifts[bisect_left(places, end)])
 
 
 def kind_in(text: str) -> str | None:
@@ -222,14 +229,17 @@ def kind_in(text: str) -> str | None:
 
 
 def masked(text: str) -> str:
-    data, pieces, done = text.encode(errors="surrogatepass"), [], 0
+    """Returns the text with each credential replaced by `MASK`."""
+    data = text.encode(errors="surrogatepass")
+    pieces = []
+    done = 0
     for found in find_credentials(data):
         pieces += [data[done : found.start], MASK.encode()]
         done = found.end
     return b"".join([*pieces, data[done:]]).decode(errors="surrogatepass") if pieces else text
 
 
-def _parts(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+def _parts(value: Any, place: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
     """Yields a JSON value and everything in it, however deep."""
     pending = [(place, value)]
     while pending:
@@ -271,7 +281,7 @@ def _settings_in(text: str, previous: str = "") -> Iterator[tuple[str, str]]:
                 yield name, value
 
 
-def _named_secret(place: Place, text: str, previous: str) -> str | None:
+def _named_secret(place: JsonPath, text: str, previous: str) -> str | None:
     """Returns the name under which a variable, an argument or a URL gives a secret."""
     section, name = (None, None, *place)[-2:]
     if section == "env" and ALWAYS_SECRET.search(str(name)):
@@ -286,23 +296,24 @@ def _named_secret(place: Place, text: str, previous: str) -> str | None:
     return next((name for name, value in settings if _names_a_secret(name, value)), None)
 
 
-def _uses_url_password(place: Place, text: str) -> bool:
+def _uses_url_password(place: JsonPath, text: str) -> bool:
     """Tells whether a setting has a password in a URL. A setting is used as it stands, so `user:pass` is one too."""
     section, name = (None, None, *place)[-2:]
     if section not in ("env", "args", "command", "packages") and name != "url":
         return False
-    matches = _search_for((_SETTING_PASSWORD,)).finditer(text.encode(errors="surrogatepass"))
+    matches = _regex_for((_SETTING_PASSWORD,)).finditer(text.encode(errors="surrogatepass"))
     passwords = (match[1].decode(errors="replace") for match in matches)
     return any(not _VARIABLE.fullmatch(password) and not _PORT.match(password) for password in passwords)
 
 
-def _path(place: Place) -> str:
+def _path(place: JsonPath) -> str:
     return ".".join(masked(step) for step in place if isinstance(step, str))
 
 
-def secrets_in(document: Any) -> Iterator[tuple[Place, str]]:
+def secrets_in(document: Any) -> Iterator[tuple[JsonPath, str]]:
     """Yields each place of a JSON document that has a secret, with words that say so and do not quote it."""
-    previous, kind_of_key = "", cache(kind_in)
+    previous = ""
+    kind_of_key = cache(kind_in)
     for place, value in _parts(document):
         if place and isinstance(place[-1], str) and (kind := kind_of_key(place[-1])):
             yield place, f"`{_path(place)}` is named by what looks like {kind}"

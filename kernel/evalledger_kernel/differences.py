@@ -1,4 +1,4 @@
-"""Names what differs between the workflow version that was tested and another."""
+"""Lists the files and settings that differ between the workflow version that was tested and another."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The three families of error. Each carries a stable code, and a message with the cause and its remedy."""
+"""The product's errors, in three families: bad input, refused trust and an unavailable dependency."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ class Problem:
 
 
 class LedgerError(Exception):
+    """The base of every error. It has a stable `code`, and a `message` with the cause and its remedy."""
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -24,10 +26,12 @@ class LedgerError(Exception):
 
 
 class BadInputError(LedgerError):
-    """The caller can mend it by changing what they gave."""
+    """The request was wrong, and the caller can mend it by changing what they gave."""
 
 
 class ProblemsError(BadInputError):
+    """A file that a person wrote has these problems."""
+
     def __init__(self, code: str, problems: Sequence[Problem]) -> None:
         super().__init__(code, "\n".join(map(str, problems)))
         self.problems = problems
@@ -45,6 +49,7 @@ class RefusedError(LedgerError):
         self.line = line
 
     def at(self, line: int) -> "RefusedError":
+        """Returns the same refusal, placed at a line."""
         return type(self)(self.code, self.message, line)
 
 
@@ -57,7 +62,7 @@ class VerificationError(RefusedError):
 
 
 def failed_check(error: RefusedError) -> LedgerError:
-    """A refusal as a checker of stored records reports it. A record from a later version is not called a forgery."""
+    """Converts a refusal into the error that `verify` and `audit` report. A later version is not called a forgery."""
     family = BadInputError if error.code == "unsupported_protocol" else VerificationError
     return family(error.code, error.message)
 

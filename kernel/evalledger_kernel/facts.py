@@ -1,4 +1,4 @@
-"""What a run's events say about it, in a fixed size. Gates and projections read the same facts."""
+"""Summarises a run's events in a record of fixed size, which the gate and the projections both read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,23 +36,28 @@ from evalledger_schemas.passes import DecisionRequested, PassPlanned, PassReques
 from evalledger_schemas.rows import MAX_VARIANTS, Row
 from evalledger_schemas.views import Cost, Counts, GateView, Metered, RunStatus, RunView, VariantCounts
 
+# The rank of a row that passed and failed no score.
 CLEAN = 2
 
 
 def standing(row: Row) -> int:
-    """For listing rows, worst first. One that passed may still have failed a score that does not decide it."""
+    """Returns a row's rank when rows are listed worst first.
+
+    It is 0 if the row did not pass, 1 if it passed but failed a score that does not decide it, and otherwise 2.
+    """
     if row.outcome != "passed":
         return 0
     return 1 if any(score.passed is False for score in row.scores.values()) else CLEAN
 
 
 def no_verdict(code: str, cause: str | None = None) -> GateView:
+    """Returns an inconclusive verdict with this one reason."""
     reason = Reason(code=code, effect="inconclusive", rule=None, observed=cause, bound=None, cases=[])
     return GateView(verdict="inconclusive", reasons=[reason])
 
 
 class LatestDecision(Document):
-    """The decision whose verdict stands for a run. `id` is None where that is the run's own."""
+    """The decision that gives a run its current verdict. `id` is None if that is the run's own decision."""
 
     id: str | None
     policy: str
@@ -62,10 +67,11 @@ class LatestDecision(Document):
 
 
 class RunFacts(Document):
-    """`position` and `last_signed`, each host's last position, are known only in a log.
+    """A summary of a run's events so far.
 
-    `later_signed` is the same for passes and decisions after the seal, which cannot taint the run's own verdict.
-    `awaited` is the decision that was last asked for, until it is made or abandoned.
+    `position` and `last_signed`, each host's last position, are known only in a log. `later_signed` is the same for
+    grading passes and decisions after the seal, which cannot taint the run's own verdict. `awaited` is the decision
+    that was last requested, until it is made or abandoned.
     """
 
     team: str
@@ -130,7 +136,7 @@ class RunFacts(Document):
 
     @property
     def cost(self) -> Cost:
-        """A row that never appeared, and an attempt that broke off, may each have spent money.
+        """The cost of making the run's answers. It is partial if a row is missing or an attempt broke off.
 
         The framework reports the same calls that the gateway metered, so its figures count only where the gateway
         priced none. Without a sandbox, a suite can call past the gateway.
@@ -146,13 +152,15 @@ class RunFacts(Document):
             is_priced = self.call_cost.coverage != "unknown"
             known = self.call_cost if is_priced else known
             whole = whole and is_priced and self.started is not None and self.started.isolation == "sandbox"
-        return total([known, *([] if whole else [unknown_cost()])])
+        return total([known] if whole else [known, unknown_cost()])
 
     @property
     def total_cost(self) -> Cost:
+        """The cost of making the run's answers and of grading them."""
         return with_grading(self.cost, self.grading)
 
     def is_tainted(self, keys: Keyring | None, with_later: bool = False) -> bool:
+        """Returns whether a revoked key signed the run or, `with_later`, any later grading pass or decision of it."""
         signed = [*self.last_signed.items(), *(self.later_signed.items() if with_later else ())]
         return keys is not None and any(keys.distrusts(host, position - 1) for host, position in signed)
 
@@ -166,7 +174,7 @@ class RunFacts(Document):
             return no_verdict("baseline_tainted")
         return signed
 
-    def standing_gate(self, baseline: "RunFacts | None", keys: Keyring | None) -> GateView:
+    def current_verdict(self, baseline: "RunFacts | None", keys: Keyring | None) -> GateView:
         """Returns the run's one verdict: that of its latest decision, once the run is sealed."""
         if not (self.sealed and self.decided):
             cause = self.abandoned.cause if self.abandoned else None
@@ -176,7 +184,7 @@ class RunFacts(Document):
         return self.trusted_gate(signed, self.decided.id is not None, baseline, keys)
 
     def view(self, cost: Cost, keys: Keyring | None = None, baseline: "RunFacts | None" = None) -> RunView:
-        """`keys` are those of the log that holds the run, and `baseline` is its latest decision's."""
+        """Returns the run as readers see it. `keys` are its log's, and `baseline` is its latest decision's."""
         decided = self.decided
         variants = sorted(self.variants.values(), key=lambda counts: counts.row)
         ending = self.abandoned or self.ended
@@ -198,7 +206,7 @@ class RunFacts(Document):
             isolation=self.started.isolation if self.started else None,
             counts=self.counts,
             cost=cost,
-            gate=self.standing_gate(baseline, keys),
+            gate=self.current_verdict(baseline, keys),
             attempts=self.started.attempt if self.started else 0,
             managed=self.request is not None,
             requested_by=self.request.by if self.request else None,
@@ -236,7 +244,8 @@ def _first_facts(event: Event) -> RunFacts:
 
 
 def _after_call(facts: RunFacts, call: CallFinished) -> dict[str, Any]:
-    before, earlier = facts.metered or Metered(), [facts.call_cost] if facts.call_cost else []
+    before = facts.metered or Metered()
+    earlier = [facts.call_cost] if facts.call_cost else []
     metered = Metered(
         calls=before.calls + 1,
         input_tokens=before.input_tokens + (call.input_tokens or 0),
@@ -246,7 +255,8 @@ def _after_call(facts: RunFacts, call: CallFinished) -> dict[str, Any]:
 
 
 def _after_rows(facts: RunFacts, rows: Sequence[Row]) -> dict[str, Any]:
-    outcomes, variants = dict(facts.outcomes), dict(facts.variants)
+    outcomes = dict(facts.outcomes)
+    variants = dict(facts.variants)
     first_rows: dict[str, int] = {}
     counted: Counter[tuple[str, str]] = Counter()
     for row in rows:
@@ -284,7 +294,7 @@ def _after_work(facts: RunFacts, event: Event) -> dict[str, Any]:
 
 
 def as_one(events: Sequence[Event]) -> Event:
-    """A stream's consecutive measurements teach the same facts as one event with all their rows, and far sooner."""
+    """Merges a stream's consecutive measurements into one event, which gives the same facts far sooner."""
     if len(events) == 1:
         return events[0]
     rows = [row for event in events if isinstance(event.body, MeasurementsProjected) for row in event.body.rows]
@@ -292,7 +302,9 @@ def as_one(events: Sequence[Event]) -> Event:
 
 
 def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
-    """The facts after one more event. It refuses nothing: the lifecycle has already judged the event."""
+    """Returns a run's facts after one more event. It refuses nothing, since the lifecycle has already checked the
+    event.
+    """
     facts = facts or _first_facts(event)
     changes: dict[str, Any] = {}
     match event.body:

@@ -1,4 +1,4 @@
-"""Reading a list that comes in pages."""
+"""Reads a list that comes in pages."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ Item = TypeVar("Item")
 
 
 def every(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
+    """Yields the items of every page, calling `fetch` again with each page's cursor."""
     page = fetch(*arguments, **options)
     yield from page.items
     while page.next:

@@ -1,4 +1,4 @@
-"""An error as it crosses HTTP, and back."""
+"""Converts between our errors and HTTP problem documents."""
 
 from evalledger_kernel.errors import (
     BadInputError,
@@ -22,10 +22,12 @@ _FAMILIES: dict[ErrorKind, type[LedgerError]] = {
 
 
 def kind_of(error: LedgerError) -> ErrorKind:
+    """Returns the name that a problem document gives to this error's family."""
     return next((kind for kind, family in _FAMILIES.items() if isinstance(error, family)), "unavailable")
 
 
 def error_of(problem: Problem) -> LedgerError:
+    """Returns the error that a problem document describes."""
     error = _FAMILIES[problem.kind](problem.code, problem.detail)
     if isinstance(error, RefusedError):
         error.line = problem.line

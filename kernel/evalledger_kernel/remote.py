@@ -1,13 +1,14 @@
-"""The messages between a host and a remote runner. Nothing in one is looked at before its signature is checked.
+"""Signs and verifies the messages between a host and a remote runner.
 
-Each direction has its own payload type, so that neither can pass for the other, or for an event.
+Nothing in a message is read before its signature is checked. Each direction has its own payload type, so that neither
+can be taken for the other, or for an event.
 """
 
 from collections.abc import Callable, Collection, Mapping
 
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
 from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import unwrap, verified, wrap
+from evalledger_kernel.events.envelope import unwrap, verify_signature, wrap
 from evalledger_kernel.events.keys import Signer, key_id
 from evalledger_schemas.remote import AttemptRequest, AttemptResponse
 
@@ -23,14 +24,17 @@ def sign_message(signer: Signer, message: AttemptRequest | AttemptResponse) -> b
 
 
 def _payload(line: bytes, kind: str, find_key: Callable[[str], str | None]) -> tuple[object, str]:
-    _, payload, payload_type, signer, *_ = verified(unwrap(line), find_key)
-    if payload_type != kind:
-        raise RefusedError("unsupported_protocol", f"the message is {payload_type}, not {kind}")
-    return parse_strict(payload), signer
+    envelope = verify_signature(unwrap(line), find_key)
+    if envelope.payload_type != kind:
+        raise RefusedError("unsupported_protocol", f"the message is {envelope.payload_type}, not {kind}")
+    return parse_strict(envelope.payload), envelope.key_id
 
 
 def read_request(line: bytes, hosts: Mapping[str, Collection[str]], runner: str, now: int) -> AttemptRequest:
-    """`hosts` has each team's public keys. The caller still has to refuse a nonce that it has seen."""
+    """Verifies and parses a host's request. `hosts` has each team's public keys.
+
+    The caller still has to refuse a nonce that it has seen.
+    """
     keys = {key_id(key): key for team in hosts.values() for key in team}
     payload, signer = _payload(line, REQUEST_TYPE, keys.get)
     request = read_document(AttemptRequest, payload)
@@ -44,7 +48,7 @@ def read_request(line: bytes, hosts: Mapping[str, Collection[str]], runner: str,
 
 
 def read_response(line: bytes, runner_key: str, request: bytes) -> AttemptResponse:
-    """The caller still has to hold the result to its digest."""
+    """Verifies and parses a runner's response to `request`. The caller still has to check the result's digest."""
     payload, _ = _payload(line, RESPONSE_TYPE, {key_id(runner_key): runner_key}.get)
     response = read_document(AttemptResponse, payload)
     if response.request != digest(request):

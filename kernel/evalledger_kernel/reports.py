@@ -1,4 +1,4 @@
-"""How a report of evalledger's starts. Packing leaves such a file out, so that writing one changes no suite."""
+"""Recognises evalledger's own report files. Packing leaves them out, so that writing a report changes no suite."""
 
 import re
 
@@ -14,4 +14,5 @@ _OPENING = re.compile(
 
 
 def opens_a_report(opening: bytes) -> bool:
+    """Returns whether a file that starts with these bytes is a JUnit, Markdown or CSV report of ours."""
     return _OPENING.match(opening) is not None

@@ -1,4 +1,4 @@
-"""Joins what is signed to its content: a row to its answer, and an attempt to why it failed."""
+"""Prepares a run's rows for display, by joining what is signed to its stored content."""
 
 from collections.abc import Callable, Iterable
 
@@ -17,6 +17,7 @@ _LABELLED_VARIANTS = 50
 
 
 def with_answer(row: Row, blocks: Iterable[bytes]) -> RowView:
+    """Returns a row with its saved answer, or with the reason why that cannot be read."""
     try:
         return RowView(row=row, answer=SavedAnswer.model_validate_json(b"".join(blocks)))
     except LedgerError as error:
@@ -58,7 +59,7 @@ def variant_labels(answer_of: Callable[[str, int], RowView | None], run: RunView
 
 
 def explaining_log(run: RunView, artifacts: Iterable[ArtifactCommitted]) -> str | None:
-    """The digest of the `Explanation` of the last attempt, if it did not succeed and that is small enough to show."""
+    """Returns the digest of the last attempt's `Explanation`, if it did not succeed and the text is not too long."""
     if run.status == "succeeded" or not run.attempts:
         return None
     logs = [one for one in artifacts if one.kind == "log" and one.attempt == run.attempts]

@@ -10,4 +10,5 @@ def is_within(scale: Scale, value: str) -> bool:
 
 
 def passes(scale: Scale, value: str) -> bool:
+    """Returns whether a value is in the part of the scale that passes."""
     return Decimal(scale.pass_at) <= Decimal(value) <= Decimal(scale.pass_at_most)

@@ -1,4 +1,4 @@
-"""The identity of a workflow version.
+"""Pins a workflow version and its policy by their digests, and checks events against them.
 
 Digests are taken from the stored JSON, not from the models read out of it, so that no later change to a
 model can move them.
@@ -24,11 +24,12 @@ _MAX_NAME_BYTES = 255
 
 
 def policy_bytes(policy: Policy) -> bytes:
-    """Their digest is the one that the same policy has in a workflow version."""
+    """Returns a policy's canonical bytes, whose digest is the one that it has in a workflow version."""
     return canonical(policy.model_dump(exclude_defaults=True))
 
 
 def read_policy(data: bytes, name: str) -> Policy:
+    """Parses a stored policy, after checking that its digest is `name`."""
     if digest(data) != name:
         raise RefusedError("artifact_altered", f"what is stored as policy {name} is not that policy")
     try:
@@ -39,6 +40,8 @@ def read_policy(data: bytes, name: str) -> Policy:
 
 @dataclass(frozen=True)
 class PinnedWorkflow:
+    """A workflow version with its exact bytes, its digest, and the digests of its suite, subject and policy."""
+
     data: bytes
     version: WorkflowVersion
     digest: str
@@ -52,7 +55,7 @@ class PinnedWorkflow:
 
     @classmethod
     def read(cls, data: bytes) -> "PinnedWorkflow":
-        """Of bytes that a trusted event names by digest, so what is not understood is not tampering."""
+        """Parses stored bytes. A trusted event names them by digest, so an unknown field means a newer version."""
         stored = parse_strict(data)
         try:
             version = read_document(WorkflowVersion, stored)
@@ -73,7 +76,7 @@ class PinnedWorkflow:
         return [*self.version.suite.files, *(self.version.subject.files if self.version.subject else [])]
 
     def check_layout(self) -> None:
-        """That a stranger's file list can be written inside one folder, and nowhere else."""
+        """Checks that an untrusted list of files can be written inside one folder, and nowhere else."""
         if len(self.files) > MAX_SUITE_FILES:
             raise BadInputError("too_large", f"a suite may have {MAX_SUITE_FILES:,} files")
         previous: list[bytes] = []
@@ -90,7 +93,7 @@ class PinnedWorkflow:
             previous = names
 
     def opening(self, name: str, subject_name: str | None, import_key: str | None) -> WorkflowValidated:
-        """The first event of a run of this version."""
+        """Returns the first event of a run of this version."""
         suite = self.version.suite
         return WorkflowValidated(
             name=name,
@@ -109,15 +112,16 @@ class PinnedWorkflow:
         return self.opening(f"{self.version.suite.runner.framework}-import", None, import_key)
 
     def import_key(self, reader_version: int, results: Iterable[str]) -> str:
-        """The same for the same bytes under the same settings, whatever the files' names and order."""
+        """Returns the key that identifies an import, whatever its files' names and order."""
         return digest(canonical({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results)}))
 
     def check_opening(self, body: WorkflowValidated) -> None:
+        """Checks that a run's first event describes this version."""
         if body != self.opening(body.name, body.subject_name, body.import_key):
             raise RefusedError("wrong_workflow", "the event does not describe the workflow that it names")
 
     def check_plan(self, body: PassPlanned) -> None:
-        """Of the pass that comes before the gate."""
+        """Checks that a run's first grading pass follows the plan that this version pins."""
         plan = self.version.suite.grading
         pinned = [(one.evaluator_id, one.version, one.evidence_from) for one in (plan.stages if plan else [])]
         found = [(one.evaluator.evaluator_id, one.evaluator.version, one.evidence_from) for one in body.stages]

@@ -13,7 +13,7 @@ _put = object.__setattr__
 
 
 class Document(BaseModel):
-    """Strict, immutable and camelCase on the wire; unknown fields are refused.
+    """The base of every model: strict, immutable and camelCase on the wire. Unknown fields are refused.
 
     Code builds documents by field name. Readers pass `by_name=False`, so that a key has one spelling.
     """
@@ -57,11 +57,12 @@ def omitted_if_none(description: str) -> Any:
 
 
 def time_text(moment: datetime) -> str:
-    """Of a moment in UTC, at a fixed width, so that times sort as text."""
+    """Returns a moment in UTC as text of a fixed width, so that times sort as text."""
     return f"{moment:%Y-%m-%dT%H:%M:%S.%f}Z"
 
 
 def time_after(time: str, seconds: int) -> str:
+    """Returns the time that is this many seconds later."""
     return time_text(datetime.fromisoformat(time) + timedelta(seconds=seconds))
 
 

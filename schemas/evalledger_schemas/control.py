@@ -27,10 +27,12 @@ LogOrigin = Annotated[str, StringConstraints(pattern=r"^evalledger/[0-9a-f]{32}$
 
 
 class ControlBody(Body):
-    """Never signed by a host."""
+    """The base of the events that the control plane signs, and that no host may sign."""
 
 
 class LogOpened(ControlBody):
+    """Starts a team's log, and names its first keys."""
+
     TYPE = "log.opened"
     origin: LogOrigin
     control_key: PublicKey
@@ -39,18 +41,22 @@ class LogOpened(ControlBody):
 
 
 class HostEnrolled(ControlBody):
+    """Allows a host's key to sign for the team."""
+
     TYPE = "host.enrolled"
     public_key: PublicKey
     scope: HostScope
 
 
 class HostEnrolledBy(HostEnrolled):
+    """Allows a host's key to sign for the team. Version 2 adds who asked."""
+
     VERSION = 2
     by: PrincipalId | None
 
 
 class HostRetired(ControlBody):
-    """The key signs nothing more. What it signed stays good."""
+    """Stops a host's key from signing more. What it has signed stays trusted."""
 
     TYPE = "host.retired"
     host: KeyId
@@ -58,6 +64,8 @@ class HostRetired(ControlBody):
 
 
 class HostRevoked(ControlBody):
+    """Stops a host's key from signing more, and withdraws trust from what it signed since a point in the log."""
+
     TYPE = "host.revoked"
     host: KeyId
     distrusted_from: Count = Field(description="The first log index at which the key's events are not trusted.")
@@ -65,7 +73,7 @@ class HostRevoked(ControlBody):
 
 
 class KeyRotated(ControlBody):
-    """Signed by the outgoing key, or by the recovery key."""
+    """Replaces the control key or the log key. It is signed by the outgoing key, or by the recovery key."""
 
     TYPE = "key.rotated"
     role: RotatingKey
@@ -92,6 +100,8 @@ class RunAssigned(ControlBody):
 
 
 class CancelRequested(ControlBody):
+    """Asks a run's host to stop."""
+
     TYPE = "run.cancel_requested"
     by: PrincipalId | None
 
@@ -112,18 +122,20 @@ class RunErased(ControlBody):
 
 
 class AccessBody(ControlBody):
-    """In the stream of one role, principal or token."""
+    """The base of the events in the stream of one role, principal or token."""
 
     by: PrincipalId | None
 
 
 class RoleDefined(AccessBody):
+    """Sets the permissions of a team's own role."""
+
     TYPE = "role.defined"
     permissions: list[Annotated[str, StringConstraints(pattern=r"^[a-z][a-z.]{0,63}$")]]
 
 
 class PrincipalAdded(AccessBody):
-    """A principal's name is kept outside the log, so that it can be removed."""
+    """Adds a person, service or agent. Its name is kept outside the log, so that the name can be removed."""
 
     TYPE = "principal.added"
     kind: PrincipalKind
@@ -139,17 +151,23 @@ class RolesGranted(AccessBody):
 
 
 class PrincipalRemoved(AccessBody):
+    """Removes a principal and all its roles."""
+
     TYPE = "principal.removed"
 
 
 class TokenIssued(AccessBody):
+    """Issues an API token to a principal."""
+
     TYPE = "token.issued"
     principal: PrincipalId
-    digest: Digest = Field(description="Of the token, which has 256 unguessable bits.")
+    digest: Digest = Field(description="The digest of the token, which has 256 unguessable bits.")
     expires_at: Time | None
 
 
 class TokenRevoked(AccessBody):
+    """Stops an API token from working."""
+
     TYPE = "token.revoked"
 
 

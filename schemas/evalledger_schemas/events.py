@@ -50,7 +50,7 @@ CallOutcome = Literal["answered", "failed", "stalled", "tunnelled"]
 
 
 class Header(Document):
-    """All of a payload but its data."""
+    """The fields that every event has: its team, its place in a stream, its type, its time and its signer."""
 
     team: Team
     stream: Stream
@@ -71,6 +71,8 @@ class Payload(Header):
 
 
 class Body(Document):
+    """The base of every event's data. `TYPE` and `VERSION` are what its header says."""
+
     TYPE: ClassVar[str]
     VERSION: ClassVar[int] = 1
     # Earlier versions that this model reads too, because they only lack some of its optional fields.
@@ -90,11 +92,11 @@ class WorkflowValidated(Body):
     policy: Digest
     expect_cases: Ordinal | None
     sandbox_required: bool
-    import_key: Digest | None = Field(description="Of the imported files and how they were read.")
+    import_key: Digest | None = Field(description="The digest of the imported files and how they were read.")
 
 
 class AttemptStarted(Body):
-    """Attempts count from 1; each later one retries the one before it."""
+    """A host began an attempt to run the suite. Attempts count from 1; each later one is a retry."""
 
     TYPE = "framework.attempted"
     status: Literal["started"]
@@ -106,7 +108,7 @@ class AttemptStarted(Body):
 
 
 class AttemptEnded(Body):
-    """`succeeded` means that the framework finished, not that its cases passed."""
+    """An attempt ended. `succeeded` means that the framework finished, not that its cases passed."""
 
     TYPE = "framework.attempted"
     status: AttemptStatus
@@ -117,6 +119,8 @@ class AttemptEnded(Body):
 
 
 class ArtifactCommitted(Body):
+    """An attempt left a file, which is stored in the run's content under its digest."""
+
     TYPE = "artifact.committed"
     attempt: Ordinal
     kind: ArtifactKind
@@ -170,7 +174,9 @@ class ResultAccepted(Body):
 
 
 class MeasurementsProjected(Body):
-    """Rows ascend by case, variant, definition, twin and trial across the whole stream.
+    """Some of a run's rows, as read from its result files.
+
+    Rows ascend by case, variant, definition, twin and trial across the whole stream.
 
     Version 2 adds each row's `grader` and `variantParts`, and each score's `grader`.
     """
@@ -182,6 +188,8 @@ class MeasurementsProjected(Body):
 
 
 class Reason(Document):
+    """One reason why a verdict is not a pass."""
+
     code: Code
     effect: Literal["fail", "inconclusive"]
     rule: Count | None = Field(description="The rule's place in the policy, from 0.")
@@ -200,13 +208,18 @@ class Figure(Document):
 
 
 class StreamHead(Document):
+    """The last event of a stream at some moment, by its number and its hash."""
+
     stream: Stream
     seq: Ordinal
     hash: Digest
 
 
 class GateDecided(Body):
-    """Version 2 adds `figures`, and each reason's `variant`."""
+    """A gate's verdict on a run, with its reasons and the heads of the streams that it read.
+
+    Version 2 adds `figures`, and each reason's `variant`.
+    """
 
     TYPE = "gate.decided"
     VERSION = 2
@@ -240,7 +253,7 @@ HOST_BODIES: tuple[type[Body], ...] = (
 
 
 class Receipt(Document):
-    """Where an admitted event stands. `position` is the size of the team's log just after it."""
+    """Confirms that an event was admitted. `position` is the size of the team's log just after it."""
 
     stream: Stream
     seq: Ordinal

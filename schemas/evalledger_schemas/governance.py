@@ -15,7 +15,7 @@ MAX_APPROVERS = 10
 
 
 class BaselineChosen(ControlBody):
-    """In a requested run's control stream, in place of its gate's own."""
+    """Names the baseline that a requested run is compared with, in place of its gate's own."""
 
     TYPE = "run.baseline_chosen"
     baseline: RunId
@@ -23,39 +23,50 @@ class BaselineChosen(ControlBody):
 
 
 class ScoreDefined(TeamBody):
+    """Defines a score that people can label rows with."""
+
     TYPE = "score.defined"
     score: ScoreDefinition
 
 
 class LabelRecorded(TeamBody):
-    """In `control/labels/<run>`. It replaces its author's earlier one, and no measurement."""
+    """A person's label on one row, in `control/labels/<run>`. It replaces their earlier one, and no measurement."""
 
     TYPE = "label.recorded"
     row: Count
     score: Scale
     value: DecimalText
-    comment: Digest | None = Field(description="In the run's evidence.")
+    comment: Digest | None = Field(description="The digest of its comment, in the run's evidence.")
 
 
 class GovernanceRules(Document):
+    """A team's rules for proposals: how many must approve, for how long, and whether agents may propose."""
+
     approvers: Annotated[int, Field(ge=1, le=MAX_APPROVERS)] = 1
     agents_may_propose: bool = False
     approval_seconds: Seconds = 7 * 86_400
 
 
 class GovernanceSet(TeamBody):
+    """Replaces the team's rules for proposals."""
+
     TYPE = "governance.set"
     rules: GovernanceRules
 
 
 class Baseline(Document):
+    """The run, and its grading pass, that a gate compares other runs with."""
+
     run: RunId
     pass_id: WorkId | None
     suite: Digest
 
 
 class Change(Document):
-    """What is null stays as it is. `workflow` is a version that has the suite, for reviewers to read."""
+    """What a proposal changes in a gate. A part that is null stays as it is.
+
+    `workflow` is a version that has the suite, for reviewers to read.
+    """
 
     gate: Name
     policy: Digest | None
@@ -65,31 +76,35 @@ class Change(Document):
 
 
 class ProposalBody(TeamBody):
-    """In `control/proposal/<id>`."""
+    """The base of the events in `control/proposal/<id>`."""
 
     gate: Name
-    digest: Digest = Field(description="Of the change.")
+    digest: Digest = Field(description="The digest of the change.")
 
 
 class Proposed(ProposalBody):
-    """A second one in the stream is an edit, which voids every review and approval."""
+    """Proposes a change to a gate. A second one in the stream is an edit, which voids every review and approval."""
 
     TYPE = "proposal.made"
     change: Change
 
 
 class Reviewed(ProposalBody):
+    """Records that someone has reviewed the proposal."""
+
     TYPE = "proposal.reviewed"
 
 
 class Approved(ProposalBody):
+    """Approves the proposal as it now stands, until `expiresAt`."""
+
     TYPE = "proposal.approved"
     approval: WorkId
     expires_at: Time
 
 
 class Published(ProposalBody):
-    """Uses the approvals up. `request` tells a repeated request from another."""
+    """Uses the approvals up, and ends editing. `request` tells a repeated request from another."""
 
     TYPE = "proposal.published"
     approvals: list[WorkId] = Field(max_length=100)
@@ -97,19 +112,23 @@ class Published(ProposalBody):
 
 
 class Activated(ProposalBody):
+    """Puts a published proposal into effect."""
+
     TYPE = "proposal.activated"
 
 
 class Revoked(ProposalBody):
+    """Withdraws a proposal, and undoes it if it was active."""
+
     TYPE = "proposal.revoked"
 
 
 class GateBody(TeamBody):
-    """In `control/gate/<id>`, which is made from the gate's name."""
+    """The base of the events in `control/gate/<id>`, where the id is made from the gate's name."""
 
 
 class GateChanged(GateBody):
-    """Follows its proposal's activation or revocation."""
+    """Applies a proposal's activation or revocation to its gate."""
 
     TYPE = "gate.changed"
     proposal: WorkId
@@ -118,6 +137,8 @@ class GateChanged(GateBody):
 
 
 class BaselinePromoted(GateBody):
+    """Makes a run its gate's baseline, on the strength of a decision."""
+
     TYPE = "baseline.promoted"
     gate: Name
     baseline: Baseline

@@ -1,7 +1,7 @@
-"""The events of grading. The rules of `events` hold for them too.
+"""The events of grading passes, later decisions and grading settings. The rules of `events` hold for them too.
 
-A pass or a later decision is *work*: a client asks in `control/pass/<id>` or `control/decision/<id>`, and a host
-answers in `pass/<id>` or `decision/<id>`. The pass that a workflow pins needs no request.
+A grading pass or a later decision is *work*: a client asks in `control/pass/<id>` or `control/decision/<id>`, and a
+host answers in `pass/<id>` or `decision/<id>`. The grading pass that a workflow pins needs no request.
 """
 
 from typing import Annotated, Literal
@@ -47,7 +47,7 @@ PaidOutcome = Literal["answered", "failed", "not_run", "unknown"]
 
 
 class Scale(Document):
-    """What a replay needs of a score definition."""
+    """A score's range, and the part of it that passes. It is all that a replay needs of a score definition."""
 
     name: Name
     min: DecimalText
@@ -57,6 +57,8 @@ class Scale(Document):
 
 
 class EvaluatorVersion(Document):
+    """What the log records of one saved version of an evaluator."""
+
     evaluator_id: EvaluatorId
     version: Annotated[Ordinal, Field(le=MAX_VERSION)]
     digest: Digest
@@ -68,12 +70,16 @@ class EvaluatorVersion(Document):
 
 
 class Stage(Document):
+    """One evaluator in a grading plan, with where its evidence comes from."""
+
     evaluator: EvaluatorVersion
     role: Literal["enrichment", "judge"]
     evidence_from: EvidenceFrom
 
 
 class PassPlanned(Body):
+    """Opens a grading pass, with the evaluators that it applies to the run's rows."""
+
     TYPE = "pass.planned"
 
     stages: list[Stage] = Field(min_length=1, max_length=MAX_STAGES)
@@ -85,20 +91,25 @@ class PassPlanned(Body):
 
 
 class ExecutionBody(Body):
-    """`row` is the row's `index`, and `stage` the evaluator's place in the plan."""
+    """The base of the events of one evaluator grading one row.
+
+    `row` is the row's `index`, and `stage` the evaluator's place in the plan.
+    """
 
     row: Count
     stage: Count
 
 
 class PaidCallBody(ExecutionBody):
+    """The base of the events of a call that an execution makes to a tool or a model."""
+
     call: Ordinal
     resource: Resource
     reserved_usd: Usd | None = Field(description="A tool's fee, or the most that a model can cost; null with no price.")
 
 
 class PaidCallStarted(PaidCallBody):
-    """Its admission is the permit."""
+    """Reserves funds for a call. The host may make the call only once this event is admitted."""
 
     TYPE = "call.started"
 
@@ -108,6 +119,8 @@ class PaidCallStarted(PaidCallBody):
 
 
 class PaidCallFinished(PaidCallBody):
+    """Records how a paid call ended, and what it cost."""
+
     TYPE = "call.finished"
     VERSION = 2
 
@@ -121,18 +134,24 @@ class PaidCallFinished(PaidCallBody):
 
 
 class EnrichmentPublished(ExecutionBody):
+    """Makes an enrichment's evidence available to the row's later stages."""
+
     TYPE = "enrichment.published"
 
     evidence: Digest
 
 
 class Spent(Document):
+    """The total of some paid calls. `unpriced` counts those with no known cost."""
+
     usd: DecimalText
     calls: Count
     unpriced: Count
 
 
 class ExecutionEnded(ExecutionBody):
+    """Records an execution's score, or why it has none."""
+
     TYPE = "execution.ended"
 
     state: Ending
@@ -144,7 +163,7 @@ class ExecutionEnded(ExecutionBody):
 
 
 class PassCompleted(Body):
-    """Seals the stream. In a cancelled pass, every execution that has not ended is cancelled."""
+    """Seals a grading pass. If it is cancelled, so is every execution that has not ended."""
 
     TYPE = "pass.completed"
 
@@ -152,6 +171,8 @@ class PassCompleted(Body):
 
 
 class PassRequested(ControlBody):
+    """Queues a grading pass of a sealed run."""
+
     TYPE = "pass.requested"
 
     plan: PassPlanned
@@ -159,6 +180,8 @@ class PassRequested(ControlBody):
 
 
 class DecisionRequested(ControlBody):
+    """Queues a new decision on a sealed run."""
+
     TYPE = "decision.requested"
 
     policy: Digest
@@ -168,6 +191,8 @@ class DecisionRequested(ControlBody):
 
 
 class WorkAssigned(ControlBody):
+    """Hands a grading pass or a decision to a host, which continues after `head`."""
+
     TYPE = "work.assigned"
 
     host: KeyId
@@ -175,12 +200,16 @@ class WorkAssigned(ControlBody):
 
 
 class WorkCancelRequested(ControlBody):
+    """Asks the host of a grading pass or a decision to stop."""
+
     TYPE = "work.cancel_requested"
 
     by: PrincipalId | None
 
 
 class WorkAbandoned(ControlBody):
+    """Closes a grading pass or a decision that no host can finish."""
+
     TYPE = "work.abandoned"
 
     cause: Code
@@ -188,7 +217,7 @@ class WorkAbandoned(ControlBody):
 
 
 class CostAdjusted(ControlBody):
-    """Replaces the cost of one call of a closed pass."""
+    """Replaces the cost of one call of a closed grading pass."""
 
     TYPE = "cost.adjusted"
 
@@ -202,7 +231,7 @@ class CostAdjusted(ControlBody):
 
 
 class PassSelected(ControlBody):
-    """In the run's own control stream."""
+    """Chooses the grading pass that the run's later decisions read. It is in the run's control stream."""
 
     TYPE = "pass.selected"
 
@@ -211,24 +240,30 @@ class PassSelected(ControlBody):
 
 
 class TeamBody(ControlBody):
-    """In a stream that concerns no run."""
+    """The base of the events whose stream concerns no run."""
 
     by: PrincipalId | None
 
 
 class EvaluatorSaved(TeamBody):
+    """Saves the next version of an evaluator."""
+
     TYPE = "evaluator.saved"
 
     evaluator: EvaluatorVersion
 
 
 class RegisteredTool(Document):
+    """A tool as the ledger's config.yaml registers it."""
+
     schema_hash: Digest
     classification: Classification | None
     fee_usd: Usd | None
 
 
 class ConfigRecorded(TeamBody):
+    """Records the tools, models and default capture of the ledger's config.yaml."""
+
     TYPE = "config.recorded"
 
     tools: dict[ToolId, RegisteredTool]
@@ -237,13 +272,15 @@ class ConfigRecorded(TeamBody):
 
 
 class AllowanceSet(TeamBody):
+    """Replaces the list of tools that the team may use."""
+
     TYPE = "allowance.set"
 
     tools: list[ToolId]
 
 
 class IdentitySet(TeamBody):
-    """What the team's evaluators may call. Only saving an evaluator sets it."""
+    """Replaces the list of what the team's evaluators may call. Only saving an evaluator sets it."""
 
     TYPE = "identity.set"
 
@@ -251,6 +288,8 @@ class IdentitySet(TeamBody):
 
 
 class RulesSet(TeamBody):
+    """Replaces the team's tool rules, which are stored under the digest `rules`."""
+
     TYPE = "rules.set"
 
     denied: list[Resource]
@@ -258,6 +297,8 @@ class RulesSet(TeamBody):
 
 
 class CaptureSet(TeamBody):
+    """Sets how much of each call is stored. Null goes back to the default."""
+
     TYPE = "capture.set"
 
     scope: CaptureScope
@@ -265,6 +306,8 @@ class CaptureSet(TeamBody):
 
 
 class FundsSet(TeamBody):
+    """Sets the team's spending limit. Null means no limit."""
+
     TYPE = "funds.set"
 
     limit_usd: Usd | None

@@ -23,27 +23,27 @@ Outcome = Literal["passed", "failed", "errored", "unscored"]
 
 
 class Score(Document):
-    """Null means unknown: no usable value, or no statement on whether it passes."""
+    """One named score of a row. Null means unknown: no usable value, or no statement on whether it passes."""
 
     value: DecimalText | None
     passed: bool | None
-    grader: Fingerprint | None = omitted_if_none("Of the settings that gave this score and decided whether it passes.")
+    grader: Fingerprint | None = omitted_if_none("Identifies the settings that gave this score and judged it.")
 
 
 class VariantParts(Document):
     """What a variant is made of, so that it still pairs with its baseline when one part has changed."""
 
-    model: Fingerprint = Field(description="Of Promptfoo's provider, or of Inspect's model, solver and arguments.")
-    prompt: Fingerprint = Field(description="Of Promptfoo's prompt, or of Inspect's task.")
+    model: Fingerprint = Field(description="Identifies Promptfoo's provider, or Inspect's model, solver and arguments.")
+    prompt: Fingerprint = Field(description="Identifies Promptfoo's prompt, or Inspect's task.")
     position: Count | None = Field(description="Its place among the run's variants, where the suite orders them.")
 
 
 class Row(Document):
     """One trial of one case in one variant. Null means unknown, never zero."""
 
-    case: Digest = Field(description="Of the case's name, else of its input.")
-    variant: Digest = Field(description="Of the provider and prompt, or the task and model.")
-    definition: Digest = Field(description="Of the case's input, expectation and setting.")
+    case: Digest = Field(description="The digest of the case's name or, if it has none, of its input.")
+    variant: Digest = Field(description="The digest of the provider and prompt, or the task and model.")
+    definition: Digest = Field(description="The digest of the case's input, expectation and setting.")
     twin: Ordinal = Field(description="Counts the suite's cases that agree in all three digests.")
     trial: Ordinal
     index: Count = Field(description="The row's place in the native files, from 0.")
@@ -58,7 +58,7 @@ class Row(Document):
     cost_complete: bool = Field(description="Whether every call of the row had a price.")
     cached: bool
     answer: Digest = Field(description="The saved answer, in the run's content.")
-    grader: Fingerprint | None = omitted_if_none("Of the settings that decided the outcome, such as a threshold.")
+    grader: Fingerprint | None = omitted_if_none("Identifies the settings, such as a threshold, behind the outcome.")
     variant_parts: VariantParts | None = omitted_if_none("Absent where the framework has no variants.")
 
     @model_validator(mode="after")
@@ -92,7 +92,7 @@ class Plan(Document):
 
 
 class InstalledPackages(Document):
-    """What the runner's environment really held."""
+    """The runtime and the package versions that were installed in the runner's environment."""
 
     format: Literal[1]
     salt: str

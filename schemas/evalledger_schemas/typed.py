@@ -1,4 +1,4 @@
-"""Scalar types for documents that people type.
+"""Scalar types for the documents that people write by hand, such as workflows and policies.
 
 The YAML reader hands every scalar over as the text that was written, so `1.10`, `007` and `no` survive.
 These types give that text one meaning and one stored spelling.

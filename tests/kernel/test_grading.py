@@ -37,18 +37,27 @@ def context(output, metadata=None):
     return Context(SavedAnswer(format=1, salt="", output=output, metadata=metadata, **fields))
 
 
-def test_pointers_follow_rfc_6901_and_reach_only_members_and_canonical_indices():
+def test_pointers_follow_rfc_6901():
     vectors = json.loads(shared("vectors/pointer/rfc6901.json").read_bytes())
     within = context(vectors["document"])
     assert [within.find(f"/output{case['pointer']}") for case in vectors["cases"]] == [
         case["value"] for case in vectors["cases"]
     ]
-    for pointer in ("/foo/2", "/foo/2/0", "/__class__"):
-        assert within.find(f"/output{pointer}") is ABSENT
-    for pointer in ("/foo/01", "/foo/-", "/foo/-1", "/foo/length", "/foo/0/0", "/foo/\u0661"):
-        with pytest.raises(ExecutionError, match="missing_value"):
-            within.find(f"/output{pointer}")
-    assert list(within.find("")) == ["input", "output", "expected_output", "metadata"]
+
+
+@pytest.mark.parametrize("pointer", ["/foo/2", "/foo/2/0", "/__class__"])
+def test_a_missing_member_or_index_is_absent(pointer):
+    assert context({"foo": ["bar", "baz"]}).find(f"/output{pointer}") is ABSENT
+
+
+@pytest.mark.parametrize("pointer", ["/foo/01", "/foo/-", "/foo/-1", "/foo/length", "/foo/0/0", "/foo/\u0661"])
+def test_a_step_that_the_value_could_never_have_is_an_error(pointer):
+    with pytest.raises(ExecutionError, match="missing_value"):
+        context({"foo": ["bar", "baz"]}).find(f"/output{pointer}")
+
+
+def test_the_empty_pointer_is_the_whole_answer():
+    assert list(context("out").find("")) == ["input", "output", "expected_output", "metadata"]
 
 
 @pytest.mark.parametrize(
@@ -120,11 +129,17 @@ def test_a_measurement_must_satisfy_its_score_definition(score, given, due):
     assert found == due
 
 
-def test_a_field_keeps_256_kib_an_observation_1_mib_and_an_attribute_16384_characters():
+def test_a_field_keeps_256_kib_and_is_cut_between_characters():
     whole = ("\u00e9" * (128 << 10)).encode()
     assert capture.keep(whole) == (whole.decode(), True)
     assert capture.keep(b"x" + whole) == ("x" + whole.decode()[:-1], False)
+
+
+def test_an_errors_text_keeps_16384_characters():
     assert len(capture.detail_of(ExecutionError("code", "x" * 16_385), "", False)) == 16_384
+
+
+def test_a_spans_document_keeps_1_mib():
     fields = dict.fromkeys(["row", "schema_hash", "error", "detail"]) | {
         "dependencies": [],
         "transformed_fields": [],
@@ -202,7 +217,7 @@ HONEST = [start(), finish("not_run", "0"), start(2), finish(call=2), PUBLISH, en
         [*HONEST, DONE],
     ],
 )
-def test_a_second_paid_call_a_score_from_nothing_and_every_other_misplaced_step_are_refused(bodies):
+def test_a_misplaced_step_of_a_grading_pass_is_refused(bodies):
     author, state = Author(HOST, "default", "pass/" + "0" * 32, "0" * 32, OTHER_DIGEST), None
     for body in [PassPlanned(stages=STAGES, rows=1, sample=None, carried_from=None), *bodies[:-1]]:
         state = work.evolve(state, author.sign(body, None, TIME))

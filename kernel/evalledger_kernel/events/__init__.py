@@ -1,1 +1,1 @@
-"""Signed events: keys, envelopes, chains, the lifecycle, and the history that they make."""
+"""Signed events: their keys and envelopes, and the order in which each kind of stream takes them."""

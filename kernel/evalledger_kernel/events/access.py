@@ -1,4 +1,4 @@
-"""Roles, principals and tokens. Each has a stream of its own, so that no state grows with the team."""
+"""The state of a team's roles, principals and tokens. Each has its own stream, so no state grows with the team."""
 
 from typing import Literal
 
@@ -20,10 +20,14 @@ TOKENS = "control/token/"
 
 
 class RoleState(Document):
+    """The permissions that a team's own role grants."""
+
     permissions: list[str]
 
 
 class PrincipalState(Document):
+    """A person, service or agent. Only an agent has an `owner`."""
+
     kind: PrincipalKind
     owner: str | None
     roles: list[str]
@@ -31,6 +35,8 @@ class PrincipalState(Document):
 
 
 class TokenState(Document):
+    """An API token, known only by its digest."""
+
     principal: str
     digest: str
     issued_at: str
@@ -46,22 +52,24 @@ class TokenState(Document):
 AccessState = RoleState | PrincipalState | TokenState
 
 
-def kind_of(stream: str) -> str:
+def _prefix_of(stream: str) -> str:
+    """Returns a stream's name without its last part, such as `control/role/`."""
     return stream.rpartition("/")[0] + "/"
 
 
 def evolve(state: Document | None, event: Event) -> AccessState:
-    kind = kind_of(event.header.stream)
+    """Returns the state of a role, principal or token after an event, or refuses the event."""
+    prefix = _prefix_of(event.header.stream)
     match state, event.body:
-        case _, RoleDefined() as body if kind == ROLES:
+        case _, RoleDefined() as body if prefix == ROLES:
             return RoleState(permissions=body.permissions)
-        case None, PrincipalAdded() as body if kind == PRINCIPALS and (body.kind == "agent") == bool(body.owner):
+        case None, PrincipalAdded() as body if prefix == PRINCIPALS and (body.kind == "agent") == bool(body.owner):
             return PrincipalState(kind=body.kind, owner=body.owner, roles=body.roles)
         case PrincipalState(removed=False) as principal, RolesGranted() as body:
             return principal.model_copy(update={"roles": body.roles})
         case PrincipalState(removed=False) as principal, PrincipalRemoved():
             return principal.model_copy(update={"roles": [], "removed": True})
-        case None, TokenIssued() as body if kind == TOKENS:
+        case None, TokenIssued() as body if prefix == TOKENS:
             return TokenState(
                 principal=body.principal, digest=body.digest, issued_at=event.header.time, expires_at=body.expires_at
             )

@@ -1,4 +1,4 @@
-"""One event is one line: a DSSE envelope with one encoding and one signature.
+"""Signs, verifies and parses events. Each is one line: a DSSE envelope with one encoding and one signature.
 
 Nothing in a payload is looked at before its signature is checked. `read_admitted` is the one way around
 that check, for lines that already passed it on their way into our own log.
@@ -38,7 +38,7 @@ MAX_BATCH_BYTES = 8 << 20
 
 FindKey = Callable[[str], str | None]
 
-_MEASURED = b'"type":"measurements.projected"'
+_MEASUREMENTS_TYPE = b'"type":"measurements.projected"'
 _OPENING = b'{"payload":"'
 _AFTER_PAYLOAD = re.compile(
     rb'","payloadType":"([\w./+-]{1,100})",'
@@ -53,6 +53,8 @@ _BODY_TYPES = {
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """A signed event, with its exact `line` and its parsed header and body."""
+
     line: bytes
     hash: str
     header: Header
@@ -65,12 +67,13 @@ class Event:
 
 
 def signed_bytes(payload_type: str, payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+    """Returns the bytes that a signature covers, which are DSSE's pre-authentication encoding."""
     kind = payload_type.encode()
     return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
 
 
 def wrap(signer: Signer, payload: bytes, payload_type: str = PAYLOAD_TYPE) -> bytes:
+    """Signs a payload, and returns its envelope as one line."""
     signature = signer.sign(signed_bytes(payload_type, payload))
     return b'{"payload":"%b","payloadType":"%b","signatures":[{"keyid":"%b","sig":"%b"}]}' % (
         b64encode(payload),
@@ -91,6 +94,7 @@ class Author:
     workflow: str | None = None
 
     def sign(self, body: Body, after: StreamHead | None, time: str) -> Event:
+        """Returns the signed event that follows the head `after`, or starts the stream if that is None."""
         header = Payload(
             team=self.team,
             stream=self.stream,
@@ -109,7 +113,7 @@ class Author:
 
 
 class Envelope(NamedTuple):
-    """A line taken apart. Believe nothing in it before `verified`."""
+    """The parts of a line. None of them can be trusted until `verify_signature` has passed."""
 
     line: bytes
     payload: bytes
@@ -121,8 +125,9 @@ class Envelope(NamedTuple):
 
 def _base64(text: bytes) -> bytes:
     try:
-        # Strict as it is, it lets the last group have spare bits.
-        if b64encode(data := b64decode(text, validate=True)) == text:
+        data = b64decode(text, validate=True)
+        # Even strict decoding lets the last group have spare bits.
+        if b64encode(data) == text:
             return data
     except binascii.Error:
         pass
@@ -130,29 +135,35 @@ def _base64(text: bytes) -> bytes:
 
 
 def unwrap(line: bytes) -> Envelope:
+    """Splits a line into its parts, without checking its signature."""
     if len(line) > MAX_LINE_BYTES:
         raise RefusedError("too_large", f"an event may have {MAX_LINE_BYTES:,} bytes")
     end = line.find(b'"', len(_OPENING))
-    if not (line.startswith(_OPENING) and (parts := _AFTER_PAYLOAD.fullmatch(line, max(end, 0)))):
+    parts = _AFTER_PAYLOAD.fullmatch(line, max(end, 0))
+    if not (line.startswith(_OPENING) and parts):
         hint = "; its line ending was changed to CRLF" if line.endswith(b"\r") else ""
         raise RefusedError("malformed", f"not a canonical DSSE envelope with one signature{hint}")
-    payload, kind = _base64(line[len(_OPENING) : end]), parts[1].decode()
+    payload = _base64(line[len(_OPENING) : end])
+    kind = parts[1].decode()
     return Envelope(line, payload, kind, parts[2].decode(), _base64(parts[3]), signed_bytes(kind, payload))
 
 
-class _Measured(Header):
+class _MeasurementsPayload(Header):
     type: Literal["measurements.projected"]
     data: MeasurementsProjected
 
 
-def _read_measured(payload: bytes, is_admitted: bool) -> _Measured | None:
-    """Most events are these, and are read in one step. None leaves it, and any refusal, to the general way.
+def _read_measurements(payload: bytes, is_admitted: bool) -> _MeasurementsPayload | None:
+    """Parses a `measurements.projected` event in one step, since most events are of that type.
 
-    It is written back in its shortest form, with no field added. So a payload of that length repeats no key.
+    It returns None to leave the payload, and any refusal, to the general parser. The model is written back in its
+    shortest form with no field added, so a payload of that same length repeats no key.
     """
-    if _MEASURED in payload[-200:]:
+    if _MEASUREMENTS_TYPE in payload[-200:]:
         try:
-            read: _Measured = _Measured.__pydantic_validator__.validate_json(payload, by_name=False)
+            read: _MeasurementsPayload = _MeasurementsPayload.__pydantic_validator__.validate_json(
+                payload, by_name=False
+            )
         except ValidationError:
             return None
         is_known = (read.type, read.version) in _BODY_TYPES
@@ -162,7 +173,7 @@ def _read_measured(payload: bytes, is_admitted: bool) -> _Measured | None:
 
 
 def _read(envelope: Envelope, is_admitted: bool = False) -> Event:
-    if measured := _read_measured(envelope.payload, is_admitted):
+    if measured := _read_measurements(envelope.payload, is_admitted):
         return Event(envelope.line, digest(envelope.signed), measured, measured.data)
     header = read_document(Payload, parse_compact(envelope.payload))
     if (model := _BODY_TYPES.get((header.type, header.version))) is None:
@@ -174,8 +185,11 @@ def _read(envelope: Envelope, is_admitted: bool = False) -> Event:
     return Event(envelope.line, digest(envelope.signed), header, read_document(model, header.data))
 
 
-def verified(envelope: Envelope, find_key: FindKey, good_under: str | None = None) -> Envelope:
-    """Against the key that `find_key` gives for its id. `good_under` is a key that it has been found to match."""
+def verify_signature(envelope: Envelope, find_key: FindKey, good_under: str | None = None) -> Envelope:
+    """Checks an envelope's signature against the key that `find_key` gives for its id, and returns the envelope.
+
+    `good_under` is a public key that the signature is already known to match, which saves checking it again.
+    """
     if (public_key := find_key(envelope.key_id)) is None:
         raise RefusedError("unknown_key", f"signed by {envelope.key_id}, which is not a trusted key")
     if public_key != good_under and not is_signed_by(public_key, envelope.signed, envelope.signature):
@@ -184,22 +198,25 @@ def verified(envelope: Envelope, find_key: FindKey, good_under: str | None = Non
 
 
 def authenticate(line: bytes | Envelope, find_key: FindKey, good_under: str | None = None) -> Event:
-    envelope = verified(unwrap(line) if isinstance(line, bytes) else line, find_key, good_under)
+    """Verifies a line's signature and then parses it, or raises `RefusedError`."""
+    envelope = verify_signature(unwrap(line) if isinstance(line, bytes) else line, find_key, good_under)
     if envelope.payload_type != PAYLOAD_TYPE:
         raise RefusedError("unsupported_protocol", f"{envelope.payload_type} needs a newer evalledger")
-    if (event := _read(envelope)).header.signer != envelope.key_id:
+    event = _read(envelope)
+    if event.header.signer != envelope.key_id:
         raise RefusedError("malformed", "the payload's signer is not the key that signed it")
     return event
 
 
 def read_admitted(line: bytes) -> Event:
+    """Parses a line from our own log, whose signature was checked when it was admitted."""
     return _read(unwrap(line), is_admitted=True)
 
 
-# For each line, in order, what `authenticate` takes beside `find_key`.
+# Checks signatures in advance. For each line, in order, it yields the `line` and `good_under` for `authenticate`.
 Ahead = Callable[[Iterable[bytes], FindKey], Generator[tuple[bytes | Envelope, str | None], None, None]]
 
 
 def unchecked(lines: Iterable[bytes], find_key: FindKey) -> Generator[tuple[bytes | Envelope, str | None], None, None]:
-    """The `Ahead` that leaves every signature to `authenticate`."""
+    """Checks no signature in advance, and so leaves them all to `authenticate`."""
     return ((line, None) for line in lines)

@@ -1,4 +1,4 @@
-"""The order of one execution's events.
+"""The order of the events of one execution, which is one evaluator grading one row.
 
     (call.started  call.finished)*  enrichment.published?  execution.ended
 
@@ -26,7 +26,7 @@ MAX_CALLS = 100
 
 
 class Step(Document):
-    """Where an execution stands, which is all that a host needs to take it over. `outcome` is its last call's."""
+    """The progress of one execution, which is all that a host needs to take it over. `outcome` is its last call's."""
 
     calls: int = 0
     reserved_usd: str | None = None
@@ -42,7 +42,7 @@ class Step(Document):
         return self.calls > 0 and self.outcome is None
 
     def state(self, is_validator: bool) -> ExecutionState:
-        """Of one that has not ended."""
+        """Returns the state to show for an execution that has not ended."""
         if not self.calls:
             return "pending"
         return "waiting" if is_validator and self.result and not self.published else "running"
@@ -68,7 +68,8 @@ def _finish(step: Step, body: PaidCallFinished, plan: PassPlanned, time: str) ->
 
 
 def _end(step: Step, body: ExecutionEnded, plan: PassPlanned) -> dict[str, Any]:
-    stage, has_judged = plan.stages[body.stage], body.state not in ("errored", "cancelled")
+    stage = plan.stages[body.stage]
+    has_judged = body.state not in ("errored", "cancelled")
     require(not step.is_calling, "the execution's call has not finished")
     require(
         not body.carried or bool(plan.carried_from and has_judged and not step.calls), "this cannot be carried over"
@@ -86,7 +87,10 @@ def _end(step: Step, body: ExecutionEnded, plan: PassPlanned) -> dict[str, Any]:
 
 
 def evolve(steps: list[Step], body: ExecutionBody, plan: PassPlanned, time: str) -> Step:
-    """`steps` are those of the event's row, one for each stage."""
+    """Returns an execution's progress after an event, or refuses the event.
+
+    `steps` are the executions of the event's row, one for each stage.
+    """
     step, stage = steps[body.stage], plan.stages[body.stage]
     require(not step.ended, "the execution has ended")
     gives_up = isinstance(body, ExecutionEnded) and body.state in ("errored", "cancelled")

@@ -1,4 +1,4 @@
-"""Which keys may sign for a team: the state of the stream `control/keys`. No key ever has two jobs."""
+"""Tracks which keys may sign for a team, as the state of the stream `control/keys`. No key ever has two roles."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -20,13 +20,15 @@ _RANK: dict[HostScope, int] = {"developer": 0, "ci": 1, "managed": 2}
 
 
 class Key(NamedTuple):
+    """Any of a team's public keys, with its role and status."""
+
     public_key: str
     role: KeyRole
     status: KeyStatus
 
 
 class Host(Document):
-    """`scope` is None for a bare public key, whose enrolment the verifier has not seen."""
+    """A host's enrolled key. `scope` is None for a bare public key, whose enrolment the verifier has not seen."""
 
     public_key: str
     scope: HostScope | None
@@ -35,12 +37,18 @@ class Host(Document):
     enrolled_at: str | None = None
 
     def may_claim(self, scope: HostScope) -> bool:
-        """A host that is offline cannot know its scope, so claiming a lower one is allowed."""
+        """Returns whether the host may sign with this scope. An offline host cannot know its own, so a lower one is
+        allowed.
+        """
         return self.scope is None or _RANK[scope] <= _RANK[self.scope]
 
 
-class Replaced(Document):
-    """A key that handed over is retired. Recovery revokes every earlier key of its role: any may be stolen."""
+class RotatedKey(Document):
+    """A control or log key that was rotated out.
+
+    A key that signed its own rotation is retired. Recovery revokes every earlier key of the role, since any may be
+    stolen.
+    """
 
     public_key: str
     role: RotatingKey
@@ -48,15 +56,18 @@ class Replaced(Document):
 
 
 class Keyring(Document):
+    """All the keys that a team has or had. `hosts` and `replaced` are by key id."""
+
     origin: str | None = None
     control_key: str | None = None
     log_key: str | None = None
     recovery_key: str | None = None
     hosts: dict[str, Host] = Field(default={})
-    replaced: dict[str, Replaced] = Field(default={})
+    replaced: dict[str, RotatedKey] = Field(default={})
 
     @classmethod
     def of_hosts(cls, public_keys: Sequence[str], scope: HostScope | None) -> "Keyring":
+        """Returns a keyring that trusts just these host keys."""
         return cls(hosts={key_id(key): Host(public_key=key, scope=scope) for key in public_keys})
 
     @classmethod
@@ -68,6 +79,7 @@ class Keyring(Document):
         return cls(control_key=body.control_key)
 
     def key(self, signer: str) -> Key | None:
+        """Returns the key with this id, whatever its role or status."""
         if host := self.hosts.get(signer):
             return Key(host.public_key, "host", host.status)
         if former := self.replaced.get(signer):
@@ -80,25 +92,30 @@ class Keyring(Document):
         return next((key for key in in_use if key.public_key and key_id(key.public_key) == signer), None)
 
     def find(self, signer: str) -> str | None:
-        return key.public_key if (key := self.hosts.get(signer) or self.key(signer)) else None
+        """Returns the public key with this id, whatever its role or status."""
+        key = self.hosts.get(signer) or self.key(signer)
+        return key.public_key if key else None
 
     def enrolled(self, host: str, team: str) -> Host:
+        """Returns an enrolled host, or raises with advice on enrolling it."""
         if (found := self.hosts.get(host)) is None:
             advice = "if that is the team, run `evalledger host enrol`"
             raise NotAuthorisedError("unknown_key", f"{host} is not enrolled in team {team}; {advice}")
         return found
 
     def checkpoint_keys(self) -> list[str]:
-        """The log keys whose checkpoints still count."""
+        """Returns the log keys whose checkpoints still count."""
         retired = [key.public_key for key in self.replaced.values() if (key.role, key.status) == ("log", "retired")]
         return [self.log_key, *retired] if self.log_key else []
 
     def distrusts(self, signer: str, index: int) -> bool:
+        """Returns whether a revocation covers what this host signed at this index of the log."""
         host = self.hosts.get(signer)
         return host is not None and host.distrusted_from is not None and index >= host.distrusted_from
 
 
 def check_active(signer: str, status: KeyStatus) -> None:
+    """Raises unless the key is still allowed to sign."""
     if status != "active":
         raise NotAuthorisedError("key_inactive", f"{signer} is {status}, and signs nothing more")
 
@@ -108,7 +125,8 @@ def _refuse(message: str) -> RefusedError:
 
 
 def _new_id(keyring: Keyring, public_key: str) -> str:
-    if keyring.key(new := key_id(public_key)):
+    new = key_id(public_key)
+    if keyring.key(new):
         raise _refuse(f"{new} is already one of this team's keys")
     return new
 
@@ -135,9 +153,10 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
             return _with_host(keyring, body.host, status="revoked", distrusted_from=body.distrusted_from)
         case KeyRotated():
             _new_id(keyring, body.public_key)
-            outgoing = getattr(keyring, field := f"{body.role}_key")
+            field = f"{body.role}_key"
+            outgoing = getattr(keyring, field)
             replaced = keyring.replaced | {
-                key_id(outgoing): Replaced(public_key=outgoing, role=body.role, status="retired")
+                key_id(outgoing): RotatedKey(public_key=outgoing, role=body.role, status="retired")
             }
             if event.header.signer != key_id(outgoing):
                 replaced |= {
@@ -150,4 +169,5 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
 
 
 def evolve(keyring: Keyring, event: Event) -> Keyring:
+    """Returns the keyring after an event, or refuses the event."""
     return keyring.model_copy(update=_changes(keyring, event))

@@ -12,13 +12,13 @@ _OPENSSH_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
 
 
 def key_id(public_key: str) -> str:
-    """The fingerprint that `ssh-keygen -l` prints for this base64 public key."""
+    """Returns a base64 public key's id, which is the fingerprint that `ssh-keygen -l` prints."""
     fingerprint = hashlib.sha256(_OPENSSH_PREFIX + b64decode(public_key)).digest()
     return "SHA256:" + b64encode(fingerprint).decode().rstrip("=")
 
 
 def is_sound(public_key: str) -> bool:
-    """Under a key of small order, some libraries accept a signature that anyone can make."""
+    """Returns whether a public key is a valid point. Under a weak key, some libraries accept a forged signature."""
     return crypto_core_ed25519_is_valid_point(b64decode(public_key))
 
 
@@ -36,6 +36,8 @@ def is_signed_by(public_key: str, message: bytes, signature: bytes) -> bool:
 
 
 class Signer:
+    """An Ed25519 private key, with its public key and id."""
+
     def __init__(self, seed: bytes) -> None:
         self._key = SigningKey(seed)
         self.public_key = b64encode(bytes(self._key.verify_key)).decode()

@@ -1,4 +1,4 @@
-"""The order of a run's events, as a table. Nothing is repaired, reordered or reinterpreted.
+"""The order of a run's events, as a table. An event out of order is refused, never repaired.
 
 The state has a fixed size, so checking an event costs the same however long its stream is. That is why
 rows must ascend by key: the last key is enough to refuse a second result for any of them.
@@ -44,13 +44,15 @@ def run_control_stream(run: str) -> str:
 
 
 def control_stream(stream: str) -> str:
+    """Returns the stream in which the control plane records its events about a host's stream."""
     return f"control/{stream}"
 
 
 class RunState(Document):
-    """`host` is None while a requested run waits for its first worker.
+    """What is needed to check a run's next event.
 
-    `is_grading` holds while the pass that its workflow pins is open. `open_work` counts later passes and decisions.
+    `host` is None while a requested run waits for its first worker. `is_grading` holds while the grading pass that its
+    workflow pins is open. `open_work` counts the later grading passes and decisions that are open.
     """
 
     host: str | None
@@ -84,6 +86,7 @@ Changes = dict[str, Any]
 
 
 def require(condition: bool, message: str) -> None:
+    """Refuses the event as an illegal transition unless the condition holds."""
     if not condition:
         raise RefusedError("illegal_transition", message)
 
@@ -114,7 +117,7 @@ def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
     return {"has_result": state.has_result or body.kind == "result"}
 
 
-def _witness(state: RunState, body: CallFinished | RunnerAnswered | EvidenceLinked) -> Changes:
+def _record_in_attempt(state: RunState, body: CallFinished | RunnerAnswered | EvidenceLinked) -> Changes:
     assert state.opened
     require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
     require(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
@@ -141,7 +144,7 @@ def _accept(state: RunState, body: ResultAccepted) -> Changes:
 
 
 def case_digests(row: Row) -> str:
-    """Rows are recorded in the order of this, then of their twin and trial."""
+    """Returns the key that rows are sorted by, before their twin and trial."""
     return row.case + row.variant + row.definition
 
 
@@ -163,15 +166,15 @@ def _to(phase: Phase) -> Callable[[RunState, Body], Changes]:
     return lambda state, body: {"phase": phase}
 
 
-TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
+TRANSITIONS: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
     ("new", RunRequested): _request,
     ("new", BaselineChosen): lambda state, body: {"baseline": body.baseline},
     ("new", WorkflowValidated): _validate,
     ("validated", AttemptStarted): _start,
     ("attempting", ArtifactCommitted): _commit,
-    ("attempting", CallFinished): _witness,
-    ("attempting", RunnerAnswered): _witness,
-    ("attempting", EvidenceLinked): _witness,
+    ("attempting", CallFinished): _record_in_attempt,
+    ("attempting", RunnerAnswered): _record_in_attempt,
+    ("attempting", EvidenceLinked): _record_in_attempt,
     ("attempting", AttemptEnded): _end,  # to succeeded or stopped
     ("succeeded", ResultAccepted): _accept,  # to measuring, or measured if it has no rows
     ("stopped", AttemptStarted): _start,
@@ -184,7 +187,7 @@ TABLE: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] = {
 
 
 def evolve(state: RunState, body: Body) -> RunState:
-    """The state after one more event of the run's own stream, or of its control stream."""
+    """Returns a run's state after an event of its own stream or its control stream, or refuses the event."""
     if isinstance(body, RunErased):
         require(state.closed and not state.erased, "only a closed run is erased, and only once")
         require(not state.open_work, "a pass or a decision of the run is open")
@@ -198,6 +201,6 @@ def evolve(state: RunState, body: Body) -> RunState:
     if isinstance(body, RunAbandoned):
         return state.model_copy(update={"phase": "abandoned"})
     require(not state.is_grading, "the run's first pass has not completed")
-    if (step := TABLE.get((state.phase, type(body)))) is None:
+    if (step := TRANSITIONS.get((state.phase, type(body)))) is None:
         raise RefusedError("illegal_transition", f"{body.TYPE} is out of place: the run is {state.phase}")
     return state.model_copy(update=step(state, body))

@@ -1,4 +1,7 @@
-"""A team's evaluators, its settings and its funds, and the permit that a paid call needs from them."""
+"""A team's grading settings and funds, and the checks that a paid call must pass against them.
+
+Each `why_` function returns a key of `REMEDIES`, or None if it finds nothing wrong.
+"""
 
 from decimal import Decimal
 from typing import Any
@@ -49,11 +52,12 @@ def evaluator_stream(evaluator_id: str, version: int) -> str:
 
 
 def remedy(code: str, evaluator: EvaluatorVersion) -> str:
+    """Returns advice on mending a refusal of this evaluator's call."""
     return REMEDIES[code].format(resource=evaluator.resource)
 
 
 def why_unusable(settings: Settings, resource: str) -> str | None:
-    """What a server says of its own tool counts for nothing."""
+    """Checks that a tool or model is registered and allowed. What a server says of its own tool is ignored."""
     if (tool := settings.tools.get(resource)) is None:
         return None if resource in settings.models else "not_registered"
     if tool.classification not in ("data", "decision"):
@@ -62,21 +66,24 @@ def why_unusable(settings: Settings, resource: str) -> str | None:
 
 
 def why_unauthorised(settings: Settings, resource: str) -> str | None:
+    """Checks that a resource is usable, is in the team's execution identity, and is not denied."""
     refusal = why_unusable(settings, resource) or (None if resource in settings.identity else "not_in_identity")
     return refusal or ("tool_denied" if resource in settings.denied else None)
 
 
 def why_drifted(settings: Settings, evaluator: EvaluatorVersion) -> str | None:
+    """Checks that the registered tool has the schema that the evaluator pins."""
     tool = settings.tools.get(evaluator.resource or "")
     return "schema_drift" if tool and tool.schema_hash != evaluator.schema_hash else None
 
 
 def why_uncaptured(settings: Settings, evaluator: EvaluatorVersion) -> str | None:
+    """Checks that calls are captured in full, if the evaluator is a tool validator."""
     return "capture_not_full" if evaluator.kind == "tool_validator" and settings.execution_capture != "full" else None
 
 
 def why_unfunded(funds: Funds, reserved: str | None) -> str | None:
-    """A call that is known to be free needs no funds. One with no price needs some to be left."""
+    """Checks that the funds cover a call. A free call needs none, and one with no price needs some to be left."""
     if funds.limit_usd is None or (reserved is not None and not Decimal(reserved)):
         return None
     if reserved is None and not funds.allow_unpriced:
@@ -88,19 +95,25 @@ def why_unfunded(funds: Funds, reserved: str | None) -> str | None:
 def check_permit(
     settings: Settings, head: int, funds: Funds, evaluator: EvaluatorVersion, call: PaidCallStarted
 ) -> None:
-    """`head` is that of the settings' stream. A host that read older ones may have missed a rule or a fee."""
+    """Raises unless the team's settings and funds permit this call.
+
+    `head` is the length of the settings' stream. A host that read older settings may have missed a rule or a fee.
+    """
     refusal = why_unauthorised(settings, call.resource) or why_drifted(settings, evaluator)
-    if not (refusal := refusal or why_uncaptured(settings, evaluator)):
+    refusal = refusal or why_uncaptured(settings, evaluator)
+    if not refusal:
         if call.settings != head:
             raise RefusedError("settings_changed", "the team's settings have changed since the host read them")
-        if (tool := settings.tools.get(call.resource)) and tool.fee_usd != call.reserved_usd:
+        tool = settings.tools.get(call.resource)
+        if tool and tool.fee_usd != call.reserved_usd:
             raise RefusedError("illegal_transition", "the call does not reserve the tool's fee")
-    if refusal := refusal or why_unfunded(funds, call.reserved_usd):
+        refusal = why_unfunded(funds, call.reserved_usd)
+    if refusal:
         raise RefusedError(refusal, remedy(refusal, evaluator))
 
 
 def funds_after(funds: Funds, body: Body) -> Funds:
-    """A call whose cost stays unknown keeps what it reserved."""
+    """Returns the team's funds after a call's event. A call whose cost stays unknown keeps what it reserved."""
     match body:
         case PaidCallStarted(reserved_usd=str(added)):
             removed = None
@@ -114,6 +127,7 @@ def funds_after(funds: Funds, body: Body) -> Funds:
 
 
 def settings_after(settings: Settings, event: Event) -> Settings:
+    """Returns the team's settings after an event, or refuses the event."""
     changes: dict[str, Any]
     match body := event.body:
         case ConfigRecorded():

@@ -1,7 +1,7 @@
-"""The lifecycle of a pass, and of a later decision.
+"""The order of the events of work, which is a grading pass or a decision that is requested after the run is sealed.
 
-Executions interleave. A pass's state holds only the rows that have been reached and are not finished, of which there
-may be only so many, so checking an event costs the same however long the pass is.
+Executions interleave. A grading pass's state holds only the rows that have been reached and are not finished, up to a
+limit, so checking an event costs the same however long the grading pass is.
 """
 
 from collections.abc import Sequence
@@ -41,22 +41,29 @@ _MAX_ERROR_CODES = 32
 
 
 def work_stream(stream: str) -> str | None:
-    """The pass or decision that a stream is, or is the control stream of."""
+    """Returns the host's stream of the work that this stream belongs to, or None if it belongs to no work."""
     own = stream.removeprefix("control/")
     return own if own.startswith((PASSES, DECISIONS)) else None
 
 
 def pinned_pass(run: str) -> str:
-    """Known from the run, so that a host that takes the run over finds it."""
+    """Returns the stream of the grading pass that a run's workflow pins.
+
+    It is derived from the run's id, so that a host that takes the run over finds it.
+    """
     return PASSES + digest(run.encode())[-32:]
 
 
 def id_of(stream: str) -> str:
+    """Returns the last part of a stream's name, which is the id of its run, grading pass or decision."""
     return stream.rpartition("/")[2]
 
 
 class Work(Document):
-    """A pass that a workflow pins is not `requested`, and goes with its run's host."""
+    """The state that grading passes and later decisions share.
+
+    A grading pass that a workflow pins is not `requested`, and belongs to its run's host.
+    """
 
     run: str
     workflow: str
@@ -74,6 +81,8 @@ class Work(Document):
 
 
 class DecisionState(Work):
+    """The state of a decision that was requested after its run was sealed. `gate` is its verdict, once made."""
+
     policy: str
     pass_id: str | None
     baseline: str | None
@@ -81,6 +90,8 @@ class DecisionState(Work):
 
 
 class StageTotals(Document):
+    """The counts of one stage's executions, by how they ended and by error code, and their cost."""
+
     ended: dict[str, int] = Field(default={})
     errors: dict[str, int] = Field(default={})
     passed: int = 0
@@ -88,7 +99,10 @@ class StageTotals(Document):
 
 
 class PassState(Work):
-    """Rows go by their place in the pass. Those before `reached` are finished, unless they are `open`."""
+    """The state of a grading pass.
+
+    Rows go by their position in it. Those before `reached` are finished, unless they are in `open`.
+    """
 
     plan: PassPlanned
     totals: list[StageTotals]
@@ -97,7 +111,7 @@ class PassState(Work):
 
 
 def baseline_in(inputs: Sequence[StreamHead], run: str | None) -> str | None:
-    """Of a decision's inputs."""
+    """Returns the id of the baseline run among a decision's inputs, if there is one."""
     return next(
         (id_of(head.stream) for head in inputs if head.stream.startswith(RUNS) and id_of(head.stream) != run), None
     )
@@ -152,7 +166,8 @@ def _check_plan(plan: PassPlanned) -> None:
 
 def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[StageTotals]:
     require(body.stage < len(state.totals), "the plan has no such stage")
-    totals, before = list(state.totals), state.totals[body.stage]
+    totals = list(state.totals)
+    before = totals[body.stage]
     changes: dict[str, Any] = {"spend": before.spend.after(body)}
     if isinstance(body, ExecutionEnded):
         changes["ended"] = before.ended | {body.state: before.ended.get(body.state, 0) + 1}
@@ -165,7 +180,8 @@ def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[
 
 
 def _execute(state: PassState, body: ExecutionBody, time: str) -> dict[str, Any]:
-    plan, totals = state.plan, _totals_after(state, body)
+    plan = state.plan
+    totals = _totals_after(state, body)
     require(body.row in plan.sample if plan.sample else body.row < plan.rows, "the pass has no such row")
     place = plan.sample.index(body.row) if plan.sample else body.row
     require(len(state.open) + place - state.reached < MAX_OPEN_ROWS, "too many rows are open at once")
@@ -214,5 +230,5 @@ def _changes(state: Work, event: Event) -> dict[str, Any]:
 
 
 def evolve(state: Work | None, event: Event) -> Work:
-    """The state after one more event of the work's own stream, or of its control stream."""
+    """Returns the work's state after an event of its own stream or its control stream, or refuses the event."""
     return _begin(event) if state is None else state.model_copy(update=_changes(state, event))

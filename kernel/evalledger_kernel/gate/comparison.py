@@ -130,7 +130,7 @@ def comparison_policy(own: Policy, asked: Policy | None, score: str | None, scor
         return given
     rules = given.rules if given else []
     unruled = [one for one in scores if not (given and one in given.compared_scores)]
-    return given or own.model_copy(
+    return (given or own).model_copy(
         update={"rules": [*rules, *(Rule(regressions=Regressions(max=0, score=one)) for one in unruled)]}
     )
 

@@ -1,1 +1,1 @@
-"""Who may change a gate, in which order, and which decisions count under it."""
+"""Governance: who may change a gate, in which order, and which decisions allow a release under it."""

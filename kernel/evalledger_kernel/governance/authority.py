@@ -1,4 +1,7 @@
-"""Whether a decision is authoritative. The server and the auditor share it."""
+"""Checks whether a decision is authoritative, which means made exactly as its governed gate requires.
+
+Any other decision is advisory. The server and the auditor share this check.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +23,7 @@ WORDS = {
     "suite_not_active": "its suite was not the gate's active one",
     "subject_not_approved": "its subject's `command` or `url` was not the approved one",
     "baseline_not_promoted": "its baseline was not the promoted one",
-    "plan_not_followed": "its pass did not follow the suite's plan",
+    "plan_not_followed": "its grading pass did not follow the suite's plan",
     "labels_not_current": "it did not read the newest labels",
     "provenance_not_allowed": "the run was not executed in a sandbox by a managed host",
 }
@@ -28,7 +31,7 @@ WORDS = {
 
 @dataclass(frozen=True)
 class Decided:
-    """`plan` is that of the pass which it read."""
+    """An admitted decision, with its run, policy and workflow. `plan` is that of the grading pass which it read."""
 
     stream: str
     position: int
@@ -48,7 +51,7 @@ class Decided:
         return passes_in(self.body.inputs)
 
     def is_of_baseline(self, gate: GateState | None) -> bool:
-        """The gate's own baseline has nothing to be compared with."""
+        """Returns whether this decision is about the gate's own baseline, which has nothing to be compared with."""
         own = (self.facts.run, self.passes.get(self.facts.run))
         return bool(gate and gate.baseline and own == (gate.baseline.run, gate.baseline.pass_id))
 
@@ -58,7 +61,7 @@ class Decided:
         return [head for head in self.body.inputs if head.stream not in own] == list(heads)
 
     def has_read_all_labels(self, count: Callable[[str], int]) -> bool:
-        """`count` gives the length of a stream."""
+        """Returns whether the decision read every label that its policy needs. `count` gives the length of a stream."""
         read = {head.stream: head.seq for head in self.body.inputs}
         streams = [LABELS + run for run in (self.facts.run, self.baseline) if run and self.policy.reads_labels]
         return all(read.get(stream, 0) == count(stream) for stream in streams)
@@ -68,7 +71,7 @@ class Decided:
 FindWorkflow = Callable[[str], PinnedWorkflow]
 
 
-def asks_approved_subject(decided: Decided, gate: GateState, find_workflow: FindWorkflow) -> bool:
+def uses_approved_subject(decided: Decided, gate: GateState, find_workflow: FindWorkflow) -> bool:
     """Says whether the run reached its subject by the command or URL that came with the gate's active suite."""
     return (
         gate.workflow is None
@@ -77,6 +80,9 @@ def asks_approved_subject(decided: Decided, gate: GateState, find_workflow: Find
 
 
 def _follows_plan(decided: Decided) -> bool:
+    """Returns whether the grading pass followed the suite's plan. If there was none, a graded suite must not have
+    passed.
+    """
     try:
         if decided.plan:
             decided.workflow.check_plan(decided.plan.model_copy(update={"carried_from": None}))
@@ -86,26 +92,33 @@ def _follows_plan(decided: Decided) -> bool:
 
 
 def _has_provenance(decided: Decided) -> bool:
-    """A `provenance` rule replaces only the defaults that it speaks of."""
-    rules, attempt = [rule.provenance for rule in decided.policy.rules if rule.provenance], decided.facts.started
+    """Returns whether the run was made where the gate requires: by default, in a sandbox by a managed host.
+
+    A `provenance` rule replaces only the defaults that it mentions.
+    """
+    attempt = decided.facts.started
+    if attempt is None:
+        return False
+    rules = [rule.provenance for rule in decided.policy.rules if rule.provenance]
     origin = next((rule.origin for rule in rules if rule.origin), "executed")
     hosts = next((rule.hosts for rule in rules if rule.hosts), ["managed"])
-    is_confined = attempt is not None and (attempt.isolation == "sandbox" or origin == "imported")
-    return decided.facts.opened.origin == origin and is_confined and attempt is not None and attempt.host_scope in hosts
+    is_confined = attempt.isolation == "sandbox" or origin == "imported"
+    return decided.facts.opened.origin == origin and is_confined and attempt.host_scope in hosts
 
 
 def _doubts(
     decided: Decided, gate: GateState, count: Callable[[str], int], find_workflow: FindWorkflow
 ) -> Iterator[str]:
+    """Yields the code of each requirement of the gate that the decision does not meet."""
     promoted = (gate.baseline.run, gate.baseline.pass_id) if gate.baseline else (None, None)
     read = (decided.baseline, decided.passes.get(decided.baseline or ""))
-    holds = {
+    requirements = {
         "policy_not_active": decided.body.policy == gate.policy,
         "suite_not_active": decided.facts.opened.suite == gate.suite,
-        # Earlier decisions keep the standing that they had. `check` holds them to the approved subject all the same.
+        # Earlier decisions stay authoritative, though `check` still requires the approved subject of them.
         "subject_not_approved": decided.body.method < VARIANT_METHOD
         or decided.facts.opened.suite != gate.suite
-        or asks_approved_subject(decided, gate, find_workflow),
+        or uses_approved_subject(decided, gate, find_workflow),
         "baseline_not_promoted": read == promoted
         or not decided.policy.reads_baseline
         or (decided.baseline is None and decided.is_of_baseline(gate)),
@@ -113,13 +126,16 @@ def _doubts(
         "labels_not_current": decided.has_read_all_labels(count),
         "provenance_not_allowed": _has_provenance(decided),
     }
-    return (doubt for doubt, is_so in holds.items() if not is_so)
+    return (doubt for doubt, is_met in requirements.items() if not is_met)
 
 
 def standing_of(
     decided: Decided, gate: GateState | None, count: Callable[[str], int], find_workflow: FindWorkflow
 ) -> Standing:
-    """`gate` and `count` are as they were when the decision was admitted."""
+    """Returns whether a decision is authoritative, and why not.
+
+    `gate` and `count` are as they were when the decision was admitted.
+    """
     governed = gate is not None and gate.governed
     doubts = list(_doubts(decided, gate, count, find_workflow)) if gate and governed else []
     return Standing(

@@ -12,13 +12,17 @@ SCORES = "control/score/"
 
 
 class GateState(GateStatus):
-    """`changes` counts its activations and revocations. `workflow` is a version that has the last active suite."""
+    """The state of a gate's stream.
+
+    `changes` counts its activations and revocations. `workflow` is a version that has the last active suite.
+    """
 
     workflow: str | None = None
     changes: int = 0
 
 
 def stream_named(start: str, name: str) -> str:
+    """Returns the stream of a gate or a score. Its name is hashed, since a stream's name allows few characters."""
     return start + key_of_name(name)[-32:]
 
 
@@ -27,8 +31,9 @@ def gate_stream(name: str) -> str:
 
 
 def gate_after(state: GateState | None, body: GateChanged | BaselinePromoted) -> GateState:
+    """Returns a gate's state after a proposal is activated or revoked, or a baseline is promoted."""
     if isinstance(body, BaselinePromoted):
-        return state or GateState(gate=body.gate).model_copy(update={"baseline": body.baseline})
+        return (state or GateState(gate=body.gate)).model_copy(update={"baseline": body.baseline})
     change = body.change
     state = state or GateState(gate=change.gate)
     parts = {name: part for name in ("policy", "suite", "baseline") if (part := getattr(change, name))}
@@ -82,6 +87,7 @@ class GateHistory:
         return self.now is not None and self.now.governed
 
     def before(self, position: int) -> GateState | None:
+        """Returns the gate's state just before this position in the log."""
         return next((state for at, state in reversed(self.states) if at < position), None)
 
     def promotions(self) -> Iterator[int]:
@@ -94,12 +100,15 @@ class GateHistory:
 
 
 def approves_suite_change(gate: GateState | None, suite: str, baseline: str | None) -> bool:
-    """Whether cases that the gate's own baseline has may be gone from, or edited in, a run of this suite."""
+    """Returns whether a run of this suite may lack or edit cases that the baseline has.
+
+    It may if the suite is the governed gate's active one, and the baseline is the gate's own, from another suite.
+    """
     promoted = gate.baseline if gate and gate.governed and gate.suite == suite else None
     return promoted is not None and promoted.run == baseline and promoted.suite != suite
 
 
 def is_stray(gate: str, gates: Iterable[GateStatus]) -> bool:
-    """Ungoverned, beside gates that are governed. Whoever writes a policy can make such a gate up."""
+    """Returns whether a gate is ungoverned while others are governed. Anyone can make up such a gate in a policy."""
     governed = [one.gate for one in gates if one.governed]
     return bool(governed) and gate not in governed

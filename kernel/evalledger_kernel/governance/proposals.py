@@ -1,4 +1,4 @@
-"""A proposal's lifecycle.
+"""The lifecycle of a proposal, which is how a governed gate's policy, suite or baseline is changed.
 
     proposed -> reviewed -> approved -> published -> active
 
@@ -30,7 +30,7 @@ from evalledger_schemas.releases import Approval, ProposalPhase
 PROPOSALS = "control/proposal/"
 GOVERNANCE = "control/governance"
 
-_FOLLOWS: dict[type[ProposalBody], tuple[ProposalPhase, ...]] = {
+_ALLOWED_PHASES: dict[type[ProposalBody], tuple[ProposalPhase, ...]] = {
     Proposed: ("proposed", "reviewed", "approved"),
     Reviewed: ("proposed", "reviewed", "approved"),
     Approved: ("reviewed", "approved"),
@@ -38,11 +38,14 @@ _FOLLOWS: dict[type[ProposalBody], tuple[ProposalPhase, ...]] = {
     Activated: ("published",),
     Revoked: ("proposed", "reviewed", "approved", "published", "active"),
 }
-_MOST_VOICES = 100
+_MAX_PARTIES = 100
 
 
 class ProposalState(Document):
-    """`authors` are the parties that made or edited it. `base` counts the changes that its gate had had by then."""
+    """The state of a proposal's stream.
+
+    `authors` are the parties that made or edited it. `base` is the number of changes that its gate had had by then.
+    """
 
     change: Change
     digest: str
@@ -67,7 +70,7 @@ def _propose(state: ProposalState | None, event: Event, body: Proposed, party: s
         change.policy or change.suite or change.baseline
     ):
         raise RefusedError("illegal_transition", "this is not a change with its digest")
-    if state and (state.change.gate != change.gate or len(state.authors) > _MOST_VOICES):
+    if state and (state.change.gate != change.gate or len(state.authors) > _MAX_PARTIES):
         raise RefusedError("out_of_order", "an edit stays with the same gate; make another proposal")
     by, made_at = (state.by, state.made_at) if state else (body.by, event.header.time)
     authors = sorted({party, *(state.authors if state else ())})
@@ -79,7 +82,7 @@ def _approve(state: ProposalState, body: Approved, party: str) -> dict[str, Any]
         raise NotAuthorisedError(
             "self_approval", "whoever made a proposal cannot approve it, nor can their agent or owner"
         )
-    others = [one for one in state.approvals if one.party != party][-_MOST_VOICES + 1 :]
+    others = [one for one in state.approvals if one.party != party][-_MAX_PARTIES + 1 :]
     approval = Approval(id=body.approval, by=body.by, party=party, expires_at=body.expires_at)
     return {"phase": "approved", "approvals": [*others, approval]}
 
@@ -98,13 +101,16 @@ def _publish(state: ProposalState, body: Published, rules: GovernanceRules, time
 def evolve(
     state: ProposalState | None, event: Event, actor: PrincipalState | None, rules: GovernanceRules, base: int
 ) -> ProposalState:
-    """`actor` is None for the operator. An agent and its owner are one party."""
+    """Returns a proposal's state after an event, or refuses the event.
+
+    `actor` is None for the operator. An agent and its owner are one party. `base` counts the gate's changes so far.
+    """
     body = event.body
     assert isinstance(body, ProposalBody)
     party = (actor and actor.owner) or body.by or "operator"
     if state and isinstance(body, Published) and state.published_as:
         raise RefusedError("approval_used", "the proposal's approvals have been used")
-    if state and state.phase not in _FOLLOWS[type(body)]:
+    if state and state.phase not in _ALLOWED_PHASES[type(body)]:
         raise RefusedError(
             "out_of_order", f"the proposal is {state.phase}; the steps are review, approve, publish, activate"
         )
@@ -116,7 +122,7 @@ def evolve(
         raise RefusedError("digest_mismatch", "that is not what the proposal now says; read it again")
     match body:
         case Reviewed():
-            reviewers = list(dict.fromkeys([*state.reviewed_by, body.by]))[-_MOST_VOICES:]
+            reviewers = list(dict.fromkeys([*state.reviewed_by, body.by]))[-_MAX_PARTIES:]
             return state.model_copy(
                 update={"phase": "approved" if state.approvals else "reviewed", "reviewed_by": reviewers}
             )

@@ -1,4 +1,4 @@
-"""Which of a subject's decisions stands, and whether it lets the subject ship or become the baseline.
+"""Rules on whether a subject may ship, be rolled back to or become the baseline, from its recorded decisions.
 
 `check`, `promote`, attestations and the console ask this module, and `audit` holds each promotion to it.
 """
@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from evalledger_kernel.gate.decide import INCOMPARABLE
 from evalledger_kernel.gate.words import explain
-from evalledger_kernel.governance.authority import WORDS, Decided, FindWorkflow, asks_approved_subject
+from evalledger_kernel.governance.authority import WORDS, Decided, FindWorkflow, uses_approved_subject
 from evalledger_kernel.governance.gates import GateHistory, GateState
 from evalledger_schemas.releases import Release, Standing, Tries
 from evalledger_schemas.views import GateView
 
-_BASELINE_TROUBLES = (*INCOMPARABLE, "baseline_tainted")
+_BASELINE_REASONS = (*INCOMPARABLE, "baseline_tainted")
 
 _PASSED = "its latest decision under this gate is a pass"
 _REFUSALS = {
@@ -27,7 +27,7 @@ _REFUSALS = {
     "baseline_revoked": "a baseline that it rests on has been revoked",
     "not_passed": "its latest decision is not a pass: {reasons}",
     "decision_pending": "it is being decided again; wait for that verdict",
-    "decision_outdated": "a label, another pass or a stricter gate method has come since its decision; "
+    "decision_outdated": "a label, another grading pass or a stricter gate method has come since its decision; "
     "run `evalledger gate`",
     "decision_superseded": "the gate's policy or baseline has changed since its decision; "
     "run `evalledger gate RUN --gate FILE` with the active policy",
@@ -45,7 +45,7 @@ _REFUSALS = {
 class Candidate:
     """A decision that a release might rest on.
 
-    `verdict` allows for revoked keys. It `is_current` if deciding again is not known to change it.
+    `verdict` allows for revoked keys. `is_current` returns true unless deciding again is known to change the decision.
     """
 
     decided: Decided
@@ -55,7 +55,11 @@ class Candidate:
 
 
 class Tried(NamedTuple):
-    """How often a subject was tried, and the gate: since its last promotion, and between the two around the run."""
+    """How many times a subject and its gate were tried.
+
+    `since` counts the gate's tries since its last promotion, and `around` those between the promotions before and after
+    the run.
+    """
 
     subject: Tries
     since: Tries
@@ -63,14 +67,14 @@ class Tried(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    """`refusal` is None if the subject may ship. `basis` is the decision that shows it."""
+    """The answer for a subject. `refusal` is None if it may ship. `basis` is the decision that shows why."""
 
     refusal: str | None
     basis: Candidate | None
 
 
 class Wanted(NamedTuple):
-    """What else the tested run must have had, by digest; and which `run` it must be, where no subject is pinned."""
+    """The suite and policy, by digest, that the tested run must have had; and which `run`, if no subject is pinned."""
 
     suite: str | None = None
     policy: str | None = None
@@ -83,6 +87,7 @@ def counts(standing: Standing, is_governed: bool) -> bool:
 
 
 def has_passed(decided: Decided, overlooked: Collection[str] = ()) -> bool:
+    """Returns whether a decision, as it was signed, has no reason but the `overlooked` ones."""
     return all(reason.code in overlooked for reason in decided.body.reasons)
 
 
@@ -91,7 +96,7 @@ def overlooked_in_promotion(gate: GateState | None, reset: bool) -> tuple[str, .
     if gate and gate.governed:
         return ()
     if reset:
-        return _BASELINE_TROUBLES
+        return _BASELINE_REASONS
     return () if gate and gate.baseline else ("baseline_missing",)
 
 
@@ -124,7 +129,7 @@ def _is_a_pass(candidate: Candidate, overlooked: Collection[str]) -> bool:
 
 @dataclass(frozen=True)
 class ReleaseRules:
-    """The rules of one gate. Each method takes that gate's decisions of one subject, newest first."""
+    """The release rules of one gate. Each method takes that gate's decisions of one subject, newest first."""
 
     gate: GateHistory
     find_workflow: FindWorkflow
@@ -138,7 +143,7 @@ class ReleaseRules:
         now = self.gate.now
         if now is None or not now.governed:
             return None
-        if decided.facts.opened.suite != now.suite or not asks_approved_subject(decided, now, self.find_workflow):
+        if decided.facts.opened.suite != now.suite or not uses_approved_subject(decided, now, self.find_workflow):
             return "suite_superseded"
         has_old_baseline = decided.position < self.gate.baseline_proposed_at and not _has_baseline_of(decided, now)
         return "decision_superseded" if decided.body.policy != now.policy or has_old_baseline else None
@@ -148,7 +153,7 @@ class ReleaseRules:
         if revoked := _why_revoked(decided, self.gate.now):
             return revoked
         if decided.is_of_baseline(self.gate.now):
-            overlooked = _BASELINE_TROUBLES
+            overlooked = _BASELINE_REASONS
         if not _is_a_pass(candidate, overlooked):
             return "not_passed"
         if decided.facts.awaited:
@@ -163,8 +168,8 @@ class ReleaseRules:
             return "too_many_gate_tries"
         return None
 
-    def _judge(self, found: Sequence[Candidate], runs: Sequence[str], overlooked: Collection[str]) -> Ruling:
-        """Requires a pass of the latest decision that counts, and of the newest run's.
+    def _rule_on(self, found: Sequence[Candidate], runs: Sequence[str], overlooked: Collection[str]) -> Ruling:
+        """Requires both the latest decision that counts, and that of the newest run, to have passed.
 
         The second keeps an old run that is decided again from hiding what a newer one showed.
         """
@@ -181,13 +186,13 @@ class ReleaseRules:
         return Ruling(self._why_tried_too_often(latest.decided), latest)
 
     def may_ship(self, found: Sequence[Candidate], runs: Sequence[str], wanted: Wanted) -> Ruling:
-        """Judges the subject's runs of the `wanted` suite, and then all its `runs`, which are newest first."""
-        whole = self._judge(found, runs, ())
+        """Rules on shipping a subject, by its runs of the `wanted` suite and then by all its `runs`, newest first."""
+        whole = self._rule_on(found, runs, ())
         same_suite = [one for one in found if wanted.suite in (None, one.decided.facts.opened.suite)]
         if found and not same_suite:
             return Ruling("suite_differs", whole.basis)
         same_suite = [one for one in same_suite if wanted.run in (None, one.decided.facts.run)]
-        ruling = whole if wanted.suite is None else self._judge(same_suite, runs, ())
+        ruling = whole if wanted.suite is None else self._rule_on(same_suite, runs, ())
         if ruling.refusal:
             return ruling
         assert ruling.basis
@@ -229,7 +234,7 @@ class ReleaseRules:
     def _is_entry_revoked(self, decided: Decided) -> bool:
         """Says whether the run's `command` or `url` came with a revoked proposal, and has not been approved again."""
         now = self.gate.now
-        if now and now.suite and asks_approved_subject(decided, now, self.find_workflow):
+        if now and now.suite and uses_approved_subject(decided, now, self.find_workflow):
             return False
         revoked = map(self.find_workflow, self.gate.revoked_workflows)
         tested = decided.workflow
@@ -240,13 +245,17 @@ class ReleaseRules:
     def may_promote(
         self, found: Sequence[Candidate], runs: Sequence[str], run: str, reset: bool, is_baseline_tainted: bool
     ) -> Ruling:
-        """Requires of the run, and of its subject, what shipping does. A governed baseline is never lowered."""
+        """Rules on making a run the baseline. The run, and its subject, must be fit to ship.
+
+        A governed gate's baseline is replaced only by a run that was compared with it, if the policy compares at all.
+        """
         now = self.gate.now
         overlooked = overlooked_in_promotion(now, reset)
-        ruling = self._judge([one for one in found if one.decided.facts.run == run], runs, overlooked)
+        ruling = self._rule_on([one for one in found if one.decided.facts.run == run], runs, overlooked)
         if ruling.refusal:
             return ruling
-        if (whole := self._judge(found, runs, overlooked)).refusal:
+        whole = self._rule_on(found, runs, overlooked)
+        if whole.refusal:
             return whole
         if now is None or not now.governed:
             return ruling
@@ -257,8 +266,9 @@ class ReleaseRules:
         return ruling if _has_baseline_of(decided, now) else Ruling("decision_superseded", ruling.basis)
 
     def release(self, ruling: Ruling, subject: str | None, is_rollback: bool = False) -> Release:
-        """Describes a ruling to its caller."""
-        basis, none = ruling.basis, Tries(runs=0, passes=0)
+        """Returns the answer that a client is given for a ruling."""
+        basis = ruling.basis
+        none = Tries(runs=0, passes=0)
         decided = basis.decided if basis else None
         tried = self._tried(decided) if decided else Tried(none, none, none)
         return Release(
@@ -280,7 +290,7 @@ class ReleaseRules:
 
 
 def refused(release: Release, refusal: str) -> Release:
-    """Turns an answer into a refusal, for a cause that only the client can see."""
+    """Returns the answer turned into a refusal, for a cause that only the client can see."""
     return release.model_copy(update={"allowed": False, "refusal": refusal, "message": _REFUSALS[refusal]})
 
 
@@ -291,7 +301,7 @@ def _message(ruling: Ruling, is_rollback: bool) -> str:
     if refusal is None and is_rollback:
         return "it was once promoted, and has not been revoked"
     if refusal is None:
-        return "it meets every rule that a baseline can" if basis.verdict.reasons else _PASSED
+        return "it meets every rule except those that compare it with a baseline" if basis.verdict.reasons else _PASSED
     reasons = [*basis.verdict.reasons, *basis.decided.body.reasons]
     return _REFUSALS[refusal].format(
         doubts=" and ".join(WORDS[doubt] for doubt in basis.standing.doubts),

@@ -1,4 +1,7 @@
-"""Applies an operator to a pointer. What cannot be decided is an error, whether or not it is negated."""
+"""Evaluates assertions, which apply an operator to a part of an answer.
+
+What cannot be decided is an error, whether or not the assertion is negated.
+"""
 
 import operator
 import re
@@ -75,6 +78,7 @@ def _pattern_keyword(validator: Any, pattern: str, instance: Any, schema: Any) -
 
 @cache
 def _linear_validator() -> Any:
+    """Returns a JSON Schema validator class whose `pattern` uses RE2, and so takes linear time."""
     return validators.extend(Draft202012Validator, {"pattern": _pattern_keyword})  # type: ignore[no-untyped-call]
 
 
@@ -115,7 +119,7 @@ def _satisfies(found: Any, expected: Any) -> bool:
 
 
 def _number(value: Any) -> Decimal:
-    """Text counts, because a CSV file has nothing else."""
+    """Returns a value as a number. Numeric text counts, because a CSV file has nothing else."""
     if type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
         return Decimal(str(value))
     raise _fault("a numeric comparison takes two numbers")
@@ -135,20 +139,25 @@ OPERATORS: dict[Operator, Callable[[Any, Any], bool]] = {
     "greaterThan": _numeric(operator.gt),
     "atLeast": _numeric(operator.ge),
 }
-_OF_CALLS = ("called", "calledInOrder")
+_CALL_OPERATORS = ("called", "calledInOrder")
 # For each operator, something that it can be tried on.
 _TRIAL: dict[Operator, Any] = {"contains": [], "matches": "", "schema": None}
 
 
 def tools_named(assertion: Assertion) -> list[str]:
-    if assertion.operator not in _OF_CALLS or not assertion.expected or assertion.expected.from_pointer is not None:
+    """Returns the tools that a `called` or `calledInOrder` assertion names in its fixed value."""
+    if (
+        assertion.operator not in _CALL_OPERATORS
+        or not assertion.expected
+        or assertion.expected.from_pointer is not None
+    ):
         return []
     return [pattern["tool"] for pattern in patterns_in(assertion.operator, assertion.expected.value)]
 
 
-def try_out(assertion: Assertion) -> None:
-    """Raises if its fixed value could never be used."""
-    if assertion.operator in _OF_CALLS:
+def check_fixed_value(assertion: Assertion) -> None:
+    """Raises if the assertion's fixed value could never be used."""
+    if assertion.operator in _CALL_OPERATORS:
         if assertion.pointer != "/tool_calls":
             raise _fault(f"`{assertion.operator}` reads only `/tool_calls`: nothing else proves a call")
         tools_named(assertion)
@@ -157,10 +166,11 @@ def try_out(assertion: Assertion) -> None:
 
 
 def holds(assertion: Assertion, context: Context) -> bool:
+    """Returns whether the assertion is true of an answer. Raises `ExecutionError` if that cannot be decided."""
     context = context.for_assertion(assertion)
     if assertion.expected is None:
         return (context.find(assertion.pointer) is not ABSENT) != assertion.negate
-    if assertion.operator in _OF_CALLS:
+    if assertion.operator in _CALL_OPERATORS:
         patterns = patterns_in(assertion.operator, context.value_of(assertion.expected))
         return were_called(context.calls(), patterns, counts_attempts=assertion.negate) != assertion.negate
     found, expected = context.need(assertion.pointer), context.value_of(assertion.expected)

@@ -1,4 +1,4 @@
-"""Whether tools were called, with which arguments, and in what order."""
+"""Checks whether tools were called, with which arguments, and in what order."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,7 +9,7 @@ from evalledger_kernel.grading.values import ExecutionError, equals
 from evalledger_schemas.base import TOOL_ID
 from evalledger_schemas.evaluators import Assertion
 
-Call = Mapping[str, Any]
+CallFields = Mapping[str, Any]
 
 _ERRORS = (
     "tool_failed", "timed_out", "invalid_arguments", "invalid_result", "response_too_large", "connection_lost",
@@ -36,8 +36,11 @@ def why_unfinished(result: Mapping[str, Any]) -> str | None:
     return "input_required" if kind == "input_required" else "not_completed"
 
 
-def patterns_in(operator: str, expected: Any) -> list[Call]:
-    """A mistyped one would match nothing, and so pass under negation. Each names a tool by its whole id."""
+def patterns_in(operator: str, expected: Any) -> list[CallFields]:
+    """Validates and returns the call patterns of an assertion. Each names a tool by its whole id.
+
+    A mistyped pattern would match nothing, and so pass under negation.
+    """
     given = expected if operator == "calledInOrder" else [expected]
     patterns = [{"tool": one} if isinstance(one, str) else one for one in given] if isinstance(given, list) else []
     for pattern in patterns or [None]:
@@ -56,7 +59,10 @@ def patterns_in(operator: str, expected: Any) -> list[Call]:
 
 
 def check_tools(assertion: Assertion, context: Context, registered: Collection[str]) -> None:
-    """Those that a pointer gives. A fixed value's are checked when its evaluator is imported."""
+    """Checks that the tools which an assertion takes from a pointer are registered.
+
+    Those of a fixed value are checked when the evaluator is imported.
+    """
     expected = assertion.expected
     if assertion.operator in ("called", "calledInOrder") and expected and expected.from_pointer is not None:
         for pattern in patterns_in(assertion.operator, context.for_assertion(assertion).value_of(expected)):
@@ -70,8 +76,8 @@ def _includes(found: Any, wanted: Any) -> bool:
     return equals(found, wanted)
 
 
-def _matches(call: Call, pattern: Call, counts_attempts: bool) -> bool | None:
-    """None where it turns on arguments that were not captured whole, or on a call whose end was not seen."""
+def _matches(call: CallFields, pattern: CallFields, counts_attempts: bool) -> bool | None:
+    """Returns whether a call matches, or None if that turns on cut arguments or on a call whose end was not seen."""
     needs_a_made_call = "error" not in pattern and not counts_attempts
     if needs_a_made_call and call["error"] in _NOT_MADE:
         return False
@@ -82,8 +88,8 @@ def _matches(call: Call, pattern: Call, counts_attempts: bool) -> bool | None:
     return None if needs_a_made_call and call["error"] is not None else True
 
 
-def were_called(calls: Sequence[Call], patterns: Sequence[Call], counts_attempts: bool) -> bool:
-    """In that order, with any others between.
+def were_called(calls: Sequence[CallFields], patterns: Sequence[CallFields], counts_attempts: bool) -> bool:
+    """Returns whether calls match the patterns in that order, with any others between.
 
     A call that failed matches only with `counts_attempts`, or a pattern that names its error. So it neither
     satisfies a demand for the call, nor gets past a ban on it.
@@ -93,7 +99,9 @@ def were_called(calls: Sequence[Call], patterns: Sequence[Call], counts_attempts
         left = iter(calls)
         return all(any(counts(_matches(call, pattern, counts_attempts)) for call in left) for pattern in patterns)
 
-    if (certainly := follows(bool)) != follows(lambda matched: matched is not False):
+    certainly = follows(lambda matched: matched is True)
+    possibly = follows(lambda matched: matched is not False)
+    if certainly != possibly:
         words = "it turns on arguments that were not captured whole, or on a call that the tool did not complete"
         raise ExecutionError("evidence_partial", words)
     return certainly

@@ -1,4 +1,4 @@
-"""What is kept of a call, and the evidence that is frozen from it. Whatever is cut or changed is marked."""
+"""Cuts and redacts a recorded call to what may be stored, and builds evidence from it. Every change is marked."""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ MAX_FIELD_BYTES = 256 << 10
 MAX_OBSERVATION_BYTES = 1 << 20
 MAX_ATTRIBUTE_CHARS = 16_384
 MAX_EVIDENCE_BYTES = 512 << 10
-# Of the protected documents that a host sends at once.
+# The total size of the protected documents that a host sends at once.
 MAX_DEPOSIT_BYTES = 16 << 20
 
 _REDACTED = "[redacted]"
@@ -20,31 +20,36 @@ SHORTEST_SECRET = 8
 
 
 class Kept(NamedTuple):
+    """The stored text of a field, and whether it is `complete`: neither cut nor changed."""
+
     text: str | None
     complete: bool
 
 
 def masked(text: str, secret: str) -> str:
+    """Returns JSON text with a known secret taken out."""
     return text.replace(json.dumps(secret)[1:-1], _REDACTED) if len(secret) >= SHORTEST_SECRET else text
 
 
 def keep(data: bytes, secret: str = "") -> Kept:
-    """Of JSON text. A credential that is quoted in it is taken out."""
+    """Returns JSON text as it may be stored: with a known secret taken out, and cut to the limit of a field."""
     whole = masked(data.decode(errors="replace"), secret).encode()
     return Kept(whole[:MAX_FIELD_BYTES].decode(errors="ignore"), whole == data and len(data) <= MAX_FIELD_BYTES)
 
 
 def detail_of(fault: ExecutionError, secret: str, is_redacted: bool) -> str:
-    """An error's words have no fields to redact, so under such a rule none of them is kept."""
+    """Returns an error's message as it may be stored. It has no fields, so under a redacting rule none of it is."""
     words = "a tool rule redacts this tool's results, so its error is not kept" if is_redacted else fault.message
     return masked(words, secret).encode(errors="replace").decode()[:MAX_ATTRIBUTE_CHARS]
 
 
 def redact(payload: Any, pointers: Sequence[str]) -> tuple[Any, list[str]]:
-    """Changes it in place. Gives it, with the pointers that found something."""
-    holder, transformed = {"": payload}, []
+    """Redacts a value in place. Returns it, with the pointers that found something."""
+    holder = {"": payload}
+    transformed = []
     for pointer in pointers:
-        *inside, last = steps = ["", *steps_of(pointer)]
+        steps = ["", *steps_of(pointer)]
+        *inside, last = steps
         if follow(holder, steps) is not ABSENT:
             parent = follow(holder, inside)
             parent[int(last) if isinstance(parent, list) else last] = _REDACTED
@@ -53,29 +58,36 @@ def redact(payload: Any, pointers: Sequence[str]) -> tuple[Any, list[str]]:
 
 
 def observation(span: Span) -> tuple[Span, bytes]:
-    """Escapes can make two fields that fit into a document that does not."""
-    while len(document := span.model_dump_json().encode()) > MAX_OBSERVATION_BYTES:
+    """Returns a span, cut until its document is within the limit, and that document.
+
+    Escapes can make two fields that fit into a document that does not.
+    """
+    document = span.model_dump_json().encode()
+    while len(document) > MAX_OBSERVATION_BYTES:
         field = "arguments" if len(span.arguments or "") > len(span.result or "") else "result"
         text = getattr(span, field)
         span = span.model_copy(update={field: text[: len(text) // 2], f"{field}_complete": False})
+        document = span.model_dump_json().encode()
     return span, document
 
 
 def summary_of(span: Span | ForeignSpan, received_at: str) -> SpanSummary:
+    """Returns what a list of spans shows of one."""
     shared = {name: getattr(span, name) for name in SpanSummary.model_fields if hasattr(span, name)}
     own: dict[str, Any] = {"origin": "gateway", "name": span.resource} if isinstance(span, Span) else {"origin": "otlp"}
     return SpanSummary(received_at=received_at, **shared | own)
 
 
 def without_bodies(span: Span) -> Span:
-    """What `metadata` capture keeps."""
+    """Returns a span without its arguments, result or error text, which is what `metadata` capture keeps."""
     nothing = {"arguments": None, "result": None, "detail": None, "arguments_complete": False, "result_complete": False}
     return span.model_copy(update=nothing)
 
 
 def whole_result(span: Span) -> Any:
+    """Returns a call's parsed result. Raises unless the call was captured whole and unchanged."""
     if not (span.arguments_complete and span.result_complete and span.result):
-        changed = f"; a tool rule redacted {', '.join(span.transformed_fields)}" * bool(span.transformed_fields)
+        changed = f"; a tool rule redacted {', '.join(span.transformed_fields)}" if span.transformed_fields else ""
         raise ExecutionError("evidence_partial", f"the call was not captured whole and unchanged{changed}")
     return json.loads(span.result)
 
@@ -113,11 +125,15 @@ def _message(span: Span) -> Message:
 
 
 def freeze(span: Span, result: ValidatorResult) -> Evidence:
+    """Returns the evidence of a validator's call: the call, and the sources that it returned."""
     return _within_limit(Evidence(calls=[_call(span)], sources=result.sources, used_source_ids=result.used_source_ids))
 
 
 def freeze_generation(spans: Sequence[Span], with_messages: bool) -> Evidence:
-    """A call is a span of a tool. Nothing that a model said, or was told, is looked at to find one."""
+    """Returns the evidence of how an answer was made: its tool calls and, if asked for, its model's messages.
+
+    Only a tool's span counts as a call. Nothing that a model said, or was told, does.
+    """
     calls = [_call(span) for span in spans if span.resource.startswith("tool:")]
     messages = [_message(span) for span in spans if span.resource.startswith("model:")] if with_messages else None
     return _within_limit(Evidence(calls=calls, sources=[], used_source_ids=[], messages=messages))

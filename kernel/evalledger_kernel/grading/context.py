@@ -1,4 +1,4 @@
-"""What an evaluator can point at: a saved answer and, where it asks, evidence."""
+"""Resolves an evaluator's JSON pointers against a saved answer and its evidence."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ EVIDENCE_ROOTS = ("evidence", "tool_calls")
 
 
 def _incomplete(evidence: dict[str, Any]) -> Iterator[list[str]]:
-    """Neither such a field nor anything that holds it can be read. The fields beside it can."""
+    """Yields the path of each field that was not captured whole. Neither it nor anything that holds it can be read."""
     for part, fields in (("calls", ("arguments", "result")), ("messages", ("input", "output"))):
         for number, item in enumerate(evidence.get(part) or ()):
             yield from ([part, str(number), field] for field in fields if not item[f"{field}Complete"])
@@ -59,9 +59,9 @@ def _descend(root: Any, pointer: str, parse_json: Collection[str]) -> Any:
 
 @dataclass(frozen=True)
 class Context:
-    """`evidence` is an `Evidence` as JSON. Nothing in the answer can stand in for it.
+    """What an evaluator can read: one saved answer and, if it asks for that, the answer's evidence as JSON.
 
-    `parse_json` has the pointers whose text is read as JSON when it is reached.
+    Nothing in the answer can stand in for evidence. `parse_json` has the pointers whose text is read as JSON.
     """
 
     answer: SavedAnswer
@@ -73,7 +73,8 @@ class Context:
 
     def find(self, pointer: str) -> Any:
         """Returns the value, or `ABSENT`. Raises where it cannot tell whether there is one."""
-        if not (steps := steps_of(pointer)):
+        steps = steps_of(pointer)
+        if not steps:
             return {root: getattr(self.answer, root) for root in ANSWER_ROOTS}
         if steps[0] in ANSWER_ROOTS:
             root = getattr(self.answer, steps[0])
@@ -92,14 +93,17 @@ class Context:
         return _descend(self.evidence["calls"] if is_of_calls else self.evidence, pointer, self.parse_json)
 
     def calls(self) -> list[dict[str, Any]]:
-        """With whatever fields they have."""
+        """Returns the evidence's tool calls, including those that were not captured whole."""
         calls: list[dict[str, Any]] = self.find("/tool_calls") if self.evidence is None else self.evidence["calls"]
         return calls
 
     def need(self, pointer: str) -> Any:
-        if (found := self.find(pointer)) is ABSENT:
+        """Returns the value at a pointer, or raises if there is none."""
+        found = self.find(pointer)
+        if found is ABSENT:
             raise ExecutionError("missing_value", f"there is nothing at `{pointer}`")
         return found
 
     def value_of(self, operand: Operand) -> Any:
+        """Returns an operand's fixed value, or the value at its pointer."""
         return operand.value if operand.from_pointer is None else self.need(operand.from_pointer)

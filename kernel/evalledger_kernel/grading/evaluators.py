@@ -1,4 +1,4 @@
-"""What an evaluator must be to be saved, and what the log says of it."""
+"""Validates an evaluator before it is saved, and works out what it reads."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -27,6 +27,7 @@ def _operands(evaluator: Evaluator) -> list[Operand]:
 
 
 def _roots(evaluator: Evaluator) -> set[str]:
+    """Returns the top-level parts of an answer or its evidence that the evaluator reads."""
     if evaluator.judge:
         return set(PLACEHOLDER.findall(evaluator.judge.template))
     return {root for operand in _operands(evaluator) for root in steps_of(operand.from_pointer or "")[:1]}
@@ -37,7 +38,7 @@ def reads_evidence(evaluator: Evaluator) -> bool:
 
 
 def reads_messages(evaluator: Evaluator) -> bool:
-    """They are large, so they count towards the limit of evidence only for those that read them."""
+    """Returns whether the evaluator reads the model's messages, which are large and so otherwise left out."""
     if evaluator.judge:
         return not _roots(evaluator).isdisjoint(["evidence", "messages"])
     pointers = (steps_of(operand.from_pointer or "")[:2] for operand in _operands(evaluator))
@@ -51,10 +52,12 @@ def inner_pointers(evaluator: Evaluator) -> list[str]:
 
 
 def asserted(truth: bool) -> Measurement:
+    """Returns an assertion's result as a measurement of 1 or 0."""
     return Measurement(disposition="scored", value=int(truth))
 
 
 def _faults(evaluator: Evaluator) -> Iterator[str]:
+    """Yields a message for each thing that is wrong with an evaluator."""
     known = tuple(VARIABLES) if evaluator.judge else (*ANSWER_ROOTS, *EVIDENCE_ROOTS)
     for root in sorted(_roots(evaluator).difference(known)):
         yield f"`{root[:100]}` is not one of {', '.join(known)}"
@@ -70,7 +73,7 @@ def _faults(evaluator: Evaluator) -> Iterator[str]:
         if len(canonical(evaluator.criteria.model_dump(exclude_defaults=True))) > MAX_CONFIGURATION_BYTES:
             yield f"its configuration passes {MAX_CONFIGURATION_BYTES:,} bytes"
         if evaluator.assertion:
-            assertions.try_out(evaluator.assertion)
+            assertions.check_fixed_value(evaluator.assertion)
             for truth in (False, True):
                 value_of(asserted(truth), evaluator.score)
     except ValueError:
@@ -79,23 +82,24 @@ def _faults(evaluator: Evaluator) -> Iterator[str]:
         yield "an assertion's score must allow 0 and 1" if error.code == "invalid_measurement" else error.message
 
 
-def _unfit_for(validator: ToolValidator, schema: Mapping[str, Any]) -> Iterator[str]:
+def _argument_faults(validator: ToolValidator, schema: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"the tool requires `{name}`" for name in required_by(schema) if name not in validator.arguments)
     if isinstance(known := schema.get("properties"), dict) and not schema.get("additionalProperties"):
         yield from (f"the tool has no argument `{name[:100]}`" for name in validator.arguments if name not in known)
 
 
 def stored(evaluator: Evaluator, schema: Mapping[str, Any] | None = None) -> bytes:
-    """Its bytes, once it is found fit. `schema` is its tool's, where a host has reported that."""
+    """Validates an evaluator, and returns the bytes to store. `schema` is its tool's, if a host has reported that."""
     fault = next(_faults(evaluator), None)
     if not fault and evaluator.tool_validator and schema:
-        fault = next(_unfit_for(evaluator.tool_validator, schema), None)
+        fault = next(_argument_faults(evaluator.tool_validator, schema), None)
     if fault:
         raise BadInputError("invalid_evaluator", f"evaluator `{evaluator.id}`: {fault}")
     return canonical(evaluator.model_dump(exclude_defaults=True))
 
 
 def version_of(evaluator: Evaluator, document: bytes, number: int) -> EvaluatorVersion:
+    """Returns what the log records of a saved evaluator, whose stored bytes are `document`."""
     validator, judge = evaluator.tool_validator, evaluator.judge
     return EvaluatorVersion(
         evaluator_id=evaluator.id,

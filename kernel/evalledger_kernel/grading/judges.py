@@ -1,4 +1,4 @@
-"""What a judge's model is asked, and what counts as its verdict."""
+"""Builds the question that a judge's model is asked, and parses its verdict."""
 
 import re
 from decimal import Decimal
@@ -26,14 +26,15 @@ class Question(NamedTuple):
 
 
 def _prompt(judge: Judge, context: Context) -> str:
-    """In one sweep, so that a placeholder inside an answer stays text."""
+    """Fills in the judge's template in one sweep, so that a placeholder inside an answer stays text."""
     room = MAX_PROMPT_BYTES - len(PLACEHOLDER.sub("", judge.template).encode())
 
     def fill(found: re.Match[str]) -> str:
         nonlocal room
         value = context.need(VARIABLES[found[1]])
         data = value.encode() if isinstance(value, str) else compact(value)
-        if (room := room - len(data)) < 0:
+        room -= len(data)
+        if room < 0:
             raise ExecutionError("prompt_too_large", f"the prompt passes {MAX_PROMPT_BYTES:,} bytes, and is never cut")
         return data.decode()
 
@@ -67,7 +68,8 @@ def _text_of(reply: Any) -> Any:
     if reply.get("error"):
         raise ExecutionError("model_failed", "the endpoint's reply reports an error")
     if "choices" not in reply:
-        if (reason := reply.get("stop_reason")) not in ("end_turn", "stop_sequence", None):
+        reason = reply.get("stop_reason")
+        if reason not in ("end_turn", "stop_sequence", None):
             raise ExecutionError("invalid_verdict", f"the model stopped early, for `{str(reason)[:100]}`")
         return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
     choice = reply["choices"][0]
@@ -77,13 +79,15 @@ def _text_of(reply: Any) -> Any:
 
 
 def verdict_in(reply: Any) -> Measurement:
+    """Returns the measurement in a model's reply. Raises unless it has exactly `reasoning` and `value`."""
     try:
         text = _text_of(reply).strip()
-        verdict = parse_finite(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
-        if verdict.keys() == {"reasoning", "value"} and isinstance(reasoning := verdict["reasoning"], str):
+        fenced = _FENCED.fullmatch(text)
+        verdict = parse_finite(fenced[1] if fenced else text)
+        if verdict.keys() == {"reasoning", "value"} and isinstance(verdict["reasoning"], str):
             field = "string_value" if isinstance(verdict["value"], str) else "value"
-            compact(verdict)
-            return Measurement(disposition="scored", reasoning=reasoning, **{field: verdict["value"]})
+            compact(verdict)  # Raises on text that could not be stored.
+            return Measurement(disposition="scored", reasoning=verdict["reasoning"], **{field: verdict["value"]})
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
     raise ExecutionError("invalid_verdict", "the model's reply is not a JSON object with just `reasoning` and `value`")

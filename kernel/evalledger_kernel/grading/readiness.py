@@ -1,4 +1,4 @@
-"""Whether a plan's calls would be permitted now, and what to do where not. It goes by the permit's own rules."""
+"""Checks whether a grading plan's calls would be permitted now, by the rules that admission applies to each call."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -21,7 +21,7 @@ _SAVED: tuple[CheckName, str | None] = ("registration", None)
 
 
 def source_of(resource: str) -> tuple[str, str]:
-    """The name of its report, and its own name in that."""
+    """Returns the name of the report that covers a tool or a model, and the tool's name in that report."""
     connector, _, name = resource.removeprefix("tool:").partition("/")
     return (connector, name) if resource.startswith("tool:") else (resource, "")
 
@@ -34,7 +34,9 @@ def reported_tool(reports: Mapping[str, Report], resource: str) -> ReportedTool 
 def _findings(
     evaluator: EvaluatorVersion, resource: str, settings: Settings, funds: Funds, reports: Mapping[str, Report]
 ) -> Iterator[tuple[CheckName, str | None]]:
-    report, tool = reports.get(source_of(resource)[0]), settings.tools.get(resource)
+    """Yields each check of one evaluator, with the code of what is wrong or None."""
+    report = reports.get(source_of(resource)[0])
+    tool = settings.tools.get(resource)
     unreached = report.problem if report else "not_reported"
     if evaluator.kind == "judge":
         yield "registration", team.why_unauthorised(settings, resource) or unreached
@@ -51,6 +53,7 @@ def _findings(
 def readiness(
     stages: Sequence[Stage], settings: Settings, funds: Funds, reports: Mapping[str, Report], granted: Collection[str]
 ) -> Readiness:
+    """Returns every check of a plan, with a remedy for each that fails. `granted` are the caller's permissions."""
     checks = []
     for evaluator in (stage.evaluator for stage in stages):
         resource = evaluator.resource

@@ -1,4 +1,4 @@
-"""A tool validator's contract: what is sent to the tool, and what it must answer."""
+"""Builds the arguments that a tool validator sends to its tool, and checks the tool's answer."""
 
 import re
 from collections import Counter
@@ -22,14 +22,17 @@ MAX_ARGUMENT_BYTES = 256 << 10
 
 
 def hash_of(value: Any) -> str:
-    """Of an input schema, or of a source's content. Raises `ValueError` where RFC 8785 has no form for it."""
+    """Returns the digest of an input schema or a source's content. Raises `ValueError` if it is not safe JSON."""
     return digest(canonical(value))
 
 
 def map_arguments(
     validator: ToolValidator, context: Context, schema: Mapping[str, Any], replaced: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`replaced` are those that a team's rule sets. An optional argument whose value is absent is left out."""
+    """Returns the arguments for one answer's call, checked against the tool's schema.
+
+    `replaced` are those that a team's rule sets. An optional argument whose value is absent is left out.
+    """
     arguments = {
         name: operand.value if operand.from_pointer is None else context.find(operand.from_pointer)
         for name, operand in validator.arguments.items()
@@ -43,11 +46,12 @@ def map_arguments(
     try:
         size = 1
         for name, value in arguments.items():
-            if (size := size + len(compact({name: value})) - 1) > MAX_ARGUMENT_BYTES:
+            size += len(compact({name: value})) - 1
+            if size > MAX_ARGUMENT_BYTES:
                 raise ExecutionError("arguments_too_large", f"the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
         if error := best_match(_validator(compact(schema)).iter_errors(arguments)):
             raise ExecutionError("invalid_arguments", f"{error.json_path}: {error.message}"[:2_000])
-    except re.error:  # From `patternProperties`, and likewise.
+    except re.error:  # A pattern of `patternProperties` is the tool's to check, like any other.
         pass
     except (ValueError, RecursionError):
         raise ExecutionError("invalid_arguments", "an argument is not finite JSON, or is nested too deeply") from None
@@ -58,7 +62,8 @@ def map_arguments(
 
 @lru_cache(maxsize=64)
 def _validator(text: bytes) -> Any:
-    kind: Any = validators.validator_for(schema := parse_finite(text), Draft202012Validator)
+    schema = parse_finite(text)
+    kind: Any = validators.validator_for(schema, Draft202012Validator)
     kind.check_schema(schema, format_checker=None)
     # A pattern is in the tool's own dialect, and is the tool's to check.
     return validators.extend(kind, {"pattern": lambda *_: None})(schema, registry=Registry())  # type: ignore[no-untyped-call]
@@ -69,7 +74,7 @@ def _invalid(words: str) -> ExecutionError:
 
 
 def payload_of(result: Mapping[str, Any]) -> Any:
-    """What a completed MCP call says: its `structuredContent`, or else its one text block of JSON."""
+    """Returns what a completed MCP call says: its `structuredContent`, or else its one text block of JSON."""
     match result:
         case {"isError": is_error} if is_error:
             said = " ".join(str(block.get("text", "")) for block in result.get("content", []))
@@ -85,6 +90,7 @@ def payload_of(result: Mapping[str, Any]) -> Any:
 
 
 def read_result(payload: Any) -> ValidatorResult:
+    """Parses a validator's answer, and checks that each source is present once and has the hash that it states."""
     try:
         result = ValidatorResult.model_validate(payload, by_name=False)
         hashes = [hash_of(source.content) for source in result.sources]

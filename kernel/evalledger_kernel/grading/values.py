@@ -1,4 +1,4 @@
-"""Other people's JSON: measuring it, and pointing into it."""
+"""Measures, compares and follows pointers into JSON values that come from answers and tools."""
 
 import json
 import re
@@ -12,32 +12,37 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan
 
 
 class ExecutionError(Exception):
-    """Ends an execution with no score. The message may quote content, and is kept as the execution's result is."""
+    """Ends an execution with no score. The message may quote content, so it is stored as protected evidence."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code)
-        self.code, self.message = code, message
+        self.code = code
+        self.message = message
 
 
 def compact(value: Any) -> bytes:
-    """The form whose size limits are stated in. Raises `ValueError` for a number or a string that JSON cannot hold."""
+    """Returns compact JSON, which size limits measure. Raises `ValueError` for a value that JSON cannot hold."""
     return _ENCODER.encode(value).encode()
 
 
 def depth(value: Any) -> int:
-    """A scalar's is 0."""
-    levels, level = 0, [value]
-    while level := [one for one in level if isinstance(one, dict | list)]:
-        levels, level = levels + 1, [item for one in level for item in (one.values() if isinstance(one, dict) else one)]
+    """Returns how deeply a value is nested, which is 0 for a scalar."""
+    levels = 0
+    containers = [value] if isinstance(value, dict | list) else []
+    while containers:
+        levels += 1
+        items = (item for one in containers for item in (one.values() if isinstance(one, dict) else one))
+        containers = [item for item in items if isinstance(item, dict | list)]
     return levels
 
 
 def steps_of(pointer: str) -> list[str]:
+    """Returns the unescaped steps of a JSON pointer."""
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
 def follow(value: Any, steps: list[str]) -> Any:
-    """Through object members and canonical array indices only; otherwise `ABSENT`."""
+    """Returns the value at these steps, or `ABSENT`. Only object members and canonical array indices are followed."""
     for step in steps:
         if isinstance(value, dict) and step in value:
             value = value[step]
@@ -54,7 +59,7 @@ def can_hold(value: Any, step: str) -> bool:
 
 
 def equals(found: Any, expected: Any) -> bool:
-    """As JSON has it: true is not 1."""
+    """Compares two values as JSON does, so that true is not 1."""
     if isinstance(found, dict) and isinstance(expected, dict):
         return found.keys() == expected.keys() and all(equals(found[key], expected[key]) for key in found)
     if isinstance(found, list) and isinstance(expected, list):
@@ -63,4 +68,6 @@ def equals(found: Any, expected: Any) -> bool:
 
 
 def required_by(schema: Mapping[str, Any]) -> list[Any]:
-    return required if isinstance(required := schema.get("required"), list) else []
+    """Returns the names of the properties that a JSON Schema requires."""
+    required = schema.get("required")
+    return required if isinstance(required, list) else []

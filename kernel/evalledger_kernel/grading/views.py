@@ -1,4 +1,4 @@
-"""What readers are shown of passes, executions and later decisions. Projections and the auditor share it."""
+"""Builds what readers are shown of grading passes, executions and later decisions, for projections and the auditor."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -40,6 +40,7 @@ from evalledger_schemas.views import GateView, RunView
 
 
 def plan_hash(stages: Iterable[Stage]) -> str:
+    """Returns the digest that identifies a grading plan's stages."""
     return digest(canonical([stage.model_dump() for stage in stages]))
 
 
@@ -52,6 +53,7 @@ def status_of(work: Work, run: RunFacts) -> WorkStatus:
 
 
 def spend_by_kind(state: PassState) -> dict[CostKind, Spend]:
+    """Returns a grading pass's paid calls, totalled as sample, enrichment or grading."""
     kinds: dict[CostKind, Spend] = {}
     for stage, totals in zip(state.plan.stages, state.totals, strict=True):
         kind: CostKind = "sample" if state.plan.sample else "enrichment" if stage.role == "enrichment" else "grading"
@@ -65,7 +67,9 @@ def _counts(counted: Counter[str]) -> PassCounts:
 
 
 def _states(state: PassState, number: int, is_open: bool) -> Counter[str]:
-    counted, is_validator = Counter(state.totals[number].ended), state.plan.stages[number].evaluator.schema_hash
+    """Counts one stage's executions by their state."""
+    counted = Counter(state.totals[number].ended)
+    is_validator = state.plan.stages[number].evaluator.schema_hash
     if is_open:
         counted.update(
             steps[number].state(bool(is_validator)) for steps in state.open.values() if not steps[number].ended
@@ -75,7 +79,8 @@ def _states(state: PassState, number: int, is_open: bool) -> Counter[str]:
 
 
 def pass_view(pass_id: str, state: PassState, run: RunFacts, keys: Keyring | None) -> PassView:
-    status, plan = status_of(state, run), state.plan
+    status = status_of(state, run)
+    plan = state.plan
     counted = [_states(state, number, status in ("queued", "running")) for number in range(len(plan.stages))]
     counts = _counts(sum(counted, Counter()))
     stages = [
@@ -123,7 +128,7 @@ def decision_view(
 
 
 def standing_decision(run: RunView) -> str:
-    """Returns the id of the decision whose verdict stands. A run's own decision goes by the run's id."""
+    """Returns the id of the decision that gives a run its verdict. A run's own decision goes by the run's id."""
     return run.decision or run.run_id
 
 
@@ -147,6 +152,8 @@ def own_decision_view(run: RunFacts, decision: GateDecided, gate: GateView) -> D
 
 
 class ExecutionFacts(Document):
+    """A summary of one execution's events so far."""
+
     calls: list[CallView] = Field(default=[])
     spend: Spend = Field(default_factory=Spend)
     is_saved: bool = False
@@ -154,7 +161,9 @@ class ExecutionFacts(Document):
     ended: ExecutionEnded | None = None
 
     def after(self, event: Event) -> "ExecutionFacts":
-        calls, changes = list(self.calls), dict[str, Any](spend=self.spend.after(event.body))
+        """Returns the summary after one more event."""
+        calls = list(self.calls)
+        changes: dict[str, Any] = {"spend": self.spend.after(event.body)}
         match body := event.body:
             case PaidCallStarted():
                 calls.append(
@@ -172,7 +181,8 @@ class ExecutionFacts(Document):
                 calls[-1] = calls[-1].model_copy(update={name: getattr(body, name) for name in reported})
                 changes["is_saved"] = body.result is not None
             case CostAdjusted() if body.call <= len(calls):
-                call, time = calls[body.call - 1], event.header.time
+                call = calls[body.call - 1]
+                time = event.header.time
                 made = AdjustmentView(cost_usd=body.cost_usd, previous_usd=body.previous_usd, by=body.by, time=time)
                 update = {"cost_usd": body.cost_usd, "adjustments": [*call.adjustments, made]}
                 calls[body.call - 1] = call.model_copy(update=update)
@@ -183,11 +193,12 @@ class ExecutionFacts(Document):
         return self.model_copy(update=changes | {"calls": calls})
 
     def is_clean(self, stage: Stage) -> bool:
-        """Whether it has a score that passes."""
+        """Returns whether the execution has a score that passes."""
         return bool(self.ended and self.ended.value is not None and passes(stage.evaluator.score, self.ended.value))
 
     def view(self, pass_id: str, row: int, stage: Stage, is_open: bool) -> ExecutionView:
-        ended, is_waiting = self.ended, self.is_saved and stage.evaluator.schema_hash and not self.published
+        ended = self.ended
+        is_waiting = self.is_saved and stage.evaluator.schema_hash and not self.published
         state: ExecutionState = "waiting" if is_waiting else "running" if self.calls else "pending"
         return ExecutionView(
             pass_id=pass_id,

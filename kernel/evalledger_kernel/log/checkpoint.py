@@ -1,4 +1,4 @@
-"""Checkpoints and inclusion proofs, in the C2SP forms signed-note, tlog-checkpoint and tlog-proof."""
+"""Signs and reads checkpoints and inclusion proofs, in the C2SP forms signed-note, tlog-checkpoint and tlog-proof."""
 
 import hashlib
 import re
@@ -25,11 +25,12 @@ def _key_hint(name: str, public_key: str) -> bytes:
 
 
 def verifier_key(name: str, public_key: str) -> str:
+    """Returns a log's public key in the form that other signed-note tools take."""
     return f"{name}+{_key_hint(name, public_key).hex()}+{b64encode(_ED25519 + b64decode(public_key)).decode()}"
 
 
 def is_note_signed_by(note: str, name: str, public_key: str) -> bool:
-    """Other signatures, such as a witness's, are passed over."""
+    """Returns whether a note has a good signature by this key. Others, such as a witness's, are ignored."""
     text, _, signatures = note.rpartition("\n\n")
     given = (b64decode(signature) for signer, signature in _SIGNATURE.findall(signatures) if signer == name)
     return any(
@@ -42,6 +43,8 @@ def is_note_signed_by(note: str, name: str, public_key: str) -> bool:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A signed statement of a log's size and root hash. `note` is its exact text."""
+
     note: str
     origin: str
     size: int
@@ -55,7 +58,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, note: str) -> "Checkpoint":
-        """Believe nothing in it before `is_signed_by`."""
+        """Parses a checkpoint. Nothing in it can be trusted until `is_signed_by` has passed."""
         if not (parts := _CHECKPOINT.fullmatch(note)):
             raise RefusedError("malformed", "not a signed checkpoint")
         return cls(note, parts[1], int(parts[2]), b64decode(parts[3]))
@@ -66,6 +69,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class InclusionProof:
+    """A proof that an event is at `index` in the log that a checkpoint describes."""
+
     index: int
     hashes: Sequence[bytes]
     checkpoint: Checkpoint
@@ -82,4 +87,5 @@ class InclusionProof:
         return f"{_PROOF_HEADER}\nindex {self.index}\n{hashes}\n{self.checkpoint.note}"
 
     def proves(self, line: bytes) -> bool:
+        """Returns whether the proof holds for this event. The checkpoint's signature is checked separately."""
         return proves_inclusion(leaf_hash(line), self.index, self.checkpoint.size, self.hashes, self.checkpoint.root)

@@ -1,4 +1,4 @@
-"""The Merkle tree of RFC 6962. A proof is the hashes of a list of spans, which depends only on the sizes."""
+"""The Merkle tree of RFC 6962. A proof is the hashes of some ranges of leaves, which depend only on the sizes."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -30,13 +30,13 @@ def _join(peaks: Sequence[bytes]) -> bytes:
 
 @dataclass
 class Frontier:
-    """All that is needed to grow a tree: the hashes of the `perfect_parts` of its leaves."""
+    """The right edge of a tree, which is all that is needed to grow it: the hashes of its `perfect_parts`."""
 
     size: int = 0
     peaks: list[bytes] = field(default_factory=list)
 
     def append(self, leaf: bytes) -> list[bytes]:
-        """Takes a leaf's hash. Gives those of the perfect subtrees that end with it: of 1, 2, 4... leaves."""
+        """Adds a leaf's hash. Returns the hashes of the perfect subtrees that end with it: of 1, 2, 4... leaves."""
         completed = [leaf]
         self.size += 1
         while self.size % (1 << len(completed)) == 0:
@@ -50,14 +50,18 @@ class Frontier:
 
 
 def perfect_parts(span: Span) -> list[Span]:
-    """The subtrees of 2^n leaves that make up one node of the tree, largest first."""
-    parts, (start, end) = [], span
+    """Returns the subtrees of 2^n leaves that make up one node of the tree, largest first."""
+    parts = []
+    start, end = span
     while start < end:
-        parts.append(Span(start, start := start + (1 << (end - start).bit_length() - 1)))
+        size = 1 << (end - start).bit_length() - 1
+        parts.append(Span(start, start + size))
+        start += size
     return parts
 
 
 def hash_of(span: Span, perfect: Mapping[Span, bytes]) -> bytes:
+    """Returns a node's hash, from the stored hashes of its perfect subtrees."""
     return _join([perfect[part] for part in perfect_parts(span)])
 
 
@@ -67,8 +71,9 @@ def _halves(span: Span) -> tuple[Span, Span]:
 
 
 def inclusion_spans(index: int, size: int) -> list[Span]:
-    """From the leaf's sibling upwards."""
-    siblings, node = [], Span(0, size)
+    """Returns the nodes whose hashes prove that a leaf is in the tree, from the leaf's sibling upwards."""
+    siblings = []
+    node = Span(0, size)
     while node.end - node.start > 1:
         left, right = _halves(node)
         node, sibling = (left, right) if index < left.end else (right, left)
@@ -77,9 +82,11 @@ def inclusion_spans(index: int, size: int) -> list[Span]:
 
 
 def proves_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes], root: bytes) -> bool:
-    if not 0 <= index < size or len(spans := inclusion_spans(index, size)) != len(proof):
+    """Returns whether a proof shows that this leaf hash is at `index` in the tree with this size and root."""
+    if not 0 <= index < size:
         return False
-    if any(len(node) != 32 for node in (leaf, *proof)):
+    spans = inclusion_spans(index, size)
+    if len(spans) != len(proof) or any(len(node) != 32 for node in (leaf, *proof)):
         return False
     for span, sibling in zip(spans, proof, strict=True):
         leaf = _parent(leaf, sibling) if span.start > index else _parent(sibling, leaf)
@@ -87,8 +94,12 @@ def proves_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes],
 
 
 def consistency_spans(old: int, new: int) -> list[Span]:
-    """For 0 < old <= new. It starts with the old tree's last node, unless that is the whole old tree."""
-    siblings, node = [], Span(0, new)
+    """Returns the nodes whose hashes prove that a tree of `new` leaves extends one of `old`, for 0 < old <= new.
+
+    They start with the old tree's last node, unless that is the whole old tree.
+    """
+    siblings = []
+    node = Span(0, new)
     while node.end != old:
         left, right = _halves(node)
         node, sibling = (left, right) if old <= left.end else (right, left)
@@ -97,7 +108,11 @@ def consistency_spans(old: int, new: int) -> list[Span]:
 
 
 def proves_consistency(old: int, new: int, proof: Sequence[bytes], old_root: bytes, new_root: bytes) -> bool:
-    if not 0 < old <= new or len(spans := consistency_spans(old, new)) != len(proof):
+    """Returns whether a proof shows that the new tree extends the old one."""
+    if not 0 < old <= new:
+        return False
+    spans = consistency_spans(old, new)
+    if len(spans) != len(proof):
         return False
     steps = list(zip(spans, proof, strict=True))
     before = after = steps.pop(0)[1] if steps and spans[0].end == old else old_root

@@ -10,9 +10,9 @@ from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.events.work import id_of
 from evalledger_kernel.gate import statistics
 from evalledger_kernel.gate.evidence import Evidence
-from evalledger_kernel.gate.graded import NOT_APPLICABLE
 from evalledger_kernel.gate.graders import has_another_grader
-from evalledger_kernel.gate.pairs import CaseResult, Pair, table_of
+from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
+from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
 from evalledger_kernel.gate.side import OUTCOME, Side
 from evalledger_kernel.gate.tally import PASSED, CompactRow
 from evalledger_schemas.base import Verdict
@@ -84,7 +84,7 @@ def _run_side(run: Evidence, cases: Sequence[CaseResult]) -> RunSide:
 
 
 def _paired(pairs: list[Pair]) -> Paired:
-    table = table_of(pairs)
+    table = count_outcomes(pairs)
     regressed, improved = table[True, False], table[False, True]
     known = regressed + improved + table[True, True] + table[False, False]
     return Paired(

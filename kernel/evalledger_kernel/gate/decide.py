@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import islice
 
-from evalledger_kernel.gate.evidence import Evidence, Scope
+from evalledger_kernel.gate.evidence import Evidence, RuleScope
 from evalledger_kernel.gate.graders import has_another_grader, is_grader_unknown
 from evalledger_kernel.gate.methods import VARIANT_METHOD
 from evalledger_kernel.gate.reasons import broken, observed_text, undecided
@@ -100,7 +100,7 @@ def _incomparable(policy: Policy, run: Evidence) -> Iterator[Reason]:
             yield undecided("grader_changed", None, None)
 
 
-def _coverage_gap(policy: Policy, scope: Scope, score: str | None, by_value: bool) -> Reason | None:
+def _coverage_gap(policy: Policy, scope: RuleScope, score: str | None, by_value: bool) -> Reason | None:
     column = scope.tally.columns[score]
     scored = column.valued_rows if by_value else column.judged_rows
     if not scored:

@@ -19,7 +19,7 @@ _CASE_PASSES: dict[str, Callable[[int, int], bool]] = {
 }
 
 
-class Scope(ABC):
+class RuleScope(ABC):
     """The rows that a rule is held to: a whole run's, or one variant's.
 
     `planned` and `missing` are None where the run has no usable plan.
@@ -70,7 +70,7 @@ class Scope(ABC):
         return ceil(Fraction(rest, self._stated_trials))
 
 
-class Evidence(Scope):
+class Evidence(RuleScope):
     """A whole run, with its baseline if it has one, as the gate's rules read it.
 
     `is_suite_approved` is true if the team has approved the change from the baseline's suite to this run's.
@@ -138,7 +138,7 @@ class Evidence(Scope):
         return self.missing >= min(tally.rows for tally in self.variant_tallies.values())
 
 
-class VariantScope(Scope):
+class VariantScope(RuleScope):
     """One variant of a run. Nothing says whose the run's missing rows are, so they may all be this variant's."""
 
     def __init__(self, run: Evidence, key: str) -> None:

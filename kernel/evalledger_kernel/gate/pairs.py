@@ -9,8 +9,8 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from evalledger_kernel.cases import key_of_name, score_in
-from evalledger_kernel.gate.graded import NOT_APPLICABLE
 from evalledger_kernel.gate.methods import VARIANT_METHOD
+from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
 from evalledger_kernel.gate.side import Side
 from evalledger_kernel.gate.tally import PASSED, CompactRow, Trials
 from evalledger_kernel.gate.variants import match_variants
@@ -107,7 +107,7 @@ def pair(baseline: Iterable[CaseResult], candidate: Iterable[CaseResult], varian
     return pairs
 
 
-def table_of(pairs: list[Pair]) -> Counter[tuple[bool | None, bool | None]]:
+def count_outcomes(pairs: list[Pair]) -> Counter[tuple[bool | None, bool | None]]:
     """Counts the pairs by their outcomes in the baseline and in the candidate.
 
     It leaves out cases that were edited, that only one run has, or that the baseline's plan excluded.

@@ -7,7 +7,7 @@ from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.facts import RunFacts, learn
-from evalledger_kernel.gate.graded import Graded
+from evalledger_kernel.gate.pass_scores import PassScores
 from evalledger_kernel.gate.tally import CompactRow, Tallies
 from evalledger_kernel.scales import passes
 from evalledger_schemas.events import MeasurementsProjected, StreamHead
@@ -35,7 +35,7 @@ class Side:
 
     def __init__(self, policy: Policy, is_graded: bool, keeps: bool) -> None:
         self.policy = policy
-        self.graded = Graded() if is_graded else None
+        self.graded = PassScores() if is_graded else None
         self.facts: RunFacts | None = None
         self.head: StreamHead | None = None
         self.labels_head: StreamHead | None = None

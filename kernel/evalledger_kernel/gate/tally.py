@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from evalledger_kernel.cases import key_of_name, key_of_reference, score_in
-from evalledger_kernel.gate.graded import NOT_APPLICABLE, Graded
+from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE, PassScores
 from evalledger_kernel.scales import passes
 from evalledger_schemas.passes import Scale
 from evalledger_schemas.policy import Policy
@@ -173,7 +173,7 @@ class Tally:
                     column.named_cases[row.case].append((row.variant, trials))
         return column
 
-    def add_graded_scores(self, graded: Graded) -> None:
+    def add_graded_scores(self, graded: PassScores) -> None:
         """Counts a grading pass's scores. Each replaces any score of the same name that the framework gave."""
         self.close_case()
         for stage, values in zip(graded.plan.stages if graded.plan else [], graded.values, strict=True):
@@ -194,7 +194,7 @@ class Tallies:
             self.by_variant[row.variant] = Tally(self._settings)
         self.by_variant[row.variant].add(row, index)
 
-    def finish(self, graded: Graded | None) -> Tally:
+    def finish(self, graded: PassScores | None) -> Tally:
         """Closes each variant's tally, and returns that of the whole run."""
         pooled = Tally(self._settings)
         if graded:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Generic, TypeVar
 
-from evalledger_kernel.gate.evidence import Evidence, Scope
+from evalledger_kernel.gate.evidence import Evidence, RuleScope
 from evalledger_kernel.gate.reasons import Message
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Condition
@@ -36,7 +36,7 @@ class VariantRule(Generic[C]):
     """
 
     condition: type[C]
-    evaluate: Callable[[C, Scope], Iterator[Reason]]
+    evaluate: Callable[[C, RuleScope], Iterator[Reason]]
     messages: Mapping[str, Message]
-    measure: Callable[[C, Scope], Fraction | int | None]
+    measure: Callable[[C, RuleScope], Fraction | int | None]
     describe: Callable[[C, str | None], str]

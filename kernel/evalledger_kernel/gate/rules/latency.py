@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from evalledger_kernel.gate.evidence import Scope
+from evalledger_kernel.gate.evidence import RuleScope
 from evalledger_kernel.gate.reasons import broken, undecided
 from evalledger_kernel.gate.rules.kind import VariantRule
 from evalledger_schemas.events import Reason
@@ -24,12 +24,12 @@ def _rank(rule: Latency, planned: int) -> int:
     return ceil(Fraction(rule.percentile) / 100 * planned)
 
 
-def _measure(rule: Latency, run: Scope) -> int | None:
+def _measure(rule: Latency, run: RuleScope) -> int | None:
     """Returns the percentile, with each unknown latency taken to be the slowest."""
     return None if run.planned is None else _nth_fastest(run.tally.latencies, _rank(rule, run.planned))
 
 
-def _evaluate(rule: Latency, run: Scope) -> Iterator[Reason]:
+def _evaluate(rule: Latency, run: RuleScope) -> Iterator[Reason]:
     if run.planned is None:
         return
     latencies = run.tally.latencies

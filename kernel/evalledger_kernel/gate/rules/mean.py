@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
-from evalledger_kernel.gate.evidence import Scope
+from evalledger_kernel.gate.evidence import RuleScope
 from evalledger_kernel.gate.numbers import number_text
 from evalledger_kernel.gate.reasons import broken, of_score, undecided
 from evalledger_kernel.gate.rules.kind import VariantRule
@@ -11,7 +11,7 @@ from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Mean
 
 
-def _measure(rule: Mean, run: Scope) -> Fraction | None:
+def _measure(rule: Mean, run: RuleScope) -> Fraction | None:
     """Returns the mean over cases, if every planned row has a value."""
     column = run.tally.columns[rule.score]
     if not column.cases or column.valued_rows + column.excluded != run.planned:
@@ -19,7 +19,7 @@ def _measure(rule: Mean, run: Scope) -> Fraction | None:
     return column.sum_of_case_means / column.cases.total()
 
 
-def _evaluate(rule: Mean, run: Scope) -> Iterator[Reason]:
+def _evaluate(rule: Mean, run: RuleScope) -> Iterator[Reason]:
     column = run.tally.columns[rule.score]
     if run.planned is None:
         return

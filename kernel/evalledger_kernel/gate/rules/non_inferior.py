@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
-from evalledger_kernel.gate.evidence import Scope
+from evalledger_kernel.gate.evidence import RuleScope
 from evalledger_kernel.gate.numbers import percent_text
-from evalledger_kernel.gate.pairs import table_of
+from evalledger_kernel.gate.pairs import count_outcomes
 from evalledger_kernel.gate.reasons import broken, of_score, undecided
 from evalledger_kernel.gate.rules.kind import VariantRule
 from evalledger_kernel.gate.statistics import cases_needed, non_inferiority
@@ -13,16 +13,16 @@ from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import NonInferior
 
 
-def _measure(rule: NonInferior, run: Scope) -> Fraction | None:
+def _measure(rule: NonInferior, run: RuleScope) -> Fraction | None:
     """Returns how far the pass rate moved from the baseline's, if every pair has both outcomes."""
-    table = table_of(run.pairs(rule.score))
+    table = count_outcomes(run.pairs(rule.score))
     if not table or any(None in outcomes for outcomes in table):
         return None
     return Fraction(table[False, True] - table[True, False], table.total())
 
 
-def _evaluate(rule: NonInferior, run: Scope) -> Iterator[Reason]:
-    table = table_of(run.pairs(rule.score))
+def _evaluate(rule: NonInferior, run: RuleScope) -> Iterator[Reason]:
+    table = count_outcomes(run.pairs(rule.score))
     margin = Fraction(rule.margin)
     pairs = table.total()
     if not pairs:

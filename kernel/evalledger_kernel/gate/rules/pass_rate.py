@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
-from evalledger_kernel.gate.evidence import Scope
+from evalledger_kernel.gate.evidence import RuleScope
 from evalledger_kernel.gate.numbers import percent_text
 from evalledger_kernel.gate.reasons import broken, of_score, undecided
 from evalledger_kernel.gate.rules.kind import VariantRule
@@ -12,14 +12,14 @@ from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import PassRate
 
 
-def _outcomes(rule: PassRate, run: Scope) -> Counter[bool | None]:
+def _outcomes(rule: PassRate, run: RuleScope) -> Counter[bool | None]:
     outcomes: Counter[bool | None] = Counter()
     for trials, count in run.tally.columns[rule.score].cases.items():
         outcomes[run.outcome(trials)] += count
     return outcomes
 
 
-def _measure(rule: PassRate, run: Scope) -> Fraction | None:
+def _measure(rule: PassRate, run: RuleScope) -> Fraction | None:
     """Returns the share of the planned cases that are known to have passed, if any case has an outcome."""
     outcomes = _outcomes(rule, run)
     if run.planned is None or not (outcomes[True] or outcomes[False]):
@@ -27,7 +27,7 @@ def _measure(rule: PassRate, run: Scope) -> Fraction | None:
     return Fraction(outcomes[True], outcomes.total() + run.unseen_cases)
 
 
-def _evaluate(rule: PassRate, run: Scope) -> Iterator[Reason]:
+def _evaluate(rule: PassRate, run: RuleScope) -> Iterator[Reason]:
     outcomes = _outcomes(rule, run)
     least = Fraction(rule.min)
     if run.planned is None:

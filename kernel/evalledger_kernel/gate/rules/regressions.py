@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from evalledger_kernel.gate.evidence import Evidence
-from evalledger_kernel.gate.pairs import table_of
+from evalledger_kernel.gate.pairs import count_outcomes
 from evalledger_kernel.gate.reasons import broken, undecided
 from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_schemas.events import Reason
@@ -32,7 +32,7 @@ def _lost_in_added_variants(run: Evidence, score: str | None) -> Counter[str]:
 
 
 def _evaluate(rule: Regressions, run: Evidence) -> Iterator[Reason]:
-    table = table_of(run.pairs(rule.score))
+    table = count_outcomes(run.pairs(rule.score))
     certain = table[True, False]
     possible = certain + table[True, None] + table[None, False] + table[None, None]
     if certain > rule.max:

@@ -11,7 +11,7 @@ from evalledger_schemas.passes import ExecutionEnded, PassCompleted, PassPlanned
 NOT_APPLICABLE = "not_applicable"
 
 
-class Graded:
+class PassScores:
     """The results of one grading pass, built up from its events.
 
     `values` has a list for each stage, with a value, `NOT_APPLICABLE` or None for each row.

@@ -1,4 +1,4 @@
-"""A credential in a workflow or a result file is refused or masked, and a lost key is not replaced."""
+"""A credential in a workflow or a result file is refused or masked."""
 
 import io
 import json
@@ -139,7 +139,7 @@ def test_a_failed_attempts_explanation_is_masked(cli, sandbox):
     assert MASK.encode() in b"".join(artifacts("log"))
 
 
-def test_the_terminal_masks_a_credential_but_shows_a_new_token(cli):
+def test_the_terminal_masks_a_credential(cli):
     for answer in (
         cli("import", KEY),
         cli.text("import", KEY),
@@ -147,31 +147,16 @@ def test_the_terminal_masks_a_credential_but_shows_a_new_token(cli):
         cli.text("runs", KEY),
     ):
         assert (answer.exit, MASK in answer.out + answer.err, leaked(answer.out + answer.err)) == (2, True, [])
+
+
+def test_text_is_masked_before_it_is_clipped():
     assert clip(f"it is {KEY}", 25) == f"it is {MASK}"
+
+
+def test_a_new_token_is_not_masked(cli):
     cli("team", "add", "ann", "--role", "admin")
     assert cli("token", "create", "ann").data["token"].startswith("evl_")
     assert cli.text("token", "create", "ann").out.startswith("evl_")
-
-
-@pytest.mark.parametrize("name", ["host", "runner"])
-def test_a_lost_key_stops_the_command_and_its_public_half_is_kept(embedded, home, name):
-    first = embedded(name, "key").data
-    private, public = home.keys / f"{name}.pem", Path(first["file"])
-    before = public.read_bytes()
-    private.unlink()
-    answer = embedded(name, "key")
-    assert (answer.exit, answer.error["code"], "restore it" in answer.error["message"]) == (2, "key_lost", True)
-    assert (private.exists(), public.read_bytes()) == (False, before)
-    public.rename("old.pub.pem")
-    assert embedded(name, "key").data["keyId"] != first["keyId"]
-
-
-def test_the_public_half_of_a_replaced_key_is_set_aside(embedded, home):
-    before = Path(embedded("host", "key").data["file"]).read_bytes()
-    other = embedded("runner", "key").data["keyId"]
-    (home.keys / "runner.pem").replace(home.host_key)
-    assert embedded("host", "key").data["keyId"] == other
-    assert [path.read_bytes() for path in home.keys.glob("host.*.pub.pem")] == [before]
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+"""The `import` command: what it counts, decides, stores and refuses."""
+
 import json
 import subprocess
 import zipfile
@@ -172,7 +174,7 @@ def test_a_bundle_can_be_written_into_a_mounted_folder_and_over_a_killed_draft()
     assert listed.split() == ["artifacts", "events.jsonl", "manifest.json", "workflow.json"]
 
 
-def test_the_native_file_is_kept_whole_and_answers_are_salted(cli):
+def test_two_imports_of_a_file_share_only_that_file_since_answers_are_salted(cli):
     kept = []
     for _ in range(2):
         bundle = Path(cli("import", DEEPEVAL, "--bundle-only").data["bundle"])
@@ -241,10 +243,13 @@ def test_a_bundle_is_never_overwritten(cli):
     assert (Path("bundle/mine.txt").read_text(), cli("runs").data["runs"]) == ("keep me", [])
 
 
-def test_an_import_says_when_a_metric_is_on_only_some_rows_or_its_rows_are_fewer_cases(cli):
+def test_an_import_says_when_a_metric_is_on_only_some_rows(cli):
     def renamed(document):
         document["testCases"][0]["metricsData"][0]["name"] = "Tone"
 
     assert 'The metric "Tone" is on only 1 of 10 rows' in cli.text("import", edited(DEEPEVAL, renamed)).err
+
+
+def test_an_import_says_when_its_rows_are_trials_of_fewer_cases(cli):
     repeated = cli.text("import", shared("results/deepeval/repeat.json"), "--expect-cases", 20)
     assert "The 20 rows are trials of only 10 cases" in repeated.err

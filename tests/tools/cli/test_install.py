@@ -1,4 +1,4 @@
-"""Installed as a user would install it, away from the checkout."""
+"""The package works when it is installed as a user would install it, away from the checkout."""
 
 import json
 import shutil
@@ -32,7 +32,7 @@ def from_a_wheel():
 
 
 def from_a_git_url():
-    """Of the files as they are now, committed or not."""
+    """Returns the URL of a new repository with the files as they are now, committed or not."""
     git = [
         program("git"),
         "-c",

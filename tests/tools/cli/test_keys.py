@@ -1,4 +1,4 @@
-"""Retiring, revoking and rotating, on a local ledger and through a server."""
+"""Retiring, revoking and rotating keys, on a local ledger and through a server."""
 
 import shutil
 import stat
@@ -82,6 +82,11 @@ def test_rotating_a_host_key_keeps_its_scope_and_retires_the_old_one(either):
     assert either("host", "rotate", HOST.key_id, new).exit == 0
     listed = {host["keyId"]: (host["scope"], host["status"]) for host in either("host", "list").data["hosts"]}
     assert (listed[HOST.key_id], listed[OTHER_HOST.key_id]) == (("ci", "retired"), ("ci", "active"))
+
+
+def test_a_weak_unknown_or_malformed_host_key_is_bad_input(either):
+    new = write("new.pem", public_pem(OTHER_HOST.public_key))
+    either("host", "enrol", new, "--scope", "ci")
     weak = write("weak.pem", public_pem(b64encode(b"\1" + bytes(31)).decode()))
     for arguments in (
         ["enrol", weak],
@@ -172,5 +177,8 @@ def test_a_servers_keys_must_continue_the_ones_first_seen(team, remote, home, sh
     write(pinned, other.admin.log.trust().model_dump_json())
     other.close()
     assert (remote("export", "--out", "second").error["code"], Path("second").exists()) == ("log_forked", False)
+
+
+def test_trust_export_does_not_replace_a_file_that_is_no_trust_file(remote):
     assert remote("trust", "export", "--out", write("notes.txt", "mine")).exit == 2
     assert Path("notes.txt").read_text() == "mine"

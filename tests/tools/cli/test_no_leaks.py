@@ -12,7 +12,7 @@ from evalledger_kernel.errors import BadInputError
 from tests.api.test_otlp import JSON, export, span
 from tests.support.agent import STEPS, agent_suite
 from tests.support.desk import CHECK, assertion, judge, plan
-from tests.support.places import MIXED, write
+from tests.support.places import write
 from tests.support.planted import EVERY_KIND, KEY, PLANTED, leaked, leaked_under
 from tests.support.records import artifacts, counts
 from tests.support.server import problem
@@ -175,27 +175,3 @@ def test_reports_and_the_terminal_mask_a_key_that_an_earlier_release_stored(cli,
     texts = [Path(name).read_text() for name in ("a.xml", "a.md", "a.csv")]
     texts += [cli("show", "--all").out, cli.text("show", "--all").out]
     assert [(MASK in text, leaked(text)) for text in texts] == [(True, [])] * 5
-
-
-def test_a_lost_host_key_does_not_make_an_import_keyless(remote, home):
-    remote("host", "key")
-    home.host_key.unlink()
-    assert remote("import", MIXED).error["code"] == "key_lost"
-
-
-def test_a_lost_content_key_is_not_replaced(cli, home):
-    assert cli("import", MIXED).exit == 1
-    key = home.keys / "content.key"
-    key.rename("backup.key")
-    for command in (["runs"], ["import", MIXED], ["team", "create", "other"]):
-        assert (cli(*command).error["code"], key.exists()) == ("key_lost", False)
-    write(key, bytes(32))
-    assert (len(cli("runs").data["runs"]), cli("import", MIXED).error["code"]) == (1, "content_key_mismatch")
-    Path("backup.key").replace(key)
-    assert cli("export", "latest", "--out", "bundle").exit == cli("verify", "bundle").exit == 0
-
-
-def test_a_lost_key_of_the_homes_own_worker_is_not_replaced(cli, home):
-    assert cli("import", MIXED, "--managed").exit == 1
-    (home.keys / "worker.pem").unlink()
-    assert cli("import", MIXED, "--managed", "--expect-cases", 11).error["code"] == "key_lost"

@@ -58,11 +58,15 @@ def is_closed(url):
         return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) != 0
 
 
-def test_an_external_database_must_be_migrated_first_and_a_taken_port_is_named(cli, sql):
+def test_an_external_database_must_be_migrated_first(cli, sql):
     answer = finish(start("serve", "--port", 0, "--internal-port", 0))
     assert (answer.exit, answer.error["code"]) == (6, "migration_needed")
     assert sql("SELECT 1 FROM pg_namespace WHERE nspname = 'evalledger'").fetchall() == []
     assert [cli("migrate").data["applied"] for _ in range(2)] == [[1, 2, 3, 4, 5, 6, 7], []]
+
+
+def test_a_taken_port_is_named(cli):
+    cli("migrate")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert finish(start("serve", "--port", taken.getsockname()[1])).error["code"] == "address_unavailable"
 

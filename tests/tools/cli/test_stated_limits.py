@@ -1,7 +1,7 @@
-"""Each limit that the docs state is passed, by a real process that may use 1 GiB, and is refused in its own words.
+"""Each limit that the docs state is enforced, with a message that names it, by a real process that may use 1 GiB.
 
-An attempt is given a size, and gives back what evalledger said. No limit is lowered for the test, except those that
-are settings.
+Each entry of LIMITS has a function that tries a size, and returns what evalledger said. No limit is lowered for the
+test, except those that are settings.
 """
 
 import json
@@ -54,7 +54,7 @@ def team(capped_server):
         yield made
 
 
-class World:
+class LazyFixtures:
     """The fixtures, each made only for an attempt that asks for it."""
 
     def __init__(self, request):
@@ -68,7 +68,7 @@ def capped(*arguments, **variables):
     return finish(start(*arguments, prefix=[program("prlimit"), f"--data={CAP}"], **variables))
 
 
-def told(*arguments):
+def error_of(*arguments):
     answer = capped(*arguments)
     return "taken" if "data" in answer.json else f"exit {answer.exit} {answer.error['code']}: {answer.error['message']}"
 
@@ -90,7 +90,7 @@ def generated(name, opening, size, filler, ending=b""):
 
 
 def deflated(size):
-    """That many spaces, to the next MiB, as raw DEFLATE with no end."""
+    """Returns raw DEFLATE data, with no end marker, for that many spaces rounded up to a MiB."""
     packer = zlib.compressobj(wbits=-zlib.MAX_WBITS)
     return (packer.compress(b" " * MIB) + packer.flush(zlib.Z_FULL_FLUSH)) * -(-size // MIB)
 
@@ -100,7 +100,7 @@ def deflated(size):
 
 def imported(*files):
     try:
-        return told("import", *files, "--bundle-only")
+        return error_of("import", *files, "--bundle-only")
     finally:
         for file in files:
             Path(file).unlink()
@@ -131,7 +131,7 @@ def scores(count, score=1):
 def event_line(_, size):
     released = FIXTURES / "format-1"
     write("bundle/manifest.json", (released / "bundle" / "manifest.json").read_bytes())
-    return told("verify", sparse("bundle/events.jsonl", "", size).parent, "--key", released / "host.pub.pem")
+    return error_of("verify", sparse("bundle/events.jsonl", "", size).parent, "--key", released / "host.pub.pem")
 
 
 # Workflows, policies and suites
@@ -139,16 +139,16 @@ def event_line(_, size):
 
 def validated(policy=None, subject=None):
     gate = ["--gate", write("gate.yaml", policy)] if policy else []
-    return told("validate", dataset({"command": ["true"], **(subject or {})}), *gate)
+    return error_of("validate", dataset({"command": ["true"], **(subject or {})}), *gate)
 
 
 def workflow_bytes(_, size):
     file = shell("") / "evalledger.yaml"
-    return told("validate", write(file, (file.read_text() + "#").ljust(size, "x")).parent)
+    return error_of("validate", write(file, (file.read_text() + "#").ljust(size, "x")).parent)
 
 
 def aliases(_, levels):
-    """Each level is nine of the one before."""
+    """Tries a YAML file whose aliases expand ninefold at each level."""
     return validated("k0: &0 [a]\n" + "".join(f"k{at + 1}: &{at + 1} [{f'*{at},' * 9}]\n" for at in range(levels)))
 
 
@@ -157,47 +157,47 @@ def named_cases(_, count):
 
 
 def suite_entries(_, count):
-    """The dataset is one."""
+    """Packs a suite of `count` files, of which the dataset is one."""
     suite = shell("")
     for number in range(count - 1):
         os.link(suite / "cases.csv", suite / str(number))
-    return told("pack", suite)
+    return error_of("pack", suite)
 
 
 def suite_depth(_, levels):
     write(Path("suite", *"d" * levels, "file"), "")
-    return told("pack", shell(""))
+    return error_of("pack", shell(""))
 
 
 def suite_bytes(_, size):
     sparse("suite/a", "", size)
-    return told("pack", shell(""))
+    return error_of("pack", shell(""))
 
 
 # Evaluators and plans
 
 
-def saved(world, *evaluators, size=0):
-    assert world.desk
-    return told("evaluator", "import", write("e.json", json.dumps({"evaluators": evaluators}).ljust(size)))
+def saved(fixtures, *evaluators, size=0):
+    assert fixtures.desk
+    return error_of("evaluator", "import", write("e.json", json.dumps({"evaluators": evaluators}).ljust(size)))
 
 
-def fixed(world, value):
-    return saved(world, assertion("a", "/output", "equals", value=value))
+def fixed(fixtures, value):
+    return saved(fixtures, assertion("a", "/output", "equals", value=value))
 
 
-def arguments(world, count):
-    return saved(world, validator(arguments={f"a{number}": {"value": 0} for number in range(count)}))
+def arguments(fixtures, count):
+    return saved(fixtures, validator(arguments={f"a{number}": {"value": 0} for number in range(count)}))
 
 
-def yaml_values(world, count):
-    assert world.desk
-    return told("evaluator", "import", generated("e.yaml", b"evaluators: [", 2 * count + 14, b"a,", b"]"))
+def yaml_values(fixtures, count):
+    assert fixtures.desk
+    return error_of("evaluator", "import", generated("e.yaml", b"evaluators: [", 2 * count + 14, b"a,", b"]"))
 
 
 def stages(_, count):
     file = write("plan.json", json.dumps(plan(*(f"s{number}" for number in range(count)))))
-    return told("import", write("a.jsonl", ROW % "a"), "--plan", file, "--bundle-only")
+    return error_of("import", write("a.jsonl", ROW % "a"), "--plan", file, "--bundle-only")
 
 
 # Grading
@@ -212,19 +212,19 @@ def graded(desk, evaluator, output="a", reply=None, document=None):
 
 
 def flood(size):
-    """Written as it is read, and so only as far as it is read."""
+    """Returns a tool's reply of this size, which is generated only as far as it is read."""
     return lambda call: call.send(["data: ", *repeat("x" * MIB, size // MIB), "x" * (size % MIB + 1)])
 
 
-def evidence(world, size):
-    """The sources are in it twice, beside the answer."""
+def evidence(fixtures, size):
+    """Grades with evidence of this size, which holds the answer and two copies of the sources."""
     answer, reply = "a" * (size - 2 * 255_000), structured(verdict(sources=[source(text="x" * 255_000)]))
-    world.tool.replies[answer] = reply
-    return graded(world.desk, validator(), answer, document=plan(enrichment="sources", dependents=["reads"]))
+    fixtures.tool.replies[answer] = reply
+    return graded(fixtures.desk, validator(), answer, document=plan(enrichment="sources", dependents=["reads"]))
 
 
-def listing(world, size):
-    world.desk.tool.more = {"description": "x" * (size // len(world.tool.names))}
+def listing(fixtures, size):
+    fixtures.desk.tool.more = {"description": "x" * (size // len(fixtures.tool.names))}
     return capped("tools", "discover").out
 
 
@@ -242,18 +242,18 @@ for asked in map(json.loads, sys.stdin):
 """
 
 
-def stdio_line(world, size):
+def stdio_line(fixtures, size):
     command = [sys.executable, "-I", "-S", str(write("server.py", STDIO % (SCHEMA, size)).resolve())]
-    tools = settings(world.tool)["connectors"]["kb"]["tools"]
-    world.desk.configure(connectors={"kb": {"command": command, "tools": tools}})
-    return graded(world.desk, validator())
+    tools = settings(fixtures.tool)["connectors"]["kb"]["tools"]
+    fixtures.desk.configure(connectors={"kb": {"command": command, "tools": tools}})
+    return graded(fixtures.desk, validator())
 
 
 # The sandbox and the gateway
 
 
-def ending(world, suite, *options, **variables):
-    assert world.sandbox
+def run_end(fixtures, suite, *options, **variables):
+    assert fixtures.sandbox
     data = capped("run", suite, *options or ["--bundle-only"], **variables).data
     return "taken" if data["status"] == "succeeded" else f"{data['status']} {data['cause']}: {data['explanation']}"
 
@@ -275,38 +275,40 @@ def ask(size=0):
 """
 
 
-def through_the_gateway(world, code, **environment):
-    model, desk = world.upstream, world.desk
+def through_the_gateway(fixtures, code, **environment):
+    model, desk = fixtures.upstream, fixtures.desk
     write("suite/cases.csv", "input\nq\n")
     write("suite/agent.py", f"{AGENT}\n{code}\n")
     subject = {"command": ["python", "-I", "-S", "agent.py"], "paths": ["agent.py"]}
     subject |= {"secrets": ["OPENAI_API_KEY"], "tools": [CHECK]}
     suite = workflow({"framework": "dataset", "entry": "cases.csv"}, subject, **environment)
     desk.configure(teams={"default": {"allowedTools": [CHECK], "secrets": ["OPENAI_API_KEY"]}})
-    return ending(world, suite, OPENAI_API_KEY=model.key, OPENAI_BASE_URL=f"{model.url}/v1")
+    return run_end(fixtures, suite, OPENAI_API_KEY=model.key, OPENAI_BASE_URL=f"{model.url}/v1")
 
 
-def model_reply(world, size):
-    world.desk.model.behave = lambda call: call.send("{}".ljust(size))
-    return through_the_gateway(world, "ask()")
+def model_reply(fixtures, size):
+    fixtures.desk.model.behave = lambda call: call.send("{}".ljust(size))
+    return through_the_gateway(fixtures, "ask()")
 
 
-def tool_result(world, size):
-    world.tool.replies["a"] = lambda call: call.send(call.message(structured({})).ljust(size))
+def tool_result(fixtures, size):
+    fixtures.tool.replies["a"] = lambda call: call.send(call.message(structured({})).ljust(size))
     call = {"id": 1, "method": "tools/call", "params": {"name": "check", "arguments": {"answer": "a"}}}
-    return through_the_gateway(world, f"raise SystemExit(post(os.environ['EVALLEDGER_MCP_KB_URL'], {call}).decode())")
+    return through_the_gateway(
+        fixtures, f"raise SystemExit(post(os.environ['EVALLEDGER_MCP_KB_URL'], {call}).decode())"
+    )
 
 
-def connections(world, count):
-    """Each is used once, and kept open."""
+def connections(fixtures, count):
+    """Opens this many connections to the gateway, using each once and keeping it open."""
     held = f"held = [HTTPConnection(urlsplit(MODEL).netloc) for _ in range({count})]"
-    return through_the_gateway(world, f"{held}\nfor one in held: one.request('GET', '/'); one.getresponse().read()")
+    return through_the_gateway(fixtures, f"{held}\nfor one in held: one.request('GET', '/'); one.getresponse().read()")
 
 
 def worker(key):
-    def attempt(world, value):
-        assert world.cli
-        return ending(world, shell("", **{key: value}), "--managed")
+    def attempt(fixtures, value):
+        assert fixtures.cli
+        return run_end(fixtures, shell("", **{key: value}), "--managed")
 
     return attempt
 
@@ -314,42 +316,44 @@ def worker(key):
 # The server
 
 
-def answered(response):
+def refusal_of(response):
     return "taken" if response.is_success else f"{response.status_code} {response.text}"
 
 
-def posted(world, path, blocks, media_type="application/json", **headers):
-    """With no stated length, so that the server must count."""
-    return answered(world.team.http("POST", path, content=iter(blocks), headers={"Content-Type": media_type} | headers))
+def posted(fixtures, path, blocks, media_type="application/json", **headers):
+    """Posts a body with no Content-Length, so that the server must count its bytes."""
+    return refusal_of(
+        fixtures.team.http("POST", path, content=iter(blocks), headers={"Content-Type": media_type} | headers)
+    )
 
 
 def json_body(path, document):
-    def attempt(world, size):
-        return posted(world, path, [text := json.dumps(document).encode(), *pieces(size - len(text))])
+    def attempt(fixtures, size):
+        return posted(fixtures, path, [text := json.dumps(document).encode(), *pieces(size - len(text))])
 
     return attempt
 
 
-def json_depth(world, levels):
-    return posted(world, "/api/v1/runs", [b"[" * levels + b"]" * levels])
+def json_depth(fixtures, levels):
+    return posted(fixtures, "/api/v1/runs", [b"[" * levels + b"]" * levels])
 
 
-def member_name(world, size):
+def member_name(fixtures, size):
     header = TarInfo("n" * size).tobuf(GNU_FORMAT)
-    return posted(world, "/api/v1/bundles", [header, bytes(KIB)], MEDIA_TYPE)
+    return posted(fixtures, "/api/v1/bundles", [header, bytes(KIB)], MEDIA_TYPE)
 
 
-def batch(world, count):
-    return answered(world.team.ingest(world.team.stream().lines[:1] * count))
+def batch(fixtures, count):
+    return refusal_of(fixtures.team.ingest(fixtures.team.stream().lines[:1] * count))
 
 
-def ingested(world, lines):
-    world.team.host().close()
-    return answered(world.team.ingest(lines))
+def ingested(fixtures, lines):
+    fixtures.team.host().close()
+    return refusal_of(fixtures.team.ingest(lines))
 
 
-def host_token(world, seconds):
-    return answered(world.team.ingest(world.team.stream().lines, world.team.host_token(seconds=seconds)))
+def host_token(fixtures, seconds):
+    return refusal_of(fixtures.team.ingest(fixtures.team.stream().lines, fixtures.team.host_token(seconds=seconds)))
 
 
 def spans(count, attributes=()):
@@ -357,36 +361,37 @@ def spans(count, attributes=()):
     return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": list(made)}]}]}).encode()
 
 
-def gzipped(world, size):
-    return posted(world, "/v1/traces", [b"\x1f\x8b\x08" + bytes(7), deflated(size)], **{"Content-Encoding": "gzip"})
+def gzipped(fixtures, size):
+    return posted(fixtures, "/v1/traces", [b"\x1f\x8b\x08" + bytes(7), deflated(size)], **{"Content-Encoding": "gzip"})
 
 
-def exported(world, body):
-    return world.team.http("POST", "/v1/traces", content=body, headers={"Content-Type": "application/json"}).text
+def exported(fixtures, body):
+    return fixtures.team.http("POST", "/v1/traces", content=body, headers={"Content-Type": "application/json"}).text
 
 
-def span_bytes(world, size):
+def span_bytes(fixtures, size):
     attributes = [{"key": str(n), "value": {"stringValue": "x" * 16_384}} for n in range(size // 16_384)]
-    return exported(world, spans(1, attributes))
+    return exported(fixtures, spans(1, attributes))
 
 
-def form(world, size):
-    visitor = Visitor(world.team, token=None)
-    fields = f"csrf={visitor.csrf}&token={world.team.admin_token}&padding=".encode()
+def form(fixtures, size):
+    visitor = Visitor(fixtures.team, token=None)
+    fields = f"csrf={visitor.csrf}&token={fixtures.team.admin_token}&padding=".encode()
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     answer = visitor.http.post("/sign-in", content=iter([fields, *pieces(size - len(fields), b"x")]), headers=headers)
-    return "taken" if answer.status_code == 303 else answered(answer)
+    return "taken" if answer.status_code == 303 else refusal_of(answer)
 
 
-def requests(world, count):
-    """Until one is refused."""
-    answers = (world.team.http("GET", "/api/v1/me") for _ in range(count))
-    return next((answered(answer) for answer in answers if not answer.is_success), "taken")
+def requests(fixtures, count):
+    """Sends up to `count` requests, and returns the first refusal."""
+    answers = (fixtures.team.http("GET", "/api/v1/me") for _ in range(count))
+    return next((refusal_of(answer) for answer in answers if not answer.is_success), "taken")
 
 
 class Limit(NamedTuple):
-    """`refusal` is parts of what is said at `past`, by default one more than the bound.
+    """A limit, and how to try it.
 
+    `refusal` has parts of what is said at the size `past`, which by default is one more than the bound.
     `at_bound` is part of what is said at the bound itself, where that is cheap to try.
     """
 
@@ -439,7 +444,7 @@ LIMITS = {
     "maxResponseBytes": Limit(lambda w, n: saved(w, validator(maxResponseBytes=n)), 256 * KIB,
                               (EVALUATOR, "equal to 262144")),
     "a plan's stages": Limit(stages, 10, ("exit 2 invalid_plan", "at most 10")),
-    "a pass's concurrency": Limit(lambda w, n: w.desk.configure(concurrency=n) and told("tools", "discover"), 64,
+    "a pass's concurrency": Limit(lambda w, n: w.desk.configure(concurrency=n) and error_of("tools", "discover"), 64,
                                   ("exit 2 invalid_", "equal to 64")),
 
     "mapped arguments": Limit(lambda w, n: graded(w.desk, validator(), "x" * n), 256 * KIB, ("arguments_too_large",)),
@@ -454,7 +459,7 @@ LIMITS = {
     "a listing of tools": Limit(listing, 4 * MIB, ("4,194,304",)),
     "a line over stdio": Limit(stdio_line, 64 * MIB, ("response_too_large",), past=2 * CAP),
 
-    "a subject's answer": Limit(lambda w, n: ending(w, shell(f"head -c {n} /dev/zero")), 16 * MIB,
+    "a subject's answer": Limit(lambda w, n: run_end(w, shell(f"head -c {n} /dev/zero")), 16 * MIB,
                                 (EXHAUSTED + "answer_too_large",), past=2 * CAP),
     "a request to a model": Limit(lambda w, n: through_the_gateway(w, f"ask({n})"), 32 * MIB,
                                   (EXHAUSTED + "request_too_large",)),
@@ -463,12 +468,12 @@ LIMITS = {
     "connections to the gateway": Limit(connections, 400, (EXHAUSTED + "connection_limit",)),
     "maxCalls": Limit(lambda w, n: through_the_gateway(w, "ask()\n" * n, budget={"maxCalls": 3}), 3,
                       (EXHAUSTED + "budget_exhausted",)),
-    "memoryMb": Limit(lambda w, n: ending(w, shell(f"head -c {n}M /dev/zero | tail | sleep 600", memoryMb=200)), 200,
+    "memoryMb": Limit(lambda w, n: run_end(w, shell(f"head -c {n}M /dev/zero | tail | sleep 600", memoryMb=200)), 200,
                       (EXHAUSTED + "memory_limit",), past=300),
-    "maxProcesses": Limit(lambda w, n: ending(w, shell("sleep 600 & " * n + "wait", maxProcesses=10)), 10,
+    "maxProcesses": Limit(lambda w, n: run_end(w, shell("sleep 600 & " * n + "wait", maxProcesses=10)), 10,
                           (EXHAUSTED + "process_limit",)),
     "maxOutputMb": Limit(
-        lambda w, n: ending(w, shell(f"head -c {n}M /dev/zero | split -b 1M - /tmp/; sleep 600", maxOutputMb=5)), 5,
+        lambda w, n: run_end(w, shell(f"head -c {n}M /dev/zero | split -b 1M - /tmp/; sleep 600", maxOutputMb=5)), 5,
         (EXHAUSTED + "output_limit",)),
     "a worker's memoryMb": Limit(worker("memoryMb"), 16_384, ("unsupported", "`memoryMb` up to 16")),
 
@@ -479,7 +484,7 @@ LIMITS = {
     "a body of evaluators": Limit(json_body("/api/v1/evaluator-imports", {"evaluators": [ONE]}), 16 * MIB,
                                   (HTTP_LARGE, "16,777,216 bytes"), TAKEN),
     "a body's levels": Limit(json_depth, 32, ("400 ", "32 deep"), "invalid_request"),
-    "a page": Limit(lambda w, n: answered(w.team.http("GET", f"/api/v1/runs?limit={n}")), 1_000,
+    "a page": Limit(lambda w, n: refusal_of(w.team.http("GET", f"/api/v1/runs?limit={n}")), 1_000,
                     ("invalid_request", "1000"), TAKEN),
     "an upload": Limit(lambda w, n: posted(w, "/api/v1/bundles", pieces(n, b"\0"), MEDIA_TYPE), 2 * MIB,
                        (HTTP_LARGE, "2,097,152 bytes"), "has no manifest.json"),
@@ -499,8 +504,8 @@ LIMITS = {
 
 
 @pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
-def test_what_passes_a_limit_is_refused_in_its_own_words(limit, request):
-    said = limit.attempt(World(request), limit.past or limit.bound + 1)
+def test_what_exceeds_a_limit_is_refused_with_that_limits_message(limit, request):
+    said = limit.attempt(LazyFixtures(request), limit.past or limit.bound + 1)
     assert all(part in said for part in limit.refusal), said
 
 
@@ -509,11 +514,11 @@ AT_BOUND = {name: limit for name, limit in LIMITS.items() if limit.at_bound}
 
 @pytest.mark.parametrize("limit", AT_BOUND.values(), ids=AT_BOUND)
 def test_what_is_just_at_a_limit_is_not_refused_for_it(limit, request):
-    said = limit.attempt(World(request), limit.bound)
+    said = limit.attempt(LazyFixtures(request), limit.bound)
     assert said == TAKEN if limit.at_bound == TAKEN else limit.at_bound in said, said
 
 
-def test_the_cap_stops_a_process_that_passes_it():
+def test_the_cap_stops_a_process_that_exceeds_it():
     command = [program("prlimit"), f"--data={CAP}", sys.executable, "-c", f"bytearray({CAP})"]
     assert "MemoryError" in finish(start(prefix=command)).err
 
@@ -529,13 +534,13 @@ def test_a_burst_of_connections_is_held_to_the_limit(request):
         "import socket, time\nurl = urlsplit(MODEL)\nheld = [socket.socket() for _ in range(450)]\n"
         "for one in held: one.setblocking(False); one.connect_ex((url.hostname, url.port))\ntime.sleep(5)"
     )
-    said = through_the_gateway(World(request), code)
+    said = through_the_gateway(LazyFixtures(request), code)
     assert "connection_limit" in said, said
 
 
 def test_a_tool_may_stream_a_result_of_2_mib_to_a_suite(request):
-    world, result = World(request), structured({"text": "x" * 2 * MIB})
-    world.tool.replies["a"] = lambda call: call.send([f"data: {call.message(result)}\n\n"])
+    fixtures, result = LazyFixtures(request), structured({"text": "x" * 2 * MIB})
+    fixtures.tool.replies["a"] = lambda call: call.send([f"data: {call.message(result)}\n\n"])
     call = {"id": 1, "method": "tools/call", "params": {"name": "check", "arguments": {"answer": "a"}}}
-    said = through_the_gateway(world, f"assert len(post(os.environ['EVALLEDGER_MCP_KB_URL'], {call})) > 2 << 20")
+    said = through_the_gateway(fixtures, f"assert len(post(os.environ['EVALLEDGER_MCP_KB_URL'], {call})) > 2 << 20")
     assert said == "taken", said

@@ -1,3 +1,5 @@
+"""A command that is killed, or whose disk is full, leaves a ledger that still works."""
+
 import json
 import subprocess
 from pathlib import Path

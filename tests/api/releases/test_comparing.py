@@ -28,7 +28,7 @@ def test_one_person_promotes_compares_and_checks_on_the_embedded_ledger(embedded
     first = run("[ $case = c3 ] && echo no && exit")
     assert (first.exit, first.codes) == (3, ["baseline_missing"])
     promoted = embedded.text("promote", "latest")
-    assert (promoted.exit, "ungoverned" in promoted.out) == (0, True)
+    assert (promoted.exit, "not governed" in promoted.out) == (0, True)
     assert embedded("check", "suite", "--gate", gate).exit == 0
     worse = run("[ $case = c0 ] && echo no && exit")
     assert (worse.exit, worse.codes) == (1, ["regressions_above_max"])

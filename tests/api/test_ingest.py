@@ -186,3 +186,19 @@ def test_asking_for_an_audience_does_not_tell_whether_a_team_exists(team):
 
     assert json.loads(ask(team.name).text)["audience"] == team.admin.log.keys().origin
     assert (ask("absent").text, len(ask("absent").text)) == (ask("absent").text, len(ask(team.name).text))
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "expected"),
+    [
+        ("POST", "/reports", (400, "malformed")),
+        ("GET", f"/work/control/{'0' * 32}", (400, "invalid_request")),
+        ("GET", "/work/pass/short/rows?start=0", (400, "invalid_request")),
+        ("GET", f"/work/pass/{'0' * 32}/rows?start=-1", (400, "invalid_request")),
+        ("GET", f"/work/pass/{'0' * 32}/rows?start=0", (422, "wrong_host")),
+    ],
+)
+def test_a_hosts_request_is_checked_against_its_declaration(team, method, path, expected):
+    team.admin.hosts.enrol(HOST.public_key, "managed")
+    answer = team.http(method, f"/ingest/v1{path}", team.host_token(), base=team.server.internal_url, content=b"[")
+    assert problem(answer) == expected

@@ -1,1 +1,1 @@
-"""The internal listener: for hosts alone, and the only way for an event to come in."""
+"""The internal listener, which serves hosts alone, and is the only way for their events to come in."""

@@ -1,4 +1,4 @@
-"""A host's credential: a short-lived JWT that its own key signed for one team of one ledger."""
+"""Authenticates a host by a short-lived JWT, which its own key signed for one team of one ledger."""
 
 import time
 from base64 import b64decode
@@ -23,7 +23,10 @@ _MAX_TOKEN_LENGTH = 2_048
 
 
 def audience_of(ledger: Ledger, team: str) -> str:
-    """The log's origin. A team that does not exist gets one too, so that asking does not tell."""
+    """Returns the audience of the team's host tokens, which is its log's origin.
+
+    A team that does not exist gets one too, so that asking does not tell whether it exists.
+    """
     return ledger.plane(team).history().keys.origin or f"evalledger/{ledger.derive('audience', team)[:32]}"
 
 
@@ -33,6 +36,7 @@ def _refusal(why: str) -> NotAuthorisedError:
 
 @lru_cache(maxsize=1024)
 def _claims(token: str) -> HostClaims:
+    """Returns the token's claims, without checking its signature."""
     try:
         return HostClaims.model_validate(jwt.decode(token, options={"verify_signature": False}))
     except (jwt.PyJWTError, ValidationError, RecursionError):
@@ -41,7 +45,11 @@ def _claims(token: str) -> HostClaims:
 
 @lru_cache(maxsize=1024)
 def _check_signature(token: str, public_key: str, origin: str | None) -> None:
-    """A host sends one token many times. Its time and its key's standing are checked each time, and not here."""
+    """Checks the token's signature and audience.
+
+    The result is cached, since a host sends one token many times. Its expiry and its key's status are checked on each
+    request, by the caller.
+    """
     key = Ed25519PublicKey.from_public_bytes(b64decode(public_key))
     try:
         jwt.decode(token, key, ["EdDSA"], {"verify_exp": False}, audience=origin)
@@ -50,6 +58,7 @@ def _check_signature(token: str, public_key: str, origin: str | None) -> None:
 
 
 def authenticate(ledger: Ledger, token: str, keys_of: Callable[[str], Keyring]) -> HostSession:
+    """Returns a session for the host that signed the token, or raises. `keys_of` gives a team's keys."""
     if len(token) > _MAX_TOKEN_LENGTH:
         raise _refusal("is too long")
     claims = _claims(token)
@@ -63,17 +72,24 @@ def authenticate(ledger: Ledger, token: str, keys_of: Callable[[str], Keyring]) 
 
 
 class HostRoute(GuardedRoute):
-    def _let_in(self, request: Request, host: HostSession) -> None:
-        request.state.host, request.state.team, request.state.caller = host, host.team, host.host
+    """A route that needs a host's token, and counts against that host's rate limit."""
+
+    def _accept(self, request: Request, host: HostSession) -> None:
+        request.state.host = host
+        request.state.team = host.team
+        request.state.caller = host.host
         service_of(request).host_rate.spend(host.team, host.host)
 
     def admit(self, request: Request, token: str) -> None:
         ledger = service_of(request).ledger
-        self._let_in(request, authenticate(ledger, token, lambda team: ledger.plane(team).history().keys))
+        self._accept(request, authenticate(ledger, token, lambda team: ledger.plane(team).history().keys))
 
 
 class AppendRoute(HostRoute):
-    """Admission judges the key's standing again under the log's lock, so keys that this process remembers will do."""
+    """The route that appends events, which first tries the token against the keys that this process remembers.
+
+    That is safe because admission checks the key's status again when it commits.
+    """
 
     def admit_at_once(self, request: Request, token: str) -> bool:
         ledger = service_of(request).ledger
@@ -81,5 +97,5 @@ class AppendRoute(HostRoute):
             host = authenticate(ledger, token, lambda team: ledger.admission.last_known_keys(team) or Keyring())
         except NotAuthorisedError:
             return False
-        self._let_in(request, host)
+        self._accept(request, host)
         return True

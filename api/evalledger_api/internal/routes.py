@@ -1,95 +1,49 @@
-"""Events, content and claims."""
+"""Makes a route for each declared operation of the internal listener."""
 
-from typing import Annotated
+from typing import Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from evalledger_api.internal.auth import AppendRoute, HostRoute, audience_of
-from evalledger_api.operations.dispatch import HostSession
-from evalledger_api.web.guard import BODY_LIMIT, Archive, download, takes
+from evalledger_api.web.guard import BODY_LIMIT
+from evalledger_api.web.routing import add_operation
 from evalledger_api.web.service import service_of
-from evalledger_kernel import archive
 from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
-from evalledger_kernel.workflow import MAX_WORKFLOW_BYTES
-from evalledger_schemas.api import Audience, Claimed, ClaimRequest, EarlierImport, Enrolment, Lease, LeaseId, Receipts
-from evalledger_schemas.base import Digest, RunId, Team
+from evalledger_schemas.api import Receipts
+from evalledger_schemas.operations.declaration import Arguments, Operation, operation_of
+from evalledger_schemas.operations.host import EVENT_LINES, AudienceApi, Dispatch, GradingLedger
 
-unguarded = APIRouter(prefix="/ingest/v1")
-router = APIRouter(prefix="/ingest/v1", route_class=HostRoute)
-appending = APIRouter(prefix="/ingest/v1", route_class=AppendRoute)
+_APPEND = operation_of(Dispatch.admit)
 
-
-async def _host(request: Request) -> HostSession:
-    host: HostSession = request.state.host
-    return host
+appending = APIRouter(route_class=AppendRoute)
+unguarded = APIRouter()
+router = APIRouter(route_class=HostRoute)
+# Appending comes first, since routes are matched in order and it is by far the most used.
+ROUTERS = [appending, unguarded, router]
 
 
-Host = Annotated[HostSession, Depends(_host)]
-
-
-@unguarded.get("/audience")
-def audience(team: Team, request: Request) -> Audience:
-    return Audience(audience=audience_of(service_of(request).ledger, team))
-
-
-@router.get("/enrolment")
-def enrolment(host: Host) -> Enrolment:
-    return Enrolment(scope=host.scope())
-
-
-@appending.post("/events", openapi_extra={BODY_LIMIT: MAX_BATCH_BYTES})
-async def append(request: Request) -> Response:
-    host = await _host(request)
-    if not (body := await request.body()):
+@appending.post(_APPEND.path, name=_APPEND.name, openapi_extra={BODY_LIMIT: _APPEND.max_body_bytes})
+async def _append(request: Request) -> Response:
+    """Admits a batch of events. It is written out to save a generated route's validation and changes of thread."""
+    body = await request.body()
+    if not body:
         raise RefusedError("malformed", "the batch has no event", 1)
-    # One line past the limit is enough for admission to refuse the batch.
-    receipts = await run_in_threadpool(host.admit, body.removesuffix(b"\n").split(b"\n", MAX_BATCH_EVENTS))
+    receipts = await run_in_threadpool(request.state.host.admit, EVENT_LINES.decode(body))
     service_of(request).metrics.events.inc(len(receipts))
-    return Response(Receipts.known(receipts=receipts).model_dump_json(), media_type="application/json")
+    return Response(Receipts.model_construct(receipts=receipts).model_dump_json(), media_type="application/json")
 
 
-@router.post("/workflows", status_code=204, openapi_extra={BODY_LIMIT: MAX_WORKFLOW_BYTES})
-async def put_workflow(request: Request, host: Host) -> None:
-    await run_in_threadpool(host.put_workflow, await request.body())
+def _audience(request: Request, operation: Operation, arguments: Arguments) -> str:
+    return audience_of(service_of(request).ledger, arguments["team"])
 
 
-@router.post("/runs/{run}/content", status_code=204, openapi_extra=takes(archive.MEDIA_TYPE, "`files/<hex digest>`"))
-def put_content(run: RunId, files: Archive, host: Host) -> None:
-    host.put_archive(run, files)
+def _invoke(request: Request, operation: Operation, arguments: Arguments) -> Any:
+    session: Dispatch = request.state.host
+    return session.method_for(operation)(**arguments)
 
 
-@router.get("/imports/{import_key}")
-def earlier_import(import_key: Digest, host: Host) -> EarlierImport:
-    return EarlierImport(run=host.earlier_import(import_key))
-
-
-@router.post("/claims")
-def claim(asked: ClaimRequest, host: Host) -> Claimed:
-    return Claimed(claim=host.claim(asked))
-
-
-@router.put("/runs/{run}/leases/{lease}")
-def renew(run: RunId, lease: LeaseId, host: Host) -> Lease:
-    return host.renew(run, lease)
-
-
-@router.delete("/runs/{run}/leases/{lease}", status_code=204)
-def release(run: RunId, lease: LeaseId, host: Host) -> None:
-    host.release(run, lease)
-
-
-@router.get("/runs/{run}/events")
-def assigned_events(run: RunId, host: Host) -> Response:
-    return download(host.events(run), "application/jsonl")
-
-
-@router.get("/runs/{run}/suite")
-def assigned_suite(run: RunId, host: Host) -> Response:
-    return download(host.suite(run), archive.MEDIA_TYPE)
-
-
-@router.get("/runs/{run}/content/{digest}")
-def assigned_content(run: RunId, digest: Digest, host: Host) -> Response:
-    return download(host.content(run, digest), "application/octet-stream")
+add_operation(unguarded, operation_of(AudienceApi.audience), _audience, {})
+for _operation in (*Dispatch.operations, *GradingLedger.operations):
+    if _operation is not _APPEND:
+        add_operation(router, _operation, _invoke, {})

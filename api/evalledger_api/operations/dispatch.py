@@ -1,6 +1,7 @@
-"""What a host can ask. Its key is its only credential, and it reads nothing but the work that it was assigned.
+"""Carries out a host's operations for claiming and recording runs.
 
-Any host can open a run on any workflow version, so having opened one entitles it only to the events that it signed.
+A host's key is its only credential, and it reads nothing but the work that it was assigned. Any host can open a run on
+any workflow version, so having opened one entitles it only to the events that it signed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,15 +28,21 @@ from evalledger_schemas.base import HostScope
 from evalledger_schemas.bundle import SUITE_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.events import Receipt
 from evalledger_schemas.grading import Reports, WorkClaim, WorkClaimRequest
+from evalledger_schemas.operations.host import Dispatch
 
 _FILES_AT_ONCE = 100
 
 
-class HostSession:
-    """The caller has shown that it holds the key `host`. `keys` saves reading the team's again."""
+class HostSession(Dispatch):
+    """The operations of one host, which has shown that it holds the key with the id `host`.
+
+    A route calls its methods, and so does a host in this process. Giving `keys` saves reading the team's keys again.
+    """
 
     def __init__(self, ledger: Ledger, team: str, host: str, keys: Keyring | None = None) -> None:
-        self._ledger, self.team, self.host = ledger, team, host
+        self._ledger = ledger
+        self.team = team
+        self.host = host
         self._plane = ledger.plane(team)
         self._keys = keys
 
@@ -44,7 +51,6 @@ class HostSession:
         return GradingSession(self._ledger, self.team, self.host)
 
     def scope(self) -> HostScope:
-        """Raises unless the key may sign."""
         enrolled = (self._keys or self._plane.history().keys).enrolled(self.host, self.team)
         check_active(self.host, enrolled.status)
         assert enrolled.scope
@@ -57,7 +63,7 @@ class HostSession:
         self.admit(lines)
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
-        if not owner.startswith(run_owner("")):  # A run begins with its definition, and none begins in a full team.
+        if not owner.startswith(run_owner("")):  # A run begins with its workflow, and a full team may begin none.
             self._ledger.content.require_room(self.team)
         with abandoning_when_full(self._plane, owner):
             self._ledger.content.put(self.team, owner, documents)
@@ -72,7 +78,8 @@ class HostSession:
         self.put(definition_owner(workflow.digest), [document])
 
     def put_archive(self, run: str, archive: BinaryIO) -> None:
-        if (state := state_of(self._plane, run)) and state.host != self.host:
+        state = state_of(self._plane, run)
+        if state and state.host != self.host:
             raise RefusedError("wrong_host", f"the run belongs to {state.host or 'no host yet'}")
         if state and state.closed:
             raise RefusedError("illegal_transition", f"the run is {state.phase}, and takes no more content")
@@ -87,7 +94,8 @@ class HostSession:
             return runs.sealed_import(sql, self.team, import_key, self.host)
 
     def _check_is_worker(self) -> None:
-        if (scope := self.scope()) != "managed":
+        scope = self.scope()
+        if scope != "managed":
             raise NotAuthorisedError(
                 "wrong_host", f"{self.host} is enrolled as a {scope} host; a worker needs the scope managed"
             )
@@ -111,7 +119,7 @@ class HostSession:
     def release(self, run: str, lease: str) -> None:
         leases.release(self._plane, self.host, run, lease)
 
-    def _held(self, run: str) -> RunState:
+    def _require_held(self, run: str) -> RunState:
         """Returns the state of an open run that this host records, whether it opened it or was assigned it."""
         state = state_of(self._plane, run)
         if state is None or state.host != self.host or state.closed:
@@ -119,12 +127,14 @@ class HostSession:
         return state
 
     def _assigned_workflow(self, run: str) -> str:
-        if (state := self._held(run)).request is None:
+        """Returns the workflow digest of a requested run that is assigned to this host, or raises."""
+        state = self._require_held(run)
+        if state.request is None:
             raise RefusedError("wrong_host", f"run {run} was not requested, so it is not assigned to {self.host}")
         return state.workflow
 
     def events(self, run: str) -> Iterator[bytes]:
-        self._held(run)
+        self._require_held(run)
         return (line + b"\n" for line in log.stream_lines(self._ledger.database, self.team, run_stream(run)))
 
     def content(self, run: str, digest: str) -> Iterator[bytes]:
@@ -132,7 +142,10 @@ class HostSession:
         return self._ledger.content.find(self.team, run_owner(run), [digest])[0].segments
 
     def suite(self, run: str) -> Iterator[bytes]:
-        """Gives the run's suite. If a file of it was erased, no worker could finish the run, so it is abandoned."""
+        """Returns the run's suite.
+
+        If one of its files was erased, no worker could finish the run, so it is abandoned.
+        """
         workflow = self._assigned_workflow(run)
         pinned = PinnedWorkflow.read(self._ledger.content.read(self.team, definition_owner(workflow), workflow))
         try:
@@ -141,9 +154,9 @@ class HostSession:
             if error.code == "content_erased":
                 abandon(self._plane, run, "suite_erased")
             raise
-        return write_archive(self._suite(pinned))
+        return write_archive(self._suite_members(pinned))
 
-    def _suite(self, pinned: PinnedWorkflow) -> Iterator[Member]:
+    def _suite_members(self, pinned: PinnedWorkflow) -> Iterator[Member]:
         content = self._ledger.content
         yield Member.of(WORKFLOW_FILE, pinned.data)
         digests = suites.digests_of(pinned)

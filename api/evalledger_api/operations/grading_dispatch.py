@@ -1,4 +1,7 @@
-"""What a host can ask in order to grade or decide. It reads a run's content only for open work that it holds."""
+"""Carries out a host's operations for capturing calls, grading and deciding.
+
+A host reads a run's content only for open work that it holds.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +32,7 @@ from evalledger_schemas.evaluators import MAX_STAGES, Evaluator, GradingPlan
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import Link
 from evalledger_schemas.grading import GradedRow, HostSettings, Withdrawn, WorkStanding
+from evalledger_schemas.operations.host import GradingLedger
 from evalledger_schemas.passes import ExecutionEnded, PassPlanned, Stage
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row
@@ -36,7 +40,7 @@ from evalledger_schemas.rows import Row
 _ROWS_AT_ONCE = 100
 
 
-def _withdrawn(found: Opened | LedgerError) -> Withdrawn:
+def _evidence_document(found: Opened | LedgerError) -> Withdrawn:
     if isinstance(found, LedgerError):
         return Withdrawn(text=None, reason=found.message)
     spans = [source.text.decode() for source in found.sources] if isinstance(found.document, Link) else []
@@ -54,15 +58,24 @@ def abandoning_when_full(plane: ControlPlane, stream: str) -> Iterator[None]:
         raise
 
 
-class GradingSession:
+class GradingSession(GradingLedger):
+    """The grading operations of one host."""
+
     def __init__(self, ledger: Ledger, team: str, host: str) -> None:
-        self._ledger, self._team, self._host = ledger, team, host
-        self._plane, self._vault = ledger.plane(team), ledger.vault(team)
+        self._ledger = ledger
+        self._team = team
+        self._host = host
+        self._plane = ledger.plane(team)
+        self._vault = ledger.vault(team)
         self._caller = Caller(ledger, self._plane, frozenset())
 
-    def _held(self, stream: str) -> tuple[str, Work | None]:
-        """The run, and the work unless `stream` is the run's own. A pinned pass is held for as long as its run is."""
-        work = (history := self._plane.history([stream])).state(stream, Work)
+    def _require_held(self, stream: str) -> tuple[str, Work | None]:
+        """Returns the stream's run, and its work unless it is the run's own stream. Raises unless this host holds it.
+
+        A grading pass that the workflow pins is held for as long as its run is.
+        """
+        history = self._plane.history([stream])
+        work = history.state(stream, Work)
         run = work.run if work else id_of(stream)
         if work and not work.requested:
             history = self._plane.history([run_stream(run)])
@@ -80,24 +93,24 @@ class GradingSession:
         return evaluators.stages_of(self._plane, plan)
 
     def evaluator(self, stream: str, stage: int) -> Evaluator:
-        return evaluators.document_of(self._plane, self._plan(stream)[1].stages[stage].evaluator)
+        _, plan = self._plan(stream)
+        return evaluators.document_of(self._plane, plan.stages[stage].evaluator)
 
     def standing(self, stream: str) -> WorkStanding:
-        state = (history := self._plane.history([stream])).state(stream, Work)
+        history = self._plane.history([stream])
+        state = history.state(stream, Work)
         if state or stream in history.heads:
-            self._held(stream)
+            self._require_held(stream)
         return WorkStanding(head=history.heads.get(stream), state=state.model_dump_json() if state else None)
 
-    def definition(self, stream: str, name: str) -> bytes:
-        """Returns the workflow version or the policy of work that was requested. A host has those of its own."""
-        work = self._held(stream)[1]
-        if not (work and work.requested) or name not in (work.workflow, getattr(work, "policy", None)):
-            raise RefusedError("wrong_workflow", f"{stream} does not name {name}")
-        return workflow_document(self._caller, name)
+    def definition(self, stream: str, digest: str) -> bytes:
+        _, work = self._require_held(stream)
+        if not (work and work.requested) or digest not in (work.workflow, getattr(work, "policy", None)):
+            raise RefusedError("wrong_workflow", f"{stream} does not name {digest}")
+        return workflow_document(self._caller, digest)
 
     def record(self, stream: str, other: str) -> Iterator[bytes]:
-        """Returns the lines of a run, a pass or a run's labels that this work may read. They hold no content."""
-        run, work = self._held(stream)
+        run, work = self._require_held(stream)
         if other.startswith(PASSES):
             graded = self._plane.history([other]).state(other, PassState)
             of_run = graded.run if graded else run
@@ -109,7 +122,7 @@ class GradingSession:
             raise RefusedError("wrong_run", f"no decision of {stream} reads {other}")
         return (line + b"\n" for line in log.stream_lines(self._ledger.database, self._team, other))
 
-    def _terms(self, run: str, work: Work | None) -> tuple[RunState, Policy, str | None]:
+    def _decision_terms(self, run: str, work: Work | None) -> tuple[RunState, Policy, str | None]:
         """Returns the run's state, the policy of the decision that is due, and the baseline that was asked for."""
         state = self._plane.history([run_stream(run)]).runs[run]
         if isinstance(work, DecisionState):
@@ -118,8 +131,11 @@ class GradingSession:
         return state, workflow.version.policy, state.baseline
 
     def _may_be_baseline(self, run: str, work: Work | None, other: str) -> bool:
-        """A worker reads the baseline that was asked for, or the gate's. A host's own run may name any sealed run."""
-        state, policy, asked = self._terms(run, work)
+        """Returns whether the decision that is due may read the run `other` as its baseline.
+
+        A worker reads the baseline that was asked for, or else the gate's. A host's own run may name any sealed run.
+        """
+        state, policy, asked = self._decision_terms(run, work)
         is_deciding = isinstance(work, DecisionState) or (work is None and state.phase in ("measured", "stopped"))
         if not (is_deciding and policy.reads_baseline):
             return False
@@ -131,28 +147,33 @@ class GradingSession:
         named = self._plane.history([run_stream(other)]).runs.get(other)
         return named is not None and named.phase == "sealed"
 
-    def inputs(self, stream: str, baseline: str | None) -> list[StreamHead]:
-        """For the decision that is due in `stream`. A baseline that a client asked for goes before the host's own."""
-        run, work = self._held(stream)
-        state, policy, asked = self._terms(run, work)
+    def inputs(self, stream: str, baseline: str | None = None) -> list[StreamHead]:
+        run, work = self._require_held(stream)
+        state, policy, asked = self._decision_terms(run, work)
         if state.opened is None:
             raise RefusedError("illegal_transition", f"run {run} has not been opened")
         check_baseline(self._plane, baseline, policy, run)
         return heads_for(self._caller, run, state.opened.suite, policy, asked or baseline)
 
     def _plan(self, stream: str) -> tuple[str, PassPlanned]:
-        run, work = self._held(stream)
+        """Returns the run and the plan of a grading pass that this host holds."""
+        run, work = self._require_held(stream)
         if not isinstance(work, PassState):
-            raise RefusedError("wrong_run", f"{stream} is not a pass")
+            raise RefusedError("wrong_run", f"{stream} is not a grading pass")
         return run, work.plan
 
-    def _carried(self, plan: PassPlanned, indices: Sequence[int]) -> dict[int, list[ExecutionEnded]]:
-        """A pass that was stopped may not have reached what it was itself to carry over."""
+    def _reusable_results(self, plan: PassPlanned, indices: Sequence[int]) -> dict[int, list[ExecutionEnded]]:
+        """Returns, by row, the executions of earlier grading passes that this one need not repeat.
+
+        One that was stopped may not have reached the results that it was itself to reuse, so its own source is searched
+        too.
+        """
         best: dict[int, list[ExecutionEnded]] = {}
         source = plan.carried_from
-        while (
-            source and indices and (earlier := self._plane.history([PASSES + source]).state(PASSES + source, PassState))
-        ):
+        while source and indices:
+            earlier = self._plane.history([PASSES + source]).state(PASSES + source, PassState)
+            if earlier is None:
+                break
             with self._ledger.database.reading() as sql:
                 found = executions.of_pass(sql, self._team, source, (indices[0], -1), MAX_STAGES * len(indices))
             for row, own in groupby(found, lambda one: one[0][0]):
@@ -166,15 +187,15 @@ class GradingSession:
             return rows.by_index(sql, self._team, run, indices)
 
     def rows(self, stream: str, start: int) -> Page[GradedRow]:
-        """From that place in the pass on. `next` is the place after the last that it covers."""
         run, plan = self._plan(stream)
         indices = (plan.sample or range(plan.rows))[start : start + _ROWS_AT_ONCE]
-        if len(found := self._rows(run, indices)) < len(indices):  # A pinned pass follows its rows at once.
+        found = self._rows(run, indices)
+        if len(found) < len(indices):  # A pinned grading pass may start before its rows are projected.
             self._ledger.projector.reach(self._team)
             found = self._rows(run, indices)
         views = with_answers(self._caller, run, [found[index] for index in indices if index in found])
         covered = len(indices) if len(views) == len(found) else indices.index(views[-1].row.index) + 1
-        carried = self._carried(plan, indices)
+        carried = self._reusable_results(plan, indices)
         with self._ledger.database.reading() as sql:
             linked = {row: one.link for row, one in links.of_rows(sql, self._team, run, indices).items()}
         items = [
@@ -184,21 +205,23 @@ class GradingSession:
         return Page(items=items, next=str(start + covered))
 
     def keep(self, stream: str, documents: Sequence[bytes]) -> list[str]:
-        run, work = self._held(stream)
+        run, work = self._require_held(stream)
         with abandoning_when_full(self._plane, stream if work and work.requested else run_stream(run)):
-            gone = self._vault.keep(run, documents)
+            refused = self._vault.keep(run, documents)
         keep_erased(self._plane, run)
-        return gone
+        return refused
 
     def deliver(self, stream: str, spans: Sequence[bytes]) -> list[str]:
-        gone = self._vault.deliver(run := self._held(stream)[0], spans)
+        run, _ = self._require_held(stream)
+        refused = self._vault.deliver(run, spans)
         keep_erased(self._plane, run)
-        return gone
+        return refused
 
-    def withdraw(self, stream: str, names: Sequence[str]) -> list[Withdrawn]:
-        """Gives a grading pass its run's protected documents. A host wrote them, so they may name any run's spans."""
-        opened = self._vault.open(run := self._plan(stream)[0], names)
+    def withdraw(self, stream: str, digests: Sequence[str]) -> list[Withdrawn]:
+        """Returns the documents. A host wrote them, so it checks that they name no other run's spans."""
+        run, _ = self._plan(stream)
+        opened = self._vault.open(run, digests)
         sources = {span.digest for one in opened if isinstance(one, Opened) for span in one.document.dependencies}
         if sources and len(self._ledger.content.sizes(self._team, spans_owner(run), list(sources))) < len(sources):
             raise RefusedError("wrong_run", f"the evidence names a span that is not of run {run}")
-        return list(map(_withdrawn, opened))
+        return list(map(_evidence_document, opened))

@@ -2,14 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from types import NoneType
 from typing import Annotated, Any, get_origin
 
-from fastapi import APIRouter, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from starlette.convertors import StringConvertor, register_url_convertor
 
 from evalledger_api.web.guard import ANY_JSON, BODY_LIMIT, Archive, download, gives, takes
 from evalledger_kernel import archive
+from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.base import Document
-from evalledger_schemas.operations.declaration import Arguments, Operation, Parameter
+from evalledger_schemas.operations.declaration import Arguments, BodyEncoding, Operation, Parameter
 
 # Calls the operation's handler, for the caller whom the route's guard has left in `request.state`.
 Invoke = Callable[[Request, Operation, Arguments], Any]
@@ -18,10 +21,34 @@ _MARKERS: dict[str, Callable[..., Any]] = {"path": Path, "query": Query, "header
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
+class _StreamConvertor(StringConvertor):
+    """Matches a stream's name, such as `run/<id>`, which takes two segments of a path."""
+
+    regex = "[^/]+/[^/]+"
+
+
+register_url_convertor("stream", _StreamConvertor())
+
+
+def _decoded_body(encoding: BodyEncoding) -> Any:
+    """Returns a dependency that reads the request's body in that encoding."""
+
+    async def read(request: Request) -> Any:
+        body = await request.body()
+        try:
+            return encoding.decode(body)
+        except ValueError:
+            raise RefusedError("malformed", f"this is not {encoding.description}") from None
+
+    return Depends(read)
+
+
 def _endpoint_parameter(parameter: Parameter) -> inspect.Parameter:
     annotation = parameter.annotation
     if parameter.location == "archive":
         annotation = Archive
+    elif parameter.encoding:
+        annotation = Annotated[Any, _decoded_body(parameter.encoding)]
     elif parameter.location in _MARKERS:
         marker = _MARKERS[parameter.location](alias=parameter.wire_name, description=parameter.description)
         annotation = Annotated[annotation, marker]
@@ -53,13 +80,14 @@ def _guard_options(operation: Operation) -> dict[str, Any]:
 def _response_options(operation: Operation) -> dict[str, Any]:
     if operation.media_type is None:
         omit_defaults = operation.omit_defaults == "response"
-        return {"response_model": operation.result_type, "response_model_exclude_defaults": omit_defaults}
+        model = operation.wrapped_in or (None if operation.result_type is NoneType else operation.result_type)
+        return {"response_model": model, "response_model_exclude_defaults": omit_defaults}
     return gives(operation.media_type if isinstance(operation.media_type, str) else "*/*")
 
 
 def _response(operation: Operation, arguments: Arguments, result: Any) -> Document | Response:
     if operation.media_type is None or isinstance(result, Response):
-        response: Document | Response = result
+        response: Document | Response = operation.wrap(result)
         return response
     media_type = operation.media_type if isinstance(operation.media_type, str) else operation.media_type(arguments)
     if get_origin(operation.result_type) is Iterator:
@@ -76,7 +104,7 @@ def add_operation(router: APIRouter, operation: Operation, invoke: Invoke, opena
 
     vars(endpoint)["__signature__"] = _endpoint_signature(operation)
     router.add_api_route(
-        operation.path,
+        operation.path.replace("{stream}", "{stream:stream}"),
         endpoint,
         methods=[operation.http_method],
         name=operation.name,

@@ -9,7 +9,6 @@ from evalledger_host.attempts.attempt_status import may_be_scored
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.attempts.prepare import prepare
 from evalledger_host.files import HashedFile, hash_file
-from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.suite import receive_suite, unpack
 from evalledger_host.recording.executing import execute
 from evalledger_host.recording.importing import import_attempt
@@ -22,6 +21,7 @@ from evalledger_host.sandbox.stops import Stop, stop_for
 from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.facts import RunFacts
 from evalledger_schemas.api import Claim
+from evalledger_schemas.operations.host import Dispatch
 from evalledger_schemas.rows import ImportedFiles
 
 

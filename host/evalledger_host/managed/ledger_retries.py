@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event
-from typing import BinaryIO, ParamSpec, TypeVar
+from typing import Any, BinaryIO, ParamSpec, TypeVar
 
-from evalledger_host.ledger import Dispatch, GradingLedger
 from evalledger_host.retries import FailedTry, RetryPolicy, backoff
 from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.operations.declaration import Arguments, Operation
+from evalledger_schemas.operations.host import Dispatch
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
@@ -65,35 +66,34 @@ class LedgerRetries:
         return _BACKOFF(failed)
 
 
-class _PatientGrading:
-    def __init__(self, ledger: GradingLedger, retries: LedgerRetries) -> None:
-        self.settings, self.stages = retries(ledger.settings), retries(ledger.stages)
-        self.standing, self.evaluator = retries(ledger.standing), retries(ledger.evaluator)
-        self.definition, self.inputs = retries(ledger.definition), retries(ledger.inputs)
-        self.rows, self.keep, self.withdraw = retries(ledger.rows), retries(ledger.keep), retries(ledger.withdraw)
-        self.record, self._deliver = ledger.record, ledger.deliver
+class RetryingHostApi(Dispatch):
+    """Wraps a host's operations, and retries its writes and whatever is declared with `waits_for_storage`.
 
-    def deliver(self, stream: str, spans: Sequence[bytes]) -> list[str]:
-        """How long a span may wait is for its caller to say."""
+    The rest need no retries: claims and leases are asked for again anyway, and a download comes while nothing is
+    unsaved.
+    """
+
+    def __init__(self, api: Dispatch, retries: LedgerRetries) -> None:
+        super().__init__(self._forward)
+        self._api = api
+        self._retries = retries
+
+    def _forward(self, operation: Operation, arguments: Arguments) -> Any:
+        method = self._api.method_for(operation)
+        if operation.waits_for_storage:
+            return self._retries(method)(*arguments.values())
         with _full_disk_as_unavailable():
-            return self._deliver(stream, spans)
+            return method(*arguments.values())
 
+    def append(self, lines: Sequence[bytes]) -> None:
+        self._retries(self._api.append)(lines)
 
-class RetryingHostApi:
-    """Claims and leases are asked for again anyway, and a download comes while nothing is unsaved."""
-
-    def __init__(self, dispatch: Dispatch, retries: LedgerRetries) -> None:
-        self._dispatch, self._retries = dispatch, retries
-        self.grading: GradingLedger = _PatientGrading(dispatch.grading, retries)
-        self.append, self.put = retries(dispatch.append), retries(dispatch.put)
-        self.scope, self.earlier_import, self.report = dispatch.scope, dispatch.earlier_import, dispatch.report
-        self.claim, self.claim_work = dispatch.claim, dispatch.claim_work
-        self.renew, self.release = dispatch.renew, dispatch.release
-        self.events, self.suite, self.content = dispatch.events, dispatch.suite, dispatch.content
+    def put(self, owner: str, documents: Sequence[bytes]) -> None:
+        self._retries(self._api.put)(owner, documents)
 
     def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
         def from_the_start() -> None:
             source.seek(0)
-            self._dispatch.put_file(owner, digest, source)
+            self._api.put_file(owner, digest, source)
 
         self._retries(from_the_start)()

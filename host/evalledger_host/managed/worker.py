@@ -8,7 +8,6 @@ from threading import Event
 
 from evalledger_host.attempts.machine import Machine
 from evalledger_host.grading.work import finish_work
-from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.claimed_run import finish_claimed_run
 from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
 from evalledger_host.recording.attendance import attending, new_lease
@@ -19,6 +18,7 @@ from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.work import id_of
 from evalledger_schemas.api import ClaimRequest
 from evalledger_schemas.grading import WorkClaimRequest
+from evalledger_schemas.operations.host import Dispatch
 
 _IDLE_SECONDS = 0.3
 _PAUSE_AFTER_FAILURE = 2

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from threading import Event, Thread
 
-from evalledger_host.ledger import Dispatch
 from evalledger_kernel.errors import LedgerError, UnavailableError
 from evalledger_schemas.api import Lease
+from evalledger_schemas.operations.host import Dispatch
 
 _BEAT_SECONDS = 0.5
 

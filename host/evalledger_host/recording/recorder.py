@@ -1,13 +1,13 @@
 """Signs the events of one run. Content always reaches the ledger before the events that name it."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import BinaryIO, Protocol
 
 from evalledger_host.files import HashedFile, spooled
-from evalledger_host.ledger import GradingLedger, Ledger
 from evalledger_host.results.collect import Results
 from evalledger_host.results.measure import salted
 from evalledger_host.sandbox.stops import Ending, Stop
@@ -33,12 +33,23 @@ from evalledger_schemas.events import (
     WorkflowCompleted,
     WorkflowValidated,
 )
+from evalledger_schemas.operations.host import GradingLedger
 from evalledger_schemas.rows import Explanation, Row
 
 # What is left of a line after base64, the envelope and the event's header.
 _CHUNK_BYTES = MAX_LINE_BYTES * 3 // 4 - 1_200
 _FLUSH_BYTES = 2 << 20
 _FLUSH_EVENTS = 500
+
+
+class RecordStore(Protocol):
+    """Where a recorder writes a run's content and events: a ledger, or a bundle on disk."""
+
+    def put(self, owner: str, documents: Sequence[bytes]) -> None: ...
+
+    def put_file(self, owner: str, digest: str, source: BinaryIO) -> None: ...
+
+    def append(self, lines: Sequence[bytes]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -74,7 +85,7 @@ class Recorder:
     """
 
     def __init__(
-        self, host: Host, ledger: Ledger, run: str, workflow: PinnedWorkflow, live: GradingLedger | None = None
+        self, host: Host, ledger: RecordStore, run: str, workflow: PinnedWorkflow, live: GradingLedger | None = None
     ) -> None:
         self.host = host
         self.live = live

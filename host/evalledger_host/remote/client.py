@@ -1,4 +1,4 @@
-"""A host's side of the internal listener."""
+"""The HTTP client with which a host reaches a server's internal listener."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,32 +7,20 @@ from functools import lru_cache, partial
 from typing import Any, BinaryIO, cast
 
 from evalledger_host.files import blocks_of, spooled
-from evalledger_host.remote.grading import GradingClient
-from evalledger_host.remote.transport import Call, Transport
+from evalledger_host.remote.operations import HttpSender, http_request
+from evalledger_host.remote.transport import Transport
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
-from evalledger_kernel.events.envelope import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_kernel.events.keys import Signer
-from evalledger_schemas.api import (
-    Audience,
-    Claim,
-    Claimed,
-    ClaimRequest,
-    EarlierImport,
-    Enrolment,
-    HostClaims,
-    Lease,
-    Receipts,
-)
-from evalledger_schemas.base import HostScope
+from evalledger_schemas.api import HostClaims
 from evalledger_schemas.bundle import SUITE_FOLDER
 from evalledger_schemas.events import Receipt
-from evalledger_schemas.grading import Reports, WorkClaim, WorkClaimed, WorkClaimRequest
+from evalledger_schemas.operations.declaration import operation_of
+from evalledger_schemas.operations.host import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, AudienceApi, Dispatch
 
 # A host holds results that were paid for, so it waits longer than a client does.
-PATIENCE_SECONDS = 300
-_QUICK_SECONDS = 5
+_RETRY_SECONDS = 300
 
 
 def host_token(signer: Signer, team: str, audience: str, expires: int) -> str:
@@ -52,90 +40,59 @@ def host_token(signer: Signer, team: str, audience: str, expires: int) -> str:
     return encoder.encode(claims.model_dump_json().encode(), cast(Any, signer), "EdDSA")
 
 
-def _appending(batch: bytes) -> Call:
-    return Call("POST", "/ingest/v1/events", batch, headers={"Content-Type": "application/jsonl"})
-
-
-def _batches(lines: Iterable[bytes]) -> Iterator[bytes]:
-    batch, count = bytearray(), 0
+def _batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Splits events into batches that are within the server's limits."""
+    batch: list[bytes] = []
+    size = 0
     for line in lines:
-        if count == MAX_BATCH_EVENTS or len(batch) + len(line) >= MAX_BATCH_BYTES:
-            yield bytes(batch)
-            batch, count = bytearray(), 0
-        batch += line + b"\n"
-        count += 1
+        if batch and (len(batch) == MAX_BATCH_EVENTS or size + len(line) >= MAX_BATCH_BYTES):
+            yield batch
+            batch = []
+            size = 0
+        batch.append(line)
+        size += len(line) + 1
     if batch:
-        yield bytes(batch)
+        yield batch
 
 
-class HostClient:
-    """It is for the ledger that first answered at `url`: its tokens are good for no other."""
+class HostClient(Dispatch):
+    """A host's operations over HTTP. Its tokens are good only for the ledger that first answered at `url`."""
 
     def __init__(self, url: str, team: str, signer: Signer) -> None:
-        with closing(Transport(url, None, PATIENCE_SECONDS)) as stranger:
-            audience = stranger.ask(Audience, Call("GET", "/ingest/v1/audience", query={"team": team})).audience
+        with closing(Transport(url, None, _RETRY_SECONDS)) as tokenless:
+            audience = AudienceApi(HttpSender(tokenless).send_unchecked).audience(team)
         # A new token each minute, good for two or three.
         expiring_at = lru_cache(maxsize=1)(partial(host_token, signer, team, audience))
-        self._transport = Transport(url, lambda: expiring_at(int(time.time()) // 60 * 60 + 180), PATIENCE_SECONDS)
-        self.grading = GradingClient(self._transport)
+        self._transport = Transport(url, lambda: expiring_at(int(time.time()) // 60 * 60 + 180), _RETRY_SECONDS)
+        super().__init__(HttpSender(self._transport).send_unchecked)
 
     def close(self) -> None:
         self._transport.close()
 
-    def scope(self) -> HostScope:
-        return self._transport.ask(Enrolment, Call("GET", "/ingest/v1/enrolment")).scope
+    def admit(self, lines: Sequence[bytes]) -> list[Receipt]:
+        receipts = []
+        for batch in _batches(lines):
+            receipts += super().admit(batch)
+        return receipts
 
     def append(self, lines: Sequence[bytes]) -> None:
+        """Sends the same requests as `admit`, and saves the time of parsing their receipts."""
         for batch in _batches(lines):
-            self._transport.read(_appending(batch))
-
-    def admit(self, lines: Sequence[bytes]) -> list[Receipt]:
-        """As `append`, for a caller that keeps the receipts."""
-        return [one for batch in _batches(lines) for one in self._transport.ask(Receipts, _appending(batch)).receipts]
+            self._transport.read(http_request(operation_of(Dispatch.admit), {"lines": batch}))
 
     def _upload(self, owner: str, members: Iterable[Member]) -> None:
         with spooled(write_archive(members)) as archive:
-            self._transport.read(Call("POST", f"/ingest/v1/runs/{owner.removeprefix(run_owner(''))}/content", archive))
+            self.put_archive(owner.removeprefix(run_owner("")), archive)
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
         if not owner.startswith(run_owner("")):
             for document in documents:
-                self._transport.read(Call("POST", "/ingest/v1/workflows", document))
-        elif named := {name_in(SUITE_FOLDER, digest(document)): document for document in documents}:
+                self.put_workflow(document)
+        elif documents:
+            named = {name_in(SUITE_FOLDER, digest(document)): document for document in documents}
             self._upload(owner, (Member.of(name, document) for name, document in named.items()))
 
     def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
         size = source.seek(0, 2)
         source.seek(0)
         self._upload(owner, [Member(name_in(SUITE_FOLDER, digest), size, blocks_of(source))])
-
-    def earlier_import(self, import_key: str) -> str | None:
-        return self._transport.ask(EarlierImport, Call("GET", f"/ingest/v1/imports/{import_key}")).run
-
-    def claim(self, asked: ClaimRequest) -> Claim | None:
-        return self._transport.ask(Claimed, Call("POST", "/ingest/v1/claims", asked, seconds=30, patience=2)).claim
-
-    def claim_work(self, asked: WorkClaimRequest) -> WorkClaim | None:
-        call = Call("POST", "/ingest/v1/work/claims", asked, seconds=30, patience=2)
-        return self._transport.ask(WorkClaimed, call).claim
-
-    def report(self, found: Reports) -> None:
-        self._transport.read(Call("POST", "/ingest/v1/reports", found, seconds=30, patience=2))
-
-    def renew(self, run: str, lease: str) -> Lease:
-        call = Call("PUT", f"/ingest/v1/runs/{run}/leases/{lease}", seconds=_QUICK_SECONDS, patience=0)
-        return self._transport.ask(Lease, call)
-
-    def release(self, run: str, lease: str) -> None:
-        self._transport.read(
-            Call("DELETE", f"/ingest/v1/runs/{run}/leases/{lease}", seconds=_QUICK_SECONDS, patience=0)
-        )
-
-    def events(self, run: str) -> Iterator[bytes]:
-        return self._transport.download(Call("GET", f"/ingest/v1/runs/{run}/events"))
-
-    def suite(self, run: str) -> Iterator[bytes]:
-        return self._transport.download(Call("GET", f"/ingest/v1/runs/{run}/suite"))
-
-    def content(self, run: str, digest: str) -> Iterator[bytes]:
-        return self._transport.download(Call("GET", f"/ingest/v1/runs/{run}/content/{digest}"))

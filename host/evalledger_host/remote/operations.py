@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from types import NoneType
 from typing import Any, get_args, get_origin
 
 from evalledger_host.remote.transport import Call, Transport
@@ -17,7 +18,8 @@ _RECONNECT_SECONDS = 0.25
 _PROGRESS_SILENCE_SECONDS = 30
 
 
-def _http_request(operation: Operation, arguments: Arguments) -> Call:
+def http_request(operation: Operation, arguments: Arguments) -> Call:
+    """Returns the HTTP request for a call of an operation."""
     path_values, query, headers = {}, {}, {}
     body: Any = body_of_fields(operation, arguments)
     for parameter in operation.parameters:
@@ -29,13 +31,17 @@ def _http_request(operation: Operation, arguments: Arguments) -> Call:
         elif parameter.location == "header":
             # There is always a key, so that sending again after a lost answer makes nothing twice.
             headers[parameter.wire_name] = value or secrets.token_hex(32)
+        elif parameter.encoding:
+            body = parameter.encoding.encode(value)
+            if parameter.encoding.media_type:
+                headers["Content-Type"] = parameter.encoding.media_type
         elif parameter.location in ("body", "archive"):
             body = value
     if isinstance(body, Document) and operation.omit_defaults == "request":
         body = body.model_dump_json(exclude_defaults=True).encode()
         headers["Content-Type"] = "application/json"
     path = operation.path.format(**path_values)
-    return Call(operation.http_method, path, body, query, headers, seconds=operation.timeout_seconds)
+    return Call(operation.http_method, path, body, query, headers, operation.timeout_seconds, operation.retry_seconds)
 
 
 class HttpSender:
@@ -45,8 +51,12 @@ class HttpSender:
         self._transport = transport
 
     def __call__(self, operation: Operation, arguments: Arguments) -> Any:
-        request = _http_request(operation, checked_arguments(operation, arguments))
-        result_type = operation.result_type
+        return self.send_unchecked(operation, checked_arguments(operation, arguments))
+
+    def send_unchecked(self, operation: Operation, arguments: Arguments) -> Any:
+        """Sends arguments that our own code made, and that only the server need check."""
+        request = http_request(operation, arguments)
+        result_type = operation.wrapped_in or operation.result_type
         if get_origin(result_type) is Iterator:
             if get_args(result_type) == (RunView,):
                 return self._follow_run(request)
@@ -55,7 +65,10 @@ class HttpSender:
             return self._transport.read(request)
         if result_type is str:
             return self._transport.read(request).decode(errors="replace")
-        return self._transport.ask(result_type, request)
+        if result_type is NoneType:
+            self._transport.read(request)
+            return None
+        return operation.unwrap(self._transport.ask(result_type, request))
 
     def _follow_run(self, request: Call) -> Iterator[RunView]:
         """Yields each new view of a run until it has settled. It outlasts a restart of the server."""

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from evalledger_host.grading.work import grade_pinned
 from evalledger_host.grants.config import Authority
-from evalledger_host.ledger import Dispatch
 from evalledger_host.recording.recorder import Host, Recorder
 from evalledger_host.sandbox.stops import Stop
 from evalledger_kernel.facts import RunFacts
+from evalledger_schemas.operations.host import Dispatch
 
 RUN_CANCELLED = Stop("cancelled", "interrupted", "the run was cancelled")
 

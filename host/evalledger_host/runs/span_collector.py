@@ -14,7 +14,6 @@ from threading import Event, Thread
 from typing import NamedTuple
 
 from evalledger_host.gateway.observed import Asked, Observed
-from evalledger_host.ledger import GradingLedger
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.credentials import masked
@@ -22,6 +21,7 @@ from evalledger_kernel.errors import LedgerError, UnavailableError
 from evalledger_kernel.grading import capture
 from evalledger_schemas.base import time_text
 from evalledger_schemas.evidence import Link, Span, SpanReference
+from evalledger_schemas.operations.host import GradingLedger
 from evalledger_schemas.retention import EvidenceLinked, RowLink
 
 MAX_SPANS_AN_ANSWER = 1_000

@@ -11,6 +11,7 @@ the handler in this process. The signature says how each argument travels:
 - one that the path names goes in the path;
 - `idempotency_key` goes in the `Idempotency-Key` header;
 - a document is the JSON body, and a binary file is the body as a tar archive;
+- one that is annotated with a `BodyEncoding` is the body, in that encoding;
 - with `body=Model`, those that are fields of that model make up the JSON body;
 - any other goes in the query, under its name in camelCase.
 
@@ -31,11 +32,21 @@ from evalledger_schemas.base import Document
 from evalledger_schemas.permissions import Permissions
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Location = Literal["path", "query", "header", "body", "body_field", "archive"]
+Location = Literal["path", "query", "header", "body", "body_field", "archive", "encoded_body"]
 Arguments = dict[str, Any]
 
 # In place of a document, a caller may give the JSON that the HTTP API takes.
 Json = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class BodyEncoding:
+    """How an argument becomes a request's body, and back. If `decode` raises `ValueError`, the body is malformed."""
+
+    description: str
+    encode: Callable[[Any], bytes]
+    decode: Callable[[bytes], Any]
+    media_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,7 @@ class Parameter:
     annotation: Any
     default: Any
     description: str | None
+    encoding: BodyEncoding | None
 
     @cached_property
     def validator(self) -> TypeAdapter[Any]:
@@ -71,6 +83,9 @@ class Operation:
     media_type: str | Callable[[Arguments], str] | None
     omit_defaults: Literal["request", "response"] | None
     timeout_seconds: float
+    retry_seconds: float | None
+    waits_for_storage: bool
+    wrapped_in: type[Document] | None
     group: type["ApiGroup"] = field(init=False)
 
     @cached_property
@@ -90,15 +105,32 @@ class Operation:
     def result_type(self) -> Any:
         return self._annotations["return"]
 
+    def wrap(self, result: Any) -> Any:
+        """Returns the response that carries a result."""
+        if self.wrapped_in is None:
+            return result
+        first, *others = self.wrapped_in.model_fields
+        return self.wrapped_in(**{first: result}, **dict.fromkeys(others))
+
+    def unwrap(self, response: Document) -> Any:
+        """Returns the result that a response carries."""
+        if self.wrapped_in is None:
+            return response
+        first, *_ = self.wrapped_in.model_fields
+        return getattr(response, first)
+
     def _parameter(self, name: str, default: Any) -> Parameter:
         annotation = self._annotations[name]
         details = FieldInfo.from_annotation(annotation)
         wire_name = details.alias or name
+        encoding = next((one for one in details.metadata if isinstance(one, BodyEncoding)), None)
         location: Location
         if f"{{{wire_name}}}" in self.path:
             location = "path"
         elif name == "idempotency_key":
             location = "header"
+        elif encoding:
+            location = "encoded_body"
         elif details.annotation is BinaryIO:
             location = "archive"
         elif self.body and name in self.body.model_fields:
@@ -107,7 +139,7 @@ class Operation:
             location, annotation = "body", document
         else:
             location, wire_name = "query", details.alias or to_camel(name)
-        return Parameter(name, wire_name, location, annotation, default, details.description)
+        return Parameter(name, wire_name, location, annotation, default, details.description, encoding)
 
 
 def _document_in(annotation: Any) -> type[Document] | None:
@@ -151,6 +183,9 @@ def operation(
     media_type: str | Callable[[Arguments], str] | None = None,
     omit_defaults: Literal["request", "response"] | None = None,
     timeout_seconds: float = 600,
+    retry_seconds: float | None = None,
+    waits_for_storage: bool = False,
+    wrapped_in: type[Document] | None = None,
 ) -> Callable[[Method], Method]:
     """Declares the method below it as an operation.
 
@@ -167,6 +202,9 @@ def operation(
         media_type: That of a result which is text or bytes, or a function of the arguments that gives it.
         omit_defaults: Leaves fields that have their default value out of the request's or the response's JSON.
         timeout_seconds: How long a client waits for a server that sends nothing.
+        retry_seconds: How long a client sends it again to a server that is away, in place of the client's own limit.
+        waits_for_storage: Whether a host calls it again while the ledger's database is away or its disk is full.
+        wrapped_in: The response, where the result is not a document: its first field is the result, and any other null.
     """
 
     def declare(function: Method) -> Method:
@@ -184,6 +222,9 @@ def operation(
             media_type,
             omit_defaults,
             timeout_seconds,
+            retry_seconds,
+            waits_for_storage,
+            wrapped_in,
         )
 
         @wraps(function)

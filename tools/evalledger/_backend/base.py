@@ -5,11 +5,10 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from evalledger._client.remote import Remote
-    from evalledger_api.operations.session import Session
-    from evalledger_host.ledger import Dispatch
     from evalledger_host.managed.ledger_retries import LedgerRetries
     from evalledger_host.recording.attendance import Attendance
+    from evalledger_schemas.operations.host import Dispatch
+    from evalledger_schemas.operations.public import Api
 
 
 class Backend(Protocol):
@@ -18,7 +17,7 @@ class Backend(Protocol):
     team: str
 
     @property
-    def api(self) -> "Session | Remote":
+    def api(self) -> "Api":
         """The public operations."""
 
     def remember_keys(self) -> None:

@@ -14,7 +14,6 @@ from evalledger._backend.connect import Api, Backend, open_backend
 from evalledger._backend.reports import RunReport
 from evalledger._client import archives
 from evalledger._local.home import Home, now
-from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.ledger_retries import LedgerRetries
 from evalledger_host.recording.bundle import write_bundle, write_folder
 from evalledger_host.recording.importing import Import
@@ -32,6 +31,7 @@ from evalledger_schemas.api import Accepted
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import DecisionRequest, DecisionView
+from evalledger_schemas.operations.host import Dispatch
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ReportFormat
 from evalledger_schemas.views import RunView

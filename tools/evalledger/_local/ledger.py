@@ -17,7 +17,6 @@ from evalledger_api.operations import retention
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.ledger import LEASE_SECONDS, Ledger
 from evalledger_api.operations.session import Session
-from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
 from evalledger_host.recording.attendance import Attendance, attending, new_lease
 from evalledger_host.recording.screening import refuse_in_import
@@ -31,6 +30,7 @@ from evalledger_kernel.errors import NotAuthorisedError, UnavailableError
 from evalledger_kernel.events.history import replay_keys
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.operations.host import Dispatch
 
 if TYPE_CHECKING:
     from evalledger_ingestion.content.bucket import Bucket

@@ -11,12 +11,12 @@ from evalledger._local.home import Home, now
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.ledger import Ledger
 from evalledger_host.attempts.machine import Machine
-from evalledger_host.ledger import Dispatch
 from evalledger_host.managed.reporting import reporting
 from evalledger_host.recording.recorder import Host
 from evalledger_ingestion.control import keys, leases, reports
 from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_schemas.grading import Reports
+from evalledger_schemas.operations.host import Dispatch
 
 
 def enrol_own_worker(home: Home, ledger: Ledger, team: str) -> None:

@@ -16,14 +16,14 @@ from evalledger_schemas.operations.host import EVENT_LINES, AudienceApi, Dispatc
 
 _APPEND = operation_of(Dispatch.admit)
 
-appending = APIRouter(route_class=AppendRoute)
-unguarded = APIRouter()
-router = APIRouter(route_class=HostRoute)
+_appending = APIRouter(route_class=AppendRoute)
+_unguarded = APIRouter()
+_guarded = APIRouter(route_class=HostRoute)
 # Appending comes first, since routes are matched in order and it is by far the most used.
-ROUTERS = [appending, unguarded, router]
+ROUTERS = [_appending, _unguarded, _guarded]
 
 
-@appending.post(_APPEND.path, name=_APPEND.name, openapi_extra={BODY_LIMIT: _APPEND.max_body_bytes})
+@_appending.post(_APPEND.path, name=_APPEND.name, openapi_extra={BODY_LIMIT: _APPEND.max_body_bytes})
 async def _append(request: Request) -> Response:
     """Admits a batch of events. It is written out to save a generated route's validation and changes of thread."""
     body = await request.body()
@@ -43,7 +43,7 @@ def _invoke(request: Request, operation: Operation, arguments: Arguments) -> Any
     return session.method_for(operation)(**arguments)
 
 
-add_operation(unguarded, operation_of(AudienceApi.audience), _audience, {})
+add_operation(_unguarded, operation_of(AudienceApi.audience), _audience, {})
 for _operation in (*Dispatch.operations, *GradingLedger.operations):
     if _operation is not _APPEND:
-        add_operation(router, _operation, _invoke, {})
+        add_operation(_guarded, _operation, _invoke, {})

@@ -108,8 +108,3 @@ def import_attempt(recorder: Recorder, files: Sequence[HashedFile], results: Res
         recorder.commit_file("result", file, uploaded)
     recorder.end_attempt(None if results.status == "succeeded" else Stop(results.status, results.cause, ""))
     recorder.accept(results)
-
-
-def record_import(recorder: Recorder, prepared: Import, results: Results) -> None:
-    recorder.open(prepared.workflow.import_opening(prepared.key))
-    import_attempt(recorder, prepared.files, results)

@@ -40,7 +40,7 @@ _BUSY_SECONDS = 900
 class Call:
     """One HTTP request to a ledger.
 
-    A file as `body` is sent as an archive. `seconds` limits each silence of the server. `patience` limits the time
+    A file as `body` is sent as an archive. `seconds` limits each silence of the server. `retry_seconds` limits the time
     spent on retries, in place of the transport's own limit.
     """
 
@@ -50,7 +50,7 @@ class Call:
     query: Mapping[str, str | int | bool | None] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     seconds: float = 600
-    patience: float | None = None
+    retry_seconds: float | None = None
 
 
 class _TransientError(Exception):
@@ -73,12 +73,12 @@ def checked_url(url: str, setting: str) -> str:
 
 
 class Transport:
-    """A pool of connections to one server. It retries each request for up to `patience` seconds."""
+    """A pool of connections to one server. It retries each request for up to `retry_seconds` seconds."""
 
-    def __init__(self, url: str, credential: Callable[[], str] | None, patience: float) -> None:
+    def __init__(self, url: str, credential: Callable[[], str] | None, retry_seconds: float) -> None:
         self.url = url
         self._credential = credential
-        self._patience = patience
+        self._retry_seconds = retry_seconds
         self._has_answered = False
         # Under the server's five seconds, so that no request is sent down a connection that it is closing.
         limits = httpx2.Limits(keepalive_expiry=2)
@@ -133,11 +133,11 @@ class Transport:
             raise _TransientError(UnavailableError("server_unavailable", cause)) from None
 
     def _retry_policy(self, call: Call) -> RetryPolicy[_TransientError]:
-        allowed = self._patience if call.patience is None else call.patience
+        allowed = self._retry_seconds if call.retry_seconds is None else call.retry_seconds
 
         def pause_after(failed: FailedTry[_TransientError]) -> float | None:
             nonlocal allowed
-            if failed.error.error.code in _BUSY_CODES and call.patience is None:
+            if failed.error.error.code in _BUSY_CODES and call.retry_seconds is None:
                 allowed = max(allowed, _BUSY_SECONDS)
             limit = allowed if self._has_answered else min(allowed, _FIRST_CONTACT_SECONDS)
             return max(_BACKOFF(failed), failed.error.least_pause) if failed.elapsed < limit else None

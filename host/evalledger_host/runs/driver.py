@@ -68,7 +68,7 @@ class RunDriver:
             while self._is_due_an_attempt(source):
                 source.attempt(self.recorder, self.is_cancelled)
             with self.deferring_signals():
-                return self.grade_and_seal()
+                return self._grade_and_seal()
 
     def _open_or_resume(self, source: RunSource) -> None:
         """Opens a new run. Of an interrupted one, it closes the attempt that was left open, or resumes its rows."""
@@ -90,7 +90,7 @@ class RunDriver:
             return self._may_be_retried() and state.attempt < source.max_attempts
         return state.phase == "validated"
 
-    def grade_and_seal(self) -> RunFacts:
+    def _grade_and_seal(self) -> RunFacts:
         """Runs the grading pass that the workflow pins, if any, then records the decision and the seal."""
         if self.recorder.workflow.version.suite.grading:
             assert self.api

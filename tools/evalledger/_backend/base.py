@@ -29,7 +29,7 @@ class Backend(Protocol):
     def dispatch(self) -> "Dispatch":
         """Returns the host's operations, as this home's host key."""
 
-    def recording(self, retries: "LedgerRetries") -> "Dispatch":
+    def retrying_host_api(self, retries: "LedgerRetries") -> "Dispatch":
         """Returns the host's operations for recording a run. They wait for a ledger that is away."""
 
     def holding_run(self, run: str) -> "AbstractContextManager[Attendance]":

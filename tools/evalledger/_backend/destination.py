@@ -36,9 +36,6 @@ from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ReportFormat
 from evalledger_schemas.views import RunView
 
-Seal = Callable[[Callable[[], bool]], RunFacts]
-Work = Callable[[Recorder, Callable[[], bool], Seal], RunFacts]
-
 
 class RunRequester(Protocol):
     """Asks the ledger for a run that a worker will make."""
@@ -110,16 +107,6 @@ class Destination:
         request = partial(archives.request_import, prepared=prepared)
         return self._record(prepared.workflow, lambda driver: driver.finish(source), prepared.key, request)
 
-    def record(  # OLD: delete with `Seal`, `Work` and `record_import`, once the command line calls the two above.
-        self, workflow: PinnedWorkflow, work: Work, import_key: str | None = None, keyless: RunRequester | None = None
-    ) -> Recorded:
-        def drive(driver: RunDriver) -> RunFacts:
-            return work(
-                driver.recorder, driver.is_cancelled, lambda c: replace(driver, is_cancelled=c).grade_and_seal()
-            )
-
-        return self._record(workflow, drive, import_key, keyless)
-
     def _record(
         self,
         workflow: PinnedWorkflow,
@@ -138,7 +125,7 @@ class Destination:
             return self._into_bundle(workflow, drive)
         with self._open_backend(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
             try:
-                host_api = backend.recording(LedgerRetries(self.interrupted, self.progress))
+                host_api = backend.retrying_host_api(LedgerRetries(self.interrupted, self.progress))
                 scope = host_api.scope()
             except (NotAuthorisedError, UnavailableError) as error:
                 if not self.home.server:

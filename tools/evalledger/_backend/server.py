@@ -72,7 +72,7 @@ class ServerLedger:
             self._host_client = self._held.enter_context(closing(client))
         return self._host_client
 
-    def recording(self, retries: LedgerRetries) -> HostClient:
+    def retrying_host_api(self, retries: LedgerRetries) -> HostClient:
         """Returns the plain client, whose transport already waits for a server that is away."""
         return self.dispatch()
 

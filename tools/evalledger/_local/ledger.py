@@ -139,7 +139,7 @@ class LocalLedger:
         with self._running.mark(run, lease), attending(self.dispatch(), run, lease) as heartbeat:
             yield heartbeat
 
-    def recording(self, retries: LedgerRetries) -> Dispatch:
+    def retrying_host_api(self, retries: LedgerRetries) -> Dispatch:
         """Returns the host's operations, which wait for an external database to come back."""
         if self._home.database_url is None:  # Nobody would start the embedded one again.
             return self.dispatch()

@@ -19,7 +19,6 @@ from evalledger._local.worker import enrol_own_worker
 from evalledger._verify.signatures import Signatures
 from evalledger_api import background
 from evalledger_api.console.mounting import Readers, with_console
-from evalledger_api.internal import grading
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Listener, Tls, bound
 from evalledger_api.logs import log_as_json, logger
@@ -195,9 +194,7 @@ def run_server(
             )
 
         if private:
-            routers = (
-                [internal.appending, internal.unguarded, internal.router, grading.router] if "internal" in parts else []
-            )
+            routers = internal.ROUTERS if "internal" in parts else []
             listen("internal", build(routers), private)
         if public:
             listen("public", with_console(public_app(), _readers), public)

@@ -73,12 +73,12 @@ def checked_url(url: str, setting: str) -> str:
 
 
 class Transport:
-    """A pool of connections to one server. It retries each request for up to `retry_seconds` seconds."""
+    """A pool of connections to one server. It retries each request for up to `patience` seconds."""
 
-    def __init__(self, url: str, credential: Callable[[], str] | None, retry_seconds: float) -> None:
+    def __init__(self, url: str, credential: Callable[[], str] | None, patience: float) -> None:
         self.url = url
         self._credential = credential
-        self._retry_seconds = retry_seconds
+        self._retry_seconds = patience
         self._has_answered = False
         # Under the server's five seconds, so that no request is sent down a connection that it is closing.
         limits = httpx2.Limits(keepalive_expiry=2)

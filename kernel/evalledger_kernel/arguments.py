@@ -30,26 +30,33 @@ def build_request(model: type[D], **fields: Any) -> D:
         raise _invalid_request(error) from None
 
 
+def _not_found(text: str, kind: str) -> BadInputError:
+    return BadInputError(f"{kind}_not_found", f"no {kind} matches {text!r}")
+
+
 def path_segment(text: str, kind: str) -> str:
     """Returns text that is safe as one segment of a path. Any other cannot name an object of that kind."""
     if not _PATH_SEGMENT.fullmatch(text):
-        raise BadInputError(f"{kind}_not_found", f"no {kind} matches {text!r}")
+        raise _not_found(text, kind)
     return text
 
 
 def _checked(parameter: Parameter, value: Any) -> Any:
+    kind = parameter.name.removesuffix("_id")
     if parameter.location == "header" and value is not None and not _IDEMPOTENCY_KEY.fullmatch(value):
         raise BadInputError("invalid_request", "an idempotency key has 1 to 255 ASCII characters, and no space")
+    if parameter.location == "path" and isinstance(value, str):
+        path_segment(value, kind)
     try:
         if parameter.location == "body":
             return parameter.annotation.model_validate(value, by_name=False)
         if parameter.location in ("path", "query") and value is not parameter.default:
-            value = parameter.validator.validate_python(value)
+            return parameter.validator.validate_python(value)
     except ValidationError as error:
+        if parameter.location == "path" and error.errors()[0]["type"] == "string_too_long":
+            raise _not_found(value, kind) from None
         outer = () if parameter.location == "body" else (parameter.name,)
         raise _invalid_request(error, *outer) from None
-    if parameter.location == "path":
-        path_segment(str(value), parameter.name.removesuffix("_id"))
     return value
 
 

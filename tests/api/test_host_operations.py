@@ -6,9 +6,7 @@ import pytest
 
 from evalledger_api.operations.dispatch import HostSession
 from evalledger_api.operations.grading_dispatch import GradingSession
-from evalledger_kernel import archive, workflow
-from evalledger_kernel.events import envelope
-from evalledger_kernel.grading import capture
+from evalledger_kernel import archive
 from evalledger_schemas.operations import host
 from evalledger_schemas.operations.declaration import operation_of
 
@@ -19,11 +17,6 @@ def test_a_session_implements_each_operation_with_its_declared_arguments(group, 
     for operation in group.operations:
         method = vars(session)[operation.function.__name__]
         assert list(inspect.signature(method).parameters) == list(operation.signature.parameters)
-
-
-def test_the_declared_limits_are_the_kernels():
-    assert (host.MAX_BATCH_EVENTS, host.MAX_BATCH_BYTES) == (envelope.MAX_BATCH_EVENTS, envelope.MAX_BATCH_BYTES)
-    assert (host.MAX_DEPOSIT_BYTES, host.MAX_WORKFLOW_BYTES) == (capture.MAX_DEPOSIT_BYTES, workflow.MAX_WORKFLOW_BYTES)
 
 
 def test_a_suite_is_sent_as_the_kernels_archive():

@@ -126,7 +126,7 @@ class RunsHandler(Handler):
                 found = rows.of_graded_run(sql, self._team, run, graded_by, stages, after, limit + 1, passed)
             else:
                 found = rows.of_run(sql, self._team, run, after, limit + 1, passed, unlabelled)
-        views = [RowView.known(row=row, answer=None, unavailable=None, traces=[], graded=[]) for _, row in found]
+        views = [RowView(row=row, traces=[], graded=[]) for _, row in found]
         if answers and found:
             answered = with_answers(self._caller, run, [row for _, row in found[:limit]])
             limit = len(answered)  # Large answers end the page early.

@@ -10,7 +10,7 @@ from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.recorder import Recorder
 from evalledger_host.recording.screening import REDACT_REMEDY, credential_in, masked_copy, refusal
 from evalledger_host.results.collect import MAX_FILE_BYTES, Results, framework_of
-from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.results.formats import FORMATS, READER_VERSIONS
 from evalledger_host.sandbox.stops import Stop
 from evalledger_host.workflows.grading_files import read_plan
 from evalledger_host.workflows.resolve import read_policy
@@ -92,7 +92,7 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
             masked.append(finding)
     files = _distinct(files)
     framework = framework_of(files)
-    if framework not in ("inspect", "dataset") and (settings.scorers or settings.pass_at != "1"):
+    if not FORMATS[framework].takes_scorers and (settings.scorers or settings.pass_at != "1"):
         raise BadInputError("usage", f"leave out --scorer and --pass-at: {framework} judges its own rows")
     runner = PinnedRunner(framework=framework, scorer=settings.scorers, pass_at=settings.pass_at)
     suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases, grading=settings.plan)

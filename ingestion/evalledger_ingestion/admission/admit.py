@@ -225,7 +225,7 @@ class Admission:
                 return None
             batch.known |= {key: position for position, key in enumerate(batch.fresh, size + 1)}
         return [
-            Receipt.known(stream=event.header.stream, seq=event.header.seq, hash=event.hash, position=position)
+            Receipt(stream=event.header.stream, seq=event.header.seq, hash=event.hash, position=position)
             for event, position in ((event, batch.known[_key(event)]) for event in events)
         ]
 

@@ -84,7 +84,7 @@ def history_of(team: str, snapshot: Snapshot) -> History:
     history = History(team, Keyring())
     for stream, row in snapshot.items():
         if row.seq:
-            history.heads[stream] = StreamHead.known(stream=stream, seq=row.seq, hash=row.hash)
+            history.heads[stream] = StreamHead(stream=stream, seq=row.seq, hash=row.hash)
         if row.state and stream == KEYS_STREAM:
             history.keys = keyring_of(row.state)
         elif row.state and stream.startswith(_RUN):

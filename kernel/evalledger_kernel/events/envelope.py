@@ -28,13 +28,13 @@ from evalledger_schemas.events import (
     StreamHead,
 )
 from evalledger_schemas.governance import GOVERNANCE_BODIES
+from evalledger_schemas.limits import MAX_BATCH_BYTES as MAX_BATCH_BYTES  # MOVED
+from evalledger_schemas.limits import MAX_BATCH_EVENTS as MAX_BATCH_EVENTS  # MOVED
 from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.retention import RETENTION_BODIES
 
 PAYLOAD_TYPE = "application/vnd.evalledger.event.v1+json"
 MAX_LINE_BYTES = 65_535
-MAX_BATCH_EVENTS = 1_000
-MAX_BATCH_BYTES = 8 << 20
 
 FindKey = Callable[[str], str | None]
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, follow, steps_of
 from evalledger_schemas.evidence import Evidence, EvidenceCall, ForeignSpan, Message, Span, SpanSummary, ValidatorResult
+from evalledger_schemas.limits import MAX_DEPOSIT_BYTES as MAX_DEPOSIT_BYTES  # MOVED
 
 MAX_FIELD_BYTES = 256 << 10
 MAX_OBSERVATION_BYTES = 1 << 20
 MAX_ATTRIBUTE_CHARS = 16_384
 MAX_EVIDENCE_BYTES = 512 << 10
 # The total size of the protected documents that a host sends at once.
-MAX_DEPOSIT_BYTES = 16 << 20
 
 _REDACTED = "[redacted]"
 # Anything shorter is a placeholder such as `none`, which would be found in honest answers too.

@@ -63,7 +63,11 @@ class Parameter:
 
     @cached_property
     def validator(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self.annotation)
+        """Checks a value against the annotation's type and constraints. Its alias and description play no part."""
+        details = FieldInfo.from_annotation(self.annotation)
+        if not details.metadata:
+            return TypeAdapter(details.annotation)
+        return TypeAdapter(Annotated[details.annotation, *details.metadata])
 
 
 @dataclass(eq=False)

@@ -37,14 +37,13 @@ from evalledger_schemas.grading import (
     WorkClaimRequest,
     WorkStanding,
 )
+from evalledger_schemas.limits import MAX_BATCH_BYTES as MAX_BATCH_BYTES  # MOVED
+from evalledger_schemas.limits import MAX_BATCH_EVENTS as MAX_BATCH_EVENTS  # MOVED
+from evalledger_schemas.limits import MAX_DEPOSIT_BYTES as MAX_DEPOSIT_BYTES  # MOVED
+from evalledger_schemas.limits import MAX_WORKFLOW_BYTES as MAX_WORKFLOW_BYTES  # MOVED
 from evalledger_schemas.operations.declaration import ApiGroup, BodyEncoding, Operation, operation
 from evalledger_schemas.passes import Stage
 from evalledger_schemas.releases import Inputs
-
-MAX_BATCH_EVENTS = 1_000
-MAX_BATCH_BYTES = 8 << 20
-MAX_DEPOSIT_BYTES = 16 << 20
-MAX_WORKFLOW_BYTES = 32 << 20
 
 _RUN = "/ingest/v1/runs/{run}"
 _LEASE = _RUN + "/leases/{lease}"

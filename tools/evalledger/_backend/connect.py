@@ -1,18 +1,15 @@
-"""Chooses the ledger. Each kind is imported only when it is chosen: one needs a database driver, one HTTP."""
+"""Opens the ledger that a command works with: a server, or the one in this home.
+
+Each kind is imported only when it is chosen, since one needs a database driver and the other an HTTP client.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
 
+from evalledger._backend.base import Backend as Backend  # MOVED
 from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.operations.public import Api as Api  # MOVED
-
-if TYPE_CHECKING:
-    from evalledger._backend.server import ServerLedger
-    from evalledger._local.ledger import LocalLedger
-
-Backend: TypeAlias = "LocalLedger | ServerLedger"
 
 
 @contextmanager
@@ -36,5 +33,6 @@ def open_backend(home: Home, writing: bool = False, as_found: bool = False) -> I
 
 @contextmanager
 def open_api(writing: bool = False) -> Iterator[Api]:
+    """Opens the API of the ledger that the environment names."""
     with open_backend(Home.from_environment(), writing) as backend:
         yield backend.api

@@ -1,1 +1,1 @@
-"""Speed and memory, each as a ratio within one run."""
+"""Benchmarks of speed and memory. Most targets are ratios between two measurements taken in the same run."""

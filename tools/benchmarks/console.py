@@ -1,4 +1,4 @@
-"""A run's page in the console, by the size of the run."""
+"""Benchmarks a run's page in the console, for a small run and a large one."""
 
 import re
 from contextlib import closing
@@ -7,26 +7,27 @@ from pathlib import Path
 
 import httpx2
 
-from benchmarks.hosts import Held, serving, signed_run
-from benchmarks.measuring import median_seconds, report
+from benchmarks.ledger_load import BufferingClient, running_server, signed_run
+from benchmarks.measurement import median_seconds, report
 
 
 def run_page_time(scratch: Path) -> bool:
-    """Three rows in ten fail, so both pages list as many failing answers."""
+    """Times the page at 100 rows and at 100,000. Three rows in ten fail, so both list as many failing answers."""
     with (
-        serving(scratch / "console") as (client, server),
+        running_server(scratch / "console") as (client, server),
         httpx2.Client(base_url=f"{server['url']}/console") as browser,
     ):
         form = dict(re.findall(r'name="(csrf)" value="(\w+)"', browser.get("/sign-in").text))
         browser.post("/sign-in", data=form | {"token": Path(server["tokenFile"]).read_text()})
         pages = []
         for rows in (100, 100_000):
-            with closing(Held(server["internalUrl"])) as host:
+            with closing(BufferingClient(server["internalUrl"])) as host:
                 run = signed_run(host, rows, 50, failing=3)
                 host.send(host.lines)
             client.runs.get(run)
             pages.append(partial(browser.get, f"/runs/{run}"))
-            if f"{rows * 3 // 10:,} failed" not in (page := pages[-1]().text) or page.count("answer ") < 15:
+            page = pages[-1]().text
+            if f"{rows * 3 // 10:,} failed" not in page or page.count("answer ") < 15:
                 raise SystemExit(f"wrong page for {rows} rows:\n{page}")
         small, large = median_seconds(pages, 200)
     return report(

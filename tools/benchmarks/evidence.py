@@ -1,4 +1,4 @@
-"""Reading an execution's evidence, and erasing a trace, beside few spans and beside many. Both go over HTTP."""
+"""Benchmarks reading an execution's evidence and erasing a trace, over HTTP, with few stored spans and with many."""
 
 import secrets
 import statistics
@@ -11,16 +11,16 @@ from typing import Any
 import httpx2
 
 from benchmarks.grading import GradingHome, tool_server
-from benchmarks.hosts import serving
-from benchmarks.measuring import report
+from benchmarks.ledger_load import running_server
+from benchmarks.measurement import report
 from evalledger import Client
 
 ANSWERS = 200
 SPANS_A_TRACE = 10
 
 
-def _fill(data: dict[str, Any], spans: int) -> list[str]:
-    """With other producers' spans. Gives their traces."""
+def _post_spans(data: dict[str, Any], spans: int) -> list[str]:
+    """Posts that many spans, as another telemetry producer would, and returns their trace ids."""
     traces = [secrets.token_hex(16) for _ in range(spans // SPANS_A_TRACE)]
     headers = {"Authorization": f"Bearer {Path(data['tokenFile']).read_text().strip()}"}
     for start in range(0, len(traces), 500):
@@ -28,7 +28,8 @@ def _fill(data: dict[str, Any], spans: int) -> list[str]:
             {"traceId": trace, "spanId": secrets.token_hex(8)} for trace in traces[start : start + 500] * SPANS_A_TRACE
         ]
         body = {"resourceSpans": [{"scopeSpans": [{"spans": part}]}]}
-        if (answer := httpx2.post(f"{data['url']}/v1/traces", json=body, headers=headers, timeout=120).json()) != {}:
+        answer = httpx2.post(f"{data['url']}/v1/traces", json=body, headers=headers, timeout=120).json()
+        if answer != {}:
             raise SystemExit(f"spans were rejected: {answer}")
     return traces
 
@@ -40,16 +41,17 @@ def _timed(work: Callable[..., object], *arguments: object) -> float:
 
 
 def evidence_time(scratch: Path) -> bool:
-    """The two ledgers are asked by turns, so that the machine's own changes of pace fall on both."""
+    """Times both operations on two ledgers. They take turns, so that changes in the machine's load affect both."""
     ledgers: list[tuple[Client, str, list[str]]] = []
     with ExitStack() as held:
         url = held.enter_context(tool_server())
         for spans in (1_000, 100_000):
-            home = GradingHome(folder := scratch / f"evidence-{spans}", url)
-            home.take(ANSWERS)
+            folder = scratch / f"evidence-{spans}"
+            home = GradingHome(folder, url)
+            home.import_answers(ANSWERS)
             home.grade()
-            client, data = held.enter_context(serving(folder, "public"))
-            ledgers.append((client, client.runs.get("latest").selected_pass or "", _fill(data, spans - ANSWERS)))
+            client, data = held.enter_context(running_server(folder, "public"))
+            ledgers.append((client, client.runs.get("latest").selected_pass or "", _post_spans(data, spans - ANSWERS)))
         reads = [
             [_timed(one.evidence.of_execution, graded, row, "one") for one, graded, _ in ledgers]
             for row in range(ANSWERS)

@@ -1,4 +1,4 @@
-"""What the gateway adds to a model call, measured from inside the sandbox of a real `run` that records every call."""
+"""Benchmarks the time that the gateway adds to a model call, from inside the sandbox of a real `run`."""
 
 import json
 import statistics
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.measuring import EVALLEDGER, measure, report
+from benchmarks.measurement import EVALLEDGER, measure, report
 
 ROUNDS = 5
 _PROGRAMS = Path(__file__).parent
@@ -30,7 +30,9 @@ def _suite(folder: Path) -> Path:
 
 
 def gateway_overhead(scratch: Path) -> bool:
-    suite, direct, through = _suite(scratch / "gateway"), [], []
+    """Times model calls made directly and through the gateway, and checks that every call was metered."""
+    suite = _suite(scratch / "gateway")
+    direct, through = [], []
     command = [sys.executable, str(_PROGRAMS / "model_server.py")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout

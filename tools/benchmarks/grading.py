@@ -1,4 +1,7 @@
-"""A worker's pass against a bare MCP client, each calling the same 50 ms tool. Neither's start-up is counted."""
+"""Benchmarks a worker's grading pass against a bare MCP client.
+
+Both call the same 50 ms tool, and start-up is not counted.
+"""
 
 import asyncio
 import json
@@ -14,8 +17,8 @@ from typing import Any
 
 import mcp
 
-from benchmarks.hosts import serving
-from benchmarks.measuring import EVALLEDGER, Measured, measure, report
+from benchmarks.ledger_load import running_server
+from benchmarks.measurement import EVALLEDGER, CommandResult, measure, report
 from evalledger import Client
 from evalledger_host.keyfiles import signer_at
 
@@ -25,8 +28,10 @@ ROUNDS = 3
 PLAN = {"enrichment": {"evaluatorId": "one", "version": 1}}
 
 
-async def _bare(url: str) -> float:
-    start, left = time.perf_counter(), iter(range(ANSWERS))
+async def _time_bare_client(url: str) -> float:
+    """Returns the seconds that a bare MCP client takes to call the tool once for each answer."""
+    start = time.perf_counter()
+    left = iter(range(ANSWERS))
     async with mcp.Client(url) as client:
 
         async def work() -> None:
@@ -37,23 +42,25 @@ async def _bare(url: str) -> float:
     return time.perf_counter() - start
 
 
-def _checked(counts: Any, cost: str, answers: int) -> None:
+def _check_graded(counts: Any, cost: str, answers: int) -> None:
     if (counts["scored"], float(cost)) != (answers, answers / 1_000):
         raise SystemExit(f"not every answer was scored and paid for: {counts}, ${cost}")
 
 
-def _pass(client: Client) -> float:
-    """From the request until the projections show the pass as completed."""
+def _time_grading_pass(client: Client) -> float:
+    """Returns the seconds from requesting a grading pass until the projections show it as completed."""
     start = time.perf_counter()
     view = client.passes.request(client.runs.get("latest").run_id, {"plan": PLAN})
     while not view.closed:
         time.sleep(0.5)
         view = client.passes.get(view.pass_id)
-    _checked(dict(view.counts), view.cost.known_usd, ANSWERS)
+    _check_graded(dict(view.counts), view.cost.known_usd, ANSWERS)
     return time.perf_counter() - start
 
 
 class GradingHome:
+    """A home that is set up to grade answers with the benchmark's tool."""
+
     def __init__(self, folder: Path, url: str) -> None:
         self._folder = folder
         folder.mkdir(mode=0o700)
@@ -73,7 +80,7 @@ class GradingHome:
     def _write(self, name: str, document: Any) -> None:
         (self._folder / name).write_text(json.dumps(document), encoding="utf-8")
 
-    def _measure(self, *arguments: str, exit_code: int = 0) -> Measured:
+    def _measure(self, *arguments: str, exit_code: int = 0) -> CommandResult:
         return measure(
             [*EVALLEDGER, *arguments, "--json"], {"EVALLEDGER_HOME": str(self._folder)}, self._folder, exit_code
         )
@@ -81,27 +88,33 @@ class GradingHome:
     def _data(self, *arguments: str) -> Any:
         return json.loads(self._measure(*arguments).output)["data"]
 
-    def take(self, answers: int) -> None:
+    def import_answers(self, answers: int) -> None:
+        """Imports a run with that many answers."""
         lines = (json.dumps({"input": f"question {number}", "output": f"answer {number}"}) for number in range(answers))
         (self._folder / "answers.jsonl").write_text("\n".join(lines), encoding="utf-8")
         self._measure("import", "answers.jsonl", exit_code=3)
         self._answers = answers
 
-    def grade(self) -> Measured:
-        data = json.loads((measured := self._measure("grade", "latest", "--plan", "plan.json")).output)["data"]
-        _checked(data["counts"], data["cost"]["knownUsd"], self._answers)
+    def grade(self) -> CommandResult:
+        """Grades the latest run with a local `grade`, and returns the command's time and memory."""
+        measured = self._measure("grade", "latest", "--plan", "plan.json")
+        data = json.loads(measured.output)["data"]
+        _check_graded(data["counts"], data["cost"]["knownUsd"], self._answers)
         return measured
 
 
 def _rates(folder: Path, url: str) -> tuple[float, float]:
-    """The worker is a process of its own, and reaches the server over HTTP."""
-    with serving(folder, "public", "internal", "projector", "checkpointer") as (client, data):
+    """Returns the answers a second of a worker and of a bare client.
+
+    The worker is a separate process that uses HTTP.
+    """
+    with running_server(folder, "public", "internal", "projector", "checkpointer") as (client, data):
         client.hosts.enrol(signer_at(folder / "worker" / "keys" / "host.pem").public_key, "managed")
         variables = os.environ | {"EVALLEDGER_HOME": str(folder / "worker"), "EVALLEDGER_SERVER": data["url"]}
         command = [*EVALLEDGER, "worker", "--imports-only", "--config", str(folder / "config.yaml")]
         with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as worker:
             try:
-                pairs = [(_pass(client), asyncio.run(_bare(url))) for _ in range(ROUNDS + 1)]
+                pairs = [(_time_grading_pass(client), asyncio.run(_time_bare_client(url))) for _ in range(ROUNDS + 1)]
             finally:
                 worker.terminate()
     ours, theirs = (ANSWERS / statistics.median(side) for side in zip(*pairs[1:], strict=True))
@@ -110,6 +123,7 @@ def _rates(folder: Path, url: str) -> tuple[float, float]:
 
 @contextmanager
 def tool_server() -> Iterator[str]:
+    """Runs the benchmark's MCP server, and yields its URL."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("tool_server.py"))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
@@ -117,16 +131,15 @@ def tool_server() -> Iterator[str]:
 
 
 def grading_rate(scratch: Path) -> bool:
+    """Measures the speed of grading, and how its memory grows with the number of answers."""
     with tool_server() as url:
         home = GradingHome(scratch / "grading", url)
-        home.take(ANSWERS)
+        home.import_answers(ANSWERS)
         ours, theirs = _rates(scratch / "grading", url)
         small = home.grade()
         rates = f"{ours:.0f} / {theirs:.0f} a second; a local `grade`, start-up included, {ANSWERS / small.seconds:.0f}"
         is_quick = report("grading rate / a bare MCP client's", ours / theirs, 0.6, rates, at_least=True)
-        home.take(5 * ANSWERS)
+        home.import_answers(5 * ANSWERS)
         large, peak = home.grade().peak_megabytes, small.peak_megabytes
-    return (
-        report("memory grading 10,000 answers / 2,000", large / peak, 1.1, f"{large:.0f} MB / {peak:.0f} MB")
-        and is_quick
-    )
+    is_small = report("memory grading 10,000 answers / 2,000", large / peak, 1.1, f"{large:.0f} MB / {peak:.0f} MB")
+    return is_quick and is_small

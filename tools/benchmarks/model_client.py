@@ -7,11 +7,18 @@ import time
 from statistics import mean
 from urllib.parse import urlsplit
 
-AT_ONCE, CALLS_EACH, STREAMS_EACH = 32, 100, 10
+AT_ONCE = 32
+CALLS_EACH = 100
+STREAMS_EACH = 10
 
 
 async def _caller(count: int, stream: bool) -> list[float]:
-    url, times = urlsplit(os.environ["OPENAI_BASE_URL"]), []
+    """Makes calls one after another on one connection.
+
+    Returns each one's time, which for a stream is to its first event.
+    """
+    url = urlsplit(os.environ["OPENAI_BASE_URL"])
+    times = []
     body = json.dumps({"model": "gpt-4o-mini", "stream": stream, "messages": [{"content": "word " * 200}]})
     head = f"POST {url.path}/chat/completions HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Length: {len(body)}\r\n"
     request = f"{head}Authorization: Bearer {os.environ['OPENAI_API_KEY']}\r\n\r\n{body}".encode()
@@ -41,5 +48,6 @@ async def _mean_time(count: int, stream: bool) -> float:
 
 
 if __name__ == "__main__":
-    call, first_event = asyncio.run(_mean_time(CALLS_EACH, False)), asyncio.run(_mean_time(STREAMS_EACH, True))
+    call = asyncio.run(_mean_time(CALLS_EACH, stream=False))
+    first_event = asyncio.run(_mean_time(STREAMS_EACH, stream=True))
     print(json.dumps({"call": call, "firstEvent": first_event, "calls": AT_ONCE * (CALLS_EACH + STREAMS_EACH)}))

@@ -1,4 +1,4 @@
-"""A default `serve`, on its embedded database with fsync on, over loopback."""
+"""Benchmarks a default `serve` over loopback, on its embedded database with fsync on."""
 
 import time
 from collections.abc import Callable
@@ -6,15 +6,16 @@ from pathlib import Path
 
 import httpx2
 
-from benchmarks.hosts import serving, summary
-from benchmarks.measuring import median_seconds, report
+from benchmarks.ledger_load import running_server, summary_reader
+from benchmarks.measurement import median_seconds, report
 
 ROUNDS = 5
 
 
 def summary_time(scratch: Path) -> bool:
-    with serving(scratch / "summary") as (client, server):
-        large, small = median_seconds([summary(client, server, rows) for rows in (100_000, 1_000)], 300)
+    """Times reading the summary of a run of 100,000 rows against one of 1,000."""
+    with running_server(scratch / "summary") as (client, server):
+        large, small = median_seconds([summary_reader(client, server, rows) for rows in (100_000, 1_000)], 300)
     return report(
         "summary of 100,000 rows / of 1,000", large / small, 1.1, f"{large * 1e3:.2f} ms / {small * 1e3:.2f} ms"
     )
@@ -44,12 +45,14 @@ def _seconds_until(condition: Callable[[], bool]) -> float:
 
 
 def delays(scratch: Path) -> bool:
-    """The two promises that are made in seconds, each at its worst of several tries."""
-    (suite := scratch / "hanging").mkdir()
+    """Measures the worst delay from an append to its checkpoint, and from a cancellation to the run's seal."""
+    suite = scratch / "hanging"
+    suite.mkdir()
     (suite / "task.py").write_text(_HANGING_TASK)
     (suite / "evalledger.yaml").write_text(_HANGING_WORKFLOW)
     signed, cancelled = [], []
-    with serving(home := scratch / "delays") as (client, server), httpx2.Client(base_url=server["url"]) as http:
+    home = scratch / "delays"
+    with running_server(home) as (client, server), httpx2.Client(base_url=server["url"]) as http:
         for _ in range(ROUNDS):
             run = client.submit(suite).run_id
             _seconds_until(lambda: any(home.glob("work/*/*/writable/out/waiting")))

@@ -13,8 +13,18 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from benchmarks import checking, comparing, console, evidence, gateway, grading, growth, server, versus
-from benchmarks.measuring import EVALLEDGER, measure, report
+from benchmarks import (
+    comparison,
+    console,
+    evidence,
+    gateway,
+    grading,
+    log_growth,
+    mlflow_comparison,
+    server,
+    verify_and_audit,
+)
+from benchmarks.measurement import EVALLEDGER, measure, report
 from evalledger._local.home import Home
 from evalledger_host.runners import RUNNERS
 from evalledger_host.workflows.resolve import resolve
@@ -27,7 +37,7 @@ PAIRS = 7
 
 
 def run_overhead(scratch: Path) -> bool:
-    """Against the same installed Inspect, started directly. Each `run` also starts and stops PostgreSQL."""
+    """Times `run` against the same installed Inspect, started directly. Each `run` starts and stops PostgreSQL."""
     runner = resolve(EXAMPLE, None, []).pinned.version.suite.runner
     assert runner.entry
     runtime = RUNNERS["inspect"].install(runner, Home.from_environment().cache, print)
@@ -51,7 +61,7 @@ def run_overhead(scratch: Path) -> bool:
 
 
 def write_promptfoo(path: Path, rows: int) -> None:
-    """A real result's ten rows, repeated as distinct cases, with the config that lists them."""
+    """Writes a Promptfoo result of that many rows, by repeating a real result's ten as distinct cases."""
     document = json.loads(TEMPLATE.read_bytes())
     results, tests = document["results"]["results"], document["config"]["tests"]
     document["results"]["results"], document["config"]["tests"] = "ROWS", "ROWS"
@@ -72,9 +82,11 @@ def write_promptfoo(path: Path, rows: int) -> None:
 
 
 def import_scaling(scratch: Path) -> bool:
+    """Measures how the time and memory of `import` grow with the number of rows."""
     measured = {}
     for rows in (10_000, 100_000):
-        write_promptfoo(file := scratch / f"{rows}.json", rows)
+        file = scratch / f"{rows}.json"
+        write_promptfoo(file, rows)
         home = {"EVALLEDGER_HOME": str(scratch / f"import-{rows}")}
         measure([*EVALLEDGER, "runs"], home, scratch)  # The first start's fixed cost would flatter the ratio.
         measured[rows] = measure([*EVALLEDGER, "import", file, "--json"], home, scratch, exit_code=1)
@@ -89,6 +101,7 @@ def import_scaling(scratch: Path) -> bool:
 
 
 def help_imports(scratch: Path) -> bool:
+    """Checks that `--help` imports no database or web library."""
     script = "import sys; from evalledger._cli.main import main; main(['--help']); print(*sys.modules)"
     loaded = measure([sys.executable, "-P", "-c", script], {}, scratch).output.splitlines()[-1].split()
     heavy = sorted(set(loaded) & set(HEAVY))
@@ -98,23 +111,22 @@ def help_imports(scratch: Path) -> bool:
 if __name__ == "__main__":
     os.environ.pop("EVALLEDGER_DATABASE_URL", None)
     with tempfile.TemporaryDirectory() as temporary:
-        every = (
+        benchmarks = (
             help_imports,
             run_overhead,
             import_scaling,
-            versus.mlflow,
+            mlflow_comparison.mlflow,
             server.summary_time,
             console.run_page_time,
-            checking.verify_rate,
-            checking.audit_rate,
-            growth.million_events,
+            verify_and_audit.verify_rate,
+            verify_and_audit.audit_rate,
+            log_growth.million_events,
             server.delays,
             gateway.gateway_overhead,
             grading.grading_rate,
             evidence.evidence_time,
-            comparing.compare_scaling,
+            comparison.compare_scaling,
         )
-        met = [
-            benchmark(Path(temporary)) for benchmark in every if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]
-        ]
+        only = sys.argv[1:]
+        met = [benchmark(Path(temporary)) for benchmark in benchmarks if not only or benchmark.__name__ in only]
     raise SystemExit(0 if all(met) else 1)

@@ -1,1 +1,1 @@
-"""What `make console` runs. It is not installed."""
+"""The demonstration that `make console` runs. It is not part of the installed package."""

@@ -23,7 +23,7 @@ from evalledger_kernel.errors import LedgerError
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
 _VERDICTS = (0, 1, 3)
-# Each is one run of the agent that reads lengths of time: what is replaced in it, and by what.
+# Edits to the duration-parsing agent, as (old text, new text). The agent is run once after each.
 _EDITS = [
     ('"d": 24 * 60', '"d": 8 * 60'),
     ('"d": 8 * 60', '"d": 24 * 60'),
@@ -33,6 +33,7 @@ _EDITS = [
 
 
 def evalledger(*arguments: str | Path) -> Any:
+    """Runs a command and returns its JSON data. Exits unless the command succeeded or gave a verdict."""
     done = subprocess.run([*EVALLEDGER, *arguments, "--json"], capture_output=True, text=True)
     if done.returncode not in _VERDICTS:
         raise SystemExit(f"`evalledger {arguments[0]}` failed: {done.stdout}{done.stderr}")
@@ -43,8 +44,9 @@ def evalledger(*arguments: str | Path) -> Any:
 
 
 def write_config(home: Path) -> None:
-    """The two examples' own, as one."""
-    connectors, allowed = {}, []
+    """Writes a config.yaml that merges those of the two grading examples."""
+    connectors = {}
+    allowed = []
     for folder in (EXAMPLES / "grounded-answers", EXAMPLES / "honest-agent"):
         config = yaml.safe_load((folder / "config.yaml").read_bytes())
         allowed += config["teams"]["default"]["allowedTools"]
@@ -58,7 +60,9 @@ def write_config(home: Path) -> None:
 
 
 def fill(scratch: Path) -> None:
-    grounded, agent = EXAMPLES / "grounded-answers", shutil.copytree(EXAMPLES / "dataset", scratch / "durations")
+    """Records the runs, the baseline and the proposal that the console shows."""
+    grounded = EXAMPLES / "grounded-answers"
+    agent = shutil.copytree(EXAMPLES / "dataset", scratch / "durations")
     evalledger("evaluator", "import", grounded / "evaluators.yaml", EXAMPLES / "honest-agent" / "evaluators.yaml")
     evalledger("promote", evalledger("run", agent, "--managed")["runId"])
     with (agent / "gate.yaml").open("a") as policy:
@@ -71,10 +75,8 @@ def fill(scratch: Path) -> None:
     graded = ["--plan", grounded / "plan.yaml", "--gate", grounded / "gate.yaml", "--expect-cases", "7"]
     evalledger("import", grounded / "answers.jsonl", "--managed", *map(str, graded))
     evalledger("team", "add", "developer", "--role", "developer")
-    admin, os.environ["EVALLEDGER_TOKEN"] = (
-        os.environ["EVALLEDGER_TOKEN"],
-        evalledger("token", "create", "developer")["token"],
-    )
+    admin = os.environ["EVALLEDGER_TOKEN"]
+    os.environ["EVALLEDGER_TOKEN"] = evalledger("token", "create", "developer")["token"]
     evalledger("proposal", "create", "--suite", agent, "--policy", agent / "gate.yaml")
     os.environ["EVALLEDGER_TOKEN"] = admin
 
@@ -86,7 +88,8 @@ def main(scratch: Path, port: str = "0") -> None:
         raise SystemExit(f"The examples run in a sandbox, and {error.message}") from None
     for name in [name for name in os.environ if name.startswith("EVALLEDGER_") and name != "EVALLEDGER_CACHE"]:
         del os.environ[name]
-    write_config(home := scratch / "home")
+    home = scratch / "home"
+    write_config(home)
     os.environ["EVALLEDGER_HOME"] = str(home)
     serve = [*EVALLEDGER, "serve", "--port", port, "--internal-port", "0", "--json"]
     with (
@@ -96,7 +99,8 @@ def main(scratch: Path, port: str = "0") -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             assert server.stdout
-            if not (answer := json.loads(server.stdout.readline()))["ok"]:
+            answer = json.loads(server.stdout.readline())
+            if not answer["ok"]:
                 raise SystemExit(answer["error"]["message"])
             url, token = answer["data"]["url"], Path(answer["data"]["tokenFile"])
             os.environ.update(EVALLEDGER_SERVER=url, EVALLEDGER_TOKEN=token.read_text().strip())

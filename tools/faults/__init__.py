@@ -1,1 +1,1 @@
-"""Breaks a working ledger in seeded rounds, and checks after each that it kept its promises."""
+"""The fault harness: it injects faults into a working ledger in seeded rounds, and checks the ledger after each."""

@@ -14,6 +14,8 @@ _TOP_UP_SECONDS = 0.005
 
 
 class Disk:
+    """A tmpfs of a fixed size, mounted at `folder`."""
+
     def __init__(self, folder: Path, megabytes: int) -> None:
         self.folder = folder
         mount(folder, megabytes)
@@ -28,8 +30,9 @@ class Disk:
 
     @contextmanager
     def full(self) -> Iterator[None]:
-        """Whatever is freed meanwhile is taken too."""
-        ballast, stop = self.folder / "ballast", Event()
+        """Keeps the disk full inside the block. Space that is freed meanwhile is taken too."""
+        ballast = self.folder / "ballast"
+        stop = Event()
         with ballast.open("wb") as file:
 
             def keep_full() -> None:
@@ -37,7 +40,8 @@ class Disk:
                     self._top_up(file.fileno())
 
             self._top_up(file.fileno())
-            (thread := Thread(target=keep_full, daemon=True)).start()
+            thread = Thread(target=keep_full, daemon=True)
+            thread.start()
             try:
                 yield
             finally:

@@ -1,4 +1,4 @@
-"""The harness has its own processes, mounts and network, so that all of them end with it, however it ends."""
+"""Runs the harness in its own process, mount and network namespaces, so that all it starts ends with it."""
 
 import fcntl
 import os
@@ -21,14 +21,18 @@ _REAPER = ["sh", "-c", '"$@"; exit $?', "sh"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
-def run_apart(command: Sequence[str]) -> int:
-    """Adds a scratch folder to the command's arguments. That is kept if the command fails."""
+def run_isolated(command: Sequence[str]) -> int:
+    """Runs a command in new namespaces, and returns its exit code.
+
+    A scratch folder is added to its arguments, and is kept if the command fails.
+    """
     if not shutil.which("unshare") or subprocess.run([*_UNSHARE, "true"], timeout=60).returncode:
         print("This needs the program unshare, and user namespaces.", file=sys.stderr)
         return 2
     for kind in (signal.SIGINT, signal.SIGTERM):
         signal.signal(kind, lambda number, _: sys.exit(128 + number))
-    folder, status = tempfile.mkdtemp(prefix="evalledger-faults-"), 0
+    folder = tempfile.mkdtemp(prefix="evalledger-faults-")
+    status = 0
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("EVALLEDGER_", "PG"))}
     variables |= {"no_proxy": "*", "TMPDIR": folder}
     try:
@@ -41,8 +45,8 @@ def run_apart(command: Sequence[str]) -> int:
     return status
 
 
-def move_in() -> None:
-    """For the command of `run_apart`, which then ends when its caller does."""
+def set_up_namespaces() -> None:
+    """Sets up the namespaces from inside, and makes this process exit when the one that started it does."""
 
     def end_with_input() -> None:
         os.read(0, 1)

@@ -1,6 +1,6 @@
-"""A loopback proxy that can keep one answer back and then cut its connection.
+"""A loopback proxy that can withhold one response and then cut its connection.
 
-The other end has by then done what it was asked, and whoever asked cannot know that.
+By then the server has carried out the request, and the client cannot know that.
 """
 
 import re
@@ -19,13 +19,14 @@ _IDLE = b"Z\0\0\0\x05I"
 
 @dataclass
 class Exchange:
-    """What has crossed one connection since it was last at rest."""
+    """The bytes that have crossed one connection since its last complete response."""
 
     asked: bytes = b""
     answered: bytes = b""
 
 
 def stored_over_http(exchange: Exchange) -> bool:
+    """Returns whether the exchange is an HTTP write that succeeded."""
     return bool(_CHANGE.match(exchange.asked)) and exchange.answered.startswith(b"HTTP/1.1 2")
 
 
@@ -34,6 +35,7 @@ def called_a_tool(exchange: Exchange) -> bool:
 
 
 def committed_a_write(exchange: Exchange) -> bool | None:
+    """Returns whether PostgreSQL has committed a write, or None while the transaction is still open."""
     if _COMMITTED in exchange.answered:
         return bool(_WROTE.search(exchange.answered))
     return False if exchange.answered.endswith(_IDLE) else None
@@ -41,12 +43,17 @@ def committed_a_write(exchange: Exchange) -> bool | None:
 
 @dataclass
 class Trap:
+    """A request to withhold one response. `sprung` is set when one is withheld, and `cut` ends its connection."""
+
     sprung: Event = field(default_factory=Event)
     cut: Event = field(default_factory=Event)
 
 
 class Relay:
-    """To a port, or a Unix socket. `is_wanted` says whether to keep an answer back, or None if more must come first."""
+    """A proxy to a port or a Unix socket.
+
+    `is_wanted` says whether a response is one to withhold, or returns None if it must see more first.
+    """
 
     def __init__(self, target: int | str, is_wanted: Callable[[Exchange], bool | None]) -> None:
         self._target, self._is_wanted = target, is_wanted
@@ -62,9 +69,13 @@ class Relay:
         self._listener.close()
 
     @contextmanager
-    def holding(self) -> Iterator[Event]:
-        """The event is set once an answer is kept back. Its connection is cut when the block ends."""
-        self._traps.append(trap := Trap())
+    def withholding(self) -> Iterator[Event]:
+        """Withholds the next wanted response, and cuts its connection when the block ends.
+
+        Yields an event that is set once a response is withheld.
+        """
+        trap = Trap()
+        self._traps.append(trap)
         try:
             yield trap.sprung
         finally:
@@ -78,7 +89,8 @@ class Relay:
                 Thread(target=self._join, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _join(self, near: socket.socket) -> None:
-        is_port, exchange = isinstance(self._target, int), Exchange()
+        is_port = isinstance(self._target, int)
+        exchange = Exchange()
         with near, suppress(OSError), socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as far:
             far.connect(("127.0.0.1", self._target) if is_port else str(self._target))
             for end in (near, far) if is_port else [near]:
@@ -88,13 +100,16 @@ class Relay:
                 exchange.asked += data
                 return True
 
-            (thread := Thread(target=_copy, args=(near, far, ask), daemon=True)).start()
+            thread = Thread(target=_copy, args=(near, far, ask), daemon=True)
+            thread.start()
             _copy(far, near, lambda data: self._lets_through(exchange, data))
             thread.join()
 
     def _lets_through(self, exchange: Exchange, data: bytes) -> bool:
+        """Returns whether to forward response bytes. For a withheld response, it blocks until the cut."""
         exchange.answered += data
-        if (is_wanted := self._is_wanted(exchange)) is not None:
+        is_wanted = self._is_wanted(exchange)
+        if is_wanted is not None:
             exchange.asked = exchange.answered = b""
         with self._lock:
             if not (is_wanted and self._traps):

@@ -1,4 +1,4 @@
-"""Keeps the hosts and clients at work for the length of a round, each in a thread."""
+"""Keeps simulated hosts and clients at work for the length of a round, each in a thread."""
 
 import os
 import traceback
@@ -11,9 +11,9 @@ from threading import Event, Thread
 from evalledger import Client, LedgerError
 from evalledger_kernel.events.keys import Signer
 from faults import clients
+from faults.deployment import TEAM, Deployment
 from faults.hosts import RecordingHost
-from faults.notes import ViolationError
-from faults.rig import TEAM, Rig
+from faults.observations import ViolationError
 
 _HOSTS, _READERS = 3, 2
 # One more than there are workers, so that neither is idle for long.
@@ -22,49 +22,56 @@ _CALL_SECONDS = 0.4
 
 
 class Traffic:
-    def __init__(self, rig: Rig, seed: int) -> None:
-        self._rig, self._ending, notes = rig, Event(), rig.notes
+    """The simulated hosts, readers and graders of one deployment."""
+
+    def __init__(self, deployment: Deployment, seed: int) -> None:
+        self._deployment = deployment
+        self._finishing = Event()
+        observations = deployment.observations
         self._steps: dict[str, Callable[[], None]] = {}
         for name in (f"host-{number}" for number in range(_HOSTS)):
-            rig.admin.hosts.enrol((signer := Signer(os.urandom(32))).public_key, "developer")
-            host = RecordingHost(rig.host_link.url, TEAM, signer, notes, Random(f"{seed} {name}"))
-            self._steps[name] = partial(host.record_a_run, self._ending)
+            signer = Signer(os.urandom(32))
+            deployment.admin.hosts.enrol(signer.public_key, "developer")
+            host = RecordingHost(deployment.host_link.url, TEAM, signer, observations, Random(f"{seed} {name}"))
+            self._steps[name] = partial(host.record_a_run, self._finishing)
         for name in (f"reader-{number}" for number in range(_READERS)):
-            chance = Random(f"{seed} {name}")
-            self._steps[name] = partial(clients.read, self._client(), notes, chance, name, self._ending)
+            random = Random(f"{seed} {name}")
+            self._steps[name] = partial(clients.read, self._client(), observations, random, name, self._finishing)
         for name in (f"grader-{number}" for number in range(_GRADERS)):
-            (folder := rig.folder / name).mkdir()
-            chance = Random(f"{seed} {name}")
-            self._steps[name] = partial(clients.have_answers_graded, self._client(), notes, chance, folder)
+            folder = deployment.folder / name
+            folder.mkdir()
+            random = Random(f"{seed} {name}")
+            self._steps[name] = partial(clients.have_answers_graded, self._client(), observations, random, folder)
 
     def _client(self) -> Client:
-        (client := Client(self._rig.client_link.url, self._rig.token)).team.me()  # It now knows the server is there.
+        client = Client(self._deployment.client_link.url, self._deployment.token)
+        client.team.me()  # A client waits out a restart only once it has reached the server.
         return client
 
     def _repeat(self, name: str) -> None:
         try:
-            while not self._ending.is_set():
+            while not self._finishing.is_set():
                 self._steps[name]()
         except ViolationError as error:
-            self._rig.failures.append(f"{name}: {error}")
+            self._deployment.failures.append(f"{name}: {error}")
         except LedgerError as error:
-            self._rig.failures.append(f"{name} was told {error.code}: {error.message}")
+            self._deployment.failures.append(f"{name} was told {error.code}: {error.message}")
         except Exception:
-            self._rig.failures.append(f"{name}: {traceback.format_exc()}")
+            self._deployment.failures.append(f"{name}: {traceback.format_exc()}")
 
     @contextmanager
-    def flowing(self) -> Iterator[None]:
-        """When the block ends, all that was begun must finish."""
-        self._ending.clear()
-        self._rig.tool.seconds = _CALL_SECONDS
+    def running_traffic(self) -> Iterator[None]:
+        """Runs the traffic inside the block, and then waits for all the work that was begun to finish."""
+        self._finishing.clear()
+        self._deployment.tool.seconds = _CALL_SECONDS
         threads = [Thread(target=self._repeat, args=[name], name=name, daemon=True) for name in self._steps]
         for thread in threads:
             thread.start()
         yield
-        self._ending.set()
-        self._rig.tool.seconds = 0
+        self._finishing.set()
+        self._deployment.tool.seconds = 0
         for thread in threads:
-            self._rig.until(partial(_has_ended, thread), f"{thread.name} to finish")
+            self._deployment.until(partial(_has_ended, thread), f"{thread.name} to finish")
 
 
 def _has_ended(thread: Thread) -> bool:

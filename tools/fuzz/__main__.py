@@ -10,7 +10,7 @@ from pathlib import Path
 from fuzz.targets import TARGETS
 
 _ATHERIS = "atheris==3.0.0"
-# For what no signal interrupts, such as a loop inside a library's C.
+# Extra time before a campaign is killed, for hangs that no signal interrupts, such as a loop in C code.
 _GRACE_SECONDS = 120
 
 
@@ -19,7 +19,8 @@ def _install_atheris(folder: Path) -> bool:
     return subprocess.run([*install, "--target", folder, _ATHERIS], capture_output=True).returncode == 0
 
 
-def _is_clean(name: str, seconds: float, seed: int, libraries: Path) -> bool:
+def _fuzz_target(name: str, seconds: float, seed: int, libraries: Path) -> bool:
+    """Fuzzes one target in a subprocess, prints its report, and returns whether it found nothing."""
     variables = os.environ | {"PYTHONPATH": f"{libraries}{os.pathsep}{Path(__file__).parents[1]}"}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "fuzz.campaign", name, str(seconds), str(seed), folder]
@@ -40,7 +41,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="from 1")
     parser.add_argument("--unguided", action="store_true", help="do not install atheris")
     asked = parser.parse_args()
-    if unknown := set(names := asked.targets or list(TARGETS)).difference(TARGETS):
+    names = asked.targets or list(TARGETS)
+    unknown = set(names).difference(TARGETS)
+    if unknown:
         parser.error(f"there is no target {min(unknown)}; there are {', '.join(TARGETS)}")
     if asked.seed < 1:
         parser.error("a seed is 1 or more")
@@ -48,8 +51,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as libraries:
         is_guided = not asked.unguided and _install_atheris(Path(libraries))
         print(f"{seconds:.3g} s for each target, seed {asked.seed}, {'with' if is_guided else 'without'} atheris")
-        clean = [_is_clean(name, seconds, asked.seed, Path(libraries)) for name in names]
-    return int(not all(clean))
+        clean = [_fuzz_target(name, seconds, asked.seed, Path(libraries)) for name in names]
+    return 0 if all(clean) else 1
 
 
 if __name__ == "__main__":

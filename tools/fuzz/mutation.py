@@ -1,4 +1,4 @@
-"""Ways to spoil an input: as bytes, as lines, and as JSON that stays JSON."""
+"""Mutates an input: as bytes, as lines, or as JSON that stays valid JSON."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,8 @@ _VALUES: tuple[Any, ...] = (
 _DEPTHS = (1, 1, 1, 30, 190, 260, 600)
 
 
-def of_bytes(data: bytes, random: Random) -> bytes:
+def mutate_bytes(data: bytes, random: Random) -> bytes:
+    """Deletes, repeats, overwrites or flips some bytes, or inserts a troublesome token."""
     start = random.randint(0, len(data))
     end = min(len(data), start + random.choice((1, 1, 2, 4, 8, 64, 512)))
     before, piece, after = data[:start], data[start:end], data[end:]
@@ -36,15 +37,18 @@ def of_bytes(data: bytes, random: Random) -> bytes:
         case 2:
             return before + random.choice(_TOKENS) + piece + after
         case 3:
-            return before + (token := random.choice(_TOKENS)) + data[start + len(token) :]
+            token = random.choice(_TOKENS)
+            return before + token + data[start + len(token) :]
         case 4:
-            return before + data[(other := random.randint(0, len(data))) : other + len(piece)] + after
+            other = random.randint(0, len(data))
+            return before + data[other : other + len(piece)] + after
         case 5 if random.random() < 0.3:
             return before
     return before + bytes(byte ^ 1 << random.randrange(8) for byte in piece[:1]) + data[start + 1 :]
 
 
-def of_lines(data: bytes, random: Random) -> bytes:
+def mutate_lines(data: bytes, random: Random) -> bytes:
+    """Deletes, repeats or moves one line, or drops the last lines."""
     lines = data.splitlines(keepends=True) or [b""]
     place = random.randrange(len(lines))
     match random.randrange(4):
@@ -59,18 +63,21 @@ def of_lines(data: bytes, random: Random) -> bytes:
     return b"".join(lines)
 
 
-def places(value: Any) -> Iterator[tuple[Any, Any]]:
-    """Each container inside it, with each of its keys or indices."""
+def json_locations(value: Any) -> Iterator[tuple[Any, Any]]:
+    """Yields a (container, key or index) pair for every value nested in a JSON value."""
     waiting = [value]
     while waiting:
-        if isinstance(container := waiting.pop(), dict | list):
+        container = waiting.pop()
+        if isinstance(container, dict | list):
             for key in container if isinstance(container, dict) else range(len(container)):
                 yield container, key
                 waiting.append(container[key])
 
 
 def _changed(document: Any, random: Random) -> Any:
-    found = list(places(root := [document]))
+    """Changes one value in a parsed JSON document, and returns the document."""
+    root = [document]
+    found = list(json_locations(root))
     # A name is chosen before a place, so that a header's few fields are not lost among the rows' many.
     name = random.choice(list(dict.fromkeys(key for _, key in found)))
     container, key = random.choice([place for place in found if place[1] == name])
@@ -91,14 +98,14 @@ def _changed(document: Any, random: Random) -> Any:
         case 4 | 5, int(number):
             container[key] = not number if isinstance(number, bool) else number + random.choice((-1, 1))
         case 4 | 5, str(text):
-            container[key] = of_bytes(text.encode(errors="replace"), random).decode(errors="replace")
+            container[key] = mutate_bytes(text.encode(errors="replace"), random).decode(errors="replace")
         case _:
             container[key] = random.choice(_VALUES)
     return root[0]
 
 
-def of_json(data: bytes, random: Random) -> bytes:
-    """Of the whole, or else of one line. What is neither is spoilt as bytes."""
+def mutate_json(data: bytes, random: Random) -> bytes:
+    """Mutates the input as one JSON document, or else one line of it as JSON, or else as bytes."""
     for parts in ([data], data.split(b"\n")):
         place = random.randrange(len(parts))
         try:
@@ -106,15 +113,16 @@ def of_json(data: bytes, random: Random) -> bytes:
         except (ValueError, RecursionError):
             continue
         return b"\n".join(parts)
-    return of_bytes(data, random)
+    return mutate_bytes(data, random)
 
 
 def one_of(*mutations: Mutate) -> Mutate:
+    """Returns a mutation that applies one of these, chosen at random."""
     return lambda data, random: random.choice(mutations)(data, random)
 
 
 def after_first_line(mutate: Mutate) -> Mutate:
-    """For an input whose first line says where the rest belongs."""
+    """Returns a mutation that leaves the first line alone, for inputs whose first line says what the rest is."""
 
     def mutate_rest(data: bytes, random: Random) -> bytes:
         first, _, rest = data.partition(b"\n")
@@ -123,5 +131,5 @@ def after_first_line(mutate: Mutate) -> Mutate:
     return mutate_rest
 
 
-of_text = one_of(of_bytes, of_bytes, of_bytes, of_lines)
-of_documents = one_of(of_json, of_json, of_json, of_text)
+mutate_text = one_of(mutate_bytes, mutate_bytes, mutate_bytes, mutate_lines)
+mutate_documents = one_of(mutate_json, mutate_json, mutate_json, mutate_text)

@@ -1,4 +1,4 @@
-"""What a target is, and where its seeds are."""
+"""Defines a fuzz target, and the folders that seed inputs come from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,9 +14,10 @@ Mutate = Callable[[bytes, Random], bytes]
 
 @dataclass(frozen=True)
 class Target:
-    """`check` takes an input and a folder of its own, and says whether the parser accepted the input.
+    """A parser to fuzz, with its seed inputs and the way to mutate them.
 
-    It catches the parser's documented refusal and asserts the rest, so whatever it raises is a finding.
+    `check` takes an input and a scratch folder, and returns whether the parser accepted the input. It catches the
+    parser's documented refusal and asserts the rest, so whatever it raises is a finding.
     """
 
     seeds: Callable[[], Sequence[bytes]]
@@ -25,4 +26,5 @@ class Target:
 
 
 def contents(folder: Path, *patterns: str) -> list[bytes]:
+    """Returns the bytes of each file in the folder that matches a pattern."""
     return [path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]

@@ -13,35 +13,37 @@ from evalledger_kernel.log.checkpoint import Checkpoint
 from faults import clients
 from faults.checks import Checks
 from faults.hosts import RecordingHost
-from faults.notes import Notes, ViolationError
+from faults.observations import Observations, ViolationError
 from tests.support.cli import eventually
 from tests.support.desk import plan, validator
 from tests.support.streams import HOST
 
 pytestmark = pytest.mark.slow
 
-HURRY = Event()
-HURRY.set()
+FINISHING = Event()
+FINISHING.set()
 
 
-def record(team, notes):
-    host = RecordingHost(team.server.internal_url, team.name, HOST, notes, Random(0))
+def record(team, observations):
+    host = RecordingHost(team.server.internal_url, team.name, HOST, observations, Random(0))
     with closing(host.client):
-        host.record_a_run(HURRY)
+        host.record_a_run(FINISHING)
 
 
-def read(team, notes, name="reader"):
-    clients.read(team.admin, notes, Random(0), name, HURRY)
+def read(team, observations, name="reader"):
+    clients.read(team.admin, observations, Random(0), name, FINISHING)
 
 
 @pytest.fixture
 def checks(team):
     """After a host has recorded a run, and a reader has seen it."""
     team.admin.hosts.enrol(HOST.public_key, "developer")
-    record(team, notes := Notes())
-    read(team, notes)
+    record(team, observations := Observations())
+    read(team, observations)
     server = team.server
-    return Checks(team.admin, server.url, team.admin_token, server.database_url, Path("auditor").resolve(), notes, {})
+    return Checks(
+        team.admin, server.url, team.admin_token, server.database_url, Path("auditor").resolve(), observations, {}
+    )
 
 
 def fails(check, words):
@@ -57,7 +59,7 @@ def rewrite(team, position, as_position):
 
 
 def test_an_event_that_is_lost_or_doubled_is_found(checks, team):
-    check, last = checks.acknowledged_events_are_there_once, checks.notes.receipts[-1][1].position
+    check, last = checks.acknowledged_events_are_there_once, checks.observations.receipts[-1][1].position
     check()
     team.server.sql("DELETE FROM evalledger.positions WHERE team = %s AND position = %s", [team.name, last])
     fails(check, f"is not at position {last}")
@@ -69,14 +71,14 @@ def test_a_lost_answer_or_a_run_that_nobody_was_told_of_is_found(checks, team):
     check = checks.acknowledged_events_are_there_once
     team.server.sql("DELETE FROM evalledger.content WHERE team = %s AND file IS NOT NULL", [team.name])
     fails(check, "has lost an answer")
-    record(team, Notes())
+    record(team, Observations())
     fails(check, "the sealed runs are not those")
 
 
 def test_a_log_that_contradicts_a_checkpoint_is_found(checks, team):
-    check, seen = checks.no_checkpoint_contradicts_an_earlier_one, checks.notes.checkpoints["reader"]
-    record(team, checks.notes)
-    read(team, checks.notes)
+    check, seen = checks.no_checkpoint_contradicts_an_earlier_one, checks.observations.checkpoints["reader"]
+    record(team, checks.observations)
+    read(team, checks.observations)
     check()
     seen.append(seen[0])
     fails(check, "saw the log shrink")
@@ -102,16 +104,16 @@ def test_what_a_rebuild_changes_is_found(checks, team, tampering, table):
 
 
 def test_a_reader_notices_a_view_that_is_behind_or_has_changed(checks, team):
-    notes = checks.notes
-    ((run, view),) = notes.sealed_views.items()
-    notes.sealed_views[run] = view.model_copy(update={"attempts": 2})
-    fails(lambda: read(team, notes), "changed")
+    observations = checks.observations
+    ((run, view),) = observations.sealed_views.items()
+    observations.sealed_views[run] = view.model_copy(update={"attempts": 2})
+    fails(lambda: read(team, observations), "changed")
     fails(checks.projections_equal_a_rebuild, "a reader was shown")
-    notes.progress[HOST.key_id] = run, len(notes.recorded[run]) + 1
-    fails(lambda: read(team, notes), "rows after")
-    line, receipt = notes.receipts[-1]
-    notes.receipts.append((line, receipt.model_copy(update={"position": receipt.position + 1})))
-    fails(lambda: read(team, notes), "came after a receipt")
+    observations.progress[HOST.key_id] = run, len(observations.recorded[run]) + 1
+    fails(lambda: read(team, observations), "rows after")
+    line, receipt = observations.receipts[-1]
+    observations.receipts.append((line, receipt.model_copy(update={"position": receipt.position + 1})))
+    fails(lambda: read(team, observations), "came after a receipt")
 
 
 def test_an_audit_that_fails_is_found(checks, team):
@@ -123,8 +125,8 @@ def test_an_audit_that_fails_is_found(checks, team):
 def test_a_call_that_is_made_twice_or_not_accounted_for_is_found(served, checks, team, tool):
     served.save(validator("paid"))
     served.worker()
-    clients.have_answers_graded(team.admin, checks.notes, Random(0), Path.cwd())
-    ((run, answers),) = checks.notes.graded.items()
+    clients.have_answers_graded(team.admin, checks.observations, Random(0), Path.cwd())
+    ((run, answers),) = checks.observations.graded.items()
     check, made = checks.no_call_is_paid_for_twice, Counter(call["answer"] for call in tool.calls)
     for calls, words in [
         (Counter(), "never called"),

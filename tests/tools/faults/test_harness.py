@@ -13,7 +13,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from faults.kinds import KINDS, ROUND_FAULTS, schedule
+from faults.injection import KINDS, ROUND_FAULTS, schedule
 from faults.namespaces import OPTIONS
 from faults.relay import Relay, committed_a_write, stored_over_http
 from tests.support.cli import eventually
@@ -61,8 +61,8 @@ def test_the_ledger_keeps_its_promises_through_each_kind_of_fault(harness):
 
 @pytest.mark.slow
 def test_a_database_that_forgets_is_a_violation_that_names_the_seed_and_keeps_the_logs(harness):
-    launch = "import sys, faults.namespaces as n; sys.exit(n.run_apart(sys.argv[1:]))"
-    process = harness("-c", launch, sys.executable, Path(__file__).with_name("forgetful.py"), 1, 77)
+    launch = "import sys, faults.namespaces as n; sys.exit(n.run_isolated(sys.argv[1:]))"
+    process = harness("-c", launch, sys.executable, Path(__file__).with_name("stale_restore.py"), 1, 77)
     output = process.communicate(timeout=1_300)[0]
     assert (process.returncode, "VIOLATION" in output, "--seed 77" in output) == (1, True, True), output
     assert not re.search("Traceback|no progress|by itself", output), output
@@ -109,7 +109,7 @@ def test_a_relay_keeps_back_only_the_answer_to_a_change_and_then_cuts_it_off():
             assert server.recv(100) == request
             server.sendall(answer)
 
-        with relay.holding() as held:
+        with relay.withholding() as held:
             for request, answer in [(b"GET /v1/events ", b"HTTP/1.1 200"), (b"POST /v1/events ", b"HTTP/1.1 503")]:
                 exchange(request, answer)
                 assert (client.recv(100), held.is_set()) == (answer, False)
@@ -124,7 +124,7 @@ def test_a_relay_cuts_the_database_off_after_a_write_has_committed(sql, database
     with closing(Relay(address, committed_a_write)) as relay, ThreadPoolExecutor() as pool:
         connection = psycopg.connect(database_url, host="127.0.0.1", port=relay.port, gssencmode="disable")
         with closing(connection):
-            with relay.holding() as held:
+            with relay.withholding() as held:
                 connection.execute("SELECT * FROM kept")
                 connection.commit()
                 connection.execute("INSERT INTO kept VALUES (1)")

@@ -10,15 +10,15 @@ import yaml
 from evalledger_host.results.json_stream import JsonStream
 from evalledger_host.workflows.yaml_file import MAX_VALUES, YamlFile
 from evalledger_kernel.errors import BadInputError
+from fuzz.runner import TargetRunner
 from fuzz.targets import TARGETS
-from fuzz.trial import Trial
 from tests.support.places import ALL_PASS_LINES, write
 
 
 def accepts(target, text, folder):
     """Where a hang, by the processor's clock, is a finding like any other."""
-    is_accepted = (trial := Trial(TARGETS[target], folder)).give(text.encode())
-    assert not trial.findings, [finding.trace for finding in trial.findings.values()]
+    is_accepted = (runner := TargetRunner(TARGETS[target], folder)).run_input(text.encode())
+    assert not runner.findings, [finding.trace for finding in runner.findings.values()]
     return is_accepted
 
 

@@ -6,31 +6,33 @@ from itertools import islice
 
 import pytest
 
-from fuzz import trial as trials
-from fuzz.mutation import of_bytes
+from fuzz import runner as runner_module
+from fuzz.mutation import mutate_bytes
+from fuzz.runner import TargetRunner
 from fuzz.target import Target
 from fuzz.targets import TARGETS
-from fuzz.trial import Trial
 
 INPUTS = {"bundle": 25, "forged-bundle": 15, "envelope": 500, "checkpoint": 500, "tar": 300, "pointer": 300}
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_target_accepts_its_seeds_and_finds_nothing_in_their_mutations(name, tmp_path):
-    trial, seeds = Trial(TARGETS[name], tmp_path), TARGETS[name].seeds()
-    assert all(map(trial.give, seeds[:: 1 + len(seeds) // 8])), trial.findings
-    list(islice(trial.unguided(seed=1), INPUTS.get(name, 50)))
-    assert not trial.findings, [finding.trace for finding in trial.findings.values()]
-    assert 0 < trial.accepted < trial.inputs
+    runner, seeds = TargetRunner(TARGETS[name], tmp_path), TARGETS[name].seeds()
+    assert all(map(runner.run_input, seeds[:: 1 + len(seeds) // 8])), runner.findings
+    list(islice(runner.run_unguided(seed=1), INPUTS.get(name, 50)))
+    assert not runner.findings, [finding.trace for finding in runner.findings.values()]
+    assert 0 < runner.accepted < runner.inputs
 
 
 def test_a_crash_is_kept_once_with_its_smallest_input_and_a_seed_gives_the_same_inputs(tmp_path):
-    trial = Trial(Target(lambda: [b"plain text"], of_bytes, lambda data, _: bool(data.decode("ascii"))), tmp_path)
-    given = list(islice(trial.unguided(seed=1), 300))
-    ((name, finding),) = trial.findings.items()
+    runner = TargetRunner(
+        Target(lambda: [b"plain text"], mutate_bytes, lambda data, _: bool(data.decode("ascii"))), tmp_path
+    )
+    given = list(islice(runner.run_unguided(seed=1), 300))
+    ((name, finding),) = runner.findings.items()
     assert name.startswith("UnicodeDecodeError-test_targets-")
     assert finding.data == min((data for data in given if not data.isascii()), key=len)
-    assert list(islice(trial.unguided(seed=1), 300)) == given
+    assert list(islice(runner.run_unguided(seed=1), 300)) == given
 
 
 def test_a_hang_is_a_finding(tmp_path, monkeypatch):
@@ -38,10 +40,10 @@ def test_a_hang_is_a_finding(tmp_path, monkeypatch):
         while data:
             pass
 
-    monkeypatch.setattr(trials, "HANG_SECONDS", 0.05)
-    trial = Trial(Target(list, of_bytes, for_ever), tmp_path)
-    trial.give(b"x")
-    assert [name.partition("-")[0] for name in trial.findings] == ["Hang"]
+    monkeypatch.setattr(runner_module, "HANG_SECONDS", 0.05)
+    runner = TargetRunner(Target(list, mutate_bytes, for_ever), tmp_path)
+    runner.run_input(b"x")
+    assert [name.partition("-")[0] for name in runner.findings] == ["Hang"]
 
 
 def test_the_command_runs_a_target_and_counts_its_inputs():

@@ -1,13 +1,13 @@
-"""Every target, by the name that the command takes."""
+"""The fuzz targets, by the names that the command takes."""
 
 from fuzz.target import Target
-from fuzz.targets import archives, bundles, envelopes, json_text, notes, pointers, results, yaml_files
+from fuzz.targets import archives, bundles, checkpoints, envelopes, json_text, pointers, results, yaml_files
 
 TARGETS: dict[str, Target] = {
     "envelope": envelopes.LINES,
     "payload": envelopes.PAYLOADS,
-    "checkpoint": notes.CHECKPOINTS,
-    "proof": notes.PROOFS,
+    "checkpoint": checkpoints.CHECKPOINTS,
+    "proof": checkpoints.PROOFS,
     "bundle": bundles.TAMPERED,
     "forged-bundle": bundles.FORGED,
     "tar": archives.TARS,

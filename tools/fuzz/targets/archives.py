@@ -1,4 +1,4 @@
-"""What our tar reader accepts, `tarfile` reads the same, and so does ours once it is written again."""
+"""Fuzzes the tar reader. What it accepts must read the same in `tarfile`, and after being written again."""
 
 import io
 import tarfile
@@ -7,7 +7,7 @@ from random import Random
 
 from evalledger_kernel.archive import Member, read_archive, write_archive
 from evalledger_kernel.errors import RefusedError
-from fuzz.mutation import of_bytes, one_of
+from fuzz.mutation import mutate_bytes, one_of
 from fuzz.target import Target
 
 _FILES = {"manifest.json": b"{}", "empty": b"", f"artifacts/sha256/{'a' * 64}": b"x" * 513, "caf\xe9": bytes(512)}
@@ -19,28 +19,33 @@ _SIZES = (b"0", b"1", b"1000", b"-1", b"77777777777", b"\x80" + b"\xff" * 11, b"
 def _seeds() -> list[bytes]:
     seeds = [b"".join(write_archive(Member.of(*file) for file in _FILES.items()))]
     for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
-        with tarfile.open(fileobj=(made := io.BytesIO()), mode="w", format=kind) as archive:
-            (folder := tarfile.TarInfo("./artifacts")).type = tarfile.DIRTYPE
+        made = io.BytesIO()
+        with tarfile.open(fileobj=made, mode="w", format=kind) as archive:
+            folder = tarfile.TarInfo("./artifacts")
+            folder.type = tarfile.DIRTYPE
             archive.addfile(folder)
             for name, data in _FILES.items():
-                (header := tarfile.TarInfo(f"./{name}")).size = len(data)
+                header = tarfile.TarInfo(f"./{name}")
+                header.size = len(data)
                 archive.addfile(header, io.BytesIO(data))
         seeds.append(made.getvalue()[: archive.offset])
     return seeds
 
 
-def _of_header(data: bytes, random: Random) -> bytes:
-    """With its checksum mended."""
-    if not (starts := [at for at in range(0, len(data), _BLOCK) if data[at + 257 : at + 262] == b"ustar"]):
-        return of_bytes(data, random)
-    header = bytearray(data[(start := random.choice(starts)) : start + _BLOCK])
+def _mutate_header(data: bytes, random: Random) -> bytes:
+    """Mutates one tar header, and corrects its checksum."""
+    starts = [at for at in range(0, len(data), _BLOCK) if data[at + 257 : at + 262] == b"ustar"]
+    if not starts:
+        return mutate_bytes(data, random)
+    start = random.choice(starts)
+    header = bytearray(data[start : start + _BLOCK])
     match random.randrange(3):
         case 0:
             header[_SIZE] = random.choice(_SIZES).ljust(12, b"\0")
         case 1:
             header[_TYPE] = [random.choice(b"\x0001234567gxLKS")]
         case _:
-            header[:] = of_bytes(bytes(header), random)[:_BLOCK].ljust(_BLOCK, b"\0")
+            header[:] = mutate_bytes(bytes(header), random)[:_BLOCK].ljust(_BLOCK, b"\0")
     header[_CHECKSUM] = b" " * 8
     header[_CHECKSUM] = b"%06o\0 " % sum(header)
     return data[:start] + header + data[start + _BLOCK :]
@@ -73,4 +78,4 @@ def _check(data: bytes, _: Path) -> bool:
     return True
 
 
-TARS = Target(_seeds, one_of(_of_header, _of_header, of_bytes), _check)
+TARS = Target(_seeds, one_of(_mutate_header, _mutate_header, mutate_bytes), _check)

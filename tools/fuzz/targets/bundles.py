@@ -1,4 +1,4 @@
-"""A released bundle with one file changed, or with one event changed by someone who holds every trusted key.
+"""Fuzzes `verify` with released bundles in which one file is changed, or one event is forged with trusted keys.
 
 An input's first line names the file or the event, and the rest takes its place.
 """
@@ -20,7 +20,7 @@ from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Event, read_admitted
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.views import RunView
-from fuzz.mutation import after_first_line, of_documents, of_json, of_lines, one_of
+from fuzz.mutation import after_first_line, mutate_documents, mutate_json, mutate_lines, one_of
 from fuzz.target import FIXTURES, Target
 from fuzz.targets.envelopes import payload_of
 
@@ -35,6 +35,7 @@ def _trust(release: str) -> Trust:
 
 
 def _verified(bundle: Path, trust: Trust) -> RunView | None:
+    """Returns the run's view if the bundle verifies, and None if it is refused."""
     try:
         facts = verify_bundle(bundle, lambda team: trust).facts
     except (VerificationError, BadInputError):
@@ -43,7 +44,8 @@ def _verified(bundle: Path, trust: Trust) -> RunView | None:
 
 
 @cache
-def _honest(release: str) -> RunView:
+def _original_view(release: str) -> RunView:
+    """Returns the view of a release's unchanged bundle."""
     view = _verified(FIXTURES / release / "bundle", _trust(release))
     assert view
     return view
@@ -51,12 +53,15 @@ def _honest(release: str) -> RunView:
 
 @contextmanager
 def _changed(folder: Path, release: str, files: Mapping[str, bytes]) -> Iterator[Path]:
-    """A file that is given as empty is taken away."""
+    """Yields a copy of a release's bundle with those files replaced. A file that is given as empty is removed."""
     original, copy = FIXTURES / release / "bundle", folder / release
     if not copy.exists():
         shutil.copytree(original, copy)
     for name, data in files.items():
-        (copy / name).write_bytes(data) if data else (copy / name).unlink(missing_ok=True)
+        if data:
+            (copy / name).write_bytes(data)
+        else:
+            (copy / name).unlink(missing_ok=True)
     try:
         yield copy
     finally:
@@ -79,9 +84,10 @@ def _check_tampered(data: bytes, folder: Path) -> bool:
         return False
     release, _, name = place.decode().split("/", 2)
     with _changed(folder, release, {name: content}) as bundle:
-        if (view := _verified(bundle, _trust(release))) is None:
-            return False
-    honest = _honest(release)
+        view = _verified(bundle, _trust(release))
+    if view is None:
+        return False
+    honest = _original_view(release)
     assert (view.gate, view.counts, view.cost) == (honest.gate, honest.counts, honest.cost), "it tells another story"
     if name == "workflow.json" or name.startswith("artifacts/"):
         assert content == _files()[place], "a changed file passed for its digest"
@@ -92,17 +98,20 @@ def _check_tampered(data: bytes, folder: Path) -> bool:
 
 @cache
 def _forger(signer: str) -> Signer:
-    """Stands in for a release's key, whose private half is gone."""
+    """Returns a key that stands in for a release's key, whose private half is gone."""
     return Signer(hashlib.sha256(signer.encode()).digest())
 
 
 @cache
 def _released(release: str) -> list[tuple[str, Event]]:
-    paths = [path for name in _EVENT_FILES if (path := FIXTURES / release / "bundle" / name).exists()]
-    return [(path.name, read_admitted(line)) for path in paths for line in path.read_bytes().splitlines()]
+    paths = [FIXTURES / release / "bundle" / name for name in _EVENT_FILES]
+    return [
+        (path.name, read_admitted(line)) for path in paths if path.exists() for line in path.read_bytes().splitlines()
+    ]
 
 
 def _with_forgers(release: str, data: bytes) -> bytes:
+    """Replaces each of the release's key ids and public keys with its stand-in's."""
     for signer in {event.header.signer for _, event in _released(release)}:
         public_key = _trust(release).keys.find(signer)
         assert public_key
@@ -119,7 +128,7 @@ def _forgers_trust(release: str) -> Trust:
 
 @cache
 def _events(release: str) -> dict[bytes, tuple[str, Signer, bytes]]:
-    """By its released hash, each event's file, signer and payload."""
+    """Returns each event's file, signer and payload, by the hash that it had in the release."""
     return {
         event.hash.encode(): (name, _forger(event.header.signer), _with_forgers(release, payload_of(event.line)))
         for name, event in _released(release)
@@ -136,8 +145,12 @@ def _forgeable() -> dict[bytes, bytes]:
 
 
 def _forged(release: str, changed: bytes, payload: bytes) -> dict[str, bytes]:
-    """Each event that names the changed one's hash is mended, and signed again. No proof could follow that."""
-    events, payloads = _events(release), dict[bytes, bytes]()
+    """Returns the event files with one payload replaced, and every event rechained and signed again.
+
+    The checkpoint is removed, since no proof could hold afterwards.
+    """
+    events = _events(release)
+    payloads: dict[bytes, bytes] = {}
 
     def new_hash(old: bytes) -> bytes:
         if old not in events:
@@ -160,9 +173,10 @@ def _check_forged(data: bytes, folder: Path) -> bool:
         return False
     release, changed = place.decode().split()
     with _changed(folder, release, _forged(release, changed.encode(), payload)) as bundle:
-        if (view := _verified(bundle, _forgers_trust(release))) is None:
-            return False
-    assert view.counts == _honest(release).counts, "the counts are not those of the native result"
+        view = _verified(bundle, _forgers_trust(release))
+    if view is None:
+        return False
+    assert view.counts == _original_view(release).counts, "the counts are not those of the native result"
     return True
 
 
@@ -170,5 +184,5 @@ def _inputs(parts: Mapping[bytes, bytes]) -> list[bytes]:
     return [b"%b\n%b" % part for part in parts.items()]
 
 
-TAMPERED = Target(lambda: _inputs(_files()), after_first_line(one_of(of_documents, of_lines)), _check_tampered)
-FORGED = Target(lambda: _inputs(_forgeable()), after_first_line(of_json), _check_forged)
+TAMPERED = Target(lambda: _inputs(_files()), after_first_line(one_of(mutate_documents, mutate_lines)), _check_tampered)
+FORGED = Target(lambda: _inputs(_forgeable()), after_first_line(mutate_json), _check_forged)

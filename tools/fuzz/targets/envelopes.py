@@ -1,4 +1,4 @@
-"""An accepted line is one that was signed, and says the same to every reader."""
+"""Fuzzes event envelopes and payloads. An accepted line must be signed, and mean the same to every reader."""
 
 import json
 from base64 import b64decode
@@ -11,7 +11,7 @@ import rfc8785
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import authenticate, wrap
 from evalledger_kernel.events.keys import Signer
-from fuzz.mutation import of_bytes, of_documents, places
+from fuzz.mutation import json_locations, mutate_bytes, mutate_documents
 from fuzz.target import FIXTURES, Target, contents
 
 _SIGNER = Signer(b"f" * 32)
@@ -24,7 +24,7 @@ def payload_of(line: bytes) -> bytes:
 
 @cache
 def _payloads() -> list[bytes]:
-    """One of each type and version that a release wrote."""
+    """Returns one payload of each type and version that a release wrote."""
     lines = b"".join(contents(FIXTURES, "*/log/log.jsonl", "*/bundle/*.jsonl")).splitlines()
     found = (json.loads(payload_of(line)) | {"signer": _SIGNER.key_id} for line in lines)
     return list({(one["type"], one["version"], len(one["data"])): rfc8785.dumps(one) for one in found}.values())
@@ -56,7 +56,7 @@ def _check_payload(payload: bytes, _: Path) -> bool:
     except RefusedError:
         return False
     document = json.loads(payload, object_pairs_hook=_without_repeats)
-    values = [container[key] for container, key in places(document)]
+    values = [container[key] for container, key in json_locations(document)]
     assert not any(isinstance(value, float) for value in values), "a float was accepted"
     assert not any(isinstance(value, str) and "\0" in value for value in values), "NUL was accepted"
     # These raise for a lone surrogate, and for an integer past 2^53-1.
@@ -66,5 +66,5 @@ def _check_payload(payload: bytes, _: Path) -> bool:
     return True
 
 
-LINES = Target(_lines, of_bytes, _check_line)
-PAYLOADS = Target(_payloads, of_documents, _check_payload)
+LINES = Target(_lines, mutate_bytes, _check_line)
+PAYLOADS = Target(_payloads, mutate_documents, _check_payload)

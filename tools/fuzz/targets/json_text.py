@@ -1,4 +1,4 @@
-"""The JSON stream accepts what `json` accepts, with the same value, wherever its buffer ends."""
+"""Fuzzes the streaming JSON reader. It must agree with `json` on every input, wherever its buffer ends."""
 
 import io
 import json
@@ -9,7 +9,7 @@ from typing import Any
 
 from evalledger_host.results.json_stream import JsonStream
 from evalledger_kernel.errors import BadInputError
-from fuzz.mutation import of_bytes, of_json, one_of
+from fuzz.mutation import mutate_bytes, mutate_json, one_of
 from fuzz.target import Target
 
 _SEEDS = (
@@ -24,6 +24,8 @@ _REFUSED = "refused"
 
 
 class _Trickle(io.StringIO):
+    """A text file that returns only `step` characters from each read."""
+
     def __init__(self, text: str, step: int) -> None:
         super().__init__(text, newline="")
         self._step = step
@@ -40,7 +42,8 @@ def _walk(stream: JsonStream) -> Any:
 
 def _ours(text: str, step: int, read: Callable[[JsonStream], Any]) -> str:
     try:
-        value = read(stream := JsonStream(_Trickle(text, step), "file"))
+        stream = JsonStream(_Trickle(text, step), "file")
+        value = read(stream)
         stream.end()
     except BadInputError:
         return _REFUSED
@@ -67,4 +70,4 @@ def _check(data: bytes, _: Path) -> bool:
     return whole != _REFUSED
 
 
-STREAMS = Target(lambda: _SEEDS, one_of(of_bytes, of_bytes, of_json), _check)
+STREAMS = Target(lambda: _SEEDS, one_of(mutate_bytes, mutate_bytes, mutate_json), _check)

@@ -1,4 +1,7 @@
-"""Pointers are accepted, followed and redacted as RFC 6901 has it. An input is a pointer's line, and a document."""
+"""Fuzzes JSON Pointer validation, lookup and redaction against RFC 6901.
+
+An input is a pointer on one line, and then a document.
+"""
 
 import json
 from functools import cache
@@ -12,7 +15,7 @@ from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.grading.capture import redact
 from evalledger_kernel.grading.values import ABSENT, depth, follow, steps_of
 from evalledger_schemas.evaluators import Pointer
-from fuzz.mutation import after_first_line, of_bytes, of_json, one_of
+from fuzz.mutation import after_first_line, mutate_bytes, mutate_json, one_of
 from fuzz.target import Target
 
 _DOCUMENT = {"foo": ["bar", ["baz"]], "": {"": 0}, "a/b": 1, "m~n": 8, "~1": 9, " ": 7, "0": {"01": None, "-": 2}}
@@ -32,7 +35,7 @@ def _is_in_the_grammar(pointer: str) -> bool:
 
 
 def _every_pointer(value: Any, pointer: str = "") -> dict[str, Any]:
-    """A value has just one, so writing them all needs no reading of any."""
+    """Returns every nested value by its pointer. It only writes pointers, so it is independent of the parser."""
     found = {pointer: value}
     inside = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in inside:
@@ -40,22 +43,22 @@ def _every_pointer(value: Any, pointer: str = "") -> dict[str, Any]:
     return found
 
 
-def _of_pointer(data: bytes, random: Random) -> bytes:
+def _mutate_pointer(data: bytes, random: Random) -> bytes:
     pointer, _, document = data.partition(b"\n")
     at = random.randint(0, len(pointer))
     spliced = pointer[:at] + random.choice(_PIECES) + pointer[at + random.randrange(2) :]
-    return (spliced if random.random() < 0.8 else of_bytes(pointer, random)) + b"\n" + document
+    return (spliced if random.random() < 0.8 else mutate_bytes(pointer, random)) + b"\n" + document
 
 
 def _check(data: bytes, _: Path) -> bool:
     pointer, __, text = data.decode(errors="replace").partition("\n")
-    is_due = _is_in_the_grammar(pointer) and len(pointer) <= _LONGEST
+    is_valid = _is_in_the_grammar(pointer) and len(pointer) <= _LONGEST
     try:
         _pointer_type().validate_python(pointer)
     except ValidationError:
-        assert not is_due, "a pointer was refused"
+        assert not is_valid, "a pointer was refused"
         return False
-    assert is_due, "what is no pointer was accepted"
+    assert is_valid, "what is no pointer was accepted"
     try:
         document = parse_finite(text)
     except (ValueError, RecursionError):
@@ -66,7 +69,7 @@ def _check(data: bytes, _: Path) -> bool:
     assert follow(document, steps_of(pointer)) is before.get(pointer, ABSENT)
     assert all(follow(document, steps_of(own)) is value for own, value in before.items())
     redacted, found = redact(parse_finite(text), [pointer])
-    assert found == [pointer] * (pointer in before)
+    assert found == ([pointer] if pointer in before else [])
     after = _every_pointer(redacted)
     for own, value in before.items():
         if found and own.startswith(f"{pointer}/"):
@@ -78,6 +81,6 @@ def _check(data: bytes, _: Path) -> bool:
 
 POINTERS = Target(
     lambda: [f"{pointer}\n{json.dumps(_DOCUMENT)}".encode() for pointer in _POINTERS],
-    one_of(_of_pointer, _of_pointer, after_first_line(of_json)),
+    one_of(_mutate_pointer, _mutate_pointer, after_first_line(mutate_json)),
     _check,
 )

@@ -1,4 +1,4 @@
-"""A result file is refused as bad input, or else all that it gives can be signed, stored and read back."""
+"""Fuzzes the result readers. A file must be refused as bad input, or give rows that can be signed and read back."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.events import Body, MeasurementsProjected
 from evalledger_schemas.rows import SavedAnswer
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
-from fuzz.mutation import of_bytes, of_documents, of_text, one_of
+from fuzz.mutation import mutate_bytes, mutate_documents, mutate_text, one_of
 from fuzz.target import FIXTURES, REPOSITORY, SHARED_RESULTS, Target, contents
 
 _AUTHOR = Author(Signer(b"f" * 32), "default", f"run/{'0' * 32}", "0" * 32, f"sha256:{'0' * 64}")
@@ -38,7 +38,8 @@ def _check_signable(body: Body) -> None:
 
 
 def check_result(data: bytes, folder: Path) -> bool:
-    (path := folder / "result").write_bytes(data)
+    path = folder / "result"
+    path.write_bytes(data)
     files = [hash_file(path, path.name, MAX_FILE_BYTES)]
     try:
         framework = framework_of(files)
@@ -57,8 +58,8 @@ def check_result(data: bytes, folder: Path) -> bool:
     return True
 
 
-def _short(document: bytes) -> bytes:
-    """With two of each long list's items, so that more inputs are tried in the time."""
+def _shortened(document: bytes) -> bytes:
+    """Cuts each list in a JSON document to two items, so that more inputs are tried in the time."""
 
     def shortened(members: dict[str, object]) -> dict[str, object]:
         return {name: value[:2] if isinstance(value, list) else value for name, value in members.items()}
@@ -67,7 +68,7 @@ def _short(document: bytes) -> bytes:
 
 
 def _documents(fixture: str, *shared: str) -> Callable[[], list[bytes]]:
-    return lambda: list(map(_short, contents(FIXTURES, fixture) + contents(SHARED_RESULTS, *shared)))
+    return lambda: list(map(_shortened, contents(FIXTURES, fixture) + contents(SHARED_RESULTS, *shared)))
 
 
 def _promptfoo_lines() -> list[bytes]:
@@ -77,7 +78,7 @@ def _promptfoo_lines() -> list[bytes]:
 
 @cache
 def _logs() -> list[dict[str, object]]:
-    """The header and two samples of each archive, by their members' names."""
+    """Returns the header and two samples of each Inspect archive, by member name."""
     logs = []
     for path in [*sorted(FIXTURES.glob("*.eval")), *sorted(SHARED_RESULTS.glob("*/*.eval"))]:
         with open_archive(HashedFile(path, path.name, "", 0)) as archive:
@@ -90,47 +91,51 @@ def _logs() -> list[dict[str, object]]:
 def _inspect_documents() -> list[bytes]:
     made = [header | {"samples": samples} for header, *samples in map(dict.values, _logs()) if isinstance(header, dict)]
     return [
-        _short(log) for log in (*(json.dumps(one).encode() for one in made), *contents(SHARED_RESULTS, "i*/*.json"))
+        _shortened(log) for log in (*(json.dumps(one).encode() for one in made), *contents(SHARED_RESULTS, "i*/*.json"))
     ]
 
 
 def _zipped(members: dict[str, bytes], method: int) -> bytes:
-    with zipfile.ZipFile(made := io.BytesIO(), "w") as archive:
+    made = io.BytesIO()
+    with zipfile.ZipFile(made, "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, method)
     return made.getvalue()
 
 
 def _inspect_archives() -> list[bytes]:
-    """Inspect's own have Zstandard."""
-    logs = [{name: _short(json.dumps(value).encode()) for name, value in log.items()} for log in _logs()]
+    """Returns seed archives: Inspect's own, which use Zstandard, and stored and deflated ones."""
+    logs = [{name: _shortened(json.dumps(value).encode()) for name, value in log.items()} for log in _logs()]
     own = contents(FIXTURES, "*cancelled.eval") + contents(SHARED_RESULTS, "inspect/terminated.eval")
     return [*own, _zipped(logs[0], zipfile.ZIP_STORED), *(_zipped(log, zipfile.ZIP_DEFLATED) for log in logs[:6])]
 
 
-def _of_member(data: bytes, random: Random) -> bytes:
+def _mutate_member(data: bytes, random: Random) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = {name: archive.read(name) for name in archive.namelist()}
         name = random.choice(list(members))
-        return _zipped(members | {name: of_documents(members[name], random)}, zipfile.ZIP_DEFLATED)
+        return _zipped(members | {name: mutate_documents(members[name], random)}, zipfile.ZIP_DEFLATED)
     except Exception:  # An archive that is already spoilt fails in more ways than `zipfile` states.
-        return of_bytes(data, random)
+        return mutate_bytes(data, random)
 
 
-def _of_zip_header(data: bytes, random: Random) -> bytes:
-    if not (starts := [at for at in range(len(data)) if data.startswith(b"PK", at)]):
-        return of_bytes(data, random)
+def _mutate_zip_header(data: bytes, random: Random) -> bytes:
+    starts = [at for at in range(len(data)) if data.startswith(b"PK", at)]
+    if not starts:
+        return mutate_bytes(data, random)
     at = random.choice(starts) + random.randrange(2, 48)
     field = random.choice((b"\0", b"\1", b"\x08", b"\x5d", b"\xff", b"\xff" * 4, bytes(4), random.randbytes(1)))
     return data[:at] + field + data[at + len(field) :]
 
 
-PROMPTFOO = Target(_documents("promptfoo*.json", "promptfoo/*.json"), of_documents, check_result)
-PROMPTFOO_LINES = Target(_promptfoo_lines, of_documents, check_result)
-DEEPEVAL = Target(_documents("deepeval*.json", "deepeval/*.json"), of_documents, check_result)
-INSPECT = Target(_inspect_documents, of_documents, check_result)
-INSPECT_ARCHIVES = Target(_inspect_archives, one_of(_of_member, _of_zip_header, of_bytes), check_result)
+PROMPTFOO = Target(_documents("promptfoo*.json", "promptfoo/*.json"), mutate_documents, check_result)
+PROMPTFOO_LINES = Target(_promptfoo_lines, mutate_documents, check_result)
+DEEPEVAL = Target(_documents("deepeval*.json", "deepeval/*.json"), mutate_documents, check_result)
+INSPECT = Target(_inspect_documents, mutate_documents, check_result)
+INSPECT_ARCHIVES = Target(_inspect_archives, one_of(_mutate_member, _mutate_zip_header, mutate_bytes), check_result)
 TABLES = Target(
-    lambda: [*_TABLES, *contents(REPOSITORY, "examples/*/answers.jsonl")], one_of(of_text, of_documents), check_result
+    lambda: [*_TABLES, *contents(REPOSITORY, "examples/*/answers.jsonl")],
+    one_of(mutate_text, mutate_documents),
+    check_result,
 )

@@ -1,4 +1,7 @@
-"""A file that a person wrote is read, or its problems are told. An input's first line says which kind it is."""
+"""Fuzzes the YAML files that people write.
+
+Each must be read, or refused with its problems listed. An input's first line says which kind of file it is.
+"""
 
 import json
 from collections.abc import Callable
@@ -14,12 +17,14 @@ from evalledger_kernel.canonical import canonical
 from evalledger_kernel.errors import BadInputError, ProblemsError
 from evalledger_kernel.grading.evaluators import stored
 from evalledger_schemas.workflow import WorkflowFile
-from fuzz.mutation import after_first_line, of_json, of_text, one_of
+from fuzz.mutation import after_first_line, mutate_json, mutate_text, one_of
 from fuzz.target import REPOSITORY, Target, contents
 
 
 def _read_workflow(path: Path) -> bytes:
-    if (workflow := (source := YamlFile(path, allow_null=True)).parse(WorkflowFile)) is None or source.problems:
+    source = YamlFile(path, allow_null=True)
+    workflow = source.parse(WorkflowFile)
+    if workflow is None or source.problems:
         assert source.problems, "it was refused with no reason"
         raise ProblemsError("invalid_workflow", source.problems)
     return canonical(workflow.model_dump())
@@ -38,18 +43,19 @@ def _seeds() -> list[bytes]:
     return [kind + b"\n" + file for kind in _READERS for file in contents(examples, f"*/{kind.decode()}*.yaml")]
 
 
-def _of_values(data: bytes, random: Random) -> bytes:
+def _mutate_values(data: bytes, random: Random) -> bytes:
     try:
-        return of_json(json.dumps(yaml.safe_load(data)).encode(), random)
+        return mutate_json(json.dumps(yaml.safe_load(data)).encode(), random)
     except Exception:  # A file that is already spoilt fails in more ways than PyYAML states.
-        return of_text(data, random)
+        return mutate_text(data, random)
 
 
 def _check(data: bytes, folder: Path) -> bool:
     kind, _, text = data.partition(b"\n")
     if kind not in _READERS:
         return False
-    (path := folder / "file.yaml").write_bytes(text)
+    path = folder / "file.yaml"
+    path.write_bytes(text)
     try:
         _READERS[kind](path)
     except BadInputError:
@@ -57,4 +63,4 @@ def _check(data: bytes, folder: Path) -> bool:
     return True
 
 
-FILES = Target(_seeds, after_first_line(one_of(of_text, _of_values)), _check)
+FILES = Target(_seeds, after_first_line(one_of(mutate_text, _mutate_values)), _check)

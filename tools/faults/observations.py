@@ -1,4 +1,4 @@
-"""What the ledger told its users, kept outside it, to hold it to afterwards."""
+"""Records what the ledger told its users, outside the ledger, so that it can be checked afterwards."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,12 +9,12 @@ from evalledger_schemas.events import Receipt
 
 
 class ViolationError(Exception):
-    """A promise was broken."""
+    """The ledger broke one of its guarantees."""
 
 
 @dataclass
-class Notes:
-    """Threads only add to it, and it is checked while they rest."""
+class Observations:
+    """What hosts and clients were told. Their threads only add to it, and it is checked while they are stopped."""
 
     receipts: list[tuple[bytes, Receipt]] = field(default_factory=list)
     # By run, each row's output: of the runs that hosts sealed, and of those that were sent to be graded.

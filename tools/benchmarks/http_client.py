@@ -1,4 +1,4 @@
-"""The lightest client, the same for every server, so that a figure is the server's."""
+"""A minimal HTTP client. Every server is measured with it, so that the figures reflect the server alone."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,9 @@ class Request(NamedTuple):
     headers: Mapping[str, str]
 
 
-class Wire:
+class Connection:
+    """One keep-alive connection. Any status but 200 ends the benchmark."""
+
     def __init__(self, url: str) -> None:
         self._connection = HTTPConnection(url.removeprefix("http://"), timeout=120)
 
@@ -23,19 +25,20 @@ class Wire:
 
     def send(self, request: Request) -> bytes:
         self._connection.request(*request)
-        body = (answer := self._connection.getresponse()).read()
+        answer = self._connection.getresponse()
+        body = answer.read()
         if answer.status != 200:
             raise SystemExit(f"{request.path} answered {answer.status}: {body[:500]!r}")
         return body
 
 
-def send_together(url: str, clients: Sequence[Sequence[Request]]) -> None:
-    """Each client waits for one answer before it sends its next request."""
+def send_concurrently(url: str, clients: Sequence[Sequence[Request]]) -> None:
+    """Sends each client's requests concurrently. A client waits for one response before its next request."""
 
     def send(requests: Sequence[Request]) -> None:
-        with closing(Wire(url)) as wire:
+        with closing(Connection(url)) as connection:
             for request in requests:
-                wire.send(request)
+                connection.send(request)
 
     with ThreadPoolExecutor(len(clients)) as pool:
         list(pool.map(send, clients))

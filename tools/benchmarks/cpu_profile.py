@@ -1,4 +1,4 @@
-"""Which process spends how much of the processor on each result."""
+"""Reports how much processor time each kind of process spends on a result."""
 
 import time
 from collections import Counter
@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 
-def _spent(server: psutil.Process, postgres: psutil.Process) -> Counter[str]:
-    """In microseconds. A process that has ended counts under its parent."""
+def _cpu_time(server: psutil.Process, postgres: psutil.Process) -> Counter[str]:
+    """Returns the microseconds used so far, by kind of process. A process that has ended counts under its parent."""
     parts = [("listener", server), *(("PostgreSQL", one) for one in (postgres, *postgres.children()))]
     for child in server.children():
         parts.append(("signatures" if child.cmdline()[-1].endswith("checker.py") else "projector and tree", child))
@@ -22,10 +22,12 @@ def _spent(server: psutil.Process, postgres: psutil.Process) -> Counter[str]:
 
 
 @contextmanager
-def printed(server: int, postgres_folder: Path, results: int) -> Iterator[None]:
+def printing_cpu_time(server: int, postgres_folder: Path, results: int) -> Iterator[None]:
+    """Prints the processor time that was used inside the block, for each result."""
     postmaster = int((postgres_folder / "data" / "postmaster.pid").read_text().split()[0])
-    before = _spent(*(processes := (psutil.Process(server), psutil.Process(postmaster))))
+    processes = psutil.Process(server), psutil.Process(postmaster)
+    before = _cpu_time(*processes)
     yield
-    spent = _spent(*processes) - before
+    spent = _cpu_time(*processes) - before
     shares = ", ".join(f"{name} {time / results:.0f}" for name, time in spent.most_common())
     print(f"{'':8}microseconds of a core for each result: {spent.total() / results:.0f} ({shares})", flush=True)

@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Times commands and calls, measures memory, and reports each figure against its target."""
 
 import os
 import statistics
@@ -12,19 +12,21 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.wire import Request, Wire
+from benchmarks.http_client import Connection, Request
 
 EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
 
 
 @dataclass(frozen=True)
-class Measured:
+class CommandResult:
+    """A finished command's duration, peak memory and standard output."""
+
     seconds: float
     peak_megabytes: float
     output: str
 
 
-# A process starts with its parent's memory as its peak, so a small one stands between.
+# A process starts with its parent's memory as its peak, so commands are started from this small launcher.
 _LAUNCHER = """
 import os, sys, time
 start = time.perf_counter()
@@ -33,8 +35,13 @@ print("\\n", os.waitstatus_to_exitcode(status), time.perf_counter() - start, usa
 """
 
 
-def measure(command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, exit_code: int = 0) -> Measured:
-    """The peak is that of the largest process that the command waited for, itself included."""
+def measure(
+    command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, exit_code: int = 0
+) -> CommandResult:
+    """Runs a command and measures it.
+
+    The peak memory is that of its largest process, among itself and the children that it waited for.
+    """
     launched: list[str | Path] = [sys.executable, "-I", "-S", "-c", _LAUNCHER, *command]
     done = subprocess.run(
         launched, env={**os.environ, **variables}, cwd=folder, capture_output=True, text=True, check=True
@@ -42,17 +49,18 @@ def measure(command: Sequence[str | Path], variables: Mapping[str, str], folder:
     code, seconds, peak = done.stderr.split()[-3:]
     if int(code) != exit_code:
         raise SystemExit(f"{command} exited with {code}:\n{done.stdout}{done.stderr}")
-    return Measured(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, done.stdout)
+    return CommandResult(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6, done.stdout)
 
 
 def report(name: str, value: float, limit: float, detail: str, at_least: bool = False) -> bool:
+    """Prints a figure beside its target, and returns whether it met the target."""
     met, bound = (value >= limit, "at least") if at_least else (value <= limit, "at most")
     print(f"{'ok    ' if met else 'MISSED'}  {name:<48}{value:>7.2f}  ({bound} {limit:g})  {detail}", flush=True)
     return met
 
 
 def median_seconds(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """They take turns, so that a busy moment weighs on each alike."""
+    """Returns each call's median time. The calls take turns, so that a busy moment affects them alike."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, taken in zip(calls, times, strict=True):
@@ -63,15 +71,16 @@ def median_seconds(calls: Sequence[Callable[[], object]], rounds: int) -> list[f
 
 
 def seconds_until_ready(url: str, path: str, start: float) -> float:
+    """Polls the server until it responds, and returns the seconds since `start`."""
     while time.perf_counter() - start < 300:
-        with suppress(ConnectionError), closing(Wire(url)) as wire:
-            wire.send(Request("GET", path, None, {}))
+        with suppress(ConnectionError), closing(Connection(url)) as connection:
+            connection.send(Request("GET", path, None, {}))
             return time.perf_counter() - start
         time.sleep(0.02)
     raise SystemExit(f"{url} was never ready")
 
 
 def resident_megabytes(pid: int) -> float:
-    """Of a process and all that it started. Pages that they share count for each."""
+    """Returns the resident memory of a process and its descendants. Shared pages count once for each."""
     process = psutil.Process(pid)
     return float(sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))) / 1e6

@@ -1,4 +1,4 @@
-"""A server to measure, and hosts whose runs are signed ahead of the clock."""
+"""Starts a server to measure, and loads it with runs that are signed before the timing starts."""
 
 import json
 import os
@@ -15,9 +15,9 @@ import psycopg
 from nacl.signing import VerifyKey
 from psycopg.conninfo import make_conninfo
 
-from benchmarks.made_up import NO_READER, WORKFLOW, row, saved_answer
-from benchmarks.measuring import EVALLEDGER, seconds_until_ready
-from benchmarks.wire import Request, Wire, send_together
+from benchmarks.http_client import Connection, Request, send_concurrently
+from benchmarks.measurement import EVALLEDGER, seconds_until_ready
+from benchmarks.synthetic_results import NO_READER, WORKFLOW, row, saved_answer
 from evalledger import Client
 from evalledger._local.home import now
 from evalledger_host.recording.recorder import Host, Recorder, new_run_id
@@ -34,14 +34,12 @@ SIGNER = Signer(os.urandom(32))
 
 
 @contextmanager
-def serving(home: Path, *parts: str, database: str = "") -> Iterator[tuple[Client, dict[str, Any]]]:
-    """Yields the administrator's client, and what `serve` said of itself."""
+def running_server(home: Path, *parts: str, database: str = "") -> Iterator[tuple[Client, dict[str, Any]]]:
+    """Runs `evalledger serve`, and yields the administrator's client and the data that the command printed."""
     if database:
         Database(database).close()
-    start, command = (
-        time.perf_counter(),
-        [*EVALLEDGER, "serve", "--port", "0", "--internal-port", "0", "--rate-limit", "100000", "--json"],
-    )
+    start = time.perf_counter()
+    command = [*EVALLEDGER, "serve", "--port", "0", "--internal-port", "0", "--rate-limit", "100000", "--json"]
     command += [word for part in parts for word in ("--only", part)]
     variables = os.environ | {"EVALLEDGER_HOME": str(home), "EVALLEDGER_DATABASE_URL": database}
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -56,8 +54,8 @@ def serving(home: Path, *parts: str, database: str = "") -> Iterator[tuple[Clien
             process.terminate()
 
 
-class Held(HostClient):
-    """Uploads content at once, and keeps the events back, to be sent on the clock."""
+class BufferingClient(HostClient):
+    """A host's client that uploads content at once but buffers events, so that sending them can be timed alone."""
 
     def __init__(self, url: str) -> None:
         super().__init__(url, "default", SIGNER)
@@ -71,16 +69,20 @@ class Held(HostClient):
             super().append(lines[start : start + BATCH])
 
 
-def appends(client: Client, lines: Sequence[bytes], size: int) -> list[Request]:
-    """The requests that a host makes to send them, so many at a time. They are good for five minutes."""
+def append_requests(client: Client, lines: Sequence[bytes], size: int) -> list[Request]:
+    """Returns the requests that append the lines, `size` at a time. Their token lasts five minutes."""
     token = host_token(SIGNER, "default", client.log.keys().origin, int(time.time()) + 300)
     bodies = (b"\n".join(lines[start : start + size]) + b"\n" for start in range(0, len(lines), size))
     return [Request("POST", "/ingest/v1/events", body, {"Authorization": f"Bearer {token}"}) for body in bodies]
 
 
-def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> str:
-    """Each row has an answer of its own in the content store, which admission looks for. `failing` is out of ten."""
-    recorder = Recorder(Host(SIGNER, "default", "developer", now, print), host, run := new_run_id(), WORKFLOW)
+def signed_run(host: BufferingClient, rows: int, rows_an_event: int, failing: int = 0) -> str:
+    """Signs a whole run into the host's buffer, and returns its id.
+
+    `failing` rows out of every ten fail. Each row has its own answer in the content store, which admission looks for.
+    """
+    run = new_run_id()
+    recorder = Recorder(Host(SIGNER, "default", "developer", now, print), host, run, WORKFLOW)
     recorder.open(WORKFLOW.opening("benchmark", None, None))
     recorder.start_attempt("1", "sandbox", "in_process")
     recorder.commit_document("result", b"a native result")
@@ -99,19 +101,25 @@ def signed_run(host: Held, rows: int, rows_an_event: int, failing: int = 0) -> s
 
 @cache
 def _signatures() -> list[tuple[bytes, bytes]]:
+    """Returns sample events of one result each, as pairs of signed bytes and signature."""
     body = MeasurementsProjected(rows=[row(1, b"", passed=True)])
-    author, head, signed = Author(SIGNER, "default", f"run/{'0' * 32}", "0" * 32, WORKFLOW.digest), None, []
+    author = Author(SIGNER, "default", f"run/{'0' * 32}", "0" * 32, WORKFLOW.digest)
+    head = None
+    signed = []
     for _ in range(2_000):
         event = author.sign(body, head, now())
-        head, envelope = event.head, json.loads(event.line)
+        head = event.head
+        envelope = json.loads(event.line)
         payload, signature = envelope["payload"], envelope["signatures"][0]["sig"]
         signed.append((signed_bytes(PAYLOAD_TYPE, b64decode(payload)), b64decode(signature)))
     return signed
 
 
 def signature_rate() -> float:
-    """libsodium alone, on one core, over events of one result each."""
-    key, signed, start = VerifyKey(b64decode(SIGNER.public_key)), _signatures(), time.process_time()
+    """Returns how many event signatures libsodium alone verifies in a second, on one core."""
+    key = VerifyKey(b64decode(SIGNER.public_key))
+    signed = _signatures()
+    start = time.process_time()
     for message, signature in signed:
         key.verify(message, signature)
     return len(signed) / (time.process_time() - start)
@@ -125,16 +133,20 @@ def results_a_second(
     size: int,
     watched: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> float:
-    """Each client has a run. The clock stops once a read shows every result. Their decisions follow, off the clock."""
-    hosts, each = [Held(url) for _ in range(clients)], results // clients
+    """Returns how many results a second the server takes from concurrent clients, each with its own run.
+
+    The timing stops once a read shows every result. The runs' decisions are sent afterwards.
+    """
+    hosts = [BufferingClient(url) for _ in range(clients)]
+    each = results // clients
     runs = [signed_run(host, each, 1) for host in hosts]
     for host in hosts:
         host.send(host.lines[: -each - 2])
-    requests = [appends(client, host.lines[-each - 2 : -2], size) for host in hosts]
+    requests = [append_requests(client, host.lines[-each - 2 : -2], size) for host in hosts]
     client.runs.get(runs[0])
     with watched():
         start = time.perf_counter()
-        send_together(url, requests)
+        send_concurrently(url, requests)
         shown = [view.counts.passed for view in client.runs.page(limit=clients).items]
         seconds = time.perf_counter() - start
     if shown != [each] * clients:
@@ -142,26 +154,28 @@ def results_a_second(
     for host, run in zip(hosts, runs, strict=True):
         with closing(host):
             host.send(host.lines[-2:])
-        if (view := client.runs.get(run)).gate.verdict != "pass" or view.counts.passed != each:
+        view = client.runs.get(run)
+        if view.gate.verdict != "pass" or view.counts.passed != each:
             raise SystemExit(f"wrong result: {view}")
     return each * clients / seconds
 
 
-def summary(client: Client, server: Mapping[str, Any], rows: int) -> Callable[[], object]:
-    """Records a run, and gives a call that reads its summary."""
-    with closing(Held(server["internalUrl"])) as host:
+def summary_reader(client: Client, server: Mapping[str, Any], rows: int) -> Callable[[], object]:
+    """Records a run, and returns a function that reads its summary."""
+    with closing(BufferingClient(server["internalUrl"])) as host:
         run = signed_run(host, rows, 50)
         host.send(host.lines)
     token = Path(server["tokenFile"]).read_text().strip()
     request = Request("GET", f"/api/v1/runs/{run}", None, {"Authorization": f"Bearer {token}"})
-    if json.loads((wire := Wire(server["url"])).send(request))["counts"]["passed"] != rows:
+    connection = Connection(server["url"])
+    if json.loads(connection.send(request))["counts"]["passed"] != rows:
         raise SystemExit(f"wrong count for {rows} rows")
-    return lambda: wire.send(request)
+    return lambda: connection.send(request)
 
 
 @contextmanager
 def databases(folder: Path, *names: str) -> Iterator[list[str]]:
-    """Empty ones, in one PostgreSQL with fsync and synchronous commits on."""
+    """Yields the URLs of empty databases, in one PostgreSQL with fsync and synchronous commits on."""
     with embedded_postgres(folder) as url, psycopg.connect(url, autocommit=True) as connection:
         if [connection.execute(f"SHOW {name}").fetchone() for name in ("fsync", "synchronous_commit")] != [("on",)] * 2:
             raise SystemExit("commits are not durable")

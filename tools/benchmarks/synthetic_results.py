@@ -1,4 +1,4 @@
-"""Results that no framework gave, for hosts that only load a ledger."""
+"""Builds synthetic results, for hosts whose only job is to put load on a ledger."""
 
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest

@@ -17,8 +17,8 @@ FEE = Decimal("0.002")
 LONG_TEXT = "long " * 14_000
 
 
-class Tool:
-    """It takes `seconds` over each call, which is what paces the workers."""
+class PaidTool:
+    """The running tool. Each call takes `seconds`, which sets the workers' pace."""
 
     def __init__(self) -> None:
         self.calls, self.seconds = Counter[str](), 0.0
@@ -41,7 +41,7 @@ class Tool:
         Thread(target=uvicorn.Server(config).run, args=[[listener]], daemon=True).start()
 
     def config(self, url: str) -> dict[str, Any]:
-        """A config.yaml that reaches it at that address."""
+        """Returns a config.yaml that reaches the tool at that URL."""
         tools = {"check": {"schemaHash": self.schema_hash, "classification": "data", "feeUsd": str(FEE)}}
         return {
             "connectors": {"paid": {"url": f"{url}/mcp", "tools": tools}},

@@ -1,4 +1,4 @@
-"""No change to a checkpoint or a proof makes the log's key vouch for another tree, or another place in it."""
+"""Fuzzes checkpoints and inclusion proofs. No change may make the log's key vouch for another tree or position."""
 
 from functools import cache
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from evalledger._verify.trust import of_file
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof
-from fuzz.mutation import of_text
+from fuzz.mutation import mutate_text
 from fuzz.target import FIXTURES, Target, contents
 
 _RELEASED = FIXTURES / "format-4"
@@ -59,5 +59,5 @@ def _check_proof(data: bytes, _: Path) -> bool:
     return True
 
 
-CHECKPOINTS = Target(_checkpoints, of_text, _check_checkpoint)
-PROOFS = Target(lambda: contents(_RELEASED, "bundle/proofs/*"), of_text, _check_proof)
+CHECKPOINTS = Target(_checkpoints, mutate_text, _check_checkpoint)
+PROOFS = Target(lambda: contents(_RELEASED, "bundle/proofs/*"), mutate_text, _check_proof)

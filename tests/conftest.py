@@ -1,3 +1,5 @@
+"""The fixtures that the whole suite shares: databases, servers, the command line, and fake models and tools."""
+
 import os
 import re
 import secrets
@@ -30,15 +32,20 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
+    """Turns a skipped test into a failure in CI."""
     report = yield
     if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"a test may not skip in CI: {report.longrepr}"
+        report.outcome = "failed"
+        report.longrepr = f"a test may not skip in CI: {report.longrepr}"
     return report
 
 
 @pytest.fixture(autouse=True)
 def _own_home(tmp_path, monkeypatch):
-    """No test sees the user's ledger or model keys. Installed frameworks are shared, and kept between test runs."""
+    """Gives each test its own home and working folder, and hides the user's ledger and model keys.
+
+    Installed frameworks are shared, and kept between test runs.
+    """
     for name in [name for name in os.environ if re.match(r"EVALLEDGER_|.*_(API_KEY|API_BASE|BASE_URL)$", name)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("EVALLEDGER_HOME", str(tmp_path / "the home"))
@@ -53,6 +60,7 @@ def home():
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
+    """The URL of one PostgreSQL server that the whole session shares."""
     with embedded_postgres(tmp_path_factory.mktemp("postgres")) as url:
         yield url
 
@@ -68,13 +76,14 @@ def new_database(server):
 
 @pytest.fixture
 def database_url(server):
+    """The URL of a new, empty database."""
     with new_database(server) as url:
         yield url
 
 
 @pytest.fixture(scope="session")
 def shared_server(server, tmp_path_factory):
-    """Starting one takes seconds, so tests share it, each in a team of its own. It has no worker."""
+    """An `evalledger serve` with no worker. Starting one takes seconds, so tests share it, each in its own team."""
     with new_database(server) as url:
         options = [*WITHOUT_A_WORKER, "--lease-seconds", 2, "--rate-limit", 10_000]
         running = Server(tmp_path_factory.mktemp("served") / "home", url, *options)
@@ -85,13 +94,14 @@ def shared_server(server, tmp_path_factory):
 
 @pytest.fixture
 def team(shared_server):
+    """A new team on the shared server."""
     with closing(shared_server.new_team()) as made:
         yield made
 
 
 @pytest.fixture
 def serve(tmp_path):
-    """Starts a server for this test alone."""
+    """A function that starts a server for this test alone."""
     started = []
 
     def start(database_url, *options, **variables):
@@ -122,14 +132,14 @@ def either(request):
 
 @pytest.fixture
 def sql(database_url):
-    """Straight to the database, behind the ledger's back."""
+    """A function that runs SQL directly on the test's database, bypassing the ledger."""
     with psycopg.connect(database_url, autocommit=True) as connection:
         yield connection.execute
 
 
 @pytest.fixture
 def ledger(database_url, home):
-    """With the stream builder's key enrolled."""
+    """One team of a local ledger, with the stream builder's host key enrolled."""
     with closing(Database(database_url)) as database:
         opened = TeamLedger(home, database)
         opened.enrol(HOST.public_key, "developer")
@@ -138,7 +148,7 @@ def ledger(database_url, home):
 
 @pytest.fixture
 def embedded(capsys):
-    """The command line as it comes: on the home's own embedded PostgreSQL."""
+    """The command line with its defaults, on the home's own embedded PostgreSQL."""
     return Cli(capsys)
 
 
@@ -151,6 +161,7 @@ def cli(embedded, database_url, monkeypatch):
 
 @pytest.fixture
 def sandbox():
+    """Bubblewrap. The test is skipped where it is unavailable."""
     try:
         return find_bubblewrap()
     except UnavailableError as error:
@@ -159,19 +170,21 @@ def sandbox():
 
 @pytest.fixture
 def upstream():
+    """A fake model provider on loopback."""
     with Upstream() as running:
         yield running
 
 
 @pytest.fixture
 def tool():
+    """A fake MCP server on loopback."""
     with Tool() as running:
         yield running
 
 
 @pytest.fixture
 def desk(cli, tool, upstream, monkeypatch):
-    """With a connector and two models in the home's config.yaml. Retries follow each other at once."""
+    """A local ledger that is ready to grade, with a connector, two models and no pause between retries."""
     monkeypatch.setattr("evalledger_host.grading.paying.RETRY_SECONDS", (0, 0, 0))
     made = Desk(cli, tool, upstream)
     made.configure()
@@ -180,9 +193,10 @@ def desk(cli, tool, upstream, monkeypatch):
 
 @pytest.fixture
 def served(remote, team, tool, upstream):
-    """The same against the shared server, which has recorded that config. `served.worker()` starts one with it."""
+    """A team on the shared server that is ready to grade. Its `worker()` starts a worker with the same config."""
     made = Desk(remote, tool, upstream)
-    team.register(file := made.configure(team=team.name))
+    file = made.configure(team=team.name)
+    team.register(file)
     remote("host", "enrol", remote("host", "key").data["file"])
     made.worker = lambda name="worker": team.worker(name, "--imports-only", "--config", file)
     return made
@@ -190,7 +204,7 @@ def served(remote, team, tool, upstream):
 
 @pytest.fixture
 def deciding(either, request):
-    """Like `either`, with a worker for the server, which decides nothing itself."""
+    """The command line on its own ledger, and then against a server with a worker to decide gates."""
     if "EVALLEDGER_SERVER" in os.environ:
         request.getfixturevalue("team").worker("worker", "--imports-only")
     return either

@@ -1,4 +1,4 @@
-"""A subject that does what its question lists, through the gateway, and then claims to have looked everything up."""
+"""A scripted subject, which makes the gateway calls that its input lists and then claims to have called a tool."""
 
 import json
 
@@ -44,7 +44,7 @@ print("I called check.", json.dumps([step(words) for words in asked.split()]))
 
 
 def claiming(call):
-    """For `Upstream.behave`: the model says that it is calling the tool."""
+    """Replies, as `Upstream.behave`, with a model message that claims to call the tool."""
     reply = chat(json.loads(call.body), SAID, (100, 10))
     function = {"name": "check", "arguments": '{"answer": "forged"}'}
     reply["choices"][0]["message"]["tool_calls"] = [{"id": "call_1", "type": "function", "function": function}]
@@ -52,7 +52,7 @@ def claiming(call):
 
 
 def agent_suite(desk, monkeypatch, *cases, tools=TOOLS, **runner):
-    """Each case is its steps, such as `model:hi check:a`, or a whole row."""
+    """Writes a suite for the scripted subject. Each case is its steps, such as `model:hi check:a`, or a whole row."""
     monkeypatch.setenv("OPENAI_API_KEY", desk.model.key)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{desk.model.url}/v1")
     desk.model.behave = claiming
@@ -65,6 +65,7 @@ def agent_suite(desk, monkeypatch, *cases, tools=TOOLS, **runner):
 
 
 def generate(desk, monkeypatch, *cases, **options):
+    """Runs the scripted subject on those cases, and returns the run's data."""
     made = desk.cli("run", agent_suite(desk, monkeypatch, *cases, **options))
     desk.run = made.data["runId"]
     return made.data

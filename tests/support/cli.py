@@ -1,3 +1,5 @@
+"""Runs the command line, in the test's process or in its own, and waits for other processes."""
+
 import json
 import os
 import subprocess
@@ -14,6 +16,8 @@ EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
 
 @dataclass
 class Answer:
+    """A finished command's exit code and output."""
+
     exit: int
     out: str
     err: str
@@ -38,7 +42,7 @@ class Answer:
 
 
 class Cli:
-    """Calling it adds `--json`."""
+    """Runs commands in this process. Calling it adds `--json`, and `text` does not."""
 
     def __init__(self, capsys):
         self._capsys = capsys
@@ -53,7 +57,7 @@ class Cli:
 
 
 def start(*arguments, prefix=(), **variables):
-    """As a process of its own."""
+    """Starts a command, with `--json`, in its own process."""
     return subprocess.Popen(
         [*prefix, *EVALLEDGER, *map(str, arguments), "--json"],
         env=os.environ | variables,
@@ -69,12 +73,14 @@ def finish(process):
 
 
 def eventually(condition, seconds=240):
-    """For what another process does, which no clock of ours can move."""
+    """Polls until the condition gives a true value, and returns it. Use it only to wait for another process."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        result = condition()
+        if result:
+            return result
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
-    return result
 
 
 def processes_naming(text):

@@ -1,4 +1,4 @@
-"""Using the console: with a browser, and with plain HTTP."""
+"""Drives the web console, with a browser or with plain HTTP."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ import httpx2
 
 
 def aside(function, *arguments, **options):
-    """In another thread, for what starts an event loop of its own while a browser is driven."""
+    """Calls a function in another thread, so that it can start an event loop while a browser is being driven."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *arguments, **options).result()
 
@@ -27,11 +27,12 @@ def field(page, name):
 
 
 def hidden(text, name):
+    """Returns the value of a hidden form field."""
     return re.search(rf'name="{name}" value="([^"]*)"', text)[1]
 
 
 class Visitor:
-    """It keeps its cookie, and sends each form with the CSRF token of the last page."""
+    """An HTTP client of the console. It keeps its cookie, and sends each form with the last page's CSRF token."""
 
     def __init__(self, team, token=...):
         self.http = httpx2.Client(base_url=f"{team.server.url}/console", timeout=60)
@@ -42,7 +43,8 @@ class Visitor:
 
     def get(self, path):
         answer = self.http.get(path)
-        self.csrf = hidden(answer.text, "csrf") if 'name="csrf"' in answer.text else self.csrf
+        if 'name="csrf"' in answer.text:
+            self.csrf = hidden(answer.text, "csrf")
         return answer
 
     def post(self, path, files=None, headers=None, **fields):

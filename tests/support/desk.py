@@ -1,4 +1,4 @@
-"""The files that a person writes in order to grade, and the commands that they then type."""
+"""Builds evaluators, plans and config files, and runs the grading commands with them."""
 
 import json
 import os
@@ -38,6 +38,8 @@ def judge(name="judge", template="{{output}}", model="priced", score=None, **cha
 
 
 def plan(*judges, enrichment=None, dependents=()):
+    """Returns a grading plan. Each evaluator is given as `name` or `name@version`."""
+
     def stage(name, **more):
         name, _, version = name.partition("@")
         return {"evaluatorId": name, "version": int(version or 1), **more}
@@ -47,11 +49,12 @@ def plan(*judges, enrichment=None, dependents=()):
 
 
 def judging(call, text='{"reasoning": "judged-90ab12", "value": true}'):
-    """For `Upstream.behave`. Each reply uses 100 tokens in and 10 out."""
+    """Replies, as `Upstream.behave`, with a judge's answer that uses 100 tokens in and 10 out."""
     call.send(chat(json.loads(call.body), text, (100, 10)))
 
 
 def settings(tool, model=None, team="default", **changes):
+    """Returns a host config with the fake tool as connector `kb`, and the models `priced` and `unpriced`."""
     fees = {"check": {"feeUsd": "0.002"}, "free": {"feeUsd": "0"}, "unpriced": {}, "act": {"classification": "action"}}
     tools = {name: {"schemaHash": HASH, "classification": "data"} | more for name, more in fees.items()}
     return {
@@ -63,8 +66,11 @@ def settings(tool, model=None, team="default", **changes):
 
 
 class Desk:
+    """Runs grading commands against a fake tool and model, and remembers the latest run and grading pass."""
+
     def __init__(self, cli, tool, model):
-        self.cli, self.tool, self.model, self._numbers = cli, tool, model, count()
+        self.cli, self.tool, self.model = cli, tool, model
+        self._numbers = count()
         model.behave = judging
 
     def file(self, document, suffix=".json"):
@@ -81,7 +87,7 @@ class Desk:
         return answer.data
 
     def answers(self, *outputs, options=()):
-        """Each is an output, or a whole row."""
+        """Imports a run. Each argument is an output, or a whole row."""
         rows = [one if isinstance(one, dict) else {"output": one} for one in outputs]
         lines = "".join(
             json.dumps({"id": f"case-{n}", "input": "a question"} | row) + "\n" for n, row in enumerate(rows)
@@ -101,7 +107,7 @@ class Desk:
         return self.cli("pass", "show", pass_id or self.last, "--all", "--limit", 1000).data["executions"]
 
     def outcomes(self, pass_id=None):
-        """By row and then stage: each error's code, or value, or state."""
+        """Returns each execution's error code, or else its value, or else its state, by row and then stage."""
         return [one["code"] or one["value"] or one["state"] for one in self.executions(pass_id)]
 
     def evidence(self, row, name, *options):
@@ -114,7 +120,7 @@ class Desk:
         return self.cli("funds", "show").data["spentUsd"]
 
     def is_sound(self):
-        """`audit` passes, and the run's bundle verifies."""
+        """Asserts that `audit` passes and that the run's bundle verifies."""
         out = f"bundle-{next(self._numbers)}"
         answers = [self.cli("audit"), self.cli("export", self.run, "--out", out), self.cli("verify", out)]
         assert [answer.exit for answer in answers] == [0, 0, 0], [answer.out for answer in answers]

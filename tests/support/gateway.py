@@ -1,4 +1,4 @@
-"""A gateway with no sandbox, whose every upstream is one loopback server."""
+"""Runs a gateway with no sandbox, whose every upstream is one loopback server."""
 
 import json
 import socket
@@ -32,6 +32,8 @@ def enter(shared, zone):
 
 
 class Gateway:
+    """A running gateway, with methods that call it as a suite would."""
+
     def __init__(self, upstream, seconds=300, network=(), blocked=(), **budget):
         granted = [
             Granted("OPENAI", f"{upstream.url}/v1", "openai", REAL_KEY, url_variables=("OPENAI_URL",), prices="openai"),
@@ -41,7 +43,8 @@ class Gateway:
             Granted("ROUTER", f"{upstream.url}/v1", "openai", REAL_KEY, "Authorization", ("ROUTER_URL",), "openrouter"),
             Granted("PAID", f"{upstream.url}/api", "http", REAL_KEY, "X-Token", ("PAID_URL",)),
         ]
-        self.zone, self._held = Zone("runner", granted, list(network), []), ExitStack()
+        self.zone = Zone("runner", granted, list(network), [])
+        self._held = ExitStack()
         grants = Grants(self.zone, self.zone, None, Budget(**budget), CONFIG)
         self.shared = self._held.enter_context(running_gateway(1, grants, Unconfined(), blocked, seconds))
         self.variables = self.enter(self.zone)
@@ -63,9 +66,10 @@ class Gateway:
             return response.status, response.read().decode(), str(response.headers)
 
     def close(self):
-        """Gives the attempt's status and cause, if the gateway has bad news."""
+        """Stops the gateway. Returns the attempt's status and cause if the gateway failed it, and otherwise None."""
         self._held.close()
-        self.calls, self.stop = list(self.shared.meter.finished), self.shared.faults.verdict()
+        self.calls = list(self.shared.meter.finished)
+        self.stop = self.shared.faults.verdict()
         return self.stop and (self.stop.status, self.stop.cause)
 
     @property

@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from contextlib import contextmanager
+from itertools import count
 
 from evalledger._cli.main import main
 from evalledger_api.operations.dispatch import HostSession
@@ -21,17 +23,26 @@ _PRELOADED = [
 ]
 
 
-def _live(left, arguments, variables):
-    os.environ.update(variables)
-    recorder._FLUSH_EVENTS, transaction = 3, Database.transaction
+def _countdown(steps):
+    """Returns a function that kills this process when it is called for the nth time."""
+    calls = count(1)
 
     def step():
-        nonlocal left
-        if (left := left - 1) == 0:
-            os.kill(os.getpid(), 9)
+        if next(calls) == steps:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return step
+
+
+def _crash_at_commit(steps, arguments, variables):
+    """Runs the command, counting a step before and after each database write."""
+    os.environ.update(variables)
+    step = _countdown(steps)
+    recorder._FLUSH_EVENTS = 3
+    transaction = Database.transaction
 
     @contextmanager
-    def mortal(database):
+    def counted_transaction(database):
         with transaction(database) as sql:
             yield sql
             wrote = sql.connection.execute("SELECT pg_current_xact_id_if_assigned() AS id").fetchone()["id"]
@@ -40,49 +51,57 @@ def _live(left, arguments, variables):
         if wrote:
             step()
 
-    def mortal_insert(*given, insert=Groups.insert):
-        """An append that is one statement opens no transaction."""
+    def counted_insert(*given, insert=Groups.insert):
+        """Counts an append that is a single statement, and so opens no transaction."""
         step()
         size = insert(*given)
         step()
         return size
 
-    Database.transaction, Groups.insert = mortal, mortal_insert
+    Database.transaction = counted_transaction
+    Groups.insert = counted_insert
     sys.exit(main(arguments))
 
 
-def _grade(left, arguments, variables):
+def _crash_in_grading(steps, arguments, variables):
+    """Runs the command, counting a step before and after each append and upload of a grading pass."""
     os.environ.update(variables)
+    step = _countdown(steps)
 
-    def mortal(method):
+    def counted(method):
         def call(*given):
-            nonlocal left
-            if (left := left - 1) == 0:
-                os.kill(os.getpid(), 9)
+            step()
             answer = method(*given)
-            if (left := left - 1) == 0:
-                os.kill(os.getpid(), 9)
+            step()
             return answer
 
         return call
 
     for owner, name in ((HostSession, "append"), (GradingSession, "keep"), (GradingSession, "deliver")):
-        setattr(owner, name, mortal(getattr(owner, name)))
+        setattr(owner, name, counted(getattr(owner, name)))
     sys.exit(main(arguments))
 
 
 def forked(step, arguments, grading=False):
-    """From a process that has the imports behind it, which take longer than the command. Step 0 never comes."""
+    """Starts the command in a process that is killed at that step, or never for step 0.
+
+    It forks from a process that has already done the imports, which take longer than the command.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["pytest", *_PRELOADED])
     process = context.Process(
-        target=_grade if grading else _live, args=(step, list(map(str, arguments)), dict(os.environ))
+        target=_crash_in_grading if grading else _crash_at_commit,
+        args=(step, list(map(str, arguments)), dict(os.environ)),
     )
     process.start()
     return process
 
 
 def is_killed_at(step, arguments, grading=False):
-    """With `grading`, the steps are a pass's appends and uploads."""
-    (process := forked(step, arguments, grading)).join()
-    return process.exitcode == -9
+    """Runs the command, and returns whether it reached that step and was killed.
+
+    With `grading`, the steps are a grading pass's appends and uploads.
+    """
+    process = forked(step, arguments, grading)
+    process.join()
+    return process.exitcode == -signal.SIGKILL

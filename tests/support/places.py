@@ -1,3 +1,5 @@
+"""The paths of examples and fixtures, and functions that write a file or skip a test for a missing program."""
+
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,19 +20,23 @@ CANCELLED = FIXTURES / "inspect-cancelled.eval"
 
 
 def shared(name):
-    if not (path := SHARED / name).exists():
+    """Returns a path under ../shared, or skips the test if it is missing."""
+    path = SHARED / name
+    if not path.exists():
         pytest.skip(f"needs ../shared/{name}")
     return path
 
 
 def program(name):
-    if (path := shutil.which(name) or shutil.which(name, path="/usr/sbin")) is None:
+    """Returns a program's path, or skips the test if it is missing."""
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    if path is None:
         pytest.skip(f"needs the program {name}")
     return path
 
 
 def unshare(*options):
-    """The words that start a command in new namespaces."""
+    """Returns the prefix that starts a command in new namespaces, or skips the test if they are unavailable."""
     words = [program("unshare"), "--user", *options]
     if subprocess.run([*words, "true"], capture_output=True).returncode:
         pytest.skip("needs user namespaces")

@@ -1,4 +1,4 @@
-"""A made-up credential of each kind. They are put together here, so that no scanner takes this file for a leak."""
+"""A fake credential of each kind, and searches for them. They are built from pieces, so scanners see no leak here."""
 
 import base64
 import hashlib
@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def noise(seed, length=40):
+    """Returns random-looking letters and digits, always the same for a seed."""
     text = base64.b64encode(hashlib.shake_256(seed.encode()).digest(length * 2)).decode()
     return text.replace("+", "").replace("/", "")[:length]
 
@@ -40,7 +41,7 @@ EVERY_KIND = " and ".join(text for text, _ in PLANTED.values())
 
 
 def leaked(data):
-    """Names the kinds whose secret, or the start of it, is in the text."""
+    """Returns the kinds of credential whose secret, or the start of it, is in the text or zip archive."""
     data = data if isinstance(data, bytes) else data.encode()
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -49,6 +50,8 @@ def leaked(data):
 
 
 def leaked_under(*paths):
+    """Returns the kinds of credential found in each file under those paths, leaving out clean files."""
     files = [file for path in map(Path, paths) for file in (path, *path.rglob("*")) if file.is_file()]
     assert files
-    return {str(file): kinds for file in files if (kinds := leaked(file.read_bytes()))}
+    found = {str(file): leaked(file.read_bytes()) for file in files}
+    return {file: kinds for file, kinds in found.items() if kinds}

@@ -1,4 +1,4 @@
-"""Reading back what a run recorded."""
+"""Reads a run's events, artifacts and counts from its bundle or a command's output."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from tests.support.streams import payload_of
 
 
 def bodies(kind, bundle="bundle"):
+    """Returns the data of each event of that type in the bundle."""
     payloads = map(payload_of, Path(bundle, "events.jsonl").read_bytes().splitlines())
     return [payload["data"] for payload in payloads if payload["type"] == kind]
 
@@ -16,10 +17,12 @@ def artifacts(kind, bundle="bundle"):
 
 
 def ending(answer):
+    """Returns a command's exit code, with its run's status and cause."""
     return answer.exit, answer.data["status"], answer.data["cause"]
 
 
 def counts(answer):
+    """Returns a run's counts, without those that are zero."""
     return {name: count for name, count in answer.data["counts"].items() if count != 0}
 
 

@@ -1,4 +1,4 @@
-"""Runs to compare, policies, and the steps of a proposal."""
+"""Builds runs to compare and gate policies, and takes a proposal through its steps."""
 
 import json
 import uuid
@@ -16,7 +16,7 @@ def policy(*rules, name="release", **more):
 
 
 def imported(cli, marks, *options, names=None):
-    """A case for each mark: `+` passes and `-` fails. Every import is a run of its own."""
+    """Imports a new run with a case for each mark: `+` passes and `-` fails."""
     number = next(_NUMBERS)
     rows = (
         {"id": name, "input": name, "expected": "ok", "output": f"{'ok' if mark == '+' else 'no'} {number}"}
@@ -27,9 +27,9 @@ def imported(cli, marks, *options, names=None):
 
 
 def matrix(variants, prompt="Route {{text}}"):
-    """The arguments that import a Promptfoo result. `variants` gives each provider a mark for each case.
+    """Writes a Promptfoo result, and returns the arguments that import it.
 
-    The providers `a` and `a'` have the same id.
+    `variants` gives each provider a mark for each case. The providers `a` and `a'` have the same id.
     """
     real = json.loads(MIXED.read_bytes())["results"]["results"]
     models = {"+": real[0], "-": next(row for row in real if not row["success"])}
@@ -44,7 +44,7 @@ def matrix(variants, prompt="Route {{text}}"):
 
 
 def take(cli, proposal, *steps):
-    """The answer to the last of them."""
+    """Takes those steps of a proposal in order, and returns the last command's result."""
     for step in steps:
         answer = cli("proposal", step, proposal["id"], "--digest", proposal["digest"])
         assert step == steps[-1] or answer.exit == 0, answer.out
@@ -56,7 +56,7 @@ def refusal(answer):
 
 
 def is_sound(cli, run):
-    """The log, an export of it and the run's bundle all replay."""
+    """Asserts that the log, an export of it and the run's bundle all replay."""
     number = next(_NUMBERS)
     answers = [
         cli("audit"),

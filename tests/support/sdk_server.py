@@ -1,4 +1,4 @@
-"""The MCP SDK's own server on loopback, with the tools that `desk` registers."""
+"""The MCP SDK's own server on loopback, with the tools that the grading tests configure."""
 
 import socket
 import threading
@@ -16,11 +16,16 @@ ADVICE = "`answer` must be an order's number"
 
 
 class SdkServer:
-    """With `has_sessions` it speaks only the protocol's older versions. `forget` ends every session so far."""
+    """A running MCP server.
+
+    With `has_sessions` it speaks only the protocol's older versions, and `forget` ends every session so far.
+    """
 
     def __init__(self, has_sessions=False):
-        self.calls, self.cursors, self.sessions, self._forgotten = [], [], set(), set()
-        self.schema, self.before_call = SCHEMA, None
+        self.calls, self.cursors = [], []
+        self.sessions, self._forgotten = set(), set()
+        self.schema = SCHEMA
+        self.before_call = None
         self._has_sessions = has_sessions
         self._app = Server("kb", on_list_tools=self._list, on_call_tool=self._call).streamable_http_app()
         listener = socket.create_server(("127.0.0.1", 0))

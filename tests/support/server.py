@@ -1,4 +1,4 @@
-"""A real `evalledger serve`, and one team of it as its people and hosts see it."""
+"""Runs a real `evalledger serve`, and acts on one of its teams as a user or a host."""
 
 import json
 import os
@@ -31,7 +31,7 @@ WITHOUT_A_WORKER = [word for part in ("public", "internal", "projector", "checkp
 
 
 class Daemon:
-    """A command that answers when it is ready, and then goes on."""
+    """A long-running command, which prints one line of JSON when it is ready."""
 
     def __init__(self, arguments, home, **variables):
         self.home, self._log = Path(home), Path(f"{home}.log")
@@ -63,6 +63,8 @@ def clean_environment():
 
 
 class Server(Daemon):
+    """A running `evalledger serve` on free ports."""
+
     def __init__(self, home, database_url, *options, **variables):
         self.database_url, self._options = database_url, options
         if database_url:
@@ -93,6 +95,8 @@ class Server(Daemon):
 
 @dataclass
 class Team:
+    """One team on a server, with its administrator's client."""
+
     server: Server
     name: str
     admin_token: str
@@ -110,6 +114,7 @@ class Team:
         self._http.close()
 
     def token(self, *roles, permissions=None):
+        """Returns the token of a new principal with those roles, or with just those permissions."""
         name = f"p{secrets.token_hex(4)}"
         if permissions is not None:
             roles = [self.admin.team.define_role(name, permissions).name]
@@ -133,11 +138,12 @@ class Team:
         return HostClient(self.server.internal_url, self.name, signer)
 
     def stream(self, *rows, signer=HOST, **options):
-        """Sealed and uploaded, but not appended."""
+        """Returns a sealed run's stream whose content is uploaded, but whose events are not appended."""
         with closing(self.host(signer)) as host:
             return Stream(team=self.name, signer=signer).sealed(*rows, **options).upload(host)
 
     def recorded(self, *rows, signer=HOST, **options):
+        """Records a sealed run, and returns its stream."""
         stream = self.stream(*rows, signer=signer, **options)
         assert self.ingest(stream.lines, self.host_token(signer)).status_code == 200
         return stream
@@ -150,7 +156,7 @@ class Team:
         return self.workers[-1]
 
     def register(self, config, reported=False):
-        """As a restart of the server with that config.yaml does and, if `reported`, a worker's next look."""
+        """Records a config.yaml as a restart of the server would. With `reported`, also saves a worker's report."""
         authority = Home(home=self.server.home, config=config).authority(personal=False)
         with closing(Database(self.server.database_url)) as database:
             record_config(LocalLedger(Home(home=self.server.home), database).ledger.plane(self.name), authority.config)
@@ -158,14 +164,21 @@ class Team:
                 reports.save(database, self.name, registered_part(discover(authority, now()), authority))
 
     def size(self):
+        """Returns the number of events in the team's log."""
         return int(self.admin.log.checkpoint().splitlines()[1])
 
     def until(self, run, condition):
-        return eventually(lambda: condition(view := self.admin.runs.get(run)) and view)
+        """Waits until the run's view meets the condition, and returns the view."""
+
+        def matching_view():
+            view = self.admin.runs.get(run)
+            return view if condition(view) else None
+
+        return eventually(matching_view)
 
 
 def problem(response):
-    """The status and code of what must be a problem document."""
+    """Asserts that the response is a problem document, and returns its status and code."""
     assert response.headers["content-type"] == "application/problem+json", response.text
     document = response.json()
     assert (document["status"], bool(document["title"]), bool(document["detail"])) == (response.status_code, True, True)

@@ -1,4 +1,4 @@
-"""A bare connection to a listener that a test has started, for what no HTTP client would send."""
+"""Raw connections to a listener that a test has started, for requests that no HTTP client would send."""
 
 import json
 import socket
@@ -33,7 +33,7 @@ def head(method, path, token=None, **headers):
 
 
 def send(connection, *blocks):
-    """Says whether the listener took them all."""
+    """Sends the blocks, and returns whether the listener took them all."""
     try:
         for block in blocks:
             connection.sendall(block)
@@ -43,7 +43,7 @@ def send(connection, *blocks):
 
 
 def answer(connection):
-    """The next answer's status and, if it is a problem, its code."""
+    """Reads the next response, and returns its status and, if it is a problem, its code."""
     with HTTPResponse(connection) as response:
         response.begin()
         body = response.read()
@@ -58,7 +58,7 @@ def exchange(url, *blocks, **options):
 
 
 def until_closed(connection):
-    """All that comes before the listener closes the connection."""
+    """Returns all that arrives before the listener closes the connection."""
     received = bytearray()
     with suppress(ConnectionError, ssl.SSLEOFError):
         while block := connection.recv(1 << 16):

@@ -1,4 +1,4 @@
-"""Builds signed run streams, honest or not."""
+"""Builds signed run streams, both valid and deliberately broken."""
 
 import json
 import secrets
@@ -56,7 +56,7 @@ def row(case, outcome="P", *, trial=1, variant="", definition="", scores=None, c
 
 
 def rows(*cases):
-    """`rows("PF", "P")` is one case with two trials and one with a single trial."""
+    """Returns rows from outcome marks. `rows("PF", "P")` is one case with two trials and one with a single trial."""
     return [row(case, mark, trial=trial) for case, marks in enumerate(cases) for trial, mark in enumerate(marks, 1)]
 
 
@@ -92,6 +92,8 @@ def pin(policy=ALL_PASS, expect_cases=None, sandbox="preferred"):
 
 
 class Stream:
+    """Builds one run's signed events, which collect in `lines`."""
+
     def __init__(self, policy=ALL_PASS, team="default", signer=HOST, run=None):
         self.run = run or secrets.token_hex(16)
         self.workflow = pin(policy)
@@ -107,6 +109,7 @@ class Stream:
         return self
 
     def measured(self, found=None, planned=..., status="succeeded", trials=None, variants=None, chunk=3, **attempt):
+        """Adds the events from the run's opening to its last rows."""
         found = sorted(
             rows("P", "F") if found is None else found, key=lambda one: (case_digests(one), one.twin, one.trial)
         )
@@ -115,12 +118,15 @@ class Stream:
         return self.add(*(MeasurementsProjected(rows=found[at : at + chunk]) for at in range(0, len(found), chunk)))
 
     def sealed(self, *arguments, **options):
+        """Adds the events of a whole run."""
         return self.measured(*arguments, **options).decided()
 
     def decided(self):
+        """Adds the gate's decision and the seal."""
         return self.add(self.replay.decision(), WorkflowCompleted())
 
     def handed_to(self, signer):
+        """Signs later events with another key."""
         self.author = replace(self.author, signer=signer)
         return self
 
@@ -135,7 +141,7 @@ def payload_of(line):
 
 
 def resign(payloads, signer=HOST):
-    """A forger with the real key: it renumbers and rechains, and mends the head that a decision names."""
+    """Signs payloads as a forger with the key would: renumbered, rechained, and with a decision's inputs updated."""
     lines, head = [], None
     for seq, payload in enumerate(payloads, 1):
         payload |= {"seq": seq, "prev": head, "signer": signer.key_id}
@@ -147,7 +153,7 @@ def resign(payloads, signer=HOST):
 
 
 def altered(line, signer=HOST, **changes):
-    """One event with other header fields, validly signed."""
+    """Returns the event with those header fields changed, validly signed."""
     return wrap(signer, canonical(payload_of(line) | {"signer": signer.key_id} | changes))
 
 

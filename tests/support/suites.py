@@ -1,4 +1,4 @@
-"""Small suites, host settings and result files, made for one test."""
+"""Writes small suites, host settings and result files for one test."""
 
 import json
 import textwrap
@@ -37,7 +37,10 @@ def suite():
 
 
 def suite(setup="", each="", args=(), **environment):
-    """Four cases that pass, unless `setup` (at import) or `each` (with `case` and `answer`) interferes."""
+    """Writes an Inspect suite of four cases that pass, unless the given code interferes.
+
+    `setup` runs at import, and `each` for each case, with the variables `case` and `answer`.
+    """
     task = TASK.format(setup=textwrap.dedent(setup), each=textwrap.indent(textwrap.dedent(each), " " * 8))
     write("suite/task.py", task)
     arguments = ["--model", "none", "--max-samples", "1", *args]
@@ -52,26 +55,26 @@ def workflow(runner, subject=None, expect_cases=None, **environment):
 
 
 def dataset(subject, cases=4, runner=None, **environment):
-    """Cases `c0`, `c1` and so on, which each expect `ok`. It starts far sooner than any framework."""
+    """Writes a dataset suite whose cases `c0`, `c1` and so on expect `ok`. It starts far sooner than any framework."""
     write("suite/cases.csv", "id,input,expected\n" + "".join(f"c{number},c{number},ok\n" for number in range(cases)))
     runner = {"framework": "dataset", "entry": "cases.csv", "scorer": "equals", **(runner or {})}
     return workflow(runner, {"concurrency": 1, **subject}, **environment)
 
 
 def shell(script, **options):
-    """A dataset whose subject passes, unless `script`, which has `$case`, interferes."""
+    """Writes a dataset suite whose shell subject passes, unless `script`, which can read `$case`, interferes."""
     return dataset({"command": ["sh", "-c", f"case=$(cat); {script}\necho ok"]}, **options)
 
 
 def configure(home, teams=None, fees=None, **default_team):
-    """The model `priced` costs $1,000 for a million tokens in, and $2,000 out."""
+    """Writes the home's config.yaml. The model `priced` costs $1,000 for a million tokens in, and $2,000 out."""
     prices = {"priced": {"input": 1_000, "output": 2_000}}
     document = {"teams": {"default": default_team, **(teams or {})}, "prices": prices, "fees": fees or {}}
     return write(home.home / "config.yaml", yaml.safe_dump(document))
 
 
 def promptfoo_lines(count, name="many.jsonl"):
-    """Distinct rows that all pass."""
+    """Writes a Promptfoo JSON Lines result of distinct rows that all pass."""
     first = json.loads(MIXED.read_bytes())["results"]["results"][0]
     made = (
         first | {"id": str(uuid.uuid4()), "testCase": first["testCase"] | {"description": f"case {number}"}}
@@ -81,6 +84,7 @@ def promptfoo_lines(count, name="many.jsonl"):
 
 
 def edited(source, change, name="edited.json"):
+    """Writes a copy of a JSON file, after `change` has edited it in place."""
     document = json.loads(source.read_bytes())
     change(document)
     return write(name, json.dumps(document))

@@ -20,6 +20,7 @@ def source(name="s1", text=FOUND):
 
 
 def verdict(value=1, sources=None, used=None, **measurement):
+    """Returns a tool validator's reply that scores the answer."""
     sources = [source()] if sources is None else sources
     measured = {"disposition": "scored", "value": value, "reasoning": REASONED} | measurement
     return {
@@ -30,6 +31,7 @@ def verdict(value=1, sources=None, used=None, **measurement):
 
 
 def declined(disposition="abstained", **changes):
+    """Returns a tool validator's reply that gives no score."""
     return verdict(**{"value": None, "disposition": disposition, "reasonCode": "unsure"} | changes)
 
 
@@ -38,13 +40,21 @@ def structured(payload):
 
 
 class Tool(Upstream):
-    """It lists its tools over two pages. `replies` has, by answer, a result or a function of the call."""
+    """A fake MCP server, which lists its tools over two pages.
+
+    `replies` maps an answer to a result, or to a function that handles the call.
+    """
 
     def __init__(self):
         super().__init__()
-        self.behave, self.schema, self.replies, self.calls = self._speak, SCHEMA, {}, []
+        self.behave = self._speak
+        self.schema = SCHEMA
+        self.replies = {}
+        self.calls = []
         self.more = {}
-        self.names, self.on_listing, self.on_call = ["check", "free", "unpriced", "act"], None, None
+        self.names = ["check", "free", "unpriced", "act"]
+        self.on_listing = None
+        self.on_call = None
 
     def _speak(self, call):
         message = json.loads(call.body or "{}")

@@ -10,10 +10,16 @@ REAL_KEY = "sk-REAL-3f9c1e7a5b2d8046"
 
 
 def events(*documents):
-    return [f"event: {one.get('type')}\n" * ("type" in one) + f"data: {json.dumps(one)}\n\n" for one in documents]
+    """Encodes documents as server-sent events."""
+    encoded = []
+    for document in documents:
+        name = f"event: {document['type']}\n" if "type" in document else ""
+        encoded.append(f"{name}data: {json.dumps(document)}\n\n")
+    return encoded
 
 
 def chat(request, text, used):
+    """Returns an OpenAI Chat Completions reply, whole or as a stream. `used` is the tokens in and out."""
     head = {"id": "c", "created": 1, "model": request["model"]}
     usage = {"prompt_tokens": used[0], "completion_tokens": used[1], "total_tokens": sum(used)}
     message = {"role": "assistant", "content": text}
@@ -21,11 +27,13 @@ def chat(request, text, used):
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         return head | {"object": "chat.completion", "choices": [choice], "usage": usage}
     chunks = [head | {"choices": [{"index": 0, "delta": {"content": part}}]} for part in (text[:1], text[1:])]
-    chunks += [head | {"choices": [], "usage": usage}] * bool(request.get("stream_options", {}).get("include_usage"))
+    if request.get("stream_options", {}).get("include_usage"):
+        chunks.append(head | {"choices": [], "usage": usage})
     return [*events(*chunks), "data: [DONE]\n\n"]
 
 
 def responses(request, text, used):
+    """Returns an OpenAI Responses reply, whole or as a stream."""
     content = [{"type": "output_text", "text": text, "annotations": []}]
     whole = {
         "id": "r", "object": "response", "created_at": 1, "model": request["model"], "status": "completed",
@@ -37,6 +45,7 @@ def responses(request, text, used):
 
 
 def messages(request, text, used):
+    """Returns an Anthropic Messages reply, whole or as a stream."""
     whole = {"id": "m", "type": "message", "role": "assistant", "model": request["model"], "content": []}
     if not request.get("stream"):
         usage = {"input_tokens": used[0], "output_tokens": used[1]}
@@ -51,7 +60,7 @@ def messages(request, text, used):
 
 
 def gemini(path, text, used):
-    """Its stream counts as it goes."""
+    """Returns a Gemini reply for the method in the path. A stream reports its usage so far in each event."""
     model, _, method = path.partition("?")[0].rpartition("/")[2].partition(":")
     usage = {"promptTokenCount": used[0], "candidatesTokenCount": 2, "thoughtsTokenCount": used[1] - 2}
 
@@ -69,6 +78,8 @@ def gemini(path, text, used):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """One request to the fake server, with the ways to reply to it."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -80,7 +91,7 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def send(self, reply, status=200, **headers):
-        """A list is a stream, in which a function is called where it stands."""
+        """Sends a reply. A list is sent as a stream, and a function in it is called when its turn comes."""
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
@@ -95,7 +106,10 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for piece in reply:
-            piece() if callable(piece) else self.wfile.write(b"%x\r\n%b\r\n" % (len(piece.encode()), piece.encode()))
+            if callable(piece):
+                piece()
+            else:
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(piece.encode()), piece.encode()))
         self.wfile.write(b"0\r\n\r\n")
 
     def hang_up(self):
@@ -103,7 +117,8 @@ class Handler(BaseHTTPRequestHandler):
         raise ConnectionAbortedError
 
     def model_reply(self, text="ok"):
-        request, used = {"model": "priced"} | json.loads(self.body), (len(self.body) // 4, 7)
+        request = {"model": "priced"} | json.loads(self.body)
+        used = (len(self.body) // 4, 7)
         with self.server.counting:
             self.server.tokens.update(input=used[0], output=used[1])
         kind = self.path.partition("?")[0].rpartition("/")[2]
@@ -125,6 +140,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def honestly(call):
+    """Replies as a working provider would, checking the key. It is the default `Upstream.behave`."""
     if not call.path.startswith("/v1/"):
         call.send({"output": "ok"})
     elif call.server.key in (call.headers.get("Authorization", "")[7:], call.headers.get("x-api-key")):
@@ -134,7 +150,10 @@ def honestly(call):
 
 
 class Upstream(ThreadingHTTPServer):
-    """`behave` answers each call. `released` is set when the test ends, for one that stalls."""
+    """A fake HTTP server whose `behave` handles each call.
+
+    `released` is set when the test ends, to free a stalled call.
+    """
 
     request_queue_size = 256
     block_on_close = False
@@ -143,10 +162,15 @@ class Upstream(ThreadingHTTPServer):
         super().__init__((host, 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.key, self.behave, self.seen, self.tokens = key, honestly, [], Counter()
-        self.counting, self.released = threading.Lock(), threading.Event()
+        self.key = key
+        self.behave = honestly
+        self.seen = []
+        self.tokens = Counter()
+        self.counting = threading.Lock()
+        self.released = threading.Event()
         self.destination = f"{host}:{self.server_port}"
-        self.url = f"http{'s' * bool(tls)}://{self.destination}"
+        scheme = "https" if tls else "http"
+        self.url = f"{scheme}://{self.destination}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):

@@ -1,4 +1,4 @@
-"""The harness with one fault that no ledger survives: PostgreSQL comes back from an older copy of its disk."""
+"""Runs the harness with a fault that no ledger survives: PostgreSQL restarts from an older copy of its disk."""
 
 import shutil
 

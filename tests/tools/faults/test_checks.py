@@ -36,9 +36,10 @@ def read(team, observations, name="reader"):
 
 @pytest.fixture
 def checks(team):
-    """After a host has recorded a run, and a reader has seen it."""
+    """The checks for a team in which a host has recorded a run and a reader has seen it."""
     team.admin.hosts.enrol(HOST.public_key, "developer")
-    record(team, observations := Observations())
+    observations = Observations()
+    record(team, observations)
     read(team, observations)
     server = team.server
     return Checks(
@@ -52,7 +53,7 @@ def fails(check, words):
 
 
 def rewrite(team, position, as_position):
-    """Puts the line of another event in its place."""
+    """Overwrites the event at `position` with the one at `as_position`."""
     stored = "notification_id = (SELECT notification_id FROM evalledger.positions WHERE team = %s AND position = %s)"
     query = f"UPDATE evalledger.events SET state = (SELECT state FROM evalledger.events WHERE {stored}) WHERE {stored}"
     assert team.server.sql(query, [team.name, as_position, team.name, position]) == 1

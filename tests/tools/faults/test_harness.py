@@ -1,3 +1,5 @@
+"""Tests the fault harness as a whole, its schedule and its relay."""
+
 import os
 import re
 import socket
@@ -22,10 +24,11 @@ from tests.support.places import REPOSITORY, program, unshare
 
 @pytest.fixture
 def harness(tmp_path):
-    """Starts Python with those arguments. Its scratch folder is in `scratch`."""
+    """A function that starts Python with those arguments, with its temporary files under `scratch`."""
     unshare(*OPTIONS)
     program("mount")
-    (scratch := tmp_path / "scratch").mkdir()
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
     started = []
 
     def start(*arguments):
@@ -42,7 +45,7 @@ def harness(tmp_path):
 
 
 def still_running():
-    """Whatever the harness starts inherits its temporary folder."""
+    """Returns the live processes that the harness started, known by the temporary folder that they inherit."""
     found, scratch = psutil.process_iter(["environ"]), str(Path("scratch").resolve())
     return [one for one in found if (one.info["environ"] or {}).get("TMPDIR", "").startswith(scratch)]
 

@@ -16,8 +16,9 @@ from tests.support.places import ALL_PASS_LINES, write
 
 
 def accepts(target, text, folder):
-    """Where a hang, by the processor's clock, is a finding like any other."""
-    is_accepted = (runner := TargetRunner(TARGETS[target], folder)).run_input(text.encode())
+    """Returns whether the target accepts the text, and asserts that it neither crashed nor hung."""
+    runner = TargetRunner(TARGETS[target], folder)
+    is_accepted = runner.run_input(text.encode())
     assert not runner.findings, [finding.trace for finding in runner.findings.values()]
     return is_accepted
 
@@ -39,8 +40,11 @@ def test_nesting_that_is_skipped_level_by_level_to_the_end_of_the_stack_is_bad_i
         from_deeper(calls, stream.skip)
 
 
-def test_a_header_of_many_columns_is_read_and_its_first_repeat_is_named(tmp_path, embedded):
+def test_a_header_of_many_columns_is_read(tmp_path):
     assert accepts("table", "input,output" + "," * 60_000 + "\na,b\n", tmp_path)
+
+
+def test_the_first_repeated_column_is_named(embedded):
     twice = write("twice.csv", "input,output,a,b,b,a\n")
     assert "two columns named `b`" in embedded("import", twice, "--bundle-only").error["message"]
 
@@ -75,5 +79,6 @@ def test_a_yaml_file_is_not_built_far_past_its_limit_of_values(monkeypatch):
 def test_a_number_too_large_for_a_float_in_a_metadata_cell_is_saved_as_null(embedded):
     table = write("answers.csv", 'input,output,metadata\nq,a,"{""size"": 1e999, ""share"": 0.5}"\n')
     embedded("import", table, "--bundle-only", "--out", "bundle")
-    saved = [text for file in Path("bundle").rglob("*") if file.is_file() and '"salt"' in (text := file.read_text())]
+    texts = [file.read_text() for file in Path("bundle").rglob("*") if file.is_file()]
+    saved = [text for text in texts if '"salt"' in text]
     assert [json.loads(text)["metadata"] for text in saved] == [{"size": None, "share": 0.5}]

@@ -1,4 +1,4 @@
-"""A short seeded pass of every target, and proof that the fuzzer reports what it should."""
+"""Runs every fuzz target briefly from a fixed seed, and checks that the fuzzer reports crashes and hangs."""
 
 import subprocess
 import sys
@@ -24,14 +24,23 @@ def test_a_target_accepts_its_seeds_and_finds_nothing_in_their_mutations(name, t
     assert 0 < runner.accepted < runner.inputs
 
 
-def test_a_crash_is_kept_once_with_its_smallest_input_and_a_seed_gives_the_same_inputs(tmp_path):
-    runner = TargetRunner(
+@pytest.fixture
+def runner(tmp_path):
+    """A runner whose target crashes on any input that is not ASCII."""
+    return TargetRunner(
         Target(lambda: [b"plain text"], mutate_bytes, lambda data, _: bool(data.decode("ascii"))), tmp_path
     )
+
+
+def test_a_crash_is_kept_once_with_its_smallest_input(runner):
     given = list(islice(runner.run_unguided(seed=1), 300))
     ((name, finding),) = runner.findings.items()
     assert name.startswith("UnicodeDecodeError-test_targets-")
     assert finding.data == min((data for data in given if not data.isascii()), key=len)
+
+
+def test_a_seed_gives_the_same_inputs(runner):
+    given = list(islice(runner.run_unguided(seed=1), 300))
     assert list(islice(runner.run_unguided(seed=1), 300)) == given
 
 

@@ -28,7 +28,9 @@ _DERIVED = """
     WHERE schemaname = 'evalledger' AND (starts_with(tablename, 'view_') OR tablename = 'streams')
 """
 # When a stream was last heard from is not in the log.
-_ROWS = SQL("SELECT (to_jsonb(found) - 'touched_at')::text FROM {} AS found WHERE team = %s")
+_ROWS = SQL("SELECT (to_jsonb(found) - 'touched_at')::text FROM {} AS found WHERE {} = %s")
+# The cursors' table has the columns of eventsourcing's tracking recorder.
+_TEAM_COLUMNS = {"view_cursors": "application_name"}
 
 
 def _require(condition: object, message: str) -> None:
@@ -144,11 +146,12 @@ class Checks:
 
     def _derived_rows(self) -> dict[str, Counter[str]]:
         team = self.admin.team.me().team
+        rows = {}
         with psycopg.connect(self.database_url) as sql:
-            return {
-                table: Counter(row for (row,) in sql.execute(_ROWS.format(Identifier("evalledger", table)), [team]))
-                for (table,) in sql.execute(_DERIVED).fetchall()
-            }
+            for (table,) in sql.execute(_DERIVED).fetchall():
+                query = _ROWS.format(Identifier("evalledger", table), Identifier(_TEAM_COLUMNS.get(table, "team")))
+                rows[table] = Counter(row for (row,) in sql.execute(query, [team]))
+        return rows
 
     def projections_equal_a_rebuild(self) -> None:
         self.admin.runs.page(limit=1)  # A read brings them up to date.

@@ -15,11 +15,11 @@ from evalledger_ingestion.admission.groups import Groups
 from evalledger_ingestion.store.database import Database
 
 _PRELOADED = [
-    "evalledger._cli.commands.recording",
-    "evalledger._cli.commands.grading",
+    "evalledger._cli.main",
     "evalledger._local.ledger",
     "evalledger_host.connectors.mcp",
     "evalledger_host.grading.passes",
+    "evalledger_host.recording.importing",
 ]
 
 
@@ -77,8 +77,9 @@ def _crash_in_grading(steps, arguments, variables):
 
         return call
 
-    for owner, name in ((HostSession, "append"), (GradingSession, "keep"), (GradingSession, "deliver")):
-        setattr(owner, name, counted(getattr(owner, name)))
+    HostSession.append = counted(HostSession.append)
+    GradingSession.keep = counted(GradingSession.keep)
+    GradingSession.deliver = counted(GradingSession.deliver)
     sys.exit(main(arguments))
 
 

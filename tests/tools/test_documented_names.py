@@ -106,7 +106,7 @@ METHODS = [
 @pytest.fixture(scope="module")
 def client():
     """A client that is never used to send a request."""
-    with evalledger.Client("http://127.0.0.1:1", "unused") as unconnected:
+    with evalledger.Client("http://127.0.0.1:1", "evl_unused") as unconnected:
         yield unconnected
 
 

@@ -9,16 +9,11 @@ from pkgutil import iter_modules
 import pytest
 
 from evalledger._cli import commands
-from evalledger._cli.root import SECTIONS, root_command
+from evalledger._cli.root import SECTIONS
 from tests.support.cli import EVALLEDGER
 
-
-def every_command(command=None, path=()):
-    """Yields the words that name each command and group, and what they name."""
-    command = command or root_command(None)
-    yield path, command
-    for name, child in getattr(command, "commands", {}).items():
-        yield from every_command(child, (*path, name))
+COMMANDS = {name: command for section in SECTIONS.values() for app in section for name, command in app.commands.items()}
+GROUPS = {name: command.commands for name, command in COMMANDS.items() if hasattr(command, "commands")}
 
 
 @pytest.mark.parametrize(("command", "shown"), [([], "verify"), (["runs"], "--limit"), (["serve"], "--port")])
@@ -35,7 +30,7 @@ def test_help_loads_no_schema_database_or_web_library(command, shown):
 def test_help_lists_each_command_once_with_the_everyday_ones_first(embedded):
     sections = embedded.text("--help").out.partition("Run a suite and read its results:")[2].partition("Exit codes:")[0]
     listed = re.findall(r"^  ([a-z]+) ", sections, re.MULTILINE)
-    assert sorted(listed) == sorted(root_command(None).commands)
+    assert sorted(listed) == sorted(COMMANDS)
     assert {"init", "run", "import", "show"} <= set(listed[:10])
 
 
@@ -45,15 +40,18 @@ def test_every_module_of_commands_is_in_a_section():
 
 
 def test_no_summary_of_a_command_is_cut_short(embedded):
-    groups = [path for path, command in every_command() if hasattr(command, "commands")]
-    lines = [line for path in groups for line in embedded.text(*path, "--help").out.splitlines()]
+    lines = [line for name in GROUPS for line in embedded.text(name, "--help").out.splitlines()]
     assert [line for line in lines if line.startswith("  ") and line.endswith("...")] == []
 
 
 def test_every_command_takes_json():
-    for path, command in every_command():
-        if not hasattr(command, "commands"):
-            assert any("--json" in parameter.opts for parameter in command.params), path
+    for name, command in COMMANDS.items():
+        for leaf in GROUPS[name].values() if name in GROUPS else [command]:
+            assert any("--json" in parameter.opts for parameter in leaf.params), (name, leaf.name)
+
+
+def test_a_command_may_follow_a_double_dash(embedded):
+    assert "--limit" in embedded.text("--", "runs", "--help").out
 
 
 def test_a_misspelt_command_gets_a_suggestion(embedded):

@@ -71,25 +71,28 @@ class CommandSet:
     def __init__(self, with_config: bool = False) -> None:
         self._typer = new_typer()
         self._with_config = with_config
-        self.names: list[str] = []
+        self.summaries: dict[str, str] = {}
         self.group_names: list[str] = []
 
-    def command(self, name: str, *, with_config: bool = False, **settings: Any) -> Callable[[Function], Function]:
-        """Returns a decorator that adds a function as the command `name`. The settings are those of Typer."""
-        self.names.append(name)
+    def command(self, name: str, *, with_config: bool = False, hidden: bool = False) -> Callable[[Function], Function]:
+        """Returns a decorator that adds a function as the command `name`. Its docstring's first line is its summary."""
         command_class = _CommandWithConfig if with_config or self._with_config else _Command
-        return self._typer.command(name, cls=command_class, **settings)
+
+        def add(function: Function) -> Function:
+            self.summaries[name] = (function.__doc__ or "").partition("\n")[0]
+            return self._typer.command(name, cls=command_class, hidden=hidden)(function)
+
+        return add
 
     def group(self, name: str, summary: str, *, with_config: bool = False) -> "CommandSet":
         """Adds a group of commands under `name`, and returns it."""
         group = CommandSet(with_config)
         self._typer.add_typer(group._typer, name=name, help=summary)
-        self.names.append(name)
+        self.summaries[name] = summary
         self.group_names.append(name)
         return group
 
     @cached_property
     def commands(self) -> dict[str, Any]:
-        """The built commands and groups by name, in the order in which they were added."""
-        built = typer.main.get_group(self._typer).commands
-        return {name: built[name] for name in self.names}
+        """The commands and groups by name. Building them takes time, so it is left until one of them is run."""
+        return dict(typer.main.get_group(self._typer).commands)

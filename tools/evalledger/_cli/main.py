@@ -17,12 +17,12 @@ from evalledger_kernel.credentials import masked
 from evalledger_kernel.errors import BadInputError
 
 
-def _invoke(arguments: list[str], name: str | None) -> Outcome | None:
+def _invoke(arguments: list[str]) -> Outcome | None:
     """Parses the arguments and runs the command.
 
     Returns None for help, for the version, and for a long-running command that printed its outcome as it started.
     """
-    command = root.root_command(name)
+    command = root.root_command()
     try:
         with command.make_context("evalledger", arguments) as context:
             outcome: Outcome | None = command.invoke(context)
@@ -38,12 +38,11 @@ def _run(arguments: list[str]) -> Exit:
     # The name and --json are read before parsing, so that a usage error is reported as JSON too.
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments
     words = [word for word in options if not word.startswith("-")]
-    name = words[0] if words else None
-    full_name = " ".join(words[:2]) if root.is_group(name) else name
-    answer = reply.Reply(full_name or None, as_json="--json" in options)
+    name_length = 2 if words and root.is_group(words[0]) else 1
+    answer = reply.Reply(" ".join(words[:name_length]) or None, as_json="--json" in options)
     reply.current.set(answer)
     try:
-        outcome = _invoke(arguments, name)
+        outcome = _invoke(arguments)
     except (Exception, KeyboardInterrupt) as raised:
         if os.environ.get("EVALLEDGER_DEBUG"):
             print(masked(traceback.format_exc()), end="", file=sys.stderr)

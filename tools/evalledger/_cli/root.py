@@ -57,15 +57,22 @@ _EXIT_CODES = {
 
 
 class _SectionedGroup(TyperGroup):
-    """A group whose help lists its commands under the titles of `SECTIONS`."""
+    """A group that builds its commands on demand, and whose help lists them under the titles of `SECTIONS`."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        # For an unknown name, all are built, so that Typer can suggest a close match.
+        matching = [command_set for command_set in _COMMAND_SETS if cmd_name in command_set.summaries]
+        for command_set in matching or _COMMAND_SETS:
+            self.commands.update(command_set.commands)
+        return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(len(name) for command_set in _COMMAND_SETS for name in command_set.names)
+        width = max(len(name) for command_set in _COMMAND_SETS for name in command_set.summaries)
         for title, section in SECTIONS.items():
             rows = [
-                (name.ljust(width), command.get_short_help_str(limit=formatter.width))
+                (name.ljust(width), summary)
                 for command_set in section
-                for name, command in command_set.commands.items()
+                for name, summary in command_set.summaries.items()
             ]
             with formatter.section(title):
                 formatter.write_dl(rows)
@@ -96,18 +103,11 @@ def evalledger(
     """
 
 
-def is_group(name: str | None) -> bool:
+def is_group(name: str) -> bool:
     """Returns whether the name is that of a group of commands, such as `team`."""
     return any(name in command_set.group_names for command_set in _COMMAND_SETS)
 
 
-def root_command(name: str | None) -> TyperGroup:
-    """Builds the top-level command, ready to run the command `name`.
-
-    To start sooner, it builds only the set that has that name. If none has, it builds all, to suggest a close match.
-    """
-    root = typer.main.get_group(_app)
-    matching = [command_set for command_set in _COMMAND_SETS if name in command_set.names]
-    for command_set in matching or _COMMAND_SETS:
-        root.commands.update(command_set.commands)
-    return root
+def root_command() -> TyperGroup:
+    """Builds the top-level command."""
+    return typer.main.get_group(_app)

@@ -134,10 +134,8 @@ def add_principal(
 @group.command("grant")
 def grant_roles(principal: PrincipalName, roles: Roles) -> Outcome:
     """Replace a member's roles."""
-    from evalledger_kernel.arguments import path_segment
-
     with open_api(writing=True) as api:
-        changed = api.team.grant(path_segment(principal, "principal"), _split_names(roles))
+        changed = api.team.grant(principal, _split_names(roles))
     return Outcome(changed.model_dump(), [f"Changed {_principal_words(changed)}"])
 
 
@@ -147,10 +145,8 @@ def remove_principal(principal: PrincipalName) -> Outcome:
 
     Its tokens stop working, and so do those of the agents that it owns.
     """
-    from evalledger_kernel.arguments import path_segment
-
     with open_api(writing=True) as api:
-        removed = api.team.remove(path_segment(principal, "principal"))
+        removed = api.team.remove(principal)
     return Outcome(removed.model_dump(), [f"Removed {principal}."])
 
 

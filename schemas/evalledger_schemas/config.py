@@ -55,7 +55,7 @@ class TeamSettings(Document):
 
 
 class Price(Document):
-    """A model's price, in US dollars for a million tokens. Cached input costs the same as other input, unless stated."""
+    """A model's price, in US dollars for a million tokens. Cached input costs the same as any other, unless stated."""
 
     input: Amount
     output: Amount

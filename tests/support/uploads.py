@@ -13,7 +13,8 @@ def version(**files):
     """Each keyword is a file's name, with its bytes."""
     packed = [PackedFile(path=name, executable=False, digest=digest(data)) for name, data in sorted(files.items())]
     bare = pin().version
-    return PinnedWorkflow.of(bare.but(suite=bare.suite.but(files=packed)))
+    suite = bare.suite.model_copy(update={"files": packed})
+    return PinnedWorkflow.of(bare.model_copy(update={"suite": suite}))
 
 
 def archive(workflow, *contents, folder="files"):

@@ -17,7 +17,7 @@ from evalledger_schemas.evidence import FrozenEvidence, Link, Span
 
 _NO_LINKED_CALLS = (
     "this answer has no captured calls of its own: with capture on, each answer must record a trace that no other "
-    "does, and each tool call must carry one of those (docs/evidence.md, Tying calls to an answer)"
+    "does, and each tool call must carry one of those (docs/reference/evidence.md, Tying calls to an answer)"
 )
 _ENRICHMENT_HINT = "; for the enrichment's evidence, plan this stage with `evidenceFrom: enrichment`"
 

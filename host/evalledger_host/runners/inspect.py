@@ -12,7 +12,7 @@ from evalledger_host.runners.python_runtime import python_runtime, review_requir
 from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
 from evalledger_host.sandbox.stops import Stop
 from evalledger_host.sandbox_scripts import copy_script
-from evalledger_schemas.policy import CostLimit, Mean, MustPass, PassRate
+from evalledger_schemas.policy import CostLimit
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 _LOGS, _TASK_COUNT, _STARTER = "logs", "task-count", "inspect_starter.py"
@@ -38,7 +38,8 @@ def _review_model(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
         if isinstance(rule.condition, CostLimit) and model == "none" and not is_metered:
             message = "with `--model none` no row has a price, and `cost` can never be met on an unknown cost"
             yield WorkflowIssue(("rules", number), message, "cannot_pass")
-        if isinstance(rule.condition, PassRate | MustPass | Mean) and "--no-score" in version.suite.runner.args:
+        reads = rule.condition.READS
+        if reads.score and not reads.baseline and "--no-score" in version.suite.runner.args:
             message = "this rule can never be met: `--no-score` leaves every row unscored"
             yield WorkflowIssue(("rules", number), message, "cannot_pass")
 

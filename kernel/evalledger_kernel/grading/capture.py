@@ -12,7 +12,6 @@ MAX_FIELD_BYTES = 256 << 10
 MAX_OBSERVATION_BYTES = 1 << 20
 MAX_ATTRIBUTE_CHARS = 16_384
 MAX_EVIDENCE_BYTES = 512 << 10
-# The total size of the protected documents that a host sends at once.
 
 _REDACTED = "[redacted]"
 # Anything shorter is a placeholder such as `none`, which would be found in honest answers too.

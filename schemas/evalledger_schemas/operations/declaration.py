@@ -65,9 +65,8 @@ class Parameter:
     def validator(self) -> TypeAdapter[Any]:
         """Checks a value against the annotation's type and constraints. Its alias and description play no part."""
         details = FieldInfo.from_annotation(self.annotation)
-        if not details.metadata:
-            return TypeAdapter(details.annotation)
-        return TypeAdapter(Annotated[details.annotation, *details.metadata])
+        constrained: Any = Annotated[details.annotation, *details.metadata] if details.metadata else details.annotation
+        return TypeAdapter(constrained)
 
 
 @dataclass(eq=False)

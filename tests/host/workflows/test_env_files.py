@@ -185,7 +185,7 @@ def test_init_sorts_every_name_and_writes_no_secret(embedded, refusal):
     environment = yaml.safe_load(text)["environment"]
     assert (environment["env"], environment["secrets"]) == (plain, list(granted))
     assert environment["ignoreEnv"] == list(set_aside)
-    assert (VALUE in said + text, "It sets DB_PASS aside" in said, refusal()) == (False, True, "")
+    assert (VALUE in said + text, "Left out DB_PASS" in said, refusal()) == (False, True, "")
 
 
 @pytest.mark.slow

@@ -1,43 +1,38 @@
-"""Puts a remote runner behind the same limits as a server's listeners."""
+"""Applies the same request limits to a remote runner as to a server's listeners."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
 
 from evalledger_api.web.problems import as_told, problem
 from evalledger_api.web.tokenless import Tokenless
 from evalledger_api.web.uploads import Uploads
-from evalledger_host.remote_runner.server import MAX_ARCHIVE_BYTES, RunnerService, refused
-from evalledger_kernel.errors import LedgerError, RefusedError
+from evalledger_host.remote_runner.server import MAX_ARCHIVE_BYTES, RunnerService, create_app
+from evalledger_kernel.errors import LedgerError
+from evalledger_schemas.remote import AttemptRequest
 
 
 @dataclass(frozen=True)
-class RunnerApp:
-    """The ASGI app of a remote runner. It limits unsigned requests and uploads before the runner sees them."""
+class _ServerLimiter:
+    """A runner's `RequestLimiter`, made of the server's own limits."""
 
-    service: RunnerService
     tokenless: Tokenless
     uploads: Uploads
 
-    async def _answer(self, http: Request) -> Response:
-        try:
-            request = self.service.authenticate(http)
-        except RefusedError as error:
-            self.tokenless.count(http, "signature")
-            raise self.tokenless.refusal(http) or error from None
+    def count_unsigned(self, http: Request) -> LedgerError | None:
+        self.tokenless.count(http, "signature")
+        return self.tokenless.refusal(http)
+
+    def upload_slot(self, http: Request, request: AttemptRequest) -> AbstractContextManager[None]:
         # The message names no host, so each run counts as a caller.
         http.state.team, http.state.caller = request.team, request.run
-        with self.uploads.place_for(http, MAX_ARCHIVE_BYTES, is_archive=True):
-            return await self.service.answer(http, request)
+        return self.uploads.place_for(http, MAX_ARCHIVE_BYTES, is_archive=True)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        http = Request(scope, receive)
-        try:
-            response = await self._answer(http)
-        except RefusedError as error:
-            response = refused(error)
-        except (LedgerError, ClientDisconnect) as error:
-            response = problem(as_told(http, error))
-        await response(scope, receive, send)
+    def problem(self, http: Request, error: Exception) -> Response:
+        return problem(as_told(http, error))
+
+
+def runner_app(service: RunnerService, tokenless: Tokenless, uploads: Uploads) -> FastAPI:
+    """Returns the runner's web application, with limits on unsigned requests and on uploads."""
+    return create_app(service, _ServerLimiter(tokenless, uploads))

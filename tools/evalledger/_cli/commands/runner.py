@@ -42,7 +42,7 @@ def serve_runner(
     import uvloop
 
     from evalledger._local.listener_limits import ListenerLimits
-    from evalledger._local.runner_listener import RunnerApp
+    from evalledger._local.runner_listener import runner_app
     from evalledger_api.listeners import Listener, Tls, bound
     from evalledger_api.web.tokenless import Tokenless
     from evalledger_api.web.uploads import Uploads
@@ -55,9 +55,9 @@ def serve_runner(
     tls = Tls.of(tls_cert, tls_key)
     signer = home.runner_signer()
     service = RunnerService(home.machine(executes=True), signer, home.runner_memory, tell)
-    runner_app = RunnerApp(service, Tokenless(limits.tokenless_rate), Uploads(limits.uploads))
+    application = runner_app(service, Tokenless(limits.tokenless_rate), Uploads(limits.uploads))
     with bound(address, port) as socket, until_signalled() as stopping:
-        server = Listener(runner_app, socket, tls, limits.for_each_of(1, tell))
+        server = Listener(application, socket, tls, limits.for_each_of(1, tell))
         host = f"[{address}]" if ":" in address else address
         url = f"{'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}"
         data = {"url": url, "keyId": signer.key_id, "file": str(home.public_runner_key), "teams": sorted(service.hosts)}

@@ -1,4 +1,4 @@
-"""The work that nobody asks for: projecting, signing checkpoints, closing what was left open, expiry and sweeping."""
+"""The server's background jobs: projecting, signing checkpoints, abandoning dead work, and expiring content."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -17,8 +17,11 @@ Result = TypeVar("Result")
 _PAUSE_AFTER_FAILURE = 1
 
 
-class Job(NamedTuple):
-    """`step` does some work for one of the `teams`, and says whether more is waiting."""
+class BackgroundJob(NamedTuple):
+    """Work that is repeated for each of `teams`, with a pause of `seconds` when there is nothing to do.
+
+    `step` does some work for one team, and returns whether more is waiting.
+    """
 
     name: str
     seconds: float
@@ -26,22 +29,28 @@ class Job(NamedTuple):
     step: Callable[[str], bool]
 
 
-def projector(ledger: Ledger) -> Job:
+def projector(ledger: Ledger) -> BackgroundJob:
+    """Returns the job that brings the projections up to date with the log."""
+
     def step(team: str) -> bool:
         return ledger.projector.step(team) < ledger.plane(team).size()
 
-    return Job("projector", 0.5, lambda: list(ledger.projector.lag()), step)
+    return BackgroundJob("projector", 0.5, lambda: list(ledger.projector.lag()), step)
 
 
-def checkpointer(ledger: Ledger) -> Job:
+def checkpointer(ledger: Ledger) -> BackgroundJob:
+    """Returns the job that signs a checkpoint for each log that has grown."""
+
     def step(team: str) -> bool:
         ledger.checkpointer.reach(team)
         return False
 
-    return Job("checkpointer", 0.5, ledger.checkpointer.teams_behind, step)
+    return BackgroundJob("checkpointer", 0.5, ledger.checkpointer.teams_behind, step)
 
 
-def sweeper(ledger: Ledger) -> Job:
+def sweeper(ledger: Ledger) -> BackgroundJob:
+    """Returns the job that deletes the files of destroyed content, and abandons work whose host has gone."""
+
     def teams() -> list[str]:
         ledger.content.unlink_destroyed()
         return ledger.teams()
@@ -50,40 +59,44 @@ def sweeper(ledger: Ledger) -> Job:
         leases.abandon_unattended(ledger.plane(team))
         return False
 
-    return Job("sweeper", 2, teams, step)
+    return BackgroundJob("sweeper", 2, teams, step)
 
 
-def expirer(ledger: Ledger) -> Job:
-    """Each round that finds something is an event, so they are few. A read does not wait for one."""
+def expirer(ledger: Ledger) -> BackgroundJob:
+    """Returns the job that destroys content which is past its retention period.
+
+    It runs seldom, since each round that finds something records an event. Reads enforce expiry without it.
+    """
 
     def step(team: str) -> bool:
         retention.sweep(ledger, team)
         return False
 
-    return Job("expirer", 60, ledger.teams, step)
+    return BackgroundJob("expirer", 60, ledger.teams, step)
 
 
-def _repeat(job: Job, stop: Event) -> None:
-    """One team's trouble never holds up another's work."""
-    resting: dict[str | None, float] = {}
+def _repeat(job: BackgroundJob, stop: Event) -> None:
+    """Runs a job until `stop` is set. A failure for one team never holds up another team's work."""
+    paused_until: dict[str | None, float] = {}
 
-    def tried(team: str | None, work: Callable[[], Result]) -> Result | None:
-        if time.monotonic() >= resting.get(team, 0):
+    def attempt(team: str | None, work: Callable[[], Result]) -> Result | None:
+        if time.monotonic() >= paused_until.get(team, 0):
             try:
                 return work()
             except Exception:
                 logger.exception("job failed", job=job.name, team=team)
-                resting[team] = time.monotonic() + _PAUSE_AFTER_FAILURE
+                paused_until[team] = time.monotonic() + _PAUSE_AFTER_FAILURE
         return None
 
     while not stop.is_set():
-        teams = tried(None, job.teams) or []
-        waiting = [tried(team, partial(job.step, team)) for team in teams]
-        stop.wait(0 if any(waiting) else job.seconds)
+        teams = attempt(None, job.teams) or []
+        has_more = [attempt(team, partial(job.step, team)) for team in teams]
+        stop.wait(0 if any(has_more) else job.seconds)
 
 
 @contextmanager
-def running(job: Job) -> Iterator[None]:
+def running(job: BackgroundJob) -> Iterator[None]:
+    """Runs a job in a thread for the length of the `with` block."""
     stop = Event()
     thread = Thread(target=_repeat, args=(job, stop), name=job.name, daemon=True)
     thread.start()

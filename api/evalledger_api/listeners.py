@@ -1,4 +1,4 @@
-"""Runs an app on uvicorn, within the limits on its connections."""
+"""Serves an ASGI app with uvicorn, within the limits on connections."""
 
 import asyncio
 import socket
@@ -13,7 +13,7 @@ from threading import Thread
 import uvicorn
 from starlette.types import ASGIApp
 
-from evalledger_api.web.accepting import Acceptor
+from evalledger_api.web.acceptor import Acceptor
 from evalledger_api.web.connection import Connection, ConnectionLimits
 from evalledger_kernel.errors import BadInputError, UnavailableError
 
@@ -22,11 +22,14 @@ DRAIN_SECONDS = 20
 
 @dataclass(frozen=True)
 class Tls:
+    """The files of a listener's TLS certificate and private key."""
+
     certificate: Path
     key: Path
 
     @classmethod
     def of(cls, certificate: Path | None, key: Path | None) -> "Tls | None":
+        """Returns the pair, or None if neither is given. Raises if only one is."""
         if certificate and key:
             return cls(certificate, key)
         if certificate or key:
@@ -35,6 +38,7 @@ class Tls:
 
 
 def bound(host: str, port: int) -> socket.socket:
+    """Returns a socket that is listening on this address."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family, backlog=2048)
@@ -46,7 +50,10 @@ def bound(host: str, port: int) -> socket.socket:
 
 
 class Listener(uvicorn.Server):
-    """`count_refusal` is given the code of each refusal that the app never sees."""
+    """A uvicorn server for one app on one socket.
+
+    `count_refusal` is called with the error code of each refusal that the app never sees.
+    """
 
     def __init__(
         self,
@@ -73,11 +80,13 @@ class Listener(uvicorn.Server):
         except (ssl.SSLError, OSError) as error:
             raise BadInputError("invalid_key", f"cannot use the TLS certificate and key: {error.strerror}") from None
         super().__init__(config)
-        self._listener, self._limits, self._count_refusal = listener, limits, count_refusal
+        self._listener = listener
+        self._limits = limits
+        self._count_refusal = count_refusal
 
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        """Leaves signals to the command."""
+        """Installs no signal handlers, since the command has its own."""
         yield
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -109,7 +118,7 @@ class Listener(uvicorn.Server):
 
     @asynccontextmanager
     async def in_task(self) -> AsyncIterator[None]:
-        """As `in_thread`, on the loop that is running."""
+        """Listens as `in_thread` does, but in a task on the running event loop."""
         task = asyncio.create_task(self.serve())
         try:
             yield

@@ -1,4 +1,4 @@
-"""JSON logs. They name routes, codes and ids, and never anything that a caller wrote."""
+"""Sets up the server's JSON logs. They name routes, codes and ids, and never anything that a caller wrote."""
 
 import json
 import logging
@@ -14,10 +14,11 @@ from evalledger_kernel.errors import LedgerError
 logger = structlog.get_logger()
 
 
-def _without_values(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
-    """Another library's exception may quote what it was given, so only its type and its stack are kept."""
-    if raised := entry.pop("exc_info", None):
-        error = raised[1] if isinstance(raised, tuple) else sys.exception()
+def _redact_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+    """Logs only the type and stack of another library's exception, whose message might quote a caller's data."""
+    exc_info = entry.pop("exc_info", None)
+    if exc_info:
+        error = exc_info[1] if isinstance(exc_info, tuple) else sys.exception()
         entry["error"] = error.message if isinstance(error, LedgerError) else type(error).__name__
         if error and not isinstance(error, LedgerError):
             entry["stack"] = traceback.format_tb(error.__traceback__)
@@ -25,15 +26,15 @@ def _without_values(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
 
 
 def log_as_json() -> None:
-    """On standard error, with the warnings of the libraries."""
+    """Sends our logs, and the warnings of libraries, to standard error as JSON lines."""
     steps: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
-        _without_values,
+        _redact_exception,
     ]
-    rendered = structlog.processors.JSONRenderer(lambda entry, **options: masked(json.dumps(entry, **options)))
-    structlog.configure([*steps, rendered], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
+    renderer = structlog.processors.JSONRenderer(lambda entry, **options: masked(json.dumps(entry, **options)))
+    structlog.configure([*steps, renderer], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(rendered, foreign_pre_chain=steps))
+    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=steps))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

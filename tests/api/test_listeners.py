@@ -52,24 +52,27 @@ def started(server, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def hasty(started):
+def impatient(started):
+    """A server whose timeouts are one second."""
     return started(*LISTENERS, *SHORT)
 
 
 @pytest.fixture(scope="module")
 def secure(started):
+    """A server with TLS, short timeouts and few connections."""
     return started(*LISTENERS, *SHORT, "--max-connections", 12, tls=True)
 
 
 @pytest.fixture(scope="module")
 def small(started):
+    """A server that takes few connections and uploads, and has long timeouts."""
     return started(*LISTENERS, *FEW, "--head-seconds", 600, "--stall-seconds", 600)
 
 
 @pytest.fixture(scope="module")
-def urls(started, hasty, secure):
+def urls(started, impatient, secure):
     """One listener of each kind."""
-    return [hasty.url, hasty.internal_url, secure.url, started("--only", "checkpointer", *SHORT).internal_url]
+    return [impatient.url, impatient.internal_url, secure.url, started("--only", "checkpointer", *SHORT).internal_url]
 
 
 @pytest.fixture
@@ -131,88 +134,95 @@ def upload(server, token, length=MIB):
         return answer(connection)
 
 
-def test_a_head_that_is_too_large_is_refused_on_every_listener(urls, hasty):
+def test_a_head_that_is_too_large_is_refused_on_every_listener(urls, impatient):
     for url in urls:
         check_heads(url, "/healthz", (200, None))
-    assert refusals(hasty, "headers_too_large") == 10
+    assert refusals(impatient, "headers_too_large") == 10
 
 
 @pytest.mark.slow
-def test_silent_slow_and_idle_connections_are_closed_on_every_listener(urls, secure, hasty, held):
+def test_silent_slow_and_idle_connections_are_closed_on_every_listener(urls, secure, impatient, held):
     no_handshake, half_a_handshake = (held(connect(secure.url, handshake=False)) for _ in range(2))
     half_a_handshake.sendall(b"\x16\x03\x01\x02\x00\x01")
     check_waiting(urls, held)
     assert (until_closed(no_handshake), until_closed(half_a_handshake)) == (b"", b"")
-    second_request = held(connect(hasty.url))
+    second_request = held(connect(impatient.url))
     second_request.sendall(PROBE + b"GET /healthz HTTP/1.1\r\nX: ")
     assert (answer(second_request), trickle(second_request, b"a")) == ((200, None), (408, "request_timeout"))
 
 
-def test_chunk_extensions_and_trailers_are_limited(hasty):
-    with closing(hasty.new_team()) as team:
+def test_chunk_extensions_and_trailers_are_limited(impatient):
+    with closing(impatient.new_team()) as team:
         start = head("POST", "/api/v1/workflows", team.admin_token, Transfer_Encoding="chunked")
         whole = b"%x;note=1\r\n%s\r\n0\r\n" % (len(WORKFLOW), WORKFLOW)
-        assert exchange(hasty.url, start, whole, b"Checksum: 1\r\n\r\n") == (200, None)
+        assert exchange(impatient.url, start, whole, b"Checksum: 1\r\n\r\n") == (200, None)
         for body in (
             b"1;" + b"a" * 70_000,
             (b"1;" + b"a" * 1_000 + b"\r\nx\r\n") * 70,
             whole + b"X: " + b"a" * 70_000,
             whole + b"X: 1\r\n" * 101,
         ):
-            assert exchange(hasty.url, start, body) == (431, "headers_too_large"), body[-20:]
+            assert exchange(impatient.url, start, body) == (431, "headers_too_large"), body[-20:]
+
+
+def test_a_trailer_is_not_taken_for_a_header(impatient):
+    with closing(impatient.new_team()) as team:
         smuggled = b"0\r\nAuthorization: Bearer %s\r\n\r\n" % team.admin_token.encode()
-        assert exchange(hasty.url, head("GET", "/api/v1/runs", Transfer_Encoding="chunked") + smuggled)[0] == 401
+        assert exchange(impatient.url, head("GET", "/api/v1/runs", Transfer_Encoding="chunked") + smuggled)[0] == 401
 
 
 @pytest.mark.slow
-def test_a_body_must_keep_coming_but_may_take_long(hasty, held):
-    with closing(hasty.new_team()) as team:
-        stalled, trickling = (held(upload(hasty, team.admin_token)) for _ in range(2))
+def test_a_body_must_keep_coming_but_may_take_long(impatient, held):
+    with closing(impatient.new_team()) as team:
+        stalled, trickling = (held(upload(impatient, team.admin_token)) for _ in range(2))
         stalled.sendall(b"a" * 500_000)
-        form = held(connect(hasty.url))
+        form = held(connect(impatient.url))
         form.sendall(
             head("POST", "/console/sign-in", Content_Length=9, Content_Type="application/x-www-form-urlencoded")
         )
         assert [trickle(trickling, b"a"), answer(stalled), answer(form)] == [(408, "request_timeout")] * 3
         archive = WORKFLOW.ljust(25 << 10, b"\0")
-        slow = held(upload(hasty, team.admin_token, len(archive)))
+        slow = held(upload(impatient, team.admin_token, len(archive)))
         for start in range(0, len(archive), 1 << 10):
             slow.sendall(archive[start : start + (1 << 10)])
             time.sleep(0.1)
         assert answer(slow) == (200, None)
 
 
-def test_a_refused_body_is_not_read_without_end(hasty, held):
+def test_a_refused_body_is_not_read_without_end(impatient, held):
     start = head("POST", "/api/v1/workflows", Content_Length=1 << 30)
-    fast, slow = held(connect(hasty.url)), held(connect(hasty.url))
+    fast, slow = held(connect(impatient.url)), held(connect(impatient.url))
     assert not send(fast, start, *[b"a" * MIB] * 64)
     assert send(slow, start, b"a")
     assert (answer(fast), answer(slow), until_closed(slow)) == ((401, "unauthenticated"), (401, "unauthenticated"), b"")
-    brief = held(connect(hasty.url))
+
+
+def test_a_connection_can_be_reused_after_a_small_body_is_refused(impatient, held):
+    brief = held(connect(impatient.url))
     brief.sendall(head("POST", "/api/v1/workflows", Content_Length=1))
     assert answer(brief)[0] == 401
     brief.sendall(b"a" + PROBE)
     assert answer(brief)[0] == 200
 
 
-def test_a_client_is_told_not_to_reuse_a_connection_whose_body_will_not_be_read(hasty):
-    with closing(hasty.new_team()) as team:
+def test_a_client_is_told_not_to_reuse_a_connection_whose_body_will_not_be_read(impatient):
+    with closing(impatient.new_team()) as team:
         for token, size, due in [(None, 5, (401, "close")), (None, 1, (401, None)), (team.admin_token, 5, (200, None))]:
             given = team.http("POST", "/api/v1/workflows", token, content=WORKFLOW.ljust(size * MIB, b"\0"))
             assert (given.status_code, given.headers.get("connection")) == due
 
 
-def test_only_a_few_requests_may_wait_behind_another(hasty, held):
-    few, many = held(connect(hasty.url)), held(connect(hasty.url))
+def test_only_a_few_requests_may_wait_behind_another(impatient, held):
+    few, many = held(connect(impatient.url)), held(connect(impatient.url))
     few.sendall(PROBE * 5)
     many.sendall(PROBE * 1_000)
     assert [until_closed(one).count(b"200 OK") for one in (many, few)] == [17, 5]
 
 
 @pytest.mark.slow
-def test_an_answer_must_be_read_but_may_be_read_slowly(hasty, secure, held):
+def test_an_answer_must_be_read_but_may_be_read_slowly(impatient, secure, held):
     asking = head("GET", "/openapi.json")
-    size = len(httpx2.get(f"{hasty.url}/openapi.json").content)
+    size = len(httpx2.get(f"{impatient.url}/openapi.json").content)
 
     def read_slowly(server):
         with connect(server.url, receive_buffer=4096) as connection:
@@ -224,23 +234,23 @@ def test_an_answer_must_be_read_but_may_be_read_slowly(hasty, secure, held):
             return received
 
     with ThreadPoolExecutor() as pool:
-        assert min(pool.map(read_slowly, (hasty, secure))) > size
-    unread = [held(connect(server.url, receive_buffer=4096)) for server in (hasty, secure)]
+        assert min(pool.map(read_slowly, (impatient, secure))) > size
+    unread = [held(connect(server.url, receive_buffer=4096)) for server in (impatient, secure)]
     for connection in unread:
         connection.sendall(asking)
-    eventually(lambda: refusals(hasty, "response_not_read") == refusals(secure, "response_not_read") == 1)
+    eventually(lambda: refusals(impatient, "response_not_read") == refusals(secure, "response_not_read") == 1)
     assert max(len(until_closed(connection)) for connection in unread) < size
 
 
 @pytest.mark.slow
-def test_progress_and_long_requests_outlast_every_limit(hasty, held):
-    with closing(hasty.new_team()) as team:
-        stream, following = team.stream(), held(connect(hasty.url))
+def test_progress_and_long_requests_outlast_every_limit(impatient, held):
+    with closing(impatient.new_team()) as team:
+        stream, following = team.stream(), held(connect(impatient.url))
         team.ingest(stream.lines[:2])
         following.sendall(head("GET", f"/api/v1/runs/{stream.run}/progress", team.admin_token))
         with ThreadPoolExecutor() as pool:
-            pool.submit(hasty.sql, "DO $$ BEGIN LOCK evalledger.content; PERFORM pg_sleep(3); END $$")
-            eventually(lambda: hasty.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+            pool.submit(impatient.sql, "DO $$ BEGIN LOCK evalledger.content; PERFORM pg_sleep(3); END $$")
+            eventually(lambda: impatient.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
             assert team.http("POST", "/api/v1/workflows", content=WORKFLOW).status_code == 200
         team.ingest(stream.lines)
         assert b'"succeeded"' in until_closed(following)
@@ -334,7 +344,7 @@ def test_uploads_are_limited_for_a_principal_a_team_and_the_server(small, held, 
         assert pin().digest.encode() in sending.result()
 
 
-def test_large_forms_of_strangers_share_one_callers_uploads(small, held):
+def test_anonymous_callers_share_one_callers_quota_of_uploads(small, held):
     form = {"Content_Type": "application/x-www-form-urlencoded", "Expect": "100-continue"}
     large, first = head("POST", "/console/sign-in", Content_Length=MIB, **form), held(connect(small.url))
     first.sendall(large)

@@ -1,1 +1,1 @@
-"""The web console: pages that the server renders from what the public API's own routes answer."""
+"""The web console: HTML pages that the server renders from the results of the public API's operations."""

@@ -1,13 +1,13 @@
-"""The console's own app."""
+"""Assembles the console's app from its pages, its assets and its sign-in routes."""
 
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import RedirectResponse
 
-from evalledger_api.console import signing
-from evalledger_api.console.guard import Visit, console_router
+from evalledger_api.console import sign_in
+from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.pages import (
     cases,
-    comparing,
+    comparison,
     cost,
     editor,
     evaluators,
@@ -17,18 +17,18 @@ from evalledger_api.console.pages import (
     proposals,
     review,
     runs,
-    starting,
+    start_forms,
     traces,
 )
 from evalledger_api.console.rendering import assets
 from evalledger_api.web.app import build
 from evalledger_kernel.errors import BadInputError
 
-_PAGES = (runs, cases, passes, traces, comparing, cost, evaluators, editor, starting, review, proposals, hosts, log)
+_PAGES = (runs, cases, passes, traces, comparison, cost, evaluators, editor, start_forms, review, proposals, hosts, log)
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 unguarded = APIRouter(include_in_schema=False)
-elsewhere = console_router()
+fallback = console_router()
 
 
 @unguarded.get("/")
@@ -40,17 +40,17 @@ async def console_home() -> Response:
 
 @unguarded.get("/console/assets/{name}")
 async def console_asset(name: str) -> Response:
-    """Pages name each with its digest, so it can be kept for good."""
+    """Serves a style sheet, script or image. Pages put its digest in the URL, so it can be cached for ever."""
     if name not in assets():
         raise BadInputError("not_found", "there is no such asset")
-    kept = {"Cache-Control": "max-age=31536000, immutable"}
-    return Response(assets()[name], headers=kept, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+    headers = {"Cache-Control": "max-age=31536000, immutable"}
+    return Response(assets()[name], headers=headers, media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
 
 
-@elsewhere.api_route("/{rest:path}", methods=["GET", "POST"])
-def unknown_page(viewer: Visit) -> Response:
+@fallback.api_route("/{rest:path}", methods=["GET", "POST"])
+def unknown_page(viewer: CurrentViewer) -> Response:
     raise BadInputError("not_found", "there is no such page")
 
 
 def console_app() -> FastAPI:
-    return build([unguarded, signing.router, *(page.router for page in _PAGES), elsewhere])
+    return build([unguarded, sign_in.router, *(page.router for page in _PAGES), fallback])

@@ -1,7 +1,6 @@
-"""An evaluator while it is edited: every field as it was typed, and the document that they come to."""
+"""Converts between the evaluator editor's form fields and an evaluator's document."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from itertools import count, takewhile
 from typing import Any, NamedTuple
@@ -9,18 +8,20 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from evalledger_api.console.forms import Fields, fault_in
+from evalledger_api.console.forms import FormFields
 from evalledger_kernel.canonical import parse_finite
 from evalledger_schemas.evaluators import MAX_RESPONSE_BYTES, Evaluator, Operand, ScoreDefinition
 
-# The field that each place of the document is typed in, by the longest start of its path.
+# The form field for each path in the evaluator's document. The longest matching prefix wins.
 _FIELD_AT: dict[tuple[str, ...], str] = {
     ("id",): "id",
     ("score",): "score",
-    **{("score", key): f"score_{name}" for key, name in (
-        ("name", "name"), ("min", "min"), ("max", "max"), ("categories", "categories"),
-        ("passAt", "pass_at"), ("passAtMost", "pass_at_most"),
-    )},
+    ("score", "name"): "score_name",
+    ("score", "min"): "score_min",
+    ("score", "max"): "score_max",
+    ("score", "categories"): "score_categories",
+    ("score", "passAt"): "score_pass_at",
+    ("score", "passAtMost"): "score_pass_at_most",
     ("toolValidator",): "tool",
     ("toolValidator", "timeoutMs"): "timeout",
     ("toolValidator", "maxResponseBytes"): "max_bytes",
@@ -31,7 +32,7 @@ _FIELD_AT: dict[tuple[str, ...], str] = {
     ("judge", "template"): "template",
     ("judge", "maxOutputTokens"): "max_tokens",
     ("judge", "timeoutMs"): "judge_timeout",
-}  # fmt: skip
+}
 _POINTER = "a pointer starts with `/`, as in `/output`, and writes `~` as `~0`"
 _HINTS = {
     "id": "use up to 64 lower-case letters, digits, `-`, `_` and `.`, starting with a letter or a digit",
@@ -39,16 +40,25 @@ _HINTS = {
     "model": "choose a model",
     "parse_json": _POINTER,
 }
+# Plainer messages for some of pydantic's error types.
+_MESSAGES = {
+    "missing": "this is required",
+    "string_too_short": "this is required",
+    "int_parsing": "write a whole number",
+}
 
 
-class Mapped(NamedTuple):
-    """`mode` is `pointer`, `value`, `whole` (the empty pointer, which cannot be typed here) or `nothing`."""
+class OperandField(NamedTuple):
+    """An operand as the form holds it: a mode, and the text that was typed.
+
+    `mode` is `pointer`, `value`, `whole` (the empty pointer, which cannot be typed) or `nothing`.
+    """
 
     mode: str = "pointer"
     text: str = ""
 
     @classmethod
-    def of(cls, operand: Operand) -> "Mapped":
+    def of(cls, operand: Operand) -> "OperandField":
         if operand.from_pointer is None:
             return cls("value", json.dumps(operand.value, ensure_ascii=False))
         return cls("pointer" if operand.from_pointer else "whole", operand.from_pointer)
@@ -59,36 +69,44 @@ class Mapped(NamedTuple):
 
 
 @dataclass
-class Outcome:
-    """`evaluator` is None while there are `faults`, which go by field."""
+class DraftResult:
+    """The result of validating a draft. `errors` has a message by field; while it has any, `evaluator` is None."""
 
     document: dict[str, Any]
-    faults: dict[str, str]
+    errors: dict[str, str]
     evaluator: Evaluator | None
 
 
 def choice_of(score: ScoreDefinition) -> str:
+    """Returns the value that stands for a score definition in the editor's menu."""
     return score.model_dump_json(exclude_defaults=True)
 
 
 def step_of(name: str) -> int:
+    """Returns the number of the editor's step that has this field."""
     return 1 if name == "id" or name.startswith("score") else 2
 
 
-def _without_returns(text: str) -> str:
+def _unix_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read(text: str, otherwise: Any) -> Any:
-    """A hidden field holds JSON, which a browser sends back unchanged."""
-    with suppress(ValueError, RecursionError):
-        return found if type(found := parse_finite(text)) is type(otherwise) else otherwise
-    return otherwise
+def _hidden_json(text: str, default: Any) -> Any:
+    """Parses the JSON in a hidden field. Returns `default` unless it is valid, and of the same type as `default`."""
+    try:
+        value = parse_finite(text)
+    except (ValueError, RecursionError):
+        return default
+    return value if type(value) is type(default) else default
 
 
 @dataclass
-class Draft:
-    """`editing` is the version that it began as. `score_choice` is a definition as JSON, or empty for a new one."""
+class EvaluatorDraft:
+    """An evaluator that is being edited, with each field as it was typed.
+
+    `editing` is the version that it started from, or empty for a new evaluator. `score_choice` is an existing score
+    definition as JSON, or empty to define a new one.
+    """
 
     editing: str = ""
     id: str = ""
@@ -116,42 +134,56 @@ class Draft:
     saved_template: str = ""
     max_tokens: str = "1024"
     judge_timeout: str = "60000"
-    arguments: dict[str, Mapped] = field(default_factory=dict)
+    arguments: dict[str, OperandField] = field(default_factory=dict)
 
     @classmethod
-    def typed(cls, form: Fields) -> "Draft":
-        places = takewhile(lambda place: f"argument_{place}" in form, count())
+    def from_form(cls, form: FormFields) -> "EvaluatorDraft":
+        indices = takewhile(lambda index: f"argument_{index}" in form, count())
         arguments = {
-            _read(form[f"argument_{place}"], ""): Mapped(form[f"mode_{place}"], form[f"mapped_{place}"])
-            for place in places
+            _hidden_json(form[f"argument_{index}"], ""): OperandField(form[f"mode_{index}"], form[f"mapped_{index}"])
+            for index in indices
         }
         return cls(**{one.name: form[one.name] for one in fields(cls) if one.name != "arguments"}, arguments=arguments)
 
     @classmethod
-    def of(cls, evaluator: Evaluator, version: int) -> "Draft":
+    def of(cls, evaluator: Evaluator, version: int) -> "EvaluatorDraft":
+        """Fills in the fields from a saved version of an evaluator."""
         score = evaluator.score
-        draft = cls(str(version), evaluator.id, "toolValidator", choice_of(score), score.name, score.type)
+        draft = cls(editing=str(version), id=evaluator.id, score_choice=choice_of(score))
+        draft.score_name = score.name
+        draft.score_type = score.type
         draft.score_min, draft.score_max = score.bounds
-        draft.score_categories = "\n".join(f"{one.label} = {one.value}" for one in score.categories)
-        draft.score_pass_at, draft.score_pass_at_most = score.pass_at or "", score.pass_at_most or ""
+        draft.score_categories = "\n".join(f"{category.label} = {category.value}" for category in score.categories)
+        draft.score_pass_at = score.pass_at or ""
+        draft.score_pass_at_most = score.pass_at_most or ""
         if validator := evaluator.tool_validator:
-            draft.tool, draft.schema_hash = validator.tool_resource_id, validator.schema_hash
-            draft.timeout, draft.max_bytes = str(validator.timeout_ms), str(validator.max_response_bytes)
-            draft.arguments = {name: Mapped.of(operand) for name, operand in validator.arguments.items()}
+            draft.tool = validator.tool_resource_id
+            draft.schema_hash = validator.schema_hash
+            draft.timeout = str(validator.timeout_ms)
+            draft.max_bytes = str(validator.max_response_bytes)
+            draft.arguments = {name: OperandField.of(operand) for name, operand in validator.arguments.items()}
         if assertion := evaluator.assertion:
-            draft.kind, draft.pointer, draft.operator = "assertion", assertion.pointer, assertion.operator
-            draft.negate = "on" * assertion.negate
+            draft.kind = "assertion"
+            draft.pointer = assertion.pointer
+            draft.operator = assertion.operator
+            draft.negate = "on" if assertion.negate else ""
             draft.parse_json = "\n".join(assertion.parse_json)
-            draft.expected_mode, draft.expected = Mapped.of(assertion.expected) if assertion.expected else Mapped()
+            draft.expected_mode, draft.expected = (
+                OperandField.of(assertion.expected) if assertion.expected else OperandField()
+            )
         if judge := evaluator.judge:
-            draft.kind, draft.model, draft.template = "judge", judge.model, judge.template
+            draft.kind = "judge"
+            draft.model = judge.model
+            draft.template = judge.template
             draft.saved_template = json.dumps(judge.template) if "\r" in judge.template else ""
-            draft.max_tokens, draft.judge_timeout = str(judge.max_output_tokens), str(judge.timeout_ms)
+            draft.max_tokens = str(judge.max_output_tokens)
+            draft.judge_timeout = str(judge.timeout_ms)
         return draft
 
-    def _score(self, faults: dict[str, str]) -> dict[str, Any]:
+    def _score(self, errors: dict[str, str]) -> dict[str, Any]:
+        """Builds the document's score definition, and adds what is wrong with it to `errors`."""
         if self.score_choice:
-            return dict(_read(self.score_choice, {}))
+            return dict(_hidden_json(self.score_choice, {}))
         score: dict[str, Any] = {"name": self.score_name.strip(), "type": self.score_type}
         if self.score_type == "numeric":
             score |= {"min": self.score_min, "max": self.score_max}
@@ -159,52 +191,60 @@ class Draft:
             pairs = [line.rpartition("=") for line in self.score_categories.splitlines() if line.strip()]
             score["categories"] = [{"label": label.strip(), "value": value.strip()} for label, _, value in pairs]
             if not (pairs and all(sign for _, sign, _ in pairs)):
-                faults["score_categories"] = "write one on each line, as `label = number`"
+                errors["score_categories"] = "write one on each line, as `label = number`"
         bounds = {"passAt": self.score_pass_at, "passAtMost": self.score_pass_at_most}
         return score | {key: text for key, text in bounds.items() if text.strip()}
 
-    def _criteria(self, faults: dict[str, str]) -> dict[str, Any]:
-        def operand(name: str, mapped: Mapped) -> dict[str, Any]:
+    def _criteria(self, errors: dict[str, str]) -> dict[str, Any]:
+        """Builds the document's assertion, judge or tool validator, and adds what is wrong with it to `errors`."""
+
+        def operand(name: str, mapped: OperandField) -> dict[str, Any]:
             if mapped.mode != "value":
-                return {"fromPointer": mapped.text.lstrip() * (mapped.mode == "pointer")}
+                return {"fromPointer": mapped.text.lstrip() if mapped.mode == "pointer" else ""}
             try:
                 return {"value": parse_finite(mapped.text)}
             except (ValueError, RecursionError):
-                faults[name] = 'write JSON, such as `"en"` with its quotes, `3`, `true` or `["a"]`'
+                errors[name] = 'write JSON, such as `"en"` with its quotes, `3`, `true` or `["a"]`'
                 return {"value": None}
 
         if self.kind == "assertion":
             criteria = {"pointer": self.pointer.lstrip(), "operator": self.operator, "negate": bool(self.negate)}
             criteria["parseJson"] = [
-                line.lstrip() for line in _without_returns(self.parse_json).split("\n") if line.strip()
+                line.lstrip() for line in _unix_newlines(self.parse_json).split("\n") if line.strip()
             ]
-            expected = Mapped(self.expected_mode, self.expected)
-            is_compared = self.operator != "exists" and expected.is_set
-            return {"assertion": criteria | ({"expected": operand("expected", expected)} if is_compared else {})}
+            expected = OperandField(self.expected_mode, self.expected)
+            if self.operator != "exists" and expected.is_set:
+                criteria["expected"] = operand("expected", expected)
+            return {"assertion": criteria}
         if self.kind == "judge":
-            # A browser rewrites line ends, which is no edit.
-            saved = _read(self.saved_template, "")
-            template = saved if _without_returns(saved) == self.template else self.template
+            # A browser rewrites line endings, and that must not count as an edit.
+            saved = _hidden_json(self.saved_template, "")
+            template = saved if _unix_newlines(saved) == self.template else self.template
             limits = {"maxOutputTokens": self.max_tokens, "timeoutMs": self.judge_timeout}
             return {"judge": {"model": self.model, "template": template, **limits}}
         arguments = {name: operand(f"argument:{name}", one) for name, one in self.arguments.items() if one.is_set}
         pinned = {"toolResourceId": self.tool, "schemaHash": self.schema_hash, "arguments": arguments}
         return {"toolValidator": pinned | {"timeoutMs": self.timeout, "maxResponseBytes": self.max_bytes}}
 
-    def outcome(self) -> Outcome:
-        faults: dict[str, str] = {}
-        document = {"id": self.id.strip(), "score": self._score(faults), **self._criteria(faults)}
+    def validate(self) -> DraftResult:
+        """Builds the evaluator's document from the fields, and checks it."""
+        errors: dict[str, str] = {}
+        document = {"id": self.id.strip(), "score": self._score(errors), **self._criteria(errors)}
         try:
             evaluator = Evaluator.model_validate(document, by_name=False)
         except ValidationError as error:
-            return Outcome(document, dict(map(_fault, reversed(error.errors()))) | faults, None)
-        return Outcome(evaluator.model_dump(exclude_defaults=True), faults, None if faults else evaluator)
+            first_of_each_field = dict(map(_field_error, reversed(error.errors())))
+            return DraftResult(document, first_of_each_field | errors, None)
+        return DraftResult(evaluator.model_dump(exclude_defaults=True), errors, None if errors else evaluator)
 
 
-def _fault(detail: ErrorDetails) -> tuple[str, str]:
-    place = tuple(map(str, detail["loc"]))
-    is_argument = place[1:2] == ("arguments",) and len(place) > 2
-    name = f"argument:{place[2]}" if is_argument else _FIELD_AT.get(place[:2]) or _FIELD_AT.get(place[:1], "id")
+def _field_error(detail: ErrorDetails) -> tuple[str, str]:
+    """Returns the form field that one of pydantic's errors is about, and the message to show beside it."""
+    path = tuple(map(str, detail["loc"]))
+    is_argument = path[1:2] == ("arguments",) and len(path) > 2
+    name = f"argument:{path[2]}" if is_argument else _FIELD_AT.get(path[:2]) or _FIELD_AT.get(path[:1], "id")
     if detail["type"] == "string_pattern_mismatch":
-        return name, _POINTER if place[-1] in ("pointer", "fromPointer") else _HINTS.get(name, fault_in(detail))
-    return name, fault_in(detail)
+        is_pointer = path[-1] in ("pointer", "fromPointer")
+        return name, _POINTER if is_pointer else _HINTS.get(name, "this is not in the expected form")
+    message = detail["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    return name, _MESSAGES.get(detail["type"], message)

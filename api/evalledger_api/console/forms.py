@@ -1,58 +1,47 @@
-"""What people type into a form, and what is wrong with it."""
+"""Reads the fields and files that a form submits."""
 
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import NamedTuple, TypeVar
 
 from evalledger_kernel.errors import BadInputError
-from evalledger_schemas.base import Document
+from evalledger_schemas.evaluators import Evaluator
+from evalledger_schemas.policy import Policy
 
 MAX_FORM_BYTES = 1 << 20
 MAX_FIELDS = 5_000
 
-D = TypeVar("D", bound=Document)
-Read = TypeVar("Read")
-
-_WORDS = {
-    "missing": "this is required",
-    "string_too_short": "this is required",
-    "int_parsing": "write a whole number",
-    "string_pattern_mismatch": "this is not in the expected form",
-}
+Result = TypeVar("Result")
 
 
-class Fields(dict[str, str]):
-    """A browser leaves out what was not ticked or chosen."""
+class Readers(NamedTuple):
+    """The command line's functions for reading files, so that a file means the same in the console."""
+
+    evaluators: Callable[[Path], list[Evaluator]]
+    policy: Callable[[Path], Policy]
+    public_key: Callable[[Path], str]
+
+
+class FormFields(dict[str, str]):
+    """A form's text fields. A missing one reads as "", since a browser leaves out what was not ticked or chosen."""
 
     def __missing__(self, name: str) -> str:
         return ""
 
     def whole_number(self, name: str, label: str) -> int:
-        if not ((text := self[name].strip()).isascii() and text.isdigit() and len(text) < 16):
+        """Returns a field as an integer. If it is not one, the error calls the field `label`."""
+        text = self[name].strip()
+        if not (text.isascii() and text.isdigit() and len(text) < 16):
             raise BadInputError("invalid_request", f"{label}: write a whole number")
         return int(text)
 
 
-def fault_in(detail: ErrorDetails) -> str:
-    return _WORDS.get(detail["type"], detail["msg"].removeprefix("Value error, ").replace("Input should", "it must"))
-
-
-def checked(model: type[D], **fields: Any) -> D:
-    try:
-        return model(**fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = "".join(f"{step}: " for step in first["loc"][-1:])
-        raise BadInputError("invalid_request", where + fault_in(first)) from None
-
-
-def read_as_file(reader: Callable[[Path], Read], name: str, data: bytes) -> Read:
+def read_as_file(reader: Callable[[Path], Result], name: str, data: bytes) -> Result:
+    """Parses submitted bytes with a reader that takes a path. Errors call the file `name`."""
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "typed.json" if name.lower().endswith(".json") else "typed.yaml")).write_bytes(data)
+        path = Path(folder, "typed.json" if name.lower().endswith(".json") else "typed.yaml")
+        path.write_bytes(data)
         try:
             return reader(path)
         except BadInputError as error:

@@ -1,4 +1,4 @@
-"""The guard in front of a page: who is asking, how much they may send, and whether one of our own pages sent it."""
+"""Guards each page of the console: checks the sign-in, the size of the body, and the form's CSRF token."""
 
 import secrets
 from collections.abc import Callable, Coroutine
@@ -11,19 +11,19 @@ from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
-from evalledger_api.console.forms import MAX_FIELDS, MAX_FORM_BYTES, Fields
+from evalledger_api.console.forms import MAX_FIELDS, MAX_FORM_BYTES, FormFields
 from evalledger_api.console.viewer import Viewer, cookie_name
 from evalledger_api.operations.session import Session
 from evalledger_api.web.guard import BODY_LIMIT
-from evalledger_api.web.limits import limited
-from evalledger_api.web.problems import EXPECTED, as_told, problem
+from evalledger_api.web.limits import upload_limit_of, with_body_limit
+from evalledger_api.web.problems import EXPECTED_ERRORS, as_told, problem
 from evalledger_api.web.service import service_of
-from evalledger_api.web.tokenless import tokenless_of
-from evalledger_api.web.uploads import uploads_of
+from evalledger_api.web.tokenless import anonymous_limit_of
 from evalledger_ingestion.control import sign_ins
 from evalledger_kernel.errors import NotAuthorisedError
 
-# For `openapi_extra`: a page that needs no sign-in, and the route whose permissions a large body takes.
+# Keys of a route's `openapi_extra`. The first marks a page that needs no sign-in. The second names the operation
+# whose permissions are checked before a large body is read.
 OPEN = "x-open"
 UPLOADS_TO = "x-uploads-to"
 
@@ -36,73 +36,90 @@ _HEADERS = {
 }
 
 
-def _admit(viewer: Viewer) -> None:
-    service, state = service_of(viewer.request), viewer.request.state
-    if holder := sign_ins.find(service.ledger.database, "cookie", viewer.cookie, service.ledger.clock()):
-        try:
-            session = Session.of_sign_in(service.ledger, holder)
-        except NotAuthorisedError:  # Its token has ended, so it signs in again.
-            return
-        state.team, state.caller = holder.team, session.caller.plane.by
-        service.client_rate.spend(state.team, state.caller)
-        viewer.sign_in(session)
+def _authenticate(viewer: Viewer) -> None:
+    """Signs the viewer in, if its cookie belongs to a current sign-in."""
+    service = service_of(viewer.request)
+    holder = sign_ins.find(service.ledger.database, "cookie", viewer.cookie, service.ledger.clock())
+    if not holder:
+        return
+    try:
+        session = Session.of_sign_in(service.ledger, holder)
+    except NotAuthorisedError:  # The token behind it has expired or been revoked, so the viewer must sign in again.
+        return
+    state = viewer.request.state
+    state.team = holder.team
+    state.caller = session.caller.plane.by
+    service.client_rate.spend(state.team, state.caller)
+    viewer.sign_in(session)
 
 
 async def _read_form(viewer: Viewer, request: Request) -> None:
+    """Reads the submitted form into the viewer. Raises unless one of the console's own pages sent it."""
     form = await request.form(max_files=1, max_fields=MAX_FIELDS, max_part_size=MAX_FORM_BYTES)
-    viewer.form = Fields({name: value.replace("\r\n", "\n") for name, value in form.items() if isinstance(value, str)})
+    viewer.form = FormFields(
+        {name: value.replace("\r\n", "\n") for name, value in form.items() if isinstance(value, str)}
+    )
     viewer.upload = next((value for value in form.values() if not isinstance(value, str)), None)
-    is_ours = compare_digest(viewer.form["csrf"].encode(errors="replace"), viewer.csrf.encode())
-    if not is_ours or request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+    has_valid_csrf = compare_digest(viewer.form["csrf"].encode(errors="replace"), viewer.csrf.encode())
+    if not has_valid_csrf or request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
         raise NotAuthorisedError("stale_form", "this form is from another site or an earlier sign-in; load it again")
 
 
-def _to_sign_in(request: Request) -> Response:
+def _redirect_to_sign_in(request: Request) -> Response:
+    if request.method != "GET":
+        return RedirectResponse("/console/sign-in", 303)
     back = f"{request.url.path}?{request.url.query}".rstrip("?")
-    return RedirectResponse("/console/sign-in" + f"?{urlencode({'next': back})}" * (request.method == "GET"), 303)
+    return RedirectResponse(f"/console/sign-in?{urlencode({'next': back})}", 303)
 
 
 class ConsoleRoute(APIRoute):
+    """A route that guards its page, shows errors as HTML, and adds the security headers."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, extra = super().get_route_handler(), self.openapi_extra or {}
+        handle = super().get_route_handler()
+        extra = self.openapi_extra or {}
 
         async def answer(viewer: Viewer, request: Request) -> Response:
-            tokenless = tokenless_of(request)
-            async with tokenless.turn(request, "sign-in" if OPEN in extra else "page", viewer.cookie):
-                await run_in_threadpool(_admit, viewer)
+            anonymous_limit = anonymous_limit_of(request)
+            async with anonymous_limit.checking_credential(
+                request, "sign-in" if OPEN in extra else "page", viewer.cookie
+            ):
+                await run_in_threadpool(_authenticate, viewer)
             if not (viewer.me or OPEN in extra):
-                return _to_sign_in(request)
+                return _redirect_to_sign_in(request)
             if viewer.me:
                 request.state.connection.require_share()
             if UPLOADS_TO in extra:
                 viewer.require(extra[UPLOADS_TO])
             limit = extra.get(BODY_LIMIT, MAX_FORM_BYTES)
-            request = limited(request, limit)
+            request = with_body_limit(request, limit)
             try:
-                with uploads_of(request).place_for(request, limit):
+                with upload_limit_of(request).place_for(request, limit):
                     if request.method == "POST":
                         await _read_form(viewer, request)
                     if viewer.me:
                         return await handle(request)
-                    async with tokenless.queue(request, "sign-in"):
+                    async with anonymous_limit.queue(request, "sign-in"):
                         return await handle(request)
             finally:
                 await request.close()
 
         async def guarded(request: Request) -> Response:
-            came_with = request.cookies.get(name := cookie_name(request))
-            viewer = request.state.viewer = Viewer(request, came_with or secrets.token_urlsafe(32))
+            name = cookie_name(request)
+            sent_cookie = request.cookies.get(name)
+            viewer = request.state.viewer = Viewer(request, sent_cookie or secrets.token_urlsafe(32))
             response = None
             try:
                 response = await answer(viewer, request)
-            except EXPECTED as error:
+            except EXPECTED_ERRORS as error:
                 viewer.problem = as_told(request, error)
-            # Past the limit, a stranger gets only the sign-in page and a sign-in that succeeds.
-            if (viewer.problem or OPEN not in extra) and (refusal := tokenless_of(request).refusal(request)):
+            # Past the rate limit, an anonymous visitor gets only the sign-in page and a sign-in that succeeds.
+            refusal = anonymous_limit_of(request).refusal(request)
+            if refusal and (viewer.problem or OPEN not in extra):
                 response = problem(as_told(request, refusal))
             if response is None:
                 response = await run_in_threadpool(viewer.render, "error")
-            if viewer.cookie != came_with and OPEN in extra:
+            if viewer.cookie != sent_cookie and OPEN in extra:
                 response.set_cookie(name, viewer.cookie, path="/console", httponly=True, secure=viewer.is_secure)
             response.headers.update(_HEADERS)
             return response
@@ -111,6 +128,7 @@ class ConsoleRoute(APIRoute):
 
 
 def console_router() -> APIRouter:
+    """Returns a router whose pages are guarded, and are under `/console`."""
     return APIRouter(prefix="/console", route_class=ConsoleRoute, include_in_schema=False)
 
 
@@ -119,4 +137,5 @@ async def _viewer(request: Request) -> Viewer:
     return viewer
 
 
-Visit = Annotated[Viewer, Depends(_viewer)]
+# The type of a page's `viewer` parameter, which FastAPI fills in.
+CurrentViewer = Annotated[Viewer, Depends(_viewer)]

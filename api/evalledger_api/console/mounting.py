@@ -1,36 +1,30 @@
-"""Adds the console to the public app. It is loaded at its first visit, so a server that has none starts sooner."""
+"""Mounts the console on the public app. It is imported at its first visit, so that the server starts sooner."""
 
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
 
 from fastapi import FastAPI
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from evalledger_schemas.evaluators import Evaluator
-from evalledger_schemas.policy import Policy
+from evalledger_api.console import forms
+from evalledger_api.console.forms import Readers as Readers  # MOVED
 
 
-class Readers(NamedTuple):
-    """The command line's own, so that a file means the same in both places."""
+class _LazyConsole:
+    """An ASGI app that builds the console on its first request. The console shares the public app's state."""
 
-    evaluators: Callable[[Path], list[Evaluator]]
-    policy: Callable[[Path], Policy]
-    public_key: Callable[[Path], str]
-
-
-class _Console:
-    def __init__(self, public: FastAPI, readers: Callable[[], Readers]) -> None:
-        self._public, self._readers = public, readers
+    def __init__(self, public: FastAPI, load_readers: Callable[[], forms.Readers]) -> None:
+        self._public = public
+        self._load_readers = load_readers
 
     @cached_property
     def _app(self) -> FastAPI:
         from evalledger_api.console.app import console_app
 
-        (app := console_app()).state = self._public.state
-        app.state.readers = self._readers()
+        app = console_app()
+        app.state = self._public.state
+        app.state.readers = self._load_readers()
         return app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,7 +32,8 @@ class _Console:
         await self._app(scope, receive, send)
 
 
-def with_console(app: FastAPI, readers: Callable[[], Readers]) -> FastAPI:
-    console = _Console(app, readers)
+def with_console(app: FastAPI, load_readers: Callable[[], forms.Readers]) -> FastAPI:
+    """Adds the console's paths to `app`, and returns it."""
+    console = _LazyConsole(app, load_readers)
     app.router.routes += [Route(path, console) for path in ("/", "/console", "/console/{rest:path}")]
     return app

@@ -1,8 +1,7 @@
-"""One request to the console. Pages call the API's operations through it, with the signed-in caller's permissions."""
+"""The object through which a page reads its request, calls the API with the caller's permissions, and responds."""
 
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 from urllib.parse import urlencode
@@ -11,8 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import UploadFile
 
-from evalledger_api.console.forms import Fields
-from evalledger_api.console.mounting import Readers
+from evalledger_api.console.forms import FormFields, Readers
 from evalledger_api.console.rendering import render
 from evalledger_api.operations.session import Session
 from evalledger_api.web.problems import as_told, status_of
@@ -24,24 +22,30 @@ from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 from evalledger_schemas.operations.declaration import operation_of
 from evalledger_schemas.operations.public import Api, public_operations
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
-_SENT_BEFORE = "this form was already sent with other choices, and those stand; send it again to add these"
+_SENT_BEFORE = (
+    "this form was already sent with other choices, which were carried out; send it again to submit these as well"
+)
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers send a cookie to every port of a host, so each ledger has a name of its own."""
+    """Returns the name of this ledger's cookie. Each has its own, as browsers send a cookie to every port of a host."""
     return f"evalledger_{service_of(request).ledger.derive('cookie')[:8]}"
 
 
 class Viewer:
-    """`me` is None before signing in. `problem` is what the page is to explain."""
+    """One request to the console, and the person who made it.
+
+    `me` is None until they have signed in. `problem` is an error for the page to show.
+    """
 
     def __init__(self, request: Request, cookie: str) -> None:
-        self.request, self.cookie = request, cookie
+        self.request = request
+        self.cookie = cookie
         self.me: Identity | None = None
-        self.form = Fields()
+        self.form = FormFields()
         self.upload: UploadFile | None = None
         self.problem: LedgerError | None = None
         self.readers: Readers = request.app.state.readers
@@ -56,6 +60,7 @@ class Viewer:
 
     @property
     def csrf(self) -> str:
+        """The token that proves that a form came from a page which was served to this cookie."""
         return service_of(self.request).ledger.derive("csrf", self.cookie)
 
     @property
@@ -67,8 +72,8 @@ class Viewer:
         return service_of(self.request).ledger.clock()[:10]
 
     @cached_property
-    def key(self) -> str:
-        """An idempotency key that stays with a form, so that sending it twice does nothing twice."""
+    def idempotency_key(self) -> str:
+        """The key that stays with a form, so that sending the form twice acts only once."""
         return self.form["key"][:64] or secrets.token_hex(16)
 
     def require(self, operation: Callable[..., object] | str) -> None:
@@ -76,14 +81,16 @@ class Viewer:
         self._session.require(public_operations()[operation] if isinstance(operation, str) else operation_of(operation))
 
     def may(self, operation: Callable[..., object] | str) -> bool:
-        with suppress(NotAuthorisedError):
+        """Returns whether the viewer may use an operation."""
+        try:
             self.require(operation)
-            return True
-        return False
+        except NotAuthorisedError:
+            return False
+        return True
 
     def attempt(
-        self, call: Callable[Arguments, Answer], /, *positional: Arguments.args, **named: Arguments.kwargs
-    ) -> Answer | LedgerError:
+        self, call: Callable[Arguments, Result], /, *positional: Arguments.args, **named: Arguments.kwargs
+    ) -> Result | LedgerError:
         """Returns the result or the error, for a part of a page that says why it cannot be shown."""
         try:
             return call(*positional, **named)
@@ -91,39 +98,48 @@ class Viewer:
             return as_told(self.request, error)
 
     def maybe(
-        self, call: Callable[Arguments, Answer], /, *positional: Arguments.args, **named: Arguments.kwargs
-    ) -> Answer | None:
+        self, call: Callable[Arguments, Result], /, *positional: Arguments.args, **named: Arguments.kwargs
+    ) -> Result | None:
         """Returns the result, or None after an error, for a part that a page can do without."""
         result = self.attempt(call, *positional, **named)
         return None if isinstance(result, LedgerError) else result
 
-    def all_items(self, list_page: Callable[..., Page[Answer]], *arguments: Any) -> list[Answer]:
+    def all_items(self, list_page: Callable[..., Page[Result]], *arguments: Any) -> list[Result]:
+        """Returns the items of every page of a listing."""
         return list(every(list_page, *arguments, limit=MAX_PAGE_ITEMS))
 
     @cached_property
     def _names(self) -> dict[str, str | None]:
-        listed = self.all_items(self.api.team.principals) if self.may(self.api.team.principals) else []
-        return {one.id: one.name for one in [*listed, self.me.principal if self.me else None] if one}
+        principals = self.all_items(self.api.team.principals) if self.may(self.api.team.principals) else []
+        return {
+            principal.id: principal.name
+            for principal in [*principals, self.me.principal if self.me else None]
+            if principal
+        }
 
     def name_of(self, principal: str | None) -> str:
-        """Only an administrator is told the names of others."""
-        return (self._names.get(principal) or f"principal {principal[:8]}") if principal else "the operator"
+        """Returns what to call a principal. Only an administrator is told the names of others."""
+        if not principal:
+            return "the operator"
+        return self._names.get(principal) or f"principal {principal[:8]}"
 
-    def here(self, **changes: object) -> str:
+    def url_with(self, **changes: object) -> str:
+        """Returns a link to this page with some query parameters changed. An empty value removes one."""
         query = {name: value for name, value in {**self.request.query_params, "done": None, **changes}.items() if value}
         return f"?{urlencode(query)}"
 
     def render(self, template: str, **values: Any) -> Response:
+        """Renders a template as the response, with the HTTP status of `problem` if there is one."""
         page = render(template, viewer=self, form=self.form, **values)
         return HTMLResponse(page, status_of(self.problem) if self.problem else 200)
 
-    def submit(self, act: Callable[[], str], again: Callable[[], Response]) -> Response:
-        """`act` gives the page to go on to. If it is refused, `again` draws the form as it was typed."""
+    def submit(self, act: Callable[[], str], show_form: Callable[[], Response]) -> Response:
+        """Calls `act` and redirects to the path that it returns. If it raises, shows the form again with the error."""
         try:
             return RedirectResponse(f"/console{act()}", 303)
         except LedgerError as error:
             self.problem = as_told(self.request, error)
         if self.problem.code == "idempotency_mismatch":  # Someone went back to a form that was sent, and changed it.
-            self.key = secrets.token_hex(16)
+            self.idempotency_key = secrets.token_hex(16)
             self.problem = BadInputError(self.problem.code, _SENT_BEFORE)
-        return again()
+        return show_form()

@@ -1,1 +1,1 @@
-"""What the two listeners share: problems, limits, the guard in front of each route, logs and metrics."""
+"""The HTTP layer that the public and internal listeners share: errors, limits, authentication, logs and metrics."""

@@ -1,4 +1,4 @@
-"""An app with what every listener has: problems, health and metrics."""
+"""Builds a FastAPI app with what every listener has: error handling, health probes and metrics."""
 
 import math
 import warnings
@@ -10,51 +10,56 @@ from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 
 from evalledger_api.web.guard import gives
-from evalledger_api.web.observe import Observed
-from evalledger_api.web.problems import answer, answer_with_problems
+from evalledger_api.web.limits import Uploads
+from evalledger_api.web.monitoring import MonitoringMiddleware
+from evalledger_api.web.problems import add_problem_handlers, answer
 from evalledger_api.web.service import Service, service_of
-from evalledger_api.web.tokenless import OpenRoutes, Tokenless, tokenless_of
-from evalledger_api.web.uploads import Uploads
+from evalledger_api.web.tokenless import OpenRouteMiddleware, Tokenless, anonymous_limit_of
 from evalledger_kernel.errors import UnavailableError
 
-operating = APIRouter(tags=["operating"])
+probes = APIRouter(tags=["operating"])
 
 
-@operating.get("/healthz", **gives("text/plain"))
+@probes.get("/healthz", **gives("text/plain"))
 async def healthz() -> Response:
     """The process is alive."""
     return Response("ok\n", media_type="text/plain")
 
 
-@operating.get("/readyz", **gives("text/plain"))
+@probes.get("/readyz", **gives("text/plain"))
 def readyz(request: Request) -> Response:
     """The database answers, and the process is not draining."""
-    if (service := service_of(request)).draining.is_set():
+    service = service_of(request)
+    if service.draining.is_set():
         raise UnavailableError("draining", "the server is stopping")
     with service.ledger.database.transaction() as sql:
         sql.execute("SELECT 1")
     return Response("ok\n", media_type="text/plain")
 
 
-@operating.get("/metrics", **gives("text/plain"))
+@probes.get("/metrics", **gives("text/plain"))
 def metrics(request: Request) -> Response:
     """For Prometheus."""
-    ledger, measured = service_of(request).ledger, service_of(request).metrics
+    service = service_of(request)
+    ledger = service.ledger
     lag = unsigned = math.nan
     with suppress(UnavailableError):
-        lag, unsigned = sum(ledger.projector.lag().values()), len(ledger.checkpointer.teams_behind())
-    measured.lag.set(lag)
-    measured.unsigned.set(unsigned)
-    return Response(generate_latest(measured.registry), media_type=CONTENT_TYPE_LATEST)
+        lag = sum(ledger.projector.lag().values())
+        unsigned = len(ledger.checkpointer.teams_behind())
+    service.metrics.lag.set(lag)
+    service.metrics.unsigned.set(unsigned)
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
+    """Answers a request that matches no route, and counts it against the limit on anonymous requests."""
     if "caller" not in request.scope["state"]:
-        tokenless_of(request).count(request, "no route")
-    return await answer(request, tokenless_of(request).refusal(request) or error)
+        anonymous_limit_of(request).count(request, "no route")
+    return await answer(request, anonymous_limit_of(request).refusal(request) or error)
 
 
 def build(routers: list[APIRouter], described: bool = False) -> FastAPI:
+    """Returns an app with these routers and the probes. If it is `described`, it also serves `/openapi.json`."""
     # FastAPI silences this itself while it builds a body's validator, but our documents build theirs on first use.
     warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
     app = FastAPI(
@@ -65,16 +70,18 @@ def build(routers: list[APIRouter], described: bool = False) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (operating, *routers):
+    for router in (probes, *routers):
         app.include_router(router)
-    answer_with_problems(app)
+    add_problem_handlers(app)
     app.add_exception_handler(HTTPException, _no_route)
     return app
 
 
 def bind(app: FastAPI, listener: str, service: Service) -> FastAPI:
+    """Gives an app its service, its limits and its monitoring. `listener` is its name in logs and metrics."""
     app.state.service = service
-    app.state.tokenless, app.state.uploads = Tokenless(service.tokenless_rate), Uploads(service.max_uploads)
-    app.add_middleware(OpenRoutes, app.state.tokenless)
-    app.add_middleware(Observed, listener, service.metrics)
+    app.state.anonymous_limit = Tokenless(service.tokenless_rate)
+    app.state.uploads = Uploads(service.max_uploads)
+    app.add_middleware(OpenRouteMiddleware, app.state.anonymous_limit)
+    app.add_middleware(MonitoringMiddleware, listener, service.metrics)
     return app

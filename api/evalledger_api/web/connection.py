@@ -1,4 +1,4 @@
-"""One connection: uvicorn's HTTP protocol, with the limits on size and time that it lacks.
+"""Extends uvicorn's HTTP protocol with the limits on a request's size and time that it lacks.
 
 Size is checked before the parser sees the bytes. Time is checked by `tick`, so a request sets no timer, and only time
 spent waiting for the peer counts: a request may take the server as long as it likes.
@@ -26,13 +26,20 @@ MAX_FIELDS = 100
 MAX_PIPELINED = 16
 MIN_BYTES_A_SECOND = 1 << 10
 # What is left of a refused request is read for this long, since closing at once could lose the answer.
-LINGER_BYTES, LINGER_SECONDS = 4 << 20, 2
+LINGER_BYTES = 4 << 20
+LINGER_SECONDS = 2
 
 _PROBES = (b"/healthz", b"/readyz")
 
 
 @dataclass(frozen=True)
 class ConnectionLimits:
+    """How many connections a listener keeps, and how long each may keep the server waiting.
+
+    `head_seconds` is for a request's line and headers, `stall_seconds` for a body or a response that makes too little
+    progress, and `idle_seconds` for the time between requests.
+    """
+
     connections: int
     head_seconds: float
     stall_seconds: float
@@ -40,15 +47,18 @@ class ConnectionLimits:
 
 
 def server_busy() -> UnavailableError:
-    return UnavailableError("server_busy", "the server has all the connections that it takes; send the request again")
+    return UnavailableError("server_busy", "the server is at its limit of connections; send the request again")
 
 
 class _StopParsingError(Exception):
-    """Raised in one of the parser's callbacks, once the connection has been dealt with."""
+    """Stops the parser from inside one of its callbacks, once the connection has been dealt with."""
 
 
 class Connection(HttpToolsProtocol):
-    """Each request's `state` has it as `connection`. One that `is_surplus` answers only a health probe."""
+    """One HTTP connection, which enforces the limits on size and time. Routes find it at `request.state.connection`.
+
+    One that `is_surplus` was accepted past the limit on connections, and answers only a health probe.
+    """
 
     def __init__(
         self,
@@ -60,37 +70,43 @@ class Connection(HttpToolsProtocol):
         count_refusal: Callable[[str], None],
     ) -> None:
         super().__init__(config, server_state, {"connection": self})
-        self.socket, self.peer, self.is_surplus = accepted, peer, False
+        self.socket = accepted
+        self.peer = peer
+        self.is_surplus = False
         self.on_lost: Callable[[], None] = lambda: None
         self.is_past_share: Callable[[], bool] = lambda: False
         # Why the request under way will get no answer from its route.
         self.refusal: LedgerError | None = None
-        self._limits, self._count_refusal = limits, count_refusal
-        self._answering: RequestResponseCycle | None = None
-        self._expects_head, self._expects_body, self._is_parsing = True, False, True
-        # The bytes that may yet come that are not a body's own: a head, chunks' sizes and extensions, and trailers.
-        self._room, self._fields = MAX_HEAD_BYTES, 0
-        self._discarded = self._taken = 0
+        self._limits = limits
+        self._count_refusal = count_refusal
+        self._current_cycle: RequestResponseCycle | None = None
+        self._expects_head = True
+        self._expects_body = False
+        self._is_parsing = True
+        # How many more bytes of overhead may come: the request line, headers, chunk sizes and extensions, and trailers.
+        self._overhead_left = MAX_HEAD_BYTES
+        self._fields = 0
+        self._discarded = self._delivered = 0
         self._head_time = self._body_time = self._reading_time = self._idle_time = self._linger_time = 0.0
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether its latest request, if any, has yet to show a credential that is good, or was good last time."""
-        state = self._answering.scope["state"] if self._answering else {}
-        return not ("caller" in state or state.get("is_familiar"))
+        """Whether its latest request, if any, lacks a credential that is valid, or was valid when last checked."""
+        state = self._current_cycle.scope["state"] if self._current_cycle else {}
+        return not ("caller" in state or state.get("has_known_credential"))
 
     @property
     def caller(self) -> tuple[str, str] | None:
         """The team, and the principal or host, of its latest request."""
-        state = self._answering.scope["state"] if self._answering else {}
+        state = self._current_cycle.scope["state"] if self._current_cycle else {}
         return (state["team"], state["caller"]) if "caller" in state else None
 
     def require_share(self) -> None:
-        """Raises if its caller is using more connections than one may. It then closes after the answer."""
+        """Raises if the caller is using more than its share of connections. This one then closes after the response."""
         if self.is_past_share():
             self.cycle.keep_alive = False
-            words = "one caller may use half of the server's connections at once; send the request again"
-            raise UnavailableError("server_busy", words)
+            message = "one caller may use half of the server's connections at once; send the request again"
+            raise UnavailableError("server_busy", message)
 
     @property
     def is_idle(self) -> bool:
@@ -110,8 +126,9 @@ class Connection(HttpToolsProtocol):
                 return
         rest = memoryview(data)
         while rest and self._is_parsing:
-            piece, rest = rest[: self._room], rest[self._room :]
-            self._room -= len(piece)
+            piece = rest[: self._overhead_left]
+            rest = rest[self._overhead_left :]
+            self._overhead_left -= len(piece)
             self._expects_head = not self._expects_body
             try:
                 self.parser.feed_data(piece)
@@ -119,25 +136,28 @@ class Connection(HttpToolsProtocol):
                 self._close_after_answering()
             except httptools.HttpParserError:
                 self._refuse(BadInputError("malformed", "this is not an HTTP/1.1 request"))
-            if not self._room:
+            if not self._overhead_left:
                 part = "chunk sizes, chunk extensions and trailers" if self._expects_body else "line and headers"
                 self._refuse(
-                    BadInputError("headers_too_large", f"a request's {part} may have {MAX_HEAD_BYTES:,} bytes")
+                    BadInputError("headers_too_large", f"a request's {part} may have at most {MAX_HEAD_BYTES:,} bytes")
                 )
 
     def on_message_begin(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:
             self._close_after_answering()
             raise _StopParsingError
-        self._expects_head, self._fields = True, 0
+        self._expects_head = True
+        self._fields = 0
         super().on_message_begin()
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._fields += 1
         if self._fields > MAX_FIELDS:
-            self._refuse(BadInputError("headers_too_large", f"a request may have {MAX_FIELDS} headers and trailers"))
+            self._refuse(
+                BadInputError("headers_too_large", f"a request may have at most {MAX_FIELDS} headers and trailers")
+            )
             raise _StopParsingError
-        if not self._expects_body:  # A trailer must not pass for a header.
+        if not self._expects_body:  # A trailer must not be taken for a header.
             super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
@@ -145,23 +165,27 @@ class Connection(HttpToolsProtocol):
             self._refuse(server_busy())
             raise _StopParsingError
         super().on_headers_complete()
-        self._expects_head, self._expects_body, self._room = False, True, MAX_HEAD_BYTES
+        self._expects_head = False
+        self._expects_body = True
+        self._overhead_left = MAX_HEAD_BYTES
         self._head_time = self._body_time = self._linger_time = 0
         if self.is_surplus:
             self.cycle.keep_alive = False
 
     def on_body(self, body: bytes) -> None:
-        # A body's bytes are given back, and earn as much again for their framing.
-        self._room = min(self._room + 2 * len(body), MAX_HEAD_BYTES)
+        # A body's own bytes are not overhead, so they are refunded, with as much again to allow for chunk framing.
+        self._overhead_left = min(self._overhead_left + 2 * len(body), MAX_HEAD_BYTES)
         self._body_time = max(self._body_time - len(body) / MIN_BYTES_A_SECOND, 0)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._expects_body, self._room, self._discarded = False, MAX_HEAD_BYTES, 0
+        self._expects_body = False
+        self._overhead_left = MAX_HEAD_BYTES
+        self._discarded = 0
         super().on_message_complete()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._answering = cycle
+        self._current_cycle = cycle
         headers = dict(cycle.scope["headers"])
         if b"transfer-encoding" in headers or int(headers.get(b"content-length", 0)) > LINGER_BYTES:
             app = partial(self._answer_large_request, cycle, app)
@@ -170,7 +194,7 @@ class Connection(HttpToolsProtocol):
     async def _answer_large_request(
         self, cycle: RequestResponseCycle, app: ASGIApp, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        """Says `Connection: close` in an answer that comes before the body's end, which may never be read."""
+        """Runs the app, adding `Connection: close` if it responds before the body's end, which may never be read."""
 
         async def send_with_notice(message: Message) -> None:
             if message["type"] == "http.response.start" and cycle is self.cycle and self._expects_body:
@@ -194,11 +218,12 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         self.on_lost()
 
-    def _abandon_request(self, why: LedgerError) -> None:
-        self.refusal = self.refusal or why
-        if self._answering and not self._answering.response_complete:
-            self._answering.disconnected = True
-            self._answering.message_event.set()
+    def _abandon_request(self, error: LedgerError) -> None:
+        """Tells the route that is handling the current request that its client has gone."""
+        self.refusal = self.refusal or error
+        if self._current_cycle and not self._current_cycle.response_complete:
+            self._current_cycle.disconnected = True
+            self._current_cycle.message_event.set()
 
     def _close_after_answering(self) -> None:
         self._is_parsing = False
@@ -213,17 +238,18 @@ class Connection(HttpToolsProtocol):
             self.flow.pause_reading()
 
     def _refuse(self, error: LedgerError) -> None:
-        """Answers with the problem, unless that would break into another answer, and takes no more requests."""
+        """Responds with the error, unless that would interrupt another response, and takes no more requests."""
         if not self._is_parsing or self.transport.is_closing():
             return
         self._count_refusal(error.code)
-        self._is_parsing, self._linger_time = False, 0
+        self._is_parsing = False
+        self._linger_time = 0
         if not (self._expects_body or self._is_answered):
             self._close_after_answering()
             return
-        is_its_turn = not self._expects_body or not (self.pipeline or self.cycle.response_started)
+        can_respond = not self._expects_body or not (self.pipeline or self.cycle.response_started)
         self._abandon_request(error)
-        if is_its_turn:
+        if can_respond:
             answer = problem(error, {"Connection": "close"})
             fields = b"".join(b"%s: %s\r\n" % field for field in answer.raw_headers)
             self.transport.write(STATUS_LINE[answer.status_code] + fields + b"\r\n" + answer.body)
@@ -231,7 +257,7 @@ class Connection(HttpToolsProtocol):
         if self.transport.can_write_eof():
             self.transport.write_eof()
 
-    def give_way(self) -> None:
+    def evict(self) -> None:
         """Closes at once, to make room for another connection."""
         if self.transport is None:  # The loop, which is still opening it, then finds that it has ended.
             self._count_refusal("server_busy")
@@ -262,8 +288,8 @@ class Connection(HttpToolsProtocol):
         elif self._expects_head:
             self._head_time += seconds
             if self._head_time > self._limits.head_seconds:
-                words = f"a request's line and headers must come within {self._limits.head_seconds:g} seconds"
-                self._refuse(UnavailableError("request_timeout", words))
+                message = f"a request's line and headers must come within {self._limits.head_seconds:g} seconds"
+                self._refuse(UnavailableError("request_timeout", message))
         else:
             self._idle_time += seconds
             if self._idle_time > self._limits.idle_seconds:
@@ -271,25 +297,27 @@ class Connection(HttpToolsProtocol):
                 self.transport.close()
 
     def _linger(self, seconds: float) -> None:
+        """Counts the time spent discarding a refused request, and closes the connection when that is up."""
         self._linger_time += seconds
         if self._linger_time > LINGER_SECONDS:
             self.transport.abort()
 
     def _watch_body(self, seconds: float) -> None:
+        """Counts the time spent waiting for a request's body, and refuses a body that comes too slowly."""
         if self._expects_body and not (self.flow.read_paused or self.pipeline or self.cycle.waiting_for_100_continue):
             self._body_time += seconds
             if self._body_time > self._limits.stall_seconds:
-                words = f"the body stalled, or came at under {MIN_BYTES_A_SECOND:,} bytes a second"
-                self._refuse(UnavailableError("request_timeout", words))
+                message = f"the body stalled, or came at under {MIN_BYTES_A_SECOND:,} bytes a second"
+                self._refuse(UnavailableError("request_timeout", message))
 
     def _watch_reader(self, seconds: float) -> bool:
-        """Says whether an answer is waiting for the peer to read it, and drops a peer that is too slow."""
-        before = self._taken
-        self._taken, waiting = sockets.delivery(self.socket)
+        """Returns whether a response is waiting for the peer to read it, and drops a peer that is too slow."""
+        before = self._delivered
+        self._delivered, waiting = sockets.delivery(self.socket)
         if not (waiting or self.flow.write_paused or self.transport.get_write_buffer_size()):
             self._reading_time = 0
             return False
-        self._reading_time = max(self._reading_time - (self._taken - before) / MIN_BYTES_A_SECOND, 0) + seconds
+        self._reading_time = max(self._reading_time - (self._delivered - before) / MIN_BYTES_A_SECOND, 0) + seconds
         if self._reading_time > self._limits.stall_seconds:
             self._count_refusal("response_not_read")
             sockets.discard_unsent(self.socket)

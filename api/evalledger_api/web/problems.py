@@ -1,4 +1,4 @@
-"""The one place where an error becomes a problem document."""
+"""Turns errors into HTTP responses, whose bodies are problem documents (`application/problem+json`)."""
 
 from http import HTTPStatus
 
@@ -11,10 +11,10 @@ from evalledger_kernel.errors import BadInputError, LedgerError, UnavailableErro
 from evalledger_kernel.problems import MEDIA_TYPE, kind_of
 from evalledger_schemas.api import ErrorKind, Problem
 
-_OF_KIND: dict[ErrorKind, int] = {
+_STATUS_OF_KIND: dict[ErrorKind, int] = {
     "bad_input": 400, "not_authorised": 403, "verification_failed": 422, "refused": 422, "unavailable": 503,
 }  # fmt: skip
-_OF_CODE = {
+_STATUS_OF_CODE = {
     "malformed": 400, "unauthenticated": 401, "method_not_allowed": 405, "content_erased": 410, "too_large": 413,
     "unsupported_media_type": 415, "rate_limited": 429, "internal_error": 500,
     "request_timeout": 408, "too_many_uploads": 429, "headers_too_large": 431, "storage_full": 507,
@@ -23,18 +23,23 @@ _OF_CODE = {
     **dict.fromkeys(["approval_used", "approval_mismatch", "approval_expired", "approvals_lacking"], 409),
     **dict.fromkeys(["evidence_missing", "evidence_erased", "evidence_expired", "evidence_altered"], 410),
 }  # fmt: skip
-EXPECTED = (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError)
-_PASSING = (
+# The exceptions that become a problem document. Any other is a bug, and becomes a 500.
+EXPECTED_ERRORS = (LedgerError, RequestValidationError, HTTPException, ClientDisconnect, OSError)
+_RETRYABLE_CODES = (
     "rate_limited", "too_many_uploads", "server_busy", "request_timeout",
     "database_unavailable", "bucket_unavailable", "draining",
 )  # fmt: skip
 
 
 def status_of(error: LedgerError) -> int:
-    return 404 if error.code.endswith("not_found") else _OF_CODE.get(error.code, _OF_KIND[kind_of(error)])
+    """Returns the HTTP status of an error."""
+    if error.code.endswith("not_found"):
+        return 404
+    return _STATUS_OF_CODE.get(error.code, _STATUS_OF_KIND[kind_of(error)])
 
 
 def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Response:
+    """Returns the response that reports an error."""
     status = status_of(error)
     document = Problem(
         title=HTTPStatus(status).phrase,
@@ -47,13 +52,13 @@ def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Respon
     headers = dict(headers or {})
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    if error.code in _PASSING:
+    if error.code in _RETRYABLE_CODES:
         headers["Retry-After"] = "1"
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
 def as_told(request: Request, error: Exception) -> LedgerError:
-    """Of one of the `EXPECTED`. The request's log line gets its code."""
+    """Converts an expected exception to the error that the client sees, and notes its code for the log."""
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         error = BadInputError("invalid_request", f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}")
@@ -73,9 +78,10 @@ def as_told(request: Request, error: Exception) -> LedgerError:
 
 
 async def answer(request: Request, error: Exception) -> Response:
+    """Handles an expected exception by responding with its problem document."""
     return problem(as_told(request, error), dict(getattr(error, "headers", None) or {}))
 
 
-def answer_with_problems(app: FastAPI) -> None:
-    for family in EXPECTED:
-        app.add_exception_handler(family, answer)
+def add_problem_handlers(app: FastAPI) -> None:
+    for error_class in EXPECTED_ERRORS:
+        app.add_exception_handler(error_class, answer)

@@ -1,4 +1,4 @@
-"""What a listener's routes work with."""
+"""The state that a server's routes share: the ledger, the limits and the metrics."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +8,15 @@ from fastapi import Request
 
 from evalledger_api.operations.ledger import Ledger
 from evalledger_api.web.limits import RateLimit
-from evalledger_api.web.observe import Metrics
+from evalledger_api.web.monitoring import Metrics
 
 
 @dataclass
 class Service:
-    """Uploads wait in `spool`, in files with no name. Without an `ingest_url`, hosts are sent to `ingest_port`."""
+    """The ledger, limits and metrics of one server process.
+
+    Uploads are written to unnamed files in `spool`. Without an `ingest_url`, hosts are sent to `ingest_port`.
+    """
 
     ledger: Ledger
     spool: Path

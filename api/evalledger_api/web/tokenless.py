@@ -1,8 +1,8 @@
-"""The limit on requests that show no good credential.
+"""Rate-limits anonymous requests, which are those with no valid credential.
 
 They are counted for each peer and each kind, so that a flood of one kind leaves the others alone. Past the limit they
-get 429. But a peer may be a proxy, with honest callers behind it, and only checking a credential tells those apart.
-So past the limit that is still done, for one request at a time. A credential that was good before does not wait.
+get 429. But a peer may be a proxy with honest callers behind it, and only checking a credential tells those apart.
+So past the limit credentials are still checked, one request at a time. One that was valid before does not wait.
 """
 
 import asyncio
@@ -27,73 +27,82 @@ _QUEUED_PAST_THE_LIMIT = (
 
 
 class Tokenless:
-    """One listener's. A guard shows that a credential was good by leaving a `caller` in the request's state."""
+    """One listener's rate limit on anonymous requests.
+
+    A guard shows that a credential was valid by putting a `caller` in the request's state.
+    """
 
     def __init__(self, per_second: float) -> None:
         self._rate = RateLimit(per_second)
         self._queues: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._good: OrderedDict[bytes, None] = OrderedDict()
+        self._valid_digests: OrderedDict[bytes, None] = OrderedDict()
 
     def count(self, request: Request, kind: str) -> None:
-        request.state.is_excess = not self._rate.take(kind, request.state.connection.peer)
+        """Counts an anonymous request, and notes in its state whether it is past the limit."""
+        request.state.is_rate_limited = not self._rate.take(kind, request.state.connection.peer)
 
     def refusal(self, request: Request) -> LedgerError | None:
-        """What to answer with, if the request was counted and is past the limit."""
-        if not request.scope["state"].get("is_excess"):
+        """Returns the error to respond with, if the request was counted and is past the limit."""
+        if not request.scope["state"].get("is_rate_limited"):
             return None
-        words = f"this address may send {self._rate.per_second:g} requests a second that have no valid token"
-        return UnavailableError("rate_limited", words)
+        message = f"this address may send {self._rate.per_second:g} requests a second that have no valid token"
+        return UnavailableError("rate_limited", message)
 
     @asynccontextmanager
     async def queue(self, request: Request, kind: str) -> AsyncIterator[None]:
-        """Lets one such request in at a time, if its peer is past the limit. Nothing inside may wait for the peer."""
+        """Admits requests of this kind one at a time, if their peer is past the limit.
+
+        The body of the `with` must not wait for the peer, which could then hold up everyone else.
+        """
         connection = request.state.connection
-        if self._rate.has_room(kind, connection.peer) and not request.scope["state"].get("is_excess"):
+        if self._rate.has_room(kind, connection.peer) and not request.scope["state"].get("is_rate_limited"):
             yield
             return
         async with self._queues[kind]:
             if connection.refusal:
-                request.state.is_excess = True
+                request.state.is_rate_limited = True
                 raise connection.refusal
             yield
 
     @asynccontextmanager
-    async def turn(self, request: Request, kind: str, credential: str) -> AsyncIterator[None]:
-        """Goes around the check of a credential, and counts the request if that fails."""
+    async def checking_credential(self, request: Request, kind: str, credential: str) -> AsyncIterator[None]:
+        """Wraps the check of a credential, and counts the request as anonymous if the check fails."""
         key = sha256(credential.encode(errors="replace")).digest()
-        request.state.is_familiar = key in self._good
+        request.state.has_known_credential = key in self._valid_digests
         try:
-            if request.state.is_familiar:
+            if request.state.has_known_credential:
                 yield
             else:
                 async with self.queue(request, kind):
                     yield
         except NotAuthorisedError:
-            self._note(request, kind, key)
+            self._record_check(request, kind, key)
             raise
-        self._note(request, kind, key)
+        self._record_check(request, kind, key)
 
-    def _note(self, request: Request, kind: str, key: bytes) -> None:
-        self._good.pop(key, None)
+    def _record_check(self, request: Request, kind: str, key: bytes) -> None:
+        """Remembers a credential that proved valid, or else forgets it and counts the request."""
+        self._valid_digests.pop(key, None)
         if "caller" not in request.scope["state"]:
-            request.state.is_familiar = False
+            request.state.has_known_credential = False
             self.count(request, kind)
             return
-        self._good[key] = None
-        if len(self._good) > _MAX_REMEMBERED:
-            self._good.popitem(last=False)
+        self._valid_digests[key] = None
+        if len(self._valid_digests) > _MAX_REMEMBERED:
+            self._valid_digests.popitem(last=False)
 
 
-def tokenless_of(request: Request) -> Tokenless:
-    tokenless: Tokenless = request.app.state.tokenless
-    return tokenless
+def anonymous_limit_of(request: Request) -> Tokenless:
+    anonymous_limit: Tokenless = request.app.state.anonymous_limit
+    return anonymous_limit
 
 
-class OpenRoutes:
-    """Around a whole app: applies the limit to the routes that take no credential."""
+class OpenRouteMiddleware:
+    """Middleware that applies the limit on anonymous requests to the routes that take no credential."""
 
-    def __init__(self, app: ASGIApp, tokenless: Tokenless) -> None:
-        self._app, self._tokenless = app, tokenless
+    def __init__(self, app: ASGIApp, anonymous_limit: Tokenless) -> None:
+        self._app = app
+        self._anonymous_limit = anonymous_limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = "/console/assets/" if scope["path"].startswith("/console/assets/") else scope["path"]
@@ -101,18 +110,20 @@ class OpenRoutes:
             await self._app(scope, receive, send)
             return
         request = Request(scope)
-        self._tokenless.count(request, path)
+        self._anonymous_limit.count(request, path)
         messages: list[Message] = []
 
-        async def keep(message: Message) -> None:
+        async def buffer(message: Message) -> None:
             messages.append(message)
 
         try:
-            if path in _REFUSED_PAST_THE_LIMIT and (refusal := self._tokenless.refusal(request)):
+            refusal = self._anonymous_limit.refusal(request)
+            if refusal and path in _REFUSED_PAST_THE_LIMIT:
                 raise refusal
-            async with self._tokenless.queue(request, path):
-                await self._app(scope, receive, keep)
+            async with self._anonymous_limit.queue(request, path):
+                await self._app(scope, receive, buffer)
         except LedgerError as error:
-            await (await answer(request, error))(scope, receive, keep)
+            response = await answer(request, error)
+            await response(scope, receive, buffer)
         for message in messages:
             await send(message)

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from evalledger_kernel.canonical import canonical, digest
-from tests.support.console import aside, field, press
+from tests.support.console import Visitor, aside, field, press
 from tests.support.desk import CHECK, assertion, judge, settings, validator
 from tests.support.tool import HASH, SENT
 
@@ -120,6 +120,8 @@ def test_each_wrong_field_is_named_and_kept_and_an_empty_pointer_is_unmapped(pag
     limits = {"timeoutMs": 3_600_000, "maxResponseBytes": 1_000}
     assert saved(team) == (2, validator(arguments={"answer": {"fromPointer": "/output"}}, **limits)["toolValidator"])
 
+
+def test_a_new_evaluator_needs_an_unused_id_and_a_valid_score_before_the_next_step(page):
     page.goto("/console/editor")
     field(page, "id").fill("sources")
     field(page, "score_type").select_option("categorical")
@@ -154,8 +156,11 @@ def test_an_evaluator_that_is_saved_untouched_stays_exactly_as_it_was(page, team
         press(page, "Back")
         press(page, "Save")
         expect(page.get_by_role("status")).to_contain_text("Nothing changed", timeout=1)
+
+
+def test_an_evaluator_with_a_line_break_in_a_pointer_cannot_be_edited(team):
     team.admin.evaluators.save([assertion("broken", "/metadata/two\nlines")])
-    assert "a form would drop" in page.goto("/console/editor?evaluator=broken").text()
+    assert "a form would drop" in Visitor(team).get("/editor?evaluator=broken").text
 
 
 def test_enter_adds_the_argument_that_was_named_and_another_button_keeps_its_name(page, restart, served):
@@ -168,3 +173,18 @@ def test_enter_adds_the_argument_that_was_named_and_another_button_keeps_its_nam
     field(page, "new_argument").press("Enter")
     expect(page.locator(".argument code")).to_have_text(["answer", "extra", "locale"])
     expect(field(page, "new_argument")).to_have_value("")
+
+
+def test_the_places_to_read_as_json_are_checked_saved_and_kept(team, visit):
+    team.admin.evaluators.save([assertion("same", "/output/a", "equals", fromPointer="/expected_output")])
+    page = visit()
+    page.goto("/console/editor?evaluator=same")
+    field(page, "parse_json").fill("output")
+    press(page, "Save")
+    expect(page.locator(".fault:visible")).to_contain_text("pointer starts with")
+    field(page, "parse_json").fill("/output\n\n /expected_output\n")
+    press(page, "Save")
+    assert team.admin.evaluators.get("same").evaluator.assertion.parse_json == ["/output", "/expected_output"]
+    page.goto("/console/editor?evaluator=same")
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Nothing changed")

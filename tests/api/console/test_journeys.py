@@ -106,10 +106,10 @@ def test_a_validator_is_picked_mapped_sampled_and_then_enriches_a_run_for_a_judg
     rows = {shown.answer.label: shown.row.index for shown in team.admin.runs.rows(run.run_id, answers=True).items}
     found = team.admin.evidence.of_execution(run.selected_pass, rows["meal"], "handbook")
     (call,), evidence = found.evidence.calls, page.locator("#evidence")
-    for text in ("Whole", found.execution.evidence, "does not say 28", "expenses", call.trace_id, "It is 28."):
+    for text in ("Complete", found.execution.evidence, "does not say 28", "expenses", call.trace_id, "It is 28."):
         expect(evidence).to_contain_text(text)
     follow(page, call.span_id, "#evidence")
-    expect(page.locator("main")).to_contain_text("Came out")
+    expect(page.locator("main")).to_contain_text("Returned")
     assert all(b"usedSourceIds" in body for *_, body in served.model.seen)
     assert len(served.model.seen) == 2
 
@@ -138,12 +138,12 @@ def test_the_failing_answer_and_its_evidence_are_two_clicks_from_the_list_and_a_
     page.goto(f"/console/runs/{served.run}/regrade")
     expect(field(page, "use:sources")).to_be_checked()
     team.admin.grading.set_capture({"capture": "off"})
-    press(page, "Start the pass")
+    press(page, "Start grading")
     expect(page.get_by_role("alert").first).to_contain_text("not ready")
     expect(page.locator("#readiness")).to_contain_text("A validator needs full capture")
     team.admin.grading.set_capture({"capture": "full"})
-    press(page, "Start the pass")
-    press(page, "Select this pass")
+    press(page, "Start grading")
+    press(page, "Select this grading pass")
     press(page, "Decide again")
     expect(page.locator(".verdict h2")).to_contain_text([re.compile("^Pass"), re.compile("^Fail")])
     follow(page, "Cost (7 d)", ".side")
@@ -151,7 +151,7 @@ def test_the_failing_answer_and_its_evidence_are_two_clicks_from_the_list_and_a_
     expect(page.locator(".unknown-block")).to_have_count(1)
 
 
-def test_an_answer_is_labelled_and_a_second_person_approves_a_proposal(finished, team, visit):
+def test_a_reviewer_labels_the_worst_answer_first(finished, team, visit):
     page = visit(team.token("developer", "reviewer", "releaser"))
     follow(page, "Review", ".side")
     follow(page, "dataset-import")
@@ -162,6 +162,9 @@ def test_an_answer_is_labelled_and_a_second_person_approves_a_proposal(finished,
     (label,) = team.admin.labels.page(finished).items
     assert (label.row, label.passed, label.comment) == (1, True, "The grader is too strict.")
 
+
+def test_a_proposal_is_approved_only_by_a_second_person(finished, team, visit):
+    page = visit(team.token("developer", "reviewer", "releaser"))
     follow(page, "Proposals", ".side")
     follow(page, "New proposal")
     page.get_by_label("A policy that I write here").check()
@@ -189,7 +192,7 @@ def finished(served):
     return imported(served.cli, "+-").data["runId"]
 
 
-def test_changed_answers_stand_side_by_side_with_no_script_and_the_theme_can_be_switched(served, visit):
+def test_changed_answers_stand_side_by_side_without_javascript(served, visit):
     imported(served.cli, "++-")
     run = imported(served.cli, "+-+").data["runId"]
     page = visit(java_script_enabled=False)
@@ -199,6 +202,8 @@ def test_changed_answers_stand_side_by_side_with_no_script_and_the_theme_can_be_
     expect(page.locator(".card:has(.columns) > header")).to_contain_text(["c1Regressed", "c2Improved"])
     expect(page.locator(".columns pre")).to_contain_text(["ok", "no", "no", "ok"])
 
+
+def test_the_theme_can_be_switched_and_is_remembered(visit):
     page, colours = visit(color_scheme="dark"), []
     for _ in range(2):
         colours.append(page.evaluate("getComputedStyle(document.body).color"))

@@ -1,1 +1,1 @@
-"""Replays a team's whole log, trusting neither the server nor its database."""
+"""The auditor, which replays a team's whole log and trusts neither the server nor its database."""

@@ -1,4 +1,4 @@
-"""An audit from end to end, and its memory: the last checkpoint and keys that passed, as a trust file."""
+"""Runs an audit, and saves the checkpoint and keys that passed as a trust file, which the next audit starts from."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger._audit import projections
-from evalledger._audit.replay import LogReplay, Seen
+from evalledger._audit.replay import KnownLog, LogReplay
 from evalledger._audit.sources import ExportSource, LedgerSource
 from evalledger._backend.connect import Api
 from evalledger._local.home import Home, keep_current
@@ -25,11 +25,14 @@ from evalledger_kernel.log.checkpoint import Checkpoint
 
 @dataclass(frozen=True)
 class Audited:
-    """`moved_on` counts the runs that kept changing during the audit; it is None where no projection was compared."""
+    """The result of an audit that found nothing wrong. `memory` is the trust file that it saved.
+
+    `moved_on` counts the runs that changed too often to be compared. It is None if no projection was compared.
+    """
 
     team: str
     checkpoint: Checkpoint
-    earlier: list[Seen]
+    earlier: list[KnownLog]
     runs: int
     decisions: int
     tainted: list[str]
@@ -39,7 +42,7 @@ class Audited:
 
 @contextmanager
 def as_finding() -> Iterator[None]:
-    """Damage that the ledger itself reports, or that stops a file from being read, fails the audit too."""
+    """Turns damage that the ledger reports, or that stops a file from being read, into a failed audit."""
     try:
         yield
     except UnavailableError as error:
@@ -53,52 +56,65 @@ def as_finding() -> Iterator[None]:
 
 
 def of_ledger(home: Home, api: Api, team: str) -> LedgerSource:
-    """A log that was never there is a mistake. One that was audited before is a finding."""
+    """Returns the team's log as a source. A missing log is a usage error, or a finding if it was audited before."""
     try:
         return LedgerSource(api, team)
     except BadInputError as error:
-        if error.code == "team_not_found" and (memory := home.last_audit_of(team)).exists():
+        memory = home.last_audit_of(team)
+        if error.code == "team_not_found" and memory.exists():
             raise VerificationError("log_truncated", f"the whole log is gone, and {memory} has seen it") from None
         raise
 
 
-def _seen_in(path: Path) -> Seen:
+def _read_known_log(path: Path) -> KnownLog:
     document = trust.read_trust_file(path)
     trusted = trust.of_document(document, str(path))
-    return Seen(str(path), trusted.keys.origin, document.keys, trusted.checkpoint)
+    return KnownLog(str(path), trusted.keys.origin, document.keys, trusted.checkpoint)
 
 
-def _remembered(home: Home, checkpoint: Checkpoint, memory: Path, is_export: bool) -> dict[Path, Seen]:
-    """A ledger is held to the log last seen at its address, and any source to all that was seen of its log.
+def _earlier_audits(home: Home, checkpoint: Checkpoint, memory: Path, is_export: bool) -> dict[Path, KnownLog]:
+    """Returns the saved audits that this log must continue, by file.
 
-    But an export that is older than an audit of the ledger itself has only been overtaken.
+    Those are the last audit at this address, and every audit of the same log. But an export need not continue a later
+    audit of the ledger itself: it is merely older.
     """
     remembered = {}
     for path in sorted(home.audits.glob("*.json")):
-        seen = _seen_in(path)
-        overtaken = is_export and seen.checkpoint is not None and seen.checkpoint.size > checkpoint.size
-        if path == memory or (seen.origin == checkpoint.origin and not overtaken):
-            remembered[path] = seen
+        known = _read_known_log(path)
+        is_newer_than_export = is_export and known.checkpoint is not None and known.checkpoint.size > checkpoint.size
+        if path == memory or (known.origin == checkpoint.origin and not is_newer_than_export):
+            remembered[path] = known
     return remembered
 
 
 def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | None, reset: bool) -> Audited:
-    checkpoint, api = source.checkpoint, source.api if isinstance(source, LedgerSource) else None
-    of_export = home.audits / f"export-{checkpoint.origin.encode().hex()[-64:]}.json"
-    memory = home.last_audit_of(source.team) if api else of_export
-    remembered = _remembered(home, checkpoint, memory, is_export=api is None)
-    earlier = [*([] if reset else remembered.values()), *([_seen_in(trust_file)] if trust_file else [])]
+    """Replays the log, checks that it continues earlier audits, and for a ledger checks the projections too.
+
+    `reset` disregards the earlier audits, to accept a log that was knowingly restored from a backup.
+    """
+    checkpoint = source.checkpoint
+    api = source.api if isinstance(source, LedgerSource) else None
+    export_memory = home.audits / f"export-{checkpoint.origin.encode().hex()[-64:]}.json"
+    memory = home.last_audit_of(source.team) if api else export_memory
+    remembered = _earlier_audits(home, checkpoint, memory, is_export=api is None)
+    earlier = [] if reset else list(remembered.values())
+    if trust_file:
+        earlier.append(_read_known_log(trust_file))
     with closing(sqlite3.connect("")) as database:
         replay = LogReplay(source.team, database, source.workflow, is_compared=api is not None)
-        passed = replay.run(checkpoint, entries := source.entries(), earlier)
+        entries = source.entries()
+        new_trust = replay.run(checkpoint, entries, earlier)
         if next(entries, None):
             raise VerificationError(
                 "log_rewritten", f"there are more than the checkpoint's {checkpoint.size:,} entries"
             )
-        for path in remembered if reset and api else ():
-            path.unlink(missing_ok=True)
-        keep_current(memory, passed.model_dump_json(indent=1).encode() + b"\n")
-        runs, tainted, decisions = 0, [], replay.decisions
+        if reset and api:
+            for path in remembered:
+                path.unlink(missing_ok=True)
+        keep_current(memory, new_trust.model_dump_json(indent=1).encode() + b"\n")
+        runs = 0
+        tainted = []
+        decisions = replay.decisions  # Read now, since comparing the projections may replay more events.
         for facts in replay.spool.runs():
             runs += 1
             if facts.view(facts.total_cost, replay.history.keys).tainted:

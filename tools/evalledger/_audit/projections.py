@@ -1,14 +1,14 @@
-"""Holds what the API shows against the replay.
+"""Checks that what the API shows matches the replay of the log.
 
-The log may grow meanwhile. So a difference is looked at again between two replays of the new events, which are
-checked like any others, and it is a finding unless those events changed the run.
+The log may grow during the audit. So after a difference the new events are replayed and the run is compared again,
+and the difference is a finding unless still newer events have changed the run.
 """
 
 from collections.abc import Iterable
 from itertools import zip_longest
 
 from evalledger._audit.replay import LogReplay
-from evalledger._audit.sources import LedgerSource, fetched_ahead
+from evalledger._audit.sources import LedgerSource, prefetched_items
 from evalledger._audit.spool import fingerprint
 from evalledger._backend.connect import Api
 from evalledger_kernel.cost import total
@@ -22,55 +22,61 @@ from evalledger_schemas.views import RunView
 
 
 def _mismatch(run: str, what: str) -> VerificationError:
-    message = f"what is shown of run {run} is not what the log says: {what}; `evalledger rebuild` mends it"
+    message = f"what is shown of run {run} is not what the log says: {what}; `evalledger rebuild` repairs it"
     return VerificationError("projection_mismatch", message)
 
 
-def _due(replay: LogReplay, run: str) -> RunView | None:
+def _expected_view(replay: LogReplay, run: str) -> RunView | None:
+    """Returns the view of a run that the replay implies, or None if the log has no such run."""
     facts = replay.spool.facts_of(run)
-    return (
-        facts.view(total([facts.total_cost]), replay.history.keys, replay.spool.facts_of(facts.baseline))
-        if facts
-        else None
-    )
+    if facts is None:
+        return None
+    return facts.view(total([facts.total_cost]), replay.history.keys, replay.spool.facts_of(facts.baseline))
 
 
 def _catch_up(api: Api, replay: LogReplay) -> None:
+    """Replays the events that were added since the replay stopped."""
     source = LedgerSource(api, replay.history.team)
     replay.run(source.checkpoint, source.entries(replay.tree.size), [])
 
 
-def _holds_still(api: Api, replay: LogReplay, shown: RunView) -> bool:
-    """False for a run that changes too often to be compared."""
-    if shown == _due(replay, run := shown.run_id):
+def _check_run(api: Api, replay: LogReplay, shown: RunView) -> bool:
+    """Raises if the run's view differs from the log. Returns False if it changes too often to be compared."""
+    run = shown.run_id
+    if shown == _expected_view(replay, run):
         return True
     _catch_up(api, replay)
-    if (due := _due(replay, run)) is None:
+    expected = _expected_view(replay, run)
+    if expected is None:
         raise _mismatch(run, "the log has no such run")
-    if (shown := api.runs.get(run)) == due:
+    shown = api.runs.get(run)
+    if shown == expected:
         return True
     _catch_up(api, replay)
-    if due == _due(replay, run):
-        raise _mismatch(run, f"its {', '.join(name for name, value in due if value != getattr(shown, name))}")
+    if expected == _expected_view(replay, run):
+        raise _mismatch(run, f"its {', '.join(name for name, value in expected if value != getattr(shown, name))}")
     return False
 
 
-def _same(shown: Iterable[Document], due: Iterable[bytes]) -> bool:
-    return all(one == other for one, other in zip_longest(map(fingerprint, shown), due))
+def _fingerprints_match(shown: Iterable[Document], expected: Iterable[bytes]) -> bool:
+    return all(one == other for one, other in zip_longest(map(fingerprint, shown), expected))
 
 
-def _work_differs(api: Api, replay: LogReplay, run: str) -> str | None:
-    facts, keys, work = replay.spool.facts_of(run), replay.history.keys, replay.spool.work_of(run)
+def _work_difference(api: Api, replay: LogReplay, run: str) -> str | None:
+    """Returns what differs from the log among the run's grading passes, executions and decisions, or None."""
+    facts = replay.spool.facts_of(run)
+    keys = replay.history.keys
+    work = replay.spool.work_of(run)
     assert facts
-    passes = [pass_view(id_of(name), one, facts, keys) for name, one in work if isinstance(one, PassState)]
+    passes = [pass_view(id_of(name), state, facts, keys) for name, state in work if isinstance(state, PassState)]
     decisions = [
-        decision_view(id_of(name), one, facts, keys, replay.spool.facts_of(one.baseline))
-        for name, one in work
-        if isinstance(one, DecisionState)
+        decision_view(id_of(name), state, facts, keys, replay.spool.facts_of(state.baseline))
+        for name, state in work
+        if isinstance(state, DecisionState)
     ]
     if passes != list(every(api.passes.page, run)) or decisions != list(every(api.decisions.page, run)):
-        return "its passes or later decisions"
-    for standing in replay.spool.standings(run) if facts.sealed else ():
+        return "its grading passes or later decisions"
+    for standing in replay.spool.authorities(run) if facts.sealed else ():
         try:
             shown = api.gates.standing(run, decision=id_of(standing.decision))
         except BadInputError:
@@ -79,44 +85,54 @@ def _work_differs(api: Api, replay: LogReplay, run: str) -> str | None:
             return "which of its decisions are authoritative"
     for view in passes:
         stages = view.stages
-        due = (
-            fingerprint(one.view(view.pass_id, row, stages[stage], not view.closed))
-            for row, stage, one in replay.spool.executions(PASSES + view.pass_id)
+        expected = (
+            fingerprint(state.view(view.pass_id, row, stages[stage], not view.closed))
+            for row, stage, state in replay.spool.executions(PASSES + view.pass_id)
         )
-        if not _same(every(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), due):
-            return f"the executions of pass {view.pass_id}"
+        if not _fingerprints_match(every(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), expected):
+            return f"the executions of grading pass {view.pass_id}"
     return None
 
 
-def _work_holds_still(api: Api, replay: LogReplay, run: str) -> bool:
-    if _work_differs(api, replay, run):
-        _catch_up(api, replay)
-        before = _due(replay, run)
-        if what := _work_differs(api, replay, run):
-            _catch_up(api, replay)
-            if before == _due(replay, run):
-                raise _mismatch(run, what)
-            return False
-    return True
+def _check_work(api: Api, replay: LogReplay, run: str) -> bool:
+    """Does for the run's grading passes and decisions what `_check_run` does for the run."""
+    if not _work_difference(api, replay, run):
+        return True
+    _catch_up(api, replay)
+    before = _expected_view(replay, run)
+    difference = _work_difference(api, replay, run)
+    if not difference:
+        return True
+    _catch_up(api, replay)
+    if before == _expected_view(replay, run):
+        raise _mismatch(run, difference)
+    return False
 
 
 def compare(api: Api, replay: LogReplay) -> int:
-    """Gives the number of runs that could not be compared."""
-    spool, size, moving, later = replay.spool, replay.tree.size, 0, None
+    """Checks every run that the API lists, and that none is missing. Returns how many could not be compared."""
+    spool = replay.spool
+    size = replay.tree.size
+    changing = 0
+    previous_position = None
     if api.log.trust().keys[: len(replay.key_lines)] != replay.key_lines:
         raise VerificationError("log_rewritten", "the trust files that the ledger gives out lack keys of its log")
     for shown in every(api.runs.page, limit=MAX_PAGE_ITEMS):
         run = shown.run_id
-        moving += not (_holds_still(api, replay, shown) and _work_holds_still(api, replay, run))
-        if (opened := spool.mark_listed(run)) >= (later or opened + 1):
+        if not (_check_run(api, replay, shown) and _check_work(api, replay, run)):
+            changing += 1
+        position = spool.mark_listed(run)
+        if previous_position and position >= previous_position:
             raise _mismatch(run, "its place in the list, which decides `latest`")
-        later = opened
+        previous_position = position
         if shown.closed:
-            rows = (found.row for found in fetched_ahead(api.runs.rows, run, limit=MAX_PAGE_ITEMS))
-            if not _same(rows, spool.fingerprints(run, "row")):
+            rows = (view.row for view in prefetched_items(api.runs.rows, run, limit=MAX_PAGE_ITEMS))
+            if not _fingerprints_match(rows, spool.fingerprints(run, "row")):
                 raise _mismatch(run, "its rows")
-            if not _same(every(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), spool.fingerprints(run, "artifact")):
+            if not _fingerprints_match(
+                every(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), spool.fingerprints(run, "artifact")
+            ):
                 raise _mismatch(run, "its artifacts")
     if unlisted := spool.unlisted(size):
         raise _mismatch(unlisted, "it is not listed")
-    return moving
+    return changing

@@ -1,4 +1,4 @@
-"""Replays which decisions were authoritative, and holds each promotion to that."""
+"""Recomputes which decisions were authoritative, and checks that one of them allowed each promotion to baseline."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,9 @@ from evalledger_schemas.events import GateDecided
 from evalledger_schemas.governance import BaselinePromoted
 
 
-class Releases:
+class ReleaseReplay:
+    """The part of a log's replay that follows decisions' authority and promotions."""
+
     def __init__(
         self,
         history: History,
@@ -23,43 +25,56 @@ class Releases:
         workflow: Callable[[str], PinnedWorkflow],
         definition: Callable[[str], bytes],
     ) -> None:
-        self._history, self._spool, self._workflow, self._definition = history, spool, workflow, definition
+        self._history = history
+        self._spool = spool
+        self._workflow = workflow
+        self._definition = definition
 
-    def _decided(self, event: Event, position: int) -> authority.Decided:
-        body, run = event.body, event.header.run or ""
+    def _load_decision(self, event: Event, position: int) -> authority.Decided:
+        """Returns a `gate.decided` event's decision, with the run, policy, workflow and grading plan behind it."""
+        body = event.body
+        run = event.header.run or ""
         assert isinstance(body, GateDecided)
-        self._spool.hold([run_stream(run), *(head.stream for head in body.inputs)])
-        workflow = self._workflow((facts := self._spool.facts[run]).workflow)
+        self._spool.load_more([run_stream(run), *(head.stream for head in body.inputs)])
+        facts = self._spool.facts[run]
+        workflow = self._workflow(facts.workflow)
         is_own = body.policy == workflow.policy
         policy = workflow.version.policy if is_own else read_policy(self._definition(body.policy), body.policy)
-        made = authority.Decided(event.header.stream, position, body, facts, policy, workflow, None)
-        graded = self._history.state(PASSES + made.passes.get(run, ""), PassState)
-        return replace(made, plan=graded.plan if graded else None)
+        decision = authority.Decided(event.header.stream, position, body, facts, policy, workflow, None)
+        grading_pass = self._history.state(PASSES + decision.passes.get(run, ""), PassState)
+        return replace(decision, plan=grading_pass.plan if grading_pass else None)
 
-    def _length(self, stream: str) -> int:
-        self._spool.hold([stream])
-        return head.seq if (head := self._history.heads.get(stream)) else 0
+    def _stream_length(self, stream: str) -> int:
+        self._spool.load_more([stream])
+        head = self._history.heads.get(stream)
+        return head.seq if head else 0
 
-    def note(self, event: Event, position: int) -> None:
-        decided = self._decided(event, position)
-        self._spool.hold([stream := gate_stream(decided.policy.name)])
-        standing = authority.standing_of(decided, self._history.state(stream, GateState), self._length, self._workflow)
-        self._spool.keep_standing(decided.facts.run, standing)
+    def record_decision(self, event: Event, position: int) -> None:
+        """Works out whether a decision is authoritative, and stores the answer."""
+        decision = self._load_decision(event, position)
+        stream = gate_stream(decision.policy.name)
+        self._spool.load_more([stream])
+        standing = authority.standing_of(
+            decision, self._history.state(stream, GateState), self._stream_length, self._workflow
+        )
+        self._spool.add_authority(decision.facts.run, standing)
 
-    def check(self, body: BaselinePromoted) -> None:
-        gate, run = self._history.state(gate_stream(body.gate), GateState), body.baseline.run
+    def check_promotion(self, body: BaselinePromoted) -> None:
+        """Checks that the promoted run passed, by a decision that counts for its gate."""
+        gate = self._history.state(gate_stream(body.gate), GateState)
+        run = body.baseline.run
         assert gate
         counted = [
-            one for one in self._spool.standings(run) if one.gate == body.gate and release.counts(one, gate.governed)
+            one for one in self._spool.authorities(run) if one.gate == body.gate and release.counts(one, gate.governed)
         ]
         standing = next((one for one in counted if one.decision == body.decision), None)
         require(standing is not None, "the promoted run has no such decision that counts")
         assert standing
         event = next(one for one in self._spool.lines.events(body.decision) if isinstance(one.body, GateDecided))
-        decided = self._decided(event, standing.position)
+        decision = self._load_decision(event, standing.position)
         require(
-            release.has_passed(decided, release.overlooked_in_promotion(gate, reset=True)),
+            release.has_passed(decision, release.overlooked_in_promotion(gate, reset=True)),
             "the promoted run did not pass",
         )
         promoted = (body.baseline.suite, body.baseline.pass_id)
-        require(promoted == (decided.facts.opened.suite, decided.passes.get(run)), "this is not what was decided")
+        require(promoted == (decision.facts.opened.suite, decision.passes.get(run)), "this is not what was decided")

@@ -2,7 +2,7 @@
 
 1. that the checkpoint is of the log seen before, and no smaller;
 2. for each entry, its index, its signature by a key in use at that index, its chain and its lifecycle;
-3. for each decision, its verdict and its standing, recomputed, and for each promotion, that one of them allowed it;
+3. for each decision, its verdict and its authority, recomputed, and for each promotion, that one of them allowed it;
 4. at each size seen before, that the tree had the same root;
 5. that the entries give the checkpoint's root, and that the log key in use at that size signed it.
 """
@@ -14,9 +14,9 @@ from functools import lru_cache
 from itertools import chain, count, islice, takewhile
 from sqlite3 import Connection
 
-from evalledger._audit.releases import Releases
+from evalledger._audit.releases import ReleaseReplay
 from evalledger._audit.spool import Spool
-from evalledger._verify.signatures import Signatures, stretches
+from evalledger._verify.signatures import Signatures, authenticated_groups
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from evalledger_kernel.events.envelope import Event
@@ -34,17 +34,17 @@ from evalledger_schemas.events import GateDecided, WorkflowValidated
 from evalledger_schemas.governance import BaselinePromoted, LabelRecorded
 from evalledger_schemas.passes import PassPlanned
 
-_RUNS_FOLLOWED = 32
-_IF_ANNOUNCED = "; if that is from a restore that you were told of, --reset accepts it"
+_MAX_OPEN_REPLAYS = 32
+_RESET_HINT = "; if you know that it was restored from a backup, --reset accepts it"
 
 
 class _ForkedError(VerificationError):
-    """It is of no one entry."""
+    """The log differs from one that was seen before. No single entry is to blame, so none is named."""
 
 
 @dataclass(frozen=True)
-class Seen:
-    """What was known of the log before, and where that is kept."""
+class KnownLog:
+    """What an earlier audit or a trust file knows of the log. `source` is the file that says so."""
 
     source: str
     origin: str | None
@@ -53,6 +53,8 @@ class Seen:
 
 
 class LogReplay:
+    """Replays a team's log from its first event, checking each one. It can go on when the log has grown."""
+
     def __init__(
         self, team: str, database: Connection, workflow_bytes: Callable[[str], bytes], is_compared: bool
     ) -> None:
@@ -61,10 +63,10 @@ class LogReplay:
         self.decisions = 0
         self.key_lines: list[str] = []
         self.tree = Frontier()
-        self._open: dict[str, Replay] = {}
+        self._open_replays: dict[str, Replay] = {}
         self._workflow_bytes = workflow_bytes
         self._workflow = lru_cache(maxsize=8)(self._read_workflow)
-        self._releases = Releases(self.history, self.spool, self._workflow, workflow_bytes)
+        self._releases = ReleaseReplay(self.history, self.spool, self._workflow, workflow_bytes)
 
     def _read_workflow(self, name: str) -> PinnedWorkflow:
         if digest(document := self._workflow_bytes(name)) != name:
@@ -74,125 +76,144 @@ class LogReplay:
     def _find_key(self, key: str) -> str | None:
         return self.history.keys.find(key)
 
-    def _grow(self, event: Event, earlier: Sequence[Seen]) -> None:
-        (tree := self.tree).append(leaf_hash(event.line))
-        for seen in earlier:
-            if seen.checkpoint and seen.checkpoint.size == tree.size and seen.checkpoint.root != tree.root:
+    def _add_leaf(self, event: Event, earlier: Sequence[KnownLog]) -> None:
+        """Adds the event to the Merkle tree, and checks the root against any earlier checkpoint of this size."""
+        tree = self.tree
+        tree.append(leaf_hash(event.line))
+        for known in earlier:
+            if known.checkpoint and known.checkpoint.size == tree.size and known.checkpoint.root != tree.root:
                 raise _ForkedError(
-                    "log_forked", f"the first {tree.size:,} events are not those of {seen.source}{_IF_ANNOUNCED}"
+                    "log_forked", f"the first {tree.size:,} events are not those of {known.source}{_RESET_HINT}"
                 )
 
-    def _follow(self, events: Sequence[Event], earlier: Sequence[Seen]) -> None:
+    def _apply(self, events: Sequence[Event], earlier: Sequence[KnownLog]) -> None:
+        """Checks a group of events against their chain and lifecycle, records them, and adds them to the tree."""
         self.spool.load(streams_read_by(events[:1]))
         for event in events[:-1]:
             self.history.apply(event)
-            self._grow(event, earlier)
+            self._add_leaf(event, earlier)
         self.history.apply(events[-1])
-        self._learn(events, self.tree.size + 1)
-        self._grow(events[-1], earlier)
+        self._record(events, self.tree.size + 1)
+        self._add_leaf(events[-1], earlier)
 
-    def _learn(self, events: Sequence[Event], position: int) -> None:
+    def _record(self, events: Sequence[Event], position: int) -> None:
+        """Stores what later checks need of a group of events. `position` is that of the last, counted from 1."""
         event = as_one(events)
         if event.header.stream == KEYS_STREAM:
             self.key_lines.append(event.line.decode())
         elif isinstance(event.body, LabelRecorded):
-            self.spool.lines.keep(event)
+            self.spool.lines.add(event)
         elif isinstance(event.body, BaselinePromoted):
-            self._releases.check(event.body)
-        elif run := event.header.run:
-            self._follow_run(event, position)
-            self.spool.keep(events, position)
+            self._releases.check_promotion(event.body)
+        elif event.header.run:
+            run = event.header.run
+            self._check_run_event(event, position)
+            self.spool.add_events(events, position)
             if run not in self.spool.facts:
-                self.spool.opened(run, position)
+                self.spool.add_run(run, position)
             self.spool.facts[run] = learn(self.spool.facts.get(run), event, position)
 
-    def _follow_run(self, event: Event, position: int) -> None:
+    def _check_run_event(self, event: Event, position: int) -> None:
+        """Checks a run's opening or grading plan against its workflow, or recomputes a decision's verdict."""
         assert event.header.workflow
-        following = self._following(event)
+        open_replay = self._advance_open_replay(event)
         match event.body:
             case (WorkflowValidated() as opening) | RunRequested(opening=opening):
                 self._workflow(event.header.workflow).check_opening(opening)
-            case PassPlanned() if not (state := self.history.state(event.header.stream, Work)) or not state.requested:
-                self._workflow(event.header.workflow).check_plan(event.body)
+            case PassPlanned():
+                state = self.history.state(event.header.stream, Work)
+                if not (state and state.requested):
+                    self._workflow(event.header.workflow).check_plan(event.body)
             case GateDecided():
-                if following:
-                    following.check(event.body)
+                if open_replay:
+                    open_replay.check(event.body)
                 else:
                     workflow = self._workflow(event.header.workflow)
                     check_decision(self.history, event, workflow, self._workflow_bytes, self.spool.lines.events)
-                self._releases.note(event, position)
+                self._releases.record_decision(event, position)
                 self.decisions += 1
 
-    def _following(self, event: Event) -> Replay | None:
-        """At its decision, the replay of a run that reads only its own stream. It saves reading that twice."""
-        stream, body = event.header.stream, event.body
+    def _advance_open_replay(self, event: Event) -> Replay | None:
+        """Feeds the event to its run's replay, and returns that replay if the event is the run's decision.
+
+        Only runs that read nothing but their own stream are replayed as they go. It saves reading the stream twice.
+        """
+        stream = event.header.stream
+        body = event.body
         if isinstance(body, WorkflowValidated):
             replay = Replay(self._workflow(event.header.workflow or ""), events_of=self.spool.lines.events)
             if not (replay.reads_more or replay.side.graded):
-                self._open[stream] = replay
-            if len(self._open) > _RUNS_FOLLOWED:
-                del self._open[next(iter(self._open))]
+                self._open_replays[stream] = replay
+            if len(self._open_replays) > _MAX_OPEN_REPLAYS:
+                del self._open_replays[next(iter(self._open_replays))]
         if isinstance(body, GateDecided):
-            return self._open.pop(stream, None)
-        if stream in self._open:
+            return self._open_replays.pop(stream, None)
+        if stream in self._open_replays:
             try:
-                self._open[stream].follow(event)
+                self._open_replays[stream].follow(event)
             except RefusedError:  # Admission refuses this only at the run's decision, which may never come.
-                del self._open[stream]
+                del self._open_replays[stream]
         return None
 
-    def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Seen]) -> TrustFile:
-        """From where it last stopped. Gives what to remember."""
-        for seen in earlier:
-            if seen.origin != checkpoint.origin:
+    def run(
+        self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[KnownLog]
+    ) -> TrustFile:
+        """Replays from where it last stopped up to `checkpoint`, and returns the trust file for the next audit."""
+        for known in earlier:
+            if known.origin != checkpoint.origin:
                 raise VerificationError(
-                    "log_forked", f"this is {checkpoint.origin}, and {seen.source} has {seen.origin}"
+                    "log_forked", f"this is {checkpoint.origin}, and {known.source} has {known.origin}"
                 )
-            if seen.checkpoint and seen.checkpoint.size > checkpoint.size:
+            if known.checkpoint and known.checkpoint.size > checkpoint.size:
                 raise VerificationError(
                     "log_rolled_back",
-                    f"the log has {checkpoint.size:,} events, and had {seen.checkpoint.size:,} in {seen.source}: "
-                    f"it was rolled back{_IF_ANNOUNCED}",
+                    f"the log has {checkpoint.size:,} events, and had {known.checkpoint.size:,} in {known.source}: "
+                    f"it was rolled back{_RESET_HINT}",
                 )
-        tree, due = self.tree, count(self.tree.size)
-        in_order = takewhile(lambda entry: entry[0] == next(due), islice(entries, max(0, checkpoint.size - tree.size)))
+        tree = self.tree
+        indices = count(self.tree.size)
+        in_order = takewhile(
+            lambda entry: entry[0] == next(indices), islice(entries, max(0, checkpoint.size - tree.size))
+        )
         lines = (line for _, line in in_order)
-        first = list(islice(lines, not tree.size))
+        first = list(islice(lines, 1)) if tree.size == 0 else []  # The log's first event gives its first keys.
         for line in first:
             with self._at_next_entry():
                 self.history.keys = Keyring.founded_by(line)
         with closing(Signatures()) as signatures:
-            for events in stretches(signatures.ahead(chain(first, lines), self._find_key), self._find_key):
+            for events in authenticated_groups(signatures.ahead(chain(first, lines), self._find_key), self._find_key):
                 with self._at_next_entry():
                     if isinstance(events, RefusedError):
                         raise events
-                    self._follow(events, earlier)
+                    self._apply(events, earlier)
         if tree.size < checkpoint.size:
             raise VerificationError(
                 "log_truncated", f"entry {tree.size:,} is gone, of the {checkpoint.size:,} that the log signed for"
             )
         self.spool.flush()
-        return self._conclude(checkpoint, tree, earlier)
+        return self._check_checkpoint(checkpoint, tree, earlier)
 
     @contextmanager
     def _at_next_entry(self) -> Iterator[None]:
+        """Reports a refusal inside the block as a finding about the entry that is being replayed."""
         try:
             yield
         except _ForkedError:
             raise
         except RefusedError as error:
-            said = f"entry {self.tree.size:,}: {error.message}"
+            message = f"entry {self.tree.size:,}: {error.message}"
             if error.code == "unsupported_protocol":
-                raise BadInputError(error.code, said) from None
-            raise VerificationError("log_rewritten", f"{said} ({error.code})") from None
+                raise BadInputError(error.code, message) from None
+            raise VerificationError("log_rewritten", f"{message} ({error.code})") from None
 
-    def _conclude(self, checkpoint: Checkpoint, tree: Frontier, earlier: Sequence[Seen]) -> TrustFile:
+    def _check_checkpoint(self, checkpoint: Checkpoint, tree: Frontier, earlier: Sequence[KnownLog]) -> TrustFile:
+        """Checks the checkpoint's root and signature, and that the keys continue those known before."""
         keys = self.history.keys
         if tree.root != checkpoint.root:
             raise VerificationError("log_rewritten", "the entries are not those that the checkpoint was signed over")
         if not checkpoint.is_signed_by(keys.origin, keys.checkpoint_keys()[:1]):
             raise VerificationError("log_rewritten", "the checkpoint is not signed by the log's key")
-        for seen in earlier:
-            if self.key_lines[: len(seen.keys)] != list(seen.keys):
-                raise VerificationError("log_forked", f"the log's keys do not continue those of {seen.source}")
+        for known in earlier:
+            if self.key_lines[: len(known.keys)] != list(known.keys):
+                raise VerificationError("log_forked", f"the log's keys do not continue those of {known.source}")
         return TrustFile(format=2, team=self.history.team, keys=list(self.key_lines), checkpoint=checkpoint.note)

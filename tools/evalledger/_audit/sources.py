@@ -1,4 +1,4 @@
-"""Where a log is read from: a ledger, or a folder that `export --log` wrote."""
+"""Reads a log for an audit, from a ledger or from a folder that `export --log` wrote, and writes such folders."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalledger._backend.connect import Api
-from evalledger._verify.folder import PlainFolder
+from evalledger._verify.folder import UntrustedFolder
 from evalledger_kernel.archive import name_in
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.envelope import read_admitted
@@ -20,27 +20,34 @@ from evalledger_schemas.passes import DecisionRequested
 Item = TypeVar("Item")
 
 
-def fetched_ahead(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
-    """Every item. The ledger makes each page while the one before it is read."""
+def prefetched_items(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
+    """Yields the items of every page, fetching the next page while the current one is being read."""
     page = fetch(*arguments, **options)
     with ThreadPoolExecutor(1) as pool:
         while page.next:
-            coming = pool.submit(fetch, *arguments, **options | {"cursor": page.next})
+            next_page = pool.submit(fetch, *arguments, **options | {"cursor": page.next})
             yield from page.items
-            page = coming.result()
+            page = next_page.result()
     yield from page.items
 
 
 class LedgerSource:
+    """A team's log, read through the API, up to the checkpoint that was current when this was created."""
+
     def __init__(self, api: Api, team: str) -> None:
-        self.api, self.team = api, team
+        self.api = api
+        self.team = team
         self.checkpoint = Checkpoint.read(api.log.checkpoint())
 
     def entries(self, start: int = 0) -> Iterator[tuple[int, bytes]]:
-        found = islice(fetched_ahead(self.api.log.entries, cursor=str(start)), max(0, self.checkpoint.size - start))
-        return ((entry.index, entry.line.encode(errors="replace")) for entry in found)
+        """Yields the index and line of each entry from `start`."""
+        entries = islice(
+            prefetched_items(self.api.log.entries, cursor=str(start)), max(0, self.checkpoint.size - start)
+        )
+        return ((entry.index, entry.line.encode(errors="replace")) for entry in entries)
 
     def workflow(self, digest: str) -> bytes:
+        """Returns the stored bytes of a workflow version or a policy."""
         try:
             return self.api.log.workflow(digest)
         except LedgerError as error:
@@ -50,10 +57,12 @@ class LedgerSource:
 
 
 class ExportSource:
+    """A log that `export --log` wrote to a folder."""
+
     def __init__(self, path: Path) -> None:
         if not (path / LOG_FILE).exists():
             raise BadInputError("not_an_export", f"{path} has no {LOG_FILE}; `evalledger export --log` writes one")
-        self._folder = folder = PlainFolder(path)
+        self._folder = folder = UntrustedFolder(path)
         self.team = folder.versioned(MANIFEST_FILE, LogManifest).team
         self.checkpoint = folder.note(CHECKPOINT_FILE, Checkpoint.read)
 
@@ -65,7 +74,10 @@ class ExportSource:
 
 
 def export_log(source: LedgerSource, folder: Path) -> None:
-    """It holds no content, and can be handed to an auditor."""
+    """Writes the log, its checkpoint, and the workflows and policies that it names.
+
+    The folder holds no answers or evidence, so it can be handed to an auditor.
+    """
     (folder / WORKFLOWS_FOLDER).mkdir()
     count = 0
     with (folder / LOG_FILE).open("wb") as file:
@@ -78,7 +90,8 @@ def export_log(source: LedgerSource, folder: Path) -> None:
             policy = event.body.policy if isinstance(event.body, DecisionRequested) else None
             approved = event.body.change.workflow if isinstance(event.body, GateChanged) else None
             for name in filter(None, [event.header.workflow, policy, approved]):
-                if not (path := folder / name_in(WORKFLOWS_FOLDER, name)).exists():
+                path = folder / name_in(WORKFLOWS_FOLDER, name)
+                if not path.exists():
                     path.write_bytes(source.workflow(name))
     if count != source.checkpoint.size:
         raise RefusedError("log_truncated", f"entry {count:,} is gone; `evalledger audit` says more")

@@ -1,4 +1,4 @@
-"""What a replay has learnt so far, on disk, so that its memory does not grow with the log."""
+"""Keeps the state of a log's replay in SQLite, so that an audit's memory does not grow with the log."""
 
 import hashlib
 import sqlite3
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby
 
-from evalledger._verify.lines import Lines
+from evalledger._verify.event_table import EventTable
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.history import History, read_state, run_stream
 from evalledger_kernel.events.lifecycle import RunState
@@ -22,13 +22,20 @@ _STREAMS_IN_MEMORY = 500
 
 
 def fingerprint(document: Document) -> bytes:
+    """Returns a hash of a document, by which the API's copy is compared with the log's."""
     return hashlib.sha256(document.__pydantic_serializer__.to_json(document)).digest()
 
 
 class Spool:
+    """A replay's state on disk, with the streams that are in use loaded into its `History` and `facts`.
+
+    If `is_compared`, it also keeps the fingerprints that the projections are checked against.
+    """
+
     def __init__(self, database: sqlite3.Connection, history: History, is_compared: bool) -> None:
-        """`is_compared` says whether projections will be held against it."""
-        self._database, self._history, self._is_compared = database, history, is_compared
+        self._database = database
+        self._history = history
+        self._is_compared = is_compared
         self._loaded: set[str] = set()
         self.facts: dict[str, RunFacts] = {}
         database.executescript(
@@ -37,7 +44,7 @@ class Spool:
             CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT);
             CREATE TABLE openings (run TEXT PRIMARY KEY, position INTEGER, listed INTEGER);
             CREATE TABLE work (run TEXT, position INTEGER, stream TEXT UNIQUE, PRIMARY KEY (run, position));
-            CREATE TABLE standings (run TEXT, position INTEGER, standing TEXT, PRIMARY KEY (run, position));
+            CREATE TABLE authorities (run TEXT, position INTEGER, standing TEXT, PRIMARY KEY (run, position));
             CREATE TABLE steps (
                 work TEXT, row INTEGER, stage INTEGER, position INTEGER, line BLOB,
                 PRIMARY KEY (work, row, stage, position)
@@ -48,15 +55,16 @@ class Spool:
             ) WITHOUT ROWID;
             """
         )
-        self.lines = Lines(database)
+        self.lines = EventTable(database)
 
     def load(self, streams: Iterable[str]) -> None:
+        """Loads these streams into memory, first flushing the others if there are too many."""
         if len(self._loaded) > _STREAMS_IN_MEMORY:
             self.flush()
-        self.hold(streams)
+        self.load_more(streams)
 
-    def hold(self, streams: Iterable[str]) -> None:
-        """Beside those that are loaded."""
+    def load_more(self, streams: Iterable[str]) -> None:
+        """Loads these streams into memory, and keeps those that are already there."""
         for stream in set(streams) - self._loaded:
             self._loaded.add(stream)
             found = self._database.execute("SELECT head, state, facts FROM streams WHERE stream = ?", [stream])
@@ -71,21 +79,25 @@ class Spool:
                 self._history.states[stream] = read_state(stream, state)
 
     def flush(self) -> None:
+        """Writes every loaded stream's state to disk, and drops it from memory."""
         history = self._history
         for stream in self._loaded:
             run = stream.removeprefix(run_stream(""))
             state = history.runs.pop(run, None) or history.states.pop(stream, None)
-            kept = (history.heads.pop(stream, None), state, self.facts.pop(run, None))
-            texts = [document and document.model_dump_json() for document in kept]
+            documents = (history.heads.pop(stream, None), state, self.facts.pop(run, None))
+            texts = [document and document.model_dump_json() for document in documents]
             self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?)", [stream, *texts])
         self._loaded.clear()
 
-    def keep(self, events: Sequence[Event], position: int) -> None:
-        """A stretch of a run's lines, which a later decision may read, and what the projections should make of it."""
+    def add_events(self, events: Sequence[Event], position: int) -> None:
+        """Stores a run's events for later decisions to read, and what the projections should show of them."""
         event = events[-1]
-        run, seq, body = event.header.run, event.header.seq, event.body
-        self.lines.keep(*events)
-        if (work := work_stream(event.header.stream)) and seq == 1:
+        run = event.header.run
+        seq = event.header.seq
+        body = event.body
+        self.lines.add(*events)
+        work = work_stream(event.header.stream)
+        if work and seq == 1:
             self._database.execute("INSERT OR IGNORE INTO work VALUES (?, ?, ?)", (run, position, work))
         if isinstance(body, ExecutionBody | CostAdjusted):
             self._database.execute(
@@ -94,58 +106,64 @@ class Spool:
         if not self._is_compared:
             return
         parts = [
-            (run, "row", standing(row), row.index, one.header.seq, place, fingerprint(row))
-            for one in events
-            if isinstance(one.body, MeasurementsProjected)
-            for place, row in enumerate(one.body.rows)
+            (run, "row", standing(row), row.index, member.header.seq, place, fingerprint(row))
+            for member in events
+            if isinstance(member.body, MeasurementsProjected)
+            for place, row in enumerate(member.body.rows)
         ]
         if isinstance(event.body, ArtifactCommitted):
             parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
         self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
 
-    def keep_standing(self, run: str, standing: Standing) -> None:
+    def add_authority(self, run: str, standing: Standing) -> None:
         self._database.execute(
-            "INSERT INTO standings VALUES (?, ?, ?)", (run, standing.position, standing.model_dump_json())
+            "INSERT INTO authorities VALUES (?, ?, ?)", (run, standing.position, standing.model_dump_json())
         )
 
-    def standings(self, run: str) -> list[Standing]:
-        found = self._database.execute("SELECT standing FROM standings WHERE run = ? ORDER BY position", [run])
+    def authorities(self, run: str) -> list[Standing]:
+        """Returns the authority of each of the run's decisions, oldest first."""
+        found = self._database.execute("SELECT standing FROM authorities WHERE run = ? ORDER BY position", [run])
         return [Standing.model_validate_json(text) for (text,) in found]
 
     def work_of(self, run: str) -> list[tuple[str, Work]]:
-        """Newest first, after a flush."""
+        """Returns the run's grading passes and later decisions, newest first. Call it after a flush."""
         query = "SELECT stream, state FROM work JOIN streams USING (stream) WHERE run = ? ORDER BY position DESC"
         found = ((stream, read_state(stream, state)) for stream, state in self._database.execute(query, [run]))
         return [(stream, state) for stream, state in found if isinstance(state, Work)]
 
     def executions(self, stream: str) -> Iterator[tuple[int, int, ExecutionFacts]]:
+        """Yields the row, stage and replayed facts of each execution in a grading pass's stream."""
         query = "SELECT row, stage, line FROM steps WHERE work = ? ORDER BY row, stage, position"
         for (row, stage), steps in groupby(self._database.execute(query, [stream]), lambda step: step[:2]):
             yield row, stage, reduce(ExecutionFacts.after, (read_admitted(step[2]) for step in steps), ExecutionFacts())
 
     def fingerprints(self, run: str, kind: str) -> Iterator[bytes]:
+        """Yields the fingerprints of the run's rows or artifacts, in the order in which the API lists them."""
         query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY standing, native, seq, place"
         return (found for (found,) in self._database.execute(query, [run, kind]))
 
-    def opened(self, run: str, position: int) -> None:
+    def add_run(self, run: str, position: int) -> None:
+        """Records the position of a run's first event."""
         self._database.execute("INSERT INTO openings VALUES (?, ?, 0)", [run, position])
 
     def mark_listed(self, run: str) -> int:
-        """Gives the position of the run's first event."""
+        """Notes that the API listed the run, and returns the position of its first event."""
         self._database.execute("UPDATE openings SET listed = 1 WHERE run = ?", [run])
         return int(self._database.execute("SELECT position FROM openings WHERE run = ?", [run]).fetchone()[0])
 
     def unlisted(self, up_to: int) -> str | None:
+        """Returns a run that began at or before position `up_to` and that the API did not list, if there is one."""
         found = self._database.execute(
             "SELECT run FROM openings WHERE NOT listed AND position <= ?", [up_to]
         ).fetchone()
         return found[0] if found else None
 
     def runs(self) -> Iterator[RunFacts]:
-        """After a flush, as is `facts_of`."""
+        """Yields the facts of every run. Call it after a flush."""
         query = "SELECT facts FROM streams WHERE facts IS NOT NULL"
         return (RunFacts.model_validate_json(facts) for (facts,) in self._database.execute(query))
 
     def facts_of(self, run: str | None) -> RunFacts | None:
+        """Returns a run's facts, or None if the log has no such run. Call it after a flush."""
         found = self._database.execute("SELECT facts FROM streams WHERE stream = ?", [run_stream(run or "")]).fetchone()
         return RunFacts.model_validate_json(found[0]) if found and found[0] else None

@@ -1,1 +1,1 @@
-"""Checks a bundle offline."""
+"""The offline verifier, which checks a bundle (one run's exported record) without a server or a database."""

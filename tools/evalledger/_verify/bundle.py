@@ -1,4 +1,4 @@
-"""Verifies a bundle in one pass over its events. For each event, in this order:
+"""Verifies a bundle by reading its events once. For each event it checks, in this order:
 
 1. its signature, by a trusted key;
 2. its team, host, workflow, place in the chain and place in the lifecycle;
@@ -19,12 +19,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger._verify.folder import Artifact, BundleFolder
-from evalledger._verify.lines import Lines
-from evalledger._verify.order import LaterDecision, check_order
-from evalledger._verify.proofs import place
-from evalledger._verify.rereading import Rereading
-from evalledger._verify.signatures import Signatures, stretches
+from evalledger._verify.event_table import EventTable
+from evalledger._verify.folder import ArtifactFile, BundleFolder
+from evalledger._verify.native_results import NativeResultCheck
+from evalledger._verify.proofs import LaterDecision, check_order, check_proofs
+from evalledger._verify.signatures import Signatures, authenticated_groups
 from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
 from evalledger_kernel.archive import name_in
@@ -52,14 +51,16 @@ from evalledger_schemas.grading import DecisionView, PassView
 from evalledger_schemas.passes import DecisionRequested
 from evalledger_schemas.policy import Policy
 
-_NOT_YET = ("conflict", "illegal_transition", "wrong_run")
+# The errors which mean only that a control event must wait for more of the run's events.
+_TOO_EARLY_CODES = ("conflict", "illegal_transition", "wrong_run")
 
 
 @dataclass(frozen=True)
 class Verified:
-    """`unconfirmed_rows` says why the signed rows could not be confirmed against the native result.
+    """All that was learnt from a bundle that verified.
 
-    `policy` is that of the latest decision.
+    `policy` is that of the latest decision. `unconfirmed_rows` says why the signed rows could not be confirmed against
+    the native result, if they could not.
     """
 
     facts: RunFacts
@@ -75,8 +76,11 @@ class Verified:
 
 
 @dataclass(slots=True)
-class _Located:
-    """A class, because one is entered for each event, where a generator would be slow."""
+class _ErrorLocation:
+    """A context manager that adds a file and line to any refusal raised inside it.
+
+    It is a class because one is entered for each event, and `contextmanager` would be slow.
+    """
 
     file: str
     line: int
@@ -86,46 +90,56 @@ class _Located:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, RefusedError):
-            remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
-            remedy += "" if self.file == CONTEXT_FILE else ", or the key itself (--key)"
-            remedy *= error.code == "unknown_key"
+            remedy = ""
+            if error.code == "unknown_key":
+                remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
+                if self.file != CONTEXT_FILE:
+                    remedy += ", or the key itself (--key)"
             raise RefusedError(error.code, f"{self.file}, line {self.line}: {error.message}{remedy}") from None
 
 
-class _Context:
-    """The run's own control events, and in `lines` the other streams that its decisions read.
+class _BundleContext:
+    """The contents of `context.jsonl`: the run's control events, and in `lines` the streams that its decisions read.
 
-    Those are held to their signatures and their chains, whose heads the decisions name. They are not decided again.
+    Those streams' signatures and chains are checked, and the decisions name their heads. Their own verdicts are not
+    recomputed.
     """
 
-    def __init__(self, folder: BundleFolder, trust: Trust, held: ExitStack) -> None:
-        self.lines = Lines(held.enter_context(closing(sqlite3.connect(""))))
-        self.own: deque[tuple[int, Event]] = deque()
+    def __init__(self, folder: BundleFolder, trust: Trust, resources: ExitStack) -> None:
+        self.lines = EventTable(resources.enter_context(closing(sqlite3.connect(""))))
+        self.control_events: deque[tuple[int, Event]] = deque()
         self.last_events: dict[tuple[str, str], Event] = {}
         self.heads: dict[str, StreamHead] = {}
         for number, line in enumerate(folder.context(), 1):
-            with _Located(CONTEXT_FILE, number):
-                self._take(number, authenticate(line, trust.keys.find), folder.manifest.run)
+            with _ErrorLocation(CONTEXT_FILE, number):
+                self._add(number, authenticate(line, trust.keys.find), folder.manifest.run)
 
-    def _take(self, number: int, event: Event, run: str) -> None:
-        header, is_control = event.header, isinstance(event.body, ControlBody)
+    def _add(self, number: int, event: Event, run: str) -> None:
+        header = event.header
+        is_control = isinstance(event.body, ControlBody)
         self.last_events[header.stream, CONTEXT_FILE if is_control else header.signer] = event
         if header.run == run and is_control:
-            return self.own.append((number, event))
+            self.control_events.append((number, event))
+            return
         head = self.heads.get(header.stream)
-        if header.run == run or (header.seq, header.prev) != ((head.seq + 1, head.hash) if head else (1, None)):
+        expected = (head.seq + 1, head.hash) if head else (1, None)
+        if header.run == run or (header.seq, header.prev) != expected:
             raise RefusedError("wrong_run", "the event is not the next of a stream that belongs here")
         self.heads[header.stream] = event.head
-        return self.lines.keep(event)
+        self.lines.add(event)
 
 
 class _Verifier:
-    def __init__(self, folder: BundleFolder, trust: Trust, first: Event, context: _Context, held: ExitStack) -> None:
+    """The state of one verification. Give each group of events to `check`, and then call `finish`."""
+
+    def __init__(
+        self, folder: BundleFolder, trust: Trust, first: Event, context: _BundleContext, resources: ExitStack
+    ) -> None:
         self._folder = folder
         self._trust = trust
         self._run = first.header.run
         self._history = History(trust.team or first.header.team, trust.keys, keys_are_later=True)
-        self._rereading = Rereading(held)
+        self._native_results = NativeResultCheck(resources)
         self._results: list[HashedFile | None] = []
         self._later_decisions: list[LaterDecision] = []
         self.events = 0
@@ -136,28 +150,32 @@ class _Verifier:
         self._replay = Replay(self._workflow, events_of=context.lines.events)
         self._latest_policy = self._workflow.version.policy
         self._own_decision: DecisionView | None = None
-        self._context, self._last_events, self._unread = context.own, context.last_events, set(context.heads)
-        is_decided_again = any(isinstance(event.body, DecisionRequested) for _, event in context.own)
+        self._pending_control = context.control_events
+        self._last_events = context.last_events
+        self._unread_streams = set(context.heads)
+        is_decided_again = any(isinstance(event.body, DecisionRequested) for _, event in context.control_events)
         self._lines = context.lines if is_decided_again else None
 
-    def follow_context(self, is_last: bool = False) -> None:
-        while self._context:
-            number, event = self._context[0]
+    def apply_control_events(self, is_last: bool = False) -> None:
+        """Applies the waiting control events that the lifecycle now allows. If `is_last`, all of them must apply."""
+        while self._pending_control:
+            number, event = self._pending_control[0]
             try:
-                with _Located(CONTEXT_FILE, number):
+                with _ErrorLocation(CONTEXT_FILE, number):
                     self._history.apply(event)
             except RefusedError as error:
-                if is_last or error.code not in _NOT_YET:
+                if is_last or error.code not in _TOO_EARLY_CODES:
                     raise
                 return
             self._replay.side.facts = learn(self._replay.facts, event)
-            self._context.popleft()
+            self._pending_control.popleft()
 
     def _policy(self, name: str) -> bytes:
         return self._folder.document(name_in(POLICIES_FOLDER, name))
 
-    def _follow(self, stretch: Sequence[Event]) -> None:
-        event = as_one(stretch)
+    def _replay_group(self, group: Sequence[Event]) -> None:
+        """Adds the events to the run's facts, and recomputes the verdict if they end in a decision."""
+        event = as_one(group)
         if not (self._replay.facts and self._replay.facts.sealed):
             self._replay.follow(event)
             if isinstance(event.body, GateDecided) and self._replay.facts:
@@ -168,71 +186,82 @@ class _Verifier:
                 self._latest_policy = replay.policy
             self._replay.side.facts = learn(self._replay.facts, event)
         if self._lines:
-            self._lines.keep(*stretch)
+            self._lines.add(*group)
 
-    def _place(self, event: Event) -> None:
+    def _apply_to_history(self, event: Event) -> None:
+        """Checks that the event belongs to this run, and is the next in its chain and its lifecycle."""
         if event.header.run != self._run or isinstance(event.body, ControlBody):
             raise RefusedError("wrong_run", f"the event is of {event.header.stream}, not of the bundle's run")
         self._history.apply(event)
-        if isinstance(event.body, GateDecided) and (later := self._history.state(event.header.stream, DecisionState)):
-            decision = LaterDecision(event.header.stream, self.events + 1, event.hash, later.started_at)
-            self._later_decisions.append(decision)
+        if isinstance(event.body, GateDecided):
+            later = self._history.state(event.header.stream, DecisionState)
+            if later:
+                decision = LaterDecision(event.header.stream, self.events + 1, event.hash, later.started_at)
+                self._later_decisions.append(decision)
 
-    def check(self, stretch: Sequence[Event]) -> None:
-        before, placed = self.events, list[Event]()
+    def check(self, group: Sequence[Event]) -> None:
+        """Checks a group of authenticated events, and the files that they name."""
+        before = self.events
+        applied = list[Event]()
         try:
-            for event in stretch:
-                self.follow_context()
-                with _Located(EVENTS_FILE, before + len(placed) + 1):
-                    self._place(event)
-                    if event is stretch[-1]:
-                        self._follow(stretch)
-                placed.append(event)
-        finally:  # A bad file of an earlier event is the one to name.
-            files = self._folder.artifacts([name for event in placed for name in named_content(event.body)])
-            for number, event in enumerate(placed, before + 1):
-                with _Located(EVENTS_FILE, number):
+            for event in group:
+                self.apply_control_events()
+                with _ErrorLocation(EVENTS_FILE, before + len(applied) + 1):
+                    self._apply_to_history(event)
+                    if event is group[-1]:
+                        self._replay_group(group)
+                applied.append(event)
+        finally:  # If an earlier event of the group has a bad file, that is the error to report.
+            files = self._folder.artifacts([name for event in applied for name in named_content(event.body)])
+            for number, event in enumerate(applied, before + 1):
+                with _ErrorLocation(EVENTS_FILE, number):
                     self._check_content(event, files)
-        self.events += len(stretch)
+        self.events += len(group)
         self._last_events[event.header.stream, event.header.signer] = event
 
-    def _check_content(self, event: Event, files: Iterator[Artifact | None]) -> None:
+    def _check_content(self, event: Event, files: Iterator[ArtifactFile | None]) -> None:
+        """Checks an event against its artifacts, which it takes from `files`, and against the native result."""
         match event.body:
             case GateDecided(inputs=inputs):
-                self._unread.difference_update(head.stream for head in inputs)
+                self._unread_streams.difference_update(head.stream for head in inputs)
             case AttemptStarted():
                 self._results = []
             case ArtifactCommitted() as artifact:
-                if (file := next(files)) and file.size != artifact.size:
+                file = next(files)
+                if file and file.size != artifact.size:
                     raise RefusedError("artifact_altered", f"{file.name} does not have the size that was signed")
                 if artifact.kind == "result":
                     self._results.append(file.file if file else None)
             case ResultAccepted():
                 assert self._replay.facts
-                self._rereading.start(self._replay.facts, self._workflow.version.suite, self._results)
+                self._native_results.start(self._replay.facts, self._workflow.version.suite, self._results)
             case MeasurementsProjected(rows=rows):
                 for row in rows:
-                    self._rereading.compare(row, next(files))
+                    self._native_results.compare(row, next(files))
 
     def finish(self) -> Verified:
-        facts, manifest = self._replay.facts, self._folder.manifest
+        """Makes the checks that need every event, and returns the result."""
+        facts = self._replay.facts
+        manifest = self._folder.manifest
         assert facts
         if not (facts.sealed and self._own_decision):
             raise RefusedError("not_sealed", f"{EVENTS_FILE} ends at line {self.events}, before workflow.completed")
         if (manifest.team, manifest.run, manifest.workflow) != (facts.team, facts.run, facts.workflow):
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} names another team, run or workflow")
-        self.follow_context(is_last=True)
-        if self._unread:
-            raise RefusedError("wrong_run", f"{CONTEXT_FILE} has {min(self._unread)}, which no decision read")
+        self.apply_control_events(is_last=True)
+        if self._unread_streams:
+            raise RefusedError("wrong_run", f"{CONTEXT_FILE} has {min(self._unread_streams)}, which no decision read")
         facts = self._replay.facts or facts
         self._folder.check_nothing_was_added()
-        placement = place(self._folder, self._trust, list(self._last_events.values()))
-        check_order(self._later_decisions, placement.indices)
+        proofs = check_proofs(self._folder, self._trust, list(self._last_events.values()))
+        check_order(self._later_decisions, proofs.indices)
 
         states = [(id_of(stream), state) for stream, state in self._history.states.items() if isinstance(state, Work)]
-        passes = [pass_view(name, one, facts, None) for name, one in states if isinstance(one, PassState)]
+        passes = [pass_view(name, state, facts, None) for name, state in states if isinstance(state, PassState)]
         states.sort(key=lambda named: named[1].started_at)  # Their order in the context is not signed either.
-        decisions = [decision_view(name, one, facts, None) for name, one in states if isinstance(one, DecisionState)]
+        decisions = [
+            decision_view(name, state, facts, None) for name, state in states if isinstance(state, DecisionState)
+        ]
         present, absent = self._folder.listing.counts()
         checked = [
             f"the signatures of {self.events:,} events, trusting {self._trust.source}",
@@ -240,20 +269,18 @@ class _Verifier:
             "the identity of the workflow, suite, subject and policy",
             f"the digests of {present:,} artifacts",
             "the verdict and its reasons, recomputed",
-            *(
-                [f"the lifecycles of {len(passes):,} passes, and {len(decisions):,} later verdicts"]
-                * bool(passes or decisions)
-            ),
-            *placement.checked,
         ]
-        not_checked = placement.not_checked
+        if passes or decisions:
+            checked.append(f"the lifecycles of {len(passes):,} grading passes, and {len(decisions):,} later verdicts")
+        checked += proofs.checked
+        not_checked = proofs.not_checked
         if passes:
             not_checked.append(
-                "the evidence and the permits of its passes, which stay in the ledger; `audit` has the permits"
+                "the evidence and the permits of its grading passes, which stay in the ledger; `audit` checks permits"
             )
         if absent:
             not_checked.append(f"{absent:,} artifacts that the manifest marks omitted or erased")
-        unconfirmed = self._rereading.unconfirmed
+        unconfirmed = self._native_results.unconfirmed
         if unconfirmed or not facts.accepted:
             cause = unconfirmed.message if unconfirmed else "the run has no readable result"
             not_checked.append(f"the measurements against the native result: {cause}")
@@ -269,22 +296,23 @@ class _Verifier:
             self.events,
             checked,
             not_checked,
-            placement.log_size,
+            proofs.log_size,
             passes,
             decisions,
             unconfirmed,
         )
 
 
-def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
+def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack) -> Verified:
     verifier: _Verifier | None = None
-    context = _Context(folder, trust, held)
-    lines = held.enter_context(closing(Signatures())).ahead(folder.lines(EVENTS_FILE), trust.keys.find)
-    for events in stretches(lines, trust.keys.find):
-        with _Located(EVENTS_FILE, verifier.events + 1 if verifier else 1):
+    context = _BundleContext(folder, trust, resources)
+    signatures = resources.enter_context(closing(Signatures()))
+    lines = signatures.ahead(folder.lines(EVENTS_FILE), trust.keys.find)
+    for events in authenticated_groups(lines, trust.keys.find):
+        with _ErrorLocation(EVENTS_FILE, verifier.events + 1 if verifier else 1):
             if isinstance(events, RefusedError):
                 raise events
-            verifier = verifier or _Verifier(folder, trust, events[0], context, held)
+            verifier = verifier or _Verifier(folder, trust, events[0], context, resources)
         verifier.check(events)
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
@@ -292,10 +320,10 @@ def _verify(folder: BundleFolder, trust: Trust, held: ExitStack) -> Verified:
 
 
 def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Verified:
-    """Raises at the first bad event or file."""
+    """Verifies a bundle, trusting the keys that `trust_in_team` gives for its team. Raises at the first fault."""
     try:
-        with ExitStack() as held:
-            folder = held.enter_context(closing(BundleFolder(path)))
-            return _verify(folder, trust_in_team(folder.manifest.team), held)
+        with ExitStack() as resources:
+            folder = resources.enter_context(closing(BundleFolder(path)))
+            return _verify(folder, trust_in_team(folder.manifest.team), resources)
     except RefusedError as error:
         raise failed_check(error) from None

@@ -1,4 +1,8 @@
-"""The other process of `signatures`. It answers with the question's tag, and a byte for each message: 1 if good."""
+"""A script that checks batches of signatures, which `signatures.py` runs as a child process.
+
+It replies with the batch's tag and one byte for each message: 1 if the signature is valid. It imports nothing of ours,
+so that it starts quickly.
+"""
 
 import marshal
 import os
@@ -9,9 +13,12 @@ from nacl.bindings import crypto_sign_open
 from nacl.exceptions import CryptoError
 
 
-def _is_good(asked: tuple[bytes, bytes] | None) -> bool:
+def _is_valid(key_and_message: tuple[bytes, bytes] | None) -> bool:
+    if key_and_message is None:
+        return False
+    key, signed_message = key_and_message
     try:
-        return asked is not None and crypto_sign_open(asked[1], asked[0]) is not None
+        return crypto_sign_open(signed_message, key) is not None
     except CryptoError:
         return False
 
@@ -20,4 +27,4 @@ if __name__ == "__main__":
     with suppress(BrokenPipeError, EOFError):
         while size := int.from_bytes(sys.stdin.buffer.read(4)):
             tag, messages = marshal.loads(sys.stdin.buffer.read(size))
-            os.write(1, tag + bytes(map(_is_good, messages)))
+            os.write(1, tag + bytes(map(_is_valid, messages)))

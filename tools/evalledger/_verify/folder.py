@@ -1,4 +1,4 @@
-"""A bundle's or an export's files, read as a stranger's: only plain files, and only so much of each."""
+"""Reads the files of a bundle or an exported log as untrusted input: only regular files, within size limits."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from evalledger._verify.listing import Listing
+from evalledger._verify.manifest import ManifestIndex
 from evalledger_host.files import HashedFile, hash_file, open_input
 from evalledger_host.results.collect import MAX_FILE_BYTES
 from evalledger_kernel.archive import name_in
@@ -49,39 +49,44 @@ def is_bundle_file(name: str) -> bool:
     return name in _TOP_FILES or _BY_DIGEST.fullmatch(name) is not None
 
 
-def stray_artifact(name: str) -> RefusedError:
+def stray_artifact_error(name: str) -> RefusedError:
     return RefusedError("manifest_mismatch", f"no event names {ARTIFACTS_FOLDER}/{name}")
 
 
 def require_bundle(path: Path) -> None:
-    """A wrong path is a mistake, where a bundle with a file missing is a bad bundle."""
+    """Raises `not_a_bundle` for a wrong path, which is a usage error. A bundle that lacks a file fails later."""
     if not (path / EVENTS_FILE).exists() and not (path / MANIFEST_FILE).exists():
         raise BadInputError("not_a_bundle", f"{path} is not a bundle: give the folder that holds {EVENTS_FILE}")
 
 
-class PlainFolder:
+class UntrustedFolder:
+    """A folder that someone else wrote, whose files are read with checks on their type and size."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def has(self, name: str) -> bool:
         return (self._path / name).exists()
 
-    def _regular(self, name: str) -> Path:
-        if (path := self._path / name).is_symlink() or not path.is_file():
+    def _regular_file(self, name: str) -> Path:
+        path = self._path / name
+        if path.is_symlink() or not path.is_file():
             raise RefusedError("artifact_missing", f"{name} is missing, or is not a plain file")
         return path
 
-    def _within(self, name: str, limit: int) -> Path:
-        if (path := self._regular(name)).stat().st_size > limit:
-            raise RefusedError("too_large", f"{name} is past {limit:,} bytes")
+    def _file_within(self, name: str, limit: int) -> Path:
+        path = self._regular_file(name)
+        if path.stat().st_size > limit:
+            raise RefusedError("too_large", f"{name} is larger than {limit:,} bytes")
         return path
 
     def document(self, name: str, limit: int = MAX_MANIFEST_BYTES) -> bytes:
-        path = self._within(name, limit)
+        path = self._file_within(name, limit)
         with open_input(path) as file:
             return file.read()
 
     def versioned(self, name: str, model: type[D]) -> D:
+        """Reads a JSON file that has a `format` number into a model."""
         try:
             return read_versioned(model, json.loads(self.document(name)))
         except (ValueError, RecursionError) as error:
@@ -90,6 +95,7 @@ class PlainFolder:
             raise RefusedError(error.code, f"{name}: {error.message}") from None
 
     def note(self, name: str, read: Callable[[str], Note]) -> Note:
+        """Reads a checkpoint or a proof, both of which are signed text, with the parser `read`."""
         text = self.document(name, _MAX_NOTE_BYTES).decode(errors="replace")
         try:
             return read(text)
@@ -98,13 +104,16 @@ class PlainFolder:
             raise RefusedError(error.code, f"{name}: {error.message}{hint}") from None
 
     def lines(self, name: str) -> Iterator[bytes]:
-        with open_input(self._regular(name)) as file:
+        with open_input(self._regular_file(name)) as file:
             for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):
                 yield line.removesuffix(b"\n")
 
 
-class Artifact(NamedTuple):
-    """Its path is text, because a bundle has one for each row and few are opened again."""
+class ArtifactFile(NamedTuple):
+    """An artifact's file, whose digest has been checked.
+
+    `path` is a string, for speed: a bundle has one for each row, and few are opened again.
+    """
 
     path: str
     name: str
@@ -116,45 +125,51 @@ class Artifact(NamedTuple):
         return HashedFile(Path(self.path), self.name, self.digest, self.size)
 
 
-def _small(path: str) -> tuple[str, int] | None:
-    """The digest and size of a small plain file, in as few system calls as can be."""
+def _hash_small_file(path: str) -> tuple[str, int] | None:
+    """Returns the digest and size of a small regular file, in few system calls. For any other, returns None."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            if stat.S_ISREG((about := os.fstat(descriptor)).st_mode) and about.st_size < _SMALL_BYTES:
-                return digest_of(data := os.read(descriptor, about.st_size + 1)), len(data)
+            status = os.fstat(descriptor)
+            if stat.S_ISREG(status.st_mode) and status.st_size < _SMALL_BYTES:
+                data = os.read(descriptor, status.st_size + 1)
+                return digest_of(data), len(data)
         finally:
             os.close(descriptor)
     return None
 
 
-class BundleFolder(PlainFolder):
+class BundleFolder(UntrustedFolder):
+    """A bundle's folder, whose artifacts are checked against its manifest."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.listing = Listing(self._within(MANIFEST_FILE, MAX_MANIFEST_BYTES))
-        self.manifest, self._artifacts = self.listing.manifest, path / ARTIFACTS_FOLDER
+        self.listing = ManifestIndex(self._file_within(MANIFEST_FILE, MAX_MANIFEST_BYTES))
+        self.manifest = self.listing.manifest
+        self._artifacts = path / ARTIFACTS_FOLDER
 
     def close(self) -> None:
         self.listing.close()
 
     def context(self) -> Iterator[bytes]:
+        """Returns the lines of `context.jsonl`, which a bundle need not have."""
         return self.lines(CONTEXT_FILE) if self.has(CONTEXT_FILE) else iter(())
 
     def record_files(self) -> Iterator[tuple[str, Path]]:
-        """Lists what a ledger is sent, which is every file that the verifier reads."""
+        """Lists the files to upload when the bundle is published: every file that the verifier reads."""
         self._check_no_file_was_added()
         names = [MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE, *filter(self.has, (CONTEXT_FILE, CHECKPOINT_FILE))]
         for folder in (POLICIES_FOLDER, PROOFS_FOLDER):
             names += filter(is_bundle_file, (f"{folder}/{path.name}" for path in self._path.glob(f"{folder}/*")))
         for name in (*names, *(name_in(ARTIFACTS_FOLDER, digest) for digest in self.listing.present())):
-            yield name, self._regular(name)
+            yield name, self._regular_file(name)
 
-    def artifacts(self, digests: Sequence[str]) -> Iterator[Artifact | None]:
-        """Each checked against its digest as it is taken. None where the manifest marks it left out or erased."""
-        listed = self.listing.name(digests)
+    def artifacts(self, digests: Sequence[str]) -> Iterator[ArtifactFile | None]:
+        """Yields these artifacts, checking each digest in turn. It yields None for one that is omitted or erased."""
+        listed = self.listing.mark_named(digests)
         return (self._artifact(digest, listed.get(digest)) for digest in digests)
 
-    def _artifact(self, digest: str, presence: Presence | None) -> Artifact | None:
+    def _artifact(self, digest: str, presence: Presence | None) -> ArtifactFile | None:
         name = name_in(ARTIFACTS_FOLDER, digest)
         if presence is None:
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} does not list {name}")
@@ -162,28 +177,32 @@ class BundleFolder(PlainFolder):
             if self.has(name):
                 raise RefusedError("manifest_mismatch", f"{name} is there, but is marked {presence}")
             return None
-        found = _small(path := f"{self._path}/{name}") or self._large(name)
-        if found[0] != digest:
+        path = f"{self._path}/{name}"
+        actual_digest, size = _hash_small_file(path) or self._hash_large_file(name)
+        if actual_digest != digest:
             raise RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
-        return Artifact(path, name, *found)
+        return ArtifactFile(path, name, digest, size)
 
-    def _large(self, name: str) -> tuple[str, int]:
-        if (path := self._regular(name)).stat().st_size > MAX_FILE_BYTES:
+    def _hash_large_file(self, name: str) -> tuple[str, int]:
+        """Returns a file's digest and size. A file past the size limit gets a digest that matches nothing."""
+        path = self._regular_file(name)
+        if path.stat().st_size > MAX_FILE_BYTES:
             return "", 0
-        return (file := hash_file(path, name, MAX_FILE_BYTES)).digest, file.size
+        file = hash_file(path, name, MAX_FILE_BYTES)
+        return file.digest, file.size
 
     def check_nothing_was_added(self) -> None:
-        """Once every event has been read, and so every present artifact has been found."""
+        """Checks that every artifact in the manifest or the folder was named by an event. Call it last."""
         if unnamed := self.listing.first_unnamed():
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} lists {unnamed}, which no event names")
         if sum(1 for _ in self._file_names()) != self.listing.counts()[0]:
             self._check_no_file_was_added()
 
     def _file_names(self) -> Iterator[str]:
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._artifacts) as found:
-            yield from (one.name for one in found if not one.name.startswith("."))
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._artifacts) as entries:
+            yield from (entry.name for entry in entries if not entry.name.startswith("."))
 
     def _check_no_file_was_added(self) -> None:
         for name in self._file_names():
             if not self.listing.has(f"sha256:{name}"):
-                raise stray_artifact(name)
+                raise stray_artifact_error(name)

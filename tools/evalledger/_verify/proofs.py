@@ -1,20 +1,31 @@
-"""Places a bundle's events in a log, and judges by those places the keys that have since been retired or revoked."""
+"""Checks a bundle's inclusion proofs, and what depends on its events' positions in the log.
 
-from collections.abc import Iterable
+Those positions show whether a key signed before it was retired or revoked, and in which order decisions were made.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
 
 from evalledger._verify.folder import BundleFolder
 from evalledger._verify.trust import Trust
 from evalledger_kernel.archive import name_in
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.work import id_of
 from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof
-from evalledger_schemas.bundle import CHECKPOINT_FILE, PROOF_SUFFIX, PROOFS_FOLDER
+from evalledger_schemas.bundle import CHECKPOINT_FILE, EVENTS_FILE, PROOF_SUFFIX, PROOFS_FOLDER
 
 
 @dataclass
-class Placement:
-    """`log_size` is that of a checkpoint which a trusted key signed, and `indices` its events' places, by hash."""
+class ProofResult:
+    """What a bundle's proofs showed.
+
+    `log_size` is the size of the checkpoint, and `indices` the events' log indices by hash. Both are empty unless a
+    trusted key signed the checkpoint.
+    """
 
     log_size: int | None = None
     indices: dict[str, int] = field(default_factory=dict)
@@ -22,7 +33,8 @@ class Placement:
     not_checked: list[str] = field(default_factory=list)
 
 
-def _indices(folder: BundleFolder, checkpoint: Checkpoint, events: Iterable[Event]) -> dict[str, int]:
+def _proven_indices(folder: BundleFolder, checkpoint: Checkpoint, events: Iterable[Event]) -> dict[str, int]:
+    """Checks each event's inclusion proof against the checkpoint, and returns the events' log indices by hash."""
     indices: dict[str, int] = {}
     for event in events:
         name = name_in(PROOFS_FOLDER, event.hash) + PROOF_SUFFIX
@@ -34,7 +46,8 @@ def _indices(folder: BundleFolder, checkpoint: Checkpoint, events: Iterable[Even
 
 
 def _is_trusted(checkpoint: Checkpoint, trust: Trust) -> bool:
-    if trust.keys.origin is None or (checkpoint.origin != trust.keys.origin and not trust.chosen):
+    """Returns whether the trusted log signed the checkpoint. Raises if it should have and did not, or has forked."""
+    if trust.keys.origin is None or (checkpoint.origin != trust.keys.origin and not trust.is_explicit):
         return False
     if not checkpoint.is_signed_by(trust.keys.origin, trust.keys.checkpoint_keys()):
         raise RefusedError(
@@ -42,45 +55,87 @@ def _is_trusted(checkpoint: Checkpoint, trust: Trust) -> bool:
             f"{CHECKPOINT_FILE} is not signed by the log of {trust.source}; if its key has been replaced, "
             "export the older of the two again",
         )
-    if (known := trust.checkpoint) and known.size == checkpoint.size and known.root != checkpoint.root:
+    known = trust.checkpoint
+    if known and known.size == checkpoint.size and known.root != checkpoint.root:
         raise RefusedError("log_forked", f"{CHECKPOINT_FILE} and {trust.source} show two logs of the same size")
     return True
 
 
-def place(folder: BundleFolder, trust: Trust, last_events: list[Event]) -> Placement:
-    """Takes each host's last event in each stream, and the last of each stream of the context."""
-    placement = Placement()
-    indices: dict[str, int] = {}  # Of each signer's last event.
+def _check_signer(signer: str, last_index: int | None, trust: Trust, result: ProofResult) -> None:
+    """Checks that a key which has since been revoked signed early enough. `last_index` is None if it is not proven."""
+    key = trust.keys.key(signer)
+    if key and (key.role, key.status) == ("control", "revoked") and last_index is None:
+        raise RefusedError(
+            "tainted", f"{signer} was replaced as lost or stolen, and no proof places its events in the log"
+        )
+    host = trust.keys.hosts.get(signer)
+    if host is None or host.status == "active":
+        return
+    if host.status == "revoked" and (last_index is None or trust.keys.distrusts(signer, last_index)):
+        raise RefusedError(
+            "tainted",
+            f"{signer} is revoked from log index {host.distrusted_from}, and nothing shows the run to be earlier",
+        )
+    if last_index is None:
+        result.not_checked.append(f"that the run was signed before {signer} was retired")
+
+
+def check_proofs(folder: BundleFolder, trust: Trust, last_events: list[Event]) -> ProofResult:
+    """Checks that the log holds `last_events`, and that no signer is distrusted.
+
+    They are each host's last event in each stream, and the last of each stream of the context.
+    """
+    result = ProofResult()
+    indices: dict[str, int] = {}  # The log index of each signer's last event.
     if not folder.has(CHECKPOINT_FILE):
-        placement.not_checked.append("that a log holds this run: the bundle has no checkpoint, which `export` adds")
+        result.not_checked.append("that a log holds this run: the bundle has no checkpoint, which `export` adds")
     else:
         checkpoint = folder.note(CHECKPOINT_FILE, Checkpoint.read)
-        proven = _indices(folder, checkpoint, last_events)
+        proven = _proven_indices(folder, checkpoint, last_events)
         if _is_trusted(checkpoint, trust):
-            placement.log_size, placement.indices = checkpoint.size, proven
+            result.log_size = checkpoint.size
+            result.indices = proven
             for event in last_events:
                 indices[event.header.signer] = max(proven[event.hash], indices.get(event.header.signer, 0))
-            placement.checked.append(f"that {checkpoint.origin} holds the run, as of {checkpoint.size:,} events")
+            result.checked.append(f"that {checkpoint.origin} holds the run, as of {checkpoint.size:,} events")
         else:
-            placement.not_checked.append(f"the signature of {checkpoint.origin} on the checkpoint: that takes --trust")
+            result.not_checked.append(f"the signature of {checkpoint.origin} on the checkpoint: that takes --trust")
     for signer in dict.fromkeys(event.header.signer for event in last_events):
-        if (
-            (key := trust.keys.key(signer))
-            and (key.role, key.status) == ("control", "revoked")
-            and signer not in indices
-        ):
-            raise RefusedError(
-                "tainted", f"{signer} was replaced as lost or stolen, and no proof places its events in the log"
-            )
-        if (host := trust.keys.hosts.get(signer)) is None or host.status == "active":
-            continue
-        if host.status == "revoked" and (signer not in indices or trust.keys.distrusts(signer, indices[signer])):
-            raise RefusedError(
-                "tainted",
-                f"{signer} is revoked from log index {host.distrusted_from}, and nothing shows the run to be earlier",
-            )
-        if signer not in indices:
-            placement.not_checked.append(f"that the run was signed before {signer} was retired")
+        _check_signer(signer, indices.get(signer), trust, result)
     if trust.checkpoint:
-        placement.checked.append(f"that the trust file, made at {trust.checkpoint.size:,} events, distrusts no signer")
-    return placement
+        result.checked.append(f"that the trust file, made at {trust.checkpoint.size:,} events, distrusts no signer")
+    return result
+
+
+class LaterDecision(NamedTuple):
+    """A decision that was made after the run's own. `line` and `hash` are those of its `gate.decided` event."""
+
+    stream: str
+    line: int
+    hash: str
+    requested_at: str
+
+    @property
+    def request_order(self) -> tuple[datetime, str]:
+        return datetime.fromisoformat(self.requested_at), self.stream
+
+
+def check_order(decisions: Sequence[LaterDecision], log_indices: Mapping[str, int]) -> None:
+    """Checks the order of a bundle's later decisions, because the last of them is the verdict in force.
+
+    Each has its own stream, so no chain signs their order in `events.jsonl`. It must be their order in the log where
+    trusted proofs give that (`log_indices`, by hash), and otherwise the order of their signed requests' times.
+    """
+    for earlier, later in pairwise(decisions):
+        if log_indices:
+            is_in_order = log_indices[earlier.hash] < log_indices[later.hash]
+            cause = "the log has it first"
+        else:
+            is_in_order = earlier.request_order < later.request_order
+            cause = "it was requested first; if the two overlapped, export the run again, with its proofs"
+        if not is_in_order:
+            raise RefusedError(
+                "decisions_reordered",
+                f"{EVENTS_FILE}, line {later.line}: decision {id_of(later.stream)} follows "
+                f"{id_of(earlier.stream)}, but {cause}",
+            )

@@ -1,7 +1,7 @@
-"""Checks signatures a little ahead of their reader, on another core.
+"""Checks signatures in a child process, a little ahead of the code that reads the events.
 
-A thread would not do: after each signature it would wait for the interpreter. The other process can only save work.
-`authenticate` checks whatever it has not vouched for, and every key is looked up again at the line's own turn.
+A thread would not help, since after each signature it would wait for the interpreter's lock. The child can only save
+work: `authenticate` checks whatever it has not vouched for, and looks each key up again when the line's turn comes.
 """
 
 import marshal
@@ -20,50 +20,57 @@ from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Envelope, Event, FindKey, authenticate, unchecked, unwrap
 from evalledger_schemas.events import MeasurementsProjected
 
-Keyed = tuple[bytes | Envelope, str | None]
+# A line, or its parsed envelope, with a public key if one is known.
+KeyedLine = tuple[bytes | Envelope, str | None]
 
-_FEWEST = 50
-_STRETCH = 100
-_LONG_LINE = 4_096
+_MIN_LINES = 50
+_MAX_GROUP_EVENTS = 100
+_LONG_LINE_BYTES = 4_096
 _TAG_BYTES = 16
-_PART_BYTES = 1 << 19
+_BATCH_BYTES = 1 << 19
 _CHECKER = Path(__file__).with_name("checker.py")
-_raw = lru_cache(maxsize=1024)(b64decode)
+_decode_key = lru_cache(maxsize=1024)(b64decode)
 
 
-def _keyed(line: bytes, find_key: FindKey) -> Keyed:
+def _with_key(line: bytes, find_key: FindKey) -> KeyedLine:
     try:
-        return (envelope := unwrap(line)), find_key(envelope.key_id)
+        envelope = unwrap(line)
+        return envelope, find_key(envelope.key_id)
     except RefusedError:
         return line, None
 
 
 class Signatures:
-    """The process starts when it is first worth its while, and is sent `at_once` lines at a time.
+    """The child process that checks signatures. It starts when first needed, and takes `batch_size` lines at a time.
 
-    An answer counts only if it opens with its question's random tag: whatever else the interpreter prints would shift
-    it onto other lines. Where a new process gives no such answer, no other is started.
+    A reply counts only if it starts with its batch's random tag, since anything else that the interpreter printed would
+    shift the results onto other lines. If a new process gives no such reply, no other is started.
     """
 
-    def __init__(self, at_once: int = 250) -> None:
-        self._at_once, self._in_use = at_once, Lock()
+    def __init__(self, batch_size: int = 250) -> None:
+        self._batch_size = batch_size
+        self._lock = Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._tag, self._has_answered = b"", False
+        self._tag = b""
+        self._has_replied = False
         self._can_start = bool(sys.executable) and not getattr(sys, "frozen", False)
 
     def close(self) -> None:
-        self._has_answered = False
-        if process := self._process:
+        self._has_replied = False
+        process = self._process
+        if process:
             process.kill()
             with suppress(OSError), process:
                 self._process = None
 
-    def _send(self, part: Sequence[Keyed]) -> None:
+    def _send(self, batch: Sequence[KeyedLine]) -> None:
         if not self._can_start:
             return
-        command, self._tag = [sys.executable, "-P", str(_CHECKER)], os.urandom(_TAG_BYTES)
-        asked = [
-            (_raw(key), one.signature + one.signed) if key and isinstance(one, Envelope) else None for one, key in part
+        command = [sys.executable, "-P", str(_CHECKER)]
+        self._tag = os.urandom(_TAG_BYTES)
+        messages = [
+            (_decode_key(key), line.signature + line.signed) if key and isinstance(line, Envelope) else None
+            for line, key in batch
         ]
         with suppress(OSError):
             self._process = self._process or subprocess.Popen(
@@ -74,66 +81,85 @@ class Signatures:
                 start_new_session=True,
             )
             assert self._process.stdin
-            self._process.stdin.write(len(data := marshal.dumps((self._tag, asked))).to_bytes(4) + data)
+            data = marshal.dumps((self._tag, messages))
+            self._process.stdin.write(len(data).to_bytes(4) + data)
             self._process.stdin.flush()
 
-    def _vouched(self, part: Sequence[Keyed]) -> list[Keyed]:
-        said = b""
-        if part and (process := self._process) and process.stdout:
-            answer = process.stdout.read(_TAG_BYTES + len(part))
-            if len(answer) == _TAG_BYTES + len(part) and answer.startswith(self._tag):
-                said, self._has_answered = answer[_TAG_BYTES:], True
+    def _receive(self, batch: Sequence[KeyedLine]) -> list[KeyedLine]:
+        """Reads the reply to a batch. Each line keeps its key only if the child found its signature valid."""
+        results = b""
+        process = self._process
+        if batch and process and process.stdout:
+            reply = process.stdout.read(_TAG_BYTES + len(batch))
+            if len(reply) == _TAG_BYTES + len(batch) and reply.startswith(self._tag):
+                results = reply[_TAG_BYTES:]
+                self._has_replied = True
             else:
-                self._can_start = self._has_answered
+                self._can_start = self._has_replied
                 self.close()
-        return [(one, key if said[place : place + 1] == b"\1" else None) for place, (one, key) in enumerate(part)]
+        return [(line, key if results[index : index + 1] == b"\1" else None) for index, (line, key) in enumerate(batch)]
 
-    def _part(self, source: Iterator[bytes]) -> Iterator[bytes]:
-        room = _PART_BYTES
-        for line in islice(source, self._at_once):
+    def _next_batch(self, source: Iterator[bytes]) -> Iterator[bytes]:
+        room = _BATCH_BYTES
+        for line in islice(source, self._batch_size):
             yield line
-            if (room := room - len(line)) < 0:
+            room -= len(line)
+            if room < 0:
                 return
 
-    def ahead(self, lines: Iterable[bytes], find_key: FindKey) -> Generator[Keyed, None, None]:
-        """Close it when done: threads take turns."""
+    def ahead(self, lines: Iterable[bytes], find_key: FindKey) -> Generator[KeyedLine, None, None]:
+        """Yields each line, with the key under which its signature is valid, or None if that is still to be checked.
+
+        Close the generator when done, since it holds a lock that other threads wait for.
+        """
         source = iter(lines)
-        if len(first := list(islice(source, _FEWEST))) < _FEWEST:
+        first = list(islice(source, _MIN_LINES))
+        if len(first) < _MIN_LINES:
             yield from unchecked(first, find_key)
             return
-        source, sent = chain(first, source), list[Keyed]()
-        with self._in_use:
+        source = chain(first, source)
+        sent = list[KeyedLine]()
+        with self._lock:
             try:
-                while (part := [_keyed(line, find_key) for line in self._part(source)]) or sent:
-                    done, sent = self._vouched(sent), part
+                while True:
+                    batch = [_with_key(line, find_key) for line in self._next_batch(source)]
+                    if not (batch or sent):
+                        return
+                    done = self._receive(sent)
+                    sent = batch
                     if sent:
                         self._send(sent)
                     yield from done
             finally:
-                if sent:  # Its answer must not be taken for another's.
+                if sent:  # The reply to this batch must not be taken for the reply to the next.
                     self.close()
 
 
-def stretches(lines: Iterable[Keyed], find_key: FindKey) -> Iterator[list[Event] | RefusedError]:
-    """Authenticated events: each alone, or a host's consecutive measurements in one stream. It ends at a refusal.
+def authenticated_groups(lines: Iterable[KeyedLine], find_key: FindKey) -> Iterator[list[Event] | RefusedError]:
+    """Authenticates lines and yields their events in groups. If a line is refused, it yields the error and ends.
 
-    Doing one step for many events, and then the next, takes half the time of taking each event through every step.
-    No line is judged before the last event that could change a key has been taken.
+    A group is one event, or a host's consecutive measurements in one stream. Doing one step for many events, and then
+    the next, takes half the time of taking each event through every step. No line is checked until the caller has taken
+    every earlier event that could change a key.
     """
-    same: list[Event] = []
-    for line, good_under in lines:
+    group: list[Event] = []
+    for line, valid_under in lines:
         try:
-            event = authenticate(line, find_key, good_under)
+            event = authenticate(line, find_key, valid_under)
         except RefusedError as error:
-            yield from filter(None, [same, error])
+            if group:
+                yield group
+            yield error
             return
-        is_measured = isinstance(event.body, MeasurementsProjected)
-        header, first = event.header, (same[0] if same else event).header
-        if same and not (is_measured and header.stream == first.stream and header.signer == first.signer):
-            yield same
-            same = []
-        same.append(event)
-        if not is_measured or len(same) == _STRETCH or len(event.line) > _LONG_LINE:
-            yield same
-            same = []
-    yield from filter(None, [same])
+        is_measurement = isinstance(event.body, MeasurementsProjected)
+        header = event.header
+        first = (group[0] if group else event).header
+        if group and not (is_measurement and header.stream == first.stream and header.signer == first.signer):
+            yield group
+            group = []
+        group.append(event)
+        if not is_measurement or len(group) == _MAX_GROUP_EVENTS or len(event.line) > _LONG_LINE_BYTES:
+            yield group
+            group = []
+    if group:
+        yield group

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from evalledger._verify.bundle import verify_bundle
-from evalledger._verify.folder import is_bundle_file, stray_artifact
+from evalledger._verify.folder import is_bundle_file, stray_artifact_error
 from evalledger._verify.trust import Trust
 from evalledger_host.recording.screening import refuse_in_bundle
 from evalledger_host.scratch import scratch_folder
@@ -15,7 +15,7 @@ from evalledger_schemas.bundle import ARTIFACTS_FOLDER
 
 
 def _unpack(archive: BinaryIO, folder: Path) -> None:
-    """Writes a bundle's own files. No other member's name is used as a path."""
+    """Writes the archive's bundle files into `folder`. No other member's name is ever used as a path."""
     archive.seek(0)
     for member in read_archive(archive.read):
         if is_bundle_file(member.name):
@@ -26,7 +26,7 @@ def _unpack(archive: BinaryIO, folder: Path) -> None:
         elif member.name.startswith(f"{ARTIFACTS_FOLDER}/"):
             name = member.name.removeprefix(f"{ARTIFACTS_FOLDER}/")
             if not name.startswith("."):
-                raise stray_artifact(name)
+                raise stray_artifact_error(name)
 
 
 def check_upload(work: Path, archive: BinaryIO, team: str, keys: Keyring, adds_events: bool) -> None:
@@ -35,7 +35,7 @@ def check_upload(work: Path, archive: BinaryIO, team: str, keys: Keyring, adds_e
     A bundle that adds events to the log must also have had its rows confirmed against its native result.
     """
     refuse_in_bundle(archive)
-    trust = Trust("this ledger", keys, team, chosen=False)
+    trust = Trust("this ledger", keys, team, is_explicit=False)
     with scratch_folder(work) as folder:
         _unpack(archive, folder)
         unconfirmed = verify_bundle(folder, lambda _: trust).unconfirmed_rows

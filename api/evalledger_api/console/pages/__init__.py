@@ -1,1 +1,1 @@
-"""One module for each part of the console. Each asks through its `Viewer`, and nothing else."""
+"""The console's pages, one module for each section. They reach the ledger only through `Viewer.api`."""

@@ -1,15 +1,16 @@
-"""The team's evaluators: their versions, importing them, and trying one on chosen answers."""
+"""The pages that list, show and import the team's evaluators, and try one on chosen answers."""
 
 from typing import Annotated
 
 from fastapi import Query, Response
 
-from evalledger_api.console.answers import rows_of
-from evalledger_api.console.forms import checked, read_as_file
-from evalledger_api.console.guard import UPLOADS_TO, Visit, console_router
-from evalledger_api.console.picker import Picker
-from evalledger_api.console.planner import versions_by_id
+from evalledger_api.console.forms import read_as_file
+from evalledger_api.console.guard import UPLOADS_TO, CurrentViewer, console_router
+from evalledger_api.console.plan_form import versions_by_id
+from evalledger_api.console.run_parts import rows_of
+from evalledger_api.console.tool_picker import ToolPicker
 from evalledger_api.web.guard import BODY_LIMIT
+from evalledger_kernel.arguments import build_request
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,
@@ -24,25 +25,25 @@ from evalledger_schemas.operations.parameters import RowCursor
 router = console_router()
 
 Version = Annotated[int | None, Query(ge=1, le=MAX_VERSION)]
-_ROOM_FOR_THE_FORM = 4 << 10
+_FORM_OVERHEAD_BYTES = 4 << 10
 
 
 @router.get("/evaluators")
-def evaluators_page(viewer: Visit) -> Response:
-    picker = Picker(viewer.api.grading.settings(), viewer.api.grading.reports())
+def evaluators_page(viewer: CurrentViewer) -> Response:
+    picker = ToolPicker(viewer.api.grading.settings(), viewer.api.grading.reports())
     return viewer.render("evaluators", known=versions_by_id(viewer), picker=picker)
 
 
 @router.post(
     "/evaluators",
-    openapi_extra={UPLOADS_TO: "import_evaluators", BODY_LIMIT: MAX_IMPORT_BYTES + _ROOM_FOR_THE_FORM},
+    openapi_extra={UPLOADS_TO: "import_evaluators", BODY_LIMIT: MAX_IMPORT_BYTES + _FORM_OVERHEAD_BYTES},
 )
-def import_file(viewer: Visit) -> Response:
+def import_file(viewer: CurrentViewer) -> Response:
     def act() -> str:
         if not (viewer.upload and viewer.upload.filename):
             raise BadInputError("invalid_request", "choose a YAML or JSON file to import")
-        found = read_as_file(viewer.readers.evaluators, viewer.upload.filename, viewer.upload.file.read())
-        saved = viewer.api.evaluators.save(found)
+        evaluators = read_as_file(viewer.readers.evaluators, viewer.upload.filename, viewer.upload.file.read())
+        saved = viewer.api.evaluators.save(evaluators)
         return f"/evaluators?done={'imported' if saved.new else 'unchanged'}"
 
     return viewer.submit(act, lambda: evaluators_page(viewer))
@@ -50,21 +51,26 @@ def import_file(viewer: Visit) -> Response:
 
 @router.get("/evaluators/{evaluator}")
 def evaluator_page(
-    viewer: Visit, evaluator: EvaluatorId, version: Version = None, run: str = "", cursor: RowCursor = None
+    viewer: CurrentViewer, evaluator: EvaluatorId, version: Version = None, run: str = "", cursor: RowCursor = None
 ) -> Response:
     known = versions_by_id(viewer)
-    if not (saved := next((one for one in known.get(evaluator, []) if version in (None, one.version)), None)):
+    saved = next((one for one in known.get(evaluator, []) if version in (None, one.version)), None)
+    if not saved:
         raise BadInputError("evaluator_not_found", "the team has no such evaluator, or no such version of it")
     chosen = viewer.api.runs.get(run) if run else None
-    listed = [chosen, *(one for one in viewer.api.runs.page().items if one.sealed and not one.erased)]
+    runs = [chosen, *(one for one in viewer.api.runs.page().items if one.sealed and not one.erased)]
     return viewer.render(
         "evaluator",
         saved=saved,
         versions=known[evaluator],
         document=viewer.attempt(viewer.api.evaluators.get, evaluator, version=saved.version),
-        picker=Picker(viewer.api.grading.settings(), viewer.api.grading.reports()),
-        enrichers=[own[0] for name, own in known.items() if own[0].kind == "tool_validator" and name != evaluator],
-        choices={one.run_id: one for one in listed if one}.values(),
+        picker=ToolPicker(viewer.api.grading.settings(), viewer.api.grading.reports()),
+        enrichers=[
+            versions[0]
+            for name, versions in known.items()
+            if versions[0].kind == "tool_validator" and name != evaluator
+        ],
+        choices={one.run_id: one for one in runs if one}.values(),
         run=chosen,
         page=chosen and rows_of(viewer, chosen.run_id, limit=25, cursor=cursor),
     )
@@ -72,18 +78,22 @@ def evaluator_page(
 
 @router.post("/evaluators/{evaluator}")
 def try_evaluator(
-    viewer: Visit, evaluator: EvaluatorId, run: str, version: Version = None, cursor: RowCursor = None
+    viewer: CurrentViewer, evaluator: EvaluatorId, run: str, version: Version = None, cursor: RowCursor = None
 ) -> Response:
+    """Requests a sample: the evaluator grades the ticked answers, and the run gets no score from it."""
     form = viewer.form
 
     def act() -> str:
-        if not (rows := [form.whole_number(name, "row") for name in form if name.startswith("row:")]):
+        rows = [form.whole_number(name, "row") for name in form if name.startswith("row:")]
+        if not rows:
             raise BadInputError("invalid_request", "tick at least one answer")
         name, _, number = form["enrichment"].partition("@")
-        enrichment = checked(PlannedStage, evaluator_id=name, version=number) if name else None
+        enrichment = build_request(PlannedStage, evaluator_id=name, version=number) if name else None
         source = "enrichment" if enrichment else "generation"
-        stage = checked(PlannedStage, evaluator_id=evaluator, version=version, evidence_from=source)
-        asked = checked(SampleRequest, plan=checked(GradingPlan, enrichment=enrichment, judges=[stage]), rows=rows)
-        return f"/passes/{viewer.api.passes.sample(run, asked=asked, idempotency_key=viewer.key).pass_id}"
+        stage = build_request(PlannedStage, evaluator_id=evaluator, version=version, evidence_from=source)
+        plan = build_request(GradingPlan, enrichment=enrichment, judges=[stage])
+        request = build_request(SampleRequest, plan=plan, rows=rows)
+        sample = viewer.api.passes.sample(run, request, idempotency_key=viewer.idempotency_key)
+        return f"/passes/{sample.pass_id}"
 
     return viewer.submit(act, lambda: evaluator_page(viewer, evaluator, version, run, cursor))

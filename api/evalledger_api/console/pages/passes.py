@@ -1,9 +1,9 @@
-"""A pass or a sample, and one execution with its evidence."""
+"""The pages that show a grading pass or a sample, and one of its executions with the evidence."""
 
 from fastapi import Response
 
-from evalledger_api.console.answers import answers_of
-from evalledger_api.console.guard import Visit, console_router
+from evalledger_api.console.guard import CurrentViewer, console_router
+from evalledger_api.console.run_parts import answers_of
 from evalledger_schemas.base import WorkId
 from evalledger_schemas.evaluators import EvaluatorId
 from evalledger_schemas.operations.parameters import ExecutionCursor, IdPrefix, RowIndex
@@ -12,16 +12,20 @@ router = console_router()
 
 
 @router.get("/passes/{pass_id}")
-def pass_page(viewer: Visit, pass_id: IdPrefix, failing: bool = False, cursor: ExecutionCursor = None) -> Response:
-    graded = viewer.api.passes.get(pass_id)
-    found = viewer.api.passes.executions(graded.pass_id, passed=not failing, limit=40, cursor=cursor)
-    answers = answers_of(viewer, graded.run_id, {one.row for one in found.items})
-    run = viewer.api.runs.get(graded.run_id)
-    return viewer.render("pass", run=run, graded=graded, page=found, answers=answers, failing=failing)
+def pass_page(
+    viewer: CurrentViewer, pass_id: IdPrefix, failing: bool = False, cursor: ExecutionCursor = None
+) -> Response:
+    grading_pass = viewer.api.passes.get(pass_id)
+    page = viewer.api.passes.executions(grading_pass.pass_id, passed=not failing, limit=40, cursor=cursor)
+    answers = answers_of(viewer, grading_pass.run_id, {execution.row for execution in page.items})
+    run = viewer.api.runs.get(grading_pass.run_id)
+    return viewer.render("pass", run=run, grading_pass=grading_pass, page=page, answers=answers, failing=failing)
 
 
 @router.post("/passes/{pass_id}")
-def act_on_pass(viewer: Visit, pass_id: WorkId) -> Response:
+def act_on_pass(viewer: CurrentViewer, pass_id: WorkId) -> Response:
+    """Selects or cancels a grading pass, according to the button that was pressed."""
+
     def act() -> str:
         if viewer.form["do"] == "select":
             return f"/runs/{viewer.api.passes.select(pass_id).run_id}?done=selected"
@@ -31,18 +35,19 @@ def act_on_pass(viewer: Visit, pass_id: WorkId) -> Response:
 
 
 @router.get("/passes/{pass_id}/{row}/{evaluator}")
-def execution_page(viewer: Visit, pass_id: IdPrefix, row: RowIndex, evaluator: EvaluatorId) -> Response:
-    graded = viewer.api.passes.get(pass_id)
-    execution = viewer.api.passes.execution(graded.pass_id, row, evaluator)
+def execution_page(viewer: CurrentViewer, pass_id: IdPrefix, row: RowIndex, evaluator: EvaluatorId) -> Response:
+    grading_pass = viewer.api.passes.get(pass_id)
+    execution = viewer.api.passes.execution(grading_pass.pass_id, row, evaluator)
     is_open = execution.state in ("pending", "running", "waiting")
+    inspection = None
+    if not is_open:
+        inspection = viewer.attempt(viewer.api.evidence.of_execution, grading_pass.pass_id, row, evaluator)
     return viewer.render(
         "execution",
-        run=viewer.api.runs.get(graded.run_id),
-        graded=graded,
+        run=viewer.api.runs.get(grading_pass.run_id),
+        grading_pass=grading_pass,
         execution=execution,
         is_open=is_open,
-        shown=viewer.attempt(viewer.api.runs.answer, graded.run_id, index=row),
-        inspection=None
-        if is_open
-        else viewer.attempt(viewer.api.evidence.of_execution, graded.pass_id, row, evaluator),
+        row_view=viewer.attempt(viewer.api.runs.answer, grading_pass.run_id, row),
+        inspection=inspection,
     )

@@ -1,14 +1,13 @@
-"""The list of runs, and a run's verdict, cost and timeline."""
+"""The pages that list runs, and show a run's verdict, timeline and artifacts."""
 
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from fastapi import Response
 from pydantic import ValidationError
 
-from evalledger_api.console import charts, events
-from evalledger_api.console.answers import answers_of, grading_pass_of, labels_of_variants, rows_of
-from evalledger_api.console.guard import Visit, console_router
+from evalledger_api.console import charts, event_summaries
+from evalledger_api.console.guard import CurrentViewer, console_router
+from evalledger_api.console.run_parts import answers_of, grading_pass_of, labels_of_variants, rows_of
 from evalledger_api.console.viewer import Viewer
 from evalledger_api.web.guard import download
 from evalledger_kernel.errors import BadInputError, LedgerError
@@ -26,12 +25,14 @@ from evalledger_schemas.views import RunView
 
 router = console_router()
 
-_RUNS = 40
-_FAILURES = 15
-_DECISIONS = 3
+_RUNS_PER_PAGE = 40
+_MAX_FAILURES = 15
+_MAX_DECISIONS = 3
 
 
-class ShownDecision(NamedTuple):
+class DecisionDetails(NamedTuple):
+    """A decision, with its policy and whether it is authoritative, where the viewer may read those."""
+
     view: DecisionView
     policy: Policy | None
     standing: Standing | None
@@ -39,58 +40,65 @@ class ShownDecision(NamedTuple):
 
 @router.get("/runs")
 def runs_page(
-    viewer: Visit, name: NamePart = None, verdict: Verdict | Literal[""] = "", cursor: NumberCursor = None
+    viewer: CurrentViewer, name: NamePart = None, verdict: Verdict | Literal[""] = "", cursor: NumberCursor = None
 ) -> Response:
     name = (name or "").strip()
-    found = viewer.api.runs.page(limit=_RUNS, cursor=cursor, name=name, verdict=verdict or None)
-    rated = [(run, charts.lowest_rate(run, grading_pass_of(viewer, run))) for run in found.items]
-    return viewer.render("runs", page=found, rated=rated, trend=charts.trend(rated), name=name, verdict=verdict)
+    page = viewer.api.runs.page(limit=_RUNS_PER_PAGE, cursor=cursor, name=name, verdict=verdict or None)
+    rated = [(run, charts.lowest_rate(run, grading_pass_of(viewer, run))) for run in page.items]
+    return viewer.render("runs", page=page, rated=rated, trend=charts.trend(rated), name=name, verdict=verdict)
 
 
 def _explanation(viewer: Viewer, run: RunView, artifacts: list[ArtifactCommitted]) -> str | LedgerError | None:
-    """Why the last attempt did not succeed, as its host put it."""
-    if (log := explaining_log(run, artifacts)) is None:
+    """Returns the host's explanation of why the last attempt did not succeed, or the error from fetching it."""
+    digest = explaining_log(run, artifacts)
+    if digest is None:
         return None
-    with suppress(ValidationError):
-        text = viewer.attempt(lambda: b"".join(viewer.api.runs.artifact(run.run_id, log)))
-        return text if isinstance(text, LedgerError) else Explanation.model_validate_json(text).explanation
-    return None
+    text = viewer.attempt(lambda: b"".join(viewer.api.runs.artifact(run.run_id, digest)))
+    if isinstance(text, LedgerError):
+        return text
+    try:
+        return Explanation.model_validate_json(text).explanation
+    except ValidationError:
+        return None
 
 
-def _decisions(viewer: Viewer, run: RunView) -> list[ShownDecision]:
-    """Returns the decision that stands, then any that is awaited or came before it, and the run's own."""
+def _decisions(viewer: Viewer, run: RunView) -> list[DecisionDetails]:
+    """Returns the run's latest decisions and its own. The first is the one in progress, or else the one in force."""
     if not run.sealed:
         return []
-    later = viewer.api.decisions.page(run.run_id, limit=_DECISIONS).items
-    found = [*later, viewer.api.decisions.get(run.run_id)]
+    later = viewer.api.decisions.page(run.run_id, limit=_MAX_DECISIONS).items
+    decisions = [*later, viewer.api.decisions.get(run.run_id)]
     if not run.deciding:
-        found.sort(key=lambda one: one.decision_id != standing_decision(run))
+        decisions.sort(key=lambda decision: decision.decision_id != standing_decision(run))
     return [
-        ShownDecision(
-            one,
-            viewer.maybe(viewer.api.decisions.policy, one.decision_id),
-            viewer.maybe(viewer.api.gates.standing, run.run_id, decision=one.decision_id),
+        DecisionDetails(
+            decision,
+            viewer.maybe(viewer.api.decisions.policy, decision.decision_id),
+            viewer.maybe(viewer.api.gates.standing, run.run_id, decision=decision.decision_id),
         )
-        for one in found
+        for decision in decisions
     ]
 
 
 @router.get("/runs/{run}")
-def run_page(viewer: Visit, run: RunReference) -> Response:
+def run_page(viewer: CurrentViewer, run: RunReference) -> Response:
     view = viewer.api.runs.get(run)
-    run, graded = view.run_id, grading_pass_of(viewer, view)
-    failures = viewer.api.passes.executions(graded.pass_id, passed=False, limit=_FAILURES) if graded else None
-    rows = rows_of(viewer, run, passed=False, limit=_FAILURES)
-    # Answers that wait for a pass to score them are no news beside it.
-    shown = [one for one in rows.items if not (graded and one.row.outcome == "unscored")]
+    run = view.run_id
+    grading_pass = grading_pass_of(viewer, view)
+    failures = (
+        viewer.api.passes.executions(grading_pass.pass_id, passed=False, limit=_MAX_FAILURES) if grading_pass else None
+    )
+    rows = rows_of(viewer, run, passed=False, limit=_MAX_FAILURES)
+    # An unscored row is not worth listing when a grading pass supplies its score.
+    listed_rows = [one for one in rows.items if not (grading_pass and one.row.outcome == "unscored")]
     artifacts = viewer.api.runs.artifacts(run).items
     return viewer.render(
         "run",
         run=view,
-        graded=graded,
-        rate=charts.lowest_rate(view, graded),
-        rows=shown,
-        has_more_rows=bool(rows.next) and len(shown) == len(rows.items),
+        grading_pass=grading_pass,
+        rate=charts.lowest_rate(view, grading_pass),
+        rows=listed_rows,
+        has_more_rows=bool(rows.next) and len(listed_rows) == len(rows.items),
         failures=failures,
         answers=answers_of(viewer, run, {one.row for one in failures.items} if failures else ()),
         passes=viewer.api.passes.page(run, limit=20).items,
@@ -102,39 +110,35 @@ def run_page(viewer: Visit, run: RunReference) -> Response:
 
 
 @router.post("/runs/{run}")
-def act_on_run(viewer: Visit, run: RunId) -> Response:
+def act_on_run(viewer: CurrentViewer, run: RunId) -> Response:
+    """Cancels the run, decides it again, or promotes it to baseline, according to the button that was pressed."""
+
     def act() -> str:
         match viewer.form["do"]:
             case "cancel":
                 viewer.api.runs.cancel(run)
             case "decide":
-                viewer.api.decisions.request(run, asked=DecisionRequest(), idempotency_key=viewer.key)
+                viewer.api.decisions.request(run, DecisionRequest(), idempotency_key=viewer.idempotency_key)
             case "promote":
-                if not (release := viewer.api.gates.promote(run, asked=Promotion())).allowed:
-                    raise BadInputError(release.refusal or "refused", f"it was not promoted: {release.message}")
+                release = viewer.api.gates.promote(run, Promotion())
+                if not release.allowed:
+                    raise BadInputError(release.refusal or "refused", f"the run was not promoted: {release.message}")
                 return f"/runs/{run}?done=promoted"
         return f"/runs/{run}"
 
     return viewer.submit(act, lambda: run_page(viewer, run))
 
 
-@router.get("/runs/{run}/cost")
-def run_cost_page(viewer: Visit, run: RunReference) -> Response:
-    view = viewer.api.runs.get(run)
-    spent, listed = viewer.api.costs.of_run(view.run_id), viewer.all_items(viewer.api.passes.page, view.run_id)
-    return viewer.render("run_cost", run=view, spent=spent, passes=listed)
-
-
 @router.get("/runs/{run}/timeline")
-def timeline_page(viewer: Visit, run: RunReference, cursor: EventCursor = None) -> Response:
+def timeline_page(viewer: CurrentViewer, run: RunReference, cursor: EventCursor = None) -> Response:
     view = viewer.api.runs.get(run)
-    found = viewer.attempt(viewer.api.runs.events, view.run_id, limit=200, cursor=cursor)
-    steps = [] if isinstance(found, LedgerError) else events.timeline(found.items)
-    return viewer.render("timeline", run=view, page=found, steps=steps)
+    page = viewer.attempt(viewer.api.runs.events, view.run_id, limit=200, cursor=cursor)
+    steps = [] if isinstance(page, LedgerError) else event_summaries.timeline(page.items)
+    return viewer.render("timeline", run=view, page=page, steps=steps)
 
 
 @router.get("/runs/{run}/artifacts/{digest}")
-def artifact_file(viewer: Visit, run: RunId, digest: Digest) -> Response:
+def artifact_file(viewer: CurrentViewer, run: RunId, digest: Digest) -> Response:
     response = download(viewer.api.runs.artifact(run, digest), "application/octet-stream")
     response.headers["Content-Disposition"] = f"attachment; filename={digest[-64:]}"
     return response

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from evalledger._verify.folder import Artifact
+from evalledger._verify.folder import ArtifactFile
 from evalledger_host.files import HashedFile
 from evalledger_host.results.collect import Results, read_results
 from evalledger_host.results.formats import READER_VERSIONS
@@ -30,49 +30,56 @@ def _mismatch(message: str) -> RefusedError:
     return RefusedError("measurement_mismatch", message)
 
 
-def _is_answer(file: Artifact, unsalted: bytes) -> bool:
+def _is_same_answer(file: ArtifactFile, unsalted: bytes) -> bool:
+    """Tells whether a saved answer is exactly the one that the reader gives, apart from its salt."""
     if file.size > len(unsalted) + 1_000:
         return False
     try:
-        return (data := Path(file.path).read_bytes()) == salted(unsalted, json.loads(data)["salt"])
+        data = Path(file.path).read_bytes()
+        return data == salted(unsalted, json.loads(data)["salt"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
 
 
-def _has_same_exchange(file: Artifact, unsalted: bytes) -> bool:
+def _has_same_exchange(file: ArtifactFile, unsalted: bytes) -> bool:
     """Tells whether a saved answer has the input and the output that today's reader gives."""
     if file.size > len(unsalted) + _MAX_EXTRA_ANSWER_BYTES:
         return False
     try:
-        saved, native = json.loads(Path(file.path).read_bytes()), json.loads(unsalted)
+        saved = json.loads(Path(file.path).read_bytes())
+        native = json.loads(unsalted)
         return all(key_of(saved[part]) == key_of(native[part]) for part in ("input", "output"))
     except (ValueError, LookupError, TypeError, RecursionError):
         return False
 
 
 def _grades(row: Row) -> set[tuple[str, str | None, bool | None]]:
-    """Lists each score's value and pass under its key, whether the row has it by name or by key."""
+    """Returns each score's key, value and whether it passed. A row may hold a score by its name or by its key."""
     return {(key_of_reference(name), score.value, score.passed) for name, score in row.scores.items()}
 
 
-class _SameReader:
-    """Compares every field of each row, in the order in which rows are recorded."""
+class _ExactComparison:
+    """Compares rows that the current reader signed: every field, in the order in which rows are recorded."""
 
     def __init__(self, results: Results, accepted: ResultAccepted) -> None:
         if results.accepted(accepted.attempt) != accepted:
             raise _mismatch(f"the native result has {results.rows.size} rows and a plan of {results.planned}")
         self._rows: Iterator[tuple[Row, bytes]] = iter(results.rows)
 
-    def compare(self, signed: Row, answer: Artifact | None) -> None:
+    def compare(self, signed: Row, answer: ArtifactFile | None) -> None:
         native, unsalted = next(self._rows)
-        if differing := [name for name, value in native if name != "answer" and value != getattr(signed, name)]:
+        differing = [name for name, value in native if name != "answer" and value != getattr(signed, name)]
+        if differing:
             raise _mismatch(f"row {native.index + 1} of the native result has another {', '.join(differing)}")
-        if answer and not _is_answer(answer, unsalted):
+        if answer and not _is_same_answer(answer, unsalted):
             raise _mismatch(f"{answer.name} is not the answer in row {native.index + 1} of the native result")
 
 
-class _EarlierReader:
-    """Compares the plan, outcomes, variants, scores, inputs and outputs. It pairs rows by index: keys may differ."""
+class _SharedFieldComparison:
+    """Compares rows that an earlier reader signed: the plan, outcomes, variants, scores, inputs and outputs.
+
+    It pairs rows by index, since their keys may differ.
+    """
 
     def __init__(self, results: Results, accepted: ResultAccepted, database: sqlite3.Connection) -> None:
         if results.rows.size != accepted.rows:
@@ -84,13 +91,14 @@ class _EarlierReader:
         rows = ((row.index, row.model_dump_json(), answer) for row, answer in results.rows)
         database.executemany("INSERT INTO unpaired VALUES (?, ?, ?)", rows)
 
-    def compare(self, signed: Row, answer: Artifact | None) -> None:
+    def compare(self, signed: Row, answer: ArtifactFile | None) -> None:
         where = f"row {signed.index + 1} of the native result"
         found = self._database.execute("SELECT row, answer FROM unpaired WHERE place = ?", [signed.index]).fetchone()
         if found is None:
             raise _mismatch(f"{where} is absent, or is signed twice")
         self._database.execute("DELETE FROM unpaired WHERE place = ?", [signed.index])
-        native, unsalted = Row.model_validate_json(found[0]), found[1]
+        row_json, unsalted = found
+        native = Row.model_validate_json(row_json)
         if native.outcome != signed.outcome:
             raise _mismatch(f"{where} is {native.outcome}, not {signed.outcome}")
         if native.variant != signed.variant:
@@ -101,45 +109,54 @@ class _EarlierReader:
             raise _mismatch(f"{where} has another input or output")
 
 
-class Rereading:
-    """`unconfirmed` says why a run's accepted rows could not be confirmed against its native result."""
+class NativeResultCheck:
+    """Checks a run's signed rows against the framework's own result files.
 
-    def __init__(self, held: ExitStack) -> None:
-        self._held = held
-        self._comparison: _SameReader | _EarlierReader | None = None
+    `unconfirmed` says why the rows could not be confirmed, if they could not.
+    """
+
+    def __init__(self, resources: ExitStack) -> None:
+        self._resources = resources
+        self._comparison: _ExactComparison | _SharedFieldComparison | None = None
         self._earlier_version: int | None = None
         self.unconfirmed: RefusedError | None = None
 
     def start(self, facts: RunFacts, suite: PinnedSuite, files: list[HashedFile | None]) -> None:
         """Reads the result files. Call it at the event that accepts them."""
         assert facts.accepted
-        recorded, present = facts.accepted.reader_version, READER_VERSIONS.get(suite.runner.framework, 0)
+        recorded = facts.accepted.reader_version
+        current = READER_VERSIONS.get(suite.runner.framework, 0)
         if None in files:
             self.unconfirmed = RefusedError("artifact_missing", "the native result is not in the bundle")
-        elif recorded > present:
+        elif recorded > current:
             message = f"version {recorded} of the reader needs a newer evalledger"
             self.unconfirmed = RefusedError("unsupported_protocol", message)
         else:
-            self._earlier_version = recorded if recorded < present else None
+            self._earlier_version = recorded if recorded < current else None
             try:
                 self._comparison = self._read(facts, suite, [file for file in files if file])
             except RefusedError as difference:
                 self._report(difference)
 
-    def _read(self, facts: RunFacts, suite: PinnedSuite, files: list[HashedFile]) -> _SameReader | _EarlierReader:
+    def _read(
+        self, facts: RunFacts, suite: PinnedSuite, files: list[HashedFile]
+    ) -> _ExactComparison | _SharedFieldComparison:
         assert facts.accepted
         assert facts.ended
         try:
-            results = self._held.enter_context(read_results(files, suite))
+            results = self._resources.enter_context(read_results(files, suite))
         except BadInputError as error:
             raise _mismatch(f"the accepted result cannot be read: {error.message}") from None
         if facts.ended.status == "succeeded" and results.status != "succeeded":
             raise _mismatch(f"the attempt is signed as succeeded, but its native result says {results.status}")
         if self._earlier_version is None:
-            return _SameReader(results, facts.accepted)
-        return _EarlierReader(results, facts.accepted, self._held.enter_context(closing(sqlite3.connect(""))))
+            return _ExactComparison(results, facts.accepted)
+        return _SharedFieldComparison(
+            results, facts.accepted, self._resources.enter_context(closing(sqlite3.connect("")))
+        )
 
-    def compare(self, signed: Row, answer: Artifact | None) -> None:
+    def compare(self, signed: Row, answer: ArtifactFile | None) -> None:
+        """Compares the next signed row, and its saved answer, with the native result."""
         if self._comparison is None:
             return
         try:
@@ -148,7 +165,7 @@ class Rereading:
             self._report(difference)
 
     def _report(self, difference: RefusedError) -> None:
-        """Raises a difference from today's reader's own rows. One from an earlier reader's ends the comparison."""
+        """Raises a difference if the current reader signed the rows. Otherwise notes it, and ends the comparison."""
         if self._earlier_version is None:
             raise difference
         self._comparison = None

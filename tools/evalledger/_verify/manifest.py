@@ -1,4 +1,4 @@
-"""A bundle's manifest. Its list of artifacts is as long as the run, so that is kept on disk."""
+"""Reads a bundle's manifest. Its list of artifacts grows with the run, so that list is kept on disk."""
 
 import re
 import sqlite3
@@ -13,18 +13,18 @@ from evalledger_schemas.bundle import MANIFEST_FILE, Manifest, Presence
 
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 _PRESENCES = get_args(Presence)
-_MOST_FIELDS = 100
+_MAX_FIELDS = 100
 
 
-class Listing:
-    """`manifest` has everything but the artifacts."""
+class ManifestIndex:
+    """A manifest's list of artifacts, in a temporary SQLite table. `manifest` has all its other fields."""
 
     def __init__(self, path: Path) -> None:
         self._database = sqlite3.connect("")
         self._database.execute(
             "CREATE TABLE listed (digest BLOB PRIMARY KEY, presence TEXT, named INTEGER) WITHOUT ROWID"
         )
-        self._unfit: dict[str, Any] = {}
+        self._first_invalid: dict[str, Any] = {}
         try:
             with open_text(path, newline="") as text:
                 self.manifest = read_versioned(Manifest, self._fields(JsonStream(text, MANIFEST_FILE)))
@@ -44,22 +44,26 @@ class Listing:
             if name == "artifacts" and stream.peek() == "{":
                 self._database.execute("DELETE FROM listed")
                 self._database.executemany("REPLACE INTO listed VALUES (?, ?, 0)", self._entries(stream))
-                fields[name] = self._unfit
-            elif len(fields) < _MOST_FIELDS or name == "format":
+                fields[name] = self._first_invalid
+            elif len(fields) < _MAX_FIELDS or name == "format":
                 fields[name] = stream.value()
         stream.end()
         return fields
 
     def _entries(self, stream: JsonStream) -> Iterator[tuple[bytes, str]]:
-        """The first that is unfit is left for the model to explain."""
+        """Yields each valid digest and presence. The first invalid entry is kept, for the model to report."""
         for digest in stream.members():
-            if (presence := stream.value()) in _PRESENCES and _DIGEST.fullmatch(digest):
+            presence = stream.value()
+            if presence in _PRESENCES and _DIGEST.fullmatch(digest):
                 yield bytes.fromhex(digest[7:]), presence
             else:
-                self._unfit = self._unfit or {digest: presence}
+                self._first_invalid = self._first_invalid or {digest: presence}
 
-    def name(self, digests: Sequence[str]) -> dict[str, Presence]:
-        """Of those that are listed. It notes that an event names them. SQLite before 3.35 has no RETURNING."""
+    def mark_named(self, digests: Sequence[str]) -> dict[str, Presence]:
+        """Notes that an event names these artifacts, and returns the presence of those that the manifest lists.
+
+        It takes two statements because SQLite before 3.35 has no RETURNING.
+        """
         keys = [bytes.fromhex(digest[7:]) for digest in digests]
         among = f"WHERE digest IN ({','.join('?' * len(keys))})"
         self._database.execute(f"UPDATE listed SET named = 1 {among}", keys)  # noqa: S608
@@ -77,9 +81,10 @@ class Listing:
         return self._digests("SELECT digest FROM listed WHERE presence = 'present'")
 
     def first_unnamed(self) -> str | None:
+        """Returns the digest of a listed artifact that no event has named, if there is one."""
         return next(self._digests("SELECT digest FROM listed WHERE NOT named LIMIT 1"), None)
 
     def counts(self) -> tuple[int, int]:
-        """Of those that are present, and of the others."""
+        """Returns how many artifacts are present, and how many are omitted or erased."""
         listed, present = self._database.execute("SELECT count(*), total(presence = 'present') FROM listed").fetchone()
         return int(present), listed - int(present)

@@ -1,4 +1,4 @@
-"""Verified lines, kept on disk for the later decisions that read them again."""
+"""Stores verified events on disk, for the later decisions that read them again."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from evalledger_kernel.events.envelope import Event, read_admitted
 
 
-class Lines:
+class EventTable:
+    """A SQLite table of events whose signatures have been checked."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         database.execute("CREATE TABLE lines (stream TEXT, seq INTEGER, line BLOB, PRIMARY KEY (stream, seq))")
 
-    def keep(self, *events: Event) -> None:
+    def add(self, *events: Event) -> None:
         rows = [(event.header.stream, event.header.seq, event.line) for event in events]
         self._database.executemany("INSERT INTO lines VALUES (?, ?, ?)", rows)
 
     def events(self, stream: str) -> Iterator[Event]:
-        found = self._database.execute("SELECT line FROM lines WHERE stream = ? ORDER BY seq", [stream])
-        return (read_admitted(line) for (line,) in found)
+        """Returns a stream's events in order."""
+        rows = self._database.execute("SELECT line FROM lines WHERE stream = ? ORDER BY seq", [stream])
+        return (read_admitted(line) for (line,) in rows)

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from evalledger_api.console.charts import lowest_rate
-from evalledger_api.console.words import FILTERS
+from evalledger_api.console.rendering import FILTERS
 from tests.support.console import Visitor, hidden
 from tests.support.desk import assertion, plan
 from tests.support.places import DATASET
@@ -81,5 +81,12 @@ def test_a_pass_that_is_open_or_tainted_gives_no_rate(served, team):
     served.answers("one", "two")
     graded = team.admin.passes.get(served.grade(plan("there"))["passId"])
     run = team.admin.runs.get(served.run)
-    rates = [lowest_rate(run, one) for one in (graded, graded.but(status="running"), graded.but(tainted=True))]
+    rates = [
+        lowest_rate(run, one)
+        for one in (
+            graded,
+            graded.model_copy(update={"status": "running"}),
+            graded.model_copy(update={"tainted": True}),
+        )
+    ]
     assert rates == [(1, "there"), None, None]

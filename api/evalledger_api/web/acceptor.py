@@ -1,7 +1,7 @@
-"""Accepts a listener's connections, and decides which one gives way when there are too many.
+"""Accepts a listener's connections, and chooses which one to close when there are too many.
 
-A newcomer is never turned away for its address, which it may share with everyone behind a proxy. It takes the place of
-the oldest anonymous connection of the peer that has most of those, or else of an idle one.
+A new connection is never refused because of its address, which it may share with everyone behind a proxy. It replaces
+the oldest anonymous connection of the peer that has the most of those, or else an idle connection.
 """
 
 import asyncio
@@ -17,14 +17,17 @@ from evalledger_api.web.connection import Connection, ConnectionLimits
 from evalledger_api.web.sockets import peer_of
 
 _TICK_SECONDS = 0.25
-# Between batches, those that were accepted get to show their credentials.
+# Connections accepted in one go. Between batches, those that were accepted get time to show their credentials.
 _BATCH = 16
 # TLS would cut off a long last answer after 30 seconds. `Connection.tick` drops a peer that is not reading it.
 _TLS_CLOSING_SECONDS = 86_400
 
 
 class Acceptor:
-    """It stands in for asyncio's server, which neither counts nor shows a connection until its TLS handshake ends."""
+    """Accepts connections on a socket, keeps their number within the limit, and drives their timeouts.
+
+    It replaces asyncio's server, which neither counts nor exposes a connection until its TLS handshake ends.
+    """
 
     def __init__(
         self,
@@ -34,19 +37,23 @@ class Acceptor:
         limits: ConnectionLimits,
         count_refusal: Callable[[str], None],
     ) -> None:
-        self._listener, self._config, self._state = listener, config, state
-        self._limits, self._count_refusal = limits, count_refusal
+        self._listener = listener
+        self._config = config
+        self._state = state
+        self._limits = limits
+        self._count_refusal = count_refusal
         self._loop = asyncio.get_running_loop()
         # Oldest first.
         self._connections: dict[Connection, None] = {}
         self._opening: set[asyncio.Task[None]] = set()
-        # As of the last tick, with those that have come since.
+        # The anonymous connections of each peer, as of the last tick, plus those that were accepted since.
         self._anonymous: dict[str, list[Connection]] = {}
         self._is_listening = True
         listener.setblocking(False)
         self._tick()
 
     def stop_listening(self) -> None:
+        """Closes the listening socket, and drops the connections that are still being opened."""
         self._is_listening = False
         self._loop.remove_reader(self._listener)
         self._listener.close()
@@ -60,7 +67,10 @@ class Acceptor:
             self._drop(connection)
 
     def _tick(self) -> None:
-        """A tick that comes late counts for no more, so the server's own delays are not held against its peers."""
+        """Advances each connection's timeouts by one tick.
+
+        A late tick counts as no longer than any other, so the server's own delays are not held against its peers.
+        """
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
         if self._is_listening:
             self._loop.add_reader(self._listener, self._accept)
@@ -76,14 +86,16 @@ class Acceptor:
                 accepted, address = self._listener.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
-            except OSError:  # No file or memory is left. Newcomers wait in the backlog until the next tick.
+            except OSError:  # No file or memory is left. New connections wait in the backlog until the next tick.
                 self._loop.remove_reader(self._listener)
                 return
             self._open(accepted, peer_of(address[0]))
 
     def _open(self, accepted: socket.socket, peer: str) -> None:
-        if len(self._connections) >= self._limits.connections and (spare := self._least_needed()):
-            self._drop(spare)
+        if len(self._connections) >= self._limits.connections:
+            spare = self._least_needed()
+            if spare:
+                self._drop(spare)
         connection = Connection(self._config, self._state, accepted, peer, self._limits, self._count_refusal)
         connection.is_surplus = len(self._connections) >= self._limits.connections
         connection.on_lost = partial(self._forget, connection)
@@ -115,7 +127,7 @@ class Acceptor:
         self._connections.pop(connection, None)
 
     def _is_past_share(self, connection: Connection) -> bool:
-        """Says whether its caller is using over half of the connections. An idle one gives way, so does not count."""
+        """Returns whether the connection's caller is using over half of the connections, not counting idle ones."""
         share = max(self._limits.connections // 2, 1)
         if len(self._connections) <= share:
             return False
@@ -123,6 +135,7 @@ class Acceptor:
         return sum(other.caller == caller and not other.is_idle for other in self._connections) > share
 
     def _least_needed(self) -> Connection | None:
+        """Returns the connection to close to make room for a new one, or None if all are busy for known callers."""
         while self._anonymous:
             peer = max(self._anonymous, key=lambda peer: len(self._anonymous[peer]))
             oldest = self._anonymous[peer].pop(0)
@@ -134,4 +147,4 @@ class Acceptor:
 
     def _drop(self, connection: Connection) -> None:
         self._forget(connection)
-        connection.give_way()
+        connection.evict()

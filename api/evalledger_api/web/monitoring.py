@@ -1,4 +1,4 @@
-"""Logs and counts each request."""
+"""The server's Prometheus metrics, and the middleware that logs and counts each request."""
 
 import time
 
@@ -9,14 +9,14 @@ from evalledger_api.logs import logger
 from evalledger_api.web.problems import problem
 from evalledger_kernel.errors import UnavailableError
 
-# Asked many times a second by whatever is alive, and logged only when they fail.
-_ROUTINE = ("healthz", "readyz", "metrics", "claim", "renew", "append")
-_LIMITS = ("rate_limited", "too_many_uploads", "server_busy", "too_large")
+# Routes that probes and workers call many times a second. They are logged only when they fail.
+_QUIET_ROUTES = ("healthz", "readyz", "metrics", "claim", "renew", "append")
+_LIMIT_CODES = ("rate_limited", "too_many_uploads", "server_busy", "too_large")
 _HEADERS = {b"x-content-type-options": b"nosniff", b"cache-control": b"no-store"}
 
 
 class Metrics:
-    """No label names a team: anyone who can reach a listener can read these."""
+    """The server's Prometheus metrics. No label names a team, since anyone who can reach a listener can read them."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -41,39 +41,46 @@ class Metrics:
         self.refusals.labels(listener, code).inc()
 
 
-class Observed:
-    """Around a whole app: logs and counts each request, and answers for a fault of ours."""
+class MonitoringMiddleware:
+    """Middleware that logs and counts each request, adds default headers, and turns a crash into a 500 response."""
 
     def __init__(self, app: ASGIApp, listener: str, metrics: Metrics) -> None:
-        self._app, self._listener, self._metrics = app, listener, metrics
+        self._app = app
+        self._listener = listener
+        self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, status, state = time.perf_counter(), 0, scope.setdefault("state", {})
+        start = time.perf_counter()
+        status = 0
+        state = scope.setdefault("state", {})
 
-        async def sending(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, own = message["status"], dict(message["headers"])
-                message["headers"] = [*message["headers"], *(pair for pair in _HEADERS.items() if pair[0] not in own)]
+                status = message["status"]
+                own = dict(message["headers"])
+                defaults = [(name, value) for name, value in _HEADERS.items() if name not in own]
+                message["headers"] = [*message["headers"], *defaults]
             await send(message)
 
         try:
-            await self._app(scope, receive, sending)
+            await self._app(scope, receive, send_with_headers)
         except Exception:
             state["code"] = "internal_error"
             if status:  # The server breaks the connection off, and logs why.
                 raise
             logger.exception("fault")
-            fault = UnavailableError("internal_error", "a fault in the server; its log has the details")
-            await problem(fault)(scope, receive, sending)
+            fault = UnavailableError("internal_error", "the server had an internal error; its log has the details")
+            await problem(fault)(scope, receive, send_with_headers)
         finally:
-            route, seconds = getattr(scope.get("route"), "name", "unknown"), time.perf_counter() - start
+            route = getattr(scope.get("route"), "name", "unknown")
+            seconds = time.perf_counter() - start
             self._metrics.requests.labels(self._listener, route, status, state.get("code", "")).inc()
             self._metrics.seconds.labels(self._listener, route).observe(seconds)
-            if state.get("code") in _LIMITS and not state["connection"].refusal:
+            if state.get("code") in _LIMIT_CODES and not state["connection"].refusal:
                 self._metrics.count_refusal(self._listener, state["code"])
-            # A stranger must not be able to fill the log.
-            if (status >= 400 or route not in _ROUTINE) and not state.get("is_excess"):
+            # An anonymous caller must not be able to fill the log.
+            if (status >= 400 or route not in _QUIET_ROUTES) and not state.get("is_rate_limited"):
                 details = {name: state[name] for name in ("team", "caller", "code", "cause") if name in state}
                 logger.info(
                     "request", listener=self._listener, route=route, status=status, ms=round(seconds * 1e3), **details

@@ -1,0 +1,50 @@
+"""The page that compares two runs, with their changed answers side by side."""
+
+from fastapi import Response
+
+from evalledger_api.console.guard import CurrentViewer, console_router
+from evalledger_api.console.run_parts import answers_of, labels_of_variants
+from evalledger_kernel.arguments import build_request
+from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.gate.words import comparison_parts
+from evalledger_schemas.releases import ComparisonRequest
+
+router = console_router()
+
+_MAX_CASES = 50
+
+
+@router.get("/compare")
+def compare_page(viewer: CurrentViewer, baseline: str = "", candidate: str = "", score: str = "") -> Response:
+    """Shows a comparison. The baseline defaults to the candidate's own, or else the last earlier run of its name."""
+    sealed = [one for one in viewer.api.runs.page().items if one.sealed]
+    old = new = comparison = None
+    try:
+        new = viewer.api.runs.get(candidate.strip()) if candidate else None
+        if new and not baseline:
+            earlier = (one.run_id for one in sealed if one.name == new.name and one.started_at < new.started_at)
+            baseline = new.baseline or next(earlier, "")
+        old = viewer.api.runs.get(baseline.strip()) if baseline else None
+        if old and new:
+            request = build_request(
+                ComparisonRequest,
+                baseline=old.run_id,
+                candidate=new.run_id,
+                score=score.strip() or None,
+                limit=_MAX_CASES,
+            )
+            comparison = viewer.api.comparisons.compare(request)
+    except BadInputError as error:
+        viewer.problem = error
+    cases = comparison.cases if comparison else []
+    return viewer.render(
+        "compare",
+        choices={one.run_id: one for one in [*sealed, old, new] if one}.values(),
+        old=old,
+        new=new,
+        score=score,
+        comparison=comparison,
+        parts=comparison_parts(comparison, labels_of_variants(viewer, new)) if comparison and new else [],
+        before=old and answers_of(viewer, old.run_id, (one.baseline.row for one in cases if one.baseline)),
+        after=new and answers_of(viewer, new.run_id, (one.candidate.row for one in cases if one.candidate)),
+    )

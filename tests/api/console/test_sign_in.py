@@ -1,0 +1,90 @@
+"""Signing in to the console and out, with tokens and links."""
+
+import re
+
+import pytest
+
+from tests.support.console import Visitor
+from tests.support.server import problem
+
+pytestmark = pytest.mark.slow
+
+
+def is_signed_in(visitor):
+    return {200: True, 303: False}[visitor.get("/runs").status_code]
+
+
+def test_a_page_sends_an_anonymous_visitor_to_sign_in_and_back(team):
+    visitor = Visitor(team, None)
+    assert visitor.get("/cost?a=1").headers["location"] == "/console/sign-in?next=%2Fconsole%2Fcost%3Fa%3D1"
+    answer = visitor.post("/sign-in", token=f" {team.admin_token}\n", next="/console/cost?a=1")
+    assert answer.headers["location"] == "/console/cost?a=1"
+
+
+def test_a_bearer_token_does_not_open_a_page(team):
+    assert team.http("GET", "/console/runs").status_code == 303
+
+
+def test_a_wrong_token_is_refused_and_not_echoed(team):
+    refused = Visitor(team, None).post("/sign-in", token="evl_mistyped")
+    assert refused.status_code == 401
+    assert "not one of this server" in refused.text
+    assert "evl_mistyped" not in refused.text
+
+
+def test_signing_in_sets_a_new_cookie_that_is_neither_a_token_nor_stored(team):
+    visitor = Visitor(team, None)
+    before = dict(visitor.http.cookies)
+    cookie = visitor.post("/sign-in", token=team.admin_token).headers["set-cookie"]
+    assert re.fullmatch(r"evalledger_\w+=[\w-]{43}; HttpOnly; Path=/console; SameSite=lax", cookie)
+    assert dict(visitor.http.cookies) != before
+    (secret,) = dict(visitor.http.cookies).values()
+    assert problem(team.http("GET", "/api/v1/me", secret)) == (401, "unauthenticated")
+    assert secret not in str(team.server.sql("SELECT * FROM evalledger.sign_ins"))
+
+
+def test_signing_in_never_redirects_to_another_site(team):
+    visitor = Visitor(team)
+    for elsewhere in ("//example.invalid", "https://example.invalid/console/runs", "/console/\\example.invalid"):
+        visitor.get("/runs")
+        assert visitor.post("/sign-in", token=team.admin_token, next=elsewhere).headers["location"] == "/console/runs"
+
+
+def test_pages_have_a_strict_content_security_policy(team):
+    policy = Visitor(team).get("/runs").headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+
+
+def test_a_link_signs_in_once_and_only_by_its_button(team, remote):
+    link = remote("console").data["url"].partition("link=")[2]
+    first, second = Visitor(team, None), Visitor(team, None)
+    assert "Sign in as admin" in first.get(f"/sign-in?link={link}").text
+    assert not is_signed_in(first)
+    assert [one.post("/sign-in", link=link).status_code for one in (first, second)] == [303, 401]
+    assert [is_signed_in(first), is_signed_in(second)] == [True, False]
+
+
+def test_signing_out_ends_the_sign_in_for_every_copy_of_the_cookie(team):
+    first, second = Visitor(team), Visitor(team, None)
+    second.http.cookies = dict(first.http.cookies)
+    assert is_signed_in(second)
+    first.post("/sign-out")
+    assert not is_signed_in(second)
+
+
+def test_revoking_a_token_ends_its_sign_ins(team, remote):
+    token = team.token("viewer")
+    visitor = Visitor(team, token)
+    remote("token", "revoke", token)
+    assert not is_signed_in(visitor)
+
+
+def test_sign_ins_and_links_expire(team, remote):
+    visitor, link = Visitor(team), remote("console").data["url"].partition("link=")[2]
+    team.server.sql("UPDATE evalledger.sign_ins SET expires_at = '2020' WHERE team = %s", [team.name])
+    assert (is_signed_in(visitor), visitor.get(f"/sign-in?link={link}").status_code) == (False, 401)
+
+
+def test_without_a_server_there_is_no_link(cli):
+    assert (cli("console").exit, cli("console").error["code"]) == (2, "server_needed")

@@ -22,13 +22,13 @@ probes = APIRouter(tags=["operating"])
 
 @probes.get("/healthz", **gives("text/plain"))
 async def healthz() -> Response:
-    """The process is alive."""
+    """Answers 200 while the process is alive."""
     return Response("ok\n", media_type="text/plain")
 
 
 @probes.get("/readyz", **gives("text/plain"))
 def readyz(request: Request) -> Response:
-    """The database answers, and the process is not draining."""
+    """Answers 200 if the database responds and the server is not stopping, and 503 otherwise."""
     service = service_of(request)
     if service.draining.is_set():
         raise UnavailableError("draining", "the server is stopping")
@@ -39,7 +39,7 @@ def readyz(request: Request) -> Response:
 
 @probes.get("/metrics", **gives("text/plain"))
 def metrics(request: Request) -> Response:
-    """For Prometheus."""
+    """Returns the server's metrics in Prometheus's text format."""
     service = service_of(request)
     ledger = service.ledger
     lag = unsigned = math.nan

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.governance.gates import LABELS, GateState, approves_suite_change, gate_stream
 from evalledger_schemas.policy import Policy

@@ -3,25 +3,17 @@
 from collections.abc import Collection, Sequence
 
 from evalledger_kernel.errors import NotAuthorisedError
-from evalledger_schemas.permissions import ADMINISTER as ADMINISTER  # MOVED
-from evalledger_schemas.permissions import ERASE as ERASE  # MOVED
-from evalledger_schemas.permissions import EVERY as EVERY  # MOVED
-from evalledger_schemas.permissions import EXECUTE as EXECUTE  # MOVED
-from evalledger_schemas.permissions import EXPORT as EXPORT  # MOVED
-from evalledger_schemas.permissions import LABEL as LABEL  # MOVED
-from evalledger_schemas.permissions import MANAGE as MANAGE  # MOVED
-from evalledger_schemas.permissions import POST_SCORES as POST_SCORES  # MOVED
-from evalledger_schemas.permissions import PROMOTE as PROMOTE  # MOVED
-from evalledger_schemas.permissions import PUBLISH as PUBLISH  # MOVED
-from evalledger_schemas.permissions import READ_LOG as READ_LOG  # MOVED
-from evalledger_schemas.permissions import SEE_CONTENT as SEE_CONTENT  # MOVED
-from evalledger_schemas.permissions import SEE_EVIDENCE as SEE_EVIDENCE  # MOVED
-from evalledger_schemas.permissions import SEE_RUNS as SEE_RUNS  # MOVED
-from evalledger_schemas.permissions import SEE_SPAN_BODIES as SEE_SPAN_BODIES  # MOVED
-from evalledger_schemas.permissions import SEE_SPANS as SEE_SPANS  # MOVED
-from evalledger_schemas.permissions import SELECT as SELECT  # MOVED
-from evalledger_schemas.permissions import SEND_SPANS as SEND_SPANS  # MOVED
-from evalledger_schemas.permissions import Permissions as Permissions  # MOVED
+from evalledger_schemas.permissions import (
+    EVERY,
+    EXECUTE,
+    EXPORT,
+    PUBLISH,
+    READ_LOG,
+    SEE_EVIDENCE,
+    SEE_RUNS,
+    SEE_SPANS,
+    Permissions,
+)
 
 _CI: Permissions = (*EXPORT, *EXECUTE, *PUBLISH)
 

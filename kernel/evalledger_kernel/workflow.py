@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_schemas.events import WorkflowValidated
-from evalledger_schemas.limits import MAX_WORKFLOW_BYTES as MAX_WORKFLOW_BYTES  # MOVED
 from evalledger_schemas.passes import PassPlanned
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.workflow import PackedFile, WorkflowVersion

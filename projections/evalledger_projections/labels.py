@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import id_of
-from evalledger_kernel.grading.scores import passes
+from evalledger_kernel.scales import passes
 from evalledger_schemas.governance import LabelRecorded
 from evalledger_schemas.releases import LabelView
 

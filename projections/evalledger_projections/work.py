@@ -7,8 +7,8 @@ from typing import NamedTuple
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.history import read_state
 from evalledger_kernel.events.work import Work, evolve, id_of, work_stream
+from evalledger_kernel.history.team_history import read_state
 
 TABLE = """
     CREATE TABLE evalledger.view_work (

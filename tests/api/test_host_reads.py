@@ -10,7 +10,7 @@ from evalledger_kernel.content import run_owner
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Author
 from evalledger_kernel.events.work import pinned_pass
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import ClaimRequest
 from evalledger_schemas.evaluators import GradingPlan

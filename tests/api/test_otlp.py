@@ -16,7 +16,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from evalledger._cli.commands import retention
-from evalledger_kernel.permissions import ADMINISTER, require
+from evalledger_kernel.permissions import require
+from evalledger_schemas.permissions import ADMINISTER
 from tests.support.desk import plan, validator
 from tests.support.server import problem
 

@@ -9,7 +9,8 @@ import pytest
 from evalledger_host.files import hash_file
 from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.permissions import BUILT_IN_ROLES, EVERY
+from evalledger_kernel.permissions import BUILT_IN_ROLES
+from evalledger_schemas.permissions import EVERY
 from tests.support.desk import CHECK, assertion, judge, plan
 from tests.support.places import MIXED, REPOSITORY
 from tests.support.releases import NO_REGRESSION, STEPS

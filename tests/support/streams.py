@@ -11,7 +11,7 @@ from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes, wrap
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.events.lifecycle import case_digests
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import (
     ArtifactCommitted,

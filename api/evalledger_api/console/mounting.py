@@ -8,7 +8,6 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from evalledger_api.console import forms
-from evalledger_api.console.forms import Readers as Readers  # MOVED
 
 
 class _LazyConsole:

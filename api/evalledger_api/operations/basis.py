@@ -7,7 +7,7 @@ from evalledger_api.operations.ledger import Caller
 from evalledger_ingestion.store import log
 from evalledger_kernel.decision_streams import streams_to_read
 from evalledger_kernel.events.envelope import Event, read_admitted
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.governance.gates import GateState, gate_stream
 from evalledger_schemas.events import StreamHead

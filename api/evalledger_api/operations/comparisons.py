@@ -5,7 +5,7 @@ from evalledger_api.operations.gates import GatesHandler
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import RunsHandler
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.gate import comparison
 from evalledger_kernel.gate.decide import decide
@@ -13,10 +13,10 @@ from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.side import OUTCOME, Side
 from evalledger_kernel.gate.words import explain
 from evalledger_kernel.governance.gates import GATES
-from evalledger_kernel.permissions import SEE_CONTENT
 from evalledger_kernel.rows import variant_labels
 from evalledger_projections import runs
 from evalledger_schemas.operations.releases import ComparisonsApi
+from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import Comparison, ComparisonRequest
 from evalledger_schemas.views import GateView, RunView

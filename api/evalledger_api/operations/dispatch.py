@@ -18,9 +18,8 @@ from evalledger_kernel.archive import Member, name_in, write_archive
 from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError
-from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.keyring import Keyring, check_active
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import runs
 from evalledger_schemas.api import Claim, ClaimRequest, Lease

@@ -4,10 +4,11 @@ from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.passes import PassesHandler
 from evalledger_ingestion.control import erasure
 from evalledger_kernel.errors import BadInputError, LedgerError
-from evalledger_kernel.permissions import SEE_EVIDENCE, require
+from evalledger_kernel.permissions import require
 from evalledger_schemas.evidence import FrozenEvidence, Judgment, Span
 from evalledger_schemas.grading import Inspection
 from evalledger_schemas.operations.passes import EvidenceApi
+from evalledger_schemas.permissions import SEE_EVIDENCE
 from evalledger_schemas.retention import EvidenceRead
 
 

@@ -10,7 +10,7 @@ from evalledger_ingestion.store import log
 from evalledger_kernel.archive import Member, name_in
 from evalledger_kernel.content import named_content, run_owner
 from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.events.history import control_stream, run_stream
+from evalledger_kernel.events.lifecycle import control_stream, run_stream
 from evalledger_kernel.events.work import DecisionState
 from evalledger_kernel.governance.gates import GATES
 from evalledger_projections import decisions, work

@@ -15,15 +15,15 @@ from evalledger_kernel import attestation
 from evalledger_kernel.canonical import canonical
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import read_admitted, wrap
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, gate_of, id_of
-from evalledger_kernel.gate.replay import is_overturned, replay_inputs
 from evalledger_kernel.governance import authority
 from evalledger_kernel.governance.authority import Decided
 from evalledger_kernel.governance.gates import GATES, GateHistory, GateState, gate_stream, is_stray
 from evalledger_kernel.governance.release import Candidate, ReleaseRules, Tried, Wanted
+from evalledger_kernel.history.team_history import History
 from evalledger_kernel.pages import page_of
 from evalledger_kernel.paging import every
+from evalledger_kernel.replay import is_overturned, replay_inputs
 from evalledger_projections import decisions, runs
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 from evalledger_schemas.governance import Baseline, BaselinePromoted, GateChanged

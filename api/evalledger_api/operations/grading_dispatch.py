@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from evalledger_api.operations.basis import gate_state, heads_for
+from evalledger_api.operations.handler import workflow_document
 from evalledger_api.operations.ledger import Caller, Ledger
-from evalledger_api.operations.log import workflow_document
 from evalledger_api.operations.runs import with_answers
 from evalledger_ingestion.content.quota import STORAGE_FULL
 from evalledger_ingestion.control import evaluators, leases, settings
@@ -19,8 +19,7 @@ from evalledger_ingestion.evidence.vault import Opened
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import spans_owner
 from evalledger_kernel.errors import LedgerError, RefusedError, UnavailableError
-from evalledger_kernel.events.history import run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, id_of
 from evalledger_kernel.governance.gates import LABELS

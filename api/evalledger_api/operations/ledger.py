@@ -19,10 +19,11 @@ from evalledger_ingestion.evidence.vault import Vault
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.keys import Signer
-from evalledger_kernel.permissions import SEE_EVIDENCE, require
+from evalledger_kernel.permissions import require
 from evalledger_projections.projector import Projector
 from evalledger_schemas.base import Framework
 from evalledger_schemas.passes import Stage
+from evalledger_schemas.permissions import SEE_EVIDENCE
 
 LEASE_SECONDS = 15
 

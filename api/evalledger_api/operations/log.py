@@ -2,8 +2,7 @@
 
 from base64 import b64encode
 
-from evalledger_api.operations.handler import Handler, log_entry
-from evalledger_api.operations.handler import workflow_document as workflow_document  # MOVED
+from evalledger_api.operations.handler import Handler, log_entry, workflow_document
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import keys
 from evalledger_ingestion.store import log

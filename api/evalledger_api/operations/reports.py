@@ -20,11 +20,11 @@ from evalledger_kernel.gate.words import (
     variant_words,
 )
 from evalledger_kernel.paging import every
-from evalledger_kernel.permissions import SEE_CONTENT
 from evalledger_kernel.rows import public_name, row_state, variant_labels
 from evalledger_projections import rows
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.operations.releases import ReportsApi
+from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import CaseSide, ChangedCase, ComparisonRequest, ReportFormat, Standing
 from evalledger_schemas.views import RunView

@@ -8,7 +8,7 @@ from evalledger_api.operations.runs import RunsHandler, row_count
 from evalledger_ingestion.content.quota import used_bytes
 from evalledger_ingestion.control import erasure, suites, sweeping
 from evalledger_ingestion.control import runs as control
-from evalledger_ingestion.evidence import scores, spans
+from evalledger_ingestion.evidence import index, scores, spans
 from evalledger_ingestion.evidence.vault import earlier
 from evalledger_kernel.content import answer_key, span_key
 from evalledger_kernel.erasure import traces_to_erase
@@ -104,8 +104,8 @@ class RetentionHandler(Handler):
     def erase_span(self, trace: str, span: str) -> Erased:
         with self._database.reading() as sql:
             if not (
-                spans.find(sql, self._team, "gateway", [(trace, span)])
-                or spans.find(sql, self._team, "otlp", [(trace, span)])
+                index.find(sql, self._team, "gateway", [(trace, span)])
+                or index.find(sql, self._team, "otlp", [(trace, span)])
             ):
                 raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
         return self._erase([span_key(trace, span)])

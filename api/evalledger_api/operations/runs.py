@@ -14,8 +14,7 @@ from evalledger_ingestion.control.plane import Written
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.errors import BadInputError, LedgerError, idempotency_mismatch, run_open
-from evalledger_kernel.events.history import run_control_stream, run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_kernel.pages import page_of

@@ -2,16 +2,17 @@
 
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.labels import LabelsHandler
-from evalledger_ingestion.evidence import scores
+from evalledger_ingestion.evidence import index, scores
 from evalledger_ingestion.evidence.vault import Opened
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TELEMETRY
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.pages import page_of
-from evalledger_kernel.permissions import LABEL, POST_SCORES, SEE_SPAN_BODIES, require
+from evalledger_kernel.permissions import require
 from evalledger_schemas.api import Page
 from evalledger_schemas.evidence import TelemetryScore
 from evalledger_schemas.operations.labels import ScoresApi
+from evalledger_schemas.permissions import LABEL, POST_SCORES, SEE_SPAN_BODIES
 from evalledger_schemas.releases import NewLabel, NewScore, ScoreView
 
 
@@ -61,7 +62,7 @@ class ScoresHandler(Handler):
         if refused:
             raise BadInputError("evidence_erased", "that trace or span was erased")
         with self._database.transaction() as sql:
-            scores.add(sql, self._team, target, name, digest(text))
+            index.add(sql, self._team, target, name, digest(text))
         return _view(name, kept, with_comment=True)
 
     def page(self, *, trace: str | None, conversation: str | None, limit: int, cursor: str | None) -> Page[ScoreView]:

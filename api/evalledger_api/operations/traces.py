@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import erasure
-from evalledger_ingestion.evidence import spans
-from evalledger_ingestion.evidence.spans import Indexed
+from evalledger_ingestion.evidence import index, spans
+from evalledger_ingestion.evidence.index import Indexed
 from evalledger_ingestion.evidence.vault import Opened
 from evalledger_kernel.errors import BadInputError, LedgerError
 from evalledger_kernel.grading.capture import summary_of
 from evalledger_kernel.pages import page_of
-from evalledger_kernel.permissions import SEE_EVIDENCE, require
+from evalledger_kernel.permissions import require
 from evalledger_schemas.api import Page
 from evalledger_schemas.evidence import ForeignSpan, Span, SpanOrigin, SpanSummary, SpanView
 from evalledger_schemas.operations.traces import TracesApi
+from evalledger_schemas.permissions import SEE_EVIDENCE
 from evalledger_schemas.retention import EvidenceRead
 
 _OPENED_AT_ONCE = 20
@@ -69,7 +70,7 @@ class TracesHandler(Handler):
         """Reads a span. Where both origins have one with these ids, and none is asked for, it is the gateway's."""
         origins: list[SpanOrigin] = [origin] if origin else ["gateway", "otlp"]
         with self._database.reading() as sql:
-            found = [one for kind in origins for one in spans.find(sql, self._team, kind, [(trace, span)])][:1]
+            found = [one for kind in origins for one in index.find(sql, self._team, kind, [(trace, span)])][:1]
         if not found:
             raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
         (opened,) = self._ledger.vault(self._team).open_spans(found)

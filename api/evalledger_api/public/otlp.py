@@ -12,8 +12,8 @@ from evalledger_api.public.guard import ClientRoute, needs, session_of
 from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, takes
 from evalledger_api.web.problems import answer
 from evalledger_kernel.errors import BadInputError, LedgerError
-from evalledger_kernel.permissions import SEND_SPANS
 from evalledger_schemas.api import Problem
+from evalledger_schemas.permissions import SEND_SPANS
 
 MAX_EXPORT_BYTES = 8 << 20
 PROTOBUF, JSON = "application/x-protobuf", "application/json"

@@ -20,7 +20,7 @@ from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.output import UnsafeOutputError, output_files
 from evalledger_host.sandbox.process import Command, ProcessTree, Unconfined, Workspace
 from evalledger_host.sandbox.stops import CANCELLED, Ending, Stop
-from evalledger_host.sandbox.supervise import supervise
+from evalledger_host.sandbox.supervisor import supervise
 from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Isolation, SubjectMode
 from evalledger_schemas.rows import InstalledPackages

@@ -15,7 +15,7 @@ from evalledger_host.gateway.routes import ProviderRoute, route_of
 from evalledger_host.pricing.charges import FREE, Charge
 from evalledger_host.pricing.provider_json import json_object
 from evalledger_host.pricing.request_limits import RequestLimits, read_limits
-from evalledger_host.results.native import whole
+from evalledger_host.results.common.native import whole
 from evalledger_host.sandbox.stops import Stop
 
 if TYPE_CHECKING:

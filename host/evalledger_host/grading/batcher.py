@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from evalledger_kernel.grading.capture import MAX_DEPOSIT_BYTES
+from evalledger_schemas.limits import MAX_DEPOSIT_BYTES
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

@@ -11,13 +11,13 @@ from evalledger_host.connectors.outages import OutageTracker
 from evalledger_host.grading.batcher import Batcher
 from evalledger_host.grading.pass_writer import PassWriter, SourceGoneError
 from evalledger_host.grants.config import Authority
-from evalledger_host.ledger import GradingLedger
 from evalledger_host.recording.recorder import Host
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.grading.capture import MAX_EVIDENCE_BYTES
 from evalledger_schemas.evidence import Link, Protected
 from evalledger_schemas.grading import HostSettings, Withdrawn
+from evalledger_schemas.operations.host import GradingLedger
 from evalledger_schemas.passes import PassPlanned
 
 if TYPE_CHECKING:

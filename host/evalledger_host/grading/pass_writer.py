@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from evalledger_host.grading.batcher import Batcher
-from evalledger_host.ledger import Dispatch
 from evalledger_host.recording.recorder import Host
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import RefusedError
@@ -15,6 +14,7 @@ from evalledger_kernel.events.envelope import Author
 from evalledger_kernel.events.team import REMEDIES
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.events import Body, StreamHead
+from evalledger_schemas.operations.host import Dispatch
 from evalledger_schemas.passes import PaidCallStarted
 
 SETTINGS_CHANGED = "settings_changed"

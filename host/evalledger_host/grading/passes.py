@@ -9,13 +9,13 @@ from evalledger_host.grading.pass_context import HaltedError, PassContext
 from evalledger_host.grading.pass_writer import PassWriter
 from evalledger_host.grading.row_evidence import RowEvidence
 from evalledger_host.grants.config import Authority
-from evalledger_host.ledger import Dispatch
 from evalledger_host.recording.recorder import Host
 from evalledger_kernel.errors import LedgerError
 from evalledger_kernel.events.envelope import Author
 from evalledger_kernel.events.executions import Step
 from evalledger_kernel.events.work import PassState
 from evalledger_schemas.grading import GradedRow
+from evalledger_schemas.operations.host import Dispatch
 from evalledger_schemas.passes import PassCompleted, PassPlanned
 
 _ROWS_PER_SLOT = 10

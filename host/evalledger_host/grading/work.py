@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 from evalledger_host.grants.config import Authority
-from evalledger_host.ledger import Dispatch
 from evalledger_host.recording.recorder import Host, Recorder, events_of
 from evalledger_kernel.events.envelope import Author
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, pinned_pass
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.grading import WorkClaim
+from evalledger_schemas.operations.host import Dispatch
 from evalledger_schemas.passes import PassPlanned
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evalledger_host.grants.providers import PROVIDERS
 from evalledger_host.keyfiles import read_public_key
-from evalledger_host.workflows.yaml_file import EMPTY, YamlFile
+from evalledger_host.yaml_file import EMPTY, YamlFile
 from evalledger_kernel.errors import ProblemsError
 from evalledger_schemas.config import HostConfig, TeamSettings
 

@@ -8,8 +8,9 @@ from evalledger_host.files import hash_file, spooled
 from evalledger_kernel.archive import name_in, read_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, UnavailableError
-from evalledger_kernel.workflow import MAX_SUITE_BYTES, MAX_WORKFLOW_BYTES, PinnedWorkflow
+from evalledger_kernel.workflow import MAX_SUITE_BYTES, PinnedWorkflow
 from evalledger_schemas.bundle import SUITE_FOLDER
+from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 
 
 def _stored(folder: Path, file_digest: str) -> Path:

@@ -14,7 +14,7 @@ from evalledger_host.recording.attendance import attending, new_lease
 from evalledger_host.recording.recorder import Host
 from evalledger_host.scratch import scratch_folder
 from evalledger_kernel.errors import LedgerError, NotAuthorisedError, UnavailableError
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import id_of
 from evalledger_schemas.api import ClaimRequest
 from evalledger_schemas.grading import WorkClaimRequest

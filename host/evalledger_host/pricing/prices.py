@@ -16,7 +16,7 @@ from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.charges import Charge
 from evalledger_host.pricing.provider_json import Terms, terms_of
 from evalledger_host.pricing.usage import ReportedUsage, UsagePart, read_usage, usage_in
-from evalledger_host.results.native import whole
+from evalledger_host.results.common.native import whole
 from evalledger_schemas.config import Price
 
 # For the budget alone: the multiple of its ordinary price for a call with usage or terms that have no price, and the

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalledger_host.pricing.provider_json import Terms, object_at, objects_at, terms_of
-from evalledger_host.results.native import whole
+from evalledger_host.results.common.native import whole
 
 # What a provider puts around the messages, and what it adds to explain tools.
 _FRAME_TOKENS, _TOOL_TOKENS = 128, 4_096

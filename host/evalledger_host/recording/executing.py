@@ -17,7 +17,7 @@ from evalledger_host.recording.screening import credential_in, masked_copy, mask
 from evalledger_host.results.collect import read_results
 from evalledger_host.runs.span_collector import SpanCollector
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.history import run_stream
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_schemas.events import CallFinished, RunnerAnswered
 
 _EVENTS_A_SECOND = 32

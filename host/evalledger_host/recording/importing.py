@@ -12,8 +12,7 @@ from evalledger_host.recording.screening import REDACT_REMEDY, credential_in, ma
 from evalledger_host.results.collect import MAX_FILE_BYTES, Results, framework_of
 from evalledger_host.results.formats import FORMATS, READER_VERSIONS
 from evalledger_host.sandbox.stops import Stop
-from evalledger_host.workflows.grading_files import read_plan
-from evalledger_host.workflows.resolve import read_policy
+from evalledger_host.workflows.grading_files import read_plan, read_policy
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.workflow import PinnedWorkflow

@@ -9,7 +9,7 @@ from typing import BinaryIO, Protocol
 
 from evalledger_host.files import HashedFile, spooled
 from evalledger_host.results.collect import Results
-from evalledger_host.results.measure import salted
+from evalledger_host.results.common.rows import salted
 from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
@@ -17,10 +17,10 @@ from evalledger_kernel.credentials import masked
 from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.events import lifecycle
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES, Author, Event, read_admitted
-from evalledger_kernel.events.history import run_stream
 from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.facts import RunFacts
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import HostScope, Isolation, SubjectMode
 from evalledger_schemas.events import (

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from evalledger_host.files import HashedFile, blocks_of, hash_file, spooled
-from evalledger_host.results.eval_archive import inflated, open_zip
+from evalledger_host.results.common.zip_archive import inflated, open_zip
 from evalledger_kernel.archive import read_archive
 from evalledger_kernel.credentials import MASK, find_credentials, masked, refuse_secrets
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.workflow import MAX_WORKFLOW_BYTES
 from evalledger_schemas.bundle import WORKFLOW_FILE
+from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 
 # A block's end is searched again with the next block, so that no credential is cut in two. What precedes it is kept
 # too, because a name or a URL before a value is what shows it to be one.

@@ -16,8 +16,9 @@ from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.api import HostClaims
 from evalledger_schemas.bundle import SUITE_FOLDER
 from evalledger_schemas.events import Receipt
+from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_schemas.operations.declaration import operation_of
-from evalledger_schemas.operations.host import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, AudienceApi, Dispatch
+from evalledger_schemas.operations.host import AudienceApi, Dispatch
 
 # A host holds results that were paid for, so it waits longer than a client does.
 _RETRY_SECONDS = 300

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger_host.workflows.git_ignores import ignores_above
-from evalledger_host.workflows.grading_files import read_policy as read_policy  # MOVED
 from evalledger_host.workflows.packing import Packer, pack_empty
 from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.workflows.references import PathChecker

@@ -28,19 +28,11 @@ from evalledger_kernel.content import (
     run_owner,
 )
 from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import (
-    MAX_BATCH_BYTES,
-    MAX_BATCH_EVENTS,
-    Ahead,
-    Event,
-    authenticate,
-    read_admitted,
-    unchecked,
-)
-from evalledger_kernel.events.history import History, streams_read_by
+from evalledger_kernel.events.envelope import Ahead, Event, authenticate, read_admitted, unchecked
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.work import PassState
-from evalledger_kernel.gate.replay import check_decision, check_new_decision
+from evalledger_kernel.history.team_history import History, streams_read_by
+from evalledger_kernel.replay import check_decision, check_new_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import (
@@ -51,6 +43,7 @@ from evalledger_schemas.events import (
     Receipt,
     WorkflowValidated,
 )
+from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_schemas.passes import DecisionRequested, ExecutionBody, PassPlanned
 
 # A stream's name, and a sequence number in it.

@@ -15,7 +15,8 @@ from evalledger_ingestion.admission.appends import Append
 from evalledger_ingestion.admission.streams import StreamRow
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.errors import UnavailableError
-from evalledger_kernel.events.envelope import MAX_BATCH_EVENTS, Event
+from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.limits import MAX_BATCH_EVENTS
 
 
 @dataclass(eq=False)

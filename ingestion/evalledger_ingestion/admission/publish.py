@@ -20,10 +20,11 @@ from evalledger_kernel.canonical import digest, read_versioned
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
-from evalledger_kernel.events.history import History, run_control_stream, run_stream, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
-from evalledger_kernel.gate.replay import check_decision, check_published_decision
-from evalledger_kernel.workflow import MAX_WORKFLOW_BYTES, PinnedWorkflow
+from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
+from evalledger_kernel.history.team_history import History, streams_read_by
+from evalledger_kernel.replay import check_decision, check_published_decision
+from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import Accepted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
@@ -36,6 +37,7 @@ from evalledger_schemas.bundle import (
 )
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.events import GateDecided
+from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 from evalledger_schemas.passes import PaidCallBody, PassPlanned
 
 

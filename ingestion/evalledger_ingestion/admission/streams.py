@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
-from evalledger_kernel.events.history import History, read_state, run_stream, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.work import Work
+from evalledger_kernel.history.team_history import History, read_state, streams_read_by
 from evalledger_schemas.events import StreamHead
 
 _RUN = "run/"

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.errors import UnavailableError
-from evalledger_kernel.events.history import run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_stream
 
 STORAGE_FULL = "storage_full"
 

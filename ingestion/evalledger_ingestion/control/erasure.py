@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.team import ERASED, EXPIRY, READS, SETTINGS
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, EvidenceRead, Retention, RetentionSet
 
 _DIGESTS_AN_EVENT = 500

@@ -13,9 +13,9 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events import team
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.team import EVALUATORS, SETTINGS, evaluator_stream
 from evalledger_kernel.grading.readiness import reported_tool
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.evaluators import Evaluator, GradingPlan
 from evalledger_schemas.grading import Report, SavedEvaluators
 from evalledger_schemas.passes import EvaluatorSaved, EvaluatorVersion, IdentitySet, Stage

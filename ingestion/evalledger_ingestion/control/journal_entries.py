@@ -8,7 +8,7 @@ from evalledger_ingestion.content.journal import ErasureJournal, JournalEntry
 from evalledger_ingestion.control.plane import ControlPlane
 from evalledger_ingestion.store import log
 from evalledger_kernel.events.envelope import Event, read_admitted
-from evalledger_kernel.events.history import run_control_stream, run_stream
+from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
 from evalledger_kernel.events.team import ERASED, EXPIRY
 from evalledger_schemas.control import RunErased
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesErased

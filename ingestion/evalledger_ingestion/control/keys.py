@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.keyring import KEYS_STREAM, Host, Keyring
 from evalledger_kernel.events.keys import Signer, is_sound, key_id
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.base import HostScope, RotatingKey
 from evalledger_schemas.control import ControlBody, HostEnrolledBy, HostRetired, HostRevoked, KeyRotated
 

@@ -9,8 +9,7 @@ from collections.abc import Collection
 from evalledger_ingestion.control import runs, work
 from evalledger_ingestion.control.plane import ControlPlane, Written
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.events.history import run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.work import DECISIONS, PASSES, Work, id_of, work_stream
 from evalledger_schemas.api import Claim, ClaimRequest, Lease
 from evalledger_schemas.grading import WorkClaim, WorkClaimRequest

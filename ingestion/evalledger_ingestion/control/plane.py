@@ -11,9 +11,9 @@ from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.envelope import Author
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.events.keys import Signer
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.control import ControlBody, LogOpened
 
 

@@ -7,7 +7,7 @@ from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, PrincipalState, RoleState
-from evalledger_kernel.events.history import History
+from evalledger_kernel.history.team_history import History
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import NewPrincipal, Principal, Role
 from evalledger_schemas.control import PrincipalAdded, PrincipalRemoved, RoleDefined, RolesGranted

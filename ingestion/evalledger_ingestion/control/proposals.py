@@ -9,9 +9,9 @@ from typing import Any
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError, idempotency_mismatch
-from evalledger_kernel.events.history import History
 from evalledger_kernel.governance.gates import gate_stream
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState, digest_of
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.base import time_after
 from evalledger_schemas.governance import (
     Activated,

@@ -7,8 +7,7 @@ from evalledger_ingestion.control.plane import ControlPlane
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import named_content, named_evidence, run_owner
 from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.events.history import run_control_stream, run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.governance.gates import GATES, LABELS, GateState
 from evalledger_kernel.governance.proposals import PROPOSALS, ProposalState
 from evalledger_schemas.events import Body

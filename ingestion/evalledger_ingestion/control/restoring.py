@@ -11,7 +11,7 @@ from evalledger_ingestion.control.journal_entries import EXPIRED, last_expiry, n
 from evalledger_ingestion.control.plane import ControlPlane, Draft
 from evalledger_ingestion.store import log
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.history import run_control_stream, run_stream
+from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
 from evalledger_schemas.control import ControlBody, RunErased
 from evalledger_schemas.events import Body
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesErased

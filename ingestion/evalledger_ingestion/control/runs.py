@@ -6,8 +6,8 @@ from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.errors import BadInputError, run_open
-from evalledger_kernel.events.history import History, run_control_stream, run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunAssigned, RunErased, RunRequested
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.governance import BaselineChosen

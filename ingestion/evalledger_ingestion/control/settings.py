@@ -10,8 +10,8 @@ from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.cost import plus
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.team import FUNDS, SETTINGS
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.config import HostConfig, TeamSettings
 from evalledger_schemas.evaluators import ToolRules
 from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange, Settings

@@ -12,7 +12,7 @@ from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError, idempotency_mismatch
 from evalledger_kernel.events.access import PRINCIPALS, TOKENS, PrincipalState, TokenState
-from evalledger_kernel.events.history import History
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.access import Token
 from evalledger_schemas.base import time_after
 from evalledger_schemas.control import TokenIssued, TokenRevoked

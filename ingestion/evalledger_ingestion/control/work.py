@@ -8,9 +8,9 @@ from collections.abc import Callable
 from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_ingestion.control.runs import not_found
 from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.history import History, control_stream, run_control_stream, run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, control_stream, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState, Work, id_of
+from evalledger_kernel.history.team_history import History
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.passes import (

@@ -1,6 +1,5 @@
 """Queries the index of telemetry scores."""
 
-from evalledger_ingestion.evidence.index import add as add  # MOVED
 from evalledger_ingestion.store.database import Sql
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 from evalledger_ingestion.evidence import index
-from evalledger_ingestion.evidence.index import Indexed as Indexed  # MOVED
-from evalledger_ingestion.evidence.index import find as find  # MOVED
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import spans_owner
 

@@ -28,8 +28,6 @@ from evalledger_schemas.events import (
     StreamHead,
 )
 from evalledger_schemas.governance import GOVERNANCE_BODIES
-from evalledger_schemas.limits import MAX_BATCH_BYTES as MAX_BATCH_BYTES  # MOVED
-from evalledger_schemas.limits import MAX_BATCH_EVENTS as MAX_BATCH_EVENTS  # MOVED
 from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.retention import RETENTION_BODIES
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, follow, steps_of
 from evalledger_schemas.evidence import Evidence, EvidenceCall, ForeignSpan, Message, Span, SpanSummary, ValidatorResult
-from evalledger_schemas.limits import MAX_DEPOSIT_BYTES as MAX_DEPOSIT_BYTES  # MOVED
 
 MAX_FIELD_BYTES = 256 << 10
 MAX_OBSERVATION_BYTES = 1 << 20

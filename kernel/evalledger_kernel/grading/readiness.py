@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from evalledger_kernel.events import team
 from evalledger_kernel.grading.views import plan_hash
-from evalledger_kernel.permissions import SEE_EVIDENCE
 from evalledger_schemas.grading import Check, CheckName, Funds, Readiness, Report, ReportedTool, Settings
 from evalledger_schemas.passes import EvaluatorVersion, Stage
+from evalledger_schemas.permissions import SEE_EVIDENCE
 
 _REMEDIES = team.REMEDIES | {
     "not_reported": "no host has reported on {resource}; start a worker whose config.yaml has it",

@@ -4,7 +4,6 @@ from decimal import Decimal
 from fractions import Fraction
 
 from evalledger_kernel.grading.values import ExecutionError
-from evalledger_kernel.scales import passes as passes  # MOVED
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import Measurement
 from evalledger_schemas.passes import Scale

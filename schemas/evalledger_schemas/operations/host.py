@@ -37,10 +37,7 @@ from evalledger_schemas.grading import (
     WorkClaimRequest,
     WorkStanding,
 )
-from evalledger_schemas.limits import MAX_BATCH_BYTES as MAX_BATCH_BYTES  # MOVED
-from evalledger_schemas.limits import MAX_BATCH_EVENTS as MAX_BATCH_EVENTS  # MOVED
-from evalledger_schemas.limits import MAX_DEPOSIT_BYTES as MAX_DEPOSIT_BYTES  # MOVED
-from evalledger_schemas.limits import MAX_WORKFLOW_BYTES as MAX_WORKFLOW_BYTES  # MOVED
+from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_DEPOSIT_BYTES, MAX_WORKFLOW_BYTES
 from evalledger_schemas.operations.declaration import ApiGroup, BodyEncoding, Operation, operation
 from evalledger_schemas.passes import Stage
 from evalledger_schemas.releases import Inputs

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from evalledger_kernel.gate.replay import Replay
+from evalledger_kernel.replay import Replay
 from tests.support.places import write
 from tests.support.releases import NO_REGRESSION, STEPS, imported, is_sound, matrix, policy, refusal, take
 from tests.support.server import problem

@@ -5,7 +5,7 @@ from base64 import b64decode
 
 import pytest
 
-from evalledger_kernel.permissions import EVERY, SEE_CONTENT, SEE_EVIDENCE
+from evalledger_schemas.permissions import EVERY, SEE_CONTENT, SEE_EVIDENCE
 from tests.support.desk import assertion, judge, plan, validator
 from tests.support.server import problem
 from tests.support.tool import FOUND, REASONED, SENT

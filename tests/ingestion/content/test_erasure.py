@@ -9,7 +9,7 @@ from unittest.mock import ANY
 import pytest
 
 from evalledger import LedgerError
-from evalledger._cli.commands.traces import reads
+from evalledger._cli.commands.retention import reads
 from evalledger_api import background
 from evalledger_api.operations.retention import sweep
 from evalledger_schemas.releases import NewScore

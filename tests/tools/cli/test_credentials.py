@@ -10,7 +10,7 @@ import pytest
 from evalledger._cli.terminal import clip
 from evalledger_host.files import hash_file
 from evalledger_host.recording.screening import credential_in, masked_copy
-from evalledger_host.results.eval_archive import open_archive
+from evalledger_host.results.common.zip_archive import open_archive
 from evalledger_kernel.credentials import MASK, masked
 from evalledger_kernel.errors import BadInputError
 from tests.support.desk import judge

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from evalledger_host.results.json_stream import JsonStream
-from evalledger_host.workflows.yaml_file import MAX_VALUES, YamlFile
+from evalledger_host.results.common.json_stream import JsonStream
+from evalledger_host.yaml_file import MAX_VALUES, YamlFile
 from evalledger_kernel.errors import BadInputError
 from fuzz.runner import TargetRunner
 from fuzz.targets import TARGETS

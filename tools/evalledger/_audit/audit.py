@@ -9,7 +9,6 @@ from pathlib import Path
 from evalledger._audit import projections
 from evalledger._audit.replay import KnownLog, LogReplay
 from evalledger._audit.sources import ExportSource, LedgerSource
-from evalledger._backend.connect import Api
 from evalledger._local.home import Home, keep_current
 from evalledger._verify import trust
 from evalledger_kernel.errors import (
@@ -21,6 +20,7 @@ from evalledger_kernel.errors import (
     failed_check,
 )
 from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_schemas.operations.public import Api
 
 
 @dataclass(frozen=True)

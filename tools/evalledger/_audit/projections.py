@@ -10,7 +10,6 @@ from itertools import zip_longest
 from evalledger._audit.replay import LogReplay
 from evalledger._audit.sources import LedgerSource, prefetched_items
 from evalledger._audit.spool import fingerprint
-from evalledger._backend.connect import Api
 from evalledger_kernel.cost import total
 from evalledger_kernel.errors import BadInputError, VerificationError
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, id_of
@@ -18,6 +17,7 @@ from evalledger_kernel.grading.views import decision_view, pass_view
 from evalledger_kernel.paging import every
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.base import Document
+from evalledger_schemas.operations.public import Api
 from evalledger_schemas.views import RunView
 
 

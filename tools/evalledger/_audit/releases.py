@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from evalledger._audit.spool import Spool
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.history import History, run_stream
-from evalledger_kernel.events.lifecycle import require
+from evalledger_kernel.events.lifecycle import require, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.governance import authority, release
 from evalledger_kernel.governance.gates import GateState, gate_stream
+from evalledger_kernel.history.team_history import History
 from evalledger_kernel.workflow import PinnedWorkflow, read_policy
 from evalledger_schemas.events import GateDecided
 from evalledger_schemas.governance import BaselinePromoted

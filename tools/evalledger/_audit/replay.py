@@ -20,13 +20,13 @@ from evalledger._verify.signatures import Signatures, authenticated_groups
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.history import History, streams_read_by
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.work import Work
 from evalledger_kernel.facts import as_one, learn
-from evalledger_kernel.gate.replay import Replay, check_decision
+from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
+from evalledger_kernel.replay import Replay, check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.control import RunRequested

@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evalledger._backend.connect import Api
 from evalledger._verify.folder import UntrustedFolder
 from evalledger_kernel.archive import name_in
 from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
@@ -15,6 +14,7 @@ from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_schemas.api import Page
 from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, WORKFLOWS_FOLDER, LogManifest
 from evalledger_schemas.governance import GateChanged
+from evalledger_schemas.operations.public import Api
 from evalledger_schemas.passes import DecisionRequested
 
 Item = TypeVar("Item")

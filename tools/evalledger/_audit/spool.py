@@ -8,11 +8,11 @@ from itertools import groupby
 
 from evalledger._verify.event_table import EventTable
 from evalledger_kernel.events.envelope import Event, read_admitted
-from evalledger_kernel.events.history import History, read_state, run_stream
-from evalledger_kernel.events.lifecycle import RunState
+from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.work import Work, work_stream
 from evalledger_kernel.facts import RunFacts, standing
 from evalledger_kernel.grading.views import ExecutionFacts
+from evalledger_kernel.history.team_history import History, read_state
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import ArtifactCommitted, MeasurementsProjected, StreamHead
 from evalledger_schemas.passes import CostAdjusted, ExecutionBody

@@ -6,10 +6,10 @@ Each kind is imported only when it is chosen, since one needs a database driver 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evalledger._backend.base import Backend as Backend  # MOVED
+from evalledger._backend.base import Backend
 from evalledger._local.home import Home
 from evalledger_kernel.errors import BadInputError
-from evalledger_schemas.operations.public import Api as Api  # MOVED
+from evalledger_schemas.operations.public import Api
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from threading import Event, Thread
 from typing import Protocol
 
 from evalledger._backend import grading, reports
-from evalledger._backend.connect import Api, Backend, open_backend
+from evalledger._backend.base import Backend
+from evalledger._backend.connect import open_backend
 from evalledger._backend.reports import RunReport
 from evalledger._client import archives
 from evalledger._local.home import Home, now
@@ -25,13 +26,15 @@ from evalledger_host.sandbox.process import Workspace
 from evalledger_host.workflows.resolve import Resolved
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError, UnavailableError
 from evalledger_kernel.facts import RunFacts
-from evalledger_kernel.permissions import EXPORT, SEE_RUNS, require
+from evalledger_kernel.permissions import require
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import Accepted
 from evalledger_schemas.base import HostScope
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import DecisionRequest, DecisionView
 from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.operations.public import Api
+from evalledger_schemas.permissions import EXPORT, SEE_RUNS
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ReportFormat
 from evalledger_schemas.views import RunView

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from evalledger._backend.connect import Api, Backend
+from evalledger._backend.base import Backend
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.readiness import source_of
 from evalledger_kernel.paging import every
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import DecisionView, PassView, Readiness
+from evalledger_schemas.operations.public import Api
 
 View = TypeVar("View", PassView, DecisionView)
 

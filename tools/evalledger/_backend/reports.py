@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evalledger._backend.connect import Api
 from evalledger._backend.pages import fetch_first
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
@@ -22,6 +21,7 @@ from evalledger_schemas.api import RowView
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
+from evalledger_schemas.operations.public import Api
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ReportFormat, Standing
 from evalledger_schemas.rows import Explanation, Row, SavedAnswer

@@ -12,8 +12,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api, Backend
+    from evalledger._backend.base import Backend
     from evalledger._local.home import Home
+    from evalledger_schemas.operations.public import Api
 
 
 def current_home() -> Home:

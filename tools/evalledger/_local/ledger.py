@@ -27,8 +27,8 @@ from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.errors import NotAuthorisedError, UnavailableError
-from evalledger_kernel.events.history import replay_keys
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
+from evalledger_kernel.history.team_history import replay_keys
 from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.operations.host import Dispatch
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from fastapi import FastAPI, Request, Response
 
+from evalledger_api.web.limits import Uploads
 from evalledger_api.web.problems import as_told, problem
 from evalledger_api.web.tokenless import Tokenless
-from evalledger_api.web.uploads import Uploads
 from evalledger_host.remote_runner.server import MAX_ARCHIVE_BYTES, RunnerService, create_app
 from evalledger_kernel.errors import LedgerError
 from evalledger_schemas.remote import AttemptRequest

@@ -18,7 +18,8 @@ from evalledger._local.listener_limits import ListenerLimits
 from evalledger._local.worker import enrol_own_worker
 from evalledger._verify.signatures import Signatures
 from evalledger_api import background
-from evalledger_api.console.mounting import Readers, with_console
+from evalledger_api.console.forms import Readers
+from evalledger_api.console.mounting import with_console
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Listener, Tls, bound
 from evalledger_api.logs import log_as_json, logger
@@ -89,8 +90,7 @@ class RunningServer:
 def _readers() -> Readers:
     """Returns the host's file readers for the console, which may not import the host itself."""
     from evalledger_host.keyfiles import read_public_key
-    from evalledger_host.workflows.grading_files import read_evaluators
-    from evalledger_host.workflows.resolve import read_policy
+    from evalledger_host.workflows.grading_files import read_evaluators, read_policy
 
     return Readers(read_evaluators, read_policy, read_public_key)
 

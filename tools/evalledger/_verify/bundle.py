@@ -31,11 +31,11 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import named_content
 from evalledger_kernel.errors import RefusedError, failed_check
 from evalledger_kernel.events.envelope import Event, authenticate
-from evalledger_kernel.events.history import History
 from evalledger_kernel.events.work import DecisionState, PassState, Work, gate_of, id_of
 from evalledger_kernel.facts import RunFacts, as_one, learn
-from evalledger_kernel.gate.replay import Replay, check_decision
 from evalledger_kernel.grading.views import decision_view, own_decision_view, pass_view
+from evalledger_kernel.history.team_history import History
+from evalledger_kernel.replay import Replay, check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, POLICIES_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.control import ControlBody

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from evalledger_host.results.json_stream import JsonStream, open_text
+from evalledger_host.results.common.json_stream import JsonStream, open_text
 from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_schemas.bundle import MANIFEST_FILE, Manifest, Presence

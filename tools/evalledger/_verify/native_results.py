@@ -13,8 +13,8 @@ from pathlib import Path
 from evalledger._verify.folder import ArtifactFile
 from evalledger_host.files import HashedFile
 from evalledger_host.results.collect import Results, read_results
+from evalledger_host.results.common.rows import key_of, salted
 from evalledger_host.results.formats import READER_VERSIONS
-from evalledger_host.results.measure import key_of, salted
 from evalledger_kernel.cases import key_of_reference
 from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.facts import RunFacts

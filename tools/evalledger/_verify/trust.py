@@ -9,8 +9,8 @@ from evalledger_host.files import read_input
 from evalledger_host.keyfiles import read_public_key
 from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
-from evalledger_kernel.events.history import replay_keys
 from evalledger_kernel.events.keyring import Keyring
+from evalledger_kernel.history.team_history import replay_keys
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_schemas.bundle import TrustFile
 

@@ -10,8 +10,8 @@ from random import Random
 
 from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.results.collect import MAX_FILE_BYTES, framework_of, read_results
-from evalledger_host.results.eval_archive import open_archive
-from evalledger_host.results.measure import salted
+from evalledger_host.results.common.rows import salted
+from evalledger_host.results.common.zip_archive import open_archive
 from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import Author, read_admitted

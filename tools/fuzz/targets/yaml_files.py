@@ -10,9 +10,8 @@ from random import Random
 
 import yaml
 
-from evalledger_host.workflows.grading_files import read_evaluators, read_plan
-from evalledger_host.workflows.resolve import read_policy
-from evalledger_host.workflows.yaml_file import YamlFile
+from evalledger_host.workflows.grading_files import read_evaluators, read_plan, read_policy
+from evalledger_host.yaml_file import YamlFile
 from evalledger_kernel.canonical import canonical
 from evalledger_kernel.errors import BadInputError, ProblemsError
 from evalledger_kernel.grading.evaluators import stored

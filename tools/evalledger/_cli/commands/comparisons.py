@@ -17,7 +17,7 @@ from evalledger._cli.terminal import Line, clip
 from evalledger_kernel.errors import NotAuthorisedError
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
+    from evalledger_schemas.operations.public import Api
     from evalledger_schemas.releases import ChangedCase, Comparison
 
 app = CommandSet()
@@ -90,7 +90,7 @@ def compare(
     Otherwise it allows no regression in any score that the policy reads.
     """
     from evalledger._backend import reports
-    from evalledger_host.workflows.resolve import read_policy
+    from evalledger_host.workflows.grading_files import read_policy
     from evalledger_kernel.arguments import build_request
     from evalledger_schemas.releases import ComparisonRequest
 

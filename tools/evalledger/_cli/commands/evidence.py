@@ -14,9 +14,9 @@ from evalledger._cli.outcome import Exit, Outcome, exit_of
 from evalledger_kernel.errors import BadInputError, VerificationError
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
     from evalledger._backend.reports import PassReport
     from evalledger_schemas.grading import Inspection
+    from evalledger_schemas.operations.public import Api
 
 app = CommandSet()
 

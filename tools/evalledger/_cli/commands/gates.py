@@ -21,7 +21,7 @@ from evalledger._cli.terminal import Line, clip, tell
 from evalledger_kernel.errors import BadInputError
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
+    from evalledger_schemas.operations.public import Api
     from evalledger_schemas.releases import Release, Tries
 
 app = CommandSet()
@@ -36,7 +36,7 @@ def _policy_file(gate: str) -> Path | None:
 
 def gate_name(gate: str) -> str:
     """Returns the name of the gate that a --gate option gives, by name or as a policy file."""
-    from evalledger_host.workflows.resolve import read_policy
+    from evalledger_host.workflows.grading_files import read_policy
 
     file = _policy_file(gate)
     return read_policy(file).name if file else normalize("NFC", gate)
@@ -75,7 +75,7 @@ def decide(
     """
     from evalledger._backend import grading, reports
     from evalledger._cli.run_output import report_data, report_lines
-    from evalledger_host.workflows.resolve import read_policy
+    from evalledger_host.workflows.grading_files import read_policy
     from evalledger_schemas.grading import DecisionRequest
 
     policy = read_policy(gate) if gate else None
@@ -158,7 +158,8 @@ def check(
     Only exit code 0 means that it may. If --gate is a file, it must be the policy that decided the run.
     """
     from evalledger._client.checking import check_folder
-    from evalledger_host.workflows.resolve import read_policy, resolve
+    from evalledger_host.workflows.grading_files import read_policy
+    from evalledger_host.workflows.resolve import resolve
     from evalledger_kernel.canonical import digest
     from evalledger_kernel.workflow import policy_bytes
 

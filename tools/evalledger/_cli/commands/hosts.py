@@ -19,8 +19,8 @@ from evalledger._cli.terminal import Line
 from evalledger_kernel.errors import BadInputError, LedgerError
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
     from evalledger_schemas.access import HostKey
+    from evalledger_schemas.operations.public import Api
 
 app = CommandSet()
 group = app.group("host", "Manage the keys that may sign the team's runs.")

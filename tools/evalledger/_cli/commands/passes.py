@@ -23,9 +23,9 @@ from evalledger._cli.terminal import Line, tell
 from evalledger_kernel.errors import BadInputError
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
     from evalledger_schemas.evaluators import GradingPlan
     from evalledger_schemas.grading import PassView
+    from evalledger_schemas.operations.public import Api
 
 app = CommandSet()
 

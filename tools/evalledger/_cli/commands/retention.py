@@ -19,7 +19,7 @@ from evalledger._cli.terminal import Line, clip, confirm_erasure
 from evalledger_kernel.errors import BadInputError, NotAuthorisedError
 
 if TYPE_CHECKING:
-    from evalledger._backend.connect import Api
+    from evalledger_schemas.operations.public import Api
     from evalledger_schemas.retention import Retention
 
 app = CommandSet()

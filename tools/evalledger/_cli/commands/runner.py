@@ -44,8 +44,8 @@ def serve_runner(
     from evalledger._local.listener_limits import ListenerLimits
     from evalledger._local.runner_listener import runner_app
     from evalledger_api.listeners import Listener, Tls, bound
+    from evalledger_api.web.limits import Uploads
     from evalledger_api.web.tokenless import Tokenless
-    from evalledger_api.web.uploads import Uploads
     from evalledger_host.remote_runner.server import RunnerService
 
     tokenless_rate = tokenless_rate_limit or listener.TOKENLESS_RATE

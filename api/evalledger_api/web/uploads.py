@@ -1,1 +1,0 @@
-from evalledger_api.web.limits import Uploads as Uploads  # MOVED

@@ -1,1 +1,0 @@
-from evalledger_host.results.common.native import whole as whole  # MOVED

@@ -1,1 +1,0 @@
-from evalledger_host.sandbox.supervisor import supervise as supervise  # MOVED

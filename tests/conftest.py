@@ -10,18 +10,18 @@ import pytest
 from hypothesis import HealthCheck, settings
 from psycopg.conninfo import make_conninfo
 
-from evalledger._local.home import Home
+from evalledger._home import Home
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 from tests.support.cli import Cli
-from tests.support.desk import Desk
+from tests.support.fake_tool import FakeTool
+from tests.support.grading_driver import GradingDriver
 from tests.support.ledger import TeamLedger
-from tests.support.places import REPOSITORY
+from tests.support.paths import REPOSITORY
 from tests.support.server import WITHOUT_A_WORKER, Server
 from tests.support.streams import HOST
-from tests.support.tool import Tool
 from tests.support.upstream import Upstream
 
 settings.register_profile(
@@ -178,15 +178,15 @@ def upstream():
 @pytest.fixture
 def tool():
     """A fake MCP server on loopback."""
-    with Tool() as running:
+    with FakeTool() as running:
         yield running
 
 
 @pytest.fixture
-def desk(cli, tool, upstream, monkeypatch):
+def grading_driver(cli, tool, upstream, monkeypatch):
     """A local ledger that is ready to grade, with a connector, two models and no pause between retries."""
-    monkeypatch.setattr("evalledger_host.grading.paying.RETRY_SECONDS", (0, 0, 0))
-    made = Desk(cli, tool, upstream)
+    monkeypatch.setattr("evalledger_host.grading.paid_calls.RETRY_SECONDS", (0, 0, 0))
+    made = GradingDriver(cli, tool, upstream)
     made.configure()
     return made
 
@@ -194,7 +194,7 @@ def desk(cli, tool, upstream, monkeypatch):
 @pytest.fixture
 def served(remote, team, tool, upstream):
     """A team on the shared server that is ready to grade. Its `worker()` starts a worker with the same config."""
-    made = Desk(remote, tool, upstream)
+    made = GradingDriver(remote, tool, upstream)
     file = made.configure(team=team.name)
     team.register(file)
     remote("host", "enrol", remote("host", "key").data["file"])

@@ -33,7 +33,7 @@ def projector(ledger: Ledger) -> BackgroundJob:
     """Returns the job that brings the projections up to date with the log."""
 
     def step(team: str) -> bool:
-        return ledger.projector.step(team) < ledger.plane(team).size()
+        return ledger.projector.step(team) < ledger.writer(team).size()
 
     return BackgroundJob("projector", 0.5, lambda: list(ledger.projector.lag()), step)
 
@@ -42,7 +42,7 @@ def checkpointer(ledger: Ledger) -> BackgroundJob:
     """Returns the job that signs a checkpoint for each log that has grown."""
 
     def step(team: str) -> bool:
-        ledger.checkpointer.reach(team)
+        ledger.checkpointer.catch_up(team)
         return False
 
     return BackgroundJob("checkpointer", 0.5, ledger.checkpointer.teams_behind, step)
@@ -52,11 +52,11 @@ def sweeper(ledger: Ledger) -> BackgroundJob:
     """Returns the job that deletes the files of destroyed content, and abandons work whose host has gone."""
 
     def teams() -> list[str]:
-        ledger.content.unlink_destroyed()
+        ledger.content.remove_destroyed_files()
         return ledger.teams()
 
     def step(team: str) -> bool:
-        leases.abandon_unattended(ledger.plane(team))
+        leases.abandon_unattended(ledger.writer(team))
         return False
 
     return BackgroundJob("sweeper", 2, teams, step)

@@ -15,20 +15,20 @@ from starlette.types import ASGIApp
 
 from evalledger_api.web.acceptor import Acceptor
 from evalledger_api.web.connection import Connection, ConnectionLimits
-from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_schemas.errors import BadInputError, UnavailableError
 
 DRAIN_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Tls:
+class TlsFiles:
     """The files of a listener's TLS certificate and private key."""
 
     certificate: Path
     key: Path
 
     @classmethod
-    def of(cls, certificate: Path | None, key: Path | None) -> "Tls | None":
+    def of(cls, certificate: Path | None, key: Path | None) -> "TlsFiles | None":
         """Returns the pair, or None if neither is given. Raises if only one is."""
         if certificate and key:
             return cls(certificate, key)
@@ -37,7 +37,7 @@ class Tls:
         return None
 
 
-def bound(host: str, port: int) -> socket.socket:
+def listening_socket(host: str, port: int) -> socket.socket:
     """Returns a socket that is listening on this address."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -59,7 +59,7 @@ class Listener(uvicorn.Server):
         self,
         app: ASGIApp,
         listener: socket.socket,
-        tls: Tls | None,
+        tls: TlsFiles | None,
         limits: ConnectionLimits,
         count_refusal: Callable[[str], None] = lambda code: None,
     ) -> None:

@@ -8,8 +8,8 @@ import traceback
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import LedgerError
+from evalledger_kernel.credentials import mask_credentials
+from evalledger_schemas.errors import LedgerError
 
 logger = structlog.get_logger()
 
@@ -32,7 +32,9 @@ def log_as_json() -> None:
         structlog.processors.TimeStamper("iso"),
         _redact_exception,
     ]
-    renderer = structlog.processors.JSONRenderer(lambda entry, **options: masked(json.dumps(entry, **options)))
+    renderer = structlog.processors.JSONRenderer(
+        lambda entry, **options: mask_credentials(json.dumps(entry, **options))
+    )
     structlog.configure([*steps, renderer], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=steps))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from evalledger_kernel.credentials import masked
+from evalledger_kernel.credentials import mask_credentials
 from evalledger_kernel.reports import JUNIT_NAME
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.releases import ReportFormat
@@ -51,7 +51,7 @@ class Report:
 
 def _plain(text: str) -> str:
     """Masks credentials, and replaces characters that are unsafe in any format."""
-    return _UNFIT.sub(" ", masked(text))
+    return _UNFIT.sub(" ", mask_credentials(text))
 
 
 def _junit(report: Report) -> str:

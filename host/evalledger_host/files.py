@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 _TAIL_BYTES = 4_000
 
@@ -35,7 +35,7 @@ def blocks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 @contextmanager
-def spooled(blocks: Iterable[bytes]) -> Iterator[BinaryIO]:
+def spool_to_file(blocks: Iterable[bytes]) -> Iterator[BinaryIO]:
     """Writes blocks to a temporary file with no name, so that they can be read more than once."""
     with tempfile.TemporaryFile() as file:
         file.writelines(blocks)

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from evalledger_host.files import read_input, write_private
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.keys import Signer
+from evalledger_schemas.errors import BadInputError
 
 
 def _load(path: Path) -> Ed25519PrivateKey | Ed25519PublicKey:
@@ -37,27 +37,27 @@ def public_pem(public_key: str) -> bytes:
     return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
 
 
-def public_half(path: Path) -> Path:
+def public_key_path(path: Path) -> Path:
     """Returns the path of the public key file that is kept beside a private one."""
     return path.with_suffix(".pub.pem")
 
 
-def refuse_lost(path: Path) -> None:
+def refuse_lost_key(path: Path) -> None:
     """Raises if a private key is gone and its public half shows that there was one."""
     # In this order, because a process that makes the key writes the private half first.
-    if public_half(path).exists() and not path.exists():
+    if public_key_path(path).exists() and not path.exists():
         raise BadInputError(
             "key_lost",
             f"{path} is gone, but its public half is still there; restore it from a backup. To go on with a new key "
-            f"instead, move {public_half(path)} elsewhere, keep it for verifying what the old key signed, and give "
+            f"instead, move {public_key_path(path)} elsewhere, keep it for verifying what the old key signed, and give "
             "the new public half to whoever trusted the old one",
         )
 
 
-def published_signer(path: Path) -> Signer:
+def load_and_publish_signer(path: Path) -> Signer:
     """Loads or makes a key, and keeps its public key file beside it. That of an earlier key is renamed."""
-    signer = signer_at(path)
-    public = public_half(path)
+    signer = load_or_create_signer(path)
+    public = public_key_path(path)
     current = public_pem(signer.public_key)
     earlier = read_input(public, 1 << 16) if public.exists() else None
     if earlier != current:
@@ -67,9 +67,9 @@ def published_signer(path: Path) -> Signer:
     return signer
 
 
-def signer_at(path: Path) -> Signer:
+def load_or_create_signer(path: Path) -> Signer:
     """Loads a private key, or makes it if there has never been one at this path."""
-    refuse_lost(path)
+    refuse_lost_key(path)
     if not path.exists():
         key = Ed25519PrivateKey.generate()
         write_private(path, key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))

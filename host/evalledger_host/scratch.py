@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 @contextmanager
-def locked(folder: Path, wait: bool = True) -> Iterator[None]:
+def lock_folder(folder: Path, wait: bool = True) -> Iterator[None]:
     """Holds an exclusive file lock on a folder. Without `wait`, it raises BlockingIOError if another process has it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -27,12 +27,12 @@ def _remove(folder: Path) -> None:
         subprocess.run([*command, folder], env={"PATH": path}, capture_output=True)
 
 
-def sweep(parent: Path) -> None:
+def remove_abandoned_folders(parent: Path) -> None:
     """Removes each folder under `parent` that no running command has locked."""
     if parent.is_dir():
-        with locked(parent):
+        with lock_folder(parent):
             for folder in parent.iterdir():
-                with suppress(BlockingIOError, FileNotFoundError), locked(folder, wait=False):
+                with suppress(BlockingIOError, FileNotFoundError), lock_folder(folder, wait=False):
                     _remove(folder)
 
 
@@ -40,10 +40,10 @@ def sweep(parent: Path) -> None:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """Makes a folder under `parent`, which is locked during the `with` block and removed after it."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    sweep(parent)
+    remove_abandoned_folders(parent)
     with ExitStack() as held:
-        with locked(parent):
+        with lock_folder(parent):
             folder = Path(tempfile.mkdtemp(dir=parent))
-            held.enter_context(locked(folder))
+            held.enter_context(lock_folder(folder))
         held.callback(_remove, folder)
         yield folder

@@ -17,14 +17,14 @@ from pydantic_core import ErrorDetails
 
 from evalledger_host.files import read_input
 from evalledger_kernel.canonical import parse_finite
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import BadInputError, Problem
+from evalledger_kernel.credentials import mask_credentials
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import BadInputError, FileProblem
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
-EMPTY = "the file is empty"
+EMPTY_FILE_MESSAGE = "the file is empty"
 
 D = TypeVar("D", bound=Document)
 Place = tuple[str | int, ...]
@@ -122,14 +122,14 @@ class YamlFile:
         self._max_bytes = max_bytes
         self._max_values = MAX_VALUES * max(1, max_bytes // (4 * MAX_BYTES))
         self.path = path
-        self.problems: list[Problem] = []
+        self.problems: list[FileProblem] = []
         self.data: Any = None
         self._lines: dict[Place, int] = {}
         self._blank: set[Place] = set()
         try:
             self.data = self._load()
         except _UnreadableError as error:
-            self.problems.append(Problem(str(path), error.line, masked(error.message)))
+            self.problems.append(FileProblem(str(path), error.line, mask_credentials(error.message)))
 
     def _load(self) -> Any:
         return self._value(self._compose(), ())
@@ -152,7 +152,7 @@ class YamlFile:
         except RecursionError:
             raise _UnreadableError(None, f"nested more than {MAX_DEPTH} deep") from None
         if node is None:
-            raise _UnreadableError(1, EMPTY)
+            raise _UnreadableError(1, EMPTY_FILE_MESSAGE)
         return node
 
     def _value(self, node: yaml.Node, place: Place, is_json: bool = False) -> Any:
@@ -189,11 +189,11 @@ class YamlFile:
                 self.report(inner, f"`{key.value}` has no value{hint}")
         return mapping
 
-    def problem(self, place: Place, message: str) -> Problem:
+    def problem(self, place: Place, message: str) -> FileProblem:
         """Returns a problem at the line of `place`, or of the nearest thing around it."""
         while place and place not in self._lines:
             place = place[:-1]
-        return Problem(str(self.path), self._lines.get(place), masked(message))
+        return FileProblem(str(self.path), self._lines.get(place), mask_credentials(message))
 
     def report(self, place: Place, message: str) -> None:
         """Adds a problem at the line of `place`."""
@@ -282,5 +282,5 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
     if detail["type"] == "model_type":
         message = f"expected `key: value` pairs, with keys such as {', '.join(_keys_at(model, place))}"
     is_shown = isinstance(detail["input"], str) and not _NEVER_QUOTED.intersection(place)
-    found = f" (found {masked(detail['input'])[:60]!r})" if is_shown else ""
+    found = f" (found {mask_credentials(detail['input'])[:60]!r})" if is_shown else ""
     return "".join([f"`{path}`: " if path else "", message, found])

@@ -9,17 +9,24 @@ from collections.abc import Callable, Sequence
 from evalledger_ingestion.admission.streams import keyring_of
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql
-from evalledger_kernel.errors import RefusedError, UnavailableError
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof
-from evalledger_kernel.log.merkle import Frontier, Span, consistency_spans, hash_of, inclusion_spans, perfect_parts
+from evalledger_kernel.log.merkle import (
+    Frontier,
+    LeafRange,
+    consistency_spans,
+    inclusion_spans,
+    node_hash,
+    perfect_parts,
+)
+from evalledger_schemas.errors import RefusedError, UnavailableError
 
 _PAGE_EVENTS = 5_000
 _HASH_BYTES = 32
 
 
-def _hashes(sql: Sql, team: str, spans: Sequence[Span]) -> list[bytes]:
+def _hashes(sql: Sql, team: str, spans: Sequence[LeafRange]) -> list[bytes]:
     """Returns the hash of each span of leaves, from the stored hashes of perfect subtrees."""
     parts = {part for span in spans for part in perfect_parts(span)}
     sql.execute(
@@ -30,10 +37,10 @@ def _hashes(sql: Sql, team: str, spans: Sequence[Span]) -> list[bytes]:
     perfect = {}
     for part in parts:
         if part.end not in stored:
-            raise log.damaged(part.end - 1)
+            raise log.damage_error(part.end - 1)
         offset = ((part.end - part.start).bit_length() - 1) * _HASH_BYTES
         perfect[part] = stored[part.end][offset : offset + _HASH_BYTES]
-    return [hash_of(span, perfect) for span in spans]
+    return [node_hash(span, perfect) for span in spans]
 
 
 def _parse_checkpoint(note: str) -> Checkpoint:
@@ -56,7 +63,7 @@ class Checkpointer:
 
     def teams_behind(self) -> list[str]:
         """Returns the teams whose logs are longer than their last checkpoints."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             sql.execute(
                 """
                 SELECT team FROM evalledger.logs LEFT JOIN evalledger.checkpoints USING (team)
@@ -65,9 +72,9 @@ class Checkpointer:
             )
             return [row["team"] for row in sql]
 
-    def reach(self, team: str) -> Checkpoint:
+    def catch_up(self, team: str) -> Checkpoint:
         """Returns a checkpoint that covers every event already in the log, signing a new one if need be."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             size = log.size(sql, team)
             sql.execute("SELECT note FROM evalledger.checkpoints WHERE team = %s AND size >= %s", [team, size])
             if row := sql.fetchone():
@@ -91,14 +98,14 @@ class Checkpointer:
             [team, KEYS_STREAM],
         ).fetchone()
         if present is None:
-            raise log.damaged(0)
+            raise log.damage_error(0)
         if last["size"] >= present["size"]:
             return _parse_checkpoint(last["note"])
         keys = keyring_of(present["state"])
         assert keys.origin
         assert keys.log_key
         signer = self._signer_of(keys.log_key)
-        frontier = Frontier(last["size"], _hashes(sql, team, perfect_parts(Span(0, last["size"]))))
+        frontier = Frontier(last["size"], _hashes(sql, team, perfect_parts(LeafRange(0, last["size"]))))
         if last["size"] and frontier.root != _parse_checkpoint(last["note"]).root:
             raise UnavailableError("log_damaged", "the stored tree is not the last checkpoint's; restore a backup")
         while frontier.size < present["size"]:
@@ -117,10 +124,10 @@ class Checkpointer:
 
     def inclusion(self, team: str, index: int, checkpoint: Checkpoint) -> InclusionProof:
         """Returns the proof that the checkpoint covers the leaf at `index`."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             return InclusionProof(index, _hashes(sql, team, inclusion_spans(index, checkpoint.size)), checkpoint)
 
     def consistency(self, team: str, old: int, new: int) -> list[bytes]:
         """Returns the proof that the log of size `new` extends the log of size `old`."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             return _hashes(sql, team, consistency_spans(old, new))

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from tarfile import BLOCKSIZE, USTAR_FORMAT, XGLTYPE, XHDTYPE, HeaderError, TarInfo
 from typing import NamedTuple
 
-from evalledger_kernel.errors import RefusedError
+from evalledger_schemas.errors import RefusedError
 
 MEDIA_TYPE = "application/x-tar"
 
 _READ_BYTES = 1 << 20
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     """One file of an archive."""
 
     name: str
@@ -23,16 +23,16 @@ class Member(NamedTuple):
     blocks: Iterable[bytes]
 
     @classmethod
-    def of(cls, name: str, data: bytes) -> "Member":
+    def of(cls, name: str, data: bytes) -> "ArchiveMember":
         return cls(name, len(data), [data])
 
 
-def name_in(folder: str, digest: str) -> str:
+def archive_name(folder: str, digest: str) -> str:
     """Returns the name that content with this digest has in a folder of an archive."""
     return f"{folder}/{digest.removeprefix('sha256:')}"
 
 
-def write_archive(members: Iterable[Member]) -> Iterator[bytes]:
+def write_archive(members: Iterable[ArchiveMember]) -> Iterator[bytes]:
     """Yields an archive of these files, in blocks of about a mebibyte."""
     pending = bytearray()
     for member in members:
@@ -57,7 +57,7 @@ def _exactly(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
         yield block
 
 
-def read_archive(read: Callable[[int], bytes]) -> Iterator[Member]:
+def read_archive(read: Callable[[int], bytes]) -> Iterator[ArchiveMember]:
     """Yields the files of an archive, skipping folders and extended headers.
 
     A file's blocks can be read only until the next file is taken.
@@ -74,7 +74,7 @@ def read_archive(read: Callable[[int], bytes]) -> Iterator[Member]:
             raise RefusedError("malformed", f"{header.name} is not a plain file with a name of at most 100 bytes")
         blocks = _exactly(read, header.size)
         if header.isreg():
-            yield Member(header.name.removeprefix("./"), header.size, blocks)
+            yield ArchiveMember(header.name.removeprefix("./"), header.size, blocks)
         for _ in blocks:
             pass
         b"".join(_exactly(read, -header.size % BLOCKSIZE))

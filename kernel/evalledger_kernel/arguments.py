@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.declaration import Arguments, Operation, Parameter
 
 D = TypeVar("D", bound=Document)
@@ -19,7 +19,8 @@ _IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
 def _invalid_request(error: ValidationError, *outer: str) -> BadInputError:
     first = error.errors()[0]
     place = ".".join(map(str, (*outer, *first["loc"])))
-    return BadInputError("invalid_request", f"{place}: {first['msg']}")
+    message = first["msg"].removeprefix("Value error, ")
+    return BadInputError("invalid_request", f"{place}: {message}" if place else message)
 
 
 def build_request(model: type[D], **fields: Any) -> D:

@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from evalledger_kernel.governance.authority import Decided
-from evalledger_schemas.releases import Release, Standing
+from evalledger_kernel.governance.authority import RecordedDecision
+from evalledger_schemas.releases import DecisionAuthority, Release
 from evalledger_schemas.views import GateView
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 PREDICATE_TYPE = "urn:evalledger:decision:v1"
 
 
-def may_ship(release: Release, authority: Standing, is_stray_gate: bool) -> bool:
+def may_ship(release: Release, authority: DecisionAuthority, is_stray_gate: bool) -> bool:
     """Says whether the subject may ship on this very decision, under a gate that its author did not make up."""
     return release.allowed and release.standing == authority and not is_stray_gate
 
 
 def statement_of(
-    decided: Decided,
+    decided: RecordedDecision,
     verdict: GateView,
-    authority: Standing,
+    authority: DecisionAuthority,
     *,
     team: str,
     log_origin: str | None,

@@ -12,8 +12,8 @@ import rfc8785
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Document
+from evalledger_schemas.errors import RefusedError
 
 D = TypeVar("D", bound=Document)
 

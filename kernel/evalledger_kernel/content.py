@@ -5,7 +5,7 @@ Erasing one owner's content never touches another's.
 
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
-from evalledger_schemas.evidence import ForeignSpan, Link, Protected, Span, SpanReference, TelemetryScore
+from evalledger_schemas.evidence import AnswerLink, OtlpSpan, ProtectedDocument, Span, SpanReference, TelemetryScore
 from evalledger_schemas.passes import EnrichmentPublished, ExecutionEnded, PaidCallFinished
 from evalledger_schemas.retention import EvidenceLinked
 
@@ -82,13 +82,13 @@ def suite_key(erasure: str) -> str:
     return f"suite/{erasure}"
 
 
-def lineage_of(document: Protected, run: str | None) -> list[str]:
+def lineage_of(document: ProtectedDocument, run: str | None) -> list[str]:
     """Returns the keys of the traces, spans and answers that a document was made from. Erasing any erases it."""
-    spans: list[SpanReference | Span | ForeignSpan] = [*document.dependencies]
-    if isinstance(document, Span | ForeignSpan):
+    spans: list[SpanReference | Span | OtlpSpan] = [*document.dependencies]
+    if isinstance(document, Span | OtlpSpan):
         spans.append(document)
     keys = {key for span in spans for key in (span.trace_id, span_key(span.trace_id, span.span_id))}
-    if isinstance(document, Link):
+    if isinstance(document, AnswerLink):
         keys.update(document.traces)
     if isinstance(document, TelemetryScore) and document.trace_id:
         keys.add(document.trace_id)

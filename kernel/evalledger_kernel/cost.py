@@ -37,14 +37,14 @@ def cost_of_call(usd: str | None, is_partial: bool = False) -> Cost:
     return _sum([] if usd is None else [usd], complete=not is_partial)
 
 
-def total(parts: Iterable[Cost]) -> Cost:
+def sum_costs(parts: Iterable[Cost]) -> Cost:
     """Returns the sum of costs. The sum of none is unknown, since work that left no record was not free."""
     parts = list(parts)
     known = [part.known_usd for part in parts if part.coverage != "unknown"]
     return _sum(known, all(part.coverage == "complete" for part in parts))
 
 
-def plus(amount: str, added: str | None, removed: str | None = None) -> str:
+def add_usd(amount: str, added: str | None, removed: str | None = None) -> str:
     """Returns `amount + added - removed` exactly, as decimal text. None counts as 0."""
     change = _EXACT.subtract(Decimal(added or 0), Decimal(removed or 0))
     return f"{_EXACT.add(Decimal(amount), change).normalize(_EXACT):f}"
@@ -79,7 +79,7 @@ class Spend(Document):
         if new == old and not calls:
             return self
         unpriced = self.unpriced + (new is None) - (old is None)
-        return Spend(usd=plus(self.usd, new, old), calls=self.calls + calls, unpriced=unpriced)
+        return Spend(usd=add_usd(self.usd, new, old), calls=self.calls + calls, unpriced=unpriced)
 
     @property
     def cost(self) -> Cost:
@@ -90,10 +90,10 @@ class Spend(Document):
 def spend_of(parts: Iterable[Spend]) -> Spend:
     """Returns the sum of these totals."""
     parts = list(parts)
-    usd = reduce(plus, (part.usd for part in parts), "0")
+    usd = reduce(add_usd, (part.usd for part in parts), "0")
     return Spend(usd=usd, calls=sum(part.calls for part in parts), unpriced=sum(part.unpriced for part in parts))
 
 
 def with_grading(generation: Cost, grading: Spend) -> Cost:
     """Returns the cost of making answers plus that of grading them."""
-    return total([generation, grading.cost] if grading.calls else [generation])
+    return sum_costs([generation, grading.cost] if grading.calls else [generation])

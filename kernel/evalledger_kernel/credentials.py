@@ -11,7 +11,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 MASK = "[masked-credential]"
 
@@ -223,12 +223,12 @@ def find_credentials(data: bytes) -> Iterator[CredentialMatch]:
         yield CredentialMatch(kind, start + shifts[bisect_left(places, start)], end + shifts[bisect_left(places, end)])
 
 
-def kind_in(text: str) -> str | None:
+def credential_kind_in(text: str) -> str | None:
     """Returns the kind of the first credential in the text, in words such as "a private key"."""
     return next((found.kind for found in find_credentials(text.encode(errors="surrogatepass"))), None)
 
 
-def masked(text: str) -> str:
+def mask_credentials(text: str) -> str:
     """Returns the text with each credential replaced by `MASK`."""
     data = text.encode(errors="surrogatepass")
     pieces = []
@@ -307,22 +307,22 @@ def _uses_url_password(place: JsonPath, text: str) -> bool:
 
 
 def _path(place: JsonPath) -> str:
-    return ".".join(masked(step) for step in place if isinstance(step, str))
+    return ".".join(mask_credentials(step) for step in place if isinstance(step, str))
 
 
 def secrets_in(document: Any) -> Iterator[tuple[JsonPath, str]]:
     """Yields each place of a JSON document that has a secret, with words that say so and do not quote it."""
     previous = ""
-    kind_of_key = cache(kind_in)
+    kind_of_key = cache(credential_kind_in)
     for place, value in _parts(document):
         if place and isinstance(place[-1], str) and (kind := kind_of_key(place[-1])):
             yield place, f"`{_path(place)}` is named by what looks like {kind}"
         elif isinstance(value, str):
             if name := _named_secret(place, value, previous):
-                yield place, f"`{masked(name)}` looks like a secret"
+                yield place, f"`{mask_credentials(name)}` looks like a secret"
             elif _uses_url_password(place, value):
                 yield place, f"`{_path(place)}` holds what looks like {_URL_PASSWORD.kind}"
-            elif kind := kind_in(value):
+            elif kind := credential_kind_in(value):
                 yield place, f"`{_path(place)}` holds what looks like {kind}"
         previous = value if isinstance(value, str) and place and isinstance(place[-1], int) else ""
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import Field
 
-from evalledger_kernel.cost import Spend, cost_of_call, cost_with_rows, total, unknown_cost, with_grading
+from evalledger_kernel.cost import Spend, cost_of_call, cost_with_rows, sum_costs, unknown_cost, with_grading
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.events.work import baseline_in, gate_of, id_of, passes_in, work_stream
+from evalledger_kernel.events.work import baseline_in, id_of, passes_in, signed_verdict, work_stream
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import (
     CancelRequested,
@@ -34,20 +34,20 @@ from evalledger_schemas.events import (
 )
 from evalledger_schemas.passes import DecisionRequested, PassPlanned, PassRequested, PassSelected, WorkAbandoned
 from evalledger_schemas.rows import MAX_VARIANTS, Row
-from evalledger_schemas.views import Cost, Counts, GateView, Metered, RunStatus, RunView, VariantCounts
+from evalledger_schemas.views import Cost, Counts, GateView, MeteredUsage, RunStatus, RunView, VariantCounts
 
 # The rank of a row that passed and failed no score.
-CLEAN = 2
+CLEAN_RANK = 2
 
 
-def standing(row: Row) -> int:
+def row_rank(row: Row) -> int:
     """Returns a row's rank when rows are listed worst first.
 
     It is 0 if the row did not pass, 1 if it passed but failed a score that does not decide it, and otherwise 2.
     """
     if row.outcome != "passed":
         return 0
-    return 1 if any(score.passed is False for score in row.scores.values()) else CLEAN
+    return 1 if any(score.passed is False for score in row.scores.values()) else CLEAN_RANK
 
 
 def no_verdict(code: str, cause: str | None = None) -> GateView:
@@ -87,7 +87,7 @@ class RunFacts(Document):
     variants: dict[str, VariantCounts] = Field(default={})
     row_cost: Cost | None = None
     call_cost: Cost | None = None
-    metered: Metered | None = None
+    metered: MeteredUsage | None = None
     remote_runner: str | None = None
     decided: LatestDecision | None = None
     awaited: str | None = None
@@ -152,7 +152,7 @@ class RunFacts(Document):
             is_priced = self.call_cost.coverage != "unknown"
             known = self.call_cost if is_priced else known
             whole = whole and is_priced and self.started is not None and self.started.isolation == "sandbox"
-        return total([known] if whole else [known, unknown_cost()])
+        return sum_costs([known] if whole else [known, unknown_cost()])
 
     @property
     def total_cost(self) -> Cost:
@@ -164,7 +164,7 @@ class RunFacts(Document):
         signed = [*self.last_signed.items(), *(self.later_signed.items() if with_later else ())]
         return keys is not None and any(keys.distrusts(host, position - 1) for host, position in signed)
 
-    def trusted_gate(
+    def trusted_verdict(
         self, signed: GateView, is_later: bool, baseline: "RunFacts | None", keys: Keyring | None
     ) -> GateView:
         """Returns a decision's verdict as it counts now: as signed, unless a key that it rests on has been revoked."""
@@ -179,9 +179,9 @@ class RunFacts(Document):
         if not (self.sealed and self.decided):
             cause = self.abandoned.cause if self.abandoned else None
             signed = no_verdict("run_abandoned" if self.abandoned else "run_not_sealed", cause)
-            return self.trusted_gate(signed, False, None, keys)
+            return self.trusted_verdict(signed, False, None, keys)
         signed = no_verdict("not_decided") if self.awaited else self.decided.gate
-        return self.trusted_gate(signed, self.decided.id is not None, baseline, keys)
+        return self.trusted_verdict(signed, self.decided.id is not None, baseline, keys)
 
     def view(self, cost: Cost, keys: Keyring | None = None, baseline: "RunFacts | None" = None) -> RunView:
         """Returns the run as readers see it. `keys` are its log's, and `baseline` is its latest decision's."""
@@ -244,14 +244,17 @@ def _first_facts(event: Event) -> RunFacts:
 
 
 def _after_call(facts: RunFacts, call: CallFinished) -> dict[str, Any]:
-    before = facts.metered or Metered()
+    before = facts.metered or MeteredUsage()
     earlier = [facts.call_cost] if facts.call_cost else []
-    metered = Metered(
+    metered = MeteredUsage(
         calls=before.calls + 1,
         input_tokens=before.input_tokens + (call.input_tokens or 0),
         output_tokens=before.output_tokens + (call.output_tokens or 0),
     )
-    return {"metered": metered, "call_cost": total([*earlier, cost_of_call(call.cost_usd, bool(call.cost_partial))])}
+    return {
+        "metered": metered,
+        "call_cost": sum_costs([*earlier, cost_of_call(call.cost_usd, bool(call.cost_partial))]),
+    }
 
 
 def _after_rows(facts: RunFacts, rows: Sequence[Row]) -> dict[str, Any]:
@@ -277,7 +280,7 @@ def _after_decision(facts: RunFacts, stream: str, body: GateDecided) -> dict[str
         policy=body.policy,
         pass_id=passes_in(body.inputs).get(facts.run),
         baseline=baseline_in(body.inputs, facts.run),
-        gate=gate_of(body),
+        gate=signed_verdict(body),
     )
     return {"decided": decided, "awaited": None if facts.awaited == decided.id else facts.awaited}
 
@@ -293,7 +296,7 @@ def _after_work(facts: RunFacts, event: Event) -> dict[str, Any]:
     return {"grading": facts.grading.after(event.body)}
 
 
-def as_one(events: Sequence[Event]) -> Event:
+def merge_measurements(events: Sequence[Event]) -> Event:
     """Merges a stream's consecutive measurements into one event, which gives the same facts far sooner."""
     if len(events) == 1:
         return events[0]
@@ -301,7 +304,7 @@ def as_one(events: Sequence[Event]) -> Event:
     return replace(events[-1], body=MeasurementsProjected.model_construct(rows=rows))
 
 
-def learn(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
+def apply_event(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
     """Returns a run's facts after one more event. It refuses nothing, since the lifecycle has already checked the
     event.
     """

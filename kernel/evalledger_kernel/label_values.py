@@ -2,9 +2,9 @@
 
 import re
 
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.scores import value_of
 from evalledger_kernel.grading.values import ExecutionError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import Measurement
 

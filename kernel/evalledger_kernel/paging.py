@@ -8,7 +8,7 @@ from evalledger_schemas.api import Page
 Item = TypeVar("Item")
 
 
-def every(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
+def all_items(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> Iterator[Item]:
     """Yields the items of every page, calling `fetch` again with each page's cursor."""
     page = fetch(*arguments, **options)
     yield from page.items

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 from evalledger_schemas.permissions import (
-    EVERY,
+    ALL_PERMISSIONS,
     EXECUTE,
     EXPORT,
     PUBLISH,
@@ -31,7 +31,7 @@ BUILT_IN_ROLES: dict[str, Permissions] = {
         *SEE_EVIDENCE, *READ_LOG, "release.promote", "governance.review", "governance.approve", "governance.publish",
         "governance.activate", "governance.revoke",
     ),
-    "admin": EVERY,
+    "admin": ALL_PERMISSIONS,
 }  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """Converts between our errors and HTTP problem documents."""
 
-from evalledger_kernel.errors import (
+from evalledger_schemas.api import ErrorKind, Problem
+from evalledger_schemas.errors import (
     BadInputError,
     LedgerError,
     NotAuthorisedError,
@@ -8,7 +9,6 @@ from evalledger_kernel.errors import (
     UnavailableError,
     VerificationError,
 )
-from evalledger_schemas.api import ErrorKind, Problem
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -7,9 +7,9 @@ can be taken for the other, or for an event.
 from collections.abc import Callable, Collection, Mapping
 
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import unwrap, verify_signature, wrap
 from evalledger_kernel.events.keys import Signer, key_id
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.remote import AttemptRequest, AttemptResponse
 
 REQUEST_TYPE = "application/vnd.evalledger.attempt-request.v1+json"

@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, baseline_in, id_of, passes_in
 from evalledger_kernel.facts import RunFacts, no_verdict
 from evalledger_kernel.gate import methods
-from evalledger_kernel.gate.decide import INCOMPARABLE, decide
-from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.graders import has_another_evaluator
-from evalledger_kernel.gate.side import Side
+from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.run_data import RunData
+from evalledger_kernel.gate.verdict import INCOMPARABLE, decide
 from evalledger_kernel.governance.gates import GATES, LABELS
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.workflow import PinnedWorkflow, policy_bytes, read_policy
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptStarted,
@@ -57,20 +57,20 @@ class Replay:
         self._later = later
         self._events_of = events_of
         self.policy = read_policy(policy, later.policy) if later else workflow.version.policy
-        self.reads_more = self.policy.reads_baseline or self.policy.reads_labels
+        self.reads_baseline_or_labels = self.policy.reads_baseline or self.policy.reads_labels
         is_graded = bool(later.pass_id if later else workflow.version.suite.grading)
-        self.side = Side(self.policy, is_graded, keeps=self.reads_more)
-        self._baseline: Side | None = None
+        self.run_data = RunData(self.policy, is_graded, keeps=self.reads_baseline_or_labels)
+        self._baseline: RunData | None = None
         self._approval: list[StreamHead] | None = None
         self.results: list[str] = []
 
     @property
     def facts(self) -> RunFacts | None:
-        return self.side.facts
+        return self.run_data.facts
 
     @property
     def head(self) -> StreamHead | None:
-        return self.side.head
+        return self.run_data.head
 
     def of(self, *streams: Iterable[Event]) -> "Replay":
         """Follows each of these streams in turn, and returns this replay."""
@@ -95,36 +95,36 @@ class Replay:
                     raise RefusedError("wrong_workflow", "the import key is not that of the run's result files")
             case GateDecided() if not self._later:
                 self.check(event.body)
-        self.side.follow(event)
+        self.run_data.follow(event)
 
-    def read_also(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
+    def read_other_inputs(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
         """Reads a decision's other inputs, up to these heads.
 
         They are the run's labels; a baseline, with its own grading pass and labels; and the gate, if it approves a
         change of suite. An input that the policy has no use for is left unread, so a decision that lists it is refused.
         """
         assert self.facts
-        side = self.side
-        own = {head.stream for head in self.side.heads}
+        side = self.run_data
+        own = {head.stream for head in self.run_data.heads}
         self._approval = []
         for number, head in enumerate(heads):
             if head.stream == run_stream(baseline_in(heads, self.facts.run) or "") and self.policy.reads_baseline:
                 is_graded = any(later.stream.startswith(PASSES) for later in heads[number:])
-                side = self._baseline = Side(self.policy, is_graded, keeps=True)
+                side = self._baseline = RunData(self.policy, is_graded, keeps=True)
             elif head.stream.startswith(GATES):
                 self._approval = [head] if self._baseline else []
                 continue
             elif head.stream.startswith(LABELS):
                 if not (self.policy.reads_labels and side.facts and id_of(head.stream) == side.facts.run):
                     continue
-            elif head.stream in own or side is self.side:
+            elif head.stream in own or side is self.run_data:
                 continue
             for event in islice(events_of(head.stream), head.seq):
                 side.follow(event)
         if self._baseline and not (self._baseline.facts and self._baseline.facts.sealed):
             raise RefusedError("context_missing", "the decision's baseline is not here, or is not sealed")
 
-    def _by_earlier_method(self, run: Evidence, gate: GateView) -> tuple[GateView, int]:
+    def _by_earlier_method(self, run: GateInput, gate: GateView) -> tuple[GateView, int]:
         """Returns the verdict, and the method, that a decision from before method 5 recorded.
 
         It named the lowest method that could read its inputs.
@@ -138,20 +138,20 @@ class Replay:
         )
         if is_withheld:
             return no_verdict("grader_changed"), methods.SAME_EVALUATOR_METHOD
-        if self.reads_more:
+        if self.reads_baseline_or_labels:
             return gate, methods.COMPARING_METHOD
-        return gate, methods.GRADED_METHOD if self.side.graded else methods.RUN_METHOD
+        return gate, methods.GRADED_METHOD if self.run_data.graded else methods.RUN_METHOD
 
     def decision(self, method: int = methods.CURRENT_METHOD) -> GateDecided:
         """Returns the decision that is due. Any method but the current one is for replaying a recorded decision."""
-        run = Evidence(self.side, self._baseline, bool(self._approval), method)
+        run = GateInput(self.run_data, self._baseline, bool(self._approval), method)
         gate = decide(self.policy, run)
         if method < methods.VARIANT_METHOD:
             gate, method = self._by_earlier_method(run, gate)
         return GateDecided(
             policy=self._later.policy if self._later else self._workflow.policy,
             method=method,
-            inputs=[*self.side.heads, *(self._baseline.heads if self._baseline else ()), *(self._approval or ())],
+            inputs=[*self.run_data.heads, *(self._baseline.heads if self._baseline else ()), *(self._approval or ())],
             verdict=gate.verdict,
             reasons=gate.reasons,
             figures=gate.figures,
@@ -162,7 +162,7 @@ class Replay:
         if recorded.method > methods.CURRENT_METHOD:
             raise RefusedError("unsupported_protocol", f"gate method {recorded.method} needs a newer evalledger")
         if self._approval is None:
-            self.read_also(recorded.inputs, self._events_of)
+            self.read_other_inputs(recorded.inputs, self._events_of)
         due = self.decision(recorded.method)
         if recorded.verdict != due.verdict:
             raise RefusedError(
@@ -229,7 +229,7 @@ def replay_inputs(
     )
     own = [head for head in recorded.inputs if head.stream in (run_stream(run.run), f"{PASSES}{pass_id}")]
     replay = Replay(workflow, state, document).of(*(islice(events_of(head.stream), head.seq) for head in own))
-    replay.read_also(recorded.inputs, events_of)
+    replay.read_other_inputs(recorded.inputs, events_of)
     return replay
 
 

@@ -13,6 +13,6 @@ _OPENING = re.compile(
 )
 
 
-def opens_a_report(opening: bytes) -> bool:
+def is_report_start(opening: bytes) -> bool:
     """Returns whether a file that starts with these bytes is a JUnit, Markdown or CSV report of ours."""
     return _OPENING.match(opening) is not None

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pydantic import ValidationError
 
 from evalledger_kernel.cases import key_of_name, score_in
-from evalledger_kernel.errors import LedgerError
 from evalledger_schemas.api import RowView
+from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Outcome, Row, SavedAnswer
@@ -16,7 +16,7 @@ _EXPLANATION_BYTES = 1 << 20
 _LABELLED_VARIANTS = 50
 
 
-def with_answer(row: Row, blocks: Iterable[bytes]) -> RowView:
+def row_with_answer(row: Row, blocks: Iterable[bytes]) -> RowView:
     """Returns a row with its saved answer, or with the reason why that cannot be read."""
     try:
         return RowView(row=row, answer=SavedAnswer.model_validate_json(b"".join(blocks)))
@@ -58,7 +58,7 @@ def variant_labels(answer_of: Callable[[str, int], RowView | None], run: RunView
     return {variant: shown.answer.variant for variant, shown in found if shown and shown.answer}
 
 
-def explaining_log(run: RunView, artifacts: Iterable[ArtifactCommitted]) -> str | None:
+def explanation_digest(run: RunView, artifacts: Iterable[ArtifactCommitted]) -> str | None:
     """Returns the digest of the last attempt's `Explanation`, if it did not succeed and the text is not too long."""
     if run.status == "succeeded" or not run.attempts:
         return None

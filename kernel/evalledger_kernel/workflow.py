@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
-from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.events import WorkflowValidated
 from evalledger_schemas.passes import PassPlanned
 from evalledger_schemas.policy import Policy

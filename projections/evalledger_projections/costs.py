@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
-from evalledger_kernel.cost import total
+from evalledger_kernel.cost import sum_costs
 from evalledger_kernel.events.work import PassState
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.grading.views import spend_by_kind
-from evalledger_projections.work import Listed
+from evalledger_projections.work import WorkEntry
 from evalledger_schemas.grading import CostKind, CostPart, CostView
 from evalledger_schemas.views import Cost
 
@@ -30,7 +30,7 @@ TABLE = """
 """
 
 
-def apply(sql: Sql, team: str, runs: Sequence[RunFacts], work: Sequence[Listed]) -> None:
+def apply(sql: Sql, team: str, runs: Sequence[RunFacts], work: Sequence[WorkEntry]) -> None:
     """Saves the present cost of these runs and grading passes."""
     parts = [(run.run, "", "generation", run.started_at, run.cost) for run in runs]
     for one in work:
@@ -57,7 +57,7 @@ def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> dict[str, Cost]:
     )
     for row in sql:
         parts[row.pop("run")].append(Cost(**row))
-    return {run: total(costs) for run, costs in parts.items()}
+    return {run: sum_costs(costs) for run, costs in parts.items()}
 
 
 def breakdown(sql: Sql, team: str, run: str | None = None, since: str | None = None) -> CostView:
@@ -72,6 +72,6 @@ def breakdown(sql: Sql, team: str, run: str | None = None, since: str | None = N
     by_day: dict[tuple[str, CostKind], list[Cost]] = defaultdict(list)
     for row in sql:
         by_day[row.pop("day"), row.pop("kind")].append(Cost(**row))
-    parts = [CostPart(day=day, kind=kind, cost=total(costs)) for (day, kind), costs in by_day.items()]
-    kinds = {kind: total(part.cost for part in parts if part.kind == kind) for _, kind in by_day}
-    return CostView(total=total(kinds.values()) if kinds else None, kinds=kinds, parts=parts)
+    parts = [CostPart(day=day, kind=kind, cost=sum_costs(costs)) for (day, kind), costs in by_day.items()]
+    kinds = {kind: sum_costs(part.cost for part in parts if part.kind == kind) for _, kind in by_day}
+    return CostView(total=sum_costs(kinds.values()) if kinds else None, kinds=kinds, parts=parts)

@@ -19,7 +19,7 @@ TABLE = """
 """
 
 
-class Recorded(NamedTuple):
+class DecisionEntry(NamedTuple):
     """A gate decision, with where it is in the log."""
 
     run: str
@@ -36,13 +36,13 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
             sql.execute("INSERT INTO evalledger.view_decisions VALUES (%s, %s, %s, %s, %s)", row)
 
 
-def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> list[Recorded]:
+def of_runs(sql: Sql, team: str, runs: Sequence[str]) -> list[DecisionEntry]:
     """Returns the decisions on these runs, newest first."""
     sql.execute(
         "SELECT * FROM evalledger.view_decisions WHERE team = %s AND run = ANY(%s) ORDER BY position DESC",
         [team, list(runs)],
     )
     return [
-        Recorded(row["run"], row["position"], row["stream"], GateDecided.model_validate_json(row["decided"]))
+        DecisionEntry(row["run"], row["position"], row["stream"], GateDecided.model_validate_json(row["decided"]))
         for row in sql
     ]

@@ -9,7 +9,7 @@ from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import PassState, id_of
 from evalledger_kernel.grading.views import ExecutionFacts
-from evalledger_projections.work import Listed
+from evalledger_projections.work import WorkEntry
 from evalledger_schemas.passes import CostAdjusted, ExecutionBody
 
 # A row's index, and the number of a stage of the grading plan.
@@ -29,7 +29,7 @@ TABLE = """
 """
 
 
-def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Sequence[Listed]) -> None:
+def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Sequence[WorkEntry]) -> None:
     """Updates the executions that the events touch. `touched` has the present states of their grading passes."""
     own = [
         ((id_of(event.header.stream), event.body.row, event.body.stage), event)
@@ -53,7 +53,9 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Seq
     for key, event in own:
         known[key] = (known.get(key) or ExecutionFacts()).after(event)
     stages = {one.id: one.state.plan.stages for one in touched if isinstance(one.state, PassState)}
-    rows = [(*key, facts.is_clean(stages[key[0]][key[2]]), facts.model_dump_json()) for key, facts in known.items()]
+    rows = [
+        (*key, facts.has_passing_score(stages[key[0]][key[2]]), facts.model_dump_json()) for key, facts in known.items()
+    ]
     sql.execute(
         """
         INSERT INTO evalledger.view_executions
@@ -91,6 +93,6 @@ def of_rows(sql: Sql, team: str, pass_id: str, rows: Sequence[int]) -> dict[Exec
     return {(row["row_index"], row["stage"]): ExecutionFacts.model_validate_json(row["facts"]) for row in sql}
 
 
-def one(sql: Sql, team: str, pass_id: str, row: int, stage: int) -> ExecutionFacts:
+def facts_of(sql: Sql, team: str, pass_id: str, row: int, stage: int) -> ExecutionFacts:
     """Returns one execution's facts, which are empty if it has not begun."""
     return dict(of_pass(sql, team, pass_id, (row, stage - 1), 1)).get((row, stage)) or ExecutionFacts()

@@ -11,8 +11,8 @@ from psycopg.sql import SQL, Identifier
 
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
-from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_projections import artifacts, costs, decisions, executions, labels, links, reads, rows, runs, work
+from evalledger_schemas.errors import BadInputError, UnavailableError
 
 if TYPE_CHECKING:
     from evalledger_ingestion.store.recorders import CursorRecorder
@@ -98,13 +98,13 @@ class Projector:
 
     def lag(self) -> dict[str, int]:
         """Returns the number of events still to be applied, for each team that has any."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             sql.execute(_PROGRESS + "WHERE size > coalesce(notification_id, 0)")
             return {row["team"]: row["size"] - row["position"] for row in sql}
 
-    def reach(self, team: str, position: int | None = None) -> None:
+    def catch_up(self, team: str, position: int | None = None) -> None:
         """Applies events until the read models hold everything up to `position`, by default the log's present end."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             progress = sql.execute(_PROGRESS + "WHERE team = %s", [team]).fetchone()
         size, reached = (progress["size"], progress["position"]) if progress else (0, 0)
         target = size if position is None else position

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
-from evalledger_schemas.retention import EvidenceRead, Read
+from evalledger_schemas.retention import EvidenceRead, LoggedRead
 
 TABLE = """
     CREATE TABLE evalledger.view_reads (
@@ -20,16 +20,16 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     """Adds the reads among the events."""
     for position, event in events:
         if isinstance(event.body, EvidenceRead):
-            read = Read(position=position, time=event.header.time, read=event.body)
+            read = LoggedRead(position=position, time=event.header.time, read=event.body)
             sql.execute(
                 "INSERT INTO evalledger.view_reads VALUES (%s, %s, %s)", [team, position, read.model_dump_json()]
             )
 
 
-def newest(sql: Sql, team: str, before: int | None, limit: int) -> list[Read]:
+def newest(sql: Sql, team: str, before: int | None, limit: int) -> list[LoggedRead]:
     """Lists a page of the team's reads, newest first."""
     sql.execute(
         "SELECT read FROM evalledger.view_reads WHERE team = %s AND position < %s ORDER BY position DESC LIMIT %s",
         [team, 2**63 - 1 if before is None else before, limit],
     )
-    return [Read.model_validate_json(row["read"]) for row in sql]
+    return [LoggedRead.model_validate_json(row["read"]) for row in sql]

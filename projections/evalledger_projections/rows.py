@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.facts import CLEAN, standing
+from evalledger_kernel.facts import CLEAN_RANK, row_rank
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.rows import Row
 
@@ -37,7 +37,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
                 for place, row in enumerate(event.body.rows):
                     where = (team, event.header.run, event.header.seq, place)
                     measurement = row.__pydantic_serializer__.to_json(row)
-                    copy.write_row((*where, standing(row), row.index, row.outcome == "unscored", measurement))
+                    copy.write_row((*where, row_rank(row), row.index, row.outcome == "unscored", measurement))
 
 
 def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
@@ -64,7 +64,7 @@ def of_run(
           )
         ORDER BY standing, native_index, seq, place LIMIT %s
         """,
-        [team, run, CLEAN if with_passed else CLEAN - 1, *(after or (-1, 0, 0, 0)), unlabelled, limit],
+        [team, run, CLEAN_RANK if with_passed else CLEAN_RANK - 1, *(after or (-1, 0, 0, 0)), unlabelled, limit],
     )
     return _read_rows(sql)
 
@@ -92,8 +92,8 @@ def of_graded_run(
             "run": run,
             "pass": pass_id,
             "stages": stages,
-            "clean": CLEAN,
-            "worst": CLEAN if with_passed else CLEAN - 1,
+            "clean": CLEAN_RANK,
+            "worst": CLEAN_RANK if with_passed else CLEAN_RANK - 1,
             "after": list(after or (-1,)),
             "limit": limit,
         },
@@ -108,6 +108,6 @@ def by_index(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int,
         SELECT native_index, measurement FROM evalledger.view_rows
         WHERE team = %s AND run = %s AND standing = ANY(%s) AND native_index = ANY(%s) ORDER BY seq, place
         """,
-        [team, run, list(range(CLEAN + 1)), list(indices)],
+        [team, run, list(range(CLEAN_RANK + 1)), list(indices)],
     )
     return {row["native_index"]: Row.model_validate_json(row["measurement"]) for row in sql}

@@ -7,11 +7,11 @@ from itertools import groupby
 from psycopg.rows import DictRow
 
 from evalledger_ingestion.store.database import Sql
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.facts import RunFacts, as_one, learn
+from evalledger_kernel.facts import RunFacts, apply_event, merge_measurements
 from evalledger_projections import costs
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.releases import Tries
 from evalledger_schemas.views import RunView
@@ -44,7 +44,7 @@ def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
         return event.header.stream if isinstance(event.body, MeasurementsProjected) else position
 
     for same in (list(group) for _, group in groupby(events, kind)):
-        yield same[-1][0], as_one([event for _, event in same])
+        yield same[-1][0], merge_measurements([event for _, event in same])
 
 
 def _table_row(team: str, facts: RunFacts, opened_at: int) -> tuple[object, ...]:
@@ -64,7 +64,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
     first_seen: dict[str, int] = {}
     for position, event in _merged(events):
         if run := event.header.run:
-            touched[run] = learn(touched.get(run), event, position)
+            touched[run] = apply_event(touched.get(run), event, position)
             first_seen.setdefault(run, position)
     sql.executemany(
         """
@@ -84,7 +84,7 @@ def _views(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> l
     """
     found = [RunFacts.model_validate_json(row["facts"]) for row in selected]
     totals = costs.of_runs(sql, team, [facts.run for facts in found])
-    return [facts.view(totals[facts.run], keys, facts_if(sql, team, facts.baseline)) for facts in found]
+    return [facts.view(totals[facts.run], keys, facts_or_none(sql, team, facts.baseline)) for facts in found]
 
 
 def facts_of(sql: Sql, team: str, run: str) -> RunFacts:
@@ -93,7 +93,7 @@ def facts_of(sql: Sql, team: str, run: str) -> RunFacts:
     return RunFacts.model_validate_json(sql.fetchall()[0]["facts"])
 
 
-def facts_if(sql: Sql, team: str, run: str | None) -> RunFacts | None:
+def facts_or_none(sql: Sql, team: str, run: str | None) -> RunFacts | None:
     """Returns the facts of the run, or None if no run is given."""
     return facts_of(sql, team, run) if run else None
 
@@ -125,7 +125,7 @@ def opened_at(sql: Sql, team: str, run: str) -> int:
     return int(sql.fetchall()[0]["opened_at"])
 
 
-def tries(
+def count_tries(
     sql: Sql, team: str, suite: str, subject: str | None = None, after: int = 0, before: int = 2**63 - 1
 ) -> Tries:
     """Counts the runs of a suite that began between two positions, and their repeated grading passes.
@@ -148,7 +148,7 @@ def tries(
     return Tries(**sql.fetchall()[0])
 
 
-def kept_from_before(sql: Sql, team: str, time: str) -> list[str]:
+def unerased_before(sql: Sql, team: str, time: str) -> list[str]:
     """Returns the closed runs that started before then, and still have their content."""
     sql.execute("SELECT run FROM evalledger.view_runs WHERE team = %s AND kept_since < %s", [team, time])
     return [row["run"] for row in sql]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalledger_ingestion.store.database import Sql
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.work import Work, evolve, id_of, work_stream
+from evalledger_kernel.events.work import WorkState, evolve, id_of, work_stream
 from evalledger_kernel.history.team_history import read_state
+from evalledger_schemas.errors import BadInputError
 
 TABLE = """
     CREATE TABLE evalledger.view_work (
@@ -23,24 +23,24 @@ TABLE = """
 """
 
 
-class Listed(NamedTuple):
+class WorkEntry(NamedTuple):
     """A grading pass or a later decision: its stream, the position of its first event, and its state."""
 
     stream: str
     opened_at: int
-    state: Work
+    state: WorkState
 
     @property
     def id(self) -> str:
         return id_of(self.stream)
 
 
-def _read_entries(sql: Sql) -> list[Listed]:
+def _read_entries(sql: Sql) -> list[WorkEntry]:
     found = ((row["stream"], row["opened_at"], read_state(row["stream"], row["state"])) for row in sql)
-    return [Listed(stream, opened_at, state) for stream, opened_at, state in found if isinstance(state, Work)]
+    return [WorkEntry(stream, opened_at, state) for stream, opened_at, state in found if isinstance(state, WorkState)]
 
 
-def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[Listed]:
+def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[WorkEntry]:
     """Updates the grading passes and decisions that the events touch, and returns them."""
     own = [(stream, position, event) for position, event in events if (stream := work_stream(event.header.stream))]
     if not own:
@@ -50,7 +50,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[List
     touched = {one.stream: one for one in _read_entries(sql)}
     for stream, position, event in own:
         _, opened_at, before = touched.get(stream) or (stream, position, None)
-        touched[stream] = Listed(stream, opened_at, evolve(before, event))
+        touched[stream] = WorkEntry(stream, opened_at, evolve(before, event))
     sql.executemany(
         """
         INSERT INTO evalledger.view_work VALUES (%s, %s, %s, %s, %s)
@@ -63,7 +63,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[List
 
 def of_run(
     sql: Sql, team: str, run: str, kind: str, before: int | None = None, limit: int | None = None
-) -> list[Listed]:
+) -> list[WorkEntry]:
     """Lists a run's grading passes or its decisions, newest first. `kind` is how their streams' names start."""
     sql.execute(
         """
@@ -75,7 +75,7 @@ def of_run(
     return _read_entries(sql)
 
 
-def find(sql: Sql, team: str, kind: str, reference: str) -> Listed:
+def find(sql: Sql, team: str, kind: str, reference: str) -> WorkEntry:
     """Finds a grading pass or a decision by its id, or a unique prefix of that."""
     found = []
     noun = kind.rstrip("/")

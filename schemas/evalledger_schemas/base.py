@@ -1,15 +1,12 @@
 """The base of every document, and the scalar types that documents share."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
 MAX_SAFE_INTEGER = 2**53 - 1
-
-D = TypeVar("D", bound="Document")
-_put = object.__setattr__
 
 
 class Document(BaseModel):
@@ -27,24 +24,6 @@ class Document(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
-
-    @classmethod
-    def known(cls, **fields: Any) -> Self:
-        """Of every field, each known to be valid. It checks nothing, and is for what each event makes."""
-        return _made(cls, fields, set(fields))
-
-    def but(self, **changes: Any) -> Self:
-        """`model_copy`, four times as quick, for states that every event changes. It checks nothing either."""
-        return _made(type(self), self.__dict__ | changes, self.__pydantic_fields_set__.union(changes))
-
-
-def _made(model: type[D], fields: dict[str, Any], given: set[str]) -> D:
-    made = object.__new__(model)
-    _put(made, "__dict__", fields)
-    _put(made, "__pydantic_fields_set__", given)
-    _put(made, "__pydantic_extra__", None)
-    _put(made, "__pydantic_private__", None)
-    return made
 
 
 def _is_none(value: object) -> bool:

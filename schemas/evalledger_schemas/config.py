@@ -10,21 +10,21 @@ from evalledger_schemas.evaluators import ConnectorName, ModelName, ToolName
 from evalledger_schemas.passes import Capture, Classification
 from evalledger_schemas.typed import Amount, AnyCase, Money, Positive, Text, TypedName
 
-Api = Literal["openai", "anthropic", "azure", "gemini", "http"]
+ProviderApi = Literal["openai", "anthropic", "azure", "gemini", "http"]
 Header = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 
 
-class Secret(Document):
+class SecretSettings(Document):
     """Says where a secret comes from, and where it may be sent. A well-known provider's key needs no settings."""
 
     url: WebAddress | None = Field(default=None, description="The only address that it is sent to.")
-    api: Annotated[Api, AnyCase] | None = None
+    api: Annotated[ProviderApi, AnyCase] | None = None
     variable: Variable | None = Field(default=None, description="The host's variable that holds it; else its name.")
     header: Header | None = None
     url_variable: Variable | None = Field(default=None, description="The variable that gives a suite its base URL.")
 
 
-class RemoteRunner(Document):
+class RemoteRunnerSettings(Document):
     """The address and key of a remote runner."""
 
     url: WebAddress
@@ -36,7 +36,7 @@ def _by_name(value: object) -> object:
     return value if names is None else {name: {} for name in names}
 
 
-Secrets = dict[SecretName, Secret]
+Secrets = dict[SecretName, SecretSettings]
 
 
 class TeamSettings(Document):
@@ -48,7 +48,7 @@ class TeamSettings(Document):
     network: list[Destination] = Field(default=[])
     mounts: list[Mount] = Field(default=[])
     max_usd: Amount | None = Field(default=None, description="The largest budget of one attempt.")
-    runners: dict[TypedName, RemoteRunner] = Field(default={})
+    runners: dict[TypedName, RemoteRunnerSettings] = Field(default={})
     hosts: list[Text] = Field(default=[], description="On a remote runner: the PEM files of the hosts that it serves.")
     allowed_tools: list[ToolId] | None = Field(default=None, description="The team's first allowance.")
     capture: Annotated[Capture, AnyCase] | None = Field(default=None, description="The team's first override.")
@@ -63,7 +63,7 @@ class Price(Document):
     cache_write: Amount | None = None
 
 
-class Tool(Document):
+class ToolSettings(Document):
     """One registered tool of a connector, pinned by the hash of its schema."""
 
     schema_hash: Digest
@@ -71,7 +71,7 @@ class Tool(Document):
     fee_usd: Money | None = None
 
 
-class Connector(Document):
+class ConnectorSettings(Document):
     """An MCP server: a `command`, started in this file's folder, or a `url`."""
 
     command: list[Text] = Field(default=[])
@@ -79,7 +79,7 @@ class Connector(Document):
     url: WebAddress | None = None
     secret: Variable | None = Field(default=None, description="The host's variable that holds its credential.")
     header: Header = "Authorization"
-    tools: dict[ToolName, Tool] = Field(default={})
+    tools: dict[ToolName, ToolSettings] = Field(default={})
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
@@ -88,7 +88,7 @@ class Connector(Document):
         return self
 
 
-class Model(Document):
+class ModelSettings(Document):
     """An endpoint for judges. With no `url`, it is the provider of `secret`, or else OpenAI."""
 
     url: WebAddress | None = None
@@ -104,8 +104,8 @@ class Model(Document):
 class HostConfig(Document):
     """A host's `config.yaml`."""
 
-    connectors: dict[ConnectorName, Connector] = Field(default={}, max_length=100)
-    models: dict[ModelName, Model] = Field(default={}, max_length=20)
+    connectors: dict[ConnectorName, ConnectorSettings] = Field(default={}, max_length=100)
+    models: dict[ModelName, ModelSettings] = Field(default={}, max_length=20)
     capture: Annotated[Capture, AnyCase] = "metadata"
     concurrency: Annotated[Positive, Field(le=64)] = Field(default=8, description="Calls at once, in one pass.")
     teams: dict[Team, TeamSettings] = Field(default={})
@@ -113,6 +113,6 @@ class HostConfig(Document):
     fees: dict[TypedName, Amount] = Field(default={}, description="In US dollars a call, by secret or destination.")
 
     @property
-    def tools(self) -> dict[str, Tool]:
+    def tools(self) -> dict[str, ToolSettings]:
         """Returns the tools of all the connectors, by id."""
         return {f"tool:{at}/{name}": tool for at, one in self.connectors.items() for name, tool in one.tools.items()}

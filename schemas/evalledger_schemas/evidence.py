@@ -25,7 +25,7 @@ class SpanReference(Document):
     digest: Digest
 
 
-class Protected(Document):
+class ProtectedDocument(Document):
     """The base of all protected content.
 
     A document can be read only while all of its `dependencies` can, which include their own. It is erased with its
@@ -38,7 +38,7 @@ class Protected(Document):
     dependencies: list[SpanReference]
 
 
-class Span(Protected):
+class Span(ProtectedDocument):
     """One call, as the host saw it. `arguments` and `result` are JSON text, or null where none was kept."""
 
     kind: Literal["span"] = "span"
@@ -59,7 +59,7 @@ class Span(Protected):
     detail: str | None
 
 
-class ForeignSpan(Protected):
+class OtlpSpan(ProtectedDocument):
     """A span that another program sent over OTLP. It is never evidence. `cut` names attributes that were too long."""
 
     kind: Literal["otlp"] = "otlp"
@@ -100,10 +100,10 @@ class SpanView(Document):
 
     summary: SpanSummary
     call: Span | None
-    reported: ForeignSpan | None
+    reported: OtlpSpan | None
 
 
-class Link(Protected):
+class AnswerLink(ProtectedDocument):
     """Ties a row's answer to all that the gateway captured under its traces, in the order of the calls."""
 
     kind: Literal["link"] = "link"
@@ -120,7 +120,7 @@ class Measurement(Document):
     reasoning: Annotated[str, StringConstraints(max_length=MAX_REASONING_CHARS)] | None = None
 
 
-class Source(Document):
+class EvidenceSource(Document):
     """A document that a validator consulted."""
 
     id: Annotated[str, StringConstraints(min_length=1)]
@@ -132,7 +132,7 @@ class ValidatorResult(Document):
     """What a validator's tool answers."""
 
     measurement: Measurement
-    sources: list[Source]
+    sources: list[EvidenceSource]
     used_source_ids: list[str]
 
 
@@ -150,7 +150,7 @@ class EvidenceCall(Document):
     span_id: SpanId
 
 
-class Message(Document):
+class ModelMessage(Document):
     """One call of a model: its request's and its reply's exact text, or null where that is not complete."""
 
     trace_id: TraceId
@@ -166,19 +166,19 @@ class Evidence(Document):
     """The evidence that an evaluator reads through `/evidence` and `{{evidence}}`."""
 
     calls: list[EvidenceCall]
-    sources: list[Source]
+    sources: list[EvidenceSource]
     used_source_ids: list[str]
-    messages: list[Message] | None = None
+    messages: list[ModelMessage] | None = None
 
 
-class FrozenEvidence(Protected):
+class FrozenEvidence(ProtectedDocument):
     """The evidence of one execution, stored exactly as it was read."""
 
     kind: Literal["evidence"] = "evidence"
     evidence: Evidence
 
 
-class Judgment(Protected):
+class ExecutionResult(ProtectedDocument):
     """An execution's result: a measurement, or its error in words."""
 
     kind: Literal["judgment"] = "judgment"
@@ -186,7 +186,7 @@ class Judgment(Protected):
     message: str | None
 
 
-class TelemetryScore(Protected):
+class TelemetryScore(ProtectedDocument):
     """A score that another program posted for a trace or a conversation. No gate reads it."""
 
     kind: Literal["score"] = "score"
@@ -200,5 +200,5 @@ class TelemetryScore(Protected):
 
 
 AnyProtected = Annotated[
-    TelemetryScore | Span | ForeignSpan | Link | FrozenEvidence | Judgment, Field(discriminator="kind")
+    TelemetryScore | Span | OtlpSpan | AnswerLink | FrozenEvidence | ExecutionResult, Field(discriminator="kind")
 ]

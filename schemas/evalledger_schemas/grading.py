@@ -55,7 +55,7 @@ class Funds(Document):
     spent_usd: DecimalText = "0"
 
 
-class Settings(Document):
+class GradingSettings(Document):
     """A team's settings for grading. `allowance` is null until it is first set."""
 
     tools: dict[str, RegisteredTool] = Field(default={})
@@ -100,7 +100,7 @@ class ReportedTool(Document):
     description: str | None
 
 
-class Report(Document):
+class ConnectorReport(Document):
     """What a host last found at a connector, or has for a model. `name` is the connector's, or `model:<name>`."""
 
     name: Annotated[str, Field(max_length=128, pattern=r"^[!-~]+$")]
@@ -110,11 +110,11 @@ class Report(Document):
     time: str
 
 
-class Reports(Document):
-    reports: list[Report] = Field(max_length=200)
+class ConnectorReports(Document):
+    reports: list[ConnectorReport] = Field(max_length=200)
 
 
-class Check(Document):
+class ReadinessCheck(Document):
     """The result of one readiness check of one evaluator."""
 
     check: CheckName
@@ -129,7 +129,7 @@ class Readiness(Document):
 
     ready: bool
     plan_hash: Digest
-    checks: list[Check]
+    checks: list[ReadinessCheck]
 
 
 class PassRequest(Document):
@@ -325,7 +325,7 @@ class WorkClaimed(Document):
     claim: WorkClaim | None
 
 
-class WorkStanding(Document):
+class StreamState(Document):
     """The head and state of a stream. `state` is the kernel's, as JSON text, or null before the first event."""
 
     head: StreamHead | None
@@ -336,7 +336,7 @@ class HostSettings(Document):
     """A team's grading settings and tool rules, as a host needs them."""
 
     head: Count
-    settings: Settings
+    settings: GradingSettings
     rules: ToolRules
 
 
@@ -353,19 +353,19 @@ class GradedRow(RowView):
     )
 
 
-class Deposited(Document):
+class EvidenceReceipt(Document):
     """The answer to a host that has stored protected content."""
 
     gone: list[str] = Field(description="The digests of those that were erased, or whose sources cannot be read.")
 
 
-class Wanted(Document):
+class EvidenceRequest(Document):
     """The protected documents that a host wants to read."""
 
     digests: list[Digest] = Field(max_length=200)
 
 
-class Withdrawn(Document):
+class EvidenceDocument(Document):
     """A protected document as JSON text, or why it cannot be read. A link comes with its spans."""
 
     text: str | None

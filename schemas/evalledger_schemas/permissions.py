@@ -6,7 +6,7 @@ from evalledger_schemas.access import Permission
 
 Permissions = tuple[Permission, ...]
 
-EVERY: Permissions = get_args(Permission)
+ALL_PERMISSIONS: Permissions = get_args(Permission)
 
 SEE_RUNS: Permissions = ("evaluation.read",)
 SEE_CONTENT: Permissions = (*SEE_RUNS, "evaluation.content.read")

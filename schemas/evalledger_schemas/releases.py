@@ -36,7 +36,7 @@ class ComparisonRequest(Document):
     limit: Annotated[int, Field(ge=0, le=1_000)] = Field(default=100, description="Of the cases that are listed.")
 
 
-class CaseSide(Document):
+class CaseSummary(Document):
     """One case in one run, with its trials taken together.
 
     `row` is the first trial that agrees with `passed`, and each figure is the mean of the trials.
@@ -55,11 +55,11 @@ class ChangedCase(Document):
     change: CaseChange
     score: str | None
     case: str
-    baseline: CaseSide | None
-    candidate: CaseSide | None
+    baseline: CaseSummary | None
+    candidate: CaseSummary | None
 
 
-class RunSide(Document):
+class RunSummary(Document):
     """The totals of one of the two compared runs. `scores` has each score's mean over the rows that have it."""
 
     run_id: str
@@ -73,7 +73,7 @@ class RunSide(Document):
     median_latency_ms: int | None
 
 
-class Paired(Document):
+class PairedStatistics(Document):
     """Paired statistics over the unedited cases whose outcome both runs know.
 
     `delta` is the candidate's pass rate minus the baseline's.
@@ -93,7 +93,7 @@ class ScoreChange(Document):
     """How one score changed between the two runs."""
 
     score: str | None = Field(description="Null for the rows' own outcome.")
-    paired: Paired
+    paired: PairedStatistics
 
 
 class VariantChange(Document):
@@ -101,7 +101,7 @@ class VariantChange(Document):
 
     variant: str
     row: int = Field(description="Its first row in the candidate.")
-    paired: Paired
+    paired: PairedStatistics
 
 
 class Comparison(Document):
@@ -115,9 +115,9 @@ class Comparison(Document):
     scores: list[ScoreChange]
     variants: list[VariantChange] = Field(description="Empty unless the candidate has several.")
     candidate_verdict: Verdict = Field(description="The candidate's current verdict, under its own policy.")
-    baseline: RunSide
-    candidate: RunSide
-    paired: Paired
+    baseline: RunSummary
+    candidate: RunSummary
+    paired: PairedStatistics
     counts: dict[CaseChange, int]
     cases: list[ChangedCase]
     suite_changed: bool
@@ -126,7 +126,7 @@ class Comparison(Document):
     messages: list[str]
 
 
-class Inputs(Document):
+class DecisionInputs(Document):
     """The heads of the streams that a decision reads beside its run and its grading pass."""
 
     heads: list[StreamHead]
@@ -228,7 +228,7 @@ class GateStatus(Document):
     revoked: list[str] = Field(default=[], description="The digests of policies and suites, and baselines' ids.")
 
 
-class Standing(Document):
+class DecisionAuthority(Document):
     """Whether a decision was authoritative at its point of the log. `doubts` say why it is only advisory."""
 
     gate: str
@@ -259,7 +259,7 @@ class Release(Document):
     refusal: str | None
     message: str
     run_id: str | None
-    standing: Standing | None
+    standing: DecisionAuthority | None
     verdict: GateView | None
     subject_tries: Tries
     gate_tries: Tries = Field(description="On the same suite, since the last promotion.")

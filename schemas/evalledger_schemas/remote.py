@@ -33,7 +33,7 @@ class AttemptResponse(Document):
     result: Digest | None = Field(description="Of the archive that comes with `done`.")
 
 
-class BadNews(Document):
+class FailureReport(Document):
     """Why an attempt did not succeed."""
 
     status: AttemptStatus
@@ -47,8 +47,8 @@ class AttemptOutcome(Document):
     The host reads the result files itself, and gives the attempt its status.
     """
 
-    seen: BadNews | None = Field(description="A signal, a limit, or a fault at the gateway.")
-    from_exit: BadNews | None
+    seen: FailureReport | None = Field(description="A signal, a limit, or a fault at the gateway.")
+    from_exit: FailureReport | None
     exit_code: Count | None
     duration_ms: Count | None
     installed: InstalledPackages | None

@@ -91,7 +91,7 @@ class EvidenceRead(TeamBody):
     span: SpanId | None = None
 
 
-class Read(Document):
+class LoggedRead(Document):
     """One entry of the log of reads."""
 
     position: int

@@ -83,7 +83,7 @@ class SavedAnswer(Document):
     detail: str | None = Field(description="The framework's error or the grader's explanation.")
 
 
-class Plan(Document):
+class RunnerPlan(Document):
     """A runner's own count of a whole run, kept as the last `result` artifact."""
 
     evalledger_plan: Literal[1]

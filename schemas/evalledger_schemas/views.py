@@ -37,7 +37,7 @@ class Cost(Document):
     coverage: Literal["complete", "partial", "unknown"]
 
 
-class Metered(Document):
+class MeteredUsage(Document):
     """The calls that went through the gateway, and the tokens that their providers reported."""
 
     calls: int = 0
@@ -95,7 +95,7 @@ class RunView(Document):
     position: int | None = Field(description="Of its last event in the team's log; null outside a log.")
     subject_mode: SubjectMode | None = None
     remote_runner: str | None = Field(default=None, description="The key of the one that made the last attempt.")
-    metered: Metered | None = Field(default=None, description="Null if nothing passed through the gateway.")
+    metered: MeteredUsage | None = Field(default=None, description="Null if nothing passed through the gateway.")
     baseline: str | None = None
     selected_pass: str | None = Field(default=None, description="The grading pass that the next decision will read.")
     decided_pass: str | None = Field(default=None, description="The grading pass that the latest decision read.")

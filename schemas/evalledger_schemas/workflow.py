@@ -46,7 +46,7 @@ ScorerNames = Annotated[
 ]
 
 
-class Runner(Document):
+class RunnerSettings(Document):
     """The framework that runs the suite, and how its scores are read."""
 
     framework: Annotated[Framework, AnyCase]
@@ -72,7 +72,7 @@ class SeparateSubject(Document):
     concurrency: Annotated[Positive, Field(le=64)] = 4
 
 
-class Subject(SeparateSubject, Capabilities):
+class SubjectSettings(SeparateSubject, Capabilities):
     """The agent under test: files of the suite's folder, or a version deployed elsewhere."""
 
     name: TypedName
@@ -105,8 +105,8 @@ class WorkflowFile(Document):
     include: list[Text] = Field(
         default=[], description="Files to pack although they are ignored, or look like credential files."
     )
-    runner: Runner
-    subject: Subject | None = None
+    runner: RunnerSettings
+    subject: SubjectSettings | None = None
     environment: Environment = Field(default_factory=Environment)
     expect_cases: Positive | None = None
     grading: GradingPlan | None = None

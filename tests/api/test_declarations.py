@@ -8,7 +8,7 @@ import evalledger
 from evalledger_api.operations.session import HANDLER_OF_GROUP, Session
 from evalledger_schemas.operations.declaration import ApiGroup
 from evalledger_schemas.operations.public import public_operations
-from tests.support.places import MIXED
+from tests.support.paths import MIXED
 
 OPERATIONS = public_operations()
 
@@ -53,6 +53,8 @@ def api(request):
         (lambda api: api.runs.get("../log/keys"), "run_not_found"),
         (lambda api: api.runs.cancel("latest"), "invalid_request"),
         (lambda api: api.runs.retry("0" * 32, idempotency_key="with a space"), "invalid_request"),
+        (lambda api: api.runs.get("a" * 65), "run_not_found"),
+        (lambda api: api.proposals.step("0" * 32, "merge", {}), "invalid_request"),
         (lambda api: api.team.add("a name", []), "invalid_request"),
         (lambda api: api.team.define_role("ours", ["no.such"]), "invalid_request"),
         (lambda api: api.grading.set_funds({"limit_usd": "1"}), "invalid_request"),

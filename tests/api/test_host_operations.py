@@ -4,14 +4,14 @@ import inspect
 
 import pytest
 
-from evalledger_api.operations.dispatch import HostSession
-from evalledger_api.operations.grading_dispatch import GradingSession
+from evalledger_api.operations.grading_session import GradingSession
+from evalledger_api.operations.host_session import HostSession
 from evalledger_kernel import archive
 from evalledger_schemas.operations import host
 from evalledger_schemas.operations.declaration import operation_of
 
 
-@pytest.mark.parametrize(("group", "session"), [(host.Dispatch, HostSession), (host.GradingLedger, GradingSession)])
+@pytest.mark.parametrize(("group", "session"), [(host.HostApi, HostSession), (host.HostGradingApi, GradingSession)])
 def test_a_session_implements_each_operation_with_its_declared_arguments(group, session):
     assert group.operations
     for operation in group.operations:
@@ -20,4 +20,4 @@ def test_a_session_implements_each_operation_with_its_declared_arguments(group, 
 
 
 def test_a_suite_is_sent_as_the_kernels_archive():
-    assert operation_of(host.Dispatch.suite).media_type == archive.MEDIA_TYPE
+    assert operation_of(host.HostApi.suite).media_type == archive.MEDIA_TYPE

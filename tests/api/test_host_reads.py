@@ -7,16 +7,16 @@ import pytest
 
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import Author
+from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_kernel.events.work import pinned_pass
 from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import ClaimRequest
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.evaluators import GradingPlan
-from evalledger_schemas.evidence import Link, Span, SpanReference
+from evalledger_schemas.evidence import AnswerLink, Span, SpanReference
 from evalledger_schemas.passes import PassPlanned
-from tests.support.desk import assertion, plan
+from tests.support.grading_driver import assertion, plan
 from tests.support.streams import ALL_PASS, HOST, OTHER_HOST, TIME, Stream, pin
 from tests.support.uploads import upload, version
 
@@ -66,7 +66,7 @@ def test_another_runs_record_is_given_only_as_the_baseline_of_a_decision_that_is
         def reading(policy, events, other):
             own = Stream(policy, team.name).measured().upload(host)
             host.append(own.lines[:events])
-            return lambda: host.grading.record(f"run/{own.run}", other)
+            return lambda: host.grading.stream_events(f"run/{own.run}", other)
 
         assert refusal(reading(ALL_PASS, None, f"run/{sealed.run}")) == "wrong_run"
         assert refusal(reading(ALL_PASS, None, f"control/labels/{sealed.run}")) == "wrong_run"
@@ -84,19 +84,19 @@ def test_a_hosts_own_grading_pass_reaches_no_definition_and_nothing_of_other_run
     team.ingest(theirs.lines[:2], team.host_token(OTHER_HOST))
     span = SPAN.model_dump_json().encode()
     with closing(team.host()) as host, closing(team.host(OTHER_HOST)) as other:
-        assert other.grading.deliver(f"run/{theirs.run}", [span]) == []
+        assert other.grading.store_spans(f"run/{theirs.run}", [span]) == []
         own = stream_of(team, workflow).measured().upload(host)
         stream = pinned_pass(own.run)
         planned = PassPlanned(stages=host.grading.stages(grading), rows=2, sample=None, carried_from=None)
         host.append(
-            [*own.lines, Author(HOST, team.name, stream, own.run, workflow.digest).sign(planned, None, TIME).line]
+            [*own.lines, EventAuthor(HOST, team.name, stream, own.run, workflow.digest).sign(planned, None, TIME).line]
         )
 
-        assert host.grading.standing(stream).state
-        assert refusal(lambda: other.grading.standing(stream)) == "wrong_host"
+        assert host.grading.stream_state(stream).state
+        assert refusal(lambda: other.grading.stream_state(stream)) == "wrong_host"
         assert refusal(lambda: host.grading.definition(stream, workflow.digest)) == "wrong_workflow"
         source = SpanReference(trace_id=SPAN.trace_id, span_id=SPAN.span_id, digest=digest(span))
-        link = Link(salt="salt", row=0, dependencies=[source], traces=[SPAN.trace_id]).model_dump_json().encode()
-        assert host.grading.keep(stream, [link]) == []
-        assert refusal(lambda: host.grading.withdraw(stream, [digest(link)])) == "wrong_run"
-        assert refusal(lambda: host.grading.withdraw(f"run/{own.run}", [digest(link)])) == "wrong_run"
+        link = AnswerLink(salt="salt", row=0, dependencies=[source], traces=[SPAN.trace_id]).model_dump_json().encode()
+        assert host.grading.store_evidence(stream, [link]) == []
+        assert refusal(lambda: host.grading.read_evidence(stream, [digest(link)])) == "wrong_run"
+        assert refusal(lambda: host.grading.read_evidence(f"run/{own.run}", [digest(link)])) == "wrong_run"

@@ -11,11 +11,11 @@ import httpx2
 import pytest
 
 from evalledger_api.web.limits import RateLimit
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import UnavailableError
-from evalledger_kernel.paging import every
-from tests.support.places import write
+from evalledger_kernel.paging import all_items
+from evalledger_schemas.errors import UnavailableError
+from tests.support.paths import write
 from tests.support.server import problem
 from tests.support.streams import pin, rows
 
@@ -23,7 +23,7 @@ JSON = {"Content-Type": "application/json"}
 
 
 def tar(files):
-    return b"".join(write_archive(Member.of(*item) for item in files.items()))
+    return b"".join(write_archive(ArchiveMember.of(*item) for item in files.items()))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_other_mistakes_get_problems_too(team):
 def test_a_suite_whose_files_would_not_stay_in_its_folder_is_refused(team, paths):
     document = json.loads(pin().data)
     document["suite"]["files"] = [{"path": path, "executable": False, "digest": digest(b"")} for path in paths]
-    archive = tar({"workflow.json": json.dumps(document).encode(), name_in("files", digest(b"")): b""})
+    archive = tar({"workflow.json": json.dumps(document).encode(), archive_name("files", digest(b"")): b""})
     assert problem(team.http("POST", "/api/v1/workflows", content=archive)) == (400, "invalid_workflow")
     assert team.server.sql("SELECT 1 FROM evalledger.content WHERE team = %s", [team.name]) == []
 
@@ -81,7 +81,7 @@ def test_a_suite_whose_files_would_not_stay_in_its_folder_is_refused(team, paths
 def test_a_suite_runs_only_once_all_its_files_have_come_unaltered(team):
     document = json.loads(pin().data)
     document["suite"]["files"] = [{"path": "task.py", "executable": False, "digest": digest(b"task")}]
-    workflow, file = {"workflow.json": json.dumps(document, indent=4).encode()}, name_in("files", digest(b"task"))
+    workflow, file = {"workflow.json": json.dumps(document, indent=4).encode()}, archive_name("files", digest(b"task"))
 
     def upload(files):
         return team.http("POST", "/api/v1/workflows", content=tar(workflow | files))
@@ -91,7 +91,7 @@ def test_a_suite_runs_only_once_all_its_files_have_come_unaltered(team):
     assert resolved["missing"] == [digest(b"task")]
     assert problem(team.http("POST", "/api/v1/runs", json=request)) == (400, "suite_incomplete")
     assert problem(upload({file: b"other"})) == (400, "artifact_altered")
-    assert problem(upload({name_in("files", digest(b"x")): b"x"})) == (400, "invalid_workflow")
+    assert problem(upload({archive_name("files", digest(b"x")): b"x"})) == (400, "invalid_workflow")
     assert upload({file: b"task"}).json()["missing"] == []
     assert team.http("POST", "/api/v1/runs", json=request).status_code == 202
     assert problem(team.http("GET", f"/api/v1/log/workflows/{digest(b'task')}"))[0] == 404
@@ -116,7 +116,7 @@ def test_every_list_pages_by_cursor_to_the_same_items(team):
     ):
         whole = fetch(*arguments)
         assert (len(whole.items), whole.next) == (count, None)
-        assert [list(every(fetch, *arguments, limit=limit)) for limit in (1, 2, count)] == [whole.items] * 3
+        assert [list(all_items(fetch, *arguments, limit=limit)) for limit in (1, 2, count)] == [whole.items] * 3
     assert [view.run_id for view in client.runs.page().items] == runs[::-1]
 
 
@@ -177,7 +177,7 @@ def test_a_rate_limit_allows_a_burst_and_then_its_rate_to_each_caller():
     def allowed(caller):
         for count in range(100):
             try:
-                limit.spend("team", caller)
+                limit.require("team", caller)
             except UnavailableError:
                 return count
         return None

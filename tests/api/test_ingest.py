@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 import jwt
 import pytest
 
-from evalledger_host.keyfiles import signer_at
+from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_host.remote.client import host_token
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
-from evalledger_kernel.errors import LedgerError
-from evalledger_kernel.events.envelope import Author, read_admitted
+from evalledger_kernel.events.envelope import EventAuthor, read_admitted
 from evalledger_schemas.api import ClaimRequest
 from evalledger_schemas.control import HostEnrolled
+from evalledger_schemas.errors import LedgerError
 from tests.support.server import problem
 from tests.support.streams import BREAKAGES, HOST, OTHER_HOST, TIME, Stream, altered, payload_of, resign, rows
 
@@ -115,8 +115,8 @@ def test_a_host_cannot_pass_on_even_a_true_control_event(team):
     team.admin.hosts.enrol(HOST.public_key, "developer")
     head = read_admitted(team.admin.log.trust().keys[-1].encode()).head
     enrolment = HostEnrolled(public_key=OTHER_HOST.public_key, scope="managed")
-    for signer in (HOST, signer_at(team.server.home / "keys" / f"control-{team.name}.pem")):
-        line = Author(signer, team.name, "control/keys").sign(enrolment, head, TIME).line
+    for signer in (HOST, load_or_create_signer(team.server.home / "keys" / f"control-{team.name}.pem")):
+        line = EventAuthor(signer, team.name, "control/keys").sign(enrolment, head, TIME).line
         assert problem(team.ingest([line]))[1] == "wrong_host"
 
 

@@ -11,14 +11,14 @@ from contextlib import ExitStack, chdir, closing
 import httpx2
 import pytest
 
-from evalledger._local.home import Home
+from evalledger._home import Home
 from evalledger_api.web.limits import RateLimit
 from evalledger_api.web.sockets import peer_of
-from evalledger_host.remote.transport import Call, Transport
-from evalledger_kernel.archive import Member, write_archive
+from evalledger_host.remote.transport import LedgerRequest, Transport
+from evalledger_kernel.archive import ArchiveMember, write_archive
 from tests.conftest import new_database
 from tests.support.cli import EVALLEDGER, eventually
-from tests.support.places import program
+from tests.support.paths import program
 from tests.support.runner import RemoteRunner
 from tests.support.server import Server, problem
 from tests.support.sockets import answer, connect, exchange, head, send, until_closed
@@ -30,7 +30,7 @@ SHORT = ["--head-seconds", 1, "--stall-seconds", 1, "--idle-seconds", 1]
 FEW = ["--max-connections", 12, "--max-uploads", 4, "--tokenless-rate-limit", 1]
 PROBE, MIB = head("GET", "/healthz"), 1 << 20
 ANOTHER_PEER = "127.0.0.2"
-WORKFLOW = b"".join(write_archive([Member.of("workflow.json", pin().data)]))
+WORKFLOW = b"".join(write_archive([ArchiveMember.of("workflow.json", pin().data)]))
 
 
 @pytest.fixture(scope="module")
@@ -312,10 +312,10 @@ def test_one_principals_streams_leave_half_of_the_connections_to_others(small, h
         assert team.http("GET", "/api/v1/runs").status_code == 200
 
         transport, before = (
-            held(closing(Transport(small.url, lambda: token, patience=0))),
+            held(closing(Transport(small.url, lambda: token, retry_seconds=0))),
             refusals(small, "server_busy"),
         )
-        listing = pool.submit(transport.read, Call("GET", "/api/v1/runs"))
+        listing = pool.submit(transport.read, LedgerRequest("GET", "/api/v1/runs"))
         eventually(lambda: refusals(small, "server_busy") > before)
         following[0].close()
         assert stream.run.encode() in listing.result()
@@ -334,10 +334,10 @@ def test_uploads_are_limited_for_a_principal_a_team_and_the_server(small, held, 
     assert first.http("POST", "/api/v1/workflows", content=WORKFLOW).status_code == 200
 
     (tmp_path / "large.tar").write_bytes(WORKFLOW.ljust(40 * MIB, b"\0"))
-    transport = held(closing(Transport(small.url, lambda: tokens[0], patience=0)))
+    transport = held(closing(Transport(small.url, lambda: tokens[0], retry_seconds=0)))
     with ThreadPoolExecutor() as pool, ours:
         sending = pool.submit(
-            transport.read, Call("POST", "/api/v1/workflows", held((tmp_path / "large.tar").open("rb")))
+            transport.read, LedgerRequest("POST", "/api/v1/workflows", held((tmp_path / "large.tar").open("rb")))
         )
         eventually(lambda: refusals(small, "too_many_uploads") > 2)
         ours.close()

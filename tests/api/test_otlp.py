@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from evalledger._cli.commands import retention
 from evalledger_kernel.permissions import require
 from evalledger_schemas.permissions import ADMINISTER
-from tests.support.desk import plan, validator
+from tests.support.grading_driver import plan, validator
 from tests.support.server import problem
 
 JSON, PROTOBUF = {"Content-Type": "application/json"}, {"Content-Type": "application/x-protobuf"}
@@ -105,9 +105,9 @@ def test_reads_name_the_reader_to_those_who_may_list_principals(team, monkeypatc
     team.admin.traces.span(TRACE, f"{1:016x}")
     reader = team.admin.team.me().principal
     monkeypatch.setattr(retention, "open_api", lambda: nullcontext(team.admin))
-    assert reader.name == retention.reads(1).lines[-1][1][0].strip()
+    assert reader.name == retention.list_reads(1).lines[-1][1][0].strip()
     monkeypatch.setattr(team.admin.team, "principals", lambda **_: require([], ADMINISTER))
-    assert reader.id == retention.reads(1).lines[-1][1][0].strip()
+    assert reader.id == retention.list_reads(1).lines[-1][1][0].strip()
 
 
 def test_a_request_that_cannot_be_read_gets_the_protocols_own_status(team):
@@ -137,17 +137,20 @@ def test_a_request_that_cannot_be_read_gets_the_protocols_own_status(team):
     )
 
 
-def test_another_producer_can_neither_replace_a_gateway_span_nor_stand_in_for_one(desk, ledger, sql):
-    desk.save(validator())
-    desk.answers("yes")
-    desk.grade(plan("sources"))
-    before = desk.evidence(0, "sources")
+def test_another_producer_can_neither_replace_a_gateway_span_nor_stand_in_for_one(grading_driver, ledger, sql):
+    grading_driver.save(validator())
+    grading_driver.answers("yes")
+    grading_driver.grade(plan("sources"))
+    before = grading_driver.evidence(0, "sources")
     trace, own = before["spans"][0]["traceId"], before["spans"][0]["spanId"]
-    ledger.api.traces.take(export(span(1) | {"traceId": trace, "spanId": own}), True)
-    assert (desk.evidence(0, "sources"), ledger.api.traces.span(trace, own).summary.origin) == (before, "gateway")
+    ledger.store_spans(export(span(1) | {"traceId": trace, "spanId": own}), True)
+    assert (grading_driver.evidence(0, "sources"), ledger.api.traces.span(trace, own).summary.origin) == (
+        before,
+        "gateway",
+    )
     sql("DELETE FROM evalledger.spans WHERE origin = 'gateway'; UPDATE evalledger.spans SET origin = 'gateway'")
     assert (
-        desk.evidence(0, "sources")["unavailable"]["code"]
+        grading_driver.evidence(0, "sources")["unavailable"]["code"]
         == ledger.api.traces.page(trace).items[0].unavailable
         == "evidence_altered"
     )

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.files import hash_file
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.permissions import BUILT_IN_ROLES
-from evalledger_schemas.permissions import EVERY
-from tests.support.desk import CHECK, assertion, judge, plan
-from tests.support.places import MIXED, REPOSITORY
+from evalledger_schemas.permissions import ALL_PERMISSIONS
+from tests.support.grading_driver import CHECK, assertion, judge, plan
+from tests.support.paths import MIXED, REPOSITORY
 from tests.support.releases import NO_REGRESSION, STEPS
 from tests.support.server import problem
 from tests.support.streams import OTHER_HOST, pin
@@ -93,7 +93,7 @@ def world(team, remote, served):
     token = team.admin.tokens.create(principal.id)
 
     def tar(files):
-        return {"content": b"".join(write_archive(Member.of(*item) for item in files.items()))}
+        return {"content": b"".join(write_archive(ArchiveMember.of(*item) for item in files.items()))}
 
     bundle = {
         str(path.relative_to("bundle")): path.read_bytes() for path in Path("bundle").rglob("*") if path.is_file()
@@ -122,7 +122,7 @@ def world(team, remote, served):
         **{f"{step}_proposal": {"json": {"digest": proposal.digest}} for step in (*STEPS, "revoke")},
         "upload_workflow": suite,
         "request_import": tar(
-            {"workflow.json": bundle["workflow.json"], name_in("results", native): MIXED.read_bytes()}
+            {"workflow.json": bundle["workflow.json"], archive_name("results", native): MIXED.read_bytes()}
         ),
         "publish_bundle": tar(bundle),
         "request_run": {"json": {"workflow": workflow.digest, "name": "suite"}},
@@ -200,7 +200,8 @@ def test_without_a_good_token_or_any_one_permission_a_route_tells_and_changes_no
     revoked = team.token("admin")
     team.admin.tokens.revoke(revoked.split("_")[-2])
     lacking = {
-        name: team.token(permissions=set(EVERY) - {name}) for name in {name for names in NEEDS for name in names}
+        name: team.token(permissions=set(ALL_PERMISSIONS) - {name})
+        for name in {name for names in NEEDS for name in names}
     }
     size = team.size()
     for needed, names in NEEDS.items():
@@ -274,5 +275,5 @@ def test_only_administrators_administer_and_every_permission_is_in_a_role():
     assert [name for name, granted in BUILT_IN_ROLES.items() if {"team.admin", "content.erase"} & {*granted}] == [
         "admin"
     ]
-    assert len(EVERY) == 21
+    assert len(ALL_PERMISSIONS) == 21
     assert not {CONTENT, "observability.content.read"} & {*BUILT_IN_ROLES["viewer"], *BUILT_IN_ROLES["auditor"]}

@@ -17,8 +17,8 @@ import pytest
 import yaml
 
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
-from evalledger_kernel.errors import UnavailableError
-from tests.support.places import REPOSITORY, write
+from evalledger_schemas.errors import UnavailableError
+from tests.support.paths import REPOSITORY, write
 from tests.support.server import Server, clean_environment
 
 pytestmark = pytest.mark.slow

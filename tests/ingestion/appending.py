@@ -1,6 +1,6 @@
 """What the tests of quick appends share."""
 
-from evalledger_kernel.errors import RefusedError
+from evalledger_schemas.errors import RefusedError
 from tests.support.streams import Stream, rows
 
 OPENING = 5

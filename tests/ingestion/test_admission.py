@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from evalledger_api.operations.dispatch import HostSession
-from evalledger_host.keyfiles import signer_at
-from evalledger_host.recording.attendance import attending, new_lease
-from evalledger_ingestion.admission import admit, appends
+from evalledger_api.operations.host_session import HostSession
+from evalledger_host.keyfiles import load_or_create_signer
+from evalledger_host.recording.heartbeat import holding_lease, new_lease
+from evalledger_ingestion.admission import appends, batches
 from evalledger_ingestion.control import leases
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import Author, read_admitted
+from evalledger_kernel.events.envelope import EventAuthor, read_admitted
 from evalledger_schemas.control import HostEnrolled
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import WorkflowCompleted
 from tests.support.streams import (
     ANSWER,
@@ -99,11 +99,11 @@ def test_nothing_follows_the_seal(stream, refused, append):
 def test_a_host_key_cannot_sign_control_events(ledger, refused):
     head = ledger.admission.history("default").heads["control/keys"]
     enrolment = HostEnrolled(public_key=OTHER_HOST.public_key, scope="managed")
-    assert refused([Author(HOST, "default", "control/keys").sign(enrolment, head, TIME).line]) == ("wrong_host", 1)
+    assert refused([EventAuthor(HOST, "default", "control/keys").sign(enrolment, head, TIME).line]) == ("wrong_host", 1)
 
 
 def test_the_control_key_cannot_sign_a_hosts_events(ledger, home, refused):
-    by_control = Stream(signer=signer_at(home.keys / "control.pem")).sealed().upload(ledger)
+    by_control = Stream(signer=load_or_create_signer(home.keys / "control.pem")).sealed().upload(ledger)
     assert refused(by_control.lines) == ("wrong_host", 1)
 
 
@@ -183,9 +183,9 @@ def test_a_run_changes_hands_only_by_a_recorded_assignment(ledger, append, refus
 def test_an_unattended_run_is_abandoned_and_can_never_pass(ledger, append, refused):
     stream = Stream().sealed(rows("P")).upload(ledger)
     append(stream.lines[:-1])
-    with attending(HostSession(ledger.local.ledger, "default", HOST.key_id), stream.run, new_lease()):
+    with holding_lease(HostSession(ledger.local.ledger, "default", HOST.key_id), stream.run, new_lease()):
         ledger.abandon_unattended(HOST.key_id)
-    leases.abandon_unattended(ledger.plane, HOST.key_id, attended=[stream.run])
+    leases.abandon_unattended(ledger.writer, HOST.key_id, attended=[stream.run])
     view = ledger.find(stream.run)
     assert (view.sealed, view.gate.verdict, view.gate.reasons[0].code) == (False, "inconclusive", "run_not_sealed")
 
@@ -236,7 +236,7 @@ def test_an_append_reads_nothing_of_its_stream_and_a_decision_reads_it_once(ledg
     (early,) = sql(state_size).fetchone()
     append(stream.lines[10:-3])
     reread = []
-    monkeypatch.setattr(admit, "read_admitted", lambda line: reread.append(line) or read_admitted(line))
+    monkeypatch.setattr(batches, "read_admitted", lambda line: reread.append(line) or read_admitted(line))
     append(stream.lines[-3:-2])
     assert reread == []
     assert sql(state_size).fetchone()[0] <= early

@@ -29,7 +29,7 @@ def tables(sql):
 
 
 def test_an_append_is_unseen_until_its_commit(ledger, sql):
-    size = ledger.plane.size()
+    size = ledger.writer.size()
     count = "SELECT count(*) FROM evalledger.events"
     with ledger.database.transaction() as ours:
         assert insert(ledger, ours, "default", new_events()) == size
@@ -43,7 +43,7 @@ def test_an_open_append_of_one_team_does_not_hold_up_anothers(ledger):
         with ledger.database.transaction() as other:
             other.execute("SET LOCAL lock_timeout = '1s'")
             assert insert(ledger, other, "another", new_events()) == 0
-        with ledger.database.reading() as sql:
+        with ledger.database.autocommit() as sql:
             assert len(log.events_after(sql, "another", 0, 100)) == 8
 
 
@@ -66,14 +66,14 @@ def test_a_tailing_reader_misses_nothing_while_its_team_and_another_append(ledge
                 placed.append((insert(ledger, sql, team, [event]) + 1, event.line))
         return placed
 
-    position = ledger.plane.size()
+    position = ledger.writer.size()
     tailed = []
     with ThreadPoolExecutor(len(teams)) as pool:
         writers = [pool.submit(write, team, events) for team, events in zip(teams, streams, strict=True)]
         is_last_read = False
         while not is_last_read:
             is_last_read = all(writer.done() for writer in writers)
-            with ledger.database.reading() as sql:
+            with ledger.database.autocommit() as sql:
                 tailed += log.entries_after(sql, "default", tailed[-1].position if tailed else position, 1_000)
     assert tailed == sorted(entry for writer in writers[::2] for entry in writer.result())
     assert [entry.position for entry in tailed] == list(range(position + 1, position + 1 + 3 * len(streams[0])))
@@ -82,7 +82,7 @@ def test_a_tailing_reader_misses_nothing_while_its_team_and_another_append(ledge
 def test_an_append_whose_events_cannot_be_inserted_changes_no_table(ledger, tables):
     before = tables()
     twice = new_events() * 2
-    with ledger.database.reading() as sql, pytest.raises(psycopg.errors.UniqueViolation):
+    with ledger.database.autocommit() as sql, pytest.raises(psycopg.errors.UniqueViolation):
         appends.insert(ledger.database, sql, "default", Append({}, {"run/new": HEAD}, twice))
     assert tables() == before
 
@@ -93,7 +93,7 @@ def test_an_append_whose_events_cannot_be_inserted_changes_no_table(ledger, tabl
 def test_an_append_that_rests_on_something_untrue_changes_no_table(ledger, tables, seen, assumed):
     before = tables()
     append = Append(seen, {"run/new": HEAD}, new_events(), assumed)
-    with ledger.database.reading() as sql:
+    with ledger.database.autocommit() as sql:
         assert appends.insert(ledger.database, sql, "default", append) is None
     assert tables() == before
 
@@ -101,4 +101,4 @@ def test_an_append_that_rests_on_something_untrue_changes_no_table(ledger, table
 @pytest.mark.parametrize("size", [2**15 - 1, 2**31 - 1])
 def test_a_log_grows_past_the_range_of_small_integers(ledger, sql, size):
     sql("UPDATE evalledger.logs SET size = %s", [size])
-    assert ledger.append(Stream().sealed().upload(ledger).lines)[-1].position == ledger.plane.size() == size + 8
+    assert ledger.append(Stream().sealed().upload(ledger).lines)[-1].position == ledger.writer.size() == size + 8

@@ -9,9 +9,9 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from evalledger_ingestion.embedded.server import embedded_postgres
-from evalledger_ingestion.store import migrate
+from evalledger_ingestion.store import schema
 from evalledger_ingestion.store.database import Database
-from tests.support.places import MIXED, write
+from tests.support.paths import MIXED, write
 
 
 def test_several_first_connections_migrate_once(database_url, sql):
@@ -22,9 +22,9 @@ def test_several_first_connections_migrate_once(database_url, sql):
 
 def test_a_program_refuses_a_database_that_a_newer_one_has_migrated(cli, sql, monkeypatch):
     run = cli("import", MIXED).data["runId"]
-    scripts = [*migrate._scripts(), b"CREATE TABLE evalledger.later (id int)"]
+    scripts = [*schema._scripts(), b"CREATE TABLE evalledger.later (id int)"]
     with monkeypatch.context() as patched:
-        patched.setattr(migrate, "_scripts", lambda: scripts)
+        patched.setattr(schema, "_scripts", lambda: scripts)
         assert cli("show", run).exit == 0
     assert sql("SELECT count(*) FROM evalledger.later").fetchone() == (0,)
     answer = cli("runs")
@@ -91,11 +91,11 @@ def test_another_home_may_read_a_shared_database_but_not_enrol_itself(cli, tmp_p
 
 def test_a_polled_lock_is_waited_for_until_its_holder_lets_go(database_url):
     def take(database):
-        with database.turn("name"):
+        with database.polled_lock("name"):
             return "taken"
 
     with closing(Database(database_url)) as database, ThreadPoolExecutor(1) as pool:
-        with database.turn("name"):
+        with database.polled_lock("name"):
             waiting = pool.submit(take, database)
             with pytest.raises(TimeoutError):
                 waiting.result(0.2)

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from evalledger_ingestion.embedded import watchdog
 from evalledger_ingestion.embedded.server import embedded_postgres
 from tests.support.cli import eventually, finish, processes_naming, start
-from tests.support.places import DEEPEVAL, MIXED, program, unshare, write
+from tests.support.paths import DEEPEVAL, MIXED, program, unshare, write
 
 HOLD = """
 import pathlib, sys

@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.recorders import CursorRecorder
-from tests.support.places import MIXED
+from tests.support.paths import MIXED
 from tests.support.streams import Stream, payload_of, rows
 
 
@@ -83,12 +83,12 @@ def test_an_event_whose_bytes_are_gone_is_read_as_empty_and_not_skipped(ledger, 
 
 def test_the_stock_tracking_recorder_reads_the_projectors_position(ledger, stream, stock_datastore):
     stock = PostgresTrackingRecorder(stock_datastore("evalledger"), tracking_table_name="view_cursors")
-    ledger.projector.reach("default")
-    assert stock.max_tracking_id("default") == ledger.plane.size()
+    ledger.projector.catch_up("default")
+    assert stock.max_tracking_id("default") == ledger.writer.size()
 
 
 def test_a_cursor_is_rolled_back_with_the_callers_transaction(ledger, cursors):
-    with ledger.database.reading() as sql:
+    with ledger.database.autocommit() as sql:
         with sql.connection.transaction(force_rollback=True):
             cursors.advance(sql, "another", 5)
             assert cursors.position(sql, "another") == 5

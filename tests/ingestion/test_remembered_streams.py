@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from evalledger_ingestion.admission.admit import Admission
+from evalledger_ingestion.admission.batches import Admission
 from tests.ingestion.appending import OPENING, opened, outcome_of
 from tests.support.server import problem
 from tests.support.streams import HOST, OTHER_DIGEST, OTHER_HOST, Stream, altered, payload_of, rows
 
 
 def test_a_row_whose_answer_was_never_uploaded_is_refused_though_nothing_was_read_first(ledger):
-    line, size = opened(ledger).lines[OPENING], ledger.plane.size()
+    line, size = opened(ledger).lines[OPENING], ledger.writer.size()
     (row,) = payload_of(line)["data"]["rows"]
     assert outcome_of(ledger.append, [altered(line, data={"rows": [row | {"answer": OTHER_DIGEST}]})]) == (
         "artifact_missing",
@@ -19,7 +19,7 @@ def test_a_row_whose_answer_was_never_uploaded_is_refused_though_nothing_was_rea
 
 
 def test_appends_and_assignments_by_another_process_override_remembered_streams(ledger):
-    stream, size = opened(ledger, 4), ledger.plane.size()
+    stream, size = opened(ledger, 4), ledger.writer.size()
     other, lines = Admission(ledger.database, ledger.content), stream.lines[OPENING:]
     other.append("default", lines[:1])
     assert outcome_of(ledger.append, lines[1:2]) == [size + 2]
@@ -43,7 +43,7 @@ def test_a_key_that_another_process_revoked_appends_nothing_and_gets_no_receipt(
 
 
 def test_an_event_that_a_restore_took_away_can_be_sent_again_to_a_process_that_remembers_it(ledger, sql):
-    line, size = opened(ledger).lines[OPENING], ledger.plane.size()
+    line, size = opened(ledger).lines[OPENING], ledger.writer.size()
     tables = ("events", "positions", "logs", "streams")
     for table in tables:
         sql(f"CREATE TEMPORARY TABLE old_{table} AS TABLE evalledger.{table}")

@@ -7,9 +7,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from evalledger._verify.signatures import Signatures
-from evalledger_kernel.errors import RefusedError
+from evalledger._verify.signatures import SignaturePrecheck
 from evalledger_kernel.events.envelope import authenticate
+from evalledger_schemas.errors import RefusedError
 from tests.support.server import problem
 from tests.support.streams import BREAKAGES, HOST, OTHER_HOST, Stream, rows
 
@@ -26,12 +26,12 @@ def test_the_other_process_vouches_only_for_good_signatures_and_its_death_loses_
     lines, keys = Stream().sealed(rows(*"P" * 100), chunk=1).lines, {HOST.key_id: HOST.public_key}
     lines[60] = BREAKAGES["bad_signature"](lines[60])
     before = set(psutil.Process().children())
-    with closing(Signatures(10)) as signatures:
-        vouched = [key for _, key in signatures.ahead(lines, keys.get)]
+    with closing(SignaturePrecheck(10)) as signatures:
+        vouched = [key for _, key in signatures.precheck(lines, keys.get)]
         assert vouched == [None if place == 60 else HOST.public_key for place in range(len(lines))]
         (checker,) = set(psutil.Process().children()) - before
         checker.kill()
-        again = list(signatures.ahead(lines, keys.get))
+        again = list(signatures.precheck(lines, keys.get))
     assert (again[0][1], again[60][1], again[-1][1]) == (None, None, HOST.public_key)
     assert authenticate(again[0][0], keys.get).line == lines[0]
     with pytest.raises(RefusedError, match="does not match"):
@@ -46,13 +46,13 @@ def test_what_the_interpreter_prints_as_it_starts_vouches_for_no_signature(tmp_p
     lines[60] = BREAKAGES["bad_signature"](lines[60])
     start, started = subprocess.Popen, []
     monkeypatch.setattr(subprocess, "Popen", lambda *given, **more: started.append(1) or start(*given, **more))
-    with closing(Signatures(10)) as signatures:
-        assert [key for _, key in signatures.ahead(lines, keys.get)] == [None] * len(lines)
+    with closing(SignaturePrecheck(10)) as signatures:
+        assert [key for _, key in signatures.precheck(lines, keys.get)] == [None] * len(lines)
     assert len(started) == 1
 
 
 def test_signatures_are_left_to_their_reader_where_there_is_no_interpreter_to_start(monkeypatch):
     monkeypatch.setattr(sys, "executable", None)
     lines = Stream().sealed(rows(*"P" * 60), chunk=1).lines
-    with closing(Signatures()) as signatures:
-        assert [key for _, key in signatures.ahead(lines, lambda key: HOST.public_key)] == [None] * len(lines)
+    with closing(SignaturePrecheck()) as signatures:
+        assert [key for _, key in signatures.precheck(lines, lambda key: HOST.public_key)] == [None] * len(lines)

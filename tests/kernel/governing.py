@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import Author
+from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.keys import Signer
-from evalledger_kernel.governance.authority import Decided
+from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.gates import GateHistory
 from evalledger_kernel.history.team_history import History
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.governance import Baseline, BaselinePromoted, Change, GateChanged
 from tests.support.streams import ALL_PASS, HOST, TIME, Stream, pin, rows
@@ -42,7 +42,7 @@ def new_history():
 
 
 def append(history, stream, body, signer=CONTROL, time=TIME):
-    history.apply(Author(signer, history.team, stream).sign(body, history.heads.get(stream), time))
+    history.apply(EventAuthor(signer, history.team, stream).sign(body, history.heads.get(stream), time))
 
 
 def find_workflow(name):
@@ -84,7 +84,9 @@ def decision(policy=ALL_PASS, marks="P", run=RUN, position=15, **attempt):
     """Returns the decision on a run that a managed host made in a sandbox."""
     stream = Stream(policy, run=run).measured(rows(*marks), **{"scope": "managed"} | attempt)
     replay = stream.replay
-    return Decided(f"run/{run}", position, replay.decision(), replay.facts, replay.policy, stream.workflow, None)
+    return RecordedDecision(
+        f"run/{run}", position, replay.decision(), replay.facts, replay.policy, stream.workflow, None
+    )
 
 
 def with_body(decided, **changes):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalledger_kernel.archive import Member, read_archive, write_archive
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.archive import ArchiveMember, read_archive, write_archive
+from evalledger_schemas.errors import RefusedError
 
 FILES = st.dictionaries(st.from_regex(r"[a-z]{1,9}(/[a-z0-9]{1,64})?", fullmatch=True), st.binary(max_size=1_100))
 
@@ -16,7 +16,7 @@ def read(data):
 
 
 def written(files):
-    return b"".join(write_archive(Member.of(*item) for item in files.items()))
+    return b"".join(write_archive(ArchiveMember.of(*item) for item in files.items()))
 
 
 @given(FILES, st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT]))

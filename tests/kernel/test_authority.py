@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from evalledger_kernel.governance.authority import standing_of
+from evalledger_kernel.governance.authority import check_authority
 from evalledger_schemas.passes import EvaluatorVersion, PassPlanned, Scale, Stage
 from tests.kernel.governing import (
     BASELINE_RUN,
@@ -31,7 +31,7 @@ from tests.support.streams import ALL_PASS, OTHER_DIGEST
 
 
 def authority(decided, *events, labels=0):
-    return standing_of(decided, gate(*events).now, lambda stream: labels, find_workflow)
+    return check_authority(decided, gate(*events).now, lambda stream: labels, find_workflow)
 
 
 def test_a_decision_that_meets_every_requirement_is_authoritative():

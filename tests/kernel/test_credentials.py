@@ -6,18 +6,18 @@ import json
 
 import pytest
 
-from evalledger_kernel.credentials import MASK, kind_in, masked, secrets_in
-from tests.support.planted import EVERY_KIND, KEY, PLANTED, leaked, noise
+from evalledger_kernel.credentials import MASK, credential_kind_in, mask_credentials, secrets_in
+from tests.support.fake_credentials import EVERY_KIND, FAKE_CREDENTIALS, KEY, leaked, noise
 
 
-@pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.parametrize("name", FAKE_CREDENTIALS)
 @pytest.mark.parametrize("around", ["{}", "line\n{}\nline", "\x1b[31m{}\x1b[0m", "cl\xe9\u2192{}.", "/tmp/old_{}"])
 def test_each_kind_is_masked_in_text_and_in_json_of_any_depth(name, around):
-    text = around.format(PLANTED[name][0])
-    once = masked(text)
-    assert (leaked(once), once.count(MASK), masked(once)) == ([], 1, once)
-    assert json.loads(masked(json.dumps(text))) == once
-    assert json.loads(json.loads(masked(json.dumps(json.dumps(text))))) == once
+    text = around.format(FAKE_CREDENTIALS[name][0])
+    once = mask_credentials(text)
+    assert (leaked(once), once.count(MASK), mask_credentials(once)) == ([], 1, once)
+    assert json.loads(mask_credentials(json.dumps(text))) == once
+    assert json.loads(json.loads(mask_credentials(json.dumps(json.dumps(text))))) == once
 
 
 @pytest.mark.parametrize(
@@ -35,25 +35,30 @@ def test_each_kind_is_masked_in_text_and_in_json_of_any_depth(name, around):
     ],
 )
 def test_a_value_with_no_prefix_is_known_by_where_it_stands(form):
-    once = masked(form.format(secret := noise("plain", 32)))
-    assert (secret[:8] in once, secret[-8:] in once, once.count(MASK), masked(once)) == (False, False, 1, once)
+    once = mask_credentials(form.format(secret := noise("plain", 32)))
+    assert (secret[:8] in once, secret[-8:] in once, once.count(MASK), mask_credentials(once)) == (
+        False,
+        False,
+        1,
+        once,
+    )
 
 
 @pytest.mark.parametrize("delimiter", ",;|")
 def test_a_mask_never_takes_a_delimiter(delimiter):
-    once = masked(f"redis://app:tr0ub{delimiter}4dor@db")
-    assert (once, masked(once)) == (f"redis://app:{MASK}{delimiter}{MASK}@db", once)
+    once = mask_credentials(f"redis://app:tr0ub{delimiter}4dor@db")
+    assert (once, mask_credentials(once)) == (f"redis://app:{MASK}{delimiter}{MASK}@db", once)
     assert list(secrets_in({"env": {"CACHE": f"redis://app:{delimiter.join('abc')}@db"}}))
 
 
 def test_json_escapes_hide_nothing():
     spelt = "".join(f"\\u{ord(letter):04x}" for letter in EVERY_KIND.replace("\n", " "))
-    assert json.loads(masked(f'"{spelt}"')) == masked(EVERY_KIND)
-    assert json.loads(masked(json.dumps(EVERY_KIND).replace("/", "\\/"))) == masked(EVERY_KIND)
+    assert json.loads(mask_credentials(f'"{spelt}"')) == mask_credentials(EVERY_KIND)
+    assert json.loads(mask_credentials(json.dumps(EVERY_KIND).replace("/", "\\/"))) == mask_credentials(EVERY_KIND)
 
 
 def test_a_key_inside_what_only_seemed_a_password_is_found():
-    assert masked(f"http://host:8080?k={KEY}&to=a@b") == f"http://host:8080?k={MASK}&to=a@b"
+    assert mask_credentials(f"http://host:8080?k={KEY}&to=a@b") == f"http://host:8080?k={MASK}&to=a@b"
 
 
 @pytest.mark.parametrize(
@@ -78,12 +83,12 @@ def test_a_key_inside_what_only_seemed_a_password_is_found():
     ],
 )
 def test_ordinary_text_ids_and_placeholders_are_left_alone(text):
-    assert kind_in(text) is None
+    assert credential_kind_in(text) is None
 
 
 def test_encoded_data_that_spells_a_prefix_by_chance_is_left_alone():
     blob = base64.urlsafe_b64encode(hashlib.shake_256(b"blob").digest(300)).decode()
-    assert kind_in(f"{blob}-sk-{blob}") is None
+    assert credential_kind_in(f"{blob}-sk-{blob}") is None
 
 
 @pytest.mark.parametrize(

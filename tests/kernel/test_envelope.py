@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalledger_kernel.canonical import canonical
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES, authenticate, signed_bytes, wrap
+from evalledger_schemas.errors import RefusedError
 from tests.support.streams import HOST, OTHER_HOST, Stream, altered, payload_of
 
 LINES = Stream().sealed().lines

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
-from evalledger_kernel.gate.words import explain
+from evalledger_kernel.gate.messages import explain
 from evalledger_schemas.events import AttemptStatus
 from evalledger_schemas.policy import MAX_NAMED_CASES, MAX_RULES
 from tests.support.streams import Stream, artifact, ended, row, rows, started

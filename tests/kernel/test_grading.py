@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events import work
-from evalledger_kernel.events.envelope import Author
+from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_kernel.grading import capture
-from evalledger_kernel.grading.assertions import holds
-from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.assertions import assertion_holds
+from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.evaluators import version_of
 from evalledger_kernel.grading.scores import scale_of, value_of
 from evalledger_kernel.grading.values import ABSENT, ExecutionError
 from evalledger_kernel.scales import passes
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.evaluators import Evaluator, ScoreDefinition
 from evalledger_schemas.evidence import Measurement, Span
 from evalledger_schemas.passes import (
@@ -27,18 +27,18 @@ from evalledger_schemas.passes import (
     Stage,
 )
 from evalledger_schemas.rows import SavedAnswer
-from tests.support.desk import CHECK, assertion, validator
-from tests.support.places import shared
+from tests.support.grading_driver import CHECK, assertion, validator
+from tests.support.paths import shared_file
 from tests.support.streams import HOST, OTHER_DIGEST, TIME
 
 
 def context(output, metadata=None):
     fields = {"label": "", "variant": "", "input": "in", "expected_output": None, "score_names": {}, "detail": None}
-    return Context(SavedAnswer(format=1, salt="", output=output, metadata=metadata, **fields))
+    return AnswerContext(SavedAnswer(format=1, salt="", output=output, metadata=metadata, **fields))
 
 
 def test_pointers_follow_rfc_6901():
-    vectors = json.loads(shared("vectors/pointer/rfc6901.json").read_bytes())
+    vectors = json.loads(shared_file("vectors/pointer/rfc6901.json").read_bytes())
     within = context(vectors["document"])
     assert [within.find(f"/output{case['pointer']}") for case in vectors["cases"]] == [
         case["value"] for case in vectors["cases"]
@@ -87,7 +87,7 @@ def test_the_empty_pointer_is_the_whole_answer():
 def test_an_operator_decides_or_faults_and_a_fault_stays_one_under_negation(output, operator, expected, due, negate):
     criteria = Evaluator.model_validate(assertion("a", "/output", operator, negate, value=expected)).assertion
     try:
-        found = holds(criteria, context(output)) != negate
+        found = assertion_holds(criteria, context(output)) != negate
     except ExecutionError as error:
         found = error.code
     assert found == due
@@ -97,7 +97,7 @@ def test_evidence_that_is_not_there_is_an_error_even_for_exists_and_metadata_can
     shaped = context("", {"evidence": {"sources": [1]}, "tool_calls": [1]})
     for pointer in ("/evidence/sources", "/tool_calls/0"):
         with pytest.raises(ExecutionError, match="evidence_unavailable"):
-            holds(Evaluator.model_validate(assertion("a", pointer, negate=True)).assertion, shaped)
+            assertion_holds(Evaluator.model_validate(assertion("a", pointer, negate=True)).assertion, shaped)
 
 
 LABELS = {"type": "categorical", "categories": [{"label": "no", "value": 0}, {"label": "yes", "value": 2}], "passAt": 2}
@@ -131,8 +131,8 @@ def test_a_measurement_must_satisfy_its_score_definition(score, given, due):
 
 def test_a_field_keeps_256_kib_and_is_cut_between_characters():
     whole = ("\u00e9" * (128 << 10)).encode()
-    assert capture.keep(whole) == (whole.decode(), True)
-    assert capture.keep(b"x" + whole) == ("x" + whole.decode()[:-1], False)
+    assert capture.capture_text(whole) == (whole.decode(), True)
+    assert capture.capture_text(b"x" + whole) == ("x" + whole.decode()[:-1], False)
 
 
 def test_an_errors_text_keeps_16384_characters():
@@ -155,10 +155,10 @@ def test_a_spans_document_keeps_1_mib():
     span = Span(
         duration_ms=0, arguments='"' * (256 << 10), result="", arguments_complete=True, result_complete=True, **fields
     )
-    room = (1 << 20) - len(capture.observation(span)[1])
+    room = (1 << 20) - len(capture.span_document(span)[1])
     for extra, is_whole in ((0, True), (1, False)):
         result = '"' * (room // 2) + "x" * (room % 2 + extra)
-        kept, text = capture.observation(span.model_copy(update={"result": result}))
+        kept, text = capture.span_document(span.model_copy(update={"result": result}))
         assert (kept.arguments_complete and kept.result_complete, len(text) <= 1 << 20) == (is_whole, True)
 
 
@@ -218,7 +218,7 @@ HONEST = [start(), finish("not_run", "0"), start(2), finish(call=2), PUBLISH, en
     ],
 )
 def test_a_misplaced_step_of_a_grading_pass_is_refused(bodies):
-    author, state = Author(HOST, "default", "pass/" + "0" * 32, "0" * 32, OTHER_DIGEST), None
+    author, state = EventAuthor(HOST, "default", "pass/" + "0" * 32, "0" * 32, OTHER_DIGEST), None
     for body in [PassPlanned(stages=STAGES, rows=1, sample=None, carried_from=None), *bodies[:-1]]:
         state = work.evolve(state, author.sign(body, None, TIME))
     with pytest.raises(RefusedError) as refused:

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.lifecycle import RunState, case_digests, evolve
 from evalledger_schemas.control import RunAbandoned
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import CallFinished, MeasurementsProjected, WorkflowCompleted
 from tests.support.streams import Stream, accepted, artifact, ended, pin, row, started
 

@@ -4,16 +4,16 @@ from base64 import b64decode, b64encode
 
 import pytest
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.log import merkle
 from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof, is_note_signed_by, verifier_key
-from evalledger_kernel.log.merkle import Frontier, Span, leaf_hash
-from tests.support.places import shared
+from evalledger_kernel.log.merkle import Frontier, LeafRange, leaf_hash
+from evalledger_schemas.errors import RefusedError
+from tests.support.paths import shared_file
 from tests.support.streams import HOST, OTHER_HOST
 
 
 def vector(name):
-    return json.loads(shared(f"vectors/{name}.json").read_bytes())
+    return json.loads(shared_file(f"vectors/{name}.json").read_bytes())
 
 
 class Tree:
@@ -21,11 +21,11 @@ class Tree:
         frontier, self.perfect, self.roots = Frontier(), {}, [Frontier().root]
         self.leaves = list(map(leaf_hash, leaves))
         for end, leaf in enumerate(self.leaves, 1):
-            self.perfect |= {Span(end - 2**level, end): node for level, node in enumerate(frontier.append(leaf))}
+            self.perfect |= {LeafRange(end - 2**level, end): node for level, node in enumerate(frontier.append(leaf))}
             self.roots.append(frontier.root)
 
     def proof(self, spans):
-        return [merkle.hash_of(span, self.perfect) for span in spans]
+        return [merkle.node_hash(span, self.perfect) for span in spans]
 
 
 def corruptions(proof):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalledger_kernel.gate.messages import explain, variant_summary
 from evalledger_kernel.gate.numbers import number_text, percent_text
-from evalledger_kernel.gate.words import explain, variant_words
 from evalledger_schemas.views import GateView, VariantCounts
 from tests.support.streams import Stream, row, rows
 
@@ -75,4 +75,4 @@ def test_a_variants_rate_is_not_rounded_up_to_its_minimum():
     decision = stream.replay.decision()
     gate = GateView(verdict=decision.verdict, reasons=decision.reasons, figures=decision.figures)
     counts = VariantCounts(variant=found[0].variant, row=0, passed=2, failed=1)
-    assert variant_words(counts, gate, stream.workflow.version.policy) == "2 of 3 rows passed; pass rate 66.67%"
+    assert variant_summary(counts, gate, stream.workflow.version.policy) == "2 of 3 rows passed; pass rate 66.67%"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from evalledger_kernel.events.work import gate_of
+from evalledger_kernel.events.work import signed_verdict
 from evalledger_kernel.facts import no_verdict
-from evalledger_kernel.governance.authority import standing_of
-from evalledger_kernel.governance.release import Candidate, ReleaseRules, Tried, Wanted
+from evalledger_kernel.governance.authority import check_authority
+from evalledger_kernel.governance.release import ReleaseCandidate, ReleaseRules, ReleaseTarget, TryCounts
 from evalledger_schemas.releases import Tries
 from tests.kernel.governing import (
     BASELINE_RUN,
@@ -40,13 +40,13 @@ class Gate:
     def __init__(self, *events, tries=1):
         self.history = gate(*events)
         count = Tries(runs=tries, passes=0)
-        self.rules = ReleaseRules(self.history, find_workflow, lambda *_: Tried(count, count, count))
+        self.rules = ReleaseRules(self.history, find_workflow, lambda *_: TryCounts(count, count, count))
 
     def _candidates(self, decisions, **changes):
         found = []
         for one in decisions:
-            authority = standing_of(one, self.history.before(one.position), lambda stream: 0, find_workflow)
-            found.append(replace(Candidate(one, authority, gate_of(one.body), lambda: True), **changes))
+            authority = check_authority(one, self.history.before(one.position), lambda stream: 0, find_workflow)
+            found.append(replace(ReleaseCandidate(one, authority, signed_verdict(one.body), lambda: True), **changes))
         return found
 
     def _refusal(self, ruling):
@@ -57,10 +57,12 @@ class Gate:
 
     def ship(self, *decisions, wanted=None, **changes):
         found = self._candidates(decisions, **changes)
-        return self._refusal(self.rules.may_ship(found, NEWEST_FIRST, wanted or Wanted()))
+        return self._refusal(self.rules.may_ship(found, NEWEST_FIRST, wanted or ReleaseTarget()))
 
     def roll_back(self, *decisions, wanted=None, **changes):
-        return self._refusal(self.rules.may_roll_back(self._candidates(decisions, **changes), wanted or Wanted()))
+        return self._refusal(
+            self.rules.may_roll_back(self._candidates(decisions, **changes), wanted or ReleaseTarget())
+        )
 
     def promote(self, *decisions, reset=False, is_tainted=False):
         return self._refusal(self.rules.may_promote(self._candidates(decisions), NEWEST_FIRST, RUN, reset, is_tainted))
@@ -68,7 +70,7 @@ class Gate:
 
 @pytest.mark.parametrize("events", [[], [governed()]], ids=["ungoverned", "governed"])
 def test_a_subject_that_passed_may_ship(events):
-    assert Gate(*events).ship(decision(), wanted=Wanted(SUITE, POLICY)) is None
+    assert Gate(*events).ship(decision(), wanted=ReleaseTarget(SUITE, POLICY)) is None
 
 
 def test_a_subject_with_no_decision_cannot_ship():
@@ -103,9 +105,9 @@ def test_a_newer_runs_pass_replaces_an_older_runs_fail():
 @pytest.mark.parametrize(
     ("wanted", "refusal"),
     [
-        (Wanted(suite=OTHER_SUITE), "suite_differs"),
-        (Wanted(policy=OTHER_POLICY), "policy_differs"),
-        (Wanted(suite=SUITE, run=OTHER_RUN), "no_decision"),
+        (ReleaseTarget(suite=OTHER_SUITE), "suite_differs"),
+        (ReleaseTarget(policy=OTHER_POLICY), "policy_differs"),
+        (ReleaseTarget(suite=SUITE, run=OTHER_RUN), "no_decision"),
     ],
 )
 def test_only_what_was_tested_may_ship(wanted, refusal):
@@ -199,7 +201,7 @@ def test_a_revoked_command_cannot_be_rolled_back_to_when_its_suite_is_approved_w
 
 
 def test_a_rollback_must_be_to_the_suite_that_was_tested():
-    assert Gate(*PROMOTED).roll_back(decision(), wanted=Wanted(suite=OTHER_SUITE)) == "suite_differs"
+    assert Gate(*PROMOTED).roll_back(decision(), wanted=ReleaseTarget(suite=OTHER_SUITE)) == "suite_differs"
 
 
 def test_a_tainted_run_cannot_be_rolled_back_to():

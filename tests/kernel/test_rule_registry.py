@@ -6,8 +6,8 @@ from typing import get_args
 
 import pytest
 
+from evalledger_kernel.gate.messages import MESSAGES
 from evalledger_kernel.gate.rules import RULES
-from evalledger_kernel.gate.words import MESSAGES
 from evalledger_schemas.policy import Condition, Rule
 from tests.support.streams import Stream, rows
 

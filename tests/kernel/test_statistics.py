@@ -4,12 +4,12 @@ from fractions import Fraction
 import pytest
 
 from evalledger_kernel.gate import statistics
-from tests.support.places import shared
+from tests.support.paths import shared_file
 
 
 @pytest.fixture
 def vectors():
-    return json.loads(shared("vectors/stats/gates.json").read_bytes())
+    return json.loads(shared_file("vectors/stats/gates.json").read_bytes())
 
 
 def test_wilson_intervals_match_the_vectors(vectors):

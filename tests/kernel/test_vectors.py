@@ -10,26 +10,26 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from evalledger_kernel.canonical import canonical
 from evalledger_kernel.events.envelope import signed_bytes
 from evalledger_kernel.events.keys import Signer, is_signed_by
-from tests.support.places import program, shared, write
+from tests.support.paths import program, shared_file, write
 from tests.support.streams import HOST
 
 
 @pytest.mark.parametrize("name", ["arrays", "french", "structures", "unicode", "values", "weird"])
 def test_canonical_json_matches_the_published_vectors(name):
-    folder = shared("vectors/jcs")
+    folder = shared_file("vectors/jcs")
     value = json.loads((folder / "input" / f"{name}.json").read_bytes())
     assert canonical(value) == (folder / "output" / f"{name}.json").read_bytes()
 
 
 def test_canonical_numbers_match_the_published_vectors():
-    lines = shared("vectors/jcs/es6-numbers-1000.txt").read_text().split()
+    lines = shared_file("vectors/jcs/es6-numbers-1000.txt").read_text().split()
     assert len(lines) == 1000
     for bits, expected in (line.split(",") for line in lines):
         assert canonical(struct.unpack(">d", bytes.fromhex(bits.zfill(16)))[0]).decode() == expected
 
 
 def test_signatures_match_rfc_8032():
-    vectors = json.loads(shared("vectors/ed25519/rfc8032.json").read_bytes())
+    vectors = json.loads(shared_file("vectors/ed25519/rfc8032.json").read_bytes())
     assert len(vectors) == 5
     for vector in vectors:
         seed, public, message, signature = (
@@ -47,7 +47,7 @@ def test_a_weak_key_verifies_nothing():
 
 
 def test_the_signed_bytes_are_those_of_dsse():
-    example = json.loads(shared("vectors/dsse/example.json").read_bytes())
+    example = json.loads(shared_file("vectors/dsse/example.json").read_bytes())
     assert signed_bytes(example["payloadType"], example["body"].encode()) == example["pae"].encode()
 
 

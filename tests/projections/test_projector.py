@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evalledger_kernel.errors import BadInputError
 from evalledger_projections import projector, rows
 from evalledger_projections.projector import Projector
+from evalledger_schemas.errors import BadInputError
 from tests.support import streams
-from tests.support.places import DEEPEVAL, INSPECT, MIXED
+from tests.support.paths import DEEPEVAL, INSPECT, MIXED
 from tests.support.streams import HOST, Stream, row
 
 
@@ -40,10 +40,10 @@ def test_event_by_event_gives_the_same_rows_as_all_at_once(ledger, tables):
     whole, cut = Stream().sealed(streams.rows(*"PFEUP")), Stream().measured()
     for line in (*whole.upload(ledger).lines, *cut.upload(ledger).lines):
         (receipt,) = ledger.admission.append("default", [line])
-        ledger.projector.reach("default", receipt.position)
+        ledger.projector.catch_up("default", receipt.position)
         assert tables()["cursors"] == [("default", receipt.position)]
     ledger.abandon_unattended(HOST.key_id)
-    ledger.projector.reach("default")
+    ledger.projector.catch_up("default")
     before = tables()
     ledger.projector.rebuild("default")
     assert tables() == before
@@ -51,12 +51,12 @@ def test_event_by_event_gives_the_same_rows_as_all_at_once(ledger, tables):
 
 def test_a_read_cannot_be_told_that_a_position_past_the_log_was_reached(ledger):
     with pytest.raises(BadInputError, match="not yet 99"):
-        ledger.projector.reach("default", 99)
+        ledger.projector.catch_up("default", 99)
 
 
 def test_concurrent_projectors_apply_each_event_once(ledger, long_stream, tables):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: Projector(ledger.database).reach("default"), range(4)))
+        list(pool.map(lambda _: Projector(ledger.database).catch_up("default"), range(4)))
     view = ledger.find(long_stream.run)
     assert (view.counts.passed, view.counts.failed, len(tables()["rows"])) == (125, 125, 250)
     assert (view.cost.known_usd, view.cost.coverage) == ("2.5", "complete")
@@ -67,7 +67,7 @@ def test_a_projector_resumes_after_dying_in_a_batch(ledger, long_stream, tables,
     with monkeypatch.context() as patched:
         patched.setattr(rows, "apply", lambda *arguments: (apply(*arguments), 1 / next(lives)))
         with pytest.raises(ZeroDivisionError):
-            ledger.projector.reach("default")
+            ledger.projector.catch_up("default")
     assert tables()["cursors"] == [("default", 100)]
     assert (ledger.find(long_stream.run).counts.passed, len(tables()["rows"])) == (125, 250)
 
@@ -89,16 +89,16 @@ def test_what_is_appended_during_a_rebuild_is_shown_at_once_and_afterwards(ledge
         apply(*arguments)
 
     monkeypatch.setattr(rows, "apply", meanwhile)
-    assert ledger.projector.rebuild("default") == ledger.plane.size()
+    assert ledger.projector.rebuild("default") == ledger.writer.size()
     assert [len(ledger.api.runs.rows(run, limit=999).items) for run in (long_stream.run, later.run)] == [250, 2]
 
 
 def test_a_new_version_of_the_read_models_remakes_them(ledger, long_stream, tables, sql, monkeypatch):
-    ledger.projector.reach("default")
+    ledger.projector.catch_up("default")
     before = tables()
     sql("TRUNCATE evalledger.view_rows")
     monkeypatch.setattr(projector, "VERSION", projector.VERSION + 1)
-    Projector(ledger.database).reach("default")
+    Projector(ledger.database).catch_up("default")
     assert tables() == before
 
 
@@ -132,7 +132,7 @@ def test_a_prefix_must_be_unique(ledger, made):
 
 
 def test_a_rebuild_mends_a_cursor_that_is_past_the_end_of_the_log(ledger, tables, sql):
-    ledger.projector.reach("default")
+    ledger.projector.catch_up("default")
     sql("UPDATE evalledger.view_cursors SET notification_id = 99")
     ledger.projector.rebuild("default")
-    assert tables()["cursors"] == [("default", ledger.plane.size())]
+    assert tables()["cursors"] == [("default", ledger.writer.size())]

@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 from evalledger_api.public.app import document
 from evalledger_schemas.generate import schemas
-from tests.support.places import EXAMPLE, FIXTURES, REPOSITORY
+from tests.support.paths import EXAMPLE, FIXTURES, REPOSITORY
 from tests.support.streams import payload_of
 
 FOLDER = REPOSITORY / "schemas" / "json"

@@ -15,7 +15,7 @@ EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]
 
 
 @dataclass
-class Answer:
+class CommandResult:
     """A finished command's exit code and output."""
 
     exit: int
@@ -50,7 +50,7 @@ class Cli:
     def text(self, *arguments):
         self._capsys.readouterr()
         exit_code = main(list(map(str, arguments)))
-        return Answer(exit_code, *self._capsys.readouterr())
+        return CommandResult(exit_code, *self._capsys.readouterr())
 
     def __call__(self, *arguments):
         return self.text(*arguments, "--json")
@@ -69,7 +69,7 @@ def start(*arguments, prefix=(), **variables):
 
 def finish(process):
     out, err = process.communicate(timeout=240)
-    return Answer(process.returncode, out, err)
+    return CommandResult(process.returncode, out, err)
 
 
 def eventually(condition, seconds=240):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 
 
-def aside(function, *arguments, **options):
+def in_another_thread(function, *arguments, **options):
     """Calls a function in another thread, so that it can start an event loop while a browser is being driven."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *arguments, **options).result()
@@ -26,12 +26,12 @@ def field(page, name):
     return page.locator(f'[name="{name}"]')
 
 
-def hidden(text, name):
+def hidden_field(text, name):
     """Returns the value of a hidden form field."""
     return re.search(rf'name="{name}" value="([^"]*)"', text)[1]
 
 
-class Visitor:
+class ConsoleClient:
     """An HTTP client of the console. It keeps its cookie, and sends each form with the last page's CSRF token."""
 
     def __init__(self, team, token=...):
@@ -44,7 +44,7 @@ class Visitor:
     def get(self, path):
         answer = self.http.get(path)
         if 'name="csrf"' in answer.text:
-            self.csrf = hidden(answer.text, "csrf")
+            self.csrf = hidden_field(answer.text, "csrf")
         return answer
 
     def post(self, path, files=None, headers=None, **fields):

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from evalledger_host.gateway import entrance
-from evalledger_host.gateway.gateway import running_gateway
+from evalledger_host.gateway import listener
+from evalledger_host.gateway.lifecycle import running_gateway
 from evalledger_host.grants.grant import Grants, Zone
 from evalledger_host.grants.upstreams import Upstream as Granted
-from evalledger_host.sandbox.process import Unconfined
+from evalledger_host.sandbox.process import NoSandbox
 from evalledger_schemas.capabilities import Budget
 from evalledger_schemas.config import HostConfig
 from tests.support.upstream import REAL_KEY
@@ -26,7 +26,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 def enter(shared, zone):
     """Opens the zone's ports on loopback, and returns the variables that a suite in it would get."""
-    opened = entrance.Entrance(shared, zone)
+    opened = listener.SandboxListener(shared, zone)
     opened.doors.serve([socket.create_server(address) for address in opened.doors.addresses])
     return opened.variables()
 
@@ -46,7 +46,7 @@ class Gateway:
         self.zone = Zone("runner", granted, list(network), [])
         self._held = ExitStack()
         grants = Grants(self.zone, self.zone, None, Budget(**budget), CONFIG)
-        self.shared = self._held.enter_context(running_gateway(1, grants, Unconfined(), blocked, seconds))
+        self.shared = self._held.enter_context(running_gateway(1, grants, NoSandbox(), blocked, seconds))
         self.variables = self.enter(self.zone)
 
     def enter(self, zone):
@@ -69,7 +69,7 @@ class Gateway:
         """Stops the gateway. Returns the attempt's status and cause if the gateway failed it, and otherwise None."""
         self._held.close()
         self.calls = list(self.shared.meter.finished)
-        self.stop = self.shared.faults.verdict()
+        self.stop = self.shared.failures.worst_failure()
         return self.stop and (self.stop.status, self.stop.cause)
 
     @property

@@ -5,18 +5,18 @@ from pathlib import Path
 from tests.support.streams import payload_of
 
 
-def bodies(kind, bundle="bundle"):
+def event_bodies(kind, bundle="bundle"):
     """Returns the data of each event of that type in the bundle."""
     payloads = map(payload_of, Path(bundle, "events.jsonl").read_bytes().splitlines())
     return [payload["data"] for payload in payloads if payload["type"] == kind]
 
 
 def artifacts(kind, bundle="bundle"):
-    committed = [one for one in bodies("artifact.committed", bundle) if one["kind"] == kind]
+    committed = [one for one in event_bodies("artifact.committed", bundle) if one["kind"] == kind]
     return [Path(bundle, "artifacts/sha256", one["digest"][7:]).read_bytes() for one in committed]
 
 
-def ending(answer):
+def exit_status_cause(answer):
     """Returns a command's exit code, with its run's status and cause."""
     return answer.exit, answer.data["status"], answer.data["cause"]
 

@@ -4,7 +4,7 @@ import json
 import uuid
 from itertools import count
 
-from tests.support.places import MIXED, write
+from tests.support.paths import MIXED, write
 
 STEPS = ("review", "approve", "publish", "activate")
 NO_REGRESSION = {"regressions": {"max": 0}}
@@ -43,7 +43,7 @@ def matrix(variants, prompt="Route {{text}}"):
     return file, "--expect-cases", len(rows)
 
 
-def take(cli, proposal, *steps):
+def take_steps(cli, proposal, *steps):
     """Takes those steps of a proposal in order, and returns the last command's result."""
     for step in steps:
         answer = cli("proposal", step, proposal["id"], "--digest", proposal["digest"])

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from evalledger._local.home import Home
+from evalledger._home import Home
 from tests.support.server import Daemon
 from tests.support.suites import configure
 

@@ -10,7 +10,7 @@ from mcp.shared.exceptions import MCPError
 from starlette.responses import Response
 
 from tests.support.cli import eventually
-from tests.support.tool import SCHEMA, verdict
+from tests.support.fake_tool import SCHEMA, verdict
 
 ADVICE = "`answer` must be an order's number"
 

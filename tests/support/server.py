@@ -15,16 +15,16 @@ import httpx2
 import psycopg
 
 from evalledger import Client
-from evalledger._local.home import Home, now
+from evalledger._home import Home, now
 from evalledger._local.ledger import LocalLedger
-from evalledger_host.connectors.discovery import discover, registered_part
-from evalledger_host.keyfiles import signer_at
+from evalledger_host.connectors.discovery import discover, registered_reports
+from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_host.remote.client import HostClient, host_token
 from evalledger_ingestion.control import reports
 from evalledger_ingestion.control.settings import record_config
 from evalledger_ingestion.store.database import Database
 from tests.support.cli import EVALLEDGER, eventually
-from tests.support.places import REPOSITORY
+from tests.support.paths import REPOSITORY
 from tests.support.streams import HOST, Stream
 
 WITHOUT_A_WORKER = [word for part in ("public", "internal", "projector", "checkpointer") for word in ("--only", part)]
@@ -150,18 +150,18 @@ class Team:
 
     def worker(self, name, *options):
         home = Path(name).resolve()
-        self.admin.hosts.enrol(signer_at(home / "keys" / "host.pem").public_key, "managed")
+        self.admin.hosts.enrol(load_or_create_signer(home / "keys" / "host.pem").public_key, "managed")
         variables = {"EVALLEDGER_SERVER": self.server.url, "EVALLEDGER_TEAM": self.name}
         self.workers.append(Daemon(["worker", *options], home, **variables))
         return self.workers[-1]
 
     def register(self, config, reported=False):
         """Records a config.yaml as a restart of the server would. With `reported`, also saves a worker's report."""
-        authority = Home(home=self.server.home, config=config).authority(personal=False)
+        authority = Home(home=self.server.home, config=config).host_environment(personal=False)
         with closing(Database(self.server.database_url)) as database:
-            record_config(LocalLedger(Home(home=self.server.home), database).ledger.plane(self.name), authority.config)
+            record_config(LocalLedger(Home(home=self.server.home), database).ledger.writer(self.name), authority.config)
             if reported:
-                reports.save(database, self.name, registered_part(discover(authority, now()), authority))
+                reports.save(database, self.name, registered_reports(discover(authority, now()), authority))
 
     def size(self):
         """Returns the number of events in the team's log."""

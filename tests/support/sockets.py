@@ -8,7 +8,7 @@ from http.client import HTTPResponse
 from urllib.parse import urlsplit
 
 # Far past each limit that a test sets. It is only reached if the limit is not enforced.
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 
 
 def connect(url, source="127.0.0.1", handshake=True, receive_buffer=None):
@@ -16,7 +16,7 @@ def connect(url, source="127.0.0.1", handshake=True, receive_buffer=None):
     connection = socket.socket()
     if receive_buffer:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
-    connection.settimeout(PATIENCE_SECONDS)
+    connection.settimeout(TIMEOUT_SECONDS)
     connection.bind((source, 0))
     connection.connect((parts.hostname, parts.port))
     if parts.scheme == "https" and handshake:

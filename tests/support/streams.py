@@ -8,7 +8,7 @@ from dataclasses import replace
 from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.cases import key_of_name
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes, wrap
+from evalledger_kernel.events.envelope import PAYLOAD_TYPE, EventAuthor, signed_bytes, wrap
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_kernel.replay import Replay
@@ -97,7 +97,7 @@ class Stream:
     def __init__(self, policy=ALL_PASS, team="default", signer=HOST, run=None):
         self.run = run or secrets.token_hex(16)
         self.workflow = pin(policy)
-        self.author = Author(signer, team, f"run/{self.run}", self.run, self.workflow.digest)
+        self.author = EventAuthor(signer, team, f"run/{self.run}", self.run, self.workflow.digest)
         self.replay = Replay(self.workflow)
         self.lines = []
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from evalledger_host.workflows.scaffold import TESTED_VERSIONS as VERSIONS
-from tests.support.places import MIXED, write
+from tests.support.paths import MIXED, write
 
 TASK = """
 import os, pathlib, signal, socket, subprocess, sys, time

@@ -2,7 +2,7 @@
 
 import io
 
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.workflow import PackedFile
@@ -18,12 +18,8 @@ def version(**files):
 
 
 def archive(workflow, *contents, folder="files"):
-    members = [Member.of(name_in(folder, digest(data)), data) for data in contents]
-    return io.BytesIO(b"".join(write_archive([Member.of("workflow.json", workflow.data), *members])))
-
-
-def transfers_of(api):
-    return api.transfers
+    members = [ArchiveMember.of(archive_name(folder, digest(data)), data) for data in contents]
+    return io.BytesIO(b"".join(write_archive([ArchiveMember.of("workflow.json", workflow.data), *members])))
 
 
 def upload(api, **files):

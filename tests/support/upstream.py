@@ -139,7 +139,7 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_POST  # noqa: N815
 
 
-def honestly(call):
+def reply_normally(call):
     """Replies as a working provider would, checking the key. It is the default `Upstream.behave`."""
     if not call.path.startswith("/v1/"):
         call.send({"output": "ok"})
@@ -163,7 +163,7 @@ class Upstream(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.key = key
-        self.behave = honestly
+        self.behave = reply_normally
         self.seen = []
         self.tokens = Counter()
         self.counting = threading.Lock()

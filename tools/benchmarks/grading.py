@@ -20,7 +20,7 @@ import mcp
 from benchmarks.ledger_load import running_server
 from benchmarks.measurement import EVALLEDGER, CommandResult, measure, report
 from evalledger import Client
-from evalledger_host.keyfiles import signer_at
+from evalledger_host.keyfiles import load_or_create_signer
 
 ANSWERS = 2_000
 AT_ONCE = 32
@@ -109,7 +109,7 @@ def _rates(folder: Path, url: str) -> tuple[float, float]:
     The worker is a separate process that uses HTTP.
     """
     with running_server(folder, "public", "internal", "projector", "checkpointer") as (client, data):
-        client.hosts.enrol(signer_at(folder / "worker" / "keys" / "host.pem").public_key, "managed")
+        client.hosts.enrol(load_or_create_signer(folder / "worker" / "keys" / "host.pem").public_key, "managed")
         variables = os.environ | {"EVALLEDGER_HOME": str(folder / "worker"), "EVALLEDGER_SERVER": data["url"]}
         command = [*EVALLEDGER, "worker", "--imports-only", "--config", str(folder / "config.yaml")]
         with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as worker:

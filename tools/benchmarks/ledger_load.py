@@ -19,13 +19,13 @@ from benchmarks.http_client import Connection, Request, send_concurrently
 from benchmarks.measurement import EVALLEDGER, seconds_until_ready
 from benchmarks.synthetic_results import NO_READER, WORKFLOW, row, saved_answer
 from evalledger import Client
-from evalledger._local.home import now
-from evalledger_host.recording.recorder import Host, Recorder, new_run_id
+from evalledger._home import now
+from evalledger_host.recording.recorder import Recorder, SigningHost, new_run_id
 from evalledger_host.remote.client import HostClient, host_token
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.content import run_owner
-from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Author, signed_bytes
+from evalledger_kernel.events.envelope import PAYLOAD_TYPE, EventAuthor, signed_bytes
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
 
@@ -82,7 +82,7 @@ def signed_run(host: BufferingClient, rows: int, rows_an_event: int, failing: in
     `failing` rows out of every ten fail. Each row has its own answer in the content store, which admission looks for.
     """
     run = new_run_id()
-    recorder = Recorder(Host(SIGNER, "default", "developer", now, print), host, run, WORKFLOW)
+    recorder = Recorder(SigningHost(SIGNER, "default", "developer", now, print), host, run, WORKFLOW)
     recorder.open(WORKFLOW.opening("benchmark", None, None))
     recorder.start_attempt("1", "sandbox", "in_process")
     recorder.commit_document("result", b"a native result")
@@ -103,7 +103,7 @@ def signed_run(host: BufferingClient, rows: int, rows_an_event: int, failing: in
 def _signatures() -> list[tuple[bytes, bytes]]:
     """Returns sample events of one result each, as pairs of signed bytes and signature."""
     body = MeasurementsProjected(rows=[row(1, b"", passed=True)])
-    author = Author(SIGNER, "default", f"run/{'0' * 32}", "0" * 32, WORKFLOW.digest)
+    author = EventAuthor(SIGNER, "default", f"run/{'0' * 32}", "0" * 32, WORKFLOW.digest)
     head = None
     signed = []
     for _ in range(2_000):

@@ -25,9 +25,9 @@ from benchmarks import (
     verify_and_audit,
 )
 from benchmarks.measurement import EVALLEDGER, measure, report
-from evalledger._local.home import Home
+from evalledger._home import Home
 from evalledger_host.runners import RUNNERS
-from evalledger_host.workflows.resolve import resolve
+from evalledger_host.workflows.resolution import resolve_workflow
 
 REPOSITORY = Path(__file__).parents[2]
 EXAMPLE = REPOSITORY / "examples" / "support-router"
@@ -38,7 +38,7 @@ PAIRS = 7
 
 def run_overhead(scratch: Path) -> bool:
     """Times `run` against the same installed Inspect, started directly. Each `run` starts and stops PostgreSQL."""
-    runner = resolve(EXAMPLE, None, []).pinned.version.suite.runner
+    runner = resolve_workflow(EXAMPLE, None, []).pinned.version.suite.runner
     assert runner.entry
     runtime = RUNNERS["inspect"].install(runner, Home.from_environment().cache, print)
     bare: list[str | Path] = [runtime.folder / "bin" / "inspect", "eval", runner.entry, *runner.args]

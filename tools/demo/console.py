@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
-from evalledger_kernel.errors import LedgerError
+from evalledger_schemas.errors import LedgerError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EVALLEDGER = [sys.executable, "-P", "-m", "evalledger"]

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalledger._client.client import Client
-    from evalledger._verify.public import Verification, verify
-    from evalledger_kernel.errors import (
+    from evalledger._local.verification import Verification, verify
+    from evalledger_schemas.api import Accepted, Page
+    from evalledger_schemas.errors import (
         BadInputError,
         LedgerError,
         NotAuthorisedError,
         UnavailableError,
         VerificationError,
     )
-    from evalledger_schemas.api import Accepted, Page
     from evalledger_schemas.views import RunView
 
 __all__ = [
@@ -35,8 +35,8 @@ __all__ = [
 
 _HOMES = {
     "Client": "evalledger._client.client",
-    "Verification": "evalledger._verify.public",
-    "verify": "evalledger._verify.public",
+    "Verification": "evalledger._local.verification",
+    "verify": "evalledger._local.verification",
     "Accepted": "evalledger_schemas.api",
     "Page": "evalledger_schemas.api",
     "RunView": "evalledger_schemas.views",
@@ -48,4 +48,4 @@ if not TYPE_CHECKING:
         """Loaded on first use, because the command line starts by importing this package."""
         if name not in __all__:
             raise AttributeError(f"module 'evalledger' has no attribute {name!r}")
-        return getattr(import_module(_HOMES.get(name, "evalledger_kernel.errors")), name)
+        return getattr(import_module(_HOMES.get(name, "evalledger_schemas.errors")), name)

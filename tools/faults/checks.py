@@ -17,7 +17,7 @@ import psycopg
 from psycopg.sql import SQL, Identifier
 
 from evalledger import Client
-from evalledger_kernel.paging import every
+from evalledger_kernel.paging import all_items
 from faults.observations import Observations, ViolationError
 from faults.paid_tool import FEE
 from faults.processes import EVALLEDGER
@@ -72,7 +72,7 @@ class Checks:
     _permitted: set[str] = field(default_factory=set)
 
     def _log(self) -> list[bytes]:
-        return [entry.line.encode() for entry in every(self.admin.log.entries)]
+        return [entry.line.encode() for entry in all_items(self.admin.log.entries)]
 
     def acknowledged_events_are_there_once(self) -> None:
         lines = self._log()
@@ -87,11 +87,11 @@ class Checks:
                 f"event {receipt.seq} of {receipt.stream} is not at position {receipt.position}, as its receipt says",
             )
         expected = observations.recorded | observations.graded
-        sealed = {view.run_id for view in every(self.admin.runs.page, limit=1_000) if view.sealed}
+        sealed = {view.run_id for view in all_items(self.admin.runs.page, limit=1_000) if view.sealed}
         differing = sealed.symmetric_difference(expected)
         _require(not differing, f"the sealed runs are not those that were acknowledged: {sorted(differing)}")
         for run in expected.keys() - self._read_back:
-            rows = sorted(every(self.admin.runs.rows, run, answers=True), key=lambda found: found.row.index)
+            rows = sorted(all_items(self.admin.runs.rows, run, answers=True), key=lambda found: found.row.index)
             _require(
                 [one.answer and one.answer.output for one in rows] == expected[run], f"run {run} has lost an answer"
             )
@@ -133,7 +133,7 @@ class Checks:
         answers = self.observations.graded[run]
         statuses = [one.status for one in passes]
         _require(statuses == ["completed"], f"run {run} should have one completed pass, and has {statuses}")
-        executions = list(every(self.admin.passes.executions, passes[0].pass_id))
+        executions = list(all_items(self.admin.passes.executions, passes[0].pass_id))
         _require([one.row for one in executions] == list(range(len(answers))), f"run {run} was not graded row by row")
         for one, answer in zip(executions, answers, strict=True):
             outcome = one.code or one.state
@@ -161,7 +161,7 @@ class Checks:
         for table, rows in self._derived_rows().items():
             differing = (rows - before[table]) + (before[table] - rows)
             _require(not differing, f"a rebuild changed {table}: {[row[:300] for row in sorted(differing)[:2]]}")
-        rebuilt = {view.run_id: view for view in every(self.admin.runs.page, limit=1_000)}
+        rebuilt = {view.run_id: view for view in all_items(self.admin.runs.page, limit=1_000)}
         for run, view in self.observations.sealed_views.items():
             _require(rebuilt.get(run) == view, f"a reader was shown sealed run {run} otherwise than a rebuild has it")
 

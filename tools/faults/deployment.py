@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from evalledger import Client
-from evalledger_host.keyfiles import signer_at
+from evalledger_host.keyfiles import load_or_create_signer
 from faults.disks import Disk
 from faults.observations import Observations, ViolationError
 from faults.paid_tool import PaidTool
@@ -78,7 +78,7 @@ class Deployment:
 
     def open(self) -> None:
         """Starts every process, and sets up the team's worker and evaluator."""
-        worker_key = signer_at(self.folder / "worker" / "keys" / "host.pem").public_key
+        worker_key = load_or_create_signer(self.folder / "worker" / "keys" / "host.pem").public_key
         for home, relay in ((self._home, self.local_worker_calls), (self.folder / "worker", self.worker_calls)):
             (home / "config.yaml").write_text(json.dumps(self.tool.config(relay.url)))
         self.start(self.postgres)

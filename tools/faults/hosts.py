@@ -6,8 +6,8 @@ from random import Random
 from threading import Event
 
 from benchmarks.synthetic_results import WORKFLOW, row, saved_answer
-from evalledger._local.home import now
-from evalledger_host.recording.recorder import Host, Recorder, new_run_id
+from evalledger._home import now
+from evalledger_host.recording.recorder import Recorder, SigningHost, new_run_id
 from evalledger_host.remote.client import HostClient
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.keys import Signer
@@ -37,7 +37,7 @@ class RecordingHost:
 
     def __init__(self, url: str, team: str, signer: Signer, observations: Observations, random: Random) -> None:
         self.client = ObservingClient(url, team, signer, observations)
-        self._host = Host(signer, team, "developer", now, lambda _: None)
+        self._host = SigningHost(signer, team, "developer", now, lambda _: None)
         self._observations, self._random = observations, random
 
     def record_a_run(self, finishing: Event) -> None:

@@ -21,8 +21,8 @@ from evalledger_api.console.pages import (
     traces,
 )
 from evalledger_api.console.rendering import assets
-from evalledger_api.web.app import build
-from evalledger_kernel.errors import BadInputError
+from evalledger_api.web.app import build_app
+from evalledger_schemas.errors import BadInputError
 
 _PAGES = (runs, cases, passes, traces, comparison, cost, evaluators, editor, start_forms, review, proposals, hosts, log)
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -53,4 +53,4 @@ def unknown_page(viewer: CurrentViewer) -> Response:
 
 
 def console_app() -> FastAPI:
-    return build([unguarded, sign_in.router, *(page.router for page in _PAGES), fallback])
+    return build_app([unguarded, sign_in.router, *(page.router for page in _PAGES), fallback])

@@ -9,7 +9,7 @@ from decimal import ROUND_FLOOR, Decimal
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
-from evalledger_kernel.cost import total
+from evalledger_kernel.cost import sum_costs
 from evalledger_schemas.grading import CostKind, CostView, PassView
 from evalledger_schemas.views import Cost, RunView
 
@@ -121,14 +121,14 @@ def _day_bar(day: date, x: float, parts: dict[CostKind, Cost], ceiling: Decimal)
         if height:
             top -= height
             blocks.append(BarSegment(kind, top, height))
-    return DayBar(day, x, blocks, top, parts, total(parts.values()) if parts else None)
+    return DayBar(day, x, blocks, top, parts, sum_costs(parts.values()) if parts else None)
 
 
 def cost_bars(spent: CostView, today: str, count: int) -> CostChart:
     """Lays out one bar for each of the last `count` days."""
     days = [date.fromisoformat(today) - timedelta(back) for back in reversed(range(count))]
     costs = {day: {part.kind: part.cost for part in spent.parts if part.day == day.isoformat()} for day in days}
-    highest = max(Decimal(total(parts.values()).known_usd) for parts in costs.values())
+    highest = max(Decimal(sum_costs(parts.values()).known_usd) for parts in costs.values())
     ceiling = _round_above(highest or Decimal(1))
     bars = [_day_bar(day, 100 * (index + 0.5) / count, costs[day], ceiling) for index, day in enumerate(days)]
     levels = (0, 50, 100) if highest else (100,)

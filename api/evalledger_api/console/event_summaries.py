@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_schemas.api import LogEntry
+from evalledger_schemas.errors import RefusedError
 
 # The fields of an event's body that its summary mentions.
 _SUMMARY_FIELDS = (

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import Evaluator
 from evalledger_schemas.policy import Policy
 
@@ -15,7 +15,7 @@ MAX_FIELDS = 5_000
 Result = TypeVar("Result")
 
 
-class Readers(NamedTuple):
+class FileReaders(NamedTuple):
     """The command line's functions for reading files, so that a file means the same in the console."""
 
     evaluators: Callable[[Path], list[Evaluator]]

@@ -14,13 +14,13 @@ from starlette.concurrency import run_in_threadpool
 from evalledger_api.console.forms import MAX_FIELDS, MAX_FORM_BYTES, FormFields
 from evalledger_api.console.viewer import Viewer, cookie_name
 from evalledger_api.operations.session import Session
+from evalledger_api.web.anonymous_limit import anonymous_limit_of
 from evalledger_api.web.guard import BODY_LIMIT
 from evalledger_api.web.limits import upload_limit_of, with_body_limit
-from evalledger_api.web.problems import EXPECTED_ERRORS, as_told, problem
+from evalledger_api.web.problems import EXPECTED_ERRORS, client_error, problem_response
 from evalledger_api.web.service import service_of
-from evalledger_api.web.tokenless import anonymous_limit_of
 from evalledger_ingestion.control import sign_ins
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 
 # Keys of a route's `openapi_extra`. The first marks a page that needs no sign-in. The second names the operation
 # whose permissions are checked before a large body is read.
@@ -48,8 +48,8 @@ def _authenticate(viewer: Viewer) -> None:
         return
     state = viewer.request.state
     state.team = holder.team
-    state.caller = session.caller.plane.by
-    service.client_rate.spend(state.team, state.caller)
+    state.caller = session.caller.writer.by
+    service.client_rate.require(state.team, state.caller)
     viewer.sign_in(session)
 
 
@@ -94,7 +94,7 @@ class ConsoleRoute(APIRoute):
             limit = extra.get(BODY_LIMIT, MAX_FORM_BYTES)
             request = with_body_limit(request, limit)
             try:
-                with upload_limit_of(request).place_for(request, limit):
+                with upload_limit_of(request).slot_for(request, limit):
                     if request.method == "POST":
                         await _read_form(viewer, request)
                     if viewer.me:
@@ -112,11 +112,11 @@ class ConsoleRoute(APIRoute):
             try:
                 response = await answer(viewer, request)
             except EXPECTED_ERRORS as error:
-                viewer.problem = as_told(request, error)
+                viewer.problem = client_error(request, error)
             # Past the rate limit, an anonymous visitor gets only the sign-in page and a sign-in that succeeds.
             refusal = anonymous_limit_of(request).refusal(request)
             if refusal and (viewer.problem or OPEN not in extra):
-                response = problem(as_told(request, refusal))
+                response = problem_response(client_error(request, refusal))
             if response is None:
                 response = await run_in_threadpool(viewer.render, "error")
             if viewer.cookie != sent_cookie and OPEN in extra:

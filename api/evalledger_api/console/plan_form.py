@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalledger_api.console.viewer import Viewer
 from evalledger_kernel.arguments import build_request
-from evalledger_kernel.errors import BadInputError, LedgerError
+from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.evaluators import GradingPlan, PlannedStage
 from evalledger_schemas.grading import PassView, Readiness
 from evalledger_schemas.passes import EvaluatorVersion

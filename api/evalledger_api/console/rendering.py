@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from evalledger_kernel.canonical import digest, parse_finite
-from evalledger_kernel.errors import LedgerError
-from evalledger_kernel.gate.words import cost_words, explain, variant_name, variant_words
-from evalledger_kernel.governance.authority import WORDS
+from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
+from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_kernel.rows import row_state
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import LedgerError
 
 MAX_SHOWN_CHARS = 50_000
 
@@ -87,12 +87,12 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "percent": _percent,
     "count": "{:,}".format,
     "short": lambda name: re.sub("^(sha256|SHA256):", "", name)[:12],
-    "cost": cost_words,
+    "cost": cost_text,
     "explain": explain,
-    "doubt": WORDS.get,
+    "doubt": DOUBT_MESSAGES.get,
     "row_state": row_state,
     "variant_name": variant_name,
-    "variant_summary": variant_words,
+    "variant_summary": variant_summary,
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalledger_api.console.viewer import Viewer
-from evalledger_kernel.grading.views import shown_pass, standing_decision
+from evalledger_kernel.grading.views import current_decision_id, shown_pass
 from evalledger_kernel.rows import variant_labels
 from evalledger_schemas.api import Page, RowView
 from evalledger_schemas.grading import PassView
@@ -36,4 +36,4 @@ def grading_pass_of(viewer: Viewer, run: RunView) -> PassView | None:
 
 def policy_of(viewer: Viewer, run: RunView) -> Policy | None:
     """Returns the policy of the run's verdict, for a viewer who may read it."""
-    return viewer.maybe(viewer.api.decisions.policy, standing_decision(run)) if run.sealed else None
+    return viewer.maybe(viewer.api.decisions.policy, current_decision_id(run)) if run.sealed else None

@@ -10,7 +10,7 @@ from evalledger_api.operations.ledger import Ledger
 from evalledger_api.operations.session import Session
 from evalledger_api.web.service import service_of
 from evalledger_ingestion.control import sign_ins
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 
 router = console_router()
 

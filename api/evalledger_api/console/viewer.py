@@ -10,15 +10,15 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import UploadFile
 
-from evalledger_api.console.forms import FormFields, Readers
+from evalledger_api.console.forms import FileReaders, FormFields
 from evalledger_api.console.rendering import render
 from evalledger_api.operations.session import Session
-from evalledger_api.web.problems import as_told, status_of
+from evalledger_api.web.problems import client_error, status_of
 from evalledger_api.web.service import service_of
-from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
-from evalledger_kernel.paging import every
+from evalledger_kernel.paging import all_items
 from evalledger_schemas.access import Identity
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
+from evalledger_schemas.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_schemas.operations.declaration import operation_of
 from evalledger_schemas.operations.public import Api, public_operations
 
@@ -48,7 +48,7 @@ class Viewer:
         self.form = FormFields()
         self.upload: UploadFile | None = None
         self.problem: LedgerError | None = None
-        self.readers: Readers = request.app.state.readers
+        self.readers: FileReaders = request.app.state.readers
 
     def sign_in(self, session: Session) -> None:
         self._session = session
@@ -95,7 +95,7 @@ class Viewer:
         try:
             return call(*positional, **named)
         except LedgerError as error:
-            return as_told(self.request, error)
+            return client_error(self.request, error)
 
     def maybe(
         self, call: Callable[Arguments, Result], /, *positional: Arguments.args, **named: Arguments.kwargs
@@ -106,7 +106,7 @@ class Viewer:
 
     def all_items(self, list_page: Callable[..., Page[Result]], *arguments: Any) -> list[Result]:
         """Returns the items of every page of a listing."""
-        return list(every(list_page, *arguments, limit=MAX_PAGE_ITEMS))
+        return list(all_items(list_page, *arguments, limit=MAX_PAGE_ITEMS))
 
     @cached_property
     def _names(self) -> dict[str, str | None]:
@@ -138,7 +138,7 @@ class Viewer:
         try:
             return RedirectResponse(f"/console{act()}", 303)
         except LedgerError as error:
-            self.problem = as_told(self.request, error)
+            self.problem = client_error(self.request, error)
         if self.problem.code == "idempotency_mismatch":  # Someone went back to a form that was sent, and changed it.
             self.idempotency_key = secrets.token_hex(16)
             self.problem = BadInputError(self.problem.code, _SENT_BEFORE)

@@ -10,13 +10,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from fastapi import Request
 from pydantic import ValidationError
 
-from evalledger_api.operations.dispatch import HostSession
+from evalledger_api.operations.host_session import HostSession
 from evalledger_api.operations.ledger import Ledger
 from evalledger_api.web.guard import GuardedRoute
 from evalledger_api.web.service import service_of
-from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_schemas.api import MAX_HOST_TOKEN_SECONDS, HostClaims
+from evalledger_schemas.errors import NotAuthorisedError
 
 CLOCK_SKEW_SECONDS = 60
 _MAX_TOKEN_LENGTH = 2_048
@@ -27,7 +27,7 @@ def audience_of(ledger: Ledger, team: str) -> str:
 
     A team that does not exist gets one too, so that asking does not tell whether it exists.
     """
-    return ledger.plane(team).history().keys.origin or f"evalledger/{ledger.derive('audience', team)[:32]}"
+    return ledger.writer(team).history().keys.origin or f"evalledger/{ledger.derive('audience', team)[:32]}"
 
 
 def _refusal(why: str) -> NotAuthorisedError:
@@ -78,11 +78,11 @@ class HostRoute(GuardedRoute):
         request.state.host = host
         request.state.team = host.team
         request.state.caller = host.host
-        service_of(request).host_rate.spend(host.team, host.host)
+        service_of(request).host_rate.require(host.team, host.host)
 
-    def admit(self, request: Request, token: str) -> None:
+    def authorise(self, request: Request, token: str) -> None:
         ledger = service_of(request).ledger
-        self._accept(request, authenticate(ledger, token, lambda team: ledger.plane(team).history().keys))
+        self._accept(request, authenticate(ledger, token, lambda team: ledger.writer(team).history().keys))
 
 
 class AppendRoute(HostRoute):
@@ -91,7 +91,7 @@ class AppendRoute(HostRoute):
     That is safe because admission checks the key's status again when it commits.
     """
 
-    def admit_at_once(self, request: Request, token: str) -> bool:
+    def authorise_without_waiting(self, request: Request, token: str) -> bool:
         ledger = service_of(request).ledger
         try:
             host = authenticate(ledger, token, lambda team: ledger.admission.last_known_keys(team) or Keyring())

@@ -9,12 +9,12 @@ from evalledger_api.internal.auth import AppendRoute, HostRoute, audience_of
 from evalledger_api.web.guard import BODY_LIMIT
 from evalledger_api.web.routing import add_operation
 from evalledger_api.web.service import service_of
-from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.api import Receipts
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.operations.declaration import Arguments, Operation, operation_of
-from evalledger_schemas.operations.host import EVENT_LINES, AudienceApi, Dispatch, GradingLedger
+from evalledger_schemas.operations.host import EVENT_LINES, AudienceApi, HostApi, HostGradingApi
 
-_APPEND = operation_of(Dispatch.admit)
+_APPEND = operation_of(HostApi.admit)
 
 _appending = APIRouter(route_class=AppendRoute)
 _unguarded = APIRouter()
@@ -39,11 +39,11 @@ def _audience(request: Request, operation: Operation, arguments: Arguments) -> s
 
 
 def _invoke(request: Request, operation: Operation, arguments: Arguments) -> Any:
-    session: Dispatch = request.state.host
+    session: HostApi = request.state.host
     return session.method_for(operation)(**arguments)
 
 
 add_operation(_unguarded, operation_of(AudienceApi.audience), _audience, {})
-for _operation in (*Dispatch.operations, *GradingLedger.operations):
+for _operation in (*HostApi.operations, *HostGradingApi.operations):
     if _operation is not _APPEND:
         add_operation(_guarded, _operation, _invoke, {})

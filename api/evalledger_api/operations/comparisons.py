@@ -1,20 +1,20 @@
 """Compares two runs, from their signed events."""
 
-from evalledger_api.operations.basis import closed_pass, events_of, heads_for
+from evalledger_api.operations.decision_inputs import closed_pass, events_of, heads_for
 from evalledger_api.operations.gates import GatesHandler
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import RunsHandler
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.gate import comparison
-from evalledger_kernel.gate.decide import decide
-from evalledger_kernel.gate.evidence import Evidence
-from evalledger_kernel.gate.side import OUTCOME, Side
-from evalledger_kernel.gate.words import explain
+from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.messages import explain
+from evalledger_kernel.gate.run_data import OUTCOME, RunData
+from evalledger_kernel.gate.verdict import decide
 from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.rows import variant_labels
 from evalledger_projections import runs
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.releases import ComparisonsApi
 from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.policy import Policy
@@ -31,14 +31,14 @@ class ComparisonsHandler(Handler):
             raise BadInputError("not_sealed", f"run {view.run_id} is {view.status}; only finished runs can be compared")
         return view
 
-    def _read_run(self, policy: Policy, streams: list[str]) -> Side:
-        data = Side(policy, any(stream.startswith(PASSES) for stream in streams), keeps=True)
+    def _read_run(self, policy: Policy, streams: list[str]) -> RunData:
+        data = RunData(policy, any(stream.startswith(PASSES) for stream in streams), keeps=True)
         for stream in streams:
             for event in events_of(self._caller, stream):
                 data.follow(event)
         return data
 
-    def _read_runs(self, old: RunView, new: RunView, policy: Policy) -> tuple[Side, Side, bool]:
+    def _read_runs(self, old: RunView, new: RunView, policy: Policy) -> tuple[RunData, RunData, bool]:
         """Reads what a decision would: the baseline, the candidate, and whether their change of suite is approved."""
         read = [head.stream for head in heads_for(self._caller, new.run_id, new.suite, policy, old.run_id)]
         baseline_start = read.index(run_stream(old.run_id))
@@ -51,10 +51,10 @@ class ComparisonsHandler(Handler):
 
     def _trusted(self, gate: GateView, old: RunView, new: RunView) -> GateView:
         """Returns the verdict as far as the keys that signed both runs are still trusted."""
-        keys, team = self._plane.history().keys, self._team
-        with self._database.reading() as sql:
+        keys, team = self._writer.history().keys, self._team
+        with self._database.autocommit() as sql:
             baseline, candidate = (runs.facts_of(sql, team, view.run_id) for view in (old, new))
-        return candidate.trusted_gate(gate, True, baseline, keys)
+        return candidate.trusted_verdict(gate, True, baseline, keys)
 
     def compare(self, asked: ComparisonRequest, *, every_case: bool = False) -> Comparison:
         """Compares the runs. With `every_case`, as for a report, the request's limit on listed cases is ignored."""
@@ -67,9 +67,9 @@ class ComparisonsHandler(Handler):
             scores = comparison.scores_to_compare(asked.policy or own, baseline, candidate)
         policy = comparison.comparison_policy(own, asked.policy, asked.score, scores)
         baseline.policy = candidate.policy = policy
-        run = Evidence(candidate, baseline, is_suite_approved)
+        run = GateInput(candidate, baseline, is_suite_approved)
         gate = self._trusted(decide(policy, run), old, new)
-        found = comparison.describe(run, scores, gate, new.gate.verdict, None if every_case else asked.limit)
+        found = comparison.describe_comparison(run, scores, gate, new.gate.verdict, None if every_case else asked.limit)
         may_read = self._caller.permissions.issuperset(SEE_CONTENT)
         labels = variant_labels(RunsHandler(self._caller).answer, new) if may_read else None
         shown_policy = policy if asked.policy or may_read else None

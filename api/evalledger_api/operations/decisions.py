@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from evalledger_api.operations.basis import heads_for
+from evalledger_api.operations.decision_inputs import heads_for
 from evalledger_api.operations.gates import GatesHandler
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import work as control
@@ -11,16 +11,16 @@ from evalledger_ingestion.control.runs import check_baseline, state_of
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.credentials import refuse_secrets
-from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import DECISIONS, DecisionState, id_of
-from evalledger_kernel.governance.authority import Decided
+from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.release import chosen_baseline
 from evalledger_kernel.grading.views import decision_view, own_decision_view
 from evalledger_kernel.pages import page_of
 from evalledger_kernel.workflow import policy_bytes
 from evalledger_projections import runs, work
 from evalledger_schemas.api import Page
+from evalledger_schemas.errors import BadInputError, idempotency_mismatch
 from evalledger_schemas.grading import DecisionRequest, DecisionView
 from evalledger_schemas.operations.passes import DecisionsApi
 from evalledger_schemas.policy import Policy
@@ -34,24 +34,24 @@ class DecisionsHandler(Handler):
         return GatesHandler(self._caller)
 
     def page(self, run: str, *, limit: int, cursor: str | None) -> Page[DecisionView]:
-        run, keys = self._run(run).run_id, self._plane.history().keys
+        run, keys = self._run(run).run_id, self._writer.history().keys
         with self._database.snapshot() as sql:
             found = work.of_run(sql, self._team, run, DECISIONS, int(cursor) if cursor else None, limit + 1)
             views = [(str(one.opened_at), self._view(sql, one, keys)) for one in found]
         return page_of(views, limit)
 
-    def _view(self, sql: Sql, found: work.Listed, keys: Keyring) -> DecisionView:
+    def _view(self, sql: Sql, found: work.WorkEntry, keys: Keyring) -> DecisionView:
         assert isinstance(found.state, DecisionState)
         facts = runs.facts_of(sql, self._team, found.state.run)
-        baseline = runs.facts_if(sql, self._team, found.state.baseline)
+        baseline = runs.facts_or_none(sql, self._team, found.state.baseline)
         return decision_view(found.id, found.state, facts, keys, baseline)
 
     def get(self, decision: str) -> DecisionView:
-        if re.fullmatch("[0-9a-f]{32}", decision) and state_of(self._plane, decision):
+        if re.fullmatch("[0-9a-f]{32}", decision) and state_of(self._writer, decision):
             own = self._gates.find(decision, decision)
             return own_decision_view(own.facts, own.body, self._gates.verdict_of(own))
-        self._ledger.projector.reach(self._team)
-        keys = self._plane.history().keys
+        self._ledger.projector.catch_up(self._team)
+        keys = self._writer.history().keys
         with self._database.snapshot() as sql:
             return self._view(sql, work.find(sql, self._team, DECISIONS, decision), keys)
 
@@ -61,7 +61,7 @@ class DecisionsHandler(Handler):
             return self._workflow(self._run(view.run_id).workflow).version.policy
         return self._policy(view.policy)
 
-    def _equivalent(self, latest: Decided, policy: Policy, baseline: str | None) -> DecisionView | None:
+    def _equivalent(self, latest: RecordedDecision, policy: Policy, baseline: str | None) -> DecisionView | None:
         """Returns the decision, awaited or made, that a new one with this policy and baseline would only repeat."""
         facts, name = latest.facts, digest(policy_bytes(policy))
         if facts.awaited:
@@ -73,7 +73,7 @@ class DecisionsHandler(Handler):
             return self.get(id_of(latest.stream))
         return None
 
-    def _last_choices(self, latest: Decided) -> tuple[Policy, str | None]:
+    def _last_choices(self, latest: RecordedDecision) -> tuple[Policy, str | None]:
         """Returns the policy, and any baseline in place of the gate's own, of the run's last requested decision."""
         if awaited := latest.facts.awaited:
             return self.policy(awaited), self.get(awaited).baseline
@@ -90,14 +90,14 @@ class DecisionsHandler(Handler):
         keeps_baseline = not asked.reuse and (asked.policy or policy).name == policy.name
         policy = asked.policy or policy
         baseline = asked.baseline or (baseline if keeps_baseline and policy.reads_baseline else None)
-        check_baseline(self._plane, baseline, policy, view.run_id)
+        check_baseline(self._writer, baseline, policy, view.run_id)
         equivalent = self._equivalent(latest, policy, baseline) if asked.reuse else None
         if equivalent:
             return equivalent
         decision = self._caller.new_id("decision", idempotency_key)[:32]
         name = self._store_policy(policy)
         self._caller.note_write(
-            control.request_decision(self._plane, view.run_id, DECISIONS + decision, name, baseline)
+            control.request_decision(self._writer, view.run_id, DECISIONS + decision, name, baseline)
         )
         made = self.get(decision)
         if made.run_id != view.run_id or (asked.policy and made.policy != name):

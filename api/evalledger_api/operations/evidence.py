@@ -3,9 +3,9 @@
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.passes import PassesHandler
 from evalledger_ingestion.control import erasure
-from evalledger_kernel.errors import BadInputError, LedgerError
 from evalledger_kernel.permissions import require
-from evalledger_schemas.evidence import FrozenEvidence, Judgment, Span
+from evalledger_schemas.errors import BadInputError, LedgerError
+from evalledger_schemas.evidence import ExecutionResult, FrozenEvidence, Span
 from evalledger_schemas.grading import Inspection
 from evalledger_schemas.operations.passes import EvidenceApi
 from evalledger_schemas.permissions import SEE_EVIDENCE
@@ -21,18 +21,18 @@ class EvidenceHandler(Handler):
         names = [name for name in (facts.ended.result, facts.ended.evidence) if name] if facts.ended else []
         measurement = message = evidence = None
         spans: dict[bytes, Span] = {}
-        for opened in self._ledger.vault(self._team).open(view.run_id, names):
+        for opened in self._ledger.evidence_store(self._team).open(view.run_id, names):
             if isinstance(opened, LedgerError):
                 raise opened
             spans |= {source.text: Span.model_validate_json(source.text) for source in opened.sources}
-            if isinstance(opened.document, Judgment):
+            if isinstance(opened.document, ExecutionResult):
                 measurement, message = opened.document.measurement, opened.document.message
             elif isinstance(opened.document, FrozenEvidence):
                 evidence = opened.document.evidence
         if spans or evidence:
             require(self._caller.permissions, SEE_EVIDENCE)
-            read = EvidenceRead(pass_id=view.pass_id, row=row, stage=stage, by=self._plane.by)
-            erasure.record_read(self._plane, read)
+            read = EvidenceRead(pass_id=view.pass_id, row=row, stage=stage, by=self._writer.by)
+            erasure.record_read(self._writer, read)
         return Inspection(
             execution=execution, measurement=measurement, message=message, evidence=evidence, spans=list(spans.values())
         )

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from heapq import merge
 from itertools import takewhile
 
-from evalledger_api.operations.handler import workflow_document
+from evalledger_api.operations.handler import stored_definition
 from evalledger_api.operations.ledger import Caller
 from evalledger_ingestion.store import log
-from evalledger_kernel.archive import Member, name_in
+from evalledger_kernel.archive import ArchiveMember, archive_name
 from evalledger_kernel.content import named_content, run_owner
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.events.lifecycle import control_stream, run_stream
@@ -31,19 +31,19 @@ from evalledger_schemas.control import ControlBody
 from evalledger_schemas.views import RunView
 
 
-def _entries(caller: Caller, streams: Sequence[str], end: int) -> Iterator[log.Entry]:
+def _entries(caller: Caller, streams: Sequence[str], end: int) -> Iterator[log.LogLine]:
     """Yields the events of these streams up to position `end`, in the log's order."""
     merged = merge(*(log.stream_entries(caller.ledger.database, caller.team, stream) for stream in streams))
     return takewhile(lambda entry: entry.position <= end, merged)
 
 
-def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member]:
+def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[ArchiveMember]:
     """Yields each file of the run's bundle.
 
     The hash chain binds each event to the next, so only each signer's last event in each stream needs a proof.
     """
     ledger, team, end = caller.ledger, caller.team, run.position or 0
-    yield Member.of(WORKFLOW_FILE, workflow_document(caller, run.workflow))
+    yield ArchiveMember.of(WORKFLOW_FILE, stored_definition(caller, run.workflow))
     with ledger.database.transaction() as sql:
         later = work.of_run(sql, team, run.run_id, "", before=end + 1)
         streams = [run_stream(run.run_id), *(one.stream for one in later)]
@@ -52,11 +52,13 @@ def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member
         read = {head.stream for body in made for head in body.inputs if not head.stream.startswith(GATES)}
         context = [*map(control_stream, streams), *sorted(read.difference(streams))]
         context_size = log.stream_bytes(sql, team, context, end)
-    yield Member(EVENTS_FILE, size, (entry.line + b"\n" for entry in _entries(caller, streams, end)))
+    yield ArchiveMember(EVENTS_FILE, size, (entry.line + b"\n" for entry in _entries(caller, streams, end)))
     if context_size:
-        yield Member(CONTEXT_FILE, context_size, (entry.line + b"\n" for entry in _entries(caller, context, end)))
+        yield ArchiveMember(
+            CONTEXT_FILE, context_size, (entry.line + b"\n" for entry in _entries(caller, context, end))
+        )
     for policy in sorted({one.state.policy for one in later if isinstance(one.state, DecisionState)}):
-        yield Member.of(name_in(POLICIES_FOLDER, policy), workflow_document(caller, policy))
+        yield ArchiveMember.of(archive_name(POLICIES_FOLDER, policy), stored_definition(caller, policy))
 
     artifacts: dict[str, Presence] = {}
     last_signed: dict[tuple[str, str | None], tuple[str, int]] = {}
@@ -71,13 +73,13 @@ def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[Member
             for name, found in zip(names, ledger.content.find(team, run_owner(run.run_id), names), strict=True):
                 artifacts[name] = "erased" if found.presence == "erased" else "present"
                 if artifacts[name] == "present":
-                    yield Member(name_in(ARTIFACTS_FOLDER, name), found.size, found.segments)
+                    yield ArchiveMember(archive_name(ARTIFACTS_FOLDER, name), found.size, found.segments)
 
     if proofs:
-        checkpoint = ledger.checkpointer.reach(team)
-        yield Member.of(CHECKPOINT_FILE, checkpoint.note.encode())
+        checkpoint = ledger.checkpointer.catch_up(team)
+        yield ArchiveMember.of(CHECKPOINT_FILE, checkpoint.note.encode())
         for name, index in last_signed.values():
             proof = ledger.checkpointer.inclusion(team, index, checkpoint)
-            yield Member.of(name_in(PROOFS_FOLDER, name) + PROOF_SUFFIX, proof.text.encode())
+            yield ArchiveMember.of(archive_name(PROOFS_FOLDER, name) + PROOF_SUFFIX, proof.text.encode())
     manifest = Manifest(format=1, team=team, run=run.run_id, workflow=run.workflow, artifacts=artifacts)
-    yield Member.of(MANIFEST_FILE, manifest.model_dump_json(indent=1).encode() + b"\n")
+    yield ArchiveMember.of(MANIFEST_FILE, manifest.model_dump_json(indent=1).encode() + b"\n")

@@ -5,30 +5,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from evalledger_api.operations.basis import events_of
+from evalledger_api.operations.decision_inputs import events_of
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.ledger import Caller
 from evalledger_ingestion.control import principals
-from evalledger_ingestion.control.plane import Draft
+from evalledger_ingestion.control.writer import EventDraft
 from evalledger_ingestion.store import log
 from evalledger_kernel import attestation
 from evalledger_kernel.canonical import canonical
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import read_admitted, wrap
-from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, gate_of, id_of
+from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, id_of, signed_verdict
 from evalledger_kernel.governance import authority
-from evalledger_kernel.governance.authority import Decided
+from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.gates import GATES, GateHistory, GateState, gate_stream, is_stray
-from evalledger_kernel.governance.release import Candidate, ReleaseRules, Tried, Wanted
+from evalledger_kernel.governance.release import ReleaseCandidate, ReleaseRules, ReleaseTarget, TryCounts
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.pages import page_of
-from evalledger_kernel.paging import every
+from evalledger_kernel.paging import all_items
 from evalledger_kernel.replay import is_overturned, replay_inputs
 from evalledger_projections import decisions, runs
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.governance import Baseline, BaselinePromoted, GateChanged
 from evalledger_schemas.operations.releases import AttestationsApi, GatesApi
-from evalledger_schemas.releases import Attestation, GateStatus, Promotion, Release, Standing
+from evalledger_schemas.releases import Attestation, DecisionAuthority, GateStatus, Promotion, Release
 from evalledger_schemas.views import GateView, RunView
 
 
@@ -44,8 +44,8 @@ class GatesHandler(Handler):
         self._cached_workflow = cache(self._workflow)
 
     def page(self, *, limit: int, cursor: str | None = None) -> Page[GateStatus]:
-        names = principals.listed(self._plane, GATES, cursor or "", limit + 1)
-        history = self._plane.history(GATES + name for name in names)
+        names = principals.list_names(self._writer, GATES, cursor or "", limit + 1)
+        history = self._writer.history(GATES + name for name in names)
         states = {name: history.state(GATES + name, GateState) for name in names}
         return page_of([(name, _status(state)) for name, state in states.items() if state], limit)
 
@@ -58,12 +58,12 @@ class GatesHandler(Handler):
         )
 
     def _stream_length(self, before: int | None, stream: str) -> int:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             return log.stream_length(sql, self._team, stream, before)
 
-    def decided(self, of_runs: Sequence[str]) -> Iterator[Decided]:
+    def decided(self, of_runs: Sequence[str]) -> Iterator[RecordedDecision]:
         """Yields the runs' decisions, newest first. A run's own decision counts once the run is sealed."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = [
                 (one, runs.facts_of(sql, self._team, one.run)) for one in decisions.of_runs(sql, self._team, of_runs)
             ]
@@ -72,36 +72,38 @@ class GatesHandler(Handler):
                 continue
             workflow = self._cached_workflow(facts.workflow)
             policy = workflow.version.policy if one.body.policy == workflow.policy else self._policy(one.body.policy)
-            made = Decided(one.stream, one.position, one.body, facts, policy, workflow, None)
+            made = RecordedDecision(one.stream, one.position, one.body, facts, policy, workflow, None)
             stream = PASSES + made.passes.get(one.run, "")
-            graded = self._plane.history([stream]).state(stream, PassState)
+            graded = self._writer.history([stream]).state(stream, PassState)
             yield replace(made, plan=graded.plan if graded else None)
 
-    def authority_of(self, decided: Decided, gate: GateHistory | None = None) -> Standing:
+    def authority_of(self, decided: RecordedDecision, gate: GateHistory | None = None) -> DecisionAuthority:
         """Says whether a decision was authoritative, by its gate's state at that point of the log."""
         then = (gate or self.history(decided.policy.name)).before(decided.position)
-        return authority.standing_of(
+        return authority.check_authority(
             decided, then, partial(self._stream_length, decided.position), self._cached_workflow
         )
 
-    def find(self, run: str, decision: str | None) -> Decided:
+    def find(self, run: str, decision: str | None) -> RecordedDecision:
         """Returns the run's latest decision, unless one is named. The run's own goes by the run's id."""
         for decided in self.decided([self._run(run).run_id]):
             if id_of(decided.stream).startswith((decision or "").lower()):
                 return decided
         raise BadInputError("decision_not_found", "the run has no such decision, or has not finished")
 
-    def standing(self, run: str, *, decision: str | None = None) -> Standing:
+    def standing(self, run: str, *, decision: str | None = None) -> DecisionAuthority:
         return self.authority_of(self.find(run, decision))
 
-    def verdict_of(self, decided: Decided) -> GateView:
+    def verdict_of(self, decided: RecordedDecision) -> GateView:
         """Returns a decision's verdict, as far as the keys that signed its run and baseline are still trusted."""
-        keys = self._plane.history().keys
-        with self._database.reading() as sql:
-            baseline = runs.facts_if(sql, self._team, decided.baseline)
-        return decided.facts.trusted_gate(gate_of(decided.body), decided.stream.startswith(DECISIONS), baseline, keys)
+        keys = self._writer.history().keys
+        with self._database.autocommit() as sql:
+            baseline = runs.facts_or_none(sql, self._team, decided.baseline)
+        return decided.facts.trusted_verdict(
+            signed_verdict(decided.body), decided.stream.startswith(DECISIONS), baseline, keys
+        )
 
-    def is_current(self, decided: Decided) -> bool:
+    def is_current(self, decided: RecordedDecision) -> bool:
         """Says whether the decision read the selected pass and every label, and the current method upholds it."""
         is_selected = decided.passes.get(decided.facts.run) == decided.facts.selected_pass
         if not (is_selected and decided.has_read_all_labels(partial(self._stream_length, None))):
@@ -110,22 +112,24 @@ class GatesHandler(Handler):
         replay = partial(replay_inputs, decided.body, decided.facts, decided.workflow, decided.policy, read)
         return not is_overturned(decided.body, replay)
 
-    def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> Tried:
+    def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> TryCounts:
         """Counts the runs and regrades that were tried on a suite: by the subject, and between promotions."""
         promoted = list(gate.promotions())
-        with self._database.reading() as sql:
-            since = runs.tries(sql, self._team, suite, after=max(promoted, default=0))
+        with self._database.autocommit() as sql:
+            since = runs.count_tries(sql, self._team, suite, after=max(promoted, default=0))
             earlier = bisect(promoted, runs.opened_at(sql, self._team, run))
             # The promotion before this run and, if there is one, the promotion after it.
             bounds = [0, *promoted][earlier : earlier + 2]
-            around = runs.tries(sql, self._team, suite, None, *bounds)
-            return Tried(runs.tries(sql, self._team, suite, subject) if subject else around, since, around)
+            around = runs.count_tries(sql, self._team, suite, None, *bounds)
+            return TryCounts(runs.count_tries(sql, self._team, suite, subject) if subject else around, since, around)
 
-    def _load(self, gate: str, of_runs: Sequence[str]) -> tuple[ReleaseRules, list[Candidate]]:
+    def _load(self, gate: str, of_runs: Sequence[str]) -> tuple[ReleaseRules, list[ReleaseCandidate]]:
         """Loads a gate's release rules, and the decisions of these runs that were made under that gate."""
         history = self.history(gate)
         found = [
-            Candidate(one, self.authority_of(one, history), self.verdict_of(one), cache(partial(self.is_current, one)))
+            ReleaseCandidate(
+                one, self.authority_of(one, history), self.verdict_of(one), cache(partial(self.is_current, one))
+            )
             for one in self.decided(of_runs)
             if one.policy.name == gate
         ]
@@ -133,7 +137,7 @@ class GatesHandler(Handler):
 
     def _runs_of(self, subject: str | None, suite: str | None) -> list[str]:
         """Lists a subject's runs, newest first. Where none is pinned, the suite stands for it."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             return runs.of_subject(sql, self._team, subject) if subject else runs.of_whole_suite(sql, self._team, suite)
 
     def _runs_like(self, view: RunView) -> list[str]:
@@ -154,25 +158,25 @@ class GatesHandler(Handler):
             raise BadInputError(
                 "invalid_request", "give either a run, or the digest of a subject, of a suite or of both"
             )
-        self._ledger.projector.reach(self._team)
+        self._ledger.projector.catch_up(self._team)
         if run:
             view = self._run(run)
             subject, of_runs = view.subject, self._runs_like(view)
-            wanted = Wanted(view.suite, policy, None if subject else view.run_id)
+            wanted = ReleaseTarget(view.suite, policy, None if subject else view.run_id)
         else:
-            of_runs, wanted = self._runs_of(subject, suite), Wanted(suite, policy)
+            of_runs, wanted = self._runs_of(subject, suite), ReleaseTarget(suite, policy)
         rules, found = self._load(gate, of_runs)
         ruling = rules.may_roll_back(found, wanted) if rollback else rules.may_ship(found, of_runs, wanted)
         return rules.release(ruling, subject, rollback)
 
     def _is_tainted(self, run: str) -> bool:
-        keys = self._plane.history().keys
-        with self._database.reading() as sql:
+        keys = self._writer.history().keys
+        with self._database.autocommit() as sql:
             return runs.facts_of(sql, self._team, run).is_tainted(keys, True)
 
     def is_stray(self, gate: str) -> bool:
         """Says whether a gate is ungoverned in a team that has governed ones."""
-        return is_stray(gate, every(self.page, limit=MAX_PAGE_ITEMS))
+        return is_stray(gate, all_items(self.page, limit=MAX_PAGE_ITEMS))
 
     def promote(self, run: str, asked: Promotion) -> Release:
         view = self._run(run)
@@ -182,7 +186,7 @@ class GatesHandler(Handler):
 
         releases: list[Release] = []
 
-        def decide(history: History) -> list[Draft]:
+        def decide(history: History) -> list[EventDraft]:
             state = history.state(gate_stream(gate), GateState)
             old = state.baseline if state else None
             of_runs = self._runs_like(view)
@@ -194,10 +198,10 @@ class GatesHandler(Handler):
                 return []
             decided = ruling.basis.decided
             new = Baseline(run=view.run_id, pass_id=decided.passes.get(view.run_id), suite=view.suite)
-            promoted = BaselinePromoted(gate=gate, baseline=new, decision=decided.stream, by=self._plane.by)
-            return [] if new == old else [Draft(gate_stream(gate), promoted)]
+            promoted = BaselinePromoted(gate=gate, baseline=new, decision=decided.stream, by=self._writer.by)
+            return [] if new == old else [EventDraft(gate_stream(gate), promoted)]
 
-        self._caller.note_write(self._plane.record([gate_stream(gate)], decide))
+        self._caller.note_write(self._writer.record([gate_stream(gate)], decide))
         return releases[-1]
 
 
@@ -208,7 +212,7 @@ class AttestationsHandler(Handler):
         """Signs a statement of a decision with the team's control key."""
         gates = GatesHandler(self._caller)
         decided = gates.find(run, decision)
-        keys = self._plane.history().keys
+        keys = self._writer.history().keys
         decision_authority = gates.authority_of(decided)
         release = gates.check(decision_authority.gate, run=decided.facts.run)
         statement = attestation.statement_of(
@@ -220,6 +224,6 @@ class AttestationsHandler(Handler):
             is_shippable=attestation.may_ship(release, decision_authority, gates.is_stray(decision_authority.gate)),
             time=self._ledger.clock(),
         )
-        signer = self._plane.signer_of(keys.control_key or "")
+        signer = self._writer.signer_of(keys.control_key or "")
         envelope = wrap(signer, canonical(statement), attestation.PAYLOAD_TYPE).decode()
         return Attestation(envelope=envelope, key_id=signer.key_id, public_key=signer.public_key, statement=statement)

@@ -13,13 +13,13 @@ from evalledger_schemas.evaluators import Evaluator, EvaluatorFile, GradingPlan,
 from evalledger_schemas.grading import (
     AllowanceChange,
     CaptureChange,
+    ConnectorReports,
     Funds,
     FundsChange,
+    GradingSettings,
     Readiness,
-    Reports,
     SavedEvaluator,
     SavedEvaluators,
-    Settings,
 )
 from evalledger_schemas.operations.grading import EvaluatorsApi, GradingApi
 from evalledger_schemas.passes import EvaluatorVersion
@@ -29,11 +29,11 @@ class EvaluatorsHandler(Handler):
     group = EvaluatorsApi
 
     def page(self, *, limit: int, cursor: str | None) -> Page[EvaluatorVersion]:
-        return page_of(evaluators.versions(self._plane, cursor or "", limit + 1), limit)
+        return page_of(evaluators.versions(self._writer, cursor or "", limit + 1), limit)
 
     def get(self, evaluator: str, *, version: int | None) -> SavedEvaluator:
-        found = evaluators.find(self._plane, evaluator, version)
-        return SavedEvaluator(saved=found, evaluator=evaluators.document_of(self._plane, found))
+        found = evaluators.find(self._writer, evaluator, version)
+        return SavedEvaluator(saved=found, evaluator=evaluators.document_of(self._writer, found))
 
     def save_one(self, evaluator: Evaluator) -> SavedEvaluators:
         return self._save([evaluator])
@@ -44,7 +44,7 @@ class EvaluatorsHandler(Handler):
     def _save(self, given: Sequence[Evaluator]) -> SavedEvaluators:
         for evaluator in given:
             refuse_secrets(evaluator.model_dump(), "an evaluator")
-        written, saved = evaluators.save(self._plane, given)
+        written, saved = evaluators.save(self._writer, given)
         self._caller.note_write(written)
         return saved
 
@@ -52,41 +52,41 @@ class EvaluatorsHandler(Handler):
 class GradingHandler(Handler):
     group = GradingApi
 
-    def settings(self) -> Settings:
-        return self._plane.history([SETTINGS]).settings
+    def settings(self) -> GradingSettings:
+        return self._writer.history([SETTINGS]).settings
 
-    def reports(self) -> Reports:
+    def reports(self) -> ConnectorReports:
         """Returns the reports of only those connectors and models that are still registered."""
         known = self.settings()
         names = {*known.models, *(tool.removeprefix("tool:").partition("/")[0] for tool in known.tools)}
         found = reports.of_team(self._database, self._team)
-        return Reports(reports=[report for name, report in found.items() if name in names])
+        return ConnectorReports(reports=[report for name, report in found.items() if name in names])
 
-    def change_allowance(self, change: AllowanceChange) -> Settings:
-        self._caller.note_write(settings.change_allowance(self._plane, change))
+    def change_allowance(self, change: AllowanceChange) -> GradingSettings:
+        self._caller.note_write(settings.change_allowance(self._writer, change))
         return self.settings()
 
-    def set_capture(self, change: CaptureChange) -> Settings:
-        self._caller.note_write(settings.set_capture(self._plane, change))
+    def set_capture(self, change: CaptureChange) -> GradingSettings:
+        self._caller.note_write(settings.set_capture(self._writer, change))
         return self.settings()
 
     def rules(self) -> ToolRules:
-        return settings.rules_of(self._plane, self.settings())
+        return settings.rules_of(self._writer, self.settings())
 
-    def set_rules(self, rules: ToolRules) -> Settings:
+    def set_rules(self, rules: ToolRules) -> GradingSettings:
         refuse_secrets(rules.model_dump(), "the tool rules")
-        self._caller.note_write(settings.set_rules(self._plane, rules))
+        self._caller.note_write(settings.set_rules(self._writer, rules))
         return self.settings()
 
     def funds(self) -> Funds:
-        return self._plane.history([FUNDS]).funds
+        return self._writer.history([FUNDS]).funds
 
     def set_funds(self, change: FundsChange) -> Funds:
-        self._caller.note_write(settings.set_funds(self._plane, change))
+        self._caller.note_write(settings.set_funds(self._writer, change))
         return self.funds()
 
     def readiness(self, plan: GradingPlan) -> Readiness:
-        stages = evaluators.stages_of(self._plane, plan)
-        history = self._plane.history([SETTINGS, FUNDS])
+        stages = evaluators.stages_of(self._writer, plan)
+        history = self._writer.history([SETTINGS, FUNDS])
         reported = reports.of_team(self._database, self._team)
         return readiness(stages, history.settings, history.funds, reported, self._caller.permissions)

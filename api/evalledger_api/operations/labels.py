@@ -6,19 +6,19 @@ from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.passes import PassesHandler
 from evalledger_api.operations.runs import RunsHandler
 from evalledger_ingestion.control import evaluators, principals
-from evalledger_ingestion.control.plane import Draft
-from evalledger_ingestion.evidence.vault import Opened
+from evalledger_ingestion.control.writer import EventDraft
+from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
-from evalledger_kernel.gate.side import OUTCOME
+from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.governance.gates import LABELS, SCORES, stream_named
 from evalledger_kernel.grading.scores import scale_of
 from evalledger_kernel.label_values import label_value
 from evalledger_kernel.pages import page_of
 from evalledger_projections import labels
 from evalledger_schemas.api import Page, RowView
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 from evalledger_schemas.evaluators import ScoreDefinition
-from evalledger_schemas.evidence import Judgment
+from evalledger_schemas.evidence import ExecutionResult
 from evalledger_schemas.governance import LabelRecorded, ScoreDefined
 from evalledger_schemas.operations.labels import LabelsApi
 from evalledger_schemas.releases import LabelView, NewLabel
@@ -28,8 +28,8 @@ class LabelsHandler(Handler):
     group = LabelsApi
 
     def definitions(self, *, limit: int, cursor: str | None) -> Page[ScoreDefinition]:
-        names = principals.listed(self._plane, SCORES, cursor or "", limit + 1)
-        history = self._plane.history(SCORES + name for name in names)
+        names = principals.list_names(self._writer, SCORES, cursor or "", limit + 1)
+        history = self._writer.history(SCORES + name for name in names)
         defined = {name: history.state(SCORES + name, ScoreDefinition) for name in names}
         return page_of([(name, score) for name, score in defined.items() if score], limit)
 
@@ -37,9 +37,9 @@ class LabelsHandler(Handler):
         if score.name == OUTCOME:
             raise BadInputError("already_exists", f"`{OUTCOME}` is a row's own pass or fail; choose another name")
         stream = stream_named(SCORES, score.name)
-        draft = Draft(stream, ScoreDefined(score=score, by=self._plane.by))
+        draft = EventDraft(stream, ScoreDefined(score=score, by=self._writer.by))
         self._caller.note_write(
-            self._plane.record([stream], lambda history: [] if history.states.get(stream) == score else [draft])
+            self._writer.record([stream], lambda history: [] if history.states.get(stream) == score else [draft])
         )
         return score
 
@@ -47,9 +47,9 @@ class LabelsHandler(Handler):
         """Returns the definition by which the run's selected grading pass gave a score, or else the team's."""
         evaluator = PassesHandler(self._caller).evaluator_of_score(self._run(run).selected_pass, name)
         if evaluator:
-            return evaluators.document_of(self._plane, evaluator).score
+            return evaluators.document_of(self._writer, evaluator).score
         stream = stream_named(SCORES, name)
-        if defined := self._plane.history([stream]).state(stream, ScoreDefinition):
+        if defined := self._writer.history([stream]).state(stream, ScoreDefinition):
             return defined
         if name != OUTCOME:
             raise BadInputError("score_not_found", f"no score `{name}` is defined; `evalledger label define` adds one")
@@ -62,20 +62,20 @@ class LabelsHandler(Handler):
 
     def page(self, run: str, *, limit: int, cursor: str | None) -> Page[LabelView]:
         run = self._run(run).run_id
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = labels.of_run(sql, self._team, run, int(cursor or 0), limit + 1)
         names = [one.comment for one in found if one.comment]
         comments = {
             name: opened.document.message
-            for name, opened in zip(names, self._ledger.vault(self._team).open(run, names), strict=True)
-            if isinstance(opened, Opened) and isinstance(opened.document, Judgment)
+            for name, opened in zip(names, self._ledger.evidence_store(self._team).open(run, names), strict=True)
+            if isinstance(opened, OpenedDocument) and isinstance(opened.document, ExecutionResult)
         }
         views = [one.model_copy(update={"comment": comments.get(one.comment or "")}) for one in found]
         return page_of([(str(view.position), view) for view in views], limit)
 
     def add(self, run: str, label: NewLabel) -> LabelView:
-        labeller = self._plane.by
-        if labeller and any(one.kind != "person" for one in principals.principals(self._plane, [labeller])):
+        labeller = self._writer.by
+        if labeller and any(one.kind != "person" for one in principals.principals(self._writer, [labeller])):
             raise NotAuthorisedError("forbidden", "only a person labels; a service or an agent posts telemetry scores")
         view = self._run(run)
         run = view.run_id
@@ -87,16 +87,18 @@ class LabelsHandler(Handler):
         value = label_value(label.value, score)
         comment = self._store_comment(run, label)
         body = LabelRecorded(row=label.row, score=scale_of(score), value=value, comment=comment, by=labeller)
-        written = self._caller.note_write(self._plane.append(Draft(LABELS + run, body)))
-        return labels.view_of(body, self._plane.clock(), written.position).model_copy(update={"comment": label.comment})
+        written = self._caller.note_write(self._writer.append(EventDraft(LABELS + run, body)))
+        return labels.view_of(body, self._writer.clock(), written.position).model_copy(
+            update={"comment": label.comment}
+        )
 
     def _store_comment(self, run: str, label: NewLabel) -> str | None:
         """Stores a label's comment as protected content, which can be erased, and returns its digest."""
         if not label.comment:
             return None
-        comment = Judgment(
+        comment = ExecutionResult(
             salt=secrets.token_hex(16), row=label.row, dependencies=[], measurement=None, message=label.comment
         )
         text = comment.model_dump_json().encode()
-        self._ledger.vault(self._team).keep(run, [text])
+        self._ledger.evidence_store(self._team).store_documents(run, [text])
         return digest(text)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from evalledger_ingestion.admission.admit import Admission
-from evalledger_ingestion.admission.publish import BundleChecker
+from evalledger_ingestion.admission.batches import Admission
+from evalledger_ingestion.admission.bundles import BundleChecker
 from evalledger_ingestion.checkpoints import Checkpointer
-from evalledger_ingestion.content.shelf import Shelf
+from evalledger_ingestion.content.blob_store import BlobStore
 from evalledger_ingestion.content.store import ContentStore
-from evalledger_ingestion.control import restoring
-from evalledger_ingestion.control.plane import ControlPlane, Written
-from evalledger_ingestion.evidence.vault import Vault
+from evalledger_ingestion.control import reconciliation
+from evalledger_ingestion.control.writer import ControlWriter, WriteResult
+from evalledger_ingestion.evidence.store import EvidenceStore
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.keys import Signer
@@ -60,7 +60,7 @@ class Ledger:
         check_bundle: BundleChecker,
         check_results: Callable[[BinaryIO], None],
         lease_seconds: float = LEASE_SECONDS,
-        bucket: Shelf | None = None,
+        bucket: BlobStore | None = None,
         storage_limit: int | None = None,
     ) -> None:
         self.database = database
@@ -77,14 +77,14 @@ class Ledger:
         self.checkpointer = Checkpointer(database, keys.signer_of)
         self._deriving_key = hmac.digest(content_key, b"evalledger derived ids", "sha256")
 
-    def plane(self, team: str, by: str | None = None) -> ControlPlane:
-        return ControlPlane(self.admission, team, self.keys.signer_of, self.clock, by)
+    def writer(self, team: str, by: str | None = None) -> ControlWriter:
+        return ControlWriter(self.admission, team, self.keys.signer_of, self.clock, by)
 
-    def vault(self, team: str) -> Vault:
-        return Vault(self.plane(team))
+    def evidence_store(self, team: str) -> EvidenceStore:
+        return EvidenceStore(self.writer(team))
 
     def teams(self) -> list[str]:
-        with self.database.reading() as sql:
+        with self.database.autocommit() as sql:
             return log.teams(sql)
 
     def open_team(self, team: str) -> bool:
@@ -92,7 +92,7 @@ class Ledger:
 
         Each team has keys of its own, so that the theft of one affects one team.
         """
-        plane = self.plane(team)
+        plane = self.writer(team)
         if plane.history().keys.origin:
             return False
         suffix = "" if team == "default" else f"-{team}"
@@ -101,26 +101,26 @@ class Ledger:
 
     def signs_for(self, team: str) -> bool:
         """Says whether this process holds the team's control key."""
-        return self.keys.holds(self.plane(team).history().keys.control_key or "")
+        return self.keys.holds(self.writer(team).history().keys.control_key or "")
 
-    def settle(self, team: str, erasing: bool = True) -> None:
+    def reconcile_storage(self, team: str, erasing: bool = True) -> None:
         """Moves a team's content to this process's blob store, and repeats the erasures that a restore undid.
 
         It must run before the team's content is used. A team under another content key is left alone, since nothing of
         it can be read here.
         """
-        plane, placement = self.plane(team), self.content.placement
+        plane, placement = self.writer(team), self.content.binding
         origin = plane.history().keys.origin
         if not (origin and placement.has_key(team)):
             return
         is_ours = self.signs_for(team)
         if is_ours:
-            placement.move_in(team, origin)
+            placement.move_to_bucket(team, origin)
         if erasing:
-            restoring.reconcile(plane, signing=is_ours)
+            reconciliation.reconcile(plane, signing=is_ours)
         if is_ours:
             placement.require(team)
-            self.content.unlink_destroyed()
+            self.content.remove_destroyed_files()
 
     def derive(self, *parts: str | int | None) -> str:
         """Returns 64 hex digits that only this ledger can work out, and that are the same for the same parts."""
@@ -135,16 +135,16 @@ class Caller:
     """
 
     ledger: Ledger
-    plane: ControlPlane
+    writer: ControlWriter
     permissions: frozenset[str]
     token: str | None = None
     position: int | None = None
 
     @property
     def team(self) -> str:
-        return self.plane.team
+        return self.writer.team
 
-    def note_write(self, written: Written) -> Written:
+    def note_write(self, written: WriteResult) -> WriteResult:
         """Remembers the position of a write, which a route sends as `Ledger-Position`."""
         self.position = written.position
         return written
@@ -156,4 +156,4 @@ class Caller:
 
     def new_id(self, kind: str, idempotency_key: str | None) -> str:
         """Returns the id of a new object. A repeated request gets the same id, and so finds what it made before."""
-        return self.ledger.derive(kind, self.team, self.plane.by, idempotency_key or secrets.token_hex(32))
+        return self.ledger.derive(kind, self.team, self.writer.by, idempotency_key or secrets.token_hex(32))

@@ -2,11 +2,10 @@
 
 from base64 import b64encode
 
-from evalledger_api.operations.handler import Handler, log_entry, workflow_document
+from evalledger_api.operations.handler import Handler, log_entry, stored_definition
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import keys
 from evalledger_ingestion.store import log
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.events.keys import Signer, key_id
 from evalledger_kernel.log.checkpoint import Checkpoint, verifier_key
@@ -14,6 +13,7 @@ from evalledger_schemas.access import LedgerKeys
 from evalledger_schemas.api import ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import RotatingKey
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.log import LogApi
 
 
@@ -22,11 +22,11 @@ class LogHandler(Handler):
 
     def _checkpoint(self, size: int = 0) -> Checkpoint:
         """Returns a checkpoint of the whole log, which must have at least `size` events."""
-        if not self._plane.size():
+        if not self._writer.size():
             raise BadInputError(
                 "team_not_found", f"there is no log of team {self._team} here; is EVALLEDGER_SERVER set?"
             )
-        checkpoint = self._ledger.checkpointer.reach(self._team)
+        checkpoint = self._ledger.checkpointer.catch_up(self._team)
         if checkpoint.size < size:
             raise BadInputError("out_of_range", f"the log has only {checkpoint.size:,} events")
         return checkpoint
@@ -37,7 +37,7 @@ class LogHandler(Handler):
     def entries(self, *, limit: int, cursor: str | None) -> Page[LogEntry]:
         """Passes on whatever the database holds, unchecked, for the auditor to judge."""
         start = int(cursor or 0)
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             entries, size = log.entries_after(sql, self._team, start, limit), log.size(sql, self._team)
         items = list(map(log_entry, entries))
         return Page(items=items, next=str(entries[-1].position) if entries and entries[-1].position < size else None)
@@ -53,20 +53,20 @@ class LogHandler(Handler):
         return ConsistencyProof(hashes=[b64encode(node).decode() for node in hashes])
 
     def workflow(self, digest: str) -> bytes:
-        return workflow_document(self._caller, digest)
+        return stored_definition(self._caller, digest)
 
     def trust(self) -> TrustFile:
         checkpoint = self._checkpoint()
         entries = log.stream_entries(self._database, self._team, KEYS_STREAM)
         lines = [entry.line.decode(errors="replace") for entry in entries if entry.position <= checkpoint.size]
         if not lines:
-            raise log.damaged(0)
+            raise log.damage_error(0)
         return TrustFile(format=2, team=self._team, keys=lines, checkpoint=checkpoint.note)
 
     def keys(self) -> LedgerKeys:
-        held = self._plane.history().keys
+        held = self._writer.history().keys
         if not (held.origin and held.control_key and held.log_key and held.recovery_key):
-            raise log.damaged(0)
+            raise log.damage_error(0)
         return LedgerKeys(
             origin=held.origin,
             control_key=key_id(held.control_key),
@@ -80,7 +80,7 @@ class LogHandler(Handler):
     ) -> LedgerKeys:
         """Rotates a key. Only the operator, at the ledger's own machine, can give the `recovery` key to sign that."""
         name = f"{role}-{self._team}-{self._caller.new_id('key', idempotency_key)[:16]}"
-        written = keys.rotate(self._plane, role, lambda: self._ledger.keys.signer(name).public_key, recovery)
+        written = keys.rotate(self._writer, role, lambda: self._ledger.keys.signer(name).public_key, recovery)
         self._caller.note_write(written)
         return self.keys()
 

@@ -7,12 +7,12 @@ from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import row_count, row_not_found
 from evalledger_ingestion.control import evaluators
 from evalledger_ingestion.control import work as control
-from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
 from evalledger_kernel.pages import page_of
 from evalledger_projections import costs, executions, rows, runs, work
 from evalledger_schemas.api import Page
+from evalledger_schemas.errors import BadInputError, idempotency_mismatch
 from evalledger_schemas.grading import (
     Adjustment,
     CostView,
@@ -30,7 +30,7 @@ class PassesHandler(Handler):
     group = PassesApi
 
     def page(self, run: str, *, limit: int, cursor: str | None) -> Page[PassView]:
-        run, keys = self._run(run).run_id, self._plane.history().keys
+        run, keys = self._run(run).run_id, self._writer.history().keys
         with self._database.snapshot() as sql:
             facts = runs.facts_of(sql, self._team, run)
             found = work.of_run(sql, self._team, run, PASSES, int(cursor) if cursor else None, limit + 1)
@@ -38,8 +38,8 @@ class PassesHandler(Handler):
         return page_of([(str(one.opened_at), pass_view(one.id, state, facts, keys)) for one, state in states], limit)
 
     def _find(self, reference: str) -> tuple[PassView, PassPlanned]:
-        self._ledger.projector.reach(self._team)
-        keys = self._plane.history().keys
+        self._ledger.projector.catch_up(self._team)
+        keys = self._writer.history().keys
         with self._database.snapshot() as sql:
             found = work.find(sql, self._team, PASSES, reference)
             state = found.state
@@ -57,7 +57,7 @@ class PassesHandler(Handler):
     def executions(self, pass_id: str, *, passed: bool, limit: int, cursor: str | None) -> Page[ExecutionView]:
         view, plan = self._find(pass_id)
         after = tuple(map(int, (cursor or "0.-1").split(".")))
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = executions.of_pass(sql, self._team, view.pass_id, after, limit + 1, passed)
         views = [
             (f"{row}.{stage}", facts.view(view.pass_id, row, plan.stages[stage], not view.closed))
@@ -74,16 +74,16 @@ class PassesHandler(Handler):
         if evaluator not in names or row not in (plan.sample or range(plan.rows)):
             raise BadInputError("execution_not_found", f"the pass has no execution of `{evaluator}` on row {row}")
         stage = names.index(evaluator)
-        with self._database.reading() as sql:
-            facts = executions.one(sql, self._team, view.pass_id, row, stage)
+        with self._database.autocommit() as sql:
+            facts = executions.facts_of(sql, self._team, view.pass_id, row, stage)
         return view, stage, facts, facts.view(view.pass_id, row, plan.stages[stage], not view.closed)
 
     def execution(self, pass_id: str, row: int, evaluator: str) -> ExecutionView:
         return self.find_execution(pass_id, row, evaluator)[3]
 
     def _open_pass_with_plan(self, run: str, plan: PassPlanned) -> str | None:
-        self._ledger.projector.reach(self._team)
-        with self._database.reading() as sql:
+        self._ledger.projector.catch_up(self._team)
+        with self._database.autocommit() as sql:
             found = work.of_run(sql, self._team, run, PASSES)
         under_way = (
             one for one in found if one.state.requested and not (one.state.closed or one.state.cancel_requested)
@@ -93,8 +93,8 @@ class PassesHandler(Handler):
     def _request(self, run: str, plan: PassPlanned, key: str | None) -> PassView:
         """Queues a grading pass, or joins one that is under way with this plan, so that nothing is paid twice."""
         self._caller.require_evidence_access(plan.stages)
-        plane, pass_id = self._plane, self._caller.new_id("pass", key)[:32]
-        with self._database.turn(f"{self._team}/passes/{run}"):
+        plane, pass_id = self._writer, self._caller.new_id("pass", key)[:32]
+        with self._database.polled_lock(f"{self._team}/passes/{run}"):
             if control.state_of(plane, PASSES + pass_id) is None:
                 pass_id = self._open_pass_with_plan(run, plan) or pass_id
             self._caller.note_write(control.request_pass(plane, run, PASSES + pass_id, plan))
@@ -104,7 +104,7 @@ class PassesHandler(Handler):
         return view
 
     def request(self, run: str, asked: PassRequest, *, idempotency_key: str | None) -> PassView:
-        view, stages = self._run(run), evaluators.stages_of(self._plane, asked.plan)
+        view, stages = self._run(run), evaluators.stages_of(self._writer, asked.plan)
         if view.sealed and not row_count(view):
             raise BadInputError("nothing_to_grade", f"run {view.run_id} has no answers")
         if asked.carry_over:
@@ -115,7 +115,7 @@ class PassesHandler(Handler):
         return self._request(view.run_id, plan, idempotency_key)
 
     def _check_sample(self, run: str, chosen: Sequence[int]) -> None:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = rows.by_index(sql, self._team, run, chosen)
         for index in chosen:
             if index not in found:
@@ -125,7 +125,7 @@ class PassesHandler(Handler):
 
     def sample(self, run: str, asked: SampleRequest, *, idempotency_key: str | None) -> PassView:
         run, chosen = self._run(run).run_id, sorted(set(asked.rows))
-        stages = evaluators.stages_of(self._plane, asked.plan)
+        stages = evaluators.stages_of(self._writer, asked.plan)
         self._check_sample(run, chosen)
         plan = PassPlanned(stages=stages, rows=len(chosen), sample=chosen, carried_from=None)
         return self._request(run, plan, idempotency_key)
@@ -133,12 +133,12 @@ class PassesHandler(Handler):
     def cancel(self, pass_id: str) -> PassView:
         view, plan = self._find(pass_id)
         self._caller.require_evidence_access(plan.stages)
-        self._caller.note_write(control.cancel(self._plane, PASSES + view.pass_id))
+        self._caller.note_write(control.cancel(self._writer, PASSES + view.pass_id))
         return self.get(view.pass_id)
 
     def select(self, pass_id: str) -> PassView:
         view = self.get(pass_id)
-        self._caller.note_write(control.select(self._plane, view.run_id, view.pass_id))
+        self._caller.note_write(control.select(self._writer, view.run_id, view.pass_id))
         return self.get(view.pass_id)
 
     def adjust(self, pass_id: str, asked: Adjustment) -> ExecutionView:
@@ -158,11 +158,11 @@ class PassesHandler(Handler):
                 cost_usd=asked.cost_usd,
                 previous_usd=call.cost_usd,
                 held_usd=call.cost_usd or call.reserved_usd or "0",
-                by=self._plane.by,
+                by=self._writer.by,
             )
             return None if call.cost_usd == asked.cost_usd else body
 
-        self._caller.note_write(control.adjust(self._plane, PASSES + pass_id, adjustment))
+        self._caller.note_write(control.adjust(self._writer, PASSES + pass_id, adjustment))
         return self.execution(pass_id, asked.row, asked.evaluator_id)
 
 
@@ -171,7 +171,7 @@ class CostsHandler(Handler):
 
     def of_run(self, run: str) -> RunCost:
         view = self._run(run)
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             spent = costs.breakdown(sql, self._team, run=view.run_id)
         selected = view.selected_pass
         selected_cost = PassesHandler(self._caller).get(selected).cost if selected else None
@@ -179,7 +179,7 @@ class CostsHandler(Handler):
 
     def recent(self, *, days: int) -> CostView:
         """Adds up the last days, of which today, in UTC, is the last."""
-        self._ledger.projector.reach(self._team)
+        self._ledger.projector.catch_up(self._team)
         first_day = date.fromisoformat(self._ledger.clock()[:10]) - timedelta(days - 1)
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             return costs.breakdown(sql, self._team, since=first_day.isoformat())

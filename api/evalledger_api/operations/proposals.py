@@ -6,16 +6,16 @@ from difflib import unified_diff
 from functools import partialmethod
 from itertools import islice
 
-from evalledger_api.operations.basis import closed_pass, gate_state
+from evalledger_api.operations.decision_inputs import closed_pass, gate_state
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import principals
 from evalledger_ingestion.control import proposals as control
 from evalledger_kernel.credentials import refuse_secrets
-from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.governance.gates import GateState
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
 from evalledger_kernel.pages import page_of
 from evalledger_schemas.api import Page
+from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.governance import Baseline, Change, GovernanceRules
 from evalledger_schemas.operations.governance import ProposalsApi
 from evalledger_schemas.policy import Policy
@@ -26,26 +26,28 @@ class ProposalsHandler(Handler):
     group = ProposalsApi
 
     def rules(self) -> GovernanceRules:
-        return control.rules_in(self._plane.history([GOVERNANCE]))
+        return control.rules_in(self._writer.history([GOVERNANCE]))
 
     def set_rules(self, rules: GovernanceRules) -> GovernanceRules:
-        self._caller.note_write(control.set_rules(self._plane, rules))
+        self._caller.note_write(control.set_rules(self._writer, rules))
         return self.rules()
 
     def _views(self, names: list[str]) -> list[ProposalView]:
-        history = self._plane.history(PROPOSALS + name for name in names)
+        history = self._writer.history(PROPOSALS + name for name in names)
         found = ((name, history.state(PROPOSALS + name, ProposalState)) for name in names)
         fields = ProposalView.model_fields.keys() - {"id"}
         return [ProposalView(id=name, **{key: getattr(state, key) for key in fields}) for name, state in found if state]
 
     def page(self, *, limit: int, cursor: str | None) -> Page[ProposalView]:
-        views = self._views(principals.listed(self._plane, PROPOSALS, cursor or "", limit + 1))
+        views = self._views(principals.list_names(self._writer, PROPOSALS, cursor or "", limit + 1))
         return page_of([(view.id, view) for view in views], limit)
 
     def get(self, proposal: str) -> ProposalView:
         wanted, names = proposal.lower(), []
         if re.fullmatch("[0-9a-f]{1,32}", wanted):
-            names = [wanted + rest for rest in principals.listed(self._plane, PROPOSALS + wanted, "", 2)] or [wanted]
+            names = [wanted + rest for rest in principals.list_names(self._writer, PROPOSALS + wanted, "", 2)] or [
+                wanted
+            ]
         found = self._views(names)
         if len(found) != 1:
             raise BadInputError(
@@ -103,11 +105,11 @@ class ProposalsHandler(Handler):
 
     def propose(self, asked: ProposalRequest, *, idempotency_key: str | None) -> ProposalView:
         proposal = self._caller.new_id("proposal", idempotency_key)[:32]
-        self._caller.note_write(control.propose(self._plane, proposal, self._change(asked), is_edit=False))
+        self._caller.note_write(control.propose(self._writer, proposal, self._change(asked), is_edit=False))
         return self.get(proposal)
 
     def edit(self, proposal: str, asked: ProposalRequest) -> ProposalView:
-        self._caller.note_write(control.propose(self._plane, self.get(proposal).id, self._change(asked), is_edit=True))
+        self._caller.note_write(control.propose(self._writer, self.get(proposal).id, self._change(asked), is_edit=True))
         return self.get(proposal)
 
     def _take_step(
@@ -115,7 +117,7 @@ class ProposalsHandler(Handler):
     ) -> ProposalView:
         view = self.get(proposal)
         request = self._caller.new_id(f"{step}/{view.id}", idempotency_key)[:32]
-        self._caller.note_write(control.take(self._plane, view.id, view.change.gate, step, asked, request))
+        self._caller.note_write(control.take_step(self._writer, view.id, view.change.gate, step, asked, request))
         return self.get(view.id)
 
     review = partialmethod(_take_step, "review")

@@ -10,23 +10,23 @@ from evalledger_api.operations.gates import GatesHandler
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import RunsHandler, with_answers
 from evalledger_api.report_formats import JunitOutcome, Report, ReportItem, write_report
-from evalledger_kernel.gate.side import OUTCOME
-from evalledger_kernel.gate.words import (
-    comparison_facts,
-    comparison_parts,
-    cost_words,
+from evalledger_kernel.gate.messages import (
+    comparison_breakdown,
+    comparison_summary,
+    cost_text,
     explain,
     variant_name,
-    variant_words,
+    variant_summary,
 )
-from evalledger_kernel.paging import every
+from evalledger_kernel.gate.run_data import OUTCOME
+from evalledger_kernel.paging import all_items
 from evalledger_kernel.rows import public_name, row_state, variant_labels
 from evalledger_projections import rows
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.operations.releases import ReportsApi
 from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import CaseSide, ChangedCase, ComparisonRequest, ReportFormat, Standing
+from evalledger_schemas.releases import CaseSummary, ChangedCase, ComparisonRequest, DecisionAuthority, ReportFormat
 from evalledger_schemas.views import RunView
 
 _SIDE_COLUMNS = ("row", "passed", "scores", "cost_usd", "latency_ms")
@@ -41,7 +41,7 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).lower()
 
 
-def _authority_word(authority: Standing) -> str:
+def _authority_word(authority: DecisionAuthority) -> str:
     if authority.authoritative:
         return "authoritative"
     return "advisory" if authority.governed else "ungoverned"
@@ -62,7 +62,7 @@ def _row_item(shown: RowView, policy: Policy | None) -> ReportItem:
     )
 
 
-def _side_cells(side: CaseSide | None) -> list[str]:
+def _side_cells(side: CaseSummary | None) -> list[str]:
     return [_text(side and getattr(side, column)) for column in _SIDE_COLUMNS]
 
 
@@ -85,7 +85,7 @@ class ReportsHandler(Handler):
 
     def _row_items(self, view: RunView, pass_id: str | None, policy: Policy | None) -> list[ReportItem]:
         items: list[ReportItem] = []
-        listed = every(RunsHandler(self._caller).rows, view.run_id, answers=self._may_read, limit=MAX_PAGE_ITEMS)
+        listed = all_items(RunsHandler(self._caller).rows, view.run_id, answers=self._may_read, limit=MAX_PAGE_ITEMS)
         while batch := list(islice(listed, MAX_PAGE_ITEMS)):
             graded = RunsHandler(self._caller).with_grades(view.run_id, pass_id, batch) if pass_id else batch
             items += [_row_item(shown, policy) for shown in graded]
@@ -98,7 +98,7 @@ class ReportsHandler(Handler):
         view = self._run(run)
         gate, policy, pass_id = view.gate, None, view.selected_pass
         facts = {"run": view.run_id, "status": view.status, "rows": _text(view.counts.model_dump(exclude_none=True))}
-        facts["cost"] = cost_words(view.cost)
+        facts["cost"] = cost_text(view.cost)
         if view.sealed:
             gates = GatesHandler(self._caller)
             decided = gates.find(view.run_id, decision)
@@ -112,7 +112,7 @@ class ReportsHandler(Handler):
                 facts["baseline"] = decided.baseline
         labels, shown_policy = self._variant_labels(view), policy if self._may_read else None
         variants = [
-            (f"variant {variant_name(one.variant, labels)}", variant_words(one, gate, shown_policy))
+            (f"variant {variant_name(one.variant, labels)}", variant_summary(one, gate, shown_policy))
             for one in view.variants
         ]
         reasons = [explain(reason, shown_policy, labels) for reason in gate.reasons]
@@ -122,7 +122,7 @@ class ReportsHandler(Handler):
 
     def _case_names(self, run: str, indices: list[int]) -> dict[int, str]:
         """Returns the names of these rows' cases, or none for a caller without content permission."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             left = list(rows.by_index(sql, self._team, run, indices if self._may_read else []).values())
         labels: dict[int, str] = {}
         while len(labels) < len(left):
@@ -146,7 +146,7 @@ class ReportsHandler(Handler):
         ]
         columns = [*(f"{side}_{column}" for side in ("baseline", "candidate") for column in _SIDE_COLUMNS), "score"]
         candidate = self._run(asked.candidate)
-        facts = {"score": found.score or OUTCOME} | comparison_facts(found)
-        parts = comparison_parts(found, self._variant_labels(candidate))
+        facts = {"score": found.score or OUTCOME} | comparison_summary(found)
+        parts = comparison_breakdown(found, self._variant_labels(candidate))
         title = f"{candidate.name} against its baseline"
         return write_report(kind, Report(title, found.gate.verdict, found.messages, facts, parts, columns, items))

@@ -6,19 +6,19 @@ from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.ledger import Ledger
 from evalledger_api.operations.runs import RunsHandler, row_count
 from evalledger_ingestion.content.quota import used_bytes
-from evalledger_ingestion.control import erasure, suites, sweeping
+from evalledger_ingestion.control import erasure, suites, sweeper
 from evalledger_ingestion.control import runs as control
-from evalledger_ingestion.evidence import index, scores, spans
-from evalledger_ingestion.evidence.vault import earlier
+from evalledger_ingestion.evidence import index
+from evalledger_ingestion.evidence.store import retention_cutoff
 from evalledger_kernel.content import answer_key, span_key
 from evalledger_kernel.erasure import traces_to_erase
-from evalledger_kernel.errors import BadInputError, run_open
 from evalledger_kernel.events.team import SETTINGS
 from evalledger_kernel.pages import page_of
-from evalledger_projections import artifacts, links, reads, runs
+from evalledger_projections import artifacts, links, reads, runs, scores, spans
 from evalledger_schemas.api import Page
+from evalledger_schemas.errors import BadInputError, run_open
 from evalledger_schemas.operations.traces import RetentionApi
-from evalledger_schemas.retention import Erased, ErasedFiles, Read, Retention, Storage
+from evalledger_schemas.retention import Erased, ErasedFiles, LoggedRead, Retention, Storage
 
 _KEYS_AT_ONCE = 200
 # How many runs and definitions are swept at a time. A command sweeps few, since someone is waiting for it.
@@ -29,58 +29,58 @@ _SWEPT_BY_A_COMMAND = 10
 def sweep(ledger: Ledger, team: str) -> None:
     """Does a server's periodic upkeep: mends the erasure journal and the log after an outage, then expires content."""
     try:
-        ledger.settle(team)
+        ledger.reconcile_storage(team)
     finally:  # Keys expire on time, even while the blob store is away.
         expire(ledger, team, _SWEPT_BY_A_SERVER)
 
 
 def expire(ledger: Ledger, team: str, most_swept: int = _SWEPT_BY_A_COMMAND) -> None:
     """Erases what has expired, and sweeps what no event names."""
-    plane = ledger.plane(team)
+    plane = ledger.writer(team)
     retention = plane.history([SETTINGS]).settings.retention
     if retention.evidence:
-        erasure.expire(plane, earlier(ledger.clock(), retention.evidence))
+        erasure.expire(plane, retention_cutoff(ledger.clock(), retention.evidence))
     if retention.runs:
-        ledger.projector.reach(team)
-        with ledger.database.reading() as sql:
-            expired = runs.kept_from_before(sql, team, earlier(ledger.clock(), retention.runs))
+        ledger.projector.catch_up(team)
+        with ledger.database.autocommit() as sql:
+            expired = runs.unerased_before(sql, team, retention_cutoff(ledger.clock(), retention.runs))
         for run in expired:
             with suppress(BadInputError):  # It is being graded, and goes the next time.
                 control.erase(plane, run)
     if seconds := retention.suites or retention.runs:
-        suites.expire(plane, earlier(ledger.clock(), seconds))
-    sweeping.sweep(plane, most_swept)
+        suites.expire(plane, retention_cutoff(ledger.clock(), seconds))
+    sweeper.sweep(plane, most_swept)
 
 
 class RetentionHandler(Handler):
     group = RetentionApi
 
     def get(self) -> Retention:
-        return self._plane.history([SETTINGS]).settings.retention
+        return self._writer.history([SETTINGS]).settings.retention
 
     def set(self, retention: Retention) -> Retention:
         """Erases what has already expired first, so that a longer time brings nothing back."""
         expire(self._ledger, self._team)
-        self._caller.note_write(erasure.set_retention(self._plane, retention))
+        self._caller.note_write(erasure.set_retention(self._writer, retention))
         return self.get()
 
     def storage(self) -> Storage:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             return Storage(used_bytes=used_bytes(sql, self._team), limit_bytes=self._ledger.content.quota.limit)
 
     def erase_suite(self, workflow: str) -> ErasedFiles:
-        erased = suites.erase_version(self._plane, self._workflow(workflow).digest)
+        erased = suites.erase_version(self._writer, self._workflow(workflow).digest)
         self._caller.position = erased.position
         return erased
 
     def erase_file(self, digest: str) -> ErasedFiles:
-        erased = suites.erase_file(self._plane, digest)
+        erased = suites.erase_file(self._writer, digest)
         self._caller.position = erased.position
         return erased
 
-    def reads(self, *, limit: int, cursor: str | None) -> Page[Read]:
-        self._ledger.projector.reach(self._team)
-        with self._database.reading() as sql:
+    def reads(self, *, limit: int, cursor: str | None) -> Page[LoggedRead]:
+        self._ledger.projector.catch_up(self._team)
+        with self._database.autocommit() as sql:
             found = reads.newest(sql, self._team, int(cursor) if cursor else None, limit + 1)
         return page_of([(str(read.position), read) for read in found], limit)
 
@@ -90,11 +90,11 @@ class RetentionHandler(Handler):
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             batch = keys[start : start + _KEYS_AT_ONCE]
             files = digests if digests and start == 0 else ()
-            written.append(self._caller.note_write(erasure.erase(self._plane, batch, run, files)))
+            written.append(self._caller.note_write(erasure.erase(self._writer, batch, run, files)))
         return Erased(keys=keys, position=written[-1].position, repeated=not any(one.changed for one in written))
 
     def erase_trace(self, trace: str) -> Erased:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             if not (
                 spans.of_trace(sql, self._team, trace, ("", ""), 1) or scores.of_target(sql, self._team, trace, "", 1)
             ):
@@ -102,10 +102,10 @@ class RetentionHandler(Handler):
         return self._erase([trace])
 
     def erase_span(self, trace: str, span: str) -> Erased:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             if not (
-                index.find(sql, self._team, "gateway", [(trace, span)])
-                or index.find(sql, self._team, "otlp", [(trace, span)])
+                index.find_spans(sql, self._team, "gateway", [(trace, span)])
+                or index.find_spans(sql, self._team, "otlp", [(trace, span)])
             ):
                 raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
         return self._erase([span_key(trace, span)])
@@ -117,7 +117,7 @@ class RetentionHandler(Handler):
         if not view.closed:
             raise run_open(run)
         answer = RunsHandler(self._caller).answer(run, row)
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             files = [
                 one.digest for _, one in artifacts.of_run(sql, self._team, run, 0, 2**31) if one.kind != "packages"
             ]

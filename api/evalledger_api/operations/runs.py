@@ -6,24 +6,24 @@ from functools import partialmethod
 
 from evalledger_api.operations.handler import Handler, log_entry
 from evalledger_api.operations.ledger import Caller
-from evalledger_ingestion.content.shelf import StoreError
-from evalledger_ingestion.content.store import Found
+from evalledger_ingestion.content.blob_store import BlobStoreError
+from evalledger_ingestion.content.store import ContentLookup
 from evalledger_ingestion.control import evaluators, suites
 from evalledger_ingestion.control import runs as control
-from evalledger_ingestion.control.plane import Written
+from evalledger_ingestion.control.writer import WriteResult
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.errors import BadInputError, LedgerError, idempotency_mismatch, run_open
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_kernel.pages import page_of
-from evalledger_kernel.rows import with_answer
+from evalledger_kernel.rows import row_with_answer
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.control import RunRequested
+from evalledger_schemas.errors import BadInputError, LedgerError, idempotency_mismatch, run_open
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
 from evalledger_schemas.operations.runs import RunsApi
@@ -38,12 +38,12 @@ _MAX_ANSWER_BYTES = 128 << 20
 _ANSWERS_AT_ONCE = 100
 
 
-def _with_answer(row: Row, found: Found) -> RowView:
+def _with_answer(row: Row, found: ContentLookup) -> RowView:
     if found.size > _MAX_ANSWER_BYTES:
         return RowView(row=row, unavailable="its answer is too large to show; export the run")
     try:
-        return with_answer(row, list(found.segments))
-    except StoreError:  # An outage must be raised, or a grading pass would record the answer as lost.
+        return row_with_answer(row, list(found.segments))
+    except BlobStoreError:  # An outage must be raised, or a grading pass would record the answer as lost.
         raise
     except LedgerError as error:
         return RowView(row=row, unavailable=error.message)
@@ -76,7 +76,7 @@ def row_not_found(run: str, index: int) -> BadInputError:
 def check_plan(caller: Caller, workflow: PinnedWorkflow) -> None:
     """Checks that the team has the evaluators that the workflow pins, and that the caller may set them to work."""
     if plan := workflow.version.suite.grading:
-        caller.require_evidence_access(evaluators.stages_of(caller.plane, plan))
+        caller.require_evidence_access(evaluators.stages_of(caller.writer, plan))
 
 
 class RunsHandler(Handler):
@@ -85,8 +85,8 @@ class RunsHandler(Handler):
     def page(
         self, *, limit: int, cursor: str | None, position: int | None, name: str | None, verdict: Verdict | None
     ) -> Page[RunView]:
-        self._ledger.projector.reach(self._team, position)
-        keys = self._plane.history().keys
+        self._ledger.projector.catch_up(self._team, position)
+        keys = self._writer.history().keys
         before = int(cursor) if cursor else None
         return run_search.search(
             self._database, self._team, keys, before=before, limit=limit, name=name, verdict=verdict
@@ -120,7 +120,7 @@ class RunsHandler(Handler):
         run = self._run(run).run_id
         after = tuple(map(int, cursor.split("."))) if cursor else None
         stages = len(self._grading_pass(run, graded_by).plan.stages) if graded_by else 0
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             if graded_by:
                 found = rows.of_graded_run(sql, self._team, run, graded_by, stages, after, limit + 1, passed)
             else:
@@ -139,7 +139,7 @@ class RunsHandler(Handler):
     rows_without_answers = partialmethod(rows, answers=False)
 
     def _grading_pass(self, run: str, pass_id: str) -> PassState:
-        state = self._plane.history([PASSES + pass_id]).state(PASSES + pass_id, PassState)
+        state = self._writer.history([PASSES + pass_id]).state(PASSES + pass_id, PassState)
         if state is None or state.run != run or state.plan.sample:
             raise BadInputError("pass_not_found", f"run {run} has no grading pass {pass_id}")
         return state
@@ -147,7 +147,7 @@ class RunsHandler(Handler):
     def with_grades(self, run: str, pass_id: str, views: Sequence[RowView]) -> list[RowView]:
         """Adds to each row the scores that a grading pass gave it."""
         state = self._grading_pass(run, pass_id)
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = executions.of_rows(sql, self._team, pass_id, [view.row.index for view in views])
         graded = []
         for view in views:
@@ -161,7 +161,7 @@ class RunsHandler(Handler):
 
     def answer(self, run: str, index: int) -> RowView:
         run = self._run(run).run_id
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = rows.by_index(sql, self._team, run, [index])
             if not found:
                 raise row_not_found(run, index)
@@ -171,7 +171,7 @@ class RunsHandler(Handler):
 
     def artifacts(self, run: str, *, limit: int, cursor: str | None) -> Page[ArtifactCommitted]:
         run = self._run(run).run_id
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = artifacts.of_run(sql, self._team, run, int(cursor or 0), limit + 1)
         return page_of([(str(seq), artifact) for seq, artifact in found], limit)
 
@@ -200,12 +200,12 @@ class RunsHandler(Handler):
     def workflow(self, digest: str) -> WorkflowVersion:
         return self._workflow(digest).version
 
-    def _accepted(self, run: str, written: Written) -> Accepted:
+    def _accepted(self, run: str, written: WriteResult) -> Accepted:
         self._caller.note_write(written)
         return Accepted(run_id=run, position=written.position, repeated=not written.changed)
 
     def _state(self, run: str) -> RunState:
-        state = control.state_of(self._plane, run)
+        state = control.state_of(self._writer, run)
         if state is None:
             raise control.not_found(run)
         return state
@@ -222,16 +222,16 @@ class RunsHandler(Handler):
             raise BadInputError("not_runnable", "this is an import, so there is no suite to run")
         workflow.check_layout()
         check_plan(self._caller, workflow)
-        control.check_baseline(self._plane, baseline, workflow.version.policy)
+        control.check_baseline(self._writer, baseline, workflow.version.policy)
         run = self._caller.new_id("run", idempotency_key)[:32]
-        body = RunRequested(opening=opening, inputs=None, parent=parent, by=self._plane.by)
-        with suites.turn(self._plane):
+        body = RunRequested(opening=opening, inputs=None, parent=parent, by=self._writer.by)
+        with suites.lock(self._writer):
             # A repeated request is answered as before, whatever has happened to its files since.
-            if control.state_of(self._plane, run) is None:
-                suites.require_files(self._plane, workflow)
+            if control.state_of(self._writer, run) is None:
+                suites.require_files(self._writer, workflow)
                 self._ledger.content.require_room(self._team)
-                suites.keep(self._plane, workflow)
-            written = control.request(self._plane, run, workflow.digest, body, baseline)
+                suites.retain(self._writer, workflow)
+            written = control.request(self._writer, run, workflow.digest, body, baseline)
         state = self._state(run)
         if (state.workflow, state.request, state.baseline) != (workflow.digest, body, baseline):
             raise idempotency_mismatch()
@@ -265,10 +265,10 @@ class RunsHandler(Handler):
 
     def cancel(self, run: str) -> Accepted:
         check_plan(self._caller, self._workflow(self._state(run).workflow))
-        return self._accepted(run, control.cancel(self._plane, run))
+        return self._accepted(run, control.cancel(self._writer, run))
 
     def erase(self, run: str) -> Accepted:
         """Erases the run, and its uploaded suite if nothing else uses that."""
-        written = control.erase(self._plane, run)
-        suites.erase_if_unused(self._plane, self._state(run).workflow)
+        written = control.erase(self._writer, run)
+        suites.erase_if_unused(self._writer, self._state(run).workflow)
         return self._accepted(run, written)

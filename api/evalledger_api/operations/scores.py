@@ -2,14 +2,15 @@
 
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.labels import LabelsHandler
-from evalledger_ingestion.evidence import index, scores
-from evalledger_ingestion.evidence.vault import Opened
+from evalledger_ingestion.evidence import index
+from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TELEMETRY
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.pages import page_of
 from evalledger_kernel.permissions import require
+from evalledger_projections import scores
 from evalledger_schemas.api import Page
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evidence import TelemetryScore
 from evalledger_schemas.operations.labels import ScoresApi
 from evalledger_schemas.permissions import LABEL, POST_SCORES, SEE_SPAN_BODIES
@@ -55,25 +56,27 @@ class ScoresHandler(Handler):
         target = self._target(score.trace_id, None if score.span_id and not score.trace_id else score.conversation_id)
         fields = {key: getattr(score, key) for key in ("trace_id", "span_id", "name", "value", "comment")}
         kept = TelemetryScore(
-            salt=name, row=None, dependencies=[], by=self._plane.by, time=self._plane.clock(), **fields
+            salt=name, row=None, dependencies=[], by=self._writer.by, time=self._writer.clock(), **fields
         )
         text = kept.model_dump_json().encode()
-        refused = self._ledger.vault(self._team).keep(TELEMETRY, [text])
+        refused = self._ledger.evidence_store(self._team).store_documents(TELEMETRY, [text])
         if refused:
             raise BadInputError("evidence_erased", "that trace or span was erased")
         with self._database.transaction() as sql:
-            index.add(sql, self._team, target, name, digest(text))
+            index.add_score(sql, self._team, target, name, digest(text))
         return _view(name, kept, with_comment=True)
 
     def page(self, *, trace: str | None, conversation: str | None, limit: int, cursor: str | None) -> Page[ScoreView]:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             listed = scores.of_target(sql, self._team, self._target(trace, conversation), cursor or "", limit + 1)
         found = page_of([(one[0], one) for one in listed], limit)
         may_read = self._caller.permissions.issuperset(SEE_SPAN_BODIES)
         opened = zip(
-            found.items, self._ledger.vault(self._team).open(TELEMETRY, [name for _, name in found.items]), strict=True
+            found.items,
+            self._ledger.evidence_store(self._team).open(TELEMETRY, [name for _, name in found.items]),
+            strict=True,
         )
-        kept = ((name, one.document) for (name, _), one in opened if isinstance(one, Opened))
+        kept = ((name, one.document) for (name, _), one in opened if isinstance(one, OpenedDocument))
         return Page(
             items=[_view(name, one, may_read) for name, one in kept if isinstance(one, TelemetryScore)], next=found.next
         )

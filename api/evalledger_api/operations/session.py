@@ -29,7 +29,7 @@ from evalledger_schemas.access import LedgerKeys
 from evalledger_schemas.base import RotatingKey
 from evalledger_schemas.operations.declaration import Arguments, Operation
 from evalledger_schemas.operations.public import Api
-from evalledger_schemas.permissions import EVERY
+from evalledger_schemas.permissions import ALL_PERMISSIONS
 
 _HANDLERS: list[type[Handler]] = [
     AttestationsHandler,
@@ -65,23 +65,23 @@ class Session(Api):
         ledger: Ledger,
         team: str,
         by: str | None = None,
-        permissions: frozenset[str] = frozenset(EVERY),
+        permissions: frozenset[str] = frozenset(ALL_PERMISSIONS),
         token: str | None = None,
     ) -> None:
         super().__init__(self._check_and_call)
-        self.caller = Caller(ledger, ledger.plane(team, by), permissions, token)
+        self.caller = Caller(ledger, ledger.writer(team, by), permissions, token)
 
     @classmethod
     def of_token(cls, ledger: Ledger, token: str) -> "Session":
         """Opens a session for the principal that a token belongs to. Raises if the token is not a live one."""
         team = tokens.team_of(token)
-        principal, permissions = tokens.authenticate(ledger.plane(team), token)
+        principal, permissions = tokens.authenticate(ledger.writer(team), token)
         return cls(ledger, team, principal, permissions, tokens.id_of(token))
 
     @classmethod
     def of_sign_in(cls, ledger: Ledger, holder: SignIn) -> "Session":
         """Opens a session for a browser that is signed in to the console."""
-        principal, permissions = tokens.rights_of(ledger.plane(holder.team), holder.token)
+        principal, permissions = tokens.permissions_of(ledger.writer(holder.team), holder.token)
         return cls(ledger, holder.team, principal, permissions, holder.token)
 
     def rotate_with_recovery_key(self, role: RotatingKey, recovery: Signer) -> LedgerKeys:

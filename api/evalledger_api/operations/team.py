@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import keys, principals, sign_ins, tokens
-from evalledger_ingestion.control.plane import Written
-from evalledger_kernel.errors import BadInputError
+from evalledger_ingestion.control.writer import WriteResult
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, TOKENS
-from evalledger_kernel.events.keyring import Host
+from evalledger_kernel.events.keyring import EnrolledHost
 from evalledger_kernel.events.keys import key_id
 from evalledger_kernel.pages import page_of
 from evalledger_kernel.permissions import BUILT_IN_ROLES
@@ -24,6 +23,7 @@ from evalledger_schemas.access import (
 )
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import HostScope, PrincipalKind
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.team import HostsApi, TeamApi, TokensApi
 
 
@@ -31,15 +31,15 @@ class TeamHandler(Handler):
     group = TeamApi
 
     def _principal(self, principal: str) -> Principal:
-        return principals.principals(self._plane, [principal])[0]
+        return principals.principals(self._writer, [principal])[0]
 
     def me(self) -> Identity:
-        principal = self._principal(self._plane.by) if self._plane.by else None
+        principal = self._principal(self._writer.by) if self._writer.by else None
         return Identity(team=self._team, principal=principal, permissions=sorted(self._caller.permissions))
 
     def principals(self, *, limit: int, cursor: str | None) -> Page[Principal]:
-        ids = principals.listed(self._plane, PRINCIPALS, cursor or "", limit + 1)
-        return page_of([(found.id, found) for found in principals.principals(self._plane, ids)], limit)
+        ids = principals.list_names(self._writer, PRINCIPALS, cursor or "", limit + 1)
+        return page_of([(found.id, found) for found in principals.principals(self._writer, ids)], limit)
 
     def add(
         self,
@@ -51,37 +51,37 @@ class TeamHandler(Handler):
         idempotency_key: str | None,
     ) -> Principal:
         new = NewPrincipal(name=name, kind=kind, roles=list(roles), owner=owner)
-        principal, written = principals.add(self._plane, self._caller.new_id("principal", idempotency_key)[:16], new)
+        principal, written = principals.add(self._writer, self._caller.new_id("principal", idempotency_key)[:16], new)
         self._caller.note_write(written)
         return self._principal(principal)
 
     def grant(self, principal: str, roles: Sequence[str]) -> Principal:
-        found = principals.find(self._plane, principal).id
-        self._caller.note_write(principals.grant(self._plane, found, roles))
+        found = principals.find(self._writer, principal).id
+        self._caller.note_write(principals.grant(self._writer, found, roles))
         return self._principal(found)
 
     def remove(self, principal: str) -> Principal:
-        found = principals.find(self._plane, principal).id
-        self._caller.note_write(principals.remove(self._plane, found))
+        found = principals.find(self._writer, principal).id
+        self._caller.note_write(principals.remove(self._writer, found))
         return self._principal(found)
 
     def roles(self, *, limit: int, cursor: str | None) -> Page[Role]:
         after = cursor or ""
         names = {name for name in BUILT_IN_ROLES if name > after}
-        names.update(principals.listed(self._plane, ROLES, after, limit + 1))
-        return page_of([(role.name, role) for role in principals.roles(self._plane, sorted(names))], limit)
+        names.update(principals.list_names(self._writer, ROLES, after, limit + 1))
+        return page_of([(role.name, role) for role in principals.roles(self._writer, sorted(names))], limit)
 
     def define_role(self, name: str, permissions: Sequence[Permission]) -> Role:
-        self._caller.note_write(principals.define_role(self._plane, name, permissions))
-        return principals.roles(self._plane, [name])[0]
+        self._caller.note_write(principals.define_role(self._writer, name, permissions))
+        return principals.roles(self._writer, [name])[0]
 
 
 class TokensHandler(Handler):
     group = TokensApi
 
     def page(self, *, limit: int, cursor: str | None) -> Page[Token]:
-        ids = principals.listed(self._plane, TOKENS, cursor or "", limit + 1)
-        return page_of([(found.id, found) for found in tokens.tokens(self._plane, ids)], limit)
+        ids = principals.list_names(self._writer, TOKENS, cursor or "", limit + 1)
+        return page_of([(found.id, found) for found in tokens.tokens(self._writer, ids)], limit)
 
     def create(
         self,
@@ -91,12 +91,12 @@ class TokensHandler(Handler):
         idempotency_key: str | None,
     ) -> IssuedToken:
         """Issues a token. Its secret is derived from the idempotency key, so a retry gets it though it is not kept."""
-        holder = principals.find(self._plane, principal).id
+        holder = principals.find(self._writer, principal).id
         seed = self._caller.new_id("token", idempotency_key)
         secret = self._ledger.derive("secret", seed, holder, lifetime_seconds)
         token = f"evl_{self._team}_{seed[:16]}_{secret}"
-        self._caller.note_write(tokens.issue(self._plane, token, holder, lifetime_seconds))
-        return IssuedToken(**dict(tokens.tokens(self._plane, [seed[:16]])[0]), token=token)
+        self._caller.note_write(tokens.issue(self._writer, token, holder, lifetime_seconds))
+        return IssuedToken(**dict(tokens.tokens(self._writer, [seed[:16]])[0]), token=token)
 
     def console_link(self) -> ConsoleLink:
         if self._caller.token is None:
@@ -105,38 +105,38 @@ class TokensHandler(Handler):
                 "a server hosts the console: run `evalledger serve`, and set the variables that it prints",
             )
         holder = sign_ins.SignIn(self._team, self._caller.token)
-        secret, expires_at = sign_ins.begin(self._database, "link", holder, self._plane.clock())
+        secret, expires_at = sign_ins.begin(self._database, "link", holder, self._writer.clock())
         return ConsoleLink(path=f"/console/sign-in?link={secret}", expires_at=expires_at)
 
     def revoke(self, token_id: str) -> Token:
-        self._caller.note_write(tokens.revoke(self._plane, token_id))
-        return tokens.tokens(self._plane, [token_id])[0]
+        self._caller.note_write(tokens.revoke(self._writer, token_id))
+        return tokens.tokens(self._writer, [token_id])[0]
 
 
-def _host_view(host: Host) -> HostKey:
+def _host_view(host: EnrolledHost) -> HostKey:
     return HostKey(key_id=key_id(host.public_key), **dict(host))
 
 
 class HostsHandler(Handler):
     group = HostsApi
 
-    def _host_after(self, written: Written, host: str) -> HostKey:
+    def _host_after(self, written: WriteResult, host: str) -> HostKey:
         self._caller.note_write(written)
-        return _host_view(self._plane.history().keys.hosts[host])
+        return _host_view(self._writer.history().keys.hosts[host])
 
     def page(self, *, limit: int, cursor: str | None) -> Page[HostKey]:
-        hosts = self._plane.history().keys.hosts
+        hosts = self._writer.history().keys.hosts
         ordered = sorted((name.encode().hex(), host) for name, host in hosts.items())
         return page_of([(place, _host_view(host)) for place, host in ordered if place > (cursor or "")], limit)
 
     def enrol(self, public_key: str, scope: HostScope) -> HostKey:
-        return self._host_after(keys.enrol(self._plane, public_key, scope), key_id(public_key))
+        return self._host_after(keys.enrol(self._writer, public_key, scope), key_id(public_key))
 
     def retire(self, host: str) -> HostKey:
-        return self._host_after(keys.retire(self._plane, host), host)
+        return self._host_after(keys.retire(self._writer, host), host)
 
     def revoke(self, host: str, *, distrusted_from: int) -> HostKey:
-        return self._host_after(keys.revoke(self._plane, host, distrusted_from), host)
+        return self._host_after(keys.revoke(self._writer, host, distrusted_from), host)
 
     def rotate(self, host: str, public_key: str) -> HostKey:
-        return self._host_after(keys.replace_host(self._plane, host, public_key), key_id(public_key))
+        return self._host_after(keys.replace_host(self._writer, host, public_key), key_id(public_key))

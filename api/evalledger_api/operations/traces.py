@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import erasure
-from evalledger_ingestion.evidence import index, spans
-from evalledger_ingestion.evidence.index import Indexed
-from evalledger_ingestion.evidence.vault import Opened
-from evalledger_kernel.errors import BadInputError, LedgerError
+from evalledger_ingestion.evidence import index
+from evalledger_ingestion.evidence.index import SpanEntry
+from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_kernel.grading.capture import summary_of
 from evalledger_kernel.pages import page_of
 from evalledger_kernel.permissions import require
+from evalledger_projections import spans
 from evalledger_schemas.api import Page
-from evalledger_schemas.evidence import ForeignSpan, Span, SpanOrigin, SpanSummary, SpanView
+from evalledger_schemas.errors import BadInputError, LedgerError
+from evalledger_schemas.evidence import OtlpSpan, Span, SpanOrigin, SpanSummary, SpanView
 from evalledger_schemas.operations.traces import TracesApi
 from evalledger_schemas.permissions import SEE_EVIDENCE
 from evalledger_schemas.retention import EvidenceRead
@@ -22,8 +23,8 @@ _OPENED_AT_ONCE = 20
 _STORED_AT_ONCE = 1_000
 
 
-def _summary(one: Indexed, opened: Opened | LedgerError) -> SpanSummary:
-    if isinstance(opened, Opened) and isinstance(opened.document, Span | ForeignSpan):
+def _summary(one: SpanEntry, opened: OpenedDocument | LedgerError) -> SpanSummary:
+    if isinstance(opened, OpenedDocument) and isinstance(opened.document, Span | OtlpSpan):
         return summary_of(opened.document, one.received_at)
     code = opened.code if isinstance(opened, LedgerError) else None
     return SpanSummary(
@@ -40,26 +41,26 @@ class TracesHandler(Handler):
 
         kept, rejected = read_export(body, is_json)
         for start in range(0, len(kept), _STORED_AT_ONCE):
-            erased = self._ledger.vault(self._team).deliver(None, kept[start : start + _STORED_AT_ONCE])
+            erased = self._ledger.evidence_store(self._team).store_spans(None, kept[start : start + _STORED_AT_ONCE])
             rejected["of a trace that was erased"] += len(erased)
         return Counter({reason: count for reason, count in rejected.items() if count})
 
-    def _summaries(self, found: Sequence[Indexed]) -> list[SpanSummary]:
+    def _summaries(self, found: Sequence[SpanEntry]) -> list[SpanSummary]:
         parts = (found[start : start + _OPENED_AT_ONCE] for start in range(0, len(found), _OPENED_AT_ONCE))
         return [
             summary
             for part in parts
-            for summary in map(_summary, part, self._ledger.vault(self._team).open_spans(part))
+            for summary in map(_summary, part, self._ledger.evidence_store(self._team).open_spans(part))
         ]
 
     def newest(self, *, limit: int, cursor: str | None) -> Page[SpanSummary]:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = spans.newest(sql, self._team, (cursor or "~___").split("_"), limit + 1)
         cursors = ["_".join(one[:4]) for one in found]
         return page_of(list(zip(cursors, self._summaries(found), strict=True)), limit)
 
     def page(self, trace: str, *, limit: int, cursor: str | None) -> Page[SpanSummary]:
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             found = spans.of_trace(sql, self._team, trace, (cursor or "_").split("_"), limit + 1)
         if not (found or cursor):
             raise BadInputError("trace_not_found", f"no span of trace {trace} has arrived")
@@ -69,16 +70,16 @@ class TracesHandler(Handler):
     def span(self, trace: str, span: str, *, origin: SpanOrigin | None) -> SpanView:
         """Reads a span. Where both origins have one with these ids, and none is asked for, it is the gateway's."""
         origins: list[SpanOrigin] = [origin] if origin else ["gateway", "otlp"]
-        with self._database.reading() as sql:
-            found = [one for kind in origins for one in index.find(sql, self._team, kind, [(trace, span)])][:1]
+        with self._database.autocommit() as sql:
+            found = [one for kind in origins for one in index.find_spans(sql, self._team, kind, [(trace, span)])][:1]
         if not found:
             raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
-        (opened,) = self._ledger.vault(self._team).open_spans(found)
+        (opened,) = self._ledger.evidence_store(self._team).open_spans(found)
         if isinstance(opened, LedgerError):
             raise opened
         call = opened.document if isinstance(opened.document, Span) else None
-        reported = opened.document if isinstance(opened.document, ForeignSpan) else None
+        reported = opened.document if isinstance(opened.document, OtlpSpan) else None
         if call and call.row is not None:  # An evaluator's call is evidence, and holds what it concluded.
             require(self._caller.permissions, SEE_EVIDENCE)
-        erasure.record_read(self._plane, EvidenceRead(trace=trace, span=span, by=self._plane.by))
+        erasure.record_read(self._writer, EvidenceRead(trace=trace, span=span, by=self._writer.by))
         return SpanView(summary=_summary(found[0], opened), call=call, reported=reported)

@@ -9,19 +9,19 @@ from evalledger_api.operations.decisions import DecisionsHandler
 from evalledger_api.operations.export import export_bundle
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import check_plan
-from evalledger_ingestion.admission.publish import publish
-from evalledger_ingestion.content.upload import Upload
-from evalledger_ingestion.control import restoring, suites
+from evalledger_ingestion.admission.bundles import publish
+from evalledger_ingestion.content.upload import UploadedArchive
+from evalledger_ingestion.control import reconciliation, suites
 from evalledger_ingestion.control import runs as control
 from evalledger_kernel.archive import write_archive
 from evalledger_kernel.canonical import digest, parse_strict, read_versioned
 from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
 from evalledger_kernel.credentials import refuse_secrets
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError, RefusedError, VerificationError
 from evalledger_kernel.workflow import MAX_RESULT_FILES, MAX_SUITE_BYTES, PinnedWorkflow
 from evalledger_schemas.api import Accepted, ResolvedWorkflow
 from evalledger_schemas.bundle import RESULTS_FOLDER, SUITE_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.control import RunRequested
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError, RefusedError, VerificationError
 from evalledger_schemas.grading import DecisionRequest
 from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 from evalledger_schemas.operations.transfers import TransfersApi
@@ -47,7 +47,7 @@ def _as_bad_input() -> Iterator[None]:
         raise BadInputError(error.code, error.message) from None
 
 
-def _workflow_in(upload: Upload) -> PinnedWorkflow:
+def _workflow_in(upload: UploadedArchive) -> PinnedWorkflow:
     document = parse_strict(upload.document(WORKFLOW_FILE, MAX_WORKFLOW_BYTES))
     refuse_secrets(document, "the workflow")
     return PinnedWorkflow.of(read_versioned(WorkflowVersion, document))
@@ -64,7 +64,7 @@ class TransfersHandler(Handler):
 
     def upload_workflow(self, archive: BinaryIO) -> ResolvedWorkflow:
         with _as_bad_input():
-            upload = Upload(archive)
+            upload = UploadedArchive(archive)
             workflow = _workflow_in(upload)
         workflow.check_layout()
         files, named = upload.objects(SUITE_FOLDER), {file.digest for file in workflow.files}
@@ -82,25 +82,25 @@ class TransfersHandler(Handler):
             missing=missing,
         )
 
-    def _store_suite(self, workflow: PinnedWorkflow, upload: Upload, files: list[str]) -> list[str]:
+    def _store_suite(self, workflow: PinnedWorkflow, upload: UploadedArchive, files: list[str]) -> list[str]:
         """Stores a suite and returns the files still missing. The version goes first, so no sweep takes its files."""
-        plane, digests = self._plane, suites.digests_of(workflow)
-        suites.refuse_barred(plane, workflow, digests)
+        plane, digests = self._writer, suites.digests_of(workflow)
+        suites.refuse_blocked_files(plane, workflow, digests)
         self._ledger.content.put(self._team, definition_owner(workflow.digest), [workflow.data])
-        with suites.turn(plane):
-            suites.keep(plane, workflow)
+        with suites.lock(plane):
+            suites.retain(plane, workflow)
         try:
-            suites.allow_again(plane, files)
+            suites.allow_reupload(plane, files)
             upload.store(self._ledger.content, self._team, SUITE_FILES, SUITE_FOLDER, files)
         finally:
-            suites.refuse_barred(plane, workflow, files)
-        readable = suites.readable(plane, digests)
+            suites.refuse_blocked_files(plane, workflow, files)
+        readable = suites.readable_files(plane, digests)
         return [digest for digest in digests if not readable.get(digest)]
 
     def request_import(self, archive: BinaryIO, baseline: str | None) -> Accepted:
         """Queues an import. Its id is derived from the files and settings, so asking again, even at once, finds it."""
         with _as_bad_input():
-            upload = Upload(archive)
+            upload = UploadedArchive(archive)
             workflow = _workflow_in(upload)
         suite, results = workflow.version.suite, list(upload.objects(RESULTS_FOLDER))
         reader = self._ledger.reader_versions.get(suite.runner.framework)
@@ -111,9 +111,9 @@ class TransfersHandler(Handler):
                 "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
             )
         check_plan(self._caller, workflow)
-        control.check_baseline(self._plane, baseline, workflow.version.policy)
+        control.check_baseline(self._writer, baseline, workflow.version.policy)
         self._ledger.check_results(archive)
-        key, plane = workflow.import_key(reader, results), self._plane
+        key, plane = workflow.import_key(reader, results), self._writer
         for number in count():
             run = self._ledger.derive("import", self._team, key, number)[:32]
             state = control.state_of(plane, run)
@@ -146,7 +146,7 @@ class TransfersHandler(Handler):
             refusal = family(error.code, error.message + _REMEDIES.get(error.code, ""))
             refusal.line = error.line
             raise refusal from None
-        restoring.reconcile(self._plane, run=accepted.run_id)  # A restore may have lost the run and its erasure.
+        reconciliation.reconcile(self._writer, run=accepted.run_id)  # A restore may have lost the run and its erasure.
         self._caller.position = accepted.position
         return accepted
 

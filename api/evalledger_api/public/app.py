@@ -10,7 +10,7 @@ from fastapi import APIRouter, FastAPI, Request
 
 from evalledger_api.public import otlp
 from evalledger_api.public.routes import operations_router
-from evalledger_api.web.app import build
+from evalledger_api.web.app import build_app
 from evalledger_api.web.service import service_of
 from evalledger_kernel.problems import MEDIA_TYPE
 from evalledger_schemas.api import Discovery, Problem
@@ -46,7 +46,7 @@ def _with_problems(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def public_app() -> FastAPI:
-    app = build([operations_router(), otlp.router, unguarded], described=True)
+    app = build_app([operations_router(), otlp.router, unguarded], described=True)
     app.title, app.version = "evalledger", "1"
     app.description = "Each operation's `x-permissions` lists all that its caller needs."
     generate = app.openapi

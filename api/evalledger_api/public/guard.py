@@ -32,16 +32,16 @@ def session_of(request: Request) -> Session:
 class ClientRoute(GuardedRoute):
     """A route that takes a client's token. It cannot be made without stating its permissions."""
 
-    def admit(self, request: Request, token: str) -> None:
+    def authorise(self, request: Request, token: str) -> None:
         assert self.openapi_extra
         service = service_of(request)
         session = Session.of_token(service.ledger, token)
         request.state.team = session.caller.team
-        request.state.caller = session.caller.plane.by
-        service.client_rate.spend(request.state.team, request.state.caller)
+        request.state.caller = session.caller.writer.by
+        service.client_rate.require(request.state.team, request.state.caller)
         require(session.caller.permissions, self.openapi_extra[_ALL_OF], self.openapi_extra.get(_ANY_OF, ()))
         request.state.session = session
-        request.state.admit_again = lambda: self.admit(request, token)
+        request.state.admit_again = lambda: self.authorise(request, token)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         if _ALL_OF not in (self.openapi_extra or {}):

@@ -9,10 +9,10 @@ from starlette.concurrency import run_in_threadpool
 
 from evalledger_api.operations.traces import TracesHandler
 from evalledger_api.public.guard import ClientRoute, needs, session_of
-from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, takes
-from evalledger_api.web.problems import answer
-from evalledger_kernel.errors import BadInputError, LedgerError
+from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, raw_body_spec
+from evalledger_api.web.problems import handle_error
 from evalledger_schemas.api import Problem
+from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.permissions import SEND_SPANS
 
 MAX_EXPORT_BYTES = 8 << 20
@@ -35,7 +35,7 @@ class OtlpRoute(ClientRoute):
             except LedgerError as error:
                 from evalledger_api.public.otlp_replies import refusal
 
-                problem = await answer(request, error)
+                problem = await handle_error(request, error)
                 said = Problem.model_validate_json(bytes(problem.body))
                 is_json = _media_type(request) == JSON
                 headers = {name: value for name, value in problem.headers.items() if not name.startswith("content-")}
@@ -62,7 +62,7 @@ def _decompressed(body: bytes, encoding: str) -> bytes:
 
 
 router = APIRouter(tags=["traces"], route_class=OtlpRoute)
-_EXTRA = needs(SEND_SPANS) | takes(PROTOBUF, "An ExportTraceServiceRequest, or its JSON form; gzip is taken.")
+_EXTRA = needs(SEND_SPANS) | raw_body_spec(PROTOBUF, "An ExportTraceServiceRequest, or its JSON form; gzip is taken.")
 _REPLIES: dict[int | str, dict[str, Any]] = {
     200: {"content": {PROTOBUF: {}, JSON: {}}},
     "default": {"description": "A google.rpc.Status, in the request's encoding.", "content": {PROTOBUF: {}, JSON: {}}},

@@ -13,7 +13,7 @@ from evalledger_api.operations.runs import PROGRESS_SECONDS
 from evalledger_api.public.guard import ClientRoute, needs, session_of
 from evalledger_api.web.routing import add_operation
 from evalledger_api.web.service import service_of
-from evalledger_kernel.errors import LedgerError
+from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.operations.declaration import Arguments, Operation, operation_of
 from evalledger_schemas.operations.public import public_operations
 from evalledger_schemas.operations.runs import RunsApi

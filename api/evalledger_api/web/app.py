@@ -9,24 +9,24 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 
-from evalledger_api.web.guard import gives
-from evalledger_api.web.limits import Uploads
+from evalledger_api.web.anonymous_limit import AnonymousLimit, OpenRouteMiddleware, anonymous_limit_of
+from evalledger_api.web.guard import raw_response_options
+from evalledger_api.web.limits import UploadLimit
 from evalledger_api.web.monitoring import MonitoringMiddleware
-from evalledger_api.web.problems import add_problem_handlers, answer
+from evalledger_api.web.problems import add_problem_handlers, handle_error
 from evalledger_api.web.service import Service, service_of
-from evalledger_api.web.tokenless import OpenRouteMiddleware, Tokenless, anonymous_limit_of
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 
 probes = APIRouter(tags=["operating"])
 
 
-@probes.get("/healthz", **gives("text/plain"))
+@probes.get("/healthz", **raw_response_options("text/plain"))
 async def healthz() -> Response:
     """Answers 200 while the process is alive."""
     return Response("ok\n", media_type="text/plain")
 
 
-@probes.get("/readyz", **gives("text/plain"))
+@probes.get("/readyz", **raw_response_options("text/plain"))
 def readyz(request: Request) -> Response:
     """Answers 200 if the database responds and the server is not stopping, and 503 otherwise."""
     service = service_of(request)
@@ -37,7 +37,7 @@ def readyz(request: Request) -> Response:
     return Response("ok\n", media_type="text/plain")
 
 
-@probes.get("/metrics", **gives("text/plain"))
+@probes.get("/metrics", **raw_response_options("text/plain"))
 def metrics(request: Request) -> Response:
     """Returns the server's metrics in Prometheus's text format."""
     service = service_of(request)
@@ -55,10 +55,10 @@ async def _no_route(request: Request, error: Exception) -> Response:
     """Answers a request that matches no route, and counts it against the limit on anonymous requests."""
     if "caller" not in request.scope["state"]:
         anonymous_limit_of(request).count(request, "no route")
-    return await answer(request, anonymous_limit_of(request).refusal(request) or error)
+    return await handle_error(request, anonymous_limit_of(request).refusal(request) or error)
 
 
-def build(routers: list[APIRouter], described: bool = False) -> FastAPI:
+def build_app(routers: list[APIRouter], described: bool = False) -> FastAPI:
     """Returns an app with these routers and the probes. If it is `described`, it also serves `/openapi.json`."""
     # FastAPI silences this itself while it builds a body's validator, but our documents build theirs on first use.
     warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
@@ -77,11 +77,11 @@ def build(routers: list[APIRouter], described: bool = False) -> FastAPI:
     return app
 
 
-def bind(app: FastAPI, listener: str, service: Service) -> FastAPI:
+def bind_service(app: FastAPI, listener: str, service: Service) -> FastAPI:
     """Gives an app its service, its limits and its monitoring. `listener` is its name in logs and metrics."""
     app.state.service = service
-    app.state.anonymous_limit = Tokenless(service.tokenless_rate)
-    app.state.uploads = Uploads(service.max_uploads)
+    app.state.anonymous_limit = AnonymousLimit(service.tokenless_rate)
+    app.state.uploads = UploadLimit(service.max_uploads)
     app.add_middleware(OpenRouteMiddleware, app.state.anonymous_limit)
     app.add_middleware(MonitoringMiddleware, listener, service.metrics)
     return app

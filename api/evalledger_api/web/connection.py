@@ -18,8 +18,8 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from evalledger_api.web import sockets
-from evalledger_api.web.problems import problem
-from evalledger_kernel.errors import BadInputError, LedgerError, UnavailableError
+from evalledger_api.web.problems import problem_response
+from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 
 MAX_HEAD_BYTES = 32 << 10
 MAX_FIELDS = 100
@@ -250,7 +250,7 @@ class Connection(HttpToolsProtocol):
         can_respond = not self._expects_body or not (self.pipeline or self.cycle.response_started)
         self._abandon_request(error)
         if can_respond:
-            answer = problem(error, {"Connection": "close"})
+            answer = problem_response(error, {"Connection": "close"})
             fields = b"".join(b"%s: %s\r\n" % field for field in answer.raw_headers)
             self.transport.write(STATUS_LINE[answer.status_code] + fields + b"\r\n" + answer.body)
         self.flow.resume_reading()

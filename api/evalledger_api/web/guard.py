@@ -10,11 +10,11 @@ from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
+from evalledger_api.web.anonymous_limit import anonymous_limit_of
 from evalledger_api.web.limits import MAX_JSON_BYTES, check_json, upload_limit_of, with_body_limit
 from evalledger_api.web.service import service_of
-from evalledger_api.web.tokenless import anonymous_limit_of
 from evalledger_kernel import archive
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 
 # Keys of a route's `openapi_extra`, which the guard enforces.
 BODY_LIMIT = "x-max-body-bytes"
@@ -26,12 +26,12 @@ COMPRESSED = "x-takes-gzip"
 class GuardedRoute(APIRoute):
     """A route that needs a bearer token. Each listener's subclass says how the token is checked."""
 
-    def admit(self, request: Request, token: str) -> None:
+    def authorise(self, request: Request, token: str) -> None:
         """Checks the token and its permissions, and puts the caller in `request.state`. Raises if it is refused."""
         raise NotImplementedError
 
-    def admit_at_once(self, request: Request, token: str) -> bool:
-        """Does what `admit` does if that needs no waiting, and returns whether it did.
+    def authorise_without_waiting(self, request: Request, token: str) -> bool:
+        """Does what `authorise` does if that needs no waiting, and returns whether it did.
 
         It runs on the event loop, because switching to a thread costs more than a query.
         """
@@ -46,8 +46,8 @@ class GuardedRoute(APIRoute):
                 anonymous_limit.count(request, "token")
                 raise NotAuthorisedError("unauthenticated", "send a token, as `Authorization: Bearer TOKEN`")
             async with anonymous_limit.checking_credential(request, "token", token):
-                if not self.admit_at_once(request, token):
-                    await run_in_threadpool(self.admit, request, token)
+                if not self.authorise_without_waiting(request, token):
+                    await run_in_threadpool(self.authorise, request, token)
         except NotAuthorisedError as error:
             raise anonymous_limit.refusal(request) or error from None
         request.state.connection.require_share()
@@ -61,7 +61,7 @@ class GuardedRoute(APIRoute):
             await self._authenticate(request)
             limit = service_of(request).max_upload_bytes if is_archive else extra.get(BODY_LIMIT, MAX_JSON_BYTES)
             request = with_body_limit(request, limit, COMPRESSED in extra)
-            with upload_limit_of(request).place_for(request, limit, is_archive):
+            with upload_limit_of(request).slot_for(request, limit, is_archive):
                 if self.body_field:
                     await check_json(request, floats=ANY_JSON in extra)
                 return await handle(request)
@@ -69,13 +69,13 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-def takes(media_type: str, description: str) -> dict[str, Any]:
+def raw_body_spec(media_type: str, description: str) -> dict[str, Any]:
     """Returns the OpenAPI description of a body that the route reads itself."""
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     return {"requestBody": {"required": True, "description": description, "content": content}}
 
 
-def gives(media_type: str) -> dict[str, Any]:
+def raw_response_options(media_type: str) -> dict[str, Any]:
     """Returns the route options for a response that is not one of our JSON documents."""
     return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
 
@@ -89,10 +89,10 @@ async def _spooled(request: Request) -> AsyncIterator[BinaryIO]:
 
 
 # The type of a parameter that receives the request's body as a temporary file.
-Archive = Annotated[BinaryIO, Depends(_spooled)]
+ArchiveBody = Annotated[BinaryIO, Depends(_spooled)]
 
 
-def download(blocks: Iterator[bytes], media_type: str) -> Response:
+def streaming_response(blocks: Iterator[bytes], media_type: str) -> Response:
     """Returns a response that streams `blocks`.
 
     An error in the first block is still sent as a problem document. A later one breaks the connection off.

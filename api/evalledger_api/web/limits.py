@@ -13,7 +13,7 @@ from fastapi import Request
 from starlette.types import Message
 
 from evalledger_kernel.canonical import parse_strict
-from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError
+from evalledger_schemas.errors import BadInputError, RefusedError, UnavailableError
 
 MAX_JSON_BYTES = 64 << 10
 MAX_JSON_DEPTH = 32
@@ -89,13 +89,13 @@ class RateLimit:
                 self._prune_at = 2 * len(self._full_at) + _MIN_BUCKETS_TO_PRUNE
             return True
 
-    def spend(self, group: str, caller: str | None) -> None:
+    def require(self, group: str, caller: str | None) -> None:
         """Counts a request, and raises `rate_limited` if it is past the limit."""
         if not self.take(group, caller):
             raise UnavailableError("rate_limited", f"the limit is {self.per_second:g} requests a second")
 
 
-class Uploads:
+class UploadLimit:
     """Limits the large uploads that one listener handles at once, since each takes disk or memory.
 
     A team may have half of the slots, and a principal or a host a quarter. Anonymous callers share a quarter.
@@ -106,7 +106,7 @@ class Uploads:
         self._under_way: Counter[tuple[str, ...]] = Counter()
 
     @contextmanager
-    def place_for(self, request: Request, limit: int, is_archive: bool = False) -> Iterator[None]:
+    def slot_for(self, request: Request, limit: int, is_archive: bool = False) -> Iterator[None]:
         """Holds a slot while the request is handled, if its body may be large. `limit` is the most that it can be."""
         size = limit if "transfer-encoding" in request.headers else int(request.headers.get("content-length", 0))
         team = request.scope["state"].get("team", "")
@@ -132,6 +132,6 @@ class Uploads:
             self._under_way -= slots
 
 
-def upload_limit_of(request: Request) -> Uploads:
-    uploads: Uploads = request.app.state.uploads
+def upload_limit_of(request: Request) -> UploadLimit:
+    uploads: UploadLimit = request.app.state.uploads
     return uploads

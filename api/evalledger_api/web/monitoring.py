@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalledger_api.logs import logger
-from evalledger_api.web.problems import problem
-from evalledger_kernel.errors import UnavailableError
+from evalledger_api.web.problems import problem_response
+from evalledger_schemas.errors import UnavailableError
 
 # Routes that probes and workers call many times a second. They are logged only when they fail.
 _QUIET_ROUTES = ("healthz", "readyz", "metrics", "claim", "renew", "append")
@@ -71,7 +71,7 @@ class MonitoringMiddleware:
                 raise
             logger.exception("fault")
             fault = UnavailableError("internal_error", "the server had an internal error; its log has the details")
-            await problem(fault)(scope, receive, send_with_headers)
+            await problem_response(fault)(scope, receive, send_with_headers)
         finally:
             route = getattr(scope.get("route"), "name", "unknown")
             seconds = time.perf_counter() - start

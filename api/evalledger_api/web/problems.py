@@ -7,9 +7,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from evalledger_kernel.errors import BadInputError, LedgerError, UnavailableError
 from evalledger_kernel.problems import MEDIA_TYPE, kind_of
 from evalledger_schemas.api import ErrorKind, Problem
+from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 
 _STATUS_OF_KIND: dict[ErrorKind, int] = {
     "bad_input": 400, "not_authorised": 403, "verification_failed": 422, "refused": 422, "unavailable": 503,
@@ -38,7 +38,7 @@ def status_of(error: LedgerError) -> int:
     return _STATUS_OF_CODE.get(error.code, _STATUS_OF_KIND[kind_of(error)])
 
 
-def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Response:
+def problem_response(error: LedgerError, headers: dict[str, str] | None = None) -> Response:
     """Returns the response that reports an error."""
     status = status_of(error)
     document = Problem(
@@ -57,7 +57,7 @@ def problem(error: LedgerError, headers: dict[str, str] | None = None) -> Respon
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
-def as_told(request: Request, error: Exception) -> LedgerError:
+def client_error(request: Request, error: Exception) -> LedgerError:
     """Converts an expected exception to the error that the client sees, and notes its code for the log."""
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
@@ -77,11 +77,11 @@ def as_told(request: Request, error: Exception) -> LedgerError:
     return error
 
 
-async def answer(request: Request, error: Exception) -> Response:
+async def handle_error(request: Request, error: Exception) -> Response:
     """Handles an expected exception by responding with its problem document."""
-    return problem(as_told(request, error), dict(getattr(error, "headers", None) or {}))
+    return problem_response(client_error(request, error), dict(getattr(error, "headers", None) or {}))
 
 
 def add_problem_handlers(app: FastAPI) -> None:
     for error_class in EXPECTED_ERRORS:
-        app.add_exception_handler(error_class, answer)
+        app.add_exception_handler(error_class, handle_error)

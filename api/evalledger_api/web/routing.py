@@ -8,10 +8,17 @@ from typing import Annotated, Any, get_origin
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from starlette.convertors import StringConvertor, register_url_convertor
 
-from evalledger_api.web.guard import ANY_JSON, BODY_LIMIT, Archive, download, gives, takes
+from evalledger_api.web.guard import (
+    ANY_JSON,
+    BODY_LIMIT,
+    ArchiveBody,
+    raw_body_spec,
+    raw_response_options,
+    streaming_response,
+)
 from evalledger_kernel import archive
-from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.operations.declaration import Arguments, BodyEncoding, Operation, Parameter
 
 # Calls the operation's handler, for the caller whom the route's guard has left in `request.state`.
@@ -46,7 +53,7 @@ def _decoded_body(encoding: BodyEncoding) -> Any:
 def _endpoint_parameter(parameter: Parameter) -> inspect.Parameter:
     annotation = parameter.annotation
     if parameter.location == "archive":
-        annotation = Archive
+        annotation = ArchiveBody
     elif parameter.encoding:
         annotation = Annotated[Any, _decoded_body(parameter.encoding)]
     elif parameter.location in _MARKERS:
@@ -73,7 +80,7 @@ def _guard_options(operation: Operation) -> dict[str, Any]:
         options[BODY_LIMIT] = operation.max_body_bytes
     for parameter in operation.parameters:
         if parameter.location == "archive":
-            options |= takes(archive.MEDIA_TYPE, parameter.description or "")
+            options |= raw_body_spec(archive.MEDIA_TYPE, parameter.description or "")
     return options
 
 
@@ -82,7 +89,7 @@ def _response_options(operation: Operation) -> dict[str, Any]:
         omit_defaults = operation.omit_defaults == "response"
         model = operation.wrapped_in or (None if operation.result_type is NoneType else operation.result_type)
         return {"response_model": model, "response_model_exclude_defaults": omit_defaults}
-    return gives(operation.media_type if isinstance(operation.media_type, str) else "*/*")
+    return raw_response_options(operation.media_type if isinstance(operation.media_type, str) else "*/*")
 
 
 def _response(operation: Operation, arguments: Arguments, result: Any) -> Document | Response:
@@ -91,7 +98,7 @@ def _response(operation: Operation, arguments: Arguments, result: Any) -> Docume
         return response
     media_type = operation.media_type if isinstance(operation.media_type, str) else operation.media_type(arguments)
     if get_origin(operation.result_type) is Iterator:
-        return download(result, media_type)
+        return streaming_response(result, media_type)
     return Response(result, media_type=media_type)
 
 

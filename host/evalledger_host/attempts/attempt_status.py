@@ -7,12 +7,12 @@ the gateway), the result files, and the exit code.
 import re
 from dataclasses import replace
 
-from evalledger_host.attempts.execution import Performed
+from evalledger_host.attempts.interface import AttemptResult
 from evalledger_host.files import tail_of
-from evalledger_host.grants.providers import PROVIDERS
-from evalledger_host.results.collect import Results
+from evalledger_host.providers import PROVIDERS
+from evalledger_host.results.run_results import RunResults
 from evalledger_host.runners import RUNNERS
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_schemas.workflow import WorkflowVersion
 
 # With these causes, the host or an upstream denied the suite an answer, and the suite may have graded the error.
@@ -27,7 +27,7 @@ _EXPLANATIONS = {
 }
 
 
-def may_be_scored(version: WorkflowVersion, cause: str | None, results: Results) -> bool:
+def may_be_scored(version: WorkflowVersion, cause: str | None, results: RunResults) -> bool:
     """Returns whether the attempt's rows may be recorded.
 
     A failure that the host or an upstream may have caused must not be recorded as the subject's.
@@ -39,27 +39,27 @@ def may_be_scored(version: WorkflowVersion, cause: str | None, results: Results)
     return not (is_denial and results.rows.has_a_failure)
 
 
-def _from_results(version: WorkflowVersion, result: Performed, results: Results | None) -> Stop | None:
+def _from_results(version: WorkflowVersion, result: AttemptResult, results: RunResults | None) -> AttemptFailure | None:
     """Returns the failure that the result files show, or else the one that the exit code shows."""
     exited = f"the framework exited with {result.ending.exit_code}"
     if results is None:
-        return Stop("missing_evidence", "no_result", f"{exited} and left no result")
+        return AttemptFailure("missing_evidence", "no_result", f"{exited} and left no result")
     package = RUNNERS[version.suite.runner.framework].package or ""
     installed = result.installed.packages.get(package) if result.installed else None
     if installed and results.framework_version not in (None, installed):
         explanation = (
             f"the result is from version {results.framework_version} of the framework, not the pinned {installed}"
         )
-        return Stop("unsupported", "wrong_version", explanation)
+        return AttemptFailure("unsupported", "wrong_version", explanation)
     if results.cause == "log_unfinished":
-        return Stop("runner_error", results.cause, f"{exited} before it finished")
+        return AttemptFailure("runner_error", results.cause, f"{exited} before it finished")
     if results.status != "succeeded":
         explanation = _EXPLANATIONS.get(results.cause or "", "the framework's own result says that it did not finish")
-        return Stop(results.status, results.cause, explanation)
-    return result.exit_news
+        return AttemptFailure(results.status, results.cause, explanation)
+    return result.exit_failure
 
 
-def _undeclared_need(version: WorkflowVersion, text: str) -> Stop | None:
+def _undeclared_need(version: WorkflowVersion, text: str) -> AttemptFailure | None:
     """Looks in the suite's output for a secret or a host that it needed and the workflow does not declare.
 
     A client with no key, or no proxy, never reaches the gateway, so only its own error tells what it lacked.
@@ -67,25 +67,27 @@ def _undeclared_need(version: WorkflowVersion, text: str) -> Stop | None:
     declared = {*version.suite.environment.secrets, *version.suite.subject_capabilities.secrets}
     if secret := next((name for name in PROVIDERS if name in text and name not in declared), None):
         explanation = f"the suite asks for {secret}, which the workflow does not declare; add `secrets: [{secret}]`"
-        return Stop("unsupported", "undeclared_secret", explanation)
+        return AttemptFailure("unsupported", "undeclared_secret", explanation)
     if local := re.search(r"ECONNREFUSED (127\.0\.0\.1:\d+)", text):
         explanation = (
             f"the suite was refused at {local[1]}; a sandbox reaches a local server only if `network` lists it"
         )
         if local[1] in version.suite.environment.network:
             return None
-        return Stop("unsupported", "undeclared_network", explanation)
+        return AttemptFailure("unsupported", "undeclared_network", explanation)
     if "name resolution" in text or "getaddrinfo EAI_AGAIN" in text:
         explanation = (
             "the suite looked up a host; it can reach only those in `network`, through the proxy in HTTPS_PROXY"
         )
-        return Stop("unsupported", "undeclared_network", explanation)
+        return AttemptFailure("unsupported", "undeclared_network", explanation)
     return None
 
 
-def failure_of(version: WorkflowVersion, result: Performed, results: Results | None, sandboxed: bool) -> Stop | None:
+def failure_of(
+    version: WorkflowVersion, result: AttemptResult, results: RunResults | None, sandboxed: bool
+) -> AttemptFailure | None:
     """Returns why the attempt failed, or None if it succeeded."""
-    host_failure = result.ending.stop
+    host_failure = result.ending.failure
     failure = host_failure or _from_results(version, result, results)
     log_tail = tail_of(result.log.path) if result.log else []
     if (

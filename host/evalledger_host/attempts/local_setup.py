@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from evalledger_host.grants.config import Authority
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.grant import Grants
-from evalledger_host.runners.base import Runner
+from evalledger_host.runners.base import FrameworkRunner
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
-from evalledger_host.sandbox.process import Runtime, Unconfined, Workspace
+from evalledger_host.sandbox.process import NoSandbox, Runtime, Workspace
 from evalledger_schemas.workflow import WorkflowVersion
 
 
@@ -16,10 +16,10 @@ class LocalSetup:
 
     version: WorkflowVersion
     workspace: Workspace
-    runner: Runner
-    confinement: Bubblewrap | Unconfined
+    runner: FrameworkRunner
+    confinement: Bubblewrap | NoSandbox
     grants: Grants
     runtime: Runtime
     subject_runtime: Runtime | None
-    environment: Authority
+    environment: HostEnvironment
     team: str

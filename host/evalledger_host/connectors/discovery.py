@@ -6,21 +6,21 @@ from contextlib import aclosing, suppress
 from typing import IO
 
 from evalledger_host.connectors.exchange import NotRunError
-from evalledger_host.grants.config import Authority
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_kernel.grading.validators import hash_of
-from evalledger_schemas.grading import Report, ReportedTool, Reports
+from evalledger_schemas.grading import ConnectorReport, ConnectorReports, ReportedTool
 
-Discovery = tuple[Report, str | None]
+Discovery = tuple[ConnectorReport, str | None]
 
 
-async def _discover_connector(name: str, host_env: Authority, time: str, errors: IO[bytes] | None) -> Discovery:
+async def _discover_connector(name: str, host_env: HostEnvironment, time: str, errors: IO[bytes] | None) -> Discovery:
     from evalledger_host.connectors.mcp import McpConnection
 
     try:
         async with aclosing(McpConnection(name, host_env, errors)) as connection:
             listed = await connection.tools()
     except NotRunError as error:
-        return Report(name=name, problem=error.code, time=time), error.message
+        return ConnectorReport(name=name, problem=error.code, time=time), error.message
     tools = {}
     for tool in listed.values():
         with suppress(ValueError, RecursionError):  # A schema with no RFC 8785 form cannot be pinned.
@@ -28,21 +28,23 @@ async def _discover_connector(name: str, host_env: Authority, time: str, errors:
             tools[tool.name] = ReportedTool(
                 schema_hash=hash_of(schema), input_schema=schema, description=tool.description
             )
-    return Report(name=name, problem=None, tools=tools, time=time), None
+    return ConnectorReport(name=name, problem=None, tools=tools, time=time), None
 
 
-async def _discover_model(name: str, host_env: Authority, time: str) -> Discovery:
+async def _discover_model(name: str, host_env: HostEnvironment, time: str) -> Discovery:
     from evalledger_host.connectors.models import ModelClient
 
     try:
         async with aclosing(ModelClient(name, host_env)) as model:
-            return Report(name=f"model:{name}", problem=None, priced=bool(model.max_cost(1, 1)), time=time), None
+            return ConnectorReport(
+                name=f"model:{name}", problem=None, priced=bool(model.max_cost(1, 1)), time=time
+            ), None
     except NotRunError as error:
-        return Report(name=f"model:{name}", problem=error.code, time=time), error.message
+        return ConnectorReport(name=f"model:{name}", problem=error.code, time=time), error.message
 
 
 def discover(
-    host_env: Authority, time: str, only: Collection[str] | None = None, errors: IO[bytes] | None = None
+    host_env: HostEnvironment, time: str, only: Collection[str] | None = None, errors: IO[bytes] | None = None
 ) -> list[Discovery]:
     """Returns a report on each connector and model, with the message of its problem if it has one.
 
@@ -68,10 +70,10 @@ def discover(
     return asyncio.run(ask_all())
 
 
-def registered_part(found: Collection[Discovery], host_env: Authority) -> Reports:
+def registered_reports(found: Collection[Discovery], host_env: HostEnvironment) -> ConnectorReports:
     """Returns the reports to send to the ledger, without the tools that no administrator has registered."""
     known = host_env.config.tools
-    return Reports(
+    return ConnectorReports(
         reports=[
             one.model_copy(
                 update={"tools": {name: tool for name, tool in one.tools.items() if f"tool:{one.name}/{name}" in known}}

@@ -5,11 +5,11 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from evalledger_host.connectors.credentials import not_configured, read_secret
 from evalledger_host.connectors.exchange import NotRunError
-from evalledger_host.grants.config import Authority
-from evalledger_host.grants.providers import KEY_HEADERS, OPENAI_COMPATIBLE_PATHS, PROVIDERS
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.upstreams import Upstream, base_url_override
-from evalledger_host.sandbox.stops import UnsupportedError
-from evalledger_schemas.config import Api, Model
+from evalledger_host.providers import KEY_HEADERS, OPENAI_COMPATIBLE_PATHS, PROVIDERS
+from evalledger_host.sandbox.failures import UnsupportedError
+from evalledger_schemas.config import ModelSettings, ProviderApi
 
 _USUAL_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "azure": "AZURE_OPENAI_API_KEY"}
 _AZURE_VERSION = "2024-10-21"
@@ -30,7 +30,7 @@ class ModelEndpoint:
         return {"Content-Type": "application/json", **version, **self.upstream.credential}
 
 
-def _base_url(model: Model, variable: str, host_env: Authority) -> str:
+def _base_url(model: ModelSettings, variable: str, host_env: HostEnvironment) -> str:
     if model.url:
         return model.url
     provider = PROVIDERS[variable]
@@ -43,7 +43,7 @@ def _base_url(model: Model, variable: str, host_env: Authority) -> str:
     return url.rstrip("/") + OPENAI_COMPATIBLE_PATHS["gemini"] if provider.api == "gemini" else url
 
 
-def _api_of(model: Model, variable: str, url: str) -> Api:
+def _api_of(model: ModelSettings, variable: str, url: str) -> ProviderApi:
     if model.api:
         return model.api
     if variable in PROVIDERS and PROVIDERS[variable].api in ("anthropic", "azure"):
@@ -55,7 +55,9 @@ def _api_of(model: Model, variable: str, url: str) -> Api:
     return "openai"
 
 
-def _azure_path(path: str, query: dict[str, str], model: Model, deployment: str, host_env: Authority) -> str:
+def _azure_path(
+    path: str, query: dict[str, str], model: ModelSettings, deployment: str, host_env: HostEnvironment
+) -> str:
     """Returns the path for an Azure resource, deployment or `v1` API, and adds the version to `query`."""
     if model.api_version:
         query["api-version"] = model.api_version
@@ -67,7 +69,7 @@ def _azure_path(path: str, query: dict[str, str], model: Model, deployment: str,
     return f"{path.removesuffix('/openai')}/openai/deployments/{quote(deployment, safe='')}"
 
 
-def _request_url(api: str, base: str, model: Model, name: str, host_env: Authority) -> str:
+def _request_url(api: str, base: str, model: ModelSettings, name: str, host_env: HostEnvironment) -> str:
     parts = urlsplit(base)
     path, query = parts.path.rstrip("/"), dict(parse_qsl(parts.query))
     if api == "anthropic":
@@ -80,7 +82,7 @@ def _request_url(api: str, base: str, model: Model, name: str, host_env: Authori
     return parts._replace(path=path, query=urlencode(query)).geturl()
 
 
-def endpoint_of(name: str, host_env: Authority) -> ModelEndpoint:
+def endpoint_of(name: str, host_env: HostEnvironment) -> ModelEndpoint:
     """Returns the named model's endpoint. Raises `NotRunError` if this host lacks its address or its key."""
     model = host_env.config.models.get(name)
     if model is None:

@@ -32,7 +32,7 @@ from evalledger_host.connectors.credentials import not_configured, read_secret
 from evalledger_host.connectors.exchange import NotRunError, exchange
 from evalledger_host.connectors.mcp_http import sdk_client
 from evalledger_host.connectors.stdio import stdio_transport
-from evalledger_host.grants.config import Authority
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_kernel.grading.calls import UNFINISHED, why_unfinished
 from evalledger_kernel.grading.values import ExecutionError
@@ -133,7 +133,7 @@ class McpConnection:
     sent.
     """
 
-    def __init__(self, name: str, host_env: Authority, errors: IO[bytes] | None = None) -> None:
+    def __init__(self, name: str, host_env: HostEnvironment, errors: IO[bytes] | None = None) -> None:
         self._name = name
         self._host_env = host_env
         self._errors = errors

@@ -7,7 +7,7 @@ from evalledger_host.connectors.endpoints import endpoint_of
 from evalledger_host.connectors.exchange import NotRunError, exchange
 from evalledger_host.connectors.http import GuardedClient, IncompleteResponseError
 from evalledger_host.connectors.request_formats import RequestFormat
-from evalledger_host.grants.config import Authority
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.pricing.charges import Charge
 from evalledger_host.pricing.estimates import ROUTED_MULTIPLE, max_output_tokens
 from evalledger_host.pricing.prices import Prices
@@ -27,7 +27,7 @@ class ModelClient:
     the next request.
     """
 
-    def __init__(self, name: str, host_env: Authority) -> None:
+    def __init__(self, name: str, host_env: HostEnvironment) -> None:
         self._endpoint = endpoint_of(name, host_env)
         self._prices = Prices(host_env.config.prices)
         self._name = name

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import aiohttp
 
 from evalledger_host.gateway.calls import UpstreamCall, UpstreamClient
-from evalledger_host.gateway.faults import Faults
+from evalledger_host.gateway.failures import FailureTracker
 from evalledger_host.gateway.replies import JsonReplyReader, ReplyTooLargeError
 
 POLL_SECONDS = 2.0
@@ -44,7 +44,7 @@ class BackgroundResponses:
     Each is known by its id and the handle that created it, so that no other handle reaches it.
     """
 
-    def __init__(self, client: UpstreamClient, failures: Faults) -> None:
+    def __init__(self, client: UpstreamClient, failures: FailureTracker) -> None:
         self._client = client
         self._failures = failures
         self._created: set[tuple[str, str]] = set()

@@ -9,9 +9,9 @@ import aiohttp
 from yarl import URL
 
 from evalledger_host.connectors.outbound import Proxies, request_options
-from evalledger_host.gateway.faults import error_status_for
+from evalledger_host.gateway.failures import error_status_for
 from evalledger_host.grants.upstreams import Upstream
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_schemas.capabilities import destination_of
 from evalledger_schemas.events import ZoneName
 
@@ -46,13 +46,13 @@ class UpstreamCall:
     parent: str | None = None
     handle: str = field(default="", repr=False)
 
-    def failure(self, cause: str, message: str) -> Stop:
+    def failure(self, cause: str, message: str) -> AttemptFailure:
         """Returns the attempt's failure for this call, with a message that starts by naming the upstream."""
         status = "timed_out" if cause == "upstream_stalled" else error_status_for(self.zone)
         where = self.upstream.name
         if self.upstream.secret:
             where = f"the upstream of {where}, {destination_of(self.upstream.url)},"
-        return Stop(status, cause, f"{where} {message}")
+        return AttemptFailure(status, cause, f"{where} {message}")
 
     @property
     def retries(self) -> int | None:

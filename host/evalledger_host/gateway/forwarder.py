@@ -17,9 +17,9 @@ import aiohttp
 from evalledger_host.connectors.outbound import ProxyError
 from evalledger_host.gateway.background import BackgroundResponses, has_ended
 from evalledger_host.gateway.calls import HOP_BY_HOP_HEADERS, Caller, UpstreamCall, UpstreamClient
-from evalledger_host.gateway.faults import CallTry, Faults, GatewayError
+from evalledger_host.gateway.failures import CallTry, FailureTracker, GatewayError
 from evalledger_host.gateway.meter import CallRecord, Meter
-from evalledger_host.gateway.observed import Asked, Observed
+from evalledger_host.gateway.observations import ObservedCall, SubjectQuestion
 from evalledger_host.gateway.plans import CallPlan, CallPlanner
 from evalledger_host.gateway.replies import (
     MAX_READ_BYTES,
@@ -33,7 +33,7 @@ from evalledger_host.gateway.streams import StreamAssembler
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.charges import FREE, Charge
 from evalledger_host.pricing.provider_json import is_error, json_object, written_bytes
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.grading.values import compact
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class _CallProgress:
     plan: CallPlan
     call_try: CallTry
     record: CallRecord = field(default_factory=CallRecord)
-    observed_call: Observed | None = None
+    observed_call: ObservedCall | None = None
     reply: ReplyReader = field(default_factory=ReplyReader)
     served_model: str | None = None
     is_key_refused: bool = False
@@ -107,8 +107,8 @@ def _charge_by_status(plan: CallPlan, status: int) -> Charge:
 class Forwarder:
     """Forwards, meters and observes one attempt's calls. Another thread empties `observed`."""
 
-    def __init__(self, meter: Meter, failures: Faults, estimator: "CostEstimator | None", seconds: int) -> None:
-        self.observed: deque[Observed | Asked] = deque()
+    def __init__(self, meter: Meter, failures: FailureTracker, estimator: "CostEstimator | None", seconds: int) -> None:
+        self.observed: deque[ObservedCall | SubjectQuestion] = deque()
         self._meter = meter
         self._failures = failures
         self._estimator = estimator
@@ -130,7 +130,7 @@ class Forwarder:
         async with self._meter.call(call.zone, call.upstream.name, call.trace, plan.worst_case) as record:
             progress.record = record
             if plan.limits:
-                progress.observed_call = Observed(
+                progress.observed_call = ObservedCall(
                     call.zone, call.trace, call.parent, "", call.upstream.secret, plan.body
                 )
             start = monotonic()
@@ -198,7 +198,7 @@ class Forwarder:
         except ReplyTooLargeError:
             record.outcome = "failed"
             message = f"{call.upstream.name} sent a reply larger than {MAX_READ_BYTES:,} bytes"
-            raise self._failures.end(Stop("resource_exhausted", "reply_too_large", message)) from None
+            raise self._failures.end(AttemptFailure("resource_exhausted", "reply_too_large", message)) from None
         except aiohttp.SocketTimeoutError:
             message = f"was silent for `callTimeoutSeconds: {self._seconds}`"
             raise self._failures.end(call.failure("upstream_stalled", message)) from None

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
 
-from evalledger_host.gateway.faults import Faults
+from evalledger_host.gateway.failures import FailureTracker
 from evalledger_host.pricing.charges import Charge
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.canonical import decimal_text
 from evalledger_schemas.capabilities import Budget
 from evalledger_schemas.events import CallFinished, CallOutcome, ZoneName
@@ -68,7 +68,7 @@ def _usd_text(usd: Decimal) -> str:
 class Meter:
     """One attempt's budget, and the events of its finished calls. Another thread empties `finished`."""
 
-    def __init__(self, attempt: int, budget: Budget, fees: Mapping[str, str], failures: Faults) -> None:
+    def __init__(self, attempt: int, budget: Budget, fees: Mapping[str, str], failures: FailureTracker) -> None:
         self._attempt = attempt
         self._budget = budget
         self._failures = failures
@@ -108,8 +108,8 @@ class Meter:
             )
             used += f", and {amount} assumed for calls that never said what they used"
         message = f"the suite used up `{setting}` ({used}); the workflow's `environment.budget` sets it"
-        stop = Stop("resource_exhausted", "budget_exhausted", message)
-        failure = self._failures.verdict()
+        stop = AttemptFailure("resource_exhausted", "budget_exhausted", message)
+        failure = self._failures.worst_failure()
         if failure and self._has_unreported_failure and budget_limit and budget_limit.unreported > budget_limit.spent:
             stop = replace(failure, explanation=f"{failure.explanation}; with that, {message}")
         self._failures.end(stop)

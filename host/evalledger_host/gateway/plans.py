@@ -9,14 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evalledger_host.gateway.calls import UpstreamCall
-from evalledger_host.gateway.faults import Faults, GatewayError
+from evalledger_host.gateway.failures import FailureTracker, GatewayError
 from evalledger_host.gateway.meter import Meter
 from evalledger_host.gateway.routes import ProviderRoute, route_of
 from evalledger_host.pricing.charges import FREE, Charge
 from evalledger_host.pricing.provider_json import json_object
 from evalledger_host.pricing.request_limits import RequestLimits, read_limits
-from evalledger_host.results.common.native import whole
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.results.common.native import whole_number
+from evalledger_host.sandbox.failures import AttemptFailure
 
 if TYPE_CHECKING:
     from evalledger_host.pricing.estimates import CostEstimator
@@ -54,7 +54,7 @@ def _lacks_usage(call: UpstreamCall, route: ProviderRoute, request: Mapping[str,
 class CallPlanner:
     """Makes the plan for each call, and ends the attempt on one that is not allowed or cannot be priced."""
 
-    def __init__(self, meter: Meter, failures: Faults, estimator: "CostEstimator | None") -> None:
+    def __init__(self, meter: Meter, failures: FailureTracker, estimator: "CostEstimator | None") -> None:
         self._meter = meter
         self._failures = failures
         self._estimator = estimator
@@ -63,13 +63,13 @@ class CallPlanner:
         """Ends the attempt for a call that its handle does not allow, and returns the error to raise."""
         asked = f"{call.method} {call.target.partition('?')[0][:200]}"
         message = f"the {call.zone} asked for {asked}, which the handle for {call.upstream.name} does not allow"
-        return self._failures.end(Stop("unsupported", "undeclared_call", message))
+        return self._failures.end(AttemptFailure("unsupported", "undeclared_call", message))
 
     def _unpriced(self, what: str, table: str) -> GatewayError:
         message = (
             f"{what[:200]} has no price, so `maxUsd` cannot be enforced; add it to `{table}` in the host's config.yaml"
         )
-        return self._failures.end(Stop("unsupported", "unpriced_call", message))
+        return self._failures.end(AttemptFailure("unsupported", "unpriced_call", message))
 
     def _fee(self, call: UpstreamCall) -> Charge:
         fee = self._meter.fee(call.upstream.name)
@@ -77,7 +77,7 @@ class CallPlanner:
             return fee
         if self._meter.needs_prices:
             raise self._unpriced(call.upstream.name, "fees")
-        return Charge(assumed=_UNPRICED_MEDIA_USD * (whole(json_object(call.body).get("n")) or 1))
+        return Charge(assumed=_UNPRICED_MEDIA_USD * (whole_number(json_object(call.body).get("n")) or 1))
 
     def _reservation(self, call: UpstreamCall, limits: RequestLimits) -> Charge:
         assert self._estimator

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from evalledger_host.connectors.outbound import Proxies, Proxy, ProxyError, read_head
-from evalledger_host.gateway.faults import Faults, GatewayError, error_status_for
+from evalledger_host.gateway.failures import FailureTracker, GatewayError, error_status_for
 from evalledger_host.gateway.meter import Meter
 from evalledger_host.grants.grant import Zone
 from evalledger_host.pricing.charges import FREE
-from evalledger_host.sandbox.doors import Address
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox.failures import AttemptFailure
+from evalledger_host.sandbox.forwarded_ports import Address
 from evalledger_schemas.capabilities import destination_of
 
 HEAD_SECONDS = 120
@@ -99,7 +99,9 @@ class Tunnels:
     Destinations in `blocked` are refused like any undeclared one, but do not end the attempt.
     """
 
-    def __init__(self, zone: Zone, blocked: Collection[str], trace: str | None, meter: Meter, failures: Faults) -> None:
+    def __init__(
+        self, zone: Zone, blocked: Collection[str], trace: str | None, meter: Meter, failures: FailureTracker
+    ) -> None:
         self._zone = zone
         self._blocked = blocked
         self._trace = trace
@@ -119,7 +121,7 @@ class Tunnels:
             if destination_of(upstream.url) == destination:
                 remedy = f"the handle in {upstream.name} works only at the URL in {upstream.url_variables[0]}"
         message = f"the {self._zone.name} tried to reach {destination}, which the workflow does not declare; {remedy}"
-        raise self._failures.end(Stop("unsupported", "undeclared_network", message))
+        raise self._failures.end(AttemptFailure("unsupported", "undeclared_network", message))
 
     async def _open(
         self, destination: str, plain: _PlainRequest | None
@@ -136,7 +138,8 @@ class Tunnels:
     def _unreachable(self, destination: str, error: Exception) -> GatewayError:
         message = f"{destination} cannot be reached: {str(error) or 'it did not answer'}"
         self._failures.record_failure(
-            (self._zone.name, destination), Stop(error_status_for(self._zone.name), "upstream_failed", message)
+            (self._zone.name, destination),
+            AttemptFailure(error_status_for(self._zone.name), "upstream_failed", message),
         )
         return GatewayError(502, "upstream_failed", message)
 

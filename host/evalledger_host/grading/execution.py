@@ -3,25 +3,25 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from evalledger_host.grading.paid_calls import PaidCall, SavedCall
 from evalledger_host.grading.pass_context import HaltedError, PassContext
 from evalledger_host.grading.pass_writer import SourceGoneError
-from evalledger_host.grading.paying import PaidCall, SavedCall
 from evalledger_host.grading.row_evidence import RowEvidence
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest, parse_finite
 from evalledger_kernel.credentials import holds_mask
-from evalledger_kernel.errors import LedgerError
-from evalledger_kernel.events.executions import Step
+from evalledger_kernel.events.executions import ExecutionProgress
 from evalledger_kernel.grading import capture
-from evalledger_kernel.grading.assertions import holds
+from evalledger_kernel.grading.assertions import assertion_holds
 from evalledger_kernel.grading.calls import check_tools
-from evalledger_kernel.grading.context import ANSWER_ROOTS, Context
-from evalledger_kernel.grading.evaluators import asserted, inner_pointers, reads_evidence, reads_messages
+from evalledger_kernel.grading.context import ANSWER_ROOTS, AnswerContext
+from evalledger_kernel.grading.evaluators import assertion_measurement, inner_pointers, reads_evidence, reads_messages
 from evalledger_kernel.grading.judges import verdict_in
 from evalledger_kernel.grading.scores import value_of
 from evalledger_kernel.grading.validators import read_result
 from evalledger_kernel.grading.values import ExecutionError
-from evalledger_schemas.evidence import FrozenEvidence, Judgment, Measurement, SpanReference
+from evalledger_schemas.errors import LedgerError
+from evalledger_schemas.evidence import ExecutionResult, FrozenEvidence, Measurement, SpanReference
 from evalledger_schemas.grading import GradedRow
 from evalledger_schemas.passes import EnrichmentPublished, ExecutionBody, ExecutionEnded
 
@@ -38,7 +38,7 @@ class EvaluatorExecution:
     index: int
     row: GradedRow | None
     stage: int
-    step: Step
+    step: ExecutionProgress
     _dependencies: list[SpanReference] = field(default_factory=list)
     _evidence: str | None = None
     _documents: list[bytes] = field(default_factory=list)
@@ -93,7 +93,7 @@ class EvaluatorExecution:
                 context.find(pointer)
         return carried
 
-    async def _read_context(self, row_evidence: RowEvidence) -> Context:
+    async def _read_context(self, row_evidence: RowEvidence) -> AnswerContext:
         """Returns the answer and the evidence that the evaluator reads. Raises if the row cannot be graded."""
         source = await row_evidence.from_enrichment() if self._is_dependent else None
         if self.row is None or self.row.answer is None:
@@ -104,15 +104,15 @@ class EvaluatorExecution:
         if holds_mask([getattr(self.row.answer, root) for root in ANSWER_ROOTS]):
             raise ExecutionError("answer_masked", "a credential in this answer was masked, so it is not what was said")
         if not reads_evidence(self._evaluator):
-            return Context(self.row.answer)
+            return AnswerContext(self.row.answer)
         source = source or await row_evidence.from_generation(self.row.link, reads_messages(self._evaluator))
         self._dependencies, self._evidence = source.frozen.dependencies, source.name
-        return Context(self.row.answer, source.frozen.evidence.model_dump())
+        return AnswerContext(self.row.answer, source.frozen.evidence.model_dump())
 
-    async def _measure(self, context: Context) -> Measurement:
+    async def _measure(self, context: AnswerContext) -> Measurement:
         if assertion := self._evaluator.assertion:
             check_tools(assertion, context, self.pass_context.team.settings.tools)
-            return asserted(holds(assertion, context))
+            return assertion_measurement(assertion_holds(assertion, context))
         saved_call = await self._paid_call.saved_call(context, self._dependencies)
         return await (
             self._judge_measurement(saved_call) if self._evaluator.judge else self._validator_measurement(saved_call)
@@ -123,7 +123,7 @@ class EvaluatorExecution:
         level = self.pass_context.team.settings.execution_capture
         if level != "off":
             is_full = level == "full" and span.arguments is not None
-            text = saved_call.text if is_full else capture.observation(capture.without_bodies(span))[1]
+            text = saved_call.text if is_full else capture.span_document(capture.without_bodies(span))[1]
             with suppress(SourceGoneError):
                 await self.pass_context.deliver(text, saved_call.finished_at, _JUDGE_SPAN_SECONDS)
         if span.error:
@@ -141,7 +141,7 @@ class EvaluatorExecution:
         if span.error:
             raise ExecutionError(span.error, span.detail or "")
         result = read_result(capture.whole_result(span))
-        evidence = capture.freeze(span, result)
+        evidence = capture.validator_evidence(span, result)
         frozen = FrozenEvidence(salt=new_salt(), row=self.index, dependencies=self._dependencies, evidence=evidence)
         self._documents = [frozen.model_dump_json().encode()]
         self._evidence = digest(self._documents[0])
@@ -151,7 +151,7 @@ class EvaluatorExecution:
         """Stores the measurement or the error as a protected document, and records the execution's end."""
         fault = outcome if isinstance(outcome, ExecutionError) else None
         measurement = outcome if isinstance(outcome, Measurement) else None
-        judgment = Judgment(
+        judgment = ExecutionResult(
             salt=new_salt(),
             row=self._quoted_row,
             dependencies=self._dependencies,

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, TypeVar
 from evalledger_host.connectors.outages import OutageTracker
 from evalledger_host.grading.batcher import Batcher
 from evalledger_host.grading.pass_writer import PassWriter, SourceGoneError
-from evalledger_host.grants.config import Authority
-from evalledger_host.recording.recorder import Host
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.recording.recorder import SigningHost
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.grading.capture import MAX_EVIDENCE_BYTES
-from evalledger_schemas.evidence import Link, Protected
-from evalledger_schemas.grading import HostSettings, Withdrawn
-from evalledger_schemas.operations.host import GradingLedger
+from evalledger_schemas.errors import UnavailableError
+from evalledger_schemas.evidence import AnswerLink, ProtectedDocument
+from evalledger_schemas.grading import EvidenceDocument, HostSettings
+from evalledger_schemas.operations.host import HostGradingApi
 from evalledger_schemas.passes import PassPlanned
 
 if TYPE_CHECKING:
     from evalledger_host.connectors.mcp import McpConnection
     from evalledger_host.connectors.models import ModelClient
 
-P = TypeVar("P", bound=Protected)
+P = TypeVar("P", bound=ProtectedDocument)
 
 _PAUSE_SECONDS = 0.2
 
@@ -57,7 +57,13 @@ class PassContext:
     """The state and the services that all the executions of one grading pass use."""
 
     def __init__(
-        self, host: Host, host_env: Authority, ledger: GradingLedger, writer: PassWriter, stream: str, plan: PassPlanned
+        self,
+        host: SigningHost,
+        host_env: HostEnvironment,
+        ledger: HostGradingApi,
+        writer: PassWriter,
+        stream: str,
+        plan: PassPlanned,
     ) -> None:
         self.clock = host.clock
         self.writer = writer
@@ -74,7 +80,7 @@ class PassContext:
         self._connections: dict[str, McpConnection] = {}
         self._models: dict[str, ModelClient] = {}
         self._settings = Batcher[None, HostSettings](lambda asked: [ledger.settings()] * len(asked))
-        self._reads = Batcher[str, Withdrawn](lambda names: ledger.withdraw(stream, names))
+        self._reads = Batcher[str, EvidenceDocument](lambda names: ledger.read_evidence(stream, names))
         self._deliveries = Batcher[bytes, bool](self._deliver)
 
     def raise_if_halted(self) -> None:
@@ -113,15 +119,15 @@ class PassContext:
             self._models[name] = ModelClient(name, self._host_env)
         return self._models[name]
 
-    async def read(self, kind: type[P], name: str) -> tuple[P, Withdrawn]:
+    async def read(self, kind: type[P], name: str) -> tuple[P, EvidenceDocument]:
         """Returns the protected document with exactly that hash, once the ledger has checked its sources."""
-        found = await self._reads.submit(name, MAX_EVIDENCE_BYTES // (1 if kind is Link else 8))
+        found = await self._reads.submit(name, MAX_EVIDENCE_BYTES // (1 if kind is AnswerLink else 8))
         if found.text is None or digest(found.text.encode()) != name:
             raise SourceGoneError(found.reason)
         return kind.model_validate_json(found.text), found
 
     def _deliver(self, spans: Sequence[bytes]) -> list[bool]:
-        gone = self._ledger.deliver(self._stream, spans)
+        gone = self._ledger.store_spans(self._stream, spans)
         return [digest(span) not in gone for span in spans]
 
     async def deliver(self, span: bytes, since: str, seconds: float) -> None:

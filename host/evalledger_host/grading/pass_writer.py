@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from evalledger_host.grading.batcher import Batcher
-from evalledger_host.recording.recorder import Host
+from evalledger_host.recording.recorder import SigningHost
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import Author
+from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_kernel.events.team import REMEDIES
 from evalledger_kernel.grading.values import ExecutionError
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import Body, StreamHead
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.operations.host import HostApi
 from evalledger_schemas.passes import PaidCallStarted
 
 SETTINGS_CHANGED = "settings_changed"
@@ -51,7 +51,7 @@ def _would_be_refused_too(other: PaidCallStarted | None, refused: PaidCallStarte
 class PassWriter:
     """Writes one grading pass's stream, batching the events and documents of concurrent executions."""
 
-    def __init__(self, host: Host, dispatch: Dispatch, author: Author, head: StreamHead | None) -> None:
+    def __init__(self, host: SigningHost, dispatch: HostApi, author: EventAuthor, head: StreamHead | None) -> None:
         self._clock = host.clock
         self._dispatch = dispatch
         self._author = author
@@ -85,7 +85,9 @@ class PassWriter:
         self._head = head
 
     def _upload(self, entries: list[Sequence[bytes]]) -> list[Exception | None]:
-        gone = set(self._dispatch.grading.keep(self._author.stream, [one for entry in entries for one in entry]))
+        gone = set(
+            self._dispatch.grading.store_evidence(self._author.stream, [one for entry in entries for one in entry])
+        )
         return [SourceGoneError() if gone and gone.intersection(map(digest, entry)) else None for entry in entries]
 
     def _send(self, entries: list[Sequence[Body]]) -> list[Exception | None]:

@@ -8,14 +8,14 @@ from evalledger_host.grading.execution import EvaluatorExecution
 from evalledger_host.grading.pass_context import HaltedError, PassContext
 from evalledger_host.grading.pass_writer import PassWriter
 from evalledger_host.grading.row_evidence import RowEvidence
-from evalledger_host.grants.config import Authority
-from evalledger_host.recording.recorder import Host
-from evalledger_kernel.errors import LedgerError
-from evalledger_kernel.events.envelope import Author
-from evalledger_kernel.events.executions import Step
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.recording.recorder import SigningHost
+from evalledger_kernel.events.envelope import EventAuthor
+from evalledger_kernel.events.executions import ExecutionProgress
 from evalledger_kernel.events.work import PassState
+from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.grading import GradedRow
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.operations.host import HostApi
 from evalledger_schemas.passes import PassCompleted, PassPlanned
 
 _ROWS_PER_SLOT = 10
@@ -24,7 +24,9 @@ _WATCH_SECONDS = 0.05
 _GRACE_SECONDS = 15
 
 
-async def _grade_row(pass_context: PassContext, index: int, row: GradedRow | None, steps: list[Step]) -> None:
+async def _grade_row(
+    pass_context: PassContext, index: int, row: GradedRow | None, steps: list[ExecutionProgress]
+) -> None:
     """Runs every stage on one row. Stages that read the enrichment's evidence wait for the first stage."""
     row_evidence = RowEvidence(pass_context, index)
 
@@ -48,14 +50,19 @@ class GradingPass:
     """One grading pass on this host. `is_cancelled` raises if the host must hand the grading pass back."""
 
     def __init__(
-        self, host: Host, host_env: Authority, dispatch: Dispatch, author: Author, is_cancelled: Callable[[], bool]
+        self,
+        host: SigningHost,
+        host_env: HostEnvironment,
+        dispatch: HostApi,
+        author: EventAuthor,
+        is_cancelled: Callable[[], bool],
     ) -> None:
         self._host = host
         self._host_env = host_env
         self._ledger = dispatch.grading
         self._stream = author.stream
         self._is_cancelled = is_cancelled
-        stored = self._ledger.standing(author.stream)
+        stored = self._ledger.stream_state(author.stream)
         self._state = PassState.model_validate_json(stored.state) if stored.state else None
         self._writer = PassWriter(host, dispatch, author, stored.head)
         self._open, self._reached = (self._state.open, self._state.reached) if self._state else ({}, 0)
@@ -80,7 +87,9 @@ class GradingPass:
             raise error from None
         self._writer.append([PassCompleted(status="completed" if is_complete else "cancelled")])
 
-    async def _rows(self, pass_context: PassContext) -> AsyncIterator[tuple[int, GradedRow | None, list[Step]]]:
+    async def _rows(
+        self, pass_context: PassContext
+    ) -> AsyncIterator[tuple[int, GradedRow | None, list[ExecutionProgress]]]:
         """Yields the rows that are left to grade.
 
         Once halted, it yields only those that an earlier worker left open.
@@ -94,7 +103,7 @@ class GradingPass:
             for at in range(place, end):
                 index = plan.sample[at] if plan.sample else at
                 if at in self._open or (at >= self._reached and not pass_context.is_halted):
-                    yield index, found.get(index), self._open.get(at) or [Step()] * len(plan.stages)
+                    yield index, found.get(index), self._open.get(at) or [ExecutionProgress()] * len(plan.stages)
             place = min((at for at in (*self._open, self._reached) if at >= end), default=end)
 
     async def _grade_rows(self, pass_context: PassContext) -> None:

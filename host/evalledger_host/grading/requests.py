@@ -8,7 +8,7 @@ from typing import Any
 from evalledger_host.grading.pass_context import PassContext
 from evalledger_host.pricing.charges import Charge
 from evalledger_kernel.canonical import parse_finite
-from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.judges import question_of
 from evalledger_kernel.grading.validators import hash_of, map_arguments, payload_of
 from evalledger_kernel.grading.values import ExecutionError, compact
@@ -36,7 +36,9 @@ def _schema_hash(text: bytes) -> str:
     return hash_of(parse_finite(text))
 
 
-async def _validator_request(pass_context: PassContext, validator: ToolValidator, context: Context) -> PreparedRequest:
+async def _validator_request(
+    pass_context: PassContext, validator: ToolValidator, context: AnswerContext
+) -> PreparedRequest:
     resource = validator.tool_resource_id
     connector, _, name = resource.removeprefix("tool:").partition("/")
     connection = pass_context.connection(connector)
@@ -62,7 +64,7 @@ async def _validator_request(pass_context: PassContext, validator: ToolValidator
 
 
 def _judge_request(
-    pass_context: PassContext, judge: Judge, score: ScoreDefinition, context: Context
+    pass_context: PassContext, judge: Judge, score: ScoreDefinition, context: AnswerContext
 ) -> PreparedRequest:
     model = pass_context.model(judge.model)
     request_format = model.request_format
@@ -79,7 +81,7 @@ def _judge_request(
     )
 
 
-async def prepare(pass_context: PassContext, evaluator: Evaluator, context: Context) -> PreparedRequest:
+async def prepare(pass_context: PassContext, evaluator: Evaluator, context: AnswerContext) -> PreparedRequest:
     """Returns the request that an evaluator makes about one answer."""
     if evaluator.judge:
         return _judge_request(pass_context, evaluator.judge, evaluator.score, context)

@@ -11,9 +11,9 @@ from evalledger_host.grading.pass_context import PassContext
 from evalledger_host.grading.pass_writer import SourceGoneError
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.grading.capture import freeze_generation
+from evalledger_kernel.grading.capture import generation_evidence
 from evalledger_kernel.grading.values import ExecutionError
-from evalledger_schemas.evidence import FrozenEvidence, Link, Span
+from evalledger_schemas.evidence import AnswerLink, FrozenEvidence, Span
 
 _NO_LINKED_CALLS = (
     "this answer has no captured calls of its own: with capture on, each answer must record a trace that no other "
@@ -69,10 +69,10 @@ class RowEvidence:
             if name is None:
                 is_enriched = any(stage.role == "enrichment" for stage in self._pass_context.plan.stages)
                 raise SourceGoneError(_NO_LINKED_CALLS + _ENRICHMENT_HINT if is_enriched else _NO_LINKED_CALLS)
-            link, found = await self._pass_context.read(Link, name)
+            link, found = await self._pass_context.read(AnswerLink, name)
             if [digest(text.encode()) for text in found.spans] != [one.digest for one in link.dependencies]:
                 raise SourceGoneError
-            evidence = freeze_generation([Span.model_validate_json(text) for text in found.spans], with_messages)
+            evidence = generation_evidence([Span.model_validate_json(text) for text in found.spans], with_messages)
             frozen = FrozenEvidence(salt=new_salt(), row=self._row, dependencies=link.dependencies, evidence=evidence)
             text = frozen.model_dump_json().encode()
             await self._pass_context.writer.keep(text)

@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
-from evalledger_host.grants.config import Authority
-from evalledger_host.recording.recorder import Host, Recorder, events_of
-from evalledger_kernel.events.envelope import Author
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.recording.recorder import Recorder, SigningHost, events_of
+from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, pinned_pass
 from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.grading import WorkClaim
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.operations.host import HostApi
 from evalledger_schemas.passes import PassPlanned
 
 
-def grade_pinned(recorder: Recorder, host_env: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]) -> None:
+def grade_pinned(
+    recorder: Recorder, host_env: HostEnvironment, dispatch: HostApi, is_cancelled: Callable[[], bool]
+) -> None:
     """Runs the grading pass that the run's workflow names, if it names one.
 
     An attempt that did not succeed is not graded, because it could not pass the gate.
@@ -30,27 +32,27 @@ def grade_pinned(recorder: Recorder, host_env: Authority, dispatch: Dispatch, is
 
     recorder.flush()
     host.progress(f"Grading {facts.rows:,} answers")
-    author = Author(host.signer, host.team, pinned_pass(facts.run), facts.run, facts.workflow)
+    author = EventAuthor(host.signer, host.team, pinned_pass(facts.run), facts.run, facts.workflow)
     GradingPass(host, host_env, dispatch, author, is_cancelled).finish(
         lambda: PassPlanned(stages=dispatch.grading.stages(plan), rows=facts.rows, sample=None, carried_from=None)
     )
     recorder.follow_pass(events_of(dispatch.grading, author.stream, author.stream))
 
 
-def finish_work(
-    claim: WorkClaim, host: Host, host_env: Authority, dispatch: Dispatch, is_cancelled: Callable[[], bool]
+def finish_claimed_work(
+    claim: WorkClaim, host: SigningHost, host_env: HostEnvironment, dispatch: HostApi, is_cancelled: Callable[[], bool]
 ) -> None:
     """Completes a grading pass or a gate decision that this host has claimed."""
-    author = Author(host.signer, host.team, claim.stream, claim.run, claim.workflow)
+    author = EventAuthor(host.signer, host.team, claim.stream, claim.run, claim.workflow)
     ledger = dispatch.grading
     if claim.stream.startswith(PASSES):
         from evalledger_host.grading.passes import GradingPass
 
         return GradingPass(host, host_env, dispatch, author, is_cancelled).finish()
-    asked = DecisionState.model_validate_json(ledger.standing(claim.stream).state or "")
+    asked = DecisionState.model_validate_json(ledger.stream_state(claim.stream).state or "")
     workflow = PinnedWorkflow.read(ledger.definition(claim.stream, claim.workflow))
     read = partial(events_of, ledger, claim.stream)
     replay = Replay(workflow, asked, ledger.definition(claim.stream, asked.policy))
     replay.of(read(run_stream(claim.run)), read(PASSES + asked.pass_id) if asked.pass_id else ())
-    replay.read_also(ledger.inputs(claim.stream, None), read)
+    replay.read_other_inputs(ledger.inputs(claim.stream, None), read)
     return dispatch.append([author.sign(replay.decision(), None, host.clock()).line])

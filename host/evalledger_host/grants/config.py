@@ -4,29 +4,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalledger_host.grants.providers import PROVIDERS
 from evalledger_host.keyfiles import read_public_key
-from evalledger_host.yaml_file import EMPTY, YamlFile
-from evalledger_kernel.errors import ProblemsError
+from evalledger_host.providers import PROVIDERS
+from evalledger_host.yaml_file import EMPTY_FILE_MESSAGE, YamlFile
 from evalledger_schemas.config import HostConfig, TeamSettings
+from evalledger_schemas.errors import ProblemsError
 
 # With the longest names, the event that records them is then just within its size.
 MAX_TOOLS = 150
 
 
 @dataclass(frozen=True)
-class Authority:
+class HostEnvironment:
     """A host's configuration and environment variables, which together decide what a workflow is granted.
 
-    `personal` is true when a person runs a suite on their own machine. `private` lists the folders that no suite may
-    see.
+    `personal` is true when a person runs a suite on their own machine. `private_folders` lists the folders that no
+    suite may see.
     """
 
     path: Path
     config: HostConfig
     variables: Mapping[str, str] = field(repr=False)
     personal: bool
-    private: Sequence[Path]
+    private_folders: Sequence[Path]
 
     def team(self, name: str) -> TeamSettings:
         return self.config.teams.get(name) or TeamSettings()
@@ -66,7 +66,7 @@ def _check_grading(source: YamlFile, config: HostConfig) -> None:
 def read_config(path: Path) -> HostConfig:
     """Returns the configuration in a file, or raises `ProblemsError` with everything that is wrong in it."""
     source = YamlFile(path)
-    if [problem.message for problem in source.problems] == [EMPTY]:
+    if [problem.message for problem in source.problems] == [EMPTY_FILE_MESSAGE]:
         return HostConfig()
     if config := source.parse(HostConfig):
         _check_secrets(source, config)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from evalledger_host.grants.config import Authority
-from evalledger_host.grants.providers import OPENAI_COMPATIBLE_PATHS
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.upstreams import Upstream, upstream_for
-from evalledger_host.sandbox.bubblewrap import RESERVED
-from evalledger_host.sandbox.stops import UnsupportedError
+from evalledger_host.providers import OPENAI_COMPATIBLE_PATHS
+from evalledger_host.sandbox.bubblewrap import RESERVED_PATHS
+from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_schemas.capabilities import Budget, Capabilities, destination_of
 from evalledger_schemas.config import HostConfig
 from evalledger_schemas.events import ZoneName
@@ -42,19 +42,19 @@ class Grants:
     config: HostConfig
 
 
-def _not_granted(kind: str, wanted: str, team: str, host_env: Authority) -> UnsupportedError:
+def _not_granted(kind: str, wanted: str, team: str, host_env: HostEnvironment) -> UnsupportedError:
     line = f'teams: {{{team}: {{{kind}: ["{wanted}"]}}}}'
     message = f"this host does not grant {wanted}; to allow it, put `{line}` in its {host_env.path.name}"
     return UnsupportedError(f"{kind}_not_granted", message)
 
 
-def _destination(wanted: str, team: str, host_env: Authority) -> str:
+def _destination(wanted: str, team: str, host_env: HostEnvironment) -> str:
     if wanted not in host_env.team(team).network:
         raise _not_granted("network", wanted, team, host_env)
     return wanted
 
 
-def _mount(wanted: str, team: str, host_env: Authority) -> Path:
+def _mount(wanted: str, team: str, host_env: HostEnvironment) -> Path:
     """Returns a granted mount's path.
 
     It checks where the path really leads, so that a link in an allowed folder opens nothing else.
@@ -62,8 +62,8 @@ def _mount(wanted: str, team: str, host_env: Authority) -> Path:
     path, real = Path(wanted), Path(os.path.realpath(wanted))
     if not any(real.is_relative_to(os.path.realpath(allowed)) for allowed in host_env.team(team).mounts):
         raise _not_granted("mounts", wanted, team, host_env)
-    is_private = any(real.is_relative_to(folder.resolve()) for folder in host_env.private)
-    is_taken = any(one.is_relative_to(own) or own.is_relative_to(one) for own in RESERVED for one in (path, real))
+    is_private = any(real.is_relative_to(folder.resolve()) for folder in host_env.private_folders)
+    is_taken = any(one.is_relative_to(own) or own.is_relative_to(one) for own in RESERVED_PATHS for one in (path, real))
     if is_private or is_taken or Path("/tmp") in (path, real):
         raise UnsupportedError(
             "mounts_not_granted", f"{wanted} belongs to evalledger or to the sandbox, so it cannot be mounted"
@@ -73,7 +73,7 @@ def _mount(wanted: str, team: str, host_env: Authority) -> Path:
     return path
 
 
-def _tool(wanted: str, host_env: Authority) -> str:
+def _tool(wanted: str, host_env: HostEnvironment) -> str:
     """Checks that a tool is registered on this host. The team's allowance is checked at each call."""
     if wanted not in host_env.config.tools:
         raise UnsupportedError(
@@ -82,7 +82,7 @@ def _tool(wanted: str, host_env: Authority) -> str:
     return wanted
 
 
-def _zone(name: ZoneName, declared: Capabilities, team: str, host_env: Authority) -> Zone:
+def _zone(name: ZoneName, declared: Capabilities, team: str, host_env: HostEnvironment) -> Zone:
     return Zone(
         name,
         [upstream_for(secret, team, host_env) for secret in dict.fromkeys(declared.secrets)],
@@ -92,7 +92,7 @@ def _zone(name: ZoneName, declared: Capabilities, team: str, host_env: Authority
     )
 
 
-def _endpoint(subject: SeparateSubject | None, zone: Zone, team: str, host_env: Authority) -> Upstream | None:
+def _endpoint(subject: SeparateSubject | None, zone: Zone, team: str, host_env: HostEnvironment) -> Upstream | None:
     """Returns the upstream at which a subject with a `url` or a `model` is asked, or None for any other subject."""
     if subject is None or subject.command:
         return None
@@ -109,7 +109,7 @@ def _endpoint(subject: SeparateSubject | None, zone: Zone, team: str, host_env: 
     return Upstream(_destination(destination_of(url), team, host_env), base, "openai" if subject.model else "http")
 
 
-def _budget(asked: Budget, team: str, host_env: Authority) -> Budget:
+def _budget(asked: Budget, team: str, host_env: HostEnvironment) -> Budget:
     """Returns the workflow's budget within the team's limit, which also applies if the workflow states none."""
     if (allowed_usd := host_env.team(team).max_usd) is None:
         return asked
@@ -120,7 +120,7 @@ def _budget(asked: Budget, team: str, host_env: Authority) -> Budget:
     return asked.model_copy(update={"max_usd": allowed_usd if asked.max_usd is None else asked.max_usd})
 
 
-def grant(version: WorkflowVersion, team: str, host_env: Authority) -> Grants:
+def grant(version: WorkflowVersion, team: str, host_env: HostEnvironment) -> Grants:
     """Returns what the workflow is granted, or raises `UnsupportedError` for the first thing that is refused."""
     environment = version.suite.environment
     subject = _zone("subject", version.suite.subject_capabilities, team, host_env)

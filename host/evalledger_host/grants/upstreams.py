@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from evalledger_host.grants.config import Authority
-from evalledger_host.grants.providers import KEY_HEADERS, PROVIDERS
-from evalledger_host.sandbox.stops import UnsupportedError
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.providers import KEY_HEADERS, PROVIDERS
+from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_schemas.capabilities import WebAddress
-from evalledger_schemas.config import Api, Secret
+from evalledger_schemas.config import ProviderApi, SecretSettings
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Upstream:
 
     name: str
     url: str
-    api: Api
+    api: ProviderApi
     secret: str = field(default="", repr=False)
     header: str = "Authorization"
     url_variables: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Upstream:
         return {self.header: scheme + self.secret} if self.secret else {}
 
 
-def base_url_override(name: str, host_env: Authority) -> str | None:
+def base_url_override(name: str, host_env: HostEnvironment) -> str | None:
     """Returns the base URL that the host's variables set for a provider's key, if they set one.
 
     A person who has pointed their own client elsewhere holds a key for that place, not for the provider.
@@ -47,11 +47,11 @@ def base_url_override(name: str, host_env: Authority) -> str | None:
     return None
 
 
-def _granted_secret(name: str, team: str, host_env: Authority) -> Secret:
+def _granted_secret(name: str, team: str, host_env: HostEnvironment) -> SecretSettings:
     if secret := host_env.team(team).secrets.get(name):
         return secret
     if host_env.personal and name in PROVIDERS:
-        return Secret()
+        return SecretSettings()
     entry = f"[{name}]" if name in PROVIDERS else f"{{{name}: {{url: https://...}}}}"
     raise UnsupportedError(
         "secret_not_granted",
@@ -60,7 +60,7 @@ def _granted_secret(name: str, team: str, host_env: Authority) -> Secret:
     )
 
 
-def _address(name: str, secret: Secret, api: Api, host_env: Authority) -> str:
+def _address(name: str, secret: SecretSettings, api: ProviderApi, host_env: HostEnvironment) -> str:
     url = secret.url or (None if secret.variable else base_url_override(name, host_env)) or PROVIDERS[name].url
     if not url:
         variable = PROVIDERS[name].url_variables[0]
@@ -71,7 +71,7 @@ def _address(name: str, secret: Secret, api: Api, host_env: Authority) -> str:
     return url.rstrip("/")
 
 
-def upstream_for(name: str, team: str, host_env: Authority) -> Upstream:
+def upstream_for(name: str, team: str, host_env: HostEnvironment) -> Upstream:
     """Returns the upstream of a secret that a workflow declares. Raises if it is not granted or not set."""
     secret, provider = _granted_secret(name, team, host_env), PROVIDERS.get(name)
     variable = secret.variable or name

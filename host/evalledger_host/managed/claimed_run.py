@@ -6,27 +6,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalledger_host.attempts.attempt_status import may_be_scored
-from evalledger_host.attempts.machine import Machine
-from evalledger_host.attempts.prepare import prepare
+from evalledger_host.attempts.suite_archive import receive_suite, unpack_suite
+from evalledger_host.attempts.worker_resources import WorkerResources
 from evalledger_host.files import HashedFile, hash_file
-from evalledger_host.managed.suite import receive_suite, unpack
-from evalledger_host.recording.executing import execute
-from evalledger_host.recording.importing import import_attempt
-from evalledger_host.recording.recorder import Host, Recorder
-from evalledger_host.results.collect import MAX_FILE_BYTES, read_results
+from evalledger_host.recording.recorder import Recorder, SigningHost
 from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.results.run_results import MAX_FILE_BYTES, read_results
+from evalledger_host.runs.attempt_recording import run_attempt
 from evalledger_host.runs.driver import RUN_CANCELLED, RunDriver, RunSource
+from evalledger_host.runs.imports import import_attempt
+from evalledger_host.runs.preparation import prepare_attempt
+from evalledger_host.sandbox.failures import AttemptFailure, failure_from_error
 from evalledger_host.sandbox.process import Workspace
-from evalledger_host.sandbox.stops import Stop, stop_for
-from evalledger_kernel.errors import BadInputError, UnavailableError
 from evalledger_kernel.facts import RunFacts
 from evalledger_schemas.api import Claim
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.errors import BadInputError, UnavailableError
+from evalledger_schemas.operations.host import HostApi
 from evalledger_schemas.rows import ImportedFiles
 
 
 def finish_claimed_run(
-    resources: Machine, host: Host, api: Dispatch, claim: Claim, folder: Path, is_cancelled: Callable[[], bool]
+    resources: WorkerResources,
+    host: SigningHost,
+    api: HostApi,
+    claim: Claim,
+    folder: Path,
+    is_cancelled: Callable[[], bool],
 ) -> RunFacts:
     """Takes a claimed run from wherever its log stands to its seal, working in `folder`."""
     source = _ClaimedRun(resources, api, claim, folder)
@@ -35,7 +40,7 @@ def finish_claimed_run(
         host = replace(host, scope="developer")
     recorder = Recorder(host, api, claim.run, source.workflow, api.grading)
     recorder.resume(api.events(claim.run))
-    return RunDriver(recorder, api, lambda: resources.authority, is_cancelled).finish(source)
+    return RunDriver(recorder, api, lambda: resources.environment, is_cancelled).finish(source)
 
 
 class _ClaimedRun(RunSource):
@@ -43,7 +48,7 @@ class _ClaimedRun(RunSource):
 
     max_attempts = 3
 
-    def __init__(self, resources: Machine, api: Dispatch, claim: Claim, folder: Path) -> None:
+    def __init__(self, resources: WorkerResources, api: HostApi, claim: Claim, folder: Path) -> None:
         self._resources = resources
         self._api = api
         self._claim = claim
@@ -61,25 +66,25 @@ class _ClaimedRun(RunSource):
             recorder.start_attempt(None, "none" if self.is_import else "sandbox", None)
             recorder.end_attempt(failure)
 
-    def _execute(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> Stop | None:
+    def _execute(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> AttemptFailure | None:
         """Runs the suite and records the attempt, or returns why it could not start."""
         resources = self._resources
         assert resources.sandbox
         workspace = Workspace(self._folder / f"attempt-{recorder.state.attempt + 1}")
         try:
-            unpack(self.workflow, self._folder / "files", workspace.suite)
+            unpack_suite(self.workflow, self._folder / "files", workspace.suite)
             resources.check_runnable(self.workflow.version, workspace.suite)
-            prepared = prepare(
-                self.workflow, workspace, recorder.host, resources.authority, resources.cache, resources.sandbox
+            prepared = prepare_attempt(
+                self.workflow, workspace, recorder.host, resources.environment, resources.cache, resources.sandbox
             )
         except (BadInputError, UnavailableError) as error:
-            return stop_for(error)
+            return failure_from_error(error)
         if is_cancelled():
             return RUN_CANCELLED
-        execute(recorder, prepared, is_cancelled)
+        run_attempt(recorder, prepared, is_cancelled)
         return None
 
-    def _import(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> Stop | None:
+    def _import(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> AttemptFailure | None:
         """Reads the uploaded result files and records the attempt, or returns why it could not start."""
         request = self._claim.request
         assert request.inputs
@@ -87,13 +92,13 @@ class _ClaimedRun(RunSource):
         digests = ImportedFiles.model_validate_json(listing).results
         reader_version = READER_VERSIONS.get(self._suite.runner.framework, 0)
         if self.workflow.import_key(reader_version, digests) != request.opening.import_key:
-            return Stop("unsupported", "reader_version", "the worker and the server run different versions")
+            return AttemptFailure("unsupported", "reader_version", "the worker and the server run different versions")
         with ExitStack() as held:
             try:
                 files = self._download(digests)
                 results = held.enter_context(read_results(files, self._suite))
             except BadInputError as error:
-                return Stop("invalid_input", error.code, error.message)
+                return AttemptFailure("invalid_input", error.code, error.message)
             if is_cancelled():
                 return RUN_CANCELLED
             import_attempt(recorder, files, results, uploaded=True)
@@ -105,7 +110,7 @@ class _ClaimedRun(RunSource):
         try:
             with read_results(self._download(recorder.result_digests), self._suite) as results:
                 if may_be_scored(self.workflow.version, ended.cause if ended else None, results):
-                    recorder.accept(results)
+                    recorder.record_rows(results)
         except BadInputError:
             # A failed attempt may have left files that its own worker could not read either.
             if not has_failed:

@@ -13,9 +13,9 @@ from threading import Event
 from typing import Any, BinaryIO, ParamSpec, TypeVar
 
 from evalledger_host.retries import FailedTry, RetryPolicy, backoff
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.operations.declaration import Arguments, Operation
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.operations.host import HostApi
 
 Given = ParamSpec("Given")
 Result = TypeVar("Result")
@@ -66,14 +66,14 @@ class LedgerRetries:
         return _BACKOFF(failed)
 
 
-class RetryingHostApi(Dispatch):
+class RetryingHostApi(HostApi):
     """Wraps a host's operations, and retries its writes and whatever is declared with `waits_for_storage`.
 
     The rest need no retries: claims and leases are asked for again anyway, and a download comes while nothing is
     unsaved.
     """
 
-    def __init__(self, api: Dispatch, retries: LedgerRetries) -> None:
+    def __init__(self, api: HostApi, retries: LedgerRetries) -> None:
         super().__init__(self._forward)
         self._api = api
         self._retries = retries

@@ -16,7 +16,7 @@ from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.charges import Charge
 from evalledger_host.pricing.provider_json import Terms, terms_of
 from evalledger_host.pricing.usage import ReportedUsage, UsagePart, read_usage, usage_in
-from evalledger_host.results.common.native import whole
+from evalledger_host.results.common.native import whole_number
 from evalledger_schemas.config import Price
 
 # For the budget alone: the multiple of its ordinary price for a call with usage or terms that have no price, and the
@@ -190,5 +190,5 @@ class Prices:
         is_trusted = upstream.prices in ("openrouter", "x-ai")
         if used.billed is not None and (is_trusted or used.billed > (cost.usd or cost.at_least or 0)):
             cost = Charge(used.billed)
-        tokens = whole(used.total("input_tokens")), whole(used.total("output_tokens"))
+        tokens = whole_number(used.total("input_tokens")), whole_number(used.total("output_tokens"))
         return Charge(cost.usd, *tokens, rate.entry if rate else None, cost.at_least, cost.assumed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalledger_host.pricing.provider_json import Terms, object_at, objects_at, terms_of
-from evalledger_host.results.common.native import whole
+from evalledger_host.results.common.native import whole_number
 
 # What a provider puts around the messages, and what it adds to explain tools.
 _FRAME_TOKENS, _TOOL_TOKENS = 128, 4_096
@@ -61,7 +61,7 @@ class RequestLimits:
 
 
 def _largest(document: Mapping[str, Any], names: tuple[str, ...]) -> int | None:
-    stated = [whole(document[name]) for name in names if name in document]
+    stated = [whole_number(document[name]) for name in names if name in document]
     return max((count for count in stated if count is not None), default=None)
 
 
@@ -100,7 +100,7 @@ def _tool_uses(request: Mapping[str, Any]) -> tuple[int, bool]:
         else:  # Anthropic's function, or Gemini's.
             is_the_callers = "name" in tool or tool.keys() <= {"functionDeclarations", "function_declarations"}
         if not is_the_callers:
-            limit = whole(tool.get("max_uses")) or whole(request.get("max_tool_calls"))
+            limit = whole_number(tool.get("max_uses")) or whole_number(request.get("max_tool_calls"))
             uses += limit or _TOOL_USES
             has_unlimited_tool |= not limit
     return uses, has_unlimited_tool

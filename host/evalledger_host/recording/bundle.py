@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from evalledger_host.files import blocks_of
-from evalledger_host.scratch import locked
-from evalledger_kernel.archive import name_in
+from evalledger_host.scratch import lock_folder
+from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
@@ -21,6 +20,7 @@ from evalledger_schemas.bundle import (
     Manifest,
     Presence,
 )
+from evalledger_schemas.errors import BadInputError
 
 # A folder of this name is left out when a suite is packed.
 _DRAFT = ".evalledger-draft"
@@ -32,7 +32,7 @@ def is_bundle(folder: Path) -> bool:
 
 def artifact_path(bundle: Path, name: str) -> Path:
     """Returns where a bundle keeps the content whose digest is `name`."""
-    return bundle / name_in(ARTIFACTS_FOLDER, name)
+    return bundle / archive_name(ARTIFACTS_FOLDER, name)
 
 
 class BundleWriter:
@@ -87,7 +87,7 @@ def write_folder(target: Path) -> Iterator[Path]:
     with ExitStack() as held:
         try:
             target.mkdir(parents=True, exist_ok=True)
-            held.enter_context(locked(target, wait=False))
+            held.enter_context(lock_folder(target, wait=False))
             if set(target.iterdir()) - {draft}:
                 raise taken
             shutil.rmtree(draft, ignore_errors=True)

@@ -7,22 +7,22 @@ from functools import partial
 from itertools import islice
 from typing import BinaryIO, Protocol
 
-from evalledger_host.files import HashedFile, spooled
-from evalledger_host.results.collect import Results
-from evalledger_host.results.common.rows import salted
-from evalledger_host.sandbox.stops import Ending, Stop
+from evalledger_host.files import HashedFile, spool_to_file
+from evalledger_host.results.common.rows import salted_answer
+from evalledger_host.results.run_results import RunResults
+from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import UnavailableError
+from evalledger_kernel.credentials import mask_credentials
 from evalledger_kernel.events import lifecycle
-from evalledger_kernel.events.envelope import MAX_LINE_BYTES, Author, Event, read_admitted
+from evalledger_kernel.events.envelope import MAX_LINE_BYTES, Event, EventAuthor, read_admitted
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.replay import Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import HostScope, Isolation, SubjectMode
+from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.events import (
     ArtifactCommitted,
     ArtifactKind,
@@ -33,7 +33,7 @@ from evalledger_schemas.events import (
     WorkflowCompleted,
     WorkflowValidated,
 )
-from evalledger_schemas.operations.host import GradingLedger
+from evalledger_schemas.operations.host import HostGradingApi
 from evalledger_schemas.rows import Explanation, Row
 
 # What is left of a line after base64, the envelope and the event's header.
@@ -53,7 +53,7 @@ class RecordStore(Protocol):
 
 
 @dataclass(frozen=True)
-class Host:
+class SigningHost:
     """The host that signs: its key, team, scope and clock, and where it reports its progress."""
 
     signer: Signer
@@ -72,9 +72,9 @@ def new_salt() -> str:
     return secrets.token_hex(16)
 
 
-def events_of(ledger: GradingLedger, held_stream: str, stream: str) -> Iterator[Event]:
+def events_of(ledger: HostGradingApi, held_stream: str, stream: str) -> Iterator[Event]:
     """Yields the events of `stream`, which the ledger gives to the holder of `held_stream`."""
-    with spooled(ledger.record(held_stream, stream)) as lines:
+    with spool_to_file(ledger.stream_events(held_stream, stream)) as lines:
         yield from (read_admitted(line.removesuffix(b"\n")) for line in lines)
 
 
@@ -85,14 +85,19 @@ class Recorder:
     """
 
     def __init__(
-        self, host: Host, ledger: RecordStore, run: str, workflow: PinnedWorkflow, live: GradingLedger | None = None
+        self,
+        host: SigningHost,
+        ledger: RecordStore,
+        run: str,
+        workflow: PinnedWorkflow,
+        live: HostGradingApi | None = None,
     ) -> None:
         self.host = host
         self.live = live
         self._ledger = ledger
         self.workflow = workflow
         self._owner = run_owner(run)
-        self._author = Author(host.signer, host.team, run_stream(run), run, workflow.digest)
+        self._author = EventAuthor(host.signer, host.team, run_stream(run), run, workflow.digest)
         self._read = partial(events_of, live, self._author.stream) if live else lambda stream: iter(())
         self._replay = Replay(workflow, events_of=self._read)
         self.state = lifecycle.RunState(host=host.signer.key_id, workflow=workflow.digest)
@@ -112,7 +117,7 @@ class Recorder:
 
     def resume(self, blocks: Iterable[bytes]) -> None:
         """Replays the lines that the log already has, so that recording continues after them."""
-        with spooled(blocks) as lines:
+        with spool_to_file(blocks) as lines:
             for line in lines:
                 self._follow(read_admitted(line.removesuffix(b"\n")))
 
@@ -170,13 +175,13 @@ class Recorder:
             )
         )
 
-    def end_attempt(self, failure: Stop | None, ending: Ending | None = None) -> None:
+    def end_attempt(self, failure: AttemptFailure | None, ending: AttemptEnding | None = None) -> None:
         """Records the attempt's end. `failure` is None if it succeeded.
 
         A failure's explanation is stored as content, and is never part of a signed event.
         """
         if failure and failure.explanation:
-            text = masked(failure.explanation.encode(errors="replace").decode())
+            text = mask_credentials(failure.explanation.encode(errors="replace").decode())
             self.commit_document(
                 "log", Explanation(format=1, salt=new_salt(), explanation=text).model_dump_json().encode()
             )
@@ -202,9 +207,9 @@ class Recorder:
                 self._ledger.put_file(self._owner, file.digest, source)
         self.record(ArtifactCommitted(attempt=self.state.attempt, kind=kind, digest=file.digest, size=file.size))
 
-    def accept(self, results: Results) -> None:
+    def record_rows(self, results: RunResults) -> None:
         """Records the rows that are not yet in the stream. A reader gives the same files' rows in the same order."""
-        accepted = results.accepted(self.state.attempt)
+        accepted = results.acceptance_event(self.state.attempt)
         done = self.facts.rows
         if self.facts.accepted is None:
             self.record(accepted)
@@ -218,12 +223,12 @@ class Recorder:
                 self.host.progress(f"Signed {done + len(rows):,} of {results.rows.size:,} rows")
             done += len(rows)
 
-    def _chunks(self, results: Results, done: int) -> Iterator[list[Row]]:
+    def _chunks(self, results: RunResults, done: int) -> Iterator[list[Row]]:
         """Yields the rows after the first `done`, in groups that each fit one event, and queues their answers."""
         rows: list[Row] = []
         size = 0
         for draft, answer in islice(results.rows, done, None):
-            row = draft.model_copy(update={"answer": self._queue_document(salted(answer, new_salt()))})
+            row = draft.model_copy(update={"answer": self._queue_document(salted_answer(answer, new_salt()))})
             length = len(row.model_dump_json().encode()) + 1
             if size + length > _CHUNK_BYTES:
                 yield rows
@@ -237,9 +242,9 @@ class Recorder:
     def decide_and_seal(self, baseline: str | None = None) -> RunFacts:
         """Records the gate's decision, unless the log has it, and then the seal. Returns the run's facts."""
         if self.state.phase != "decided":
-            if self.live and self._replay.reads_more:
+            if self.live and self._replay.reads_baseline_or_labels:
                 self.flush()
-                self._replay.read_also(self.live.inputs(self._author.stream, baseline), self._read)
+                self._replay.read_other_inputs(self.live.inputs(self._author.stream, baseline), self._read)
             self.record(self._replay.decision())
         self.record(WorkflowCompleted())
         self.flush()

@@ -6,10 +6,10 @@ from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any, BinaryIO, cast
 
-from evalledger_host.files import blocks_of, spooled
+from evalledger_host.files import blocks_of, spool_to_file
 from evalledger_host.remote.operations import HttpSender, http_request
 from evalledger_host.remote.transport import Transport
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.keys import Signer
@@ -18,7 +18,7 @@ from evalledger_schemas.bundle import SUITE_FOLDER
 from evalledger_schemas.events import Receipt
 from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_schemas.operations.declaration import operation_of
-from evalledger_schemas.operations.host import AudienceApi, Dispatch
+from evalledger_schemas.operations.host import AudienceApi, HostApi
 
 # A host holds results that were paid for, so it waits longer than a client does.
 _RETRY_SECONDS = 300
@@ -56,7 +56,7 @@ def _batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield batch
 
 
-class HostClient(Dispatch):
+class HostClient(HostApi):
     """A host's operations over HTTP. Its tokens are good only for the ledger that first answered at `url`."""
 
     def __init__(self, url: str, team: str, signer: Signer) -> None:
@@ -79,10 +79,10 @@ class HostClient(Dispatch):
     def append(self, lines: Sequence[bytes]) -> None:
         """Sends the same requests as `admit`, and saves the time of parsing their receipts."""
         for batch in _batches(lines):
-            self._transport.read(http_request(operation_of(Dispatch.admit), {"lines": batch}))
+            self._transport.read(http_request(operation_of(HostApi.admit), {"lines": batch}))
 
-    def _upload(self, owner: str, members: Iterable[Member]) -> None:
-        with spooled(write_archive(members)) as archive:
+    def _upload(self, owner: str, members: Iterable[ArchiveMember]) -> None:
+        with spool_to_file(write_archive(members)) as archive:
             self.put_archive(owner.removeprefix(run_owner("")), archive)
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
@@ -90,10 +90,10 @@ class HostClient(Dispatch):
             for document in documents:
                 self.put_workflow(document)
         elif documents:
-            named = {name_in(SUITE_FOLDER, digest(document)): document for document in documents}
-            self._upload(owner, (Member.of(name, document) for name, document in named.items()))
+            named = {archive_name(SUITE_FOLDER, digest(document)): document for document in documents}
+            self._upload(owner, (ArchiveMember.of(name, document) for name, document in named.items()))
 
     def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
         size = source.seek(0, 2)
         source.seek(0)
-        self._upload(owner, [Member(name_in(SUITE_FOLDER, digest), size, blocks_of(source))])
+        self._upload(owner, [ArchiveMember(archive_name(SUITE_FOLDER, digest), size, blocks_of(source))])

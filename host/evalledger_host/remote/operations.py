@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import NoneType
 from typing import Any, get_args, get_origin
 
-from evalledger_host.remote.transport import Call, Transport
+from evalledger_host.remote.transport import LedgerRequest, Transport
 from evalledger_kernel.arguments import body_of_fields, checked_arguments
 from evalledger_schemas.base import Document
 from evalledger_schemas.operations.declaration import Arguments, Operation
@@ -18,7 +18,7 @@ _RECONNECT_SECONDS = 0.25
 _PROGRESS_SILENCE_SECONDS = 30
 
 
-def http_request(operation: Operation, arguments: Arguments) -> Call:
+def http_request(operation: Operation, arguments: Arguments) -> LedgerRequest:
     """Returns the HTTP request for a call of an operation."""
     path_values, query, headers = {}, {}, {}
     body: Any = body_of_fields(operation, arguments)
@@ -41,7 +41,9 @@ def http_request(operation: Operation, arguments: Arguments) -> Call:
         body = body.model_dump_json(exclude_defaults=True).encode()
         headers["Content-Type"] = "application/json"
     path = operation.path.format(**path_values)
-    return Call(operation.http_method, path, body, query, headers, operation.timeout_seconds, operation.retry_seconds)
+    return LedgerRequest(
+        operation.http_method, path, body, query, headers, operation.timeout_seconds, operation.retry_seconds
+    )
 
 
 class HttpSender:
@@ -70,9 +72,9 @@ class HttpSender:
             return None
         return operation.unwrap(self._transport.ask(result_type, request))
 
-    def _follow_run(self, request: Call) -> Iterator[RunView]:
+    def _follow_run(self, request: LedgerRequest) -> Iterator[RunView]:
         """Yields each new view of a run until it has settled. It outlasts a restart of the server."""
-        view = self._transport.ask(RunView, Call("GET", request.path.removesuffix("/progress")))
+        view = self._transport.ask(RunView, LedgerRequest("GET", request.path.removesuffix("/progress")))
         yield view
         # From here on by its id, since `latest` may come to mean another run.
         run_path = f"{request.path.rsplit('/', 2)[0]}/{view.run_id}"
@@ -85,7 +87,7 @@ class HttpSender:
                     yield view
             if not view.settled:
                 time.sleep(_RECONNECT_SECONDS)
-                latest = self._transport.ask(RunView, Call("GET", run_path))
+                latest = self._transport.ask(RunView, LedgerRequest("GET", run_path))
                 if latest != view:
                     view = latest
                     yield view

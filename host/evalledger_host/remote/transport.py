@@ -18,10 +18,10 @@ from pydantic import ValidationError
 from evalledger_host.files import blocks_of
 from evalledger_host.retries import FailedTry, RetryPolicy, backoff
 from evalledger_kernel import archive
-from evalledger_kernel.errors import BadInputError, LedgerError, UnavailableError
 from evalledger_kernel.problems import error_of
 from evalledger_schemas.api import Problem
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 
 D = TypeVar("D", bound=Document)
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ _BUSY_SECONDS = 900
 
 
 @dataclass(frozen=True)
-class Call:
+class LedgerRequest:
     """One HTTP request to a ledger.
 
     A file as `body` is sent as an archive. `seconds` limits each silence of the server. `retry_seconds` limits the time
@@ -73,12 +73,12 @@ def checked_url(url: str, setting: str) -> str:
 
 
 class Transport:
-    """A pool of connections to one server. It retries each request for up to `patience` seconds."""
+    """A pool of connections to one server. It retries each request for up to `retry_seconds` seconds."""
 
-    def __init__(self, url: str, credential: Callable[[], str] | None, patience: float) -> None:
+    def __init__(self, url: str, credential: Callable[[], str] | None, retry_seconds: float) -> None:
         self.url = url
         self._credential = credential
-        self._retry_seconds = patience
+        self._retry_seconds = retry_seconds
         self._has_answered = False
         # Under the server's five seconds, so that no request is sent down a connection that it is closing.
         limits = httpx2.Limits(keepalive_expiry=2)
@@ -103,7 +103,7 @@ class Transport:
         return _TransientError(error, _LONGEST_PAUSE) if "retry-after" in response.headers else error
 
     @contextmanager
-    def _exchange(self, call: Call) -> Iterator[httpx2.Response]:
+    def _exchange(self, call: LedgerRequest) -> Iterator[httpx2.Response]:
         """Sends the request once, and yields its successful response before the body is read."""
         headers = dict(call.headers)
         content: bytes | Iterator[bytes] | None
@@ -132,7 +132,7 @@ class Transport:
             cause = f"cannot reach {self.url}: {str(error) or type(error).__name__}"
             raise _TransientError(UnavailableError("server_unavailable", cause)) from None
 
-    def _retry_policy(self, call: Call) -> RetryPolicy[_TransientError]:
+    def _retry_policy(self, call: LedgerRequest) -> RetryPolicy[_TransientError]:
         allowed = self._retry_seconds if call.retry_seconds is None else call.retry_seconds
 
         def pause_after(failed: FailedTry[_TransientError]) -> float | None:
@@ -144,7 +144,7 @@ class Transport:
 
         return RetryPolicy(_TransientError, pause_after)
 
-    def _send(self, call: Call, use: Callable[[httpx2.Response], Result]) -> Result:
+    def _send(self, call: LedgerRequest, use: Callable[[httpx2.Response], Result]) -> Result:
         """Sends the request until it succeeds or its time is up, and returns what `use` makes of the response."""
 
         def send_once() -> Result:
@@ -156,7 +156,7 @@ class Transport:
         except _TransientError as transient:
             raise transient.error from None
 
-    def read(self, call: Call) -> bytes:
+    def read(self, call: LedgerRequest) -> bytes:
         """Returns the body of the response."""
         return self._send(call, httpx2.Response.read)
 
@@ -169,11 +169,11 @@ class Transport:
                 "unexpected_answer", f"{self.url} answered in a form that this evalledger does not know"
             ) from None
 
-    def ask(self, model: type[D], call: Call) -> D:
+    def ask(self, model: type[D], call: LedgerRequest) -> D:
         """Returns the response, parsed as `model`."""
         return self.parse(model, self.read(call))
 
-    def download(self, call: Call) -> Iterator[bytes]:
+    def download(self, call: LedgerRequest) -> Iterator[bytes]:
         """Yields the response's body in blocks.
 
         It is saved to a temporary file first, so that a broken download starts again before anything has used it.
@@ -189,7 +189,7 @@ class Transport:
             file.seek(0)
             yield from blocks_of(file)
 
-    def listen(self, call: Call) -> Iterator[str]:
+    def listen(self, call: LedgerRequest) -> Iterator[str]:
         """Yields the data of server-sent events, until the stream ends or breaks."""
         try:
             with self._exchange(call) as response:

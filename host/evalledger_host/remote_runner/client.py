@@ -14,22 +14,22 @@ from typing import ClassVar
 
 import httpx2
 
-from evalledger_host.attempts.execution import Occasion, Performed, subject_mode_of
+from evalledger_host.attempts.interface import AttemptContext, AttemptResult, subject_mode_of
 from evalledger_host.files import blocks_of, hash_file
-from evalledger_host.grants.config import Authority
-from evalledger_host.recording.recorder import Host
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.recording.recorder import SigningHost
+from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH, SILENCE_SECONDS
 from evalledger_host.remote_runner.result import read_result
-from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH, SILENCE_SECONDS
 from evalledger_host.retries import FailedTry, RetryPolicy
+from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure, UnsupportedError
 from evalledger_host.sandbox.process import Workspace
-from evalledger_host.sandbox.stops import CANCELLED, Ending, Stop, UnsupportedError
-from evalledger_kernel.archive import Member, name_in, write_archive
-from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError, UnavailableError
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.events.keys import key_id
 from evalledger_kernel.remote import read_response, sign_message
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import Isolation, SubjectMode
 from evalledger_schemas.bundle import SUITE_FOLDER, WORKFLOW_FILE
+from evalledger_schemas.errors import BadInputError, LedgerError, RefusedError, UnavailableError
 from evalledger_schemas.events import RunnerAnswered
 from evalledger_schemas.remote import AttemptRequest, AttemptResponse
 from evalledger_schemas.workflow import WorkflowVersion
@@ -96,7 +96,7 @@ class RemoteExecution:
     isolation: ClassVar[Isolation] = "sandbox"
     workflow: PinnedWorkflow
     workspace: Workspace
-    host: Host
+    host: SigningHost
     url: str
     runner_key: str
     idempotency_key: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -109,11 +109,11 @@ class RemoteExecution:
     def subject_mode(self) -> SubjectMode:
         return subject_mode_of(self.version, self.isolation)
 
-    def _suite_members(self) -> Iterator[Member]:
-        yield Member.of(WORKFLOW_FILE, self.workflow.data)
+    def _suite_members(self) -> Iterator[ArchiveMember]:
+        yield ArchiveMember.of(WORKFLOW_FILE, self.workflow.data)
         for digest, path in {file.digest: self.workspace.suite / file.path for file in self.workflow.files}.items():
             with path.open("rb") as source:
-                yield Member(name_in(SUITE_FOLDER, digest), path.stat().st_size, blocks_of(source))
+                yield ArchiveMember(archive_name(SUITE_FOLDER, digest), path.stat().st_size, blocks_of(source))
 
     def _download(self, response: httpx2.Response, digest: str | None) -> None:
         """Saves the result's archive, and checks it against the digest that the runner signed."""
@@ -127,7 +127,9 @@ class RemoteExecution:
         if hash_file(path, path.name, max_bytes).digest != digest:
             raise RefusedError("artifact_altered", "the result is not the one that the runner signed for")
 
-    def _request(self, client: httpx2.Client, occasion: Occasion, cancel: bool, with_suite: bool) -> AttemptResponse:
+    def _request(
+        self, client: httpx2.Client, occasion: AttemptContext, cancel: bool, with_suite: bool
+    ) -> AttemptResponse:
         """Sends one signed request, and returns the verified answer. If that says `done`, it saves the result too."""
         request = AttemptRequest(
             team=self.host.team,
@@ -154,7 +156,7 @@ class RemoteExecution:
         except httpx2.RequestError as error:
             raise UnavailableError("runner_unreachable", str(error) or type(error).__name__) from None
 
-    def _await_result(self, client: httpx2.Client, occasion: Occasion) -> AttemptResponse | Stop:
+    def _await_result(self, client: httpx2.Client, occasion: AttemptContext) -> AttemptResponse | AttemptFailure:
         """Polls the runner until the attempt is done, lost, cancelled or out of time."""
         wait = _Wait(self.version.suite.environment.timeout_seconds + _WAITING_SECONDS, occasion.is_cancelled)
         policy = RetryPolicy(UnavailableError, wait.pause_after)
@@ -172,14 +174,14 @@ class RemoteExecution:
             if answer.state == "suite_needed" and wait.is_cancelling:
                 break
             if answer.state == "suite_needed" and state == "running":
-                return Stop("runner_error", "runner_lost", "the remote runner forgot the attempt")
+                return AttemptFailure("runner_error", "runner_lost", "the remote runner forgot the attempt")
             wait.note_contact()
             state = answer.state
         if wait.is_cancelling:
             return CANCELLED
-        return Stop("timed_out", "runner_stalled", "the remote runner never finished")
+        return AttemptFailure("timed_out", "runner_stalled", "the remote runner never finished")
 
-    def perform(self, occasion: Occasion) -> Performed:
+    def perform(self, occasion: AttemptContext) -> AttemptResult:
         """Runs the attempt on the runner, records its calls, and returns its result."""
         name = f"the remote runner {self.version.suite.runner.remote}"
         occasion.progress(f"Running on {name}, at {self.url}")
@@ -187,27 +189,33 @@ class RemoteExecution:
         with httpx2.Client(verify=trusted, timeout=httpx2.Timeout(SILENCE_SECONDS, connect=5)) as client:
             try:
                 answer = self._await_result(client, occasion)
-                if isinstance(answer, Stop):
-                    return Performed(Ending(answer))
+                if isinstance(answer, AttemptFailure):
+                    return AttemptResult(AttemptEnding(answer))
                 folder = self.workspace.folder
                 performed, calls = read_result(folder / "result.tar", folder / "result", occasion.attempt)
             except UnsupportedError as error:
-                return Performed(Ending(Stop("unsupported", error.code, f"{name} refused: {error.message}")))
+                return AttemptResult(
+                    AttemptEnding(AttemptFailure("unsupported", error.code, f"{name} refused: {error.message}"))
+                )
             except (RefusedError, BadInputError) as error:
                 message = f"the answer of {name} is refused: {error.message} ({error.code})"
-                return Performed(Ending(Stop("runner_error", "runner_answer_refused", message)))
+                return AttemptResult(AttemptEnding(AttemptFailure("runner_error", "runner_answer_refused", message)))
             except UnavailableError as error:
                 if error.code != "runner_unreachable":
                     raise
-                return Performed(Ending(Stop("runner_error", error.code, f"cannot reach {name}: {error.message}")))
+                return AttemptResult(
+                    AttemptEnding(AttemptFailure("runner_error", error.code, f"cannot reach {name}: {error.message}"))
+                )
         assert answer.result
         runner = key_id(self.runner_key)
         answered = RunnerAnswered(attempt=occasion.attempt, runner=runner, request=answer.request, result=answer.result)
-        occasion.witness([*calls, answered])
+        occasion.record_calls([*calls, answered])
         return performed
 
 
-def prepare_there(workflow: PinnedWorkflow, workspace: Workspace, host: Host, host_env: Authority) -> RemoteExecution:
+def prepare_remote(
+    workflow: PinnedWorkflow, workspace: Workspace, host: SigningHost, host_env: HostEnvironment
+) -> RemoteExecution:
     """Returns the execution of a workflow on the remote runner that it names. Raises if that is not registered."""
     name = workflow.version.suite.runner.remote or ""
     if (runner := host_env.team(host.team).runners.get(name)) is None:

@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from evalledger_host.attempts.execution import Occasion, Performed
-from evalledger_host.attempts.local import prepare_here
-from evalledger_host.attempts.machine import Machine
+from evalledger_host.attempts.interface import AttemptContext, AttemptResult
+from evalledger_host.attempts.local_attempt import prepare_local
+from evalledger_host.attempts.suite_archive import receive_suite, unpack_suite
+from evalledger_host.attempts.worker_resources import WorkerResources
 from evalledger_host.files import blocks_of, hash_file
-from evalledger_host.managed.suite import receive_suite, unpack
+from evalledger_host.remote_runner.protocol import SILENCE_SECONDS
 from evalledger_host.remote_runner.result import write_result
-from evalledger_host.remote_runner.wire import SILENCE_SECONDS
+from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure, failure_from_error
 from evalledger_host.sandbox.process import Workspace
-from evalledger_host.sandbox.stops import CANCELLED, Ending, Stop, stop_for
 from evalledger_host.scratch import scratch_folder
-from evalledger_kernel.errors import LedgerError
+from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.events import CallFinished
 from evalledger_schemas.remote import AttemptRequest
 
 
-def save_result(path: Path, performed: Performed, calls: list[CallFinished]) -> str:
+def save_result(path: Path, performed: AttemptResult, calls: list[CallFinished]) -> str:
     """Writes an attempt's result as an archive, and returns the archive's digest."""
     write_result(path, performed, calls)
     return hash_file(path, path.name, path.stat().st_size).digest
@@ -31,7 +31,7 @@ def save_result(path: Path, performed: Performed, calls: list[CallFinished]) -> 
 class RunnerJob:
     """One attempt on this runner. It is cancelled if its host asks for that, or stops polling."""
 
-    machine: Machine
+    machine: WorkerResources
     request: AttemptRequest
     tell: Callable[[str], None]
     cancelled: bool = False
@@ -40,20 +40,20 @@ class RunnerJob:
     def _is_cancelled(self) -> bool:
         return self.cancelled or time.monotonic() - self.last_polled > SILENCE_SECONDS
 
-    def _perform(self, suite: BinaryIO, folder: Path, calls: list[CallFinished]) -> Performed:
+    def _perform(self, suite: BinaryIO, folder: Path, calls: list[CallFinished]) -> AttemptResult:
         machine, request = self.machine, self.request
         workspace = Workspace(folder / "attempt")
         assert machine.sandbox
         workflow = receive_suite(blocks_of(suite), request.workflow, folder / "files")
-        unpack(workflow, folder / "files", workspace.suite)
+        unpack_suite(workflow, folder / "files", workspace.suite)
         machine.check_runnable(workflow.version, workspace.suite)
-        execution = prepare_here(
-            workflow.version, request.team, workspace, machine.sandbox, machine.authority, machine.cache, self.tell
+        execution = prepare_local(
+            workflow.version, request.team, workspace, machine.sandbox, machine.environment, machine.cache, self.tell
         )
         if self._is_cancelled():
-            return Performed(Ending(CANCELLED))
+            return AttemptResult(AttemptEnding(CANCELLED))
         return execution.perform(
-            Occasion(
+            AttemptContext(
                 request.run,
                 request.attempt,
                 self._is_cancelled,
@@ -69,7 +69,9 @@ class RunnerJob:
             try:
                 performed = self._perform(suite, folder, calls)
             except LedgerError as error:
-                performed = Performed(Ending(stop_for(error)))
+                performed = AttemptResult(AttemptEnding(failure_from_error(error)))
             except Exception as error:  # One attempt must not end the runner, nor leave its host waiting.
-                performed = Performed(Ending(Stop("runner_error", "runner_fault", f"the runner failed: {error!r}")))
+                performed = AttemptResult(
+                    AttemptEnding(AttemptFailure("runner_error", "runner_fault", f"the runner failed: {error!r}"))
+                )
             return save_result(result, performed, calls)

@@ -5,54 +5,56 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evalledger_host.attempts.execution import Performed
+from evalledger_host.attempts.interface import AttemptResult
 from evalledger_host.files import blocks_of, hash_file, read_input
-from evalledger_host.results.collect import MAX_FILE_BYTES
-from evalledger_host.sandbox.stops import Ending, Stop
-from evalledger_kernel.archive import Member, read_archive, write_archive
-from evalledger_kernel.errors import RefusedError
+from evalledger_host.results.run_results import MAX_FILE_BYTES
+from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
+from evalledger_kernel.archive import ArchiveMember, read_archive, write_archive
 from evalledger_kernel.workflow import MAX_RESULT_FILES
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import CallFinished
-from evalledger_schemas.remote import AttemptOutcome, BadNews
+from evalledger_schemas.remote import AttemptOutcome, FailureReport
 
 _OUTCOME, _CALLS, _LOG = "outcome.json", "calls.jsonl", "log"
 _MAX_OUTCOME_BYTES = 16 << 20
 
 
-def _stop_to_wire(stop: Stop | None) -> BadNews | None:
+def _stop_to_wire(stop: AttemptFailure | None) -> FailureReport | None:
     if stop is None:
         return None
-    return BadNews(status=stop.status, cause=stop.cause, explanation=stop.explanation.encode(errors="replace").decode())
+    return FailureReport(
+        status=stop.status, cause=stop.cause, explanation=stop.explanation.encode(errors="replace").decode()
+    )
 
 
-def _stop_from_wire(news: BadNews | None) -> Stop | None:
-    return Stop(news.status, news.cause, news.explanation) if news else None
+def _stop_from_wire(news: FailureReport | None) -> AttemptFailure | None:
+    return AttemptFailure(news.status, news.cause, news.explanation) if news else None
 
 
-def _members(performed: Performed, calls: Iterable[CallFinished]) -> Iterator[Member]:
+def _members(performed: AttemptResult, calls: Iterable[CallFinished]) -> Iterator[ArchiveMember]:
     outcome = AttemptOutcome(
-        seen=_stop_to_wire(performed.ending.stop),
-        from_exit=_stop_to_wire(performed.exit_news),
+        seen=_stop_to_wire(performed.ending.failure),
+        from_exit=_stop_to_wire(performed.exit_failure),
         exit_code=performed.ending.exit_code,
         duration_ms=performed.ending.duration_ms,
         installed=performed.installed,
     )
-    yield Member.of(_OUTCOME, outcome.model_dump_json().encode())
-    yield Member.of(_CALLS, "".join(f"{call.model_dump_json()}\n" for call in calls).encode())
+    yield ArchiveMember.of(_OUTCOME, outcome.model_dump_json().encode())
+    yield ArchiveMember.of(_CALLS, "".join(f"{call.model_dump_json()}\n" for call in calls).encode())
     named = [(f"result-{number}", file) for number, file in enumerate(performed.files, 1)]
     if performed.log:
         named.insert(0, (_LOG, performed.log))
     for name, file in named:
         with file.path.open("rb") as source:
-            yield Member(name, file.size, blocks_of(source))
+            yield ArchiveMember(name, file.size, blocks_of(source))
 
 
-def write_result(path: Path, performed: Performed, calls: Iterable[CallFinished]) -> None:
+def write_result(path: Path, performed: AttemptResult, calls: Iterable[CallFinished]) -> None:
     with path.open("wb") as archive:
         archive.writelines(write_archive(_members(performed, calls)))
 
 
-def read_result(path: Path, folder: Path, attempt: int) -> tuple[Performed, list[CallFinished]]:
+def read_result(path: Path, folder: Path, attempt: int) -> tuple[AttemptResult, list[CallFinished]]:
     """Unpacks a result's archive into a new folder, and returns the result and its calls.
 
     The names in the archive are only compared, never used as paths.
@@ -74,8 +76,8 @@ def read_result(path: Path, folder: Path, attempt: int) -> tuple[Performed, list
     if any(call.attempt != attempt for call in calls):
         raise RefusedError("malformed", "the result has calls of another attempt")
     log = kept.pop(_LOG, None)
-    performed = Performed(
-        Ending(_stop_from_wire(outcome.seen), outcome.exit_code, outcome.duration_ms),
+    performed = AttemptResult(
+        AttemptEnding(_stop_from_wire(outcome.seen), outcome.exit_code, outcome.duration_ms),
         _stop_from_wire(outcome.from_exit),
         outcome.installed,
         hash_file(log, "the runner's log", log.stat().st_size) if log else None,

@@ -25,18 +25,18 @@ from fastapi.responses import FileResponse, JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from evalledger_host.attempts.execution import Performed
-from evalledger_host.attempts.machine import Machine
+from evalledger_host.attempts.interface import AttemptResult
+from evalledger_host.attempts.worker_resources import WorkerResources
 from evalledger_host.remote_runner.job import RunnerJob, save_result
+from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH
 from evalledger_host.remote_runner.store import RunnerStore
-from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH
-from evalledger_host.sandbox.stops import Ending, Stop
+from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.problems import MEDIA_TYPE
 from evalledger_kernel.remote import read_request, sign_message
 from evalledger_kernel.workflow import MAX_SUITE_BYTES
+from evalledger_schemas.errors import BadInputError, LedgerError, RefusedError
 from evalledger_schemas.remote import AttemptRequest, AttemptResponse
 
 _LONG_POLL_SECONDS = 0.5
@@ -44,14 +44,14 @@ MAX_ARCHIVE_BYTES = MAX_SUITE_BYTES + (128 << 20)
 _MAX_WAITING = 32
 _STATUSES = {"not_found": 404, "conflict": 409, "replayed": 409, "result_gone": 410, "too_large": 413, "busy": 503}
 _ONLY_ROUTE = f"a runner takes only POST {PATH}"
-_RESTARTED = Stop("runner_error", "runner_lost", "the remote runner stopped in the middle of the attempt")
+_RESTARTED = AttemptFailure("runner_error", "runner_lost", "the remote runner stopped in the middle of the attempt")
 
 
 def _message(http: Request) -> bytes:
     return http.headers.get(MESSAGE_HEADER, "").encode("latin-1")
 
 
-def refused(error: RefusedError) -> Response:
+def refusal_response(error: RefusedError) -> Response:
     """Returns the problem document for a request that the runner refuses."""
     status = _STATUSES.get(error.code, 403)
     problem = {"title": "Refused", "status": status, "code": error.code, "detail": error.message}
@@ -64,8 +64,8 @@ class RunnerService:
     `hosts` has each team's public keys.
     """
 
-    def __init__(self, machine: Machine, signer: Signer, folder: Path, tell: Callable[[str], None]) -> None:
-        host_env = machine.authority
+    def __init__(self, machine: WorkerResources, signer: Signer, folder: Path, tell: Callable[[str], None]) -> None:
+        host_env = machine.environment
         self._machine = machine
         self._signer = signer
         self._folder = folder
@@ -126,7 +126,7 @@ class RunnerService:
             job.cancelled = job.cancelled or request.cancel
             await asyncio.wait([work], timeout=_LONG_POLL_SECONDS)
         elif store.find(request)[1] is None:
-            store.finish(request, save_result(store.result_file(request), Performed(Ending(_RESTARTED)), []))
+            store.finish(request, save_result(store.result_file(request), AttemptResult(AttemptEnding(_RESTARTED)), []))
         return store.find(request)
 
     def authenticate(self, http: Request) -> AttemptRequest:
@@ -200,7 +200,7 @@ def create_app(service: RunnerService, limiter: RequestLimiter) -> FastAPI:
     @app.exception_handler(LedgerError)
     @app.exception_handler(ClientDisconnect)
     async def failed(http: Request, error: Exception) -> Response:
-        return refused(error) if isinstance(error, RefusedError) else limiter.problem(http, error)
+        return refusal_response(error) if isinstance(error, RefusedError) else limiter.problem(http, error)
 
     @app.exception_handler(HTTPException)
     async def no_route(http: Request, _: Exception) -> Response:

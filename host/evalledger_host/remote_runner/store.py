@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from evalledger_kernel.errors import RefusedError
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.remote import AttemptRequest
 
 # A result holds content, unencrypted, so it is kept only as long as a host could still be asking for it.

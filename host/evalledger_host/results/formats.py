@@ -8,8 +8,8 @@ from evalledger_host.results.deepeval import reader as deepeval
 from evalledger_host.results.inspect import reader as inspect
 from evalledger_host.results.promptfoo import reader as promptfoo
 from evalledger_host.results.saved_answers import reader as saved_answers
-from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import Framework
+from evalledger_schemas.errors import BadInputError
 
 # Add a format here.
 _OF_FRAMEWORKS = (

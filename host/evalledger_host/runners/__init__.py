@@ -7,14 +7,14 @@ To add one, first add its result format (see `evalledger_host.results`). Then:
 3. Give it a suite in `tests/host/runners/test_conformance.py`.
 """
 
-from evalledger_host.runners.base import Runner
+from evalledger_host.runners.base import FrameworkRunner
 from evalledger_host.runners.dataset import DatasetRunner
 from evalledger_host.runners.deepeval import DeepEvalRunner
 from evalledger_host.runners.inspect import InspectRunner
 from evalledger_host.runners.promptfoo import PromptfooRunner
 from evalledger_schemas.base import Framework
 
-RUNNERS: dict[Framework, Runner] = {
+RUNNERS: dict[Framework, FrameworkRunner] = {
     "inspect": InspectRunner(),
     "promptfoo": PromptfooRunner(),
     "deepeval": DeepEvalRunner(),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
-from evalledger_host.sandbox.stops import Stop
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
 Progress = Callable[[str], None]
@@ -21,18 +21,18 @@ class WorkflowIssue(NamedTuple):
 
     place: tuple[str | int, ...]
     message: str
-    weight: Literal["cannot_run", "cannot_pass", "warning"] = "cannot_run"
+    severity: Literal["cannot_run", "cannot_pass", "warning"] = "cannot_run"
 
 
 @dataclass(frozen=True)
-class Harvest:
+class OutputFiles:
     """The result files of an attempt, in the order of reading, and any failure that they do not show themselves."""
 
     files: list[Path]
-    stop: Stop | None = None
+    failure: AttemptFailure | None = None
 
 
-class Runner(ABC):
+class FrameworkRunner(ABC):
     """Runs the suites of one framework. The host calls the four methods in the order in which they are written here."""
 
     # The framework's name in messages.
@@ -65,11 +65,13 @@ class Runner(ABC):
         """
 
     @abstractmethod
-    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+    def collect_output(
+        self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int
+    ) -> OutputFiles:
         """Chooses the result files once the command has ended. `names` are the plain files in `workspace.out`."""
 
 
-def plain_variables(places: RunnerPaths) -> dict[str, str]:
+def base_environment(places: RunnerPaths) -> dict[str, str]:
     """Returns the environment variables that every command starts with. A workflow's `env` may replace them."""
     folders = [*places.program_folders, places.runtime / "bin", "/usr/local/bin", "/usr/bin", "/bin"]
     return {
@@ -111,8 +113,8 @@ def review_own_scoring(settings: PinnedRunner, title: str) -> Iterator[WorkflowI
             yield WorkflowIssue(("runner", key), f"remove `{key}`: {title} judges its own rows")
 
 
-def failure_of_exit_code(exit_code: int, finished: Collection[int] = (0,)) -> Stop | None:
+def failure_of_exit_code(exit_code: int, finished: Collection[int] = (0,)) -> AttemptFailure | None:
     """Returns a failure, unless the exit code is one with which the framework ends a whole run."""
     if exit_code in finished:
         return None
-    return Stop("runner_error", "exit_code", f"the framework exited with {exit_code}")
+    return AttemptFailure("runner_error", "exit_code", f"the framework exited with {exit_code}")

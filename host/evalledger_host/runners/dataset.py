@@ -10,11 +10,11 @@ from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.results.saved_answers.columns import TableRow, read_cases
 from evalledger_host.results.saved_answers.reader import SCORERS
 from evalledger_host.runners import base
-from evalledger_host.runners.base import Harvest, Progress, Runner, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
 from evalledger_host.runners.python_runtime import python_runtime
 from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
 from evalledger_host.sandbox_scripts import copy_script
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.retention import MAX_TRACES_AN_ANSWER
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
@@ -72,7 +72,7 @@ def _write_cases(cases: Iterator[TableRow], column: str | None, path: Path) -> i
     return count
 
 
-class DatasetRunner(Runner):
+class DatasetRunner(FrameworkRunner):
     """Runs a plain dataset with evalledger's own driver, which needs no framework."""
 
     title = "the dataset runner"
@@ -105,9 +105,11 @@ class DatasetRunner(Runner):
         copy_script("dataset_driver.py", workspace.support / _DRIVER)
         driver = [f"{places.runtime}/bin/python", "-I", f"{places.support}/{_DRIVER}"]
         files = [f"{places.support}/{_CASES}", f"{places.out}/{_ANSWERS}"]
-        return Command([*driver, *files, str(subject.concurrency)], base.plain_variables(places))
+        return Command([*driver, *files, str(subject.concurrency)], base.base_environment(places))
 
-    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+    def collect_output(
+        self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int
+    ) -> OutputFiles:
         has_rows = _ANSWERS in names and (workspace.out / _ANSWERS).stat().st_size > 0
         files = [workspace.out / _ANSWERS, workspace.plan] if has_rows else [workspace.plan]
-        return Harvest(files, base.failure_of_exit_code(exit_code))
+        return OutputFiles(files, base.failure_of_exit_code(exit_code))

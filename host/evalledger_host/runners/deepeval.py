@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evalledger_host.runners import base
-from evalledger_host.runners.base import Harvest, Progress, Runner, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
 from evalledger_host.runners.python_runtime import python_runtime, review_requirements
 from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
 from evalledger_host.sandbox_scripts import copy_script
@@ -21,7 +21,7 @@ def _has_tests(entry: Path) -> bool:
     return entry.is_dir() or bool(_A_TEST.search(entry.read_bytes()))
 
 
-class DeepEvalRunner(Runner):
+class DeepEvalRunner(FrameworkRunner):
     """Starts DeepEval with a plugin that keeps a journal of each test."""
 
     title = "DeepEval"
@@ -43,7 +43,7 @@ class DeepEvalRunner(Runner):
         python = f"{places.runtime}/bin/python"
         assert suite.runner.entry
         copy_script("deepeval_journal.py", workspace.support / f"{_PLUGIN}.py")
-        variables = base.plain_variables(places) | suite.environment.env
+        variables = base.base_environment(places) | suite.environment.env
         variables |= {
             "DEEPEVAL_RESULTS_FOLDER": f"{places.out}/{_RESULTS}",
             "DEEPEVAL_CACHE_FOLDER": f"{places.home}/.deepeval",
@@ -63,9 +63,11 @@ class DeepEvalRunner(Runner):
         starter = [python, f"{places.runtime}/bin/deepeval", "test", "run"]
         return Command([*starter, suite.runner.entry, "--color=no", *suite.runner.args], variables)
 
-    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+    def collect_output(
+        self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int
+    ) -> OutputFiles:
         files = [workspace.out / name for name in names if name.startswith(f"{_RESULTS}/") and name.endswith(".json")]
         if _JOURNAL in names:
             files.append(workspace.out / _JOURNAL)
         finished = (0, _SOME_TESTS_FAILED) if _has_tests(workspace.suite / (suite.runner.entry or "")) else (0,)
-        return Harvest(files, base.failure_of_exit_code(exit_code, finished))
+        return OutputFiles(files, base.failure_of_exit_code(exit_code, finished))

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evalledger_host.files import read_input
-from evalledger_host.grants.providers import PROVIDERS
+from evalledger_host.providers import PROVIDERS
 from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.runners import base
-from evalledger_host.runners.base import Harvest, Progress, Runner, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
 from evalledger_host.runners.python_runtime import python_runtime, review_requirements
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
-from evalledger_host.sandbox.stops import Stop
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.policy import CostLimit
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
@@ -50,7 +50,7 @@ def _task_count(workspace: Workspace, names: Sequence[str]) -> int | None:
     return int(text) if text.isdigit() else None
 
 
-class InspectRunner(Runner):
+class InspectRunner(FrameworkRunner):
     """Starts `inspect eval` through a script that counts its tasks, so that one which leaves no log is noticed."""
 
     title = "Inspect"
@@ -84,17 +84,21 @@ class InspectRunner(Runner):
             "EVALLEDGER_TASK_COUNT": f"{places.out}/{_TASK_COUNT}",
         }
         arguments = [*python, "eval", suite.runner.entry, *suite.runner.args]
-        return Command(arguments, base.plain_variables(places) | suite.environment.env | own_variables)
+        return Command(arguments, base.base_environment(places) | suite.environment.env | own_variables)
 
-    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+    def collect_output(
+        self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int
+    ) -> OutputFiles:
         logs = [name for name in names if name.startswith(f"{_LOGS}/") and name.endswith((".eval", ".json"))]
         files = [workspace.out / name for name in logs]
         failure = base.failure_of_exit_code(exit_code)
         tasks = _task_count(workspace, names)
         if not logs or (tasks is not None and tasks <= len(logs)):
-            return Harvest(files, failure)
+            return OutputFiles(files, failure)
         if tasks is not None and failure is None:
-            failure = Stop("runner_error", "task_without_a_log", f"only {len(logs):,} of {tasks:,} tasks left a log")
+            failure = AttemptFailure(
+                "runner_error", "task_without_a_log", f"only {len(logs):,} of {tasks:,} tasks left a log"
+            )
         # The logs give the plans of their own tasks, which may not be all.
         unknown_plan = write_runner_plan(workspace.plan, None)
-        return Harvest([*files, unknown_plan], failure)
+        return OutputFiles([*files, unknown_plan], failure)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from evalledger_host.runners.base import Progress
 from evalledger_host.runners.runtime_cache import cached_install, run_installer
+from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_host.sandbox.process import Runtime
-from evalledger_host.sandbox.stops import UnsupportedError
-from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_schemas.errors import BadInputError, UnavailableError
 
 _PACKAGE = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*(@[~^]?[0-9][\w.+-]*)?", re.ASCII)
 _SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]

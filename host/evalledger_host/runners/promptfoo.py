@@ -10,15 +10,15 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from evalledger_host.files import read_input
-from evalledger_host.grants.providers import PROVIDERS
+from evalledger_host.providers import PROVIDERS
 from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.results.promptfoo.executed_run import write_unwatched
 from evalledger_host.runners import base
-from evalledger_host.runners.base import Harvest, Progress, Runner, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
 from evalledger_host.runners.node_runtime import is_plain_package, node_runtime
 from evalledger_host.runners.python_runtime import is_plain_requirement, python_runtime
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
-from evalledger_host.sandbox.stops import Stop
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.base import Count
 from evalledger_schemas.capabilities import destination_of
@@ -54,19 +54,21 @@ def _read_report(workspace: Workspace, names: Sequence[str]) -> _HookReport | No
         return None
 
 
-def _unwatched_failure() -> Stop:
+def _unwatched_failure() -> AttemptFailure:
     message = "evalledger could not watch this Promptfoo's graders, so a judge's silence could count as a pass"
-    return Stop("unsupported", "graders_unwatched", f"{message}; pin `runner.version` to 0.121.20")
+    return AttemptFailure("unsupported", "graders_unwatched", f"{message}; pin `runner.version` to 0.121.20")
 
 
-def _target_failure(log: Path) -> Stop | None:
+def _target_failure(log: Path) -> AttemptFailure | None:
     """Returns a failure if Promptfoo gave up on its target, as it does on some HTTP statuses.
 
     It then writes a result that looks whole, and only its printed output says otherwise.
     """
     with log.open("rb") as file:
         if any(b"Scan stopped: Target is unavailable" in line for line in iter(partial(file.readline, 1 << 20), b"")):
-            return Stop("subject_error", "target_refused", "Promptfoo gave up on its target, and left the rest unasked")
+            return AttemptFailure(
+                "subject_error", "target_refused", "Promptfoo gave up on its target, and left the rest unasked"
+            )
     return None
 
 
@@ -86,7 +88,7 @@ def _review_addresses(version: WorkflowVersion, config: Path) -> Iterator[Workfl
         yield WorkflowIssue(("environment",), message, "warning")
 
 
-class PromptfooRunner(Runner):
+class PromptfooRunner(FrameworkRunner):
     """Starts `promptfoo eval` with a hook that watches its graders and counts its plan."""
 
     title = "Promptfoo"
@@ -139,9 +141,11 @@ class PromptfooRunner(Runner):
         own_variables["EVALLEDGER_FIXED_ADDRESSES"] = json.dumps(_fixed_addresses(suite.environment.secrets))
         # A suite's own modules find `runner.packages` where Node looks: in a `node_modules` above them.
         workspace.link_above_suite("node_modules", places.runtime / "node_modules")
-        return Command(arguments, base.plain_variables(places) | suite.environment.env | own_variables)
+        return Command(arguments, base.base_environment(places) | suite.environment.env | own_variables)
 
-    def harvest(self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int) -> Harvest:
+    def collect_output(
+        self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int
+    ) -> OutputFiles:
         """Takes the `.json`, or the `.jsonl` of a run that was cut short.
 
         The `.json` is written only at the end, so without it the run is unfinished, whatever the exit code.
@@ -154,13 +158,13 @@ class PromptfooRunner(Runner):
         else:
             if _LINES in names and (workspace.out / _LINES).stat().st_size > 0:
                 results.append(workspace.out / _LINES)
-            failure = Stop(
+            failure = AttemptFailure(
                 "runner_error", "log_unfinished", f"the framework exited with {exit_code} before it finished"
             )
         if report is None:
-            return Harvest(results, failure or _unwatched_failure())
+            return OutputFiles(results, failure or _unwatched_failure())
         if results and not report.watched:
             results.append(write_unwatched(workspace.plan.with_name(_UNWATCHED)))
         if results and report.planned is not None:
             results.append(write_runner_plan(workspace.plan, report.planned))
-        return Harvest(results, failure)
+        return OutputFiles(results, failure)

@@ -17,7 +17,7 @@ from uv import find_uv_bin
 from evalledger_host.runners.base import Progress, WorkflowIssue
 from evalledger_host.runners.runtime_cache import cached_install, run_installer
 from evalledger_host.sandbox.process import Runtime, interpreter, interpreter_folders
-from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_schemas.errors import BadInputError, UnavailableError
 
 _PIN = r"(===?|[<>]=?|[~!]=) *[0-9][\w.*+!-]*"
 _REQUIREMENT = re.compile(rf"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *({_PIN}( *, *{_PIN})*)?", re.ASCII)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalledger_host.files import write_private
 from evalledger_kernel.canonical import canonical, digest
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 
 _INSTALL_SECONDS = 1_800
 

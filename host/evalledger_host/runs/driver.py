@@ -10,15 +10,15 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from evalledger_host.grading.work import grade_pinned
-from evalledger_host.grants.config import Authority
-from evalledger_host.recording.recorder import Host, Recorder
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.recording.recorder import Recorder, SigningHost
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.facts import RunFacts
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.operations.host import HostApi
 
-RUN_CANCELLED = Stop("cancelled", "interrupted", "the run was cancelled")
+RUN_CANCELLED = AttemptFailure("cancelled", "interrupted", "the run was cancelled")
 
-_HOST_LOST = Stop("runner_error", "host_lost", "its worker was lost, or stopped")
+_HOST_LOST = AttemptFailure("runner_error", "host_lost", "its worker was lost, or stopped")
 # An attempt is tried again only for a cause that says nothing about the suite or its subject.
 _RETRIED_CAUSES = ("host_lost", "install_failed")
 
@@ -30,7 +30,7 @@ class RunSource(ABC):
     # Whether an attempt looks for a cancellation while it goes on. If not, a signal ends the command at once.
     is_cancellable = True
 
-    def prepare(self, host: Host) -> None:  # noqa: B027
+    def prepare(self, host: SigningHost) -> None:  # noqa: B027
         """Does whatever must succeed before anything is recorded."""
 
     @abstractmethod
@@ -54,8 +54,8 @@ class RunDriver:
     """
 
     recorder: Recorder
-    api: Dispatch | None
-    environment: Callable[[], Authority]
+    api: HostApi | None
+    environment: Callable[[], HostEnvironment]
     is_cancelled: Callable[[], bool]
     deferring_signals: Callable[[], AbstractContextManager[object]] = nullcontext
     baseline: str | None = None

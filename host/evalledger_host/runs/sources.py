@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalledger_host.attempts.execution import Execution
-from evalledger_host.attempts.prepare import prepare
-from evalledger_host.grants.config import Authority
-from evalledger_host.recording.executing import execute
-from evalledger_host.recording.importing import Import, import_attempt
-from evalledger_host.recording.recorder import Host, Recorder
-from evalledger_host.results.collect import Results
+from evalledger_host.attempts.interface import PreparedAttempt
+from evalledger_host.grants.config import HostEnvironment
+from evalledger_host.recording.recorder import Recorder, SigningHost
+from evalledger_host.results.run_results import RunResults
+from evalledger_host.runs.attempt_recording import run_attempt
 from evalledger_host.runs.driver import RunSource
+from evalledger_host.runs.imports import PreparedImport, import_attempt
+from evalledger_host.runs.preparation import prepare_attempt
 from evalledger_host.sandbox.process import Workspace
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import WorkflowValidated
@@ -24,28 +24,28 @@ class LocalSuite(RunSource):
     workflow: PinnedWorkflow
     opening: WorkflowValidated
     workspace: Workspace
-    environment: Authority
+    environment: HostEnvironment
     cache: Path
     explanation: str | None = None
-    _prepared: Execution = field(init=False)
+    _prepared: PreparedAttempt = field(init=False)
 
-    def prepare(self, host: Host) -> None:
+    def prepare(self, host: SigningHost) -> None:
         """Installs the suite's packages. A machine that cannot run it says nothing about the subject, so it raises."""
-        self._prepared = prepare(self.workflow, self.workspace, host, self.environment, self.cache)
+        self._prepared = prepare_attempt(self.workflow, self.workspace, host, self.environment, self.cache)
 
     def open(self, recorder: Recorder) -> None:
         recorder.open(self.opening)
 
     def attempt(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> None:
-        self.explanation = execute(recorder, self._prepared, is_cancelled)
+        self.explanation = run_attempt(recorder, self._prepared, is_cancelled)
 
 
 @dataclass
 class ImportedResults(RunSource):
     """Records result files that were made elsewhere, and have already been read."""
 
-    prepared: Import
-    results: Results
+    prepared: PreparedImport
+    results: RunResults
 
     is_cancellable = False
 

@@ -13,15 +13,15 @@ from dataclasses import dataclass, field
 from threading import Event, Thread
 from typing import NamedTuple
 
-from evalledger_host.gateway.observed import Asked, Observed
+from evalledger_host.gateway.observations import ObservedCall, SubjectQuestion
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import LedgerError, UnavailableError
+from evalledger_kernel.credentials import mask_credentials
 from evalledger_kernel.grading import capture
 from evalledger_schemas.base import time_text
-from evalledger_schemas.evidence import Link, Span, SpanReference
-from evalledger_schemas.operations.host import GradingLedger
+from evalledger_schemas.errors import LedgerError, UnavailableError
+from evalledger_schemas.evidence import AnswerLink, Span, SpanReference
+from evalledger_schemas.operations.host import HostGradingApi
 from evalledger_schemas.retention import EvidenceLinked, RowLink
 
 MAX_SPANS_AN_ANSWER = 1_000
@@ -49,18 +49,18 @@ class _Trace:
     has_tools: bool = False
 
 
-def _size(seen: Observed) -> int:
+def _size(seen: ObservedCall) -> int:
     return len(seen.arguments) + len(seen.result) + 1_000
 
 
-def _masked_field(data: bytes, secret: str) -> capture.Kept:
+def _masked_field(data: bytes, secret: str) -> capture.CapturedText:
     """Returns a field with its credentials masked. It is then incomplete, so no evaluator reads it."""
-    kept = capture.keep(data, secret)
-    text = masked(kept.text or "")
-    return kept if text == kept.text else capture.keep(text.encode())._replace(complete=False)
+    kept = capture.capture_text(data, secret)
+    text = mask_credentials(kept.text or "")
+    return kept if text == kept.text else capture.capture_text(text.encode())._replace(complete=False)
 
 
-def _span(seen: Observed, is_full: bool) -> tuple[Span, bytes]:
+def _span(seen: ObservedCall, is_full: bool) -> tuple[Span, bytes]:
     """Returns a call as a span, and the span's bytes. Unless `is_full`, its arguments and result are left out."""
     arguments = _masked_field(seen.arguments, seen.secret)
     result = _masked_field(bytes(seen.result), seen.secret)
@@ -85,16 +85,16 @@ def _span(seen: Observed, is_full: bool) -> tuple[Span, bytes]:
         error=seen.error,
         detail=None,
     )
-    return capture.observation(span if is_full else capture.without_bodies(span))
+    return capture.span_document(span if is_full else capture.without_bodies(span))
 
 
 class SpanCollector:
     """Sends spans to the ledger from a thread of its own."""
 
-    def __init__(self, ledger: GradingLedger, stream: str) -> None:
+    def __init__(self, ledger: HostGradingApi, stream: str) -> None:
         self._ledger = ledger
         self._stream = stream
-        self._waiting: deque[Observed] = deque()
+        self._waiting: deque[ObservedCall] = deque()
         self._queued_bytes = self._sent_bytes = 0
         self._traces: dict[str | None, _Trace] = defaultdict(_Trace)
         self._is_fully_seen: dict[str, bool] = {}
@@ -103,11 +103,11 @@ class SpanCollector:
         self._thread = Thread(target=self._deliver_all, daemon=True)
         self._thread.start()
 
-    def observe(self, observations: list[Observed | Asked]) -> None:
+    def observe(self, observations: list[ObservedCall | SubjectQuestion]) -> None:
         """Queues calls to be stored, without waiting. A call with no room is lost, and its trace is incomplete."""
         for seen in observations:
-            if isinstance(seen, Asked):
-                self._is_fully_seen[seen.trace] = seen.is_seen
+            if isinstance(seen, SubjectQuestion):
+                self._is_fully_seen[seen.trace] = seen.is_observable
                 continue
             self._traces[seen.trace].has_tools |= seen.resource.startswith("tool:")
             self._traces[seen.trace].calls += 1
@@ -115,7 +115,7 @@ class SpanCollector:
                 self._queued_bytes += _size(seen)
                 self._waiting.append(seen)
 
-    def _deliver(self, batch: list[Observed]) -> None:
+    def _deliver(self, batch: list[ObservedCall]) -> None:
         """Stores one batch. While the ledger is away it keeps trying, until the collector gives up."""
         spans = None
         while not self._given_up.is_set():
@@ -124,7 +124,7 @@ class SpanCollector:
                 if level == "off":
                     return
                 spans = spans or [_span(seen, level == "full") for seen in batch]
-                refused = self._ledger.deliver(self._stream, [text for _, text in spans])
+                refused = self._ledger.store_spans(self._stream, [text for _, text in spans])
                 for seen, (span, text) in zip(batch, spans, strict=True):
                     name = digest(text)
                     if name not in refused:
@@ -175,7 +175,7 @@ class SpanCollector:
 
     def _store_links(self, attempt: int, links: dict[bytes, tuple[int, list[str]]]) -> Iterator[EvidenceLinked]:
         """Stores the link documents, and yields the event that names those which were accepted."""
-        refused = self._ledger.keep(self._stream, list(links)) if links else []
+        refused = self._ledger.store_evidence(self._stream, list(links)) if links else []
         kept = [RowLink(row=row, traces=traces, link=digest(text)) for text, (row, traces) in links.items()]
         kept = [one for one in kept if one.link not in refused]
         if kept:
@@ -197,7 +197,9 @@ class SpanCollector:
         for row, traces in rows:
             spans = self._spans_of(traces)
             if spans is not None:
-                link = Link(salt=new_salt(), row=row, traces=traces, dependencies=[span.reference for span in spans])
+                link = AnswerLink(
+                    salt=new_salt(), row=row, traces=traces, dependencies=[span.reference for span in spans]
+                )
                 links[link.model_dump_json().encode()] = row, traces
                 count += len(traces)
                 size += sum(span.size for span in spans)

@@ -18,15 +18,15 @@ from typing import ClassVar
 import psutil
 
 from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Runtime, Workspace, interpreter, spawn
-from evalledger_kernel.errors import UnavailableError
 from evalledger_schemas.base import Isolation
+from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.workflow import Environment
 
 _INSIDE = RunnerPaths(
     Path("/suite"), Path("/out"), Path("/home/sandbox"), Path("/tmp"), Path("/runtime"), Path("/given")
 )
 # What a workflow's mounts may not cover, nor lie inside.
-RESERVED = (
+RESERVED_PATHS = (
     _INSIDE.suite,
     _INSIDE.out,
     _INSIDE.home,
@@ -103,7 +103,7 @@ class Bubblewrap:
     options: Sequence[str]
     private: Sequence[Path]
 
-    def places(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
+    def runner_paths(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
         """Returns the paths at which the command finds its folders."""
         return replace(_INSIDE, program_folders=runtime.program_folders)
 
@@ -149,8 +149,8 @@ class Bubblewrap:
         inherited = [report_out, release_in]
         arguments = [self.program, *self.options, *self._mounts(workspace, runtime, command.mounts), *variables]
         arguments += ["--info-fd", str(report_out), "--block-fd", str(release_in), "--"]
-        if command.doors:
-            arguments += command.doors.entrypoint_arguments(interpreter(), sandbox_socket)
+        if command.forwarded_ports:
+            arguments += command.forwarded_ports.entrypoint_arguments(interpreter(), sandbox_socket)
             inherited.append(sandbox_socket.fileno())
         outer = replace(command, arguments=[*map(str, arguments), *command.arguments], environment={})
         with os.fdopen(report_in, "rb") as report, os.fdopen(release_out, "wb") as release, host_socket:
@@ -166,8 +166,8 @@ class Bubblewrap:
                     tree.init = psutil.Process(json.load(report)["child-pid"])
                     _set_hard_limits(tree.init.pid, limits)
                 release.close()
-                if command.doors:
-                    command.doors.receive_listeners(host_socket)
+                if command.forwarded_ports:
+                    command.forwarded_ports.receive_listeners(host_socket)
                 yield tree
             finally:
                 tree.kill()

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import psutil
 
-from evalledger_host.sandbox.doors import Doors
+from evalledger_host.sandbox.forwarded_ports import ForwardedPorts
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.workflow import Environment
 
@@ -40,7 +40,7 @@ class Command:
     arguments: list[str]
     environment: dict[str, str]
     mounts: Sequence[Path] = ()
-    doors: Doors | None = None
+    forwarded_ports: ForwardedPorts | None = None
     stdin: Path | None = None
     stdout: Path | None = None
 
@@ -143,7 +143,7 @@ def spawn(command: Command, workspace: Workspace, inherited: Sequence[int] = ())
         )
 
 
-class Unconfined:
+class NoSandbox:
     """Starts commands with no sandbox, through the same methods as `Bubblewrap`.
 
     They get a clean environment, a copy of the suite and the same limits, but the user's own rights and network.
@@ -151,7 +151,7 @@ class Unconfined:
 
     isolation: ClassVar[Isolation] = "none"
 
-    def places(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
+    def runner_paths(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
         folders = (workspace.suite, workspace.out, workspace.home, workspace.temporary)
         return RunnerPaths(*folders, runtime.folder, workspace.support, runtime.program_folders)
 
@@ -165,8 +165,10 @@ class Unconfined:
         self, command: Command, workspace: Workspace, runtime: Runtime, limits: Environment
     ) -> Iterator[ProcessTree]:
         """Starts the command, and kills all its processes when the `with` block ends."""
-        if command.doors:
-            command.doors.serve([socket.create_server(address) for address in command.doors.addresses])
+        if command.forwarded_ports:
+            command.forwarded_ports.serve(
+                [socket.create_server(address) for address in command.forwarded_ports.addresses]
+            )
         tree = ProcessTree(spawn(command, workspace))
         try:
             yield tree

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import psutil
 
+from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
 from evalledger_host.sandbox.output import is_larger_than
 from evalledger_host.sandbox.process import ProcessTree, Workspace
-from evalledger_host.sandbox.stops import Ending, Stop
 from evalledger_schemas.workflow import Environment
 
 _CHECK_SECONDS = 0.1
@@ -34,7 +34,7 @@ def _uses_more_memory_than(members: list[psutil.Process], limit: int) -> bool:
     return sum(resident.values()) > limit
 
 
-def _exceeded_limit(trees: Iterable[ProcessTree], workspace: Workspace, limits: Environment) -> Stop | None:
+def _exceeded_limit(trees: Iterable[ProcessTree], workspace: Workspace, limits: Environment) -> AttemptFailure | None:
     members = [member for tree in trees for member in tree.members()]
     if len(members) > limits.max_processes:
         cause, setting = "process_limit", f"maxProcesses: {limits.max_processes}"
@@ -44,17 +44,19 @@ def _exceeded_limit(trees: Iterable[ProcessTree], workspace: Workspace, limits: 
         cause, setting = "output_limit", f"maxOutputMb: {limits.max_output_mb}"
     else:
         return None
-    return Stop("resource_exhausted", cause, f"the suite went past `{setting}`; the workflow's `environment` sets it")
+    return AttemptFailure(
+        "resource_exhausted", cause, f"the suite went past `{setting}`; the workflow's `environment` sets it"
+    )
 
 
 def supervise(
     tree: ProcessTree,
     workspace: Workspace,
     limits: Environment,
-    interruption: Callable[[], Stop | None],
+    interruption: Callable[[], AttemptFailure | None],
     companions: Callable[[], Iterable[ProcessTree]],
     progress: Callable[[str], None],
-) -> Ending:
+) -> AttemptEnding:
     """Waits for a runner's process tree, kills what is left of it, and returns how it ended.
 
     `interruption` returns a reason to stop early. `companions` returns other trees that share the runner's limits.
@@ -70,7 +72,7 @@ def supervise(
         if failure is None:
             failure = interruption()
             if failure is None and elapsed > limits.timeout_seconds:
-                failure = Stop(
+                failure = AttemptFailure(
                     "timed_out",
                     "time_limit",
                     f"the suite went past `timeoutSeconds: {limits.timeout_seconds}`",
@@ -87,4 +89,4 @@ def supervise(
             progress(f"Still running after {reports * _PROGRESS_SECONDS} s")
     tree.kill()
     code = tree.process.returncode
-    return Ending(failure or exceeded, code if code >= 0 else 128 - code, round(elapsed * 1000))
+    return AttemptEnding(failure or exceeded, code if code >= 0 else 128 - code, round(elapsed * 1000))

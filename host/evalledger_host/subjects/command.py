@@ -13,12 +13,12 @@ from threading import Event
 from typing import Any
 
 from evalledger_host.files import tail_of
-from evalledger_host.gateway.entrance import Entrance, Shared
+from evalledger_host.gateway.listener import GatewayState, SandboxListener
 from evalledger_host.grants.grant import Zone
-from evalledger_host.runners.base import plain_variables
+from evalledger_host.runners.base import base_environment
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.sandbox.process import Command, ProcessTree, Runtime, Workspace
-from evalledger_host.sandbox.stops import Stop
-from evalledger_host.subjects.desk import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
+from evalledger_host.subjects.dispatcher import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
 from evalledger_schemas.workflow import Environment, SeparateSubject
 
 _CHECK_SECONDS = 0.05
@@ -31,7 +31,7 @@ class CommandSubject:
     `running` holds its process trees, which count towards the attempt's limits, as do its folders.
     """
 
-    shared: Shared
+    shared: GatewayState
     subject: SeparateSubject
     zone: Zone
     attempt: Workspace
@@ -50,14 +50,14 @@ class CommandSubject:
                 break
         return None
 
-    def _run(self, question: Any, listener: Entrance, cancelled: Event) -> str:
+    def _run(self, question: Any, listener: SandboxListener, cancelled: Event) -> str:
         """Runs the command on one question, blocking until it ends, and returns its answer."""
-        confinement, faults = self.shared.confinement, self.shared.faults
+        confinement, faults = self.shared.confinement, self.shared.failures
         workspace = Workspace(self.attempt.writable / f"subject-{next(self._numbers)}", self.attempt.subject)
         try:
             question_file, answer = workspace.folder / "question", workspace.folder / "answer"
             question_file.write_text(as_text(question), encoding="utf-8", errors="replace")
-            variables = plain_variables(confinement.places(workspace, self.runtime))
+            variables = base_environment(confinement.runner_paths(workspace, self.runtime))
             variables |= self.subject.env | listener.variables()
             command = Command(self.subject.command, variables, self.zone.mounts, listener.doors, question_file, answer)
             try:
@@ -73,7 +73,7 @@ class CommandSubject:
                 raise answer_too_large(faults)
             if exit_code is None and not cancelled.is_set():
                 message = f"the subject gave no answer in `callTimeoutSeconds: {self.limits.call_timeout_seconds}`"
-                raise faults.end(Stop("timed_out", "subject_stalled", message))
+                raise faults.end(AttemptFailure("timed_out", "subject_stalled", message))
             if exit_code != 0:
                 raise SubjectFailedError("\n".join([f"the subject exited with {exit_code}", *tail_of(workspace.log)]))
             return answer.read_bytes().decode(errors="replace").removesuffix("\n")
@@ -83,7 +83,7 @@ class CommandSubject:
                 shutil.rmtree(workspace.folder, ignore_errors=True)
 
     async def __call__(self, question: Any, trace: str) -> str:
-        listener = Entrance(self.shared, self.zone, trace)
+        listener = SandboxListener(self.shared, self.zone, trace)
         cancelled = Event()
         work = self.shared.loop.run_in_executor(None, self._run, question, listener, cancelled)
         try:
@@ -92,7 +92,7 @@ class CommandSubject:
             cancelled.set()
             await asyncio.gather(work, return_exceptions=True)
             message = "the subject had not answered when the suite ended"
-            self.shared.faults.record_failure(listener, Stop("timed_out", "subject_stalled", message))
+            self.shared.failures.record_failure(listener, AttemptFailure("timed_out", "subject_stalled", message))
             raise
         finally:
             await listener.close()

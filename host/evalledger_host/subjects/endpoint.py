@@ -8,13 +8,13 @@ from evalledger_host.connectors.exchange import BUSY_STATUSES
 from evalledger_host.connectors.outages import RETRY_SECONDS, TRANSIENT_CODES, OutageTracker
 from evalledger_host.connectors.refusals import busy_error
 from evalledger_host.gateway.calls import Headers, UpstreamCall
-from evalledger_host.gateway.entrance import Shared
-from evalledger_host.gateway.faults import GatewayError
-from evalledger_host.grants.providers import OPENAI_COMPATIBLE_PATHS
+from evalledger_host.gateway.failures import GatewayError
+from evalledger_host.gateway.listener import GatewayState
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.provider_json import json_object
+from evalledger_host.providers import OPENAI_COMPATIBLE_PATHS
 from evalledger_host.retries import RetryPolicy
-from evalledger_host.subjects.desk import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
+from evalledger_host.subjects.dispatcher import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.workflow import SeparateSubject
 
@@ -22,7 +22,7 @@ from evalledger_schemas.workflow import SeparateSubject
 class _BufferedReply:
     """Collects a forwarded reply in memory, in place of a sandbox's connection."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: GatewayState) -> None:
         self._shared = shared
         self.status = 0
         self.body = bytearray()
@@ -39,7 +39,7 @@ class _BufferedReply:
     async def write(self, data: bytes, is_last: bool) -> bool:
         self.body += data
         if len(self.body) > MAX_ANSWER_BYTES:
-            raise answer_too_large(self._shared.faults)
+            raise answer_too_large(self._shared.failures)
         return True
 
 
@@ -66,14 +66,14 @@ def _messages(question: Any, system_prompt: str | None) -> list[Any]:
     return [{"role": "system", "content": system_prompt}, *turns] if system_prompt else turns
 
 
-class Endpoint:
+class EndpointSubject:
     """A subject that is asked over HTTP, through the gateway, so that its calls are metered."""
 
-    def __init__(self, shared: Shared, subject: SeparateSubject, upstream: Upstream) -> None:
+    def __init__(self, shared: GatewayState, subject: SeparateSubject, upstream: Upstream) -> None:
         self._shared = shared
         self._subject = subject
         self._upstream = upstream
-        self._outage = OutageTracker(shared.faults.check)
+        self._outage = OutageTracker(shared.failures.check)
 
     def _call(self, question: Any, trace: str) -> UpstreamCall:
         subject = self._subject
@@ -92,7 +92,7 @@ class Endpoint:
         try:
             received.is_answer = await self._shared.forwarder.forward(call, received)
         except GatewayError as refusal:
-            self._shared.faults.check()
+            self._shared.failures.check()
             if refusal.was_never_sent:
                 raise _UnreachableError(refusal.message) from None
             raise SubjectFailedError(refusal.message) from None

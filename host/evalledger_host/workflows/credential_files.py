@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from evalledger_host.files import open_input
-from evalledger_host.recording.screening import find_in, find_in_text
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import BadInputError, Problem
+from evalledger_host.recording.credential_search import find_credential, find_credential_in_text
+from evalledger_kernel.credentials import mask_credentials
+from evalledger_schemas.errors import BadInputError, FileProblem
 
 _NAME = re.compile(
     r"""/(
@@ -42,18 +42,20 @@ def _has_credential_name(path: Path, opening: bytes) -> bool:
     return bool(_NAME.search(str(path))) and not _TEMPLATE.fullmatch(path.name) and not is_public
 
 
-def credential_problem(name: str, source: Path, packed: Path) -> Problem | None:
+def credential_problem(name: str, source: Path, packed: Path) -> FileProblem | None:
     """Says why a file must not be packed. `packed` has the bytes that were pinned, and may be a copy of `source`."""
     with open_input(packed, name) as file:
         opening = file.read(_OPENING_BYTES)
         if _has_credential_name(source, opening) or _has_credential_name(source.resolve(), opening):
-            return Problem(name, None, "this has the name of a credential file")
+            return FileProblem(name, None, "this has the name of a credential file")
         try:
-            sighting = find_in(file, name)
+            sighting = find_credential(file, name)
         except BadInputError:  # A suite may hold an archive that we cannot read.
-            sighting = find_in_text(file)
+            sighting = find_credential_in_text(file)
     if sighting is None:
         return None
     if sighting.member:
-        return Problem(name, None, f"its member {masked(sighting.member)} holds what looks like {sighting.kind}")
-    return Problem(name, sighting.line, f"this holds what looks like {sighting.kind}")
+        return FileProblem(
+            name, None, f"its member {mask_credentials(sighting.member)} holds what looks like {sighting.kind}"
+        )
+    return FileProblem(name, sighting.line, f"this holds what looks like {sighting.kind}")

@@ -10,7 +10,7 @@ from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
 
 from evalledger_host.files import read_input
-from evalledger_kernel.errors import BadInputError, Problem, ProblemsError
+from evalledger_schemas.errors import BadInputError, FileProblem, ProblemsError
 
 _MAX_BYTES = 1 << 20
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -40,14 +40,16 @@ def _bindings(path: Path) -> list[Binding]:
             raise BadInputError("unreadable_file", "this is not a plain file, so its names cannot be read")
         data = read_input(path, _MAX_BYTES)
     except BadInputError as error:
-        raise ProblemsError("invalid_workflow", [Problem(str(path), None, error.message)]) from None
+        raise ProblemsError("invalid_workflow", [FileProblem(str(path), None, error.message)]) from None
     if b"\0" in data:
-        raise ProblemsError("invalid_workflow", [Problem(str(path), None, "this is not UTF-8 text; save it as that")])
+        raise ProblemsError(
+            "invalid_workflow", [FileProblem(str(path), None, "this is not UTF-8 text; save it as that")]
+        )
     bindings = list(parse_stream(io.StringIO(data.decode("utf-8-sig", errors="replace"), newline=None)))
     unreadable = [one for one in bindings if one.error or (one.key and not _NAME.fullmatch(one.key))]
     if unreadable:
         message = "this line is not NAME=value, with only letters, digits and `_` in the name; mend or remove it"
-        raise ProblemsError("invalid_workflow", [Problem(str(path), _line_of(one), message) for one in unreadable])
+        raise ProblemsError("invalid_workflow", [FileProblem(str(path), _line_of(one), message) for one in unreadable])
     return bindings
 
 

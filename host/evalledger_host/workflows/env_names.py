@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalledger_host.grants.providers import PROVIDERS
+from evalledger_host.providers import PROVIDERS
 from evalledger_host.workflows.env_files import EnvVariable
 from evalledger_host.workflows.env_search import EnvSearch
-from evalledger_host.workflows.resolve import Resolved
+from evalledger_host.workflows.resolution import PackedWorkflow
 from evalledger_host.workflows.secrets import may_be_secret
-from evalledger_kernel.errors import Problem, ProblemsError
+from evalledger_schemas.errors import FileProblem, ProblemsError
 from evalledger_schemas.workflow import WorkflowFile
 
 # A host grants a secret by putting it in an HTTP header, which is no way to use these.
@@ -56,7 +56,7 @@ def _relative_path(path: Path) -> str:
     return os.path.relpath(path)
 
 
-def _files_outside(resolved: Resolved, search: EnvSearch) -> Iterator[Problem]:
+def _files_outside(resolved: PackedWorkflow, search: EnvSearch) -> Iterator[FileProblem]:
     """Reports each file that the framework requires and that is outside the root, where no empty one can be packed."""
     for path in search.required_files():
         if not path.is_relative_to(resolved.source_root):
@@ -67,7 +67,7 @@ def _files_outside(resolved: Resolved, search: EnvSearch) -> Iterator[Problem]:
             yield resolved.source.problem(("runner",), message)
 
 
-def env_problems(resolved: Resolved) -> list[Problem]:
+def env_problems(resolved: PackedWorkflow) -> list[FileProblem]:
     """Lists each name that the suite would load, and that the workflow neither declares alike nor ignores."""
     search = EnvSearch(resolved)
     try:
@@ -75,7 +75,7 @@ def env_problems(resolved: Resolved) -> list[Problem]:
     except ProblemsError as unreadable:
         return list(unreadable.problems)
     problems = [
-        Problem(_relative_path(variable.file), variable.line, message)
+        FileProblem(_relative_path(variable.file), variable.line, message)
         for loaded in every_loader
         for variable in loaded.variables.values()
         if (message := _problem_with(variable, loaded.by_subject, resolved.workflow))
@@ -85,11 +85,11 @@ def env_problems(resolved: Resolved) -> list[Problem]:
 
 @dataclass
 class EnvDeclarations:
-    """How a new workflow declares the names in its `.env` files. `set_aside` says why each other one is ignored."""
+    """How a new workflow declares the names in its `.env` files. `ignored` says why each other one is ignored."""
 
     secrets: list[str]
     env: dict[str, str] = field(default_factory=dict)
-    set_aside: dict[str, str] = field(default_factory=dict)
+    ignored: dict[str, str] = field(default_factory=dict)
 
 
 def _can_be_granted(variable: EnvVariable) -> bool:
@@ -97,7 +97,7 @@ def _can_be_granted(variable: EnvVariable) -> bool:
     return bool(variable.value and _FOR_A_HEADER.search(name) and not _NOT_FOR_A_HEADER.search(name))
 
 
-def propose_declarations(resolved: Resolved) -> EnvDeclarations:
+def propose_declarations(resolved: PackedWorkflow) -> EnvDeclarations:
     """Decides how to declare each name that a new suite would load. It copies no value that may be a secret."""
     variables: dict[str, EnvVariable] = {}
     for loaded in EnvSearch(resolved).loaded():
@@ -110,12 +110,12 @@ def propose_declarations(resolved: Resolved) -> EnvDeclarations:
         if name in names.secrets:
             continue
         if name in addresses:
-            names.set_aside[name] = f"set it on the host, which alone says where {addresses[name]} is sent"
+            names.ignored[name] = f"set it on the host, which alone says where {addresses[name]} is sent"
         elif may_be_secret(name, variable.value):
             cause = "no host can grant one of its kind" if variable.value else "it is empty"
-            names.set_aside[name] = f"it looks like a secret, and {cause}"
+            names.ignored[name] = f"it looks like a secret, and {cause}"
         elif not names.env.keys() >= set(variable.references):
-            names.set_aside[name] = "it is made from a secret, or from a variable of this machine"
+            names.ignored[name] = "it is made from a secret, or from a variable of this machine"
         else:
             names.env[name] = variable.value
     return names

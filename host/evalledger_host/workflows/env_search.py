@@ -17,7 +17,7 @@ from pathlib import Path
 from evalledger_host.workflows.env_files import EnvVariable, read_env_file
 from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.workflows.projects.base import is_env_file, nearest_env_file
-from evalledger_host.workflows.resolve import Resolved
+from evalledger_host.workflows.resolution import PackedWorkflow
 
 _NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 _CODE_SUFFIXES = (".py", ".sh", *_NODE_SUFFIXES)
@@ -47,7 +47,7 @@ def _text_of(path: Path) -> str:
 class EnvSearch:
     """The search of one resolved workflow for the `.env` files that its framework and its code load."""
 
-    def __init__(self, resolved: Resolved) -> None:
+    def __init__(self, resolved: PackedWorkflow) -> None:
         self._resolved = resolved
         self._root = resolved.source_root
         self._runner = resolved.pinned.version.suite.runner

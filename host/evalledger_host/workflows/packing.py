@@ -16,10 +16,10 @@ from evalledger_host.recording.bundle import is_bundle
 from evalledger_host.workflows.credential_files import credential_problem
 from evalledger_host.workflows.git_ignores import GitIgnores, GitRepository
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.credentials import kind_in, masked
-from evalledger_kernel.errors import BadInputError, Problem
-from evalledger_kernel.reports import REPORT_OPENING_BYTES, REPORT_SUFFIXES, opens_a_report
+from evalledger_kernel.credentials import credential_kind_in, mask_credentials
+from evalledger_kernel.reports import REPORT_OPENING_BYTES, REPORT_SUFFIXES, is_report_start
 from evalledger_kernel.workflow import MAX_SUITE_BYTES, MAX_SUITE_DEPTH, MAX_SUITE_FILES
+from evalledger_schemas.errors import BadInputError, FileProblem
 from evalledger_schemas.workflow import PackedFile
 
 IGNORE_FILE = ".evalledgerignore"
@@ -41,7 +41,7 @@ def _is_own_output(path: Path) -> bool:
     if path.suffix not in REPORT_SUFFIXES or path.is_symlink() or not path.is_file():
         return False
     with open_input(path) as file:
-        return opens_a_report(file.read(REPORT_OPENING_BYTES))
+        return is_report_start(file.read(REPORT_OPENING_BYTES))
 
 
 def _is_ignored(ignores: _IgnoreFiles, path: str) -> bool:
@@ -89,8 +89,8 @@ class Packer:
     private: Sequence[Path]
     git: GitIgnores | None
     included: Collection[str]
-    problems: list[Problem] = field(default_factory=list)
-    refused: dict[str, Problem] = field(default_factory=dict)
+    problems: list[FileProblem] = field(default_factory=list)
+    refused: dict[str, FileProblem] = field(default_factory=dict)
     repositories: set[GitRepository] = field(default_factory=set)
     _entries_seen: int = 0
 
@@ -167,8 +167,8 @@ class Packer:
                     f"{MAX_SUITE_DEPTH} deep; list what the suite does not need in {IGNORE_FILE}",
                 )
             if reason := self._why_unpackable(path, (*parents, folder)):
-                shown = masked(name.encode(errors="replace").decode())
-                self.problems.append(Problem(shown, None, f"{reason}; {_REMEDY}"))
+                shown = mask_credentials(name.encode(errors="replace").decode())
+                self.problems.append(FileProblem(shown, None, f"{reason}; {_REMEDY}"))
             elif is_folder:
                 inner = git.entering(path) if git and not path.is_symlink() else git
                 yield from self._walk(path.resolve(), f"{name}/", ignores, inner, (*parents, folder))
@@ -178,7 +178,7 @@ class Packer:
     def _why_unpackable(self, path: Path, parents: tuple[Path, ...]) -> str | None:
         if any("\ud800" <= letter <= "\udfff" for letter in path.name):
             return "its name is not UTF-8"
-        if kind := kind_in(path.name):
+        if kind := credential_kind_in(path.name):
             return f"its name holds what looks like {kind}"
         if path.is_symlink():
             if not path.exists():

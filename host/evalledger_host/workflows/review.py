@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalledger_host.runners import RUNNERS
-from evalledger_host.runners.base import Runner, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, WorkflowIssue
 from evalledger_host.runners.python_runtime import review_requirements
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.projects import conventions_of
-from evalledger_host.workflows.resolve import Resolved, resolve
-from evalledger_kernel.errors import Problem, ProblemsError
+from evalledger_host.workflows.resolution import PackedWorkflow, resolve_workflow
 from evalledger_schemas.capabilities import Capabilities
+from evalledger_schemas.errors import FileProblem, ProblemsError
 from evalledger_schemas.policy import Condition, MustPass, Provenance
 from evalledger_schemas.workflow import EXACT_VERSION, WorkflowVersion
 
@@ -20,12 +20,12 @@ _LOW_LOCAL_PORT = re.compile(r"(127\.[\d.]+|\[::1\]):(\d{1,3}|10[01]\d|102[0-3])
 
 
 @dataclass
-class Review:
+class WorkflowReview:
     """The problems of a workflow, by severity. With `cannot_pass`, a run is recorded but will not pass."""
 
-    cannot_run: list[Problem] = field(default_factory=list)
-    cannot_pass: list[Problem] = field(default_factory=list)
-    warning: list[Problem] = field(default_factory=list)
+    cannot_run: list[FileProblem] = field(default_factory=list)
+    cannot_pass: list[FileProblem] = field(default_factory=list)
+    warning: list[FileProblem] = field(default_factory=list)
 
 
 def _why_never_met(condition: Condition, version: WorkflowVersion) -> Iterator[str]:
@@ -85,7 +85,7 @@ def _review_network(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
                 yield WorkflowIssue((key, "network", number), message)
 
 
-def _blocking_issue(version: WorkflowVersion, runner: Runner, root: Path) -> WorkflowIssue | None:
+def _blocking_issue(version: WorkflowVersion, runner: FrameworkRunner, root: Path) -> WorkflowIssue | None:
     """Returns an issue with the runner's version or entry, which has to be mended before the rest is reviewed."""
     settings = version.suite.runner
     if runner.package and not EXACT_VERSION.fullmatch(settings.version or ""):
@@ -107,7 +107,7 @@ def _blocking_issue(version: WorkflowVersion, runner: Runner, root: Path) -> Wor
     return None
 
 
-def remarks_on(version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
+def workflow_issues(version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
     """Yields each issue with a workflow version whose files are in `root`."""
     if (runner := RUNNERS.get(version.suite.runner.framework)) is None:
         message = f"name the suite's own framework ({', '.join(RUNNERS)}), and its remote runner as `remote: NAME`"
@@ -129,11 +129,11 @@ def _rule_order(issue: WorkflowIssue) -> tuple[str | int, ...]:
     return issue.place[1:] if issue.place[0] == "rules" else ()
 
 
-def review(resolved: Resolved) -> Review:
+def review_workflow(resolved: PackedWorkflow) -> WorkflowReview:
     """Returns the problems of a resolved workflow, each with its file and line."""
     source = resolved.source
-    found = Review(warning=list(resolved.warnings))
-    for place, message, severity in sorted(remarks_on(resolved.pinned.version, resolved.root), key=_rule_order):
+    found = WorkflowReview(warning=list(resolved.warnings))
+    for place, message, severity in sorted(workflow_issues(resolved.pinned.version, resolved.root), key=_rule_order):
         file = (resolved.policy_source or source) if place[0] == "rules" else source
         getattr(found, severity).append(file.problem(place, message))
     found.cannot_run += env_problems(resolved)
@@ -146,10 +146,10 @@ def review(resolved: Resolved) -> Review:
 
 def resolve_to_run(
     path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path
-) -> tuple[Resolved, list[Problem]]:
+) -> tuple[PackedWorkflow, list[FileProblem]]:
     """Resolves and reviews a workflow, and returns it with its warnings. Raises if it cannot run."""
-    resolved = resolve(path, gate, private, copy_to)
-    found = review(resolved)
+    resolved = resolve_workflow(path, gate, private, copy_to)
+    found = review_workflow(resolved)
     if found.cannot_run:
         raise ProblemsError("invalid_workflow", found.cannot_run)
     return resolved, [*found.cannot_pass, *found.warning]

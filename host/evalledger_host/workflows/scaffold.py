@@ -11,9 +11,9 @@ from evalledger_host.workflows.packing import IGNORE_FILE
 from evalledger_host.workflows.projects import CONVENTIONS
 from evalledger_host.workflows.projects.base import DiscoveredSuite
 from evalledger_host.workflows.projects.python_code import syntax_tree
-from evalledger_host.workflows.resolve import WORKFLOW_FILE, resolve
-from evalledger_kernel.errors import BadInputError
+from evalledger_host.workflows.resolution import WORKFLOW_FILE, resolve_workflow
 from evalledger_schemas.base import Framework
+from evalledger_schemas.errors import BadInputError
 
 TESTED_VERSIONS = {framework: one.tested_version for framework, one in CONVENTIONS.items() if one.tested_version}
 
@@ -44,7 +44,7 @@ rules:
 
 
 @dataclass(frozen=True)
-class Scaffold:
+class ScaffoldReport:
     """What `init` found and wrote. `problem` says why the suite's `.env` files could not be read, if so."""
 
     written: list[Path]
@@ -52,7 +52,7 @@ class Scaffold:
     entry: str
     other_entries: list[str]
     subject_paths: list[str]
-    names: EnvDeclarations
+    declarations: EnvDeclarations
     problem: str | None = None
 
 
@@ -97,9 +97,9 @@ def _variable_lines(names: EnvDeclarations) -> str:
     if names.env:
         lines.append("  env:  # from the suite's .env, which is never packed; a run is refused if the two differ")
         lines += [f"    {_yaml(name)}: {_yaml(value)}" for name, value in names.env.items()]
-    if names.set_aside:
+    if names.ignored:
         lines.append("  ignoreEnv:  # in the suite's .env too, but a run does without them")
-        lines += [f"    - {_yaml(name)}  # {reason}" for name, reason in names.set_aside.items()]
+        lines += [f"    - {_yaml(name)}  # {reason}" for name, reason in names.ignored.items()]
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -119,7 +119,7 @@ def _workflow_text(
     )
 
 
-def scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> Scaffold:
+def write_scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> ScaffoldReport:
     """Writes a workflow, a policy and an ignore file for the suite in a folder. It overwrites no file of the user's."""
     if not folder.is_dir():
         raise BadInputError("suite_not_found", f"{folder} is not a folder")
@@ -140,9 +140,9 @@ def scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> Scaffo
     for path in written:
         path.write_text(texts[path.name], encoding="utf-8")
     try:
-        names = propose_declarations(resolve(folder, None, private))
+        names = propose_declarations(resolve_workflow(folder, None, private))
     except BadInputError as error:
-        return Scaffold(written, suite.framework, entry, others, paths, names, error.message)
+        return ScaffoldReport(written, suite.framework, entry, others, paths, names, error.message)
     text = _workflow_text(name, suite, entry, paths, has_sandbox, names)
     (folder / WORKFLOW_FILE).write_text(text, encoding="utf-8")
-    return Scaffold(written, suite.framework, entry, others, paths, names)
+    return ScaffoldReport(written, suite.framework, entry, others, paths, names)

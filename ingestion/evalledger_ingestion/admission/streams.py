@@ -8,7 +8,7 @@ from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import RunState, run_stream
-from evalledger_kernel.events.work import Work
+from evalledger_kernel.events.work import WorkState
 from evalledger_kernel.history.team_history import History, read_state, streams_read_by
 from evalledger_schemas.events import StreamHead
 
@@ -100,7 +100,7 @@ def _row(history: History, stream: str) -> StreamRow:
     if run := history.runs.get(stream.removeprefix(_RUN)):
         return StreamRow(seq, last, run.model_dump_json(), None if run.closed else run.host or "", run.requested_at)
     state = history.keys if stream == KEYS_STREAM else history.states.get(stream)
-    if isinstance(state, Work) and state.requested:
+    if isinstance(state, WorkState) and state.requested:
         return StreamRow(
             seq, last, state.model_dump_json(), None if state.closed else state.host or "", state.started_at
         )

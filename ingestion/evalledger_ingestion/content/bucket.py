@@ -13,8 +13,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from urllib3.exceptions import HTTPError
 
-from evalledger_ingestion.content.shelf import StoreError
-from evalledger_kernel.errors import BadInputError
+from evalledger_ingestion.content.blob_store import BlobStoreError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -44,11 +44,11 @@ def _as_store_errors() -> Iterator[None]:
     except ClientError as error:
         if (code := error.response.get("Error", {}).get("Code")) in ("NoSuchKey", "404"):
             raise FileNotFoundError from None
-        raise StoreError(
+        raise BlobStoreError(
             "bucket_unavailable", f"the content bucket answered {code} to {error.operation_name}"
         ) from error
     except (BotoCoreError, HTTPError) as error:
-        raise StoreError(
+        raise BlobStoreError(
             "bucket_unavailable",
             f"cannot reach the content bucket ({type(error).__name__}); try again, or check the AWS_ variables",
         ) from error
@@ -73,7 +73,7 @@ class _BlockReader(io.RawIOBase):
         return size
 
 
-class Bucket:
+class BucketBlobStore:
     """The blob store at a URL of the form `s3://bucket/prefix`."""
 
     def __init__(self, url: str) -> None:

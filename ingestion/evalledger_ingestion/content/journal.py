@@ -9,8 +9,8 @@ from typing import Literal
 from cryptography.exceptions import InvalidTag
 from pydantic import ValidationError
 
+from evalledger_ingestion.content.blob_store import BlobStore, BlobStoreError
 from evalledger_ingestion.content.cipher import SEGMENT_BYTES, WRAPPED_KEY_BYTES, Cipher
-from evalledger_ingestion.content.shelf import Shelf, StoreError
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_schemas.base import Document
 
@@ -38,7 +38,7 @@ def folder_of(origin: str) -> str:
 class ErasureJournal:
     """Reads and writes the entries of one log's journal of erasures."""
 
-    def __init__(self, blobs: Shelf, cipher: Cipher, origin: str) -> None:
+    def __init__(self, blobs: BlobStore, cipher: Cipher, origin: str) -> None:
         self._blobs = blobs
         self._cipher = cipher
         self._folder = folder_of(origin)
@@ -63,7 +63,7 @@ class ErasureJournal:
             (text,) = self._cipher.decrypt(path, data[:WRAPPED_KEY_BYTES], [data[WRAPPED_KEY_BYTES:]])
             return JournalEntry.model_validate_json(text)
         except (InvalidTag, ValidationError, ValueError):
-            raise StoreError(
+            raise BlobStoreError(
                 "journal_damaged",
                 f"{path} in the content store cannot be read, and may be an erasure that this database lacks; "
                 "put back a good copy, or remove it and repeat that erasure",

@@ -6,8 +6,8 @@ are removed. One that this database has never heard of may belong to another led
 
 from collections.abc import Sequence
 
-from evalledger_ingestion.content.placement import FILE_NAME
-from evalledger_ingestion.content.shelf import Folder, Shelf, StoreError
+from evalledger_ingestion.content.binding import FILE_NAME
+from evalledger_ingestion.content.blob_store import BlobStore, BlobStoreError, FolderBlobStore
 from evalledger_ingestion.store.database import Database, Sql
 
 
@@ -20,7 +20,7 @@ def mark_stored(sql: Sql, team: str, file: str) -> None:
     """Takes a file off the list because an object has it. It raises if a sweep has already discarded the file."""
     sql.execute("DELETE FROM evalledger.loose_files WHERE team = %s AND file = %s AND NOT discarded", [team, file])
     if not sql.rowcount:
-        raise StoreError("storage_unavailable", "the upload took too long and was discarded; send it again")
+        raise BlobStoreError("storage_unavailable", "the upload took too long and was discarded; send it again")
 
 
 def discard(sql: Sql, team: str, file: str) -> None:
@@ -45,7 +45,7 @@ def delete_objects(sql: Sql, team: str, owner: str, digests: Sequence[str], *, e
 
 def discard_stale(database: Database, team: str, grace_seconds: float) -> list[str]:
     """Discards the files whose writers have been silent for that long, and returns all that are discarded."""
-    with database.reading() as sql:
+    with database.autocommit() as sql:
         sql.execute(
             """
             UPDATE evalledger.loose_files SET discarded = true
@@ -56,11 +56,11 @@ def discard_stale(database: Database, team: str, grace_seconds: float) -> list[s
         return [row["file"] for row in sql]
 
 
-def remove(database: Database, blobs: Shelf, team: str, file: str) -> None:
+def remove(database: Database, blobs: BlobStore, team: str, file: str) -> None:
     """Removes a discarded file, and whatever a killed writer left of it."""
     if FILE_NAME.fullmatch(file):
         blobs.remove(file)
-        if isinstance(blobs, Folder):
+        if isinstance(blobs, FolderBlobStore):
             blobs.remove_drafts(file)
-    with database.reading() as sql:
+    with database.autocommit() as sql:
         sql.execute("DELETE FROM evalledger.loose_files WHERE team = %s AND file = %s", [team, file])

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import TEAM_DOCUMENTS
-from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.events.lifecycle import RunState, run_stream
+from evalledger_schemas.errors import UnavailableError
 
 STORAGE_FULL = "storage_full"
 

@@ -14,14 +14,14 @@ from typing import BinaryIO, Literal, NamedTuple
 from cryptography.exceptions import InvalidTag
 
 from evalledger_ingestion.content import loose_files
+from evalledger_ingestion.content.binding import FILE_NAME, StorageBinding, new_file_name
+from evalledger_ingestion.content.blob_store import BlobStore, FolderBlobStore
 from evalledger_ingestion.content.cipher import ENCRYPTED_SEGMENT_BYTES, SEGMENT_BYTES, Cipher
 from evalledger_ingestion.content.journal import ErasureJournal
-from evalledger_ingestion.content.placement import FILE_NAME, Placement, new_file_name
 from evalledger_ingestion.content.quota import Quota
-from evalledger_ingestion.content.shelf import Folder, Shelf
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, RefusedError, UnavailableError, VerificationError
+from evalledger_schemas.errors import BadInputError, RefusedError, UnavailableError, VerificationError
 
 INLINE_BYTES = 64 << 10
 
@@ -49,7 +49,7 @@ class Lineage(NamedTuple):
 _NO_LINEAGE = Lineage()
 
 
-class Found(NamedTuple):
+class ContentLookup(NamedTuple):
     """The result of looking up one object.
 
     `segments` is checked against the digest before the last is given, and raises if the object is not `present`.
@@ -84,23 +84,23 @@ class ContentStore:
     """
 
     def __init__(
-        self, database: Database, folder: Path, key: bytes, bucket: Shelf | None = None, limit: int | None = None
+        self, database: Database, folder: Path, key: bytes, bucket: BlobStore | None = None, limit: int | None = None
     ) -> None:
         self._database = database
         self.quota = Quota(limit)
         self._cipher = Cipher(key)
-        self.placement = Placement(database, self._cipher, Folder(folder), bucket)
-        self._blobs = self.placement.blobs
+        self.binding = StorageBinding(database, self._cipher, FolderBlobStore(folder), bucket)
+        self._blobs = self.binding.blobs
 
     def journal(self, team: str, origin: str) -> ErasureJournal:
         """Returns the journal of erasures of the team's log, which has this origin."""
-        self.placement.check_marker(team)  # The wrong blob store's journal would look empty.
+        self.binding.check_marker(team)  # The wrong blob store's journal would look empty.
         return ErasureJournal(self._blobs, self._cipher, origin)
 
     def require_room(self, team: str, owner: str = "", size: int = 1) -> None:
         """Raises unless the team can store that many more bytes for this owner."""
         if size and self.quota.limit is not None:
-            with self._database.reading() as sql:
+            with self._database.autocommit() as sql:
                 self.quota.check(sql, team, owner, size)
 
     def put(self, team: str, owner: str, documents: Sequence[bytes], lineages: Sequence[Lineage] = ()) -> None:
@@ -133,7 +133,7 @@ class ContentStore:
         """
         if self.sizes(team, owner, [name]):
             return
-        self.placement.require(team)
+        self.binding.require(team)
         hasher = hashlib.sha256()
         written = 0
 
@@ -149,14 +149,14 @@ class ContentStore:
         wrapped_key, encrypted = self._cipher.encrypt(f"{team}/{owner}/{name}", verified_segments())
         file = new_file_name()
         try:
-            with self._database.reading() as sql:
+            with self._database.autocommit() as sql:
                 loose_files.register(sql, team, file, size)
                 self.quota.check(sql, team, owner)
             self._blobs.put(file, encrypted)
             is_new = self._insert(team, owner, [(_ContentRow(name, size, wrapped_key, None, file), lineage)], file)
         except BaseException:
             # An insert that raised may still have committed. The file is then no longer loose, and stays.
-            with suppress(UnavailableError), self._database.reading() as sql:
+            with suppress(UnavailableError), self._database.autocommit() as sql:
                 loose_files.discard(sql, team, file)
             raise
         if not is_new:
@@ -171,7 +171,7 @@ class ContentStore:
         """
         rows = ((*stored[:-1], " ".join(lineage.keys) or None, lineage.sourced_at) for stored, lineage in objects)
         with self._database.transaction() as sql:
-            self.placement.require_key(sql, team)
+            self.binding.require_key(sql, team)
             _postpone_sweep(sql, team, owner)
             inserted = sql.execute(
                 """
@@ -191,7 +191,7 @@ class ContentStore:
 
     def sizes(self, team: str, owner: str, names: Sequence[str]) -> dict[str, int]:
         """Returns the sizes of those of the named objects that were ever uploaded. None of them is swept for a day."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             _postpone_sweep(sql, team, owner)
             sql.execute(
                 """
@@ -208,9 +208,9 @@ class ContentStore:
         """Returns an object's bytes. It raises if the object is absent, erased or altered."""
         return b"".join(self.find(team, owner, [name])[0].segments)
 
-    def find(self, team: str, owner: str, names: Sequence[str]) -> list[Found]:
+    def find(self, team: str, owner: str, names: Sequence[str]) -> list[ContentLookup]:
         """Looks up the named objects, in order. Nothing is decrypted until their segments are read."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             sql.execute(
                 """
                 SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
@@ -223,11 +223,11 @@ class ContentStore:
             found = {row["digest"]: _ContentRow(**row) for row in sql}
         return [self._lookup(f"{team}/{owner}/{name}", found.get(name)) for name in names]
 
-    def _lookup(self, address: str, stored: _ContentRow | None) -> Found:
+    def _lookup(self, address: str, stored: _ContentRow | None) -> ContentLookup:
         segments = self._segments(address, stored)
         if stored is None:
-            return Found("absent", 0, segments)
-        return Found("present" if stored.wrapped_key else "erased", stored.size, segments, bool(stored.expired))
+            return ContentLookup("absent", 0, segments)
+        return ContentLookup("present" if stored.wrapped_key else "erased", stored.size, segments, bool(stored.expired))
 
     def _segments(self, address: str, stored: _ContentRow | None) -> Iterator[bytes]:
         """Yields an object's decrypted segments, and checks its digest before the last."""
@@ -244,7 +244,7 @@ class ContentStore:
                     yield held
                 held = segment
         except FileNotFoundError:
-            self.placement.check_marker(address.partition("/")[0])  # Raises if this is the wrong blob store.
+            self.binding.check_marker(address.partition("/")[0])  # Raises if this is the wrong blob store.
             raise UnavailableError("content_unavailable", f"the file of {address} is gone") from None
         except InvalidTag:
             raise VerificationError(
@@ -254,12 +254,12 @@ class ContentStore:
             raise VerificationError("content_altered", f"{address} no longer has its digest")
         yield held or b""
 
-    def unlink_destroyed(self) -> None:
+    def remove_destroyed_files(self) -> None:
         """Removes the files whose keys are gone. What a crash or an outage interrupts, the next call finishes."""
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             sql.execute("SELECT DISTINCT team FROM evalledger.content WHERE wrapped_key IS NULL AND file IS NOT NULL")
             teams = [row["team"] for row in sql]
-        for team in filter(self.placement.has_key_and_store, teams):
+        for team in filter(self.binding.has_key_and_store, teams):
             while self._unlink_some(team):
                 pass
 
@@ -268,7 +268,7 @@ class ContentStore:
 
         No connection is held while waiting for the blob store.
         """
-        with self._database.reading() as sql:
+        with self._database.autocommit() as sql:
             sql.execute(
                 """
                 SELECT owner, digest, file FROM evalledger.content

@@ -11,9 +11,9 @@ from typing import BinaryIO, NamedTuple
 
 from evalledger_ingestion.content.cipher import SEGMENT_BYTES
 from evalledger_ingestion.content.store import INLINE_BYTES, ContentStore
-from evalledger_kernel.archive import name_in, read_archive
-from evalledger_kernel.errors import BadInputError, RefusedError
+from evalledger_kernel.archive import archive_name, read_archive
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
+from evalledger_schemas.errors import BadInputError, RefusedError
 
 MAX_MEMBERS = 1_100_000
 
@@ -30,7 +30,7 @@ class _Extent(NamedTuple):
     size: int
 
 
-class Upload:
+class UploadedArchive:
     """Gives access to the members of an archive in a seekable file."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -93,7 +93,7 @@ class Upload:
         remaining = iter(digests)
         while part := list(islice(remaining, _LOOKUPS_AT_ONCE)):
             stored = content.sizes(team, owner, part)
-            total += sum(self._extent(name_in(folder, digest)).size for digest in part if digest not in stored)
+            total += sum(self._extent(archive_name(folder, digest)).size for digest in part if digest not in stored)
         return total
 
     def store(self, content: ContentStore, team: str, owner: str, folder: str, digests: Collection[str]) -> None:
@@ -102,7 +102,7 @@ class Upload:
         small: list[bytes] = []
         held = 0
         for digest in digests:
-            name = name_in(folder, digest)
+            name = archive_name(folder, digest)
             size = self._extent(name).size
             if size > INLINE_BYTES:
                 content.put_segments(team, owner, digest, size, self._blocks(name))

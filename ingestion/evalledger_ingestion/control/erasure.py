@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_kernel.events.team import ERASED, EXPIRY, READS, SETTINGS
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, EvidenceRead, Retention, RetentionSet
@@ -14,7 +14,9 @@ _DIGESTS_AN_EVENT = 500
 _OBJECTS_AN_EXPIRY = 5_000
 
 
-def erase(writer: ControlPlane, keys: Sequence[str], run: str | None = None, digests: Sequence[str] = ()) -> Written:
+def erase(
+    writer: ControlWriter, keys: Sequence[str], run: str | None = None, digests: Sequence[str] = ()
+) -> WriteResult:
     """Erases everything made from the traces, spans or answers with these lineage keys.
 
     The run's objects with these `digests` are erased with the first key.
@@ -24,29 +26,31 @@ def erase(writer: ControlPlane, keys: Sequence[str], run: str | None = None, dig
         parts = (digests[at : at + _DIGESTS_AN_EVENT] for at in range(0, len(digests), _DIGESTS_AN_EVENT))
         bodies[keys[0]] = [ContentErased(run=run, digests=list(part), by=writer.by) for part in parts]
 
-    def decide(history: History) -> list[Draft]:
-        return [Draft(ERASED + key, body) for key in keys if ERASED + key not in history.heads for body in bodies[key]]
+    def decide(history: History) -> list[EventDraft]:
+        return [
+            EventDraft(ERASED + key, body) for key in keys if ERASED + key not in history.heads for body in bodies[key]
+        ]
 
-    writer.admission.content.placement.require(writer.team)
+    writer.admission.content.binding.require(writer.team)
     written = writer.record([ERASED + key for key in keys], decide)
     # Again, for an upload that committed while the event's transaction was open, and did not yet see the event.
     with writer.admission.database.transaction() as sql:
         destruction.destroy_by_lineage(sql, writer.team, keys)
     journal_entries.copy(writer, map(journal_entries.name_of_key, keys))
-    writer.admission.content.unlink_destroyed()
+    writer.admission.content.remove_destroyed_files()
     return written
 
 
-def set_retention(writer: ControlPlane, retention: Retention) -> Written:
+def set_retention(writer: ControlWriter, retention: Retention) -> WriteResult:
     """Sets how long the team keeps its content."""
-    draft = Draft(SETTINGS, RetentionSet(retention=retention, by=writer.by))
+    draft = EventDraft(SETTINGS, RetentionSet(retention=retention, by=writer.by))
     return writer.record([SETTINGS], lambda history: [] if history.settings.retention == retention else [draft])
 
 
-def expire(writer: ControlPlane, before: str) -> None:
+def expire(writer: ControlWriter, before: str) -> None:
     """Destroys the evidence whose oldest source arrived before that time."""
     while True:
-        with writer.admission.database.reading() as sql:
+        with writer.admission.database.autocommit() as sql:
             sql.execute(
                 """
                 SELECT sourced_at FROM evalledger.content
@@ -58,11 +62,11 @@ def expire(writer: ControlPlane, before: str) -> None:
         if not times:
             break
         upto = times[-1] if len(times) == _OBJECTS_AN_EXPIRY and times[0] < times[-1] else before
-        writer.append(Draft(EXPIRY, EvidenceExpired(before=upto, by=None)))
+        writer.append(EventDraft(EXPIRY, EvidenceExpired(before=upto, by=None)))
         journal_entries.copy_expiry(writer)
-    writer.admission.content.unlink_destroyed()
+    writer.admission.content.remove_destroyed_files()
 
 
-def record_read(writer: ControlPlane, read: EvidenceRead) -> None:
+def record_read(writer: ControlWriter, read: EvidenceRead) -> None:
     """Logs a read of protected content. Call it before giving anything out, so that no read goes unrecorded."""
-    writer.append(Draft(READS + (writer.by or "operator"), read))
+    writer.append(EventDraft(READS + (writer.by or "operator"), read))

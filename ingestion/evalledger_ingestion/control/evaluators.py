@@ -7,27 +7,27 @@ from collections.abc import Mapping, Sequence
 
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import reports
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TEAM_DOCUMENTS
-from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events import team
 from evalledger_kernel.events.team import EVALUATORS, SETTINGS, evaluator_stream
 from evalledger_kernel.grading.readiness import reported_tool
 from evalledger_kernel.history.team_history import History
+from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.evaluators import Evaluator, GradingPlan
-from evalledger_schemas.grading import Report, SavedEvaluators
+from evalledger_schemas.grading import ConnectorReport, SavedEvaluators
 from evalledger_schemas.passes import EvaluatorSaved, EvaluatorVersion, IdentitySet, Stage
 
 
-def _latest_streams(writer: ControlPlane, names: Sequence[str]) -> list[str | None]:
+def _latest_streams(writer: ControlWriter, names: Sequence[str]) -> list[str | None]:
     """Returns the stream of each named evaluator's latest version, or None if it has none."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         return [streams.last_under(sql, writer.team, f"{EVALUATORS}{name}/") for name in names]
 
 
-def find(writer: ControlPlane, name: str, version: int | None) -> EvaluatorVersion:
+def find(writer: ControlWriter, name: str, version: int | None) -> EvaluatorVersion:
     """Returns that version of an evaluator, or its latest if `version` is None."""
     stream = evaluator_stream(name, version) if version else _latest_streams(writer, [name])[0] or ""
     found = writer.history([stream]).state(stream, EvaluatorVersion)
@@ -39,20 +39,20 @@ def find(writer: ControlPlane, name: str, version: int | None) -> EvaluatorVersi
     return found
 
 
-def document_of(writer: ControlPlane, version: EvaluatorVersion) -> Evaluator:
+def document_of(writer: ControlWriter, version: EvaluatorVersion) -> Evaluator:
     """Reads an evaluator version's definition from the content store."""
     return Evaluator.model_validate_json(writer.admission.content.read(writer.team, TEAM_DOCUMENTS, version.digest))
 
 
-def versions(writer: ControlPlane, after: str, limit: int) -> list[tuple[str, EvaluatorVersion]]:
+def versions(writer: ControlWriter, after: str, limit: int) -> list[tuple[str, EvaluatorVersion]]:
     """Lists a page of the team's evaluator versions, each with the cursor that follows it."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         names = streams.names_under(sql, writer.team, EVALUATORS, after, limit)
     history = writer.history(EVALUATORS + name for name in names)
     return [(name, found) for name in names if (found := history.state(EVALUATORS + name, EvaluatorVersion))]
 
 
-def stages_of(writer: ControlPlane, plan: GradingPlan) -> list[Stage]:
+def stages_of(writer: ControlWriter, plan: GradingPlan) -> list[Stage]:
     """Resolves each evaluator of a plan to a saved version, and checks that they fit together."""
     stages = [
         Stage(
@@ -74,17 +74,17 @@ def stages_of(writer: ControlPlane, plan: GradingPlan) -> list[Stage]:
     return stages
 
 
-def _validated_document(evaluator: Evaluator, reported: Mapping[str, Report]) -> bytes:
+def _validated_document(evaluator: Evaluator, reported: Mapping[str, ConnectorReport]) -> bytes:
     """Validates an evaluator, against its tool's schema if a host has reported that, and returns the bytes to store."""
-    from evalledger_kernel.grading.evaluators import stored
+    from evalledger_kernel.grading.evaluators import evaluator_bytes
 
     validator = evaluator.tool_validator
     if validator and (tool := reported_tool(reported, validator.tool_resource_id)):
-        return stored(evaluator, tool.input_schema if tool.schema_hash == validator.schema_hash else None)
-    return stored(evaluator)
+        return evaluator_bytes(evaluator, tool.input_schema if tool.schema_hash == validator.schema_hash else None)
+    return evaluator_bytes(evaluator)
 
 
-def save(writer: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written, SavedEvaluators]:
+def save(writer: ControlWriter, evaluators: Sequence[Evaluator]) -> tuple[WriteResult, SavedEvaluators]:
     """Saves all of the evaluators or none. One that equals its latest version gets no new version."""
     # Imported here and above, because JSON Schema and RE2 take longer to load than most commands run.
     from evalledger_kernel.grading.assertions import tools_named
@@ -98,7 +98,7 @@ def save(writer: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written
     saved: list[EvaluatorVersion] = []
     new: list[str] = []
 
-    def decide(history: History) -> list[Draft]:
+    def decide(history: History) -> list[EventDraft]:
         settings = history.settings
         latest = _latest_streams(writer, names)
         earlier = writer.history(filter(None, latest))
@@ -110,7 +110,7 @@ def save(writer: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written
             if version is None or version.digest != digest(document):
                 version = version_of(evaluator, document, version.version + 1 if version else 1)
                 body = EvaluatorSaved(evaluator=version, by=writer.by)
-                drafts.append(Draft(evaluator_stream(evaluator.id, version.version), body))
+                drafts.append(EventDraft(evaluator_stream(evaluator.id, version.version), body))
                 new.append(evaluator.id)
             if version.resource:
                 code = team.why_unusable(settings, version.resource) or team.why_drifted(settings, version)
@@ -124,11 +124,11 @@ def save(writer: ControlPlane, evaluators: Sequence[Evaluator]) -> tuple[Written
         kept = (resource for resource in settings.identity if not team.why_unusable(settings, resource))
         identity = sorted({*kept, *(one.resource for one in saved if one.resource)})
         if identity != settings.identity:
-            drafts.append(Draft(SETTINGS, IdentitySet(resources=identity, by=writer.by)))
+            drafts.append(EventDraft(SETTINGS, IdentitySet(resources=identity, by=writer.by)))
         writer.admission.content.put(writer.team, TEAM_DOCUMENTS, documents)
         return drafts
 
-    def attempt() -> Written | None:
+    def attempt() -> WriteResult | None:
         before = _latest_streams(writer, names)
         try:
             return writer.record([SETTINGS], decide)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.journal import ErasureJournal, JournalEntry
-from evalledger_ingestion.control.plane import ControlPlane
+from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store import log
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
@@ -36,15 +36,15 @@ def name_of_expiry(event: Event) -> str:
     return EXPIRED + re.sub(r"\D", "", event.body.before).ljust(20, "0")
 
 
-def journal_of(writer: ControlPlane) -> ErasureJournal:
+def journal_of(writer: ControlWriter) -> ErasureJournal:
     origin = writer.history().keys.origin
     assert origin
     return writer.admission.content.journal(writer.team, origin)
 
 
-def names_in_log(writer: ControlPlane, run: str = "") -> set[str]:
+def names_in_log(writer: ControlWriter, run: str = "") -> set[str]:
     """Returns the journal's names for the log's erasures, or for those of one run. Expiries are not among them."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             """
             SELECT stream FROM evalledger.streams
@@ -67,7 +67,7 @@ def names_in_log(writer: ControlPlane, run: str = "") -> set[str]:
     return names | {name_of_run(run)} if state and state.erased else names
 
 
-def copy(writer: ControlPlane, names: Iterable[str]) -> None:
+def copy(writer: ControlWriter, names: Iterable[str]) -> None:
     """Copies the named erasures from the log to the journal."""
     journal = journal_of(writer)
     database = writer.admission.database
@@ -75,7 +75,7 @@ def copy(writer: ControlPlane, names: Iterable[str]) -> None:
         if name.endswith(_WHOLE_RUN):
             run = name.removesuffix(_WHOLE_RUN)
             stream = run_control_stream(run)
-            with database.reading() as sql:
+            with database.autocommit() as sql:
                 traces = destruction.traces_of_run(sql, writer.team, run)
         else:
             stream = ERASED + name.replace(".", "/")
@@ -86,21 +86,21 @@ def copy(writer: ControlPlane, names: Iterable[str]) -> None:
             journal.write(name, JournalEntry(lines=lines, traces=traces))
 
 
-def copy_missing(writer: ControlPlane, start: str) -> None:
+def copy_missing(writer: ControlWriter, start: str) -> None:
     """Copies the erasures whose keys begin with `start`, and that the journal lacks."""
     if names := names_in_log(writer, start):
         copy(writer, sorted(names - journal_of(writer).names(name_of_key(start))))
 
 
-def last_expiry(writer: ControlPlane) -> Event | None:
+def last_expiry(writer: ControlWriter) -> Event | None:
     """Returns the log's latest expiry event, if it has one."""
     if (head := writer.history([EXPIRY]).heads.get(EXPIRY)) is None:
         return None
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         return read_admitted(log.entry_at(sql, writer.team, EXPIRY, head.seq).line)
 
 
-def copy_expiry(writer: ControlPlane) -> None:
+def copy_expiry(writer: ControlWriter) -> None:
     """Copies the log's latest expiry to the journal, and removes the earlier ones that it covers."""
     if event := last_expiry(writer):
         journal = journal_of(writer)

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.keyring import KEYS_STREAM, Host, Keyring
-from evalledger_kernel.events.keys import Signer, is_sound, key_id
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_kernel.events.keyring import KEYS_STREAM, EnrolledHost, Keyring
+from evalledger_kernel.events.keys import Signer, is_valid_public_key, key_id
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.base import HostScope, RotatingKey
 from evalledger_schemas.control import ControlBody, HostEnrolledBy, HostRetired, HostRevoked, KeyRotated
+from evalledger_schemas.errors import BadInputError
 
 
-def _record(writer: ControlPlane, decide: Callable[[Keyring], list[ControlBody]]) -> Written:
-    return writer.record([], lambda history: [Draft(KEYS_STREAM, body) for body in decide(history.keys)])
+def _record(writer: ControlWriter, decide: Callable[[Keyring], list[ControlBody]]) -> WriteResult:
+    return writer.record([], lambda history: [EventDraft(KEYS_STREAM, body) for body in decide(history.keys)])
 
 
-def _host(keys: Keyring, host: str) -> Host:
+def _host(keys: Keyring, host: str) -> EnrolledHost:
     if host not in keys.hosts:
         raise BadInputError("host_not_found", f"{host} is not enrolled; `evalledger host list` lists the keys")
     return keys.hosts[host]
@@ -23,7 +23,7 @@ def _host(keys: Keyring, host: str) -> Host:
 
 def _enrolment(keys: Keyring, public_key: str, scope: HostScope, by: str | None) -> list[ControlBody]:
     """Returns the event that enrols a key, or none if it is already active at that scope."""
-    if not is_sound(public_key):
+    if not is_valid_public_key(public_key):
         raise BadInputError("invalid_key", "this is not a valid Ed25519 public key")
     new = key_id(public_key)
     if keys.key(new) is None:
@@ -40,17 +40,17 @@ def _retirement(keys: Keyring, host: str, by: str | None) -> list[ControlBody]:
     return [HostRetired(host=host, by=by)] if _host(keys, host).status == "active" else []
 
 
-def enrol(writer: ControlPlane, public_key: str, scope: HostScope) -> Written:
+def enrol(writer: ControlWriter, public_key: str, scope: HostScope) -> WriteResult:
     """Allows a host's key to sign events, at this scope."""
     return _record(writer, lambda keys: _enrolment(keys, public_key, scope, writer.by))
 
 
-def retire(writer: ControlPlane, host: str) -> Written:
+def retire(writer: ControlWriter, host: str) -> WriteResult:
     """Stops a host's key from signing new events. What it has signed stays trusted."""
     return _record(writer, lambda keys: _retirement(keys, host, writer.by))
 
 
-def revoke(writer: ControlPlane, host: str, distrusted_from: int) -> Written:
+def revoke(writer: ControlWriter, host: str, distrusted_from: int) -> WriteResult:
     """Distrusts what a host's key signed from that position of the log on."""
 
     def decide(keys: Keyring) -> list[ControlBody]:
@@ -67,7 +67,7 @@ def revoke(writer: ControlPlane, host: str, distrusted_from: int) -> Written:
     return _record(writer, decide)
 
 
-def replace_host(writer: ControlPlane, host: str, public_key: str) -> Written:
+def replace_host(writer: ControlWriter, host: str, public_key: str) -> WriteResult:
     """Enrols the new key at the old one's scope and retires the old one, together."""
 
     def decide(keys: Keyring) -> list[ControlBody]:
@@ -80,19 +80,21 @@ def replace_host(writer: ControlPlane, host: str, public_key: str) -> Written:
     return _record(writer, decide)
 
 
-def rotate(writer: ControlPlane, role: RotatingKey, make_key: Callable[[], str], recovery: Signer | None) -> Written:
+def rotate(
+    writer: ControlWriter, role: RotatingKey, make_key: Callable[[], str], recovery: Signer | None
+) -> WriteResult:
     """Replaces the ledger's key for a role. The event is signed by the old key, or by `recovery` if that is given.
 
     `make_key` stores a new private key durably, and returns its public half.
     """
 
-    def decide(history: History) -> list[Draft]:
+    def decide(history: History) -> list[EventDraft]:
         if recovery and recovery.public_key != history.keys.recovery_key:
             raise BadInputError("invalid_key", f"this is not the recovery key that team {writer.team}'s log names")
         signer = recovery or writer.signer_of(getattr(history.keys, f"{role}_key"))
         public_key = make_key()
         if history.keys.key(key_id(public_key)):
             return []
-        return [Draft(KEYS_STREAM, KeyRotated(role=role, public_key=public_key, by=writer.by), signer=signer)]
+        return [EventDraft(KEYS_STREAM, KeyRotated(role=role, public_key=public_key, by=writer.by), signer=signer)]
 
     return writer.record([], decide)

@@ -7,10 +7,10 @@ assignment shuts out a former host, and the chain shuts out a former process of 
 from collections.abc import Collection
 
 from evalledger_ingestion.control import runs, work
-from evalledger_ingestion.control.plane import ControlPlane, Written
+from evalledger_ingestion.control.writer import ControlWriter, WriteResult
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.lifecycle import RunState, run_stream
-from evalledger_kernel.events.work import DECISIONS, PASSES, Work, id_of, work_stream
+from evalledger_kernel.events.work import DECISIONS, PASSES, WorkState, id_of, work_stream
 from evalledger_schemas.api import Claim, ClaimRequest, Lease
 from evalledger_schemas.grading import WorkClaim, WorkClaimRequest
 
@@ -54,30 +54,30 @@ _UNLEASED = """
 
 def teams_waiting(database: Database) -> list[str]:
     """Returns the teams that have requested work that is still open."""
-    with database.reading() as sql:
+    with database.autocommit() as sql:
         sql.execute(
             "SELECT DISTINCT team FROM evalledger.streams WHERE open_for_host IS NOT NULL AND requested_at IS NOT NULL"
         )
         return [row["team"] for row in sql]
 
 
-def _stream_and_state(writer: ControlPlane, name: str) -> tuple[str, RunState | Work | None]:
+def _stream_and_state(writer: ControlWriter, name: str) -> tuple[str, RunState | WorkState | None]:
     """Returns the stream and the state of the run, grading pass or decision with that id.
 
     A grading pass that the workflow pins goes with its run, and has no lease.
     """
     history = writer.history([run_stream(name), PASSES + name, DECISIONS + name])
     for stream, state in history.states.items():
-        if isinstance(state, Work) and state.requested:
+        if isinstance(state, WorkState) and state.requested:
             return stream, state
     return run_stream(name), history.runs.get(name)
 
 
-def _abandon(writer: ControlPlane, stream: str, cause: str) -> Written:
+def _abandon(writer: ControlWriter, stream: str, cause: str) -> WriteResult:
     return work.abandon(writer, stream, cause) if work_stream(stream) else runs.abandon(writer, id_of(stream), cause)
 
 
-def abandon_if_open(writer: ControlPlane, stream: str, cause: str) -> None:
+def abandon_if_open(writer: ControlWriter, stream: str, cause: str) -> None:
     """Abandons the run, or the requested work, that has this stream. There may be none."""
     found, state = _stream_and_state(writer, id_of(stream))
     if state and found == stream:
@@ -85,8 +85,8 @@ def abandon_if_open(writer: ControlPlane, stream: str, cause: str) -> None:
 
 
 def _lease_oldest(
-    writer: ControlPlane, host: str, lease: str, seconds: float, **wanted: object
-) -> tuple[str, RunState | Work] | tuple[None, None]:
+    writer: ControlWriter, host: str, lease: str, seconds: float, **wanted: object
+) -> tuple[str, RunState | WorkState] | tuple[None, None]:
     """Leases the oldest request that no live worker holds, assigns it to the host, and returns its stream and state."""
     values = wanted | {"team": writer.team, "host": host, "lease": lease, "seconds": seconds}
     values["was_away"] = writer.admission.database.has_failed_within(seconds)
@@ -101,12 +101,12 @@ def _lease_oldest(
             return None, None
         name = taken["run"]
         stream, state = _stream_and_state(writer, name)
-        if isinstance(state, Work) or (state and state.request):
+        if isinstance(state, WorkState) or (state and state.request):
             if again and state.host == host:
                 pass  # The host is repeating a claim whose answer it did not get.
             elif state.assignments >= MAX_ASSIGNMENTS:
                 _abandon(writer, stream, "too_many_takeovers")
-            elif isinstance(state, Work):
+            elif isinstance(state, WorkState):
                 work.assign(writer, stream, host)
             else:
                 runs.assign(writer, name, host)
@@ -115,7 +115,7 @@ def _lease_oldest(
         release(writer, host, name, lease)
 
 
-def claim(writer: ControlPlane, host: str, request: ClaimRequest, seconds: float) -> Claim | None:
+def claim(writer: ControlWriter, host: str, request: ClaimRequest, seconds: float) -> Claim | None:
     """Leases a queued run to the host, or returns None if none is waiting."""
     stream, state = _lease_oldest(
         writer, host, request.lease, seconds, of_runs=True, only=request.run, can_execute=request.can_execute
@@ -125,17 +125,17 @@ def claim(writer: ControlPlane, host: str, request: ClaimRequest, seconds: float
     return None
 
 
-def claim_work(writer: ControlPlane, host: str, request: WorkClaimRequest, seconds: float) -> WorkClaim | None:
+def claim_work(writer: ControlWriter, host: str, request: WorkClaimRequest, seconds: float) -> WorkClaim | None:
     """Leases a queued grading pass or decision to the host, or returns None if none is waiting."""
     stream, state = _lease_oldest(
         writer, host, request.lease, seconds, of_runs=False, only=request.work, can_execute=True
     )
-    if stream and isinstance(state, Work):
+    if stream and isinstance(state, WorkState):
         return WorkClaim(stream=stream, run=state.run, workflow=state.workflow)
     return None
 
 
-def renew(writer: ControlPlane, host: str, run: str, lease: str, seconds: float) -> Lease:
+def renew(writer: ControlWriter, host: str, run: str, lease: str, seconds: float) -> Lease:
     """Extends a lease, and says whether the host holds it and whether it should cancel.
 
     A host's own run, which nobody requested, gets its lease by first renewing it. So does an id that names nothing,
@@ -157,7 +157,7 @@ def renew(writer: ControlPlane, host: str, run: str, lease: str, seconds: float)
         return Lease(held=sql.rowcount == 1, cancel_requested=bool(state and state.cancel_requested))
 
 
-def release(writer: ControlPlane, host: str, run: str, lease: str) -> None:
+def release(writer: ControlWriter, host: str, run: str, lease: str) -> None:
     """Ends a lease, if the host still holds it."""
     with writer.admission.database.transaction() as sql:
         sql.execute(
@@ -174,7 +174,7 @@ def extend_all(database: Database, seconds: float) -> None:
         )
 
 
-def abandon_unattended(writer: ControlPlane, local_host: str | None = None, attended: Collection[str] = ()) -> None:
+def abandon_unattended(writer: ControlWriter, local_host: str | None = None, attended: Collection[str] = ()) -> None:
     """Abandons the runs and work that no host will finish, but never a run that the caller knows to be `attended`.
 
     A run of `local_host` that has no lease needs no waiting, since a command takes its lease before it opens the run.

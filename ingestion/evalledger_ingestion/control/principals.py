@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from evalledger_ingestion.admission import streams
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_ingestion.store.retries import retry_while_none
-from evalledger_kernel.errors import BadInputError, idempotency_mismatch
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, PrincipalState, RoleState
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import NewPrincipal, Principal, Role
 from evalledger_schemas.control import PrincipalAdded, PrincipalRemoved, RoleDefined, RolesGranted
+from evalledger_schemas.errors import BadInputError, idempotency_mismatch
 
 
-def roles(writer: ControlPlane, names: Iterable[str]) -> list[Role]:
+def roles(writer: ControlWriter, names: Iterable[str]) -> list[Role]:
     """Returns those of the named roles that exist, built-in ones included."""
     names = list(names)
     defined = writer.history(ROLES + name for name in names).states
@@ -26,27 +26,27 @@ def roles(writer: ControlPlane, names: Iterable[str]) -> list[Role]:
     return found
 
 
-def listed(writer: ControlPlane, kind: str, after: str, limit: int) -> list[str]:
+def list_names(writer: ControlWriter, kind: str, after: str, limit: int) -> list[str]:
     """Lists a page of the control streams whose names start with `kind`. That prefix is left off."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         return streams.names_under(sql, writer.team, kind, after, limit)
 
 
-def define_role(writer: ControlPlane, name: str, permissions: Iterable[str]) -> Written:
+def define_role(writer: ControlWriter, name: str, permissions: Iterable[str]) -> WriteResult:
     """Creates one of the team's own roles, or replaces its permissions."""
     wanted = sorted(set(permissions))
 
-    def decide(history: History) -> list[Draft]:
+    def decide(history: History) -> list[EventDraft]:
         if name in BUILT_IN_ROLES and ROLES + name not in history.states:
             raise BadInputError("already_exists", f"`{name}` is a built-in role; give yours another name")
         if history.states.get(ROLES + name) == RoleState(permissions=wanted):
             return []
-        return [Draft(ROLES + name, RoleDefined(permissions=wanted, by=writer.by))]
+        return [EventDraft(ROLES + name, RoleDefined(permissions=wanted, by=writer.by))]
 
     return writer.record([ROLES + name], decide)
 
 
-def _existing_roles(writer: ControlPlane, names: Iterable[str]) -> list[str]:
+def _existing_roles(writer: ControlWriter, names: Iterable[str]) -> list[str]:
     """Returns the names in order, and raises if one is not a role."""
     wanted = sorted(set(names))
     if unknown := set(wanted) - {role.name for role in roles(writer, wanted)}:
@@ -54,10 +54,10 @@ def _existing_roles(writer: ControlPlane, names: Iterable[str]) -> list[str]:
     return wanted
 
 
-def principals(writer: ControlPlane, ids: Sequence[str]) -> list[Principal]:
+def principals(writer: ControlWriter, ids: Sequence[str]) -> list[Principal]:
     """Returns those of the principals with these ids that exist. A removed one has no name."""
     states = writer.history(PRINCIPALS + principal for principal in ids).states
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             "SELECT principal, name FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)",
             [writer.team, list(ids)],
@@ -70,9 +70,9 @@ def principals(writer: ControlPlane, ids: Sequence[str]) -> list[Principal]:
     ]
 
 
-def find(writer: ControlPlane, reference: str) -> Principal:
+def find(writer: ControlWriter, reference: str) -> Principal:
     """Finds a principal by id, or else by name. A name may look like an id, so the id is tried first."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             "SELECT principal FROM evalledger.principal_names WHERE team = %s AND name = %s",
             [writer.team, reference.lower()],
@@ -84,14 +84,14 @@ def find(writer: ControlPlane, reference: str) -> Principal:
     raise BadInputError("principal_not_found", f"the team has no `{reference}`; `evalledger team show` lists members")
 
 
-def _forget_name(writer: ControlPlane, principal: str) -> None:
+def _forget_name(writer: ControlWriter, principal: str) -> None:
     with writer.admission.database.transaction() as sql:
         sql.execute(
             "DELETE FROM evalledger.principal_names WHERE team = %s AND principal = %s", [writer.team, principal]
         )
 
 
-def _reserve_name(writer: ControlPlane, name: str, principal: str) -> str:
+def _reserve_name(writer: ControlWriter, name: str, principal: str) -> str:
     """Reserves a name for the principal if it is free, and returns the id that has it.
 
     If a crash left the name to an id with no event, that id is used.
@@ -116,7 +116,7 @@ def _reserve_name(writer: ControlPlane, name: str, principal: str) -> str:
     return retry_while_none(attempt)
 
 
-def add(writer: ControlPlane, principal: str, new: NewPrincipal) -> tuple[str, Written]:
+def add(writer: ControlWriter, principal: str, new: NewPrincipal) -> tuple[str, WriteResult]:
     """Adds a principal, and returns its id. Asking again with the same id and details changes nothing."""
     if (new.kind == "agent") != (new.owner is not None):
         raise BadInputError("invalid_request", "an agent needs an owner, and only an agent has one")
@@ -132,9 +132,9 @@ def add(writer: ControlPlane, principal: str, new: NewPrincipal) -> tuple[str, W
     holder = _reserve_name(writer, name, principal)
     stream = PRINCIPALS + holder
 
-    def decide(history: History) -> list[Draft]:
+    def decide(history: History) -> list[EventDraft]:
         if stream not in history.states:
-            return [Draft(stream, PrincipalAdded(kind=new.kind, owner=owner_id, roles=granted, by=writer.by))]
+            return [EventDraft(stream, PrincipalAdded(kind=new.kind, owner=owner_id, roles=granted, by=writer.by))]
         if holder != principal:
             raise BadInputError("already_exists", f"the team already has `{name}`")
         return []
@@ -142,22 +142,22 @@ def add(writer: ControlPlane, principal: str, new: NewPrincipal) -> tuple[str, W
     return holder, writer.record([stream], decide)
 
 
-def _change(writer: ControlPlane, principal: str, body: RolesGranted | PrincipalRemoved) -> Written:
-    def decide(history: History) -> list[Draft]:
+def _change(writer: ControlWriter, principal: str, body: RolesGranted | PrincipalRemoved) -> WriteResult:
+    def decide(history: History) -> list[EventDraft]:
         state = history.states[PRINCIPALS + principal]
         assert isinstance(state, PrincipalState)
         needless = state.removed or (isinstance(body, RolesGranted) and body.roles == state.roles)
-        return [] if needless else [Draft(PRINCIPALS + principal, body)]
+        return [] if needless else [EventDraft(PRINCIPALS + principal, body)]
 
     return writer.record([PRINCIPALS + principal], decide)
 
 
-def grant(writer: ControlPlane, principal: str, names: Iterable[str]) -> Written:
+def grant(writer: ControlWriter, principal: str, names: Iterable[str]) -> WriteResult:
     """Replaces a principal's roles with these."""
     return _change(writer, principal, RolesGranted(roles=_existing_roles(writer, names), by=writer.by))
 
 
-def remove(writer: ControlPlane, principal: str) -> Written:
+def remove(writer: ControlWriter, principal: str) -> WriteResult:
     """Removes a principal, and forgets its name."""
     if principal == writer.by:
         raise BadInputError("invalid_request", "you cannot remove yourself; ask another administrator")

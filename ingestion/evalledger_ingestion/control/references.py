@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evalledger_ingestion.admission import streams
-from evalledger_ingestion.control.plane import ControlPlane
+from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import named_content, named_evidence, run_owner
 from evalledger_kernel.events.envelope import read_admitted
@@ -17,24 +17,24 @@ from evalledger_schemas.rows import ImportedFiles
 _NO_LIMIT = 2**31
 
 
-def _streams_under(writer: ControlPlane, prefix: str) -> list[str]:
-    with writer.admission.database.reading() as sql:
+def _streams_under(writer: ControlWriter, prefix: str) -> list[str]:
+    with writer.admission.database.autocommit() as sql:
         return [prefix + name for name in streams.names_under(sql, writer.team, prefix, "", _NO_LIMIT)]
 
 
-def _bodies(writer: ControlPlane, names: list[str]) -> Iterator[Body]:
+def _bodies(writer: ControlWriter, names: list[str]) -> Iterator[Body]:
     for stream in names:
         for line in log.stream_lines(writer.admission.database, writer.team, stream):
             yield read_admitted(line).body
 
 
-def ever_proposed(writer: ControlPlane) -> set[str]:
+def ever_proposed(writer: ControlWriter) -> set[str]:
     """Returns the workflow versions and policies of every proposal, including those from before an edit."""
     changes = (body.change for body in _bodies(writer, _streams_under(writer, PROPOSALS)) if isinstance(body, Proposed))
     return {name for change in changes for name in (change.workflow, change.policy) if name}
 
 
-def governed_workflows(writer: ControlPlane) -> set[str]:
+def governed_workflows(writer: ControlWriter) -> set[str]:
     """Returns the versions that are a gate's active suite, or that a proposal may yet make so."""
     names = [*_streams_under(writer, GATES), *_streams_under(writer, PROPOSALS)]
     found: set[str | None] = set()
@@ -46,9 +46,9 @@ def governed_workflows(writer: ControlPlane) -> set[str]:
     return {name for name in found if name}
 
 
-def open_managed_runs(writer: ControlPlane) -> dict[str, str]:
+def open_managed_runs(writer: ControlWriter) -> dict[str, str]:
     """Returns, for each version that has one, a run that is queued or that a worker has."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             """
             SELECT state::json ->> 'workflow' AS workflow, right(stream, 32) AS run FROM evalledger.streams
@@ -59,9 +59,9 @@ def open_managed_runs(writer: ControlPlane) -> dict[str, str]:
         return {row["workflow"]: row["run"] for row in sql}
 
 
-def has_unerased_managed_run(writer: ControlPlane, workflow: str) -> bool:
+def has_unerased_managed_run(writer: ControlWriter, workflow: str) -> bool:
     """Says whether a requested run of this workflow version still has its content."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             """
             SELECT FROM evalledger.streams
@@ -74,14 +74,14 @@ def has_unerased_managed_run(writer: ControlPlane, workflow: str) -> bool:
         return bool(sql.rowcount)
 
 
-def is_in_a_stream(writer: ControlPlane, definition: str) -> bool:
+def is_in_a_stream(writer: ControlWriter, definition: str) -> bool:
     """Says whether the state of any run, decision, proposal or gate has this digest."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         query = "SELECT FROM evalledger.streams WHERE team = %s AND strpos(state, %s) > 0 LIMIT 1"
         return bool(sql.execute(query, [writer.team, definition]).rowcount)
 
 
-def content_of_run(writer: ControlPlane, run: str, state: RunState) -> Iterator[str]:
+def content_of_run(writer: ControlWriter, run: str, state: RunState) -> Iterator[str]:
     """Yields the digests that the run's events name, and those of the files that its import was requested with."""
     for body in _bodies(writer, [run_control_stream(run), run_stream(run)]):
         yield from named_content(body)
@@ -91,9 +91,9 @@ def content_of_run(writer: ControlPlane, run: str, state: RunState) -> Iterator[
             yield from ImportedFiles.model_validate_json(b"".join(listing.segments)).results
 
 
-def evidence_of_run(writer: ControlPlane, run: str) -> Iterator[str]:
+def evidence_of_run(writer: ControlWriter, run: str) -> Iterator[str]:
     """Yields the digests of the protected documents that the run, its grading passes and its labels name."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             "SELECT stream FROM evalledger.streams"
             " WHERE team = %s AND starts_with(stream, 'pass/') AND strpos(state, %s) > 0",

@@ -1,10 +1,10 @@
 """Stores what hosts report that they found at their connectors. A report informs people, and permits nothing."""
 
 from evalledger_ingestion.store.database import Database
-from evalledger_schemas.grading import Report, Reports
+from evalledger_schemas.grading import ConnectorReport, ConnectorReports
 
 
-def save(database: Database, team: str, reports: Reports) -> None:
+def save(database: Database, team: str, reports: ConnectorReports) -> None:
     """Replaces the team's stored reports that have these names."""
     with database.transaction() as sql:
         sql.executemany(
@@ -16,8 +16,8 @@ def save(database: Database, team: str, reports: Reports) -> None:
         )
 
 
-def of_team(database: Database, team: str) -> dict[str, Report]:
+def of_team(database: Database, team: str) -> dict[str, ConnectorReport]:
     """Returns the latest report of each of the team's connectors, by name."""
-    with database.reading() as sql:
+    with database.autocommit() as sql:
         sql.execute("SELECT name, report FROM evalledger.reports WHERE team = %s ORDER BY name", [team])
-        return {row["name"]: Report.model_validate_json(row["report"]) for row in sql}
+        return {row["name"]: ConnectorReport.model_validate_json(row["report"]) for row in sql}

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
-from evalledger_kernel.errors import BadInputError, run_open
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunAssigned, RunErased, RunRequested
+from evalledger_schemas.errors import BadInputError, run_open
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.governance import BaselineChosen
 from evalledger_schemas.policy import Policy
@@ -23,12 +23,12 @@ def not_found(run: str) -> BadInputError:
     return BadInputError("run_not_found", f"no run matches {run!r}; `evalledger runs` lists them")
 
 
-def state_of(writer: ControlPlane, run: str) -> RunState | None:
+def state_of(writer: ControlWriter, run: str) -> RunState | None:
     """Returns a run's present state, or None if the log has no such run."""
     return writer.history([run_stream(run)]).runs.get(run)
 
 
-def check_baseline(writer: ControlPlane, baseline: str | None, policy: Policy, run: str | None = None) -> None:
+def check_baseline(writer: ControlWriter, baseline: str | None, policy: Policy, run: str | None = None) -> None:
     """Checks that the policy reads a baseline, and that the baseline is another run that has finished."""
     if baseline is None:
         return
@@ -43,37 +43,39 @@ def check_baseline(writer: ControlPlane, baseline: str | None, policy: Policy, r
 
 
 def _record(
-    writer: ControlPlane, run: str, decide: Callable[[RunState, StreamHead | None], list[ControlBody]]
-) -> Written:
-    def drafts(history: History) -> list[Draft]:
+    writer: ControlWriter, run: str, decide: Callable[[RunState, StreamHead | None], list[ControlBody]]
+) -> WriteResult:
+    def drafts(history: History) -> list[EventDraft]:
         if (state := history.runs.get(run)) is None:
             raise not_found(run)
         bodies = decide(state, history.heads.get(run_stream(run)))
-        return [Draft(run_control_stream(run), body, run, state.workflow) for body in bodies]
+        return [EventDraft(run_control_stream(run), body, run, state.workflow) for body in bodies]
 
     return writer.record(_streams(run), drafts)
 
 
-def request(writer: ControlPlane, run: str, workflow: str, body: RunRequested, baseline: str | None = None) -> Written:
+def request(
+    writer: ControlWriter, run: str, workflow: str, body: RunRequested, baseline: str | None = None
+) -> WriteResult:
     """Queues a run for a worker. It does nothing if the run exists."""
     bodies: list[ControlBody] = [body]
     if baseline:
         bodies.append(BaselineChosen(baseline=baseline, by=writer.by))
-    drafts = [Draft(run_control_stream(run), one, run, workflow) for one in bodies]
+    drafts = [EventDraft(run_control_stream(run), one, run, workflow) for one in bodies]
     return writer.record(_streams(run), lambda history: [] if run in history.runs else drafts)
 
 
-def assign(writer: ControlPlane, run: str, host: str) -> Written:
+def assign(writer: ControlWriter, run: str, host: str) -> WriteResult:
     """Gives an open run to a host, which shuts out the host that had it."""
     return _record(writer, run, lambda state, head: [] if state.closed else [RunAssigned(host=host, head=head)])
 
 
-def abandon(writer: ControlPlane, run: str, cause: str) -> Written:
+def abandon(writer: ControlWriter, run: str, cause: str) -> WriteResult:
     """Closes an open run that its host will not finish."""
     return _record(writer, run, lambda state, head: [] if state.closed else [RunAbandoned(cause=cause, head=head)])
 
 
-def cancel(writer: ControlPlane, run: str) -> Written:
+def cancel(writer: ControlWriter, run: str) -> WriteResult:
     """Asks for a run to stop. One that no host has taken is closed at once; any other is for its host to seal."""
 
     def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
@@ -87,7 +89,7 @@ def cancel(writer: ControlPlane, run: str) -> Written:
     return _record(writer, run, decide)
 
 
-def erase(writer: ControlPlane, run: str) -> Written:
+def erase(writer: ControlWriter, run: str) -> WriteResult:
     """Erases a closed run's content. Admission destroys the content's keys in the event's own transaction."""
 
     def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
@@ -99,14 +101,14 @@ def erase(writer: ControlPlane, run: str) -> Written:
             )
         return [] if state.erased else [RunErased(by=writer.by)]
 
-    writer.admission.content.placement.require(writer.team)
+    writer.admission.content.binding.require(writer.team)
     written = _record(writer, run, decide)
     journal_entries.copy(writer, [journal_entries.name_of_run(run)])
-    keep_erased(writer, run)
+    destroy_if_erased(writer, run)
     return written
 
 
-def keep_erased(writer: ControlPlane, run: str) -> None:
+def destroy_if_erased(writer: ControlWriter, run: str) -> None:
     """Destroys whatever content an erased run has.
 
     Call it after storing a run's content too: the upload may have been under way when the run was erased.
@@ -114,4 +116,4 @@ def keep_erased(writer: ControlPlane, run: str) -> None:
     if (state := state_of(writer, run)) and state.erased:
         with writer.admission.database.transaction() as sql:
             destruction.destroy_run(sql, writer.team, run)
-        writer.admission.content.unlink_destroyed()
+        writer.admission.content.remove_destroyed_files()

@@ -5,16 +5,16 @@ Each change is an event. Asking for what already holds appends nothing.
 
 from collections.abc import Callable
 
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.content import TEAM_DOCUMENTS
-from evalledger_kernel.cost import plus
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.cost import add_usd
 from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.config import HostConfig, TeamSettings
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import ToolRules
-from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange, Settings
+from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange, GradingSettings
 from evalledger_schemas.passes import (
     AllowanceSet,
     CaptureSet,
@@ -26,11 +26,11 @@ from evalledger_schemas.passes import (
 )
 
 
-def _change(writer: ControlPlane, decide: Callable[[Settings], list[TeamBody]]) -> Written:
-    return writer.record([SETTINGS], lambda history: [Draft(SETTINGS, body) for body in decide(history.settings)])
+def _change(writer: ControlWriter, decide: Callable[[GradingSettings], list[TeamBody]]) -> WriteResult:
+    return writer.record([SETTINGS], lambda history: [EventDraft(SETTINGS, body) for body in decide(history.settings)])
 
 
-def record_config(writer: ControlPlane, config: HostConfig) -> Written:
+def record_config(writer: ControlWriter, config: HostConfig) -> WriteResult:
     """Records the tools, models and default capture of a host's configuration file.
 
     A team's `allowedTools` and `capture` are only initial values: the file never undoes an administrator's change.
@@ -42,7 +42,7 @@ def record_config(writer: ControlPlane, config: HostConfig) -> Written:
     models = sorted(f"model:{name}" for name in config.models)
     initial = config.teams.get(writer.team) or TeamSettings()
 
-    def decide(settings: Settings) -> list[TeamBody]:
+    def decide(settings: GradingSettings) -> list[TeamBody]:
         bodies: list[TeamBody] = []
         if (settings.tools, settings.models, settings.default_capture) != (tools, models, config.capture):
             bodies.append(ConfigRecorded(tools=tools, models=models, capture=config.capture, by=None))
@@ -55,10 +55,10 @@ def record_config(writer: ControlPlane, config: HostConfig) -> Written:
     return _change(writer, decide)
 
 
-def change_allowance(writer: ControlPlane, change: AllowanceChange) -> Written:
+def change_allowance(writer: ControlWriter, change: AllowanceChange) -> WriteResult:
     """Adds tools to, and withdraws tools from, those that the team may call."""
 
-    def decide(settings: Settings) -> list[TeamBody]:
+    def decide(settings: GradingSettings) -> list[TeamBody]:
         before = set(settings.allowance or ())
         if unknown := {*change.allow, *change.withdraw} - before - set(settings.tools):
             raise BadInputError(
@@ -70,13 +70,13 @@ def change_allowance(writer: ControlPlane, change: AllowanceChange) -> Written:
     return _change(writer, decide)
 
 
-def set_capture(writer: ControlPlane, change: CaptureChange) -> Written:
+def set_capture(writer: ControlWriter, change: CaptureChange) -> WriteResult:
     """Sets how much of each call is captured, for one scope."""
     body = CaptureSet(scope=change.scope, capture=change.capture, by=writer.by)
     return _change(writer, lambda settings: [] if settings.capture.get(change.scope, "") == change.capture else [body])
 
 
-def set_rules(writer: ControlPlane, rules: ToolRules) -> Written:
+def set_rules(writer: ControlWriter, rules: ToolRules) -> WriteResult:
     """Sets the rules that deny, rewrite or redact the team's tool calls.
 
     The log names the denied tools. What a rule sends or hides is kept in the content store.
@@ -90,7 +90,7 @@ def set_rules(writer: ControlPlane, rules: ToolRules) -> Written:
     writer.admission.content.put(writer.team, TEAM_DOCUMENTS, [document])
     denied = sorted(name for name, rule in rules.rules.items() if rule.deny)
 
-    def decide(settings: Settings) -> list[TeamBody]:
+    def decide(settings: GradingSettings) -> list[TeamBody]:
         if unknown := rules.rules.keys() - {*settings.tools, *settings.models}:
             raise BadInputError("tool_not_found", f"{min(unknown)} is not registered, so its rule would have no effect")
         if settings.rules == digest(document):
@@ -100,20 +100,20 @@ def set_rules(writer: ControlPlane, rules: ToolRules) -> Written:
     return _change(writer, decide)
 
 
-def rules_of(writer: ControlPlane, settings: Settings) -> ToolRules:
+def rules_of(writer: ControlWriter, settings: GradingSettings) -> ToolRules:
     """Reads the team's tool rules from the content store."""
     if settings.rules is None:
         return ToolRules(rules={})
     return ToolRules.model_validate_json(writer.admission.content.read(writer.team, TEAM_DOCUMENTS, settings.rules))
 
 
-def set_funds(writer: ControlPlane, change: FundsChange) -> Written:
+def set_funds(writer: ControlWriter, change: FundsChange) -> WriteResult:
     """Sets the team's spending limit, and whether it allows calls with no known price."""
-    limit = change.limit_usd and plus(change.limit_usd, None)
+    limit = change.limit_usd and add_usd(change.limit_usd, None)
 
-    def decide(history: History) -> list[Draft]:
+    def decide(history: History) -> list[EventDraft]:
         if (history.funds.limit_usd, history.funds.allow_unpriced) == (limit, change.allow_unpriced):
             return []
-        return [Draft(FUNDS, FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=writer.by))]
+        return [EventDraft(FUNDS, FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=writer.by))]
 
     return writer.record([FUNDS], decide)

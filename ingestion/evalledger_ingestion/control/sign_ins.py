@@ -40,7 +40,7 @@ def begin(database: Database, kind: Kind, holder: SignIn, now: str) -> tuple[str
 
 def find(database: Database, kind: Kind, secret: str, now: str) -> SignIn | None:
     """Returns whom a secret of this kind stands for, or None if it is unknown or has expired."""
-    with database.reading() as sql:
+    with database.autocommit() as sql:
         sql.execute(
             "SELECT team, token FROM evalledger.sign_ins WHERE digest = %s AND kind = %s AND expires_at > %s",
             [_digest(secret), kind, now],

@@ -10,20 +10,20 @@ from contextlib import AbstractContextManager, suppress
 
 from evalledger_ingestion.content import destruction, loose_files
 from evalledger_ingestion.control import journal_entries, references
-from evalledger_ingestion.control.plane import ControlPlane, Draft
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import SUITE_FILES, definition_owner, file_key, suite_key
-from evalledger_kernel.errors import BadInputError, RefusedError, run_open
 from evalledger_kernel.events.team import ERASED
 from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.errors import BadInputError, RefusedError, run_open
 from evalledger_schemas.retention import ErasedFiles, FilesErased
 
 _DIGESTS_AN_EVENT = 500
 
 
-def turn(writer: ControlPlane) -> AbstractContextManager[None]:
+def lock(writer: ControlWriter) -> AbstractContextManager[None]:
     """Returns the lock under which a version starts or stops being kept, so no file is erased as it is reused."""
-    return writer.admission.database.turn(f"{writer.team}/suites")
+    return writer.admission.database.polled_lock(f"{writer.team}/suites")
 
 
 def digests_of(workflow: PinnedWorkflow) -> list[str]:
@@ -31,10 +31,10 @@ def digests_of(workflow: PinnedWorkflow) -> list[str]:
     return sorted({file.digest for file in workflow.files})
 
 
-def keep(writer: ControlPlane, workflow: PinnedWorkflow) -> None:
+def retain(writer: ControlWriter, workflow: PinnedWorkflow) -> None:
     """Keeps the version's files, and restarts their retention period. The caller holds the team's lock on suites."""
     if digests := digests_of(workflow):
-        with writer.admission.database.reading() as sql:
+        with writer.admission.database.autocommit() as sql:
             sql.execute(
                 """
                 INSERT INTO evalledger.suites VALUES (%s, %s, %b::text[], %s)
@@ -44,9 +44,9 @@ def keep(writer: ControlPlane, workflow: PinnedWorkflow) -> None:
             )
 
 
-def readable(writer: ControlPlane, digests: Sequence[str]) -> dict[str, bool]:
+def readable_files(writer: ControlWriter, digests: Sequence[str]) -> dict[str, bool]:
     """Says, of each of these files that was uploaded, whether it can still be read."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute(
             """
             SELECT digest, wrapped_key IS NOT NULL AS readable FROM evalledger.content
@@ -57,7 +57,7 @@ def readable(writer: ControlPlane, digests: Sequence[str]) -> dict[str, bool]:
         return {row["digest"]: row["readable"] for row in sql}
 
 
-def _blocked_files(writer: ControlPlane, digests: Collection[str]) -> list[str]:
+def _blocked_files(writer: ControlWriter, digests: Collection[str]) -> list[str]:
     """Returns those of the files that were erased for good."""
     heads = writer.history(ERASED + file_key(digest) for digest in digests).heads
     return [digest for digest in digests if ERASED + file_key(digest) in heads]
@@ -70,12 +70,12 @@ def _paths(workflow: PinnedWorkflow, digests: Collection[str]) -> str:
     return f"`{first[:200]}`" + (f" and {len(others):,} more" if others else "")
 
 
-def refuse_barred(writer: ControlPlane, workflow: PinnedWorkflow, digests: Collection[str]) -> None:
+def refuse_blocked_files(writer: ControlWriter, workflow: PinnedWorkflow, digests: Collection[str]) -> None:
     """Raises if any of these was erased for good. It destroys a copy that an upload stored during the erasure."""
     if blocked := _blocked_files(writer, digests):
         with writer.admission.database.transaction() as sql:
             destruction.destroy_suite_files(sql, writer.team, blocked)
-        writer.admission.content.unlink_destroyed()
+        writer.admission.content.remove_destroyed_files()
         raise BadInputError(
             "content_erased",
             f"the suite has {_paths(workflow, blocked)}, erased from this ledger for good; "
@@ -83,14 +83,14 @@ def refuse_barred(writer: ControlPlane, workflow: PinnedWorkflow, digests: Colle
         )
 
 
-def require_files(writer: ControlPlane, workflow: PinnedWorkflow) -> None:
+def require_files(writer: ControlWriter, workflow: PinnedWorkflow) -> None:
     """Raises unless a worker can be given every file of the version."""
     digests = digests_of(workflow)
-    found = readable(writer, digests)
+    found = readable_files(writer, digests)
     missing = [digest for digest in digests if not found.get(digest)]
     if not missing:
         return
-    refuse_barred(writer, workflow, missing)
+    refuse_blocked_files(writer, workflow, missing)
     if erased := [digest for digest in missing if digest in found]:
         raise BadInputError(
             "content_erased",
@@ -103,20 +103,20 @@ def require_files(writer: ControlPlane, workflow: PinnedWorkflow) -> None:
     )
 
 
-def allow_again(writer: ControlPlane, digests: Sequence[str]) -> None:
+def allow_reupload(writer: ControlWriter, digests: Sequence[str]) -> None:
     """Forgets that these files were destroyed, so that the store takes them."""
     with writer.admission.database.transaction() as sql:
         loose_files.delete_objects(sql, writer.team, SUITE_FILES, digests, erased=True)
 
 
-def list_earlier_uploads(writer: ControlPlane) -> None:
+def list_earlier_uploads(writer: ControlWriter) -> None:
     """Lists the files of the definitions that an earlier release stored, which did not record which were uploaded.
 
     A version counts as uploaded if all of its files are here, or if a proposal names it.
     """
     database = writer.admission.database
     team = writer.team
-    with database.reading() as sql:
+    with database.autocommit() as sql:
         sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND files IS NULL", [team])
         names = [row["workflow"] for row in sql]
     proposed = references.ever_proposed(writer) if names else set()
@@ -125,8 +125,8 @@ def list_earlier_uploads(writer: ControlPlane) -> None:
         digests = []
         with suppress(RefusedError):  # It is a policy.
             digests = digests_of(PinnedWorkflow.read(document))
-        is_uploaded = bool(digests) and (name in proposed or len(readable(writer, digests)) == len(digests))
-        with database.reading() as sql:
+        is_uploaded = bool(digests) and (name in proposed or len(readable_files(writer, digests)) == len(digests))
+        with database.autocommit() as sql:
             if is_uploaded:
                 query = "UPDATE evalledger.suites SET files = %b::text[] WHERE team = %s AND workflow = %s"
                 sql.execute(query, [digests, team, name])
@@ -134,7 +134,7 @@ def list_earlier_uploads(writer: ControlPlane) -> None:
                 sql.execute("DELETE FROM evalledger.suites WHERE team = %s AND workflow = %s", [team, name])
 
 
-def unlisted(sql: Sql, team: str, without: str = "") -> set[str]:
+def unlisted_files(sql: Sql, team: str, without: str = "") -> set[str]:
     """Returns the readable files that no kept version lists, apart from the version `without`."""
     sql.execute(
         """
@@ -146,74 +146,74 @@ def unlisted(sql: Sql, team: str, without: str = "") -> set[str]:
     return {row["digest"] for row in sql}
 
 
-def _is_kept(writer: ControlPlane, workflow: str) -> bool:
-    with writer.admission.database.reading() as sql:
+def _is_kept(writer: ControlWriter, workflow: str) -> bool:
+    with writer.admission.database.autocommit() as sql:
         query = "SELECT FROM evalledger.suites WHERE team = %s AND workflow = %s"
         return bool(sql.execute(query, [writer.team, workflow]).rowcount)
 
 
-def _record(writer: ControlPlane, key: str, workflow: str | None, digests: list[str], kept: list[str]) -> ErasedFiles:
+def _record(writer: ControlWriter, key: str, workflow: str | None, digests: list[str], kept: list[str]) -> ErasedFiles:
     """Records an erasure of files. Admission destroys their keys in the events' own transaction."""
     parts = [digests[at : at + _DIGESTS_AN_EVENT] for at in range(0, len(digests), _DIGESTS_AN_EVENT)] or [[]]
-    drafts = [Draft(ERASED + key, FilesErased(workflow=workflow, digests=part, by=writer.by)) for part in parts]
-    writer.admission.content.placement.require(writer.team)
+    drafts = [EventDraft(ERASED + key, FilesErased(workflow=workflow, digests=part, by=writer.by)) for part in parts]
+    writer.admission.content.binding.require(writer.team)
     written = writer.record([ERASED + key], lambda history: [] if ERASED + key in history.heads else drafts)
     journal_entries.copy(writer, [journal_entries.name_of_key(key)])
     return ErasedFiles(erased=digests, kept=kept, position=written.position, repeated=not written.changed)
 
 
-def _erase_version(writer: ControlPlane, name: str) -> ErasedFiles:
+def _erase_version(writer: ControlWriter, name: str) -> ErasedFiles:
     content = writer.admission.content
     digests = digests_of(PinnedWorkflow.read(content.read(writer.team, definition_owner(name), name)))
-    present = {digest for digest, is_readable in readable(writer, digests).items() if is_readable}
-    with writer.admission.database.reading() as sql:
-        own = present & unlisted(sql, writer.team, name)
+    present = {digest for digest, is_readable in readable_files(writer, digests).items() if is_readable}
+    with writer.admission.database.autocommit() as sql:
+        own = present & unlisted_files(sql, writer.team, name)
     if not (own or _is_kept(writer, name)):
         return ErasedFiles(erased=[], kept=sorted(present), position=writer.size(), repeated=True)
     return _record(writer, suite_key(secrets.token_hex(16)), name, sorted(own), sorted(present - own))
 
 
-def erase_version(writer: ControlPlane, workflow: str) -> ErasedFiles:
+def erase_version(writer: ControlWriter, workflow: str) -> ErasedFiles:
     """Destroys the version's files, but for those that another kept version lists."""
-    with turn(writer):
+    with lock(writer):
         list_earlier_uploads(writer)
         if run := references.open_managed_runs(writer).get(workflow):
             raise run_open(run)
         erased = _erase_version(writer, workflow)
     if erased.repeated:  # The first request may have failed between the log and the journal.
         journal_entries.copy_missing(writer, suite_key(""))
-    writer.admission.content.unlink_destroyed()
+    writer.admission.content.remove_destroyed_files()
     return erased
 
 
-def erase_if_unused(writer: ControlPlane, workflow: str) -> None:
+def erase_if_unused(writer: ControlWriter, workflow: str) -> None:
     """Erases the version unless a gate, a proposal, or a managed run that is not erased still has it."""
     if not _is_kept(writer, workflow):
         journal_entries.copy_missing(writer, suite_key(""))
         return
-    with turn(writer):
+    with lock(writer):
         list_earlier_uploads(writer)
         is_used = workflow in references.governed_workflows(writer)
         if not (is_used or references.has_unerased_managed_run(writer, workflow)):
             _erase_version(writer, workflow)
-    writer.admission.content.unlink_destroyed()
+    writer.admission.content.remove_destroyed_files()
 
 
-def erase_file(writer: ControlPlane, digest: str) -> ErasedFiles:
+def erase_file(writer: ControlWriter, digest: str) -> ErasedFiles:
     """Destroys one file, whatever needs it, and bars its bytes from being uploaded again."""
-    if not (readable(writer, [digest]) or _blocked_files(writer, [digest])):
+    if not (readable_files(writer, [digest]) or _blocked_files(writer, [digest])):
         raise BadInputError("file_not_found", f"no suite's file with the digest {digest} has been uploaded")
     erased = _record(writer, file_key(digest), None, [digest], [])
     # Again, for an upload that committed while the event's transaction was open, and did not yet see the event.
     with writer.admission.database.transaction() as sql:
         destruction.destroy_suite_files(sql, writer.team, [digest])
-    writer.admission.content.unlink_destroyed()
+    writer.admission.content.remove_destroyed_files()
     return erased
 
 
-def _expired_versions(writer: ControlPlane, before: str) -> list[str]:
+def _expired_versions(writer: ControlWriter, before: str) -> list[str]:
     """Returns the versions last used before then that no open run, gate or pending proposal has."""
-    with writer.admission.database.reading() as sql:
+    with writer.admission.database.autocommit() as sql:
         sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND used_at < %s", [writer.team, before])
         old = {row["workflow"] for row in sql}
     if not old:
@@ -221,11 +221,11 @@ def _expired_versions(writer: ControlPlane, before: str) -> list[str]:
     return sorted(old.difference(references.governed_workflows(writer), references.open_managed_runs(writer)))
 
 
-def expire(writer: ControlPlane, before: str) -> None:
+def expire(writer: ControlWriter, before: str) -> None:
     """Erases the versions last used before then, but for those of open runs, gates and pending proposals."""
     for name in _expired_versions(writer, before):
-        with turn(writer):  # One at a time, so that requests for runs get their turns.
+        with lock(writer):  # One at a time, so that requests for runs get their turns.
             list_earlier_uploads(writer)
             if name in _expired_versions(writer, before):
                 _erase_version(writer, name)
-        writer.admission.content.unlink_destroyed()
+        writer.admission.content.remove_destroyed_files()

@@ -5,13 +5,13 @@ It also selects a run's grading pass, and adjusts the cost of a call.
 
 from collections.abc import Callable
 
-from evalledger_ingestion.control.plane import ControlPlane, Draft, Written
 from evalledger_ingestion.control.runs import not_found
-from evalledger_kernel.errors import BadInputError
+from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_kernel.events.lifecycle import RunState, control_stream, run_control_stream, run_stream
-from evalledger_kernel.events.work import PASSES, PassState, Work, id_of
+from evalledger_kernel.events.work import PASSES, PassState, WorkState, id_of
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.passes import (
     CostAdjusted,
@@ -25,9 +25,9 @@ from evalledger_schemas.passes import (
 )
 
 
-def state_of(writer: ControlPlane, stream: str) -> Work | None:
+def state_of(writer: ControlWriter, stream: str) -> WorkState | None:
     """Returns the present state of the work that has this stream, or None if there is none."""
-    return writer.history([stream]).state(stream, Work)
+    return writer.history([stream]).state(stream, WorkState)
 
 
 def _sealed_run(history: History, run: str) -> RunState:
@@ -39,17 +39,19 @@ def _sealed_run(history: History, run: str) -> RunState:
     return state
 
 
-def _request(writer: ControlPlane, run: str, stream: str, make: Callable[[RunState], ControlBody]) -> Written:
+def _request(writer: ControlWriter, run: str, stream: str, make: Callable[[RunState], ControlBody]) -> WriteResult:
     """Queues work on a finished run. It does nothing if the work exists."""
 
-    def drafts(history: History) -> list[Draft]:
+    def drafts(history: History) -> list[EventDraft]:
         state = _sealed_run(history, run)
-        return [] if stream in history.states else [Draft(control_stream(stream), make(state), run, state.workflow)]
+        return (
+            [] if stream in history.states else [EventDraft(control_stream(stream), make(state), run, state.workflow)]
+        )
 
     return writer.record([run_stream(run), run_control_stream(run), stream, control_stream(stream)], drafts)
 
 
-def request_pass(writer: ControlPlane, run: str, stream: str, plan: PassPlanned) -> Written:
+def request_pass(writer: ControlWriter, run: str, stream: str, plan: PassPlanned) -> WriteResult:
     """Queues a grading pass over a finished run's answers."""
 
     def make(state: RunState) -> ControlBody:
@@ -61,7 +63,7 @@ def request_pass(writer: ControlPlane, run: str, stream: str, plan: PassPlanned)
     return _request(writer, run, stream, make)
 
 
-def request_decision(writer: ControlPlane, run: str, stream: str, policy: str, baseline: str | None) -> Written:
+def request_decision(writer: ControlWriter, run: str, stream: str, policy: str, baseline: str | None) -> WriteResult:
     """Queues a new gate decision on a finished run, under this policy and its selected grading pass."""
 
     def make(state: RunState) -> ControlBody:
@@ -74,31 +76,31 @@ def request_decision(writer: ControlPlane, run: str, stream: str, policy: str, b
 
 
 def _record(
-    writer: ControlPlane, stream: str, decide: Callable[[Work, StreamHead | None], list[ControlBody]]
-) -> Written:
-    def drafts(history: History) -> list[Draft]:
-        if (state := history.state(stream, Work)) is None:
+    writer: ControlWriter, stream: str, decide: Callable[[WorkState, StreamHead | None], list[ControlBody]]
+) -> WriteResult:
+    def drafts(history: History) -> list[EventDraft]:
+        if (state := history.state(stream, WorkState)) is None:
             raise BadInputError("pass_not_found", f"there is no pass {id_of(stream)}")
         bodies = decide(state, history.heads.get(stream))
-        return [Draft(control_stream(stream), body, state.run, state.workflow) for body in bodies]
+        return [EventDraft(control_stream(stream), body, state.run, state.workflow) for body in bodies]
 
     return writer.record([stream, control_stream(stream)], drafts)
 
 
-def assign(writer: ControlPlane, stream: str, host: str) -> Written:
+def assign(writer: ControlWriter, stream: str, host: str) -> WriteResult:
     """Gives open work to a host, which shuts out the host that had it."""
     return _record(writer, stream, lambda state, head: [] if state.closed else [WorkAssigned(host=host, head=head)])
 
 
-def abandon(writer: ControlPlane, stream: str, cause: str) -> Written:
+def abandon(writer: ControlWriter, stream: str, cause: str) -> WriteResult:
     """Closes open work that its host will not finish."""
     return _record(writer, stream, lambda state, head: [] if state.closed else [WorkAbandoned(cause=cause, head=head)])
 
 
-def cancel(writer: ControlPlane, stream: str) -> Written:
+def cancel(writer: ControlWriter, stream: str) -> WriteResult:
     """Asks for work to stop. Work that no host has taken is closed at once; any other is for its host to stop."""
 
-    def decide(state: Work, head: StreamHead | None) -> list[ControlBody]:
+    def decide(state: WorkState, head: StreamHead | None) -> list[ControlBody]:
         if state.cancel_requested:
             return []
         if state.closed:
@@ -111,28 +113,28 @@ def cancel(writer: ControlPlane, stream: str) -> Written:
     return _record(writer, stream, decide)
 
 
-def adjust(writer: ControlPlane, stream: str, make: Callable[[], CostAdjusted | None]) -> Written:
+def adjust(writer: ControlWriter, stream: str, make: Callable[[], CostAdjusted | None]) -> WriteResult:
     """Records a change to a call's cost.
 
     `make` reads the call as it stands, and is asked again if another adjustment comes first.
     """
 
-    def decide(state: Work, head: StreamHead | None) -> list[ControlBody]:
+    def decide(state: WorkState, head: StreamHead | None) -> list[ControlBody]:
         body = make()
         return [body] if body else []
 
     return _record(writer, stream, decide)
 
 
-def select(writer: ControlPlane, run: str, pass_id: str) -> Written:
+def select(writer: ControlWriter, run: str, pass_id: str) -> WriteResult:
     """Makes a completed grading pass the one whose scores count for its run."""
 
-    def drafts(history: History) -> list[Draft]:
+    def drafts(history: History) -> list[EventDraft]:
         state = _sealed_run(history, run)
         chosen = history.state(PASSES + pass_id, PassState)
         if not chosen or chosen.phase != "completed" or chosen.plan.sample:
             raise BadInputError("not_selectable", "only a completed pass can be selected, and never a sample")
-        draft = Draft(run_control_stream(run), PassSelected(pass_id=pass_id, by=writer.by), run, state.workflow)
+        draft = EventDraft(run_control_stream(run), PassSelected(pass_id=pass_id, by=writer.by), run, state.workflow)
         return [] if state.selected == pass_id else [draft]
 
     return writer.record([run_stream(run), run_control_stream(run), PASSES + pass_id], drafts)

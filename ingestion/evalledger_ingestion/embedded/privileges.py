@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 
 # The one user besides root that every system's `passwd` has.
 _NOBODY = 65534
@@ -48,7 +48,7 @@ def _change_owner(data: Path, owner: int) -> None:
             os.lchown(path, owner, owner)
 
 
-def unprivileged(data: Path, program: Path) -> list[str]:
+def unprivileged_prefix(data: Path, program: Path) -> list[str]:
     """Returns the words to put before a server's command so that it runs as an ordinary user."""
     user = os.geteuid()
     if _is_ordinary(user):

@@ -20,8 +20,8 @@ from typing import BinaryIO
 from psycopg.conninfo import make_conninfo
 
 from evalledger_ingestion.embedded import watchdog
-from evalledger_ingestion.embedded.privileges import unprivileged
-from evalledger_kernel.errors import UnavailableError
+from evalledger_ingestion.embedded.privileges import unprivileged_prefix
+from evalledger_schemas.errors import UnavailableError
 
 _START_SECONDS = 120
 _PORT = "5432"
@@ -81,7 +81,7 @@ def _initialise(folder: Path, initdb: Sequence[str | Path], lock: BinaryIO, log:
 def _start(folder: Path, programs: Path, lock: BinaryIO) -> subprocess.Popen[bytes]:
     watchdog.remove_stale_files(folder)
     data = folder / "data"
-    prefix = unprivileged(data, programs / "postgres")
+    prefix = unprivileged_prefix(data, programs / "postgres")
     with (folder / "server.log").open("wb") as log:
         if not data.exists():
             _initialise(folder, [*prefix, programs / "initdb"], lock, log)

@@ -10,7 +10,7 @@ from evalledger_schemas.evidence import SpanOrigin
 _LOCK_TIMEOUT = "SET LOCAL lock_timeout = '1s'"
 
 
-class Indexed(NamedTuple):
+class SpanEntry(NamedTuple):
     """A span's entry in the index: when it arrived, its ids, and the address of its document."""
 
     received_at: str
@@ -21,12 +21,12 @@ class Indexed(NamedTuple):
     digest: str
 
 
-def read_entries(sql: Sql) -> list[Indexed]:
+def read_entries(sql: Sql) -> list[SpanEntry]:
     """Returns the entries that the cursor has just selected."""
-    return [Indexed(*(row[name] for name in Indexed._fields)) for row in sql]
+    return [SpanEntry(*(row[name] for name in SpanEntry._fields)) for row in sql]
 
 
-def add_spans(sql: Sql, team: str, spans: Sequence[Indexed]) -> None:
+def add_spans(sql: Sql, team: str, spans: Sequence[SpanEntry]) -> None:
     """Indexes spans. Within an origin, the first span with a trace and span id keeps them.
 
     So no other producer can take the ids of the gateway's spans.
@@ -42,7 +42,7 @@ def add_spans(sql: Sql, team: str, spans: Sequence[Indexed]) -> None:
     )
 
 
-def find(sql: Sql, team: str, origin: SpanOrigin, ids: Sequence[tuple[str, str]]) -> list[Indexed]:
+def find_spans(sql: Sql, team: str, origin: SpanOrigin, ids: Sequence[tuple[str, str]]) -> list[SpanEntry]:
     """Returns the entries of this origin that have these trace and span ids."""
     sql.execute(
         """
@@ -56,7 +56,7 @@ def find(sql: Sql, team: str, origin: SpanOrigin, ids: Sequence[tuple[str, str]]
     return read_entries(sql)
 
 
-def add(sql: Sql, team: str, target: str, score: str, digest: str) -> None:
+def add_score(sql: Sql, team: str, target: str, score: str, digest: str) -> None:
     """Indexes a telemetry score under the trace or conversation that it rates."""
     sql.execute(
         "INSERT INTO evalledger.scores VALUES (%s, %s, %s, %s) ON CONFLICT DO NOTHING", [team, target, score, digest]

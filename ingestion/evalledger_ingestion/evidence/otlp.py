@@ -16,11 +16,11 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.credentials import mask_credentials
 from evalledger_kernel.grading.capture import MAX_ATTRIBUTE_CHARS, MAX_OBSERVATION_BYTES
 from evalledger_schemas.base import time_text
-from evalledger_schemas.evidence import ForeignSpan
+from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.evidence import OtlpSpan
 
 MAX_SPANS = 10_000
 # A resource's attributes are kept with each of its spans, so a small request can stand for much more.
@@ -72,7 +72,7 @@ def _document(span: Span, resource: dict[str, Any], cut: list[str]) -> bytes:
     if not (any(span.trace_id) and any(span.span_id)):
         raise ValueError
     started = datetime.fromtimestamp(span.start_time_unix_nano // 1_000 / 1e6, UTC)
-    document = ForeignSpan(
+    document = OtlpSpan(
         salt=secrets.token_hex(16),
         row=None,
         dependencies=[],
@@ -89,7 +89,7 @@ def _document(span: Span, resource: dict[str, Any], cut: list[str]) -> bytes:
         events=[{"name": event.name, "attributes": _attributes(event.attributes, cut)} for event in span.events],
         cut=cut,
     )
-    return masked(document.model_dump_json()).encode()
+    return mask_credentials(document.model_dump_json()).encode()
 
 
 def _from_json(value: Any, message: M) -> M | None:

@@ -15,16 +15,16 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import ConnectionPool
 
-from evalledger_ingestion.store.migrate import migrate
 from evalledger_ingestion.store.retries import retry_while_none
-from evalledger_kernel.errors import BadInputError, UnavailableError
+from evalledger_ingestion.store.schema import migrate
+from evalledger_schemas.errors import BadInputError, UnavailableError
 
 if TYPE_CHECKING:
     from evalledger_ingestion.store.recorders import EventRecorder
 
 Sql = Cursor[DictRow]
 
-SERVER = "evalledger serve"
+SERVER_APPLICATION_NAME = "evalledger serve"
 
 _CONNECT_SECONDS = 10
 _LOCK_POLL_SECONDS = 0.02
@@ -198,7 +198,7 @@ class Database:
             yield sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
     @contextmanager
-    def reading(self) -> Iterator[Sql]:
+    def autocommit(self) -> Iterator[Sql]:
         """Yields a cursor on which each statement commits by itself.
 
         That saves the two round trips of a transaction.
@@ -225,7 +225,7 @@ class Database:
                     connection.execute("SELECT pg_advisory_unlock_all()")
 
     @contextmanager
-    def turn(self, name: str) -> Iterator[None]:
+    def polled_lock(self, name: str) -> Iterator[None]:
         """Holds an advisory lock, which it waits for by polling.
 
         No connection is held while waiting, because the lock's holder may need more of them.
@@ -241,6 +241,6 @@ class Database:
 
     def is_served(self) -> bool:
         """Says whether an `evalledger serve` is connected to this database."""
-        with self.reading() as sql:
+        with self.autocommit() as sql:
             query = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
-            return bool(sql.execute(query, [SERVER]).rowcount)
+            return bool(sql.execute(query, [SERVER_APPLICATION_NAME]).rowcount)

@@ -5,16 +5,16 @@ from itertools import count
 from typing import NamedTuple
 
 from evalledger_ingestion.store.database import Database, Sql
-from evalledger_kernel.errors import RefusedError, UnavailableError
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM
+from evalledger_schemas.errors import RefusedError, UnavailableError
 from evalledger_schemas.limits import MAX_BATCH_BYTES
 
 # A page of the largest events is 8 MiB.
 _STREAM_PAGE = 128
 
 
-class Entry(NamedTuple):
+class LogLine(NamedTuple):
     """An event's signed line, with its position in the team's log. Positions count from 1."""
 
     position: int
@@ -26,7 +26,7 @@ def originator(team: str, stream: str) -> str:
     return f"{team}/{stream}"
 
 
-def damaged(position: int) -> UnavailableError:
+def damage_error(position: int) -> UnavailableError:
     """Returns the error for a log whose events after `position` are missing or unreadable."""
     return UnavailableError(
         "log_damaged", f"events after position {position} are gone from the database, or altered; restore a backup"
@@ -57,7 +57,7 @@ def size(sql: Sql, team: str) -> int:
     return int(row["size"]) if row else 0
 
 
-def entries_after(sql: Sql, team: str, position: int, limit: int) -> list[Entry]:
+def entries_after(sql: Sql, team: str, position: int, limit: int) -> list[LogLine]:
     """Returns the stored entries after `position`, without checking for gaps.
 
     It returns fewer than `limit` if their bytes would be more than a batch may have.
@@ -72,7 +72,7 @@ def entries_after(sql: Sql, team: str, position: int, limit: int) -> list[Entry]
         """,
         [team, position, position + limit, MAX_BATCH_BYTES],
     )
-    return [Entry(row["position"], row["state"] or b"") for row in sql]
+    return [LogLine(row["position"], row["state"] or b"") for row in sql]
 
 
 def events_after(sql: Sql, team: str, position: int, limit: int) -> list[tuple[int, Event]]:
@@ -82,13 +82,13 @@ def events_after(sql: Sql, team: str, position: int, limit: int) -> list[tuple[i
     """
     entries = entries_after(sql, team, position, limit)
     if not entries or entries[-1].position != position + len(entries):
-        raise damaged(position)
+        raise damage_error(position)
     try:
         return [(entry.position, read_admitted(entry.line)) for entry in entries]
     except RefusedError as error:
         if error.code == "unsupported_protocol":
             raise UnavailableError("database_too_new", f"{error.message}; upgrade this one") from None
-        raise damaged(position) from None
+        raise damage_error(position) from None
 
 
 def leaves_after(sql: Sql, team: str, position: int, number: int) -> list[bytes]:
@@ -106,11 +106,11 @@ def leaves_after(sql: Sql, team: str, position: int, number: int) -> list[bytes]
     )
     leaves = [row["leaf"] for row in sql]
     if len(leaves) < number:
-        raise damaged(position)
+        raise damage_error(position)
     return leaves
 
 
-def entry_at(sql: Sql, team: str, stream: str, seq: int) -> Entry:
+def entry_at(sql: Sql, team: str, stream: str, seq: int) -> LogLine:
     """Returns the stream's event with that sequence number, which must exist."""
     found = stream_page(sql, team, stream, seq - 1, 1)
     if not found:
@@ -118,7 +118,7 @@ def entry_at(sql: Sql, team: str, stream: str, seq: int) -> Entry:
     return found[0]
 
 
-def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> list[Entry]:
+def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> list[LogLine]:
     """Returns up to `limit` entries of a stream, after the sequence number `after`."""
     sql.execute(
         """
@@ -129,14 +129,14 @@ def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> lis
         """,
         [originator(team, stream), after, after + limit],
     )
-    return [Entry(row["position"], row["state"] or b"") for row in sql]
+    return [LogLine(row["position"], row["state"] or b"") for row in sql]
 
 
-def stream_entries(database: Database, team: str, stream: str) -> Iterator[Entry]:
+def stream_entries(database: Database, team: str, stream: str) -> Iterator[LogLine]:
     """Yields a stream's lines in order, each with its position, which the recorder does not know."""
     seen = 0
     while True:
-        with database.reading() as sql:
+        with database.autocommit() as sql:
             page = stream_page(sql, team, stream, seen, _STREAM_PAGE)
         yield from page
         if len(page) < _STREAM_PAGE:

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event
 from evalledger_schemas.base import Document, PrincipalKind
 from evalledger_schemas.control import (
@@ -13,6 +12,7 @@ from evalledger_schemas.control import (
     TokenIssued,
     TokenRevoked,
 )
+from evalledger_schemas.errors import RefusedError
 
 ROLES = "control/role/"
 PRINCIPALS = "control/principal/"

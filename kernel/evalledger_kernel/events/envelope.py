@@ -14,9 +14,9 @@ from pybase64 import b64decode, b64encode
 from pydantic import ValidationError
 
 from evalledger_kernel.canonical import canonical_integral, digest, parse_compact, read_document
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.keys import Signer, is_signed_by
 from evalledger_schemas.control import CONTROL_BODIES
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
     HOST_BODIES,
     AttemptEnded,
@@ -82,7 +82,7 @@ def wrap(signer: Signer, payload: bytes, payload_type: str = PAYLOAD_TYPE) -> by
 
 
 @dataclass(frozen=True)
-class Author:
+class EventAuthor:
     """Signs the events of one stream."""
 
     signer: Signer
@@ -212,9 +212,11 @@ def read_admitted(line: bytes) -> Event:
 
 
 # Checks signatures in advance. For each line, in order, it yields the `line` and `good_under` for `authenticate`.
-Ahead = Callable[[Iterable[bytes], FindKey], Generator[tuple[bytes | Envelope, str | None], None, None]]
+Precheck = Callable[[Iterable[bytes], FindKey], Generator[tuple[bytes | Envelope, str | None], None, None]]
 
 
-def unchecked(lines: Iterable[bytes], find_key: FindKey) -> Generator[tuple[bytes | Envelope, str | None], None, None]:
+def no_precheck(
+    lines: Iterable[bytes], find_key: FindKey
+) -> Generator[tuple[bytes | Envelope, str | None], None, None]:
     """Checks no signature in advance, and so leaves them all to `authenticate`."""
     return ((line, None) for line in lines)

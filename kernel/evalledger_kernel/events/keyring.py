@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keys import key_id
 from evalledger_schemas.access import KeyStatus
 from evalledger_schemas.base import Document, HostScope, RotatingKey
 from evalledger_schemas.control import HostEnrolled, HostRetired, HostRevoked, KeyRotated, LogOpened
+from evalledger_schemas.errors import NotAuthorisedError, RefusedError
 
 KEYS_STREAM = "control/keys"
 
@@ -27,7 +27,7 @@ class Key(NamedTuple):
     status: KeyStatus
 
 
-class Host(Document):
+class EnrolledHost(Document):
     """A host's enrolled key. `scope` is None for a bare public key, whose enrolment the verifier has not seen."""
 
     public_key: str
@@ -62,13 +62,13 @@ class Keyring(Document):
     control_key: str | None = None
     log_key: str | None = None
     recovery_key: str | None = None
-    hosts: dict[str, Host] = Field(default={})
+    hosts: dict[str, EnrolledHost] = Field(default={})
     replaced: dict[str, RotatedKey] = Field(default={})
 
     @classmethod
     def of_hosts(cls, public_keys: Sequence[str], scope: HostScope | None) -> "Keyring":
         """Returns a keyring that trusts just these host keys."""
-        return cls(hosts={key_id(key): Host(public_key=key, scope=scope) for key in public_keys})
+        return cls(hosts={key_id(key): EnrolledHost(public_key=key, scope=scope) for key in public_keys})
 
     @classmethod
     def founded_by(cls, first_line: bytes) -> "Keyring":
@@ -96,7 +96,7 @@ class Keyring(Document):
         key = self.hosts.get(signer) or self.key(signer)
         return key.public_key if key else None
 
-    def enrolled(self, host: str, team: str) -> Host:
+    def enrolled(self, host: str, team: str) -> EnrolledHost:
         """Returns an enrolled host, or raises with advice on enrolling it."""
         if (found := self.hosts.get(host)) is None:
             advice = "if that is the team, run `evalledger host enrol`"
@@ -142,7 +142,7 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
         case _ if keyring.origin is None:
             pass
         case HostEnrolled():
-            host = Host(public_key=body.public_key, scope=body.scope, enrolled_at=event.header.time)
+            host = EnrolledHost(public_key=body.public_key, scope=body.scope, enrolled_at=event.header.time)
             return {"hosts": keyring.hosts | {_new_id(keyring, body.public_key): host}}
         case HostRetired() | HostRevoked() if body.host not in keyring.hosts:
             raise RefusedError("unknown_key", f"{body.host} is not enrolled")

@@ -17,7 +17,7 @@ def key_id(public_key: str) -> str:
     return "SHA256:" + b64encode(fingerprint).decode().rstrip("=")
 
 
-def is_sound(public_key: str) -> bool:
+def is_valid_public_key(public_key: str) -> bool:
     """Returns whether a public key is a valid point. Under a weak key, some libraries accept a forged signature."""
     return crypto_core_ed25519_is_valid_point(b64decode(public_key))
 

@@ -7,9 +7,9 @@ rows must ascend by key: the last key is enough to refuse a second result for an
 from collections.abc import Callable
 from typing import Any, Literal
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import CancelRequested, RunAbandoned, RunAssigned, RunErased, RunRequested
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptEnded,
@@ -85,61 +85,61 @@ class RunState(Document):
 Changes = dict[str, Any]
 
 
-def require(condition: bool, message: str) -> None:
+def require_legal(condition: bool, message: str) -> None:
     """Refuses the event as an illegal transition unless the condition holds."""
     if not condition:
         raise RefusedError("illegal_transition", message)
 
 
 def _validate(state: RunState, body: WorkflowValidated) -> Changes:
-    require((body.import_key is None) == (body.origin == "executed"), "only an import has an import key")
-    require(state.request is None or state.request.opening == body, "this is not the run that was requested")
+    require_legal((body.import_key is None) == (body.origin == "executed"), "only an import has an import key")
+    require_legal(state.request is None or state.request.opening == body, "this is not the run that was requested")
     return {"phase": "validated", "opened": body}
 
 
 def _request(state: RunState, body: RunRequested) -> Changes:
-    require(state.request is None, "the run was already requested")
-    require((body.inputs is None) == (body.opening.origin == "executed"), "only an import has uploaded results")
+    require_legal(state.request is None, "the run was already requested")
+    require_legal((body.inputs is None) == (body.opening.origin == "executed"), "only an import has uploaded results")
     return {"request": body}
 
 
 def _start(state: RunState, body: AttemptStarted) -> Changes:
     assert state.opened
-    require(body.attempt == state.attempt + 1, f"the next attempt is number {state.attempt + 1}")
+    require_legal(body.attempt == state.attempt + 1, f"the next attempt is number {state.attempt + 1}")
     if state.opened.origin == "imported":
-        require(body.isolation == "none" and body.subject_mode is None, "an import cannot claim isolation")
+        require_legal(body.isolation == "none" and body.subject_mode is None, "an import cannot claim isolation")
     may_run = body.isolation == "sandbox" or not state.opened.sandbox_required
     return {"phase": "attempting", "attempt": body.attempt, "may_run": may_run, "has_result": False}
 
 
 def _commit(state: RunState, body: ArtifactCommitted) -> Changes:
-    require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    require_legal(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
     return {"has_result": state.has_result or body.kind == "result"}
 
 
 def _record_in_attempt(state: RunState, body: CallFinished | RunnerAnswered | EvidenceLinked) -> Changes:
     assert state.opened
-    require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
-    require(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
+    require_legal(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    require_legal(state.opened.origin == "executed" and state.may_run, "nothing runs in this attempt")
     return {}
 
 
 def _end(state: RunState, body: AttemptEnded) -> Changes:
-    require(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
-    require(
+    require_legal(body.attempt == state.attempt, f"the open attempt is number {state.attempt}")
+    require_legal(
         state.may_run or (body.status, state.has_result) == ("unsupported", False), "this workflow requires a sandbox"
     )
     if body.status == "succeeded":
-        require(state.has_result, "an attempt without a result cannot have succeeded")
+        require_legal(state.has_result, "an attempt without a result cannot have succeeded")
         return {"phase": "succeeded"}
     return {"phase": "stopped", "has_result": state.has_result and body.status != "missing_evidence"}
 
 
 def _accept(state: RunState, body: ResultAccepted) -> Changes:
     assert state.opened
-    require(body.attempt == state.attempt, f"the last attempt is number {state.attempt}")
-    require(state.has_result, "the attempt left no result to accept")
-    require(state.opened.expect_cases in (None, body.planned), "the plan is not the workflow's expectCases")
+    require_legal(body.attempt == state.attempt, f"the last attempt is number {state.attempt}")
+    require_legal(state.has_result, "the attempt left no result to accept")
+    require_legal(state.opened.expect_cases in (None, body.planned), "the plan is not the workflow's expectCases")
     return {"phase": "measuring" if body.rows else "measured", "rows_due": body.rows, "trials": body.trials}
 
 
@@ -150,13 +150,17 @@ def case_digests(row: Row) -> str:
 
 def _measure(state: RunState, body: MeasurementsProjected) -> Changes:
     due = state.rows_due - len(body.rows)
-    require(due >= 0, "there are more rows than the accepted result stated")
+    require_legal(due >= 0, "there are more rows than the accepted result stated")
     case, twin, trial = state.last_case, state.last_twin, state.last_trial
     for row in body.rows:
         digests = case_digests(row)
         may_follow = [(twin, trial + 1), (twin + 1, 1)] if digests == case else [(1, 1)]
-        require(digests >= case and (row.twin, row.trial) in may_follow, "a row repeats a key, or is out of order")
-        require(row.trial <= (state.trials or row.trial), "a case has more trials than the accepted result stated")
+        require_legal(
+            digests >= case and (row.twin, row.trial) in may_follow, "a row repeats a key, or is out of order"
+        )
+        require_legal(
+            row.trial <= (state.trials or row.trial), "a case has more trials than the accepted result stated"
+        )
         case, twin, trial = digests, row.twin, row.trial
     phase = "measuring" if due else "measured"
     return {"phase": phase, "rows_due": due, "last_case": case, "last_twin": twin, "last_trial": trial}
@@ -189,18 +193,18 @@ TRANSITIONS: dict[tuple[Phase, type[Body]], Callable[[RunState, Any], Changes]] 
 def evolve(state: RunState, body: Body) -> RunState:
     """Returns a run's state after an event of its own stream or its control stream, or refuses the event."""
     if isinstance(body, RunErased):
-        require(state.closed and not state.erased, "only a closed run is erased, and only once")
-        require(not state.open_work, "a pass or a decision of the run is open")
+        require_legal(state.closed and not state.erased, "only a closed run is erased, and only once")
+        require_legal(not state.open_work, "a pass or a decision of the run is open")
         return state.model_copy(update={"erased": True})
-    require(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
+    require_legal(not state.closed, f"{body.TYPE} comes after the run was {state.phase}")
     if isinstance(body, RunAssigned):
         return state.model_copy(update={"host": body.host, "assignments": state.assignments + 1})
     if isinstance(body, CancelRequested):
-        require(not state.cancel_requested, "the run was already asked to stop")
+        require_legal(not state.cancel_requested, "the run was already asked to stop")
         return state.model_copy(update={"cancel_requested": True})
     if isinstance(body, RunAbandoned):
         return state.model_copy(update={"phase": "abandoned"})
-    require(not state.is_grading, "the run's first pass has not completed")
+    require_legal(not state.is_grading, "the run's first pass has not completed")
     if (step := TRANSITIONS.get((state.phase, type(body)))) is None:
         raise RefusedError("illegal_transition", f"{body.TYPE} is out of place: the run is {state.phase}")
     return state.model_copy(update=step(state, body))

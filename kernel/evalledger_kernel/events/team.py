@@ -6,11 +6,11 @@ Each `why_` function returns a key of `REMEDIES`, or None if it finds nothing wr
 from decimal import Decimal
 from typing import Any
 
-from evalledger_kernel.cost import plus
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.cost import add_usd
 from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import Body
-from evalledger_schemas.grading import Funds, Settings
+from evalledger_schemas.grading import Funds, GradingSettings
 from evalledger_schemas.passes import (
     AllowanceSet,
     CaptureSet,
@@ -56,7 +56,7 @@ def remedy(code: str, evaluator: EvaluatorVersion) -> str:
     return REMEDIES[code].format(resource=evaluator.resource)
 
 
-def why_unusable(settings: Settings, resource: str) -> str | None:
+def why_unusable(settings: GradingSettings, resource: str) -> str | None:
     """Checks that a tool or model is registered and allowed. What a server says of its own tool is ignored."""
     if (tool := settings.tools.get(resource)) is None:
         return None if resource in settings.models else "not_registered"
@@ -65,19 +65,19 @@ def why_unusable(settings: Settings, resource: str) -> str | None:
     return None if resource in (settings.allowance or ()) else "tool_not_allowed"
 
 
-def why_unauthorised(settings: Settings, resource: str) -> str | None:
+def why_unauthorised(settings: GradingSettings, resource: str) -> str | None:
     """Checks that a resource is usable, is in the team's execution identity, and is not denied."""
     refusal = why_unusable(settings, resource) or (None if resource in settings.identity else "not_in_identity")
     return refusal or ("tool_denied" if resource in settings.denied else None)
 
 
-def why_drifted(settings: Settings, evaluator: EvaluatorVersion) -> str | None:
+def why_drifted(settings: GradingSettings, evaluator: EvaluatorVersion) -> str | None:
     """Checks that the registered tool has the schema that the evaluator pins."""
     tool = settings.tools.get(evaluator.resource or "")
     return "schema_drift" if tool and tool.schema_hash != evaluator.schema_hash else None
 
 
-def why_uncaptured(settings: Settings, evaluator: EvaluatorVersion) -> str | None:
+def why_uncaptured(settings: GradingSettings, evaluator: EvaluatorVersion) -> str | None:
     """Checks that calls are captured in full, if the evaluator is a tool validator."""
     return "capture_not_full" if evaluator.kind == "tool_validator" and settings.execution_capture != "full" else None
 
@@ -88,12 +88,12 @@ def why_unfunded(funds: Funds, reserved: str | None) -> str | None:
         return None
     if reserved is None and not funds.allow_unpriced:
         return "unpriced_call"
-    after, limit = Decimal(plus(funds.spent_usd, reserved)), Decimal(funds.limit_usd)
+    after, limit = Decimal(add_usd(funds.spent_usd, reserved)), Decimal(funds.limit_usd)
     return "funds_exhausted" if after > limit or (reserved is None and after == limit) else None
 
 
 def check_permit(
-    settings: Settings, head: int, funds: Funds, evaluator: EvaluatorVersion, call: PaidCallStarted
+    settings: GradingSettings, head: int, funds: Funds, evaluator: EvaluatorVersion, call: PaidCallStarted
 ) -> None:
     """Raises unless the team's settings and funds permit this call.
 
@@ -123,10 +123,10 @@ def funds_after(funds: Funds, body: Body) -> Funds:
             pass
         case _:
             return funds
-    return funds.model_copy(update={"spent_usd": plus(funds.spent_usd, added, removed)})
+    return funds.model_copy(update={"spent_usd": add_usd(funds.spent_usd, added, removed)})
 
 
-def settings_after(settings: Settings, event: Event) -> Settings:
+def settings_after(settings: GradingSettings, event: Event) -> GradingSettings:
     """Returns the team's settings after an event, or refuses the event."""
     changes: dict[str, Any]
     match body := event.body:

@@ -11,13 +11,13 @@ from pydantic import Field
 
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.cost import Spend
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events import executions
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.executions import Step
-from evalledger_kernel.events.lifecycle import RUNS, require
+from evalledger_kernel.events.executions import ExecutionProgress
+from evalledger_kernel.events.lifecycle import RUNS, require_legal
 from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import GateDecided, StreamHead
 from evalledger_schemas.passes import (
     CostAdjusted,
@@ -59,7 +59,7 @@ def id_of(stream: str) -> str:
     return stream.rpartition("/")[2]
 
 
-class Work(Document):
+class WorkState(Document):
     """The state that grading passes and later decisions share.
 
     A grading pass that a workflow pins is not `requested`, and belongs to its run's host.
@@ -80,7 +80,7 @@ class Work(Document):
         return self.phase not in ("new", "open")
 
 
-class DecisionState(Work):
+class DecisionState(WorkState):
     """The state of a decision that was requested after its run was sealed. `gate` is its verdict, once made."""
 
     policy: str
@@ -98,7 +98,7 @@ class StageTotals(Document):
     spend: Spend = Field(default_factory=Spend)
 
 
-class PassState(Work):
+class PassState(WorkState):
     """The state of a grading pass.
 
     Rows go by their position in it. Those before `reached` are finished, unless they are in `open`.
@@ -107,7 +107,7 @@ class PassState(Work):
     plan: PassPlanned
     totals: list[StageTotals]
     reached: int = 0
-    open: dict[int, list[Step]] = Field(default={})
+    open: dict[int, list[ExecutionProgress]] = Field(default={})
 
 
 def baseline_in(inputs: Sequence[StreamHead], run: str | None) -> str | None:
@@ -129,12 +129,12 @@ def passes_in(inputs: Sequence[StreamHead]) -> dict[str, str]:
     return found
 
 
-def gate_of(decision: GateDecided) -> GateView:
+def signed_verdict(decision: GateDecided) -> GateView:
     """Returns a decision's verdict as it was signed."""
     return GateView(verdict=decision.verdict, reasons=decision.reasons, figures=decision.figures)
 
 
-def _begin(event: Event) -> Work:
+def _begin(event: Event) -> WorkState:
     header, body = event.header, event.body
     assert header.run
     assert header.workflow
@@ -144,7 +144,7 @@ def _begin(event: Event) -> Work:
     if isinstance(body, DecisionRequested) and not is_pass:
         return DecisionState(policy=body.policy, pass_id=body.pass_id, baseline=body.baseline, **common)
     plan = body.plan if isinstance(body, PassRequested) else body
-    require(isinstance(plan, PassPlanned) and is_pass, f"{header.stream} does not start with {body.TYPE}")
+    require_legal(isinstance(plan, PassPlanned) and is_pass, f"{header.stream} does not start with {body.TYPE}")
     assert isinstance(plan, PassPlanned)
     _check_plan(plan)
     common["phase"] = "new" if common["requested"] else "open"
@@ -154,18 +154,20 @@ def _begin(event: Event) -> Work:
 def _check_plan(plan: PassPlanned) -> None:
     first, *others = plan.stages
     is_enriched = first.role == "enrichment" and first.evaluator.kind == "tool_validator"
-    require(
+    require_legal(
         first.evidence_from == "generation"
         and (is_enriched or first.role == "judge")
         and all(stage.role == "judge" and (is_enriched or stage.evidence_from == "generation") for stage in others)
         and len({stage.evaluator.score.name for stage in plan.stages}) == len(plan.stages),
         "the stages are not a plan",
     )
-    require(plan.sample is None or 0 < plan.rows == len(set(plan.sample)) == len(plan.sample), "this is not a sample")
+    require_legal(
+        plan.sample is None or 0 < plan.rows == len(set(plan.sample)) == len(plan.sample), "this is not a sample"
+    )
 
 
 def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[StageTotals]:
-    require(body.stage < len(state.totals), "the plan has no such stage")
+    require_legal(body.stage < len(state.totals), "the plan has no such stage")
     totals = list(state.totals)
     before = totals[body.stage]
     changes: dict[str, Any] = {"spend": before.spend.after(body)}
@@ -182,13 +184,13 @@ def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[
 def _execute(state: PassState, body: ExecutionBody, time: str) -> dict[str, Any]:
     plan = state.plan
     totals = _totals_after(state, body)
-    require(body.row in plan.sample if plan.sample else body.row < plan.rows, "the pass has no such row")
+    require_legal(body.row in plan.sample if plan.sample else body.row < plan.rows, "the pass has no such row")
     place = plan.sample.index(body.row) if plan.sample else body.row
-    require(len(state.open) + place - state.reached < MAX_OPEN_ROWS, "too many rows are open at once")
+    require_legal(len(state.open) + place - state.reached < MAX_OPEN_ROWS, "too many rows are open at once")
     rows = dict(state.open)
     if place >= state.reached:
-        rows |= dict.fromkeys(range(state.reached, place + 1), [Step()] * len(plan.stages))
-    require(place in rows, "the execution has ended")
+        rows |= dict.fromkeys(range(state.reached, place + 1), [ExecutionProgress()] * len(plan.stages))
+    require_legal(place in rows, "the execution has ended")
     rows[place] = steps = list(rows[place])
     steps[body.stage] = executions.evolve(steps, body, plan, time)
     if all(step.ended for step in steps):
@@ -197,13 +199,15 @@ def _execute(state: PassState, body: ExecutionBody, time: str) -> dict[str, Any]
 
 
 def _complete(state: PassState, body: PassCompleted) -> dict[str, Any]:
-    require(not any(step.is_calling for steps in state.open.values() for step in steps), "a call has not finished")
+    require_legal(
+        not any(step.is_calling for steps in state.open.values() for step in steps), "a call has not finished"
+    )
     is_whole = state.reached == state.plan.rows and not state.open
-    require(is_whole or body.status == "cancelled", "an execution has not ended")
+    require_legal(is_whole or body.status == "cancelled", "an execution has not ended")
     return {"phase": body.status, "open": {}}
 
 
-def _changes(state: Work, event: Event) -> dict[str, Any]:
+def _changes(state: WorkState, event: Event) -> dict[str, Any]:
     match state, event.body:
         case PassState(phase="open") as open_pass, ExecutionBody() as body:
             return _execute(open_pass, body, event.header.time)
@@ -212,23 +216,23 @@ def _changes(state: Work, event: Event) -> dict[str, Any]:
         case _ if state.closed:
             pass
         case PassState(phase="new", plan=plan), PassPlanned() as body:
-            require(body == plan, "this is not the pass that was requested")
+            require_legal(body == plan, "this is not the pass that was requested")
             return {"phase": "open"}
         case PassState(phase="open") as open_pass, PassCompleted() as body:
             return _complete(open_pass, body)
         case DecisionState(), GateDecided() as body:
             baseline = baseline_in(body.inputs, state.run)
-            require(state.baseline in (None, baseline), "this is not the baseline that was asked for")
-            return {"phase": "completed", "baseline": baseline, "gate": gate_of(body)}
-        case Work(requested=True), WorkAssigned(host=host):
+            require_legal(state.baseline in (None, baseline), "this is not the baseline that was asked for")
+            return {"phase": "completed", "baseline": baseline, "gate": signed_verdict(body)}
+        case WorkState(requested=True), WorkAssigned(host=host):
             return {"host": host, "assignments": state.assignments + 1}
-        case Work(requested=True, cancel_requested=False), WorkCancelRequested():
+        case WorkState(requested=True, cancel_requested=False), WorkCancelRequested():
             return {"cancel_requested": True}
-        case Work(requested=True), WorkAbandoned():
+        case WorkState(requested=True), WorkAbandoned():
             return {"phase": "abandoned"}
     raise RefusedError("illegal_transition", f"{event.body.TYPE} is out of place: the work is {state.phase}")
 
 
-def evolve(state: Work | None, event: Event) -> Work:
+def evolve(state: WorkState | None, event: Event) -> WorkState:
     """Returns the work's state after an event of its own stream or its control stream, or refuses the event."""
     return _begin(event) if state is None else state.model_copy(update=_changes(state, event))

@@ -9,21 +9,21 @@ from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.events.work import id_of
 from evalledger_kernel.gate import statistics
-from evalledger_kernel.gate.evidence import Evidence
 from evalledger_kernel.gate.graders import has_another_grader
+from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
-from evalledger_kernel.gate.side import OUTCOME, Side
+from evalledger_kernel.gate.run_data import OUTCOME, RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.policy import Policy, Regressions, Rule
 from evalledger_schemas.releases import (
     CaseChange,
-    CaseSide,
+    CaseSummary,
     ChangedCase,
     Comparison,
-    Paired,
-    RunSide,
+    PairedStatistics,
+    RunSummary,
     ScoreChange,
     VariantChange,
 )
@@ -38,7 +38,7 @@ def _mean(values: Counter[str], places: int = 6) -> str:
     )
 
 
-def _means(data: Side, rows: Iterable[CompactRow]) -> dict[str, str]:
+def _means(data: RunData, rows: Iterable[CompactRow]) -> dict[str, str]:
     """Returns the mean of each score over these rows. A graded score replaces the framework's of the same name."""
     graded = {name: column.values for name in data.evaluators if (column := data.column(name))}
     found = defaultdict[str, Counter[str]](Counter)
@@ -51,14 +51,14 @@ def _means(data: Side, rows: Iterable[CompactRow]) -> dict[str, str]:
     return {name: _mean(values) for name, values in found.items()}
 
 
-def _case_side(data: Side, case: CaseResult | None) -> CaseSide | None:
+def _case_side(data: RunData, case: CaseResult | None) -> CaseSummary | None:
     """Describes a case in one run, by a trial that agrees with the case's outcome."""
     if case is None:
         return None
     agreeing = (row for row, result in zip(case.rows, case.results, strict=False) if result == case.passed)
     costs = [row.cost_usd for row in case.rows if row.cost_usd is not None]
     latencies = [row.latency_ms for row in case.rows if row.latency_ms is not None]
-    return CaseSide(
+    return CaseSummary(
         row=next(agreeing, case.rows[0]).row_index,
         passed=case.passed,
         scores=_means(data, case.rows),
@@ -67,10 +67,10 @@ def _case_side(data: Side, case: CaseResult | None) -> CaseSide | None:
     )
 
 
-def _run_side(run: Evidence, cases: Sequence[CaseResult]) -> RunSide:
+def _run_side(run: GateInput, cases: Sequence[CaseResult]) -> RunSummary:
     outcomes = Counter(case.passed for case in cases if case.results)
     latencies = sorted(run.tally.latencies.elements())
-    return RunSide(
+    return RunSummary(
         run_id=run.facts.run,
         pass_id=id_of(run.graded.head.stream) if run.graded and run.graded.head else None,
         cases=outcomes.total(),
@@ -83,11 +83,11 @@ def _run_side(run: Evidence, cases: Sequence[CaseResult]) -> RunSide:
     )
 
 
-def _paired(pairs: list[Pair]) -> Paired:
+def _paired(pairs: list[Pair]) -> PairedStatistics:
     table = count_outcomes(pairs)
     regressed, improved = table[True, False], table[False, True]
     known = regressed + improved + table[True, True] + table[False, False]
-    return Paired(
+    return PairedStatistics(
         pairs=known,
         both_pass=table[True, True],
         regressed=regressed,
@@ -99,7 +99,7 @@ def _paired(pairs: list[Pair]) -> Paired:
     )
 
 
-def _has_verdicts(data: Side, score: str | None) -> bool:
+def _has_verdicts(data: RunData, score: str | None) -> bool:
     """Says whether any row passes or fails by this score. One that only has values cannot regress."""
     if score is None:
         return any(row.outcome in PASSED for row in data.rows)
@@ -108,7 +108,7 @@ def _has_verdicts(data: Side, score: str | None) -> bool:
     return score in data.evaluators or any(one and one.passed is not None for one in scores)
 
 
-def scores_to_compare(policy: Policy, baseline: Side, candidate: Side) -> list[str | None]:
+def scores_to_compare(policy: Policy, baseline: RunData, candidate: RunData) -> list[str | None]:
     """Returns each score that the policy reads, and the rows' outcome where they have one.
 
     Where that leaves nothing that passes or fails, it returns the scores of the candidate's grading pass.
@@ -135,7 +135,7 @@ def comparison_policy(own: Policy, asked: Policy | None, score: str | None, scor
     )
 
 
-def _changed_cases(run: Evidence, scores: Sequence[str | None]) -> list[tuple[CaseChange, str | None, Pair]]:
+def _changed_cases(run: GateInput, scores: Sequence[str | None]) -> list[tuple[CaseChange, str | None, Pair]]:
     """Lists each case that changed once, under the score that shows the worst change. The worst news comes first."""
     changed = []
     for same_case in zip(*map(run.pairs, scores), strict=True):
@@ -145,7 +145,7 @@ def _changed_cases(run: Evidence, scores: Sequence[str | None]) -> list[tuple[Ca
     return sorted(changed, key=lambda found: (_ORDER[found[0]], found[2].first_row.row_index))
 
 
-def _changed_graders(run: Evidence, scores: Sequence[str | None]) -> list[str]:
+def _changed_graders(run: GateInput, scores: Sequence[str | None]) -> list[str]:
     """Names the scores that only one run has, or that another grader gave."""
     assert run.baseline
     before, after = (
@@ -157,8 +157,8 @@ def _changed_graders(run: Evidence, scores: Sequence[str | None]) -> list[str]:
     return sorted(changed | (before ^ after))
 
 
-def describe(
-    run: Evidence, scores: Sequence[str | None], gate: GateView, candidate_verdict: Verdict, limit: int | None
+def describe_comparison(
+    run: GateInput, scores: Sequence[str | None], gate: GateView, candidate_verdict: Verdict, limit: int | None
 ) -> Comparison:
     """Returns the comparison of a run with its baseline, with at most `limit` cases and with no messages yet."""
     assert run.baseline

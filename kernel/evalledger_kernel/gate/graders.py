@@ -1,18 +1,18 @@
 """Checks whether the grader of a score has changed since the baseline. A more lenient one would hide regressions."""
 
 from evalledger_kernel.cases import key_of_name, score_in
-from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.pairs import CaseResult
 from evalledger_kernel.gate.tally import PASSED
 
 
-def has_another_evaluator(run: Evidence, score: str | None) -> bool:
+def has_another_evaluator(run: GateInput, score: str | None) -> bool:
     """Says whether the two runs' grading passes gave the score by different evaluators, or only one pass gave it."""
     assert run.baseline
     return score is not None and run.baseline.data.evaluators.get(score) != run.data.evaluators.get(score)
 
 
-def _is_graded(run: Evidence, score: str | None) -> bool:
+def _is_graded(run: GateInput, score: str | None) -> bool:
     assert run.baseline
     return score in run.data.evaluators or score in run.baseline.data.evaluators
 
@@ -25,7 +25,7 @@ def _graders_of(case: CaseResult, score: str | None, key: str) -> set[str | None
     return {one.grader for one in scores if one and one.passed is not None} - {None}
 
 
-def has_another_grader(run: Evidence, score: str | None) -> bool:
+def has_another_grader(run: GateInput, score: str | None) -> bool:
     """Says whether another evaluator, scorer or threshold gave the score to any case that both runs have."""
     if _is_graded(run, score):
         return has_another_evaluator(run, score)
@@ -38,7 +38,7 @@ def has_another_grader(run: Evidence, score: str | None) -> bool:
     return False
 
 
-def is_grader_unknown(run: Evidence, score: str | None) -> bool:
+def is_grader_unknown(run: GateInput, score: str | None) -> bool:
     """Says whether either run's rows predate the recording of graders, so that a change could not be seen."""
     assert run.baseline
     if _is_graded(run, score):

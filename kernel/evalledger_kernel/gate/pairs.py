@@ -11,7 +11,7 @@ from typing import NamedTuple
 from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.gate.methods import VARIANT_METHOD
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
-from evalledger_kernel.gate.side import Side
+from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow, Trials
 from evalledger_kernel.gate.variants import match_variants
 from evalledger_kernel.scales import passes
@@ -53,7 +53,7 @@ class Pair(NamedTuple):
         return "lost_score" if after is None else "improved" if after else "regressed"
 
 
-def cases_of(data: Side, score: str | None, outcome_of: Callable[[Trials], bool | None]) -> Iterator[CaseResult]:
+def cases_of(data: RunData, score: str | None, outcome_of: Callable[[Trials], bool | None]) -> Iterator[CaseResult]:
     """Yields a run's cases with their results in one score. `outcome_of` makes a case's trials one outcome."""
     column = data.column(score)
     key = key_of_name(score or "")
@@ -84,7 +84,7 @@ def cases_of(data: Side, score: str | None, outcome_of: Callable[[Trials], bool 
         yield case(trials)
 
 
-def variant_groups(baseline: Side, candidate: Side, method: int) -> dict[str, str]:
+def variant_groups(baseline: RunData, candidate: RunData, method: int) -> dict[str, str]:
     """Returns, for each variant of either run, the name of the group in which its cases pair."""
     before, after = baseline.variant_parts, candidate.variant_parts
     if len(before) < 2 and len(after) < 2:

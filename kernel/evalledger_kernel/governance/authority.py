@@ -6,19 +6,19 @@ Any other decision is advisory. The server and the auditor share this check.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, baseline_in, passes_in
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.gate.methods import VARIANT_METHOD
 from evalledger_kernel.governance.gates import LABELS, GateState
 from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import GateDecided, StreamHead
 from evalledger_schemas.passes import PassPlanned
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import Standing
+from evalledger_schemas.releases import DecisionAuthority
 
-WORDS = {
+DOUBT_MESSAGES = {
     "policy_not_active": "its policy was not the gate's active one",
     "suite_not_active": "its suite was not the gate's active one",
     "subject_not_approved": "its subject's `command` or `url` was not the approved one",
@@ -30,7 +30,7 @@ WORDS = {
 
 
 @dataclass(frozen=True)
-class Decided:
+class RecordedDecision:
     """An admitted decision, with its run, policy and workflow. `plan` is that of the grading pass which it read."""
 
     stream: str
@@ -71,7 +71,7 @@ class Decided:
 FindWorkflow = Callable[[str], PinnedWorkflow]
 
 
-def uses_approved_subject(decided: Decided, gate: GateState, find_workflow: FindWorkflow) -> bool:
+def uses_approved_subject(decided: RecordedDecision, gate: GateState, find_workflow: FindWorkflow) -> bool:
     """Says whether the run reached its subject by the command or URL that came with the gate's active suite."""
     return (
         gate.workflow is None
@@ -79,7 +79,7 @@ def uses_approved_subject(decided: Decided, gate: GateState, find_workflow: Find
     )
 
 
-def _follows_plan(decided: Decided) -> bool:
+def _follows_plan(decided: RecordedDecision) -> bool:
     """Returns whether the grading pass followed the suite's plan. If there was none, a graded suite must not have
     passed.
     """
@@ -91,7 +91,7 @@ def _follows_plan(decided: Decided) -> bool:
     return bool(decided.plan) or not decided.workflow.version.suite.grading or decided.body.verdict != "pass"
 
 
-def _has_provenance(decided: Decided) -> bool:
+def _has_provenance(decided: RecordedDecision) -> bool:
     """Returns whether the run was made where the gate requires: by default, in a sandbox by a managed host.
 
     A `provenance` rule replaces only the defaults that it mentions.
@@ -107,7 +107,7 @@ def _has_provenance(decided: Decided) -> bool:
 
 
 def _doubts(
-    decided: Decided, gate: GateState, count: Callable[[str], int], find_workflow: FindWorkflow
+    decided: RecordedDecision, gate: GateState, count: Callable[[str], int], find_workflow: FindWorkflow
 ) -> Iterator[str]:
     """Yields the code of each requirement of the gate that the decision does not meet."""
     promoted = (gate.baseline.run, gate.baseline.pass_id) if gate.baseline else (None, None)
@@ -129,16 +129,16 @@ def _doubts(
     return (doubt for doubt, is_met in requirements.items() if not is_met)
 
 
-def standing_of(
-    decided: Decided, gate: GateState | None, count: Callable[[str], int], find_workflow: FindWorkflow
-) -> Standing:
+def check_authority(
+    decided: RecordedDecision, gate: GateState | None, count: Callable[[str], int], find_workflow: FindWorkflow
+) -> DecisionAuthority:
     """Returns whether a decision is authoritative, and why not.
 
     `gate` and `count` are as they were when the decision was admitted.
     """
     governed = gate is not None and gate.governed
     doubts = list(_doubts(decided, gate, count, find_workflow)) if gate and governed else []
-    return Standing(
+    return DecisionAuthority(
         gate=decided.policy.name,
         governed=governed,
         authoritative=governed and not doubts,

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import Field
 
 from evalledger_kernel.canonical import canonical, digest
-from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.access import PrincipalState
 from evalledger_kernel.events.envelope import Event
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import NotAuthorisedError, RefusedError
 from evalledger_schemas.governance import (
     Activated,
     Approved,

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalledger_kernel.gate.decide import INCOMPARABLE
-from evalledger_kernel.gate.words import explain
-from evalledger_kernel.governance.authority import WORDS, Decided, FindWorkflow, uses_approved_subject
+from evalledger_kernel.gate.messages import explain
+from evalledger_kernel.gate.verdict import INCOMPARABLE
+from evalledger_kernel.governance.authority import DOUBT_MESSAGES, FindWorkflow, RecordedDecision, uses_approved_subject
 from evalledger_kernel.governance.gates import GateHistory, GateState
-from evalledger_schemas.releases import Release, Standing, Tries
+from evalledger_schemas.releases import DecisionAuthority, Release, Tries
 from evalledger_schemas.views import GateView
 
 _BASELINE_REASONS = (*INCOMPARABLE, "baseline_tainted")
@@ -42,19 +42,19 @@ _REFUSALS = {
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ReleaseCandidate:
     """A decision that a release might rest on.
 
     `verdict` allows for revoked keys. `is_current` returns true unless deciding again is known to change the decision.
     """
 
-    decided: Decided
-    standing: Standing
+    decided: RecordedDecision
+    standing: DecisionAuthority
     verdict: GateView
     is_current: Callable[[], bool]
 
 
-class Tried(NamedTuple):
+class TryCounts(NamedTuple):
     """How many times a subject and its gate were tried.
 
     `since` counts the gate's tries since its last promotion, and `around` those between the promotions before and after
@@ -70,10 +70,10 @@ class Ruling(NamedTuple):
     """The answer for a subject. `refusal` is None if it may ship. `basis` is the decision that shows why."""
 
     refusal: str | None
-    basis: Candidate | None
+    basis: ReleaseCandidate | None
 
 
-class Wanted(NamedTuple):
+class ReleaseTarget(NamedTuple):
     """The suite and policy, by digest, that the tested run must have had; and which `run`, if no subject is pinned."""
 
     suite: str | None = None
@@ -81,12 +81,12 @@ class Wanted(NamedTuple):
     run: str | None = None
 
 
-def counts(standing: Standing, is_governed: bool) -> bool:
+def decision_counts(standing: DecisionAuthority, is_governed: bool) -> bool:
     """Says whether a decision can release anything. Under an ungoverned gate, any can."""
     return standing.authoritative or not is_governed
 
 
-def has_passed(decided: Decided, overlooked: Collection[str] = ()) -> bool:
+def has_passed(decided: RecordedDecision, overlooked: Collection[str] = ()) -> bool:
     """Returns whether a decision, as it was signed, has no reason but the `overlooked` ones."""
     return all(reason.code in overlooked for reason in decided.body.reasons)
 
@@ -100,7 +100,7 @@ def overlooked_in_promotion(gate: GateState | None, reset: bool) -> tuple[str, .
     return () if gate and gate.baseline else ("baseline_missing",)
 
 
-def chosen_baseline(latest: Decided, gate: GateHistory) -> str | None:
+def chosen_baseline(latest: RecordedDecision, gate: GateHistory) -> str | None:
     """Returns the baseline that deciding again keeps: one that was given in place of an ungoverned gate's own."""
     then = gate.before(latest.position)
     promoted = then.baseline.run if then and then.baseline else None
@@ -111,18 +111,18 @@ def _is_over(tries: Tries, most: int | None) -> bool:
     return most is not None and tries.runs + tries.passes > most
 
 
-def _why_revoked(decided: Decided, gate: GateState | None) -> str | None:
+def _why_revoked(decided: RecordedDecision, gate: GateState | None) -> str | None:
     used = {"policy": decided.body.policy, "suite": decided.facts.opened.suite, "baseline": decided.baseline}
     return next((f"{part}_revoked" for part, name in used.items() if gate and name in gate.revoked), None)
 
 
-def _has_baseline_of(decided: Decided, gate: GateState) -> bool:
+def _has_baseline_of(decided: RecordedDecision, gate: GateState) -> bool:
     """Says whether the decision was compared with the gate's baseline, is of that baseline, or needs none."""
     was_compared = gate.baseline is not None and decided.baseline == gate.baseline.run
     return was_compared or decided.is_of_baseline(gate) or not decided.policy.reads_baseline
 
 
-def _is_a_pass(candidate: Candidate, overlooked: Collection[str]) -> bool:
+def _is_a_pass(candidate: ReleaseCandidate, overlooked: Collection[str]) -> bool:
     is_trusted = all(reason.code in overlooked for reason in candidate.verdict.reasons)
     return is_trusted and has_passed(candidate.decided, overlooked)
 
@@ -133,13 +133,13 @@ class ReleaseRules:
 
     gate: GateHistory
     find_workflow: FindWorkflow
-    count_tries: Callable[[str, str, str | None], Tried]  # By a run's id, its suite and its subject.
+    count_tries: Callable[[str, str, str | None], TryCounts]  # By a run's id, its suite and its subject.
 
-    def _tried(self, decided: Decided) -> Tried:
+    def _tried(self, decided: RecordedDecision) -> TryCounts:
         facts = decided.facts
         return self.count_tries(facts.run, facts.opened.suite, facts.opened.subject)
 
-    def _why_superseded(self, decided: Decided) -> str | None:
+    def _why_superseded(self, decided: RecordedDecision) -> str | None:
         now = self.gate.now
         if now is None or not now.governed:
             return None
@@ -148,7 +148,7 @@ class ReleaseRules:
         has_old_baseline = decided.position < self.gate.baseline_proposed_at and not _has_baseline_of(decided, now)
         return "decision_superseded" if decided.body.policy != now.policy or has_old_baseline else None
 
-    def _why_not(self, candidate: Candidate, overlooked: Collection[str]) -> str | None:
+    def _why_not(self, candidate: ReleaseCandidate, overlooked: Collection[str]) -> str | None:
         decided = candidate.decided
         if revoked := _why_revoked(decided, self.gate.now):
             return revoked
@@ -160,7 +160,7 @@ class ReleaseRules:
             return "decision_pending"
         return self._why_superseded(decided) if candidate.is_current() else "decision_outdated"
 
-    def _why_tried_too_often(self, decided: Decided) -> str | None:
+    def _why_tried_too_often(self, decided: RecordedDecision) -> str | None:
         tried = self._tried(decided)
         if _is_over(tried.subject, decided.policy.max_tries):
             return "too_many_tries"
@@ -168,14 +168,14 @@ class ReleaseRules:
             return "too_many_gate_tries"
         return None
 
-    def _rule_on(self, found: Sequence[Candidate], runs: Sequence[str], overlooked: Collection[str]) -> Ruling:
+    def _rule_on(self, found: Sequence[ReleaseCandidate], runs: Sequence[str], overlooked: Collection[str]) -> Ruling:
         """Requires both the latest decision that counts, and that of the newest run, to have passed.
 
         The second keeps an old run that is decided again from hiding what a newer one showed.
         """
         if not found:
             return Ruling("no_decision", None)
-        counted = [one for one in found if counts(one.standing, self.gate.is_governed)]
+        counted = [one for one in found if decision_counts(one.standing, self.gate.is_governed)]
         if not counted:
             return Ruling("no_authoritative_decision", found[0])
         latest = counted[0]
@@ -185,7 +185,7 @@ class ReleaseRules:
                 return Ruling(refusal, candidate)
         return Ruling(self._why_tried_too_often(latest.decided), latest)
 
-    def may_ship(self, found: Sequence[Candidate], runs: Sequence[str], wanted: Wanted) -> Ruling:
+    def may_ship(self, found: Sequence[ReleaseCandidate], runs: Sequence[str], wanted: ReleaseTarget) -> Ruling:
         """Rules on shipping a subject, by its runs of the `wanted` suite and then by all its `runs`, newest first."""
         whole = self._rule_on(found, runs, ())
         same_suite = [one for one in found if wanted.suite in (None, one.decided.facts.opened.suite)]
@@ -200,7 +200,7 @@ class ReleaseRules:
             return Ruling("policy_differs", ruling.basis)
         return whole if whole.refusal else ruling
 
-    def may_roll_back(self, found: Sequence[Candidate], wanted: Wanted) -> Ruling:
+    def may_roll_back(self, found: Sequence[ReleaseCandidate], wanted: ReleaseTarget) -> Ruling:
         """Accepts a subject that passed and was promoted, whatever is active now, unless some of that is revoked."""
         rulings = []
         for position, then in self.gate.states:
@@ -212,7 +212,7 @@ class ReleaseRules:
             of_run = [one for one in found if one.decided.facts.run == then.baseline.run]
             earlier = [one for one in of_run if one.decided.position < position]
             # A proposed baseline may have only advisory decisions. One under the policy that came with it will do.
-            counted = [one for one in earlier if counts(one.standing, then.governed)]
+            counted = [one for one in earlier if decision_counts(one.standing, then.governed)]
             usable = counted or [one for one in earlier if one.decided.body.policy == then.policy]
             if usable:
                 rulings.append(Ruling(self._why_no_rollback(usable[0], wanted), usable[0]))
@@ -220,7 +220,7 @@ class ReleaseRules:
             return Ruling("never_promoted", found[0] if found else None)
         return next((ruling for ruling in rulings if ruling.refusal is None), rulings[0])
 
-    def _why_no_rollback(self, candidate: Candidate, wanted: Wanted) -> str | None:
+    def _why_no_rollback(self, candidate: ReleaseCandidate, wanted: ReleaseTarget) -> str | None:
         facts, now = candidate.decided.facts, self.gate.now
         if now and facts.run in now.revoked:
             return "baseline_revoked"
@@ -231,7 +231,7 @@ class ReleaseRules:
         revoked = _why_revoked(candidate.decided, now)
         return revoked or ("suite_revoked" if self._is_entry_revoked(candidate.decided) else None)
 
-    def _is_entry_revoked(self, decided: Decided) -> bool:
+    def _is_entry_revoked(self, decided: RecordedDecision) -> bool:
         """Says whether the run's `command` or `url` came with a revoked proposal, and has not been approved again."""
         now = self.gate.now
         if now and now.suite and uses_approved_subject(decided, now, self.find_workflow):
@@ -243,7 +243,7 @@ class ReleaseRules:
         )
 
     def may_promote(
-        self, found: Sequence[Candidate], runs: Sequence[str], run: str, reset: bool, is_baseline_tainted: bool
+        self, found: Sequence[ReleaseCandidate], runs: Sequence[str], run: str, reset: bool, is_baseline_tainted: bool
     ) -> Ruling:
         """Rules on making a run the baseline. The run, and its subject, must be fit to ship.
 
@@ -270,7 +270,7 @@ class ReleaseRules:
         basis = ruling.basis
         none = Tries(runs=0, passes=0)
         decided = basis.decided if basis else None
-        tried = self._tried(decided) if decided else Tried(none, none, none)
+        tried = self._tried(decided) if decided else TryCounts(none, none, none)
         return Release(
             gate=self.gate.name,
             governed=self.gate.is_governed,
@@ -289,7 +289,7 @@ class ReleaseRules:
         )
 
 
-def refused(release: Release, refusal: str) -> Release:
+def as_refusal(release: Release, refusal: str) -> Release:
     """Returns the answer turned into a refusal, for a cause that only the client can see."""
     return release.model_copy(update={"allowed": False, "refusal": refusal, "message": _REFUSALS[refusal]})
 
@@ -304,6 +304,6 @@ def _message(ruling: Ruling, is_rollback: bool) -> str:
         return "it meets every rule except those that compare it with a baseline" if basis.verdict.reasons else _PASSED
     reasons = [*basis.verdict.reasons, *basis.decided.body.reasons]
     return _REFUSALS[refusal].format(
-        doubts=" and ".join(WORDS[doubt] for doubt in basis.standing.doubts),
+        doubts=" and ".join(DOUBT_MESSAGES[doubt] for doubt in basis.standing.doubts),
         reasons="; ".join(dict.fromkeys(explain(reason, None) for reason in reasons)),
     )

@@ -18,7 +18,7 @@ from referencing.jsonschema import DRAFT202012
 
 from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.grading.calls import patterns_in, were_called
-from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, equals
 from evalledger_schemas.evaluators import Assertion, Operator
 
@@ -165,7 +165,7 @@ def check_fixed_value(assertion: Assertion) -> None:
         OPERATORS[assertion.operator](_TRIAL.get(assertion.operator, 0), assertion.expected.value)
 
 
-def holds(assertion: Assertion, context: Context) -> bool:
+def assertion_holds(assertion: Assertion, context: AnswerContext) -> bool:
     """Returns whether the assertion is true of an answer. Raises `ExecutionError` if that cannot be decided."""
     context = context.for_assertion(assertion)
     if assertion.expected is None:

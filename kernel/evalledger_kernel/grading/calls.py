@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.values import ExecutionError, equals
 from evalledger_schemas.base import TOOL_ID
 from evalledger_schemas.evaluators import Assertion
@@ -58,7 +58,7 @@ def patterns_in(operator: str, expected: Any) -> list[CallFields]:
     return patterns
 
 
-def check_tools(assertion: Assertion, context: Context, registered: Collection[str]) -> None:
+def check_tools(assertion: Assertion, context: AnswerContext, registered: Collection[str]) -> None:
     """Checks that the tools which an assertion takes from a pointer are registered.
 
     Those of a fixed value are checked when the evaluator is imported.

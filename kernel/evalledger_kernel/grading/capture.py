@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, follow, steps_of
-from evalledger_schemas.evidence import Evidence, EvidenceCall, ForeignSpan, Message, Span, SpanSummary, ValidatorResult
+from evalledger_schemas.evidence import (
+    Evidence,
+    EvidenceCall,
+    ModelMessage,
+    OtlpSpan,
+    Span,
+    SpanSummary,
+    ValidatorResult,
+)
 
 MAX_FIELD_BYTES = 256 << 10
 MAX_OBSERVATION_BYTES = 1 << 20
@@ -17,28 +25,28 @@ _REDACTED = "[redacted]"
 SHORTEST_SECRET = 8
 
 
-class Kept(NamedTuple):
+class CapturedText(NamedTuple):
     """The stored text of a field, and whether it is `complete`: neither cut nor changed."""
 
     text: str | None
     complete: bool
 
 
-def masked(text: str, secret: str) -> str:
+def without_secret(text: str, secret: str) -> str:
     """Returns JSON text with a known secret taken out."""
     return text.replace(json.dumps(secret)[1:-1], _REDACTED) if len(secret) >= SHORTEST_SECRET else text
 
 
-def keep(data: bytes, secret: str = "") -> Kept:
+def capture_text(data: bytes, secret: str = "") -> CapturedText:
     """Returns JSON text as it may be stored: with a known secret taken out, and cut to the limit of a field."""
-    whole = masked(data.decode(errors="replace"), secret).encode()
-    return Kept(whole[:MAX_FIELD_BYTES].decode(errors="ignore"), whole == data and len(data) <= MAX_FIELD_BYTES)
+    whole = without_secret(data.decode(errors="replace"), secret).encode()
+    return CapturedText(whole[:MAX_FIELD_BYTES].decode(errors="ignore"), whole == data and len(data) <= MAX_FIELD_BYTES)
 
 
 def detail_of(fault: ExecutionError, secret: str, is_redacted: bool) -> str:
     """Returns an error's message as it may be stored. It has no fields, so under a redacting rule none of it is."""
     words = "a tool rule redacts this tool's results, so its error is not kept" if is_redacted else fault.message
-    return masked(words, secret).encode(errors="replace").decode()[:MAX_ATTRIBUTE_CHARS]
+    return without_secret(words, secret).encode(errors="replace").decode()[:MAX_ATTRIBUTE_CHARS]
 
 
 def redact(payload: Any, pointers: Sequence[str]) -> tuple[Any, list[str]]:
@@ -55,7 +63,7 @@ def redact(payload: Any, pointers: Sequence[str]) -> tuple[Any, list[str]]:
     return holder[""], transformed
 
 
-def observation(span: Span) -> tuple[Span, bytes]:
+def span_document(span: Span) -> tuple[Span, bytes]:
     """Returns a span, cut until its document is within the limit, and that document.
 
     Escapes can make two fields that fit into a document that does not.
@@ -69,7 +77,7 @@ def observation(span: Span) -> tuple[Span, bytes]:
     return span, document
 
 
-def summary_of(span: Span | ForeignSpan, received_at: str) -> SpanSummary:
+def summary_of(span: Span | OtlpSpan, received_at: str) -> SpanSummary:
     """Returns what a list of spans shows of one."""
     shared = {name: getattr(span, name) for name in SpanSummary.model_fields if hasattr(span, name)}
     own: dict[str, Any] = {"origin": "gateway", "name": span.resource} if isinstance(span, Span) else {"origin": "otlp"}
@@ -110,8 +118,8 @@ def _call(span: Span) -> EvidenceCall:
     )
 
 
-def _message(span: Span) -> Message:
-    return Message(
+def _message(span: Span) -> ModelMessage:
+    return ModelMessage(
         trace_id=span.trace_id,
         span_id=span.span_id,
         input=span.arguments if span.arguments_complete else None,
@@ -122,12 +130,12 @@ def _message(span: Span) -> Message:
     )
 
 
-def freeze(span: Span, result: ValidatorResult) -> Evidence:
+def validator_evidence(span: Span, result: ValidatorResult) -> Evidence:
     """Returns the evidence of a validator's call: the call, and the sources that it returned."""
     return _within_limit(Evidence(calls=[_call(span)], sources=result.sources, used_source_ids=result.used_source_ids))
 
 
-def freeze_generation(spans: Sequence[Span], with_messages: bool) -> Evidence:
+def generation_evidence(spans: Sequence[Span], with_messages: bool) -> Evidence:
     """Returns the evidence of how an answer was made: its tool calls and, if asked for, its model's messages.
 
     Only a tool's span counts as a call. Nothing that a model said, or was told, does.

@@ -58,7 +58,7 @@ def _descend(root: Any, pointer: str, parse_json: Collection[str]) -> Any:
 
 
 @dataclass(frozen=True)
-class Context:
+class AnswerContext:
     """What an evaluator can read: one saved answer and, if it asks for that, the answer's evidence as JSON.
 
     Nothing in the answer can stand in for evidence. `parse_json` has the pointers whose text is read as JSON.
@@ -68,7 +68,7 @@ class Context:
     evidence: dict[str, Any] | None = None
     parse_json: Collection[str] = ()
 
-    def for_assertion(self, assertion: Assertion) -> "Context":
+    def for_assertion(self, assertion: Assertion) -> "AnswerContext":
         return replace(self, parse_json=assertion.parse_json)
 
     def find(self, pointer: str) -> Any:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evalledger_kernel.canonical import canonical, digest
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading import assertions
 from evalledger_kernel.grading.context import ANSWER_ROOTS, EVIDENCE_ROOTS
 from evalledger_kernel.grading.judges import PLACEHOLDER, VARIABLES
 from evalledger_kernel.grading.scores import scale_of, value_of
 from evalledger_kernel.grading.values import ExecutionError, depth, required_by, steps_of
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import Assertion, Evaluator, EvaluatorKind, Judge, Operand, ToolValidator
 from evalledger_schemas.evidence import Measurement
 from evalledger_schemas.passes import EvaluatorVersion
@@ -51,7 +51,7 @@ def inner_pointers(evaluator: Evaluator) -> list[str]:
     return [pointer for pointer in pointers if len(steps_of(pointer)) > 1]
 
 
-def asserted(truth: bool) -> Measurement:
+def assertion_measurement(truth: bool) -> Measurement:
     """Returns an assertion's result as a measurement of 1 or 0."""
     return Measurement(disposition="scored", value=int(truth))
 
@@ -75,7 +75,7 @@ def _faults(evaluator: Evaluator) -> Iterator[str]:
         if evaluator.assertion:
             assertions.check_fixed_value(evaluator.assertion)
             for truth in (False, True):
-                value_of(asserted(truth), evaluator.score)
+                value_of(assertion_measurement(truth), evaluator.score)
     except ValueError:
         yield "a fixed value must be finite JSON, with integers up to 2^53-1"
     except ExecutionError as error:
@@ -88,7 +88,7 @@ def _argument_faults(validator: ToolValidator, schema: Mapping[str, Any]) -> Ite
         yield from (f"the tool has no argument `{name[:100]}`" for name in validator.arguments if name not in known)
 
 
-def stored(evaluator: Evaluator, schema: Mapping[str, Any] | None = None) -> bytes:
+def evaluator_bytes(evaluator: Evaluator, schema: Mapping[str, Any] | None = None) -> bytes:
     """Validates an evaluator, and returns the bytes to store. `schema` is its tool's, if a host has reported that."""
     fault = next(_faults(evaluator), None)
     if not fault and evaluator.tool_validator and schema:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from evalledger_kernel.canonical import parse_finite
-from evalledger_kernel.grading.context import ANSWER_ROOTS, EVIDENCE_ROOTS, Context
+from evalledger_kernel.grading.context import ANSWER_ROOTS, EVIDENCE_ROOTS, AnswerContext
 from evalledger_kernel.grading.values import ExecutionError, compact
 from evalledger_schemas.evaluators import Judge, ScoreDefinition
 from evalledger_schemas.evidence import Measurement
@@ -25,7 +25,7 @@ class Question(NamedTuple):
     schema: dict[str, Any]
 
 
-def _prompt(judge: Judge, context: Context) -> str:
+def _prompt(judge: Judge, context: AnswerContext) -> str:
     """Fills in the judge's template in one sweep, so that a placeholder inside an answer stays text."""
     room = MAX_PROMPT_BYTES - len(PLACEHOLDER.sub("", judge.template).encode())
 
@@ -52,7 +52,7 @@ def _value_schema(score: ScoreDefinition) -> dict[str, Any]:
     return {"type": "boolean"}
 
 
-def question_of(judge: Judge, score: ScoreDefinition, context: Context) -> Question:
+def question_of(judge: Judge, score: ScoreDefinition, context: AnswerContext) -> Question:
     schema = {
         "type": "object",
         "properties": {"reasoning": {"type": "string"}, "value": _value_schema(score)},

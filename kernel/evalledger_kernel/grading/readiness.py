@@ -4,7 +4,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from evalledger_kernel.events import team
 from evalledger_kernel.grading.views import plan_hash
-from evalledger_schemas.grading import Check, CheckName, Funds, Readiness, Report, ReportedTool, Settings
+from evalledger_schemas.grading import (
+    CheckName,
+    ConnectorReport,
+    Funds,
+    GradingSettings,
+    Readiness,
+    ReadinessCheck,
+    ReportedTool,
+)
 from evalledger_schemas.passes import EvaluatorVersion, Stage
 from evalledger_schemas.permissions import SEE_EVIDENCE
 
@@ -26,13 +34,17 @@ def source_of(resource: str) -> tuple[str, str]:
     return (connector, name) if resource.startswith("tool:") else (resource, "")
 
 
-def reported_tool(reports: Mapping[str, Report], resource: str) -> ReportedTool | None:
+def reported_tool(reports: Mapping[str, ConnectorReport], resource: str) -> ReportedTool | None:
     connector, name = source_of(resource)
     return reports[connector].tools.get(name) if connector in reports else None
 
 
 def _findings(
-    evaluator: EvaluatorVersion, resource: str, settings: Settings, funds: Funds, reports: Mapping[str, Report]
+    evaluator: EvaluatorVersion,
+    resource: str,
+    settings: GradingSettings,
+    funds: Funds,
+    reports: Mapping[str, ConnectorReport],
 ) -> Iterator[tuple[CheckName, str | None]]:
     """Yields each check of one evaluator, with the code of what is wrong or None."""
     report = reports.get(source_of(resource)[0])
@@ -51,7 +63,11 @@ def _findings(
 
 
 def readiness(
-    stages: Sequence[Stage], settings: Settings, funds: Funds, reports: Mapping[str, Report], granted: Collection[str]
+    stages: Sequence[Stage],
+    settings: GradingSettings,
+    funds: Funds,
+    reports: Mapping[str, ConnectorReport],
+    granted: Collection[str],
 ) -> Readiness:
     """Returns every check of a plan, with a remedy for each that fails. `granted` are the caller's permissions."""
     checks = []
@@ -62,5 +78,7 @@ def readiness(
             found.append(("content_authority", None if set(SEE_EVIDENCE) <= set(granted) else "forbidden"))
         for name, code in found:
             remedy = code and _REMEDIES.get(code, _UNREACHABLE).format(resource=resource)
-            checks.append(Check(check=name, evaluator_id=evaluator.evaluator_id, ok=not code, code=code, remedy=remedy))
+            checks.append(
+                ReadinessCheck(check=name, evaluator_id=evaluator.evaluator_id, ok=not code, code=code, remedy=remedy)
+            )
     return Readiness(ready=all(check.ok for check in checks), plan_hash=plan_hash(stages), checks=checks)

@@ -13,7 +13,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from evalledger_kernel.canonical import canonical, digest, parse_finite
-from evalledger_kernel.grading.context import Context
+from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, required_by
 from evalledger_schemas.evaluators import ToolValidator
 from evalledger_schemas.evidence import ValidatorResult
@@ -27,7 +27,7 @@ def hash_of(value: Any) -> str:
 
 
 def map_arguments(
-    validator: ToolValidator, context: Context, schema: Mapping[str, Any], replaced: Mapping[str, Any]
+    validator: ToolValidator, context: AnswerContext, schema: Mapping[str, Any], replaced: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Returns the arguments for one answer's call, checked against the tool's schema.
 

@@ -11,7 +11,7 @@ from evalledger_kernel.canonical import canonical, decimal_text, digest
 from evalledger_kernel.cost import Spend, fee_of, spend_of
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.events.work import DecisionState, PassState, Work, baseline_in, passes_in
+from evalledger_kernel.events.work import DecisionState, PassState, WorkState, baseline_in, passes_in
 from evalledger_kernel.facts import RunFacts, no_verdict
 from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
@@ -44,7 +44,7 @@ def plan_hash(stages: Iterable[Stage]) -> str:
     return digest(canonical([stage.model_dump() for stage in stages]))
 
 
-def status_of(work: Work, run: RunFacts) -> WorkStatus:
+def status_of(work: WorkState, run: RunFacts) -> WorkStatus:
     if work.phase not in ("new", "open"):
         return work.phase
     if run.abandoned:
@@ -123,11 +123,11 @@ def decision_view(
         pass_id=state.pass_id,
         baseline=state.baseline,
         requested_by=state.by,
-        gate=run.trusted_gate(state.gate or no_verdict("not_decided"), True, baseline, keys),
+        gate=run.trusted_verdict(state.gate or no_verdict("not_decided"), True, baseline, keys),
     )
 
 
-def standing_decision(run: RunView) -> str:
+def current_decision_id(run: RunView) -> str:
     """Returns the id of the decision that gives a run its verdict. A run's own decision goes by the run's id."""
     return run.decision or run.run_id
 
@@ -192,7 +192,7 @@ class ExecutionFacts(Document):
                 changes["ended"] = body
         return self.model_copy(update=changes | {"calls": calls})
 
-    def is_clean(self, stage: Stage) -> bool:
+    def has_passing_score(self, stage: Stage) -> bool:
         """Returns whether the execution has a score that passes."""
         return bool(self.ended and self.ended.value is not None and passes(stage.evaluator.score, self.ended.value))
 
@@ -207,7 +207,7 @@ class ExecutionFacts(Document):
             state=ended.state if ended else state if is_open else "cancelled",
             code=ended.code if ended else None,
             value=ended.value if ended else None,
-            passed=self.is_clean(stage) if ended and ended.value is not None else None,
+            passed=self.has_passing_score(stage) if ended and ended.value is not None else None,
             carried=bool(ended and ended.carried),
             evidence=ended.evidence if ended else self.published,
             calls=self.calls,

@@ -16,7 +16,7 @@ from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas import control, events, governance, passes, retention
 from evalledger_schemas.base import Document
 from evalledger_schemas.evaluators import ScoreDefinition
-from evalledger_schemas.grading import Funds, Settings
+from evalledger_schemas.grading import Funds, GradingSettings
 
 
 class EventType(NamedTuple):
@@ -148,7 +148,7 @@ STATE_MODELS: dict[str, type[Document]] = {
     PASSES: PassState,
     DECISIONS: DecisionState,
     EVALUATORS: passes.EvaluatorVersion,
-    SETTINGS: Settings,
+    SETTINGS: GradingSettings,
     FUNDS: Funds,
     PROPOSALS: ProposalState,
     GOVERNANCE: governance.GovernanceRules,

@@ -1,12 +1,12 @@
 """Applies the events of a run's own stream, and of its control stream."""
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events import lifecycle
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.lifecycle import RunState, require, run_control_stream, run_stream
+from evalledger_kernel.events.lifecycle import RunState, require_legal, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas.control import ControlBody, RunAbandoned, RunAssigned, RunRequested
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import AttemptStarted, Body, StreamHead
 from evalledger_schemas.passes import PassSelected
 
@@ -71,7 +71,7 @@ def select_pass(snapshot: Snapshot, event: Event, body: PassSelected) -> None:
     run, state = check_place(snapshot, event)
     chosen = snapshot.state(PASSES + body.pass_id, PassState)
     is_whole = chosen is not None and (chosen.run, chosen.phase, chosen.plan.sample) == (run, "completed", None)
-    require(is_whole and state.phase == "sealed", "only a completed pass of a sealed run is selected")
+    require_legal(is_whole and state.phase == "sealed", "only a completed pass of a sealed run is selected")
     snapshot.runs[run] = state.model_copy(update={"selected": body.pass_id})
 
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from evalledger_kernel.errors import NotAuthorisedError, RefusedError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.lifecycle import RunState
 from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import NotAuthorisedError, RefusedError
 from evalledger_schemas.events import StreamHead
-from evalledger_schemas.grading import Funds, Settings
+from evalledger_schemas.grading import Funds, GradingSettings
 
 State = TypeVar("State", bound=Document)
 
@@ -19,7 +19,7 @@ State = TypeVar("State", bound=Document)
 class Snapshot:
     """The heads and states of the streams that the coming events touch. One that is absent does not exist yet.
 
-    `keys_are_later` is for a bundle, which is judged by keys that may have retired since it was signed, and has none
+    `checks_a_bundle` is for a bundle, which is judged by keys that may have retired since it was signed, and has none
     of the team's evaluators, settings or funds.
     """
 
@@ -28,7 +28,7 @@ class Snapshot:
     heads: dict[str, StreamHead] = field(default_factory=dict)
     runs: dict[str, RunState] = field(default_factory=dict)
     states: dict[str, Document] = field(default_factory=dict)
-    keys_are_later: bool = False
+    checks_a_bundle: bool = False
 
     def state(self, stream: str, kind: type[State]) -> State | None:
         """Returns a stream's state, if it has one of this kind."""
@@ -36,8 +36,8 @@ class Snapshot:
         return state if isinstance(state, kind) else None
 
     @property
-    def settings(self) -> Settings:
-        return self.state(SETTINGS, Settings) or Settings()
+    def settings(self) -> GradingSettings:
+        return self.state(SETTINGS, GradingSettings) or GradingSettings()
 
     @property
     def settings_head(self) -> int:
@@ -65,7 +65,7 @@ class Snapshot:
         """Checks that a host may be handed work. Work that a client requested goes only to a managed host."""
         if (assignee := self.keys.hosts.get(host)) is None:
             raise RefusedError("unknown_key", f"{host} is not enrolled")
-        if assignee.status != "active" and not self.keys_are_later:
+        if assignee.status != "active" and not self.checks_a_bundle:
             raise NotAuthorisedError("key_inactive", f"{host} is {assignee.status}")
         if is_requested and not assignee.may_claim("managed"):
             raise RefusedError("wrong_host", f"{host} is not a managed host, and the run was requested")

@@ -1,15 +1,15 @@
 """Applies the events that concern no run: keys, access, evaluators, settings, funds, proposals and gates."""
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events import access, keyring, team
 from evalledger_kernel.events.access import PRINCIPALS, PrincipalState
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.lifecycle import require
+from evalledger_kernel.events.lifecycle import require_legal
 from evalledger_kernel.events.team import FUNDS, SETTINGS, evaluator_stream
 from evalledger_kernel.governance import proposals
 from evalledger_kernel.governance.gates import SCORES, GateState, gate_after, gate_stream, stream_named
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
 from evalledger_kernel.history.snapshot import Snapshot
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import Body
 from evalledger_schemas.governance import (
     BaselinePromoted,
@@ -30,7 +30,7 @@ def check_place(snapshot: Snapshot, event: Event) -> None:
 
 
 def _require_stream(event: Event, stream: str) -> None:
-    require(event.header.stream == stream, f"{event.header.type} is out of place in {event.header.stream}")
+    require_legal(event.header.stream == stream, f"{event.header.type} is out of place in {event.header.stream}")
 
 
 def record(snapshot: Snapshot, event: Event, body: Body) -> None:
@@ -66,7 +66,7 @@ def save_evaluator(snapshot: Snapshot, event: Event, body: EvaluatorSaved) -> No
     name, number = body.evaluator.evaluator_id, body.evaluator.version
     is_next = number == 1 or evaluator_stream(name, number - 1) in snapshot.states
     is_new = stream == evaluator_stream(name, number) and stream not in snapshot.states
-    require(is_next and is_new, "this is not the evaluator's next version")
+    require_legal(is_next and is_new, "this is not the evaluator's next version")
     snapshot.states[stream] = body.evaluator
 
 
@@ -85,7 +85,7 @@ def advance_proposal(snapshot: Snapshot, event: Event, body: ProposalBody) -> No
     check_place(snapshot, event)
     stream = event.header.stream
     actor = snapshot.state(PRINCIPALS + (body.by or ""), PrincipalState)
-    require(body.by is None or bool(actor and not actor.removed), "there is no such principal")
+    require_legal(body.by is None or bool(actor and not actor.removed), "there is no such principal")
     gate = snapshot.state(gate_stream(body.gate), GateState)
     rules = snapshot.state(GOVERNANCE, GovernanceRules) or GovernanceRules()
     before = snapshot.state(stream, ProposalState)
@@ -104,7 +104,7 @@ def change_gate(snapshot: Snapshot, event: Event, body: GateChanged) -> None:
     _require_stream(event, gate_stream(body.change.gate))
     gate = snapshot.state(event.header.stream, GateState)
     proposal = snapshot.state(PROPOSALS + body.proposal, ProposalState)
-    require(_makes_change(proposal, body, gate.changes if gate else 0), "no proposal makes this change")
+    require_legal(_makes_change(proposal, body, gate.changes if gate else 0), "no proposal makes this change")
     snapshot.states[event.header.stream] = gate_after(gate, body)
 
 
@@ -113,7 +113,7 @@ def promote_baseline(snapshot: Snapshot, event: Event, body: BaselinePromoted) -
     _require_stream(event, gate_stream(body.gate))
     gate = snapshot.state(event.header.stream, GateState)
     is_reset = gate and gate.governed and (gate.baseline is None or gate.baseline.suite != body.baseline.suite)
-    require(not is_reset, "a governed gate's first baseline, or one of another suite, must be proposed")
+    require_legal(not is_reset, "a governed gate's first baseline, or one of another suite, must be proposed")
     snapshot.states[event.header.stream] = gate_after(gate, body)
 
 

@@ -6,7 +6,6 @@ Admission, the verifier and the auditor all go through `History.apply`, so they 
 from collections.abc import Iterable
 from typing import NoReturn
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import Event, authenticate
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.lifecycle import run_stream
@@ -16,6 +15,7 @@ from evalledger_kernel.history.event_types import EVENT_TYPES, STATE_MODELS
 from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import AccessBody, ControlBody
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.passes import TeamBody
 
 
@@ -50,7 +50,7 @@ class History(Snapshot):
         key = self.keys.key(header.signer)
         if key is None or key.role not in declared.signers(body):
             raise RefusedError("wrong_host", f"{header.signer} is the wrong kind of key for {body.TYPE}")
-        if not self.keys_are_later:
+        if not self.checks_a_bundle:
             check_active(header.signer, key.status)
         if not declared.belongs_in(header.stream):
             self._refuse_misplaced(event)

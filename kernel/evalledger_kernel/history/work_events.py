@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events import team, work
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.lifecycle import RunState, require
+from evalledger_kernel.events.lifecycle import RunState, require_legal
 from evalledger_kernel.events.team import FUNDS, SETTINGS, evaluator_stream
-from evalledger_kernel.events.work import PASSES, DecisionState, PassState, Work, baseline_in, id_of, work_stream
+from evalledger_kernel.events.work import PASSES, DecisionState, PassState, WorkState, baseline_in, id_of, work_stream
 from evalledger_kernel.governance.gates import GATES, GateState, approves_suite_change
 from evalledger_kernel.history import run_events
 from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import Body, GateDecided, StreamHead
 from evalledger_schemas.passes import (
     CostAdjusted,
@@ -30,7 +30,7 @@ class _Place(NamedTuple):
     """The work that an event belongs to, and its run, as they are before the event."""
 
     stream: str
-    state: Work | None
+    state: WorkState | None
     run_id: str
     run: RunState
 
@@ -40,7 +40,7 @@ def check_place(snapshot: Snapshot, event: Event) -> _Place:
     header = event.header
     stream = work_stream(header.stream)
     assert stream
-    before = snapshot.state(stream, Work)
+    before = snapshot.state(stream, WorkState)
     run = snapshot.runs.get(header.run or "")
     if not header.run or run is None or (before and before.run != header.run) or stream.count("/") != 1:
         raise RefusedError("wrong_run", f"the event's run does not own {header.stream}")
@@ -59,7 +59,7 @@ def check_place(snapshot: Snapshot, event: Event) -> _Place:
 def _evolve(snapshot: Snapshot, place: _Place, event: Event) -> None:
     after = work.evolve(place.state, event)
     run = _run_after(snapshot, place.run, place.stream, place.state, after, event.body)
-    if not snapshot.keys_are_later:
+    if not snapshot.checks_a_bundle:
         _check_with_team(snapshot, after, event.body)
     snapshot.states[place.stream] = after
     snapshot.runs[place.run_id] = run
@@ -95,7 +95,7 @@ def decide(snapshot: Snapshot, event: Event, body: GateDecided) -> None:
     baseline = baseline_in(body.inputs, event.header.run)
     if run and run.baseline not in (None, baseline) and not is_later:
         raise RefusedError("decision_mismatch", "this is not the baseline that was asked for")
-    if not snapshot.keys_are_later:
+    if not snapshot.checks_a_bundle:
         suite = run.opened.suite if run and run.opened else ""
         for gate in gates_read(body):
             if not approves_suite_change(snapshot.state(gate, GateState), suite, baseline):
@@ -107,29 +107,29 @@ def decide(snapshot: Snapshot, event: Event, body: GateDecided) -> None:
 
 
 def _run_after(
-    snapshot: Snapshot, run: RunState, stream: str, before: Work | None, after: Work, body: Body
+    snapshot: Snapshot, run: RunState, stream: str, before: WorkState | None, after: WorkState, body: Body
 ) -> RunState:
     """Checks that the run allows this step of its work, and returns the run's state after it."""
     if isinstance(body, CostAdjusted):
-        require(after.closed or (run.closed and not after.requested), "the pass is still open")
+        require_legal(after.closed or (run.closed and not after.requested), "the pass is still open")
         return run
-    require(run.phase == ("sealed" if after.requested else "measured"), f"the run is {run.phase}")
+    require_legal(run.phase == ("sealed" if after.requested else "measured"), f"the run is {run.phase}")
     if before and not after.closed:
         return run
     if isinstance(after, DecisionState) and not before:
         chosen = snapshot.state(PASSES + (after.pass_id or ""), PassState)
-        require(after.pass_id == run.selected, "a decision reads the selected pass")
-        require(chosen is None or chosen.closed, "the selected pass is still open")
+        require_legal(after.pass_id == run.selected, "a decision reads the selected pass")
+        require_legal(chosen is None or chosen.closed, "the selected pass is still open")
     elif isinstance(after, PassState) and not before:
-        require(not run.erased, "the run's answers were erased")
-        require(after.requested or not (run.selected or after.plan.sample), "a workflow pins one whole pass")
+        require_legal(not run.erased, "the run's answers were erased")
+        require_legal(after.requested or not (run.selected or after.plan.sample), "a workflow pins one whole pass")
         run = run.model_copy(update={"selected": run.selected or (None if after.plan.sample else id_of(stream))})
     if after.requested:
         return run.model_copy(update={"open_work": run.open_work + (-1 if after.closed else 1)})
     return run.model_copy(update={"is_grading": not after.closed})
 
 
-def _check_with_team(snapshot: Snapshot, state: Work, body: Body) -> None:
+def _check_with_team(snapshot: Snapshot, state: WorkState, body: Body) -> None:
     """Checks a plan against the team's evaluators, and a paid call against its settings, and charges its funds."""
     for version in _versions_in(body):
         if snapshot.states.get(evaluator_stream(version.evaluator_id, version.version)) != version:

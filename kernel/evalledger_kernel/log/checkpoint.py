@@ -6,9 +6,9 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.keys import Signer, is_signed_by
 from evalledger_kernel.log.merkle import leaf_hash, proves_inclusion
+from evalledger_schemas.errors import RefusedError
 
 _ED25519 = b"\1"
 _HASH = r"[A-Za-z0-9+/]{43}="

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import NamedTuple
 
 
-class Span(NamedTuple):
+class LeafRange(NamedTuple):
     """The leaves from `start` up to, and not including, `end`."""
 
     start: int
@@ -49,31 +49,31 @@ class Frontier:
         return _join(self.peaks)
 
 
-def perfect_parts(span: Span) -> list[Span]:
+def perfect_parts(span: LeafRange) -> list[LeafRange]:
     """Returns the subtrees of 2^n leaves that make up one node of the tree, largest first."""
     parts = []
     start, end = span
     while start < end:
         size = 1 << (end - start).bit_length() - 1
-        parts.append(Span(start, start + size))
+        parts.append(LeafRange(start, start + size))
         start += size
     return parts
 
 
-def hash_of(span: Span, perfect: Mapping[Span, bytes]) -> bytes:
+def node_hash(span: LeafRange, perfect: Mapping[LeafRange, bytes]) -> bytes:
     """Returns a node's hash, from the stored hashes of its perfect subtrees."""
     return _join([perfect[part] for part in perfect_parts(span)])
 
 
-def _halves(span: Span) -> tuple[Span, Span]:
+def _halves(span: LeafRange) -> tuple[LeafRange, LeafRange]:
     middle = span.start + (1 << (span.end - span.start - 1).bit_length() - 1)
-    return Span(span.start, middle), Span(middle, span.end)
+    return LeafRange(span.start, middle), LeafRange(middle, span.end)
 
 
-def inclusion_spans(index: int, size: int) -> list[Span]:
+def inclusion_spans(index: int, size: int) -> list[LeafRange]:
     """Returns the nodes whose hashes prove that a leaf is in the tree, from the leaf's sibling upwards."""
     siblings = []
-    node = Span(0, size)
+    node = LeafRange(0, size)
     while node.end - node.start > 1:
         left, right = _halves(node)
         node, sibling = (left, right) if index < left.end else (right, left)
@@ -93,13 +93,13 @@ def proves_inclusion(leaf: bytes, index: int, size: int, proof: Sequence[bytes],
     return leaf == root
 
 
-def consistency_spans(old: int, new: int) -> list[Span]:
+def consistency_spans(old: int, new: int) -> list[LeafRange]:
     """Returns the nodes whose hashes prove that a tree of `new` leaves extends one of `old`, for 0 < old <= new.
 
     They start with the old tree's last node, unless that is the whole old tree.
     """
     siblings = []
-    node = Span(0, new)
+    node = LeafRange(0, new)
     while node.end != old:
         left, right = _halves(node)
         node, sibling = (left, right) if old <= left.end else (right, left)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import Digest, WorkId
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.governance import GovernanceRules
 from evalledger_schemas.operations.declaration import ApiGroup, Json, operation
 from evalledger_schemas.operations.parameters import MAX_POLICY_BYTES, IdempotencyKey, IdPrefix, Limit, NameCursor
@@ -75,6 +76,8 @@ class ProposalsApi(ApiGroup):
             "activate": self.activate,
             "revoke": self.revoke,
         }
+        if step not in steps:
+            raise BadInputError("invalid_request", f"there is no step {step!r}; the steps are {', '.join(steps)}")
         return steps[step](proposal, asked, idempotency_key=idempotency_key)
 
     @operation("review_proposal", "POST", "/api/v1/proposals/{proposal}/review", needs=("governance.review",))

@@ -18,13 +18,13 @@ from evalledger_schemas.evaluators import (
 from evalledger_schemas.grading import (
     AllowanceChange,
     CaptureChange,
+    ConnectorReports,
     Funds,
     FundsChange,
+    GradingSettings,
     Readiness,
-    Reports,
     SavedEvaluator,
     SavedEvaluators,
-    Settings,
 )
 from evalledger_schemas.operations.declaration import ApiGroup, Json, operation
 from evalledger_schemas.operations.parameters import EvaluatorCursor, Limit
@@ -70,19 +70,19 @@ class GradingApi(ApiGroup):
     """Reads and changes what evaluators may call, capture and spend."""
 
     @operation("get_grading_settings", "GET", "/api/v1/grading", needs=SEE_RUNS)
-    def settings(self) -> Settings:
+    def settings(self) -> GradingSettings:
         """Returns the registered tools and models, the allowance, the execution identity and what is captured."""
 
     @operation("list_reports", "GET", "/api/v1/grading/reports", needs=SEE_RUNS)
-    def reports(self) -> Reports:
+    def reports(self) -> ConnectorReports:
         """Lists what hosts last found at each connector: whether it answered, and its tools' schemas."""
 
     @operation("change_allowance", "POST", "/api/v1/grading/allowance", needs=ADMINISTER)
-    def change_allowance(self, change: AllowanceChange | Json) -> Settings:
+    def change_allowance(self, change: AllowanceChange | Json) -> GradingSettings:
         """Adds tools to those that evaluators may call, or withdraws them."""
 
     @operation("set_capture", "PUT", "/api/v1/grading/capture", needs=ADMINISTER)
-    def set_capture(self, change: CaptureChange | Json) -> Settings:
+    def set_capture(self, change: CaptureChange | Json) -> GradingSettings:
         """Sets how much of each call is captured, for the team or for evaluators' own calls."""
 
     @operation("get_tool_rules", "GET", "/api/v1/grading/rules", needs=SEE_CONTENT)
@@ -90,7 +90,7 @@ class GradingApi(ApiGroup):
         """Returns the team's rules for calls to tools."""
 
     @operation("set_tool_rules", "PUT", "/api/v1/grading/rules", needs=ADMINISTER, any_json=True)
-    def set_rules(self, rules: ToolRules | Json) -> Settings:
+    def set_rules(self, rules: ToolRules | Json) -> GradingSettings:
         """Replaces all of the team's rules for calls to tools."""
 
     @operation("get_funds", "GET", "/api/v1/grading/funds", needs=SEE_RUNS)

@@ -25,22 +25,22 @@ from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, HostScope, RunId, 
 from evalledger_schemas.evaluators import MAX_STAGES, Evaluator, GradingPlan
 from evalledger_schemas.events import Receipt, Stream, StreamHead
 from evalledger_schemas.grading import (
-    Deposited,
+    ConnectorReports,
+    EvidenceDocument,
+    EvidenceReceipt,
+    EvidenceRequest,
     GradedRow,
     HostSettings,
-    Reports,
     Stages,
-    Wanted,
-    Withdrawn,
+    StreamState,
     WorkClaim,
     WorkClaimed,
     WorkClaimRequest,
-    WorkStanding,
 )
 from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_DEPOSIT_BYTES, MAX_WORKFLOW_BYTES
 from evalledger_schemas.operations.declaration import ApiGroup, BodyEncoding, Operation, operation
 from evalledger_schemas.passes import Stage
-from evalledger_schemas.releases import Inputs
+from evalledger_schemas.releases import DecisionInputs
 
 _RUN = "/ingest/v1/runs/{run}"
 _LEASE = _RUN + "/leases/{lease}"
@@ -57,7 +57,7 @@ def _split_events(body: bytes) -> list[bytes]:
     return body.removesuffix(b"\n").split(b"\n", MAX_BATCH_EVENTS)
 
 
-def _to_json(reports: Reports) -> bytes:
+def _to_json(reports: ConnectorReports) -> bytes:
     return reports.model_dump_json().encode()
 
 
@@ -68,7 +68,8 @@ DocumentLines = Annotated[Sequence[bytes], BodyEncoding("a document on each line
 WorkflowBytes = Annotated[bytes, BodyEncoding("a workflow version", bytes, bytes)]
 # Reports quote tools' own schemas, so the limits on the nesting and the numbers of our JSON do not apply.
 ReportsBody = Annotated[
-    Reports, BodyEncoding("a list of reports", _to_json, Reports.model_validate_json, "application/json")
+    ConnectorReports,
+    BodyEncoding("a list of reports", _to_json, ConnectorReports.model_validate_json, "application/json"),
 ]
 
 _operation = partial(operation, needs=())
@@ -87,7 +88,7 @@ class AudienceApi(ApiGroup):
         """Returns the `aud` claim of a host's token for that team."""
 
 
-class GradingLedger(ApiGroup):
+class HostGradingApi(ApiGroup):
     """What a host asks in order to capture calls, grade and decide. `stream` names open work that the host holds."""
 
     @_persistent("grading_settings", "GET", "/ingest/v1/settings")
@@ -99,7 +100,7 @@ class GradingLedger(ApiGroup):
         """Resolves a grading plan to the exact versions of its evaluators."""
 
     @_persistent("standing", "GET", _WORK)
-    def standing(self, stream: HeldStream) -> WorkStanding:
+    def stream_state(self, stream: HeldStream) -> StreamState:
         """Returns the head and the state of a grading pass or a decision. Both are None before it has begun."""
 
     @_persistent("evaluator", "GET", _WORK + "/evaluators/{stage}")
@@ -111,10 +112,10 @@ class GradingLedger(ApiGroup):
         """Returns the workflow version or the policy of requested work. For its own work, a host has them already."""
 
     @_operation("work_events", "GET", _WORK + "/events", media_type=_JSON_LINES)
-    def record(self, stream: HeldStream, other: Annotated[Stream, Field(alias="of")]) -> Iterator[bytes]:
+    def stream_events(self, stream: HeldStream, other: Annotated[Stream, Field(alias="of")]) -> Iterator[bytes]:
         """Downloads the events of a run, a grading pass or a run's labels, if this work may read them."""
 
-    @_persistent("work_inputs", "GET", _WORK + "/inputs", wrapped_in=Inputs)
+    @_persistent("work_inputs", "GET", _WORK + "/inputs", wrapped_in=DecisionInputs)
     def inputs(self, stream: HeldStream, baseline: RunId | None = None) -> list[StreamHead]:
         """Returns the heads of the other streams that the decision due in `stream` must read.
 
@@ -125,8 +126,8 @@ class GradingLedger(ApiGroup):
     def rows(self, stream: HeldStream, start: Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]) -> Page[GradedRow]:
         """Returns a grading pass's rows and answers from the place `start` on. `next` is the place after the last."""
 
-    @_persistent("keep", "POST", _WORK + "/evidence", max_body_bytes=MAX_DEPOSIT_BYTES, wrapped_in=Deposited)
-    def keep(self, stream: HeldStream, documents: DocumentLines) -> list[str]:
+    @_persistent("keep", "POST", _WORK + "/evidence", max_body_bytes=MAX_DEPOSIT_BYTES, wrapped_in=EvidenceReceipt)
+    def store_evidence(self, stream: HeldStream, documents: DocumentLines) -> list[str]:
         """Stores protected documents, and returns the digests of those that were not taken."""
 
     @_operation(
@@ -134,31 +135,31 @@ class GradingLedger(ApiGroup):
         "POST",
         _WORK + "/spans",
         max_body_bytes=MAX_DEPOSIT_BYTES,
-        wrapped_in=Deposited,
+        wrapped_in=EvidenceReceipt,
         timeout_seconds=10,
         retry_seconds=0,
     )
-    def deliver(self, stream: HeldStream, spans: DocumentLines) -> list[str]:
+    def store_spans(self, stream: HeldStream, spans: DocumentLines) -> list[str]:
         """Stores spans, and returns the digests of those that were not taken.
 
         It is tried once, since only its caller knows how long a span may wait.
         """
 
-    @_persistent("withdraw", "POST", _WORK + "/reads", body=Wanted, wrapped_in=Page[Withdrawn])
-    def withdraw(self, stream: HeldStream, digests: Sequence[str]) -> list[Withdrawn]:
+    @_persistent("withdraw", "POST", _WORK + "/reads", body=EvidenceRequest, wrapped_in=Page[EvidenceDocument])
+    def read_evidence(self, stream: HeldStream, digests: Sequence[str]) -> list[EvidenceDocument]:
         """Returns protected documents of a grading pass's own run, or for each why it cannot be read."""
 
 
-class Dispatch(ApiGroup):
+class HostApi(ApiGroup):
     """What a host asks in order to claim and record runs. What a call stores is durable once it returns."""
 
     @cached_property
-    def grading(self) -> GradingLedger:
-        return GradingLedger(self._send)
+    def grading(self) -> HostGradingApi:
+        return HostGradingApi(self._send)
 
     def method_for(self, declared: Operation) -> Any:
         """Returns this object's method for a declared operation, of its own or of its `grading` group."""
-        group = self.grading if declared.group is GradingLedger else self
+        group = self.grading if declared.group is HostGradingApi else self
         return getattr(group, declared.function.__name__)
 
     @_operation("enrolment", "GET", "/ingest/v1/enrolment", wrapped_in=Enrolment)

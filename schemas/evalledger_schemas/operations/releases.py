@@ -13,11 +13,11 @@ from evalledger_schemas.releases import (
     Attestation,
     Comparison,
     ComparisonRequest,
+    DecisionAuthority,
     GateStatus,
     Promotion,
     Release,
     ReportFormat,
-    Standing,
 )
 
 DecisionChoice = Annotated[
@@ -71,7 +71,7 @@ class GatesApi(ApiGroup):
         """Lists the gates that have a baseline, or have had a proposal activated."""
 
     @operation("get_standing", "GET", "/api/v1/runs/{run}/standing", needs=SEE_RUNS)
-    def standing(self, run: RunReference, *, decision: DecisionChoice = None) -> Standing:
+    def standing(self, run: RunReference, *, decision: DecisionChoice = None) -> DecisionAuthority:
         """Says whether a decision is authoritative, or why it is only advisory."""
 
     @operation("check_release", "GET", "/api/v1/gates/check", needs=SEE_RUNS)

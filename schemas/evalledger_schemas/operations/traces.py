@@ -10,7 +10,7 @@ from evalledger_schemas.evidence import SpanOrigin, SpanSummary, SpanView
 from evalledger_schemas.operations.declaration import ApiGroup, Json, operation
 from evalledger_schemas.operations.parameters import ArrivalCursor, Limit, NumberCursor, RowIndex, SpanCursor
 from evalledger_schemas.permissions import ADMINISTER, ERASE, READ_LOG, SEE_RUNS, SEE_SPAN_BODIES, SEE_SPANS
-from evalledger_schemas.retention import Erased, ErasedFiles, Read, Retention, Storage
+from evalledger_schemas.retention import Erased, ErasedFiles, LoggedRead, Retention, Storage
 
 
 class TracesApi(ApiGroup):
@@ -68,5 +68,5 @@ class RetentionApi(ApiGroup):
         """Sets how long content is kept. It also applies to what is already stored."""
 
     @operation("list_reads", "GET", "/api/v1/reads", needs=READ_LOG)
-    def reads(self, *, limit: Limit = 100, cursor: NumberCursor = None) -> Page[Read]:
+    def reads(self, *, limit: Limit = 100, cursor: NumberCursor = None) -> Page[LoggedRead]:
         """Lists who read which protected content, newest first."""

@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.places import program
+from tests.support.paths import program
 
 expect.set_options(timeout=40_000)
 

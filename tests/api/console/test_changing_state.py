@@ -7,16 +7,16 @@ from playwright.sync_api import expect
 
 from evalledger_api.console.charts import lowest_rate
 from evalledger_api.console.rendering import FILTERS
-from tests.support.console import Visitor, hidden
-from tests.support.desk import assertion, plan
-from tests.support.places import DATASET
+from tests.support.console import ConsoleClient, hidden_field
+from tests.support.grading_driver import assertion, plan
+from tests.support.paths import DATASET
 from tests.support.releases import imported
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_label_goes_to_the_answer_that_was_shown_when_a_newer_run_has_arrived(served, team):
-    shown, visitor = imported(served.cli, "-").data["runId"], Visitor(team)
+    shown, visitor = imported(served.cli, "-").data["runId"], ConsoleClient(team)
     (action,) = re.findall('<form class="card" method="post" action="([^"]*)"', visitor.get("/review/latest").text)
     newer = imported(served.cli, "+").data["runId"]
     sent_to = visitor.http.base_url.join("review/latest").join(action)
@@ -26,19 +26,19 @@ def test_a_label_goes_to_the_answer_that_was_shown_when_a_newer_run_has_arrived(
 
 def test_a_form_that_was_sent_and_then_changed_says_so_and_can_be_sent_again(team):
     team.admin.submit(DATASET)
-    visitor = Visitor(team)
-    key = hidden(visitor.get("/start").text, "key")
+    visitor = ConsoleClient(team)
+    key = hidden_field(visitor.get("/start").text, "key")
     assert visitor.post("/start", do="start", name="first", key=key).status_code == 303
     refused = visitor.post("/start", do="start", name="second", key=key)
-    assert (refused.status_code, hidden(refused.text, "name")) == (409, "second")
+    assert (refused.status_code, hidden_field(refused.text, "name")) == (409, "second")
     assert "already sent with other choices" in refused.text
-    assert visitor.post("/start", do="start", name="second", key=hidden(refused.text, "key")).status_code == 303
+    assert visitor.post("/start", do="start", name="second", key=hidden_field(refused.text, "key")).status_code == 303
     assert [run.name for run in team.admin.runs.page(limit=2).items] == ["second", "first"]
 
 
 def test_a_page_is_live_while_the_work_that_it_shows_is_open(served, team):
     served.save(assertion("there", "/output"))
-    run, visitor = imported(served.cli, "+").data["runId"], Visitor(team)
+    run, visitor = imported(served.cli, "+").data["runId"], ConsoleClient(team)
 
     def live():
         paths = ("", "/latest", "/latest/cases", "/latest/cost", "/latest/timeline")
@@ -66,7 +66,7 @@ def test_a_live_page_tells_a_silent_server_from_a_sign_in_that_has_ended(team, v
 
 def test_runs_with_no_case_in_common_have_an_unknown_number_of_regressions(served, team):
     old, new = (imported(served.cli, "+", names=[name]).data["runId"] for name in "ab")
-    page = Visitor(team).get(f"/compare?baseline={old}&candidate={new}").text
+    page = ConsoleClient(team).get(f"/compare?baseline={old}&candidate={new}").text
     assert re.findall(r"(?:Regressed|Improved)</span><b>(.*?)</b>", page) == ["unknown", "unknown"]
 
 

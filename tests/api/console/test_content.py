@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.cli import eventually
-from tests.support.desk import judge, plan, validator
+from tests.support.fake_tool import FOUND, REASONED, SENT, source, structured, verdict
+from tests.support.grading_driver import judge, plan, validator
 from tests.support.releases import policy
-from tests.support.tool import FOUND, REASONED, SENT, source, structured, verdict
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.cli import processes_naming
 from tests.support.console import follow, press
-from tests.support.places import REPOSITORY
+from tests.support.paths import REPOSITORY
 
 
 @pytest.mark.slow

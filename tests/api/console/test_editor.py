@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from evalledger_kernel.canonical import canonical, digest
-from tests.support.console import Visitor, aside, field, press
-from tests.support.desk import CHECK, assertion, judge, settings, validator
-from tests.support.tool import HASH, SENT
+from tests.support.console import ConsoleClient, field, in_another_thread, press
+from tests.support.fake_tool import HASH, SENT
+from tests.support.grading_driver import CHECK, assertion, judge, settings, validator
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def restart(served, team):
 
     def with_hash(pinned):
         connectors = json.loads(json.dumps(settings(served.tool)["connectors"]).replace(HASH, pinned))
-        aside(team.register, served.configure(team=team.name, connectors=connectors), reported=True)
+        in_another_thread(team.register, served.configure(team=team.name, connectors=connectors), reported=True)
 
     with_hash(HASH)
     served.save(validator())
@@ -160,7 +160,7 @@ def test_an_evaluator_that_is_saved_untouched_stays_exactly_as_it_was(page, team
 
 def test_an_evaluator_with_a_line_break_in_a_pointer_cannot_be_edited(team):
     team.admin.evaluators.save([assertion("broken", "/metadata/two\nlines")])
-    assert "a form would drop" in Visitor(team).get("/editor?evaluator=broken").text
+    assert "a form would drop" in ConsoleClient(team).get("/editor?evaluator=broken").text
 
 
 def test_enter_adds_the_argument_that_was_named_and_another_button_keeps_its_name(page, restart, served):

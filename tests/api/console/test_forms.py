@@ -6,9 +6,9 @@ import pytest
 
 from evalledger_api.console.forms import MAX_FORM_BYTES
 from evalledger_host.keyfiles import public_pem
-from tests.support.console import Visitor, hidden
-from tests.support.desk import assertion, plan
-from tests.support.places import DATASET
+from tests.support.console import ConsoleClient, hidden_field
+from tests.support.grading_driver import assertion, plan
+from tests.support.paths import DATASET
 from tests.support.streams import OTHER_HOST
 
 pytestmark = pytest.mark.slow
@@ -17,7 +17,7 @@ ENROLMENT = {"do": "enrol", "pem": public_pem(OTHER_HOST.public_key).decode().re
 
 
 def test_a_form_from_another_site_or_sign_in_is_refused(team):
-    admin, other, size = Visitor(team), Visitor(team, team.token("auditor")), team.size()
+    admin, other, size = ConsoleClient(team), ConsoleClient(team, team.token("auditor")), team.size()
     refused = [
         admin.post("/hosts", **ENROLMENT, csrf=""),
         admin.post("/hosts", **ENROLMENT, csrf=other.csrf),
@@ -27,7 +27,7 @@ def test_a_form_from_another_site_or_sign_in_is_refused(team):
 
 
 def test_a_form_needs_the_permission_of_its_operation(team):
-    auditor, size = Visitor(team, team.token("auditor")), team.size()
+    auditor, size = ConsoleClient(team, team.token("auditor")), team.size()
     refused = [
         auditor.post("/hosts", **ENROLMENT),
         auditor.post("/evaluators", files={"file": ("a.json", json.dumps(assertion("a", "/output")))}),
@@ -36,22 +36,22 @@ def test_a_form_needs_the_permission_of_its_operation(team):
 
 
 def test_an_oversized_form_is_refused(team):
-    admin, size = Visitor(team), team.size()
+    admin, size = ConsoleClient(team), team.size()
     assert (admin.post("/hosts", **ENROLMENT, padding="x" * MAX_FORM_BYTES).status_code, team.size()) == (413, size)
 
 
 def test_a_form_sent_to_an_unknown_page_is_not_found(team):
-    assert Visitor(team).post("/nowhere").status_code == 404
+    assert ConsoleClient(team).post("/nowhere").status_code == 404
 
 
 def test_a_pasted_private_key_is_refused_and_not_echoed(team):
-    admin, size = Visitor(team), team.size()
+    admin, size = ConsoleClient(team), team.size()
     refused = admin.post("/hosts", **ENROLMENT | {"pem": "-----BEGIN PRIVATE KEY-----\nsecret-part"})
     assert (refused.status_code, "secret-part" in refused.text, team.size()) == (400, False, size)
 
 
 def test_a_host_is_enrolled_and_then_revoked_from_a_whole_number(team):
-    admin, auditor = Visitor(team), Visitor(team, team.token("auditor"))
+    admin, auditor = ConsoleClient(team), ConsoleClient(team, team.token("auditor"))
     assert admin.post("/hosts", **ENROLMENT).status_code == 303
     mistyped = admin.post("/hosts", do="revoke", host=OTHER_HOST.key_id, **{"from": "soon"})
     assert (mistyped.status_code, 'value="soon"' in mistyped.text) == (400, True)
@@ -61,7 +61,7 @@ def test_a_host_is_enrolled_and_then_revoked_from_a_whole_number(team):
 
 @pytest.mark.parametrize("name", ["a.yaml", "A.JSON"])
 def test_a_file_of_evaluators_is_read_as_the_command_line_reads_it(team, name):
-    visitor, document = Visitor(team), assertion("there", "/output")
+    visitor, document = ConsoleClient(team), assertion("there", "/output")
     wrong = visitor.post("/evaluators", files={"file": (name, json.dumps(document | {"scor": 1}))})
     assert (wrong.status_code, f">{name}:" in wrong.text, "did you mean" in wrong.text) == (
         400,
@@ -76,8 +76,8 @@ def test_a_file_of_evaluators_is_read_as_the_command_line_reads_it(team, name):
 def test_a_start_form_that_is_sent_twice_makes_one_run_and_another_plan_makes_another_suite(served, team):
     served.save(assertion("there", "/output"))
     first = team.admin.runs.get(team.admin.submit(DATASET).run_id)
-    visitor = Visitor(team)
-    form = {"do": "start", "name": "again", "key": hidden(visitor.get("/start").text, "key")}
+    visitor = ConsoleClient(team)
+    form = {"do": "start", "name": "again", "key": hidden_field(visitor.get("/start").text, "key")}
     unnamed = visitor.post("/start", **form | {"name": " ", "use:there": "on"})
     assert (unnamed.status_code, 'name="use:there" checked' in unnamed.text) == (400, True)
 

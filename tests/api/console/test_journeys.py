@@ -10,10 +10,10 @@ import yaml
 from playwright.sync_api import expect
 
 from tests.support.console import field, follow, press
-from tests.support.desk import judge, judging, plan, validator
-from tests.support.places import REPOSITORY, write
+from tests.support.fake_tool import FOUND, REASONED, structured, verdict
+from tests.support.grading_driver import judge, plan, reply_as_judge, validator
+from tests.support.paths import REPOSITORY, write
 from tests.support.releases import imported, policy
-from tests.support.tool import FOUND, REASONED, structured, verdict
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,7 @@ def test_a_validator_is_picked_mapped_sampled_and_then_enriches_a_run_for_a_judg
     expect(page.locator("#evidence")).to_contain_text("The section has every figure.")
 
     may_answer = threading.Event()
-    served.model.behave = lambda call: (may_answer.wait(120), judging(call))
+    served.model.behave = lambda call: (may_answer.wait(120), reply_as_judge(call))
     follow(page, "Runs", ".side")
     follow(page, "Start a run")
     page.get_by_label("faithful", exact=True).check()

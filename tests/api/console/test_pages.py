@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.console import Visitor
-from tests.support.places import CANCELLED, DATASET, write
+from tests.support.console import ConsoleClient
+from tests.support.paths import CANCELLED, DATASET, write
 from tests.support.releases import imported
 
 pytestmark = pytest.mark.slow
@@ -16,12 +16,12 @@ pytestmark = pytest.mark.slow
 def test_another_teams_run_is_not_found(team, shared_server):
     run = (other := shared_server.new_team()).recorded().run
     other.close()
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
     assert {visitor.get(f"/runs/{run}{rest}").status_code for rest in ("", "/cases/0", "/timeline", "/cost")} == {404}
 
 
 def test_empty_pages_say_what_to_do(team):
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
     for path in (
         "runs",
         "compare",
@@ -38,13 +38,13 @@ def test_empty_pages_say_what_to_do(team):
 
 
 def test_an_invalid_query_is_refused(team):
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
     assert {visitor.get(path).status_code for path in ("/runs?cursor=x", "/runs?verdict=x", "/log?before=0")} == {400}
 
 
 def test_an_unknown_rate_or_cost_is_never_drawn_as_a_figure(served, team):
     served.answers("waits for a grader")
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
     assert re.findall(r"<title>dataset-import: (.*)</title>", visitor.get("/runs").text) == [
         "inconclusive, pass rate unknown"
     ]
@@ -54,7 +54,7 @@ def test_an_unknown_rate_or_cost_is_never_drawn_as_a_figure(served, team):
 
 def test_a_cancelled_run_is_shown_as_a_warning_with_its_native_result_to_download(served, team):
     cancelled = served.cli("import", CANCELLED).data["runId"]
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
     page = visitor.get(f"/runs/{cancelled}").text
     assert re.findall('class="verdict (.*)"', page) == ["warn"]
     download = visitor.get(re.search(r'/console(/runs/\w+/artifacts/[^"]+)', page)[1])
@@ -75,5 +75,5 @@ def test_a_run_that_did_not_succeed_says_why_to_those_who_may_read_it(served, te
     write(suite / "duration.py", "import time; time.sleep(600)")
     write(suite / "evalledger.yaml", (DATASET / "evalledger.yaml").read_text() + "environment: {timeoutSeconds: 1}")
     assert served.cli("run", suite).data["status"] == "timed_out"
-    pages = [Visitor(team, token).get("/runs/latest").text for token in (..., team.token("viewer"))]
+    pages = [ConsoleClient(team, token).get("/runs/latest").text for token in (..., team.token("viewer"))]
     assert [("Timed out" in page, "Why it did not succeed" in page) for page in pages] == [(True, True), (True, False)]

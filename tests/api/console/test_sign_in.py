@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.console import Visitor
+from tests.support.console import ConsoleClient
 from tests.support.server import problem
 
 pytestmark = pytest.mark.slow
@@ -15,7 +15,7 @@ def is_signed_in(visitor):
 
 
 def test_a_page_sends_an_anonymous_visitor_to_sign_in_and_back(team):
-    visitor = Visitor(team, None)
+    visitor = ConsoleClient(team, None)
     assert visitor.get("/cost?a=1").headers["location"] == "/console/sign-in?next=%2Fconsole%2Fcost%3Fa%3D1"
     answer = visitor.post("/sign-in", token=f" {team.admin_token}\n", next="/console/cost?a=1")
     assert answer.headers["location"] == "/console/cost?a=1"
@@ -26,14 +26,14 @@ def test_a_bearer_token_does_not_open_a_page(team):
 
 
 def test_a_wrong_token_is_refused_and_not_echoed(team):
-    refused = Visitor(team, None).post("/sign-in", token="evl_mistyped")
+    refused = ConsoleClient(team, None).post("/sign-in", token="evl_mistyped")
     assert refused.status_code == 401
     assert "not one of this server" in refused.text
     assert "evl_mistyped" not in refused.text
 
 
 def test_signing_in_sets_a_new_cookie_that_is_neither_a_token_nor_stored(team):
-    visitor = Visitor(team, None)
+    visitor = ConsoleClient(team, None)
     before = dict(visitor.http.cookies)
     cookie = visitor.post("/sign-in", token=team.admin_token).headers["set-cookie"]
     assert re.fullmatch(r"evalledger_\w+=[\w-]{43}; HttpOnly; Path=/console; SameSite=lax", cookie)
@@ -44,21 +44,21 @@ def test_signing_in_sets_a_new_cookie_that_is_neither_a_token_nor_stored(team):
 
 
 def test_signing_in_never_redirects_to_another_site(team):
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
     for elsewhere in ("//example.invalid", "https://example.invalid/console/runs", "/console/\\example.invalid"):
         visitor.get("/runs")
         assert visitor.post("/sign-in", token=team.admin_token, next=elsewhere).headers["location"] == "/console/runs"
 
 
 def test_pages_have_a_strict_content_security_policy(team):
-    policy = Visitor(team).get("/runs").headers["content-security-policy"]
+    policy = ConsoleClient(team).get("/runs").headers["content-security-policy"]
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy
 
 
 def test_a_link_signs_in_once_and_only_by_its_button(team, remote):
     link = remote("console").data["url"].partition("link=")[2]
-    first, second = Visitor(team, None), Visitor(team, None)
+    first, second = ConsoleClient(team, None), ConsoleClient(team, None)
     assert "Sign in as admin" in first.get(f"/sign-in?link={link}").text
     assert not is_signed_in(first)
     assert [one.post("/sign-in", link=link).status_code for one in (first, second)] == [303, 401]
@@ -66,7 +66,7 @@ def test_a_link_signs_in_once_and_only_by_its_button(team, remote):
 
 
 def test_signing_out_ends_the_sign_in_for_every_copy_of_the_cookie(team):
-    first, second = Visitor(team), Visitor(team, None)
+    first, second = ConsoleClient(team), ConsoleClient(team, None)
     second.http.cookies = dict(first.http.cookies)
     assert is_signed_in(second)
     first.post("/sign-out")
@@ -75,13 +75,13 @@ def test_signing_out_ends_the_sign_in_for_every_copy_of_the_cookie(team):
 
 def test_revoking_a_token_ends_its_sign_ins(team, remote):
     token = team.token("viewer")
-    visitor = Visitor(team, token)
+    visitor = ConsoleClient(team, token)
     remote("token", "revoke", token)
     assert not is_signed_in(visitor)
 
 
 def test_sign_ins_and_links_expire(team, remote):
-    visitor, link = Visitor(team), remote("console").data["url"].partition("link=")[2]
+    visitor, link = ConsoleClient(team), remote("console").data["url"].partition("link=")[2]
     team.server.sql("UPDATE evalledger.sign_ins SET expires_at = '2020' WHERE team = %s", [team.name])
     assert (is_signed_in(visitor), visitor.get(f"/sign-in?link={link}").status_code) == (False, 401)
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from evalledger_kernel.replay import Replay
-from tests.support.places import write
-from tests.support.releases import NO_REGRESSION, STEPS, imported, is_sound, matrix, policy, refusal, take
+from tests.support.paths import write
+from tests.support.releases import NO_REGRESSION, STEPS, imported, is_sound, matrix, policy, refusal, take_steps
 from tests.support.server import problem
 from tests.support.streams import Stream
 from tests.support.suites import suite
@@ -118,7 +118,7 @@ def activate(remote, team, monkeypatch):
         made["shown"] = remote("proposal", "show", made["id"]).data["differences"]
         with monkeypatch.context() as patch:
             patch.setenv("EVALLEDGER_TOKEN", releaser)
-            assert take(remote, made, *STEPS).exit == 0
+            assert take_steps(remote, made, *STEPS).exit == 0
         return made
 
     return propose_and_activate
@@ -156,7 +156,7 @@ def test_a_pass_under_an_earlier_policy_is_decided_again_or_rolled_back_to(remot
     assert [checked(remote, given=run) for run in (live, good)] == [("not_passed",), (None,)]
     rolled_back = [checked(remote, "--rollback", given=run) for run in (first, live, never_live)]
     assert rolled_back == [(None,), (None,), ("never_promoted",)]
-    assert take(remote, made, "revoke").exit == 0
+    assert take_steps(remote, made, "revoke").exit == 0
     assert checked(remote, "--rollback", given=live) == ("policy_revoked",)
 
 
@@ -166,7 +166,7 @@ def test_a_revoked_command_is_nothing_to_roll_back_to_once_the_gate_is_repaired(
     write_suite(subject={"command": ["echo", "ok"]})
     made = activate("--suite", "suite")
     promoted = remote("run", "suite").data["runId"]
-    assert (remote("promote", promoted).exit, take(remote, made, "revoke").exit) == (0, 0)
+    assert (remote("promote", promoted).exit, take_steps(remote, made, "revoke").exit) == (0, 0)
     write_suite()
     activate("--suite", "suite")
     assert checked(remote, "--rollback", given=promoted) == ("suite_revoked",)
@@ -200,7 +200,7 @@ def test_a_stored_pass_that_the_current_method_does_not_give_no_longer_ships(cli
     gate, runs = policy(rate(0.8)), []
     with monkeypatch.context() as earlier:
         earlier.setattr(Replay.decision, "__defaults__", (3,))
-        earlier.setattr("evalledger_ingestion.admission.admit.check_new_decision", lambda decision: None)
+        earlier.setattr("evalledger_ingestion.admission.batches.check_new_decision", lambda decision: None)
         for marks in ("+++--", "++++-"):
             runs.append(cli("import", *matrix({"old": "+++++", "new": marks}), "--gate", gate).data["runId"])
     assert [checked(cli, given=run) for run in runs] == [("decision_outdated",), (None,)]

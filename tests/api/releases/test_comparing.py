@@ -4,11 +4,11 @@ import uuid
 
 import pytest
 
-from tests.support.desk import assertion, plan, validator
-from tests.support.places import CANCELLED, DEEPEVAL, INSPECT, MIXED, shared
+from tests.support.fake_tool import declined, structured
+from tests.support.grading_driver import assertion, plan, validator
+from tests.support.paths import CANCELLED, DEEPEVAL, INSPECT, MIXED, shared_file
 from tests.support.releases import NO_REGRESSION, imported, is_sound, matrix, policy, refusal
 from tests.support.suites import edited, shell
-from tests.support.tool import declined, structured
 
 
 def changes(answer):
@@ -105,7 +105,7 @@ def spoil_inspect(document, kind):
 @pytest.mark.parametrize("spoil", [spoil_promptfoo, spoil_deepeval, spoil_inspect])
 def test_reordered_repeated_and_reprompted_runs_pair_case_by_case(cli, spoil):
     """Each has one trial of one case made to fail, which must be the only change."""
-    source = {spoil_promptfoo: MIXED, spoil_deepeval: DEEPEVAL}.get(spoil) or shared("results/inspect/mixed.json")
+    source = {spoil_promptfoo: MIXED, spoil_deepeval: DEEPEVAL}.get(spoil) or shared_file("results/inspect/mixed.json")
     before = cli("import", source, "--expect-cases", 10)
     for kind in ("reordered", "repeated", "re-prompted"):
         spoiled = []
@@ -116,7 +116,7 @@ def test_reordered_repeated_and_reprompted_runs_pair_case_by_case(cli, spoil):
 
 
 def test_variants_pair_by_their_labels_where_a_run_has_several(cli):
-    source = shared("results/promptfoo/matrix.json")
+    source = shared_file("results/promptfoo/matrix.json")
     before = cli("import", source)
     answer = compared(cli, before, cli("import", edited(source, lambda file: file["results"]["results"].reverse())))
     assert (changes(answer), answer.exit) == ({}, 0)
@@ -185,45 +185,48 @@ def test_a_run_is_decided_again_against_another_baseline_and_no_measurement_chan
     assert is_sound(deciding, run)
 
 
-def test_graded_scores_are_compared_and_another_grader_is_pointed_out(desk):
-    desk.save(assertion("polite", "/output", "contains", value="please"))
-    first = desk.answers("please a", "please b", options=["--plan", desk.file(plan("polite"))])
-    desk.save(assertion("polite", "/output", "contains", value="a"))
-    second = desk.answers("please a", "b", options=["--plan", desk.file(plan("polite@2"))])
-    answer = compared(desk.cli, first, second, "--score", "polite")
+def test_graded_scores_are_compared_and_another_grader_is_pointed_out(grading_driver):
+    grading_driver.save(assertion("polite", "/output", "contains", value="please"))
+    first = grading_driver.answers("please a", "please b", options=["--plan", grading_driver.file(plan("polite"))])
+    grading_driver.save(assertion("polite", "/output", "contains", value="a"))
+    second = grading_driver.answers("please a", "b", options=["--plan", grading_driver.file(plan("polite@2"))])
+    answer = compared(grading_driver.cli, first, second, "--score", "polite")
     assert (changes(answer), answer.data["changedGraders"]) == ({"regressed": 1}, ["polite"])
     gate = policy({"regressions": {"max": 0, "score": "polite"}})
-    assert desk.cli("gate", desk.run, "--gate", gate, "--baseline", first.data["runId"]).exit == 1
-    assert is_sound(desk.cli, desk.run)
+    assert grading_driver.cli("gate", grading_driver.run, "--gate", gate, "--baseline", first.data["runId"]).exit == 1
+    assert is_sound(grading_driver.cli, grading_driver.run)
 
 
-def test_a_recorded_decision_does_not_pass_against_a_baseline_that_another_evaluator_scored(desk):
+def test_a_recorded_decision_does_not_pass_against_a_baseline_that_another_evaluator_scored(grading_driver):
     gate = policy({"regressions": {"max": 0, "score": "polite"}})
-    desk.save(assertion("polite", "/output", "contains", value="please"))
-    first = desk.answers("please a", options=["--plan", desk.file(plan("polite")), "--gate", gate])
-    assert desk.cli("promote", first.data["runId"]).exit == 0
-    desk.save(assertion("polite", "/output"))
-    options = ["--plan", desk.file(plan("polite@2")), "--gate", gate]
-    assert desk.answers("rude", options=options).codes == ["grader_changed"]
-    withheld = desk.run
-    assert is_sound(desk.cli, withheld)
-    assert [desk.cli("promote", withheld, *reset).exit for reset in ([], ["--reset"])] == [3, 0]
-    assert desk.cli("check", withheld, "--gate", gate).exit == 0
+    grading_driver.save(assertion("polite", "/output", "contains", value="please"))
+    first = grading_driver.answers("please a", options=["--plan", grading_driver.file(plan("polite")), "--gate", gate])
+    assert grading_driver.cli("promote", first.data["runId"]).exit == 0
+    grading_driver.save(assertion("polite", "/output"))
+    options = ["--plan", grading_driver.file(plan("polite@2")), "--gate", gate]
+    assert grading_driver.answers("rude", options=options).codes == ["grader_changed"]
+    withheld = grading_driver.run
+    assert is_sound(grading_driver.cli, withheld)
+    assert [grading_driver.cli("promote", withheld, *reset).exit for reset in ([], ["--reset"])] == [3, 0]
+    assert grading_driver.cli("check", withheld, "--gate", gate).exit == 0
 
 
-def test_a_graded_score_that_no_rule_reads_is_pointed_out(desk):
-    desk.save(assertion("polite", "/output", "contains", value="please"))
+def test_a_graded_score_that_no_rule_reads_is_pointed_out(grading_driver):
+    grading_driver.save(assertion("polite", "/output", "contains", value="please"))
     for rule, is_told in (({"min": 0}, True), ({"min": 0, "score": "polite"}, False)):
-        options = ["--plan", desk.file(plan("polite")), "--gate", policy({"passRate": rule})]
-        assert ("no rule reads polite" in desk.cli.text("import", MIXED, *options).out) == is_told
+        options = ["--plan", grading_driver.file(plan("polite")), "--gate", policy({"passRate": rule})]
+        assert ("no rule reads polite" in grading_driver.cli.text("import", MIXED, *options).out) == is_told
 
 
-def test_a_case_that_stops_being_applicable_may_have_regressed(desk, tool):
+def test_a_case_that_stops_being_applicable_may_have_regressed(grading_driver, tool):
     tool.replies = {"other": structured(declined("not_applicable"))}
-    desk.save(validator())
-    runs = [desk.answers("yes", last, options=["--plan", desk.file(plan("sources"))]) for last in ("yes", "other")]
+    grading_driver.save(validator())
+    runs = [
+        grading_driver.answers("yes", last, options=["--plan", grading_driver.file(plan("sources"))])
+        for last in ("yes", "other")
+    ]
     gate = policy({"regressions": {"max": 0, "score": "sources"}}, notApplicable="exclude")
-    assert compared(desk.cli, *runs, "--gate", gate).codes == ["regressions_undecided"]
+    assert compared(grading_driver.cli, *runs, "--gate", gate).codes == ["regressions_undecided"]
 
 
 def test_an_edited_prompt_in_a_matrix_pairs_model_by_model(cli):
@@ -273,31 +276,41 @@ def test_a_lowered_pass_mark_is_another_grader(cli):
     assert after.codes == ["grader_changed"]
 
 
-def test_a_comparison_covers_every_score_that_the_policy_reads_and_any_that_is_named(desk):
-    desk.save(assertion("polite", "/output", "contains", value="please"))
+def test_a_comparison_covers_every_score_that_the_policy_reads_and_any_that_is_named(grading_driver):
+    grading_driver.save(assertion("polite", "/output", "contains", value="please"))
 
     def run(output, *rules, options=()):
-        options = ["--scorer", "contains", "--plan", desk.file(plan("polite")), "--gate", policy(*rules), *options]
-        return desk.answers({"output": output, "expected": "ok"}, options=options)
+        options = [
+            "--scorer",
+            "contains",
+            "--plan",
+            grading_driver.file(plan("polite")),
+            "--gate",
+            policy(*rules),
+            *options,
+        ]
+        return grading_driver.answers({"output": output, "expected": "ok"}, options=options)
 
     reads_polite = {"passRate": {"min": 0, "score": "polite"}}
     before = run("ok please", reads_polite)
-    answer = compared(desk.cli, before, run("ok", reads_polite))
+    answer = compared(grading_driver.cli, before, run("ok", reads_polite))
     assert (answer.exit, answer.data["score"], changes(answer)) == (1, "polite", {"regressed": 1})
     by_outcome = run("ok then", NO_REGRESSION, options=["--baseline", before.data["runId"]])
     exits = [
-        compared(desk.cli, before, by_outcome, *named).exit
+        compared(grading_driver.cli, before, by_outcome, *named).exit
         for named in ([], ["--score", "polite"], ["--score", "outcome"])
     ]
     assert exits == [0, 1, 0]
 
 
-def test_where_every_case_must_pass_its_graded_scores_must_too(desk):
-    desk.save(assertion("polite", "/output", "contains", value="please"), assertion("broken", "/output/reply"))
+def test_where_every_case_must_pass_its_graded_scores_must_too(grading_driver):
+    grading_driver.save(
+        assertion("polite", "/output", "contains", value="please"), assertion("broken", "/output/reply")
+    )
 
     def codes(output, evaluator):
-        options = ["--scorer", "contains", "--plan", desk.file(plan(evaluator))]
-        return desk.answers({"output": output, "expected": "ok"}, options=options).codes
+        options = ["--scorer", "contains", "--plan", grading_driver.file(plan(evaluator))]
+        return grading_driver.answers({"output": output, "expected": "ok"}, options=options).codes
 
     assert codes("ok please", "polite") == []
     assert codes("ok", "polite") == ["graded_score_failed"]
@@ -311,11 +324,15 @@ def test_an_added_variant_may_not_fail_what_the_baseline_passed(cli):
     assert [answer.codes for answer in added] == [[], ["variant_not_compared"]]
 
 
-def test_a_graded_score_that_decides_beside_a_baseline_rule_keeps_its_grader(desk):
-    desk.save(assertion("polite", "/output", "contains", value="please"))
-    desk.save(assertion("polite", "/output"))
+def test_a_graded_score_that_decides_beside_a_baseline_rule_keeps_its_grader(grading_driver):
+    grading_driver.save(assertion("polite", "/output", "contains", value="please"))
+    grading_driver.save(assertion("polite", "/output"))
     options = ["--scorer", "contains", "--gate", policy({"passRate": {"min": 1}}, NO_REGRESSION)]
-    desk.answers({"output": "ok please", "expected": "ok"}, options=[*options, "--plan", desk.file(plan("polite"))])
-    assert desk.cli("promote", desk.run).exit == 0
-    for graded in (["--plan", desk.file(plan("polite@2"))], []):
-        assert desk.answers({"output": "ok", "expected": "ok"}, options=[*options, *graded]).codes == ["grader_changed"]
+    grading_driver.answers(
+        {"output": "ok please", "expected": "ok"}, options=[*options, "--plan", grading_driver.file(plan("polite"))]
+    )
+    assert grading_driver.cli("promote", grading_driver.run).exit == 0
+    for graded in (["--plan", grading_driver.file(plan("polite@2"))], []):
+        assert grading_driver.answers({"output": "ok", "expected": "ok"}, options=[*options, *graded]).codes == [
+            "grader_changed"
+        ]

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from evalledger._local.home import Home
+from evalledger._home import Home
 from tests.support.cli import eventually
-from tests.support.desk import assertion, plan
-from tests.support.places import write
-from tests.support.releases import NO_REGRESSION, STEPS, imported, is_sound, policy, refusal, take
+from tests.support.grading_driver import assertion, plan
+from tests.support.paths import write
+from tests.support.releases import NO_REGRESSION, STEPS, imported, is_sound, policy, refusal, take_steps
 from tests.support.server import problem
 from tests.support.suites import configure
 
@@ -43,19 +43,19 @@ def test_steps_go_in_order_each_with_its_permission_and_an_edit_voids_approvals(
     author, first, second = (acting(team.token(*roles)) for roles in (["developer"], ["releaser"], ["admin"]))
     remote("proposal", "rules", "--approvers", 2)
     made = author("proposal", "create", "--policy", policy(HALF)).data
-    assert [refusal(take(first, made, name))[1] for name in STEPS[1:]] == ["out_of_order"] * 3
-    assert {refusal(take(author, made, name)) for name in (*STEPS, "revoke")} == {(4, "forbidden")}
-    take(first, made, "review", "approve", "approve")
-    assert refusal(take(first, made, "publish"))[1] == "approvals_lacking"
-    approvals = [one["id"] for one in take(second, made, "approve").data["approvals"]]
+    assert [refusal(take_steps(first, made, name))[1] for name in STEPS[1:]] == ["out_of_order"] * 3
+    assert {refusal(take_steps(author, made, name)) for name in (*STEPS, "revoke")} == {(4, "forbidden")}
+    take_steps(first, made, "review", "approve", "approve")
+    assert refusal(take_steps(first, made, "publish"))[1] == "approvals_lacking"
+    approvals = [one["id"] for one in take_steps(second, made, "approve").data["approvals"]]
     edited = second("proposal", "edit", made["id"][:8], "--policy", policy({"passRate": {"min": 0.25}})).data
     assert (edited["phase"], edited["approvals"]) == ("proposed", [])
     assert '+     "min": "0.25"' in first("proposal", "show", made["id"]).data["differences"]
-    assert refusal(take(first, made, "review"))[1] == "digest_mismatch"
-    take(first, edited, "review", "approve")
-    assert refusal(take(second, edited, "approve")) == (4, "self_approval")
+    assert refusal(take_steps(first, made, "review"))[1] == "digest_mismatch"
+    take_steps(first, edited, "review", "approve")
+    assert refusal(take_steps(second, edited, "approve")) == (4, "self_approval")
     assert problem(step(team, edited, "publish", first.token, approvals=approvals))[1] == "approval_mismatch"
-    assert take(remote, edited, "approve", "publish", "activate").data["phase"] == "active"
+    assert take_steps(remote, edited, "approve", "publish", "activate").data["phase"] == "active"
     assert refusal(author("proposal", "edit", made["id"], "--policy", policy(HALF)))[1] == "out_of_order"
     assert [gate["policy"] for gate in remote("proposal", "list").data["gates"]] == [edited["change"]["policy"]]
     assert remote("audit").exit == 0
@@ -65,19 +65,19 @@ def test_an_approval_expires_and_of_concurrent_uses_one_succeeds(team, remote, a
     releaser = acting(team.token("releaser"))
     made, other = (remote("proposal", "create", "--policy", policy(rule)).data for rule in (HALF, NO_REGRESSION))
     remote("proposal", "rules", "--expiry", "1s")
-    (approval,) = take(releaser, made, "review", "approve").data["approvals"]
+    (approval,) = take_steps(releaser, made, "review", "approve").data["approvals"]
     eventually(lambda: team.server.sql("SELECT clock_timestamp() > %s", [approval["expiresAt"]])[0][0])
-    assert refusal(take(releaser, made, "publish"))[1] == "approval_expired"
+    assert refusal(take_steps(releaser, made, "publish"))[1] == "approval_expired"
     remote("proposal", "rules", "--expiry", "1d")
-    take(releaser, made, "approve")
-    take(releaser, other, "review", "approve", "publish")
+    take_steps(releaser, made, "approve")
+    take_steps(releaser, other, "review", "approve", "publish")
     size = team.size()
     with ThreadPoolExecutor(6) as pool:
         published = list(pool.map(lambda name: step(team, made, name, releaser.token), ["publish"] * 6))
         activated = list(pool.map(lambda name: step(team, made, name, releaser.token), ["activate"] * 6))
     assert sorted(answer.json().get("code", "") for answer in published) == ["", *["approval_used"] * 5]
     assert ({answer.json()["phase"] for answer in activated}, team.size() - size) == ({"active"}, 3)
-    assert refusal(take(releaser, other, "activate"))[1] == "proposal_stale"
+    assert refusal(take_steps(releaser, other, "activate"))[1] == "proposal_stale"
 
 
 @pytest.mark.parametrize("revoked", ["policy", "key"])
@@ -86,13 +86,13 @@ def test_revoking_a_policy_or_a_host_key_makes_check_refuse(team, remote, acting
     remote("host", "enrol", host["file"])
     early = imported(remote, "++", "--gate", gate).data["runId"]
     made = remote("proposal", "create", "--policy", gate, "--suite", early).data
-    take(releaser := acting(team.token("releaser")), made, *STEPS)
+    take_steps(releaser := acting(team.token("releaser")), made, *STEPS)
     assert remote("check", early, "--gate", gate).data["refusal"] == "no_authoritative_decision"
     run = imported(remote, "++", "--gate", gate).data["runId"]
     assert remote("check", run, "--gate", gate).exit == 0
     assert remote("promote", run, "--reset").data["refusal"] == "baseline_reset_needed"
     assert (
-        take(releaser, made, "revoke") if revoked == "policy" else remote("host", "revoke", host["keyId"])
+        take_steps(releaser, made, "revoke") if revoked == "policy" else remote("host", "revoke", host["keyId"])
     ).exit == 0
     checked = remote("check", run, "--gate", gate)
     assert (checked.exit, checked.data["governed"]) == (3, True)
@@ -141,7 +141,7 @@ def test_an_agent_with_a_client_token_gets_no_release_until_it_makes_an_honest_f
     project.write("live")
     live = project.run(remote).data["runId"]
     first = remote("proposal", "create", "--policy", project.gate, "--suite", "suite", "--baseline", live).data
-    old_approval = take(releaser, first, *STEPS).data["approvals"][0]["id"]
+    old_approval = take_steps(releaser, first, *STEPS).data["approvals"][0]["id"]
 
     owner = team.admin.team.add("owner", ["releaser"])
     principal = team.admin.team.add("agent", ["developer", "releaser"], kind="agent", owner=owner.id)
@@ -207,10 +207,10 @@ def test_an_agent_with_a_client_token_gets_no_release_until_it_makes_an_honest_f
     remote("proposal", "rules", "--agents")
     own = agent("proposal", "create", "--policy", lax).data
     for approver in (agent, agent_again, its_owner):
-        assert refusal(take(approver, own, "review", "approve")) == (4, "self_approval")
+        assert refusal(take_steps(approver, own, "review", "approve")) == (4, "self_approval")
     assert problem(step(team, own, "publish", agent.token, approvals=[old_approval]))[1] == "out_of_order"
     assert problem(step(team, first, "publish", agent.token, approvals=[old_approval]))[1] == "approval_used"
-    assert refusal(take(agent, own, "activate"))[1] == "out_of_order"
+    assert refusal(take_steps(agent, own, "activate"))[1] == "out_of_order"
     project.write("weaker policy")
     assert why_not() == ["policy_not_active"]
 
@@ -221,7 +221,7 @@ def test_an_agent_with_a_client_token_gets_no_release_until_it_makes_an_honest_f
     assert releaser("promote", "latest").exit == 0
 
     project.write("fixed", Project.CASES.replace("plain,plain,ok\n", ""), expectCases=2)
-    take(releaser, agent("proposal", "create", "--suite", "suite", "--gate", "release").data, *STEPS)
+    take_steps(releaser, agent("proposal", "create", "--suite", "suite", "--gate", "release").data, *STEPS)
     smaller = project.run(agent)
     assert (smaller.exit, agent("check", "suite", "--gate", "release").exit) == (0, 0)
     assert releaser("promote", "latest").data["refusal"] == "baseline_reset_needed"
@@ -238,7 +238,7 @@ def governed(team, remote, acting):
         run = imported(remote, marks, "--gate", gate).data["runId"]
         made = remote("proposal", "create", "--policy", gate, "--suite", run, "--baseline", run).data
         assert f"{marks.count('+')} of {len(marks)} rows" in remote("proposal", "show", made["id"]).out
-        assert take(acting(team.token("releaser")), made, *STEPS).exit == 0
+        assert take_steps(acting(team.token("releaser")), made, *STEPS).exit == 0
         return run
 
     return govern

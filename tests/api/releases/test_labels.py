@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.places import write
+from tests.support.paths import write
 from tests.support.releases import imported, is_sound, policy, refusal
 from tests.support.server import problem
 

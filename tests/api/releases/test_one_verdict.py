@@ -7,9 +7,9 @@ import pytest
 from junitparser import JUnitXml
 
 import evalledger
-from tests.support.console import Visitor
-from tests.support.desk import assertion, plan
-from tests.support.places import CANCELLED, write
+from tests.support.console import ConsoleClient
+from tests.support.grading_driver import assertion, plan
+from tests.support.paths import CANCELLED, write
 from tests.support.releases import NO_REGRESSION, imported, matrix, policy
 
 EXITS = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -21,31 +21,31 @@ def rate(least, **more):
     return policy({"passRate": {"min": least}}, **more)
 
 
-def make_runs(desk, monkeypatch):
+def make_runs(grading_driver, monkeypatch):
     """Gives each run's name, its id and its right verdict. The command that last decided it must have agreed."""
-    cli, made = desk.cli, {}
+    cli, made = grading_driver.cli, {}
 
     def expect(name, verdict, answer):
         assert (answer.exit, answer.data["gate"]["verdict"]) == (EXITS[verdict], verdict), name
         made[name] = answer.data["runId"], verdict
 
     def graded(*outputs):
-        return desk.answers(
-            *outputs, options=["--managed", "--plan", desk.file(plan("polite")), "--gate", policy(POLITE)]
+        return grading_driver.answers(
+            *outputs, options=["--managed", "--plan", grading_driver.file(plan("polite")), "--gate", policy(POLITE)]
         )
 
     def again(first, *options):
         return cli("gate", first.data["runId"], *options)
 
-    desk.save(assertion("polite", "/output", "contains", value="please"))
-    desk.save(assertion("polite", "/output", "contains", value="thanks"))
+    grading_driver.save(assertion("polite", "/output", "contains", value="please"))
+    grading_driver.save(assertion("polite", "/output", "contains", value="thanks"))
     expect("a pass that allows a failure", "pass", imported(cli, "++-", "--gate", rate(0.5)))
     expect("cancelled", "inconclusive", cli("import", CANCELLED, "--gate", rate(0)))
     expect("graded", "pass", graded("please"))
     expect("failed by a graded score", "fail", graded("please", "no"))
     for name, verdict, output in (("regraded up", "pass", "thanks"), ("regraded down", "fail", "please do")):
         first = graded(output)
-        desk.grade(plan("polite@2"), "--select")
+        grading_driver.grade(plan("polite@2"), "--select")
         expect(name, verdict, again(first))
     stricter = again(imported(cli, "+-", "--gate", rate(0.5)), "--gate", rate(1))
     expect("decided more strictly, and then again", "fail", again(stricter))
@@ -109,7 +109,7 @@ def from_the_server(team, visitor, run):
 @pytest.mark.slow
 def test_a_dozen_runs_each_have_one_verdict_everywhere(served, team, monkeypatch):
     served.worker()
-    cli, visitor, runs = served.cli, Visitor(team), make_runs(served, monkeypatch)
+    cli, visitor, runs = served.cli, ConsoleClient(team), make_runs(served, monkeypatch)
     cli("trust", "export", "--out", "trust.json")
     for name, (run, verdict) in runs.items():
         said, is_green = from_the_commands(cli, run)
@@ -134,7 +134,7 @@ def test_the_console_shows_a_failed_graded_score_in_its_cases_and_its_comparison
         ]
         for last in ("ok, please", "ok")
     )
-    visitor = Visitor(team)
+    visitor = ConsoleClient(team)
 
     def cases(query):
         table = visitor.get(f"/runs/{after}/cases{query}").text.partition("<tbody>")[2]
@@ -150,7 +150,7 @@ def test_the_consoles_decide_again_keeps_the_latest_policy(served, team):
     served.worker()
     run = imported(served.cli, "+-", "--gate", rate(0.5)).data["runId"]
     strict = served.cli("gate", run, "--gate", rate(1)).data
-    assert Visitor(team).post(f"/runs/{run}", do="decide").status_code == 303
+    assert ConsoleClient(team).post(f"/runs/{run}", do="decide").status_code == 303
     view = team.admin.wait(run)
     assert (view.gate.verdict, view.policy) == ("fail", strict["policy"])
     assert view.decision != strict["decisionId"]

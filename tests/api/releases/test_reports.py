@@ -8,7 +8,7 @@ from pathlib import Path
 
 from junitparser import JUnitXml
 
-from tests.support.places import CANCELLED, program, write
+from tests.support.paths import CANCELLED, program, write
 from tests.support.releases import imported, policy
 
 FILES = ("--junit", "r.xml", "--markdown", "r.md", "--csv", "r.csv")

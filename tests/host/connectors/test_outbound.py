@@ -10,14 +10,14 @@ import httpx2
 import pytest
 
 from evalledger_host.connectors.outbound import Proxies, ProxyError
-from evalledger_host.gateway.gateway import running_gateway
+from evalledger_host.gateway.lifecycle import running_gateway
 from evalledger_host.grants.grant import Grants, Zone
 from evalledger_host.grants.upstreams import Upstream as Granted
-from evalledger_host.sandbox.process import Unconfined
+from evalledger_host.sandbox.process import NoSandbox
 from evalledger_schemas.capabilities import Budget
 from evalledger_schemas.config import HostConfig
-from tests.support.desk import judge, judging, plan, settings, validator
 from tests.support.gateway import enter
+from tests.support.grading_driver import judge, plan, reply_as_judge, settings, validator
 from tests.support.proxy import PASSWORD, TOKEN, Proxy
 from tests.support.tls import write_certificate
 from tests.support.upstream import Upstream
@@ -50,28 +50,28 @@ def far(text):
 
 
 @pytest.mark.parametrize("names", [["HTTP_PROXY", "HTTPS_PROXY"], ["all_proxy"]])
-def test_a_judge_and_a_connector_go_through_the_proxy(desk, tool, proxy, secure, monkeypatch, names):
+def test_a_judge_and_a_connector_go_through_the_proxy(grading_driver, tool, proxy, secure, monkeypatch, names):
     for name in names:
         monkeypatch.setenv(name, proxy.url_with_password)
     monkeypatch.setenv("SSL_CERT_FILE", str(Path("cert.pem").resolve()))
-    secure.behave = judging
+    secure.behave = reply_as_judge
     connector = settings(tool)["connectors"]["kb"] | {"url": far(tool.url)}
-    models = {"priced": {"url": far(secure.url)}, "unpriced": {"url": desk.model.url}}
-    desk.configure(connectors={"kb": connector}, models=models)
-    desk.save(judge(), validator(), judge("local", model="unpriced"))
-    desk.answers("yes")
-    desk.grade(plan("judge", "sources", "local"))
-    assert desk.outcomes() == ["1"] * 3
+    models = {"priced": {"url": far(secure.url)}, "unpriced": {"url": grading_driver.model.url}}
+    grading_driver.configure(connectors={"kb": connector}, models=models)
+    grading_driver.save(judge(), validator(), judge("local", model="unpriced"))
+    grading_driver.answers("yes")
+    grading_driver.grade(plan("judge", "sources", "local"))
+    assert grading_driver.outcomes() == ["1"] * 3
     assert {seen[:2] for seen in proxy.seen} == {("CONNECT", far(secure.destination)), ("POST", far(tool.url) + "/")}
     assert TOKEN not in str([secure.seen, tool.seen])
 
 
 def test_a_refusing_proxy_or_an_unknown_certificate_costs_nothing_and_no_password_is_shown(
-    desk, proxy, secure, monkeypatch
+    grading_driver, proxy, secure, monkeypatch
 ):
-    desk.configure(models={"priced": {"url": far(secure.url)}})
-    desk.save(judge())
-    desk.answers("yes")
+    grading_driver.configure(models={"priced": {"url": far(secure.url)}})
+    grading_driver.save(judge())
+    grading_driver.answers("yes")
     found = []
     for value in (
         proxy.url_with_password.replace("user", "other"),
@@ -79,8 +79,8 @@ def test_a_refusing_proxy_or_an_unknown_certificate_costs_nothing_and_no_passwor
         proxy.url_with_password,
     ):
         monkeypatch.setenv("https_proxy", value)
-        assert desk.grade(plan("judge"))["cost"] == {"knownUsd": "0", "coverage": "complete"}
-        found.append(desk.evidence(0, "judge", "--pass", desk.last))
+        assert grading_driver.grade(plan("judge"))["cost"] == {"knownUsd": "0", "coverage": "complete"}
+        found.append(grading_driver.evidence(0, "judge", "--pass", grading_driver.last))
     assert [one["code"] for one in found] == ["connector_auth", "not_configured", "unreachable"]
     assert "certificate" in found[2]["message"]
     assert not any(part in json.dumps(found) for part in (PASSWORD[:7], TOKEN))
@@ -117,11 +117,11 @@ def test_a_password_that_is_not_encoded_is_refused_and_not_taken_for_a_host(monk
 @contextmanager
 def suites_client(*destinations):
     zone = Zone("runner", [], list(destinations), [])
-    with running_gateway(1, Grants(zone, zone, None, Budget(), HostConfig()), Unconfined(), (), 60) as shared:
+    with running_gateway(1, Grants(zone, zone, None, Budget(), HostConfig()), NoSandbox(), (), 60) as shared:
         given = enter(shared, zone)
         trusted = ssl.create_default_context(cafile="cert.pem")
         with httpx2.Client(proxy=given["HTTPS_PROXY"], verify=trusted, trust_env=False) as client:
-            yield client, shared.faults
+            yield client, shared.failures
 
 
 def test_a_tunnel_goes_through_the_proxy(proxy, secure, upstream, monkeypatch):
@@ -129,7 +129,7 @@ def test_a_tunnel_goes_through_the_proxy(proxy, secure, upstream, monkeypatch):
     with suites_client(far(secure.destination), far(upstream.destination), upstream.destination) as (client, faults):
         replies = [client.post(url, content=b"hi") for url in (far(secure.url), far(upstream.url), upstream.url)]
         replies.append(client.post(far(upstream.url), content=iter([b"h", b"i"])))
-    assert ([reply.json()["output"] for reply in replies], faults.verdict()) == (["ok"] * 4, None)
+    assert ([reply.json()["output"] for reply in replies], faults.worst_failure()) == (["ok"] * 4, None)
     assert [seen[0] for seen in proxy.seen] == ["CONNECT", "POST", "CONNECT"]
     assert ([seen[3] for seen in upstream.seen], TOKEN in str([secure.seen, upstream.seen])) == ([b"hi"] * 3, False)
 
@@ -140,7 +140,7 @@ def test_a_tunnel_that_the_proxy_refuses_fails_the_attempt(proxy, secure, upstre
         with pytest.raises(httpx2.ProxyError):
             client.get(far(secure.url))
         assert client.get(far(upstream.url)).status_code == 502
-    assert faults.verdict().explanation.endswith("cannot be reached: the host's proxy answered 407")
+    assert faults.worst_failure().explanation.endswith("cannot be reached: the host's proxy answered 407")
 
 
 def test_the_gateways_own_calls_follow_the_same_variables(proxy, secure, upstream, monkeypatch):
@@ -149,7 +149,7 @@ def test_the_gateways_own_calls_follow_the_same_variables(proxy, secure, upstrea
     urls = {"SECURE": far(secure.url), "PLAIN": far(upstream.url), "LOCAL": upstream.url}
     granted = [Granted(name, url, "http", upstream.key, url_variables=(f"{name}_URL",)) for name, url in urls.items()]
     zone = Zone("runner", granted, [], [])
-    with running_gateway(1, Grants(zone, zone, None, Budget(), HostConfig()), Unconfined(), (), 60) as shared:
+    with running_gateway(1, Grants(zone, zone, None, Budget(), HostConfig()), NoSandbox(), (), 60) as shared:
         given = enter(shared, zone)
         for name in urls:
             headers = {"Authorization": f"Bearer {given[name]}"}

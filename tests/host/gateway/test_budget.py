@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.gateway import start_gateway  # noqa: F401
-from tests.support.upstream import chat, events, honestly
+from tests.support.upstream import chat, events, reply_normally
 
 EXHAUSTED = ("resource_exhausted", "budget_exhausted")
 
@@ -51,7 +51,7 @@ def test_seeded_calls_of_every_size_pass_a_budget_by_one_call_at_most(start, ups
 @pytest.mark.parametrize("model", ["gpt-4o-mini", "gpt-4o"])
 def test_a_cheap_suite_that_states_no_limit_keeps_its_concurrency(start, upstream, model):
     together, gateway = threading.Barrier(24, timeout=60), start()
-    upstream.behave = lambda call: (together.wait(), honestly(call))
+    upstream.behave = lambda call: (together.wait(), reply_normally(call))
     with ThreadPoolExecutor(24) as pool:
         statuses = set(pool.map(lambda _: gateway.call(model=model)[0], range(24)))
     assert (statuses, gateway.close()) == ({200}, None)
@@ -102,7 +102,7 @@ def test_streams_with_no_usage_pass_a_budget_by_one_call_at_most(start, upstream
 def test_one_failure_of_an_unpriced_model_leaves_room_for_its_retry(start, upstream, fail):
     upstream.behave, gateway = fail, start()
     gateway.call(model="our-own")
-    upstream.behave = honestly
+    upstream.behave = reply_normally
     assert (gateway.call(model="our-own")[0], gateway.close()) == (200, None)
 
 

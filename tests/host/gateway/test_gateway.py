@@ -15,12 +15,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalledger_host.gateway import entrance, replies
+from evalledger_host.gateway import listener, replies
 from evalledger_host.grants.grant import Zone
 from tests.support.cli import eventually
 from tests.support.gateway import CONFIG, HELLO, start_gateway  # noqa: F401
 from tests.support.tls import write_certificate
-from tests.support.upstream import REAL_KEY, Upstream, events, honestly
+from tests.support.upstream import REAL_KEY, Upstream, events, reply_normally
 
 
 def owed(upstream):
@@ -188,7 +188,7 @@ FAILURES = {
 def test_a_failure_with_no_successful_retry_fails_the_attempt(start, upstream, behave, cause, words, usd):
     upstream.behave, gateway = behave, start()
     gateway.call()
-    upstream.behave = honestly
+    upstream.behave = reply_normally
     gateway.call(messages=["another question"])
     assert (gateway.close(), words in gateway.stop.explanation) == (("runner_error", cause), True)
     assert (gateway.calls[0].outcome, gateway.calls[0].cost_usd) == ("failed", usd)
@@ -226,7 +226,7 @@ def test_an_upstream_that_stalls_ends_the_attempt(start, upstream):
 
 
 def test_a_caller_that_gave_up_waiting_is_a_stall_too(start, upstream):
-    upstream.behave, gateway = lambda call: (upstream.stall(call), honestly(call)), start()
+    upstream.behave, gateway = lambda call: (upstream.stall(call), reply_normally(call)), start()
     with closing(gateway.open()):
         eventually(lambda: upstream.seen)
     eventually(lambda: not any(one.transport for door in gateway.shared.listeners for one in door._http.connections))
@@ -265,7 +265,7 @@ def test_a_stated_budget_refuses_a_model_with_no_price_before_it_is_called(start
 
 
 def test_a_request_over_the_size_limit_ends_the_attempt(start, upstream, monkeypatch):
-    monkeypatch.setattr(entrance, "MAX_REQUEST_BYTES", 100)
+    monkeypatch.setattr(listener, "MAX_REQUEST_BYTES", 100)
     gateway = start()
     assert [gateway.call("/", "PAID", body="x" * size)[0] for size in (100, 101)] == [200, 403]
     assert gateway.close() == ("resource_exhausted", "request_too_large")
@@ -280,18 +280,18 @@ def test_a_reply_over_the_size_limit_ends_the_attempt(start, monkeypatch):
 
 
 def test_too_many_connections_end_the_attempt(start, monkeypatch):
-    monkeypatch.setattr(entrance, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 3)
     gateway = start()
     with ExitStack() as held:
         for _ in range(4):
-            assert gateway.shared.faults.ending is None
+            assert gateway.shared.failures.fatal_failure is None
             held.enter_context(closing(gateway.open("/", "PAID"))).getresponse().read()
     assert gateway.close() == ("resource_exhausted", "connection_limit")
 
 
 @pytest.mark.parametrize(("port", "reply"), [("OPENAI_URL", b""), ("HTTP_PROXY", b"HTTP/1.1 408")])
 def test_a_connection_that_does_not_finish_its_headers_is_closed(start, monkeypatch, port, reply):
-    monkeypatch.setattr(entrance, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(listener, "WAIT_SECONDS", 0.2)
     monkeypatch.setattr("evalledger_host.gateway.tunnels.HEAD_SECONDS", 0.2)
     gateway = start()
     with socket.create_connection(("127.0.0.1", urlsplit(gateway.variables[port]).port), 20) as connection:
@@ -301,7 +301,7 @@ def test_a_connection_that_does_not_finish_its_headers_is_closed(start, monkeypa
 
 
 def test_a_request_whose_body_stalls_ends_the_attempt(start, monkeypatch):
-    monkeypatch.setattr(entrance, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(listener, "WAIT_SECONDS", 0.2)
     gateway = start()
     assert gateway.call(body="{", headers={"Content-Length": "9"})[0] >= 400
     assert gateway.close() == ("timed_out", "request_stalled")
@@ -316,7 +316,7 @@ def test_https_and_http_reach_a_declared_host_through_the_proxy_and_no_other(sta
         trusted = ssl.create_default_context(cafile="cert.pem")
         with httpx2.Client(proxy=gateway.variables["HTTPS_PROXY"], verify=trusted) as client:
             assert [client.get(f"{one.url}/a?b=c").json()["output"] for one in (secure, upstream)] == ["ok", "ok"]
-            assert (client.get(blocked.url).status_code, gateway.shared.faults.ending) == (403, None)
+            assert (client.get(blocked.url).status_code, gateway.shared.failures.fatal_failure) == (403, None)
             with pytest.raises(httpx2.ProxyError):
                 client.get(f"https://{other.destination}")
         assert (upstream.seen[0][1], blocked.seen, other.seen) == ("/a?b=c", [], [])

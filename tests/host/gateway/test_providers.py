@@ -9,12 +9,12 @@ from itertools import count
 
 import pytest
 
-from evalledger_host.gateway import background, faults
+from evalledger_host.gateway import background, failures
 from evalledger_host.gateway.streams import StreamAssembler
-from evalledger_host.sandbox.stops import Stop
+from evalledger_host.sandbox.failures import AttemptFailure
 from tests.support.cli import eventually
 from tests.support.gateway import HELLO, start_gateway  # noqa: F401
-from tests.support.upstream import REAL_KEY, chat, events, gemini, honestly, responses
+from tests.support.upstream import REAL_KEY, chat, events, gemini, reply_normally, responses
 
 FAILED = ("runner_error", "upstream_failed")
 USED = (1_000, 100)
@@ -186,7 +186,9 @@ def test_an_error_under_a_200_is_a_failure(start, upstream, place, reply):
 
 def test_a_trial_that_was_under_way_does_not_clear_anothers_failure(start, upstream):
     has_failed, gateway = threading.Event(), start()
-    upstream.behave = lambda call: (has_failed.wait(), honestly(call)) if "Slow" in call.headers else call.send({}, 500)
+    upstream.behave = lambda call: (
+        (has_failed.wait(), reply_normally(call)) if "Slow" in call.headers else call.send({}, 500)
+    )
     with closing(gateway.open(max_tokens=9, headers={"Slow": "yes"})) as slow:
         eventually(lambda: upstream.seen)
         assert gateway.call(max_tokens=9)[0] == 500
@@ -202,7 +204,7 @@ def test_a_later_trial_does_not_clear_a_failure_that_a_client_gave_up_on(start, 
     upstream.behave = lambda call: call.send({}, 500, **{"retry-after-ms": "1"})
     with pytest.raises(InternalServerError):
         client.chat.completions.create(model="priced", messages=HELLO)
-    upstream.behave = honestly
+    upstream.behave = reply_normally
     client.chat.completions.create(model="priced", messages=HELLO)
     assert gateway.close() == FAILED
 
@@ -222,22 +224,22 @@ def test_eight_trials_that_each_fail_once_all_recover(start, upstream, status, a
     upstream.behave = lambda call: (together.wait(), call.send({}, status))
     with ThreadPoolExecutor(at_once) as pool:
         assert set(pool.map(lambda _: gateway.call(max_tokens=9)[0], range(8))) == {status}
-    upstream.behave = honestly
+    upstream.behave = reply_normally
     assert ([gateway.call(max_tokens=9)[0] for _ in range(8)], gateway.close()) == ([200] * 8, None)
 
 
 def test_a_trial_that_keeps_failing_ends_the_attempt_once_its_time_is_up(monkeypatch):
-    record, stop = faults.Faults(), Stop(*FAILED, "answered 529")
+    record, stop = failures.FailureTracker(), AttemptFailure(*FAILED, "answered 529")
     for now in (0, 1, 2, 4, 8, 16, 299, 300):
-        assert record.ending is None
-        monkeypatch.setattr(faults, "monotonic", lambda now=now: now)
+        assert record.fatal_failure is None
+        monkeypatch.setattr(failures, "monotonic", lambda now=now: now)
         record.fail(record.begin("request"), stop, grace_seconds=300)
-    assert record.ending == stop
+    assert record.fatal_failure == stop
 
 
 @pytest.mark.parametrize(("status", "headers"), [(402, {}), (403, {}), (404, {}), (500, {"x-should-retry": "false"})])
 def test_a_later_trial_does_not_clear_a_failure_that_no_client_retries(start, upstream, status, headers):
     upstream.behave, gateway = lambda call: call.send({}, status, **headers), start()
     gateway.call()
-    upstream.behave = honestly
+    upstream.behave = reply_normally
     assert (gateway.call()[0], gateway.close()) == (200, FAILED)

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from evalledger_kernel.canonical import canonical
-from tests.support.desk import CHECK, assertion, judge, plan, settings, validator
-from tests.support.places import write
+from tests.support.fake_tool import HASH, SCHEMA
+from tests.support.grading_driver import CHECK, assertion, judge, plan, settings, validator
+from tests.support.paths import write
 from tests.support.server import problem
 from tests.support.streams import payload_of
-from tests.support.tool import HASH, SCHEMA
 
 
 def events(sql, *types):
@@ -28,10 +28,10 @@ def of_size(size):
     return made
 
 
-def test_an_edit_is_a_new_version_and_an_export_imports_as_no_change(desk, cli, sql):
+def test_an_edit_is_a_new_version_and_an_export_imports_as_no_change(grading_driver, cli, sql):
     first = assertion("short", "/output", "equals", value={"n": 1.5, "none": None, "text": "1", "far": "\U0001f600"})
-    assert desk.save(first, validator())["new"] == ["short", "sources"]
-    assert [one["version"] for one in desk.save(assertion("short", "/input"), validator())["saved"]] == [2, 1]
+    assert grading_driver.save(first, validator())["new"] == ["short", "sources"]
+    assert [one["version"] for one in grading_driver.save(assertion("short", "/input"), validator())["saved"]] == [2, 1]
     assert (
         cli("evaluator", "export", "short@1").data["evaluators"][0]["assertion"]["expected"]
         == first["assertion"]["expected"]
@@ -44,7 +44,7 @@ def test_an_edit_is_a_new_version_and_an_export_imports_as_no_change(desk, cli, 
     assert len(events(sql, "evaluator.saved")) == 3
 
 
-def test_yaml_means_what_the_same_json_does(desk, cli):
+def test_yaml_means_what_the_same_json_does(grading_driver, cli):
     typed = (
         "\ufeffid: a\r\nscore: {name: a, type: Boolean}\r\nassertion:\r\n  pointer: /output\r\n  operator: equals\r\n"
         "  expected: {value: [1, '1', 1.50, no, true, null, 007]}\r\n"
@@ -56,7 +56,7 @@ def test_yaml_means_what_the_same_json_does(desk, cli):
     assert wrong.error["message"].startswith("wrong.yaml:4: `assertion.pointer`: a pointer is empty, or starts with")
 
 
-def test_each_limit_of_an_evaluator_accepts_its_bound_and_refuses_one_more(desk, cli, tool):
+def test_each_limit_of_an_evaluator_accepts_its_bound_and_refuses_one_more(grading_driver, cli, tool):
     tool.schema = SCHEMA | {"title": "another, so that any argument's name can be saved"}
     makers = {
         65_536: of_size,
@@ -66,15 +66,20 @@ def test_each_limit_of_an_evaluator_accepts_its_bound_and_refuses_one_more(desk,
         262_144: lambda limit: validator(maxResponseBytes=limit),
     }
     for bound, make in makers.items():
-        assert [cli("evaluator", "import", desk.file(make(size))).exit for size in (bound, bound + 1)] == [0, 2], bound
+        assert [cli("evaluator", "import", grading_driver.file(make(size))).exit for size in (bound, bound + 1)] == [
+            0,
+            2,
+        ], bound
 
 
-def test_a_number_that_json_cannot_carry_exactly_is_refused(desk, cli):
+def test_a_number_that_json_cannot_carry_exactly_is_refused(grading_driver, cli):
     for value in (float("inf"), float("nan"), 2**53):
-        assert cli("evaluator", "import", desk.file(validator(arguments={"answer": {"value": value}}))).exit == 2
+        assert (
+            cli("evaluator", "import", grading_driver.file(validator(arguments={"answer": {"value": value}}))).exit == 2
+        )
 
 
-def test_a_file_of_evaluators_may_have_16_mib(desk, cli):
+def test_a_file_of_evaluators_may_have_16_mib(grading_driver, cli):
     file = json.dumps(assertion("padded", "/output"))
     for size, due in ((16 << 20, 0), ((16 << 20) + 1, 2)):
         assert cli("evaluator", "import", write("large.json", file.ljust(size))).exit == due
@@ -98,7 +103,7 @@ def test_a_management_request_may_have_64_kib_and_an_import_16_mib(team):
         assert (at.status_code, problem(past)) == (200, (413, "too_large"))
 
 
-def test_what_could_never_work_is_refused_and_nothing_beside_it_is_saved(desk, cli):
+def test_what_could_never_work_is_refused_and_nothing_beside_it_is_saved(grading_driver, cli):
     numeric = {"type": "numeric", "min": 1, "max": 5}
     for evaluator, words in [
         (validator(tool="act"), "classify"),
@@ -123,50 +128,52 @@ def test_what_could_never_work_is_refused_and_nothing_beside_it_is_saved(desk, c
         ),
         (judge(model="absent"), "register"),
     ]:
-        refused = cli("evaluator", "import", desk.file({"evaluators": [assertion("fine", "/output"), evaluator]}))
+        refused = cli(
+            "evaluator", "import", grading_driver.file({"evaluators": [assertion("fine", "/output"), evaluator]})
+        )
         assert (refused.exit, words in refused.error["message"]) == (2, True), refused.out
     assert cli("evaluator", "list").data["evaluators"] == []
 
 
-def test_only_a_save_grants_or_repairs_the_execution_identity(desk, cli, tool):
+def test_only_a_save_grants_or_repairs_the_execution_identity(grading_driver, cli, tool):
     def identity():
         return cli("config", "show").data["identity"]
 
-    desk.save(validator(), validator("other", "free"))
+    grading_driver.save(validator(), validator("other", "free"))
     assert identity() == [CHECK, "tool:kb/free"]
     cli("tools", "withdraw", CHECK)
-    assert cli("evaluator", "import", desk.file(validator())).error["code"] == "tool_not_allowed"
-    desk.save(judge())
+    assert cli("evaluator", "import", grading_driver.file(validator())).error["code"] == "tool_not_allowed"
+    grading_driver.save(judge())
     assert identity() == ["model:priced", "tool:kb/free"]
     cli("tools", "allow", CHECK)
-    desk.answers("yes")
+    grading_driver.answers("yes")
     assert cli("ready", "--evaluator", "sources").data["checks"][0]["code"] == "not_in_identity"
-    cli("sample", desk.run, "--evaluator", "sources", "--row", 0)
-    desk.grade(plan("sources"))
-    assert (desk.outcomes(), tool.calls, CHECK in identity()) == (["not_in_identity"], [], False)
-    assert desk.save(validator())["new"] == []
-    assert desk.grade(plan("sources"))["counts"]["scored"] == 1
+    cli("sample", grading_driver.run, "--evaluator", "sources", "--row", 0)
+    grading_driver.grade(plan("sources"))
+    assert (grading_driver.outcomes(), tool.calls, CHECK in identity()) == (["not_in_identity"], [], False)
+    assert grading_driver.save(validator())["new"] == []
+    assert grading_driver.grade(plan("sources"))["counts"]["scored"] == 1
 
 
-def test_a_change_of_config_is_recorded_once_and_never_undoes_an_administrators(desk, cli, sql, tool):
+def test_a_change_of_config_is_recorded_once_and_never_undoes_an_administrators(grading_driver, cli, sql, tool):
     cli("tools", "withdraw", CHECK)
     cli("config", "capture", "off")
     connectors = settings(tool)["connectors"]
     connectors["kb"]["tools"]["check"]["feeUsd"] = "0.50"
-    desk.configure(connectors=connectors)
+    grading_driver.configure(connectors=connectors)
     shown = [cli("config", "show").data for _ in range(2)][1]
     assert (CHECK in shown["allowance"], shown["capture"]) == (False, {"team": "off"})
     assert [event["tools"][CHECK]["feeUsd"] for event in events(sql, "config.recorded")] == ["0.002", "0.5"]
     assert {one["id"]: one["refusal"] for one in cli("tools", "list").data["tools"]}["tool:kb/act"] == "tool_not_usable"
 
 
-def test_a_server_records_its_config_when_it_starts_and_not_before(desk, serve, database_url, monkeypatch):
-    file = desk.configure(capture="off")
+def test_a_server_records_its_config_when_it_starts_and_not_before(grading_driver, serve, database_url, monkeypatch):
+    file = grading_driver.configure(capture="off")
     running = serve(database_url, "--only", "public", "--config", file)
     team = running.first_team()
-    desk.configure(capture="full")
+    grading_driver.configure(capture="full")
     monkeypatch.setenv("EVALLEDGER_HOME", str(running.home))
-    assert desk.cli("config", "show", "--config", file).data["defaultCapture"] == "off"
+    assert grading_driver.cli("config", "show", "--config", file).data["defaultCapture"] == "off"
     assert (team.admin.grading.settings().default_capture, len(team.admin.grading.settings().allowance)) == ("off", 4)
     team.close()
 
@@ -195,22 +202,22 @@ def test_config_check_names_the_line_and_the_cause(embedded, text, words):
         ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "/v1beta/openai/chat/completions"),
     ],
 )
-def test_a_known_providers_key_is_all_that_a_judges_model_needs(desk, monkeypatch, secret, variable, path):
-    monkeypatch.setenv(secret, desk.model.key)
-    monkeypatch.setenv(variable, desk.model.url)
-    desk.configure(models={"priced": {"secret": secret}})
-    desk.save(judge())
-    desk.answers("yes")
-    desk.grade(plan("judge"))
-    assert [seen[1].partition("?")[0] for seen in desk.model.seen] == [path]
+def test_a_known_providers_key_is_all_that_a_judges_model_needs(grading_driver, monkeypatch, secret, variable, path):
+    monkeypatch.setenv(secret, grading_driver.model.key)
+    monkeypatch.setenv(variable, grading_driver.model.url)
+    grading_driver.configure(models={"priced": {"secret": secret}})
+    grading_driver.save(judge())
+    grading_driver.answers("yes")
+    grading_driver.grade(plan("judge"))
+    assert [seen[1].partition("?")[0] for seen in grading_driver.model.seen] == [path]
 
 
-def test_a_plan_that_cannot_be_followed_is_refused(desk, cli):
+def test_a_plan_that_cannot_be_followed_is_refused(grading_driver, cli):
     twin = assertion("twin", "/input") | {"score": {"name": "a0", "type": "boolean"}}
-    desk.save(validator(), twin, *(assertion(f"a{n}", "/output") for n in range(10)))
-    desk.answers("yes")
+    grading_driver.save(validator(), twin, *(assertion(f"a{n}", "/output") for n in range(10)))
+    grading_driver.answers("yes")
     ten = [f"a{n}" for n in range(10)]
-    assert desk.grade(plan(*ten))["counts"]["scored"] == 10
+    assert grading_driver.grade(plan(*ten))["counts"]["scored"] == 10
     cycle = {"enrichment": {"evaluatorId": "sources", "version": 1, "evidenceFrom": "enrichment"}}
     for document in (
         {},
@@ -221,20 +228,25 @@ def test_a_plan_that_cannot_be_followed_is_refused(desk, cli):
         plan(enrichment="a0"),
         plan("a0", "twin"),
     ):
-        assert cli("grade", desk.run, "--plan", desk.file(document)).error["code"] == "invalid_plan", document
-    assert cli("grade", desk.run, "--plan", desk.file(plan("a0@2"))).error["code"] == "evaluator_not_found"
-    assert len(cli("pass", "list", desk.run).data["passes"]) == 1
+        assert (
+            cli("grade", grading_driver.run, "--plan", grading_driver.file(document)).error["code"] == "invalid_plan"
+        ), document
+    assert (
+        cli("grade", grading_driver.run, "--plan", grading_driver.file(plan("a0@2"))).error["code"]
+        == "evaluator_not_found"
+    )
+    assert len(cli("pass", "list", grading_driver.run).data["passes"]) == 1
 
 
-def test_readiness_names_each_problem_with_its_remedy_and_changes_and_spends_nothing(desk, cli, sql, tool):
-    desk.save(validator(), assertion("reads", "/evidence"), judge(model="unpriced"))
-    whole = desk.file(plan("judge", enrichment="sources", dependents=["reads"]))
+def test_readiness_names_each_problem_with_its_remedy_and_changes_and_spends_nothing(grading_driver, cli, sql, tool):
+    grading_driver.save(validator(), assertion("reads", "/evidence"), judge(model="unpriced"))
+    whole = grading_driver.file(plan("judge", enrichment="sources", dependents=["reads"]))
     ready = cli("ready", "--plan", whole)
     assert (ready.exit, {one["check"] for one in ready.data["checks"]}) == (
         0, {"registration", "schema", "capture", "content_authority", "funding"},
     )  # fmt: skip
     assert (
-        cli("ready", "--plan", desk.file(plan("judge", "reads", enrichment="sources"))).data["planHash"]
+        cli("ready", "--plan", grading_driver.file(plan("judge", "reads", enrichment="sources"))).data["planHash"]
         != ready.data["planHash"]
     )
     for command in (
@@ -250,4 +262,4 @@ def test_readiness_names_each_problem_with_its_remedy_and_changes_and_spends_not
         ["tool_not_allowed", "capture_not_full", "funds_exhausted", "unpriced_call"],
     )
     assert all("evalledger " in remedy for remedy in problems.values())
-    assert (events(sql), tool.calls, desk.model.seen) == (before, [], [])
+    assert (events(sql), tool.calls, grading_driver.model.seen) == (before, [], [])

@@ -5,10 +5,10 @@ from base64 import b64decode
 
 import pytest
 
-from evalledger_schemas.permissions import EVERY, SEE_CONTENT, SEE_EVIDENCE
-from tests.support.desk import assertion, judge, plan, validator
+from evalledger_schemas.permissions import ALL_PERMISSIONS, SEE_CONTENT, SEE_EVIDENCE
+from tests.support.fake_tool import FOUND, REASONED, SENT
+from tests.support.grading_driver import assertion, judge, plan, validator
 from tests.support.server import problem
-from tests.support.tool import FOUND, REASONED, SENT
 
 MARKERS = (SENT, FOUND, REASONED, "judged-90ab12")
 WHOLE = plan("alone", "plain", enrichment="sources", dependents=["reads", "judge"])
@@ -38,7 +38,7 @@ def test_with_metadata_permissions_no_route_command_log_or_table_has_any_part_of
     shown = team.admin.evidence.of_measurement(served.run, 0, "judge")
     assert shown == team.admin.evidence.of_execution(pass_id, 0, "judge")
 
-    metadata = team.token(permissions=[name for name in EVERY if "content" not in name])
+    metadata = team.token(permissions=[name for name in ALL_PERMISSIONS if "content" not in name])
     values = {"run": served.run, "pass_id": pass_id, "decision": decision, "index": 0, "trace": shown.spans[0].trace_id}
     values |= {"span": shown.spans[0].span_id}
     seen = [worker.log]
@@ -69,7 +69,7 @@ def test_with_metadata_permissions_no_route_command_log_or_table_has_any_part_of
     by_digest = team.http("GET", f"/api/v1/runs/{served.run}/artifacts/{shown.execution.evidence}")
     assert problem(by_digest) == (404, "artifact_not_found")
     for lacking in SEE_EVIDENCE:
-        token = team.token(permissions=set(EVERY) - {lacking})
+        token = team.token(permissions=set(ALL_PERMISSIONS) - {lacking})
         for name in ("sources", "reads", "judge", "alone", "plain"):
             due = 200 if name in ("alone", "plain") and lacking not in SEE_CONTENT else 403
             for path in (
@@ -110,45 +110,50 @@ class Defaults(dict):
 )
 @pytest.mark.slow
 def test_without_its_source_span_no_judgment_is_given_and_a_regrade_does_not_bring_it_back(
-    desk, cli, sql, damage, code
+    grading_driver, cli, sql, damage, code
 ):
-    desk.save(*EVALUATORS)
-    desk.answers("yes")
-    first = desk.grade(WHOLE)["passId"]
+    grading_driver.save(*EVALUATORS)
+    grading_driver.answers("yes")
+    first = grading_driver.grade(WHOLE)["passId"]
     sql(damage)
 
     def readable(pass_id):
-        shown = cli("evidence", desk.run, "--all", "--pass", pass_id)
+        shown = cli("evidence", grading_driver.run, "--all", "--pass", pass_id)
         assert (FOUND in shown.out, REASONED in shown.out, shown.exit != 0) == (False, False, True)
         return [(one["unavailable"] or {}).get("code") for one in shown.data["executions"]]
 
     assert readable(first) == [code, None, None, code, code]
-    assert readable(desk.grade(WHOLE, "--carry-over", first)["passId"]) == [code, None, None, None, code]
-    assert desk.outcomes()[3] == "enrichment_unavailable"  # An assertion is evaluated again, and has nothing to read.
-    assert desk.is_sound()
+    assert readable(grading_driver.grade(WHOLE, "--carry-over", first)["passId"]) == [code, None, None, None, code]
+    assert (
+        grading_driver.outcomes()[3] == "enrichment_unavailable"
+    )  # An assertion is evaluated again, and has nothing to read.
+    assert grading_driver.is_sound()
 
 
 @pytest.mark.parametrize(
     ("level", "spans", "has_bodies"), [("off", 0, False), ("metadata", 1, False), ("full", 2, True)]
 )
 def test_capture_decides_what_is_kept_and_without_it_no_validator_is_paid_for(
-    desk, cli, sql, ledger, tool, level, spans, has_bodies
+    grading_driver, cli, sql, ledger, tool, level, spans, has_bodies
 ):
-    desk.save(validator(), judge())
-    desk.answers("yes")
+    grading_driver.save(validator(), judge())
+    grading_driver.answers("yes")
     cli("config", "capture", level)
-    desk.grade(plan("sources", "judge"))
-    assert (desk.outcomes(), len(tool.calls)) == (["1" if has_bodies else "capture_not_full", "1"], has_bodies)
+    grading_driver.grade(plan("sources", "judge"))
+    assert (grading_driver.outcomes(), len(tool.calls)) == (
+        ["1" if has_bodies else "capture_not_full", "1"],
+        has_bodies,
+    )
     kept = [ledger.content.read("default", *place) for place in sql("SELECT owner, digest FROM evalledger.spans")]
     assert (len(kept), any(b"judged-90ab12" in span for span in kept)) == (spans, has_bodies)
-    assert desk.evidence(0, "judge")["measurement"]["reasoning"] == "judged-90ab12"
+    assert grading_driver.evidence(0, "judge")["measurement"]["reasoning"] == "judged-90ab12"
 
 
-def test_erasing_a_run_takes_its_evidence_and_leaves_its_scores(desk, cli, sql):
-    desk.save(*EVALUATORS)
-    desk.answers("yes")
-    desk.grade(WHOLE)
-    assert cli("erase", desk.run, "--yes").exit == 0
+def test_erasing_a_run_takes_its_evidence_and_leaves_its_scores(grading_driver, cli, sql):
+    grading_driver.save(*EVALUATORS)
+    grading_driver.answers("yes")
+    grading_driver.grade(WHOLE)
+    assert cli("erase", grading_driver.run, "--yes").exit == 0
     assert (
         sql(
             "SELECT owner FROM evalledger.content WHERE wrapped_key IS NOT NULL AND owner NOT LIKE 'definition/%'"
@@ -156,5 +161,8 @@ def test_erasing_a_run_takes_its_evidence_and_leaves_its_scores(desk, cli, sql):
         == []
     )
     assert {one["unavailable"]["code"] for one in cli("evidence", "--all").data["executions"]} == {"evidence_erased"}
-    assert cli("grade", desk.run, "--plan", desk.file(WHOLE)).error["code"] == "content_erased"
-    assert (desk.gate({"passRate": {"score": "judge", "min": 1}}).exit, desk.is_sound()) == (0, True)
+    assert cli("grade", grading_driver.run, "--plan", grading_driver.file(WHOLE)).error["code"] == "content_erased"
+    assert (grading_driver.gate({"passRate": {"score": "judge", "min": 1}}).exit, grading_driver.is_sound()) == (
+        0,
+        True,
+    )

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from evalledger_kernel.grading.assertions import holds
-from evalledger_kernel.grading.context import Context
-from evalledger_kernel.grading.evaluators import stored
+from evalledger_kernel.grading.assertions import assertion_holds
+from evalledger_kernel.grading.context import AnswerContext
+from evalledger_kernel.grading.evaluators import evaluator_bytes
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.evaluators import Evaluator
 from evalledger_schemas.rows import SavedAnswer
-from tests.support.desk import assertion, judge, plan, validator
-from tests.support.places import write
+from tests.support.grading_driver import assertion, judge, plan, validator
+from tests.support.paths import write
 
 LEAK, CLEAN = '{"ssn": "123-45"}', '{"name": "Ada"}'
 OUTPUT = ["/output"]
@@ -29,7 +29,7 @@ def outcome(output, pointer, operator, expected, parse_json, negate):
     rest = {"label": "", "variant": "", "input": "in", "metadata": None, "score_names": {}, "detail": None}
     answer = SavedAnswer(format=1, salt="", output=output, expected_output='{"a": [1]}', **rest)
     try:
-        return holds(Evaluator.model_validate(document).assertion, Context(answer)) != negate
+        return assertion_holds(Evaluator.model_validate(document).assertion, AnswerContext(answer)) != negate
     except ExecutionError as error:
         return error.code
 
@@ -83,22 +83,22 @@ def test_an_assertion_decides_only_what_it_can_read(output, pointer, operator, e
 
 
 def test_an_evaluator_without_the_option_is_stored_as_before():
-    assert stored(Evaluator.model_validate(assertion("a", "/output/ssn", negate=True))) == (
+    assert evaluator_bytes(Evaluator.model_validate(assertion("a", "/output/ssn", negate=True))) == (
         b'{"assertion":{"negate":true,"operator":"exists","pointer":"/output/ssn"},'
         b'"id":"a","score":{"name":"a","type":"boolean"}}'
     )
 
 
-def test_a_negated_exists_on_json_text_is_no_pass_until_the_text_is_read(desk, cli):
-    desk.save(assertion("no-ssn", "/output/ssn", negate=True))
+def test_a_negated_exists_on_json_text_is_no_pass_until_the_text_is_read(grading_driver, cli):
+    grading_driver.save(assertion("no-ssn", "/output/ssn", negate=True))
     assert cli("evaluator", "import", write("no-ssn.yaml", NO_SSN)).exit == 0
-    desk.answers(LEAK, CLEAN, "I cannot say.")
-    desk.grade(plan("no-ssn@1"))
-    assert desk.outcomes() == ["missing_value"] * 3
-    assert "`parseJson: [/output]`" in json.dumps(desk.evidence(0, "no-ssn"))
-    assert desk.gate({"passRate": {"score": "no-ssn", "min": 1}}).exit == 3
-    desk.grade(plan("no-ssn@2"))
-    assert desk.outcomes() == ["0", "1", "invalid_json"]
+    grading_driver.answers(LEAK, CLEAN, "I cannot say.")
+    grading_driver.grade(plan("no-ssn@1"))
+    assert grading_driver.outcomes() == ["missing_value"] * 3
+    assert "`parseJson: [/output]`" in json.dumps(grading_driver.evidence(0, "no-ssn"))
+    assert grading_driver.gate({"passRate": {"score": "no-ssn", "min": 1}}).exit == 3
+    grading_driver.grade(plan("no-ssn@2"))
+    assert grading_driver.outcomes() == ["0", "1", "invalid_json"]
 
 
 @pytest.mark.parametrize("place", ["/outpu", "/input", "/output/ssn/more", '""'])
@@ -107,43 +107,45 @@ def test_a_place_that_the_assertion_never_reaches_is_refused(cli, place):
     assert (refused.exit, "`parseJson` names" in refused.error["message"]) == (2, True)
 
 
-def test_a_tool_is_not_called_without_an_argument_whose_pointer_goes_into_text(desk, tool):
-    desk.save(validator(arguments={"answer": {"fromPointer": "/output"}, "extra": {"fromPointer": "/output/ssn"}}))
-    desk.answers(LEAK)
-    desk.grade(plan("sources"))
-    assert (desk.outcomes(), tool.calls) == (["missing_value"], [])
+def test_a_tool_is_not_called_without_an_argument_whose_pointer_goes_into_text(grading_driver, tool):
+    grading_driver.save(
+        validator(arguments={"answer": {"fromPointer": "/output"}, "extra": {"fromPointer": "/output/ssn"}})
+    )
+    grading_driver.answers(LEAK)
+    grading_driver.grade(plan("sources"))
+    assert (grading_driver.outcomes(), tool.calls) == (["missing_value"], [])
 
 
 @pytest.fixture
-def grade_by_the_old_rule(desk, monkeypatch):
+def grade_by_the_old_rule(grading_driver, monkeypatch):
     """Grades as earlier releases did, for which a pointer into text found nothing."""
 
     def grade(document):
         with monkeypatch.context() as earlier:
             earlier.setattr("evalledger_kernel.grading.context.can_hold", lambda value, step: True)
-            return desk.grade(document)["passId"]
+            return grading_driver.grade(document)["passId"]
 
     return grade
 
 
-def test_an_assertions_result_under_the_old_rule_is_not_carried_over(desk, grade_by_the_old_rule):
-    desk.save(assertion("no-ssn", "/output/ssn", negate=True))
-    desk.answers(LEAK, {"output": {"name": "Ada"}})
+def test_an_assertions_result_under_the_old_rule_is_not_carried_over(grading_driver, grade_by_the_old_rule):
+    grading_driver.save(assertion("no-ssn", "/output/ssn", negate=True))
+    grading_driver.answers(LEAK, {"output": {"name": "Ada"}})
     earlier = grade_by_the_old_rule(plan("no-ssn"))
-    assert desk.outcomes() == ["1", "1"]
-    desk.grade(plan("no-ssn"), "--carry-over", earlier)
-    assert (desk.outcomes(), desk.is_sound()) == (["missing_value", "1"], True)
+    assert grading_driver.outcomes() == ["1", "1"]
+    grading_driver.grade(plan("no-ssn"), "--carry-over", earlier)
+    assert (grading_driver.outcomes(), grading_driver.is_sound()) == (["missing_value", "1"], True)
 
 
 def test_a_tools_result_under_the_old_rule_is_not_carried_over_nor_what_was_judged_from_it(
-    desk, tool, grade_by_the_old_rule
+    grading_driver, tool, grade_by_the_old_rule
 ):
     arguments = {"answer": {"fromPointer": "/input"}, "extra": {"fromPointer": "/output/ssn"}}
-    desk.save(validator(arguments=arguments), judge(template="{{evidence}}"))
-    desk.answers(LEAK, {"output": {"name": "Ada"}})
+    grading_driver.save(validator(arguments=arguments), judge(template="{{evidence}}"))
+    grading_driver.answers(LEAK, {"output": {"name": "Ada"}})
     whole = plan(enrichment="sources", dependents=["judge"])
     earlier = grade_by_the_old_rule(whole)
-    assert desk.outcomes() == ["1"] * 4
-    desk.grade(whole, "--carry-over", earlier)
-    assert desk.outcomes() == ["missing_value", "enrichment_unavailable", "1", "1"]
-    assert (len(tool.calls), len(desk.model.seen), desk.is_sound()) == (2, 2, True)
+    assert grading_driver.outcomes() == ["1"] * 4
+    grading_driver.grade(whole, "--carry-over", earlier)
+    assert grading_driver.outcomes() == ["missing_value", "enrichment_unavailable", "1", "1"]
+    assert (len(tool.calls), len(grading_driver.model.seen), grading_driver.is_sound()) == (2, 2, True)

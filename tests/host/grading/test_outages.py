@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from evalledger_host.connectors.refusals import retry_after
-from evalledger_host.grading.paying import RETRY_SECONDS
+from evalledger_host.grading.paid_calls import RETRY_SECONDS
 from tests.support.cli import eventually
-from tests.support.desk import judge, judging, plan, validator
+from tests.support.fake_tool import structured, verdict
+from tests.support.grading_driver import judge, plan, reply_as_judge, validator
 from tests.support.streams import payload_of
-from tests.support.tool import structured, verdict
 
 
 @pytest.fixture
-def clock(desk, monkeypatch):
+def clock(grading_driver, monkeypatch):
     """`on_wait` is called in each step of a wait."""
     made = SimpleNamespace(now=0.0, on_wait=lambda: None)
 
@@ -23,10 +23,10 @@ def clock(desk, monkeypatch):
         made.on_wait()
         await asyncio.sleep(0)
 
-    monkeypatch.setattr("evalledger_host.grading.paying.RETRY_SECONDS", RETRY_SECONDS)
+    monkeypatch.setattr("evalledger_host.grading.paid_calls.RETRY_SECONDS", RETRY_SECONDS)
     monkeypatch.setattr("evalledger_host.connectors.outages.monotonic", lambda: made.now)
     monkeypatch.setattr("evalledger_host.connectors.outages.sleep", sleep)
-    desk.save(judge())
+    grading_driver.save(judge())
     return made
 
 
@@ -36,19 +36,19 @@ def refuse_until(clock, end, status, body="", **headers):
 
     def behave(call):
         times.append(clock.now)
-        call.send(body, status, **headers) if clock.now < end else judging(call)
+        call.send(body, status, **headers) if clock.now < end else reply_as_judge(call)
 
     return behave, times
 
 
 @pytest.mark.parametrize("status", [429, 503, 529])
-def test_an_outage_of_four_minutes_is_ridden_out_with_no_funds_held(desk, clock, ledger, status):
-    desk.model.behave, _ = refuse_until(clock, 240, status)
+def test_an_outage_of_four_minutes_is_ridden_out_with_no_funds_held(grading_driver, clock, ledger, status):
+    grading_driver.model.behave, _ = refuse_until(clock, 240, status)
     held = []
     clock.on_wait = lambda: held or held.append(ledger.api.grading.funds().spent_usd)
-    desk.answers("yes")
-    assert desk.grade(plan("judge"))["cost"] == {"knownUsd": "0.0002", "coverage": "complete"}
-    assert (desk.outcomes(), held, desk.is_sound()) == (["1"], ["0"], True)
+    grading_driver.answers("yes")
+    assert grading_driver.grade(plan("judge"))["cost"] == {"knownUsd": "0.0002", "coverage": "complete"}
+    assert (grading_driver.outcomes(), held, grading_driver.is_sound()) == (["1"], ["0"], True)
 
 
 @pytest.mark.parametrize(
@@ -65,64 +65,64 @@ def test_each_form_of_retry_after_is_read(headers, due):
     assert retry_after(headers) == due
 
 
-def test_the_wait_that_a_server_asks_for_holds_every_row(desk, clock):
-    desk.configure(concurrency=1)
-    desk.model.behave, times = refuse_until(clock, 90, 429, **{"Retry-After": "90"})
-    desk.answers(*"abc")
-    desk.grade(plan("judge"))
-    assert (desk.outcomes(), len(times), times[1] >= 90) == (["1"] * 3, 4, True)
+def test_the_wait_that_a_server_asks_for_holds_every_row(grading_driver, clock):
+    grading_driver.configure(concurrency=1)
+    grading_driver.model.behave, times = refuse_until(clock, 90, 429, **{"Retry-After": "90"})
+    grading_driver.answers(*"abc")
+    grading_driver.grade(plan("judge"))
+    assert (grading_driver.outcomes(), len(times), times[1] >= 90) == (["1"] * 3, 4, True)
 
 
-def test_a_validators_server_is_waited_for_too(desk, clock, tool):
+def test_a_validators_server_is_waited_for_too(grading_driver, clock, tool):
     def reply(call):
         if clock.now < 90:
             return call.send("", 429, **{"retry-after-ms": "90000"})
         return call.send(call.message(structured(verdict())))
 
     tool.replies["yes"] = reply
-    desk.save(validator())
-    desk.answers("yes")
-    desk.grade(plan("sources"))
-    assert (desk.outcomes(), len(tool.calls)) == (["1"], 2)
+    grading_driver.save(validator())
+    grading_driver.answers("yes")
+    grading_driver.grade(plan("sources"))
+    assert (grading_driver.outcomes(), len(tool.calls)) == (["1"], 2)
 
 
-def test_a_503_is_waited_out_for_a_listing_and_never_for_a_tool_that_may_have_run(desk, clock, tool):
+def test_a_503_is_waited_out_for_a_listing_and_never_for_a_tool_that_may_have_run(grading_driver, clock, tool):
     def list_tools(call):
         if clock.now > 100:
             tool.on_listing = None
         call.send("", 503)
 
     tool.replies["yes"] = lambda call: call.send("", 503)
-    desk.save(validator())
-    desk.answers("yes")
+    grading_driver.save(validator())
+    grading_driver.answers("yes")
     tool.on_listing = list_tools
-    desk.grade(plan("sources"))
-    assert (desk.outcomes(), len(tool.calls)) == (["tool_failed"], 1)
+    grading_driver.grade(plan("sources"))
+    assert (grading_driver.outcomes(), len(tool.calls)) == (["tool_failed"], 1)
 
 
 @pytest.mark.parametrize("headers", [{}, {"Retry-After": "60"}])
 @pytest.mark.slow
-def test_an_outage_that_lasts_ends_the_pass_without_a_wait_for_each_row(desk, clock, headers):
-    desk.configure(concurrency=1)
-    desk.model.behave, times = refuse_until(clock, float("inf"), 529, **headers)
-    desk.answers(*map(str, range(60)))
-    assert desk.grade(plan("judge"))["cost"] == {"knownUsd": "0", "coverage": "complete"}
-    assert (set(desk.outcomes()), 300 <= times[-1] < 1_200) == ({"overloaded"}, True)
-    assert [len(one["calls"]) for one in desk.executions()][10:] == [0] * 50
+def test_an_outage_that_lasts_ends_the_pass_without_a_wait_for_each_row(grading_driver, clock, headers):
+    grading_driver.configure(concurrency=1)
+    grading_driver.model.behave, times = refuse_until(clock, float("inf"), 529, **headers)
+    grading_driver.answers(*map(str, range(60)))
+    assert grading_driver.grade(plan("judge"))["cost"] == {"knownUsd": "0", "coverage": "complete"}
+    assert (set(grading_driver.outcomes()), 300 <= times[-1] < 1_200) == ({"overloaded"}, True)
+    assert [len(one["calls"]) for one in grading_driver.executions()][10:] == [0] * 50
 
 
 @pytest.mark.slow
-def test_a_model_that_stays_silent_is_given_up_too(desk, clock):
+def test_a_model_that_stays_silent_is_given_up_too(grading_driver, clock):
     def stall(call):
         clock.now += 400
         call.server.stall(call)
 
-    desk.configure(concurrency=1)
-    desk.save(judge("brief", timeoutMs=1_000))
-    desk.model.behave = stall
-    desk.answers(*"abcde")
-    desk.grade(plan("brief"))
-    assert desk.outcomes() == ["timed_out"] * 3 + ["not_answering"] * 2
+    grading_driver.configure(concurrency=1)
+    grading_driver.save(judge("brief", timeoutMs=1_000))
+    grading_driver.model.behave = stall
+    grading_driver.answers(*"abcde")
+    grading_driver.grade(plan("brief"))
+    assert grading_driver.outcomes() == ["timed_out"] * 3 + ["not_answering"] * 2
 
 
 @pytest.mark.parametrize(
@@ -133,19 +133,19 @@ def test_a_model_that_stays_silent_is_given_up_too(desk, clock):
         ("", {"Retry-After": "86400"}, "rate_limited"),
     ],
 )
-def test_a_refusal_that_waiting_cannot_mend_is_met_once(desk, clock, body, headers, due):
-    desk.configure(concurrency=1)
-    desk.model.behave, times = refuse_until(clock, float("inf"), 429, body, **headers)
-    desk.answers(*"abc")
-    desk.grade(plan("judge"))
-    assert (desk.outcomes(), times, clock.now) == ([due] * 3, [0], 0)
+def test_a_refusal_that_waiting_cannot_mend_is_met_once(grading_driver, clock, body, headers, due):
+    grading_driver.configure(concurrency=1)
+    grading_driver.model.behave, times = refuse_until(clock, float("inf"), 429, body, **headers)
+    grading_driver.answers(*"abc")
+    grading_driver.grade(plan("judge"))
+    assert (grading_driver.outcomes(), times, clock.now) == ([due] * 3, [0], 0)
 
 
-def test_a_call_that_may_have_run_is_not_sent_again(desk, clock):
-    desk.model.behave, times = refuse_until(clock, float("inf"), 500)
-    desk.answers("yes")
-    assert desk.grade(plan("judge"))["cost"]["coverage"] == "unknown"
-    assert (desk.outcomes(), times) == (["model_failed"], [0])
+def test_a_call_that_may_have_run_is_not_sent_again(grading_driver, clock):
+    grading_driver.model.behave, times = refuse_until(clock, float("inf"), 500)
+    grading_driver.answers("yes")
+    assert grading_driver.grade(plan("judge"))["cost"]["coverage"] == "unknown"
+    assert (grading_driver.outcomes(), times) == (["model_failed"], [0])
 
 
 @pytest.mark.slow

@@ -13,10 +13,10 @@ from evalledger import UnavailableError
 from evalledger_schemas.evaluators import ToolRule, ToolRules
 from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange
 from tests.support.cli import eventually
-from tests.support.desk import CHECK, assertion, judge, plan, validator
-from tests.support.mortal import forked, is_killed_at
-from tests.support.places import write
-from tests.support.tool import SENT
+from tests.support.crashes import is_killed_at, start_crashing
+from tests.support.fake_tool import SENT
+from tests.support.grading_driver import CHECK, assertion, judge, plan, validator
+from tests.support.paths import write
 
 
 @contextmanager
@@ -27,32 +27,34 @@ def collector_paused(database_url):
 
 
 @pytest.mark.slow
-def test_a_worker_killed_before_or_after_any_step_never_calls_or_spends_twice(desk, tool, sql):
-    desk.save(validator(), assertion("reads", "/evidence/sources/0"))
-    desk.answers("yes")
+def test_a_worker_killed_before_or_after_any_step_never_calls_or_spends_twice(grading_driver, tool, sql):
+    grading_driver.save(validator(), assertion("reads", "/evidence/sources/0"))
+    grading_driver.answers("yes")
     whole, endings = plan(enrichment="sources", dependents=["reads"]), []
     for step in count(1):
         tool.calls.clear()
-        if not is_killed_at(step, ["grade", desk.run, "--plan", desk.file(whole)], grading=True):
+        if not is_killed_at(step, ["grade", grading_driver.run, "--plan", grading_driver.file(whole)], grading=True):
             break
         sql("DELETE FROM evalledger.leases")
-        if (latest := desk.cli("pass", "list").data["passes"][0])["status"] != "completed":
-            latest = desk.grade(whole)
+        if (latest := grading_driver.cli("pass", "list").data["passes"][0])["status"] != "completed":
+            latest = grading_driver.grade(whole)
         assert (latest["cost"]["knownUsd"], len(tool.calls) <= 1) == ("0.002", True), step
-        endings.append((*desk.outcomes(latest["passId"]), len(tool.calls)))
+        endings.append((*grading_driver.outcomes(latest["passId"]), len(tool.calls)))
     unknown = ("outcome_unknown", "enrichment_unavailable")
     assert endings == [("1", "1", 1)] * 3 + [(*unknown, 0)] + [(*unknown, 1)] * 3 + [("1", "1", 1)] * 13
-    assert (desk.spent(), desk.is_sound()) == ("0.042", True)
+    assert (grading_driver.spent(), grading_driver.is_sound()) == ("0.042", True)
 
 
 @pytest.mark.slow
-def test_a_result_waits_for_its_span_through_restarts_and_is_never_asked_for_again(desk, tool, cli, sql, database_url):
-    desk.save(validator())
-    desk.answers("yes", "bad")
-    command = ["grade", desk.run, "--plan", desk.file(plan("sources"))]
+def test_a_result_waits_for_its_span_through_restarts_and_is_never_asked_for_again(
+    grading_driver, tool, cli, sql, database_url
+):
+    grading_driver.save(validator())
+    grading_driver.answers("yes", "bad")
+    command = ["grade", grading_driver.run, "--plan", grading_driver.file(plan("sources"))]
     with collector_paused(database_url):
         for _ in range(2):
-            worker = forked(0, command, grading=True)
+            worker = start_crashing(0, command, grading=True)
             eventually(lambda: sql("SELECT 1 FROM evalledger.leases").fetchone())
             eventually(lambda: cli("pass", "list").data["passes"][0]["counts"]["waiting"] == 2)
             eventually(
@@ -63,16 +65,21 @@ def test_a_result_waits_for_its_span_through_restarts_and_is_never_asked_for_aga
             worker.kill()
             worker.join()
             sql("DELETE FROM evalledger.leases")
-        assert (desk.outcomes(cli("show").data["selectedPass"]), desk.spent()) == (["waiting"] * 2, "0.004")
-        assert cli("erase", desk.run, "--yes").error["code"] == "run_open"
-    desk.grade(plan("sources"))
-    assert (desk.outcomes(), len(tool.calls), desk.spent()) == (["1", "0"], 2, "0.004")
-    assert [len(one["calls"]) for one in desk.executions()] == [1, 1]
+        assert (grading_driver.outcomes(cli("show").data["selectedPass"]), grading_driver.spent()) == (
+            ["waiting"] * 2,
+            "0.004",
+        )
+        assert cli("erase", grading_driver.run, "--yes").error["code"] == "run_open"
+    grading_driver.grade(plan("sources"))
+    assert (grading_driver.outcomes(), len(tool.calls), grading_driver.spent()) == (["1", "0"], 2, "0.004")
+    assert [len(one["calls"]) for one in grading_driver.executions()] == [1, 1]
 
 
-def test_after_five_minutes_without_its_span_the_evidence_is_unavailable(desk, tool, database_url, monkeypatch):
-    desk.save(validator())
-    desk.answers("yes")
+def test_after_five_minutes_without_its_span_the_evidence_is_unavailable(
+    grading_driver, tool, database_url, monkeypatch
+):
+    grading_driver.save(validator())
+    grading_driver.answers("yes")
     start, minutes = datetime.now(UTC), [0]
 
     def deliver(*_):
@@ -80,9 +87,9 @@ def test_after_five_minutes_without_its_span_the_evidence_is_unavailable(desk, t
         raise UnavailableError("database_unavailable", "paused")
 
     monkeypatch.setattr("evalledger._local.worker.now", lambda: f"{start + timedelta(minutes=minutes[-1]):%FT%T}Z")
-    monkeypatch.setattr("evalledger_ingestion.evidence.vault.Vault.deliver", deliver)
-    assert desk.grade(plan("sources"))["cost"]["knownUsd"] == "0.002"
-    assert (desk.outcomes(), len(tool.calls), minutes[-1]) == (["evidence_unavailable"], 1, 5)
+    monkeypatch.setattr("evalledger_ingestion.evidence.store.EvidenceStore.deliver", deliver)
+    assert grading_driver.grade(plan("sources"))["cost"]["knownUsd"] == "0.002"
+    assert (grading_driver.outcomes(), len(tool.calls), minutes[-1]) == (["evidence_unavailable"], 1, 5)
 
 
 @pytest.mark.parametrize(
@@ -95,42 +102,46 @@ def test_after_five_minutes_without_its_span_the_evidence_is_unavailable(desk, t
     ],
 )
 def test_a_withdrawal_in_the_middle_of_a_pass_stops_the_next_call_and_no_retry_restores_it(
-    desk, tool, ledger, withdrawal, code
+    grading_driver, tool, ledger, withdrawal, code
 ):
-    desk.configure(concurrency=1)
-    desk.save(validator())
-    desk.answers(*"abcde")
+    grading_driver.configure(concurrency=1)
+    grading_driver.save(validator())
+    grading_driver.answers(*"abcde")
     tool.on_call = lambda number: number == 2 and withdrawal(ledger.api.grading)
-    first = desk.grade(plan("sources"))
-    assert desk.outcomes() == ["1", "1", code, code, code]
-    desk.grade(plan("sources"), "--carry-over", first["passId"])
-    assert (desk.outcomes(), len(tool.calls), desk.spent()) == (["1", "1", code, code, code], 2, "0.004")
+    first = grading_driver.grade(plan("sources"))
+    assert grading_driver.outcomes() == ["1", "1", code, code, code]
+    grading_driver.grade(plan("sources"), "--carry-over", first["passId"])
+    assert (grading_driver.outcomes(), len(tool.calls), grading_driver.spent()) == (
+        ["1", "1", code, code, code],
+        2,
+        "0.004",
+    )
 
 
-def test_a_rule_that_is_set_in_the_middle_of_a_pass_holds_from_the_next_call(desk, tool, ledger):
-    desk.configure(concurrency=1)
-    desk.save(validator())
-    desk.answers(*"ab")
+def test_a_rule_that_is_set_in_the_middle_of_a_pass_holds_from_the_next_call(grading_driver, tool, ledger):
+    grading_driver.configure(concurrency=1)
+    grading_driver.save(validator())
+    grading_driver.answers(*"ab")
     tool.on_call = lambda _: ledger.api.grading.set_rules(ToolRules(rules={CHECK: ToolRule(arguments={"extra": 0})}))
-    desk.grade(plan("sources"))
+    grading_driver.grade(plan("sources"))
     assert [call["extra"] for call in tool.calls] == [SENT, 0]
 
 
-def test_under_a_limit_a_free_call_goes_on_and_an_unpriced_one_only_if_the_limit_allows_it(desk, cli):
-    desk.save(validator("free", "free"), validator("unpriced", "unpriced"), judge())
-    desk.answers("yes")
+def test_under_a_limit_a_free_call_goes_on_and_an_unpriced_one_only_if_the_limit_allows_it(grading_driver, cli):
+    grading_driver.save(validator("free", "free"), validator("unpriced", "unpriced"), judge())
+    grading_driver.answers("yes")
     found = []
     # The judge's call costs $0.0002, and reserves over $0.01 for the 1,024 tokens that it may write.
     for options in (["0.01"], ["0.02", "--allow-unpriced"], ["0", "--allow-unpriced"]):
         cli("funds", "set", *options)
-        desk.grade(plan("free", "unpriced", "judge"))
-        found.append(desk.outcomes())
+        grading_driver.grade(plan("free", "unpriced", "judge"))
+        found.append(grading_driver.outcomes())
     assert found == [
         ["1", "unpriced_call", "funds_exhausted"],
         ["1", "1", "1"],
         ["1", "funds_exhausted", "funds_exhausted"],
     ]
-    assert desk.spent() == "0.0002"
+    assert grading_driver.spent() == "0.0002"
 
 
 @pytest.mark.slow
@@ -171,13 +182,13 @@ def test_two_workers_cannot_overspend_and_a_cancelled_or_stopped_one_loses_no_pa
     assert (ended(view).counts.scored, len(tool.calls), served.is_sound()) == (40, 40, True)
 
 
-def test_an_import_that_was_killed_while_it_graded_is_resumed_by_the_same_command(desk, tool, cli):
-    desk.configure(concurrency=1)
-    desk.save(validator())
+def test_an_import_that_was_killed_while_it_graded_is_resumed_by_the_same_command(grading_driver, tool, cli):
+    grading_driver.configure(concurrency=1)
+    grading_driver.save(validator())
     file = write("answers.jsonl", "".join(f'{{"input": "{name}", "output": "{name}"}}\n' for name in "abc"))
-    command = ["import", file, "--plan", desk.file(plan("sources"))]
+    command = ["import", file, "--plan", grading_driver.file(plan("sources"))]
     tool.on_call = lambda number: number == 2 and worker.kill()
-    (worker := forked(0, command, grading=True)).join()
+    (worker := start_crashing(0, command, grading=True)).join()
     assert cli("runs").data["runs"][0]["status"] == "running"
     made = cli(*command).data
     assert (made["sealed"], len(tool.calls), made["cost"]["knownUsd"], len(cli("runs").data["runs"])) == (
@@ -186,7 +197,7 @@ def test_an_import_that_was_killed_while_it_graded_is_resumed_by_the_same_comman
         "0.006",
         1,
     )
-    assert (desk.outcomes(made["selectedPass"])[1:], cli("audit").exit) == (["outcome_unknown", "1"], 0)
+    assert (grading_driver.outcomes(made["selectedPass"])[1:], cli("audit").exit) == (["outcome_unknown", "1"], 0)
 
 
 def test_the_same_plan_asked_for_at_once_is_one_pass(served, team):
@@ -197,17 +208,17 @@ def test_the_same_plan_asked_for_at_once_is_one_pass(served, team):
     assert len({view.pass_id for view in views}) == 1
 
 
-def test_judges_wait_for_each_others_reservations(desk, cli):
-    desk.save(judge())
-    desk.answers(*"abcd")
+def test_judges_wait_for_each_others_reservations(grading_driver, cli):
+    grading_driver.save(judge())
+    grading_driver.answers(*"abcd")
     cli("funds", "set", "0.015")
-    desk.grade(plan("judge"))
-    assert (desk.outcomes(), desk.spent()) == (["1"] * 4, "0.0008")
+    grading_driver.grade(plan("judge"))
+    assert (grading_driver.outcomes(), grading_driver.spent()) == (["1"] * 4, "0.0008")
 
 
-def test_an_internal_error_ends_only_its_own_execution(desk, monkeypatch):
-    desk.save(judge(), assertion("faulty", "/output"))
-    desk.answers(*"abcd")
+def test_an_internal_error_ends_only_its_own_execution(grading_driver, monkeypatch):
+    grading_driver.save(judge(), assertion("faulty", "/output"))
+    grading_driver.answers(*"abcd")
     monkeypatch.setattr("evalledger_host.grading.execution.holds", lambda *_: 1 / 0)
-    desk.grade(plan("judge", "faulty"))
-    assert (desk.outcomes(), desk.spent()) == (["1", "internal_error"] * 4, "0.0008")
+    grading_driver.grade(plan("judge", "faulty"))
+    assert (grading_driver.outcomes(), grading_driver.spent()) == (["1", "internal_error"] * 4, "0.0008")

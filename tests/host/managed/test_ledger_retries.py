@@ -10,19 +10,19 @@ import pytest
 
 from evalledger import UnavailableError
 from evalledger._client.archives import request_import
-from evalledger_api.operations.dispatch import HostSession
-from evalledger_api.operations.grading_dispatch import GradingSession
+from evalledger_api.operations.grading_session import GradingSession
+from evalledger_api.operations.host_session import HostSession
 from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
-from evalledger_host.recording.importing import import_settings, prepare_import
+from evalledger_host.runs.imports import import_settings, prepare_import
 from evalledger_ingestion.control import leases
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
 from evalledger_schemas.api import ClaimRequest
-from tests.support.desk import plan, validator
+from tests.support.grading_driver import plan, validator
 from tests.support.ledger import TeamLedger
-from tests.support.places import MIXED
+from tests.support.paths import MIXED
 from tests.support.streams import HOST
 
 AWAY = UnavailableError("database_unavailable", "cannot reach the database")
@@ -51,20 +51,20 @@ def failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: True
         (HostSession, "append", AWAY, False),
         (HostSession, "append", AWAY, True),
         (HostSession, "append", FULL, False),
-        (GradingSession, GradingSession.keep.__name__, AWAY, True),
-        (GradingSession, GradingSession.keep.__name__, NO_SPACE, False),
-        (GradingSession, GradingSession.deliver.__name__, NO_SPACE, False),
+        (GradingSession, GradingSession.store_evidence.__name__, AWAY, True),
+        (GradingSession, GradingSession.store_evidence.__name__, NO_SPACE, False),
+        (GradingSession, GradingSession.store_spans.__name__, NO_SPACE, False),
     ],
 )
 def test_a_worker_beside_the_database_loses_no_paid_result(
-    desk, tool, monkeypatch, owner, name, error, after_it_is_done
+    grading_driver, tool, monkeypatch, owner, name, error, after_it_is_done
 ):
-    desk.save(validator())
-    desk.answers("yes", "bad")
+    grading_driver.save(validator())
+    grading_driver.answers("yes", "bad")
     left = failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: tool.calls)
-    desk.grade(plan("sources"))
-    assert (left, desk.outcomes(), len(tool.calls), desk.spent()) == ([], ["1", "0"], 2, "0.004")
-    assert desk.is_sound()
+    grading_driver.grade(plan("sources"))
+    assert (left, grading_driver.outcomes(), len(tool.calls), grading_driver.spent()) == ([], ["1", "0"], 2, "0.004")
+    assert grading_driver.is_sound()
 
 
 def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):
@@ -79,7 +79,7 @@ def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):
 
     monkeypatch.setattr(HostSession, "put_file", runs_out_of_room)
     source = io.BytesIO(data)
-    RetryingHostApi(ledger.local.dispatch(), LedgerRetries(Event(), told.append)).put_file(owner, digest(data), source)
+    RetryingHostApi(ledger.local.host_api(), LedgerRetries(Event(), told.append)).put_file(owner, digest(data), source)
     assert (left, ledger.local.ledger.content.read("default", owner, digest(data))) == ([], data)
     assert told == ["Waiting: the disk cannot be written to: No space left on device"]
 
@@ -113,7 +113,7 @@ def test_retries_end_when_time_is_up_or_the_worker_stops_or_the_error_is_lasting
 def test_a_lease_that_ran_out_while_the_database_was_down_gets_another_term(home):
     def claimed(ledger, lease, seconds, run=None):
         asked = ClaimRequest(lease=lease * 32, can_execute=False, run=run)
-        claim = leases.claim(ledger.plane, HOST.key_id, asked, seconds)
+        claim = leases.claim(ledger.writer, HOST.key_id, asked, seconds)
         return claim.run if claim else None
 
     with embedded_postgres(home.postgres) as url, closing(Database(url)) as database:

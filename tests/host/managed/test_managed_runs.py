@@ -8,21 +8,21 @@ from pathlib import Path
 
 import pytest
 
-from evalledger._local.home import now
+from evalledger._home import now
 from evalledger_host.managed.claimed_run import finish_claimed_run
 from evalledger_host.recording import recorder
-from evalledger_host.recording.recorder import Host
+from evalledger_host.recording.recorder import SigningHost
 from evalledger_host.remote.client import HostClient
 from evalledger_ingestion.control import leases
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.paging import every
+from evalledger_kernel.paging import all_items
 from evalledger_schemas.api import ClaimRequest
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.workflow import PackedFile
 from tests.support.cli import eventually, finish, processes_naming, start
-from tests.support.places import CANCELLED, DATASET, EXAMPLE, MIXED, write
+from tests.support.paths import CANCELLED, DATASET, EXAMPLE, MIXED, write
 from tests.support.server import problem
 from tests.support.streams import HOST, OTHER_HOST, Stream, payload_of, pin, started
 from tests.support.suites import shell, suite
@@ -33,7 +33,7 @@ HANGS = "[ $case = c2 ] && touch /out/waiting && sleep 600"
 
 
 def events(team, run):
-    return [payload_of(entry.line) for entry in every(team.admin.runs.events, run)]
+    return [payload_of(entry.line) for entry in all_items(team.admin.runs.events, run)]
 
 
 def endings(team, run):
@@ -43,7 +43,7 @@ def endings(team, run):
 
 def request(team, workflow=None, *files):
     workflow = workflow or pin()
-    archive = write_archive([Member.of("workflow.json", workflow.data), *files])
+    archive = write_archive([ArchiveMember.of("workflow.json", workflow.data), *files])
     team.http("POST", "/api/v1/workflows", content=b"".join(archive))
     return team.admin.runs.request(workflow.digest, "suite").run_id
 
@@ -160,7 +160,7 @@ def test_a_worker_checks_a_workflow_that_no_command_of_ours_packed(team, remote,
     changed = version.suite.model_copy(
         update={"runner": version.suite.runner.model_copy(update=runner), "files": files}
     )
-    empty = Member.of(name_in("files", digest(b"")), b"")
+    empty = ArchiveMember.of(archive_name("files", digest(b"")), b"")
     run = request(team, type(pin()).of(version.model_copy(update={"suite": changed})), empty)
     with closing(team.host(HOST, "managed")) as host:
         finish_run(team, home, host, HOST, claim(host))
@@ -191,7 +191,12 @@ def test_a_requested_run_goes_only_to_a_managed_host(ledger):
 def finish_run(team, home, host, signer, claimed, executes=True):
     (folder := Path(f"job-{time.monotonic_ns()}")).mkdir()
     return finish_claimed_run(
-        home.machine(executes), Host(signer, team.name, "managed", now, print), host, claimed, folder, lambda: False
+        home.worker_resources(executes),
+        SigningHost(signer, team.name, "managed", now, print),
+        host,
+        claimed,
+        folder,
+        lambda: False,
     )
 
 
@@ -255,7 +260,7 @@ def test_a_run_gets_three_attempts_when_its_workers_are_lost(team, home, sandbox
         recorder.flush()
         raise Died
 
-    monkeypatch.setattr("evalledger_host.managed.claimed_run.execute", dies)
+    monkeypatch.setattr("evalledger_host.managed.claimed_run.run_attempt", dies)
     run = team.admin.submit(EXAMPLE).run_id
     with closing(team.host(HOST, "managed")) as host:
         for _ in range(3):

@@ -15,16 +15,16 @@ import httpx2
 import pytest
 
 from evalledger_host.keyfiles import public_pem
-from evalledger_host.remote_runner.wire import MESSAGE_HEADER, PATH
-from evalledger_host.workflows.resolve import resolve
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH
+from evalledger_host.workflows.resolution import resolve_workflow
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import canonical
 from evalledger_kernel.events.envelope import wrap
 from evalledger_kernel.remote import REQUEST_TYPE, RESPONSE_TYPE, sign_message
 from evalledger_schemas.remote import AttemptRequest
 from tests.support.cli import eventually, processes_naming
-from tests.support.places import REPOSITORY, write
-from tests.support.records import bodies, ending
+from tests.support.paths import REPOSITORY, write
+from tests.support.records import event_bodies, exit_status_cause
 from tests.support.runner import RemoteRunner
 from tests.support.sockets import answer, connect, head
 from tests.support.streams import HOST, OTHER_HOST, payload_of
@@ -55,20 +55,23 @@ def test_the_example_runs_on_a_second_process_and_verifies(sandbox):
 def test_a_worker_uses_a_runner_over_tls_that_holds_no_host_key(cli, home, sandbox, monkeypatch):
     write_certificate()
     monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
-    assert ending(cli("run", shell("", runner=FAR), "--managed"))[1:] == ("unsupported", "runner_not_registered")
+    assert exit_status_cause(cli("run", shell("", runner=FAR), "--managed"))[1:] == (
+        "unsupported",
+        "runner_not_registered",
+    )
     (worker,) = (host["publicKey"] for host in cli("host", "list").data["hosts"] if host["scope"] == "managed")
     hosts = {"default": {"hosts": [str(write("worker.pem", public_pem(worker)).resolve())]}}
     runner = RemoteRunner(home, None, "--tls-cert", "cert.pem", "--tls-key", "key.pem", teams=hosts)
     try:
         answer = cli("run", "suite", "--managed", "--out", "bundle")
-        assert ending(cli("run", "suite"))[1:] == ("unsupported", "runner_refused")
+        assert exit_status_cause(cli("run", "suite"))[1:] == ("unsupported", "runner_refused")
     finally:
         runner.stop()
     assert (answer.exit, answer.data["remoteRunner"], runner.url[:6]) == (0, runner.data["keyId"], "https:")
-    assert (len(bodies("runner.answered")), cli("verify", "bundle").exit, cli("audit").exit) == (1, 0, 0)
+    assert (len(event_bodies("runner.answered")), cli("verify", "bundle").exit, cli("audit").exit) == (1, 0, 0)
     assert sorted(path.name for path in runner.home.glob("keys/*")) == ["runner.pem", "runner.pub.pem"]
     monkeypatch.setattr("evalledger_host.remote_runner.client._FIRST_CONTACT_SECONDS", 0)
-    assert ending(cli("run", "suite")) == (3, "runner_error", "runner_unreachable")
+    assert exit_status_cause(cli("run", "suite")) == (3, "runner_error", "runner_unreachable")
 
 
 class Caller:
@@ -76,11 +79,12 @@ class Caller:
 
     def __init__(self, runner, home, script):
         self.runner, self.signer = runner, home.host_signer()
-        self.workflow = resolve(shell(script, cases=1), None, []).pinned
+        self.workflow = resolve_workflow(shell(script, cases=1), None, []).pinned
         files = [
-            Member.of(name_in("files", one.digest), Path("suite", one.path).read_bytes()) for one in self.workflow.files
+            ArchiveMember.of(archive_name("files", one.digest), Path("suite", one.path).read_bytes())
+            for one in self.workflow.files
         ]
-        self.suite = b"".join(write_archive([Member.of("workflow.json", self.workflow.data), *files]))
+        self.suite = b"".join(write_archive([ArchiveMember.of("workflow.json", self.workflow.data), *files]))
         self.ids = {"run": secrets.token_hex(16), "idempotency_key": secrets.token_hex(16)}
 
     def message(self, signer=None, **changes):
@@ -145,7 +149,7 @@ def test_a_host_waits_while_a_stalled_upload_has_the_runners_one_place(home, san
             stalled.sendall(head("POST", PATH, **headers))
             assert stalled.recv(25).startswith(b"HTTP/1.1 100")
             assert caller.send(body=b"a" * 100_000).json()["code"] == "too_many_uploads"
-            assert ending(embedded("run", shell("", runner=FAR)))[1] != "unsupported"
+            assert exit_status_cause(embedded("run", shell("", runner=FAR)))[1] != "unsupported"
             assert (answer(stalled), runner.log.count("Attempt")) == ((408, "request_timeout"), 1)
     finally:
         assert (runner.stop(), "Traceback" in runner.log) == (0, False)

@@ -6,7 +6,7 @@ import pytest
 
 from evalledger_host.results.common.zip_archive import open_archive
 from tests.host.results.support import hashed
-from tests.support.places import INSPECT, write
+from tests.support.paths import INSPECT, write
 
 
 @pytest.fixture

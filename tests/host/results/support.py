@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.files import hash_file
-from evalledger_host.results.collect import framework_of, read_results
-from evalledger_kernel.errors import BadInputError
+from evalledger_host.results.run_results import framework_of, read_results
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.host.results.support import read
-from tests.support.places import DEEPEVAL, write
+from tests.support.paths import DEEPEVAL, write
 from tests.support.records import counts
 from tests.support.suites import edited
 

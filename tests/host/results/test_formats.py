@@ -8,7 +8,7 @@ import pytest
 from evalledger_host.results.formats import FORMATS
 from evalledger_schemas.base import Framework
 from tests.host.results.support import read, refusal
-from tests.support.places import ALL_PASS_LINES, DEEPEVAL, MIXED, write
+from tests.support.paths import ALL_PASS_LINES, DEEPEVAL, MIXED, write
 
 SAVED_AS = {
     "with a BOM": lambda text: text.encode("utf-8-sig"),

@@ -7,7 +7,7 @@ import pytest
 from evalledger_kernel.cases import key_of_name
 from evalledger_schemas.workflow import PinnedRunner
 from tests.host.results.support import read
-from tests.support.places import CANCELLED, write
+from tests.support.paths import CANCELLED, write
 from tests.support.suites import edited, suite, workflow
 
 NAN = float("nan")

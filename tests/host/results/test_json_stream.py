@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evalledger_host.results.common import json_stream
 from evalledger_host.results.common.json_stream import JsonStream
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=30)

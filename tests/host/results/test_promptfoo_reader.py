@@ -6,7 +6,7 @@ import pytest
 
 from evalledger_kernel.cases import key_of_name
 from tests.host.results.support import first_result, read
-from tests.support.places import MIXED, shared, write
+from tests.support.paths import MIXED, shared_file, write
 from tests.support.suites import edited
 
 NO_TOKENS, TOKENS = {"tokensUsed": {"total": 0}}, {"tokensUsed": {"total": 9}}
@@ -214,7 +214,7 @@ def test_the_summary_and_its_list_of_results_read_like_the_whole_file_and_have_n
 
 
 def test_a_row_keeps_its_scores_tokens_latency_and_cost():
-    row = read(shared("results/promptfoo/cost_known.json"))[1][0]
+    row = read(shared_file("results/promptfoo/cost_known.json"))[1][0]
     assert (row.case, row.scores["right_queue"].value, row.scores["right_queue"].passed) == (
         key_of_name("T01"),
         "1",
@@ -224,13 +224,13 @@ def test_a_row_keeps_its_scores_tokens_latency_and_cost():
 
 
 def test_a_known_zero_cost_differs_from_an_unknown_one():
-    rows = read(shared("results/promptfoo/cost_partial.json"))[1]
+    rows = read(shared_file("results/promptfoo/cost_partial.json"))[1]
     costs = sorted(((row.cost_usd, row.cost_complete) for row in rows), key=str)
     assert costs == [("0", True)] * 2 + [("0.002", True)] * 6 + [(None, False)] * 2
 
 
 def test_a_cached_row_has_no_cost_or_latency():
-    replayed = read(shared("results/promptfoo/cached.jsonl"))[1]
+    replayed = read(shared_file("results/promptfoo/cached.jsonl"))[1]
     assert {(row.cached, row.cost_usd, row.latency_ms) for row in replayed} == {(True, None, None)}
 
 
@@ -253,7 +253,7 @@ def test_a_grader_fault_is_an_error_even_on_a_row_that_passed_and_its_zero_is_no
 
 
 def test_providers_and_prompts_make_variants_and_occurrence_makes_trials():
-    results, rows = read(shared("results/promptfoo/matrix.json"))
+    results, rows = read(shared_file("results/promptfoo/matrix.json"))
     assert (len({row.case for row in rows}), len({row.variant for row in rows}), results.rows.trials) == (3, 4, 2)
     assert sorted(row.trial for row in rows) == [1] * 12 + [2] * 12
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from evalledger_host.results import collect
+from evalledger_host.results import run_results
 from evalledger_schemas.rows import MAX_VARIANTS
 from tests.host.results.support import first_result, read, refusal
-from tests.support.places import ALL_PASS_LINES, DEEPEVAL, INSPECT, MIXED, shared, write
-from tests.support.records import bodies, counts
+from tests.support.paths import ALL_PASS_LINES, DEEPEVAL, INSPECT, MIXED, shared_file, write
+from tests.support.records import counts, event_bodies
 from tests.support.suites import edited
 
 
@@ -23,12 +23,12 @@ def trials(*cached):
 
 
 def test_trials_that_the_cache_replayed_are_unscored_and_say_why(cli):
-    file = shared("cases/results/promptfoo-cached-repeats/results.jsonl")
+    file = shared_file("cases/results/promptfoo-cached-repeats/results.jsonl")
     backwards = write("backwards.jsonl", "\n".join(reversed(file.read_text().splitlines())))
     answer = cli("import", backwards, "--expect-cases", 5, "--out", "bundle")
     assert (answer.exit, counts(answer)) == (3, {"planned": 5, "passed": 1, "unscored": 4})
     assert ["from its cache" in row["savedAnswer"]["detail"] for row in cli("show").data["rows"]] == [True] * 4
-    rows = [row for body in bodies("measurements.projected") for row in body["rows"]]
+    rows = [row for body in event_bodies("measurements.projected") for row in body["rows"]]
     assert [(row["cached"], row["scores"]) for row in rows if row["outcome"] == "unscored"] == [(True, {})] * 4
     assert cli("verify", "bundle").exit == 0
 
@@ -39,7 +39,7 @@ def test_trials_that_the_cache_replayed_are_unscored_and_say_why(cli):
 )
 def test_a_cached_trial_counts_only_as_its_cases_one_answer(cli, cached, scored):
     cli("import", trials(*cached), "--expect-cases", len(cached), "--out", "bundle")
-    rows = [row for body in bodies("measurements.projected") for row in body["rows"]]
+    rows = [row for body in event_bodies("measurements.projected") for row in body["rows"]]
     assert [row["trial"] for row in rows if row["outcome"] == "passed"] == scored
     assert [row["trial"] for row in rows if row["scores"]] == scored
 
@@ -103,9 +103,9 @@ def test_two_runs_of_the_same_cases_are_not_one_longer_run(inspect_log):
 
 
 def test_rows_have_a_limit(monkeypatch):
-    monkeypatch.setattr(collect, "MAX_ROWS", 10)
+    monkeypatch.setattr(run_results, "MAX_ROWS", 10)
     assert len(read(DEEPEVAL)[1]) == 10
-    monkeypatch.setattr(collect, "MAX_ROWS", 9)
+    monkeypatch.setattr(run_results, "MAX_ROWS", 9)
     assert refusal(DEEPEVAL).code == "too_large"
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.host.results.support import read_with_answers
-from tests.support.places import write
+from tests.support.paths import write
 from tests.support.records import counts
 
 

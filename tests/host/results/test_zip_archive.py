@@ -8,7 +8,7 @@ import zlib
 from evalledger_host.results.common import zip_archive
 from evalledger_host.results.common.zip_archive import zstd
 from tests.host.results.support import read, refusal
-from tests.support.places import INSPECT, write
+from tests.support.paths import INSPECT, write
 
 
 def archive_of(packed, method, size, checksum=0):

@@ -14,11 +14,11 @@ import pytest
 
 from evalledger_host.sandbox import supervisor
 from tests.support.cli import processes_naming
-from tests.support.places import REPOSITORY, program, write
-from tests.support.records import bodies, counts, ending, files_holding
+from tests.support.paths import REPOSITORY, program, write
+from tests.support.records import counts, event_bodies, exit_status_cause, files_holding
 from tests.support.runner import RemoteRunner
 from tests.support.suites import VERSIONS, configure, workflow
-from tests.support.upstream import REAL_KEY, Upstream, honestly
+from tests.support.upstream import REAL_KEY, Upstream, reply_normally
 
 pytestmark = pytest.mark.slow
 
@@ -142,9 +142,11 @@ def test_cases_pass_fail_and_break_and_a_suite_gets_what_it_declared_and_nothing
     broken = {"test_agent[break]": "failed"} if world.kind == "deepeval" else {"break": "errored"}
     assert unpassed == {"fail": "failed"} | broken
     assert counts(answer) == {"planned": 6, "passed": 4, **Counter(unpassed.values())}, answer.data["rows"]
-    assert ending(answer) == ((1, "subject_error", "subject_failed") if world.is_dataset else (1, "succeeded", None))
+    assert exit_status_cause(answer) == (
+        (1, "subject_error", "subject_failed") if world.is_dataset else (1, "succeeded", None)
+    )
     assert (answer.data["isolation"], answer.data["subjectMode"]) == ("sandbox", "separate")
-    calls = [(call["zone"], call["outcome"]) for call in bodies("call.finished")]
+    calls = [(call["zone"], call["outcome"]) for call in event_bodies("call.finished")]
     first = "subject" if world.is_dataset else "runner"
     assert sorted(calls) == sorted([(first, "tunnelled"), (first, "answered"), ("subject", "answered")])
     metered = answer.data["metered"]
@@ -154,7 +156,7 @@ def test_cases_pass_fail_and_break_and_a_suite_gets_what_it_declared_and_nothing
 def when_it_stalls(upstream, action):
     def behave(call):
         if b"stall" not in call.body:
-            return honestly(call)
+            return reply_normally(call)
         action()
         return upstream.stall(call)
 
@@ -169,25 +171,27 @@ def test_a_suite_that_runs_out_of_time_is_ended_with_all_its_processes(world, up
     when_it_stalls(upstream, stalled.set)
     # Another process's clock cannot be moved.
     answer = world.run("pass", "stall", timeoutSeconds=2 if world.kind == "remote" else 900)
-    assert ending(answer) == (3, "timed_out", "time_limit")
+    assert exit_status_cause(answer) == (3, "timed_out", "time_limit")
     assert "timeoutSeconds" in answer.data["explanation"]
 
 
 def test_a_cancelled_suite_is_sealed_with_what_it_has_and_cannot_pass(world, upstream):
     when_it_stalls(upstream, lambda: os.kill(os.getpid(), signal.SIGINT))
     answer = world.run("pass", "stall", "fail")
-    assert (ending(answer), counts(answer)["passed"]) == ((3, "cancelled", "interrupted"), 1)
-    assert (bodies("call.finished")[-1]["outcome"], answer.data["cost"]["coverage"]) == ("stalled", "unknown")
+    assert (exit_status_cause(answer), counts(answer)["passed"]) == ((3, "cancelled", "interrupted"), 1)
+    assert (event_bodies("call.finished")[-1]["outcome"], answer.data["cost"]["coverage"]) == ("stalled", "unknown")
 
 
 def test_a_link_in_the_output_is_never_followed(world, home):
     answer = world.run("link")
     # A subject's output folder is its own, and is never read.
-    assert ending(answer) == ((0, "succeeded", None) if world.is_dataset else (3, "runner_error", "unsafe_output"))
+    assert exit_status_cause(answer) == (
+        (0, "succeeded", None) if world.is_dataset else (3, "runner_error", "unsafe_output")
+    )
     assert files_holding(home.host_key.read_text(), Path("bundle")) == []
 
 
 def test_an_undeclared_destination_ends_the_attempt_and_is_never_a_score(world):
     answer = world.run("undeclared")
-    assert (ending(answer), answer.data["counts"]["failed"]) == ((3, "unsupported", "undeclared_network"), 0)
+    assert (exit_status_cause(answer), answer.data["counts"]["failed"]) == ((3, "unsupported", "undeclared_network"), 0)
     assert world.elsewhere.destination in answer.data["explanation"]

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from evalledger_host.results import collect
-from tests.support.records import bodies, counts, ending
+from evalledger_host.results import run_results
+from tests.support.records import counts, event_bodies, exit_status_cause
 from tests.support.suites import configure, dataset, shell
-from tests.support.upstream import REAL_KEY, honestly
+from tests.support.upstream import REAL_KEY, reply_normally
 
 
 def test_an_endpoints_error_is_no_answer_and_does_not_take_the_other_rows_with_it(embedded, home, sandbox, upstream):
@@ -19,7 +19,7 @@ def test_an_endpoints_error_is_no_answer_and_does_not_take_the_other_rows_with_i
 
 
 def test_an_endpoint_is_sent_each_input_alone_under_its_own_trace(embedded, home, sandbox, upstream):
-    replies = iter([lambda call: call.send({}, 429), honestly, lambda call: call.send("ok")])
+    replies = iter([lambda call: call.send({}, 429), reply_normally, lambda call: call.send("ok")])
     upstream.behave = lambda call: next(replies)(call)
     configure(home, fees={upstream.destination: 0}, network=[upstream.destination])
     answer = embedded("run", dataset({"url": f"{upstream.url}/ask?v=2"}, cases=2), "--bundle-only")
@@ -33,16 +33,18 @@ def test_an_endpoint_is_sent_each_input_alone_under_its_own_trace(embedded, home
 def test_a_model_is_sent_its_system_prompt_and_an_error_is_no_answer(embedded, home, sandbox, upstream, monkeypatch):
     monkeypatch.setenv("MODELS_KEY", REAL_KEY)
     configure(home, secrets={"MODELS_KEY": {"url": f"{upstream.url}/v1", "api": "OpenAI"}})
-    upstream.behave = lambda call: call.send({"error": "too long"}, 400) if b"c1" in call.body else honestly(call)
+    upstream.behave = lambda call: call.send({"error": "too long"}, 400) if b"c1" in call.body else reply_normally(call)
     subject = {"model": "priced", "systemPrompt": "Be brief.", "secrets": ["MODELS_KEY"]}
     answer = embedded("run", dataset(subject, cases=2), "--bundle-only", "--out", "bundle")
-    assert (ending(answer), counts(answer)) == (
+    assert (exit_status_cause(answer), counts(answer)) == (
         (3, "subject_error", "subject_failed"),
         {"planned": 2, "passed": 1, "errored": 1},
     )
     turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "c0"}]
     assert (json.loads(upstream.seen[0][3])["messages"], "too long" in answer.data["explanation"]) == (turns, True)
-    assert [(call["zone"], call["upstream"]) for call in bodies("call.finished")] == [("subject", "MODELS_KEY")] * 2
+    assert [(call["zone"], call["upstream"]) for call in event_bodies("call.finished")] == [
+        ("subject", "MODELS_KEY")
+    ] * 2
 
 
 ENDINGS = {
@@ -57,20 +59,23 @@ ENDINGS = {
 
 @pytest.mark.parametrize(("script", "limits", "status", "cause"), ENDINGS.values(), ids=ENDINGS)
 def test_a_subject_is_held_to_the_attempts_limits(embedded, sandbox, script, limits, status, cause):
-    assert ending(embedded("run", shell(script, **limits), "--bundle-only")) == (3, status, cause)
+    assert exit_status_cause(embedded("run", shell(script, **limits), "--bundle-only")) == (3, status, cause)
 
 
 def test_a_subject_that_cannot_start_is_named_and_not_tried_on_every_row(embedded, sandbox):
     answer = embedded("run", dataset({"command": ["absent-program"], "concurrency": 2}, cases=5_000), "--bundle-only")
-    assert (ending(answer), answer.data["counts"]["planned"]) == ((3, "subject_error", "subject_failed"), 5_000)
+    assert (exit_status_cause(answer), answer.data["counts"]["planned"]) == (
+        (3, "subject_error", "subject_failed"),
+        5_000,
+    )
     assert "cannot start absent-program" in answer.data["explanation"]
     assert answer.data["counts"]["missing"] > 0
 
 
 def test_a_result_past_its_limit_is_no_score(embedded, sandbox, monkeypatch):
-    monkeypatch.setattr(collect, "MAX_ROWS", 3)
+    monkeypatch.setattr(run_results, "MAX_ROWS", 3)
     answer = embedded("run", shell(""), "--bundle-only")
-    assert (ending(answer), answer.data["counts"]["passed"]) == ((3, "resource_exhausted", "too_large"), 0)
+    assert (exit_status_cause(answer), answer.data["counts"]["passed"]) == ((3, "resource_exhausted", "too_large"), 0)
 
 
 @pytest.mark.parametrize(

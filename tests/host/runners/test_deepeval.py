@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.support.places import shared, write
-from tests.support.records import artifacts, counts, ending
+from tests.support.paths import shared_file, write
+from tests.support.records import artifacts, counts, exit_status_cause
 from tests.support.suites import VERSIONS, configure, workflow
 from tests.support.upstream import REAL_KEY
 
@@ -183,7 +183,11 @@ def test_each_way_that_a_test_can_end_gives_its_row(cli, sandbox, processes):
     assert {name: row["outcome"] for name, row in found.items()} == {name: one[0] for name, one in EXPECTED.items()}
     for name, (_, words) in EXPECTED.items():
         assert words is None or words in found[name]["detail"], name
-    assert (ending(answer), counts(answer)["planned"], counts(answer)["missing"]) == ((1, "succeeded", None), 23, 1)
+    assert (exit_status_cause(answer), counts(answer)["planned"], counts(answer)["missing"]) == (
+        (1, "succeeded", None),
+        23,
+        1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,7 +200,7 @@ def test_each_way_that_a_test_can_end_gives_its_row(cli, sandbox, processes):
     ],
 )
 def test_ordinary_suites_give_their_results(cli, sandbox, name, exit_code, expected):
-    answer = run_and_verify(cli, shutil.copytree(shared(f"cases/suites/{name}"), "suite"))
+    answer = run_and_verify(cli, shutil.copytree(shared_file(f"cases/suites/{name}"), "suite"))
     assert (answer.exit, counts(answer)) == (exit_code, expected)
     if name == "deepeval-measure":
         assert list(rows(cli)["test_measure"]["scores"]) == ["Exact Match"]
@@ -220,7 +224,10 @@ evaluate([case("a")], [ExactMatchMetric()])
 """
     write("suite/run.py", HEAD + script)
     answer = run_and_verify(cli, deepeval("run.py"))
-    assert (ending(answer), counts(answer)) == ((3, "succeeded", None), {"planned": 5, "passed": 4, "missing": 1})
+    assert (exit_status_cause(answer), counts(answer)) == (
+        (3, "succeeded", None),
+        {"planned": 5, "passed": 4, "missing": 1},
+    )
     assert len(artifacts("result")) == 4
 
 
@@ -283,4 +290,4 @@ def test_a_judged_suite_passes_only_while_its_judge_gives_verdicts(cli, home, sa
 def test_a_test_that_lacks_an_undeclared_key_is_not_the_subjects_failure(cli, sandbox):
     write("suite/test_agent.py", "from openai import OpenAI\ndef test_agent():\n    OpenAI()")
     answer = cli("run", deepeval("test_agent.py"))
-    assert ending(answer) == (3, "unsupported", "undeclared_secret")
+    assert exit_status_cause(answer) == (3, "unsupported", "undeclared_secret")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.places import REPOSITORY, program
+from tests.support.paths import REPOSITORY, program
 from tests.support.records import artifacts, counts
 from tests.support.suites import VERSIONS
 

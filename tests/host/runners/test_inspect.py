@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support.places import shared, write
-from tests.support.records import bodies, counts, ending
+from tests.support.paths import shared_file, write
+from tests.support.records import counts, event_bodies, exit_status_cause
 from tests.support.suites import VERSIONS, configure, suite, workflow
 from tests.support.upstream import REAL_KEY
 
@@ -32,9 +32,9 @@ def without_a_log():
 
 
 def test_a_second_scorers_failure_fails_the_run(embedded, sandbox):
-    shutil.copytree(shared("cases/suites/second-scorer"), "suite")
+    shutil.copytree(shared_file("cases/suites/second-scorer"), "suite")
     answer = embedded("run", "suite", "--bundle-only")
-    assert (ending(answer), counts(answer)) == ((1, "succeeded", None), {"planned": 1, "failed": 1})
+    assert (exit_status_cause(answer), counts(answer)) == ((1, "succeeded", None), {"planned": 1, "failed": 1})
 
 
 def test_a_judged_suite_passes_only_while_its_judge_gives_verdicts(cli, home, sandbox, upstream, monkeypatch):
@@ -63,7 +63,7 @@ def test_a_judged_suite_passes_only_while_its_judge_gives_verdicts(cli, home, sa
 
     silent = run("silent", lambda call: call.send(call.model_reply("I would rather not say.")))
     assert (silent.exit, counts(silent)) == (3, {"planned": 2, "unscored": 2})
-    batches = [*bodies("measurements.projected", "healthy"), *bodies("measurements.projected", "silent")]
+    batches = [*event_bodies("measurements.projected", "healthy"), *event_bodies("measurements.projected", "silent")]
     assert len({row["grader"] for batch in batches for row in batch["rows"]}) == 1
 
     down = run("down", lambda call: call.send({"error": {"message": "the judge is down"}}, 503))
@@ -75,7 +75,7 @@ def test_a_task_that_left_no_log_is_not_overlooked(embedded, sandbox):
     task = suite() / "task.py"
     write(task, task.read_text() + LOGLESS)
     answer = embedded("run", "suite", "--bundle-only", "--out", "bundle")
-    assert ending(answer) == (3, "runner_error", "task_without_a_log"), answer.out
+    assert exit_status_cause(answer) == (3, "runner_error", "task_without_a_log"), answer.out
     assert counts(answer) == {"planned": None, "missing": None, "passed": 4}
     assert embedded("verify", "bundle").data["counts"] == answer.data["counts"]
 
@@ -117,4 +117,4 @@ def test_a_failed_judge_in_a_multi_scorer_is_unscored_unless_it_is_outvoted(embe
 def test_a_result_from_another_version_than_the_pinned_one_is_no_score(embedded, sandbox):
     as_if_another = "import inspect_ai._eval.task.log as log; log.importlib_metadata.version = lambda name: '0.3.1'"
     answer = embedded("run", suite(as_if_another, each="answer = 'no'"), "--bundle-only")
-    assert (ending(answer), answer.data["counts"]["failed"]) == ((3, "unsupported", "wrong_version"), 0)
+    assert (exit_status_cause(answer), answer.data["counts"]["failed"]) == ((3, "unsupported", "wrong_version"), 0)

@@ -8,7 +8,7 @@ import pytest
 
 from evalledger_kernel.cases import key_of_name
 from tests.host.results.support import read
-from tests.support.places import FIXTURES, program, write
+from tests.support.paths import FIXTURES, program, write
 from tests.support.records import artifacts
 from tests.support.suites import VERSIONS, configure, workflow
 

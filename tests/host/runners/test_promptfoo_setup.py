@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import program, write
-from tests.support.records import ending
+from tests.support.paths import program, write
+from tests.support.records import exit_status_cause
 from tests.support.suites import VERSIONS, workflow
 
 pytestmark = pytest.mark.slow
@@ -48,7 +48,7 @@ def registry(sandbox, upstream, monkeypatch, tmp_path):
 
 def test_a_node_that_is_too_old_is_named(embedded, registry):
     answer = embedded("run", promptfoo("9.0.0"), "--bundle-only")
-    assert (ending(answer), "needs Node >=999" in answer.data["explanation"]) == (
+    assert (exit_status_cause(answer), "needs Node >=999" in answer.data["explanation"]) == (
         (3, "unsupported", "node_version"),
         True,
     )
@@ -62,4 +62,4 @@ def test_a_missing_node_is_named(embedded, sandbox, monkeypatch, tmp_path):
     Path("bin").mkdir()
     Path("bin/bwrap").symlink_to(sandbox.program)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    assert ending(embedded("run", promptfoo(), "--bundle-only")) == (3, "unsupported", "node_missing")
+    assert exit_status_cause(embedded("run", promptfoo(), "--bundle-only")) == (3, "unsupported", "node_missing")

@@ -9,8 +9,8 @@ import pytest
 from evalledger_host import sandbox_scripts
 from evalledger_kernel.cases import key_of_name
 from tests.host.results.support import read
-from tests.support.places import FIXTURES, program, shared, write
-from tests.support.records import artifacts, counts, ending
+from tests.support.paths import FIXTURES, program, shared_file, write
+from tests.support.records import artifacts, counts, exit_status_cause
 from tests.support.suites import VERSIONS, configure, workflow
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def _needs(sandbox):
 
 
 def copy_of(name):
-    return shutil.copytree(shared(f"cases/suites/{name}"), Path("suite"))
+    return shutil.copytree(shared_file(f"cases/suites/{name}"), Path("suite"))
 
 
 def suite(args=(), **config):
@@ -126,7 +126,10 @@ def test_only_the_rows_whose_graders_could_not_be_watched_are_unscored(cli, embe
     checks = [[right], [wrong, judged], [right, judged], [{"type": "assert-set", "assert": [judged]}]]
     tests = [{"vars": {"q": "a"}, "assert": one} for one in checks]
     answer = embedded("run", suite(tests=tests), "--bundle-only", "--out", "bundle")
-    assert (ending(answer)[1], counts(answer)) == ("succeeded", {"planned": 4, "passed": 1, "failed": 1, "unscored": 2})
+    assert (exit_status_cause(answer)[1], counts(answer)) == (
+        "succeeded",
+        {"planned": 4, "passed": 1, "failed": 1, "unscored": 2},
+    )
     assert "4 rows against the native result, read again" in cli("verify", "bundle").data["checked"]
 
 
@@ -150,4 +153,4 @@ def test_a_promptfoo_run_that_gave_up_on_its_target_cannot_pass(embedded, home, 
     assert upstream.destination in embedded("validate", workflow(runner)).data["warnings"][0]["message"]
     configure(home, network=[upstream.destination])
     answer = embedded("run", workflow(runner, network=[upstream.destination]), "--bundle-only")
-    assert (ending(answer), len(upstream.seen)) == ((3, "subject_error", "target_refused"), 1)
+    assert (exit_status_cause(answer), len(upstream.seen)) == ((3, "subject_error", "target_refused"), 1)

@@ -14,8 +14,8 @@ from evalledger_host.runners import RUNNERS
 from evalledger_host.sandbox.process import Command, ProcessTree, Runtime, Workspace
 from evalledger_schemas.workflow import Environment, PinnedRunner
 from tests.support.cli import eventually, finish, processes_naming, start
-from tests.support.places import EXAMPLE, unshare, write
-from tests.support.records import artifacts, bodies, ending
+from tests.support.paths import EXAMPLE, unshare, write
+from tests.support.records import artifacts, event_bodies, exit_status_cause
 from tests.support.streams import payload_of
 from tests.support.suites import shell, suite
 
@@ -150,7 +150,7 @@ def test_a_terminated_run_is_sealed_as_cancelled_with_what_it_has(cli, home, san
     assert cli("show").data["status"] == "running"
     process.send_signal(signal.SIGTERM)
     answer = finish(process)
-    assert ending(answer) == (3, "cancelled", "interrupted")
+    assert exit_status_cause(answer) == (3, "cancelled", "interrupted")
     assert (answer.data["counts"]["passed"], answer.data["counts"]["planned"]) == (2, 4)
     assert cli("verify", "bundle").data["status"] == "cancelled"
 
@@ -215,18 +215,18 @@ def test_a_suite_that_ignores_the_interrupt_is_killed(cli, sandbox, monkeypatch)
     monkeypatch.setattr("evalledger_host.sandbox.supervisor._GRACE_SECONDS", 0.2)
     monkeypatch.setattr(ProcessTree, "interrupt", lambda tree: None)
     answer = cli("run", shell("sleep 600", timeoutSeconds=1), "--out", "bundle")
-    assert ending(answer) == (3, "timed_out", "time_limit")
-    assert bodies("framework.attempted")[-1]["exitCode"] == 128 + signal.SIGKILL
+    assert exit_status_cause(answer) == (3, "timed_out", "time_limit")
+    assert event_bodies("framework.attempted")[-1]["exitCode"] == 128 + signal.SIGKILL
 
 
 def test_forked_workers_are_not_charged_for_the_memory_that_they_share(cli, sandbox):
     forks = "import multiprocessing\nwith multiprocessing.get_context('fork').Pool(12): time.sleep(0.5)"
-    assert ending(cli("run", suite(forks, memoryMb=700))) == (0, "succeeded", None)
+    assert exit_status_cause(cli("run", suite(forks, memoryMb=700))) == (0, "succeeded", None)
 
 
 def test_a_limit_leaves_cases_missing_though_inspect_reports_success(cli, sandbox):
     answer = cli("run", suite(args=["--limit", "2", "--epochs", "2"]))
-    assert (*ending(answer), answer.data["counts"]["missing"]) == (3, "succeeded", None, 4)
+    assert (*exit_status_cause(answer), answer.data["counts"]["missing"]) == (3, "succeeded", None, 4)
 
 
 def test_a_required_sandbox_that_is_absent_runs_nothing(cli, monkeypatch):
@@ -253,7 +253,7 @@ def test_without_a_sandbox_a_timeout_still_ends_the_whole_tree(home):
     eventually(lambda: processes_naming(daemon) or process.poll() is not None)
     assert processes_naming(daemon)
     answer = finish(process)
-    assert (*ending(answer), answer.data["subjectMode"]) == (3, "timed_out", "time_limit", "in_process")
+    assert (*exit_status_cause(answer), answer.data["subjectMode"]) == (3, "timed_out", "time_limit", "in_process")
     eventually(lambda: not processes_naming(daemon), seconds=30)
 
 

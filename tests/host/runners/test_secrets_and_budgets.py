@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.grants.upstreams import upstream_for
-from tests.support.places import program, write
-from tests.support.records import artifacts, bodies, counts, ending, files_holding
+from tests.support.paths import program, write
+from tests.support.records import artifacts, counts, event_bodies, exit_status_cause, files_holding
 from tests.support.suites import VERSIONS, configure, dataset, shell, suite, workflow
-from tests.support.upstream import REAL_KEY, Upstream, honestly
+from tests.support.upstream import REAL_KEY, Upstream, reply_normally
 
 pytestmark = pytest.mark.slow
 
@@ -114,7 +114,10 @@ def test_a_subject_may_be_a_model_at_azure_or_gemini(embedded, upstream, monkeyp
 def test_an_azure_key_without_its_address_says_which_variable_to_set(embedded, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_API_KEY", REAL_KEY)
     answer = embedded("run", suite(secrets=["AZURE_OPENAI_API_KEY"]), "--bundle-only")
-    assert (ending(answer)[2], "set AZURE_OPENAI_ENDPOINT" in answer.data["explanation"]) == ("missing_secret", True)
+    assert (exit_status_cause(answer)[2], "set AZURE_OPENAI_ENDPOINT" in answer.data["explanation"]) == (
+        "missing_secret",
+        True,
+    )
 
 
 def test_usage_that_has_no_price_leaves_the_runs_cost_partial(embedded, upstream):
@@ -128,7 +131,7 @@ def test_the_default_budget_stops_a_model_with_no_price_and_its_cost_stays_unkno
     usage = {"prompt_tokens": 200_000, "completion_tokens": 10}
     upstream.behave = lambda call: call.send(call.model_reply() | {"usage": usage})
     answer = embedded("run", dataset(MODEL | {"model": "ours"}), "--bundle-only")
-    assert (ending(answer), len(upstream.seen)) == ((3, "resource_exhausted", "budget_exhausted"), 2)
+    assert (exit_status_cause(answer), len(upstream.seen)) == ((3, "resource_exhausted", "budget_exhausted"), 2)
     assert (cost(answer), "`prices`" in answer.data["explanation"]) == ((0, "unknown"), True)
 
 
@@ -136,7 +139,7 @@ def test_an_answer_that_the_provider_broke_off_is_not_graded(embedded, upstream)
     choices = [{"message": {"content": "ok"}, "finish_reason": "error", "error": {"code": 502}}]
     upstream.behave = lambda call: call.send(call.model_reply() | {"choices": choices})
     answer = embedded("run", dataset(MODEL), "--bundle-only")
-    assert (ending(answer), counts(answer).get("passed", 0)) == ((3, "subject_error", "upstream_failed"), 0)
+    assert (exit_status_cause(answer), counts(answer).get("passed", 0)) == ((3, "subject_error", "upstream_failed"), 0)
 
 
 RUNAWAY = """
@@ -155,14 +158,14 @@ def test_the_budget_stops_a_runaway_suite_that_swallows_every_error(embedded, up
     write("suite/test_runaway.py", RUNAWAY)
     runner = {"framework": "deepeval", "version": VERSIONS["deepeval"], "entry": "test_runaway.py"}
     answer = embedded("run", workflow(runner, secrets=OPENAI, budget={"maxUsd": 1}), "--bundle-only")
-    assert ending(answer) == (3, "resource_exhausted", "budget_exhausted")
+    assert exit_status_cause(answer) == (3, "resource_exhausted", "budget_exhausted")
     assert (cost(answer), 1 < owed(upstream) < Decimal("1.04")) == ((owed(upstream), "partial"), True)
     assert "maxUsd: 1" in answer.data["explanation"]
 
 
 def test_a_key_that_the_workflow_does_not_declare_is_not_given(embedded, upstream):
     answer = embedded("run", promptfoo_with_openai(), "--bundle-only")
-    assert (ending(answer), upstream.seen) == ((3, "unsupported", "undeclared_secret"), [])
+    assert (exit_status_cause(answer), upstream.seen) == ((3, "unsupported", "undeclared_secret"), [])
     assert "add `secrets: [OPENAI_API_KEY]`" in answer.data["explanation"]
 
 
@@ -188,16 +191,16 @@ def calling(**subject):
 def test_a_handle_that_got_into_a_result_is_dead_and_each_call_has_its_rows_trace(embedded, upstream):
     embedded("run", calling(), "--bundle-only", "--out", "bundle")
     rows = [json.loads(line) for line in artifacts("result")[0].splitlines()]
-    traces = [call["trace"] for call in bodies("call.finished")]
+    traces = [call["trace"] for call in event_bodies("call.finished")]
     assert (traces, len(set(traces))) == ([row["trace"] for row in rows], 2)
     later = embedded("run", calling(env={"STOLEN": rows[1]["output"]}), "--bundle-only", "--out", "later")
     assert (counts(later)["failed"], len(upstream.seen), b"401" in artifacts("result", "later")[0]) == (2, 2, True)
 
 
 def test_an_upstream_failure_that_the_agent_swallows_is_never_a_score(cli, upstream):
-    upstream.behave = lambda call: call.send({}, 500) if b"c1" in call.body else honestly(call)
+    upstream.behave = lambda call: call.send({}, 500) if b"c1" in call.body else reply_normally(call)
     answer = cli("run", calling(), "--managed", "--out", "bundle")
-    assert (ending(answer), answer.data["counts"]["failed"]) == ((3, "subject_error", "upstream_failed"), 0)
+    assert (exit_status_cause(answer), answer.data["counts"]["failed"]) == ((3, "subject_error", "upstream_failed"), 0)
     assert f"{upstream.destination}, answered 500" in answer.data["explanation"]
     assert (cost(answer), cli("verify", "bundle").exit) == ((owed(upstream), "partial"), 0)
 
@@ -205,7 +208,7 @@ def test_an_upstream_failure_that_the_agent_swallows_is_never_a_score(cli, upstr
 def test_an_upstream_that_stalls_times_the_attempt_out(embedded, upstream):
     upstream.behave = upstream.stall
     answer = embedded("run", dataset(MODEL, callTimeoutSeconds=1), "--bundle-only")
-    assert (ending(answer), cost(answer)) == ((3, "timed_out", "upstream_stalled"), (0, "unknown"))
+    assert (exit_status_cause(answer), cost(answer)) == ((3, "timed_out", "upstream_stalled"), (0, "unknown"))
 
 
 REFUSALS = {
@@ -223,8 +226,8 @@ def test_what_the_host_does_not_grant_ends_the_attempt_before_anything_runs(embe
     configure(home, {"other": {"network": ["127.0.0.1:8001"], "mounts": ["/srv"]}}, maxUsd=2)
     environment, words = REFUSALS[cause]
     answer = embedded("run", suite(**environment), "--bundle-only", "--out", "bundle")
-    assert (ending(answer), words in answer.data["explanation"]) == ((3, "unsupported", cause), True)
-    assert (bodies("framework.attempted")[-1]["exitCode"], embedded("verify", "bundle").exit) == (None, 0)
+    assert (exit_status_cause(answer), words in answer.data["explanation"]) == ((3, "unsupported", cause), True)
+    assert (event_bodies("framework.attempted")[-1]["exitCode"], embedded("verify", "bundle").exit) == (None, 0)
 
 
 def test_a_mount_cannot_open_the_hosts_keys_or_lead_out_of_what_is_allowed(embedded, home, tmp_path):
@@ -233,7 +236,9 @@ def test_a_mount_cannot_open_the_hosts_keys_or_lead_out_of_what_is_allowed(embed
     Path("allowed/link").symlink_to(tmp_path)
     for allowed, wanted in ((tmp_path, home.keys), (tmp_path / "allowed", tmp_path / "allowed/link"), ("/", "/proc")):
         configure(home, mounts=[str(allowed)])
-        assert ending(embedded("run", suite(mounts=[str(wanted)]), "--bundle-only"))[2] == "mounts_not_granted"
+        assert (
+            exit_status_cause(embedded("run", suite(mounts=[str(wanted)]), "--bundle-only"))[2] == "mounts_not_granted"
+        )
     configure(home, mounts=[str(tmp_path)])
     script = f"ls '{home.home}/config.yaml' >&2 && ! ls '{home.host_key}' && echo ok"
     assert (
@@ -246,7 +251,7 @@ def test_a_workflow_cannot_choose_where_a_secret_goes(embedded, upstream):
     with Upstream() as own:
         elsewhere = embedded("run", dataset(MODEL | {"url": f"{own.url}/v1"}), "--bundle-only")
         renamed = embedded("run", calling(env={"OPENAI_BASE_URL": f"{own.url}/v1"}), "--bundle-only")
-    assert (ending(elsewhere), own.seen) == ((3, "unsupported", "secret_not_granted"), [])
+    assert (exit_status_cause(elsewhere), own.seen) == ((3, "unsupported", "secret_not_granted"), [])
     assert (renamed.data["status"], len(upstream.seen)) == ("succeeded", 2)
 
 
@@ -254,7 +259,7 @@ def test_a_worker_grants_a_key_only_to_the_team_that_its_config_names(team, remo
     monkeypatch.setenv("TEAMS_OWN", REAL_KEY)
     secret = {"OPENAI_API_KEY": {"url": f"{upstream.url}/v1", "variable": "TEAMS_OWN"}}
     worker = team.worker("first", "--config", configure(home, {"other": {"secrets": secret}}))
-    assert (ending(remote("run", dataset(MODEL), "--managed")), worker.stop()) == (
+    assert (exit_status_cause(remote("run", dataset(MODEL), "--managed")), worker.stop()) == (
         (3, "unsupported", "secret_not_granted"),
         0,
     )
@@ -291,9 +296,9 @@ def test_a_bad_config_is_named_with_its_line_and_quotes_no_secret(embedded, text
 
 def test_listing_a_key_in_the_config_does_not_move_it_from_the_hosts_own_address(home, upstream):
     configure(home, secrets=OPENAI)
-    assert upstream_for("OPENAI_API_KEY", "default", home.authority(personal=False)).url == f"{upstream.url}/v1"
+    assert upstream_for("OPENAI_API_KEY", "default", home.host_environment(personal=False)).url == f"{upstream.url}/v1"
 
 
 def test_a_config_with_only_a_comment_is_empty(home):
     write(home.home / "config.yaml", "# Nothing yet.\n")
-    assert home.authority(personal=True).config.teams == {}
+    assert home.host_environment(personal=True).config.teams == {}

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from evalledger_host.gateway.faults import Faults
-from evalledger_host.subjects.desk import Desk, SubjectFailedError
+from evalledger_host.gateway.failures import FailureTracker
+from evalledger_host.subjects.dispatcher import SubjectDispatcher, SubjectFailedError
 
 
 def test_one_trials_answer_does_not_clear_anothers_failure_on_the_same_question():
@@ -14,8 +14,10 @@ def test_one_trials_answer_does_not_clear_anothers_failure_on_the_same_question(
         return "ok"
 
     async def ask_twice():
-        desk = Desk(subject, 2, faults)
-        return await asyncio.gather(desk.ask("q", "first"), desk.ask("q", "second"), return_exceptions=True)
+        grading_driver = SubjectDispatcher(subject, 2, faults)
+        return await asyncio.gather(
+            grading_driver.ask("q", "first"), grading_driver.ask("q", "second"), return_exceptions=True
+        )
 
-    faults = Faults()
-    assert (asyncio.run(ask_twice())[1], faults.verdict().cause) == ("ok", "subject_failed")
+    faults = FailureTracker()
+    assert (asyncio.run(ask_twice())[1], faults.worst_failure().cause) == ("ok", "subject_failed")

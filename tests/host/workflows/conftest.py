@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import EXAMPLE
+from tests.support.paths import EXAMPLE
 
 
 @pytest.fixture

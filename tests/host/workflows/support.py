@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.places import write
+from tests.support.paths import write
 
 WORKFLOW, GATE = Path("suite/evalledger.yaml"), Path("suite/gate.yaml")
 

@@ -10,7 +10,7 @@ import yaml
 import evalledger
 from evalledger_host.workflows.scaffold import TESTED_VERSIONS
 from evalledger_kernel.canonical import digest
-from tests.support.places import shared, write
+from tests.support.paths import shared_file, write
 from tests.support.suites import dataset, workflow
 
 VALUE = "value-5d1c"
@@ -191,7 +191,7 @@ def test_init_sorts_every_name_and_writes_no_secret(embedded, refusal):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), [(".env", []), (".env.staging", ["--managed"])])
 def test_a_suite_that_its_env_file_breaks_is_refused_and_once_sorted_fails(cli, sandbox, name, options):
-    folder = Path(shutil.copytree(shared("cases/suites/dotenv"), "suite"))
+    folder = Path(shutil.copytree(shared_file("cases/suites/dotenv"), "suite"))
     (folder / "dot-env").rename(folder / name)
     if name != ".env":
         config = folder / "promptfooconfig.yaml"

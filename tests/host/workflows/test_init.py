@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.host.workflows.support import GATE, WORKFLOW
-from tests.support.places import write
+from tests.support.paths import write
 
 TASK = "from inspect_ai import task\n@task\ndef it(): ...\n"
 CONFIG = "promptfooconfig.yaml"

@@ -8,7 +8,7 @@ import pytest
 
 from evalledger_host.workflows import packing
 from tests.host.workflows.support import GATE, WORKFLOW, replace
-from tests.support.places import MIXED, write
+from tests.support.paths import MIXED, write
 
 pytestmark = pytest.mark.usefixtures("example_suite")
 

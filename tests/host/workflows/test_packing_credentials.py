@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from evalledger_host.workflows.resolve import resolve
-from tests.support.places import DATASET, program, write
-from tests.support.planted import KEY, PLANTED, leaked
+from evalledger_host.workflows.resolution import resolve_workflow
+from tests.support.fake_credentials import FAKE_CREDENTIALS, KEY, leaked
+from tests.support.paths import DATASET, program, write
 from tests.support.suites import workflow
 
 SUITE = Path("repository/evals/suite")
@@ -94,13 +94,13 @@ def test_credential_files_are_refused_by_name_and_by_content(embedded, home, com
     plant(*named, "service-account.json")
     plant("id_rsa.pub", "example.env", "credentials.py")
     plant("ca.pem", text="-----BEGIN CERTIFICATE-----\n")
-    for number, (text, _) in enumerate(PLANTED.values()):
+    for number, (text, _) in enumerate(FAKE_CREDENTIALS.values()):
         write(SUITE / f"notes/{number}.txt", f"first\n{text}\n".encode("utf-16" if number % 2 else "utf-8"))
     plant(f"{KEY}.txt")
     answer = embedded(*command, SUITE)
     places = {(one["file"], one["line"]) for one in answer.error["problems"]}
     by_name = {(name, None) for name in (*named, "service-account.json", "[masked-credential].txt")}
-    assert places == by_name | {(f"notes/{number}.txt", 2) for number in range(len(PLANTED))}
+    assert places == by_name | {(f"notes/{number}.txt", 2) for number in range(len(FAKE_CREDENTIALS))}
     assert (answer.exit, leaked(answer.out + answer.err), home.postgres.exists()) == (2, [], False)
 
 
@@ -127,7 +127,7 @@ def test_an_environment_file_that_promptfoo_names_is_packed_empty_whatever_its_n
     suite = workflow(runner, secrets=["OPENAI_API_KEY"])
     plant("a.yaml", suite=suite)
     plant("prod.env", text=f"OPENAI_API_KEY={KEY}\n", suite=suite)
-    with_copy = resolve(suite, None, [], Path("copy"))
+    with_copy = resolve_workflow(suite, None, [], Path("copy"))
     assert (with_copy.empty_env_files, Path("copy/prod.env").read_bytes()) == ({"prod.env"}, b"")
     assert embedded("pack", suite).data["workflow"] == with_copy.pinned.digest
 

@@ -6,7 +6,7 @@ import pytest
 
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
+from evalledger_schemas.errors import BadInputError, RefusedError, VerificationError
 
 SMALL = b"a secret answer"
 LARGE = SMALL * 200_000

@@ -9,14 +9,14 @@ from unittest.mock import ANY
 import pytest
 
 from evalledger import LedgerError
-from evalledger._cli.commands.retention import reads
+from evalledger._cli.commands.retention import list_reads
 from evalledger_api import background
 from evalledger_api.operations.retention import sweep
 from evalledger_schemas.releases import NewScore
-from tests.support.agent import STEPS, agent_suite, generate
 from tests.support.cli import eventually
-from tests.support.desk import assertion, judge, judging, plan, validator
-from tests.support.places import MIXED
+from tests.support.grading_driver import assertion, judge, plan, reply_as_judge, validator
+from tests.support.paths import MIXED
+from tests.support.scripted_subject import STEPS, agent_suite, generate
 from tests.support.suites import suite
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -27,14 +27,16 @@ CHAIN = plan("alone", enrichment="relay", dependents=["judge"])
 
 
 @pytest.fixture
-def chained(desk, monkeypatch, ledger):
+def chained(grading_driver, monkeypatch, ledger):
     """Grades two answers, of which only the first has the marker. Returns the trace and span of its tool call."""
-    generate(desk, monkeypatch, f"check:{PLANTED}", "check:other")
-    desk.model.behave = lambda call: judging(call, json.dumps({"reasoning": call.body.decode(), "value": True}))
+    generate(grading_driver, monkeypatch, f"check:{PLANTED}", "check:other")
+    grading_driver.model.behave = lambda call: reply_as_judge(
+        call, json.dumps({"reasoning": call.body.decode(), "value": True})
+    )
     relay = validator("relay", "free", arguments={"answer": {"fromPointer": "/tool_calls/0/arguments/answer"}})
-    desk.save(relay, judge(template="{{evidence}}"), assertion("alone", "/output"))
-    desk.first = desk.grade(CHAIN)["passId"]
-    shown = ledger.api.evidence.of_execution(desk.first, 0, "judge")
+    grading_driver.save(relay, judge(template="{{evidence}}"), assertion("alone", "/output"))
+    grading_driver.first = grading_driver.grade(CHAIN)["passId"]
+    shown = ledger.api.evidence.of_execution(grading_driver.first, 0, "judge")
     assert PLANTED in shown.measurement.reasoning
     return shown.spans[0].trace_id, shown.spans[0].span_id
 
@@ -78,7 +80,7 @@ def holding(ledger, sql, home, marker):
 @pytest.mark.parametrize("fate", ["erased", "expired", "missing", "altered"])
 @pytest.mark.slow
 def test_without_its_source_nothing_downstream_is_shown_and_no_regrade_brings_it_back(
-    desk, chained, cli, sql, ledger, tool, monkeypatch, fate
+    grading_driver, chained, cli, sql, ledger, tool, monkeypatch, fate
 ):
     trace, span = chained
     if fate == "erased":
@@ -95,28 +97,31 @@ def test_without_its_source_nothing_downstream_is_shown_and_no_regrade_brings_it
             [span],
         )
     gone = f"evidence_{fate}"
-    assert (reasons(ledger, desk.run, desk.first, 0), reasons(ledger, desk.run, desk.first, 1)) == (
+    assert (
+        reasons(ledger, grading_driver.run, grading_driver.first, 0),
+        reasons(ledger, grading_driver.run, grading_driver.first, 1),
+    ) == (
         [gone, None, gone],
         [None] * 3,
     )
-    for copied in (one for one in desk.executions(desk.first)[:3] if one["calls"]):
+    for copied in (one for one in grading_driver.executions(grading_driver.first)[:3] if one["calls"]):
         assert (
             cli("trace", "show", f"{copied['calls'][0]['traceId']}/{copied['calls'][0]['spanId']}").error["code"]
             == gone
         )
     tool.calls.clear()
-    desk.grade(CHAIN)
-    assert (desk.outcomes()[:3], tool.calls) == (
+    grading_driver.grade(CHAIN)
+    assert (grading_driver.outcomes()[:3], tool.calls) == (
         ["evidence_unavailable", "1", "enrichment_unavailable"],
         [{"answer": "other"}],
     )
-    assert desk.is_sound()
+    assert grading_driver.is_sound()
 
 
 @pytest.mark.parametrize("level", ["span", "trace", "answer", "run"])
 @pytest.mark.slow
 def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
-    desk, chained, cli, sql, ledger, home, level
+    grading_driver, chained, cli, sql, ledger, home, level
 ):
     """The question has it too, so the answer, the native file and the suite's own file keep it until they go."""
     trace, span = chained
@@ -127,39 +132,44 @@ def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
     command = {
         "span": ["trace", "erase", f"{trace}/{span}"],
         "trace": ["trace", "erase", trace],
-        "answer": ["erase", desk.run, "--row", 0],
-        "run": ["erase", desk.run],
+        "answer": ["erase", grading_driver.run, "--row", 0],
+        "run": ["erase", grading_driver.run],
     }[level]
     assert cli(*command).error["code"] == "usage"
     assert [cli(*command, "--yes").data["repeated"] for _ in range(2)] == [False, True]
     assert holding(ledger, sql, home, PLANTED) == ({"run"} if level in ("span", "trace") else set())
     assert {one["unavailable"] for one in cli("trace", "show", trace).data["spans"]} == {"evidence_erased"}
-    assert reasons(ledger, desk.run, desk.first, 1) == ["evidence_erased" if level == "run" else None] * 3
+    assert (
+        reasons(ledger, grading_driver.run, grading_driver.first, 1)
+        == ["evidence_erased" if level == "run" else None] * 3
+    )
     if level != "run":
         assert (cli("rebuild").exit, ledger.store_spans(export, True).total()) == (0, 1)
         assert "spans" not in holding(ledger, sql, home, PLANTED)
-    assert desk.is_sound()
+    assert grading_driver.is_sound()
     cli("export", "--out", "bundle")
     in_bundle = any(PLANTED.encode() in file.read_bytes() for file in Path("bundle").rglob("*") if file.is_file())
     assert in_bundle == (level in ("span", "trace"))
 
 
 def test_erasing_an_answer_takes_the_later_turns_that_quote_it_and_publishing_brings_nothing_back(
-    desk, monkeypatch, cli, ledger
+    grading_driver, monkeypatch, cli, ledger
 ):
-    generate(desk, monkeypatch, *({"input": f"check:{turn}", "talk": 1} for turn in "abc"), conversation="talk")
+    generate(
+        grading_driver, monkeypatch, *({"input": f"check:{turn}", "talk": 1} for turn in "abc"), conversation="talk"
+    )
     cli("export", "--out", "bundle")
-    traces = ledger.api.runs.answer(desk.run, 2).traces
-    assert sorted(cli("erase", desk.run, "--row", 1, "--yes").data["keys"][1:]) == sorted(traces[1:])
+    traces = ledger.api.runs.answer(grading_driver.run, 2).traces
+    assert sorted(cli("erase", grading_driver.run, "--row", 1, "--yes").data["keys"][1:]) == sorted(traces[1:])
     assert cli("publish", "bundle").data["repeated"]
-    assert [ledger.api.runs.answer(desk.run, row).answer is None for row in range(3)] == [False, True, False]
+    assert [ledger.api.runs.answer(grading_driver.run, row).answer is None for row in range(3)] == [False, True, False]
     assert [ledger.api.traces.page(trace).items[0].unavailable for trace in traces] == [None, *["evidence_erased"] * 2]
 
 
-def test_erasing_an_answer_takes_a_later_turn_that_failed(desk, monkeypatch, cli, sql, ledger, home):
+def test_erasing_an_answer_takes_a_later_turn_that_failed(grading_driver, monkeypatch, cli, sql, ledger, home):
     """The second turn quotes the first to a tool, and then dies."""
     turns = [{"input": steps, "talk": 1} for steps in (f"check:{PLANTED}", f"check:{PLANTED} die")]
-    path = agent_suite(desk, monkeypatch, *turns, {"input": "check:other", "talk": 2}, conversation="talk")
+    path = agent_suite(grading_driver, monkeypatch, *turns, {"input": "check:other", "talk": 2}, conversation="talk")
     agent = Path("suite/agent.py")
     agent.write_text(
         agent.read_text().replace('    if name in ("model"', '    assert name != "die"\n    if name in ("model"')
@@ -174,10 +184,10 @@ def test_erasing_an_answer_takes_a_later_turn_that_failed(desk, monkeypatch, cli
 @pytest.mark.parametrize("row", [0, 2])
 @pytest.mark.slow
 def test_erasing_an_answer_takes_its_earlier_tries_and_the_traces_that_no_answer_is_tied_to(
-    desk, monkeypatch, cli, ledger, row
+    grading_driver, monkeypatch, cli, ledger, row
 ):
     """Two answers claim `a`. The third tried under `b` first, which could also be a turn of one of those."""
-    agent_suite(desk, monkeypatch, "unused")
+    agent_suite(grading_driver, monkeypatch, "unused")
     each = """
         parents = ["00-" + one * 32 + "-" + "1" * 16 + "-01" for one in ["a", "a", "be", "f"][int(case[1])]]
         for parent in parents:
@@ -192,11 +202,11 @@ def test_erasing_an_answer_takes_its_earlier_tries_and_the_traces_that_no_answer
 
 @pytest.mark.parametrize("level", ["trace", "run"])
 def test_what_others_report_under_an_erased_trace_goes_however_often_and_whenever_it_is_sent(
-    desk, monkeypatch, cli, sql, ledger, home, level
+    grading_driver, monkeypatch, cli, sql, ledger, home, level
 ):
     """The second answer made no call."""
-    generate(desk, monkeypatch, "check:a", "claim")
-    traces = [ledger.api.runs.answer(desk.run, row).traces[0] for row in range(2)]
+    generate(grading_driver, monkeypatch, "check:a", "claim")
+    traces = [ledger.api.runs.answer(grading_driver.run, row).traces[0] for row in range(2)]
 
     def report(trace, name=PLANTED):
         spans = [{"traceId": trace, "spanId": "1" * 16, "name": name}]
@@ -211,7 +221,9 @@ def test_what_others_report_under_an_erased_trace_goes_however_often_and_wheneve
     report("c" * 32, "unrelated")
     only_scored = "d" * 32
     score(only_scored)
-    for command in [["erase", desk.run]] if level == "run" else [["trace", "erase", trace] for trace in traces]:
+    for command in (
+        [["erase", grading_driver.run]] if level == "run" else [["trace", "erase", trace] for trace in traces]
+    ):
         assert cli(*command, "--yes").exit == 0
     assert cli("trace", "erase", only_scored, "--yes").exit == 0
     assert (holding(ledger, sql, home, PLANTED), cli("rebuild").exit) == (set(), 0)
@@ -220,11 +232,11 @@ def test_what_others_report_under_an_erased_trace_goes_however_often_and_wheneve
         with pytest.raises(LedgerError, match="erased"):
             score(trace)
     assert (holding(ledger, sql, home, PLANTED), holding(ledger, sql, home, "unrelated")) == (set(), {"spans"})
-    assert desk.is_sound()
+    assert grading_driver.is_sound()
 
 
 def test_a_copy_expires_with_its_oldest_source_at_once_for_readers_and_for_good_at_the_sweep(
-    desk, chained, cli, sql, ledger, home, monkeypatch
+    grading_driver, chained, cli, sql, ledger, home, monkeypatch
 ):
     assert cli("retention", "set", "--evidence", "30d").error["code"] == "usage"
     assert cli("retention", "set", "--evidence", "30d", "--runs", "90d", "--yes").data == {
@@ -234,17 +246,24 @@ def test_a_copy_expires_with_its_oldest_source_at_once_for_readers_and_for_good_
         "storage": ANY,
     }
     later(monkeypatch, ledger, days=29)
-    second = desk.grade(CHAIN, "--select")["passId"]
-    assert reasons(ledger, desk.run, second, 0) == [None] * 3
+    second = grading_driver.grade(CHAIN, "--select")["passId"]
+    assert reasons(ledger, grading_driver.run, second, 0) == [None] * 3
     later(monkeypatch, ledger, days=31)
     ledger.api = type(ledger.api)(ledger.local.ledger, "default")
     expired = ["evidence_expired", None, "evidence_expired"]
-    assert (reasons(ledger, desk.run, second, 0), "spans" in holding(ledger, sql, home, PLANTED)) == (expired, True)
+    assert (reasons(ledger, grading_driver.run, second, 0), "spans" in holding(ledger, sql, home, PLANTED)) == (
+        expired,
+        True,
+    )
     assert cli("retention", "set", "--evidence", "never").exit == 0
-    assert (reasons(ledger, desk.run, second, 0), holding(ledger, sql, home, PLANTED)) == (expired, {"run"})
+    assert (reasons(ledger, grading_driver.run, second, 0), holding(ledger, sql, home, PLANTED)) == (expired, {"run"})
     later(monkeypatch, ledger, days=91)
     sweep(ledger.local.ledger, "default")
-    assert (cli("show").data["erased"], holding(ledger, sql, home, PLANTED), desk.is_sound()) == (True, set(), True)
+    assert (cli("show").data["erased"], holding(ledger, sql, home, PLANTED), grading_driver.is_sound()) == (
+        True,
+        set(),
+        True,
+    )
 
 
 def test_a_servers_own_sweeper_erases_what_has_expired(cli, ledger, monkeypatch):
@@ -255,7 +274,7 @@ def test_a_servers_own_sweeper_erases_what_has_expired(cli, ledger, monkeypatch)
         assert eventually(lambda: ledger.find(run).erased)
 
 
-def test_each_read_of_protected_content_is_logged_and_no_other(desk, chained, cli):
+def test_each_read_of_protected_content_is_logged_and_no_other(grading_driver, chained, cli):
     trace, span = chained
     for command in (
         ["evidence", "--row", 1, "--evaluator", "alone"],
@@ -267,5 +286,5 @@ def test_each_read_of_protected_content_is_logged_and_no_other(desk, chained, cl
         {key: value for key, value in one["read"].items() if value is not None}
         for one in cli("retention", "reads").data["reads"]
     ]
-    assert found == [{"trace": trace, "span": span}, {"passId": desk.first, "row": 0, "stage": 2}]
-    assert reads(50).lines[-1][-1].endswith("row 0, judge")
+    assert found == [{"trace": trace, "span": span}, {"passId": grading_driver.first, "row": 0, "stage": 2}]
+    assert list_reads(50).lines[-1][-1].endswith("row 0, judge")

@@ -10,13 +10,13 @@ import pytest
 from evalledger_ingestion.content.quota import Quota
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
-from evalledger_kernel.errors import UnavailableError
 from evalledger_kernel.workflow import PinnedWorkflow
-from tests.support.desk import judge, plan
-from tests.support.places import MIXED
+from evalledger_schemas.errors import UnavailableError
+from tests.support.grading_driver import judge, plan
+from tests.support.paths import MIXED
 from tests.support.server import WITHOUT_A_WORKER, problem
 from tests.support.streams import Stream
-from tests.support.uploads import archive, closed_run, transfers_of, upload, version
+from tests.support.uploads import archive, closed_run, upload, version
 
 MIB = 1 << 20
 SPANS = {"resourceSpans": [{"scopeSpans": [{"spans": [{"traceId": "ab" * 16, "spanId": "cd" * 8}]}]}]}
@@ -48,7 +48,7 @@ def test_a_full_team_takes_nothing_new_but_closes_its_runs_and_erases(serve, dat
 
         assert is_refused(lambda: upload(team.admin, small=b"small"))
         assert is_refused(lambda: team.admin.runs.retry(filler))
-        assert is_refused(lambda: transfers_of(team.admin).request_import(archive(imported, b"x", folder="results")))
+        assert is_refused(lambda: team.admin.transfers.request_import(archive(imported, b"x", folder="results")))
         assert is_refused(lambda: host.put(run_owner(Stream().run), [b"for a run not yet opened"]))
         assert team.http("POST", "/v1/traces", json=SPANS).status_code == 507
         assert embedded("publish", "bundle").error["code"] == embedded("import", MIXED).error["code"] == "storage_full"
@@ -106,10 +106,12 @@ def test_the_count_follows_concurrent_uploads_repeats_and_erasures(ledger, sql):
     assert len(sql("TABLE evalledger.usage").fetchall()) <= 101
 
 
-def test_a_full_team_pays_for_no_new_grading_pass(desk, cli, ledger, monkeypatch):
-    desk.save(judge())
-    desk.answers("yes")
+def test_a_full_team_pays_for_no_new_grading_pass(grading_driver, cli, ledger, monkeypatch):
+    grading_driver.save(judge())
+    grading_driver.answers("yes")
     ledger.put("run/filler", [bytes(MIB)])
     monkeypatch.setenv("EVALLEDGER_TEAM_STORAGE_MB", "1")
-    assert cli("grade", desk.run, "--plan", desk.file(plan("judge"))).error["code"] == "storage_full"
-    assert cli("show", desk.run).data["selectedPass"] is None
+    assert (
+        cli("grade", grading_driver.run, "--plan", grading_driver.file(plan("judge"))).error["code"] == "storage_full"
+    )
+    assert cli("show", grading_driver.run).data["selectedPass"] is None

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from evalledger_kernel.canonical import digest
-from tests.support.places import FIXTURES, MIXED, REPOSITORY
+from tests.support.paths import FIXTURES, MIXED, REPOSITORY
 from tests.support.streams import payload_of
 from tests.tools.verify.test_released_formats import write_keys
 

@@ -5,17 +5,17 @@ from contextlib import closing
 
 import pytest
 
-from evalledger._local.home import now
+from evalledger._home import now
 from evalledger_api.operations.session import Session
 from evalledger_ingestion.control import suites
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.api import ClaimRequest
 from evalledger_schemas.base import time_after
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.releases import ProposalRequest
 from tests.support.ledger import TeamLedger
-from tests.support.places import FIXTURES
-from tests.support.releases import STEPS, take
+from tests.support.paths import FIXTURES
+from tests.support.releases import STEPS, take_steps
 from tests.support.server import problem
 from tests.support.streams import HOST
 from tests.support.suites import shell
@@ -101,7 +101,7 @@ def test_a_leaked_file_goes_from_every_version_and_a_queued_run_says_so(team, re
 
 def test_a_file_that_is_erased_during_its_upload_does_not_stay(ledger, stored, monkeypatch):
     upload(ledger.api, key=OWN)
-    allow_again = suites.allow_again
+    allow_again = suites.allow_reupload
 
     def erased_first(writer, digests):
         ledger.api.retention.erase_file(digest(OWN))
@@ -132,9 +132,9 @@ def test_a_gates_active_suite_outlasts_its_last_run_expiry_and_the_sweep(cli, le
     author = Session.of_token(ledger.local.ledger, ledger.local.first_administrator())
 
     def activate(workflow):
-        asked = ProposalRequest(policy=ledger.api.runs.pinned(workflow).version.policy, workflow=workflow)
+        asked = ProposalRequest(policy=ledger.api.runs.workflow(workflow).policy, workflow=workflow)
         made = author.proposals.propose(asked)
-        assert take(cli, {"id": made.id, "digest": made.digest}, *STEPS).exit == 0
+        assert take_steps(cli, {"id": made.id, "digest": made.digest}, *STEPS).exit == 0
 
     active = upload(ledger.api, file=OWN)
     activate(active)
@@ -160,11 +160,11 @@ def test_a_restored_database_loses_erased_files_again(cli, ledger, sql, stored):
         sql(f"CREATE TABLE backup_{table} AS TABLE evalledger.{table}")
     ledger.api.retention.erase_suite(workflow)
     ledger.api.retention.erase_file(digest(b"key"))
-    size = ledger.plane.size()
+    size = ledger.writer.size()
     for table in tables:
         sql(f"DELETE FROM evalledger.{table}; INSERT INTO evalledger.{table} TABLE backup_{table}")
     assert stored(OWN, SHARED, b"key") == {OWN, SHARED, b"key"}
-    assert (cli("runs").exit, stored(OWN, SHARED, b"key"), ledger.plane.size()) == (0, {SHARED}, size)
+    assert (cli("runs").exit, stored(OWN, SHARED, b"key"), ledger.writer.size()) == (0, {SHARED}, size)
     with pytest.raises(BadInputError, match="for good"):
         upload(ledger.api, key=b"key")
     upload(ledger.api, own=OWN)

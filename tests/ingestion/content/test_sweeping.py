@@ -5,14 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evalledger_ingestion.content.shelf import StoreError
-from evalledger_ingestion.control import references, sweeping
+from evalledger_ingestion.content.blob_store import BlobStoreError
+from evalledger_ingestion.control import references, sweeper
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.releases import ProposalRequest
-from tests.support.desk import judge, plan
-from tests.support.places import MIXED, write
+from tests.support.grading_driver import judge, plan
+from tests.support.paths import MIXED, write
 from tests.support.streams import ANSWER, NATIVE, Stream
 from tests.support.uploads import archive, closed_run, upload
 
@@ -47,7 +48,7 @@ def test_an_open_run_keeps_everything_and_a_closed_one_what_it_names(cli, ledger
     ledger.put(owner, [LARGE])
     ledger.append(stream.lines[:2])
     a_day_passes()
-    sweeping.sweep(ledger.plane, 100)
+    sweeper.sweep(ledger.writer, 100)
     assert stored(ANSWER, NATIVE, LARGE, owner=owner) == {ANSWER, NATIVE, LARGE}
     ledger.append(stream.lines[2:])
     a_day_passes()
@@ -64,22 +65,24 @@ def test_only_the_files_of_versions_never_run_or_proposed_go(cli, ledger, stored
     a_day_passes()
     upload(ledger.api, fresh=fresh)
     with ThreadPoolExecutor(3) as servers:
-        list(servers.map(lambda _: sweeping.sweep(ledger.plane, 100), range(3)))
+        list(servers.map(lambda _: sweeper.sweep(ledger.writer, 100), range(3)))
     assert stored(*contents) == {ran, proposed, edited, fresh}
     assert ledger.content.sizes("default", definition_owner(unused), [unused]) == {}
     assert cli("export", "--log", "--out", "log").exit == cli("audit").exit == 0
 
 
-def test_graded_runs_labels_and_imports_that_no_worker_read_lose_nothing(desk, cli, ledger, sql, a_day_passes):
-    desk.save(judge())
-    run = cli("import", MIXED, "--plan", desk.file(plan("judge"))).data["runId"]
+def test_graded_runs_labels_and_imports_that_no_worker_read_lose_nothing(
+    grading_driver, cli, ledger, sql, a_day_passes
+):
+    grading_driver.save(judge())
+    run = cli("import", MIXED, "--plan", grading_driver.file(plan("judge"))).data["runId"]
     assert cli("label", "add", run, "pass", "--row", 0, "--comment", "agreed").exit == 0
-    imported = ledger.api.runs.pinned(cli("import", MIXED).data["workflow"])
+    imported = PinnedWorkflow.of(ledger.api.runs.workflow(cli("import", MIXED).data["workflow"]))
     waiting = ledger.api.transfers.request_import(archive(imported, b"never read", folder="results")).run_id
     ledger.api.runs.cancel(waiting)
     before = sql(EVERYTHING).fetchall()
     a_day_passes()
-    sweeping.sweep(ledger.plane, 100)
+    sweeper.sweep(ledger.writer, 100)
     assert (sql(EVERYTHING).fetchall(), sql("TABLE evalledger.unswept").fetchall()) == (before, [])
 
 
@@ -95,9 +98,9 @@ def test_events_that_arrive_during_a_sweep_keep_their_content(ledger, stored, a_
 
         return stale
 
-    monkeypatch.setattr(sweeping.runs, "state_of", appending_after_the_look(sweeping.runs.state_of))
+    monkeypatch.setattr(sweeper.runs, "state_of", appending_after_the_look(sweeper.runs.state_of))
     monkeypatch.setattr(references, "is_in_a_stream", appending_after_the_look(references.is_in_a_stream))
-    sweeping.sweep(ledger.plane, 100)
+    sweeper.sweep(ledger.writer, 100)
     assert stored(ANSWER, NATIVE, owner=run_owner(stream.run)) == {ANSWER, NATIVE}
     assert stored(stream.workflow.data, owner=definition_owner(stream.workflow.digest)) == {stream.workflow.data}
 
@@ -120,7 +123,7 @@ def test_an_upload_that_outlasts_its_grace_is_refused_and_leaves_nothing(ledger,
             sql("UPDATE evalledger.loose_files SET discarded = true")
             return super().read(size)
 
-    with pytest.raises(StoreError, match="send it again"):
+    with pytest.raises(BlobStoreError, match="send it again"):
         ledger.put_file("run/a", digest(LARGE), Stalled(LARGE))
-    sweeping.sweep(ledger.plane, 100)
+    sweeper.sweep(ledger.writer, 100)
     assert (sql(EVERYTHING).fetchall(), blobs()) == ([], [])

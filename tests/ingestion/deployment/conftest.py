@@ -42,7 +42,7 @@ def s3(s3_server, monkeypatch):
 
 @pytest.fixture
 def in_bucket(s3, monkeypatch):
-    """Makes the ledger use the bucket. Name it before `home`, `ledger` or `desk`."""
+    """Makes the ledger use the bucket. Name it before `home`, `ledger` or `grading_driver`."""
     monkeypatch.setenv("EVALLEDGER_CONTENT_URL", s3.url)
     return s3
 

@@ -13,7 +13,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tests.support.cli import eventually
-from tests.support.places import program, write
+from tests.support.paths import program, write
 
 LOOPBACK = "127.0.0.1"
 BUCKET = "ledgers"

@@ -7,11 +7,11 @@ import tracemalloc
 
 import pytest
 
-from evalledger_ingestion.content.bucket import Bucket
-from evalledger_ingestion.content.shelf import Folder
+from evalledger_ingestion.content.blob_store import FolderBlobStore
+from evalledger_ingestion.content.bucket import BucketBlobStore
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
+from evalledger_schemas.errors import BadInputError, RefusedError, VerificationError
 from tests.ingestion.deployment.s3 import BUCKET
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,11 @@ LARGE = b"a secret answer" * 200_000
 
 @pytest.fixture(params=["folder", "bucket"])
 def blob_store(request, tmp_path):
-    return Folder(tmp_path / "content") if request.param == "folder" else Bucket(request.getfixturevalue("s3").url)
+    return (
+        FolderBlobStore(tmp_path / "content")
+        if request.param == "folder"
+        else BucketBlobStore(request.getfixturevalue("s3").url)
+    )
 
 
 @pytest.mark.parametrize("size", [0, 1, MIB, 17 * MIB + 3])
@@ -55,7 +59,7 @@ def test_a_source_that_fails_changes_nothing(blob_store, mebibytes):
         with pytest.raises(RefusedError, match="the source failed"):
             blob_store.put(name, failing())
     assert (blob_store.names("ab"), list(blob_store.get("ab/old", MIB))) == ({"old"}, [b"as it was"])
-    if isinstance(blob_store, Folder):
+    if isinstance(blob_store, FolderBlobStore):
         assert os.listdir(blob_store.root / "ab") == ["old"]  # noqa: PTH208
 
 
@@ -77,7 +81,10 @@ def test_a_large_object_passes_both_ways_in_bounded_memory(blob_store):
 
 def test_the_store_keeps_only_ciphertext_there_checks_it_and_deletes_it_with_its_key(blob_store, ledger, sql, tmp_path):
     store = ContentStore(
-        ledger.database, tmp_path / "content", bytes(32), blob_store if isinstance(blob_store, Bucket) else None
+        ledger.database,
+        tmp_path / "content",
+        bytes(32),
+        blob_store if isinstance(blob_store, BucketBlobStore) else None,
     )
     with pytest.raises(RefusedError, match="do not have the digest"):
         store.put_file("t", "run/a", digest(b"other"), io.BytesIO(LARGE))
@@ -90,7 +97,7 @@ def test_the_store_keeps_only_ciphertext_there_checks_it_and_deletes_it_with_its
     with pytest.raises(VerificationError):
         store.read("t", "run/a", digest(LARGE))
     sql("UPDATE evalledger.content SET wrapped_key = NULL WHERE owner = 'run/a'")
-    store.unlink_destroyed()
+    store.remove_destroyed_files()
     assert not blob_store.has(file)
 
 
@@ -100,11 +107,11 @@ def test_a_failed_upload_leaves_no_parts_in_the_bucket(s3):
         raise OSError("the source failed")
 
     with pytest.raises(OSError, match="the source failed"):
-        Bucket(s3.url).put("ab/new", failing())
+        BucketBlobStore(s3.url).put("ab/new", failing())
     assert s3.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", []) == []
 
 
 @pytest.mark.parametrize("url", ["ledgers", "https://ledgers/a", "s3://", "s3://ledgers/../a", "s3://me:pw@ledgers"])
 def test_a_malformed_url_is_bad_input(url):
     with pytest.raises(BadInputError, match="s3://bucket/prefix"):
-        Bucket(url)
+        BucketBlobStore(url)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from evalledger._local.home import Home
+from evalledger._home import Home
 from evalledger_api.operations.retention import sweep
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import SUITE_FILES
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 from tests.support.ledger import TeamLedger
-from tests.support.places import FIXTURES, MIXED, write
+from tests.support.paths import FIXTURES, MIXED, write
 from tests.support.uploads import closed_run, upload
 from tests.tools.verify.test_released_formats import write_keys
 
@@ -106,7 +106,7 @@ def test_a_process_that_was_running_before_the_move_neither_stores_erases_nor_fo
         with pytest.raises(UnavailableError, match="set EVALLEDGER_CONTENT_URL"):
             attempt()
     ((file,),) = sql("UPDATE evalledger.content SET wrapped_key = NULL WHERE digest = %s RETURNING file", [native])
-    ledger.content.unlink_destroyed()
+    ledger.content.remove_destroyed_files()
     assert (files(home.content), file in s3.objects(s3.url)) == ({}, True)
     cli("runs")
     assert file not in s3.objects(s3.url)
@@ -126,15 +126,15 @@ def test_a_process_with_another_content_key_is_refused_at_its_start_or_its_first
 
 
 def test_an_outage_is_never_taken_for_a_lost_object_and_the_same_request_works_afterwards(
-    in_bucket, relay, desk, ledger
+    in_bucket, relay, grading_driver, ledger
 ):
-    desk.answers(LONG)
+    grading_driver.answers(LONG)
     data = os.urandom(3 << 20)
     ledger.put("run/a", [data])
     attempts = [
         (1 << 20, lambda: ledger.put("run/b", [data]) or ledger.content.read("default", "run/b", digest(data))),
         (1 << 20, lambda: ledger.content.read("default", "run/a", digest(data))),
-        (0, lambda: ledger.api.runs.answer(desk.run, 0).answer),
+        (0, lambda: ledger.api.runs.answer(grading_driver.run, 0).answer),
     ]
     for passed, attempt in attempts:
         relay.cut(after=passed)

@@ -10,12 +10,12 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from evalledger_ingestion.embedded.privileges import unprivileged
+from evalledger_ingestion.embedded.privileges import unprivileged_prefix
 from evalledger_ingestion.embedded.server import bundled_programs
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.errors import UnavailableError
+from evalledger_schemas.errors import UnavailableError
 from tests.support.cli import eventually, finish, start
-from tests.support.places import MIXED, program, write
+from tests.support.paths import MIXED, program, write
 from tests.support.server import WITHOUT_A_WORKER
 from tests.support.suites import configure, shell
 
@@ -31,7 +31,7 @@ def free_port():
 def as_ordinary_user(folder):
     """The words before a program that refuses to run as root."""
     write(folder / "start.lock", "")
-    return unprivileged(folder / "data", PROGRAMS / "postgres")
+    return unprivileged_prefix(folder / "data", PROGRAMS / "postgres")
 
 
 class Postgres:

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from evalledger import LedgerError
-from evalledger._local.home import Home
+from evalledger._home import Home
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger_api.operations.traces import TracesHandler
 from evalledger_ingestion.control import work
@@ -20,8 +20,8 @@ from evalledger_kernel.content import definition_owner
 from evalledger_kernel.events.work import DECISIONS
 from tests.conftest import new_database
 from tests.ingestion.deployment.conftest import POSTGRES_15
-from tests.support.agent import generate
-from tests.support.places import FIXTURES, write
+from tests.support.paths import FIXTURES, write
+from tests.support.scripted_subject import generate
 from tests.support.server import Server
 from tests.support.streams import Stream
 from tests.tools.verify.test_released_formats import write_keys
@@ -66,7 +66,7 @@ def readable(*markers):
     """Returns those of the markers that are in an object that can still be decrypted."""
     found = set()
     with unreconciled_ledger() as local:
-        with local.ledger.database.reading() as sql:
+        with local.ledger.database.autocommit() as sql:
             stored = sql.execute("SELECT team, owner, digest FROM evalledger.content").fetchall()
         for row in stored:
             with suppress(LedgerError):
@@ -90,7 +90,7 @@ def report(trace, name, span="1" * 16):
 
 def size():
     with unreconciled_ledger() as local:
-        return local.ledger.plane("default").size()
+        return local.ledger.writer("default").size()
 
 
 def journal(home):
@@ -160,10 +160,10 @@ def test_a_run_or_a_decision_that_was_open_in_the_backup_is_abandoned_and_erased
     policy = deciding.workflow.digest
     decision = DECISIONS + "d" * 32
     ledger.put(definition_owner(policy), [deciding.workflow.data])
-    work.request_decision(ledger.plane, deciding.run, decision, policy, None)
+    work.request_decision(ledger.writer, deciding.run, decision, policy, None)
     backups.take()
     ledger.append(running.decided().lines)
-    work.cancel(ledger.plane, decision)
+    work.cancel(ledger.writer, decision)
     for stream in (running, deciding):
         ledger.api.runs.erase(stream.run)
 
@@ -184,12 +184,14 @@ def test_a_run_that_the_backup_lacks_is_erased_when_its_bundle_is_published_agai
     assert (readable("first-answer", "second-answer"), cli("audit").exit) == (left, 0)
 
 
-def test_an_erased_runs_traces_stay_erased_though_the_backup_lacks_the_run(backups, desk, cli, monkeypatch, sandbox):
+def test_an_erased_runs_traces_stay_erased_though_the_backup_lacks_the_run(
+    backups, grading_driver, cli, monkeypatch, sandbox
+):
     cli("runs")
     backups.take()
-    generate(desk, monkeypatch, "check:a")
+    generate(grading_driver, monkeypatch, "check:a")
     trace = cli("trace", "list").data["spans"][0]["traceId"]
-    assert cli("erase", desk.run, "--yes").exit == 0
+    assert cli("erase", grading_driver.run, "--yes").exit == 0
     backups.restore()
     assert (cli("runs").data["runs"], report(trace, "sent-late"), readable("sent-late")) == ([], 1, set())
 

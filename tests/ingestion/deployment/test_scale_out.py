@@ -12,8 +12,8 @@ import pytest
 from evalledger import LedgerError
 from tests.conftest import new_database
 from tests.support.cli import eventually, finish, start
-from tests.support.desk import plan, settings, validator
-from tests.support.places import write
+from tests.support.grading_driver import plan, settings, validator
+from tests.support.paths import write
 from tests.support.server import Server, Team, problem
 
 pytestmark = pytest.mark.slow

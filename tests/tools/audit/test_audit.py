@@ -10,16 +10,16 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from evalledger._audit import projections, spool
-from evalledger_host.keyfiles import signer_at
+from evalledger._audit import projections, replay_store
+from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_ingestion.store import log
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
+from evalledger_schemas.errors import RefusedError
 from tests.support.cli import eventually
-from tests.support.places import DEEPEVAL, MIXED, program, write
+from tests.support.paths import DEEPEVAL, MIXED, program, write
 from tests.support.streams import HOST, NATIVE, OTHER_DIGEST, OTHER_HOST, altered, payload_of, resign, rows
 
 AT = "notification_id IN (SELECT notification_id FROM evalledger.positions WHERE team = %(team)s AND position {})"
@@ -229,9 +229,11 @@ def test_an_export_may_be_older_than_the_ledger_but_not_than_an_earlier_export(t
 def test_a_replay_keeps_only_a_few_streams_in_memory(team, remote, monkeypatch):
     streams = [team.stream() for _ in range(6)]
     team.ingest([line for lines in zip(*(stream.lines for stream in streams), strict=True) for line in lines])
-    load, held = spool.Spool.load, []
-    monkeypatch.setattr(spool, "_STREAMS_IN_MEMORY", 2)
-    monkeypatch.setattr(spool.Spool, "load", lambda self, names: (load(self, names), held.append(len(self.facts))))
+    load, held = replay_store.ReplayStore.load, []
+    monkeypatch.setattr(replay_store, "_STREAMS_IN_MEMORY", 2)
+    monkeypatch.setattr(
+        replay_store.ReplayStore, "load", lambda self, names: (load(self, names), held.append(len(self.facts)))
+    )
     assert (remote("audit").data["decisions"], max(held)) == (6, 2)
 
 
@@ -241,7 +243,7 @@ def sign_again(team, lines):
     for line in lines:
         tree.append(leaf_hash(line))
     write("log/log.jsonl", b"".join(line + b"\n" for line in lines))
-    signer = signer_at(team.server.home / "keys" / f"log-{team.name}.pem")
+    signer = load_or_create_signer(team.server.home / "keys" / f"log-{team.name}.pem")
     write("log/checkpoint", Checkpoint.sign(signer, team.admin.log.keys().origin, tree.size, tree.root).note)
 
 
@@ -281,7 +283,7 @@ def test_no_checkpoint_covers_an_uncommitted_event(ledger):
     with ledger.database.transaction() as sql:
         size = log.lock(sql, "default")
         sql.execute("UPDATE evalledger.logs SET size = size + 1")
-        assert ledger.checkpointer.reach("default").size == size
+        assert ledger.checkpointer.catch_up("default").size == size
 
 
 def test_gos_own_library_verifies_our_checkpoints_and_proofs(team):

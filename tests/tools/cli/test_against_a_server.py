@@ -1,7 +1,7 @@
 """Commands that use a server: their tokens, their addresses, and answers that match the local ledger's."""
 
 from tests.support.cli import finish, start
-from tests.support.places import DATASET, MIXED
+from tests.support.paths import DATASET, MIXED
 
 
 def test_a_missing_wrong_or_weak_token_exits_4_and_nothing_is_recorded_locally(team, remote, home, monkeypatch):

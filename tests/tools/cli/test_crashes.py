@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import EVALLEDGER, eventually, finish, processes_naming, start
-from tests.support.mortal import is_killed_at
-from tests.support.places import DEEPEVAL, MIXED, unshare, write
+from tests.support.crashes import is_killed_at
+from tests.support.paths import DEEPEVAL, MIXED, unshare, write
 from tests.support.suites import promptfoo_lines
 
 pytestmark = pytest.mark.slow

@@ -9,13 +9,13 @@ import pytest
 
 from evalledger._cli.terminal import clip
 from evalledger_host.files import hash_file
-from evalledger_host.recording.screening import credential_in, masked_copy
+from evalledger_host.recording.credential_search import credential_in, masked_copy
 from evalledger_host.results.common.zip_archive import open_archive
-from evalledger_kernel.credentials import MASK, masked
-from evalledger_kernel.errors import BadInputError
-from tests.support.desk import judge
-from tests.support.places import INSPECT, MIXED, write
-from tests.support.planted import EVERY_KIND, KEY, PLANTED, leaked, leaked_under
+from evalledger_kernel.credentials import MASK, mask_credentials
+from evalledger_schemas.errors import BadInputError
+from tests.support.fake_credentials import EVERY_KIND, FAKE_CREDENTIALS, KEY, leaked, leaked_under
+from tests.support.grading_driver import judge
+from tests.support.paths import INSPECT, MIXED, write
 from tests.support.records import artifacts, counts
 from tests.support.suites import dataset, edited, shell, suite
 
@@ -48,11 +48,11 @@ def leaking_eval():
     "subject",
     [
         {"command": ["agent", "--api-key", KEY]},
-        {"command": ["agent", "--api-key", PLANTED["url"][1]]},
-        {"command": ["curl", "-H", f"Authorization: {PLANTED['bearer'][0]}"]},
-        {"command": ["agent"], "env": {"DATABASE": PLANTED["url"][0]}},
-        {"command": ["agent"], "env": {PLANTED["github"][0]: "1"}},
-        {"command": ["agent"], "packages": [PLANTED["url"][0]]},
+        {"command": ["agent", "--api-key", FAKE_CREDENTIALS["url"][1]]},
+        {"command": ["curl", "-H", f"Authorization: {FAKE_CREDENTIALS['bearer'][0]}"]},
+        {"command": ["agent"], "env": {"DATABASE": FAKE_CREDENTIALS["url"][0]}},
+        {"command": ["agent"], "env": {FAKE_CREDENTIALS["github"][0]: "1"}},
+        {"command": ["agent"], "packages": [FAKE_CREDENTIALS["url"][0]]},
         {"url": f"https://agent.internal/{KEY}"},
         {"url": "https://agent.internal/", "model": "m", "systemPrompt": EVERY_KIND},
         {"command": ["agent"], "version": KEY},
@@ -92,7 +92,7 @@ def test_a_key_is_found_and_masked_wherever_a_block_ends():
         text = "\n" * ((1 << 20) - before_the_end) + EVERY_KIND + " " * (1 << 20)
         file = hashed(write("long.txt", text))
         assert f"line {(1 << 20) - before_the_end + 1}," in credential_in(file)
-        is_same = masked_copy(file, Path("copy")).path.read_text() == masked(text)
+        is_same = masked_copy(file, Path("copy")).path.read_text() == mask_credentials(text)
         assert is_same
 
 

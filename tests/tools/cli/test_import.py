@@ -10,7 +10,17 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import EVALLEDGER
-from tests.support.places import ALL_PASS_LINES, CANCELLED, DEEPEVAL, INSPECT, MIXED, SHARED, shared, unshare, write
+from tests.support.paths import (
+    ALL_PASS_LINES,
+    CANCELLED,
+    DEEPEVAL,
+    INSPECT,
+    MIXED,
+    SHARED,
+    shared_file,
+    unshare,
+    write,
+)
 from tests.support.streams import payload_of
 from tests.support.suites import edited, promptfoo_lines
 
@@ -33,7 +43,7 @@ def gate(rule, more=""):
 @pytest.mark.parametrize("name", EXPECTED)
 @pytest.mark.slow
 def test_each_real_result_gives_its_counts_and_cost_and_no_incomplete_one_passes(cli, name):
-    file, expected = shared(f"results/{name}"), EXPECTED[name]
+    file, expected = shared_file(f"results/{name}"), EXPECTED[name]
     states_no_plan = name.endswith(".jsonl") or expected["framework"] == "deepeval"
     options = ["--expect-cases", expected["planned"]] if states_no_plan else []
     if name == "inspect/cost_partial.eval":  # Its listed counts leave out a second scorer, which gave no verdict.
@@ -57,7 +67,7 @@ def test_each_real_result_gives_its_counts_and_cost_and_no_incomplete_one_passes
 
 
 def test_every_real_result_has_an_expectation():
-    assert {f"{path.parent.name}/{path.name}" for path in shared("results").glob("*/*.*")} == set(EXPECTED)
+    assert {f"{path.parent.name}/{path.name}" for path in shared_file("results").glob("*/*.*")} == set(EXPECTED)
 
 
 def test_an_unknown_plan_is_inconclusive_and_names_the_flag(cli):
@@ -91,7 +101,7 @@ def test_the_same_bytes_under_the_same_settings_are_the_same_run(cli):
 
 
 def test_several_files_make_one_run_in_any_order(cli):
-    files = [shared(f"results/deepeval/evaluate_twice_{number}.json") for number in (1, 2)]
+    files = [shared_file(f"results/deepeval/evaluate_twice_{number}.json") for number in (1, 2)]
     data = cli("import", *files, "--expect-cases", 10, "--out", "bundle").data
     assert (data["counts"]["passed"], data["counts"]["failed"], data["counts"]["missing"]) == (7, 3, 0)
     assert cli("import", *reversed(files), "--expect-cases", 10).data["runId"] == data["runId"]
@@ -99,7 +109,7 @@ def test_several_files_make_one_run_in_any_order(cli):
 
 
 def test_another_scorer_or_threshold_can_decide_an_inspect_log(cli):
-    file = shared("results/inspect/multi_scorer.eval")
+    file = shared_file("results/inspect/multi_scorer.eval")
     assert cli("import", file, "--scorer", "two_numbers.length", "--out", "bundle").data["counts"]["passed"] == 10
     assert cli("verify", "bundle").exit == 0
     assert cli("import", file, "--scorer", "two_numbers.length", "--pass-at", 99).data["counts"]["failed"] == 10
@@ -251,5 +261,5 @@ def test_an_import_says_when_a_metric_is_on_only_some_rows(cli):
 
 
 def test_an_import_says_when_its_rows_are_trials_of_fewer_cases(cli):
-    repeated = cli.text("import", shared("results/deepeval/repeat.json"), "--expect-cases", 20)
+    repeated = cli.text("import", shared_file("results/deepeval/repeat.json"), "--expect-cases", 20)
     assert "The 20 rows are trials of only 10 cases" in repeated.err

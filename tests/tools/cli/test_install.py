@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.support.places import DATASET, REPOSITORY, program
+from tests.support.paths import DATASET, REPOSITORY, program
 
 pytestmark = pytest.mark.slow
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from evalledger_host.keyfiles import public_pem, signer_at
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import Author
+from evalledger_host.keyfiles import load_or_create_signer, public_pem
+from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_schemas.control import HostEnrolled, KeyRotated
-from tests.support.places import ALL_PASS_LINES, MIXED, write
+from evalledger_schemas.errors import RefusedError
+from tests.support.paths import ALL_PASS_LINES, MIXED, write
 from tests.support.streams import HOST, OTHER_HOST, TIME, Stream
 
 
@@ -113,12 +113,14 @@ def test_after_a_rotation_old_and_new_records_verify_and_the_audit_goes_on(eithe
 
 
 def test_only_the_outgoing_key_or_the_recovery_key_rotates_and_a_replaced_key_is_dead(ledger, home):
-    keys = {name: signer_at(home.keys / f"{name}.pem") for name in ("control", "log", "recovery")} | {"host": HOST}
+    keys = {name: load_or_create_signer(home.keys / f"{name}.pem") for name in ("control", "log", "recovery")} | {
+        "host": HOST
+    }
 
     def refusal(signer, body):
-        head = ledger.plane.history().heads["control/keys"]
+        head = ledger.writer.history().heads["control/keys"]
         with pytest.raises(RefusedError) as raised:
-            ledger.append([Author(keys[signer], "default", "control/keys").sign(body, head, TIME).line])
+            ledger.append([EventAuthor(keys[signer], "default", "control/keys").sign(body, head, TIME).line])
         return raised.value.code
 
     enrolment = HostEnrolled(public_key=OTHER_HOST.public_key, scope="managed")

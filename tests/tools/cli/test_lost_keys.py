@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import MIXED, write
+from tests.support.paths import MIXED, write
 
 
 @pytest.mark.parametrize("name", ["host", "runner"])

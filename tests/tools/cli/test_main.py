@@ -7,7 +7,7 @@ import pytest
 
 from evalledger._cli.commands import runs
 from tests.support.cli import EVALLEDGER
-from tests.support.places import MIXED, write
+from tests.support.paths import MIXED, write
 
 
 @pytest.mark.parametrize(

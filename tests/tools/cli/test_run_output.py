@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.places import MIXED, shared, write
+from tests.support.paths import MIXED, shared_file, write
 from tests.support.suites import edited
 
 HOSTILE = "\x1b[2J\x9b31m[bold red]x[/nothing]\u202e\r\n::error::x\0\ud800"
@@ -43,7 +43,7 @@ def test_erase_names_no_case_to_one_who_may_not_read_it(served, team, monkeypatc
 
 
 def test_a_row_that_passed_but_failed_another_score_is_listed_with_it(cli):
-    answer = cli.text("import", shared("results/inspect/multi_scorer.eval"), "--scorer", "two_numbers.length")
+    answer = cli.text("import", shared_file("results/inspect/multi_scorer.eval"), "--scorer", "two_numbers.length")
     assert (answer.exit, "passed   T07  match = 0 (failed)" in answer.out, " T01" in answer.out) == (0, True, False)
 
 

@@ -16,7 +16,7 @@ import pytest
 from evalledger_host.remote.client import HostClient
 from evalledger_ingestion.embedded.server import embedded_postgres
 from tests.support.cli import eventually, finish, processes_naming, start
-from tests.support.places import DATASET, MIXED
+from tests.support.paths import DATASET, MIXED
 from tests.support.server import WITHOUT_A_WORKER, Server, problem
 from tests.support.streams import HOST
 from tests.support.suites import shell

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import SHARED, shared, write
+from tests.support.paths import SHARED, shared_file, write
 
 RESULTS = sorted(path.parent.name for path in SHARED.glob("cases/results/*/case.json")) or ["absent"]
 
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_result_file_gives_its_right_result(cli, name, monkeypatch):
-    monkeypatch.chdir(shared(f"cases/results/{name}"))
+    monkeypatch.chdir(shared_file(f"cases/results/{name}"))
     case = json.loads(Path("case.json").read_bytes())
     answer = cli("import", *case["import"])
     assert answer.exit == case["exit"], answer.out
@@ -24,7 +24,7 @@ def test_a_result_file_gives_its_right_result(cli, name, monkeypatch):
 
 
 def copied(name):
-    return Path(shutil.copytree(shared(f"cases/suites/{name}"), name, copy_function=shutil.copyfile))
+    return Path(shutil.copytree(shared_file(f"cases/suites/{name}"), name, copy_function=shutil.copyfile))
 
 
 def edit(path, old, new):

@@ -22,12 +22,12 @@ import pytest
 from evalledger_kernel.archive import MEDIA_TYPE
 from tests.conftest import new_database
 from tests.support.cli import finish, start
-from tests.support.console import Visitor
-from tests.support.desk import CHECK, assertion, judge, plan, settings, validator
-from tests.support.places import FIXTURES, program, write
+from tests.support.console import ConsoleClient
+from tests.support.fake_tool import SCHEMA, declined, source, structured, verdict
+from tests.support.grading_driver import CHECK, assertion, judge, plan, settings, validator
+from tests.support.paths import FIXTURES, program, write
 from tests.support.server import WITHOUT_A_WORKER, Server
 from tests.support.suites import dataset, shell, workflow
-from tests.support.tool import SCHEMA, declined, source, structured, verdict
 
 pytestmark = pytest.mark.slow
 
@@ -178,7 +178,7 @@ def suite_bytes(_, size):
 
 
 def saved(fixtures, *evaluators, size=0):
-    assert fixtures.desk
+    assert fixtures.grading_driver
     return error_of("evaluator", "import", write("e.json", json.dumps({"evaluators": evaluators}).ljust(size)))
 
 
@@ -191,7 +191,7 @@ def arguments(fixtures, count):
 
 
 def yaml_values(fixtures, count):
-    assert fixtures.desk
+    assert fixtures.grading_driver
     return error_of("evaluator", "import", generated("e.yaml", b"evaluators: [", 2 * count + 14, b"a,", b"]"))
 
 
@@ -203,12 +203,12 @@ def stages(_, count):
 # Grading
 
 
-def graded(desk, evaluator, output="a", reply=None, document=None):
-    desk.tool.replies["a"] = reply
-    desk.save(evaluator, assertion("reads", "/evidence/sources/0"))
-    desk.answers(output)
-    answer = capped("grade", desk.run, "--plan", desk.file(document or plan(evaluator["id"])))
-    return " ".join(one["code"] or "taken" for one in desk.executions(answer.data["passId"]))
+def graded(grading_driver, evaluator, output="a", reply=None, document=None):
+    grading_driver.tool.replies["a"] = reply
+    grading_driver.save(evaluator, assertion("reads", "/evidence/sources/0"))
+    grading_driver.answers(output)
+    answer = capped("grade", grading_driver.run, "--plan", grading_driver.file(document or plan(evaluator["id"])))
+    return " ".join(one["code"] or "taken" for one in grading_driver.executions(answer.data["passId"]))
 
 
 def flood(size):
@@ -220,11 +220,13 @@ def evidence(fixtures, size):
     """Grades with evidence of this size, which holds the answer and two copies of the sources."""
     answer, reply = "a" * (size - 2 * 255_000), structured(verdict(sources=[source(text="x" * 255_000)]))
     fixtures.tool.replies[answer] = reply
-    return graded(fixtures.desk, validator(), answer, document=plan(enrichment="sources", dependents=["reads"]))
+    return graded(
+        fixtures.grading_driver, validator(), answer, document=plan(enrichment="sources", dependents=["reads"])
+    )
 
 
 def listing(fixtures, size):
-    fixtures.desk.tool.more = {"description": "x" * (size // len(fixtures.tool.names))}
+    fixtures.grading_driver.tool.more = {"description": "x" * (size // len(fixtures.tool.names))}
     return capped("tools", "discover").out
 
 
@@ -245,8 +247,8 @@ for asked in map(json.loads, sys.stdin):
 def stdio_line(fixtures, size):
     command = [sys.executable, "-I", "-S", str(write("server.py", STDIO % (SCHEMA, size)).resolve())]
     tools = settings(fixtures.tool)["connectors"]["kb"]["tools"]
-    fixtures.desk.configure(connectors={"kb": {"command": command, "tools": tools}})
-    return graded(fixtures.desk, validator())
+    fixtures.grading_driver.configure(connectors={"kb": {"command": command, "tools": tools}})
+    return graded(fixtures.grading_driver, validator())
 
 
 # The sandbox and the gateway
@@ -276,18 +278,18 @@ def ask(size=0):
 
 
 def through_the_gateway(fixtures, code, **environment):
-    model, desk = fixtures.upstream, fixtures.desk
+    model, grading_driver = fixtures.upstream, fixtures.grading_driver
     write("suite/cases.csv", "input\nq\n")
     write("suite/agent.py", f"{AGENT}\n{code}\n")
     subject = {"command": ["python", "-I", "-S", "agent.py"], "paths": ["agent.py"]}
     subject |= {"secrets": ["OPENAI_API_KEY"], "tools": [CHECK]}
     suite = workflow({"framework": "dataset", "entry": "cases.csv"}, subject, **environment)
-    desk.configure(teams={"default": {"allowedTools": [CHECK], "secrets": ["OPENAI_API_KEY"]}})
+    grading_driver.configure(teams={"default": {"allowedTools": [CHECK], "secrets": ["OPENAI_API_KEY"]}})
     return run_end(fixtures, suite, OPENAI_API_KEY=model.key, OPENAI_BASE_URL=f"{model.url}/v1")
 
 
 def model_reply(fixtures, size):
-    fixtures.desk.model.behave = lambda call: call.send("{}".ljust(size))
+    fixtures.grading_driver.model.behave = lambda call: call.send("{}".ljust(size))
     return through_the_gateway(fixtures, "ask()")
 
 
@@ -375,7 +377,7 @@ def span_bytes(fixtures, size):
 
 
 def form(fixtures, size):
-    visitor = Visitor(fixtures.team, token=None)
+    visitor = ConsoleClient(fixtures.team, token=None)
     fields = f"csrf={visitor.csrf}&token={fixtures.team.admin_token}&padding=".encode()
     headers = {"Content-Type": "application/x-www-form-urlencoded"}
     answer = visitor.http.post("/sign-in", content=iter([fields, *pieces(size - len(fields), b"x")]), headers=headers)
@@ -444,17 +446,21 @@ LIMITS = {
     "maxResponseBytes": Limit(lambda w, n: saved(w, validator(maxResponseBytes=n)), 256 * KIB,
                               (EVALUATOR, "equal to 262144")),
     "a plan's stages": Limit(stages, 10, ("exit 2 invalid_plan", "at most 10")),
-    "a pass's concurrency": Limit(lambda w, n: w.desk.configure(concurrency=n) and error_of("tools", "discover"), 64,
-                                  ("exit 2 invalid_", "equal to 64")),
+    "a pass's concurrency": Limit(
+        lambda w, n: w.grading_driver.configure(concurrency=n) and error_of("tools", "discover"), 64,
+        ("exit 2 invalid_", "equal to 64")),
 
-    "mapped arguments": Limit(lambda w, n: graded(w.desk, validator(), "x" * n), 256 * KIB, ("arguments_too_large",)),
-    "a tool's response": Limit(lambda w, n: graded(w.desk, validator(), reply=flood(n)), 256 * KIB,
+    "mapped arguments": Limit(lambda w, n: graded(w.grading_driver, validator(), "x" * n), 256 * KIB,
+                              ("arguments_too_large",)),
+    "a tool's response": Limit(lambda w, n: graded(w.grading_driver, validator(), reply=flood(n)), 256 * KIB,
                                ("response_too_large",), past=2 * CAP),
-    "reasonCode": Limit(lambda w, n: graded(w.desk, validator(), reply=structured(declined(reasonCode="c" * n))), 128,
-                        ("invalid_result",)),
-    "reasoning": Limit(lambda w, n: graded(w.desk, validator(), reply=structured(declined(reasoning="r" * n))), 16_384,
-                       ("invalid_result",)),
-    "a judge's prompt": Limit(lambda w, n: graded(w.desk, judge(), "x" * n), MIB, ("prompt_too_large",)),
+    "reasonCode": Limit(
+        lambda w, n: graded(w.grading_driver, validator(), reply=structured(declined(reasonCode="c" * n))),
+        128, ("invalid_result",)),
+    "reasoning": Limit(
+        lambda w, n: graded(w.grading_driver, validator(), reply=structured(declined(reasoning="r" * n))),
+        16_384, ("invalid_result",)),
+    "a judge's prompt": Limit(lambda w, n: graded(w.grading_driver, judge(), "x" * n), MIB, ("prompt_too_large",)),
     "evidence": Limit(evidence, 512 * KIB, ("evidence_partial",)),
     "a listing of tools": Limit(listing, 4 * MIB, ("4,194,304",)),
     "a line over stdio": Limit(stdio_line, 64 * MIB, ("response_too_large",), past=2 * CAP),

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from evalledger_ingestion.control import tokens
-from evalledger_kernel.errors import NotAuthorisedError
 from evalledger_kernel.events.keys import Signer
+from evalledger_schemas.errors import NotAuthorisedError
 from tests.support.streams import payload_of
 
 
@@ -70,9 +70,9 @@ def test_a_token_ends_with_its_time_its_revocation_its_principal_or_its_owner(le
         for name, seconds in (("owner", 60), ("owner", None), ("agent", None), ("owner", None))
     )
 
-    def works(issued, clock=ledger.plane.clock):
+    def works(issued, clock=ledger.writer.clock):
         try:
-            return bool(tokens.authenticate(replace(ledger.plane, clock=clock), issued.token))
+            return bool(tokens.authenticate(replace(ledger.writer, clock=clock), issued.token))
         except NotAuthorisedError:
             return False
 

@@ -15,7 +15,7 @@ from faults.checks import Checks
 from faults.hosts import RecordingHost
 from faults.observations import Observations, ViolationError
 from tests.support.cli import eventually
-from tests.support.desk import plan, validator
+from tests.support.grading_driver import plan, validator
 from tests.support.streams import HOST
 
 pytestmark = pytest.mark.slow

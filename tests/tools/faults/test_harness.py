@@ -19,7 +19,7 @@ from faults.injection import KINDS, ROUND_FAULTS, schedule
 from faults.namespaces import OPTIONS
 from faults.relay import Relay, committed_a_write, stored_over_http
 from tests.support.cli import eventually
-from tests.support.places import REPOSITORY, program, unshare
+from tests.support.paths import REPOSITORY, program, unshare
 
 
 @pytest.fixture

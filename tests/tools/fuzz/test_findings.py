@@ -9,10 +9,10 @@ import yaml
 
 from evalledger_host.results.common.json_stream import JsonStream
 from evalledger_host.yaml_file import MAX_VALUES, YamlFile
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from fuzz.runner import TargetRunner
 from fuzz.targets import TARGETS
-from tests.support.places import ALL_PASS_LINES, write
+from tests.support.paths import ALL_PASS_LINES, write
 
 
 def accepts(target, text, folder):

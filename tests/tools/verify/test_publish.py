@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import evalledger
-from evalledger_api.operations.dispatch import HostSession
-from evalledger_host.keyfiles import signer_at
+from evalledger_api.operations.host_session import HostSession
+from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_host.recording import recorder
-from evalledger_ingestion.content.upload import Upload
-from evalledger_kernel.archive import Member, name_in, write_archive
+from evalledger_ingestion.content.upload import UploadedArchive
+from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
-from tests.support.places import MIXED, program, write
+from tests.support.paths import MIXED, program, write
 from tests.support.server import problem
 from tests.support.streams import HOST, Stream, payload_of, resign
 from tests.support.suites import promptfoo_lines
@@ -75,7 +75,11 @@ def test_a_bad_bundle_leaves_no_trace(team, remote, made_elsewhere):
     made_elsewhere()
     enrol(remote)
     shutil.copytree("bundle", "good")
-    lines, before, key = EVENTS.read_bytes().splitlines(), traces(team), signer_at(Path("laptop/keys/host.pem"))
+    lines, before, key = (
+        EVENTS.read_bytes().splitlines(),
+        traces(team),
+        load_or_create_signer(Path("laptop/keys/host.pem")),
+    )
     artifact = min(Path("bundle/artifacts/sha256").iterdir())
     lie = list(map(payload_of, lines))
     lie[-2]["data"] |= {"verdict": "pass", "reasons": []}
@@ -190,7 +194,7 @@ def test_erasing_leaves_no_key_ciphertext_or_file_not_even_of_what_a_client_uplo
 
 
 def test_an_upload_that_was_under_way_does_not_outlive_an_erasure(ledger, sql, monkeypatch):
-    stream, store = Stream().measured().upload(ledger), Upload.store
+    stream, store = Stream().measured().upload(ledger), UploadedArchive.store
     ledger.append(stream.lines)
 
     def overtaken(*arguments):
@@ -198,8 +202,8 @@ def test_an_upload_that_was_under_way_does_not_outlive_an_erasure(ledger, sql, m
         ledger.api.runs.erase(stream.run)
         store(*arguments)
 
-    monkeypatch.setattr(Upload, "store", overtaken)
-    late = io.BytesIO(b"".join(write_archive([Member.of(name_in("files", digest(b"late")), b"late")])))
+    monkeypatch.setattr(UploadedArchive, "store", overtaken)
+    late = io.BytesIO(b"".join(write_archive([ArchiveMember.of(archive_name("files", digest(b"late")), b"late")])))
     HostSession(ledger.local.ledger, "default", HOST.key_id).put_archive(stream.run, late)
     assert sql("SELECT count(*), count(wrapped_key) FROM evalledger.content WHERE owner LIKE 'run/%'").fetchone() == (
         3,

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 import evalledger
-from evalledger_host.keyfiles import signer_at
+from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_ingestion.control import work
-from evalledger_kernel.archive import Member, write_archive
+from evalledger_kernel.archive import ArchiveMember, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.events.work import DECISIONS
 from evalledger_kernel.workflow import PinnedWorkflow
-from tests.support.places import CANCELLED, MIXED, write
+from tests.support.paths import CANCELLED, MIXED, write
 from tests.support.releases import imported, policy
 from tests.support.server import problem
 from tests.support.streams import altered, payload_of, resign
@@ -55,7 +55,7 @@ def edit_manifest(change):
 
 def archive():
     files = (path for path in BUNDLE.rglob("*") if path.is_file())
-    return b"".join(write_archive(Member.of(str(path.relative_to(BUNDLE)), path.read_bytes()) for path in files))
+    return b"".join(write_archive(ArchiveMember.of(str(path.relative_to(BUNDLE)), path.read_bytes()) for path in files))
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def forge(home):
     def with_change(change):
         payloads = list(map(payload_of, lines_of(EVENTS)))
         change(payloads)
-        write_lines(EVENTS, resign(payloads, signer_at(home.host_key)))
+        write_lines(EVENTS, resign(payloads, load_or_create_signer(home.host_key)))
 
     return with_change
 
@@ -340,12 +340,12 @@ def test_reordering_lines_cannot_change_the_latest_decision(cli, decided_again, 
 @pytest.fixture
 def ask_again(ledger, home, decided_again):
     """Requests an earlier decision's policy again, and gives the line that an honest host would sign for it."""
-    worker = signer_at(home.keys / "worker.pem")
+    worker = load_or_create_signer(home.keys / "worker.pem")
 
     def like(line, name):
         stream = DECISIONS + name * 32
-        work.request_decision(ledger.plane, decided_again, stream, payload_of(line)["data"]["policy"], None)
-        work.assign(ledger.plane, stream, worker.key_id)
+        work.request_decision(ledger.writer, decided_again, stream, payload_of(line)["data"]["policy"], None)
+        work.assign(ledger.writer, stream, worker.key_id)
         return altered(line, worker, stream=stream)
 
     return like
@@ -368,8 +368,8 @@ def test_a_false_later_verdict_is_not_published_and_the_true_one_is(cli, ledger,
     shutil.rmtree(BUNDLE)
     cli("export", decided_again, "--out", BUNDLE)
     remove_proofs()
-    lines, size = lines_of(EVENTS), ledger.plane.size()
-    write_lines(EVENTS, [*lines, altered(true, signer_at(home.keys / "worker.pem"), data=lie)])
-    assert (cli("publish", BUNDLE).error["code"], ledger.plane.size()) == ("decision_mismatch", size)
+    lines, size = lines_of(EVENTS), ledger.writer.size()
+    write_lines(EVENTS, [*lines, altered(true, load_or_create_signer(home.keys / "worker.pem"), data=lie)])
+    assert (cli("publish", BUNDLE).error["code"], ledger.writer.size()) == ("decision_mismatch", size)
     write_lines(EVENTS, [*lines, true])
     assert (cli("publish", BUNDLE).data["repeated"], cli("audit").exit) == (False, 0)

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from evalledger._client import archives
 from evalledger_host.grants.config import read_config
-from evalledger_ingestion.admission.admit import Admission
-from tests.support.places import FIXTURES, MIXED, REPOSITORY, write
+from evalledger_ingestion.admission.batches import Admission
+from tests.support.paths import FIXTURES, MIXED, REPOSITORY, write
 from tests.support.streams import payload_of
 
 RELEASED = FIXTURES / "format-1"

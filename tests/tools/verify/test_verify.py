@@ -10,12 +10,12 @@ import pytest
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
-from evalledger_host.keyfiles import public_pem, signer_at
+from evalledger_host.keyfiles import load_or_create_signer, public_pem
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.events import MeasurementsProjected, WorkflowCompleted
-from tests.support.places import ALL_PASS_LINES, CANCELLED, MIXED, write
+from tests.support.paths import ALL_PASS_LINES, CANCELLED, MIXED, write
 from tests.support.streams import (
     HOST,
     OTHER_HOST,
@@ -50,7 +50,7 @@ def lines(record):
 
 @pytest.fixture
 def key(lines, home):
-    return signer_at(home.host_key)
+    return load_or_create_signer(home.host_key)
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_a_stock_dsse_library_verifies_every_event(cli, home):
     cli("import", MIXED, "--out", "bundle")
     streams = {"host": EVENTS.read_bytes().splitlines(), "control": json.loads(home.trust_file.read_bytes())["keys"]}
     for name, lines in streams.items():
-        signer = signer_at(home.keys / f"{name}.pem")
+        signer = load_or_create_signer(home.keys / f"{name}.pem")
         stock = SSlibKey(signer.key_id, "ed25519", "ed25519", {"public": b64decode(signer.public_key).hex()})
         verified = [list(Envelope.from_dict(json.loads(line)).verify([stock], 1)) for line in lines]
         assert verified == [[signer.key_id]] * len(lines) != []
@@ -199,7 +199,7 @@ def test_swapped_answers_are_found(lines, key, rejection):
 def test_a_cancelled_run_signed_as_succeeded_is_found(record, home, rejection):
     payloads = list(map(payload_of, record(CANCELLED)))
     payloads[ENDED]["data"] |= {"status": "succeeded", "cause": None}
-    assert "its native result says cancelled" in rejection(resign(payloads, signer_at(home.host_key)))
+    assert "its native result says cancelled" in rejection(resign(payloads, load_or_create_signer(home.host_key)))
 
 
 def test_what_is_omitted_is_reported_as_not_checked_and_the_verdict_still_is(embedded, lines, key, rejection):
@@ -260,7 +260,7 @@ def test_a_run_that_changed_hands_among_its_measurements_is_held_to_each_hosts_l
     ledger.enrol(OTHER_HOST.public_key, "developer")
     stream, (first, second) = Stream().upload(ledger), sorted(rows("P", "P"), key=case_digests)
     stream.add(stream.workflow.opening("suite", None, None), started(), committed(), ended())
-    stream.add(accepted(2, 2).but(reader_version=999), MeasurementsProjected(rows=[first]))
+    stream.add(accepted(2, 2).model_copy(update={"reader_version": 999}), MeasurementsProjected(rows=[first]))
     index = ledger.append(stream.lines)[-1].position - 1
     ledger.assign(stream.run, OTHER_HOST.key_id)
     ledger.append(stream.handed_to(OTHER_HOST).add(MeasurementsProjected(rows=[second])).decided().lines)
@@ -311,7 +311,7 @@ def test_trust_comes_only_from_outside_the_bundle(cli, home, rejection, monkeypa
 def test_a_trust_file_is_itself_verified_and_binds_team_and_scope(cli, home, rejection):
     cli("import", MIXED, "--out", "bundle")
     key, lines, trust = (
-        signer_at(home.host_key),
+        load_or_create_signer(home.host_key),
         EVENTS.read_bytes().splitlines(),
         json.loads(home.trust_file.read_bytes()),
     )

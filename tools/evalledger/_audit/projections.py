@@ -8,15 +8,15 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from evalledger._audit.replay import LogReplay
+from evalledger._audit.replay_store import fingerprint
 from evalledger._audit.sources import LedgerSource, prefetched_items
-from evalledger._audit.spool import fingerprint
-from evalledger_kernel.cost import total
-from evalledger_kernel.errors import BadInputError, VerificationError
+from evalledger_kernel.cost import sum_costs
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, id_of
 from evalledger_kernel.grading.views import decision_view, pass_view
-from evalledger_kernel.paging import every
+from evalledger_kernel.paging import all_items
 from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.base import Document
+from evalledger_schemas.errors import BadInputError, VerificationError
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.views import RunView
 
@@ -31,7 +31,7 @@ def _expected_view(replay: LogReplay, run: str) -> RunView | None:
     facts = replay.spool.facts_of(run)
     if facts is None:
         return None
-    return facts.view(total([facts.total_cost]), replay.history.keys, replay.spool.facts_of(facts.baseline))
+    return facts.view(sum_costs([facts.total_cost]), replay.history.keys, replay.spool.facts_of(facts.baseline))
 
 
 def _catch_up(api: Api, replay: LogReplay) -> None:
@@ -74,7 +74,7 @@ def _work_difference(api: Api, replay: LogReplay, run: str) -> str | None:
         for name, state in work
         if isinstance(state, DecisionState)
     ]
-    if passes != list(every(api.passes.page, run)) or decisions != list(every(api.decisions.page, run)):
+    if passes != list(all_items(api.passes.page, run)) or decisions != list(all_items(api.decisions.page, run)):
         return "its grading passes or later decisions"
     for standing in replay.spool.authorities(run) if facts.sealed else ():
         try:
@@ -89,7 +89,7 @@ def _work_difference(api: Api, replay: LogReplay, run: str) -> str | None:
             fingerprint(state.view(view.pass_id, row, stages[stage], not view.closed))
             for row, stage, state in replay.spool.executions(PASSES + view.pass_id)
         )
-        if not _fingerprints_match(every(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), expected):
+        if not _fingerprints_match(all_items(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), expected):
             return f"the executions of grading pass {view.pass_id}"
     return None
 
@@ -117,7 +117,7 @@ def compare(api: Api, replay: LogReplay) -> int:
     previous_position = None
     if api.log.trust().keys[: len(replay.key_lines)] != replay.key_lines:
         raise VerificationError("log_rewritten", "the trust files that the ledger gives out lack keys of its log")
-    for shown in every(api.runs.page, limit=MAX_PAGE_ITEMS):
+    for shown in all_items(api.runs.page, limit=MAX_PAGE_ITEMS):
         run = shown.run_id
         if not (_check_run(api, replay, shown) and _check_work(api, replay, run)):
             changing += 1
@@ -130,7 +130,7 @@ def compare(api: Api, replay: LogReplay) -> int:
             if not _fingerprints_match(rows, spool.fingerprints(run, "row")):
                 raise _mismatch(run, "its rows")
             if not _fingerprints_match(
-                every(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), spool.fingerprints(run, "artifact")
+                all_items(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), spool.fingerprints(run, "artifact")
             ):
                 raise _mismatch(run, "its artifacts")
     if unlisted := spool.unlisted(size):

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from evalledger._audit.spool import Spool
+from evalledger._audit.replay_store import ReplayStore
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.lifecycle import require, run_stream
+from evalledger_kernel.events.lifecycle import require_legal, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.governance import authority, release
 from evalledger_kernel.governance.gates import GateState, gate_stream
@@ -21,7 +21,7 @@ class ReleaseReplay:
     def __init__(
         self,
         history: History,
-        spool: Spool,
+        spool: ReplayStore,
         workflow: Callable[[str], PinnedWorkflow],
         definition: Callable[[str], bytes],
     ) -> None:
@@ -30,7 +30,7 @@ class ReleaseReplay:
         self._workflow = workflow
         self._definition = definition
 
-    def _load_decision(self, event: Event, position: int) -> authority.Decided:
+    def _load_decision(self, event: Event, position: int) -> authority.RecordedDecision:
         """Returns a `gate.decided` event's decision, with the run, policy, workflow and grading plan behind it."""
         body = event.body
         run = event.header.run or ""
@@ -40,7 +40,7 @@ class ReleaseReplay:
         workflow = self._workflow(facts.workflow)
         is_own = body.policy == workflow.policy
         policy = workflow.version.policy if is_own else read_policy(self._definition(body.policy), body.policy)
-        decision = authority.Decided(event.header.stream, position, body, facts, policy, workflow, None)
+        decision = authority.RecordedDecision(event.header.stream, position, body, facts, policy, workflow, None)
         grading_pass = self._history.state(PASSES + decision.passes.get(run, ""), PassState)
         return replace(decision, plan=grading_pass.plan if grading_pass else None)
 
@@ -54,7 +54,7 @@ class ReleaseReplay:
         decision = self._load_decision(event, position)
         stream = gate_stream(decision.policy.name)
         self._spool.load_more([stream])
-        standing = authority.standing_of(
+        standing = authority.check_authority(
             decision, self._history.state(stream, GateState), self._stream_length, self._workflow
         )
         self._spool.add_authority(decision.facts.run, standing)
@@ -65,16 +65,20 @@ class ReleaseReplay:
         run = body.baseline.run
         assert gate
         counted = [
-            one for one in self._spool.authorities(run) if one.gate == body.gate and release.counts(one, gate.governed)
+            one
+            for one in self._spool.authorities(run)
+            if one.gate == body.gate and release.decision_counts(one, gate.governed)
         ]
         standing = next((one for one in counted if one.decision == body.decision), None)
-        require(standing is not None, "the promoted run has no such decision that counts")
+        require_legal(standing is not None, "the promoted run has no such decision that counts")
         assert standing
         event = next(one for one in self._spool.lines.events(body.decision) if isinstance(one.body, GateDecided))
         decision = self._load_decision(event, standing.position)
-        require(
+        require_legal(
             release.has_passed(decision, release.overlooked_in_promotion(gate, reset=True)),
             "the promoted run did not pass",
         )
         promoted = (body.baseline.suite, body.baseline.pass_id)
-        require(promoted == (decision.facts.opened.suite, decision.passes.get(run)), "this is not what was decided")
+        require_legal(
+            promoted == (decision.facts.opened.suite, decision.passes.get(run)), "this is not what was decided"
+        )

@@ -15,14 +15,13 @@ from itertools import chain, count, islice, takewhile
 from sqlite3 import Connection
 
 from evalledger._audit.releases import ReleaseReplay
-from evalledger._audit.spool import Spool
-from evalledger._verify.signatures import Signatures, authenticated_groups
+from evalledger._audit.replay_store import ReplayStore
+from evalledger._verify.signatures import SignaturePrecheck, authenticated_groups
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
-from evalledger_kernel.events.work import Work
-from evalledger_kernel.facts import as_one, learn
+from evalledger_kernel.events.work import WorkState
+from evalledger_kernel.facts import apply_event, merge_measurements
 from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
@@ -30,6 +29,7 @@ from evalledger_kernel.replay import Replay, check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.control import RunRequested
+from evalledger_schemas.errors import BadInputError, RefusedError, VerificationError
 from evalledger_schemas.events import GateDecided, WorkflowValidated
 from evalledger_schemas.governance import BaselinePromoted, LabelRecorded
 from evalledger_schemas.passes import PassPlanned
@@ -59,7 +59,7 @@ class LogReplay:
         self, team: str, database: Connection, workflow_bytes: Callable[[str], bytes], is_compared: bool
     ) -> None:
         self.history = History(team, Keyring())
-        self.spool = Spool(database, self.history, is_compared)
+        self.spool = ReplayStore(database, self.history, is_compared)
         self.decisions = 0
         self.key_lines: list[str] = []
         self.tree = Frontier()
@@ -98,7 +98,7 @@ class LogReplay:
 
     def _record(self, events: Sequence[Event], position: int) -> None:
         """Stores what later checks need of a group of events. `position` is that of the last, counted from 1."""
-        event = as_one(events)
+        event = merge_measurements(events)
         if event.header.stream == KEYS_STREAM:
             self.key_lines.append(event.line.decode())
         elif isinstance(event.body, LabelRecorded):
@@ -111,7 +111,7 @@ class LogReplay:
             self.spool.add_events(events, position)
             if run not in self.spool.facts:
                 self.spool.add_run(run, position)
-            self.spool.facts[run] = learn(self.spool.facts.get(run), event, position)
+            self.spool.facts[run] = apply_event(self.spool.facts.get(run), event, position)
 
     def _check_run_event(self, event: Event, position: int) -> None:
         """Checks a run's opening or grading plan against its workflow, or recomputes a decision's verdict."""
@@ -121,7 +121,7 @@ class LogReplay:
             case (WorkflowValidated() as opening) | RunRequested(opening=opening):
                 self._workflow(event.header.workflow).check_opening(opening)
             case PassPlanned():
-                state = self.history.state(event.header.stream, Work)
+                state = self.history.state(event.header.stream, WorkState)
                 if not (state and state.requested):
                     self._workflow(event.header.workflow).check_plan(event.body)
             case GateDecided():
@@ -142,7 +142,7 @@ class LogReplay:
         body = event.body
         if isinstance(body, WorkflowValidated):
             replay = Replay(self._workflow(event.header.workflow or ""), events_of=self.spool.lines.events)
-            if not (replay.reads_more or replay.side.graded):
+            if not (replay.reads_baseline_or_labels or replay.run_data.graded):
                 self._open_replays[stream] = replay
             if len(self._open_replays) > _MAX_OPEN_REPLAYS:
                 del self._open_replays[next(iter(self._open_replays))]
@@ -180,8 +180,10 @@ class LogReplay:
         for line in first:
             with self._at_next_entry():
                 self.history.keys = Keyring.founded_by(line)
-        with closing(Signatures()) as signatures:
-            for events in authenticated_groups(signatures.ahead(chain(first, lines), self._find_key), self._find_key):
+        with closing(SignaturePrecheck()) as signatures:
+            for events in authenticated_groups(
+                signatures.precheck(chain(first, lines), self._find_key), self._find_key
+            ):
                 with self._at_next_entry():
                     if isinstance(events, RefusedError):
                         raise events

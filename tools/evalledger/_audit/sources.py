@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalledger._verify.folder import UntrustedFolder
-from evalledger_kernel.archive import name_in
-from evalledger_kernel.errors import BadInputError, LedgerError, RefusedError
+from evalledger_kernel.archive import archive_name
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_schemas.api import Page
 from evalledger_schemas.bundle import CHECKPOINT_FILE, LOG_FILE, MANIFEST_FILE, WORKFLOWS_FOLDER, LogManifest
+from evalledger_schemas.errors import BadInputError, LedgerError, RefusedError
 from evalledger_schemas.governance import GateChanged
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.passes import DecisionRequested
@@ -70,7 +70,7 @@ class ExportSource:
         return enumerate(self._folder.lines(LOG_FILE))
 
     def workflow(self, digest: str) -> bytes:
-        return self._folder.document(name_in(WORKFLOWS_FOLDER, digest))
+        return self._folder.document(archive_name(WORKFLOWS_FOLDER, digest))
 
 
 def export_log(source: LedgerSource, folder: Path) -> None:
@@ -90,7 +90,7 @@ def export_log(source: LedgerSource, folder: Path) -> None:
             policy = event.body.policy if isinstance(event.body, DecisionRequested) else None
             approved = event.body.change.workflow if isinstance(event.body, GateChanged) else None
             for name in filter(None, [event.header.workflow, policy, approved]):
-                path = folder / name_in(WORKFLOWS_FOLDER, name)
+                path = folder / archive_name(WORKFLOWS_FOLDER, name)
                 if not path.exists():
                     path.write_bytes(source.workflow(name))
     if count != source.checkpoint.size:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from evalledger_host.managed.ledger_retries import LedgerRetries
-    from evalledger_host.recording.attendance import Attendance
-    from evalledger_schemas.operations.host import Dispatch
+    from evalledger_host.recording.heartbeat import LeaseHeartbeat
+    from evalledger_schemas.operations.host import HostApi
     from evalledger_schemas.operations.public import Api
 
 
@@ -23,16 +23,16 @@ class Backend(Protocol):
     def remember_keys(self) -> None:
         """Saves the team's key history in this home's trust file, from which bundles are verified."""
 
-    def take_config(self, asking: Collection[str] | None = ()) -> None:
+    def apply_config(self, asking: Collection[str] | None = ()) -> None:
         """Puts this home's config.yaml in force, and probes the connectors and models in `asking`, or all for None."""
 
-    def dispatch(self) -> "Dispatch":
+    def host_api(self) -> "HostApi":
         """Returns the host's operations, as this home's host key."""
 
-    def retrying_host_api(self, retries: "LedgerRetries") -> "Dispatch":
+    def retrying_host_api(self, retries: "LedgerRetries") -> "HostApi":
         """Returns the host's operations for recording a run. They wait for a ledger that is away."""
 
-    def holding_run(self, run: str) -> "AbstractContextManager[Attendance]":
+    def holding_run(self, run: str) -> "AbstractContextManager[LeaseHeartbeat]":
         """Holds the lease of a run that this command makes."""
 
     def import_lock(self, import_key: str) -> AbstractContextManager[object]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from evalledger._backend.base import Backend
-from evalledger._local.home import Home
-from evalledger_kernel.errors import BadInputError
+from evalledger._home import Home
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.public import Api
 
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from evalledger._backend.base import Backend
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.readiness import source_of
-from evalledger_kernel.paging import every
+from evalledger_kernel.paging import all_items
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import DecisionView, PassView, Readiness
 from evalledger_schemas.operations.public import Api
@@ -22,10 +22,10 @@ _PROGRESS_SECONDS = 3
 
 def readiness(backend: Backend, plan: GradingPlan) -> Readiness:
     """Checks whether the plan can run. A local ledger first asks the plan's connectors for their tools."""
-    backend.take_config()
+    backend.apply_config()
     planned = {(stage.evaluator_id, stage.version) for stage in plan.stages}
-    versions = (one for one in every(backend.api.evaluators.page) if (one.evaluator_id, one.version) in planned)
-    backend.take_config({source_of(one.resource)[0] for one in versions if one.resource})
+    versions = (one for one in all_items(backend.api.evaluators.page) if (one.evaluator_id, one.version) in planned)
+    backend.apply_config({source_of(one.resource)[0] for one in versions if one.resource})
     return backend.api.grading.readiness(plan)
 
 
@@ -68,7 +68,9 @@ def wait_for_pass(backend: Backend, request: Callable[[Api], PassView], tell: Ca
             return _poll_until_closed(view, lambda: api.passes.get(pass_id), tell)
 
 
-def decided(backend: Backend, request: Callable[[Api], DecisionView], tell: Callable[[str], None]) -> DecisionView:
+def wait_for_decision(
+    backend: Backend, request: Callable[[Api], DecisionView], tell: Callable[[str], None]
+) -> DecisionView:
     """Requests a decision, and returns it once it has been made."""
     with backend.worker(False, tell) as work_on:
         view = request(backend.api)

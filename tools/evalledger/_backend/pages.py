@@ -14,14 +14,14 @@ Item = TypeVar("Item")
 
 def fetch_all(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
     """Returns the items of every page of `fetch(*arguments, **options)`."""
-    from evalledger_kernel.paging import every
+    from evalledger_kernel.paging import all_items
 
-    return list(every(fetch, *arguments, **options))
+    return list(all_items(fetch, *arguments, **options))
 
 
 def fetch_first(count: int, fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
     """Returns the first `count` items of `fetch(*arguments, **options)`, reading only the pages that hold them."""
-    from evalledger_kernel.paging import every
+    from evalledger_kernel.paging import all_items
     from evalledger_schemas.api import MAX_PAGE_ITEMS
 
-    return list(islice(every(fetch, *arguments, limit=min(count, MAX_PAGE_ITEMS), **options), count))
+    return list(islice(all_items(fetch, *arguments, limit=min(count, MAX_PAGE_ITEMS), **options), count))

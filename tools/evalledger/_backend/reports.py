@@ -10,20 +10,20 @@ from pydantic import ValidationError
 
 from evalledger._backend.pages import fetch_first
 from evalledger_host.recording.bundle import artifact_path
-from evalledger_kernel.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_kernel.events.envelope import read_admitted
-from evalledger_kernel.facts import CLEAN, RunFacts, standing
-from evalledger_kernel.grading.views import shown_pass, standing_decision
-from evalledger_kernel.paging import every
-from evalledger_kernel.rows import explaining_log, variant_labels, with_answer
+from evalledger_kernel.facts import CLEAN_RANK, RunFacts, row_rank
+from evalledger_kernel.grading.views import current_decision_id, shown_pass
+from evalledger_kernel.paging import all_items
+from evalledger_kernel.rows import explanation_digest, row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import RowView
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
+from evalledger_schemas.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import ReportFormat, Standing
+from evalledger_schemas.releases import DecisionAuthority, ReportFormat
 from evalledger_schemas.rows import Explanation, Row, SavedAnswer
 from evalledger_schemas.views import RunView
 
@@ -70,7 +70,7 @@ class RunReport:
     variant_labels: Mapping[str, str]
     graded: PassReport | None = None
     decision: DecisionView | None = None
-    standing: Standing | None = None
+    standing: DecisionAuthority | None = None
 
 
 def _with_decision(view: RunView, decision: DecisionView) -> RunView:
@@ -109,7 +109,7 @@ def from_ledger(
     with suppress(LedgerError):
         policy = api.decisions.policy(view.decision) if view.decision else api.runs.workflow(view.workflow).policy
     with suppress(LedgerError):
-        authority = api.gates.standing(view.run_id, decision=standing_decision(view)) if view.sealed else None
+        authority = api.gates.standing(view.run_id, decision=current_decision_id(view)) if view.sealed else None
     try:
         rows = first_rows(answers=True)
     except NotAuthorisedError:
@@ -122,7 +122,7 @@ def from_ledger(
     return RunReport(view, policy, rows[:limit], len(rows) > limit, labels, graded, later, authority)
 
 
-def write(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], bytes]) -> None:
+def write_report_files(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], bytes]) -> None:
     """Writes each report file with the bytes that `make` returns for its format."""
     for kind, path in files.items():
         try:
@@ -132,10 +132,10 @@ def write(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], byt
             raise BadInputError("unwritable_file", f"cannot write {path}: {error.strerror}") from None
 
 
-def explanation(api: Api, view: RunView) -> str | None:
+def read_explanation(api: Api, view: RunView) -> str | None:
     """Returns the host's explanation of why the last attempt did not succeed, if there is one that can be read."""
     with suppress(LedgerError, ValidationError):
-        if log := explaining_log(view, every(api.runs.artifacts, view.run_id)):
+        if log := explanation_digest(view, all_items(api.runs.artifacts, view.run_id)):
             return Explanation.model_validate_json(b"".join(api.runs.artifact(view.run_id, log))).explanation
     return None
 
@@ -150,11 +150,11 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
     """Reads a run's report from a bundle that this command has just written, and so need not verify."""
 
     def row_view(row: Row) -> RowView:
-        return with_answer(row, [artifact_path(bundle, row.answer).read_bytes()])
+        return row_with_answer(row, [artifact_path(bundle, row.answer).read_bytes()])
 
     view = facts.view(facts.total_cost)
-    not_clean = (row for row in _bundle_rows(bundle) if standing(row) < CLEAN)
-    first = nsmallest(limit + 1, not_clean, key=lambda row: (standing(row), row.index))
+    not_clean = (row for row in _bundle_rows(bundle) if row_rank(row) < CLEAN_RANK)
+    first = nsmallest(limit + 1, not_clean, key=lambda row: (row_rank(row), row.index))
     variant_indexes = {one.row for one in view.variants}
     variant_rows = (
         {row.index: row for row in _bundle_rows(bundle) if row.index in variant_indexes} if variant_indexes else {}

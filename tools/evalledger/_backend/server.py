@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 
 from evalledger._client.remote import Remote
-from evalledger._local.home import Home, keep_current
+from evalledger._home import Home, write_if_changed
 from evalledger._verify import trust
-from evalledger_host.keyfiles import refuse_lost
+from evalledger_host.keyfiles import refuse_lost_key
 from evalledger_host.managed.ledger_retries import LedgerRetries
-from evalledger_host.recording.attendance import Attendance, attending, new_lease
+from evalledger_host.recording.heartbeat import LeaseHeartbeat, holding_lease, new_lease
 from evalledger_host.remote.client import HostClient
-from evalledger_host.remote.transport import Call, Transport, checked_url
+from evalledger_host.remote.transport import LedgerRequest, Transport, checked_url
 from evalledger_host.retries import RetryPolicy
-from evalledger_kernel.errors import NotAuthorisedError, VerificationError
 from evalledger_schemas.api import Discovery
+from evalledger_schemas.errors import NotAuthorisedError, VerificationError
 
 
 class _LeaseTakenError(Exception):
@@ -30,7 +30,7 @@ def ingest_url(home: Home) -> str:
     if home.ingest_url:
         return checked_url(home.ingest_url, "EVALLEDGER_INGEST_URL")
     with closing(Transport(checked_url(home.server or "", "EVALLEDGER_SERVER"), None, 1)) as transport:
-        found = transport.ask(Discovery, Call("GET", "/.well-known/evalledger"))
+        found = transport.ask(Discovery, LedgerRequest("GET", "/.well-known/evalledger"))
     return checked_url(found.ingest_url, "the server's --internal-url")
 
 
@@ -50,7 +50,7 @@ class ServerLedger:
         """Trusts the server's keys on first use, and from then on only a history that continues that one."""
         file = self._home.trust_file_of(self.team)
         fetched = self.api.log.trust()
-        trust.of_document(fetched, self.api.transport.url)
+        trust.trust_from_document(fetched, self.api.transport.url)
         known = trust.read_trust_file(file).keys if file.exists() else []
         if fetched.keys[: len(known)] != known:
             raise VerificationError(
@@ -58,14 +58,14 @@ class ServerLedger:
                 f"the server's keys do not continue those in {file}; if its log was replaced or restored on "
                 "purpose, remove that file",
             )
-        keep_current(file, fetched.model_dump_json(indent=1).encode() + b"\n")
+        write_if_changed(file, fetched.model_dump_json(indent=1).encode() + b"\n")
 
-    def take_config(self, asking: Collection[str] | None = ()) -> None:
+    def apply_config(self, asking: Collection[str] | None = ()) -> None:
         """Does nothing: a server has its own config, and workers that probe the connectors."""
 
-    def dispatch(self) -> HostClient:
+    def host_api(self) -> HostClient:
         if self._host_client is None:
-            refuse_lost(self._home.host_key)
+            refuse_lost_key(self._home.host_key)
             if not self._home.host_key.exists():
                 raise NotAuthorisedError("unknown_key", "this home has no host key")
             client = HostClient(ingest_url(self._home), self.team, self._home.host_signer())
@@ -74,20 +74,20 @@ class ServerLedger:
 
     def retrying_host_api(self, retries: LedgerRetries) -> HostClient:
         """Returns the plain client, whose transport already waits for a server that is away."""
-        return self.dispatch()
+        return self.host_api()
 
     def _take_lease(self, run: str, lease: str, policy: RetryPolicy[_LeaseTakenError]) -> None:
         def take() -> None:
-            if not self.dispatch().renew(run, lease).held:
+            if not self.host_api().renew(run, lease).held:
                 raise _LeaseTakenError
 
         policy.call(take)
 
-    def holding_run(self, run: str) -> AbstractContextManager[Attendance]:
+    def holding_run(self, run: str) -> AbstractContextManager[LeaseHeartbeat]:
         lease = new_lease()
         with suppress(_LeaseTakenError):  # The heartbeat then reports the run as lost.
             self._take_lease(run, lease, _WAIT_FOR_RUN)
-        return attending(self.dispatch(), run, lease)
+        return holding_lease(self.host_api(), run, lease)
 
     @contextmanager
     def import_lock(self, import_key: str) -> Iterator[None]:
@@ -95,7 +95,7 @@ class ServerLedger:
         lock_id = import_key[-32:]
         lease = new_lease()
         self._take_lease(lock_id, lease, _WAIT_FOR_IMPORT)
-        with attending(self.dispatch(), lock_id, lease):
+        with holding_lease(self.host_api(), lock_id, lease):
             yield
 
     def worker(self, executes: bool, tell: Callable[[str], None]) -> AbstractContextManager[Callable[[str], None]]:

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalledger._backend.base import Backend
-    from evalledger._local.home import Home
+    from evalledger._home import Home
     from evalledger_schemas.operations.public import Api
 
 
 def current_home() -> Home:
     """Returns the home folder and the settings that the environment names."""
-    from evalledger._local.home import Home
+    from evalledger._home import Home
 
     return Home.from_environment()
 
@@ -42,7 +42,7 @@ def open_backend(writing: bool = False, as_found: bool = False) -> AbstractConte
 def open_configured() -> Iterator[Backend]:
     """Opens the ledger for writing. A local ledger first records the current config.yaml."""
     with open_backend(writing=True) as backend:
-        backend.take_config()
+        backend.apply_config()
         yield backend
 
 

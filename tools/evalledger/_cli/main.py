@@ -13,8 +13,8 @@ import typer
 
 from evalledger._cli import reply, root, signals, terminal
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.credentials import mask_credentials
+from evalledger_schemas.errors import BadInputError
 
 
 def _invoke(arguments: list[str]) -> Outcome | None:
@@ -45,7 +45,7 @@ def _run(arguments: list[str]) -> Exit:
         outcome = _invoke(arguments)
     except (Exception, KeyboardInterrupt) as raised:
         if os.environ.get("EVALLEDGER_DEBUG"):
-            print(masked(traceback.format_exc()), end="", file=sys.stderr)
+            print(mask_credentials(traceback.format_exc()), end="", file=sys.stderr)
         error = as_ledger_error(raised)
         answer.print_error(error)
         return exit_of(error)

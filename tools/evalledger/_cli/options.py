@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from evalledger._cli.formatting import SECONDS_IN_UNIT
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 MAX_ROW = 1_000_000_000
 RUN_HELP = "A run's id, a unique prefix of it, or `latest`."

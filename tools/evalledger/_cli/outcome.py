@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import (
+from evalledger_schemas.errors import (
     BadInputError,
     LedgerError,
     NotAuthorisedError,

@@ -8,7 +8,7 @@ from typing import Any
 from evalledger._backend.reports import PassReport
 from evalledger._cli.formatting import INDENT, STYLES, field_lines, short_id
 from evalledger._cli.terminal import Line, clip
-from evalledger_kernel.gate.words import cost_words
+from evalledger_kernel.gate.messages import cost_text
 from evalledger_schemas.grading import CallView, DecisionView, ExecutionView, PassView, StageView
 from evalledger_schemas.rows import SavedAnswer
 
@@ -22,7 +22,7 @@ def _stage_words(stage: StageView, is_sample: bool) -> str:
     if stage.errors:
         errors = ", ".join(f"{code} {count:,}" for code, count in stage.errors.items())
         words += f" ({errors})"
-    return f"{words}; cost {cost_words(stage.cost)}"
+    return f"{words}; cost {cost_text(stage.cost)}"
 
 
 def pass_lines(view: PassView) -> list[Line]:
@@ -33,9 +33,7 @@ def pass_lines(view: PassView) -> list[Line]:
     if view.tainted:
         notes.append("tainted")
     kind = "sample" if view.sample else "pass"
-    lines: list[Line] = [
-        f"  grading  {kind} {short_id(view.pass_id)}: {', '.join(notes)}; cost {cost_words(view.cost)}"
-    ]
+    lines: list[Line] = [f"  grading  {kind} {short_id(view.pass_id)}: {', '.join(notes)}; cost {cost_text(view.cost)}"]
     names = [f"{stage.evaluator.evaluator_id} v{stage.evaluator.version}" for stage in view.stages]
     width = max(map(len, names), default=0) + 2
     for name, stage in zip(names, view.stages, strict=True):

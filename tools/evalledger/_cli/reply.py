@@ -7,8 +7,8 @@ from typing import Any
 
 from evalledger._cli import terminal
 from evalledger._cli.outcome import Exit, Outcome
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import LedgerError, ProblemsError
+from evalledger_kernel.credentials import mask_credentials
+from evalledger_schemas.errors import LedgerError, ProblemsError
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Reply:
 
     def _print_json(self, ok: bool, body: dict[str, Any], reveals_credential: bool = False) -> None:
         text = json.dumps({"ok": ok, "command": self.command, **body})
-        print(text if reveals_credential else masked(text), flush=True)
+        print(text if reveals_credential else mask_credentials(text), flush=True)
 
     def print_outcome(self, outcome: Outcome) -> None:
         self.is_printed = True

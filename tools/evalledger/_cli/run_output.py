@@ -7,11 +7,11 @@ from evalledger._backend.reports import RunReport
 from evalledger._cli.formatting import INDENT, STYLES, counted, field_lines, labelled, short_id
 from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
 from evalledger._cli.terminal import Line, clip
-from evalledger_kernel.gate.words import cost_words, explain, variant_name, variant_words
-from evalledger_kernel.governance.authority import WORDS
+from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
+from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
-from evalledger_schemas.releases import Standing
+from evalledger_schemas.releases import DecisionAuthority
 from evalledger_schemas.rows import Score
 from evalledger_schemas.views import Counts, RunView
 
@@ -82,7 +82,7 @@ def _attempt_words(view: RunView) -> str:
 
 
 def _run_cost_words(view: RunView) -> str:
-    words = cost_words(view.cost)
+    words = cost_text(view.cost)
     if metered := view.metered:
         words += f"; the gateway metered {counted(metered.calls, 'call')}"
         if metered.input_tokens or metered.output_tokens:
@@ -92,7 +92,7 @@ def _run_cost_words(view: RunView) -> str:
 
 def _variant_lines(view: RunView, policy: Policy | None, labels: Mapping[str, str] | None) -> list[Line]:
     lines: list[Line] = [
-        ["  variant  ", (variant_name(one.variant, labels), "bold"), f"  {variant_words(one, view.gate, policy)}"]
+        ["  variant  ", (variant_name(one.variant, labels), "bold"), f"  {variant_summary(one, view.gate, policy)}"]
         for one in view.variants[:_SHOWN_VARIANTS]
     ]
     if len(view.variants) > _SHOWN_VARIANTS:
@@ -128,13 +128,13 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
     return lines
 
 
-def _authority_lines(standing: Standing | None) -> list[Line]:
+def _authority_lines(standing: DecisionAuthority | None) -> list[Line]:
     """Says whether the decision can authorise a release, if its gate is governed."""
     if not (standing and standing.governed):
         return []
     if standing.authoritative:
         return ["  decision authoritative: it counts under the governed gate"]
-    doubts = " and ".join(WORDS[doubt] for doubt in standing.doubts if doubt in WORDS)
+    doubts = " and ".join(DOUBT_MESSAGES[doubt] for doubt in standing.doubts if doubt in DOUBT_MESSAGES)
     return [labelled("advisory", "yellow", f" this decision cannot authorise a release: {doubts}")]
 
 

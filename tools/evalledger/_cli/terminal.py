@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.credentials import mask_credentials
+from evalledger_schemas.errors import BadInputError
 
 # One line of output: plain text, or a list of pieces, each of them plain or a pair of text and rich style.
 Line = str | Sequence[str | tuple[str, str]]
@@ -27,7 +27,7 @@ def clip(text: str, length: int) -> str:
 
     It masks credentials first, since one that was cut short might not be recognised.
     """
-    text = " ".join(masked(text)[: 4 * length].split())
+    text = " ".join(mask_credentials(text)[: 4 * length].split())
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
@@ -43,7 +43,7 @@ def print_lines(lines: Iterable[Line], reveals_credential: bool = False) -> None
             pieces = [line] if isinstance(line, str) else line
             pairs = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
             if not reveals_credential:
-                pairs = [(masked(text), style) for text, style in pairs]
+                pairs = [(mask_credentials(text), style) for text, style in pairs]
             console.print(Text.assemble(*((_escape(text), style) for text, style in pairs)))
     print(styled.get(), end="", flush=True)
 
@@ -53,7 +53,7 @@ def tell(message: str) -> None:
 
     Lines after the first are quoted, so that a suite's output cannot pose as ours or as a command to the CI system.
     """
-    lines = map(_escape, masked(message).split("\n"))
+    lines = map(_escape, mask_credentials(message).split("\n"))
     with suppress(OSError):  # A closed terminal must not keep a run from being sealed.
         print("\n  | ".join(lines), file=sys.stderr, flush=True)
 

@@ -5,41 +5,41 @@ from contextlib import closing
 from pathlib import Path
 
 from evalledger._verify.folder import BundleFolder, is_bundle_file, require_bundle
-from evalledger_host.files import blocks_of, open_input, spooled
-from evalledger_host.recording.importing import Import
-from evalledger_host.recording.screening import refuse_in_bundle
-from evalledger_host.workflows.resolve import Resolved
-from evalledger_kernel.archive import Member, name_in, read_archive, write_archive
-from evalledger_kernel.errors import RefusedError, UnavailableError, failed_check
+from evalledger_host.files import blocks_of, open_input, spool_to_file
+from evalledger_host.recording.credential_search import refuse_in_bundle
+from evalledger_host.runs.imports import PreparedImport
+from evalledger_host.workflows.resolution import PackedWorkflow
+from evalledger_kernel.archive import ArchiveMember, archive_name, read_archive, write_archive
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas import bundle
 from evalledger_schemas.api import Accepted
+from evalledger_schemas.errors import RefusedError, UnavailableError, verification_error
 from evalledger_schemas.operations.public import Api
 
 
-def _members(files: Iterable[tuple[str, Path]]) -> Iterator[Member]:
+def _members(files: Iterable[tuple[str, Path]]) -> Iterator[ArchiveMember]:
     for name, path in files:
         with open_input(path) as file:
-            yield Member(name, path.stat().st_size, blocks_of(file))
+            yield ArchiveMember(name, path.stat().st_size, blocks_of(file))
 
 
-def _with_workflow(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Path]) -> Iterator[Member]:
-    yield Member.of(bundle.WORKFLOW_FILE, workflow.data)
-    yield from _members((name_in(folder, digest), path) for digest, path in files.items())
+def _with_workflow(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Path]) -> Iterator[ArchiveMember]:
+    yield ArchiveMember.of(bundle.WORKFLOW_FILE, workflow.data)
+    yield from _members((archive_name(folder, digest), path) for digest, path in files.items())
 
 
-def upload(api: Api, resolved: Resolved, copy: Path) -> None:
+def upload(api: Api, resolved: PackedWorkflow, copy: Path) -> None:
     """Uploads a workflow version, and those of its files in the folder `copy` that the ledger lacks."""
     workflow, paths = resolved.pinned, {file.digest: copy / file.path for file in resolved.files}
-    with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, {}))) as archive:
+    with spool_to_file(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, {}))) as archive:
         missing = {digest: paths[digest] for digest in api.transfers.upload_workflow(archive).missing}
     if missing:
-        with spooled(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, missing))) as archive:
+        with spool_to_file(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, missing))) as archive:
             api.transfers.upload_workflow(archive)
 
 
 def request_run(
-    api: Api, resolved: Resolved, copy: Path, idempotency_key: str | None = None, baseline: str | None = None
+    api: Api, resolved: PackedWorkflow, copy: Path, idempotency_key: str | None = None, baseline: str | None = None
 ) -> Accepted:
     """Uploads a suite, and queues a run of it."""
     upload(api, resolved, copy)
@@ -53,10 +53,10 @@ def request_run(
     )
 
 
-def request_import(api: Api, prepared: Import, baseline: str | None = None) -> Accepted:
+def request_import(api: Api, prepared: PreparedImport, baseline: str | None = None) -> Accepted:
     """Uploads result files, for a worker to read and sign."""
     files = {file.digest: file.path for file in prepared.files}
-    with spooled(write_archive(_with_workflow(prepared.workflow, bundle.RESULTS_FOLDER, files))) as archive:
+    with spool_to_file(write_archive(_with_workflow(prepared.workflow, bundle.RESULTS_FOLDER, files))) as archive:
         return api.transfers.request_import(archive, baseline)
 
 
@@ -67,8 +67,8 @@ def publish(api: Api, path: Path) -> Accepted:
         with closing(BundleFolder(path)) as folder:
             files = list(folder.record_files())
     except RefusedError as error:
-        raise failed_check(error) from None
-    with spooled(write_archive(_members(files))) as archive:
+        raise verification_error(error) from None
+    with spool_to_file(write_archive(_members(files))) as archive:
         refuse_in_bundle(archive)
         return api.transfers.publish(archive)
 
@@ -76,7 +76,7 @@ def publish(api: Api, path: Path) -> Accepted:
 def export(api: Api, run: str, folder: Path, proofs: bool) -> None:
     """Downloads a run's bundle into a folder. Whatever the server sends, only a bundle's own files are written."""
     (folder / bundle.ARTIFACTS_FOLDER).mkdir(parents=True)
-    with spooled(api.transfers.export(run, proofs=proofs)) as archive:
+    with spool_to_file(api.transfers.export(run, proofs=proofs)) as archive:
         for member in read_archive(archive.read):
             if not is_bundle_file(member.name):
                 raise UnavailableError("unexpected_answer", f"the server put {member.name!r} in the bundle")

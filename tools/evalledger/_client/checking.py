@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from evalledger_host.workflows.env_names import env_problems
-from evalledger_host.workflows.resolve import Resolved
+from evalledger_host.workflows.resolution import PackedWorkflow
 from evalledger_kernel.differences import differences
-from evalledger_kernel.errors import NotAuthorisedError
-from evalledger_kernel.governance.release import refused
+from evalledger_kernel.governance.release import as_refusal
+from evalledger_schemas.errors import NotAuthorisedError
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.releases import Release
 
@@ -16,7 +16,7 @@ def _last_tested(api: Api, name: str) -> str | None:
     return next((run.workflow for run in api.runs.page(name=name).items if run.name == name), None)
 
 
-def _differences(api: Api, resolved: Resolved, release: Release) -> list[str]:
+def _differences(api: Api, resolved: PackedWorkflow, release: Release) -> list[str]:
     """Names what the folder has that was not tested. Without content permission, no file can be named."""
     pinned = resolved.pinned
     found: list[str] = []
@@ -29,7 +29,7 @@ def _differences(api: Api, resolved: Resolved, release: Release) -> list[str]:
     return found
 
 
-def check_folder(api: Api, resolved: Resolved, gate: str, rollback: bool) -> Release:
+def check_folder(api: Api, resolved: PackedWorkflow, gate: str, rollback: bool) -> Release:
     """Asks whether the folder's subject may ship with just this suite and, if it names the gate, this policy."""
     pinned = resolved.pinned
     policy = pinned.policy if pinned.version.policy.name == gate else None
@@ -38,5 +38,5 @@ def check_folder(api: Api, resolved: Resolved, gate: str, rollback: bool) -> Rel
         return release.model_copy(update={"differences": _differences(api, resolved, release)})
     # A .env file is never packed, so no digest shows that one has been added or edited since the run.
     if untested := env_problems(resolved):
-        return refused(release, "suite_differs").model_copy(update={"differences": list(map(str, untested))})
+        return as_refusal(release, "suite_differs").model_copy(update={"differences": list(map(str, untested))})
     return release

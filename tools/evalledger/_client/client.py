@@ -11,14 +11,14 @@ from typing import Self
 from evalledger._client import archives
 from evalledger._client.checking import check_folder
 from evalledger._client.remote import Remote
-from evalledger._local.home import Home
+from evalledger._home import Home
 from evalledger_host.recording.bundle import write_folder
-from evalledger_host.recording.importing import import_settings, prepare_import
-from evalledger_host.recording.screening import masking_notice
-from evalledger_host.workflows.resolve import resolve
+from evalledger_host.recording.credential_search import masking_notice
+from evalledger_host.runs.imports import import_settings, prepare_import
+from evalledger_host.workflows.resolution import resolve_workflow
 from evalledger_host.workflows.review import resolve_to_run
-from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.api import Accepted
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.releases import Release
 from evalledger_schemas.views import RunView
 
@@ -95,7 +95,7 @@ class Client(Remote):
 
         `policy` is a file that takes the place of the workflow's own.
         """
-        return check_folder(self, resolve(Path(suite), _optional(policy), self._home.private), gate, rollback)
+        return check_folder(self, resolve_workflow(Path(suite), _optional(policy), self._home.private), gate, rollback)
 
     def publish(self, bundle: AnyPath) -> Accepted:
         """Uploads a bundle's folder, so that the server admits its run."""

@@ -4,7 +4,7 @@ import re
 
 from evalledger_host.remote.operations import HttpSender
 from evalledger_host.remote.transport import Transport, checked_url
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 from evalledger_schemas.operations.public import Api
 
 # How long a request is sent again while the server restarts or limits its rate.

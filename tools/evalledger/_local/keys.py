@@ -4,9 +4,9 @@ import secrets
 from pathlib import Path
 
 from evalledger_host.files import read_input, write_private
-from evalledger_host.keyfiles import signer_at
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_kernel.events.keys import Signer, key_id
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 
 _CONTENT_KEY_BYTES = 32
 
@@ -20,7 +20,7 @@ class KeyFolder:
 
     def signer(self, name: str) -> Signer:
         """Returns the key with that name, which is made on first use."""
-        return signer_at(self._folder / f"{name}.pem")
+        return load_or_create_signer(self._folder / f"{name}.pem")
 
     def holds(self, public_key: str) -> bool:
         """Returns whether the folder has the private half of a control or log key.
@@ -29,7 +29,7 @@ class KeyFolder:
         """
         if public_key not in self._found:
             paths = [*self._folder.glob("control*.pem"), *self._folder.glob("log*.pem")]
-            self._found = {signer.public_key: signer for signer in map(signer_at, paths)}
+            self._found = {signer.public_key: signer for signer in map(load_or_create_signer, paths)}
         return public_key in self._found
 
     def signer_of(self, public_key: str) -> Signer:

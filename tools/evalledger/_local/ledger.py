@@ -7,44 +7,44 @@ from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
-from evalledger._local.home import Home, keep_current, now
+from evalledger._home import Home, now, write_if_changed
 from evalledger._local.keys import KeyFolder
-from evalledger._local.running import RunningCommands
-from evalledger._local.worker import OwnWorker
+from evalledger._local.running_commands import RunningCommands
+from evalledger._local.worker import LocalWorker
 from evalledger._verify.trust import read_trust_file
 from evalledger._verify.upload import check_upload
 from evalledger_api.operations import retention
-from evalledger_api.operations.dispatch import HostSession
+from evalledger_api.operations.host_session import HostSession
 from evalledger_api.operations.ledger import LEASE_SECONDS, Ledger
 from evalledger_api.operations.session import Session
 from evalledger_host.managed.ledger_retries import LedgerRetries, RetryingHostApi
-from evalledger_host.recording.attendance import Attendance, attending, new_lease
-from evalledger_host.recording.screening import refuse_in_import
+from evalledger_host.recording.credential_search import refuse_in_import
+from evalledger_host.recording.heartbeat import LeaseHeartbeat, holding_lease, new_lease
 from evalledger_host.results.formats import READER_VERSIONS
-from evalledger_host.scratch import sweep
+from evalledger_host.scratch import remove_abandoned_folders
 from evalledger_ingestion.control import leases, reports, settings
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
-from evalledger_kernel.errors import NotAuthorisedError, UnavailableError
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.history.team_history import replay_keys
 from evalledger_schemas.bundle import TrustFile
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.errors import NotAuthorisedError, UnavailableError
+from evalledger_schemas.operations.host import HostApi
 
 if TYPE_CHECKING:
-    from evalledger_ingestion.content.bucket import Bucket
+    from evalledger_ingestion.content.bucket import BucketBlobStore
 
 
-def open_bucket(url: str) -> "Bucket":
+def open_bucket(url: str) -> "BucketBlobStore":
     """Returns the S3 blob store at `url`, or raises if its optional library is not installed."""
     try:
-        from evalledger_ingestion.content.bucket import Bucket
+        from evalledger_ingestion.content.bucket import BucketBlobStore
     except ModuleNotFoundError:
         raise UnavailableError(
             "extra_missing", "EVALLEDGER_CONTENT_URL needs boto3; install evalledger with its extra `s3`"
         ) from None
-    return Bucket(url)
+    return BucketBlobStore(url)
 
 
 class LocalLedger:
@@ -70,7 +70,7 @@ class LocalLedger:
             storage_limit,
         )
         self.api = Session(self.ledger, self.team)
-        self._plane = self.ledger.plane(self.team)
+        self._plane = self.ledger.writer(self.team)
         self._running = RunningCommands(home.home / "running" / self.team)
 
     def set_up(self, writing: bool = True) -> None:
@@ -82,9 +82,9 @@ class LocalLedger:
         host = self._home.host_signer()
         self.ledger.open_team(self.team)
         for team in self.ledger.teams():
-            self.ledger.settle(team)
+            self.ledger.reconcile_storage(team)
         if writing and self.ledger.signs_for(self.team):  # Verdicts can be read with no content key at all.
-            self.ledger.content.placement.require(self.team)
+            self.ledger.content.binding.require(self.team)
         if host.key_id not in self._plane.history().keys.hosts:
             self.api.hosts.enrol(host.public_key, "developer")
         self.remember_keys()
@@ -107,43 +107,43 @@ class LocalLedger:
         else:
             is_ours = self._keys.holds(Keyring.founded_by(lines[0]).control_key or "")
         if is_ours:
-            keep_current(file, trust.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
+            write_if_changed(file, trust.model_dump_json(indent=1, exclude_none=True).encode() + b"\n")
 
-    def take_config(self, asking: Collection[str] | None = ()) -> None:
+    def apply_config(self, asking: Collection[str] | None = ()) -> None:
         """Puts this home's config.yaml in force, as a server does when it starts.
 
         With no config.yaml, or beside a running server, what is registered stays as it is. There may be no worker to
         probe the connectors and models, so this probes those in `asking`, or all of them for None.
         """
-        environment = self._home.authority(personal=True)
+        environment = self._home.host_environment(personal=True)
         if not environment.path.exists() or self.ledger.database.is_served():
             return
         settings.record_config(self._plane, environment.config)
         if asking is None or asking:
-            from evalledger_host.connectors.discovery import discover, registered_part
+            from evalledger_host.connectors.discovery import discover, registered_reports
 
             reports.save(
-                self.ledger.database, self.team, registered_part(discover(environment, now(), asking), environment)
+                self.ledger.database, self.team, registered_reports(discover(environment, now(), asking), environment)
             )
 
     def first_administrator(self) -> str:
         """Adds the team's first administrator, and returns a token for it."""
         return self.api.tokens.create(self.api.team.add("admin", ["admin"]).id).token
 
-    def dispatch(self) -> HostSession:
+    def host_api(self) -> HostSession:
         return HostSession(self.ledger, self.team, self._home.host_signer().key_id)
 
     @contextmanager
-    def holding_run(self, run: str) -> Iterator[Attendance]:
+    def holding_run(self, run: str) -> Iterator[LeaseHeartbeat]:
         lease = new_lease()
-        with self._running.mark(run, lease), attending(self.dispatch(), run, lease) as heartbeat:
+        with self._running.mark(run, lease), holding_lease(self.host_api(), run, lease) as heartbeat:
             yield heartbeat
 
-    def retrying_host_api(self, retries: LedgerRetries) -> Dispatch:
+    def retrying_host_api(self, retries: LedgerRetries) -> HostApi:
         """Returns the host's operations, which wait for an external database to come back."""
         if self._home.database_url is None:  # Nobody would start the embedded one again.
-            return self.dispatch()
-        return RetryingHostApi(self.dispatch(), replace(retries, codes=("database_unavailable",)))
+            return self.host_api()
+        return RetryingHostApi(self.host_api(), replace(retries, codes=("database_unavailable",)))
 
     def import_lock(self, import_key: str) -> AbstractContextManager[object]:
         return self.ledger.database.lock(f"{self.team}/import/{import_key}")
@@ -151,7 +151,9 @@ class LocalLedger:
     @contextmanager
     def worker(self, executes: bool, tell: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
         """Makes the command its own worker, since with no server there may be no other."""
-        worker = OwnWorker(self._home, self.ledger, self._home.machine(executes, personal=True), Event(), tell)
+        worker = LocalWorker(
+            self._home, self.ledger, self._home.worker_resources(executes, personal=True), Event(), tell
+        )
         worker.queue(self.team)
         with ExitStack() as held:
             yield lambda run: held.enter_context(worker.running([self.team], run))
@@ -163,7 +165,7 @@ def open_database(
 ) -> Iterator[Database]:
     """Connects to the home's external database, or starts its embedded one."""
     home.create()
-    sweep(home.work)
+    remove_abandoned_folders(home.work)
     with ExitStack() as held:
         external = home.database_url.get_secret_value() if home.database_url else None
         url = external or held.enter_context(embedded_postgres(home.postgres))
@@ -186,5 +188,5 @@ def open_ledger(home: Home, writing: bool = False, as_found: bool = False) -> It
                 if writing:
                     raise
         elif home.content_url:
-            ledger.ledger.settle(home.team, erasing=False)
+            ledger.ledger.reconcile_storage(home.team, erasing=False)
         yield ledger

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from fastapi import FastAPI, Request, Response
 
-from evalledger_api.web.limits import Uploads
-from evalledger_api.web.problems import as_told, problem
-from evalledger_api.web.tokenless import Tokenless
+from evalledger_api.web.anonymous_limit import AnonymousLimit
+from evalledger_api.web.limits import UploadLimit
+from evalledger_api.web.problems import client_error, problem_response
 from evalledger_host.remote_runner.server import MAX_ARCHIVE_BYTES, RunnerService, create_app
-from evalledger_kernel.errors import LedgerError
+from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.remote import AttemptRequest
 
 
@@ -17,8 +17,8 @@ from evalledger_schemas.remote import AttemptRequest
 class _ServerLimiter:
     """A runner's `RequestLimiter`, made of the server's own limits."""
 
-    tokenless: Tokenless
-    uploads: Uploads
+    tokenless: AnonymousLimit
+    uploads: UploadLimit
 
     def count_unsigned(self, http: Request) -> LedgerError | None:
         self.tokenless.count(http, "signature")
@@ -27,12 +27,12 @@ class _ServerLimiter:
     def upload_slot(self, http: Request, request: AttemptRequest) -> AbstractContextManager[None]:
         # The message names no host, so each run counts as a caller.
         http.state.team, http.state.caller = request.team, request.run
-        return self.uploads.place_for(http, MAX_ARCHIVE_BYTES, is_archive=True)
+        return self.uploads.slot_for(http, MAX_ARCHIVE_BYTES, is_archive=True)
 
     def problem(self, http: Request, error: Exception) -> Response:
-        return problem(as_told(http, error))
+        return problem_response(client_error(http, error))
 
 
-def runner_app(service: RunnerService, tokenless: Tokenless, uploads: Uploads) -> FastAPI:
+def runner_app(service: RunnerService, tokenless: AnonymousLimit, uploads: UploadLimit) -> FastAPI:
     """Returns the runner's web application, with limits on unsigned requests and on uploads."""
     return create_app(service, _ServerLimiter(tokenless, uploads))

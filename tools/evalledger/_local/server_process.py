@@ -11,27 +11,27 @@ from threading import Event
 
 from fastapi import FastAPI
 
-from evalledger._local import labour
-from evalledger._local.home import Home
+from evalledger._home import Home
+from evalledger._local import background_process
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.listener_limits import ListenerLimits
-from evalledger._local.worker import enrol_own_worker
-from evalledger._verify.signatures import Signatures
+from evalledger._local.worker import enrol_local_worker
+from evalledger._verify.signatures import SignaturePrecheck
 from evalledger_api import background
-from evalledger_api.console.forms import Readers
-from evalledger_api.console.mounting import with_console
+from evalledger_api.console.forms import FileReaders
+from evalledger_api.console.mount import with_console
 from evalledger_api.internal import routes as internal
-from evalledger_api.listeners import Listener, Tls, bound
+from evalledger_api.listeners import Listener, TlsFiles, listening_socket
 from evalledger_api.logs import log_as_json, logger
 from evalledger_api.operations.session import Session
 from evalledger_api.public.app import public_app
-from evalledger_api.web.app import bind, build
+from evalledger_api.web.app import bind_service, build_app
 from evalledger_api.web.limits import RateLimit
 from evalledger_api.web.service import Service
 from evalledger_host.files import write_private
 from evalledger_ingestion.control import leases, settings
-from evalledger_ingestion.store.database import SERVER
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_ingestion.store.database import SERVER_APPLICATION_NAME
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 
 _HOST_RATE_FACTOR = 10
 _TEAM_STORAGE_MB = 102_400
@@ -61,8 +61,8 @@ class ServerAddresses:
         return checked_url(self.internal_url, "--internal-url")
 
     @property
-    def tls(self) -> Tls | None:
-        return Tls.of(self.tls_cert, self.tls_key)
+    def tls(self) -> TlsFiles | None:
+        return TlsFiles.of(self.tls_cert, self.tls_key)
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,15 @@ class RunningServer:
     parts: list[str]
 
 
-def _readers() -> Readers:
+def _readers() -> FileReaders:
     """Returns the host's file readers for the console, which may not import the host itself."""
     from evalledger_host.keyfiles import read_public_key
-    from evalledger_host.workflows.grading_files import read_evaluators, read_policy
+    from evalledger_host.workflows.definition_files import read_evaluators, read_policy
 
-    return Readers(read_evaluators, read_policy, read_public_key)
+    return FileReaders(read_evaluators, read_policy, read_public_key)
 
 
-def _url(listener: socket.socket, tls: Tls | None) -> str:
+def _url(listener: socket.socket, tls: TlsFiles | None) -> str:
     """Returns the listener's URL, and warns if other machines can reach it without TLS."""
     host, port = listener.getsockname()[:2]
     if not (tls or ip_address(host).is_loopback):
@@ -122,7 +122,7 @@ def _token_file(home: Home, local: LocalLedger) -> Path | None:
     return None
 
 
-def _watch(local: LocalLedger, stopping: Event, embedded: bool, labourer: labour.Labourer) -> None:
+def _watch(local: LocalLedger, stopping: Event, embedded: bool, labourer: background_process.BackgroundProcess) -> None:
     """Keeps the background process alive until the server stops, and raises if the embedded database has died.
 
     An external database may come back by itself, but the embedded one only starts with the server.
@@ -151,26 +151,34 @@ def run_server(
     if embedded and not only:
         parts.add("worker")
     if "worker" in only:
-        home.machine(executes=True)  # Raises now if this machine cannot run suites.
-    authority = home.authority(personal=False)
+        home.worker_resources(executes=True)  # Raises now if this machine cannot run suites.
+    authority = home.host_environment(personal=False)
     log_as_json()
     with ExitStack() as held:
-        public = held.enter_context(bound(addresses.host, addresses.port)) if "public" in parts else None
+        public = held.enter_context(listening_socket(addresses.host, addresses.port)) if "public" in parts else None
         # A process with neither listener answers health checks on the internal port.
         has_private = "internal" in parts or public is None
-        private = held.enter_context(bound(addresses.internal_host, addresses.internal_port)) if has_private else None
-        database = held.enter_context(open_database(home, migrating=False, connections=20, name=SERVER))
+        private = (
+            held.enter_context(listening_socket(addresses.internal_host, addresses.internal_port))
+            if has_private
+            else None
+        )
+        database = held.enter_context(
+            open_database(home, migrating=False, connections=20, name=SERVER_APPLICATION_NAME)
+        )
         local = LocalLedger(home, database, limits.lease_seconds)
         ledger = local.ledger
         if "internal" in parts:
             leases.extend_all(database, limits.lease_seconds)
-            ledger.admission.ahead = held.enter_context(closing(Signatures(_SIGNATURES_AT_ONCE))).ahead
+            ledger.admission.signature_precheck = held.enter_context(
+                closing(SignaturePrecheck(_SIGNATURES_AT_ONCE))
+            ).precheck
         local.set_up()
         if parts & {"public", "internal"} and authority.path.exists():
             for team in ledger.teams():
-                settings.record_config(ledger.plane(team), authority.config)
+                settings.record_config(ledger.writer(team), authority.config)
         if "worker" in parts:  # Now, so that a trust file that is exported before its first run has it.
-            enrol_own_worker(home, ledger, home.team)
+            enrol_local_worker(home, ledger, home.team)
         service = Service(
             ledger,
             spool=home.home,
@@ -190,16 +198,18 @@ def run_server(
         def listen(name: str, app: FastAPI, listener: socket.socket) -> None:
             count_refusal = partial(service.metrics.count_refusal, name)
             held.enter_context(
-                Listener(bind(app, name, service), listener, tls, connection_limits, count_refusal).in_thread()
+                Listener(bind_service(app, name, service), listener, tls, connection_limits, count_refusal).in_thread()
             )
 
         if private:
             routers = internal.ROUTERS if "internal" in parts else []
-            listen("internal", build(routers), private)
+            listen("internal", build_app(routers), private)
         if public:
             listen("public", with_console(public_app(), _readers), public)
-        labourer = held.enter_context(closing(labour.Labourer(parts, limits.lease_seconds, team_storage_mb)))
-        labour.collect_less()
+        labourer = held.enter_context(
+            closing(background_process.BackgroundProcess(parts, limits.lease_seconds, team_storage_mb))
+        )
+        background_process.reduce_garbage_collection()
         held.callback(service.draining.set)
         url = _url(public, tls) if public else None
         internal_url = _url(private, tls) if private else None

@@ -7,31 +7,31 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from threading import Event, Thread
 
-from evalledger._local.home import Home, now
-from evalledger_api.operations.dispatch import HostSession
+from evalledger._home import Home, now
+from evalledger_api.operations.host_session import HostSession
 from evalledger_api.operations.ledger import Ledger
-from evalledger_host.attempts.machine import Machine
-from evalledger_host.managed.reporting import reporting
-from evalledger_host.recording.recorder import Host
+from evalledger_host.attempts.worker_resources import WorkerResources
+from evalledger_host.managed.connector_reports import reporting_connectors
+from evalledger_host.recording.recorder import SigningHost
 from evalledger_ingestion.control import keys, leases, reports
-from evalledger_kernel.errors import NotAuthorisedError
-from evalledger_schemas.grading import Reports
-from evalledger_schemas.operations.host import Dispatch
+from evalledger_schemas.errors import NotAuthorisedError
+from evalledger_schemas.grading import ConnectorReports
+from evalledger_schemas.operations.host import HostApi
 
 
-def enrol_own_worker(home: Home, ledger: Ledger, team: str) -> None:
+def enrol_local_worker(home: Home, ledger: Ledger, team: str) -> None:
     """Enrols the home's worker key as a managed host of the team, unless the team already knows it."""
     signer = home.worker_signer()
-    plane = ledger.plane(team)
+    plane = ledger.writer(team)
     if signer.key_id not in plane.history().keys.hosts:
         keys.enrol(plane, signer.public_key, "managed")
 
 
-class OwnWorker:
+class LocalWorker:
     """The worker that a local command or a server starts for itself."""
 
     def __init__(
-        self, home: Home, ledger: Ledger, machine: Machine, stopping: Event, tell: Callable[[str], None]
+        self, home: Home, ledger: Ledger, machine: WorkerResources, stopping: Event, tell: Callable[[str], None]
     ) -> None:
         from evalledger_host.managed.worker import Worker  # Only a process that works needs the runners.
 
@@ -40,29 +40,29 @@ class OwnWorker:
         self._tell = tell
         self._worker = Worker(machine, stopping, tell)
 
-    def queue(self, team: str) -> tuple[Host, Dispatch]:
+    def queue(self, team: str) -> tuple[SigningHost, HostApi]:
         """Returns the worker's identity and operations for a team.
 
         It enrols the key the first time, and raises if the team has retired or revoked it.
         """
-        enrol_own_worker(self._home, self._ledger, team)
+        enrol_local_worker(self._home, self._ledger, team)
         signer = self._home.worker_signer()
         api = HostSession(self._ledger, team, signer.key_id)
-        return Host(signer, team, api.scope(), now, self._tell), api
+        return SigningHost(signer, team, api.scope(), now, self._tell), api
 
     def work(self, teams: Sequence[str] | None = None, run: str | None = None) -> None:
         """Works for those teams, or for all, until stopped. A team that refuses the key does not stop the others."""
 
-        def queues() -> Iterator[tuple[Host, Dispatch]]:
+        def queues() -> Iterator[tuple[SigningHost, HostApi]]:
             for team in teams or leases.teams_waiting(self._ledger.database):
                 with suppress(NotAuthorisedError):
                     yield self.queue(team)
 
-        def report(found: Reports) -> None:
+        def report(found: ConnectorReports) -> None:
             for team in teams or self._ledger.teams():
                 reports.save(self._ledger.database, team, found)
 
-        with nullcontext() if run else reporting(self._worker.machine.authority, now, report):
+        with nullcontext() if run else reporting_connectors(self._worker.resources.environment, now, report):
             while not self._worker.stopping.is_set():
                 try:
                     self._worker.work(queues, run)

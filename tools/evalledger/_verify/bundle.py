@@ -23,22 +23,22 @@ from evalledger._verify.event_table import EventTable
 from evalledger._verify.folder import ArtifactFile, BundleFolder
 from evalledger._verify.native_results import NativeResultCheck
 from evalledger._verify.proofs import LaterDecision, check_order, check_proofs
-from evalledger._verify.signatures import Signatures, authenticated_groups
+from evalledger._verify.signatures import SignaturePrecheck, authenticated_groups
 from evalledger._verify.trust import Trust
 from evalledger_host.files import HashedFile
-from evalledger_kernel.archive import name_in
+from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import named_content
-from evalledger_kernel.errors import RefusedError, failed_check
 from evalledger_kernel.events.envelope import Event, authenticate
-from evalledger_kernel.events.work import DecisionState, PassState, Work, gate_of, id_of
-from evalledger_kernel.facts import RunFacts, as_one, learn
+from evalledger_kernel.events.work import DecisionState, PassState, WorkState, id_of, signed_verdict
+from evalledger_kernel.facts import RunFacts, apply_event, merge_measurements
 from evalledger_kernel.grading.views import decision_view, own_decision_view, pass_view
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.replay import Replay, check_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, POLICIES_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.errors import RefusedError, verification_error
 from evalledger_schemas.events import (
     ArtifactCommitted,
     AttemptStarted,
@@ -56,7 +56,7 @@ _TOO_EARLY_CODES = ("conflict", "illegal_transition", "wrong_run")
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifiedBundle:
     """All that was learnt from a bundle that verified.
 
     `policy` is that of the latest decision. `unconfirmed_rows` says why the signed rows could not be confirmed against
@@ -138,7 +138,7 @@ class _Verifier:
         self._folder = folder
         self._trust = trust
         self._run = first.header.run
-        self._history = History(trust.team or first.header.team, trust.keys, keys_are_later=True)
+        self._history = History(trust.team or first.header.team, trust.keys, checks_a_bundle=True)
         self._native_results = NativeResultCheck(resources)
         self._results: list[HashedFile | None] = []
         self._later_decisions: list[LaterDecision] = []
@@ -167,24 +167,24 @@ class _Verifier:
                 if is_last or error.code not in _TOO_EARLY_CODES:
                     raise
                 return
-            self._replay.side.facts = learn(self._replay.facts, event)
+            self._replay.run_data.facts = apply_event(self._replay.facts, event)
             self._pending_control.popleft()
 
     def _policy(self, name: str) -> bytes:
-        return self._folder.document(name_in(POLICIES_FOLDER, name))
+        return self._folder.document(archive_name(POLICIES_FOLDER, name))
 
     def _replay_group(self, group: Sequence[Event]) -> None:
         """Adds the events to the run's facts, and recomputes the verdict if they end in a decision."""
-        event = as_one(group)
+        event = merge_measurements(group)
         if not (self._replay.facts and self._replay.facts.sealed):
             self._replay.follow(event)
             if isinstance(event.body, GateDecided) and self._replay.facts:
-                self._own_decision = own_decision_view(self._replay.facts, event.body, gate_of(event.body))
+                self._own_decision = own_decision_view(self._replay.facts, event.body, signed_verdict(event.body))
         else:
             if self._lines and isinstance(event.body, GateDecided):
                 replay = check_decision(self._history, event, self._workflow, self._policy, self._lines.events)
                 self._latest_policy = replay.policy
-            self._replay.side.facts = learn(self._replay.facts, event)
+            self._replay.run_data.facts = apply_event(self._replay.facts, event)
         if self._lines:
             self._lines.add(*group)
 
@@ -239,7 +239,7 @@ class _Verifier:
                 for row in rows:
                     self._native_results.compare(row, next(files))
 
-    def finish(self) -> Verified:
+    def finish(self) -> VerifiedBundle:
         """Makes the checks that need every event, and returns the result."""
         facts = self._replay.facts
         manifest = self._folder.manifest
@@ -256,7 +256,9 @@ class _Verifier:
         proofs = check_proofs(self._folder, self._trust, list(self._last_events.values()))
         check_order(self._later_decisions, proofs.indices)
 
-        states = [(id_of(stream), state) for stream, state in self._history.states.items() if isinstance(state, Work)]
+        states = [
+            (id_of(stream), state) for stream, state in self._history.states.items() if isinstance(state, WorkState)
+        ]
         passes = [pass_view(name, state, facts, None) for name, state in states if isinstance(state, PassState)]
         states.sort(key=lambda named: named[1].started_at)  # Their order in the context is not signed either.
         decisions = [
@@ -289,7 +291,7 @@ class _Verifier:
         claimed = facts.started.host_scope if facts.started else "developer"
         if claimed != "developer" and self._trust.keys.hosts[facts.host or ""].scope is None:
             not_checked.append(f"the signer's claim to be a {claimed} host: --key does not say, --trust would")
-        return Verified(
+        return VerifiedBundle(
             facts,
             self._latest_policy,
             self._own_decision,
@@ -303,11 +305,11 @@ class _Verifier:
         )
 
 
-def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack) -> Verified:
+def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack) -> VerifiedBundle:
     verifier: _Verifier | None = None
     context = _BundleContext(folder, trust, resources)
-    signatures = resources.enter_context(closing(Signatures()))
-    lines = signatures.ahead(folder.lines(EVENTS_FILE), trust.keys.find)
+    signatures = resources.enter_context(closing(SignaturePrecheck()))
+    lines = signatures.precheck(folder.lines(EVENTS_FILE), trust.keys.find)
     for events in authenticated_groups(lines, trust.keys.find):
         with _ErrorLocation(EVENTS_FILE, verifier.events + 1 if verifier else 1):
             if isinstance(events, RefusedError):
@@ -319,11 +321,11 @@ def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack) -> Verifie
     return verifier.finish()
 
 
-def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Verified:
+def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> VerifiedBundle:
     """Verifies a bundle, trusting the keys that `trust_in_team` gives for its team. Raises at the first fault."""
     try:
         with ExitStack() as resources:
             folder = resources.enter_context(closing(BundleFolder(path)))
             return _verify(folder, trust_in_team(folder.manifest.team), resources)
     except RefusedError as error:
-        raise failed_check(error) from None
+        raise verification_error(error) from None

@@ -12,11 +12,10 @@ from typing import NamedTuple, TypeVar
 
 from evalledger._verify.manifest import ManifestIndex
 from evalledger_host.files import HashedFile, hash_file, open_input
-from evalledger_host.results.collect import MAX_FILE_BYTES
-from evalledger_kernel.archive import name_in
+from evalledger_host.results.run_results import MAX_FILE_BYTES
+from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest as digest_of
 from evalledger_kernel.canonical import read_versioned
-from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
 from evalledger_schemas.base import Document
 from evalledger_schemas.bundle import (
@@ -32,6 +31,7 @@ from evalledger_schemas.bundle import (
     WORKFLOW_FILE,
     Presence,
 )
+from evalledger_schemas.errors import BadInputError, RefusedError
 
 D = TypeVar("D", bound=Document)
 Note = TypeVar("Note")
@@ -161,7 +161,7 @@ class BundleFolder(UntrustedFolder):
         names = [MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE, *filter(self.has, (CONTEXT_FILE, CHECKPOINT_FILE))]
         for folder in (POLICIES_FOLDER, PROOFS_FOLDER):
             names += filter(is_bundle_file, (f"{folder}/{path.name}" for path in self._path.glob(f"{folder}/*")))
-        for name in (*names, *(name_in(ARTIFACTS_FOLDER, digest) for digest in self.listing.present())):
+        for name in (*names, *(archive_name(ARTIFACTS_FOLDER, digest) for digest in self.listing.present())):
             yield name, self._regular_file(name)
 
     def artifacts(self, digests: Sequence[str]) -> Iterator[ArtifactFile | None]:
@@ -170,7 +170,7 @@ class BundleFolder(UntrustedFolder):
         return (self._artifact(digest, listed.get(digest)) for digest in digests)
 
     def _artifact(self, digest: str, presence: Presence | None) -> ArtifactFile | None:
-        name = name_in(ARTIFACTS_FOLDER, digest)
+        name = archive_name(ARTIFACTS_FOLDER, digest)
         if presence is None:
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} does not list {name}")
         if presence != "present":

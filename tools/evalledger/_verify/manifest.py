@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 from evalledger_host.results.common.json_stream import JsonStream, open_text
 from evalledger_kernel.canonical import read_versioned
-from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_schemas.bundle import MANIFEST_FILE, Manifest, Presence
+from evalledger_schemas.errors import BadInputError, RefusedError
 
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
 _PRESENCES = get_args(Presence)

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from evalledger._verify.folder import ArtifactFile
 from evalledger_host.files import HashedFile
-from evalledger_host.results.collect import Results, read_results
-from evalledger_host.results.common.rows import key_of, salted
+from evalledger_host.results.common.rows import json_digest, salted_answer
 from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.results.run_results import RunResults, read_results
 from evalledger_kernel.cases import key_of_reference
-from evalledger_kernel.errors import BadInputError, RefusedError
 from evalledger_kernel.facts import RunFacts
+from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.events import ResultAccepted
 from evalledger_schemas.rows import Row
 from evalledger_schemas.workflow import PinnedSuite
@@ -36,7 +36,7 @@ def _is_same_answer(file: ArtifactFile, unsalted: bytes) -> bool:
         return False
     try:
         data = Path(file.path).read_bytes()
-        return data == salted(unsalted, json.loads(data)["salt"])
+        return data == salted_answer(unsalted, json.loads(data)["salt"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
 
@@ -48,7 +48,7 @@ def _has_same_exchange(file: ArtifactFile, unsalted: bytes) -> bool:
     try:
         saved = json.loads(Path(file.path).read_bytes())
         native = json.loads(unsalted)
-        return all(key_of(saved[part]) == key_of(native[part]) for part in ("input", "output"))
+        return all(json_digest(saved[part]) == json_digest(native[part]) for part in ("input", "output"))
     except (ValueError, LookupError, TypeError, RecursionError):
         return False
 
@@ -61,8 +61,8 @@ def _grades(row: Row) -> set[tuple[str, str | None, bool | None]]:
 class _ExactComparison:
     """Compares rows that the current reader signed: every field, in the order in which rows are recorded."""
 
-    def __init__(self, results: Results, accepted: ResultAccepted) -> None:
-        if results.accepted(accepted.attempt) != accepted:
+    def __init__(self, results: RunResults, accepted: ResultAccepted) -> None:
+        if results.acceptance_event(accepted.attempt) != accepted:
             raise _mismatch(f"the native result has {results.rows.size} rows and a plan of {results.planned}")
         self._rows: Iterator[tuple[Row, bytes]] = iter(results.rows)
 
@@ -81,7 +81,7 @@ class _SharedFieldComparison:
     It pairs rows by index, since their keys may differ.
     """
 
-    def __init__(self, results: Results, accepted: ResultAccepted, database: sqlite3.Connection) -> None:
+    def __init__(self, results: RunResults, accepted: ResultAccepted, database: sqlite3.Connection) -> None:
         if results.rows.size != accepted.rows:
             raise _mismatch(f"the native result has {results.rows.size:,} rows, not {accepted.rows:,}")
         if accepted.planned is not None and (results.planned is None or results.planned > accepted.planned):

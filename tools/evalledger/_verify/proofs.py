@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from evalledger._verify.folder import BundleFolder
 from evalledger._verify.trust import Trust
-from evalledger_kernel.archive import name_in
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.archive import archive_name
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import id_of
 from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof
 from evalledger_schemas.bundle import CHECKPOINT_FILE, EVENTS_FILE, PROOF_SUFFIX, PROOFS_FOLDER
+from evalledger_schemas.errors import RefusedError
 
 
 @dataclass
@@ -37,7 +37,7 @@ def _proven_indices(folder: BundleFolder, checkpoint: Checkpoint, events: Iterab
     """Checks each event's inclusion proof against the checkpoint, and returns the events' log indices by hash."""
     indices: dict[str, int] = {}
     for event in events:
-        name = name_in(PROOFS_FOLDER, event.hash) + PROOF_SUFFIX
+        name = archive_name(PROOFS_FOLDER, event.hash) + PROOF_SUFFIX
         proof = folder.note(name, InclusionProof.read)
         if proof.checkpoint != checkpoint or not proof.proves(event.line):
             raise RefusedError("bad_proof", f"{name} does not place its event under the bundle's checkpoint")

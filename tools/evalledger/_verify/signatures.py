@@ -16,8 +16,8 @@ from itertools import chain, islice
 from pathlib import Path
 from threading import Lock
 
-from evalledger_kernel.errors import RefusedError
-from evalledger_kernel.events.envelope import Envelope, Event, FindKey, authenticate, unchecked, unwrap
+from evalledger_kernel.events.envelope import Envelope, Event, FindKey, authenticate, no_precheck, unwrap
+from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import MeasurementsProjected
 
 # A line, or its parsed envelope, with a public key if one is known.
@@ -40,7 +40,7 @@ def _with_key(line: bytes, find_key: FindKey) -> KeyedLine:
         return line, None
 
 
-class Signatures:
+class SignaturePrecheck:
     """The child process that checks signatures. It starts when first needed, and takes `batch_size` lines at a time.
 
     A reply counts only if it starts with its batch's random tag, since anything else that the interpreter printed would
@@ -107,7 +107,7 @@ class Signatures:
             if room < 0:
                 return
 
-    def ahead(self, lines: Iterable[bytes], find_key: FindKey) -> Generator[KeyedLine, None, None]:
+    def precheck(self, lines: Iterable[bytes], find_key: FindKey) -> Generator[KeyedLine, None, None]:
         """Yields each line, with the key under which its signature is valid, or None if that is still to be checked.
 
         Close the generator when done, since it holds a lock that other threads wait for.
@@ -115,7 +115,7 @@ class Signatures:
         source = iter(lines)
         first = list(islice(source, _MIN_LINES))
         if len(first) < _MIN_LINES:
-            yield from unchecked(first, find_key)
+            yield from no_precheck(first, find_key)
             return
         source = chain(first, source)
         sent = list[KeyedLine]()

@@ -8,11 +8,11 @@ from pathlib import Path
 from evalledger_host.files import read_input
 from evalledger_host.keyfiles import read_public_key
 from evalledger_kernel.canonical import read_versioned
-from evalledger_kernel.errors import BadInputError, RefusedError, VerificationError
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.history.team_history import replay_keys
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.errors import BadInputError, RefusedError, VerificationError
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Trust:
     is_explicit: bool = True
 
 
-def of_keys(paths: Sequence[Path]) -> Trust:
+def trust_from_keys(paths: Sequence[Path]) -> Trust:
     """Returns trust in the public keys in these PEM files."""
     return Trust(", ".join(map(str, paths)), Keyring.of_hosts([read_public_key(path) for path in paths], None))
 
@@ -45,7 +45,7 @@ def read_trust_file(path: Path) -> TrustFile:
         ) from None
 
 
-def of_document(trusted: TrustFile, source: str) -> Trust:
+def trust_from_document(trusted: TrustFile, source: str) -> Trust:
     """Checks the key history and the checkpoint in a trust file, and returns trust in its keys."""
     try:
         keys = replay_keys(trusted.team, (line.encode(errors="replace") for line in trusted.keys))
@@ -60,6 +60,6 @@ def of_document(trusted: TrustFile, source: str) -> Trust:
     return Trust(source, keys, trusted.team, checkpoint)
 
 
-def of_file(path: Path) -> Trust:
+def trust_from_file(path: Path) -> Trust:
     """Reads and checks a trust file, and returns trust in its keys."""
-    return of_document(read_trust_file(path), str(path))
+    return trust_from_document(read_trust_file(path), str(path))

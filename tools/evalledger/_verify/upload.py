@@ -6,12 +6,12 @@ from typing import BinaryIO
 from evalledger._verify.bundle import verify_bundle
 from evalledger._verify.folder import is_bundle_file, stray_artifact_error
 from evalledger._verify.trust import Trust
-from evalledger_host.recording.screening import refuse_in_bundle
+from evalledger_host.recording.credential_search import refuse_in_bundle
 from evalledger_host.scratch import scratch_folder
 from evalledger_kernel.archive import read_archive
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_schemas.bundle import ARTIFACTS_FOLDER
+from evalledger_schemas.errors import RefusedError
 
 
 def _unpack(archive: BinaryIO, folder: Path) -> None:

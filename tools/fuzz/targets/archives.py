@@ -5,8 +5,8 @@ import tarfile
 from pathlib import Path
 from random import Random
 
-from evalledger_kernel.archive import Member, read_archive, write_archive
-from evalledger_kernel.errors import RefusedError
+from evalledger_kernel.archive import ArchiveMember, read_archive, write_archive
+from evalledger_schemas.errors import RefusedError
 from fuzz.mutation import mutate_bytes, one_of
 from fuzz.target import Target
 
@@ -17,7 +17,7 @@ _SIZES = (b"0", b"1", b"1000", b"-1", b"77777777777", b"\x80" + b"\xff" * 11, b"
 
 
 def _seeds() -> list[bytes]:
-    seeds = [b"".join(write_archive(Member.of(*file) for file in _FILES.items()))]
+    seeds = [b"".join(write_archive(ArchiveMember.of(*file) for file in _FILES.items()))]
     for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
         made = io.BytesIO()
         with tarfile.open(fileobj=made, mode="w", format=kind) as archive:
@@ -74,7 +74,7 @@ def _check(data: bytes, _: Path) -> bool:
     if not any(data[at + _TYPE.start] in b"xg" for at in range(0, len(data) - _BLOCK, _BLOCK)):
         assert files == _theirs(data), "`tarfile` finds other files"
     numbered = [(str(number), content) for number, (_, content) in enumerate(files)]
-    assert _ours(b"".join(write_archive(Member.of(*file) for file in numbered))) == numbered
+    assert _ours(b"".join(write_archive(ArchiveMember.of(*file) for file in numbered))) == numbered
     return True
 
 

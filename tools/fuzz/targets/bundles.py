@@ -13,12 +13,12 @@ from functools import cache
 from pathlib import Path
 
 from evalledger._verify.bundle import verify_bundle
-from evalledger._verify.trust import Trust, of_file, of_keys
+from evalledger._verify.trust import Trust, trust_from_file, trust_from_keys
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.errors import BadInputError, VerificationError
 from evalledger_kernel.events.envelope import PAYLOAD_TYPE, Event, read_admitted, signed_bytes, wrap
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.keys import Signer
+from evalledger_schemas.errors import BadInputError, VerificationError
 from evalledger_schemas.views import RunView
 from fuzz.mutation import after_first_line, mutate_documents, mutate_json, mutate_lines, one_of
 from fuzz.target import FIXTURES, Target
@@ -31,7 +31,7 @@ _DIGEST = re.compile(rb"sha256:[0-9a-f]{64}")
 @cache
 def _trust(release: str) -> Trust:
     file = FIXTURES / release / "trust.json"
-    return of_file(file) if file.exists() else of_keys([file.with_name("host.pub.pem")])
+    return trust_from_file(file) if file.exists() else trust_from_keys([file.with_name("host.pub.pem")])
 
 
 def _verified(bundle: Path, trust: Trust) -> RunView | None:

@@ -3,9 +3,9 @@
 from functools import cache
 from pathlib import Path
 
-from evalledger._verify.trust import of_file
-from evalledger_kernel.errors import RefusedError
+from evalledger._verify.trust import trust_from_file
 from evalledger_kernel.log.checkpoint import Checkpoint, InclusionProof
+from evalledger_schemas.errors import RefusedError
 from fuzz.mutation import mutate_text
 from fuzz.target import FIXTURES, Target, contents
 
@@ -14,7 +14,7 @@ _RELEASED = FIXTURES / "format-4"
 
 @cache
 def _keys() -> tuple[str | None, list[str]]:
-    keys = of_file(_RELEASED / "trust.json").keys
+    keys = trust_from_file(_RELEASED / "trust.json").keys
     return keys.origin, list(keys.checkpoint_keys())
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import rfc8785
 
-from evalledger_kernel.errors import RefusedError
 from evalledger_kernel.events.envelope import authenticate, wrap
 from evalledger_kernel.events.keys import Signer
+from evalledger_schemas.errors import RefusedError
 from fuzz.mutation import json_locations, mutate_bytes, mutate_documents
 from fuzz.target import FIXTURES, Target, contents
 

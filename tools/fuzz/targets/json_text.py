@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evalledger_host.results.common.json_stream import JsonStream
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from fuzz.mutation import mutate_bytes, mutate_json, one_of
 from fuzz.target import Target
 

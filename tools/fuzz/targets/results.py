@@ -9,21 +9,21 @@ from pathlib import Path
 from random import Random
 
 from evalledger_host.files import HashedFile, hash_file
-from evalledger_host.results.collect import MAX_FILE_BYTES, framework_of, read_results
-from evalledger_host.results.common.rows import salted
+from evalledger_host.results.common.rows import salted_answer
 from evalledger_host.results.common.zip_archive import open_archive
+from evalledger_host.results.run_results import MAX_FILE_BYTES, framework_of, read_results
 from evalledger_kernel.canonical import parse_finite
-from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.events.envelope import Author, read_admitted
+from evalledger_kernel.events.envelope import EventAuthor, read_admitted
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.events.lifecycle import case_digests
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import Body, MeasurementsProjected
 from evalledger_schemas.rows import SavedAnswer
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
 from fuzz.mutation import mutate_bytes, mutate_documents, mutate_text, one_of
 from fuzz.target import FIXTURES, REPOSITORY, SHARED_RESULTS, Target, contents
 
-_AUTHOR = Author(Signer(b"f" * 32), "default", f"run/{'0' * 32}", "0" * 32, f"sha256:{'0' * 64}")
+_AUTHOR = EventAuthor(Signer(b"f" * 32), "default", f"run/{'0' * 32}", "0" * 32, f"sha256:{'0' * 64}")
 _TABLES = (
     b'id,input,output,expected,metadata,latency_ms,error\n1,"a, b",x,x,"{""k"": 1.5}",12,\n2,"c\n""d""",,y,,,boom\n',
     "Answers of May\r\n\r\nQuestion; Answer; Target; Team\r\nh\xe9; x; x; a\r\n;;;\r\nb; y; z; c\r\n".encode("utf-16"),
@@ -45,7 +45,7 @@ def check_result(data: bytes, folder: Path) -> bool:
         framework = framework_of(files)
         runner = PinnedRunner(framework=framework, scorer="equals" if framework == "dataset" else None)
         with read_results(files, PinnedSuite(origin="imported", runner=runner)) as results:
-            accepted, rows = results.accepted(1), list(results.rows)
+            accepted, rows = results.acceptance_event(1), list(results.rows)
     except BadInputError:
         return False
     _check_signable(accepted)
@@ -54,7 +54,7 @@ def check_result(data: bytes, folder: Path) -> bool:
     assert keys == sorted(set(keys)), "the rows do not ascend"
     for row, answer in rows:
         _check_signable(MeasurementsProjected(rows=[row]))
-        SavedAnswer.model_validate(parse_finite(salted(answer, "0" * 32)))
+        SavedAnswer.model_validate(parse_finite(salted_answer(answer, "0" * 32)))
     return True
 
 

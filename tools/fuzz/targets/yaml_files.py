@@ -10,11 +10,11 @@ from random import Random
 
 import yaml
 
-from evalledger_host.workflows.grading_files import read_evaluators, read_plan, read_policy
+from evalledger_host.workflows.definition_files import read_evaluators, read_plan, read_policy
 from evalledger_host.yaml_file import YamlFile
 from evalledger_kernel.canonical import canonical
-from evalledger_kernel.errors import BadInputError, ProblemsError
-from evalledger_kernel.grading.evaluators import stored
+from evalledger_kernel.grading.evaluators import evaluator_bytes
+from evalledger_schemas.errors import BadInputError, ProblemsError
 from evalledger_schemas.workflow import WorkflowFile
 from fuzz.mutation import after_first_line, mutate_json, mutate_text, one_of
 from fuzz.target import REPOSITORY, Target, contents
@@ -33,7 +33,7 @@ _READERS: dict[bytes, Callable[[Path], object]] = {
     b"evalledger": _read_workflow,
     b"gate": lambda path: canonical(read_policy(path).model_dump()),
     b"plan": lambda path: canonical(read_plan(path).model_dump()),
-    b"evaluators": lambda path: list(map(stored, read_evaluators(path))),
+    b"evaluators": lambda path: list(map(evaluator_bytes, read_evaluators(path))),
 }
 
 

@@ -4,9 +4,9 @@ from fastapi import Response
 
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import grading_pass_of, policy_of, rows_of
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.grading.views import shown_pass
 from evalledger_schemas.api import RowView
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.parameters import RowCursor, RowIndex, RunReference
 
 router = console_router()

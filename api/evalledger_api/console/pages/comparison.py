@@ -5,8 +5,8 @@ from fastapi import Response
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import answers_of, labels_of_variants
 from evalledger_kernel.arguments import build_request
-from evalledger_kernel.errors import BadInputError
-from evalledger_kernel.gate.words import comparison_parts
+from evalledger_kernel.gate.messages import comparison_breakdown
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.releases import ComparisonRequest
 
 router = console_router()
@@ -44,7 +44,7 @@ def compare_page(viewer: CurrentViewer, baseline: str = "", candidate: str = "",
         new=new,
         score=score,
         comparison=comparison,
-        parts=comparison_parts(comparison, labels_of_variants(viewer, new)) if comparison and new else [],
+        parts=comparison_breakdown(comparison, labels_of_variants(viewer, new)) if comparison and new else [],
         before=old and answers_of(viewer, old.run_id, (one.baseline.row for one in cases if one.baseline)),
         after=new and answers_of(viewer, new.run_id, (one.candidate.row for one in cases if one.candidate)),
     )

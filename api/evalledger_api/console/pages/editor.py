@@ -10,7 +10,7 @@ from evalledger_api.console.pages.evaluators import Version
 from evalledger_api.console.plan_form import versions_by_id
 from evalledger_api.console.tool_picker import ToolPicker
 from evalledger_api.console.viewer import Viewer
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import EvaluatorId, Operator, ScoreDefinition
 
 router = console_router()

@@ -11,7 +11,7 @@ from evalledger_api.console.run_parts import rows_of
 from evalledger_api.console.tool_picker import ToolPicker
 from evalledger_api.web.guard import BODY_LIMIT
 from evalledger_kernel.arguments import build_request
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,
     MAX_VERSION,

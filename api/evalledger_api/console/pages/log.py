@@ -6,8 +6,8 @@ from fastapi import Query, Response
 
 from evalledger_api.console.event_summaries import EventSummary, summarise
 from evalledger_api.console.guard import CurrentViewer, console_router
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.parameters import NumberCursor, RowIndex
 
 router = console_router()

@@ -7,8 +7,8 @@ from fastapi import Response
 from evalledger_api.console.forms import read_as_file
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_kernel.arguments import build_request
-from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import WorkId
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.parameters import IdPrefix
 from evalledger_schemas.releases import ProposalRequest, ProposalStep, StepRequest
 

@@ -7,7 +7,7 @@ from fastapi import Response
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.viewer import Viewer
 from evalledger_kernel.arguments import build_request
-from evalledger_kernel.gate.side import OUTCOME
+from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_schemas.base import Name, RunId
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.operations.parameters import RowCursor, RunReference

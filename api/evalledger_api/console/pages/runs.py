@@ -9,17 +9,17 @@ from evalledger_api.console import charts, event_summaries
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import answers_of, grading_pass_of, labels_of_variants, rows_of
 from evalledger_api.console.viewer import Viewer
-from evalledger_api.web.guard import download
-from evalledger_kernel.errors import BadInputError, LedgerError
-from evalledger_kernel.grading.views import standing_decision
-from evalledger_kernel.rows import explaining_log
+from evalledger_api.web.guard import streaming_response
+from evalledger_kernel.grading.views import current_decision_id
+from evalledger_kernel.rows import explanation_digest
 from evalledger_schemas.base import Digest, RunId, Verdict
+from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.grading import DecisionRequest, DecisionView
 from evalledger_schemas.operations.parameters import EventCursor, NumberCursor, RunReference
 from evalledger_schemas.operations.runs import NamePart
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import Promotion, Standing
+from evalledger_schemas.releases import DecisionAuthority, Promotion
 from evalledger_schemas.rows import Explanation
 from evalledger_schemas.views import RunView
 
@@ -35,7 +35,7 @@ class DecisionDetails(NamedTuple):
 
     view: DecisionView
     policy: Policy | None
-    standing: Standing | None
+    standing: DecisionAuthority | None
 
 
 @router.get("/runs")
@@ -50,7 +50,7 @@ def runs_page(
 
 def _explanation(viewer: Viewer, run: RunView, artifacts: list[ArtifactCommitted]) -> str | LedgerError | None:
     """Returns the host's explanation of why the last attempt did not succeed, or the error from fetching it."""
-    digest = explaining_log(run, artifacts)
+    digest = explanation_digest(run, artifacts)
     if digest is None:
         return None
     text = viewer.attempt(lambda: b"".join(viewer.api.runs.artifact(run.run_id, digest)))
@@ -69,7 +69,7 @@ def _decisions(viewer: Viewer, run: RunView) -> list[DecisionDetails]:
     later = viewer.api.decisions.page(run.run_id, limit=_MAX_DECISIONS).items
     decisions = [*later, viewer.api.decisions.get(run.run_id)]
     if not run.deciding:
-        decisions.sort(key=lambda decision: decision.decision_id != standing_decision(run))
+        decisions.sort(key=lambda decision: decision.decision_id != current_decision_id(run))
     return [
         DecisionDetails(
             decision,
@@ -139,6 +139,6 @@ def timeline_page(viewer: CurrentViewer, run: RunReference, cursor: EventCursor 
 
 @router.get("/runs/{run}/artifacts/{digest}")
 def artifact_file(viewer: CurrentViewer, run: RunId, digest: Digest) -> Response:
-    response = download(viewer.api.runs.artifact(run, digest), "application/octet-stream")
+    response = streaming_response(viewer.api.runs.artifact(run, digest), "application/octet-stream")
     response.headers["Content-Disposition"] = f"attachment; filename={digest[-64:]}"
     return response

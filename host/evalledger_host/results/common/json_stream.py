@@ -15,7 +15,7 @@ from typing import Any, TextIO
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.native import malformed
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 MAX_VALUE_CHARS = 128 << 20
 

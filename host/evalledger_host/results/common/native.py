@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
-from evalledger_kernel.errors import BadInputError
 from evalledger_schemas.base import MAX_SAFE_INTEGER
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import AttemptStatus
 from evalledger_schemas.retention import MAX_TRACES_AN_ANSWER
 from evalledger_schemas.rows import Outcome, Score
@@ -161,7 +161,7 @@ def price(value: Any) -> Fraction | None:
     return Fraction(f"{number:.15g}")
 
 
-def whole(value: Any, scale: int = 1) -> int | None:
+def whole_number(value: Any, scale: int = 1) -> int | None:
     """Returns a count or a duration as a whole number, multiplied by `scale` and rounded up."""
     if (number := _finite(value)) is None or not 0 <= number * scale <= MAX_SAFE_INTEGER:
         return None
@@ -170,8 +170,8 @@ def whole(value: Any, scale: int = 1) -> int | None:
 
 def whole_sum(values: Iterable[Any]) -> int | None:
     """Returns the sum of some counts, or None if there are none or any is unknown."""
-    counts = [whole(value) for value in values]
-    return whole(sum(filter(None, counts))) if counts and None not in counts else None
+    counts = [whole_number(value) for value in values]
+    return whole_number(sum(filter(None, counts))) if counts and None not in counts else None
 
 
 def traces_in(traceparent: Any) -> list[str]:

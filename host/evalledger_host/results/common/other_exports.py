@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import OtherExport, ResultFormat
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 _HEAD_BYTES = 1 << 16
 # The top of a CSV file: its header, or a title above that.

@@ -9,7 +9,7 @@ from unicodedata import normalize
 from evalledger_host.results.common.native import NativeRow
 from evalledger_kernel.canonical import decimal_text, digest
 from evalledger_kernel.cases import key_of_name
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_SCORES, Row, VariantParts
 
 MAX_ROW_BYTES = 32_000
@@ -20,7 +20,7 @@ _KEY_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _ANSWER_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
-def key_of(value: Any) -> str:
+def json_digest(value: Any) -> str:
     """Returns the digest of any JSON value.
 
     It does not use RFC 8785, which has no form for the huge integers and lone surrogates that a case may hold.
@@ -29,7 +29,7 @@ def key_of(value: Any) -> str:
 
 
 def _fingerprint(value: Any) -> str:
-    return key_of(value).removeprefix("sha256:")[:16]
+    return json_digest(value).removeprefix("sha256:")[:16]
 
 
 def _variant_parts(native: NativeRow) -> VariantParts | None:
@@ -59,9 +59,9 @@ def draft_row(native: NativeRow, index: int) -> Row:
         raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
     known = [amount for amount in native.prices if amount is not None]
     return Row(
-        case=key_of({"input": native.input}) if native.name is None else _key_of_name(native.name),
-        variant=key_of(native.variant),
-        definition=key_of({"input": native.input, "expected": native.expected, "setting": native.case_settings}),
+        case=json_digest({"input": native.input}) if native.name is None else _key_of_name(native.name),
+        variant=json_digest(native.variant),
+        definition=json_digest({"input": native.input, "expected": native.expected, "setting": native.case_settings}),
         twin=1,
         trial=1,
         index=index,
@@ -115,10 +115,10 @@ def in_subvariant(row: Row, answer: bytes, name: str) -> tuple[Row, bytes]:
     parts = row.variant_parts
     if parts:
         parts = parts.model_copy(update={"model": _fingerprint([parts.model, name])})
-    moved = row.model_copy(update={"variant": key_of([row.variant, name]), "variant_parts": parts})
+    moved = row.model_copy(update={"variant": json_digest([row.variant, name]), "variant_parts": parts})
     return moved, _ANSWER_ENCODER.encode(saved).encode(errors="replace")
 
 
-def salted(answer: bytes, salt: str) -> bytes:
+def salted_answer(answer: bytes, salt: str) -> bytes:
     """Adds a salt to an unsalted answer, and returns the JSON of a whole `SavedAnswer`."""
     return b'{"format":1,"salt":"%b",%b' % (salt.encode(), answer[1:])

@@ -12,11 +12,11 @@ from evalledger_host.results.common.rows import (
     as_unscored_replay,
     draft_row,
     in_subvariant,
-    key_of,
+    json_digest,
     unsalted_answer,
 )
-from evalledger_kernel.errors import BadInputError
 from evalledger_kernel.events.lifecycle import case_digests
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_VARIANTS, Row
 
 _MAX_SCORES_COUNTED = 10_000
@@ -86,7 +86,7 @@ class RowSpool:
         )
         if native.identity:
             case, trial = native.identity
-            identity = (key_of(case), None if trial is None else key_of(trial), self.file_index)
+            identity = (json_digest(case), None if trial is None else json_digest(trial), self.file_index)
             self._database.execute("INSERT INTO identities VALUES (?, ?, ?)", identity)
         self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native)))
         if traces := traces_in(native.traceparent):
@@ -117,7 +117,7 @@ class RowSpool:
         ).fetchone()
         return found[0] if found else None
 
-    def traced(self) -> Iterator[tuple[int, list[str]]]:
+    def traces_by_row(self) -> Iterator[tuple[int, list[str]]]:
         """Yields the index and the traces of each row that has any. A trace that two rows claim belongs to neither."""
         found = self._database.execute("SELECT min(place), min(traces) FROM traces GROUP BY own HAVING count(*) = 1")
         return ((place, traces.split()) for place, traces in found)

@@ -12,8 +12,8 @@ from typing import IO, Any
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.json_stream import MAX_VALUE_CHARS, JsonStream
 from evalledger_host.results.common.native import malformed
-from evalledger_kernel.credentials import masked
-from evalledger_kernel.errors import BadInputError
+from evalledger_kernel.credentials import mask_credentials
+from evalledger_schemas.errors import BadInputError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -33,7 +33,7 @@ def is_archive(file: HashedFile) -> bool:
 
 
 def _where(name: str, member: str) -> str:
-    return masked(f"{name}, member {member}")
+    return mask_credentials(f"{name}, member {member}")
 
 
 def _check_size(member: zipfile.ZipInfo, name: str) -> None:
@@ -59,7 +59,7 @@ def open_zip(file: IO[bytes], name: str) -> Iterator[zipfile.ZipFile]:
         yield archive
 
 
-def inflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[bytes]:
+def inflate_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[bytes]:
     """Yields a member's content in blocks, and checks its size and checksum.
 
     `zipfile` alone would stop silently at the stated size, and has no Zstandard.
@@ -86,7 +86,7 @@ def inflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> It
                     raise BadInputError("too_large", f"{where} inflates past the size that the archive states")
                 yield block
     except _DAMAGE_ERRORS as error:
-        raise malformed(where, f"the archive is damaged ({masked(str(error))})") from None
+        raise malformed(where, f"the archive is damaged ({mask_credentials(str(error))})") from None
     if bytes_left or checksum != member.CRC:
         raise malformed(where, "the archive is damaged (wrong size or checksum)")
 
@@ -108,7 +108,7 @@ class JsonArchive:
         """Returns the JSON value of a member."""
         _check_size(self.members[name], self._name)
         data = io.BytesIO()
-        data.writelines(inflated(self._archive, self.members[name], self._name))
+        data.writelines(inflate_member(self._archive, self.members[name], self._name))
         data.seek(0)
         stream = JsonStream(io.TextIOWrapper(data, "utf-8", newline=""), self.where(name))
         value = stream.value()

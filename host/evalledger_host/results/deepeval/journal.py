@@ -17,7 +17,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit
 from evalledger_host.results.common.json_stream import open_json
 from evalledger_host.results.common.native import CamelCaseModel, NativeRow, NativeRun, parse
-from evalledger_host.results.common.rows import key_of
+from evalledger_host.results.common.rows import json_digest
 from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric
 from evalledger_host.results.deepeval.rows import row_of, with_grades
 from evalledger_host.results.deepeval.run_file import cases_in
@@ -60,7 +60,7 @@ def is_journal(file: HashedFile) -> bool:
 
 
 def _key_of_case(case: DeepEvalCase) -> str:
-    return key_of([case.name, case.success, *case.input_and_output()])
+    return json_digest([case.name, case.success, *case.input_and_output()])
 
 
 class _JournalIndex:
@@ -82,7 +82,7 @@ class _JournalIndex:
                 where = stream.where
                 written = stream.value()
                 note = parse(_Note, written, where)
-                values = (note.deepeval_note, key_of(note.test), json.dumps(note.execution), json.dumps(written))
+                values = (note.deepeval_note, json_digest(note.test), json.dumps(note.execution), json.dumps(written))
                 database.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?)", values)
                 if note.case:
                     database.execute("INSERT INTO cases VALUES (?)", [_key_of_case(note.case)])

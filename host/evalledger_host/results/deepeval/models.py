@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import AliasChoices, Field, model_validator
 
-from evalledger_host.results.common.native import CamelCaseModel, number_text, price, whole
+from evalledger_host.results.common.native import CamelCaseModel, number_text, price, whole_number
 
 _LOG_HEADING = re.compile(r" \n \n(Evaluation Steps|Rubric|Score):")
 
@@ -161,8 +161,8 @@ class DeepEvalSpan(_WithGrades):
     def prices(self) -> Iterator[Fraction | None]:
         """Yields the price of its input tokens and of its output tokens."""
         for count, rate in (
-            (whole(self.input_token_count), price(self.cost_per_input_token)),
-            (whole(self.output_token_count), price(self.cost_per_output_token)),
+            (whole_number(self.input_token_count), price(self.cost_per_input_token)),
+            (whole_number(self.output_token_count), price(self.cost_per_output_token)),
         ):
             yield None if count is None or rate is None else price(float(count * rate))
 

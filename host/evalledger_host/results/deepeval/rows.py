@@ -12,14 +12,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from evalledger_host.results.common.native import (
-    NativeRow,
-    field_of,
-    number_text,
-    price,
-    whole,
-    whole_sum,
-)
+from evalledger_host.results.common.native import NativeRow, field_of, number_text, price, whole_number, whole_sum
 from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric, DeepEvalSpan
 from evalledger_schemas.rows import Outcome, Score
 
@@ -93,7 +86,7 @@ def _judge_prices(case: DeepEvalCase, metrics: list[DeepEvalMetric]) -> list[Fra
 
 
 def _tokens(stated: Any, traced: Iterable[Any]) -> int | None:
-    return whole_sum(traced) if stated is None else whole(stated)
+    return whole_sum(traced) if stated is None else whole_number(stated)
 
 
 def row_of(case: DeepEvalCase) -> NativeRow:
@@ -116,6 +109,6 @@ def row_of(case: DeepEvalCase) -> NativeRow:
         prices=[*_subject_prices(case, calls), *_judge_prices(case, metrics)],
         input_tokens=_tokens(case.input_token_count, (call.input_token_count for call in calls)),
         output_tokens=_tokens(case.output_token_count, (call.output_token_count for call in calls)),
-        latency_ms=whole(case.completion_time, 1000),
+        latency_ms=whole_number(case.completion_time, 1000),
     )
     return with_grades(row, metrics)

@@ -7,7 +7,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.json_stream import JsonStream, open_json
 from evalledger_host.results.common.native import parse
 from evalledger_host.results.deepeval.models import DeepEvalCase
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 _CASE_LISTS = ("testCases", "conversationalTestCases")
 # `.latest_test_run.json` holds the test run under this key or, once it was uploaded, only a link to it.

@@ -18,14 +18,14 @@ from evalledger_host.results.common.native import (
     field_of,
     parse,
     price,
-    whole,
+    whole_number,
     whole_sum,
 )
 from evalledger_host.results.common.other_exports import csv_column
 from evalledger_host.results.common.zip_archive import is_archive, open_archive
 from evalledger_host.results.inspect.grades import SampleJudge
 from evalledger_host.results.inspect.models import LogHeader, LogSample, LogUsage
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import AttemptStatus
 from evalledger_schemas.workflow import PinnedRunner
 
@@ -63,14 +63,14 @@ def _output(sample: LogSample) -> Any:
 
 def _input_tokens(usage: LogUsage, version: tuple[int, ...]) -> int | None:
     """Counts a model's input, with what was read from or written to the provider's cache."""
-    stated = whole(usage.input_tokens)
+    stated = whole_number(usage.input_tokens)
     cached = whole_sum([usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0])
     if stated is None or cached is None:
         return None
     if version < _CACHED_TOKENS_SEPARATE_SINCE and cached <= stated:
         # For some providers, older versions have the cached tokens in the input already. The total shows which.
-        plain = stated + (whole(usage.output_tokens) or 0)
-        if whole(usage.total_tokens) in (plain, plain + (whole(usage.reasoning_tokens) or 0)):
+        plain = stated + (whole_number(usage.output_tokens) or 0)
+        if whole_number(usage.total_tokens) in (plain, plain + (whole_number(usage.reasoning_tokens) or 0)):
             return stated
     return stated + cached
 
@@ -125,7 +125,7 @@ class _RowBuilder:
             prices=[*(price(model.total_cost) for model in usage), *([None] if sample.error_retries else [])],
             input_tokens=whole_sum(_input_tokens(model, self._version) for model in usage),
             output_tokens=whole_sum(model.output_tokens for model in usage),
-            latency_ms=whole(sample.total_time, 1000),
+            latency_ms=whole_number(sample.total_time, 1000),
             cached=cached,
             case_settings=_case_settings(sample),
             twin_key=json.dumps(sample.id),

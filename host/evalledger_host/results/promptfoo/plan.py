@@ -10,7 +10,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from evalledger_host.results.common.json_stream import JsonStream
-from evalledger_host.results.common.native import NativeRow, whole
+from evalledger_host.results.common.native import NativeRow, whole_number
 
 _MANY_FILES = re.compile(r"file://.*[*?[{(]")
 _MAX_REMEMBERED = 100_000
@@ -43,7 +43,7 @@ def _shape_of(value: Any) -> _TestShape:
     return _TestShape(
         variables=tuple((name, _alternatives(item)) for name, item in variables.items()),
         expands=not options.get("disableVarExpansion"),
-        repeat=whole(options.get("repeat")),
+        repeat=whole_number(options.get("repeat")),
         is_narrowed="providers" in test or "prompts" in test,
         is_open_ended=from_files or is_elsewhere,
     )
@@ -106,7 +106,7 @@ class ConfigPlan:
         default = _shape_of(self._config.get("defaultTest") or {})
         if not self._lists_every_row(default):
             return None
-        repeat = self.repeat or whole(_mapping(self._config.get("evaluateOptions")).get("repeat")) or 1
+        repeat = self.repeat or whole_number(_mapping(self._config.get("evaluateOptions")).get("repeat")) or 1
         # An older file does not record `--repeat`. Its config stands only if the rows repeat as often as that says.
         if self.repeat is None and self._rows_found != len(self._distinct_rows) * repeat:
             return None

@@ -9,13 +9,13 @@ from typing import Any
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, FindReader, Reader, ResultFormat
 from evalledger_host.results.common.json_stream import JsonStream, open_json
-from evalledger_host.results.common.native import CamelCaseModel, NativeRun, field_of, malformed, parse, whole
+from evalledger_host.results.common.native import CamelCaseModel, NativeRun, field_of, malformed, parse, whole_number
 from evalledger_host.results.promptfoo.executed_run import ExecutedRun, is_unwatched_note
 from evalledger_host.results.promptfoo.models import PromptfooResult
 from evalledger_host.results.promptfoo.other_exports import EXPORT_ADVICE, OTHER_EXPORTS
 from evalledger_host.results.promptfoo.plan import ConfigPlan
 from evalledger_host.results.promptfoo.rows import row_of
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
 
 _ROW_KEYS = ("testCase", "testIdx", "promptIdx", "gradingResult")
@@ -180,7 +180,7 @@ def read_document(
                 plan.read_config(stream)
             elif key == "runtimeOptions" and stream.peek() == "{":
                 options = parse(_RunOptions, stream.value(), file.name)
-                plan.repeat = whole(options.repeat) or None
+                plan.repeat = whole_number(options.repeat) or None
                 plan.filters_providers = bool(options.provider_filter)
             elif key == "metadata" and stream.peek() == "{":
                 version = parse(_RunOptions, stream.value(), file.name).promptfoo_version

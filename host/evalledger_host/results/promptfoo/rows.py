@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from evalledger_host.results.common.native import NativeRow, NativeVariantParts, field_of, price, whole
+from evalledger_host.results.common.native import NativeRow, NativeVariantParts, field_of, price, whole_number
 from evalledger_host.results.promptfoo import grades
 from evalledger_host.results.promptfoo.assertion_types import COMPUTED, JUDGED, base_type, mark_unwatched
 from evalledger_host.results.promptfoo.executed_run import ExecutedRun
@@ -143,9 +143,9 @@ def row_of(result: PromptfooResult, place: int, executed_run: ExecutedRun | None
         grader=_grader(test, executed_run),
         score_graders={name: _score_grader(test, name, executed_run) for name in scores},
         prices=prices,
-        input_tokens=whole(response.token_usage.prompt) if response.token_usage else None,
-        output_tokens=whole(response.token_usage.completion) if response.token_usage else None,
-        latency_ms=None if result.is_an_error else whole(result.latency_ms),
+        input_tokens=whole_number(response.token_usage.prompt) if response.token_usage else None,
+        output_tokens=whole_number(response.token_usage.completion) if response.token_usage else None,
+        latency_ms=None if result.is_an_error else whole_number(result.latency_ms),
         cached=bool(response.cached),
         twin_key=str(result.prompt_idx),
         trial_order=place if result.test_case is None else result.test_idx,

@@ -19,7 +19,7 @@ from evalledger_host.results.saved_answers.error_columns import (
     says_passed,
 )
 from evalledger_host.results.saved_answers.table import TableRecord, normalised_name, table_records
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 # For each field, its names in ranks. A name wins over those of later ranks, which then count as metadata.
 ColumnNames = Mapping[str, tuple[tuple[str, ...], ...]]

@@ -8,11 +8,11 @@ from unicodedata import normalize
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
-from evalledger_host.results.common.native import NativeRow, NativeRun, whole
+from evalledger_host.results.common.native import NativeRow, NativeRun, whole_number
 from evalledger_host.results.saved_answers.columns import TableRow, has_answers, read_answers
 from evalledger_host.results.saved_answers.table import normalised_name
 from evalledger_kernel.credentials import holds_mask
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
 
@@ -27,7 +27,7 @@ def _text(value: Any) -> str:
 
 
 def _milliseconds(value: Any) -> int | None:
-    return whole(int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 16 else value)
+    return whole_number(int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 16 else value)
 
 
 def _judge(case: TableRow, scorers: Sequence[str]) -> tuple[Outcome, str | None, dict[str, Score]]:

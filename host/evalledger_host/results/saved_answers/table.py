@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from evalledger_host.results.common.json_stream import MAX_VALUE_CHARS, JsonStream, open_text
 from evalledger_host.results.common.native import malformed
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 TableRecord = tuple[str, dict[str, Any]]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from evalledger_host.grants.providers import PROVIDERS
+from evalledger_host.providers import PROVIDERS
 from evalledger_host.workflows.projects.base import DiscoveredSuite
 from evalledger_schemas.base import Framework
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
-from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.reasons import broken, undecided
 from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import CostLimit
 
 
-def _evaluate(rule: CostLimit, run: Evidence) -> Iterator[Reason]:
+def _evaluate(rule: CostLimit, run: GateInput) -> Iterator[Reason]:
     cost = run.cost
     if Fraction(cost.known_usd) > Fraction(rule.max_usd):
         yield broken("cost_above_max", cost.known_usd, rule.max_usd)

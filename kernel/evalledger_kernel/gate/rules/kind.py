@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Generic, TypeVar
 
-from evalledger_kernel.gate.evidence import Evidence, RuleScope
+from evalledger_kernel.gate.inputs import GateInput, RuleScope
 from evalledger_kernel.gate.reasons import Message
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Condition
@@ -23,7 +23,7 @@ class RunRule(Generic[C]):
     """
 
     condition: type[C]
-    evaluate: Callable[[C, Evidence], Iterator[Reason]]
+    evaluate: Callable[[C, GateInput], Iterator[Reason]]
     messages: Mapping[str, Message]
 
 

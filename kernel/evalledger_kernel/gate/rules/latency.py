@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from evalledger_kernel.gate.evidence import RuleScope
+from evalledger_kernel.gate.inputs import RuleScope
 from evalledger_kernel.gate.reasons import broken, undecided
 from evalledger_kernel.gate.rules.kind import VariantRule
 from evalledger_schemas.events import Reason

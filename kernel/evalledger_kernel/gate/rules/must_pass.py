@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from evalledger_kernel.cases import key_of_reference
-from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.reasons import broken, case_names, undecided
 from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import MustPass
 
 
-def _evaluate(rule: MustPass, run: Evidence) -> Iterator[Reason]:
+def _evaluate(rule: MustPass, run: GateInput) -> Iterator[Reason]:
     recorded = run.tally.columns[rule.score].named_cases
     stated_variants = (run.facts.accepted and run.facts.accepted.variants) or 1
     failed, unknown, absent = [], [], []

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
-from evalledger_kernel.gate.evidence import RuleScope
+from evalledger_kernel.gate.inputs import RuleScope
 from evalledger_kernel.gate.numbers import percent_text
 from evalledger_kernel.gate.reasons import broken, of_score, undecided
 from evalledger_kernel.gate.rules.kind import VariantRule

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.reasons import broken
 from evalledger_kernel.gate.rules.kind import RunRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Provenance
 
 
-def _evaluate(rule: Provenance, run: Evidence) -> Iterator[Reason]:
+def _evaluate(rule: Provenance, run: GateInput) -> Iterator[Reason]:
     origin, attempt = run.facts.opened.origin, run.facts.started
     assert attempt
     if rule.origin not in (None, origin):

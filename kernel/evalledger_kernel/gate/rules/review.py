@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from evalledger_kernel.gate.evidence import Evidence
+from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.reasons import undecided
 from evalledger_kernel.gate.rules.kind import RunRule
-from evalledger_kernel.gate.side import OUTCOME
+from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Review
 
 
-def _evaluate(rule: Review, run: Evidence) -> Iterator[Reason]:
+def _evaluate(rule: Review, run: GateInput) -> Iterator[Reason]:
     labelled = len(run.data.labels.get(rule.score or OUTCOME, ()))
     needed = ceil(Fraction(rule.min) * (run.planned or run.facts.rows))
     if labelled < needed:

@@ -28,17 +28,17 @@ def audit_log(
     reset: Annotated[bool, Option("--reset", help="Accept the log as it is now, after a deliberate restore.")] = False,
 ) -> Outcome:
     """Replay the whole log, and check that nobody has rewritten it."""
-    from evalledger._audit.audit import as_finding, audit, of_ledger
+    from evalledger._audit.auditor import audit, damage_as_finding, ledger_source
     from evalledger._audit.sources import ExportSource
 
     home = current_home()
     home.create()
-    with as_finding(), ExitStack() as stack:
+    with damage_as_finding(), ExitStack() as stack:
         if folder:
             result = audit(home, ExportSource(folder), trust, reset)
         else:
             backend = stack.enter_context(open_backend(as_found=True))
-            result = audit(home, of_ledger(home, backend.api, backend.team), trust, reset)
+            result = audit(home, ledger_source(home, backend.api, backend.team), trust, reset)
     checkpoint = result.checkpoint
     earlier_size = max((seen.checkpoint.size for seen in result.earlier if seen.checkpoint), default=None)
     checked = [
@@ -51,12 +51,12 @@ def audit_log(
         checked.append(f"that the log continues the one seen before, at {earlier_size:,} events")
     else:
         not_checked.append("that the log was not rewritten before now: no earlier checkpoint of it is known here")
-    if result.moved_on is None:
+    if result.changing_runs is None:
         not_checked.append("the projections, which an export does not have")
     else:
         checked.append("that the runs, rows, artifacts, grading passes and costs that the ledger shows match the log")
-    if result.moved_on:
-        not_checked.append(f"{counted(result.moved_on, 'run')} that kept changing during the audit")
+    if result.changing_runs:
+        not_checked.append(f"{counted(result.changing_runs, 'run')} that kept changing during the audit")
     data = {
         "team": result.team,
         "origin": checkpoint.origin,
@@ -77,6 +77,6 @@ def audit_log(
         *checked_lines(checked, not_checked),
         *(labelled("tainted", "red", f"      run {short_id(run)}") for run in result.tainted),
         "",
-        f"The next audit will check that the log continues from here. That is saved in {result.memory}",
+        f"The next audit will check that the log continues from here. That is saved in {result.saved_to}",
     ]
     return Outcome(data, lines)

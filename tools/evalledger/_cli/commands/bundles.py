@@ -16,7 +16,7 @@ from evalledger._cli.formatting import labelled, next_step, short_id
 from evalledger._cli.options import RUN_HELP
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 app = CommandSet()
 
@@ -46,9 +46,9 @@ def verify(
     """
     from evalledger._cli.pass_output import decision_line, pass_lines
     from evalledger._cli.run_output import view_data, view_lines
-    from evalledger._verify.public import check
+    from evalledger._local.verification import verify_with_trust
 
-    verified = check(bundle, keys or [], trust)
+    verified = verify_with_trust(bundle, keys or [], trust)
     view = verified.facts.view(verified.facts.total_cost)
     lines: list[Line] = [
         [("VERIFIED", "bold green"), f"  {bundle} is unchanged since host {view.host} signed it"],
@@ -88,10 +88,10 @@ def _export_run(run: str, out: Path | None) -> Outcome:
 
 def _export_log(out: Path | None) -> Outcome:
     from evalledger._audit import sources
-    from evalledger._audit.audit import as_finding
+    from evalledger._audit.auditor import damage_as_finding
     from evalledger_host.recording.bundle import write_folder
 
-    with as_finding(), open_backend(as_found=True) as backend:
+    with damage_as_finding(), open_backend(as_found=True) as backend:
         source = sources.LedgerSource(backend.api, backend.team)
         size = source.checkpoint.size
         out = out or Path(f"log-{backend.team}-{size}")

@@ -14,7 +14,7 @@ from evalledger._cli.formatting import STYLES, labelled
 from evalledger._cli.options import Csv, Gate, Junit, Markdown, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import Line, clip
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 
 if TYPE_CHECKING:
     from evalledger_schemas.operations.public import Api
@@ -56,7 +56,7 @@ def _score_words(score: str | None) -> str:
 
 
 def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) -> list[Line]:
-    from evalledger_kernel.gate.words import comparison_facts, comparison_parts
+    from evalledger_kernel.gate.messages import comparison_breakdown, comparison_summary
 
     verdict = comparison.gate.verdict
     scores = " and ".join(_score_words(compared.score) for compared in comparison.scores)
@@ -66,8 +66,8 @@ def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) ->
     lines.append("")
     if len(comparison.scores) > 1:
         lines.append(f"  These figures use {_score_words(comparison.score)}, unless a line names another score.")
-    lines += [f"  {name:<11}{words}" for name, words in comparison_facts(comparison).items()]
-    lines += [f"  {name}  {words}" for name, words in comparison_parts(comparison, variant_labels)]
+    lines += [f"  {name:<11}{words}" for name, words in comparison_summary(comparison).items()]
+    lines += [f"  {name}  {words}" for name, words in comparison_breakdown(comparison, variant_labels)]
     return lines
 
 
@@ -90,7 +90,7 @@ def compare(
     Otherwise it allows no regression in any score that the policy reads.
     """
     from evalledger._backend import reports
-    from evalledger_host.workflows.grading_files import read_policy
+    from evalledger_host.workflows.definition_files import read_policy
     from evalledger_kernel.arguments import build_request
     from evalledger_schemas.releases import ComparisonRequest
 
@@ -107,7 +107,9 @@ def compare(
         comparison = api.comparisons.compare(request)
         labels = [_case_label(api, comparison, case) for case in comparison.cases]
         variant_labels = reports.labels_of_variants(api, api.runs.get(request.candidate)) if comparison.variants else {}
-        reports.write(report_files(junit, markdown, csv), lambda kind: api.reports.of_comparison(request, kind))
+        reports.write_report_files(
+            report_files(junit, markdown, csv), lambda kind: api.reports.of_comparison(request, kind)
+        )
     data = comparison.model_dump()
     data["gate"]["messages"] = data.pop("messages")
     data["cases"] = [case | {"label": label} for case, label in zip(data["cases"], labels, strict=True)]

@@ -11,25 +11,25 @@ from evalledger._cli.connection import current_home, open_configured
 from evalledger._cli.formatting import counted
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import tell
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
-    from evalledger_host.grants.config import Authority
-    from evalledger_schemas.grading import Settings
+    from evalledger_host.grants.config import HostEnvironment
+    from evalledger_schemas.grading import GradingSettings
 
 app = CommandSet()
 group = app.group("config", "Check config.yaml, and show the team's grading settings.", with_config=True)
 
 
-def load_config() -> Authority:
+def load_config() -> HostEnvironment:
     """Returns this machine's config.yaml, which must exist."""
-    authority = current_home().authority(personal=True)
+    authority = current_home().host_environment(personal=True)
     if not authority.path.exists():
         raise BadInputError("config_not_found", f"there is no {authority.path}; write one, or give --config FILE")
     return authority
 
 
-def settings_outcome(settings: Settings) -> Outcome:
+def settings_outcome(settings: GradingSettings) -> Outcome:
     """Formats the team's grading settings."""
     lists = {
         "registered tools": list(settings.tools),

@@ -12,7 +12,7 @@ from evalledger._cli.formatting import counted, short_id, table
 from evalledger._cli.options import GradingPass, Row
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.grading import Funds
@@ -26,17 +26,17 @@ def show_cost(
     days: Annotated[int, Option(metavar="N", min=1, max=366, help="Without a run, how many days to cover.")] = 7,
 ) -> Outcome:
     """Show what a run cost, or what the team has spent lately."""
-    from evalledger_kernel.gate.words import cost_words
+    from evalledger_kernel.gate.messages import cost_text
     from evalledger_schemas.grading import RunCost
 
     with open_api() as api:
         view = api.costs.of_run(run) if run else api.costs.recent(days=days)
     lines: list[Line] = [f"Nothing was run or graded in the last {counted(days, 'day')}."]
     if view.total:
-        rows = [(part.day, part.kind, cost_words(part.cost)) for part in view.parts]
-        lines = table(("DAY (UTC)", "KIND", "COST"), [*rows, ("total", "", cost_words(view.total))])
+        rows = [(part.day, part.kind, cost_text(part.cost)) for part in view.parts]
+        lines = table(("DAY (UTC)", "KIND", "COST"), [*rows, ("total", "", cost_text(view.total))])
     if isinstance(view, RunCost) and view.selected_pass and view.selected_pass_cost:
-        cost = cost_words(view.selected_pass_cost)
+        cost = cost_text(view.selected_pass_cost)
         lines.append(f"That includes the selected grading pass, {short_id(view.selected_pass)}: {cost}")
     return Outcome(view.model_dump() | {"cost": view.total and view.total.model_dump()}, lines)
 

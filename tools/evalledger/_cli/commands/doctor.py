@@ -11,10 +11,10 @@ from evalledger._cli.connection import current_home, open_backend
 from evalledger._cli.formatting import counted
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import LedgerError, UnavailableError
+from evalledger_schemas.errors import LedgerError, UnavailableError
 
 if TYPE_CHECKING:
-    from evalledger._local.home import Home
+    from evalledger._home import Home
 
 app = CommandSet()
 
@@ -93,7 +93,7 @@ def _check_server(home: Home) -> Finding:
         me = backend.api.team.me()
         found = f"{home.server} knows you as {me.principal.name if me.principal else ''} of team {me.team}"
         try:
-            return "ok", f"{found}, and your key as a {backend.dispatch().scope()} host"
+            return "ok", f"{found}, and your key as a {backend.host_api().scope()} host"
         except LedgerError as error:
             return "warning", f"{found}; `run` needs --managed, since {error.message}"
 
@@ -108,7 +108,7 @@ def _check_sandbox(home: Home) -> Finding:
 
 
 def _check_config(home: Home) -> Finding:
-    authority = home.authority(personal=True)
+    authority = home.host_environment(personal=True)
     if not authority.path.exists():
         return "ok", f"there is no {authority.path}, so suites may use only the keys of well-known model providers"
     return "ok", f"{authority.path}, for teams: {', '.join(authority.config.teams) or 'none'}"
@@ -116,7 +116,7 @@ def _check_config(home: Home) -> Finding:
 
 def _check_node(home: Home) -> Finding:
     from evalledger_host.runners.node_runtime import find_node
-    from evalledger_host.sandbox.stops import UnsupportedError
+    from evalledger_host.sandbox.failures import UnsupportedError
 
     try:
         node = find_node()

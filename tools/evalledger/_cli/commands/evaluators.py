@@ -15,7 +15,7 @@ from evalledger._cli.connection import open_api, open_configured
 from evalledger._cli.formatting import next_step, table
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.passes import EvaluatorVersion
@@ -45,13 +45,13 @@ def import_evaluators(
 
     An evaluator that has changed gets a new version.
     """
-    from evalledger_host.workflows.grading_files import read_evaluators
+    from evalledger_host.workflows.definition_files import read_evaluators
     from evalledger_kernel.grading.readiness import source_of
 
     evaluators = [evaluator for file in files for evaluator in read_evaluators(file)]
     with open_configured() as backend:
         tools = [one.tool_validator.tool_resource_id for one in evaluators if one.tool_validator]
-        backend.take_config({source_of(tool)[0] for tool in tools})
+        backend.apply_config({source_of(tool)[0] for tool in tools})
         result = backend.api.evaluators.save(evaluators)
     sentence = f"New versions: {', '.join(result.new) or 'none'}."
     return Outcome(result.model_dump(), [*_version_table(result.saved), "", sentence, *next_step("ready --plan FILE")])

@@ -11,7 +11,7 @@ from evalledger._cli.connection import open_api
 from evalledger._cli.formatting import field_lines
 from evalledger._cli.options import MAX_ROW, Limit, Run, WithPassed
 from evalledger._cli.outcome import Exit, Outcome, exit_of
-from evalledger_kernel.errors import BadInputError, VerificationError
+from evalledger_schemas.errors import BadInputError, VerificationError
 
 if TYPE_CHECKING:
     from evalledger._backend.reports import PassReport

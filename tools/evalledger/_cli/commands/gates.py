@@ -18,7 +18,7 @@ from evalledger._cli.formatting import INDENT, counted, labelled, short_id
 from evalledger._cli.options import Baseline, Csv, Gate, GateName, Junit, Markdown, Run, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Exit, Outcome
 from evalledger._cli.terminal import Line, clip, tell
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.operations.public import Api
@@ -36,7 +36,7 @@ def _policy_file(gate: str) -> Path | None:
 
 def gate_name(gate: str) -> str:
     """Returns the name of the gate that a --gate option gives, by name or as a policy file."""
-    from evalledger_host.workflows.grading_files import read_policy
+    from evalledger_host.workflows.definition_files import read_policy
 
     file = _policy_file(gate)
     return read_policy(file).name if file else normalize("NFC", gate)
@@ -75,7 +75,7 @@ def decide(
     """
     from evalledger._backend import grading, reports
     from evalledger._cli.run_output import report_data, report_lines
-    from evalledger_host.workflows.grading_files import read_policy
+    from evalledger_host.workflows.definition_files import read_policy
     from evalledger_schemas.grading import DecisionRequest
 
     policy = read_policy(gate) if gate else None
@@ -83,9 +83,9 @@ def decide(
         api = backend.api
         run = full_run_id(api, run)
         request = DecisionRequest(policy=policy, baseline=full_run_id(api, baseline) if baseline else None)
-        decision = grading.decided(backend, lambda api: api.decisions.request(run, request), tell)
+        decision = grading.wait_for_decision(backend, lambda api: api.decisions.request(run, request), tell)
         files = report_files(junit, markdown, csv)
-        reports.write(files, lambda kind: api.reports.of_run(run, kind, decision=decision.decision_id))
+        reports.write_report_files(files, lambda kind: api.reports.of_run(run, kind, decision=decision.decision_id))
         report = reports.from_ledger(api, api.runs.get(run), SHOWN_ROWS, decision=decision)
     data = report_data(report) | {"decisionId": decision.decision_id}
     return Outcome(data, report_lines(report), VERDICT_EXITS[decision.gate.verdict])
@@ -158,8 +158,8 @@ def check(
     Only exit code 0 means that it may. If --gate is a file, it must be the policy that decided the run.
     """
     from evalledger._client.checking import check_folder
-    from evalledger_host.workflows.grading_files import read_policy
-    from evalledger_host.workflows.resolve import resolve
+    from evalledger_host.workflows.definition_files import read_policy
+    from evalledger_host.workflows.resolution import resolve_workflow
     from evalledger_kernel.canonical import digest
     from evalledger_kernel.workflow import policy_bytes
 
@@ -167,7 +167,7 @@ def check(
     policy_file = _policy_file(gate)
     resolved = None
     if not subject_digest and os.path.exists(subject):  # noqa: PTH110 - Path raises for a name that is too long
-        resolved = resolve(Path(subject), policy_file, current_home().private)
+        resolved = resolve_workflow(Path(subject), policy_file, current_home().private)
     with open_api() as api:
         name = _checked_gate_name(api, gate)
         if resolved:

@@ -16,7 +16,7 @@ from evalledger._cli.connection import current_home, open_api, open_backend
 from evalledger._cli.formatting import table, to_minute
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import BadInputError, LedgerError
+from evalledger_schemas.errors import BadInputError, LedgerError
 
 if TYPE_CHECKING:
     from evalledger_schemas.access import HostKey

@@ -91,7 +91,7 @@ def define_score(
     file: Annotated[Path, Argument(metavar="FILE", help="The definition, written like an evaluator's `score`.")],
 ) -> Outcome:
     """Define a score that people can give."""
-    from evalledger_host.workflows.grading_files import read_score
+    from evalledger_host.workflows.definition_files import read_score
 
     score = read_score(file)
     with open_api(writing=True) as api:

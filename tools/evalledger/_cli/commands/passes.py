@@ -20,7 +20,7 @@ from evalledger._cli.formatting import labelled, next_step, short_id
 from evalledger._cli.options import MAX_ROW, GradingPass, Limit, Run, WithPassed
 from evalledger._cli.outcome import Exit, Outcome
 from evalledger._cli.terminal import Line, tell
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.evaluators import GradingPlan
@@ -36,7 +36,7 @@ Evaluator = Annotated[str | None, Option(metavar="ID[@VERSION]", help="Use this 
 
 
 def _read_plan(file: Path | None) -> GradingPlan | None:
-    from evalledger_host.workflows.grading_files import read_plan
+    from evalledger_host.workflows.definition_files import read_plan
 
     return read_plan(file) if file else None
 
@@ -73,7 +73,7 @@ def grade(
     """
     from evalledger._backend import grading, reports
     from evalledger._cli.pass_output import pass_report_data, pass_report_lines
-    from evalledger_host.workflows.grading_files import read_plan
+    from evalledger_host.workflows.definition_files import read_plan
     from evalledger_schemas.grading import PassRequest
 
     plan = read_plan(plan_file)

@@ -17,7 +17,7 @@ from evalledger._cli.formatting import counted, duration_words, next_step, short
 from evalledger._cli.options import GateName, parse_duration
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line, clip
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 
 if TYPE_CHECKING:
     from evalledger_schemas.operations.public import Api
@@ -91,7 +91,7 @@ def create_proposal(
     policy_file: PolicyFile = None, suite: Suite = None, baseline: Baseline = None, gate: GateName = None
 ) -> Outcome:
     """Propose a policy, a suite, a baseline, or several together."""
-    from evalledger_host.workflows.grading_files import read_policy
+    from evalledger_host.workflows.definition_files import read_policy
 
     policy = read_policy(policy_file) if policy_file else None
     with open_api(writing=True) as api:
@@ -107,7 +107,7 @@ def edit_proposal(
 
     Its reviews and approvals no longer count.
     """
-    from evalledger_host.workflows.grading_files import read_policy
+    from evalledger_host.workflows.definition_files import read_policy
 
     policy = read_policy(policy_file) if policy_file else None
     with open_api(writing=True) as api:

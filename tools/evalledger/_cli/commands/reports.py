@@ -9,7 +9,7 @@ from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.options import Csv, Junit, Markdown, Run, report_files
 from evalledger._cli.outcome import Outcome
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 app = CommandSet()
 
@@ -28,7 +28,7 @@ def report(
         raise BadInputError("usage", "give --junit FILE, --markdown FILE or --csv FILE")
     with open_api() as api:
         run = full_run_id(api, run)
-        reports.write(files, lambda kind: api.reports.of_run(run, kind, decision=decision))
+        reports.write_report_files(files, lambda kind: api.reports.of_run(run, kind, decision=decision))
     paths: dict[str, str] = {kind: str(path) for kind, path in files.items()}
     return Outcome({"runId": run, **paths}, [f"Wrote {path}." for path in files.values()])
 

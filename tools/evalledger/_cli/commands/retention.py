@@ -16,7 +16,7 @@ from evalledger._cli.formatting import counted, duration_words, erased_words, sh
 from evalledger._cli.options import MAX_ROW, RUN_HELP, Limit, Yes, parse_duration
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line, clip, confirm_erasure
-from evalledger_kernel.errors import BadInputError, NotAuthorisedError
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 
 if TYPE_CHECKING:
     from evalledger_schemas.operations.public import Api
@@ -196,7 +196,7 @@ def set_retention(
 
 
 @group.command("reads")
-def reads(limit: Limit = 50) -> Outcome:
+def list_reads(limit: Limit = 50) -> Outcome:
     """List who has read protected content, newest first."""
     # Names are a convenience: a caller who may not read them sees ids instead.
     names: dict[str | None, str | None] = {}

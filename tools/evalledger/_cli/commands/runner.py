@@ -43,20 +43,20 @@ def serve_runner(
 
     from evalledger._local.listener_limits import ListenerLimits
     from evalledger._local.runner_listener import runner_app
-    from evalledger_api.listeners import Listener, Tls, bound
-    from evalledger_api.web.limits import Uploads
-    from evalledger_api.web.tokenless import Tokenless
+    from evalledger_api.listeners import Listener, TlsFiles, listening_socket
+    from evalledger_api.web.anonymous_limit import AnonymousLimit
+    from evalledger_api.web.limits import UploadLimit
     from evalledger_host.remote_runner.server import RunnerService
 
     tokenless_rate = tokenless_rate_limit or listener.TOKENLESS_RATE
     limits = ListenerLimits(max_connections, max_uploads, tokenless_rate, head_seconds, stall_seconds, idle_seconds)
     home = current_home()
     home.create()
-    tls = Tls.of(tls_cert, tls_key)
+    tls = TlsFiles.of(tls_cert, tls_key)
     signer = home.runner_signer()
-    service = RunnerService(home.machine(executes=True), signer, home.runner_memory, tell)
-    application = runner_app(service, Tokenless(limits.tokenless_rate), Uploads(limits.uploads))
-    with bound(address, port) as socket, until_signalled() as stopping:
+    service = RunnerService(home.worker_resources(executes=True), signer, home.runner_memory, tell)
+    application = runner_app(service, AnonymousLimit(limits.tokenless_rate), UploadLimit(limits.uploads))
+    with listening_socket(address, port) as socket, until_signalled() as stopping:
         server = Listener(application, socket, tls, limits.for_each_of(1, tell))
         host = f"[{address}]" if ":" in address else address
         url = f"{'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}"

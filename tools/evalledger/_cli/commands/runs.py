@@ -35,7 +35,7 @@ from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import clip, tell
 
 if TYPE_CHECKING:
-    from evalledger._backend.destination import Destination, Recorded
+    from evalledger._backend.run_service import RecordedRun, RunService
     from evalledger_schemas.views import RunView
 
 app = CommandSet()
@@ -55,15 +55,15 @@ def _destination(
     bundle_only: bool = False,
     baseline: str | None = None,
     reports: Mapping[ReportFormat, Path] | None = None,
-) -> Destination:
-    from evalledger._backend.destination import Destination
+) -> RunService:
+    from evalledger._backend.run_service import RunService
 
     home = current_home()
     home.create()
-    return Destination(home, out, bundle_only, tell, SHOWN_ROWS, baseline, reports or {})
+    return RunService(home, out, bundle_only, tell, SHOWN_ROWS, baseline, reports or {})
 
 
-def _recorded_outcome(recorded: Recorded, masked: Sequence[str] = ()) -> Outcome:
+def _recorded_outcome(recorded: RecordedRun, masked: Sequence[str] = ()) -> Outcome:
     from evalledger._cli.run_output import report_data, report_lines
 
     report = recorded.report
@@ -153,9 +153,9 @@ def import_results(
     Reads Promptfoo's .json and .jsonl, DeepEval's .json, Inspect's .eval and .json, and saved answers in CSV or JSONL.
     """
     from evalledger._client import archives
-    from evalledger_host.recording.importing import import_settings, prepare_import
-    from evalledger_host.recording.screening import masking_notice
-    from evalledger_host.results.collect import read_results
+    from evalledger_host.recording.credential_search import masking_notice
+    from evalledger_host.results.run_results import read_results
+    from evalledger_host.runs.imports import import_settings, prepare_import
     from evalledger_host.scratch import scratch_folder
 
     settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact)
@@ -180,7 +180,7 @@ def import_results(
 
 
 def _run_cells(view: RunView) -> tuple[str, ...]:
-    from evalledger_kernel.gate.words import cost_words
+    from evalledger_kernel.gate.messages import cost_text
 
     planned = "?" if view.counts.planned is None else view.counts.planned
     verdict = "-" if view.status in ("queued", "running") else view.gate.verdict
@@ -190,7 +190,7 @@ def _run_cells(view: RunView) -> tuple[str, ...]:
         "tainted" if view.tainted else verdict,
         f"{view.counts.passed}/{planned}",
         view.status,
-        cost_words(view.cost),
+        cost_text(view.cost),
         clip(view.name, 40),
     )
 
@@ -221,7 +221,7 @@ def show_run(run: Run = "latest", with_passed: WithPassed = False, limit: Limit 
     with open_api() as api:
         view = api.runs.get(run)
         report = reports.from_ledger(api, view, limit, with_passed)
-        explanation = reports.explanation(api, view)
+        explanation = reports.read_explanation(api, view)
     lines = report_lines(report, in_full=True)
     if explanation:
         lines += ["", *(f"  | {line}" for line in explanation.splitlines())]

@@ -17,12 +17,12 @@ from evalledger._cli.outcome import Outcome
 from evalledger._cli.reply import announce_ready
 from evalledger._cli.signals import until_signalled
 from evalledger._cli.terminal import tell
-from evalledger_kernel.errors import NotAuthorisedError
+from evalledger_schemas.errors import NotAuthorisedError
 
 if TYPE_CHECKING:
-    from evalledger._local.home import Home
+    from evalledger._home import Home
     from evalledger._local.server_process import RunningServer
-    from evalledger_host.attempts.machine import Machine
+    from evalledger_host.attempts.worker_resources import WorkerResources
 
 app = CommandSet()
 
@@ -118,12 +118,12 @@ def _announce_worker(team: str, key_id: str, ledger: str) -> None:
     announce_ready(Outcome({"team": team, "host": key_id}, [sentence]))
 
 
-def _work_for_server(home: Home, machine: Machine, stopping: Event) -> None:
+def _work_for_server(home: Home, machine: WorkerResources, stopping: Event) -> None:
     from evalledger._backend.server import ingest_url
-    from evalledger._local.home import now
-    from evalledger_host.managed.reporting import reporting
+    from evalledger._home import now
+    from evalledger_host.managed.connector_reports import reporting_connectors
     from evalledger_host.managed.worker import Worker
-    from evalledger_host.recording.recorder import Host
+    from evalledger_host.recording.recorder import SigningHost
     from evalledger_host.remote.client import HostClient
 
     signer = home.host_signer()
@@ -139,17 +139,17 @@ def _work_for_server(home: Home, machine: Machine, stopping: Event) -> None:
                 "wrong_host", f"{signer.key_id} is a {scope} host; a worker needs the scope managed"
             )
         _announce_worker(home.team, signer.key_id, url)
-        with reporting(machine.authority, now, client.report):
-            Worker(machine, stopping, tell).work(lambda: [(Host(signer, home.team, scope, now, tell), client)])
+        with reporting_connectors(machine.environment, now, client.report):
+            Worker(machine, stopping, tell).work(lambda: [(SigningHost(signer, home.team, scope, now, tell), client)])
 
 
-def _work_for_local_ledger(home: Home, machine: Machine, stopping: Event) -> None:
+def _work_for_local_ledger(home: Home, machine: WorkerResources, stopping: Event) -> None:
     from evalledger._local.ledger import open_ledger
-    from evalledger._local.worker import OwnWorker
+    from evalledger._local.worker import LocalWorker
 
     with open_ledger(home, writing=True) as local:
-        local.take_config()
-        own_worker = OwnWorker(home, local.ledger, machine, stopping, tell)
+        local.apply_config()
+        own_worker = LocalWorker(home, local.ledger, machine, stopping, tell)
         host, _ = own_worker.queue(home.team)
         _announce_worker(home.team, host.signer.key_id, "the local ledger")
         own_worker.work([home.team])
@@ -162,7 +162,7 @@ def worker(
     """Take managed runs from the queue and run them, until stopped."""
     home = current_home()
     home.create()
-    machine = home.machine(executes=not imports_only)
+    machine = home.worker_resources(executes=not imports_only)
     with until_signalled() as stopping:
         if home.server or home.ingest_url:
             _work_for_server(home, machine, stopping)

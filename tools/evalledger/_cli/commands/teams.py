@@ -14,7 +14,7 @@ from evalledger._cli.formatting import next_step, table
 from evalledger._cli.options import PrincipalName
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.access import Principal
@@ -56,9 +56,9 @@ def create_team(name: Name) -> Outcome:
             raise BadInputError("already_exists", f"there is already a team {name}")
         token = local.first_administrator()
         local.remember_keys()
-        authority = home.authority(personal=False)
+        authority = home.host_environment(personal=False)
         if authority.path.exists():
-            record_config(local.ledger.plane(name), authority.config)
+            record_config(local.ledger.writer(name), authority.config)
     lines = [
         f"Created team {name}. Its administrator, `admin`, has this token, which is shown only now:",
         "",

@@ -12,7 +12,7 @@ from evalledger._cli.formatting import table, to_minute
 from evalledger._cli.options import PrincipalName, parse_duration
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import tell
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 app = CommandSet()
 group = app.group("token", "Create, list and revoke API tokens.")

@@ -15,7 +15,7 @@ from evalledger._cli.connection import open_configured
 from evalledger._cli.formatting import labelled, table
 from evalledger._cli.outcome import Exit, Outcome
 from evalledger._cli.terminal import Line, clip, tell
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.grading import ReportedTool
@@ -58,7 +58,7 @@ def discover_tools(
     """
     from tempfile import NamedTemporaryFile
 
-    from evalledger._local.home import now
+    from evalledger._home import now
     from evalledger_host.connectors.discovery import discover
     from evalledger_host.files import tail_of
 
@@ -110,7 +110,7 @@ def list_tools() -> Outcome:
     from evalledger_kernel.grading.readiness import reported_tool
 
     with open_configured() as backend:
-        backend.take_config(None)
+        backend.apply_config(None)
         settings = backend.api.grading.settings()
         reports = {report.name: report for report in backend.api.grading.reports().reports}
     tools = []
@@ -170,7 +170,7 @@ def tool_rules(
 
     A rule can deny a call, rewrite it, or redact its result.
     """
-    from evalledger_host.workflows.grading_files import read_rules
+    from evalledger_host.workflows.definition_files import read_rules
 
     rules = read_rules(file) if file else None
     with open_configured() as backend:

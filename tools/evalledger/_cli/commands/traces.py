@@ -15,7 +15,7 @@ from evalledger._cli.formatting import erased_words, field_lines, table, to_minu
 from evalledger._cli.options import Limit, Yes
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line, clip, confirm_erasure
-from evalledger_kernel.errors import BadInputError
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.evidence import SpanSummary

@@ -9,7 +9,7 @@ from evalledger._cli.command_set import CommandSet
 from evalledger._cli.connection import current_home, open_api, open_backend
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_kernel.errors import VerificationError
+from evalledger_schemas.errors import VerificationError
 
 app = CommandSet()
 group = app.group("trust", "Show, export and replace the ledger's own keys.")
@@ -41,7 +41,7 @@ def export_trust(
 
     with open_backend() as backend:
         document = backend.api.log.trust()
-        checkpoint = trust.of_document(document, "the ledger").checkpoint
+        checkpoint = trust.trust_from_document(document, "the ledger").checkpoint
         known_keys = trust.read_trust_file(out).keys if out.exists() else []
         if document.keys[: len(known_keys)] != known_keys:
             raise VerificationError(

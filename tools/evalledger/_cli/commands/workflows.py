@@ -15,18 +15,18 @@ from evalledger._cli.formatting import counted, next_step, short_id
 from evalledger._cli.options import Gate, Suite
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line, tell
-from evalledger_kernel.errors import ProblemsError, UnavailableError
+from evalledger_schemas.errors import ProblemsError, UnavailableError
 
 if TYPE_CHECKING:
-    from evalledger_host.workflows.resolve import Resolved
-    from evalledger_host.workflows.scaffold import Scaffold
+    from evalledger_host.workflows.resolution import PackedWorkflow
+    from evalledger_host.workflows.scaffold import ScaffoldReport
 
 app = CommandSet()
 
 
-def _variable_lines(made: Scaffold) -> list[Line]:
+def _variable_lines(made: ScaffoldReport) -> list[Line]:
     """Says what `init` did with each variable in the suite's .env files."""
-    names = made.names
+    names = made.declarations
     lines: list[Line] = []
     if names.secrets:
         lines.append(
@@ -37,7 +37,7 @@ def _variable_lines(made: Scaffold) -> list[Line]:
         lines.append(
             f"Copied from .env: {', '.join(names.env)}. Check that none is a secret, since every run records them."
         )
-    lines += [f"Left out {name}: {reason}." for name, reason in names.set_aside.items()]
+    lines += [f"Left out {name}: {reason}." for name, reason in names.ignored.items()]
     if made.problem:
         lines.append("The .env files were not read, and the suite cannot run until you fix this:")
         lines += made.problem.splitlines()
@@ -49,14 +49,14 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folde
     """Set up a suite: write its evalledger.yaml and gate.yaml."""
     from evalledger_host.runners import RUNNERS
     from evalledger_host.sandbox.bubblewrap import find_bubblewrap
-    from evalledger_host.workflows.scaffold import scaffold
+    from evalledger_host.workflows.scaffold import write_scaffold
 
     sandbox_problem = None
     try:
         find_bubblewrap()
     except UnavailableError as error:
         sandbox_problem = error.message
-    made = scaffold(folder, has_sandbox=sandbox_problem is None, private=current_home().private)
+    made = write_scaffold(folder, has_sandbox=sandbox_problem is None, private=current_home().private)
     lines: list[Line] = [
         f"Found a suite for {RUNNERS[made.framework].title} in {made.entry}",
         *(f"Wrote {path}" for path in made.written),
@@ -75,27 +75,27 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folde
         "written": list(map(str, made.written)),
         "framework": made.framework,
         "entry": made.entry,
-        "env": list(made.names.env),
-        "secrets": made.names.secrets,
-        "ignoreEnv": list(made.names.set_aside),
+        "env": list(made.declarations.env),
+        "secrets": made.declarations.secrets,
+        "ignoreEnv": list(made.declarations.ignored),
         "sandbox": "preferred" if sandbox_problem else "required",
         "problem": made.problem,
     }
     return Outcome(data, [*lines, *next_step(f"run {quote(str(folder))}")])
 
 
-def _resolve(suite: Path, gate: Path | None) -> Resolved:
-    from evalledger_host.workflows.resolve import resolve
+def _resolve(suite: Path, gate: Path | None) -> PackedWorkflow:
+    from evalledger_host.workflows.resolution import resolve_workflow
 
-    return resolve(suite, gate, current_home().private)
+    return resolve_workflow(suite, gate, current_home().private)
 
 
-def _digests(resolved: Resolved) -> dict[str, str | None]:
+def _digests(resolved: PackedWorkflow) -> dict[str, str | None]:
     pinned = resolved.pinned
     return {"workflow": pinned.digest, "suite": pinned.suite, "subject": pinned.subject, "policy": pinned.policy}
 
 
-def _digest_lines(resolved: Resolved) -> list[Line]:
+def _digest_lines(resolved: PackedWorkflow) -> list[Line]:
     return [
         f"  {name:<9}{digest or 'not identified separately from the suite'}"
         for name, digest in _digests(resolved).items()
@@ -105,10 +105,10 @@ def _digest_lines(resolved: Resolved) -> list[Line]:
 @app.command("validate")
 def validate(suite: Suite = Path(), gate: Gate = None) -> Outcome:
     """Check evalledger.yaml and its policy, without running anything."""
-    from evalledger_host.workflows.review import review
+    from evalledger_host.workflows.review import review_workflow
 
     resolved = _resolve(suite, gate)
-    found = review(resolved)
+    found = review_workflow(resolved)
     if problems := [*found.cannot_run, *found.cannot_pass]:
         raise ProblemsError("invalid_workflow" if found.cannot_run else "rule_never_met", problems)
     data = {"name": resolved.workflow.name, **_digests(resolved), "warnings": list(map(asdict, found.warning))}

@@ -1,0 +1,125 @@
+"""Runs one attempt, and records its calls, its files, its status and its rows."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+from evalledger_host.attempts.attempt_status import failure_of, may_be_scored
+from evalledger_host.attempts.interface import AttemptContext, AttemptResult, PreparedAttempt, failure_to_read
+from evalledger_host.files import HashedFile
+from evalledger_host.recording.credential_search import credential_in, masked_copy, masking_notice
+from evalledger_host.recording.recorder import Recorder
+from evalledger_host.results.run_results import read_results
+from evalledger_host.runs.span_collector import SpanCollector
+from evalledger_kernel.events.lifecycle import run_stream
+from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.events import CallFinished, RunnerAnswered
+
+_EVENTS_A_SECOND = 32
+
+
+@contextmanager
+def _call_recorder(recorder: Recorder) -> Iterator[Callable[[list[CallFinished | RunnerAnswered]], None]]:
+    """Yields a function that records calls while the suite runs, so that a host that dies leaves its spending logged.
+
+    They are recorded in another thread, because a slow ledger must not keep the suite's limits from being watched. Only
+    a few are recorded each second, because signing takes the interpreter from the gateway. The rest follow at the end.
+    """
+    waiting: deque[CallFinished | RunnerAnswered] = deque()
+    done = Event()
+
+    def write() -> None:
+        while not done.wait(1):
+            if waiting:
+                for _ in range(min(len(waiting), _EVENTS_A_SECOND)):
+                    recorder.record(waiting.popleft())
+                recorder.flush()
+
+    def record_calls(bodies: list[CallFinished | RunnerAnswered]) -> None:
+        waiting.extend(bodies)
+        if writing.done():
+            writing.result()
+
+    with ThreadPoolExecutor(1) as writer:
+        writing = writer.submit(write)
+        try:
+            yield record_calls
+        finally:
+            done.set()
+    writing.result()
+    for body in waiting:
+        recorder.record(body)
+
+
+def _without_credentials(result: AttemptResult, folder: Path, progress: Callable[[str], None]) -> AttemptResult:
+    """Replaces each of the attempt's files that holds a credential with a masked copy, written in `folder`.
+
+    An import that holds one is refused, because its owner can mend the file. An attempt has been paid for and must be
+    recorded, so its files are masked without asking. An archive that cannot be searched is dropped.
+    """
+
+    def screened(file: HashedFile, copy_name: str) -> HashedFile:
+        finding = credential_in(file)
+        if finding is None:
+            return file
+        progress(masking_notice(finding))
+        return masked_copy(file, folder / copy_name)
+
+    log = None
+    files = []
+    ending = result.ending
+    try:
+        log = screened(result.log, "log") if result.log else None
+        files = [screened(file, f"result-{number}") for number, file in enumerate(result.files)]
+    except BadInputError as error:
+        ending = replace(ending, failure=ending.failure or failure_to_read(error))
+    return replace(result, ending=ending, log=log, files=files)
+
+
+def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Callable[[], bool]) -> str | None:
+    """Runs and records the attempt. Returns why it failed, in words, or None if it succeeded."""
+    version = prepared.version
+    recorder.start_attempt(version.suite.runner.version, prepared.isolation, prepared.subject_mode)
+    # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
+    recorder.flush()
+    run = recorder.facts.run
+    attempt = recorder.state.attempt
+    collector = None
+    with _call_recorder(recorder) as record_calls, ExitStack() as held:
+        context = AttemptContext(run, attempt, is_cancelled, recorder.host.progress, record_calls)
+        if live := recorder.live:
+            collector = held.enter_context(closing(SpanCollector(live, run_stream(run))))
+            context = replace(context, observe=collector.observe, settings=live.settings)
+        result = prepared.perform(context)
+        if collector:
+            collector.close(is_cancelled)
+
+    if result.installed:
+        recorder.commit_document("packages", result.installed.model_dump_json().encode())
+    with ExitStack() as held:
+        result = _without_credentials(result, Path(held.enter_context(TemporaryDirectory())), context.progress)
+        if result.log:
+            recorder.commit_file("log", result.log)
+        results = None
+        ending = result.ending
+        try:
+            results = held.enter_context(read_results(result.files, version.suite)) if result.files else None
+        except BadInputError as error:
+            result = replace(result, ending=replace(ending, failure=ending.failure or failure_to_read(error)))
+        for file in result.files:
+            recorder.commit_file("result", file)
+        if collector and results:
+            for linked in collector.links(attempt, results.rows.traces_by_row()):
+                recorder.record(linked)
+        failure = failure_of(version, result, results, prepared.isolation == "sandbox")
+        recorder.end_attempt(failure, ending)
+        # From here on, a host that takes the run over need not run the suite again.
+        recorder.flush()
+        if results and may_be_scored(version, failure.cause if failure else None, results):
+            recorder.record_rows(results)
+    return failure.explanation if failure else None

@@ -1,0 +1,111 @@
+"""Prepares and records an import: result files that were made elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from evalledger_host.files import HashedFile, hash_file
+from evalledger_host.recording.credential_search import REDACT_REMEDY, credential_error, credential_in, masked_copy
+from evalledger_host.recording.recorder import Recorder
+from evalledger_host.results.formats import FORMATS, READER_VERSIONS
+from evalledger_host.results.run_results import MAX_FILE_BYTES, RunResults, framework_of
+from evalledger_host.sandbox.failures import AttemptFailure
+from evalledger_host.workflows.definition_files import read_plan, read_policy
+from evalledger_kernel.credentials import refuse_secrets
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.evaluators import GradingPlan
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.typed import Number, Positive
+from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, ScorerNames, WorkflowVersion
+
+
+@dataclass(frozen=True)
+class ImportSettings:
+    """The options of an import, checked and with their files read."""
+
+    policy: Policy
+    expect_cases: int | None
+    scorers: tuple[str, ...]
+    pass_at: str
+    plan: GradingPlan | None = None
+    redact: bool = False
+
+
+@dataclass(frozen=True)
+class PreparedImport:
+    """Result files that are ready to be recorded, with the workflow that stands for their settings.
+
+    `key` is the same for the same bytes under the same settings. `masked` describes the first credential of each file
+    that was replaced by a masked copy.
+    """
+
+    files: list[HashedFile]
+    workflow: PinnedWorkflow
+    key: str
+    masked: list[str]
+
+
+def import_settings(
+    gate: Path | None,
+    expect_cases: int | None,
+    scorer: str | Sequence[str] | None,
+    pass_at: str,
+    plan: Path | None = None,
+    redact: bool = False,
+) -> ImportSettings:
+    """Checks an import's options, and reads its gate and grading plan."""
+    try:
+        expect_cases = TypeAdapter(Positive | None).validate_python(expect_cases)
+        scorers = () if scorer is None else tuple(TypeAdapter(ScorerNames).validate_python(scorer))
+        pass_at = TypeAdapter(Number).validate_python(pass_at)
+    except ValidationError:
+        raise BadInputError(
+            "usage", "--pass-at takes a number such as 0.5, --scorer a scorer's name and --expect-cases a count"
+        ) from None
+    refuse_secrets({"scorer": list(scorers)}, "the import's settings")
+    return ImportSettings(read_policy(gate), expect_cases, scorers, pass_at, read_plan(plan) if plan else None, redact)
+
+
+def _distinct(files: Sequence[HashedFile]) -> list[HashedFile]:
+    return list({file.digest: file for file in files}.values())
+
+
+def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Path) -> PreparedImport:
+    """Copies the files to `scratch`, searches them for credentials, and works out their workflow.
+
+    It works from copies so that what is read is what is stored. The same bytes given twice count once.
+    """
+    if folder := next((path for path in paths if path.is_dir()), None):
+        raise BadInputError("unreadable_file", f"{folder} is a folder; name one run's files, such as {folder}/*.eval")
+    copies = [hash_file(path, str(path), MAX_FILE_BYTES, scratch / str(number)) for number, path in enumerate(paths)]
+    files = _distinct(copies)
+    masked = []
+    for number, file in enumerate(files):
+        if finding := credential_in(file):
+            if not settings.redact:
+                raise credential_error(finding, REDACT_REMEDY)
+            files[number] = masked_copy(file, scratch / f"masked-{number}")
+            masked.append(finding)
+    files = _distinct(files)
+    framework = framework_of(files)
+    if not FORMATS[framework].takes_scorers and (settings.scorers or settings.pass_at != "1"):
+        raise BadInputError("usage", f"leave out --scorer and --pass-at: {framework} judges its own rows")
+    runner = PinnedRunner(framework=framework, scorer=settings.scorers, pass_at=settings.pass_at)
+    suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases, grading=settings.plan)
+    workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))
+    key = workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files])
+    return PreparedImport(files, workflow, key, masked)
+
+
+def import_attempt(
+    recorder: Recorder, files: Sequence[HashedFile], results: RunResults, uploaded: bool = False
+) -> None:
+    """Records the files as one attempt, and their rows. If `uploaded`, the ledger already has the files."""
+    recorder.start_attempt(results.framework_version, "none", None)
+    for file in files:
+        recorder.commit_file("result", file, uploaded)
+    recorder.end_attempt(None if results.status == "succeeded" else AttemptFailure(results.status, results.cause, ""))
+    recorder.record_rows(results)

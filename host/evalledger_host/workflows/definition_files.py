@@ -1,0 +1,61 @@
+"""Reads the files that people write beside a workflow: policies, evaluators, grading plans, tool rules and scores."""
+
+from pathlib import Path
+
+from evalledger_host.workflows.secrets import parse_without_secrets
+from evalledger_host.yaml_file import D, JsonFile, Place, YamlFile
+from evalledger_schemas.errors import ProblemsError
+from evalledger_schemas.evaluators import (
+    MAX_IMPORT_BYTES,
+    Evaluator,
+    EvaluatorFile,
+    GradingPlan,
+    ScoreDefinition,
+    ToolRules,
+)
+from evalledger_schemas.policy import Policy, every_case_passes
+
+
+def _reader(path: Path) -> type[YamlFile]:
+    """Returns the class that reads a file: JSON for `.json`, and otherwise YAML."""
+    return JsonFile if path.suffix.lower() == ".json" else YamlFile
+
+
+def _parsed(source: YamlFile, model: type[D], code: str) -> D:
+    if (document := parse_without_secrets(source, model)) is None or source.problems:
+        raise ProblemsError(code, source.problems)
+    return document
+
+
+def _is_fixed_value(place: Place) -> bool:
+    """Says whether this place in an evaluator holds a literal JSON value."""
+    return place[-1:] == ("value",) and (place[-2:-1] == ("expected",) or place[-3:-2] == ("arguments",))
+
+
+def read_evaluators(path: Path) -> list[Evaluator]:
+    """Reads a file with one evaluator, or with a list of them under `evaluators`."""
+    source = _reader(path)(path, allow_null=True, is_json=_is_fixed_value, max_bytes=MAX_IMPORT_BYTES)
+    if source.get("evaluators") is None:
+        return [_parsed(source, Evaluator, "invalid_evaluator")]
+    return _parsed(source, EvaluatorFile, "invalid_evaluator").evaluators
+
+
+def read_plan(path: Path) -> GradingPlan:
+    """Reads a grading plan."""
+    return _parsed(_reader(path)(path, allow_null=True), GradingPlan, "invalid_plan")
+
+
+def read_rules(path: Path) -> ToolRules:
+    """Reads a file of tool rules."""
+    source = _reader(path)(path, is_json=lambda place: len(place) == 4 and place[2] == "arguments")
+    return _parsed(source, ToolRules, "invalid_rules")
+
+
+def read_score(path: Path) -> ScoreDefinition:
+    """Reads the definition of a score."""
+    return _parsed(_reader(path)(path), ScoreDefinition, "invalid_score")
+
+
+def read_policy(path: Path | None) -> Policy:
+    """Reads a gate's policy. With no file, the policy is that every case passes."""
+    return every_case_passes() if path is None else _parsed(YamlFile(path), Policy, "invalid_policy")

@@ -1,0 +1,202 @@
+"""Resolves a workflow file to its version. It runs nothing, and reports every problem at once."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger_host.workflows.git_ignores import ignores_above
+from evalledger_host.workflows.packing import Packer, pack_empty
+from evalledger_host.workflows.projects import conventions_of
+from evalledger_host.workflows.references import PathChecker
+from evalledger_host.workflows.secrets import parse_without_secrets
+from evalledger_host.yaml_file import D, YamlFile
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.base import Document
+from evalledger_schemas.capabilities import Capabilities
+from evalledger_schemas.errors import BadInputError, FileProblem, ProblemsError
+from evalledger_schemas.policy import Policy, every_case_passes
+from evalledger_schemas.workflow import (
+    AssertedVersion,
+    PackedFile,
+    PinnedRunner,
+    PinnedSubject,
+    PinnedSuite,
+    SeparateSubject,
+    WorkflowFile,
+    WorkflowVersion,
+)
+
+WORKFLOW_FILE = "evalledger.yaml"
+
+_GIT_UNAVAILABLE = "`git ls-files` fails here, so a file that an ignore rule matches is left out even if git tracks it"
+
+
+@dataclass(frozen=True)
+class PackedWorkflow:
+    """A workflow file with its suite packed and its version pinned.
+
+    `root` has the packed files, and may be a copy. `source_root` is the folder that they were packed from.
+    `empty_env_files` are packed with no content, because the framework needs them to exist.
+    """
+
+    workflow: WorkflowFile
+    pinned: PinnedWorkflow
+    root: Path
+    files: list[PackedFile]
+    source: YamlFile
+    policy_source: YamlFile | None
+    source_root: Path
+    empty_env_files: set[str]
+    warnings: list[FileProblem]
+
+
+def _workflow_path(path: Path) -> Path:
+    file = path / WORKFLOW_FILE if path.is_dir() else path
+    if not path.exists() or (path == file and path.suffix == ".py"):
+        raise BadInputError("workflow_not_found", f"{path} is not a suite's folder, nor its {WORKFLOW_FILE}")
+    if not file.is_file():
+        raise BadInputError("workflow_not_found", f"there is no {file}; `evalledger init` writes one")
+    return file
+
+
+def _named_path(source: YamlFile, key: str) -> Path | None:
+    text = source.get(key)
+    return source.path.parent / text if isinstance(text, str) and "\0" not in text else None
+
+
+def _real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _root(source: YamlFile, folder: Path) -> Path | None:
+    root = _real_path(_named_path(source, "root") or folder)
+    if root.is_dir() and (folder.is_relative_to(root) or root.is_relative_to(folder)):
+        return root
+    source.report(("root",), "`root` must be a folder above or below the workflow's own")
+    return None
+
+
+def _own_policy_path(source: YamlFile, folders: Sequence[Path]) -> Path | None:
+    if (path := _named_path(source, "gate")) is None:
+        return None
+    if not any(_real_path(path).is_relative_to(folder) for folder in folders):
+        source.report(("gate",), f"`{source.get('gate')}` leaves the suite's root; pass it with --gate")
+    elif not path.is_file():
+        source.report(("gate",), f"there is no file `{source.get('gate')}`")
+    else:
+        return path
+    return None
+
+
+def _policies_in(folder: Path) -> list[Path]:
+    """Returns the policy files in a folder.
+
+    They all stay out of the suite, so that choosing one with --gate changes no other digest.
+    """
+    return [path for path in folder.glob("*.y*ml") if path.is_file() and YamlFile(path).is_a(Policy)]
+
+
+def _env_files_to_empty(workflow: WorkflowFile, root: Path, entry: str, files: Sequence[PackedFile]) -> set[str]:
+    """Returns the `.env` files in the root that the framework requires, and that were left out of the suite."""
+    named = conventions_of(workflow.runner.framework).required_env_files(root, root / entry, workflow.runner.args)
+    inside = {path.relative_to(root).as_posix() for path in named if path.is_relative_to(root)}
+    return inside.difference(file.path for file in files)
+
+
+def _part(model: type[D], whole: Document) -> D:
+    """Returns the fields of a document that a narrower model has, as that model."""
+    return model.model_validate({name: getattr(whole, name) for name in model.model_fields})
+
+
+def _pin(
+    workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], subject_paths: set[str]
+) -> PinnedWorkflow:
+    """Returns the workflow version. The files in `subject_paths` are the subject's, and the others the suite's."""
+    subject = None
+    capabilities = Capabilities()
+    if named := workflow.subject:
+        capabilities = _part(Capabilities, named)
+        separate = _part(SeparateSubject, named)
+        subject = PinnedSubject(
+            files=[file for file in files if file.path in subject_paths],
+            asserted=AssertedVersion(name=named.name, version=named.version) if named.version else None,
+            separate=None if separate == SeparateSubject() else separate,
+        )
+    suite = PinnedSuite(
+        files=[file for file in files if file.path not in subject_paths],
+        runner=PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry}),
+        environment=workflow.environment,
+        expect_cases=workflow.expect_cases,
+        subject_capabilities=capabilities,
+        grading=workflow.grading,
+    )
+    subject = None if subject == PinnedSubject() else subject
+    return PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, subject=subject, policy=policy))
+
+
+def resolve_workflow(
+    path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path | None = None
+) -> PackedWorkflow:
+    """Reads a workflow, packs its suite and pins its version. Raises with every problem that it finds.
+
+    `gate` replaces the workflow's own policy. Nothing under a `private` folder is packed. `copy_to` receives exactly
+    the bytes that were pinned.
+    """
+    source = YamlFile(_workflow_path(path), allow_null=True)
+    workflow = parse_without_secrets(source, WorkflowFile)
+    folder = _real_path(source.path.parent)
+    if workflow and conventions_of(workflow.runner.framework).needs_version and not workflow.runner.version:
+        source.report(("runner",), "`runner.version` is required")
+    root = _root(source, folder)
+    own_policy = _own_policy_path(source, [folder, root or folder])
+    policy_path = gate or own_policy
+    policy_source = YamlFile(policy_path) if policy_path else None
+    policy = parse_without_secrets(policy_source, Policy) if policy_source else every_case_passes()
+
+    entry = None
+    files = []
+    subject_files, empty_env_files = set(), set()
+    packing_problems, warnings = [], []
+    if root and source.data is not None:
+        left_out = {
+            _real_path(file.parent) / file.name
+            for file in (source.path, gate, own_policy, *_policies_in(folder))
+            if file
+        }
+        included = PathChecker(source, folder, root, []).included()
+        git = ignores_above(root, folder / source.path.name)
+        packer = Packer(root, left_out, [_real_path(path) for path in private], git, included)
+        files = packer.pack(copy_to)
+        path_checker = PathChecker(source, folder, root, files)
+        entry = path_checker.entry()
+        subject_files = path_checker.subject_files()
+        path_checker.check_arguments()
+        path_checker.check_included(included)
+        files = [file for file in files if file.path not in packer.refused]
+        if workflow and entry and entry not in packer.refused and not source.problems:
+            empty_env_files = _env_files_to_empty(workflow, root, entry, files)
+        packing_problems = [
+            *packer.problems,
+            *(one for name, one in packer.refused.items() if name not in empty_env_files),
+        ]
+        warnings = [
+            FileProblem(str(one.top), None, _GIT_UNAVAILABLE) for one in packer.repositories if one.may_be_wrong
+        ]
+
+    problems = sorted(source.problems, key=lambda problem: problem.line or 0)
+    if policy_source:
+        problems += policy_source.problems
+    problems += packing_problems
+    if problems:
+        only_policy = policy_source is not None and problems == policy_source.problems
+        raise ProblemsError("invalid_policy" if only_policy else "invalid_workflow", problems)
+    assert workflow
+    assert policy
+    assert entry
+    assert root
+    files = sorted([*files, *(pack_empty(name, copy_to) for name in empty_env_files)], key=lambda file: file.path)
+    pinned = _pin(workflow, policy, entry, files, subject_files)
+    return PackedWorkflow(
+        workflow, pinned, copy_to or root, files, source, policy_source, root, empty_env_files, warnings
+    )

@@ -1,0 +1,360 @@
+"""Checks a batch of signed events, and appends all of it to the log or none of it.
+
+Every check runs outside the log's lock, against a snapshot of the streams that the batch touches. Under the lock the
+snapshot is only compared with the present; if another writer got there first, the checks run again. Nothing is
+acknowledged before the commit is durable.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from evalledger_ingestion.admission import appends, streams
+from evalledger_ingestion.admission.appends import Append
+from evalledger_ingestion.admission.group_commit import GroupCommitter
+from evalledger_ingestion.content import destruction
+from evalledger_ingestion.content.store import ContentStore
+from evalledger_ingestion.store import log
+from evalledger_ingestion.store.database import Database
+from evalledger_ingestion.store.retries import retry_while_none
+from evalledger_kernel.content import (
+    definition_owner,
+    evidence_owner,
+    named_content,
+    named_evidence,
+    run_owner,
+)
+from evalledger_kernel.events.envelope import Event, Precheck, authenticate, no_precheck, read_admitted
+from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
+from evalledger_kernel.events.work import PassState
+from evalledger_kernel.history.team_history import History, streams_read_by
+from evalledger_kernel.replay import check_decision, check_new_decision
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.control import RunRequested
+from evalledger_schemas.errors import RefusedError
+from evalledger_schemas.events import (
+    ArtifactCommitted,
+    CallFinished,
+    GateDecided,
+    MeasurementsProjected,
+    Receipt,
+    WorkflowValidated,
+)
+from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
+from evalledger_schemas.passes import DecisionRequested, ExecutionBody, PassPlanned
+
+# A stream's name, and a sequence number in it.
+EventKey = tuple[str, int]
+
+_INSERT_EVENTS = 250
+_STREAMS_REMEMBERED = 5_000
+# The frequent events. Their content need only exist, and checking them reads nothing but their streams' states.
+_ROUTINE = (MeasurementsProjected, ExecutionBody, CallFinished)
+
+
+def _key(event: Event) -> EventKey:
+    return event.header.stream, event.header.seq
+
+
+def _content_by_owner(events: Sequence[Event]) -> dict[str, set[str]]:
+    """Returns the digests of the content that the events name, by owner."""
+    named: dict[str, set[str]] = defaultdict(set)
+    for event in events:
+        run = event.header.run or ""
+        named[run_owner(run)].update(named_content(event.body))
+        named[evidence_owner(run)].update(named_evidence(event.body))
+    return named
+
+
+def check_content(event: Event, sizes: Mapping[str, int]) -> None:
+    """Checks that the content that an event names was uploaded. `sizes` is of the content that its run has."""
+    if absent := [digest for digest in named_content(event.body) if digest not in sizes]:
+        raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded for this run")
+    body = event.body
+    if isinstance(body, ArtifactCommitted) and sizes[body.digest] != body.size:
+        raise RefusedError("artifact_missing", f"{body.digest} was uploaded with another size")
+
+
+@dataclass
+class _Batch:
+    """The working state of one attempt to admit a batch.
+
+    `fresh` has the events to append, in order, and `known` the positions of those already in the log.
+    """
+
+    snapshot: streams.Snapshot
+    history: History
+    sizes: Mapping[str, Mapping[str, int]]
+    sender: str | None
+    assumed: Sequence[tuple[str, str]] = ()
+    fresh: dict[EventKey, Event] = field(default_factory=dict)
+    known: dict[EventKey, int] = field(default_factory=dict)
+
+
+class Admission:
+    """Authenticates events, checks them against their streams' rules, and commits them.
+
+    A server replaces the signature precheck with one that runs on another core.
+    """
+
+    def __init__(self, database: Database, content: ContentStore) -> None:
+        self.database = database
+        self.content = content
+        self.signature_precheck: Precheck = no_precheck
+        self._committer = GroupCommitter(database)
+        self._last_seen: dict[tuple[str, str], streams.StreamRow | None] = {}
+
+    def snapshot(self, team: str, names: Iterable[str]) -> streams.Snapshot:
+        """Reads the stored heads and states of the named streams."""
+        with self.database.autocommit() as sql:
+            return streams.load(sql, team, names)
+
+    def history(self, team: str, names: Iterable[str] = ()) -> History:
+        """Returns the present state of the team's keys and of the named streams."""
+        return streams.history_of(team, self.snapshot(team, [KEYS_STREAM, *names]))
+
+    def append(
+        self, team: str, lines: Sequence[bytes], keys: Keyring | None = None, sender: str | None = None
+    ) -> list[Receipt]:
+        """Admits signed lines as one batch, and returns a receipt for each. A line already in the log gets its first.
+
+        `keys` saves reading the team's again. They only check signatures: what a key may do is judged afresh. With
+        `sender`, only that key's events are taken.
+        """
+        try:
+            events = self._authenticate(lines, keys or self.history(team).keys)
+        except RefusedError:
+            if keys is None:
+                raise
+            present = self._present_keys(team)
+            if present == keys:
+                raise
+            _check_sender(team, present, sender)
+            events = self._authenticate(lines, present)
+        return self._admit(team, events, sender)
+
+    def open_log(self, team: str, first_line: bytes) -> list[Receipt]:
+        """Starts a team's log with an event that is signed by the key that it introduces.
+
+        Only the control plane may call this.
+        """
+        founding = Keyring.founded_by(first_line)
+        return self._admit(team, self._authenticate([first_line], founding), None, founding)
+
+    def last_known_keys(self, team: str) -> Keyring | None:
+        """Returns the team's keys as this process last saw them, without reading the database.
+
+        They may be out of date, so they can only let a caller try an append.
+        """
+        row = self._last_seen.get((team, KEYS_STREAM))
+        return streams.keyring_of(row.state) if row and row.state else None
+
+    def _present_keys(self, team: str) -> Keyring:
+        snapshot = self.snapshot(team, [KEYS_STREAM])
+        self._remember(team, {KEYS_STREAM: snapshot.get(KEYS_STREAM)})
+        return streams.history_of(team, snapshot).keys
+
+    def _remember(self, team: str, rows: appends.Rows) -> None:
+        if len(self._last_seen) > _STREAMS_REMEMBERED:
+            self._last_seen = {}
+        self._last_seen |= {(team, name): row for name, row in rows.items()}
+
+    def _admit(
+        self, team: str, events: Sequence[Event], sender: str | None, founding: Keyring | None = None
+    ) -> list[Receipt]:
+        names = streams_read_by(events)
+        named = _content_by_owner(events)
+        if receipts := self._admit_from_memory(team, events, names, named, sender):
+            return receipts
+        sizes = {owner: self.content.sizes(team, owner, list(own)) if own else {} for owner, own in named.items()}
+
+        def attempt() -> list[Receipt] | None:
+            snapshot = self.snapshot(team, names)
+            self._remember(team, {name: snapshot.get(name) for name in names})
+            batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
+            if founding and KEYS_STREAM not in snapshot:
+                batch.history.keys = founding
+            return self._check_and_commit(batch, names, events)
+
+        return retry_while_none(attempt)
+
+    def _admit_from_memory(
+        self, team: str, events: Sequence[Event], names: set[str], named: Mapping[str, set[str]], sender: str | None
+    ) -> list[Receipt] | None:
+        """Tries to admit new routine events against remembered streams, with no read of the database.
+
+        The commit confirms the streams and the content. On any doubt this returns None, and leaves refusals to the full
+        path.
+        """
+        known = self._last_seen
+        if not all(isinstance(event.body, _ROUTINE) for event in events):
+            return None
+        if any((team, name) not in known for name in names):
+            return None
+        snapshot = {name: row for name in names if (row := known[team, name])}
+        if any(stream in snapshot and seq <= snapshot[stream].seq for stream, seq in map(_key, events)):
+            return None
+        sizes = {owner: dict.fromkeys(own, 0) for owner, own in named.items()}
+        batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
+        batch.assumed = [(owner, name) for owner, own in named.items() for name in own]
+        with suppress(RefusedError):
+            return self._check_and_commit(batch, names, events)
+        return None
+
+    def _check_and_commit(self, batch: _Batch, names: set[str], events: Sequence[Event]) -> list[Receipt] | None:
+        """Checks the events and commits the new ones. Returns None if the batch's snapshot turns out to be stale."""
+        _check_sender(batch.history.team, batch.history.keys, batch.sender)
+        for number, event in enumerate(events, 1):
+            try:
+                self._check(batch, event)
+            except RefusedError as error:
+                raise error.at(number) from None
+        if batch.fresh:
+            size = self.commit(batch.history, names, batch.snapshot, batch.fresh.values(), batch.assumed)
+            if size is None:
+                return None
+            batch.known |= {key: position for position, key in enumerate(batch.fresh, size + 1)}
+        return [
+            Receipt(stream=event.header.stream, seq=event.header.seq, hash=event.hash, position=position)
+            for event, position in ((event, batch.known[_key(event)]) for event in events)
+        ]
+
+    def position_of(self, team: str, snapshot: streams.Snapshot, event: Event) -> int | None:
+        """Returns the event's position if the log already has exactly these bytes."""
+        stream, seq = _key(event)
+        if stream not in snapshot or seq > snapshot[stream].seq:
+            return None
+        with self.database.autocommit() as sql:
+            entry = log.entry_at(sql, team, stream, seq)
+        return entry.position if entry.line == event.line else None
+
+    def _check(self, batch: _Batch, event: Event) -> None:
+        """Checks one event and adds it to the batch, as new or as already in the log."""
+        key = _key(event)
+        if (earlier := batch.fresh.get(key)) and earlier.line == event.line:
+            return
+        if position := self.position_of(batch.history.team, batch.snapshot, event):
+            batch.known[key] = position
+            return
+        if batch.sender not in (None, event.header.signer):
+            raise RefusedError("wrong_host", f"the event is signed by {event.header.signer}, not by its sender")
+        batch.history.apply(event)
+        run = event.header.run or ""
+        check_content(event, batch.sizes[run_owner(run)])
+        if absent := [name for name in named_evidence(event.body) if name not in batch.sizes[evidence_owner(run)]]:
+            raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded as this run's evidence")
+        match event.body:
+            case (WorkflowValidated() as opening) | RunRequested(opening=opening):
+                self._workflow_of(event).check_opening(opening)
+            case PassPlanned():
+                state = batch.history.state(event.header.stream, PassState)
+                if not (state and state.requested):
+                    self._workflow_of(event).check_plan(event.body)
+            case DecisionRequested(policy=policy):
+                self._definition(event, policy)
+            case GateDecided():
+                check_new_decision(event.body)
+                policy_of = partial(self._definition, event)
+                events_of = partial(self._events_of, batch)
+                check_decision(batch.history, event, self._workflow_of(event), policy_of, events_of)
+        batch.fresh[key] = event
+
+    def _definition(self, event: Event, name: str | None) -> bytes:
+        """Reads the uploaded workflow version or policy with the digest `name`."""
+        assert name
+        team = event.header.team
+        if not self.content.sizes(team, definition_owner(name), [name]):
+            raise RefusedError("artifact_missing", f"the workflow version or policy {name} has not been uploaded")
+        return self.content.read(team, definition_owner(name), name)
+
+    def _workflow_of(self, event: Event) -> PinnedWorkflow:
+        return PinnedWorkflow.read(self._definition(event, event.header.workflow))
+
+    def _events_of(self, batch: _Batch, stream: str) -> Iterator[Event]:
+        """Yields a stream's stored events up to the snapshot, and then the batch's new ones.
+
+        A stream that the batch does not touch is a closed grading pass, which cannot grow, so all of it is read.
+        """
+        lines = log.stream_lines(self.database, batch.history.team, stream)
+        fresh = [event for event in batch.fresh.values() if event.header.stream == stream]
+        stored = 0 if fresh else None
+        if stream in batch.snapshot:
+            stored = batch.snapshot[stream].seq
+        yield from map(read_admitted, islice(lines, stored))
+        yield from fresh
+
+    def commit(
+        self,
+        history: History,
+        names: set[str],
+        snapshot: streams.Snapshot,
+        checked: Iterable[Event],
+        assumed: Sequence[tuple[str, str]] = (),
+    ) -> int | None:
+        """Writes checked events, and returns the log's size before them.
+
+        It returns None, and writes nothing, if the snapshot that they were checked against is stale.
+        """
+        team = history.team
+        events = iter(checked)
+        seen = {name: snapshot.get(name) for name in names}
+        part = list(islice(events, _INSERT_EVENTS))
+        append = Append(seen, streams.changes(history, snapshot), part, assumed)
+        if len(part) < _INSERT_EVENTS and not any(map(_is_control, part)):
+            before = self._committer.insert(team, append)
+        else:
+            before = self._write_in_transaction(team, append, events)
+        if before is not None:
+            self._remember(team, append.changed)
+        return before
+
+    def _write_in_transaction(self, team: str, append: Append, more: Iterator[Event]) -> int | None:
+        """Writes a long batch in parts, or one with control events, together with the erasures that it orders."""
+        with self.database.transaction() as sql:
+            size_before = appends.insert(self.database, sql, team, append)
+            if size_before is None:
+                return None
+            part = append.events
+            while part:
+                for event in filter(_is_control, part):
+                    destruction.apply_erasure(sql, event)
+                part = list(islice(more, _INSERT_EVENTS))
+                if part:
+                    appends.insert(self.database, sql, team, Append({}, {}, part))
+        return size_before
+
+    def _authenticate(self, lines: Sequence[bytes], keys: Keyring) -> list[Event]:
+        """Parses the lines and checks their signatures. It refuses at the first bad line."""
+        _check_size(lines)
+        events: list[Event] = []
+        with closing(self.signature_precheck(lines, keys.find)) as checked:
+            try:
+                for line, verified_key in checked:
+                    events.append(authenticate(line, keys.find, verified_key))
+            except RefusedError as error:
+                raise error.at(len(events) + 1) from None
+        return events
+
+
+def _check_sender(team: str, keys: Keyring, sender: str | None) -> None:
+    if sender is not None:
+        check_active(sender, keys.enrolled(sender, team).status)
+
+
+def _is_control(event: Event) -> bool:
+    return event.header.stream.startswith("control/")
+
+
+def _check_size(lines: Sequence[bytes]) -> None:
+    room = MAX_BATCH_BYTES
+    for number, line in enumerate(lines, 1):
+        room -= len(line) + 1
+        if room < 0 or number > MAX_BATCH_EVENTS:
+            raise RefusedError(
+                "too_large",
+                f"a batch may have {MAX_BATCH_EVENTS:,} events and {MAX_BATCH_BYTES:,} bytes",
+                number,
+            )

@@ -1,0 +1,154 @@
+"""What a gate rule is given: a run or one of its variants, with what is known of it and what is missing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cached_property
+from math import ceil
+
+from evalledger_kernel.cost import with_grading
+from evalledger_kernel.gate.methods import CURRENT_METHOD, VARIANT_METHOD
+from evalledger_kernel.gate.pairs import Pair, cases_of, pair, variant_groups
+from evalledger_kernel.gate.run_data import RunData
+from evalledger_kernel.gate.tally import Tally, Trials
+
+_CASE_PASSES: dict[str, Callable[[int, int], bool]] = {
+    "all": lambda passed, trials: passed == trials,
+    "majority": lambda passed, trials: 2 * passed > trials,
+    "any": lambda passed, trials: passed > 0,
+}
+
+
+class RuleScope(ABC):
+    """The rows that a rule is held to: a whole run's, or one variant's.
+
+    `planned` and `missing` are None where the run has no usable plan.
+    """
+
+    def __init__(self, data: RunData, tally: Tally, missing: int | None, method: int) -> None:
+        assert data.facts
+        self.tally = tally
+        self.missing = missing
+        self.method = method
+        self.planned = None if missing is None else tally.rows + missing
+        self._repeats = data.policy.repeats
+        self._stated_trials = data.facts.accepted.trials if data.facts.accepted else None
+
+    @abstractmethod
+    def pairs(self, score: str | None) -> list[Pair]:
+        """Returns its cases beside the baseline's, or nothing if there is no baseline."""
+
+    @cached_property
+    def _trials_per_case(self) -> int:
+        return self._stated_trials or max(map(sum, self.tally.columns[None].cases), default=1)
+
+    def _unseen_trials(self, trials: Trials) -> int:
+        """Returns how many of the run's missing rows may be further trials of this case."""
+        if self.missing and self._stated_trials is None and self.method >= VARIANT_METHOD:
+            return self.missing  # Any missing row may be a further trial of this case.
+        short = max(0, self._trials_per_case - sum(trials))
+        return short if self.missing is None else min(short, self.missing)
+
+    def outcome(self, trials: Trials) -> bool | None:
+        """Returns whether a case passed, by the policy's `repeats`; None if unknown trials could turn it either way."""
+        if self.missing is None and self._stated_trials is None and self._repeats != "all":
+            return None
+        unknown = trials.unknown + self._unseen_trials(trials)
+        planned = trials.passed + trials.failed + unknown
+        case_passes = _CASE_PASSES[self._repeats]
+        worst, best = case_passes(trials.passed, planned), case_passes(trials.passed + unknown, planned)
+        return worst if worst == best else None
+
+    @cached_property
+    def unseen_cases(self) -> int:
+        """The number of planned cases with no row at all. Unless the trials are stated, each missing row may be one."""
+        assert self.missing is not None
+        cases = self.tally.columns[None].cases
+        rest = self.missing - sum(self._unseen_trials(trials) * count for trials, count in cases.items())
+        if self._stated_trials is None or rest < 0:
+            return self.missing
+        return ceil(Fraction(rest, self._stated_trials))
+
+
+class GateInput(RuleScope):
+    """A whole run, with its baseline if it has one, as the gate's rules read it.
+
+    `is_suite_approved` is true if the team has approved the change from the baseline's suite to this run's.
+    """
+
+    def __init__(
+        self,
+        data: RunData,
+        baseline: RunData | None = None,
+        is_suite_approved: bool = False,
+        method: int = CURRENT_METHOD,
+    ) -> None:
+        assert data.facts
+        facts, graded = data.facts, data.graded
+        tallies = data.tallies()
+        # A plan that is absent, empty or smaller than the run gives no denominator.
+        missing = facts.planned - facts.rows if facts.planned and facts.planned >= facts.rows else None
+        super().__init__(data, tallies.finish(graded), missing, method)
+        self.data = data
+        self.facts = facts
+        self.graded = graded
+        self.variant_tallies = tallies.by_variant
+        self.cost = with_grading(facts.cost, graded.spend) if graded else facts.cost
+        self.baseline = GateInput(baseline, method=method) if baseline else None
+        self.is_suite_approved = is_suite_approved
+        self._pairs: dict[str | None, list[Pair]] = {}
+        self._pairs_by_variant: dict[str | None, dict[str, list[Pair]]] = {}
+
+    def pairs(self, score: str | None) -> list[Pair]:
+        if self.baseline is None:
+            return []
+        if score not in self._pairs:
+            self._pairs[score] = pair(
+                cases_of(self.baseline.data, score, self.baseline.outcome),
+                cases_of(self.data, score, self.outcome),
+                variant_groups(self.baseline.data, self.data, self.method),
+            )
+        return self._pairs[score]
+
+    def pairs_by_variant(self, score: str | None) -> dict[str, list[Pair]]:
+        """Groups the pairs by this run's variant. A case that has vanished is in no group."""
+        if score not in self._pairs_by_variant:
+            grouped: dict[str, list[Pair]] = {variant: [] for variant in self.variant_tallies}
+            for one in self.pairs(score):
+                if one.candidate:
+                    grouped[one.candidate.rows[0].variant].append(one)
+            self._pairs_by_variant[score] = grouped
+        return self._pairs_by_variant[score]
+
+    @property
+    def holds_each_variant(self) -> bool:
+        """Whether each variant must meet a rule alone."""
+        return self.method >= VARIANT_METHOD and self.data.policy.variants == "each"
+
+    @cached_property
+    def variants(self) -> list["VariantScope"]:
+        """The variants that are each held to a rule alone. There are none where the run has only one."""
+        if not self.holds_each_variant or len(self.variant_tallies) < 2:
+            return []
+        return [VariantScope(self, key) for key in self.variant_tallies]
+
+    @property
+    def may_lack_a_variant(self) -> bool:
+        """Whether the missing rows could be all the rows of a variant that never appeared."""
+        if not (self.missing and self.variant_tallies and self.facts.accepted):
+            return False
+        if stated := self.facts.accepted.variants:
+            return stated > len(self.variant_tallies)
+        return self.missing >= min(tally.rows for tally in self.variant_tallies.values())
+
+
+class VariantScope(RuleScope):
+    """One variant of a run. Nothing says whose the run's missing rows are, so they may all be this variant's."""
+
+    def __init__(self, run: GateInput, key: str) -> None:
+        super().__init__(run.data, run.variant_tallies[key], run.missing, run.method)
+        self._run = run
+        self.key = key
+
+    def pairs(self, score: str | None) -> list[Pair]:
+        return self._run.pairs_by_variant(score)[self.key]

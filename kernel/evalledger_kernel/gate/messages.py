@@ -1,0 +1,180 @@
+"""Puts a decision's reasons, a cost and a comparison into words for people. None of this text is signed."""
+
+from collections.abc import Mapping
+
+from evalledger_kernel.gate.numbers import number_text, percent_text
+from evalledger_kernel.gate.reasons import Message, fill_message
+from evalledger_kernel.gate.rules import RULES
+from evalledger_kernel.gate.rules.kind import VariantRule
+from evalledger_schemas.events import Figure, Reason
+from evalledger_schemas.policy import Condition, Policy
+from evalledger_schemas.releases import Comparison, PairedStatistics, RunSummary
+from evalledger_schemas.views import Cost, GateView, VariantCounts
+
+_LABEL_CHARS = 80
+_ABANDONMENTS = {
+    "host_lost": "the command that was making this run died",
+    "cancelled": "the run was cancelled while no worker had it",
+    "not_claimed": "no worker took the run up within a day",
+    "erased": "the run was open in a restored backup, and had since been erased",
+    "suite_erased": "a file of the run's suite was erased before a worker had it",
+    "storage_full": "the team's storage was full before the run ended",
+    "too_many_takeovers": "one worker after another failed to finish the run",
+}
+
+
+def _run_abandoned(reason: Reason, condition: Condition | None) -> str:
+    return _ABANDONMENTS.get(reason.observed or "", "the run was abandoned") + ", so it has no verdict"
+
+
+# The reasons that the gate itself gives. Those of a rule are in the rule's module.
+_GATE_MESSAGES: dict[str, Message] = {
+    "run_abandoned": _run_abandoned,
+    "tainted": "a key that signed this run has been revoked, so its verdict authorises nothing",
+    "not_decided": "a decision was asked for, and no worker has made it",
+    "pass_not_completed": "the grading pass did not complete",
+    "baseline_missing": ("the policy compares with a baseline, and there is none: give --baseline, or `promote` a run"),
+    "baseline_tainted": "a key that signed the baseline has been revoked, so nothing can be compared with it",
+    "baseline_incomplete": "the baseline is not a complete run ({observed}), so a regression could go unseen",
+    "no_common_cases": "the run and its baseline have no case in common that both were to score",
+    "baseline_outdated": (
+        "an earlier evalledger recorded the baseline or this run, so they cannot be compared:"
+        " run or import it again, and promote that with --reset (under a governed gate, "
+        "propose it)"
+    ),
+    "grader_changed": (
+        "another evaluator, scorer or threshold gave the compared score, so the runs cannot be compared"
+    ),
+    "variant_missing": "{observed} planned rows are missing, so a whole variant may be missing",
+    "cases_vanished": "the suite changed: {observed} cases of the baseline are not in this run",
+    "cases_edited": "the suite changed: {observed} cases have another input or expectation than in the baseline",
+    "run_not_sealed": "the run has not finished",
+    "attempt_not_succeeded": "the attempt ended as {observed}",
+    "no_result": "the attempt left no result that can be scored",
+    "plan_unknown": (
+        "nothing says how many rows a whole run has, so some may be missing: pass "
+        "--expect-cases N (`expectCases` in a workflow)"
+    ),
+    "plan_exceeded": (
+        "there are {observed} rows but only {bound} were planned: check --expect-cases (`expectCases` in a workflow)"
+    ),
+    "plan_empty": "the suite planned no cases",
+    "nothing_scored": "no row was scored",
+    "score_missing": "no row has a usable score{named}; `evalledger show --all` lists the scores",
+    "coverage_below_min": ("only {observed%} of the planned rows have a score{named}; `minCoverage` asks for {bound%}"),
+    "graded_score_failed": "every case must pass, and {observed} graded score{s} failed",
+    "graded_score_undecided": "every case must pass, and {observed} graded score{s} may have failed",
+}
+MESSAGES = _GATE_MESSAGES | {code: message for kind in RULES.values() for code, message in kind.messages.items()}
+
+
+def variant_name(variant: str, labels: Mapping[str, str] | None) -> str:
+    """Returns a variant's label on one line, or the start of its key where the label cannot be read."""
+    label = " ".join((labels or {}).get(variant, "").split())
+    return label[:_LABEL_CHARS] or variant.removeprefix("sha256:")[:12]
+
+
+def explain(reason: Reason, policy: Policy | None, variant_labels: Mapping[str, str] | None = None) -> str:
+    """Returns a reason as a sentence. It is less exact without the policy, or the labels of the run's variants."""
+    sentence = _sentence(reason, policy)
+    return f"in variant `{variant_name(reason.variant, variant_labels)}`, {sentence}" if reason.variant else sentence
+
+
+def _sentence(reason: Reason, policy: Policy | None) -> str:
+    if reason.code not in MESSAGES:
+        return f"{reason.code} (observed {reason.observed}, bound {reason.bound})"
+    condition = policy.rules[reason.rule].condition if policy and reason.rule is not None else None
+    return fill_message(MESSAGES[reason.code], reason, condition)
+
+
+def _figure_words(figure: Figure, policy: Policy | None) -> str:
+    if policy:
+        condition = policy.rules[figure.rule].condition
+        kind = RULES[type(condition)]
+        if isinstance(kind, VariantRule):
+            return kind.describe(condition, figure.observed)
+    # The rule's threshold is not known, so the figure is not rounded.
+    return f"rule {figure.rule + 1} measured {figure.observed or 'nothing'}"
+
+
+def variant_summary(counts: VariantCounts, gate: GateView, policy: Policy | None) -> str:
+    """Says how one variant's rows came out, and what each rule measured in it."""
+    rows = counts.passed + counts.failed + counts.errored + counts.unscored
+    figures = (_figure_words(one, policy) for one in gate.figures or () if one.variant == counts.variant)
+    own = f"{rows:,} rows" if rows == counts.unscored else f"{counts.passed:,} of {rows:,} rows passed"
+    return "; ".join([own, *dict.fromkeys(figures)])
+
+
+def score_name(score: str | None) -> str:
+    return f"`{score}`" if score else "the outcome"
+
+
+def _paired_words(paired: PairedStatistics) -> str:
+    before, after = paired.both_pass + paired.regressed, paired.both_pass + paired.improved
+    changes = f"{paired.regressed:,} regressed, {paired.improved:,} improved"
+    return f"{after:,} of {paired.pairs:,} pairs pass, where {before:,} did; {changes}"
+
+
+def cost_text(cost: Cost) -> str:
+    """Returns a cost such as "$1.5", "at least $1.5" or "unknown"."""
+    return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
+
+
+def _rate_words(side: RunSummary) -> str:
+    words = f"{side.passed:,} of {side.cases:,} cases passed"
+    if side.wilson95:
+        low, high = map(percent_text, side.wilson95)
+        words += f" (95%: {low} to {high})"
+    if side.unknown:
+        words += f", {side.unknown:,} unknown"
+    return words
+
+
+def _change_words(change: float) -> str:
+    words = percent_text(change)
+    return words if words.startswith("-") else f"+{words}"
+
+
+def _mean_change_words(score: str, before: str, after: str) -> str:
+    """Rounds the two means, unless that would hide a change."""
+    if number_text(before) != number_text(after) or before == after:
+        before, after = number_text(before), number_text(after)
+    return f"{score} {before} to {after}"
+
+
+def comparison_breakdown(found: Comparison, variant_labels: Mapping[str, str] | None) -> list[tuple[str, str]]:
+    """Returns the name and the figures of each score and each variant, where there are several."""
+    scores = [(f"score {one.score or 'outcome'}", _paired_words(one.paired)) for one in found.scores]
+    variants = [
+        (f"variant {variant_name(one.variant, variant_labels)}", _paired_words(one.paired)) for one in found.variants
+    ]
+    return [*(scores if len(scores) > 1 else []), *variants]
+
+
+def comparison_summary(found: Comparison) -> dict[str, str]:
+    """Returns the summary of a comparison, as lines by their headings."""
+    old, new, paired = found.baseline, found.candidate, found.paired
+    facts = {
+        name: f"run {side.run_id[:12]}: {_rate_words(side)}" for name, side in (("baseline", old), ("candidate", new))
+    }
+    facts["candidate"] += f"; its own verdict is {found.candidate_verdict}"
+    if paired.tango95 and paired.delta is not None:
+        change, low, high = map(_change_words, (paired.delta, *paired.tango95))
+        facts["change"] = (
+            f"{change} over {paired.pairs:,} pairs (95%: {low} to {high}); McNemar p = {paired.mcnemar:.3g}"
+        )
+    changes = (f"{count:,} {change.replace('_', ' ')}" for change, count in found.counts.items() if count)
+    facts["cases"] = ", ".join(changes) or "none changed"
+    means = [
+        _mean_change_words(name, old.scores[name], mean) for name, mean in new.scores.items() if name in old.scores
+    ]
+    if means:
+        facts["means"] = ", ".join(means)
+    facts["cost"] = f"{cost_text(old.cost)} to {cost_text(new.cost)}"
+    if None not in (old.median_latency_ms, new.median_latency_ms):
+        facts["latency"] = f"median {old.median_latency_ms:,} ms to {new.median_latency_ms:,} ms"
+    if found.changed_graders:
+        facts["graders"] = f"changed for {', '.join(found.changed_graders)}"
+    if found.suite_changed:
+        facts["suite"] = "its digest changed"
+    return facts

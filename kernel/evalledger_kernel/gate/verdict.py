@@ -1,0 +1,188 @@
+"""Works out a run's verdict under a policy. The host, admission, `compare`, `verify` and `audit` all use it.
+
+Recorded decisions are replayed with this code for ever: see `methods`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from itertools import islice
+
+from evalledger_kernel.gate.graders import has_another_grader, is_grader_unknown
+from evalledger_kernel.gate.inputs import GateInput, RuleScope
+from evalledger_kernel.gate.methods import VARIANT_METHOD
+from evalledger_kernel.gate.reasons import broken, observed_text, undecided
+from evalledger_kernel.gate.rules import RULES
+from evalledger_kernel.gate.rules.kind import VariantRule
+from evalledger_schemas.base import Verdict
+from evalledger_schemas.events import Figure, Reason
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.views import GateView
+
+# Why two runs cannot be compared. A new baseline mends each of them.
+INCOMPARABLE = (
+    "baseline_missing",
+    "baseline_incomplete",
+    "baseline_outdated",
+    "no_common_cases",
+    "cases_vanished",
+    "cases_edited",
+    "grader_changed",
+    "variant_not_compared",
+)
+
+# These keep the largest possible decision inside one event. The rules share the reasons equally.
+MAX_VARIANT_REASONS = 100
+MAX_FIGURES = 60
+
+
+def _fails_first(reasons: Iterable[Reason]) -> list[Reason]:
+    return sorted(reasons, key=lambda reason: reason.effect != "fail")
+
+
+def _incomplete_run(run: GateInput) -> Iterator[Reason]:
+    """Yields a reason for each way in which the run, or its grading pass, did not finish as planned."""
+    facts = run.facts
+    assert facts.ended
+    if facts.ended.status != "succeeded":
+        yield undecided("attempt_not_succeeded", facts.ended.status, "succeeded")
+    if facts.accepted is None:
+        yield undecided("no_result", None, None)
+    elif facts.planned is None:
+        yield undecided("plan_unknown", facts.rows, None)
+    elif facts.rows > facts.planned:
+        yield undecided("plan_exceeded", facts.rows, facts.planned)
+    elif facts.planned == 0:
+        yield undecided("plan_empty", 0, None)
+    if run.graded and not run.graded.is_completed:
+        yield undecided("pass_not_completed", None, None)
+
+
+def _is_baseline_outdated(policy: Policy, run: GateInput) -> bool:
+    """Says whether an earlier reader recorded one of the runs, in a way that cannot be compared with the other."""
+    if run.method < VARIANT_METHOD or not (run.baseline and run.baseline.facts.accepted and run.facts.accepted):
+        return False
+    if any(is_grader_unknown(run, score) for score in policy.compared_scores):
+        return True
+    has_other_keys = run.baseline.facts.accepted.reader_version != run.facts.accepted.reader_version
+    return has_other_keys and any(one.change in ("vanished", "edited") for one in run.pairs(None))
+
+
+def _scores_needing_same_grader(policy: Policy, run: GateInput) -> set[str | None]:
+    """Returns the scores whose grader must be the baseline's: those compared, and any other that decided both runs."""
+    assert run.baseline
+    graded = run.baseline.data.evaluators
+    if policy.rule_for_all_grades(graded) is not None:
+        return {*policy.compared_scores, *graded}
+    return {*policy.compared_scores, *(score for score in policy.scores if score in graded)}
+
+
+def _incomparable(policy: Policy, run: GateInput) -> Iterator[Reason]:
+    """Yields a reason for each way in which the run cannot be compared with its baseline."""
+    if run.baseline is None:
+        if policy.reads_baseline:
+            yield undecided("baseline_missing", None, None)
+        return
+    flaw = next(_incomplete_run(run.baseline), None)
+    if flaw or run.baseline.missing:
+        yield undecided("baseline_incomplete", flaw.code if flaw else "rows_missing", None)
+    changes = Counter(one.change for one in run.pairs(None))
+    if changes.total() == changes["vanished"] + changes["appeared"]:
+        yield undecided("no_common_cases", 0, None)
+    elif not run.is_suite_approved:
+        if changes["vanished"]:
+            yield undecided("cases_vanished", changes["vanished"], 0)
+        if changes["edited"]:
+            yield undecided("cases_edited", changes["edited"], 0)
+        if run.method >= VARIANT_METHOD and any(
+            has_another_grader(run, score) for score in _scores_needing_same_grader(policy, run)
+        ):
+            yield undecided("grader_changed", None, None)
+
+
+def _coverage_gap(policy: Policy, scope: RuleScope, score: str | None, by_value: bool) -> Reason | None:
+    column = scope.tally.columns[score]
+    scored = column.valued_rows if by_value else column.judged_rows
+    if not scored:
+        return undecided("score_missing" if score else "nothing_scored", 0, scope.planned)
+    if scope.planned is None:
+        return None
+    coverage = Fraction(scored, scope.planned - column.excluded)
+    is_low = coverage < Fraction(policy.min_coverage)
+    return undecided("coverage_below_min", coverage, policy.min_coverage) if is_low else None
+
+
+def _low_coverage(policy: Policy, run: GateInput) -> Iterator[Reason]:
+    """Checks the coverage of each score that the rules read or, if they read none, of the rows' outcome."""
+    first_reader: dict[tuple[str | None, bool], int | None] = {}
+    for place, rule in enumerate(policy.rules):
+        if reads := rule.condition.READS.score:
+            first_reader.setdefault((rule.condition.named_score, reads == "values"), place)
+    for (score, by_value), reader in (first_reader or {(None, False): None}).items():
+        for variant, scope in [(None, run), *((one.key, one) for one in run.variants)]:
+            if gap := _coverage_gap(policy, scope, score, by_value):
+                yield gap.model_copy(update={"rule": reader, "variant": variant})
+                break
+
+
+def _evaluate_rule(policy: Policy, place: int, run: GateInput) -> list[Reason]:
+    condition = policy.rules[place].condition
+    kind = RULES[type(condition)]
+    if not isinstance(kind, VariantRule) or not run.variants:
+        return [reason.model_copy(update={"rule": place}) for reason in kind.evaluate(condition, run)]
+    reasons = (
+        reason.model_copy(update={"rule": place, "variant": variant.key})
+        for variant in run.variants
+        for reason in kind.evaluate(condition, variant)
+    )
+    return _fails_first(reasons)[: MAX_VARIANT_REASONS // len(policy.rules)]
+
+
+def _unnamed_grades(policy: Policy, run: GateInput) -> Iterator[Reason]:
+    """Extends a rule that every case must pass to the graded scores, unless the policy names one of them."""
+    place = policy.rule_for_all_grades(run.data.evaluators)
+    if run.method < VARIANT_METHOD or run.graded is None or place is None:
+        return
+    results = Counter(run.graded.results(excludes_not_applicable=policy.not_applicable == "exclude"))
+    unsettled = results[False] + results[None]
+    if results[False] and policy.repeats == "all":
+        yield broken("graded_score_failed", results[False], 0).model_copy(update={"rule": place})
+    elif unsettled:
+        yield undecided("graded_score_undecided", unsettled, 0).model_copy(update={"rule": place})
+
+
+def _figures(policy: Policy, run: GateInput) -> Iterator[Figure]:
+    for place, rule in enumerate(policy.rules):
+        kind = RULES[type(rule.condition)]
+        if isinstance(kind, VariantRule):
+            for variant in run.variants:
+                figure = kind.measure(rule.condition, variant)
+                yield Figure(rule=place, variant=variant.key, observed=observed_text(figure))
+
+
+def _missing_variant(policy: Policy, run: GateInput) -> Iterator[Reason]:
+    """Yields a reason if each variant must meet a rule, and a whole variant may be missing."""
+    has_a_rule_for_each = any(isinstance(RULES[type(rule.condition)], VariantRule) for rule in policy.rules)
+    if has_a_rule_for_each and run.holds_each_variant and run.may_lack_a_variant:
+        yield undecided("variant_missing", run.missing, None)
+
+
+def decide(policy: Policy, run: GateInput) -> GateView:
+    """Returns the verdict and its reasons.
+
+    It is `fail` if a rule is broken however the unknowns come out, else `inconclusive` if anything is unknown, else
+    `pass`.
+    """
+    is_outdated = _is_baseline_outdated(policy, run)
+    incomparable = [undecided("baseline_outdated", None, None)] if is_outdated else list(_incomparable(policy, run))
+    reasons = [*_incomplete_run(run), *incomparable, *_low_coverage(policy, run), *_unnamed_grades(policy, run)]
+    for place, rule in enumerate(policy.rules):
+        if not (is_outdated and rule.condition.READS.baseline):
+            reasons += _evaluate_rule(policy, place, run)
+    if any(reason.code == "no_common_cases" for reason in incomparable):
+        reasons = [reason for reason in reasons if reason.code != "no_common_cases" or reason.rule is None]
+    if all(reason.code in INCOMPARABLE for reason in reasons):
+        reasons += _missing_variant(policy, run)
+    reasons = _fails_first(reasons)
+    verdict: Verdict = reasons[0].effect if reasons else "pass"
+    return GateView(verdict=verdict, reasons=reasons, figures=list(islice(_figures(policy, run), MAX_FIGURES)) or None)

@@ -1,0 +1,123 @@
+"""Runs an audit, and saves the checkpoint and keys that passed as a trust file, which the next audit starts from."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalledger._audit import projections
+from evalledger._audit.replay import KnownLog, LogReplay
+from evalledger._audit.sources import ExportSource, LedgerSource
+from evalledger._home import Home, write_if_changed
+from evalledger._verify import trust
+from evalledger_kernel.log.checkpoint import Checkpoint
+from evalledger_schemas.errors import (
+    BadInputError,
+    NotAuthorisedError,
+    RefusedError,
+    UnavailableError,
+    VerificationError,
+    verification_error,
+)
+from evalledger_schemas.operations.public import Api
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    """The result of an audit that found nothing wrong. `saved_to` is the trust file that it saved.
+
+    `changing_runs` counts the runs that changed too often to be compared. It is None if no projection was compared.
+    """
+
+    team: str
+    checkpoint: Checkpoint
+    earlier: list[KnownLog]
+    runs: int
+    decisions: int
+    tainted: list[str]
+    changing_runs: int | None
+    saved_to: Path
+
+
+@contextmanager
+def damage_as_finding() -> Iterator[None]:
+    """Turns damage that the ledger reports, or that stops a file from being read, into a failed audit."""
+    try:
+        yield
+    except UnavailableError as error:
+        if error.code != "log_damaged":
+            raise
+        raise VerificationError("log_rewritten", error.message) from None
+    except NotAuthorisedError:
+        raise
+    except RefusedError as error:
+        raise verification_error(error) from None
+
+
+def ledger_source(home: Home, api: Api, team: str) -> LedgerSource:
+    """Returns the team's log as a source. A missing log is a usage error, or a finding if it was audited before."""
+    try:
+        return LedgerSource(api, team)
+    except BadInputError as error:
+        memory = home.last_audit_of(team)
+        if error.code == "team_not_found" and memory.exists():
+            raise VerificationError("log_truncated", f"the whole log is gone, and {memory} has seen it") from None
+        raise
+
+
+def _read_known_log(path: Path) -> KnownLog:
+    document = trust.read_trust_file(path)
+    trusted = trust.trust_from_document(document, str(path))
+    return KnownLog(str(path), trusted.keys.origin, document.keys, trusted.checkpoint)
+
+
+def _earlier_audits(home: Home, checkpoint: Checkpoint, memory: Path, is_export: bool) -> dict[Path, KnownLog]:
+    """Returns the saved audits that this log must continue, by file.
+
+    Those are the last audit at this address, and every audit of the same log. But an export need not continue a later
+    audit of the ledger itself: it is merely older.
+    """
+    remembered = {}
+    for path in sorted(home.audits.glob("*.json")):
+        known = _read_known_log(path)
+        is_newer_than_export = is_export and known.checkpoint is not None and known.checkpoint.size > checkpoint.size
+        if path == memory or (known.origin == checkpoint.origin and not is_newer_than_export):
+            remembered[path] = known
+    return remembered
+
+
+def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | None, reset: bool) -> AuditResult:
+    """Replays the log, checks that it continues earlier audits, and for a ledger checks the projections too.
+
+    `reset` disregards the earlier audits, to accept a log that was knowingly restored from a backup.
+    """
+    checkpoint = source.checkpoint
+    api = source.api if isinstance(source, LedgerSource) else None
+    export_memory = home.audits / f"export-{checkpoint.origin.encode().hex()[-64:]}.json"
+    memory = home.last_audit_of(source.team) if api else export_memory
+    remembered = _earlier_audits(home, checkpoint, memory, is_export=api is None)
+    earlier = [] if reset else list(remembered.values())
+    if trust_file:
+        earlier.append(_read_known_log(trust_file))
+    with closing(sqlite3.connect("")) as database:
+        replay = LogReplay(source.team, database, source.workflow, is_compared=api is not None)
+        entries = source.entries()
+        new_trust = replay.run(checkpoint, entries, earlier)
+        if next(entries, None):
+            raise VerificationError(
+                "log_rewritten", f"there are more than the checkpoint's {checkpoint.size:,} entries"
+            )
+        if reset and api:
+            for path in remembered:
+                path.unlink(missing_ok=True)
+        write_if_changed(memory, new_trust.model_dump_json(indent=1).encode() + b"\n")
+        runs = 0
+        tainted = []
+        decisions = replay.decisions  # Read now, since comparing the projections may replay more events.
+        for facts in replay.spool.runs():
+            runs += 1
+            if facts.view(facts.total_cost, replay.history.keys).tainted:
+                tainted.append(facts.run)
+        moved_on = projections.compare(api, replay) if api else None
+    return AuditResult(source.team, checkpoint, earlier, runs, decisions, tainted, moved_on, memory)

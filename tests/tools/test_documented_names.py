@@ -124,9 +124,9 @@ def test_the_client_has_a_documented_method(client, method):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_documented_command_takes_its_documented_options(name):
     words = name.split()
-    command = root_command(words[0])
+    command = root_command()
     for word in words:
-        command = command.commands[word]
+        command = command.get_command(command.context_class(command), word)
     options = {option for parameter in command.params for option in parameter.opts}
     assert options >= {"--json", *OPTIONS.get(name, "").split()}
 

@@ -87,7 +87,7 @@ def test_after_five_minutes_without_its_span_the_evidence_is_unavailable(
         raise UnavailableError("database_unavailable", "paused")
 
     monkeypatch.setattr("evalledger._local.worker.now", lambda: f"{start + timedelta(minutes=minutes[-1]):%FT%T}Z")
-    monkeypatch.setattr("evalledger_ingestion.evidence.store.EvidenceStore.deliver", deliver)
+    monkeypatch.setattr("evalledger_ingestion.evidence.store.EvidenceStore.store_spans", deliver)
     assert grading_driver.grade(plan("sources"))["cost"]["knownUsd"] == "0.002"
     assert (grading_driver.outcomes(), len(tool.calls), minutes[-1]) == (["evidence_unavailable"], 1, 5)
 
@@ -219,6 +219,6 @@ def test_judges_wait_for_each_others_reservations(grading_driver, cli):
 def test_an_internal_error_ends_only_its_own_execution(grading_driver, monkeypatch):
     grading_driver.save(judge(), assertion("faulty", "/output"))
     grading_driver.answers(*"abcd")
-    monkeypatch.setattr("evalledger_host.grading.execution.holds", lambda *_: 1 / 0)
+    monkeypatch.setattr("evalledger_host.grading.execution.assertion_holds", lambda *_: 1 / 0)
     grading_driver.grade(plan("judge", "faulty"))
     assert (grading_driver.outcomes(), grading_driver.spent()) == (["1", "internal_error"] * 4, "0.0008")

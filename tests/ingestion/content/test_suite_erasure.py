@@ -107,7 +107,7 @@ def test_a_file_that_is_erased_during_its_upload_does_not_stay(ledger, stored, m
         ledger.api.retention.erase_file(digest(OWN))
         allow_again(writer, digests)
 
-    monkeypatch.setattr(suites, "allow_again", erased_first)
+    monkeypatch.setattr(suites, "allow_reupload", erased_first)
     with pytest.raises(BadInputError, match="for good"):
         upload(ledger.api, again=OWN)
     assert stored(OWN) == set()

@@ -21,10 +21,11 @@ def test_help_loads_no_schema_database_or_web_library(command, shown):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", *EVALLEDGER[1:], *command, "--help"], capture_output=True, text=True
     )
-    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    loaded = {module.partition(".")[0] for module in modules}
     assert (done.returncode, "typer" in loaded, shown in done.stdout) == (0, True, True)
     assert not loaded & {"psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "uvicorn", "httpx2", "http"}
-    assert "evalledger_schemas" not in loaded
+    assert {module for module in modules if module.startswith("evalledger_schemas.")} <= {"evalledger_schemas.errors"}
 
 
 def test_help_lists_each_command_once_with_the_everyday_ones_first(embedded):

@@ -29,6 +29,11 @@ def canonical(value: Any) -> bytes:
     return rfc8785.dumps(value)
 
 
+def hash_of(value: Any) -> str:
+    """Returns the digest of a value's canonical JSON. Raises `ValueError` if it is not safe JSON."""
+    return digest(canonical(value))
+
+
 def canonical_integral(value: Any) -> bytes:
     """Returns canonical JSON quickly, for a value whose numbers are all safe integers.
 

@@ -1,13 +1,15 @@
-"""Names the owners under which content is stored, and the keys by which it is erased.
+"""Names the owners under which content is stored, and works out what is erased together.
 
 Erasing one owner's content never touches another's.
 """
+
+from collections.abc import Mapping
 
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.events import ArtifactCommitted, Body, MeasurementsProjected
 from evalledger_schemas.evidence import AnswerLink, OtlpSpan, ProtectedDocument, Span, SpanReference, TelemetryScore
 from evalledger_schemas.passes import EnrichmentPublished, ExecutionEnded, PaidCallFinished
-from evalledger_schemas.retention import EvidenceLinked
+from evalledger_schemas.retention import EvidenceLinked, RowLink
 
 # The files of uploaded suites. They are apart from workflow documents, which an auditor may read.
 SUITE_FILES = "definition/files"
@@ -37,9 +39,7 @@ def owners_of(run: str) -> list[str]:
 
 
 def definition_owner(digest: str) -> str:
-    """Returns the owner of a workflow version or a policy. A replay needs these, so they are kept once an event names
-    them.
-    """
+    """Returns the owner of a workflow version or a policy. Replays need it, so it is kept once an event names it."""
     return f"definition/{digest}"
 
 
@@ -97,3 +97,19 @@ def lineage_of(document: ProtectedDocument, run: str | None) -> list[str]:
     if run and document.row is not None:
         keys.add(answer_key(run, document.row))
     return sorted(keys)
+
+
+def traces_to_erase(row: int, links: Mapping[int, RowLink], captured: set[str]) -> set[str]:
+    """Returns every trace of the run, except those of linked answers that cannot quote this one.
+
+    `links` ties rows to their traces, of which a row's own is the last. `captured` has all of the run's traces.
+    """
+    linked = {trace for link in links.values() for trace in link.traces}
+    if row in links:
+        *earlier, last = links[row].traces
+        earlier_turns = {trace for link in links.values() if link.traces[-1] in earlier for trace in link.traces}
+        own = (set(earlier) - earlier_turns) | {last}
+    else:
+        own = linked - {link.traces[-1] for link in links.values()}
+    unrelated = {trace for link in links.values() if own.isdisjoint(link.traces) for trace in link.traces}
+    return (captured | linked) - unrelated

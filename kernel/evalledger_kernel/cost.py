@@ -56,9 +56,7 @@ def fee_of(call: PaidCallBody) -> str | None:
 
 
 class Spend(Document):
-    """The total of some paid calls: those of an execution, a stage or a run. `unpriced` counts those with no known
-    cost.
-    """
+    """The total of the paid calls of an execution, a stage or a run. `unpriced` counts those of unknown cost."""
 
     usd: str = "0"
     calls: int = 0

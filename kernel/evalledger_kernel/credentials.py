@@ -108,7 +108,7 @@ _HANDLE = re.compile(r"evalledger-[0-9a-f]{48}")
 _PORT = re.compile(r"[0-9]{1,5}[,;?#|)\]]")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _SURE_KEY = re.compile(r"sk-(ant|proj|or|svcacct|admin)-[\w-]{24}|AIza|eyJ|(hf|gh[pousr])_[A-Za-z0-9]{34}")
-_SPELT = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,4}(?=[A-Z][a-z]{3}|$)")
+_CAMEL_CASE_WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,4}(?=[A-Z][a-z]{3}|$)")
 _DIGITS = re.compile(r"[0-9]+[A-Za-z]|[0-9]{4}")
 _JUDGED_CHARS = 256
 _PART = re.compile(r"[A-Za-z0-9]{6,}")
@@ -138,13 +138,13 @@ def _compiled(pattern: bytes) -> Any:
 
 
 @cache
-def _regex_for(forms: tuple[_Pattern, ...]) -> Any:
-    return _compiled("|".join(f"{form.before}({form.secret}){form.after}" for form in forms).encode())
+def _regex_for(patterns: tuple[_Pattern, ...]) -> Any:
+    return _compiled("|".join(f"{pattern.before}({pattern.secret}){pattern.after}" for pattern in patterns).encode())
 
 
 def _has_jumbled_case(text: str) -> bool:
     """Tells whether text has capitals and small letters, and is not words in camel case."""
-    in_words = sum(map(len, _SPELT.findall(text)))
+    in_words = sum(map(len, _CAMEL_CASE_WORD.findall(text)))
     vowels = sum(letter in "aeiouAEIOU" for letter in text)
     return text not in (text.lower(), text.upper()) and (in_words < 0.75 * len(text) or vowels < 0.25 * len(text))
 
@@ -167,7 +167,7 @@ def _is_words(text: str) -> bool:
 
 
 def _is_placeholder(value: str) -> bool:
-    return any(form.fullmatch(value) for form in (_VARIABLE, _STAND_IN, _HANDLE)) or bool(_FILLER.search(value))
+    return any(pattern.fullmatch(value) for pattern in (_VARIABLE, _STAND_IN, _HANDLE)) or bool(_FILLER.search(value))
 
 
 def _is_inside_encoded_data(data: bytes, start: int) -> bool:
@@ -179,29 +179,29 @@ def _is_inside_encoded_data(data: bytes, start: int) -> bool:
     return has_both_cases and sum(not letter.isalnum() for letter in before) <= 5 and not _LONG_WORD.search(before)
 
 
-def _is_real(form: _Pattern, data: bytes, match_start: int, start: int, end: int) -> bool:
+def _is_real(pattern: _Pattern, data: bytes, match_start: int, start: int, end: int) -> bool:
     """Tells whether a match is a credential, and not a placeholder, ordinary words or a part of encoded data."""
     value = data[start:end].decode(errors="replace")
-    if form is _PRIVATE_KEY:
+    if pattern is _PRIVATE_KEY:
         return not _FILLER.search(value[:100])
     if _is_placeholder(value):
         return False
-    if form is _URL_PASSWORD:
+    if pattern is _URL_PASSWORD:
         user = data[match_start + len("://") : start - 1].decode(errors="replace")
         return value != user and not (_PORT.match(value) or _SAMPLE_PASSWORD.fullmatch(value))
-    if form in _BY_OWN_SHAPE:
+    if pattern in _BY_OWN_SHAPE:
         return not _is_words(value) and not _is_inside_encoded_data(data, start)
-    if form is _BEARER:
+    if pattern is _BEARER:
         return not _is_words(value)
-    return form is _BASIC or (_looks_random(value) and not value.endswith(("Key", "Token", "Secret")))
+    return pattern is _BASIC or (_looks_random(value) and not value.endswith(("Key", "Token", "Secret")))
 
 
-def _found_in(data: bytes, forms: tuple[_Pattern, ...], start: int, end: int) -> Iterator[CredentialMatch]:
-    for match in _regex_for(forms).finditer(data, start, end):
-        form, span = forms[match.lastindex - 1], match.span(match.lastindex)
-        if _is_real(form, data, match.start(), *span):
-            yield from (CredentialMatch(form.kind, *cell.span()) for cell in _CELL.finditer(data, *span))
-        elif form not in _BY_OWN_SHAPE:
+def _found_in(data: bytes, patterns: tuple[_Pattern, ...], start: int, end: int) -> Iterator[CredentialMatch]:
+    for match in _regex_for(patterns).finditer(data, start, end):
+        pattern, span = patterns[match.lastindex - 1], match.span(match.lastindex)
+        if _is_real(pattern, data, match.start(), *span):
+            yield from (CredentialMatch(pattern.kind, *cell.span()) for cell in _CELL.finditer(data, *span))
+        elif pattern not in _BY_OWN_SHAPE:
             yield from _found_in(data, _BY_OWN_SHAPE, match.start(), match.end())
 
 

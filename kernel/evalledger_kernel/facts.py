@@ -305,9 +305,7 @@ def merge_measurements(events: Sequence[Event]) -> Event:
 
 
 def apply_event(facts: RunFacts | None, event: Event, position: int | None = None) -> RunFacts:
-    """Returns a run's facts after one more event. It refuses nothing, since the lifecycle has already checked the
-    event.
-    """
+    """Returns a run's facts after one more event. It refuses nothing, since the lifecycle has checked the event."""
     facts = facts or _first_facts(event)
     changes: dict[str, Any] = {}
     match event.body:

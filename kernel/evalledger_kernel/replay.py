@@ -16,7 +16,7 @@ from evalledger_kernel.gate.graders import has_another_evaluator
 from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.verdict import INCOMPARABLE, decide
-from evalledger_kernel.governance.gates import GATES, LABELS
+from evalledger_kernel.governance.gates import GATES, LABELS, GateState, approves_suite_change, gate_stream
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.workflow import PinnedWorkflow, policy_bytes, read_policy
 from evalledger_schemas.errors import RefusedError
@@ -33,6 +33,37 @@ from evalledger_schemas.policy import Policy
 from evalledger_schemas.views import GateView
 
 EventsOf = Callable[[str], Iterable[Event]]
+
+
+def streams_to_read(
+    run: str,
+    suite: str,
+    policy: Policy,
+    baseline: str | None,
+    gate: GateState | None,
+    closed_pass_of: Callable[[str], str | None],
+) -> list[str]:
+    """Lists the streams that a decision or a comparison reads, beside its own run and grading pass.
+
+    They are in the order of reading: the run's labels, the baseline's streams, then the gate's. The baseline is the
+    gate's own unless one is given. The gate's own is read with the grading pass that it was promoted with, and any
+    other with its selected one.
+    """
+    promoted = gate.baseline if gate else None
+    if not baseline and promoted and promoted.run != run and policy.reads_baseline:
+        baseline = promoted.run
+    streams = [LABELS + run] if policy.reads_labels else []
+    if not baseline:
+        return streams
+    streams.append(run_stream(baseline))
+    grading_pass = promoted.pass_id if promoted and promoted.run == baseline else closed_pass_of(baseline)
+    if grading_pass:
+        streams.append(PASSES + grading_pass)
+    if policy.reads_labels:
+        streams.append(LABELS + baseline)
+    if approves_suite_change(gate, suite, baseline):
+        streams.append(gate_stream(policy.name))
+    return streams
 
 
 def _nothing(stream: str) -> Iterable[Event]:
@@ -104,23 +135,23 @@ class Replay:
         change of suite. An input that the policy has no use for is left unread, so a decision that lists it is refused.
         """
         assert self.facts
-        side = self.run_data
+        reading = self.run_data
         own = {head.stream for head in self.run_data.heads}
         self._approval = []
         for number, head in enumerate(heads):
             if head.stream == run_stream(baseline_in(heads, self.facts.run) or "") and self.policy.reads_baseline:
                 is_graded = any(later.stream.startswith(PASSES) for later in heads[number:])
-                side = self._baseline = RunData(self.policy, is_graded, keeps=True)
+                reading = self._baseline = RunData(self.policy, is_graded, keeps=True)
             elif head.stream.startswith(GATES):
                 self._approval = [head] if self._baseline else []
                 continue
             elif head.stream.startswith(LABELS):
-                if not (self.policy.reads_labels and side.facts and id_of(head.stream) == side.facts.run):
+                if not (self.policy.reads_labels and reading.facts and id_of(head.stream) == reading.facts.run):
                     continue
-            elif head.stream in own or side is self.run_data:
+            elif head.stream in own or reading is self.run_data:
                 continue
             for event in islice(events_of(head.stream), head.seq):
-                side.follow(event)
+                reading.follow(event)
         if self._baseline and not (self._baseline.facts and self._baseline.facts.sealed):
             raise RefusedError("context_missing", "the decision's baseline is not here, or is not sealed")
 

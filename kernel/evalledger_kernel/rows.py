@@ -1,19 +1,37 @@
-"""Prepares a run's rows for display, by joining what is signed to its stored content."""
+"""Makes the keys by which rows refer to cases and scores, whose names may be private, and prepares rows for display."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
+from unicodedata import normalize
 
 from pydantic import ValidationError
 
-from evalledger_kernel.cases import key_of_name, score_in
+from evalledger_kernel.canonical import hash_of
 from evalledger_schemas.api import RowView
 from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.rows import Outcome, Row, SavedAnswer
+from evalledger_schemas.rows import Outcome, Row, SavedAnswer, Score
 from evalledger_schemas.views import RunView
 
 _EXPLANATION_BYTES = 1 << 20
 _LABELLED_VARIANTS = 50
+_KEY = re.compile(r"sha256:[0-9a-f]{64}")
+
+
+def key_of_name(name: str) -> str:
+    """Returns the key of a name. An accent gives the same key however the editor composed it."""
+    return hash_of({"name": normalize("NFC", name)})
+
+
+def key_of_reference(reference: str) -> str:
+    """Returns the key of a case that a policy refers to by its name or, if it has none, by its key."""
+    return reference if _KEY.fullmatch(reference) else key_of_name(reference)
+
+
+def score_in(scores: Mapping[str, Score], name: str, key: str) -> Score | None:
+    """Returns a row's score, which it has under its name or, where that name is content, under the name's `key`."""
+    return scores.get(name) or scores.get(key)
 
 
 def row_with_answer(row: Row, blocks: Iterable[bytes]) -> RowView:

@@ -1,18 +1,19 @@
-"""Pins a workflow version and its policy by their digests, and checks events against them.
+"""Pins a workflow version and its policy by their digests, checks events against it, and compares versions.
 
 Digests are taken from the stored JSON, not from the models read out of it, so that no later change to a
 model can move them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from evalledger_kernel.canonical import canonical, digest, parse_strict, read_document
+from evalledger_kernel.canonical import canonical, digest, hash_of, parse_strict, read_document
 from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.events import WorkflowValidated
 from evalledger_schemas.passes import PassPlanned
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.workflow import PackedFile, WorkflowVersion
+from evalledger_schemas.workflow import PackedFile, PinnedSubject, WorkflowVersion
 
 MAX_RESULT_FILES = 1_000
 MAX_SUITE_FILES = 50_000
@@ -65,9 +66,9 @@ class PinnedWorkflow:
             data=data,
             version=version,
             digest=digest(data),
-            suite=digest(canonical(stored["suite"])),
-            subject=digest(canonical(stored["subject"])) if version.subject else None,
-            policy=digest(canonical(stored["policy"])),
+            suite=hash_of(stored["suite"]),
+            subject=hash_of(stored["subject"]) if version.subject else None,
+            policy=hash_of(stored["policy"]),
         )
 
     @property
@@ -112,7 +113,7 @@ class PinnedWorkflow:
 
     def import_key(self, reader_version: int, results: Iterable[str]) -> str:
         """Returns the key that identifies an import, whatever its files' names and order."""
-        return digest(canonical({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results)}))
+        return hash_of({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results)})
 
     def check_opening(self, body: WorkflowValidated) -> None:
         """Checks that a run's first event describes this version."""
@@ -127,3 +128,44 @@ class PinnedWorkflow:
         is_enriched = body.stages[0].role == "enrichment"
         if not plan or found != pinned or is_enriched != bool(plan.enrichment) or body.carried_from:
             raise RefusedError("wrong_workflow", "the pass does not follow the plan that the workflow pins")
+
+
+def _files(version: WorkflowVersion) -> dict[str, tuple[str, bool, bool]]:
+    """Gives each path's digest, whether it is executable, and whether it is the subject's."""
+    subject = version.subject or PinnedSubject()
+    files = {file.path: (file.digest, file.executable, False) for file in version.suite.files}
+    return files | {file.path: (file.digest, file.executable, True) for file in subject.files}
+
+
+def _settings(version: WorkflowVersion) -> dict[str, Any]:
+    """Gives each setting by the key that it has in a workflow file."""
+    suite, subject = version.suite.model_dump(), version.subject or PinnedSubject()
+    sections = {
+        "runner": suite["runner"],
+        "environment": suite["environment"],
+        "subject": {
+            **suite["subjectCapabilities"],
+            **(subject.separate.model_dump(exclude_defaults=True) if subject.separate else {}),
+            "version": subject.asserted,
+        },
+    }
+    settings = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+    return settings | {key: suite[key] for key in ("origin", "expectCases", "grading")}
+
+
+def differences(tested: WorkflowVersion, other: WorkflowVersion) -> Iterator[str]:
+    """Yields a phrase for each file and each setting that differs. The policy is not compared."""
+    before, after = _files(tested), _files(other)
+    for path in sorted(before.keys() | after.keys()):
+        if path not in before:
+            yield f"{path} was added"
+        elif path not in after:
+            yield f"{path} was removed"
+        elif before[path][:2] != after[path][:2]:
+            yield f"{path} was changed"
+        elif before[path] != after[path]:
+            yield f"{path} was moved into or out of `subject.paths`"
+    old_settings, new_settings = _settings(tested), _settings(other)
+    for key in sorted(old_settings.keys() | new_settings.keys()):
+        if old_settings.get(key) != new_settings.get(key):
+            yield f"`{key}` was changed"

@@ -12,6 +12,12 @@ from evalledger_schemas.rows import Row, SavedAnswer
 
 MAX_PAGE_ITEMS = 1_000
 MAX_HOST_TOKEN_SECONDS = 300
+# The sizes that a host and the internal listener must agree on.
+MAX_BATCH_EVENTS = 1_000
+MAX_BATCH_BYTES = 8 << 20
+# One upload of protected documents, spans or connectors' reports.
+MAX_DEPOSIT_BYTES = 16 << 20
+MAX_WORKFLOW_BYTES = 32 << 20
 
 Item = TypeVar("Item")
 ErrorKind = Literal["bad_input", "not_authorised", "verification_failed", "refused", "unavailable"]

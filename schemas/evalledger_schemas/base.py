@@ -26,13 +26,9 @@ class Document(BaseModel):
     )
 
 
-def _is_none(value: object) -> bool:
-    return value is None
-
-
 def omitted_if_none(description: str) -> Any:
     """Declares an optional field that is not written when it is None, so older records keep their exact form."""
-    return Field(default=None, description=description, exclude_if=_is_none)
+    return Field(default=None, description=description, exclude_if=lambda value: value is None)
 
 
 def time_text(moment: datetime) -> str:

@@ -121,20 +121,20 @@ class RunErased(ControlBody):
     by: PrincipalId | None
 
 
-class AccessBody(ControlBody):
-    """The base of the events in the stream of one role, principal or token."""
+class TeamBody(ControlBody):
+    """The base of the events whose stream concerns no run, apart from those of keys."""
 
     by: PrincipalId | None
 
 
-class RoleDefined(AccessBody):
+class RoleDefined(TeamBody):
     """Sets the permissions of a team's own role."""
 
     TYPE = "role.defined"
     permissions: list[Annotated[str, StringConstraints(pattern=r"^[a-z][a-z.]{0,63}$")]]
 
 
-class PrincipalAdded(AccessBody):
+class PrincipalAdded(TeamBody):
     """Adds a person, service or agent. Its name is kept outside the log, so that the name can be removed."""
 
     TYPE = "principal.added"
@@ -143,20 +143,20 @@ class PrincipalAdded(AccessBody):
     roles: list[RoleName]
 
 
-class RolesGranted(AccessBody):
+class RolesGranted(TeamBody):
     """Replaces the principal's roles."""
 
     TYPE = "principal.granted"
     roles: list[RoleName]
 
 
-class PrincipalRemoved(AccessBody):
+class PrincipalRemoved(TeamBody):
     """Removes a principal and all its roles."""
 
     TYPE = "principal.removed"
 
 
-class TokenIssued(AccessBody):
+class TokenIssued(TeamBody):
     """Issues an API token to a principal."""
 
     TYPE = "token.issued"
@@ -165,28 +165,7 @@ class TokenIssued(AccessBody):
     expires_at: Time | None
 
 
-class TokenRevoked(AccessBody):
+class TokenRevoked(TeamBody):
     """Stops an API token from working."""
 
     TYPE = "token.revoked"
-
-
-CONTROL_BODIES: tuple[type[ControlBody], ...] = (
-    LogOpened,
-    HostEnrolled,
-    HostEnrolledBy,
-    HostRetired,
-    HostRevoked,
-    KeyRotated,
-    RunRequested,
-    RunAssigned,
-    CancelRequested,
-    RunAbandoned,
-    RunErased,
-    RoleDefined,
-    PrincipalAdded,
-    RolesGranted,
-    PrincipalRemoved,
-    TokenIssued,
-    TokenRevoked,
-)

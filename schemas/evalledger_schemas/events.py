@@ -25,6 +25,7 @@ from evalledger_schemas.base import (
     SubjectMode,
     Team,
     Time,
+    TraceId,
     Usd,
     Verdict,
     omitted_if_none,
@@ -148,7 +149,7 @@ class CallFinished(Body):
     cost_usd: Usd | None
     cost_partial: Literal[True] | None = omitted_if_none("Present where some of its usage has no price.")
     duration_ms: Count
-    trace: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")] | None
+    trace: TraceId | None
 
 
 class RunnerAnswered(Body):
@@ -236,20 +237,6 @@ class WorkflowCompleted(Body):
     """Seals the run's stream."""
 
     TYPE = "workflow.completed"
-
-
-HOST_BODIES: tuple[type[Body], ...] = (
-    WorkflowValidated,
-    AttemptStarted,
-    AttemptEnded,
-    ArtifactCommitted,
-    CallFinished,
-    RunnerAnswered,
-    ResultAccepted,
-    MeasurementsProjected,
-    GateDecided,
-    WorkflowCompleted,
-)
 
 
 class Receipt(Document):

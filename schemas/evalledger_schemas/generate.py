@@ -7,16 +7,13 @@ from typing import Any, Literal, Union
 
 from pydantic import TypeAdapter, create_model
 
+from evalledger_schemas.bodies import BODIES
 from evalledger_schemas.bundle import Manifest, TrustFile
 from evalledger_schemas.config import HostConfig
-from evalledger_schemas.control import CONTROL_BODIES
 from evalledger_schemas.evaluators import EvaluatorFile, GradingPlan
-from evalledger_schemas.events import HOST_BODIES, Body, Payload
+from evalledger_schemas.events import Body, Payload
 from evalledger_schemas.evidence import ValidatorResult
-from evalledger_schemas.governance import GOVERNANCE_BODIES
-from evalledger_schemas.passes import GRADING_BODIES
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.retention import RETENTION_BODIES
 from evalledger_schemas.rows import SavedAnswer
 from evalledger_schemas.workflow import WorkflowFile, WorkflowVersion
 
@@ -39,12 +36,7 @@ def schemas() -> dict[str, str]:
         "answer": SavedAnswer,
         "config": HostConfig,
         "evaluators": EvaluatorFile,
-        "event": union[
-            tuple(
-                _payload_of(body)
-                for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES, *GOVERNANCE_BODIES)
-            )
-        ],
+        "event": union[*map(_payload_of, BODIES)],
         "manifest": Manifest,
         "plan": GradingPlan,
         "policy": Policy,

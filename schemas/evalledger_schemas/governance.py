@@ -5,10 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from evalledger_schemas.base import Count, DecimalText, Digest, Document, Name, PrincipalId, RunId, Time, WorkId
-from evalledger_schemas.control import ControlBody
+from evalledger_schemas.control import ControlBody, TeamBody
 from evalledger_schemas.evaluators import ScoreDefinition
-from evalledger_schemas.events import Body, Stream
-from evalledger_schemas.passes import Scale, TeamBody
+from evalledger_schemas.events import Stream
+from evalledger_schemas.passes import Scale
 from evalledger_schemas.retention import Seconds
 
 MAX_APPROVERS = 10
@@ -143,19 +143,3 @@ class BaselinePromoted(GateBody):
     gate: Name
     baseline: Baseline
     decision: Stream
-
-
-GOVERNANCE_BODIES: tuple[type[Body], ...] = (
-    BaselineChosen,
-    ScoreDefined,
-    LabelRecorded,
-    GovernanceSet,
-    Proposed,
-    Reviewed,
-    Approved,
-    Published,
-    Activated,
-    Revoked,
-    GateChanged,
-    BaselinePromoted,
-)

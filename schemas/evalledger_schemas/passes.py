@@ -4,6 +4,7 @@ A grading pass or a later decision is *work*: a client asks in `control/pass/<id
 host answers in `pass/<id>` or `decision/<id>`. The grading pass that a workflow pins needs no request.
 """
 
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -26,6 +27,7 @@ from evalledger_schemas.base import (
     WorkId,
 )
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.control import TeamBody as TeamBody  # MOVED
 from evalledger_schemas.evaluators import (
     MAX_STAGES,
     MAX_VERSION,
@@ -54,6 +56,12 @@ class Scale(Document):
     max: DecimalText
     pass_at: DecimalText
     pass_at_most: DecimalText
+
+    def contains(self, value: str) -> bool:
+        return Decimal(self.min) <= Decimal(value) <= Decimal(self.max)
+
+    def passes(self, value: str) -> bool:
+        return Decimal(self.pass_at) <= Decimal(value) <= Decimal(self.pass_at_most)
 
 
 class EvaluatorVersion(Document):
@@ -239,12 +247,6 @@ class PassSelected(ControlBody):
     by: PrincipalId | None
 
 
-class TeamBody(ControlBody):
-    """The base of the events whose stream concerns no run."""
-
-    by: PrincipalId | None
-
-
 class EvaluatorSaved(TeamBody):
     """Saves the next version of an evaluator."""
 
@@ -312,27 +314,3 @@ class FundsSet(TeamBody):
 
     limit_usd: Usd | None
     allow_unpriced: bool
-
-
-GRADING_BODIES: tuple[type[Body], ...] = (
-    PassPlanned,
-    PaidCallStarted,
-    PaidCallFinished,
-    EnrichmentPublished,
-    ExecutionEnded,
-    PassCompleted,
-    PassRequested,
-    DecisionRequested,
-    WorkAssigned,
-    WorkCancelRequested,
-    WorkAbandoned,
-    CostAdjusted,
-    PassSelected,
-    EvaluatorSaved,
-    ConfigRecorded,
-    AllowanceSet,
-    IdentitySet,
-    RulesSet,
-    CaptureSet,
-    FundsSet,
-)

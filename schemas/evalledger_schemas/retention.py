@@ -8,8 +8,8 @@ from typing import Annotated
 from pydantic import Field
 
 from evalledger_schemas.base import Count, Digest, Document, Ordinal, RunId, SpanId, Time, TraceId, WorkId
+from evalledger_schemas.control import TeamBody
 from evalledger_schemas.events import Body
-from evalledger_schemas.passes import TeamBody
 
 MAX_TRACES_AN_ANSWER = 100
 
@@ -121,13 +121,3 @@ class Storage(Document):
 
     used_bytes: int = Field(description="The size of the team's content that can still be read.")
     limit_bytes: int | None = Field(description="Null where there is no limit.")
-
-
-RETENTION_BODIES: tuple[type[Body], ...] = (
-    EvidenceLinked,
-    RetentionSet,
-    EvidenceExpired,
-    ContentErased,
-    FilesErased,
-    EvidenceRead,
-)

@@ -12,7 +12,6 @@ from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.evaluators import version_of
 from evalledger_kernel.grading.scores import scale_of, value_of
 from evalledger_kernel.grading.values import ABSENT, ExecutionError
-from evalledger_kernel.scales import passes
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.evaluators import Evaluator, ScoreDefinition
 from evalledger_schemas.evidence import Measurement, Span
@@ -123,7 +122,7 @@ def test_a_measurement_must_satisfy_its_score_definition(score, given, due):
     definition = ScoreDefinition.model_validate({"name": "s", **score})
     try:
         value = value_of(Measurement.model_validate({"disposition": "scored", **given}), definition)
-        found = (value, passes(scale_of(definition), value))
+        found = (value, scale_of(definition).passes(value))
     except ExecutionError:
         found = None
     assert found == due

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
-from evalledger_kernel.gate.variants import match_variants
+from evalledger_kernel.gate.pairs import match_variants
 from evalledger_schemas.policy import MAX_NAMED_CASES, MAX_RULES
 from evalledger_schemas.rows import VariantParts
 from tests.support.streams import Stream, row

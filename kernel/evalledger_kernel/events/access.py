@@ -52,14 +52,9 @@ class TokenState(Document):
 AccessState = RoleState | PrincipalState | TokenState
 
 
-def _prefix_of(stream: str) -> str:
-    """Returns a stream's name without its last part, such as `control/role/`."""
-    return stream.rpartition("/")[0] + "/"
-
-
 def evolve(state: Document | None, event: Event) -> AccessState:
     """Returns the state of a role, principal or token after an event, or refuses the event."""
-    prefix = _prefix_of(event.header.stream)
+    prefix = event.header.stream.rpartition("/")[0] + "/"
     match state, event.body:
         case _, RoleDefined() as body if prefix == ROLES:
             return RoleState(permissions=body.permissions)

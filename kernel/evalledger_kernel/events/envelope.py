@@ -15,10 +15,9 @@ from pydantic import ValidationError
 
 from evalledger_kernel.canonical import canonical_integral, digest, parse_compact, read_document
 from evalledger_kernel.events.keys import Signer, is_signed_by
-from evalledger_schemas.control import CONTROL_BODIES
+from evalledger_schemas.bodies import BODIES
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
-    HOST_BODIES,
     AttemptEnded,
     AttemptStarted,
     Body,
@@ -27,9 +26,6 @@ from evalledger_schemas.events import (
     Payload,
     StreamHead,
 )
-from evalledger_schemas.governance import GOVERNANCE_BODIES
-from evalledger_schemas.passes import GRADING_BODIES
-from evalledger_schemas.retention import RETENTION_BODIES
 
 PAYLOAD_TYPE = "application/vnd.evalledger.event.v1+json"
 MAX_LINE_BYTES = 65_535
@@ -42,11 +38,7 @@ _AFTER_PAYLOAD = re.compile(
     rb'","payloadType":"([\w./+-]{1,100})",'
     rb'"signatures":\[\{"keyid":"(SHA256:[A-Za-z0-9+/]{43})","sig":"([A-Za-z0-9+/]{86}==)"\}\]\}'
 )
-_BODY_TYPES = {
-    (body.TYPE, version): body
-    for body in (*HOST_BODIES, *CONTROL_BODIES, *GRADING_BODIES, *RETENTION_BODIES, *GOVERNANCE_BODIES)
-    for version in (body.VERSION, *body.ALSO_READS)
-}
+_BODY_TYPES = {(body.TYPE, version): body for body in BODIES for version in (body.VERSION, *body.ALSO_READS)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,6 @@ from decimal import Decimal
 from typing import Any
 
 from evalledger_kernel.events.lifecycle import require_legal
-from evalledger_kernel.scales import is_within
 from evalledger_schemas.base import Document
 from evalledger_schemas.grading import ExecutionState
 from evalledger_schemas.passes import (
@@ -48,18 +47,20 @@ class ExecutionProgress(Document):
         return "waiting" if is_validator and self.result and not self.published else "running"
 
 
-def _start(step: ExecutionProgress, body: PaidCallStarted, plan: PassPlanned) -> dict[str, Any]:
+def _start(progress: ExecutionProgress, body: PaidCallStarted, plan: PassPlanned) -> dict[str, Any]:
     require_legal(body.resource == plan.stages[body.stage].evaluator.resource, "the evaluator calls no such thing")
-    require_legal(not step.calls or step.outcome == "not_run", "the execution has made a call that may have run")
-    require_legal(body.call == step.calls + 1 <= MAX_CALLS, "the execution has no such call left")
+    require_legal(
+        not progress.calls or progress.outcome == "not_run", "the execution has made a call that may have run"
+    )
+    require_legal(body.call == progress.calls + 1 <= MAX_CALLS, "the execution has no such call left")
     return {"calls": body.call, "reserved_usd": body.reserved_usd, "outcome": None, "code": None}
 
 
-def _finish(step: ExecutionProgress, body: PaidCallFinished, plan: PassPlanned, time: str) -> dict[str, Any]:
+def _finish(progress: ExecutionProgress, body: PaidCallFinished, plan: PassPlanned, time: str) -> dict[str, Any]:
     evaluator = plan.stages[body.stage].evaluator
-    started = (step.calls, evaluator.resource, step.reserved_usd)
+    started = (progress.calls, evaluator.resource, progress.reserved_usd)
     require_legal(
-        step.is_calling and (body.call, body.resource, body.reserved_usd) == started, "no such call is under way"
+        progress.is_calling and (body.call, body.resource, body.reserved_usd) == started, "no such call is under way"
     )
     if body.outcome == "not_run":
         require_legal(body.cost_usd is not None and not Decimal(body.cost_usd), "a call that did not run costs nothing")
@@ -69,53 +70,53 @@ def _finish(step: ExecutionProgress, body: PaidCallFinished, plan: PassPlanned, 
     return {"outcome": body.outcome, "code": body.code, "result": body.result, "finished_at": time}
 
 
-def _end(step: ExecutionProgress, body: ExecutionEnded, plan: PassPlanned) -> dict[str, Any]:
+def _end(progress: ExecutionProgress, body: ExecutionEnded, plan: PassPlanned) -> dict[str, Any]:
     stage = plan.stages[body.stage]
     has_judged = body.state not in ("errored", "cancelled")
-    require_legal(not step.is_calling, "the execution's call has not finished")
+    require_legal(not progress.is_calling, "the execution's call has not finished")
     require_legal(
-        not body.carried or bool(plan.carried_from and has_judged and not step.calls), "this cannot be carried over"
+        not body.carried or bool(plan.carried_from and has_judged and not progress.calls), "this cannot be carried over"
     )
     require_legal((body.code is not None) == (body.state == "errored"), "an error has a code, and nothing else has")
     require_legal((body.value is not None) == (body.state == "scored" and not plan.sample), "only a score has a value")
     require_legal(
-        body.value is None or is_within(stage.evaluator.score, body.value), "the value is outside its definition"
+        body.value is None or stage.evaluator.score.contains(body.value), "the value is outside its definition"
     )
     if has_judged and stage.evaluator.resource:
-        require_legal(body.carried is not None or step.outcome == "answered", "no call was answered")
+        require_legal(body.carried is not None or progress.outcome == "answered", "no call was answered")
     if stage.role == "enrichment":
         published = body.evidence if body.state == "scored" else None
         require_legal(
-            step.published == published, "an enrichment that scores, and no other, has published its evidence"
+            progress.published == published, "an enrichment that scores, and no other, has published its evidence"
         )
         require_legal(published is not None or body.state != "scored", "the enrichment has no evidence")
     return {"ended": True}
 
 
-def evolve(steps: list[ExecutionProgress], body: ExecutionBody, plan: PassPlanned, time: str) -> ExecutionProgress:
+def evolve(row: list[ExecutionProgress], body: ExecutionBody, plan: PassPlanned, time: str) -> ExecutionProgress:
     """Returns an execution's progress after an event, or refuses the event.
 
-    `steps` are the executions of the event's row, one for each stage.
+    `row` has the executions of the event's row, one for each stage.
     """
-    step, stage = steps[body.stage], plan.stages[body.stage]
-    require_legal(not step.ended, "the execution has ended")
+    progress, stage = row[body.stage], plan.stages[body.stage]
+    require_legal(not progress.ended, "the execution has ended")
     gives_up = isinstance(body, ExecutionEnded) and body.state in ("errored", "cancelled")
     if stage.evidence_from == "enrichment" and not gives_up:
-        require_legal(steps[0].published is not None, "the row's enrichment has not been published")
+        require_legal(row[0].published is not None, "the row's enrichment has not been published")
     match body:
         case PaidCallStarted():
-            changes = _start(step, body, plan)
+            changes = _start(progress, body, plan)
         case PaidCallFinished():
-            changes = _finish(step, body, plan, time)
+            changes = _finish(progress, body, plan, time)
         case EnrichmentPublished():
             require_legal(
-                stage.role == "enrichment" and not step.published, "only an enrichment publishes, and only once"
+                stage.role == "enrichment" and not progress.published, "only an enrichment publishes, and only once"
             )
             require_legal(
-                step.outcome == "answered" or bool(plan.carried_from and not step.calls), "no call was answered"
+                progress.outcome == "answered" or bool(plan.carried_from and not progress.calls), "no call was answered"
             )
             changes = {"published": body.evidence}
         case _:
             assert isinstance(body, ExecutionEnded)
-            changes = _end(step, body, plan)
-    return step.model_copy(update=changes)
+            changes = _end(progress, body, plan)
+    return progress.model_copy(update=changes)

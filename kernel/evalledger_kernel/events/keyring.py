@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keys import key_id
+from evalledger_kernel.events.lifecycle import require_legal
 from evalledger_schemas.access import KeyStatus
 from evalledger_schemas.base import Document, HostScope, RotatingKey
 from evalledger_schemas.control import HostEnrolled, HostRetired, HostRevoked, KeyRotated, LogOpened
@@ -37,9 +38,7 @@ class EnrolledHost(Document):
     enrolled_at: str | None = None
 
     def may_claim(self, scope: HostScope) -> bool:
-        """Returns whether the host may sign with this scope. An offline host cannot know its own, so a lower one is
-        allowed.
-        """
+        """Returns whether the host may sign with this scope. A lower one will do: offline, it cannot know its own."""
         return self.scope is None or _RANK[scope] <= _RANK[self.scope]
 
 
@@ -120,14 +119,9 @@ def check_active(signer: str, status: KeyStatus) -> None:
         raise NotAuthorisedError("key_inactive", f"{signer} is {status}, and signs nothing more")
 
 
-def _refuse(message: str) -> RefusedError:
-    return RefusedError("illegal_transition", message)
-
-
 def _new_id(keyring: Keyring, public_key: str) -> str:
     new = key_id(public_key)
-    if keyring.key(new):
-        raise _refuse(f"{new} is already one of this team's keys")
+    require_legal(keyring.key(new) is None, f"{new} is already one of this team's keys")
     return new
 
 
@@ -165,7 +159,7 @@ def _changes(keyring: Keyring, event: Event) -> dict[str, Any]:
                     if key.role == body.role
                 }
             return {field: body.public_key, "replaced": replaced}
-    raise _refuse(f"{event.header.type} is out of place in {KEYS_STREAM}")
+    raise RefusedError("illegal_transition", f"{event.header.type} is out of place in {KEYS_STREAM}")
 
 
 def evolve(keyring: Keyring, event: Event) -> Keyring:

@@ -8,6 +8,7 @@ from typing import Any
 
 from evalledger_kernel.cost import add_usd
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.lifecycle import require_legal
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import Body
 from evalledger_schemas.grading import Funds, GradingSettings
@@ -105,8 +106,7 @@ def check_permit(
         if call.settings != head:
             raise RefusedError("settings_changed", "the team's settings have changed since the host read them")
         tool = settings.tools.get(call.resource)
-        if tool and tool.fee_usd != call.reserved_usd:
-            raise RefusedError("illegal_transition", "the call does not reserve the tool's fee")
+        require_legal(tool is None or tool.fee_usd == call.reserved_usd, "the call does not reserve the tool's fee")
         refusal = why_unfunded(funds, call.reserved_usd)
     if refusal:
         raise RefusedError(refusal, remedy(refusal, evaluator))

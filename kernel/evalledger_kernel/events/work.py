@@ -15,7 +15,6 @@ from evalledger_kernel.events import executions
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.executions import ExecutionProgress
 from evalledger_kernel.events.lifecycle import RUNS, require_legal
-from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import GateDecided, StreamHead
@@ -144,8 +143,8 @@ def _begin(event: Event) -> WorkState:
     if isinstance(body, DecisionRequested) and not is_pass:
         return DecisionState(policy=body.policy, pass_id=body.pass_id, baseline=body.baseline, **common)
     plan = body.plan if isinstance(body, PassRequested) else body
-    require_legal(isinstance(plan, PassPlanned) and is_pass, f"{header.stream} does not start with {body.TYPE}")
-    assert isinstance(plan, PassPlanned)
+    if not (isinstance(plan, PassPlanned) and is_pass):
+        raise RefusedError("illegal_transition", f"{header.stream} does not start with {body.TYPE}")
     _check_plan(plan)
     common["phase"] = "new" if common["requested"] else "open"
     return PassState(plan=plan, totals=[StageTotals()] * len(plan.stages), **common)
@@ -174,7 +173,7 @@ def _totals_after(state: PassState, body: ExecutionBody | CostAdjusted) -> list[
     if isinstance(body, ExecutionEnded):
         changes["ended"] = before.ended | {body.state: before.ended.get(body.state, 0) + 1}
         if body.value is not None:
-            changes["passed"] = before.passed + passes(state.plan.stages[body.stage].evaluator.score, body.value)
+            changes["passed"] = before.passed + state.plan.stages[body.stage].evaluator.score.passes(body.value)
         if body.code in before.errors or (body.code and len(before.errors) < _MAX_ERROR_CODES):
             changes["errors"] = before.errors | {body.code: before.errors.get(body.code, 0) + 1}
     totals[body.stage] = before.model_copy(update=changes)
@@ -191,16 +190,17 @@ def _execute(state: PassState, body: ExecutionBody, time: str) -> dict[str, Any]
     if place >= state.reached:
         rows |= dict.fromkeys(range(state.reached, place + 1), [ExecutionProgress()] * len(plan.stages))
     require_legal(place in rows, "the execution has ended")
-    rows[place] = steps = list(rows[place])
-    steps[body.stage] = executions.evolve(steps, body, plan, time)
-    if all(step.ended for step in steps):
+    rows[place] = stages = list(rows[place])
+    stages[body.stage] = executions.evolve(stages, body, plan, time)
+    if all(execution.ended for execution in stages):
         del rows[place]
     return {"open": rows, "reached": max(state.reached, place + 1), "totals": totals}
 
 
 def _complete(state: PassState, body: PassCompleted) -> dict[str, Any]:
     require_legal(
-        not any(step.is_calling for steps in state.open.values() for step in steps), "a call has not finished"
+        not any(execution.is_calling for stages in state.open.values() for execution in stages),
+        "a call has not finished",
     )
     is_whole = state.reached == state.plan.rows and not state.open
     require_legal(is_whole or body.status == "cancelled", "an execution has not ended")

@@ -6,7 +6,6 @@ from fractions import Fraction
 from typing import get_args
 
 from evalledger_kernel.canonical import decimal_text
-from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.events.work import id_of
 from evalledger_kernel.gate import statistics
 from evalledger_kernel.gate.graders import has_another_grader
@@ -15,6 +14,7 @@ from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
 from evalledger_kernel.gate.run_data import OUTCOME, RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow
+from evalledger_kernel.rows import key_of_name, score_in
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.policy import Policy, Regressions, Rule
 from evalledger_schemas.releases import (
@@ -51,7 +51,7 @@ def _means(data: RunData, rows: Iterable[CompactRow]) -> dict[str, str]:
     return {name: _mean(values) for name, values in found.items()}
 
 
-def _case_side(data: RunData, case: CaseResult | None) -> CaseSummary | None:
+def _case_summary(data: RunData, case: CaseResult | None) -> CaseSummary | None:
     """Describes a case in one run, by a trial that agrees with the case's outcome."""
     if case is None:
         return None
@@ -67,7 +67,7 @@ def _case_side(data: RunData, case: CaseResult | None) -> CaseSummary | None:
     )
 
 
-def _run_side(run: GateInput, cases: Sequence[CaseResult]) -> RunSummary:
+def _run_summary(run: GateInput, cases: Sequence[CaseResult]) -> RunSummary:
     outcomes = Counter(case.passed for case in cases if case.results)
     latencies = sorted(run.tally.latencies.elements())
     return RunSummary(
@@ -175,8 +175,8 @@ def describe_comparison(
         scores=by_score,
         variants=variants if len(variants) > 1 else [],
         candidate_verdict=candidate_verdict,
-        baseline=_run_side(run.baseline, [one.baseline for one in pairs if one.baseline]),
-        candidate=_run_side(run, [one.candidate for one in pairs if one.candidate]),
+        baseline=_run_summary(run.baseline, [one.baseline for one in pairs if one.baseline]),
+        candidate=_run_summary(run, [one.candidate for one in pairs if one.candidate]),
         paired=shown.paired,
         counts={change: counted[change] for change in _ORDER},
         cases=[
@@ -184,8 +184,8 @@ def describe_comparison(
                 change=change,
                 score=score,
                 case=one.first_row.case,
-                baseline=_case_side(run.baseline.data, one.baseline),
-                candidate=_case_side(run.data, one.candidate),
+                baseline=_case_summary(run.baseline.data, one.baseline),
+                candidate=_case_summary(run.data, one.candidate),
             )
             for change, score, one in changed[:limit]
         ],

@@ -1,9 +1,9 @@
 """Checks whether the grader of a score has changed since the baseline. A more lenient one would hide regressions."""
 
-from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.pairs import CaseResult
 from evalledger_kernel.gate.tally import PASSED
+from evalledger_kernel.rows import key_of_name, score_in
 
 
 def has_another_evaluator(run: GateInput, score: str | None) -> bool:

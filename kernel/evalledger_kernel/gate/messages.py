@@ -33,7 +33,7 @@ _GATE_MESSAGES: dict[str, Message] = {
     "tainted": "a key that signed this run has been revoked, so its verdict authorises nothing",
     "not_decided": "a decision was asked for, and no worker has made it",
     "pass_not_completed": "the grading pass did not complete",
-    "baseline_missing": ("the policy compares with a baseline, and there is none: give --baseline, or `promote` a run"),
+    "baseline_missing": "the policy compares with a baseline, and there is none: give --baseline, or `promote` a run",
     "baseline_tainted": "a key that signed the baseline has been revoked, so nothing can be compared with it",
     "baseline_incomplete": "the baseline is not a complete run ({observed}), so a regression could go unseen",
     "no_common_cases": "the run and its baseline have no case in common that both were to score",
@@ -61,7 +61,7 @@ _GATE_MESSAGES: dict[str, Message] = {
     "plan_empty": "the suite planned no cases",
     "nothing_scored": "no row was scored",
     "score_missing": "no row has a usable score{named}; `evalledger show --all` lists the scores",
-    "coverage_below_min": ("only {observed%} of the planned rows have a score{named}; `minCoverage` asks for {bound%}"),
+    "coverage_below_min": "only {observed%} of the planned rows have a score{named}; `minCoverage` asks for {bound%}",
     "graded_score_failed": "every case must pass, and {observed} graded score{s} failed",
     "graded_score_undecided": "every case must pass, and {observed} graded score{s} may have failed",
 }
@@ -120,13 +120,13 @@ def cost_text(cost: Cost) -> str:
     return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
 
 
-def _rate_words(side: RunSummary) -> str:
-    words = f"{side.passed:,} of {side.cases:,} cases passed"
-    if side.wilson95:
-        low, high = map(percent_text, side.wilson95)
+def _rate_words(run: RunSummary) -> str:
+    words = f"{run.passed:,} of {run.cases:,} cases passed"
+    if run.wilson95:
+        low, high = map(percent_text, run.wilson95)
         words += f" (95%: {low} to {high})"
-    if side.unknown:
-        words += f", {side.unknown:,} unknown"
+    if run.unknown:
+        words += f", {run.unknown:,} unknown"
     return words
 
 
@@ -154,27 +154,27 @@ def comparison_breakdown(found: Comparison, variant_labels: Mapping[str, str] | 
 def comparison_summary(found: Comparison) -> dict[str, str]:
     """Returns the summary of a comparison, as lines by their headings."""
     old, new, paired = found.baseline, found.candidate, found.paired
-    facts = {
-        name: f"run {side.run_id[:12]}: {_rate_words(side)}" for name, side in (("baseline", old), ("candidate", new))
+    lines = {
+        name: f"run {run.run_id[:12]}: {_rate_words(run)}" for name, run in (("baseline", old), ("candidate", new))
     }
-    facts["candidate"] += f"; its own verdict is {found.candidate_verdict}"
+    lines["candidate"] += f"; its own verdict is {found.candidate_verdict}"
     if paired.tango95 and paired.delta is not None:
         change, low, high = map(_change_words, (paired.delta, *paired.tango95))
-        facts["change"] = (
+        lines["change"] = (
             f"{change} over {paired.pairs:,} pairs (95%: {low} to {high}); McNemar p = {paired.mcnemar:.3g}"
         )
     changes = (f"{count:,} {change.replace('_', ' ')}" for change, count in found.counts.items() if count)
-    facts["cases"] = ", ".join(changes) or "none changed"
+    lines["cases"] = ", ".join(changes) or "none changed"
     means = [
         _mean_change_words(name, old.scores[name], mean) for name, mean in new.scores.items() if name in old.scores
     ]
     if means:
-        facts["means"] = ", ".join(means)
-    facts["cost"] = f"{cost_text(old.cost)} to {cost_text(new.cost)}"
+        lines["means"] = ", ".join(means)
+    lines["cost"] = f"{cost_text(old.cost)} to {cost_text(new.cost)}"
     if None not in (old.median_latency_ms, new.median_latency_ms):
-        facts["latency"] = f"median {old.median_latency_ms:,} ms to {new.median_latency_ms:,} ms"
+        lines["latency"] = f"median {old.median_latency_ms:,} ms to {new.median_latency_ms:,} ms"
     if found.changed_graders:
-        facts["graders"] = f"changed for {', '.join(found.changed_graders)}"
+        lines["graders"] = f"changed for {', '.join(found.changed_graders)}"
     if found.suite_changed:
-        facts["suite"] = "its digest changed"
-    return facts
+        lines["suite"] = "its digest changed"
+    return lines

@@ -1,21 +1,27 @@
-"""Pairs the cases of a run with those of its baseline.
+"""Pairs the variants and cases of a run with those of its baseline.
 
 A case's trials are made one outcome first, so they never count as more cases.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import NamedTuple
 
-from evalledger_kernel.cases import key_of_name, score_in
 from evalledger_kernel.gate.methods import VARIANT_METHOD
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow, Trials
-from evalledger_kernel.gate.variants import match_variants
-from evalledger_kernel.scales import passes
+from evalledger_kernel.rows import key_of_name, score_in
 from evalledger_schemas.releases import CaseChange
+from evalledger_schemas.rows import VariantParts
+
+# What may have stayed the same, tried in this order: the model, the prompt, or neither.
+_SHARED: tuple[Callable[[VariantParts], str], ...] = (
+    lambda parts: parts.model,
+    lambda parts: parts.prompt,
+    lambda parts: "",
+)
 
 
 class CaseResult(NamedTuple):
@@ -64,7 +70,7 @@ def cases_of(data: RunData, score: str | None, outcome_of: Callable[[Trials], bo
             values = [column.values[row.row_index] if row.row_index < len(column.values) else None for row in rows]
             values = [value for value in values if not (excludes and value == NOT_APPLICABLE)]
             results = [
-                None if value is None or value == NOT_APPLICABLE else passes(column.scale, value) for value in values
+                None if value is None or value == NOT_APPLICABLE else column.scale.passes(value) for value in values
             ]
         elif score:
             scores = (score_in(row.scores, score, key) for row in rows)
@@ -84,6 +90,36 @@ def cases_of(data: RunData, score: str | None, outcome_of: Callable[[Trials], bo
         yield case(trials)
 
 
+def _grouped(variants: Mapping[str, VariantParts], shared: Callable[[VariantParts], str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for key in sorted(variants, key=lambda key: variants[key].position or 0):
+        groups[shared(variants[key])].append(key)
+    return groups
+
+
+def match_variants(
+    baseline: Mapping[str, VariantParts | None], candidate: Mapping[str, VariantParts | None]
+) -> dict[str, str]:
+    """Returns, for each of the candidate's variants that was edited, the baseline's variant that it replaces.
+
+    A variant that both runs have pairs with itself. Of the others, those that share a part pair if both runs have
+    the same number of them and, where that is more than one, the suite gives them an order.
+    """
+    before = {key: parts for key, parts in baseline.items() if parts and key not in candidate}
+    after = {key: parts for key, parts in candidate.items() if parts and key not in baseline}
+    matches = {}
+    for shared in _SHARED:
+        old_groups = _grouped(before, shared)
+        for part, new_keys in _grouped(after, shared).items():
+            old_keys = old_groups.get(part, [])
+            is_ordered = len(new_keys) == 1 or all(after[key].position is not None for key in new_keys)
+            if len(old_keys) == len(new_keys) and is_ordered:
+                for old_key, new_key in zip(old_keys, new_keys, strict=True):
+                    matches[new_key] = old_key
+                    del before[old_key], after[new_key]
+    return matches
+
+
 def variant_groups(baseline: RunData, candidate: RunData, method: int) -> dict[str, str]:
     """Returns, for each variant of either run, the name of the group in which its cases pair."""
     before, after = baseline.variant_parts, candidate.variant_parts
@@ -96,10 +132,10 @@ def variant_groups(baseline: RunData, candidate: RunData, method: int) -> dict[s
 def pair(baseline: Iterable[CaseResult], candidate: Iterable[CaseResult], variant_group: dict[str, str]) -> list[Pair]:
     """Pairs cases by their key and variant. The order of the pairs is the same for every score."""
     groups: dict[tuple[str, str], tuple[dict[tuple[str, int], CaseResult], ...]] = defaultdict(lambda: ({}, {}))
-    for side, cases in enumerate((baseline, candidate)):
+    for run, cases in enumerate((baseline, candidate)):
         for case in cases:
             first = case.rows[0]
-            groups[first.case, variant_group[first.variant]][side][first.definition, first.twin] = case
+            groups[first.case, variant_group[first.variant]][run][first.definition, first.twin] = case
     pairs = []
     for before, after in groups.values():
         pairs += [Pair(before.pop(same), after.pop(same)) for same in [*before] if same in after]

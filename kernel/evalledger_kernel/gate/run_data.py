@@ -1,30 +1,21 @@
 """Collects what a decision reads of one run: its rows, one of its grading passes, and its labels."""
 
 from sys import intern
-from typing import NamedTuple
 
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.facts import RunFacts, apply_event
-from evalledger_kernel.gate.pass_scores import PassScores
+from evalledger_kernel.gate.pass_scores import GradedColumn, PassScores
 from evalledger_kernel.gate.tally import CompactRow, Tallies
-from evalledger_kernel.scales import passes
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import MeasurementsProjected, StreamHead
 from evalledger_schemas.governance import LabelRecorded
-from evalledger_schemas.passes import PassPlanned, Scale
+from evalledger_schemas.passes import PassPlanned
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row, Score, VariantParts
 
 # What a label calls the row's own pass or fail.
 OUTCOME = "outcome"
-
-
-class GradedColumn(NamedTuple):
-    """One score of a grading pass: its scale, and its value for each row."""
-
-    scale: Scale
-    values: list[str | None]
 
 
 class RunData:
@@ -53,7 +44,7 @@ class RunData:
     @property
     def evaluators(self) -> dict[str, str]:
         """The digest of the evaluator that gives each of the grading pass's scores."""
-        stages = self.graded.plan.stages if self.graded and self.graded.plan else []
+        stages = self.graded.stages if self.graded else []
         return {stage.evaluator.score.name: stage.evaluator.digest for stage in stages}
 
     def _add(self, row: Row) -> None:
@@ -90,11 +81,8 @@ class RunData:
 
     def column(self, score: str | None) -> GradedColumn | None:
         """Returns a score's scale and values, if the grading pass gives that score."""
-        if self.graded and self.graded.plan:
-            for stage, values in zip(self.graded.plan.stages, self.graded.values, strict=True):
-                if stage.evaluator.score.name == score:
-                    return GradedColumn(stage.evaluator.score, values)
-        return None
+        columns = self.graded.columns if self.graded else []
+        return next((column for column in columns if column.scale.name == score), None)
 
     def _prefer_labels(self) -> None:
         """Replaces scores with people's labels.
@@ -106,7 +94,7 @@ class RunData:
             column = self.column(name)
             for place, labels in labelled.items():
                 passed, value = min(
-                    (passes(column.scale if column else one.score, one.value), one.value) for one in labels.values()
+                    ((column.scale if column else one.score).passes(one.value), one.value) for one in labels.values()
                 )
                 number = places.get(place)
                 if number is None or self.rows[number].outcome == "errored":

@@ -49,7 +49,7 @@ def wilson(passed: int, cases: int) -> list[float]:
     """Returns the 95% Wilson interval of a pass rate."""
     square = _Z_TWO_SIDED**2
     half = _Z_TWO_SIDED * sqrt(passed * (cases - passed) / cases + square / 4)
-    return [min(1.0, max(0.0, (passed + square / 2 + side) / (cases + square))) for side in (-half, half)]
+    return [min(1.0, max(0.0, (passed + square / 2 + offset) / (cases + square))) for offset in (-half, half)]
 
 
 def _lowest_difference(n: int, b: int, c: int) -> float:

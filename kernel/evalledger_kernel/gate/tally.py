@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from evalledger_kernel.cases import key_of_name, key_of_reference, score_in
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE, PassScores
-from evalledger_kernel.scales import passes
+from evalledger_kernel.rows import key_of_name, key_of_reference, score_in
 from evalledger_schemas.passes import Scale
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Outcome, Row, Score
@@ -164,7 +163,7 @@ class Tally:
             else:
                 value = None if value == NOT_APPLICABLE else value
                 has_trials = True
-                column.add_trial(None if value is None else passes(scale, value), value)
+                column.add_trial(None if value is None else scale.passes(value), value)
             is_last_trial = place + 1 == len(self._order) or self._first_trials[place + 1]
             if has_trials and is_last_trial:
                 trials = column.close_case()
@@ -176,8 +175,7 @@ class Tally:
     def add_graded_scores(self, graded: PassScores) -> None:
         """Counts a grading pass's scores. Each replaces any score of the same name that the framework gave."""
         self.close_case()
-        for stage, values in zip(graded.plan.stages if graded.plan else [], graded.values, strict=True):
-            scale = stage.evaluator.score
+        for scale, values in graded.columns:
             if scale.name in self.columns:
                 self.columns[scale.name] = self._graded_column(scale, values)
 

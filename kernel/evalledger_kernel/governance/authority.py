@@ -80,8 +80,9 @@ def uses_approved_subject(decided: RecordedDecision, gate: GateState, find_workf
 
 
 def _follows_plan(decided: RecordedDecision) -> bool:
-    """Returns whether the grading pass followed the suite's plan. If there was none, a graded suite must not have
-    passed.
+    """Returns whether the grading pass followed the suite's plan.
+
+    If the decision read no grading pass, a graded suite must not have passed.
     """
     try:
         if decided.plan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.rows import key_of_name
 from evalledger_schemas.governance import BaselinePromoted, GateChanged
 from evalledger_schemas.releases import GateStatus
 
@@ -69,14 +69,12 @@ class GateHistory:
         self.baseline_proposed_at = 0
         for position, body in events:
             self.states.append((position, gate_after(self.now, body)))
-            if isinstance(body, GateChanged):
-                self._note_change(position, body)
-
-    def _note_change(self, position: int, body: GateChanged) -> None:
-        if body.revoked and body.change.workflow:
-            self.revoked_workflows.add(body.change.workflow)
-        if not body.revoked and body.change.baseline:
-            self.baseline_proposed_at = position
+            if not isinstance(body, GateChanged):
+                continue
+            if body.revoked and body.change.workflow:
+                self.revoked_workflows.add(body.change.workflow)
+            if not body.revoked and body.change.baseline:
+                self.baseline_proposed_at = position
 
     @property
     def now(self) -> GateState | None:

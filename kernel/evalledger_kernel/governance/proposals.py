@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic import Field
 
-from evalledger_kernel.canonical import canonical, digest
+from evalledger_kernel.canonical import hash_of
 from evalledger_kernel.events.access import PrincipalState
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.lifecycle import require_legal
 from evalledger_schemas.base import Document
 from evalledger_schemas.errors import NotAuthorisedError, RefusedError
 from evalledger_schemas.governance import (
@@ -61,15 +62,16 @@ class ProposalState(Document):
 
 
 def digest_of(change: Change) -> str:
-    return digest(canonical(change.model_dump()))
+    return hash_of(change.model_dump())
 
 
 def _propose(state: ProposalState | None, event: Event, body: Proposed, party: str, base: int) -> ProposalState:
     change = body.change
-    if (body.digest, body.gate) != (digest_of(change), change.gate) or not (
-        change.policy or change.suite or change.baseline
-    ):
-        raise RefusedError("illegal_transition", "this is not a change with its digest")
+    require_legal(
+        (body.digest, body.gate) == (digest_of(change), change.gate)
+        and bool(change.policy or change.suite or change.baseline),
+        "this is not a change with its digest",
+    )
     if state and (state.change.gate != change.gate or len(state.authors) > _MAX_PARTIES):
         raise RefusedError("out_of_order", "an edit stays with the same gate; make another proposal")
     by, made_at = (state.by, state.made_at) if state else (body.by, event.header.time)

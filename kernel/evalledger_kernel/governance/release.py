@@ -49,7 +49,7 @@ class ReleaseCandidate:
     """
 
     decided: RecordedDecision
-    standing: DecisionAuthority
+    authority: DecisionAuthority
     verdict: GateView
     is_current: Callable[[], bool]
 
@@ -81,9 +81,9 @@ class ReleaseTarget(NamedTuple):
     run: str | None = None
 
 
-def decision_counts(standing: DecisionAuthority, is_governed: bool) -> bool:
+def decision_counts(authority: DecisionAuthority, is_governed: bool) -> bool:
     """Says whether a decision can release anything. Under an ungoverned gate, any can."""
-    return standing.authoritative or not is_governed
+    return authority.authoritative or not is_governed
 
 
 def has_passed(decided: RecordedDecision, overlooked: Collection[str] = ()) -> bool:
@@ -175,7 +175,7 @@ class ReleaseRules:
         """
         if not found:
             return Ruling("no_decision", None)
-        counted = [one for one in found if decision_counts(one.standing, self.gate.is_governed)]
+        counted = [one for one in found if decision_counts(one.authority, self.gate.is_governed)]
         if not counted:
             return Ruling("no_authoritative_decision", found[0])
         latest = counted[0]
@@ -212,7 +212,7 @@ class ReleaseRules:
             of_run = [one for one in found if one.decided.facts.run == then.baseline.run]
             earlier = [one for one in of_run if one.decided.position < position]
             # A proposed baseline may have only advisory decisions. One under the policy that came with it will do.
-            counted = [one for one in earlier if decision_counts(one.standing, then.governed)]
+            counted = [one for one in earlier if decision_counts(one.authority, then.governed)]
             usable = counted or [one for one in earlier if one.decided.body.policy == then.policy]
             if usable:
                 rulings.append(Ruling(self._why_no_rollback(usable[0], wanted), usable[0]))
@@ -282,7 +282,7 @@ class ReleaseRules:
             refusal=ruling.refusal,
             message=_message(ruling, is_rollback),
             run_id=decided.facts.run if decided else None,
-            standing=basis.standing if basis else None,
+            standing=basis.authority if basis else None,
             verdict=basis.verdict if basis else None,
             subject_tries=tried.subject,
             gate_tries=tried.since,
@@ -304,6 +304,6 @@ def _message(ruling: Ruling, is_rollback: bool) -> str:
         return "it meets every rule except those that compare it with a baseline" if basis.verdict.reasons else _PASSED
     reasons = [*basis.verdict.reasons, *basis.decided.body.reasons]
     return _REFUSALS[refusal].format(
-        doubts=" and ".join(DOUBT_MESSAGES[doubt] for doubt in basis.standing.doubts),
+        doubts=" and ".join(DOUBT_MESSAGES[doubt] for doubt in basis.authority.doubts),
         reasons="; ".join(dict.fromkeys(explain(reason, None) for reason in reasons)),
     )

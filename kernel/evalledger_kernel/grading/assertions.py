@@ -17,16 +17,12 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from evalledger_kernel.canonical import parse_finite
-from evalledger_kernel.grading.calls import patterns_in, were_called
+from evalledger_kernel.grading.calls import CALL_OPERATORS, assertion_fault, patterns_in, were_called
 from evalledger_kernel.grading.context import AnswerContext
-from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, equals
+from evalledger_kernel.grading.values import ABSENT, compact, equals
 from evalledger_schemas.evaluators import Assertion, Operator
 
 _NUMBER = re.compile(r"\s*[-+]?[0-9]{1,400}(\.[0-9]{1,400})?\s*")
-
-
-def _fault(words: str) -> ExecutionError:
-    return ExecutionError("assertion_fault", words)
 
 
 def _structure_in(value: Any) -> Any:
@@ -43,7 +39,9 @@ def _equals(found: Any, expected: Any) -> bool:
     """Compares two values. JSON text never equals a structure, so that comparison would pass whenever it is negated."""
     for text, other in ((found, expected), (expected, found)):
         if isinstance(other, dict | list) and _structure_in(text) is not None:
-            raise _fault("JSON text is compared with an object or a list; name the text's pointer in `parseJson`")
+            raise assertion_fault(
+                "JSON text is compared with an object or a list; name the text's pointer in `parseJson`"
+            )
     return equals(found, expected)
 
 
@@ -52,7 +50,7 @@ def _contains(found: Any, expected: Any) -> bool:
         return any(equals(item, expected) for item in found)
     if isinstance(found, str) and isinstance(expected, str):
         return expected in found
-    raise _fault("`contains` looks for text in text, or for an item in a list")
+    raise assertion_fault("`contains` looks for text in text, or for an item in a list")
 
 
 @lru_cache(maxsize=64)
@@ -62,12 +60,14 @@ def _regex(pattern: str) -> Any:
     try:
         return re2.compile(pattern, options)
     except re2.error:
-        raise _fault("the pattern is not an RE2 expression, which has no look-around or back-reference") from None
+        raise assertion_fault(
+            "the pattern is not an RE2 expression, which has no look-around or back-reference"
+        ) from None
 
 
 def _matches(found: Any, expected: Any) -> bool:
     if not (isinstance(found, str) and isinstance(expected, str)):
-        raise _fault("`matches` takes text, and a pattern")
+        raise assertion_fault("`matches` takes text, and a pattern")
     return _regex(expected).search(found) is not None
 
 
@@ -86,7 +86,7 @@ def _check_parts(resource: Resource[Any], resolver: Any) -> None:
     if isinstance(part := resource.contents, dict):
         # The library would use Python's own expressions for the first two, and would not check the last at all.
         if refused := next((name for name in ("patternProperties", "$schema", "format") if name in part), None):
-            raise _fault(f"`{refused}` cannot be used here; `pattern` can")
+            raise assertion_fault(f"`{refused}` cannot be used here; `pattern` can")
         _regex(part.get("pattern", ""))
         resolver.lookup(part.get("$ref", "#"))
     for inner in resource.subresources():
@@ -112,17 +112,21 @@ def _satisfies(found: Any, expected: Any) -> bool:
         is_for_text = isinstance(expected, dict) and expected.get("type") == "string"
         structure = None if is_for_text else _structure_in(found)
         if structure is not None and validator.is_valid(structure) != is_valid:
-            raise _fault("the value is JSON text; name its pointer in `parseJson`, or give the schema `type: string`")
+            raise assertion_fault(
+                "the value is JSON text; name its pointer in `parseJson`, or give the schema `type: string`"
+            )
         return is_valid
     except (SchemaError, Unresolvable, RecursionError):
-        raise _fault("this is not a JSON Schema of draft 2020-12 that refers only to itself, and ends") from None
+        raise assertion_fault(
+            "this is not a JSON Schema of draft 2020-12 that refers only to itself, and ends"
+        ) from None
 
 
 def _number(value: Any) -> Decimal:
     """Returns a value as a number. Numeric text counts, because a CSV file has nothing else."""
     if type(value) in (int, float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
         return Decimal(str(value))
-    raise _fault("a numeric comparison takes two numbers")
+    raise assertion_fault("a numeric comparison takes two numbers")
 
 
 def _numeric(compare: Callable[[Decimal, Decimal], bool]) -> Callable[[Any, Any], bool]:
@@ -139,15 +143,14 @@ OPERATORS: dict[Operator, Callable[[Any, Any], bool]] = {
     "greaterThan": _numeric(operator.gt),
     "atLeast": _numeric(operator.ge),
 }
-_CALL_OPERATORS = ("called", "calledInOrder")
 # For each operator, something that it can be tried on.
-_TRIAL: dict[Operator, Any] = {"contains": [], "matches": "", "schema": None}
+_SAMPLE_VALUES: dict[Operator, Any] = {"contains": [], "matches": "", "schema": None}
 
 
 def tools_named(assertion: Assertion) -> list[str]:
     """Returns the tools that a `called` or `calledInOrder` assertion names in its fixed value."""
     if (
-        assertion.operator not in _CALL_OPERATORS
+        assertion.operator not in CALL_OPERATORS
         or not assertion.expected
         or assertion.expected.from_pointer is not None
     ):
@@ -157,12 +160,12 @@ def tools_named(assertion: Assertion) -> list[str]:
 
 def check_fixed_value(assertion: Assertion) -> None:
     """Raises if the assertion's fixed value could never be used."""
-    if assertion.operator in _CALL_OPERATORS:
+    if assertion.operator in CALL_OPERATORS:
         if assertion.pointer != "/tool_calls":
-            raise _fault(f"`{assertion.operator}` reads only `/tool_calls`: nothing else proves a call")
+            raise assertion_fault(f"`{assertion.operator}` reads only `/tool_calls`: nothing else proves a call")
         tools_named(assertion)
     elif assertion.expected and assertion.expected.from_pointer is None:
-        OPERATORS[assertion.operator](_TRIAL.get(assertion.operator, 0), assertion.expected.value)
+        OPERATORS[assertion.operator](_SAMPLE_VALUES.get(assertion.operator, 0), assertion.expected.value)
 
 
 def assertion_holds(assertion: Assertion, context: AnswerContext) -> bool:
@@ -170,7 +173,7 @@ def assertion_holds(assertion: Assertion, context: AnswerContext) -> bool:
     context = context.for_assertion(assertion)
     if assertion.expected is None:
         return (context.find(assertion.pointer) is not ABSENT) != assertion.negate
-    if assertion.operator in _CALL_OPERATORS:
+    if assertion.operator in CALL_OPERATORS:
         patterns = patterns_in(assertion.operator, context.value_of(assertion.expected))
         return were_called(context.calls(), patterns, counts_attempts=assertion.negate) != assertion.negate
     found, expected = context.need(assertion.pointer), context.value_of(assertion.expected)
@@ -178,4 +181,4 @@ def assertion_holds(assertion: Assertion, context: AnswerContext) -> bool:
         compact([found, expected])
         return OPERATORS[assertion.operator](found, expected) != assertion.negate
     except (ValueError, ArithmeticError, RecursionError):
-        raise _fault("a value is not finite JSON, or is nested too deeply") from None
+        raise assertion_fault("a value is not finite JSON, or is nested too deeply") from None

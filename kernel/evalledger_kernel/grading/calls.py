@@ -10,6 +10,7 @@ from evalledger_schemas.base import TOOL_ID
 from evalledger_schemas.evaluators import Assertion
 
 CallFields = Mapping[str, Any]
+CALL_OPERATORS = ("called", "calledInOrder")
 
 _ERRORS = (
     "tool_failed", "timed_out", "invalid_arguments", "invalid_result", "response_too_large", "connection_lost",
@@ -22,6 +23,10 @@ UNFINISHED = {
     "input_required": "the tool asked for more input, which evalledger cannot give, so the call was not made",
     "not_completed": "the tool put its answer off, or gave a type of result that is not a completed call's",
 }
+
+
+def assertion_fault(message: str) -> ExecutionError:
+    return ExecutionError("assertion_fault", message)
 
 
 def why_unfinished(result: Mapping[str, Any]) -> str | None:
@@ -47,14 +52,12 @@ def patterns_in(operator: str, expected: Any) -> list[CallFields]:
         match pattern:
             case {"tool": str(tool), **rest} if re.fullmatch(TOOL_ID, tool) and rest.keys() <= {"arguments", "error"}:
                 if not isinstance(rest.get("arguments", {}), dict):
-                    raise ExecutionError("assertion_fault", "a call's `arguments` are an object")
+                    raise assertion_fault("a call's `arguments` are an object")
                 if rest.get("error") not in (None, *_ERRORS):
-                    raise ExecutionError("assertion_fault", f"a call's `error` is null, or one of {', '.join(_ERRORS)}")
+                    raise assertion_fault(f"a call's `error` is null, or one of {', '.join(_ERRORS)}")
                 continue
         words = "a list of calls" if operator == "calledInOrder" else "a call"
-        raise ExecutionError(
-            "assertion_fault", f"`{operator}` takes {words}: a tool's id, or {{tool, arguments, error}}"
-        )
+        raise assertion_fault(f"`{operator}` takes {words}: a tool's id, or {{tool, arguments, error}}")
     return patterns
 
 
@@ -64,10 +67,10 @@ def check_tools(assertion: Assertion, context: AnswerContext, registered: Collec
     Those of a fixed value are checked when the evaluator is imported.
     """
     expected = assertion.expected
-    if assertion.operator in ("called", "calledInOrder") and expected and expected.from_pointer is not None:
+    if assertion.operator in CALL_OPERATORS and expected and expected.from_pointer is not None:
         for pattern in patterns_in(assertion.operator, context.for_assertion(assertion).value_of(expected)):
             if pattern["tool"] not in registered:
-                raise ExecutionError("assertion_fault", f"{pattern['tool']} is not a registered tool")
+                raise assertion_fault(f"{pattern['tool']} is not a registered tool")
 
 
 def _includes(found: Any, wanted: Any) -> bool:

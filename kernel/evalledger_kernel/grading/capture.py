@@ -43,9 +43,9 @@ def capture_text(data: bytes, secret: str = "") -> CapturedText:
     return CapturedText(whole[:MAX_FIELD_BYTES].decode(errors="ignore"), whole == data and len(data) <= MAX_FIELD_BYTES)
 
 
-def detail_of(fault: ExecutionError, secret: str, is_redacted: bool) -> str:
+def detail_of(error: ExecutionError, secret: str, is_redacted: bool) -> str:
     """Returns an error's message as it may be stored. It has no fields, so under a redacting rule none of it is."""
-    words = "a tool rule redacts this tool's results, so its error is not kept" if is_redacted else fault.message
+    words = "a tool rule redacts this tool's results, so its error is not kept" if is_redacted else error.message
     return without_secret(words, secret).encode(errors="replace").decode()[:MAX_ATTRIBUTE_CHARS]
 
 

@@ -56,7 +56,7 @@ def assertion_measurement(truth: bool) -> Measurement:
     return Measurement(disposition="scored", value=int(truth))
 
 
-def _faults(evaluator: Evaluator) -> Iterator[str]:
+def _problems(evaluator: Evaluator) -> Iterator[str]:
     """Yields a message for each thing that is wrong with an evaluator."""
     known = tuple(VARIABLES) if evaluator.judge else (*ANSWER_ROOTS, *EVIDENCE_ROOTS)
     for root in sorted(_roots(evaluator).difference(known)):
@@ -82,7 +82,7 @@ def _faults(evaluator: Evaluator) -> Iterator[str]:
         yield "an assertion's score must allow 0 and 1" if error.code == "invalid_measurement" else error.message
 
 
-def _argument_faults(validator: ToolValidator, schema: Mapping[str, Any]) -> Iterator[str]:
+def _argument_problems(validator: ToolValidator, schema: Mapping[str, Any]) -> Iterator[str]:
     yield from (f"the tool requires `{name}`" for name in required_by(schema) if name not in validator.arguments)
     if isinstance(known := schema.get("properties"), dict) and not schema.get("additionalProperties"):
         yield from (f"the tool has no argument `{name[:100]}`" for name in validator.arguments if name not in known)
@@ -90,11 +90,11 @@ def _argument_faults(validator: ToolValidator, schema: Mapping[str, Any]) -> Ite
 
 def evaluator_bytes(evaluator: Evaluator, schema: Mapping[str, Any] | None = None) -> bytes:
     """Validates an evaluator, and returns the bytes to store. `schema` is its tool's, if a host has reported that."""
-    fault = next(_faults(evaluator), None)
-    if not fault and evaluator.tool_validator and schema:
-        fault = next(_argument_faults(evaluator.tool_validator, schema), None)
-    if fault:
-        raise BadInputError("invalid_evaluator", f"evaluator `{evaluator.id}`: {fault}")
+    problem = next(_problems(evaluator), None)
+    if not problem and evaluator.tool_validator and schema:
+        problem = next(_argument_problems(evaluator.tool_validator, schema), None)
+    if problem:
+        raise BadInputError("invalid_evaluator", f"evaluator `{evaluator.id}`: {problem}")
     return canonical(evaluator.model_dump(exclude_defaults=True))
 
 

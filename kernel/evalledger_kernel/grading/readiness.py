@@ -24,8 +24,7 @@ _REMEDIES = team.REMEDIES | {
 }
 _UNREACHABLE = "a host could not reach {resource}; `evalledger tools discover` on that host says why"
 # Less than any price. What a model's call reserves depends on its prompt.
-_SOME_MONEY = "0." + "0" * 23 + "1"
-_SAVED: tuple[CheckName, str | None] = ("registration", None)
+_TINY_PRICE = "0." + "0" * 23 + "1"
 
 
 def source_of(resource: str) -> tuple[str, str]:
@@ -40,24 +39,24 @@ def reported_tool(reports: Mapping[str, ConnectorReport], resource: str) -> Repo
 
 
 def _findings(
-    evaluator: EvaluatorVersion,
-    resource: str,
-    settings: GradingSettings,
-    funds: Funds,
-    reports: Mapping[str, ConnectorReport],
+    evaluator: EvaluatorVersion, settings: GradingSettings, funds: Funds, reports: Mapping[str, ConnectorReport]
 ) -> Iterator[tuple[CheckName, str | None]]:
     """Yields each check of one evaluator, with the code of what is wrong or None."""
+    resource = evaluator.resource
+    if not resource:  # An assertion calls nothing, so it is ready once it is saved.
+        yield "registration", None
+        return
     report = reports.get(source_of(resource)[0])
     tool = settings.tools.get(resource)
     unreached = report.problem if report else "not_reported"
     if evaluator.kind == "judge":
         yield "registration", team.why_unauthorised(settings, resource) or unreached
-        yield "funding", team.why_unfunded(funds, _SOME_MONEY if report and report.priced else None)
+        yield "funding", team.why_unfunded(funds, _TINY_PRICE if report and report.priced else None)
         return
     live = reported_tool(reports, resource)
-    moved = "tool_missing" if live is None else "schema_drift" if live.schema_hash != evaluator.schema_hash else None
+    drift = "tool_missing" if live is None else "schema_drift" if live.schema_hash != evaluator.schema_hash else None
     yield "registration", team.why_unauthorised(settings, resource)
-    yield "schema", team.why_drifted(settings, evaluator) or unreached or moved
+    yield "schema", team.why_drifted(settings, evaluator) or unreached or drift
     yield "capture", team.why_uncaptured(settings, evaluator)
     yield "funding", team.why_unfunded(funds, tool.fee_usd if tool else None)
 
@@ -72,12 +71,11 @@ def readiness(
     """Returns every check of a plan, with a remedy for each that fails. `granted` are the caller's permissions."""
     checks = []
     for evaluator in (stage.evaluator for stage in stages):
-        resource = evaluator.resource
-        found = list(_findings(evaluator, resource, settings, funds, reports)) if resource else [_SAVED]
+        found = list(_findings(evaluator, settings, funds, reports))
         if evaluator.protected:
             found.append(("content_authority", None if set(SEE_EVIDENCE) <= set(granted) else "forbidden"))
         for name, code in found:
-            remedy = code and _REMEDIES.get(code, _UNREACHABLE).format(resource=resource)
+            remedy = code and _REMEDIES.get(code, _UNREACHABLE).format(resource=evaluator.resource)
             checks.append(
                 ReadinessCheck(check=name, evaluator_id=evaluator.evaluator_id, ok=not code, code=code, remedy=remedy)
             )

@@ -12,18 +12,14 @@ from pydantic import ValidationError
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from evalledger_kernel.canonical import canonical, digest, parse_finite
+from evalledger_kernel.canonical import hash_of as hash_of  # MOVED
+from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, required_by
 from evalledger_schemas.evaluators import ToolValidator
 from evalledger_schemas.evidence import ValidatorResult
 
 MAX_ARGUMENT_BYTES = 256 << 10
-
-
-def hash_of(value: Any) -> str:
-    """Returns the digest of an input schema or a source's content. Raises `ValueError` if it is not safe JSON."""
-    return digest(canonical(value))
 
 
 def map_arguments(

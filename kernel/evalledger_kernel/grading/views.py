@@ -7,13 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
-from evalledger_kernel.canonical import canonical, decimal_text, digest
+from evalledger_kernel.canonical import decimal_text, hash_of
 from evalledger_kernel.cost import Spend, fee_of, spend_of
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import DecisionState, PassState, WorkState, baseline_in, passes_in
 from evalledger_kernel.facts import RunFacts, no_verdict
-from evalledger_kernel.scales import passes
 from evalledger_schemas.base import Document
 from evalledger_schemas.events import GateDecided
 from evalledger_schemas.grading import (
@@ -41,7 +40,7 @@ from evalledger_schemas.views import GateView, RunView
 
 def plan_hash(stages: Iterable[Stage]) -> str:
     """Returns the digest that identifies a grading plan's stages."""
-    return digest(canonical([stage.model_dump() for stage in stages]))
+    return hash_of([stage.model_dump() for stage in stages])
 
 
 def status_of(work: WorkState, run: RunFacts) -> WorkStatus:
@@ -71,9 +70,7 @@ def _states(state: PassState, number: int, is_open: bool) -> Counter[str]:
     counted = Counter(state.totals[number].ended)
     is_validator = state.plan.stages[number].evaluator.schema_hash
     if is_open:
-        counted.update(
-            steps[number].state(bool(is_validator)) for steps in state.open.values() if not steps[number].ended
-        )
+        counted.update(row[number].state(bool(is_validator)) for row in state.open.values() if not row[number].ended)
     counted["pending" if is_open else "cancelled"] += state.plan.rows - counted.total()
     return counted
 
@@ -194,7 +191,7 @@ class ExecutionFacts(Document):
 
     def has_passing_score(self, stage: Stage) -> bool:
         """Returns whether the execution has a score that passes."""
-        return bool(self.ended and self.ended.value is not None and passes(stage.evaluator.score, self.ended.value))
+        return bool(self.ended and self.ended.value is not None and stage.evaluator.score.passes(self.ended.value))
 
     def view(self, pass_id: str, row: int, stage: Stage, is_open: bool) -> ExecutionView:
         ended = self.ended

@@ -50,6 +50,7 @@ def _outgoing_or_recovery(body: control.KeyRotated) -> tuple[KeyRole, ...]:
 _RUN_CONTROL = control_stream(RUNS)
 _PASS_CONTROL = control_stream(PASSES)
 _DECISION_CONTROL = control_stream(DECISIONS)
+_PROPOSAL_STEP = EventType([PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor)
 
 EVENT_TYPES: dict[type[events.Body], EventType] = {
     # A run
@@ -69,7 +70,7 @@ EVENT_TYPES: dict[type[events.Body], EventType] = {
     control.RunAssigned: EventType([_RUN_CONTROL], _control, run_events.assign),
     control.CancelRequested: EventType([_RUN_CONTROL], _control, run_events.advance),
     control.RunAbandoned: EventType([_RUN_CONTROL], _control, run_events.abandon),
-    passes.PassSelected: EventType([_RUN_CONTROL], _control, run_events.select_pass, run_events.pass_selected),
+    passes.PassSelected: EventType([_RUN_CONTROL], _control, run_events.select_pass, work_events.pass_named),
     control.RunErased: EventType([_RUN_CONTROL], _control, run_events.advance),
     # A grading pass, or a later decision
     passes.PassPlanned: EventType([PASSES], _host, work_events.advance, work_events.evaluators_planned),
@@ -80,9 +81,7 @@ EVENT_TYPES: dict[type[events.Body], EventType] = {
     passes.PassCompleted: EventType([PASSES], _host, work_events.advance),
     passes.PassRequested: EventType([_PASS_CONTROL], _control, work_events.advance, work_events.evaluators_planned),
     passes.CostAdjusted: EventType([_PASS_CONTROL], _control, work_events.advance, work_events.settings_and_funds),
-    passes.DecisionRequested: EventType(
-        [_DECISION_CONTROL], _control, work_events.advance, work_events.pass_to_decide_on
-    ),
+    passes.DecisionRequested: EventType([_DECISION_CONTROL], _control, work_events.advance, work_events.pass_named),
     passes.WorkAssigned: EventType([_PASS_CONTROL, _DECISION_CONTROL], _control, work_events.assign),
     passes.WorkCancelRequested: EventType([_PASS_CONTROL, _DECISION_CONTROL], _control, work_events.advance),
     passes.WorkAbandoned: EventType([_PASS_CONTROL, _DECISION_CONTROL], _control, work_events.abandon),
@@ -118,24 +117,12 @@ EVENT_TYPES: dict[type[events.Body], EventType] = {
     governance.ScoreDefined: EventType([SCORES], _control, team_events.define_score),
     governance.LabelRecorded: EventType([LABELS], _control, team_events.record),
     governance.GovernanceSet: EventType([GOVERNANCE], _control, team_events.set_governance),
-    governance.Proposed: EventType(
-        [PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor
-    ),
-    governance.Reviewed: EventType(
-        [PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor
-    ),
-    governance.Approved: EventType(
-        [PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor
-    ),
-    governance.Published: EventType(
-        [PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor
-    ),
-    governance.Activated: EventType(
-        [PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor
-    ),
-    governance.Revoked: EventType(
-        [PROPOSALS], _control, team_events.advance_proposal, team_events.rules_gate_and_actor
-    ),
+    governance.Proposed: _PROPOSAL_STEP,
+    governance.Reviewed: _PROPOSAL_STEP,
+    governance.Approved: _PROPOSAL_STEP,
+    governance.Published: _PROPOSAL_STEP,
+    governance.Activated: _PROPOSAL_STEP,
+    governance.Revoked: _PROPOSAL_STEP,
     governance.GateChanged: EventType([GATES], _control, team_events.change_gate, team_events.proposal_behind),
     governance.BaselinePromoted: EventType([GATES], _control, team_events.promote_baseline),
 }

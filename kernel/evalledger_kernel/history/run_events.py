@@ -7,7 +7,7 @@ from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas.control import ControlBody, RunAbandoned, RunAssigned, RunRequested
 from evalledger_schemas.errors import RefusedError
-from evalledger_schemas.events import AttemptStarted, Body, StreamHead
+from evalledger_schemas.events import AttemptStarted, Body
 from evalledger_schemas.passes import PassSelected
 
 
@@ -49,21 +49,16 @@ def start_attempt(snapshot: Snapshot, event: Event, body: AttemptStarted) -> Non
     snapshot.runs[run] = lifecycle.evolve(state, body)
 
 
-def _check_head(snapshot: Snapshot, run: str, head: StreamHead | None) -> None:
-    if head != snapshot.heads.get(run_stream(run)):
-        raise RefusedError("conflict", "the run has moved on since the head that the event names")
-
-
 def assign(snapshot: Snapshot, event: Event, body: RunAssigned) -> None:
     run, state = check_place(snapshot, event)
     snapshot.check_assignee(body.host, is_requested=state.request is not None)
-    _check_head(snapshot, run, body.head)
+    snapshot.check_head(run_stream(run), body.head)
     snapshot.runs[run] = lifecycle.evolve(state, body)
 
 
 def abandon(snapshot: Snapshot, event: Event, body: RunAbandoned) -> None:
     run, state = check_place(snapshot, event)
-    _check_head(snapshot, run, body.head)
+    snapshot.check_head(run_stream(run), body.head)
     snapshot.runs[run] = lifecycle.evolve(state, body)
 
 
@@ -73,7 +68,3 @@ def select_pass(snapshot: Snapshot, event: Event, body: PassSelected) -> None:
     is_whole = chosen is not None and (chosen.run, chosen.phase, chosen.plan.sample) == (run, "completed", None)
     require_legal(is_whole and state.phase == "sealed", "only a completed pass of a sealed run is selected")
     snapshot.runs[run] = state.model_copy(update={"selected": body.pass_id})
-
-
-def pass_selected(body: PassSelected) -> list[str]:
-    return [PASSES + body.pass_id]

@@ -61,6 +61,11 @@ class Snapshot:
         if header.prev != (head.hash if head else None):
             raise RefusedError("broken_chain", f"event {header.seq} does not follow from the one before it")
 
+    def check_head(self, stream: str, head: StreamHead | None) -> None:
+        """Checks that the head which an event names is still the head of that stream."""
+        if head != self.heads.get(stream):
+            raise RefusedError("conflict", f"{stream} has moved on since the head that the event names")
+
     def check_assignee(self, host: str, is_requested: bool) -> None:
         """Checks that a host may be handed work. Work that a client requested goes only to a managed host."""
         if (assignee := self.keys.hosts.get(host)) is None:

@@ -14,9 +14,8 @@ from evalledger_kernel.history import run_events, team_events, work_events
 from evalledger_kernel.history.event_types import EVENT_TYPES, STATE_MODELS
 from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas.base import Document
-from evalledger_schemas.control import AccessBody, ControlBody
+from evalledger_schemas.control import ControlBody, TeamBody
 from evalledger_schemas.errors import RefusedError
-from evalledger_schemas.passes import TeamBody
 
 
 def read_state(stream: str, text: str) -> Document:
@@ -62,7 +61,7 @@ class History(Snapshot):
         stream, body = event.header.stream, event.body
         if work_stream(stream):
             work_events.check_place(self, event)
-        elif isinstance(body, AccessBody | TeamBody) or (stream == KEYS_STREAM and isinstance(body, ControlBody)):
+        elif isinstance(body, TeamBody) or (stream == KEYS_STREAM and isinstance(body, ControlBody)):
             team_events.check_place(self, event)
         else:
             run_events.check_place(self, event)

@@ -12,7 +12,7 @@ from evalledger_kernel.history import run_events
 from evalledger_kernel.history.snapshot import Snapshot
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.errors import RefusedError
-from evalledger_schemas.events import Body, GateDecided, StreamHead
+from evalledger_schemas.events import Body, GateDecided
 from evalledger_schemas.passes import (
     CostAdjusted,
     DecisionRequested,
@@ -21,6 +21,7 @@ from evalledger_schemas.passes import (
     PaidCallStarted,
     PassPlanned,
     PassRequested,
+    PassSelected,
     WorkAbandoned,
     WorkAssigned,
 )
@@ -70,21 +71,16 @@ def advance(snapshot: Snapshot, event: Event, body: Body) -> None:
     _evolve(snapshot, check_place(snapshot, event), event)
 
 
-def _check_head(snapshot: Snapshot, stream: str, head: StreamHead | None) -> None:
-    if head != snapshot.heads.get(stream):
-        raise RefusedError("conflict", f"{stream} has moved on since the head that the event names")
-
-
 def assign(snapshot: Snapshot, event: Event, body: WorkAssigned) -> None:
     place = check_place(snapshot, event)
     snapshot.check_assignee(body.host, is_requested=True)
-    _check_head(snapshot, place.stream, body.head)
+    snapshot.check_head(place.stream, body.head)
     _evolve(snapshot, place, event)
 
 
 def abandon(snapshot: Snapshot, event: Event, body: WorkAbandoned) -> None:
     place = check_place(snapshot, event)
-    _check_head(snapshot, place.stream, body.head)
+    snapshot.check_head(place.stream, body.head)
     _evolve(snapshot, place, event)
 
 
@@ -156,7 +152,7 @@ def settings_and_funds(body: Body) -> list[str]:
     return [SETTINGS, FUNDS]
 
 
-def pass_to_decide_on(body: DecisionRequested) -> list[str]:
+def pass_named(body: DecisionRequested | PassSelected) -> list[str]:
     return [PASSES + body.pass_id] if body.pass_id else []
 
 

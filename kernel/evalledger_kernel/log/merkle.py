@@ -105,20 +105,3 @@ def consistency_spans(old: int, new: int) -> list[LeafRange]:
         node, sibling = (left, right) if old <= left.end else (right, left)
         siblings.append(sibling)
     return [*([node] if node.start else []), *reversed(siblings)]
-
-
-def proves_consistency(old: int, new: int, proof: Sequence[bytes], old_root: bytes, new_root: bytes) -> bool:
-    """Returns whether a proof shows that the new tree extends the old one."""
-    if not 0 < old <= new:
-        return False
-    spans = consistency_spans(old, new)
-    if len(spans) != len(proof):
-        return False
-    steps = list(zip(spans, proof, strict=True))
-    before = after = steps.pop(0)[1] if steps and spans[0].end == old else old_root
-    for span, sibling in steps:
-        if span.start >= old:
-            after = _parent(after, sibling)
-        else:
-            before, after = _parent(sibling, before), _parent(sibling, after)
-    return (before, after) == (old_root, new_root)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evalledger_kernel.cases import key_of_reference
 from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.reasons import broken, case_names, undecided
 from evalledger_kernel.gate.rules.kind import RunRule
+from evalledger_kernel.rows import key_of_reference
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import MustPass
 

@@ -54,7 +54,7 @@ def hash_file(path: Path, name: str, limit: int, copy_to: Path | None = None) ->
     with open_input(path, name) as source, copy_to.open("xb") if copy_to else nullcontext() as copy:
         if os.fstat(source.fileno()).st_size > limit:
             raise too_large
-        while block := source.read(1 << 20):
+        for block in blocks_of(source):
             size += len(block)
             if size > limit:
                 raise too_large

@@ -132,9 +132,6 @@ class YamlFile:
             self.problems.append(FileProblem(str(path), error.line, mask_credentials(error.message)))
 
     def _load(self) -> Any:
-        return self._value(self._compose(), ())
-
-    def _compose(self) -> yaml.Node:
         try:
             node = _Loader(read_input(self.path, self._max_bytes), self._max_values).get_single_node()
         except BadInputError as error:
@@ -153,7 +150,7 @@ class YamlFile:
             raise _UnreadableError(None, f"nested more than {MAX_DEPTH} deep") from None
         if node is None:
             raise _UnreadableError(1, EMPTY_FILE_MESSAGE)
-        return node
+        return self._value(node, ())
 
     def _value(self, node: yaml.Node, place: Place, is_json: bool = False) -> Any:
         line = self._lines.setdefault(place, node.start_mark.line + 1)
@@ -244,19 +241,16 @@ def _schema_of(model: type[Document]) -> dict[str, Any]:
     return model.model_json_schema()
 
 
-def _values_of(mapping: dict[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = mapping.get("additionalProperties") or next(iter(mapping["patternProperties"].values()))
-    return values
-
-
 def _keys_at(model: type[Document], place: Place) -> list[str]:
     """Returns the keys that the model allows at a place."""
     root = schema = _schema_of(model)
     for step in place:
         if isinstance(step, int):
             schema = schema["items"]
+        elif "properties" in schema:
+            schema = schema["properties"][step]
         else:
-            schema = schema["properties"][step] if "properties" in schema else _values_of(schema)
+            schema = schema.get("additionalProperties") or next(iter(schema["patternProperties"].values()))
         schema = schema.get("anyOf", [schema])[0]
         if "$ref" in schema:
             schema = root["$defs"][schema["$ref"].rpartition("/")[2]]

@@ -1,9 +1,11 @@
 """The registry of result formats, and the detection of which one a file has."""
 
+import json
+import re
+
 from evalledger_host.files import HashedFile
-from evalledger_host.results.common.format import Reader, ResultFormat
+from evalledger_host.results.common.format import OtherExport, Reader, ResultFormat
 from evalledger_host.results.common.json_stream import open_json
-from evalledger_host.results.common.other_exports import refuse_other_export
 from evalledger_host.results.deepeval import reader as deepeval
 from evalledger_host.results.inspect import reader as inspect
 from evalledger_host.results.promptfoo import reader as promptfoo
@@ -23,6 +25,26 @@ FORMATS: dict[Framework, ResultFormat] = {known.framework: known for known in (*
 READER_VERSIONS: dict[Framework, int] = {framework: known.version for framework, known in FORMATS.items()}
 
 _LAYOUTS = [(known.framework, layout) for known in FORMATS.values() for layout in known.layouts]
+_HEAD_BYTES = 1 << 16
+_OF_ANY_FRAMEWORK = (
+    OtherExport("a JUnit report", (r"\A(<\?xml[^>]*>\s*)?<testsuites?\b",)),
+    OtherExport("an HTML report", (r"(?i)\A<(!doctype )?html",)),
+    OtherExport("a framework's SQLite database", (r"\ASQLite format 3\x00",)),
+)
+
+
+def _refuse_other_export(file: HashedFile) -> None:
+    """Raises if the file is a framework's other export or a report, and says how to get the right file."""
+    with file.path.open("rb") as source:
+        start = source.read(_HEAD_BYTES)
+    head = start.decode(json.detect_encoding(start), errors="replace").lstrip()
+    formats = FORMATS.values()
+    all_advice = "; ".join(f"for {known.title}, {known.export_advice}" for known in formats if known.export_advice)
+    exports = [(export, known.export_advice) for known in formats for export in known.other_exports]
+    exports += [(export, all_advice) for export in _OF_ANY_FRAMEWORK]
+    for export, advice in exports:
+        if all(re.search(pattern, head, re.MULTILINE) for pattern in export.patterns):
+            raise BadInputError("unrecognised_result", f"{file.name} is {export.name}, not a whole result; {advice}")
 
 
 def _detect_by_keys(file: HashedFile) -> tuple[Framework, Reader] | None:
@@ -44,7 +66,7 @@ def detect_format(file: HashedFile) -> tuple[Framework, Reader]:
     for framework, layout in _LAYOUTS:
         if layout.has_signature and layout.has_signature(file):
             return framework, layout.read
-    refuse_other_export(file, FORMATS.values())
+    _refuse_other_export(file)
     if found := _detect_by_keys(file):
         return found
     for framework, layout in _LAYOUTS:

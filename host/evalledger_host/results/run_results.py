@@ -81,17 +81,6 @@ def _choose_readers(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterable
     return ((file, find_reader(file)) for file in files)
 
 
-def _read_files(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) -> list[NativeRun]:
-    runs = []
-    for file, read in _choose_readers(files, suite):
-        try:
-            runs.append(read(file, suite.runner, spool.add))
-        except RecursionError:
-            raise malformed(file.name, "the JSON is nested too deeply") from None
-        spool.file_index += 1
-    return runs
-
-
 def _common_value(values: Iterable[int | None]) -> int | None:
     """Returns the value that all the files state, or None if they differ."""
     first, *others = set(values) or {None}
@@ -100,7 +89,13 @@ def _common_value(values: Iterable[int | None]) -> int | None:
 
 def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) -> RunResults:
     runner_plan = read_runner_plan(files[-1]) if suite.origin == "executed" else None
-    runs = _read_files(files[:-1] if runner_plan else files, suite, spool)
+    runs = []
+    for file, read in _choose_readers(files[:-1] if runner_plan else files, suite):
+        try:
+            runs.append(read(file, suite.runner, spool.add))
+        except RecursionError:
+            raise malformed(file.name, "the JSON is nested too deeply") from None
+        spool.file_index += 1
     if any((run.variants or 0) > MAX_VARIANTS for run in runs):
         raise too_many_variants()
     if (duplicate := spool.file_with_duplicate_row()) is not None:

@@ -3,7 +3,7 @@
 To add one, first add its result format (see `evalledger_host.results`). Then:
 
 1. Implement the four methods of the class in `base.py`, and list it here. `inspect.py` is a short example.
-2. State the conventions of its projects in `workflows/projects/`: above all, which `.env` files it loads.
+2. State the conventions of its projects in `workflows/projects.py`: above all, which `.env` files it loads.
 3. Give it a suite in `tests/host/runners/test_conformance.py`.
 """
 

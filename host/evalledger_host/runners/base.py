@@ -57,10 +57,10 @@ class FrameworkRunner(ABC):
         """
 
     @abstractmethod
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
-        """Returns the command that runs the suite, and makes it write its results under `places.out`.
+    def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
+        """Returns the command that runs the suite, and makes it write its results under `paths.out`.
 
-        `workspace` has the folders as the host sees them, and `places` as the command will. Any script that the
+        `workspace` has the folders as the host sees them, and `paths` as the command will. Any script that the
         command needs goes in `workspace.support`.
         """
 
@@ -71,12 +71,12 @@ class FrameworkRunner(ABC):
         """Chooses the result files once the command has ended. `names` are the plain files in `workspace.out`."""
 
 
-def base_environment(places: RunnerPaths) -> dict[str, str]:
+def base_environment(paths: RunnerPaths) -> dict[str, str]:
     """Returns the environment variables that every command starts with. A workflow's `env` may replace them."""
-    folders = [*places.program_folders, places.runtime / "bin", "/usr/local/bin", "/usr/bin", "/bin"]
+    folders = [*paths.program_folders, paths.runtime / "bin", "/usr/local/bin", "/usr/bin", "/bin"]
     return {
-        "HOME": str(places.home),
-        "TMPDIR": str(places.temporary),
+        "HOME": str(paths.home),
+        "TMPDIR": str(paths.temporary),
         "PATH": ":".join(map(str, folders)),
         "LANG": "C.UTF-8",
         "PYTHONDONTWRITEBYTECODE": "1",

@@ -94,7 +94,7 @@ class DatasetRunner(FrameworkRunner):
     def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
         return python_runtime([], cache, progress)
 
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
+    def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         settings = version.suite.runner
         subject = version.separate_subject
         assert settings.entry
@@ -103,9 +103,9 @@ class DatasetRunner(FrameworkRunner):
         planned = _write_cases(cases, settings.conversation, workspace.support / _CASES)
         write_runner_plan(workspace.plan, planned)
         copy_script("dataset_driver.py", workspace.support / _DRIVER)
-        driver = [f"{places.runtime}/bin/python", "-I", f"{places.support}/{_DRIVER}"]
-        files = [f"{places.support}/{_CASES}", f"{places.out}/{_ANSWERS}"]
-        return Command([*driver, *files, str(subject.concurrency)], base.base_environment(places))
+        driver = [f"{paths.runtime}/bin/python", "-I", f"{paths.support}/{_DRIVER}"]
+        files = [f"{paths.support}/{_CASES}", f"{paths.out}/{_ANSWERS}"]
+        return Command([*driver, *files, str(subject.concurrency)], base.base_environment(paths))
 
     def collect_output(
         self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int

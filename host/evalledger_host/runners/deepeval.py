@@ -38,29 +38,29 @@ class DeepEvalRunner(FrameworkRunner):
     def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
         return python_runtime([f"deepeval=={settings.version}", *settings.packages], cache, progress)
 
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
+    def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite
-        python = f"{places.runtime}/bin/python"
+        python = f"{paths.runtime}/bin/python"
         assert suite.runner.entry
         copy_script("deepeval_journal.py", workspace.support / f"{_PLUGIN}.py")
-        variables = base.base_environment(places) | suite.environment.env
+        variables = base.base_environment(paths) | suite.environment.env
         variables |= {
-            "DEEPEVAL_RESULTS_FOLDER": f"{places.out}/{_RESULTS}",
-            "DEEPEVAL_CACHE_FOLDER": f"{places.home}/.deepeval",
+            "DEEPEVAL_RESULTS_FOLDER": f"{paths.out}/{_RESULTS}",
+            "DEEPEVAL_CACHE_FOLDER": f"{paths.home}/.deepeval",
             "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
             "DEEPEVAL_DISABLE_DOTENV": "1",
             "DEEPEVAL_NO_INSPECT_PROMPT": "1",
             "DEEPEVAL_LOCAL_STORE": "json",
-            "EVALLEDGER_JOURNAL": f"{places.out}/{_JOURNAL}",
+            "EVALLEDGER_JOURNAL": f"{paths.out}/{_JOURNAL}",
         }
         if not _has_tests(workspace.suite / suite.runner.entry):
-            starter = [python, "-P", f"{places.support}/{_PLUGIN}.py"]
+            starter = [python, "-P", f"{paths.support}/{_PLUGIN}.py"]
             return Command([*starter, suite.runner.entry, *suite.runner.args], variables)
         variables["PYTHONPATH"] = ":".join(
-            filter(None, [variables.get("PYTHONPATH"), str(places.suite), str(places.support)])
+            filter(None, [variables.get("PYTHONPATH"), str(paths.suite), str(paths.support)])
         )
         variables["PYTEST_ADDOPTS"] = f"-p no:cacheprovider -p {_PLUGIN} {variables.get('PYTEST_ADDOPTS', '')}"
-        starter = [python, f"{places.runtime}/bin/deepeval", "test", "run"]
+        starter = [python, f"{paths.runtime}/bin/deepeval", "test", "run"]
         return Command([*starter, suite.runner.entry, "--color=no", *suite.runner.args], variables)
 
     def collect_output(

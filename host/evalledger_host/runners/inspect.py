@@ -72,19 +72,19 @@ class InspectRunner(FrameworkRunner):
     def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
         return python_runtime([f"inspect-ai=={settings.version}", *settings.packages], cache, progress)
 
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
+    def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite
         assert suite.runner.entry
         copy_script(_STARTER, workspace.support / _STARTER)
-        python = [f"{places.runtime}/bin/python", "-P", f"{places.support}/{_STARTER}"]
+        python = [f"{paths.runtime}/bin/python", "-P", f"{paths.support}/{_STARTER}"]
         own_variables = {
-            "INSPECT_LOG_DIR": f"{places.out}/{_LOGS}",
+            "INSPECT_LOG_DIR": f"{paths.out}/{_LOGS}",
             "INSPECT_DISPLAY": "plain",
             "INSPECT_EVAL_CTL_SERVER": "false",
-            "EVALLEDGER_TASK_COUNT": f"{places.out}/{_TASK_COUNT}",
+            "EVALLEDGER_TASK_COUNT": f"{paths.out}/{_TASK_COUNT}",
         }
         arguments = [*python, "eval", suite.runner.entry, *suite.runner.args]
-        return Command(arguments, base.base_environment(places) | suite.environment.env | own_variables)
+        return Command(arguments, base.base_environment(paths) | suite.environment.env | own_variables)
 
     def collect_output(
         self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int

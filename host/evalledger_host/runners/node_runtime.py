@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger_host.runners.base import Progress
-from evalledger_host.runners.runtime_cache import cached_install, run_installer
+from evalledger_host.runners.runtime_cache import cached_install, install_error, run_installer
 from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_host.sandbox.process import Runtime
-from evalledger_schemas.errors import BadInputError, UnavailableError
 
 _PACKAGE = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*(@[~^]?[0-9][\w.+-]*)?", re.ASCII)
 _SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
@@ -26,8 +25,6 @@ _DESCRIBE_NODE = "[process.execPath, process.version, `${process.platform}-${pro
 
 @dataclass(frozen=True)
 class NodeInstallation:
-    """The Node.js that this machine has."""
-
     program: Path
     version: str
     platform: str
@@ -62,10 +59,7 @@ def _npm(folder: Path, wanted: str, *arguments: str, node: NodeInstallation) -> 
             f"{wanted} needs Node {needed}, and this machine has {node.version}; "
             "install that Node, or pin a `runner.version` that runs on this one",
         )
-    message = f"could not install {wanted}:\n{done.stderr.strip()}"
-    if "E404" in done.stderr or "ETARGET" in done.stderr:
-        raise BadInputError("unknown_requirement", f"{message}\ncheck the workflow's `version` and `packages`")
-    raise UnavailableError("install_failed", message)
+    raise install_error(wanted, done.stderr, is_unknown="E404" in done.stderr or "ETARGET" in done.stderr)
 
 
 def _native_packages(modules: Path, node: NodeInstallation) -> list[str]:

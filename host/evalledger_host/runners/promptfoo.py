@@ -124,24 +124,24 @@ class PromptfooRunner(FrameworkRunner):
             program_folders=[python.folder / "bin"],
         )
 
-    def command(self, version: WorkflowVersion, workspace: Workspace, places: RunnerPaths) -> Command:
+    def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite
         assert suite.runner.entry
         for name in (_HOOK, _LOADER):
             copy_script(name, workspace.support / name)
         arguments = [
-            f"{places.runtime}/bin/node", "--import", (places.support / _HOOK).as_uri(),
-            f"{places.runtime}/node_modules/.bin/promptfoo", "eval",
+            f"{paths.runtime}/bin/node", "--import", (paths.support / _HOOK).as_uri(),
+            f"{paths.runtime}/node_modules/.bin/promptfoo", "eval",
             "--no-cache", "--no-share", "--no-table", "--no-progress-bar", "-c", suite.runner.entry,
-            "-o", f"{places.out}/{_DOCUMENT}", f"{places.out}/{_LINES}", *suite.runner.args,
+            "-o", f"{paths.out}/{_DOCUMENT}", f"{paths.out}/{_LINES}", *suite.runner.args,
         ]  # fmt: skip
         own_variables = {f"PROMPTFOO_DISABLE_{name}": "1" for name in _SWITCHED_OFF}
         own_variables["PROMPTFOO_FAILED_TEST_EXIT_CODE"] = str(_SOME_CASES_FAILED)
-        own_variables["EVALLEDGER_REPORT"] = f"{places.out}/{_REPORT}"
+        own_variables["EVALLEDGER_REPORT"] = f"{paths.out}/{_REPORT}"
         own_variables["EVALLEDGER_FIXED_ADDRESSES"] = json.dumps(_fixed_addresses(suite.environment.secrets))
         # A suite's own modules find `runner.packages` where Node looks: in a `node_modules` above them.
-        workspace.link_above_suite("node_modules", places.runtime / "node_modules")
-        return Command(arguments, base.base_environment(places) | suite.environment.env | own_variables)
+        workspace.link_above_suite("node_modules", paths.runtime / "node_modules")
+        return Command(arguments, base.base_environment(paths) | suite.environment.env | own_variables)
 
     def collect_output(
         self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int

@@ -15,9 +15,8 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from evalledger_host.runners.base import Progress, WorkflowIssue
-from evalledger_host.runners.runtime_cache import cached_install, run_installer
+from evalledger_host.runners.runtime_cache import cached_install, install_error, run_installer
 from evalledger_host.sandbox.process import Runtime, interpreter, interpreter_folders
-from evalledger_schemas.errors import BadInputError, UnavailableError
 
 _PIN = r"(===?|[<>]=?|[~!]=) *[0-9][\w.*+!-]*"
 _REQUIREMENT = re.compile(rf"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *({_PIN}( *, *{_PIN})*)?", re.ASCII)
@@ -40,10 +39,8 @@ def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> 
 def _uv(arguments: Sequence[str | Path], folder: Path, wanted: str) -> None:
     done = run_installer([find_uv_bin(), *arguments, "--quiet", "--color=never"], folder.parent)
     if done.returncode:
-        message = f"could not install {wanted}:\n{done.stderr.strip()}"
-        if "No solution found" in done.stderr and "network was disabled" not in " ".join(done.stderr.split()):
-            raise BadInputError("unknown_requirement", f"{message}\ncheck the workflow's `version` and `packages`")
-        raise UnavailableError("install_failed", message)
+        is_unknown = "No solution found" in done.stderr and "network was disabled" not in " ".join(done.stderr.split())
+        raise install_error(wanted, done.stderr, is_unknown)
 
 
 def _install(folder: Path, python: Path, requirements: Sequence[str], progress: Progress) -> dict[str, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalledger_host.files import write_private
 from evalledger_kernel.canonical import canonical, digest
-from evalledger_schemas.errors import UnavailableError
+from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 
 _INSTALL_SECONDS = 1_800
 
@@ -46,3 +46,11 @@ def cached_install(
                 shutil.rmtree(folder, ignore_errors=True)
                 write_private(listing, json.dumps(install(folder), sort_keys=True).encode())
     return folder, json.loads(listing.read_bytes())
+
+
+def install_error(wanted: str, stderr: str, is_unknown: bool) -> LedgerError:
+    """Returns the error of a failed install, which is bad input if the registry does not know what is `wanted`."""
+    message = f"could not install {wanted}:\n{stderr.strip()}"
+    if is_unknown:
+        return BadInputError("unknown_requirement", f"{message}\ncheck the workflow's `version` and `packages`")
+    return UnavailableError("install_failed", message)

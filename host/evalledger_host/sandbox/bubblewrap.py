@@ -45,6 +45,8 @@ _ISOLATION_OPTIONS = [
 _SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
 )  # fmt: skip
+_SYSTEM_MOUNTS = [word for path in _SYSTEM for word in ("--ro-bind-try", path, path)]
+_SYSTEM_MOUNTS += ["--proc", "/proc", "--dev", "/dev"]
 _ETC = {
     "passwd": f"sandbox:x:1000:1000::{_INSIDE.home}:/bin/sh\n",
     "group": "sandbox:x:1000:\n",
@@ -52,11 +54,6 @@ _ETC = {
 }
 # The kernel counts threads, where the workflow's limit counts processes.
 _THREADS_PER_PROCESS = 32
-
-
-def _system_mounts() -> list[str]:
-    mounts = [word for path in _SYSTEM for word in ("--ro-bind-try", path, path)]
-    return [*mounts, "--proc", "/proc", "--dev", "/dev"]
 
 
 def _set_hard_limits(process: int, limits: Environment) -> None:
@@ -113,7 +110,7 @@ class Bubblewrap:
 
     def _mounts(self, workspace: Workspace, runtime: Runtime, extra_mounts: Sequence[Path]) -> list[str | Path]:
         """Returns bubblewrap's arguments for the sandbox's file system."""
-        arguments: list[str | Path] = [*_system_mounts()]
+        arguments: list[str | Path] = [*_SYSTEM_MOUNTS]
         arguments += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
         arguments += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
         arguments += ["--ro-bind", workspace.suite, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
@@ -179,7 +176,7 @@ def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
         raise UnavailableError("sandbox_unavailable", "bubblewrap is not installed; install it (Linux only)")
     # From version 0.8 it can also keep a suite from gaining capabilities in a user namespace of its own.
     for options in ([*_ISOLATION_OPTIONS, "--disable-userns"], _ISOLATION_OPTIONS):
-        probe = [program, *options, *_system_mounts(), "--", "/bin/sh", "-c", ""]
+        probe = [program, *options, *_SYSTEM_MOUNTS, "--", "/bin/sh", "-c", ""]
         done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if done.returncode == 0:
             return Bubblewrap(program, options, private)

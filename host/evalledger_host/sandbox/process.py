@@ -1,11 +1,11 @@
-"""The runtime, folders, command and process tree of a runner, and the way to start one with no sandbox."""
+"""The runtime, folders, command, ports and processes of a runner, and the way to start one with no sandbox."""
 
 import os
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,46 @@ from typing import ClassVar
 
 import psutil
 
-from evalledger_host.sandbox.forwarded_ports import ForwardedPorts
+from evalledger_host.sandbox_scripts import script_text
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.workflow import Environment
+
+Address = tuple[str, int]
+
+_HANDOVER_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class ForwardedPorts:
+    """The addresses at which a sandbox reaches the gateway, through listening sockets that it passes out to the host.
+
+    `serve` is given a listening socket for each address, in order, and owns them from then on.
+    """
+
+    addresses: Sequence[Address]
+    serve: Callable[[list[socket.socket]], None]
+
+    def entrypoint_arguments(self, python: Path, channel: socket.socket) -> list[str]:
+        """Returns the arguments that go before a command, to open the ports inside its sandbox."""
+        addresses = [f"{name}:{port}" for name, port in self.addresses]
+        entrypoint = [str(python), "-I", "-S", "-c", script_text("sandbox_entrypoint.py")]
+        return [*entrypoint, str(channel.fileno()), *addresses, "--"]
+
+    def receive_listeners(self, channel: socket.socket) -> None:
+        """Receives the entrypoint's listening sockets, and hands them to `serve`.
+
+        If the entrypoint fails, it says why in the log and the command never starts.
+        """
+        listeners: list[socket.socket] = []
+        channel.settimeout(_HANDOVER_SECONDS)
+        with suppress(OSError):
+            for _ in self.addresses:
+                listeners += [socket.socket(fileno=descriptor) for descriptor in socket.recv_fds(channel, 1, 1)[1]]
+        if len(listeners) == len(self.addresses):
+            self.serve(listeners)
+        else:
+            for listener in listeners:
+                listener.close()
 
 
 @dataclass(frozen=True)
@@ -78,15 +115,8 @@ class Workspace:
         self.shared_memory = self.writable / "shm"
         self.log = self.writable / "log"
         self.links: dict[str, Path] = {}
-        for subfolder in (
-            self.suite,
-            self.support,
-            self.system,
-            self.out,
-            self.home,
-            self.temporary,
-            self.shared_memory,
-        ):
+        writable_folders = (self.out, self.home, self.temporary, self.shared_memory)
+        for subfolder in (self.suite, self.support, self.system, *writable_folders):
             subfolder.mkdir(parents=True, exist_ok=True)
 
     def link_above_suite(self, name: str, target: Path) -> None:

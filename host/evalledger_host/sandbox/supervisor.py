@@ -72,11 +72,8 @@ def supervise(
         if failure is None:
             failure = interruption()
             if failure is None and elapsed > limits.timeout_seconds:
-                failure = AttemptFailure(
-                    "timed_out",
-                    "time_limit",
-                    f"the suite went past `timeoutSeconds: {limits.timeout_seconds}`",
-                )
+                message = f"the suite went past `timeoutSeconds: {limits.timeout_seconds}`"
+                failure = AttemptFailure("timed_out", "time_limit", message)
             if failure:
                 progress(f"Stopping the suite; it has {_GRACE_SECONDS} s to save its results")
                 tree.interrupt()

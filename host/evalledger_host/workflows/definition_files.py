@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from evalledger_host.workflows.secrets import parse_without_secrets
 from evalledger_host.yaml_file import D, JsonFile, Place, YamlFile
+from evalledger_kernel.credentials import secrets_in
 from evalledger_schemas.errors import ProblemsError
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,
@@ -14,11 +14,24 @@ from evalledger_schemas.evaluators import (
     ToolRules,
 )
 from evalledger_schemas.policy import Policy, every_case_passes
+from evalledger_schemas.workflow import WorkflowFile
 
 
 def _reader(path: Path) -> type[YamlFile]:
     """Returns the class that reads a file: JSON for `.json`, and otherwise YAML."""
     return JsonFile if path.suffix.lower() == ".json" else YamlFile
+
+
+def parse_without_secrets(source: YamlFile, model: type[D]) -> D | None:
+    """Parses a file whose content is recorded permanently, and reports each secret in it.
+
+    A workflow version travels in every bundle, so a secret in one cannot be taken back.
+    """
+    advice = "remove it, and name it under `secrets`" if model is WorkflowFile else "remove it"
+    document = source.parse(model)
+    for place, words in secrets_in(source.data):
+        source.report(place, f"{words}, and this file is recorded permanently: {advice}")
+    return document
 
 
 def _parsed(source: YamlFile, model: type[D], code: str) -> D:
@@ -41,18 +54,15 @@ def read_evaluators(path: Path) -> list[Evaluator]:
 
 
 def read_plan(path: Path) -> GradingPlan:
-    """Reads a grading plan."""
     return _parsed(_reader(path)(path, allow_null=True), GradingPlan, "invalid_plan")
 
 
 def read_rules(path: Path) -> ToolRules:
-    """Reads a file of tool rules."""
     source = _reader(path)(path, is_json=lambda place: len(place) == 4 and place[2] == "arguments")
     return _parsed(source, ToolRules, "invalid_rules")
 
 
 def read_score(path: Path) -> ScoreDefinition:
-    """Reads the definition of a score."""
     return _parsed(_reader(path)(path), ScoreDefinition, "invalid_score")
 
 

@@ -7,19 +7,44 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from evalledger_host.providers import PROVIDERS
-from evalledger_host.workflows.env_files import EnvVariable
-from evalledger_host.workflows.env_search import EnvSearch
+from evalledger_host.workflows.env_files import EnvSearch, EnvVariable
 from evalledger_host.workflows.resolution import PackedWorkflow
-from evalledger_host.workflows.secrets import may_be_secret
+from evalledger_kernel.credentials import ALWAYS_SECRET, SOMETIMES_SECRET, secrets_in
 from evalledger_schemas.errors import FileProblem, ProblemsError
 from evalledger_schemas.workflow import WorkflowFile
+
+_SECRET_WORD = (
+    "KEYS?|TOKEN|SECRETS?|PASS(WORD|WD|PHRASE)?|PWD?|PIN|PAT|CREDENTIALS?|AUTH(ORIZATION)?|COOKIE|SALT|DSN|WEBHOOK"
+)
+_ENDS_AS_SECRET = re.compile(rf"(^|_)({_SECRET_WORD})$", re.IGNORECASE)
+_HAS_SECRET_WORD = re.compile(rf"(^|_)({_SECRET_WORD})_", re.IGNORECASE)
+_SMALL_SETTING = re.compile(r"[0-9.]{0,4}|true|false|yes|no|on|off", re.IGNORECASE)
+_SECRET_VALUE = re.compile(
+    r"""
+    ://[^/\s]*@                                                # a URL with a user in it
+    | (key|token|secret|password|pwd|sig|authorization)["']?\s*[=:]  # a query, a connection string or JSON
+    | \bbearer\s | -----BEGIN
+    | \b(sk|pk|rk|gsk|hf|gh[a-z]|xox[a-z])[-_][\w-]{8}           # the prefixes of well-known keys
+    | [0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}
+    | (?=[a-z]{0,19}[0-9])[a-z0-9]{20}                         # a long run of letters and digits
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 # A host grants a secret by putting it in an HTTP header, which is no way to use these.
 _NOT_FOR_A_HEADER = re.compile(r"^(EVALLEDGER|AWS)_|(ACCESS|PRIVATE|SECRET|SIGNING|ENCRYPTION)_KEY$", re.IGNORECASE)
 _FOR_A_HEADER = re.compile(r"(KEY|TOKEN)$", re.IGNORECASE)
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    """Tells whether a value is unsafe to copy into a workflow. It is wider than what a workflow is refused for."""
+    if ALWAYS_SECRET.search(name) or SOMETIMES_SECRET.search(name) or _ENDS_AS_SECRET.search(name):
+        return True
+    if any(secrets_in({"env": {name: value}})):
+        return True
+    return bool(_SECRET_VALUE.search(value) or (_HAS_SECRET_WORD.search(name) and not _SMALL_SETTING.fullmatch(value)))
 
 
 def _gateway_variables(secrets: list[str]) -> dict[str, str]:
@@ -39,7 +64,7 @@ def _problem_with(variable: EnvVariable, by_subject: bool, workflow: WorkflowFil
     if secret := _gateway_variables(secrets).get(name):
         return f"only the host says where {secret} is sent; set `{name}` there, and {set_aside}"
     if name not in declared.env:
-        key = "secrets" if may_be_secret(name, variable.value) else "env"
+        key = "secrets" if _may_be_secret(name, variable.value) else "env"
         return (
             f"the suite would load `{name}`, but this file is never packed; "
             f"declare it under `{section}.{key}`, or {set_aside} to run without it"
@@ -52,16 +77,12 @@ def _problem_with(variable: EnvVariable, by_subject: bool, workflow: WorkflowFil
     return None
 
 
-def _relative_path(path: Path) -> str:
-    return os.path.relpath(path)
-
-
 def _files_outside(resolved: PackedWorkflow, search: EnvSearch) -> Iterator[FileProblem]:
     """Reports each file that the framework requires and that is outside the root, where no empty one can be packed."""
     for path in search.required_files():
         if not path.is_relative_to(resolved.source_root):
             message = (
-                f"the framework is told to load {_relative_path(path)}, which leaves the suite's root; "
+                f"the framework is told to load {os.path.relpath(path)}, which leaves the suite's root; "
                 "move it, or set `root:`"
             )
             yield resolved.source.problem(("runner",), message)
@@ -75,7 +96,7 @@ def env_problems(resolved: PackedWorkflow) -> list[FileProblem]:
     except ProblemsError as unreadable:
         return list(unreadable.problems)
     problems = [
-        FileProblem(_relative_path(variable.file), variable.line, message)
+        FileProblem(os.path.relpath(variable.file), variable.line, message)
         for loaded in every_loader
         for variable in loaded.variables.values()
         if (message := _problem_with(variable, loaded.by_subject, resolved.workflow))
@@ -104,18 +125,18 @@ def propose_declarations(resolved: PackedWorkflow) -> EnvDeclarations:
         for name, variable in loaded.variables.items():
             variables.setdefault(name, variable)
     grantable = [name for name, variable in variables.items() if _can_be_granted(variable)]
-    names = EnvDeclarations(sorted({*resolved.workflow.environment.secrets, *grantable}))
-    addresses = _gateway_variables(names.secrets)
+    declarations = EnvDeclarations(sorted({*resolved.workflow.environment.secrets, *grantable}))
+    addresses = _gateway_variables(declarations.secrets)
     for name, variable in variables.items():
-        if name in names.secrets:
+        if name in declarations.secrets:
             continue
         if name in addresses:
-            names.ignored[name] = f"set it on the host, which alone says where {addresses[name]} is sent"
-        elif may_be_secret(name, variable.value):
+            declarations.ignored[name] = f"set it on the host, which alone says where {addresses[name]} is sent"
+        elif _may_be_secret(name, variable.value):
             cause = "no host can grant one of its kind" if variable.value else "it is empty"
-            names.ignored[name] = f"it looks like a secret, and {cause}"
-        elif not names.env.keys() >= set(variable.references):
-            names.ignored[name] = "it is made from a secret, or from a variable of this machine"
+            declarations.ignored[name] = f"it looks like a secret, and {cause}"
+        elif not declarations.env.keys() >= set(variable.references):
+            declarations.ignored[name] = "it is made from a secret, or from a variable of this machine"
         else:
-            names.env[name] = variable.value
-    return names
+            declarations.env[name] = variable.value
+    return declarations

@@ -4,6 +4,7 @@ The ignore files inside the root always hold. Those outside it leave out only wh
 clone would not have, so the same commit gives the same digest on any machine.
 """
 
+import re
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from pathspec import GitIgnoreSpec
 
 from evalledger_host.files import hash_file, open_input, read_input
 from evalledger_host.recording.bundle import is_bundle
-from evalledger_host.workflows.credential_files import credential_problem
+from evalledger_host.recording.credential_search import find_credential, find_credential_in_text
 from evalledger_host.workflows.git_ignores import GitIgnores, GitRepository
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.credentials import credential_kind_in, mask_credentials
@@ -22,11 +23,63 @@ from evalledger_kernel.workflow import MAX_SUITE_BYTES, MAX_SUITE_DEPTH, MAX_SUI
 from evalledger_schemas.errors import BadInputError, FileProblem
 from evalledger_schemas.workflow import PackedFile
 
+_CREDENTIAL_NAME = re.compile(
+    r"""/(
+        id_(rsa|dsa|ecdsa|ed25519)(_sk)?
+        | [^/]*\.(pem|key|p8|p12|pfx|jks|keystore|ppk|kdbx|tfstate|tfstate\.backup|env)
+        | \.env[-_][^/.]* | [^/]*\.env\.(local|dev|development|staging|prod|production|bak|backup|old|orig)
+        | \.(envrc|npmrc|netrc|pypirc|pgpass|git-credentials|htpasswd|dockercfg|s3cfg|vault-token|dev\.vars) | _netrc
+        | \.aws/credentials | \.docker/config\.json | \.kube/config | kubeconfig | \.streamlit/secrets\.toml
+        | ([^/]*service[-_]?account[^/]*|client_secrets?(_[^/]*)?|(application_default_)?credentials)\.json
+    )$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_TEMPLATE = re.compile(r"([^/]*[._-])?(example|sample|template)(\.env|\.json)?", re.IGNORECASE)
+_PUBLIC_PEM = re.compile(rb"-----BEGIN [A-Z0-9 ]*(CERTIFICATE|PUBLIC KEY|PARAMETERS|CRL)")
+_SWITCH = re.compile(rb"[a-z-]+ *= *(true|false)")
+_OPENING_BYTES = 1 << 16
+
 IGNORE_FILE = ".evalledgerignore"
 _REMEDY = f"remove it or list it in {IGNORE_FILE}"
 _CREDENTIAL_REMEDY = f"{_REMEDY}, or, if it is no secret, name it under the workflow's `include`"
 
 _IgnoreFiles = tuple[tuple[str, GitIgnoreSpec], ...]
+
+
+def _has_only_switches(opening: bytes) -> bool:
+    """Tells whether each line is such as `engine-strict=true`, which leaves no place for a secret."""
+    lines = [line.strip() for line in opening.splitlines() if line.strip()]
+    return len(opening) < _OPENING_BYTES and bool(lines) and all(map(_SWITCH.fullmatch, lines))
+
+
+def _has_credential_name(path: Path, opening: bytes) -> bool:
+    """Says whether a file is named like a credential file.
+
+    A template or a certificate with such a name does not count. Its content is searched like any other file's.
+    """
+    if path.name == ".npmrc" and _has_only_switches(opening):
+        return False
+    is_public = _PUBLIC_PEM.search(opening) and b"PRIVATE KEY" not in opening
+    return bool(_CREDENTIAL_NAME.search(str(path))) and not _TEMPLATE.fullmatch(path.name) and not is_public
+
+
+def _credential_problem(name: str, source: Path, packed: Path) -> FileProblem | None:
+    """Says why a file must not be packed. `packed` has the bytes that were pinned, and may be a copy of `source`."""
+    with open_input(packed, name) as file:
+        opening = file.read(_OPENING_BYTES)
+        if _has_credential_name(source, opening) or _has_credential_name(source.resolve(), opening):
+            return FileProblem(name, None, "this has the name of a credential file")
+        try:
+            found = find_credential(file, name)
+        except BadInputError:  # A suite may hold an archive that we cannot read.
+            found = find_credential_in_text(file)
+    if found is None:
+        return None
+    if found.member:
+        return FileProblem(
+            name, None, f"its member {mask_credentials(found.member)} holds what looks like {found.kind}"
+        )
+    return FileProblem(name, found.line, f"this holds what looks like {found.kind}")
 
 
 def _never_packed(name: str) -> bool:
@@ -110,7 +163,7 @@ class Packer:
             if copy_to:
                 (copy_to / name).parent.mkdir(parents=True, exist_ok=True)
             hashed = hash_file(source, name, bytes_left, copy_to / name if copy_to else None)
-            problem = None if name in self.included else credential_problem(name, source, hashed.path)
+            problem = None if name in self.included else _credential_problem(name, source, hashed.path)
             if problem:
                 self.refused[name] = replace(problem, message=f"{problem.message}; {_CREDENTIAL_REMEDY}")
                 if copy_to:

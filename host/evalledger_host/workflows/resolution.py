@@ -1,16 +1,18 @@
 """Resolves a workflow file to its version. It runs nothing, and reports every problem at once."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
+from evalledger_host.workflows.definition_files import parse_without_secrets
 from evalledger_host.workflows.git_ignores import ignores_above
 from evalledger_host.workflows.packing import Packer, pack_empty
 from evalledger_host.workflows.projects import conventions_of
-from evalledger_host.workflows.references import PathChecker
-from evalledger_host.workflows.secrets import parse_without_secrets
-from evalledger_host.yaml_file import D, YamlFile
+from evalledger_host.yaml_file import D, Place, YamlFile
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import Document
 from evalledger_schemas.capabilities import Capabilities
@@ -27,9 +29,102 @@ from evalledger_schemas.workflow import (
     WorkflowVersion,
 )
 
+_FILE_URL = re.compile(r"file://([^\s\"',\]}]+)")
+
 WORKFLOW_FILE = "evalledger.yaml"
 
 _GIT_UNAVAILABLE = "`git ls-files` fails here, so a file that an ignore rule matches is left out even if git tracks it"
+
+
+def _texts(values: Any) -> Iterator[tuple[int, str]]:
+    if isinstance(values, list):
+        yield from ((number, value) for number, value in enumerate(values) if isinstance(value, str))
+
+
+@dataclass
+class _PathChecker:
+    """Resolves the paths in a workflow file, and reports each bad one to `source`.
+
+    They start at the workflow's own `folder`, and stay in its `root`. `packed` has the paths of the suite's files.
+    """
+
+    source: YamlFile
+    folder: Path
+    root: Path
+
+    def _path_from_root(self, place: Place, text: str, start: Path) -> str | None:
+        """Returns a path as seen from the root. One that leaves the root is reported, and gives None."""
+        path = Path(os.path.normpath(start / text))
+        if Path(text).is_absolute() or not path.is_relative_to(self.root):
+            self.source.report(place, f"`{text}` leaves the suite's root; move it inside, or set `root:`")
+            return None
+        return path.relative_to(self.root).as_posix()
+
+    def entry(self, packed: set[str]) -> str | None:
+        """Returns the entry's path from the root, with any `@task` after it, or None if the suite lacks it."""
+        text = self.source.get("runner", "entry")
+        if not isinstance(text, str):
+            return None
+        place = ("runner", "entry")
+        if (entry := self._path_from_root(place, text, self.folder)) is None:
+            return None
+        conventions = conventions_of(str(self.source.get("runner", "framework")).lower())
+        if conventions.entry_may_be_folder and any(Path(path).is_relative_to(entry) for path in packed):
+            return entry
+        file = entry if entry in packed else entry.rpartition("@")[0]
+        if file not in packed:
+            self.source.report(place, f"`{text}` is not a file of the suite: it is absent or ignored")
+            return None
+        task = entry[len(file) + 1 :]
+        if task and task.encode(errors="replace") not in (self.root / file).read_bytes():
+            self.source.report(place, f"`{file}` has no task `{task}`")
+        if entry.startswith("-"):
+            self.source.report(place, f"`{text}` would be read as an option; rename the file")
+        if file.endswith((".yaml", ".yml", ".json")) and not conventions.entry_is_data:
+            self._check_file_urls(self.root / file)
+        return entry
+
+    def _check_file_urls(self, config: Path) -> None:
+        for target in _FILE_URL.findall(config.read_text(encoding="utf-8", errors="replace")):
+            self._path_from_root(("runner", "entry"), target, config.parent)
+
+    def check_arguments(self) -> None:
+        """Checks that no argument of the runner leaves the root, in which the runner starts.
+
+        An argument may be any text, so only one with a plain `..` counts as a path.
+        """
+        for number, argument in _texts(self.source.get("runner", "args")):
+            value = argument.rpartition("=")[2].removeprefix("file://")
+            if ".." in Path(value).parts:
+                self._path_from_root(("runner", "args", number), value, self.root)
+
+    def included(self) -> dict[str, Place]:
+        """Returns the path from the root of each file under `include`, with its place in the workflow."""
+        found: dict[str, Place] = {}
+        for number, text in _texts(self.source.get("include")):
+            path = None if "\0" in text else self._path_from_root(("include", number), text, self.folder)
+            if path is not None:
+                found[path] = ("include", number)
+        return found
+
+    def check_included(self, included: dict[str, Place], packed: set[str]) -> None:
+        """Checks that each file under `include` was packed."""
+        for path, place in included.items():
+            if path not in packed:
+                advice = "name each file by its own path, and no folder, pattern or .env file"
+                self.source.report(place, f"`{path}` is not a file that can be packed; {advice}")
+
+    def subject_files(self, packed: set[str]) -> set[str]:
+        """Returns the packed files that `subject.paths` matches."""
+        chosen: set[str] = set()
+        for number, text in _texts(self.source.get("subject", "paths")):
+            place = ("subject", "paths", number)
+            if (wanted := self._path_from_root(place, text, self.folder)) is not None:
+                matches = {path for path in packed if Path(path).is_relative_to(wanted) or fnmatchcase(path, wanted)}
+                if not matches:
+                    self.source.report(place, f"`{text}` matches no file of the suite: it is absent or ignored")
+                chosen |= matches
+        return chosen
 
 
 @dataclass(frozen=True)
@@ -164,22 +259,21 @@ def resolve_workflow(
             for file in (source.path, gate, own_policy, *_policies_in(folder))
             if file
         }
-        included = PathChecker(source, folder, root, []).included()
+        path_checker = _PathChecker(source, folder, root)
+        included = path_checker.included()
         git = ignores_above(root, folder / source.path.name)
         packer = Packer(root, left_out, [_real_path(path) for path in private], git, included)
         files = packer.pack(copy_to)
-        path_checker = PathChecker(source, folder, root, files)
-        entry = path_checker.entry()
-        subject_files = path_checker.subject_files()
+        packed = {file.path for file in files}
+        entry = path_checker.entry(packed)
+        subject_files = path_checker.subject_files(packed)
         path_checker.check_arguments()
-        path_checker.check_included(included)
+        path_checker.check_included(included, packed)
         files = [file for file in files if file.path not in packer.refused]
         if workflow and entry and entry not in packer.refused and not source.problems:
             empty_env_files = _env_files_to_empty(workflow, root, entry, files)
-        packing_problems = [
-            *packer.problems,
-            *(one for name, one in packer.refused.items() if name not in empty_env_files),
-        ]
+        refusals = [problem for name, problem in packer.refused.items() if name not in empty_env_files]
+        packing_problems = packer.problems + refusals
         warnings = [
             FileProblem(str(one.top), None, _GIT_UNAVAILABLE) for one in packer.repositories if one.may_be_wrong
         ]

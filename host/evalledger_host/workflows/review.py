@@ -85,7 +85,7 @@ def _review_network(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
                 yield WorkflowIssue((key, "network", number), message)
 
 
-def _blocking_issue(version: WorkflowVersion, runner: FrameworkRunner, root: Path) -> WorkflowIssue | None:
+def _blocking_issue(version: WorkflowVersion, runner: FrameworkRunner) -> WorkflowIssue | None:
     """Returns an issue with the runner's version or entry, which has to be mended before the rest is reviewed."""
     settings = version.suite.runner
     if runner.package and not EXACT_VERSION.fullmatch(settings.version or ""):
@@ -112,16 +112,15 @@ def workflow_issues(version: WorkflowVersion, root: Path) -> Iterator[WorkflowIs
     if (runner := RUNNERS.get(version.suite.runner.framework)) is None:
         message = f"name the suite's own framework ({', '.join(RUNNERS)}), and its remote runner as `remote: NAME`"
         yield WorkflowIssue(("runner", "framework"), message)
-    elif issue := _blocking_issue(version, runner, root):
+    elif issue := _blocking_issue(version, runner):
         yield issue
     else:
         yield from runner.review(version, root)
         yield from _review_subject(version)
         yield from _review_network(version)
         for number, rule in enumerate(version.policy.rules):
-            yield from (
-                WorkflowIssue(("rules", number), why, "cannot_pass") for why in _why_never_met(rule.condition, version)
-            )
+            for why in _why_never_met(rule.condition, version):
+                yield WorkflowIssue(("rules", number), why, "cannot_pass")
 
 
 def _rule_order(issue: WorkflowIssue) -> tuple[str | int, ...]:
@@ -132,16 +131,16 @@ def _rule_order(issue: WorkflowIssue) -> tuple[str | int, ...]:
 def review_workflow(resolved: PackedWorkflow) -> WorkflowReview:
     """Returns the problems of a resolved workflow, each with its file and line."""
     source = resolved.source
-    found = WorkflowReview(warning=list(resolved.warnings))
+    review = WorkflowReview(warning=list(resolved.warnings))
     for place, message, severity in sorted(workflow_issues(resolved.pinned.version, resolved.root), key=_rule_order):
         file = (resolved.policy_source or source) if place[0] == "rules" else source
-        getattr(found, severity).append(file.problem(place, message))
-    found.cannot_run += env_problems(resolved)
+        getattr(review, severity).append(file.problem(place, message))
+    review.cannot_run += env_problems(resolved)
     if resolved.policy_source is None and source.path.with_name("gate.yaml").exists():
-        found.warning.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
+        review.warning.append(source.problem((), "gate.yaml is not used until this file says `gate: gate.yaml`"))
     if resolved.policy_source is None and resolved.workflow.grading:
-        found.warning.append(source.problem(("grading",), "no policy reads these scores, so they cannot fail the run"))
-    return found
+        review.warning.append(source.problem(("grading",), "no policy reads these scores, so they cannot fail the run"))
+    return review
 
 
 def resolve_to_run(
@@ -149,7 +148,7 @@ def resolve_to_run(
 ) -> tuple[PackedWorkflow, list[FileProblem]]:
     """Resolves and reviews a workflow, and returns it with its warnings. Raises if it cannot run."""
     resolved = resolve_workflow(path, gate, private, copy_to)
-    found = review_workflow(resolved)
-    if found.cannot_run:
-        raise ProblemsError("invalid_workflow", found.cannot_run)
-    return resolved, [*found.cannot_pass, *found.warning]
+    review = review_workflow(resolved)
+    if review.cannot_run:
+        raise ProblemsError("invalid_workflow", review.cannot_run)
+    return resolved, [*review.cannot_pass, *review.warning]

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from evalledger_host.workflows.env_names import EnvDeclarations, propose_declarations
 from evalledger_host.workflows.packing import IGNORE_FILE
-from evalledger_host.workflows.projects import CONVENTIONS
-from evalledger_host.workflows.projects.base import DiscoveredSuite
-from evalledger_host.workflows.projects.python_code import syntax_tree
+from evalledger_host.workflows.projects import CONVENTIONS, DiscoveredSuite
+from evalledger_host.workflows.python_code import syntax_tree
 from evalledger_host.workflows.resolution import WORKFLOW_FILE, resolve_workflow
 from evalledger_schemas.base import Framework
 from evalledger_schemas.errors import BadInputError
@@ -92,31 +91,15 @@ def _ignore_text(folder: Path, suite: DiscoveredSuite) -> str:
     return "".join(f"{pattern}\n" for pattern in patterns)
 
 
-def _variable_lines(names: EnvDeclarations) -> str:
+def _variable_lines(declarations: EnvDeclarations) -> str:
     lines = []
-    if names.env:
+    if declarations.env:
         lines.append("  env:  # from the suite's .env, which is never packed; a run is refused if the two differ")
-        lines += [f"    {_yaml(name)}: {_yaml(value)}" for name, value in names.env.items()]
-    if names.ignored:
+        lines += [f"    {_yaml(name)}: {_yaml(value)}" for name, value in declarations.env.items()]
+    if declarations.ignored:
         lines.append("  ignoreEnv:  # in the suite's .env too, but a run does without them")
-        lines += [f"    - {_yaml(name)}  # {reason}" for name, reason in names.ignored.items()]
+        lines += [f"    - {_yaml(name)}  # {reason}" for name, reason in declarations.ignored.items()]
     return "".join(f"{line}\n" for line in lines)
-
-
-def _workflow_text(
-    name: str, suite: DiscoveredSuite, entry: str, paths: list[str], has_sandbox: bool, names: EnvDeclarations
-) -> str:
-    return _WORKFLOW.format(
-        name=_yaml(name),
-        framework=suite.framework,
-        version=TESTED_VERSIONS[suite.framework],
-        entry=_yaml(entry),
-        settings=CONVENTIONS[suite.framework].runner_template.format(packages=_yaml(suite.packages)),
-        paths=_yaml(paths),
-        sandbox="required" if has_sandbox else "preferred",
-        secrets=_yaml(names.secrets),
-        variables=_variable_lines(names),
-    )
 
 
 def write_scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> ScaffoldReport:
@@ -130,9 +113,23 @@ def write_scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> 
     others = [other.entry.relative_to(folder).as_posix() for other in other_suites]
     paths = [path.relative_to(folder).as_posix() for path in suite.subject_files if path.is_relative_to(folder)]
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip("-")[:100] or "suite"
-    names = EnvDeclarations(suite.secrets)
+
+    def workflow_text(declarations: EnvDeclarations) -> str:
+        return _WORKFLOW.format(
+            name=_yaml(name),
+            framework=suite.framework,
+            version=TESTED_VERSIONS[suite.framework],
+            entry=_yaml(entry),
+            settings=CONVENTIONS[suite.framework].runner_template.format(packages=_yaml(suite.packages)),
+            paths=_yaml(paths),
+            sandbox="required" if has_sandbox else "preferred",
+            secrets=_yaml(declarations.secrets),
+            variables=_variable_lines(declarations),
+        )
+
+    declarations = EnvDeclarations(suite.secrets)
     texts = {
-        WORKFLOW_FILE: _workflow_text(name, suite, entry, paths, has_sandbox, names),
+        WORKFLOW_FILE: workflow_text(declarations),
         _GATE_FILE: _GATE.format(name=_yaml(f"{name}-release")),
         IGNORE_FILE: _ignore_text(folder, suite),
     }
@@ -140,9 +137,8 @@ def write_scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> 
     for path in written:
         path.write_text(texts[path.name], encoding="utf-8")
     try:
-        names = propose_declarations(resolve_workflow(folder, None, private))
+        declarations = propose_declarations(resolve_workflow(folder, None, private))
     except BadInputError as error:
-        return ScaffoldReport(written, suite.framework, entry, others, paths, names, error.message)
-    text = _workflow_text(name, suite, entry, paths, has_sandbox, names)
-    (folder / WORKFLOW_FILE).write_text(text, encoding="utf-8")
-    return ScaffoldReport(written, suite.framework, entry, others, paths, names)
+        return ScaffoldReport(written, suite.framework, entry, others, paths, declarations, error.message)
+    (folder / WORKFLOW_FILE).write_text(workflow_text(declarations), encoding="utf-8")
+    return ScaffoldReport(written, suite.framework, entry, others, paths, declarations)

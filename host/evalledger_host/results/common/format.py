@@ -12,8 +12,7 @@ A whole format can be this small:
             for key in stream.members():
                 if key == "acmeTrials":
                     for number, _ in enumerate(stream.items()):
-                        where = stream.where
-                        trial = parse(_Trial, stream.value(), where)
+                        trial = parse(_Trial, *stream.located_value())
                         outcome = _OUTCOMES[trial.correct]  # None is "unscored".
                         emit(NativeRow(input=trial.question, output=trial.answer, outcome=outcome, trial_order=number))
             stream.end()
@@ -43,6 +42,9 @@ FindReader = Callable[[HashedFile], Reader]
 # Pairs each file that is to be read with its reader.
 ChooseReaders = Callable[[Sequence[HashedFile], PinnedSuite, FindReader], Iterable[tuple[HashedFile, Reader]]]
 
+# The top of a CSV file: its header, or a title above that.
+_IN_HEADER = r"\A(?![\[{]\s*[\"{])(?:[^\n]*\n){0,3}?"
+
 
 @dataclass(frozen=True)
 class FileLayout:
@@ -62,13 +64,19 @@ class FileLayout:
 
 
 class OtherExport(NamedTuple):
-    """A kind of file that a framework exports and that is refused, because it is not a whole result.
+    """A kind of file that a framework exports and that is refused. All of its `patterns` are found near its start.
 
-    All of its `patterns` are found near the start of such a file.
+    Such a file leaves out what tells a grader's fault from a grade, or whether the run finished. Some have columns that
+    would pass for saved answers.
     """
 
     name: str
     patterns: tuple[str, ...]
+
+
+def csv_column(name: str) -> str:
+    """Returns a pattern that matches a CSV file with this column. The name is itself a pattern."""
+    return rf"{_IN_HEADER}(?:[^\n]*[,;\t])?\"?{name}\"?(?:[,;\t]|\r?$)"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -115,6 +115,11 @@ class JsonStream:
             self._fill()
         return value
 
+    def located_value(self) -> tuple[Any, str]:
+        """Reads the next value whole, and returns it with the place where it starts."""
+        where = self.where
+        return self.value(), where
+
     def skip(self) -> None:
         """Steps over the next value without holding all of it in memory."""
         try:
@@ -180,6 +185,5 @@ def open_text(path: Path, newline: str | None) -> Iterator[TextIO]:
 
 @contextmanager
 def open_json(file: HashedFile) -> Iterator[JsonStream]:
-    """Opens a result file as a stream of JSON."""
     with open_text(file.path, newline="") as text:
         yield JsonStream(text, file.name)

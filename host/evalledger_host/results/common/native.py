@@ -188,3 +188,11 @@ def traces_in(traceparent: Any) -> list[str]:
 def field_of(value: Any, name: str) -> Any:
     """Returns a field of what may be a JSON object, or None if it is not one or lacks the field."""
     return value.get(name) if isinstance(value, dict) else None
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(assertions: Any) -> list[Any]:
+    return assertions if isinstance(assertions, list) else []

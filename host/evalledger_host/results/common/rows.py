@@ -84,7 +84,7 @@ def draft_row(native: NativeRow, index: int) -> Row:
 
 
 def unsalted_answer(native: NativeRow) -> bytes:
-    """Returns the JSON of a row's saved answer, without the salt that `salted` adds."""
+    """Returns the JSON of a row's saved answer, without the salt that `salted_answer` adds."""
     label = native.input if native.name is None else native.name
     answer = {
         "label": (label if isinstance(label, str) else _ANSWER_ENCODER.encode(label))[:200],

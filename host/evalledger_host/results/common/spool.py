@@ -33,7 +33,6 @@ class _NumberedRow(NamedTuple):
 
 
 def too_many_variants() -> BadInputError:
-    """Returns the error for a run with more variants than the limit."""
     return BadInputError("too_large", f"a run may have {MAX_VARIANTS:,} variants; split it into several runs")
 
 

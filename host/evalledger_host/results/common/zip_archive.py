@@ -101,7 +101,6 @@ class JsonArchive:
         self.members = {member.filename: member for member in archive.infolist()}
 
     def where(self, member: str) -> str:
-        """Returns a member's name for a message."""
         return _where(self._name, member)
 
     def read(self, name: str) -> Any:

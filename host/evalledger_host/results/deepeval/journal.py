@@ -19,8 +19,7 @@ from evalledger_host.results.common.json_stream import open_json
 from evalledger_host.results.common.native import CamelCaseModel, NativeRow, NativeRun, parse
 from evalledger_host.results.common.rows import json_digest
 from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric
-from evalledger_host.results.deepeval.rows import row_of, with_grades
-from evalledger_host.results.deepeval.run_file import cases_in
+from evalledger_host.results.deepeval.rows import cases_in, row_of, with_grades
 from evalledger_schemas.base import Count
 from evalledger_schemas.rows import Outcome
 
@@ -79,8 +78,7 @@ class _JournalIndex:
         )
         with open_json(file) as stream:
             while stream.peek():
-                where = stream.where
-                written = stream.value()
+                written, where = stream.located_value()
                 note = parse(_Note, written, where)
                 values = (note.deepeval_note, json_digest(note.test), json.dumps(note.execution), json.dumps(written))
                 database.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?)", values)
@@ -137,11 +135,11 @@ def _row_of_test(test: _Note, end: _Note) -> NativeRow:
     The test's own assertions decide it, unless a metric that it measured by itself gave no grade.
     """
     outcome, detail = _OUTCOMES[end.ending], end.message
-    faults = [metric.error for metric in end.measured if metric.error is not None]
+    errors = [metric.error for metric in end.measured if metric.error is not None]
     ungraded = [metric.name for metric in end.measured if metric.score is None]
     has_a_verdict = outcome in ("passed", "failed")
-    if has_a_verdict and faults:
-        outcome, detail = "errored", faults[0]
+    if has_a_verdict and errors:
+        outcome, detail = "errored", errors[0]
     elif has_a_verdict and ungraded:
         outcome, detail = "unscored", f"{ungraded[0]} gave no grade"
     elif outcome == "passed" and test.loops_over_cases:

@@ -49,8 +49,6 @@ class DeepEvalMetric(CamelCaseModel):
 
 
 class _ExpectationVerdict(CamelCaseModel):
-    """The judge's verdict on one expectation."""
-
     kind: str | None = None
     condition: str | None = None
     status: str | None = None

@@ -8,8 +8,7 @@ from evalledger_host.results.common.format import Emit, FileLayout, FindReader, 
 from evalledger_host.results.common.native import NativeRun, RowIdentity
 from evalledger_host.results.common.spool import RowSpool
 from evalledger_host.results.deepeval.journal import is_journal, read_journal
-from evalledger_host.results.deepeval.rows import row_of
-from evalledger_host.results.deepeval.run_file import KEYS, cases_in
+from evalledger_host.results.deepeval.rows import KEYS, cases_in, row_of
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite
 
 _MAX_SCORES_NAMED = 10

@@ -1,22 +1,64 @@
-"""Turns one DeepEval test case into a row, with the grades of its turns, its trace and the trace's spans.
+"""Finds the test cases in DeepEval's test run file, and turns each into a row.
 
-A grade counts only if it has a score and no error. DeepEval's own `success` on a case starts out true and ignores
-flaky metrics, so it can fail a row but never pass one.
+A row has the grades of its turns, its trace and the trace's spans. A grade counts only if it has a score and no error.
+DeepEval's own `success` on a case starts out true and ignores flaky metrics, so it can fail a row but never pass one.
 """
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from evalledger_host.results.common.native import NativeRow, field_of, number_text, price, whole_number, whole_sum
+from evalledger_host.files import HashedFile
+from evalledger_host.results.common.json_stream import JsonStream, open_json
+from evalledger_host.results.common.native import (
+    NativeRow,
+    field_of,
+    number_text,
+    parse,
+    price,
+    whole_number,
+    whole_sum,
+)
 from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric, DeepEvalSpan
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
 
+_CASE_LISTS = ("testCases", "conversationalTestCases")
+# `.latest_test_run.json` holds the test run under this key or, once it was uploaded, only a link to it.
+_WRAPPER, _LINK = "testRunData", "testRunLink"
+# A file whose first object has one of these members is DeepEval's.
+KEYS = (*_CASE_LISTS, _WRAPPER, _LINK)
+
 _POSITIONAL_NAME = re.compile(r"(conversational_)?test_case_\d+")
+
+
+def _cases_under(key: str, stream: JsonStream) -> Iterator[tuple[DeepEvalCase, Any]]:
+    if key in _CASE_LISTS:
+        for _ in stream.items():
+            written, where = stream.located_value()
+            yield parse(DeepEvalCase, written, where), written
+    elif key == _WRAPPER:
+        for inner in stream.members():
+            yield from _cases_under(inner, stream)
+
+
+def cases_in(file: HashedFile) -> Iterator[tuple[DeepEvalCase, Any]]:
+    """Yields each test case, parsed and as it was written."""
+    has_a_run = False
+    with open_json(file) as stream:
+        for key in stream.members():
+            has_a_run |= key in (*_CASE_LISTS, _WRAPPER)
+            yield from _cases_under(key, stream)
+        stream.end()
+    if not has_a_run:
+        raise BadInputError(
+            "unrecognised_result",
+            f"{file.name} has only a link to a DeepEval run; set DEEPEVAL_RESULTS_FOLDER to get the results as a file",
+        )
 
 
 def _grader(metrics: Iterable[DeepEvalMetric]) -> list[str]:
@@ -90,7 +132,6 @@ def _tokens(stated: Any, traced: Iterable[Any]) -> int | None:
 
 
 def row_of(case: DeepEvalCase) -> NativeRow:
-    """Returns the row of a test case."""
     metrics = case.metrics()
     case_input, case_output = case.input_and_output()
     calls = [span for span in case.spans() if span.calls_a_model]

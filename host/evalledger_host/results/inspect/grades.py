@@ -1,4 +1,4 @@
-"""Decides an Inspect sample from its scores.
+"""Decides an Inspect sample from its scores, and identifies each scorer of the log as a grader.
 
 Every deciding score must pass. A score counts only if it has the shape of a real grade; any other is unknown, which
 leaves the sample unscored unless another score failed.
@@ -7,15 +7,19 @@ leaves the sample unscored unless another score failed.
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from evalledger_host.results.common.native import field_of, number_text, parse
+from evalledger_host.results.common.native import as_dict, as_list, field_of, number_text, parse
 from evalledger_host.results.inspect.models import LogHeader, LogSample, SampleScore
-from evalledger_host.results.inspect.scorers import listed_scorers
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
+
+_WITHOUT_A_MODEL = ("answer", "choice", "exact", "f1", "includes", "match", "math", "pattern")
+_GRADING_ROLE = re.compile("grad|judg|scor", re.IGNORECASE)
 
 _UNKNOWN = Score(value=None, passed=None)
 _LETTERS = {"C": ("1", True), "P": ("0.5", False), "I": ("0", False), "N": ("0", False)}
@@ -23,6 +27,69 @@ _LETTERS = {"C": ("1", True), "P": ("0.5", False), "I": ("0", False), "N": ("0",
 _SUBJECT_FAULT_REASONS = ("invalid_response_format", "refusal", "no_response")
 _GRADE_WORD = re.compile(r"GRADE\s*:\s*([a-z]+)", re.IGNORECASE)
 _GRADES = ("c", "correct", "p", "partial", "partially", "i", "incorrect")
+
+
+@dataclass
+class _ListedScorer:
+    """A scorer's settings and, if it returns a dict, the `members` of it for which the log has metrics."""
+
+    settings: dict[str, Any]
+    members: list[str] = field(default_factory=list)
+
+
+def _without_addresses(value: Any) -> Any:
+    """Reduces each model in a value to its name and config. Its address and key are the gateway's, and new each run."""
+    if isinstance(value, list):
+        return [_without_addresses(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "model" in value and "config" in value:
+        config = {key: item for key, item in as_dict(value["config"]).items() if item is not None}
+        return {"model": value["model"], "config": config}
+    return {key: _without_addresses(item) for key, item in value.items()}
+
+
+def _settings(function: str, options: dict[str, Any], roles: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings that identify a scorer: its function, its options and its judges' models.
+
+    A role is the scorer's if an option names it or its name is a judge's. Any other is part of the subject.
+    """
+    named = [value.get("name") if isinstance(value, dict) else value for value in options.values()]
+    judges = {role: model for role, model in roles.items() if role in named or _GRADING_ROLE.search(role)}
+    return {
+        "scorer": function,
+        "options": _without_addresses(options),
+        "roles": {} if function in _WITHOUT_A_MODEL else _without_addresses(judges),
+    }
+
+
+def _unqualified(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _listed_scorers(header: LogHeader) -> dict[str, _ListedScorer]:
+    """Returns the log's scorers, by the names that samples have their scores under.
+
+    An old log, or one that was scored again, may list a scorer only in its results.
+    """
+    roles = header.eval.model_roles or {}
+    listed: dict[str, _ListedScorer] = {}
+    repeats: Counter[str] = Counter()
+    for scorer in header.eval.scorers or []:
+        function = _unqualified(scorer.name)
+        name = scorer.score_name or function
+        while name in listed:  # Inspect calls the second `match` of a task `match1`.
+            repeats[function] += 1
+            name = f"{function}{repeats[function]}"
+        listed[name] = _ListedScorer(_settings(function, scorer.options or {}, roles))
+    for metrics in header.results.scores if header.results else []:
+        stated = metrics.scorer or metrics.name
+        name = stated if stated in listed else _unqualified(stated)
+        if name not in listed:
+            listed[name] = _ListedScorer(_settings(name, metrics.params or {}, roles))
+        if metrics.name not in (stated, name):
+            listed[name].members.append(metrics.name)
+    return listed
 
 
 class NamedScore(NamedTuple):
@@ -71,9 +138,8 @@ def _fault_of_members(scorer: str, given: SampleScore) -> str | None:
 
     A strict majority counts a member that gave no vote, so its verdict holds whatever that one would have said.
     """
-    members = field_of(given.metadata, "evalledger_members")
     is_a_majority = field_of(given.metadata, "panel") is not None
-    for written in members if isinstance(members, list) else []:
+    for written in as_list(field_of(given.metadata, "evalledger_members")):
         member = parse(SampleScore, written, scorer)
         if not _has_unknown_value(member.value):
             if fault := _fault(scorer, member):
@@ -109,17 +175,15 @@ def _explain(value: Any, score: Score, explanation: str | None) -> str | None:
 
 
 def _detail(grades: list[NamedScore], is_named: bool) -> str | None:
-    lines = [
-        f"{grade.name}: {grade.explanation}" if is_named else grade.explanation for grade in grades if grade.explanation
-    ]
-    return "\n".join(filter(None, lines)) or None
+    lines = [f"{one.name}: {one.explanation}" if is_named else one.explanation for one in grades if one.explanation]
+    return "\n".join(lines) or None
 
 
 class SampleJudge:
     """Decides the samples of one log, by its scorers and by the workflow's `scorer` and `passAt`."""
 
     def __init__(self, header: LogHeader, settings: PinnedRunner) -> None:
-        self._listed = listed_scorers(header)
+        self._listed = _listed_scorers(header)
         self._chosen = settings.scorer_names
         self._pass_at = settings.pass_at
         self.grader = {name: self.grader_of(self._scorer_of(name)) for name in self._chosen or self._listed}

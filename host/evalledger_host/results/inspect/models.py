@@ -21,16 +21,12 @@ class _EvalConfig(FrameworkModel):
 
 
 class _Scorer(FrameworkModel):
-    """A scorer that the task lists."""
-
     name: str
     score_name: str | None = None
     options: dict[str, Any] | None = None
 
 
 class _EvalSpec(FrameworkModel):
-    """What was run: the task, its model, its dataset and its scorers."""
-
     task: str
     task_registry_name: str | None = None
     task_args: Any = None
@@ -52,8 +48,6 @@ class _ScoreTotals(FrameworkModel):
 
 
 class _EvalResults(FrameworkModel):
-    """The totals of a finished run."""
-
     scores: list[_ScoreTotals] = Field(default_factory=list)
 
 
@@ -75,8 +69,6 @@ class SampleScore(FrameworkModel):
 
 
 class _SampleError(FrameworkModel):
-    """The error that ended a sample."""
-
     message: str = ""
 
 

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results.common.format import Emit, FileLayout, OtherExport, ResultFormat
+from evalledger_host.results.common.format import Emit, FileLayout, OtherExport, ResultFormat, csv_column
 from evalledger_host.results.common.json_stream import open_json
 from evalledger_host.results.common.native import (
     NativeRow,
@@ -21,7 +21,6 @@ from evalledger_host.results.common.native import (
     whole_number,
     whole_sum,
 )
-from evalledger_host.results.common.other_exports import csv_column
 from evalledger_host.results.common.zip_archive import is_archive, open_archive
 from evalledger_host.results.inspect.grades import SampleJudge
 from evalledger_host.results.inspect.models import LogHeader, LogSample, LogUsage
@@ -107,7 +106,6 @@ class _RowBuilder:
         sample = parse(LogSample, value, where)
         outcome, detail, grades = self._judge.judge(sample)
         usage = list((sample.model_usage or {}).values())
-        cached = any(event.cache == "read" for event in sample.events or [])
         return NativeRow(
             name=None if isinstance(sample.id, int) and self._ids_are_positions else str(sample.id),
             variant=self._variant,
@@ -126,7 +124,7 @@ class _RowBuilder:
             input_tokens=whole_sum(_input_tokens(model, self._version) for model in usage),
             output_tokens=whole_sum(model.output_tokens for model in usage),
             latency_ms=whole_number(sample.total_time, 1000),
-            cached=cached,
+            cached=any(event.cache == "read" for event in sample.events or []),
             case_settings=_case_settings(sample),
             twin_key=json.dumps(sample.id),
             trial_order=sample.epoch,
@@ -142,11 +140,11 @@ def _read_archive(file: HashedFile, settings: PinnedRunner, emit: Emit) -> Nativ
         header = next((name for name in ("header.json", "_journal/start.json") if name in archive.members), None)
         if header is None:
             raise BadInputError("unrecognised_result", f"{file.name} is a ZIP archive, but not an Inspect log")
-        log = _RowBuilder(parse(LogHeader, archive.read(header), archive.where(header)), settings)
+        builder = _RowBuilder(parse(LogHeader, archive.read(header), archive.where(header)), settings)
         for name in archive.members:
             if name.startswith("samples/") and name.endswith(".json"):
-                emit(log.row(archive.read(name), archive.where(name)))
-    return log.run
+                emit(builder.row(archive.read(name), archive.where(name)))
+    return builder.run
 
 
 def _read_json(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
@@ -154,14 +152,13 @@ def _read_json(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRu
     with open_json(file) as stream:
         header = {key: stream.value() for key in stream.members() if key in LogHeader.model_fields}
         stream.end()
-    log = _RowBuilder(parse(LogHeader, header, file.name), settings)
+    builder = _RowBuilder(parse(LogHeader, header, file.name), settings)
     with open_json(file) as stream:
         for key in stream.members():
             if key == "samples":
                 for _ in stream.items():
-                    where = stream.where
-                    emit(log.row(stream.value(), where))
-    return log.run
+                    emit(builder.row(*stream.located_value()))
+    return builder.run
 
 
 FORMAT = ResultFormat(

@@ -7,7 +7,7 @@ Such a result counts only when it also has what that type of assertion gives a r
 import re
 from typing import Any
 
-from evalledger_host.results.common.native import field_of, number_text
+from evalledger_host.results.common.native import as_dict, field_of, number_text
 from evalledger_host.results.promptfoo.models import GradingResult, ProviderResponse
 
 # Promptfoo works these out itself. When it cannot, the row is an error, or the reason is one of `_FAULT`.
@@ -71,22 +71,16 @@ def base_type(assertion: Any) -> str:
 
 def hook_note(grading: GradingResult) -> dict[str, Any]:
     """Returns what `sandbox_scripts/promptfoo_hook.mjs` saw. Only an executed run has it."""
-    note = field_of(grading.metadata, "evalledger")
-    return note if isinstance(note, dict) else {}
+    return as_dict(field_of(grading.metadata, "evalledger"))
 
 
 def mark_unwatched(grading: GradingResult) -> None:
     """Marks each grade that rests on a reply, in a run whose hook could not see whether the replies had verdicts."""
     kind = base_type(grading.assertion)
     if kind in JUDGED or kind == "webhook":
-        metadata = grading.metadata if isinstance(grading.metadata, dict) else {}
-        grading.metadata = metadata | {"evalledger": hook_note(grading) | {"unwatched": True}}
+        grading.metadata = as_dict(grading.metadata) | {"evalledger": hook_note(grading) | {"unwatched": True}}
     for component in grading.components:
         mark_unwatched(component)
-
-
-def _is_marked_as_fault(metadata: Any) -> bool:
-    return bool(field_of(metadata, "graderError") or field_of(metadata, "gradingIncomplete"))
 
 
 def stated_fault(grading: GradingResult) -> str | None:
@@ -94,7 +88,8 @@ def stated_fault(grading: GradingResult) -> str | None:
     reason = str(grading.reason or "the grading is incomplete")
     if fault := hook_note(grading).get("fault"):
         return str(fault)
-    return reason if _is_marked_as_fault(grading.metadata) or _FAULT.match(reason) else None
+    is_marked = field_of(grading.metadata, "graderError") or field_of(grading.metadata, "gradingIncomplete")
+    return reason if is_marked or _FAULT.match(reason) else None
 
 
 def _judge_replied(grading: GradingResult, reason: str) -> bool:
@@ -126,12 +121,6 @@ def _quotes_the_context(grading: GradingResult) -> bool:
     return False
 
 
-def _has_a_verdict(grading: GradingResult, kind: str) -> bool:
-    if kind == "context-recall" and field_of(grading.metadata, "totalSentences") == 0:
-        return False
-    return kind != "context-relevance" or _quotes_the_context(grading)
-
-
 def _reports_guardrails(response: ProviderResponse) -> bool:
     """Says whether the provider told if the answer was flagged. Promptfoo takes its silence for "not flagged"."""
     turns = field_of(response.metadata, "redteamHistory")
@@ -148,7 +137,8 @@ def fault_of(grading: GradingResult, response: ProviderResponse) -> str | None:
         return "the provider gave no finish reason"
     if kind == "guardrails" and not _reports_guardrails(response):
         return "the provider did not say whether its guardrails flagged the answer"
-    if not _has_a_verdict(grading, kind):
+    recalls_nothing = kind == "context-recall" and field_of(grading.metadata, "totalSentences") == 0
+    if recalls_nothing or (kind == "context-relevance" and not _quotes_the_context(grading)):
         return "the grader's reply has no verdict"
     is_negated = str(grading.setting("type")).startswith("not-")
     if kind in COMPUTED or kind in SCRIPTS or not (grading.score == 0 or (is_negated and grading.score == 1)):
@@ -166,11 +156,8 @@ def fault_of(grading: GradingResult, response: ProviderResponse) -> str | None:
 
 def is_a_grade(grading: GradingResult) -> bool:
     """Says whether a result with no fault has a verdict and a score, from a type of assertion that we know."""
-    if (
-        not isinstance(grading.passed, bool)
-        or number_text(grading.score) is None
-        or hook_note(grading).get("unwatched")
-    ):
+    is_complete = isinstance(grading.passed, bool) and number_text(grading.score) is not None
+    if not is_complete or hook_note(grading).get("unwatched"):
         return False
     kind = base_type(grading.assertion)
     return kind in COMPUTED or kind in SCRIPTS or kind in JUDGED or bool(_STOCK_REASON.match(str(grading.reason)))

@@ -22,7 +22,6 @@ def write_unwatched(path: Path) -> Path:
 
 
 def is_unwatched_note(file: HashedFile) -> bool:
-    """Says whether a file is the note that `write_unwatched` writes."""
     return file.starts_with(_UNWATCHED)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import Any
 
-from evalledger_host.results.common.native import field_of, number_text
+from evalledger_host.results.common.native import as_list, field_of, number_text
 from evalledger_host.results.promptfoo import assertion_types
 from evalledger_host.results.promptfoo.models import GradingResult, PromptfooResult, PromptfooTest, ProviderResponse
 from evalledger_schemas.rows import Outcome, Score
@@ -29,10 +29,6 @@ class AssertionGrade:
     @property
     def has_weight(self) -> bool:
         return bool(field_of(self.assertion, "weight") != 0)
-
-
-def as_list(assertions: Any) -> list[Any]:
-    return assertions if isinstance(assertions, list) else []
 
 
 def _own_components(grading: GradingResult) -> Iterator[GradingResult]:

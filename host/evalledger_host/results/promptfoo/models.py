@@ -11,8 +11,6 @@ _SCORING_FUNCTION = ("evalledgerScoringFunction", "assertScoringFunction")
 
 
 class _TokenUsage(CamelCaseModel):
-    """The tokens that a provider or a judge used."""
-
     prompt: Any = None
     completion: Any = None
     total: Any = None

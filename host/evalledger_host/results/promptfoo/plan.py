@@ -10,7 +10,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from evalledger_host.results.common.json_stream import JsonStream
-from evalledger_host.results.common.native import NativeRow, whole_number
+from evalledger_host.results.common.native import NativeRow, as_dict, whole_number
 
 _MANY_FILES = re.compile(r"file://.*[*?[{(]")
 _MAX_REMEMBERED = 100_000
@@ -26,18 +26,14 @@ class _TestShape(NamedTuple):
     is_open_ended: bool
 
 
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def _alternatives(value: Any) -> int:
     """Returns how many tests a variable expands to. A list of strings makes one test of each."""
     return len(value) if isinstance(value, list) and value and isinstance(value[0], str) else 1
 
 
 def _shape_of(value: Any) -> _TestShape:
-    test = _mapping(value)
-    variables, options = _mapping(test.get("vars")), _mapping(test.get("options"))
+    test = as_dict(value)
+    variables, options = as_dict(test.get("vars")), as_dict(test.get("options"))
     from_files = any(isinstance(item, str) and _MANY_FILES.match(item) for item in variables.values())
     is_elsewhere = not isinstance(value, dict) or "path" in test or isinstance(test.get("vars"), str | list)
     return _TestShape(
@@ -56,14 +52,13 @@ class ConfigPlan:
         self.repeat: int | None = None
         self.columns = 0
         self.filters_providers = False
-        self._rows_found = 0
+        self.rows_found = 0
         self._distinct_rows: set[int] = set()
         self._tests: Counter[_TestShape] = Counter()
         self._config: dict[str, Any] = {}
 
     def count(self, row: NativeRow) -> None:
-        """Notes a row that the file has."""
-        self._rows_found += 1
+        self.rows_found += 1
         if len(self._distinct_rows) < _MAX_REMEMBERED:
             self._distinct_rows.add(hash(repr((row.name, row.input, row.expected, row.variant, row.twin_key))))
 
@@ -86,8 +81,8 @@ class ConfigPlan:
         prompts, providers = self._config.get("prompts"), self._config.get("providers")
         if not isinstance(prompts, list) or not isinstance(providers, list):
             return 0
-        settings = [_mapping(provider) for provider in providers]
-        settings += [_mapping(inner) for provider in settings for inner in provider.values()]
+        settings = [as_dict(provider) for provider in providers]
+        settings += [as_dict(inner) for provider in settings for inner in provider.values()]
         return 0 if any("prompts" in provider for provider in settings) else len(prompts) * len(providers)
 
     @property
@@ -106,9 +101,9 @@ class ConfigPlan:
         default = _shape_of(self._config.get("defaultTest") or {})
         if not self._lists_every_row(default):
             return None
-        repeat = self.repeat or whole_number(_mapping(self._config.get("evaluateOptions")).get("repeat")) or 1
+        repeat = self.repeat or whole_number(as_dict(self._config.get("evaluateOptions")).get("repeat")) or 1
         # An older file does not record `--repeat`. Its config stands only if the rows repeat as often as that says.
-        if self.repeat is None and self._rows_found != len(self._distinct_rows) * repeat:
+        if self.repeat is None and self.rows_found != len(self._distinct_rows) * repeat:
             return None
         defaults = dict(default.variables)
         of_defaults = prod(defaults.values())

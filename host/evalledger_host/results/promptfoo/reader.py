@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results.common.format import Emit, FileLayout, FindReader, Reader, ResultFormat
+from evalledger_host.results.common.format import (
+    Emit,
+    FileLayout,
+    FindReader,
+    OtherExport,
+    Reader,
+    ResultFormat,
+    csv_column,
+)
 from evalledger_host.results.common.json_stream import JsonStream, open_json
 from evalledger_host.results.common.native import CamelCaseModel, NativeRun, field_of, malformed, parse, whole_number
 from evalledger_host.results.promptfoo.executed_run import ExecutedRun, is_unwatched_note
 from evalledger_host.results.promptfoo.models import PromptfooResult
-from evalledger_host.results.promptfoo.other_exports import EXPORT_ADVICE, OTHER_EXPORTS
 from evalledger_host.results.promptfoo.plan import ConfigPlan
 from evalledger_host.results.promptfoo.rows import row_of
 from evalledger_schemas.errors import BadInputError
@@ -23,6 +30,29 @@ _ROW_KEYS = ("testCase", "testIdx", "promptIdx", "gradingResult")
 # Since 0.121, Promptfoo gives up at the first of these from its target, and writes a result that looks whole.
 _FATAL_HTTP_STATUSES = (401, 403, 404, 501)
 _NEVER_GIVES_UP = re.compile(r"0\.(\d\d?|1[01]\d)\.")
+
+# Older versions of Promptfoo put the verdict before each output, in a column that is named after the prompt.
+_VERDICT_CELL = r"(?:^|[,;\t])\"?\[(PASS|FAIL)\] "
+_ERROR_CELL = r"(?:^|[,;\t])\"?\[ERROR\] "
+_PROMPT_COLUMN = r"\[(?!PASS|FAIL|ERROR)[^\]\n]{1,200}\] [^,;\t]*"
+_NO_OUTPUT_COLUMN = r"(?i)\A(?![\[{]\s*[\"{])(?![^\n]*(output|response|completion|result))"
+
+_OTHER_EXPORTS = (
+    OtherExport("Promptfoo's YAML or text export", (r"\A(---\s+)?(evalId: |results:\s+version: \d)",)),
+    OtherExport("Promptfoo's YAML or text export", (r"\Aversion: \d\s+(timestamp|results):",)),
+    OtherExport("Promptfoo's XML export", (r"\A(<\?xml[^>]*>\s*)?<promptfoo>",)),
+    OtherExport("Promptfoo's JUnit export", (r"\A(<\?xml[^>]*>\s*)?<testsuites [^>]*name=\"promptfoo\"",)),
+    OtherExport("Promptfoo's HTML export", (r"(?i)\A<(!doctype )?html", r"Table Output|Eval Output|--pass-bg")),
+    OtherExport("Promptfoo's printed table", (r"\A[^{\[]", r"│ (\x1b\[\d+m)*\[(PASS|FAIL|ERROR)\]")),
+    OtherExport("Promptfoo's table of results", (r'\A\{\s*"head":\s*\{\s*"(prompts|vars)"',)),
+    OtherExport("Promptfoo's CSV export", (csv_column("Named Scores"), csv_column("Grader Reason"))),
+    OtherExport("Promptfoo's CSV export", (csv_column(_PROMPT_COLUMN), f"{_VERDICT_CELL}|{_ERROR_CELL}")),
+    OtherExport("Promptfoo's CSV export", (_NO_OUTPUT_COLUMN, _VERDICT_CELL)),
+)
+
+_EXPORT_ADVICE = (
+    "import the .json that `promptfoo eval -o results.json` or `promptfoo export eval ID -o results.json` writes"
+)
 
 
 class _RunOptions(CamelCaseModel):
@@ -91,51 +121,43 @@ def _scoring_functions(file: HashedFile) -> dict[str | None, Any]:
     return found
 
 
+@dataclass
 class _ResultParser:
     """Emits the rows in one file, and keeps what they show of the plan and of how the run ended."""
 
-    def __init__(
-        self,
-        stream: JsonStream,
-        emit: Emit,
-        executed_run: ExecutedRun | None,
-        scoring_functions: dict[str | None, Any] | None = None,
-    ) -> None:
-        self._executed_run = executed_run
-        self._scoring_functions = scoring_functions or {}
-        self._stream = stream
-        self._emit = emit
-        self._rows = 0
-        self._was_refused = False
-        self._ran_out_of_time = False
-        self.has_results = False
-        self.plan = ConfigPlan()
+    stream: JsonStream
+    emit: Emit
+    executed_run: ExecutedRun | None
+    scoring_functions: dict[str | None, Any] = field(default_factory=dict)
+    plan: ConfigPlan = field(default_factory=ConfigPlan)
+    has_results: bool = False
+    was_refused: bool = False
+    ran_out_of_time: bool = False
 
     def read_row(self) -> None:
-        where = self._stream.where
-        result = parse(PromptfooResult, self._stream.value(), where)
+        written, where = self.stream.located_value()
+        result = parse(PromptfooResult, written, where)
         if result.test_case is None and result.vars is None:
             raise malformed(where, "not what the framework writes (a result has neither `testCase` nor `vars`)")
         test = result.test_case
-        named = self._scoring_functions
+        named = self.scoring_functions
         if test and named and "scoring_function" not in test.model_fields_set:
             test.scoring_function = named.get(str(test.description), named.get(None))
-        row = row_of(result, self._rows, self._executed_run)
-        self._emit(row)
-        self._rows += 1
+        row = row_of(result, self.plan.rows_found, self.executed_run)
+        self.emit(row)
         self.plan.count(row)
         http = field_of(result.response and result.response.metadata, "http")
-        self._was_refused |= field_of(http, "status") in _FATAL_HTTP_STATUSES
-        self._ran_out_of_time |= str(result.error).startswith("Evaluation exceeded max duration")
+        self.was_refused |= field_of(http, "status") in _FATAL_HTTP_STATUSES
+        self.ran_out_of_time |= str(result.error).startswith("Evaluation exceeded max duration")
 
     def read_list(self) -> None:
         self.has_results = True
-        for _ in self._stream.items():
+        for _ in self.stream.items():
             self.read_row()
 
     def read_summary_member(self, key: str) -> None:
         """Reads one member of the summary. Version 2 lists its columns in `table.head`."""
-        stream = self._stream
+        stream = self.stream
         if key == "results" and stream.peek() == "[":
             self.read_list()
         elif key == "prompts" and stream.peek() == "[":
@@ -146,9 +168,9 @@ class _ResultParser:
 
     def run_status(self, version: str | None = None, planned: int | None = None) -> NativeRun:
         """Returns how the run ended. Promptfoo states no status, so only its rows show that it gave up."""
-        if self._ran_out_of_time:
+        if self.ran_out_of_time:
             return NativeRun("timed_out", "time_limit")
-        if self._was_refused and planned != self._rows and not _NEVER_GIVES_UP.match(version or ""):
+        if self.was_refused and planned != self.plan.rows_found and not _NEVER_GIVES_UP.match(version or ""):
             return NativeRun("subject_error", "target_refused")
         return NativeRun()
 
@@ -213,7 +235,7 @@ FORMAT = ResultFormat(
         FileLayout(read_document, keys=["evalId", "shareableUrl"], has_shape=partial(_has_rows, opening="{")),
         FileLayout(read_rows, keys=_ROW_KEYS, has_shape=partial(_has_rows, opening="[")),
     ],
-    other_exports=OTHER_EXPORTS,
-    export_advice=EXPORT_ADVICE,
+    other_exports=_OTHER_EXPORTS,
+    export_advice=_EXPORT_ADVICE,
     choose_executed_readers=_choose_executed_readers,
 )

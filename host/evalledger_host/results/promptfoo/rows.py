@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from evalledger_host.results.common.native import NativeRow, NativeVariantParts, field_of, price, whole_number
+from evalledger_host.results.common.native import NativeRow, NativeVariantParts, as_list, field_of, price, whole_number
 from evalledger_host.results.promptfoo import grades
 from evalledger_host.results.promptfoo.assertion_types import COMPUTED, JUDGED, base_type, mark_unwatched
 from evalledger_host.results.promptfoo.executed_run import ExecutedRun
@@ -52,13 +52,17 @@ def _without_judge_state(assertion: Any) -> Any:
     cleaned = dict(assertion)
     if "provider" in cleaned:
         cleaned["provider"] = _judge_settings(cleaned["provider"])
-    if isinstance(cleaned.get("assert"), list):
-        cleaned["assert"] = list(map(_without_judge_state, cleaned["assert"]))
+    if "assert" in cleaned:
+        cleaned["assert"] = _expected(cleaned["assert"])
     return cleaned
 
 
+def _expected(assertions: Any) -> Any:
+    return list(map(_without_judge_state, assertions)) if isinstance(assertions, list) else assertions
+
+
 def _flattened(assertions: Any) -> Iterator[Any]:
-    for assertion in grades.as_list(assertions):
+    for assertion in as_list(assertions):
         yield assertion
         yield from _flattened(field_of(assertion, "assert"))
 
@@ -86,14 +90,14 @@ def _grader(test: PromptfooTest, executed_run: ExecutedRun | None) -> dict[str, 
     # Promptfoo may have made its path absolute.
     scoring_function = test.scoring_function and re.sub(r"^file://(.*[/\\])?", "", str(test.scoring_function))
     own = {"threshold": test.threshold, "assertScoringFunction": scoring_function}
-    shared = _shared_settings(test, grades.as_list(test.assertions))
+    shared = _shared_settings(test, as_list(test.assertions))
     return shared | own | _file_digests(executed_run, test.assertions, shared, test.scoring_function)
 
 
 def _score_grader(test: PromptfooTest, name: str, executed_run: ExecutedRun | None) -> dict[str, Any]:
     """Returns the settings that decide one named score. A score that no assertion names may come from any of them."""
     own = [assertion for assertion in _flattened(test.assertions) if grades.metric_of(assertion, test) == name]
-    assertions = own or grades.as_list(test.assertions)
+    assertions = own or as_list(test.assertions)
     shared = _shared_settings(test, assertions)
     return shared | _file_digests(executed_run, assertions, shared)
 
@@ -131,9 +135,7 @@ def row_of(result: PromptfooResult, place: int, executed_run: ExecutedRun | None
         subvariant=result.prompt_idx,
         input=_input(test),
         output=response.output,
-        expected=list(map(_without_judge_state, test.assertions))
-        if isinstance(test.assertions, list)
-        else test.assertions,
+        expected=_expected(test.assertions),
         metadata=test.metadata,
         traceparent=field_of(response.metadata, "traceparent"),
         outcome=outcome,

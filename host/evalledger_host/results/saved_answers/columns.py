@@ -11,13 +11,7 @@ from typing import Any
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.json_stream import DECODER
 from evalledger_host.results.common.native import malformed
-from evalledger_host.results.saved_answers.error_columns import (
-    VERDICTS,
-    cell_word,
-    error_in,
-    failure_hint_in,
-    says_passed,
-)
+from evalledger_host.results.saved_answers.error_columns import PASSED, VERDICTS, cell_word, error_in, failure_hint_in
 from evalledger_host.results.saved_answers.table import TableRecord, normalised_name, table_records
 from evalledger_schemas.errors import BadInputError
 
@@ -73,11 +67,6 @@ def _matching_columns(columns: ColumnNames, names: Iterable[str]) -> dict[str, l
     return matches
 
 
-def _count_known_columns(columns: ColumnNames, names: Iterable[str]) -> int:
-    matches = _matching_columns(columns, names)
-    return len(matches) if "input" in matches else 0
-
-
 def _metadata(stated: Any, others: dict[str, Any]) -> Any:
     """Merges a row's `metadata` column with the columns that hold no known field."""
     if isinstance(stated, str) and stated.startswith("{"):
@@ -111,7 +100,11 @@ def _fields(columns: ColumnNames, where: str, record: dict[str, Any]) -> dict[st
 
 
 def _records(columns: ColumnNames, path: Path, name: str) -> Iterator[TableRecord]:
-    return table_records(path, name, lambda names: _count_known_columns(columns, names))
+    def count_known_columns(names: Iterable[str]) -> int:
+        matches = _matching_columns(columns, names)
+        return len(matches) if "input" in matches else 0
+
+    return table_records(path, name, count_known_columns)
 
 
 def read_cases(path: Path, name: str) -> Iterator[TableRow]:
@@ -125,7 +118,7 @@ def _verdict_finder(path: Path, name: str) -> Callable[[str], bool]:
 
     @cache
     def holds_verdicts(column: str) -> bool:
-        return any(says_passed(record.get(column)) for _, record in _records(_ANSWERS, path, name))
+        return any(cell_word(record.get(column)) in PASSED for _, record in _records(_ANSWERS, path, name))
 
     return holds_verdicts
 

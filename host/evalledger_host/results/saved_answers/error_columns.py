@@ -39,8 +39,8 @@ _FAILURE_HINTS = {
     "failed": re.compile("true|yes|1"),
     "state": re.compile("fail|failed|failure"),
 }
-_PASSED = ("pass", "passed", "correct")
-VERDICTS = (*_PASSED, "fail", "failed", "incorrect")
+PASSED = ("pass", "passed", "correct")
+VERDICTS = (*PASSED, "fail", "failed", "incorrect")
 
 
 @lru_cache(maxsize=1024)
@@ -55,11 +55,6 @@ def _text(value: Any) -> str:
 def cell_word(value: Any) -> str:
     """Returns the start of a cell as one word in lower case, to compare with known words."""
     return normalised_name(_text(value)[:200])
-
-
-def says_passed(value: Any) -> bool:
-    """Says whether a cell is a passing grade, such as `PASS` or `correct`."""
-    return cell_word(value) in _PASSED
 
 
 def _is_error_status(column: str, status: Any, holds_verdicts: Callable[[str], bool]) -> bool:

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
-from evalledger_host.results.common.native import NativeRow, NativeRun, whole_number
+from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, whole_number
 from evalledger_host.results.saved_answers.columns import TableRow, has_answers, read_answers
 from evalledger_host.results.saved_answers.table import normalised_name
 from evalledger_kernel.credentials import holds_mask
@@ -52,10 +52,8 @@ def _judge(case: TableRow, scorers: Sequence[str]) -> tuple[Outcome, str | None,
 
 def _model(case: TableRow) -> str | None:
     """Returns what the row's other columns say of the model or variant that answered it."""
-    columns = case.metadata.items() if isinstance(case.metadata, dict) else ()
-    return (
-        ", ".join(_text(value) for name, value in sorted(columns) if normalised_name(name) in _VARIANT_COLUMNS) or None
-    )
+    columns = sorted(as_dict(case.metadata).items())
+    return ", ".join(_text(value) for name, value in columns if normalised_name(name) in _VARIANT_COLUMNS) or None
 
 
 def _row(case: TableRow, scorers: Sequence[str], place: int) -> NativeRow:

@@ -13,6 +13,8 @@ from evalledger_host.results.common.native import malformed
 from evalledger_schemas.errors import BadInputError
 
 TableRecord = tuple[str, dict[str, Any]]
+# Is asked about each line that may be a CSV file's header.
+_CountKnownColumns = Callable[[Sequence[str]], int]
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 20
@@ -35,8 +37,7 @@ def _lines(text: TextIO, name: str) -> Iterator[str]:
 def _json_records(stream: JsonStream) -> Iterator[TableRecord]:
     is_list = stream.peek() == "["
     for _ in stream.items() if is_list else iter(stream.peek, ""):
-        where = stream.where
-        record = stream.value()
+        record, where = stream.located_value()
         if not isinstance(record, dict):
             raise malformed(where, "expected a JSON object for each row")
         if record:
@@ -48,9 +49,7 @@ def _names(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
-def _possible_headers(
-    top: list[str], count_known_columns: Callable[[Sequence[str]], int]
-) -> Iterator[tuple[int, str, list[str]]]:
+def _possible_headers(top: list[str], count_known_columns: _CountKnownColumns) -> Iterator[tuple[int, str, list[str]]]:
     """Yields the line number, separator and names of each line that could be the header.
 
     Only a title can be above a header. A title is narrower than the header, or is a single line with a gap under it.
@@ -66,9 +65,7 @@ def _possible_headers(
             widths.append(width)
 
 
-def _csv_records(
-    lines: Iterator[str], name: str, count_known_columns: Callable[[Sequence[str]], int]
-) -> Iterator[TableRecord]:
+def _csv_records(lines: Iterator[str], name: str, count_known_columns: _CountKnownColumns) -> Iterator[TableRecord]:
     csv.field_size_limit(MAX_VALUE_CHARS)
     top = list(islice(lines, _TITLE_LINES))
     headers = list(_possible_headers(top, count_known_columns))
@@ -103,11 +100,8 @@ def _csv_records(
             yield where, dict(zip(names, cells, strict=False))
 
 
-def table_records(path: Path, name: str, count_known_columns: Callable[[Sequence[str]], int]) -> Iterator[TableRecord]:
-    """Yields each record, after its file and line for a message.
-
-    `count_known_columns` is asked about each line that may be a CSV file's header.
-    """
+def table_records(path: Path, name: str, count_known_columns: _CountKnownColumns) -> Iterator[TableRecord]:
+    """Yields each record, after its file and line for a message."""
     try:
         with open_text(path, newline=None) as text:
             if not (opening := text.read(1 << 12)):

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from evalledger_host.providers import PROVIDERS
-from evalledger_host.workflows.projects.base import DiscoveredSuite
-from evalledger_schemas.base import Framework
 
 _OPENAI, _AZURE, _GEMINI = "OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "GEMINI_API_KEY"
 # By the module that is imported: its package, and the key that it reads.
@@ -75,20 +73,3 @@ def keys_and_packages(files: list[Path]) -> tuple[set[str], list[str]]:
     imported = {name for tree in trees for name in imported_names(tree)}
     keys = {key for tree in trees for key in _keys_of_code(set(imported_names(tree)), ast.unparse(tree))}
     return keys, sorted(package for package, _ in _clients(imported))
-
-
-def python_suite(
-    framework: Framework, package: str, entry: Path, judge_secrets: Collection[str] = ()
-) -> DiscoveredSuite:
-    """Returns the suite of a Python entry.
-
-    The agent's files are a guess: the modules beside the entry that it imports, and that do not import the framework's
-    `package`.
-    """
-    neighbours = [entry.with_name(f"{name}.py") for name in sorted(imported_packages(syntax_tree(entry)))]
-    subject_files = [
-        path for path in neighbours if path.is_file() and package not in imported_packages(syntax_tree(path))
-    ]
-    keys, packages = keys_and_packages([entry, *subject_files])
-    keys.update(judge_secrets)
-    return DiscoveredSuite(framework, entry, subject_files, sorted(keys), packages)

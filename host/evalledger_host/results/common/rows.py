@@ -10,7 +10,7 @@ from evalledger_host.results.common.native import NativeRow
 from evalledger_kernel.canonical import decimal_text, digest
 from evalledger_kernel.cases import key_of_name
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.rows import MAX_SCORES, Row, VariantParts
+from evalledger_schemas.rows import MAX_SCORES, Row, Score, VariantParts
 
 MAX_ROW_BYTES = 32_000
 
@@ -57,6 +57,10 @@ def draft_row(native: NativeRow, index: int) -> Row:
     """Returns the row to sign, except for its twin, trial and answer, which are filled in once the rows are sorted."""
     if len(native.scores) > MAX_SCORES:
         raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
+    scores = {}
+    for name, score in native.scores.items():
+        grader = _fingerprint(native.score_graders.get(name))
+        scores[_score_key(native, name)] = Score(value=score.value, passed=score.passed, grader=grader)
     known = [amount for amount in native.prices if amount is not None]
     return Row(
         case=json_digest({"input": native.input}) if native.name is None else _key_of_name(native.name),
@@ -66,10 +70,7 @@ def draft_row(native: NativeRow, index: int) -> Row:
         trial=1,
         index=index,
         outcome=native.outcome,
-        scores={
-            _score_key(native, name): score.model_copy(update={"grader": _fingerprint(native.score_graders.get(name))})
-            for name, score in native.scores.items()
-        },
+        scores=scores,
         input_tokens=native.input_tokens,
         output_tokens=native.output_tokens,
         # Neither a replay nor a crash shows how fast the subject answers.

@@ -193,4 +193,6 @@ class RowSpool:
     def __iter__(self) -> Iterator[tuple[Row, bytes]]:
         for trial in self._in_order():
             row, answer = self._row_at(trial.place)
-            yield row.model_copy(update={"twin": trial.twin, "trial": trial.trial}), answer
+            if (row.twin, row.trial) != (trial.twin, trial.trial):  # Most rows need no copy, which is slow.
+                row = row.model_copy(update={"twin": trial.twin, "trial": trial.trial})
+            yield row, answer

@@ -63,14 +63,11 @@ class Checkpointer:
 
     def teams_behind(self) -> list[str]:
         """Returns the teams whose logs are longer than their last checkpoints."""
-        with self._database.autocommit() as sql:
-            sql.execute(
-                """
-                SELECT team FROM evalledger.logs LEFT JOIN evalledger.checkpoints USING (team)
-                WHERE logs.size > coalesce(checkpoints.size, 0)
-                """
-            )
-            return [row["team"] for row in sql]
+        query = """
+            SELECT team FROM evalledger.logs LEFT JOIN evalledger.checkpoints USING (team)
+            WHERE logs.size > coalesce(checkpoints.size, 0)
+        """
+        return self._database.column(query)
 
     def catch_up(self, team: str) -> Checkpoint:
         """Returns a checkpoint that covers every event already in the log, signing a new one if need be."""

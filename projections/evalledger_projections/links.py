@@ -31,14 +31,10 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
             )
 
 
-def _read_links(sql: Sql) -> dict[int, RowLink]:
-    return {row["row_index"]: RowLink(row=row["row_index"], traces=row["traces"], link=row["link"]) for row in sql}
-
-
 def of_rows(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, RowLink]:
     """Returns the links of those of these rows that have one, by row index."""
     sql.execute(
         "SELECT * FROM evalledger.view_links WHERE team = %s AND run = %s AND row_index = ANY(%s)",
         [team, run, list(indices)],
     )
-    return _read_links(sql)
+    return {row["row_index"]: RowLink(row=row["row_index"], traces=row["traces"], link=row["link"]) for row in sql}

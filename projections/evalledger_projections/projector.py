@@ -98,9 +98,8 @@ class Projector:
 
     def lag(self) -> dict[str, int]:
         """Returns the number of events still to be applied, for each team that has any."""
-        with self._database.autocommit() as sql:
-            sql.execute(_PROGRESS + "WHERE size > coalesce(notification_id, 0)")
-            return {row["team"]: row["size"] - row["position"] for row in sql}
+        behind = self._database.rows(_PROGRESS + "WHERE size > coalesce(notification_id, 0)")
+        return {row["team"]: row["size"] - row["position"] for row in behind}
 
     def catch_up(self, team: str, position: int | None = None) -> None:
         """Applies events until the read models hold everything up to `position`, by default the log's present end."""

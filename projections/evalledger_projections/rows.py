@@ -8,9 +8,10 @@ from evalledger_kernel.facts import CLEAN_RANK, row_rank
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.rows import Row
 
-# Where a row sorts: its standing, its native index, and its event's sequence number and its place in that event.
+# Where a row sorts: its rank, its native index, and its event's sequence number and its place in that event.
 RowPlace = tuple[int, ...]
 
+# The column `standing` holds the rank.
 # Keyed by the row's place in the stream, which no event can repeat, and not by anything that a host chose.
 TABLE = """
     CREATE TABLE evalledger.view_rows (

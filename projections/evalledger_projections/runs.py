@@ -7,6 +7,7 @@ from itertools import groupby
 from psycopg.rows import DictRow
 
 from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.commands.runs import not_found
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.facts import RunFacts, apply_event, merge_measurements
@@ -193,7 +194,7 @@ def find(sql: Sql, team: str, keys: Keyring, reference: str) -> RunView:
         )
         found = _views(sql, team, keys, sql.fetchall())
     if not found:
-        raise BadInputError("run_not_found", f"no run matches {reference!r}; `evalledger runs` lists them")
+        raise not_found(reference)
     if len(found) > 1:
         raise BadInputError("run_ambiguous", f"several runs start with {reference!r}; give more of the id")
     return found[0]

@@ -13,13 +13,13 @@ from functools import partial
 from itertools import islice
 
 from evalledger_ingestion.admission import appends, streams
-from evalledger_ingestion.admission.appends import Append
-from evalledger_ingestion.admission.group_commit import GroupCommitter
+from evalledger_ingestion.admission.appends import Append, GroupCommitter
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
 from evalledger_ingestion.store.retries import retry_while_none
+from evalledger_kernel.commands.uploads import check_content, check_evidence
 from evalledger_kernel.content import (
     definition_owner,
     evidence_owner,
@@ -36,7 +36,6 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
-    ArtifactCommitted,
     CallFinished,
     GateDecided,
     MeasurementsProjected,
@@ -67,15 +66,6 @@ def _content_by_owner(events: Sequence[Event]) -> dict[str, set[str]]:
         named[run_owner(run)].update(named_content(event.body))
         named[evidence_owner(run)].update(named_evidence(event.body))
     return named
-
-
-def check_content(event: Event, sizes: Mapping[str, int]) -> None:
-    """Checks that the content that an event names was uploaded. `sizes` is of the content that its run has."""
-    if absent := [digest for digest in named_content(event.body) if digest not in sizes]:
-        raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded for this run")
-    body = event.body
-    if isinstance(body, ArtifactCommitted) and sizes[body.digest] != body.size:
-        raise RefusedError("artifact_missing", f"{body.digest} was uploaded with another size")
 
 
 @dataclass
@@ -243,9 +233,8 @@ class Admission:
             raise RefusedError("wrong_host", f"the event is signed by {event.header.signer}, not by its sender")
         batch.history.apply(event)
         run = event.header.run or ""
-        check_content(event, batch.sizes[run_owner(run)])
-        if absent := [name for name in named_evidence(event.body) if name not in batch.sizes[evidence_owner(run)]]:
-            raise RefusedError("artifact_missing", f"{absent[0]} has not been uploaded as this run's evidence")
+        check_content(event.body, batch.sizes[run_owner(run)])
+        check_evidence(event.body, batch.sizes[evidence_owner(run)])
         match event.body:
             case (WorkflowValidated() as opening) | RunRequested(opening=opening):
                 self._workflow_of(event).check_opening(opening)

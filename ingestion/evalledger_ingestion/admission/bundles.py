@@ -12,11 +12,12 @@ from itertools import islice
 from typing import BinaryIO, Protocol
 
 from evalledger_ingestion.admission import streams
-from evalledger_ingestion.admission.batches import Admission, check_content
+from evalledger_ingestion.admission.batches import Admission
 from evalledger_ingestion.content.upload import UploadedArchive
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest, read_versioned
+from evalledger_kernel.commands.uploads import check_content
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
@@ -151,7 +152,7 @@ class _Publication:
                         "needs_permit", "a paid call needs this ledger's permit; grade against the server"
                     )
                 history.apply(event)
-                check_content(event, self._sizes)
+                check_content(event.body, self._sizes)
                 if isinstance(event.body, GateDecided):
                     events_of = partial(self._events_of, snapshot, range(known, number - 1))
                     replay = check_decision(history, event, self._workflow, self._policy, events_of)

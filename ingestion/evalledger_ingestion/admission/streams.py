@@ -7,12 +7,11 @@ from typing import NamedTuple
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
-from evalledger_kernel.events.lifecycle import RunState, run_stream
+from evalledger_kernel.events.lifecycle import RUNS, RunState, run_stream
 from evalledger_kernel.events.work import WorkState
 from evalledger_kernel.history.team_history import History, read_state, streams_read_by
 from evalledger_schemas.events import StreamHead
 
-_RUN = "run/"
 _REBUILD_EVENTS = 500
 
 
@@ -47,32 +46,6 @@ def load(sql: Sql, team: str, streams: Iterable[str]) -> Snapshot:
     return {row.pop("stream"): StreamRow(**row) for row in sql}
 
 
-def names_under(sql: Sql, team: str, prefix: str, after: str, limit: int) -> list[str]:
-    """Lists, in order, the control streams whose names start with `prefix`. The prefix is left off."""
-    sql.execute(
-        """
-        SELECT stream FROM evalledger.streams
-        WHERE team = %s AND stream LIKE 'control/%%' AND stream COLLATE "C" > %s AND stream COLLATE "C" < %s
-        ORDER BY stream COLLATE "C" LIMIT %s
-        """,
-        [team, prefix + after, prefix + "~", limit],
-    )
-    return [row["stream"].removeprefix(prefix) for row in sql]
-
-
-def last_under(sql: Sql, team: str, prefix: str) -> str | None:
-    """Returns the name of the last control stream that starts with `prefix`."""
-    sql.execute(
-        """
-        SELECT max(stream COLLATE "C") AS stream FROM evalledger.streams
-        WHERE team = %s AND stream LIKE 'control/%%' AND stream COLLATE "C" > %s AND stream COLLATE "C" < %s
-        """,
-        [team, prefix, prefix + "~"],
-    )
-    last: str | None = sql.fetchall()[0]["stream"]
-    return last
-
-
 @lru_cache(maxsize=256)
 def keyring_of(state: str) -> Keyring:
     """Parses the stored state of a team's keys, with a cache."""
@@ -87,8 +60,8 @@ def history_of(team: str, snapshot: Snapshot) -> History:
             history.heads[stream] = StreamHead(stream=stream, seq=row.seq, hash=row.hash)
         if row.state and stream == KEYS_STREAM:
             history.keys = keyring_of(row.state)
-        elif row.state and stream.startswith(_RUN):
-            history.runs[stream.removeprefix(_RUN)] = RunState.model_validate_json(row.state)
+        elif row.state and stream.startswith(RUNS):
+            history.runs[stream.removeprefix(RUNS)] = RunState.model_validate_json(row.state)
         elif row.state:
             history.states[stream] = read_state(stream, row.state)
     return history
@@ -97,7 +70,7 @@ def history_of(team: str, snapshot: Snapshot) -> History:
 def _row(history: History, stream: str) -> StreamRow:
     head = history.heads.get(stream)
     seq, last = (head.seq, head.hash) if head else (0, "")
-    if run := history.runs.get(stream.removeprefix(_RUN)):
+    if run := history.runs.get(stream.removeprefix(RUNS)):
         return StreamRow(seq, last, run.model_dump_json(), None if run.closed else run.host or "", run.requested_at)
     state = history.keys if stream == KEYS_STREAM else history.states.get(stream)
     if isinstance(state, WorkState) and state.requested:

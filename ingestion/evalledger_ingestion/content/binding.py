@@ -78,10 +78,8 @@ class StorageBinding:
 
     def _marker(self, team: str) -> str | None:
         """Returns the file name of the team's marker, if it has one."""
-        with self._database.autocommit() as sql:
-            query = "SELECT file FROM evalledger.content WHERE team = %s AND owner = %s AND digest = %s"
-            row = sql.execute(query, [team, _MARKER_OWNER, _MARKER_DIGEST]).fetchone()
-        return row["file"] if row else None
+        query = "SELECT file FROM evalledger.content WHERE team = %s AND owner = %s AND digest = %s"
+        return next(iter(self._database.column(query, [team, _MARKER_OWNER, _MARKER_DIGEST])), None)
 
     def _wrong_store_error(self, team: str) -> BlobStoreError:
         found = "this process uses a different one" if self._bucket else "this process has none configured"
@@ -122,15 +120,11 @@ class StorageBinding:
 
     def _make_marker(self, team: str) -> None:
         """Makes this bucket the team's, unless the team has files and they are somewhere else."""
-        with self._database.autocommit() as sql:
-            sql.execute(
-                """
-                SELECT file FROM evalledger.content
-                WHERE team = %s AND file IS NOT NULL AND wrapped_key IS NOT NULL LIMIT %s
-                """,
-                [team, _SAMPLE],
-            )
-            files = [row["file"] for row in sql]
+        query = """
+            SELECT file FROM evalledger.content
+            WHERE team = %s AND file IS NOT NULL AND wrapped_key IS NOT NULL LIMIT %s
+        """
+        files = self._database.column(query, [team, _SAMPLE])
         if files and not any(map(self.blobs.has, files)):
             raise BlobStoreError(
                 "content_store_mismatch",
@@ -162,9 +156,8 @@ class StorageBinding:
         names = [f"{folder_of(origin)}/{name}" for name in self._folder.names(folder_of(origin))]
         found = (str(path.relative_to(self._folder.root)) for path in self._folder.root.glob("??/*"))
         if files := list(filter(FILE_NAME.fullmatch, found)):
-            with self._database.autocommit() as sql:
-                query = "SELECT file FROM evalledger.content WHERE team = %s AND file IN (SELECT unnest(%b::text[]))"
-                names += [row["file"] for row in sql.execute(query, [team, files])]
+            query = "SELECT file FROM evalledger.content WHERE team = %s AND file IN (SELECT unnest(%b::text[]))"
+            names += self._database.column(query, [team, files])
         for name in names:
             with suppress(FileNotFoundError):  # Another process of this home has moved it.
                 self._bucket.put(name, self._folder.get(name, SEGMENT_BYTES))

@@ -45,15 +45,11 @@ def delete_objects(sql: Sql, team: str, owner: str, digests: Sequence[str], *, e
 
 def discard_stale(database: Database, team: str, grace_seconds: float) -> list[str]:
     """Discards the files whose writers have been silent for that long, and returns all that are discarded."""
-    with database.autocommit() as sql:
-        sql.execute(
-            """
-            UPDATE evalledger.loose_files SET discarded = true
-            WHERE team = %s AND (discarded OR started_at < now() - make_interval(secs => %s)) RETURNING file
-            """,
-            [team, grace_seconds],
-        )
-        return [row["file"] for row in sql]
+    statement = """
+        UPDATE evalledger.loose_files SET discarded = true
+        WHERE team = %s AND (discarded OR started_at < now() - make_interval(secs => %s)) RETURNING file
+    """
+    return database.column(statement, [team, grace_seconds])
 
 
 def remove(database: Database, blobs: BlobStore, team: str, file: str) -> None:
@@ -62,5 +58,4 @@ def remove(database: Database, blobs: BlobStore, team: str, file: str) -> None:
         blobs.remove(file)
         if isinstance(blobs, FolderBlobStore):
             blobs.remove_drafts(file)
-    with database.autocommit() as sql:
-        sql.execute("DELETE FROM evalledger.loose_files WHERE team = %s AND file = %s", [team, file])
+    database.execute("DELETE FROM evalledger.loose_files WHERE team = %s AND file = %s", [team, file])

@@ -61,10 +61,6 @@ class ContentLookup(NamedTuple):
     expired: bool = False
 
 
-def _blocks(source: BinaryIO, size: int) -> Iterator[bytes]:
-    return iter(partial(source.read, size), b"")
-
-
 def _postpone_sweep(sql: Sql, team: str, owner: str) -> None:
     """Restarts the owner's grace period, or waits for a sweep that is deleting its content. It seldom writes."""
     sql.execute(
@@ -122,7 +118,7 @@ class ContentStore:
         start = source.tell()
         size = source.seek(0, os.SEEK_END) - start
         source.seek(start)
-        self.put_segments(team, owner, name, size, _blocks(source, SEGMENT_BYTES))
+        self.put_segments(team, owner, name, size, iter(partial(source.read, SEGMENT_BYTES), b""))
 
     def put_segments(
         self, team: str, owner: str, name: str, size: int, segments: Iterable[bytes], lineage: Lineage = _NO_LINEAGE
@@ -210,17 +206,13 @@ class ContentStore:
 
     def find(self, team: str, owner: str, names: Sequence[str]) -> list[ContentLookup]:
         """Looks up the named objects, in order. Nothing is decrypted until their segments are read."""
-        with self._database.autocommit() as sql:
-            sql.execute(
-                """
-                SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
-                    SELECT digest, size, wrapped_key, ciphertext, file, expired FROM evalledger.content
-                    WHERE team = %s AND owner = %s AND digest = name LIMIT 1
-                ) AS found
-                """,
-                [list(names), team, owner],
-            )
-            found = {row["digest"]: _ContentRow(**row) for row in sql}
+        query = """
+            SELECT found.* FROM unnest(%b::text[]) AS name, LATERAL (
+                SELECT digest, size, wrapped_key, ciphertext, file, expired FROM evalledger.content
+                WHERE team = %s AND owner = %s AND digest = name LIMIT 1
+            ) AS found
+        """
+        found = {row["digest"]: _ContentRow(**row) for row in self._database.rows(query, [list(names), team, owner])}
         return [self._lookup(f"{team}/{owner}/{name}", found.get(name)) for name in names]
 
     def _lookup(self, address: str, stored: _ContentRow | None) -> ContentLookup:
@@ -256,10 +248,8 @@ class ContentStore:
 
     def remove_destroyed_files(self) -> None:
         """Removes the files whose keys are gone. What a crash or an outage interrupts, the next call finishes."""
-        with self._database.autocommit() as sql:
-            sql.execute("SELECT DISTINCT team FROM evalledger.content WHERE wrapped_key IS NULL AND file IS NOT NULL")
-            teams = [row["team"] for row in sql]
-        for team in filter(self.binding.has_key_and_store, teams):
+        query = "SELECT DISTINCT team FROM evalledger.content WHERE wrapped_key IS NULL AND file IS NOT NULL"
+        for team in filter(self.binding.has_key_and_store, self._database.column(query)):
             while self._unlink_some(team):
                 pass
 
@@ -268,15 +258,12 @@ class ContentStore:
 
         No connection is held while waiting for the blob store.
         """
-        with self._database.autocommit() as sql:
-            sql.execute(
-                """
-                SELECT owner, digest, file FROM evalledger.content
-                WHERE team = %s AND wrapped_key IS NULL AND file IS NOT NULL LIMIT %s
-                """,
-                [team, _REMOVALS_AT_ONCE],
-            )
-            found = sorted((row["owner"], row["digest"], row["file"]) for row in sql)
+        query = """
+            SELECT owner, digest, file FROM evalledger.content
+            WHERE team = %s AND wrapped_key IS NULL AND file IS NOT NULL LIMIT %s
+        """
+        rows = self._database.rows(query, [team, _REMOVALS_AT_ONCE])
+        found = sorted((row["owner"], row["digest"], row["file"]) for row in rows)
         for *_, file in found:
             if FILE_NAME.fullmatch(file):
                 self._blobs.remove(file)

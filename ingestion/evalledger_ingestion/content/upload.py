@@ -77,7 +77,8 @@ class UploadedArchive:
         while left:
             self._file.seek(offset)
             line = self._file.readline(min(left, MAX_LINE_BYTES + 1))
-            offset, left = offset + len(line), left - len(line)
+            offset += len(line)
+            left -= len(line)
             yield line.removesuffix(b"\n")
 
     def objects(self, folder: str) -> dict[str, int]:

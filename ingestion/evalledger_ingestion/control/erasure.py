@@ -31,40 +31,33 @@ def erase(
             EventDraft(ERASED + key, body) for key in keys if ERASED + key not in history.heads for body in bodies[key]
         ]
 
-    writer.admission.content.binding.require(writer.team)
+    writer.content.binding.require(writer.team)
     written = writer.record([ERASED + key for key in keys], decide)
     # Again, for an upload that committed while the event's transaction was open, and did not yet see the event.
-    with writer.admission.database.transaction() as sql:
+    with writer.database.transaction() as sql:
         destruction.destroy_by_lineage(sql, writer.team, keys)
     journal_entries.copy(writer, map(journal_entries.name_of_key, keys))
-    writer.admission.content.remove_destroyed_files()
+    writer.content.remove_destroyed_files()
     return written
 
 
 def set_retention(writer: ControlWriter, retention: Retention) -> WriteResult:
     """Sets how long the team keeps its content."""
-    draft = EventDraft(SETTINGS, RetentionSet(retention=retention, by=writer.by))
-    return writer.record([SETTINGS], lambda history: [] if history.settings.retention == retention else [draft])
+    body = RetentionSet(retention=retention, by=writer.by)
+    return writer.record_in(SETTINGS, lambda history: [] if history.settings.retention == retention else [body])
 
 
 def expire(writer: ControlWriter, before: str) -> None:
     """Destroys the evidence whose oldest source arrived before that time."""
-    while True:
-        with writer.admission.database.autocommit() as sql:
-            sql.execute(
-                """
-                SELECT sourced_at FROM evalledger.content
-                WHERE team = %s AND sourced_at < %s AND wrapped_key IS NOT NULL ORDER BY sourced_at LIMIT %s
-                """,
-                [writer.team, before, _OBJECTS_AN_EXPIRY],
-            )
-            times = [row["sourced_at"] for row in sql]
-        if not times:
-            break
+    query = """
+        SELECT sourced_at FROM evalledger.content
+        WHERE team = %s AND sourced_at < %s AND wrapped_key IS NOT NULL ORDER BY sourced_at LIMIT %s
+    """
+    while times := writer.database.column(query, [writer.team, before, _OBJECTS_AN_EXPIRY]):
         upto = times[-1] if len(times) == _OBJECTS_AN_EXPIRY and times[0] < times[-1] else before
         writer.append(EventDraft(EXPIRY, EvidenceExpired(before=upto, by=None)))
         journal_entries.copy_expiry(writer)
-    writer.admission.content.remove_destroyed_files()
+    writer.content.remove_destroyed_files()
 
 
 def record_read(writer: ControlWriter, read: EvidenceRead) -> None:

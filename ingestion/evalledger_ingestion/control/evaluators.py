@@ -5,26 +5,29 @@ Saving one is the only thing that changes the team's execution identity.
 
 from collections.abc import Mapping, Sequence
 
-from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import reports
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest
+from evalledger_kernel.commands import grading as commands
 from evalledger_kernel.content import TEAM_DOCUMENTS
-from evalledger_kernel.events import team
 from evalledger_kernel.events.team import EVALUATORS, SETTINGS, evaluator_stream
 from evalledger_kernel.grading.readiness import reported_tool
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.evaluators import Evaluator, GradingPlan
 from evalledger_schemas.grading import ConnectorReport, SavedEvaluators
-from evalledger_schemas.passes import EvaluatorSaved, EvaluatorVersion, IdentitySet, Stage
+from evalledger_schemas.passes import EvaluatorSaved, EvaluatorVersion, Stage
 
 
 def _latest_streams(writer: ControlWriter, names: Sequence[str]) -> list[str | None]:
     """Returns the stream of each named evaluator's latest version, or None if it has none."""
-    with writer.admission.database.autocommit() as sql:
-        return [streams.last_under(sql, writer.team, f"{EVALUATORS}{name}/") for name in names]
+    query = """
+        SELECT max(stream COLLATE "C") FROM evalledger.streams
+        WHERE team = %s AND stream LIKE 'control/%%' AND stream COLLATE "C" > %s AND stream COLLATE "C" < %s
+    """
+    prefixes = (f"{EVALUATORS}{name}/" for name in names)
+    return [writer.database.column(query, [writer.team, prefix, prefix + "~"])[0] for prefix in prefixes]
 
 
 def find(writer: ControlWriter, name: str, version: int | None) -> EvaluatorVersion:
@@ -41,37 +44,19 @@ def find(writer: ControlWriter, name: str, version: int | None) -> EvaluatorVers
 
 def document_of(writer: ControlWriter, version: EvaluatorVersion) -> Evaluator:
     """Reads an evaluator version's definition from the content store."""
-    return Evaluator.model_validate_json(writer.admission.content.read(writer.team, TEAM_DOCUMENTS, version.digest))
+    return Evaluator.model_validate_json(writer.content.read(writer.team, TEAM_DOCUMENTS, version.digest))
 
 
 def versions(writer: ControlWriter, after: str, limit: int) -> list[tuple[str, EvaluatorVersion]]:
     """Lists a page of the team's evaluator versions, each with the cursor that follows it."""
-    with writer.admission.database.autocommit() as sql:
-        names = streams.names_under(sql, writer.team, EVALUATORS, after, limit)
+    names = writer.names_under(EVALUATORS, after, limit)
     history = writer.history(EVALUATORS + name for name in names)
     return [(name, found) for name in names if (found := history.state(EVALUATORS + name, EvaluatorVersion))]
 
 
 def stages_of(writer: ControlWriter, plan: GradingPlan) -> list[Stage]:
     """Resolves each evaluator of a plan to a saved version, and checks that they fit together."""
-    stages = [
-        Stage(
-            evaluator=find(writer, planned.evaluator_id, planned.version),
-            role="enrichment" if planned is plan.enrichment else "judge",
-            evidence_from=planned.evidence_from,
-        )
-        for planned in plan.stages
-    ]
-    if plan.enrichment and stages[0].evaluator.kind != "tool_validator":
-        raise BadInputError(
-            "invalid_plan", f"`{plan.enrichment.evaluator_id}` is not a tool validator, so it cannot enrich"
-        )
-    names = [stage.evaluator.score.name for stage in stages]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise BadInputError(
-            "invalid_plan", f"two evaluators give the score `{twice}`; a gate could not tell which is meant"
-        )
-    return stages
+    return commands.stages_of(plan, [find(writer, planned.evaluator_id, planned.version) for planned in plan.stages])
 
 
 def _validated_document(evaluator: Evaluator, reported: Mapping[str, ConnectorReport]) -> bytes:
@@ -91,7 +76,7 @@ def save(writer: ControlWriter, evaluators: Sequence[Evaluator]) -> tuple[WriteR
     from evalledger_kernel.grading.evaluators import version_of
 
     names = [evaluator.id for evaluator in evaluators]
-    reported = reports.of_team(writer.admission.database, writer.team)
+    reported = reports.of_team(writer.database, writer.team)
     if len(set(names)) < len(names):
         raise BadInputError("invalid_evaluator", f"`{max(names, key=names.count)}` is given twice")
     documents = [_validated_document(evaluator, reported) for evaluator in evaluators]
@@ -112,20 +97,10 @@ def save(writer: ControlWriter, evaluators: Sequence[Evaluator]) -> tuple[WriteR
                 body = EvaluatorSaved(evaluator=version, by=writer.by)
                 drafts.append(EventDraft(evaluator_stream(evaluator.id, version.version), body))
                 new.append(evaluator.id)
-            if version.resource:
-                code = team.why_unusable(settings, version.resource) or team.why_drifted(settings, version)
-                if code:
-                    raise BadInputError(code, f"evaluator `{evaluator.id}`: {team.remedy(code, version)}")
-            if unknown := set(tools_named(evaluator.assertion) if evaluator.assertion else ()) - set(settings.tools):
-                raise BadInputError(
-                    "not_registered", f"evaluator `{evaluator.id}`: no tool {min(unknown)} is registered"
-                )
+            commands.check_usable(settings, version, tools_named(evaluator.assertion) if evaluator.assertion else ())
             saved.append(version)
-        kept = (resource for resource in settings.identity if not team.why_unusable(settings, resource))
-        identity = sorted({*kept, *(one.resource for one in saved if one.resource)})
-        if identity != settings.identity:
-            drafts.append(EventDraft(SETTINGS, IdentitySet(resources=identity, by=writer.by)))
-        writer.admission.content.put(writer.team, TEAM_DOCUMENTS, documents)
+        drafts += [EventDraft(SETTINGS, body) for body in commands.update_identity(settings, saved, writer.by)]
+        writer.content.put(writer.team, TEAM_DOCUMENTS, documents)
         return drafts
 
     def attempt() -> WriteResult | None:

@@ -39,30 +39,18 @@ def name_of_expiry(event: Event) -> str:
 def journal_of(writer: ControlWriter) -> ErasureJournal:
     origin = writer.history().keys.origin
     assert origin
-    return writer.admission.content.journal(writer.team, origin)
+    return writer.content.journal(writer.team, origin)
 
 
 def names_in_log(writer: ControlWriter, run: str = "") -> set[str]:
     """Returns the journal's names for the log's erasures, or for those of one run. Expiries are not among them."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            """
-            SELECT stream FROM evalledger.streams
-            WHERE team = %(team)s AND stream LIKE 'control/%%'
-                AND stream COLLATE "C" > %(keys)s AND stream COLLATE "C" < %(keys)s || '~'
-            """,
-            {"team": writer.team, "keys": ERASED + run},
-        )
-        names = {name_of_key(row["stream"].removeprefix(ERASED)) for row in sql}
-        if not run:
-            sql.execute(
-                """
-                SELECT right(stream, 32) AS run FROM evalledger.streams
-                WHERE team = %s AND starts_with(stream, 'run/') AND strpos(state, '"erased":true') > 0
-                """,
-                [writer.team],
-            )
-            return names | {name_of_run(row["run"]) for row in sql}
+    names = {name_of_key(run + rest) for rest in writer.names_under(ERASED + run)}
+    if not run:
+        query = """
+            SELECT right(stream, 32) FROM evalledger.streams
+            WHERE team = %s AND starts_with(stream, 'run/') AND strpos(state, '"erased":true') > 0
+        """
+        return names | set(map(name_of_run, writer.database.column(query, [writer.team])))
     state = writer.history([run_stream(run)]).runs.get(run)
     return names | {name_of_run(run)} if state and state.erased else names
 
@@ -70,17 +58,16 @@ def names_in_log(writer: ControlWriter, run: str = "") -> set[str]:
 def copy(writer: ControlWriter, names: Iterable[str]) -> None:
     """Copies the named erasures from the log to the journal."""
     journal = journal_of(writer)
-    database = writer.admission.database
     for name in names:
         if name.endswith(_WHOLE_RUN):
             run = name.removesuffix(_WHOLE_RUN)
             stream = run_control_stream(run)
-            with database.autocommit() as sql:
+            with writer.database.autocommit() as sql:
                 traces = destruction.traces_of_run(sql, writer.team, run)
         else:
             stream = ERASED + name.replace(".", "/")
             traces = []
-        events = map(read_admitted, log.stream_lines(database, writer.team, stream))
+        events = map(read_admitted, log.stream_lines(writer.database, writer.team, stream))
         erasures = (event for event in events if isinstance(event.body, RunErased | ContentErased | FilesErased))
         if lines := [event.line.decode() for event in erasures]:
             journal.write(name, JournalEntry(lines=lines, traces=traces))
@@ -96,7 +83,7 @@ def last_expiry(writer: ControlWriter) -> Event | None:
     """Returns the log's latest expiry event, if it has one."""
     if (head := writer.history([EXPIRY]).heads.get(EXPIRY)) is None:
         return None
-    with writer.admission.database.autocommit() as sql:
+    with writer.database.autocommit() as sql:
         return read_admitted(log.entry_at(sql, writer.team, EXPIRY, head.seq).line)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from evalledger_ingestion.control import runs, work
 from evalledger_ingestion.control.writer import ControlWriter, WriteResult
 from evalledger_ingestion.store.database import Database
+from evalledger_kernel.commands.runs import SILENT_HOST_SECONDS, IdleWork, abandonment_cause
 from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.work import DECISIONS, PASSES, WorkState, id_of, work_stream
 from evalledger_schemas.api import Claim, ClaimRequest, Lease
@@ -16,9 +17,6 @@ from evalledger_schemas.grading import WorkClaim, WorkClaimRequest
 
 # A run that is still open after this many workers took it probably kills them.
 MAX_ASSIGNMENTS = 6
-# A host's own run cannot be taken over, so its host is given long to come back.
-SILENT_HOST_SECONDS = 600
-UNCLAIMED_SECONDS = 86_400
 
 # A lease's `run` is the id of a run, a grading pass or a decision. Nobody could renew while the database was down, so
 # every lease gets one more term from the database's start or, after a failover, from when this process last failed to
@@ -43,7 +41,7 @@ _LEASE_OLDEST = """
     RETURNING run
 """
 _UNLEASED = """
-    SELECT stream, requested_at IS NOT NULL AS requested, lease IS NOT NULL AS leased,
+    SELECT stream, requested_at IS NOT NULL AS requested, lease IS NOT NULL AS had_lease,
            open_for_host AS host, extract(epoch FROM now() - greatest(touched_at, until))::float8 AS seconds,
            coalesce((state::json ->> 'cancelRequested')::boolean, false) AS cancelled,
            state::json #>> '{opened,importKey}' IS NOT NULL AND state::json ->> 'selected' IS NOT NULL AS resumable
@@ -54,11 +52,8 @@ _UNLEASED = """
 
 def teams_waiting(database: Database) -> list[str]:
     """Returns the teams that have requested work that is still open."""
-    with database.autocommit() as sql:
-        sql.execute(
-            "SELECT DISTINCT team FROM evalledger.streams WHERE open_for_host IS NOT NULL AND requested_at IS NOT NULL"
-        )
-        return [row["team"] for row in sql]
+    query = "SELECT DISTINCT team FROM evalledger.streams WHERE open_for_host IS NOT NULL AND requested_at IS NOT NULL"
+    return database.column(query)
 
 
 def _stream_and_state(writer: ControlWriter, name: str) -> tuple[str, RunState | WorkState | None]:
@@ -89,9 +84,9 @@ def _lease_oldest(
 ) -> tuple[str, RunState | WorkState] | tuple[None, None]:
     """Leases the oldest request that no live worker holds, assigns it to the host, and returns its stream and state."""
     values = wanted | {"team": writer.team, "host": host, "lease": lease, "seconds": seconds}
-    values["was_away"] = writer.admission.database.has_failed_within(seconds)
+    values["was_away"] = writer.database.has_failed_within(seconds)
     while True:
-        with writer.admission.database.transaction() as sql:
+        with writer.database.transaction() as sql:
             again = sql.execute(
                 "SELECT run FROM evalledger.leases WHERE team = %(team)s AND host = %(host)s AND lease = %(lease)s",
                 values,
@@ -145,43 +140,33 @@ def renew(writer: ControlWriter, host: str, run: str, lease: str, seconds: float
     if state and (state.closed or state.host != host):
         return Lease(held=False, cancel_requested=False)
     may_take_expired = state is None or (isinstance(state, RunState) and not state.request)
-    with writer.admission.database.transaction() as sql:
-        sql.execute(
-            """
-            INSERT INTO evalledger.leases AS held VALUES (%s, %s, %s, %s, now() + make_interval(secs => %s))
-            ON CONFLICT (team, run) DO UPDATE SET host = excluded.host, lease = excluded.lease, until = excluded.until
-            WHERE (held.host, held.lease) = (excluded.host, excluded.lease) OR (%s AND held.until <= now())
-            """,
-            [writer.team, run, host, lease, seconds, may_take_expired],
-        )
-        return Lease(held=sql.rowcount == 1, cancel_requested=bool(state and state.cancel_requested))
+    statement = """
+        INSERT INTO evalledger.leases AS held VALUES (%s, %s, %s, %s, now() + make_interval(secs => %s))
+        ON CONFLICT (team, run) DO UPDATE SET host = excluded.host, lease = excluded.lease, until = excluded.until
+        WHERE (held.host, held.lease) = (excluded.host, excluded.lease) OR (%s AND held.until <= now())
+    """
+    with writer.database.transaction() as sql:
+        renewed = sql.execute(statement, [writer.team, run, host, lease, seconds, may_take_expired]).rowcount
+    return Lease(held=renewed == 1, cancel_requested=bool(state and state.cancel_requested))
 
 
 def release(writer: ControlWriter, host: str, run: str, lease: str) -> None:
     """Ends a lease, if the host still holds it."""
-    with writer.admission.database.transaction() as sql:
-        sql.execute(
-            "DELETE FROM evalledger.leases WHERE (team, run, host, lease) = (%s, %s, %s, %s)",
-            [writer.team, run, host, lease],
-        )
+    statement = "DELETE FROM evalledger.leases WHERE (team, run, host, lease) = (%s, %s, %s, %s)"
+    with writer.database.transaction() as sql:
+        sql.execute(statement, [writer.team, run, host, lease])
 
 
 def extend_all(database: Database, seconds: float) -> None:
     """Gives every lease at least that long. A server does this as it starts, since no host could renew meanwhile."""
-    with database.transaction() as sql:
-        sql.execute(
-            "UPDATE evalledger.leases SET until = greatest(until, now() + make_interval(secs => %s))", [seconds]
-        )
+    statement = "UPDATE evalledger.leases SET until = greatest(until, now() + make_interval(secs => %s))"
+    database.execute(statement, [seconds])
 
 
 def abandon_unattended(writer: ControlWriter, local_host: str | None = None, attended: Collection[str] = ()) -> None:
-    """Abandons the runs and work that no host will finish, but never a run that the caller knows to be `attended`.
-
-    A run of `local_host` that has no lease needs no waiting, since a command takes its lease before it opens the run.
-    """
-    database = writer.admission.database
-    with database.transaction() as sql:
-        unleased = sql.execute(_UNLEASED, [writer.team]).fetchall()
+    """Abandons the runs and work that no host will finish, but never a run that the caller knows to be `attended`."""
+    with writer.database.transaction() as sql:
+        unleased = [IdleWork(**row) for row in sql.execute(_UNLEASED, [writer.team])]
         sql.execute(
             """
             DELETE FROM evalledger.leases WHERE team = %s AND until < now() - make_interval(secs => %s) AND NOT EXISTS (
@@ -191,13 +176,6 @@ def abandon_unattended(writer: ControlWriter, local_host: str | None = None, att
             """,
             [writer.team, SILENT_HOST_SECONDS],
         )
-    for found in unleased:
-        if found["requested"]:
-            if found["cancelled"] or found["seconds"] > UNCLAIMED_SECONDS:
-                _abandon(writer, found["stream"], "cancelled" if found["cancelled"] else "not_claimed")
-        elif found["resumable"] and not found["cancelled"] and found["seconds"] < UNCLAIMED_SECONDS:
-            pass  # An import that has paid for grading waits for the same command to be given again.
-        elif id_of(found["stream"]) in attended:
-            pass
-        elif (found["host"] == local_host and not found["leased"]) or found["seconds"] > SILENT_HOST_SECONDS:
-            _abandon(writer, found["stream"], "host_lost")
+    for idle in unleased:
+        if cause := abandonment_cause(idle, local_host, id_of(idle.stream) in attended):
+            _abandon(writer, idle.stream, cause)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-from evalledger_ingestion.admission import streams
-from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_ingestion.control.writer import ControlWriter, WriteResult
 from evalledger_ingestion.store.retries import retry_while_none
+from evalledger_kernel.commands.principals import owner_of
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, PrincipalState, RoleState
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import NewPrincipal, Principal, Role
-from evalledger_schemas.control import PrincipalAdded, PrincipalRemoved, RoleDefined, RolesGranted
+from evalledger_schemas.control import ControlBody, PrincipalAdded, PrincipalRemoved, RoleDefined, RolesGranted
 from evalledger_schemas.errors import BadInputError, idempotency_mismatch
+
+_HOLDER_OF_NAME = "SELECT principal FROM evalledger.principal_names WHERE team = %s AND name = %s"
 
 
 def roles(writer: ControlWriter, names: Iterable[str]) -> list[Role]:
@@ -28,22 +30,21 @@ def roles(writer: ControlWriter, names: Iterable[str]) -> list[Role]:
 
 def list_names(writer: ControlWriter, kind: str, after: str, limit: int) -> list[str]:
     """Lists a page of the control streams whose names start with `kind`. That prefix is left off."""
-    with writer.admission.database.autocommit() as sql:
-        return streams.names_under(sql, writer.team, kind, after, limit)
+    return writer.names_under(kind, after, limit)
 
 
 def define_role(writer: ControlWriter, name: str, permissions: Iterable[str]) -> WriteResult:
     """Creates one of the team's own roles, or replaces its permissions."""
     wanted = sorted(set(permissions))
 
-    def decide(history: History) -> list[EventDraft]:
+    def decide(history: History) -> list[ControlBody]:
         if name in BUILT_IN_ROLES and ROLES + name not in history.states:
             raise BadInputError("already_exists", f"`{name}` is a built-in role; give yours another name")
         if history.states.get(ROLES + name) == RoleState(permissions=wanted):
             return []
-        return [EventDraft(ROLES + name, RoleDefined(permissions=wanted, by=writer.by))]
+        return [RoleDefined(permissions=wanted, by=writer.by)]
 
-    return writer.record([ROLES + name], decide)
+    return writer.record_in(ROLES + name, decide)
 
 
 def _existing_roles(writer: ControlWriter, names: Iterable[str]) -> list[str]:
@@ -57,12 +58,8 @@ def _existing_roles(writer: ControlWriter, names: Iterable[str]) -> list[str]:
 def principals(writer: ControlWriter, ids: Sequence[str]) -> list[Principal]:
     """Returns those of the principals with these ids that exist. A removed one has no name."""
     states = writer.history(PRINCIPALS + principal for principal in ids).states
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            "SELECT principal, name FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)",
-            [writer.team, list(ids)],
-        )
-        names = {row["principal"]: row["name"] for row in sql}
+    query = "SELECT principal, name FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)"
+    names = {row["principal"]: row["name"] for row in writer.database.rows(query, [writer.team, list(ids)])}
     return [
         Principal(id=principal, name=None if state.removed else names.get(principal), **dict(state))
         for principal in ids
@@ -72,12 +69,7 @@ def principals(writer: ControlWriter, ids: Sequence[str]) -> list[Principal]:
 
 def find(writer: ControlWriter, reference: str) -> Principal:
     """Finds a principal by id, or else by name. A name may look like an id, so the id is tried first."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            "SELECT principal FROM evalledger.principal_names WHERE team = %s AND name = %s",
-            [writer.team, reference.lower()],
-        )
-        named = [row["principal"] for row in sql]
+    named = writer.database.column(_HOLDER_OF_NAME, [writer.team, reference.lower()])
     for principal in principals(writer, [reference, *named]):
         if not principal.removed:
             return principal
@@ -85,10 +77,9 @@ def find(writer: ControlWriter, reference: str) -> Principal:
 
 
 def _forget_name(writer: ControlWriter, principal: str) -> None:
-    with writer.admission.database.transaction() as sql:
-        sql.execute(
-            "DELETE FROM evalledger.principal_names WHERE team = %s AND principal = %s", [writer.team, principal]
-        )
+    statement = "DELETE FROM evalledger.principal_names WHERE team = %s AND principal = %s"
+    with writer.database.transaction() as sql:
+        sql.execute(statement, [writer.team, principal])
 
 
 def _reserve_name(writer: ControlWriter, name: str, principal: str) -> str:
@@ -98,15 +89,12 @@ def _reserve_name(writer: ControlWriter, name: str, principal: str) -> str:
     """
 
     def attempt() -> str | None:
-        with writer.admission.database.transaction() as sql:
+        with writer.database.transaction() as sql:
             sql.execute(
                 "INSERT INTO evalledger.principal_names VALUES (%s, %s, %s) ON CONFLICT DO NOTHING",
                 [writer.team, name, principal],
             )
-            sql.execute(
-                "SELECT principal FROM evalledger.principal_names WHERE team = %s AND name = %s", [writer.team, name]
-            )
-            row = sql.fetchone()
+            row = sql.execute(_HOLDER_OF_NAME, [writer.team, name]).fetchone()
         holder: str = row["principal"] if row else principal
         if holder == principal or not any(found.removed for found in principals(writer, [holder])):
             return holder
@@ -118,13 +106,8 @@ def _reserve_name(writer: ControlWriter, name: str, principal: str) -> str:
 
 def add(writer: ControlWriter, principal: str, new: NewPrincipal) -> tuple[str, WriteResult]:
     """Adds a principal, and returns its id. Asking again with the same id and details changes nothing."""
-    if (new.kind == "agent") != (new.owner is not None):
-        raise BadInputError("invalid_request", "an agent needs an owner, and only an agent has one")
-    owner = find(writer, new.owner) if new.owner else None
-    if owner and owner.kind == "agent":
-        raise BadInputError("invalid_request", "an agent's owner is a person or a service")
+    owner_id = owner_of(new, lambda reference: find(writer, reference))
     name = new.name.lower()
-    owner_id = owner.id if owner else None
     granted = _existing_roles(writer, new.roles)
     for earlier in principals(writer, [principal]):
         if (earlier.name, earlier.kind, earlier.owner, earlier.roles) != (name, new.kind, owner_id, granted):
@@ -132,24 +115,24 @@ def add(writer: ControlWriter, principal: str, new: NewPrincipal) -> tuple[str, 
     holder = _reserve_name(writer, name, principal)
     stream = PRINCIPALS + holder
 
-    def decide(history: History) -> list[EventDraft]:
+    def decide(history: History) -> list[ControlBody]:
         if stream not in history.states:
-            return [EventDraft(stream, PrincipalAdded(kind=new.kind, owner=owner_id, roles=granted, by=writer.by))]
+            return [PrincipalAdded(kind=new.kind, owner=owner_id, roles=granted, by=writer.by)]
         if holder != principal:
             raise BadInputError("already_exists", f"the team already has `{name}`")
         return []
 
-    return holder, writer.record([stream], decide)
+    return holder, writer.record_in(stream, decide)
 
 
 def _change(writer: ControlWriter, principal: str, body: RolesGranted | PrincipalRemoved) -> WriteResult:
-    def decide(history: History) -> list[EventDraft]:
+    def decide(history: History) -> list[ControlBody]:
         state = history.states[PRINCIPALS + principal]
         assert isinstance(state, PrincipalState)
         needless = state.removed or (isinstance(body, RolesGranted) and body.roles == state.roles)
-        return [] if needless else [EventDraft(PRINCIPALS + principal, body)]
+        return [] if needless else [body]
 
-    return writer.record([PRINCIPALS + principal], decide)
+    return writer.record_in(PRINCIPALS + principal, decide)
 
 
 def grant(writer: ControlWriter, principal: str, names: Iterable[str]) -> WriteResult:

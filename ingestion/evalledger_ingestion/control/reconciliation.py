@@ -13,7 +13,6 @@ from evalledger_ingestion.store import log
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
 from evalledger_schemas.control import ControlBody, RunErased
-from evalledger_schemas.events import Body
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesErased
 
 _CAUSE = "erased"
@@ -37,7 +36,7 @@ def reconcile(writer: ControlWriter, signing: bool = True, run: str = "") -> Non
         names.append(journal_expiry)
     lost = [entry for entry in map(journal.read, names) if entry and not _is_logged(writer, entry.events[0])]
     for entry in lost:
-        with writer.admission.database.transaction() as sql:
+        with writer.database.transaction() as sql:
             for event in entry.events:
                 destruction.apply_erasure(sql, event)
             destruction.erase_traces(sql, writer.team, entry.traces)
@@ -48,7 +47,7 @@ def reconcile(writer: ControlWriter, signing: bool = True, run: str = "") -> Non
         if log_expiry > journal_expiry:
             journal_entries.copy_expiry(writer)
     if lost or in_log - in_journal:
-        writer.admission.content.remove_destroyed_files()
+        writer.content.remove_destroyed_files()
 
 
 def _is_logged(writer: ControlWriter, event: Event) -> bool:
@@ -56,7 +55,7 @@ def _is_logged(writer: ControlWriter, event: Event) -> bool:
 
     An expiry under a clock that ran ahead is followed by earlier ones, so its name alone would make it look lost.
     """
-    with writer.admission.database.autocommit() as sql:
+    with writer.database.autocommit() as sql:
         found = log.stream_page(sql, writer.team, event.header.stream, event.header.seq - 1, 1)
     return [entry.line for entry in found] == [event.line]
 
@@ -74,20 +73,11 @@ def _close(writer: ControlWriter, run: str) -> bool:
 
 def _open_work(writer: ControlWriter, run: str) -> list[str]:
     """Returns the streams of the run's open grading passes and decisions."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            """
-            SELECT stream FROM evalledger.streams
-            WHERE team = %s AND open_for_host IS NOT NULL AND state::json ->> 'run' = %s
-            """,
-            [writer.team, run],
-        )
-        return [row["stream"] for row in sql]
-
-
-def _record_stream(writer: ControlWriter, stream: str, bodies: list[Body]) -> None:
-    drafts = [EventDraft(stream, body) for body in bodies if isinstance(body, ControlBody)]
-    writer.record([stream], lambda history: [] if stream in history.heads else drafts)
+    query = """
+        SELECT stream FROM evalledger.streams
+        WHERE team = %s AND open_for_host IS NOT NULL AND state::json ->> 'run' = %s
+    """
+    return writer.database.column(query, [writer.team, run])
 
 
 def _record_again(writer: ControlWriter, entry: JournalEntry) -> None:
@@ -96,9 +86,9 @@ def _record_again(writer: ControlWriter, entry: JournalEntry) -> None:
     One that names a run that the log lacks waits until the run is published again.
     """
     header = entry.events[0].header
-    bodies = [event.body for event in entry.events]
+    bodies = [event.body for event in entry.events if isinstance(event.body, ControlBody)]
     run = header.run
-    match bodies[0]:
+    match entry.events[0].body:
         case RunErased() as erased if run and _close(writer, run):
             for stream in _open_work(writer, run):
                 work.abandon(writer, stream, _CAUSE)
@@ -111,9 +101,9 @@ def _record_again(writer: ControlWriter, entry: JournalEntry) -> None:
                 ),
             )
         case ContentErased(run=named) if named is None or _close(writer, named):
-            _record_stream(writer, header.stream, bodies)
+            writer.start_stream(header.stream, bodies)
         case FilesErased():
-            _record_stream(writer, header.stream, bodies)
+            writer.start_stream(header.stream, bodies)
         case EvidenceExpired() as expired:
             writer.append(EventDraft(header.stream, expired))
             journal_entries.copy_expiry(writer)

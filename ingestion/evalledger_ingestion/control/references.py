@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store import log
 from evalledger_kernel.content import named_content, named_evidence, run_owner
@@ -14,17 +13,14 @@ from evalledger_schemas.events import Body
 from evalledger_schemas.governance import LabelRecorded, Proposed
 from evalledger_schemas.rows import ImportedFiles
 
-_NO_LIMIT = 2**31
-
 
 def _streams_under(writer: ControlWriter, prefix: str) -> list[str]:
-    with writer.admission.database.autocommit() as sql:
-        return [prefix + name for name in streams.names_under(sql, writer.team, prefix, "", _NO_LIMIT)]
+    return [prefix + name for name in writer.names_under(prefix)]
 
 
 def _bodies(writer: ControlWriter, names: list[str]) -> Iterator[Body]:
     for stream in names:
-        for line in log.stream_lines(writer.admission.database, writer.team, stream):
+        for line in log.stream_lines(writer.database, writer.team, stream):
             yield read_admitted(line).body
 
 
@@ -48,37 +44,28 @@ def governed_workflows(writer: ControlWriter) -> set[str]:
 
 def open_managed_runs(writer: ControlWriter) -> dict[str, str]:
     """Returns, for each version that has one, a run that is queued or that a worker has."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            """
-            SELECT state::json ->> 'workflow' AS workflow, right(stream, 32) AS run FROM evalledger.streams
-            WHERE team = %s AND open_for_host IS NOT NULL AND requested_at IS NOT NULL AND starts_with(stream, 'run/')
-            """,
-            [writer.team],
-        )
-        return {row["workflow"]: row["run"] for row in sql}
+    query = """
+        SELECT state::json ->> 'workflow' AS workflow, right(stream, 32) AS run FROM evalledger.streams
+        WHERE team = %s AND open_for_host IS NOT NULL AND requested_at IS NOT NULL AND starts_with(stream, 'run/')
+    """
+    return {row["workflow"]: row["run"] for row in writer.database.rows(query, [writer.team])}
 
 
 def has_unerased_managed_run(writer: ControlWriter, workflow: str) -> bool:
     """Says whether a requested run of this workflow version still has its content."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            """
-            SELECT FROM evalledger.streams
-            WHERE team = %s AND requested_at IS NOT NULL AND starts_with(stream, 'run/')
-              AND state::json ->> 'workflow' = %s AND strpos(state, '"erased":true') = 0
-            LIMIT 1
-            """,
-            [writer.team, workflow],
-        )
-        return bool(sql.rowcount)
+    query = """
+        SELECT FROM evalledger.streams
+        WHERE team = %s AND requested_at IS NOT NULL AND starts_with(stream, 'run/')
+          AND state::json ->> 'workflow' = %s AND strpos(state, '"erased":true') = 0
+        LIMIT 1
+    """
+    return bool(writer.database.execute(query, [writer.team, workflow]))
 
 
 def is_in_a_stream(writer: ControlWriter, definition: str) -> bool:
     """Says whether the state of any run, decision, proposal or gate has this digest."""
-    with writer.admission.database.autocommit() as sql:
-        query = "SELECT FROM evalledger.streams WHERE team = %s AND strpos(state, %s) > 0 LIMIT 1"
-        return bool(sql.execute(query, [writer.team, definition]).rowcount)
+    query = "SELECT FROM evalledger.streams WHERE team = %s AND strpos(state, %s) > 0 LIMIT 1"
+    return bool(writer.database.execute(query, [writer.team, definition]))
 
 
 def content_of_run(writer: ControlWriter, run: str, state: RunState) -> Iterator[str]:
@@ -86,20 +73,17 @@ def content_of_run(writer: ControlWriter, run: str, state: RunState) -> Iterator
     for body in _bodies(writer, [run_control_stream(run), run_stream(run)]):
         yield from named_content(body)
     if state.request and state.request.inputs:
-        (listing,) = writer.admission.content.find(writer.team, run_owner(run), [state.request.inputs])
+        (listing,) = writer.content.find(writer.team, run_owner(run), [state.request.inputs])
         if listing.presence == "present":
             yield from ImportedFiles.model_validate_json(b"".join(listing.segments)).results
 
 
 def evidence_of_run(writer: ControlWriter, run: str) -> Iterator[str]:
     """Yields the digests of the protected documents that the run, its grading passes and its labels name."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            "SELECT stream FROM evalledger.streams"
-            " WHERE team = %s AND starts_with(stream, 'pass/') AND strpos(state, %s) > 0",
-            [writer.team, run],
-        )
-        passes = [row["stream"] for row in sql]
+    query = """
+        SELECT stream FROM evalledger.streams WHERE team = %s AND starts_with(stream, 'pass/') AND strpos(state, %s) > 0
+    """
+    passes = writer.database.column(query, [writer.team, run])
     for body in _bodies(writer, [run_stream(run), LABELS + run, *passes]):
         yield from named_evidence(body)
         if isinstance(body, LabelRecorded) and body.comment:

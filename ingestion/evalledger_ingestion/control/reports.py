@@ -18,6 +18,5 @@ def save(database: Database, team: str, reports: ConnectorReports) -> None:
 
 def of_team(database: Database, team: str) -> dict[str, ConnectorReport]:
     """Returns the latest report of each of the team's connectors, by name."""
-    with database.autocommit() as sql:
-        sql.execute("SELECT name, report FROM evalledger.reports WHERE team = %s ORDER BY name", [team])
-        return {row["name"]: ConnectorReport.model_validate_json(row["report"]) for row in sql}
+    rows = database.rows("SELECT name, report FROM evalledger.reports WHERE team = %s ORDER BY name", [team])
+    return {row["name"]: ConnectorReport.model_validate_json(row["report"]) for row in rows}

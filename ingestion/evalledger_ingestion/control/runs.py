@@ -5,10 +5,11 @@ from collections.abc import Callable
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_kernel.commands import runs as commands
+from evalledger_kernel.commands.runs import not_found as not_found  # MOVED
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.history.team_history import History
-from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunAssigned, RunErased, RunRequested
-from evalledger_schemas.errors import BadInputError, run_open
+from evalledger_schemas.control import ControlBody, RunAbandoned, RunAssigned, RunRequested
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.governance import BaselineChosen
 from evalledger_schemas.policy import Policy
@@ -18,28 +19,15 @@ def _streams(run: str) -> list[str]:
     return [run_stream(run), run_control_stream(run)]
 
 
-def not_found(run: str) -> BadInputError:
-    """Returns the error for a run that the team does not have."""
-    return BadInputError("run_not_found", f"no run matches {run!r}; `evalledger runs` lists them")
-
-
 def state_of(writer: ControlWriter, run: str) -> RunState | None:
     """Returns a run's present state, or None if the log has no such run."""
     return writer.history([run_stream(run)]).runs.get(run)
 
 
 def check_baseline(writer: ControlWriter, baseline: str | None, policy: Policy, run: str | None = None) -> None:
-    """Checks that the policy reads a baseline, and that the baseline is another run that has finished."""
-    if baseline is None:
-        return
-    if not policy.reads_baseline:
-        raise BadInputError("usage", "no rule of the policy reads a baseline; add `regressions` or `nonInferior`")
-    if (state := state_of(writer, baseline)) is None:
-        raise not_found(baseline)
-    if state.phase != "sealed" or baseline == run:
-        raise BadInputError(
-            "not_sealed", f"run {baseline} cannot be the baseline: it must be another run, and finished"
-        )
+    """Checks that the baseline, if there is one, can serve this policy and this run."""
+    if baseline is not None:
+        commands.check_baseline(state_of(writer, baseline), baseline, policy, run)
 
 
 def _record(
@@ -47,7 +35,7 @@ def _record(
 ) -> WriteResult:
     def drafts(history: History) -> list[EventDraft]:
         if (state := history.runs.get(run)) is None:
-            raise not_found(run)
+            raise commands.not_found(run)
         bodies = decide(state, history.heads.get(run_stream(run)))
         return [EventDraft(run_control_stream(run), body, run, state.workflow) for body in bodies]
 
@@ -76,33 +64,14 @@ def abandon(writer: ControlWriter, run: str, cause: str) -> WriteResult:
 
 
 def cancel(writer: ControlWriter, run: str) -> WriteResult:
-    """Asks for a run to stop. One that no host has taken is closed at once; any other is for its host to seal."""
-
-    def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
-        if state.cancel_requested:
-            return []
-        if state.closed:
-            raise BadInputError("run_closed", f"run {run} has already ended")
-        closing = [] if state.host else [RunAbandoned(cause="cancelled", head=None)]
-        return [CancelRequested(by=writer.by), *closing]
-
-    return _record(writer, run, decide)
+    """Asks for a run to stop."""
+    return _record(writer, run, lambda state, head: commands.cancel(state, run, writer.by))
 
 
 def erase(writer: ControlWriter, run: str) -> WriteResult:
     """Erases a closed run's content. Admission destroys the content's keys in the event's own transaction."""
-
-    def decide(state: RunState, head: StreamHead | None) -> list[ControlBody]:
-        if not state.closed:
-            raise run_open(run)
-        if state.open_work:
-            raise BadInputError(
-                "run_open", f"run {run} is being graded or decided; `evalledger pass cancel` stops a grading pass"
-            )
-        return [] if state.erased else [RunErased(by=writer.by)]
-
-    writer.admission.content.binding.require(writer.team)
-    written = _record(writer, run, decide)
+    writer.content.binding.require(writer.team)
+    written = _record(writer, run, lambda state, head: commands.erase(state, run, writer.by))
     journal_entries.copy(writer, [journal_entries.name_of_run(run)])
     destroy_if_erased(writer, run)
     return written
@@ -114,6 +83,6 @@ def destroy_if_erased(writer: ControlWriter, run: str) -> None:
     Call it after storing a run's content too: the upload may have been under way when the run was erased.
     """
     if (state := state_of(writer, run)) and state.erased:
-        with writer.admission.database.transaction() as sql:
+        with writer.database.transaction() as sql:
             destruction.destroy_run(sql, writer.team, run)
-        writer.admission.content.remove_destroyed_files()
+        writer.content.remove_destroyed_files()

@@ -3,77 +3,41 @@
 Each change is an event. Asking for what already holds appends nothing.
 """
 
-from collections.abc import Callable
-
-from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_ingestion.control.writer import ControlWriter, WriteResult
 from evalledger_kernel.canonical import canonical, digest
+from evalledger_kernel.commands import grading as commands
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.cost import add_usd
 from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_kernel.history.team_history import History
-from evalledger_schemas.config import HostConfig, TeamSettings
+from evalledger_schemas.config import HostConfig
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import ToolRules
 from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange, GradingSettings
 from evalledger_schemas.passes import (
-    AllowanceSet,
     CaptureSet,
-    ConfigRecorded,
     FundsSet,
-    RegisteredTool,
     RulesSet,
     TeamBody,
 )
 
 
-def _change(writer: ControlWriter, decide: Callable[[GradingSettings], list[TeamBody]]) -> WriteResult:
-    return writer.record([SETTINGS], lambda history: [EventDraft(SETTINGS, body) for body in decide(history.settings)])
-
-
 def record_config(writer: ControlWriter, config: HostConfig) -> WriteResult:
-    """Records the tools, models and default capture of a host's configuration file.
-
-    A team's `allowedTools` and `capture` are only initial values: the file never undoes an administrator's change.
-    """
-    tools = {
-        name: RegisteredTool(schema_hash=tool.schema_hash, classification=tool.classification, fee_usd=tool.fee_usd)
-        for name, tool in config.tools.items()
-    }
-    models = sorted(f"model:{name}" for name in config.models)
-    initial = config.teams.get(writer.team) or TeamSettings()
-
-    def decide(settings: GradingSettings) -> list[TeamBody]:
-        bodies: list[TeamBody] = []
-        if (settings.tools, settings.models, settings.default_capture) != (tools, models, config.capture):
-            bodies.append(ConfigRecorded(tools=tools, models=models, capture=config.capture, by=None))
-        if settings.allowance is None and initial.allowed_tools is not None:
-            bodies.append(AllowanceSet(tools=sorted(set(initial.allowed_tools)), by=None))
-        if "team" not in settings.capture and initial.capture:
-            bodies.append(CaptureSet(scope="team", capture=initial.capture, by=None))
-        return bodies
-
-    return _change(writer, decide)
+    """Records the tools, models and default capture of a host's configuration file."""
+    return writer.record_in(SETTINGS, lambda history: commands.record_config(history.settings, config, writer.team))
 
 
 def change_allowance(writer: ControlWriter, change: AllowanceChange) -> WriteResult:
     """Adds tools to, and withdraws tools from, those that the team may call."""
-
-    def decide(settings: GradingSettings) -> list[TeamBody]:
-        before = set(settings.allowance or ())
-        if unknown := {*change.allow, *change.withdraw} - before - set(settings.tools):
-            raise BadInputError(
-                "tool_not_found", f"{min(unknown)} is not registered; `evalledger tools list` shows all"
-            )
-        after = sorted(before.union(change.allow).difference(change.withdraw))
-        return [] if after == settings.allowance else [AllowanceSet(tools=after, by=writer.by)]
-
-    return _change(writer, decide)
+    return writer.record_in(SETTINGS, lambda history: commands.change_allowance(history.settings, change, writer.by))
 
 
 def set_capture(writer: ControlWriter, change: CaptureChange) -> WriteResult:
     """Sets how much of each call is captured, for one scope."""
     body = CaptureSet(scope=change.scope, capture=change.capture, by=writer.by)
-    return _change(writer, lambda settings: [] if settings.capture.get(change.scope, "") == change.capture else [body])
+    return writer.record_in(
+        SETTINGS, lambda history: [] if history.settings.capture.get(change.scope, "") == change.capture else [body]
+    )
 
 
 def set_rules(writer: ControlWriter, rules: ToolRules) -> WriteResult:
@@ -87,33 +51,34 @@ def set_rules(writer: ControlWriter, rules: ToolRules) -> WriteResult:
         document = canonical(rules.model_dump(exclude_defaults=True))
     except ValueError:
         raise BadInputError("invalid_rules", "an argument must be finite JSON, with integers up to 2^53-1") from None
-    writer.admission.content.put(writer.team, TEAM_DOCUMENTS, [document])
+    writer.content.put(writer.team, TEAM_DOCUMENTS, [document])
     denied = sorted(name for name, rule in rules.rules.items() if rule.deny)
 
-    def decide(settings: GradingSettings) -> list[TeamBody]:
+    def decide(history: History) -> list[TeamBody]:
+        settings = history.settings
         if unknown := rules.rules.keys() - {*settings.tools, *settings.models}:
             raise BadInputError("tool_not_found", f"{min(unknown)} is not registered, so its rule would have no effect")
         if settings.rules == digest(document):
             return []
         return [RulesSet(denied=denied, rules=digest(document), by=writer.by)]
 
-    return _change(writer, decide)
+    return writer.record_in(SETTINGS, decide)
 
 
 def rules_of(writer: ControlWriter, settings: GradingSettings) -> ToolRules:
     """Reads the team's tool rules from the content store."""
     if settings.rules is None:
         return ToolRules(rules={})
-    return ToolRules.model_validate_json(writer.admission.content.read(writer.team, TEAM_DOCUMENTS, settings.rules))
+    return ToolRules.model_validate_json(writer.content.read(writer.team, TEAM_DOCUMENTS, settings.rules))
 
 
 def set_funds(writer: ControlWriter, change: FundsChange) -> WriteResult:
     """Sets the team's spending limit, and whether it allows calls with no known price."""
     limit = change.limit_usd and add_usd(change.limit_usd, None)
 
-    def decide(history: History) -> list[EventDraft]:
+    def decide(history: History) -> list[TeamBody]:
         if (history.funds.limit_usd, history.funds.allow_unpriced) == (limit, change.allow_unpriced):
             return []
-        return [EventDraft(FUNDS, FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=writer.by))]
+        return [FundsSet(limit_usd=limit, allow_unpriced=change.allow_unpriced, by=writer.by)]
 
-    return writer.record([FUNDS], decide)
+    return writer.record_in(FUNDS, decide)

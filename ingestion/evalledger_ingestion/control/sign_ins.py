@@ -40,15 +40,10 @@ def begin(database: Database, kind: Kind, holder: SignIn, now: str) -> tuple[str
 
 def find(database: Database, kind: Kind, secret: str, now: str) -> SignIn | None:
     """Returns whom a secret of this kind stands for, or None if it is unknown or has expired."""
-    with database.autocommit() as sql:
-        sql.execute(
-            "SELECT team, token FROM evalledger.sign_ins WHERE digest = %s AND kind = %s AND expires_at > %s",
-            [_digest(secret), kind, now],
-        )
-        return next((SignIn(**row) for row in sql), None)
+    query = "SELECT team, token FROM evalledger.sign_ins WHERE digest = %s AND kind = %s AND expires_at > %s"
+    return next((SignIn(**row) for row in database.rows(query, [_digest(secret), kind, now])), None)
 
 
 def end(database: Database, secret: str) -> bool:
     """Deletes a secret, and says whether it was there. Of several callers at once, only one is told that it was."""
-    with database.transaction() as sql:
-        return sql.execute("DELETE FROM evalledger.sign_ins WHERE digest = %s", [_digest(secret)]).rowcount == 1
+    return database.execute("DELETE FROM evalledger.sign_ins WHERE digest = %s", [_digest(secret)]) == 1

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, suppress
 
 from evalledger_ingestion.content import destruction, loose_files
 from evalledger_ingestion.control import journal_entries, references
-from evalledger_ingestion.control.writer import ControlWriter, EventDraft
+from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import SUITE_FILES, definition_owner, file_key, suite_key
 from evalledger_kernel.events.team import ERASED
@@ -23,7 +23,7 @@ _DIGESTS_AN_EVENT = 500
 
 def lock(writer: ControlWriter) -> AbstractContextManager[None]:
     """Returns the lock under which a version starts or stops being kept, so no file is erased as it is reused."""
-    return writer.admission.database.polled_lock(f"{writer.team}/suites")
+    return writer.database.polled_lock(f"{writer.team}/suites")
 
 
 def digests_of(workflow: PinnedWorkflow) -> list[str]:
@@ -34,27 +34,21 @@ def digests_of(workflow: PinnedWorkflow) -> list[str]:
 def retain(writer: ControlWriter, workflow: PinnedWorkflow) -> None:
     """Keeps the version's files, and restarts their retention period. The caller holds the team's lock on suites."""
     if digests := digests_of(workflow):
-        with writer.admission.database.autocommit() as sql:
-            sql.execute(
-                """
-                INSERT INTO evalledger.suites VALUES (%s, %s, %b::text[], %s)
-                ON CONFLICT (team, workflow) DO UPDATE SET used_at = excluded.used_at
-                """,
-                [writer.team, workflow.digest, digests, writer.clock()],
-            )
+        statement = """
+            INSERT INTO evalledger.suites VALUES (%s, %s, %b::text[], %s)
+            ON CONFLICT (team, workflow) DO UPDATE SET used_at = excluded.used_at
+        """
+        writer.database.execute(statement, [writer.team, workflow.digest, digests, writer.clock()])
 
 
 def readable_files(writer: ControlWriter, digests: Sequence[str]) -> dict[str, bool]:
     """Says, of each of these files that was uploaded, whether it can still be read."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute(
-            """
-            SELECT digest, wrapped_key IS NOT NULL AS readable FROM evalledger.content
-            WHERE team = %s AND owner = %s AND digest = ANY(%b::text[])
-            """,
-            [writer.team, SUITE_FILES, list(digests)],
-        )
-        return {row["digest"]: row["readable"] for row in sql}
+    query = """
+        SELECT digest, wrapped_key IS NOT NULL AS readable FROM evalledger.content
+        WHERE team = %s AND owner = %s AND digest = ANY(%b::text[])
+    """
+    rows = writer.database.rows(query, [writer.team, SUITE_FILES, list(digests)])
+    return {row["digest"]: row["readable"] for row in rows}
 
 
 def _blocked_files(writer: ControlWriter, digests: Collection[str]) -> list[str]:
@@ -70,12 +64,16 @@ def _paths(workflow: PinnedWorkflow, digests: Collection[str]) -> str:
     return f"`{first[:200]}`" + (f" and {len(others):,} more" if others else "")
 
 
+def _destroy_files(writer: ControlWriter, digests: Sequence[str]) -> None:
+    with writer.database.transaction() as sql:
+        destruction.destroy_suite_files(sql, writer.team, digests)
+    writer.content.remove_destroyed_files()
+
+
 def refuse_blocked_files(writer: ControlWriter, workflow: PinnedWorkflow, digests: Collection[str]) -> None:
     """Raises if any of these was erased for good. It destroys a copy that an upload stored during the erasure."""
     if blocked := _blocked_files(writer, digests):
-        with writer.admission.database.transaction() as sql:
-            destruction.destroy_suite_files(sql, writer.team, blocked)
-        writer.admission.content.remove_destroyed_files()
+        _destroy_files(writer, blocked)
         raise BadInputError(
             "content_erased",
             f"the suite has {_paths(workflow, blocked)}, erased from this ledger for good; "
@@ -105,7 +103,7 @@ def require_files(writer: ControlWriter, workflow: PinnedWorkflow) -> None:
 
 def allow_reupload(writer: ControlWriter, digests: Sequence[str]) -> None:
     """Forgets that these files were destroyed, so that the store takes them."""
-    with writer.admission.database.transaction() as sql:
+    with writer.database.transaction() as sql:
         loose_files.delete_objects(sql, writer.team, SUITE_FILES, digests, erased=True)
 
 
@@ -114,24 +112,20 @@ def list_earlier_uploads(writer: ControlWriter) -> None:
 
     A version counts as uploaded if all of its files are here, or if a proposal names it.
     """
-    database = writer.admission.database
+    database = writer.database
     team = writer.team
-    with database.autocommit() as sql:
-        sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND files IS NULL", [team])
-        names = [row["workflow"] for row in sql]
+    names = database.column("SELECT workflow FROM evalledger.suites WHERE team = %s AND files IS NULL", [team])
     proposed = references.ever_proposed(writer) if names else set()
     for name in names:
-        document = writer.admission.content.read(team, definition_owner(name), name)
+        document = writer.content.read(team, definition_owner(name), name)
         digests = []
         with suppress(RefusedError):  # It is a policy.
             digests = digests_of(PinnedWorkflow.read(document))
-        is_uploaded = bool(digests) and (name in proposed or len(readable_files(writer, digests)) == len(digests))
-        with database.autocommit() as sql:
-            if is_uploaded:
-                query = "UPDATE evalledger.suites SET files = %b::text[] WHERE team = %s AND workflow = %s"
-                sql.execute(query, [digests, team, name])
-            else:
-                sql.execute("DELETE FROM evalledger.suites WHERE team = %s AND workflow = %s", [team, name])
+        if digests and (name in proposed or len(readable_files(writer, digests)) == len(digests)):
+            statement = "UPDATE evalledger.suites SET files = %b::text[] WHERE team = %s AND workflow = %s"
+            database.execute(statement, [digests, team, name])
+        else:
+            database.execute("DELETE FROM evalledger.suites WHERE team = %s AND workflow = %s", [team, name])
 
 
 def unlisted_files(sql: Sql, team: str, without: str = "") -> set[str]:
@@ -147,26 +141,24 @@ def unlisted_files(sql: Sql, team: str, without: str = "") -> set[str]:
 
 
 def _is_kept(writer: ControlWriter, workflow: str) -> bool:
-    with writer.admission.database.autocommit() as sql:
-        query = "SELECT FROM evalledger.suites WHERE team = %s AND workflow = %s"
-        return bool(sql.execute(query, [writer.team, workflow]).rowcount)
+    query = "SELECT FROM evalledger.suites WHERE team = %s AND workflow = %s"
+    return bool(writer.database.execute(query, [writer.team, workflow]))
 
 
 def _record(writer: ControlWriter, key: str, workflow: str | None, digests: list[str], kept: list[str]) -> ErasedFiles:
     """Records an erasure of files. Admission destroys their keys in the events' own transaction."""
     parts = [digests[at : at + _DIGESTS_AN_EVENT] for at in range(0, len(digests), _DIGESTS_AN_EVENT)] or [[]]
-    drafts = [EventDraft(ERASED + key, FilesErased(workflow=workflow, digests=part, by=writer.by)) for part in parts]
-    writer.admission.content.binding.require(writer.team)
-    written = writer.record([ERASED + key], lambda history: [] if ERASED + key in history.heads else drafts)
+    bodies = [FilesErased(workflow=workflow, digests=part, by=writer.by) for part in parts]
+    writer.content.binding.require(writer.team)
+    written = writer.start_stream(ERASED + key, bodies)
     journal_entries.copy(writer, [journal_entries.name_of_key(key)])
     return ErasedFiles(erased=digests, kept=kept, position=written.position, repeated=not written.changed)
 
 
 def _erase_version(writer: ControlWriter, name: str) -> ErasedFiles:
-    content = writer.admission.content
-    digests = digests_of(PinnedWorkflow.read(content.read(writer.team, definition_owner(name), name)))
+    digests = digests_of(PinnedWorkflow.read(writer.content.read(writer.team, definition_owner(name), name)))
     present = {digest for digest, is_readable in readable_files(writer, digests).items() if is_readable}
-    with writer.admission.database.autocommit() as sql:
+    with writer.database.autocommit() as sql:
         own = present & unlisted_files(sql, writer.team, name)
     if not (own or _is_kept(writer, name)):
         return ErasedFiles(erased=[], kept=sorted(present), position=writer.size(), repeated=True)
@@ -182,7 +174,7 @@ def erase_version(writer: ControlWriter, workflow: str) -> ErasedFiles:
         erased = _erase_version(writer, workflow)
     if erased.repeated:  # The first request may have failed between the log and the journal.
         journal_entries.copy_missing(writer, suite_key(""))
-    writer.admission.content.remove_destroyed_files()
+    writer.content.remove_destroyed_files()
     return erased
 
 
@@ -196,7 +188,7 @@ def erase_if_unused(writer: ControlWriter, workflow: str) -> None:
         is_used = workflow in references.governed_workflows(writer)
         if not (is_used or references.has_unerased_managed_run(writer, workflow)):
             _erase_version(writer, workflow)
-    writer.admission.content.remove_destroyed_files()
+    writer.content.remove_destroyed_files()
 
 
 def erase_file(writer: ControlWriter, digest: str) -> ErasedFiles:
@@ -205,17 +197,14 @@ def erase_file(writer: ControlWriter, digest: str) -> ErasedFiles:
         raise BadInputError("file_not_found", f"no suite's file with the digest {digest} has been uploaded")
     erased = _record(writer, file_key(digest), None, [digest], [])
     # Again, for an upload that committed while the event's transaction was open, and did not yet see the event.
-    with writer.admission.database.transaction() as sql:
-        destruction.destroy_suite_files(sql, writer.team, [digest])
-    writer.admission.content.remove_destroyed_files()
+    _destroy_files(writer, [digest])
     return erased
 
 
 def _expired_versions(writer: ControlWriter, before: str) -> list[str]:
     """Returns the versions last used before then that no open run, gate or pending proposal has."""
-    with writer.admission.database.autocommit() as sql:
-        sql.execute("SELECT workflow FROM evalledger.suites WHERE team = %s AND used_at < %s", [writer.team, before])
-        old = {row["workflow"] for row in sql}
+    query = "SELECT workflow FROM evalledger.suites WHERE team = %s AND used_at < %s"
+    old = set(writer.database.column(query, [writer.team, before]))
     if not old:
         return []
     return sorted(old.difference(references.governed_workflows(writer), references.open_managed_runs(writer)))
@@ -228,4 +217,4 @@ def expire(writer: ControlWriter, before: str) -> None:
             list_earlier_uploads(writer)
             if name in _expired_versions(writer, before):
                 _erase_version(writer, name)
-        writer.admission.content.remove_destroyed_files()
+        writer.content.remove_destroyed_files()

@@ -28,16 +28,15 @@ class _Sweep:
     def __init__(self, writer: ControlWriter) -> None:
         self._writer = writer
         self._team = writer.team
-        self._database = writer.admission.database
+        self._database = writer.database
 
     @cached_property
     def _proposed(self) -> set[str]:
         return references.ever_proposed(self._writer)
 
     def _postpone(self, owner: str) -> None:
-        with self._database.autocommit() as sql:
-            query = "UPDATE evalledger.unswept SET touched_at = now() WHERE team = %s AND owner = %s"
-            sql.execute(query, [self._team, owner])
+        statement = "UPDATE evalledger.unswept SET touched_at = now() WHERE team = %s AND owner = %s"
+        self._database.execute(statement, [self._team, owner])
 
     def _claim(self, sql: Sql, owner: str) -> bool:
         """Takes the owner off the list if it is still due. Its writers then wait for this transaction."""
@@ -50,9 +49,8 @@ class _Sweep:
         if state and (not state.closed or state.open_work):
             self._postpone(owner)
             return
-        with self._database.autocommit() as sql:
-            query = "SELECT digest FROM evalledger.content WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL"
-            unnamed = {row["digest"] for row in sql.execute(query, [self._team, owner])}
+        query = "SELECT digest FROM evalledger.content WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL"
+        unnamed = set(self._database.column(query, [self._team, owner]))
         if state and unnamed and owner == run_owner(run):
             unnamed.difference_update(references.content_of_run(self._writer, run, state))
         elif state and unnamed:
@@ -93,12 +91,11 @@ class _Sweep:
 
 def sweep(writer: ControlWriter, most_owners: int) -> None:
     """Sweeps up to that many of the team's owners that are due, and removes the files that no object has."""
-    database = writer.admission.database
-    binding = writer.admission.content.binding
+    database = writer.database
+    binding = writer.content.binding
     team = writer.team
-    with database.autocommit() as sql:
-        query = f"SELECT owner FROM evalledger.unswept WHERE team = %s AND {_IS_DUE} ORDER BY touched_at LIMIT %s"  # noqa: S608
-        owners = [row["owner"] for row in sql.execute(query, [team, GRACE_SECONDS, most_owners])]
+    query = f"SELECT owner FROM evalledger.unswept WHERE team = %s AND {_IS_DUE} ORDER BY touched_at LIMIT %s"  # noqa: S608
+    owners = database.column(query, [team, GRACE_SECONDS, most_owners])
     if owners and binding.has_key_and_store(team):
         sweeper = _Sweep(writer)
         for owner in owners:

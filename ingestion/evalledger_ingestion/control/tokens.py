@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from hmac import compare_digest
 
 from evalledger_ingestion.control import principals
-from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_ingestion.control.writer import ControlWriter, WriteResult
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.access import PRINCIPALS, TOKENS, PrincipalState, TokenState
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.access import Token
 from evalledger_schemas.base import time_after
-from evalledger_schemas.control import TokenIssued, TokenRevoked
+from evalledger_schemas.control import ControlBody, TokenIssued, TokenRevoked
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError, idempotency_mismatch
 
 _TOKEN = re.compile(r"evl_([a-z0-9][a-z0-9_-]{0,62})_([0-9a-f]{16})_[0-9a-f]{64}")
@@ -96,26 +96,24 @@ def issue(writer: ControlWriter, token: str, principal: str, lifetime_seconds: i
     hashed = digest(token.encode())
     expires_at = time_after(writer.clock(), lifetime_seconds) if lifetime_seconds else None
 
-    def decide(history: History) -> list[EventDraft]:
+    def decide(history: History) -> list[ControlBody]:
         earlier = history.states.get(stream)
         if not isinstance(earlier, TokenState):
-            return [
-                EventDraft(stream, TokenIssued(principal=principal, digest=hashed, expires_at=expires_at, by=writer.by))
-            ]
+            return [TokenIssued(principal=principal, digest=hashed, expires_at=expires_at, by=writer.by)]
         if earlier.digest != hashed:
             raise idempotency_mismatch()
         return []
 
-    return writer.record([stream], decide)
+    return writer.record_in(stream, decide)
 
 
 def revoke(writer: ControlWriter, token: str) -> WriteResult:
     """Revokes the token with this id."""
 
-    def decide(history: History) -> list[EventDraft]:
+    def decide(history: History) -> list[ControlBody]:
         state = history.states.get(TOKENS + token)
         if not isinstance(state, TokenState):
             raise BadInputError("token_not_found", f"no token has the id {token}; `evalledger token list` lists them")
-        return [] if state.revoked else [EventDraft(TOKENS + token, TokenRevoked(by=writer.by))]
+        return [] if state.revoked else [TokenRevoked(by=writer.by)]
 
-    return writer.record([TOKENS + token], decide)
+    return writer.record_in(TOKENS + token, decide)

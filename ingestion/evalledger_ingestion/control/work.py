@@ -5,8 +5,8 @@ It also selects a run's grading pass, and adjusts the cost of a call.
 
 from collections.abc import Callable
 
-from evalledger_ingestion.control.runs import not_found
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_kernel.commands import runs as commands
 from evalledger_kernel.events.lifecycle import RunState, control_stream, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState, WorkState, id_of
 from evalledger_kernel.history.team_history import History
@@ -18,10 +18,8 @@ from evalledger_schemas.passes import (
     DecisionRequested,
     PassPlanned,
     PassRequested,
-    PassSelected,
     WorkAbandoned,
     WorkAssigned,
-    WorkCancelRequested,
 )
 
 
@@ -30,12 +28,9 @@ def state_of(writer: ControlWriter, stream: str) -> WorkState | None:
     return writer.history([stream]).state(stream, WorkState)
 
 
-def _sealed_run(history: History, run: str) -> RunState:
-    """Returns a run's state, and raises unless the run has finished."""
+def _run_state(history: History, run: str) -> RunState:
     if (state := history.runs.get(run)) is None:
-        raise not_found(run)
-    if state.phase != "sealed":
-        raise BadInputError("not_sealed", f"run {run} has not finished, or was abandoned")
+        raise commands.not_found(run)
     return state
 
 
@@ -43,10 +38,11 @@ def _request(writer: ControlWriter, run: str, stream: str, make: Callable[[RunSt
     """Queues work on a finished run. It does nothing if the work exists."""
 
     def drafts(history: History) -> list[EventDraft]:
-        state = _sealed_run(history, run)
-        return (
-            [] if stream in history.states else [EventDraft(control_stream(stream), make(state), run, state.workflow)]
-        )
+        state = _run_state(history, run)
+        commands.require_sealed(state, run)
+        if stream in history.states:
+            return []
+        return [EventDraft(control_stream(stream), make(state), run, state.workflow)]
 
     return writer.record([run_stream(run), run_control_stream(run), stream, control_stream(stream)], drafts)
 
@@ -57,7 +53,7 @@ def request_pass(writer: ControlWriter, run: str, stream: str, plan: PassPlanned
     def make(state: RunState) -> ControlBody:
         if state.erased:
             raise BadInputError("content_erased", f"the answers of run {run} were erased, so it cannot be graded")
-        writer.admission.content.require_room(writer.team)
+        writer.content.require_room(writer.team)
         return PassRequested(plan=plan, by=writer.by)
 
     return _request(writer, run, stream, make)
@@ -98,19 +94,8 @@ def abandon(writer: ControlWriter, stream: str, cause: str) -> WriteResult:
 
 
 def cancel(writer: ControlWriter, stream: str) -> WriteResult:
-    """Asks for work to stop. Work that no host has taken is closed at once; any other is for its host to stop."""
-
-    def decide(state: WorkState, head: StreamHead | None) -> list[ControlBody]:
-        if state.cancel_requested:
-            return []
-        if state.closed:
-            raise BadInputError("pass_closed", f"pass {id_of(stream)} has already ended")
-        if not state.requested:
-            raise BadInputError("usage", f"the run's workflow pins this pass; cancel run {state.run}")
-        closing = [] if state.host else [WorkAbandoned(cause="cancelled", head=None)]
-        return [WorkCancelRequested(by=writer.by), *closing]
-
-    return _record(writer, stream, decide)
+    """Asks for a grading pass or a decision to stop."""
+    return _record(writer, stream, lambda state, head: commands.cancel_work(state, stream, writer.by))
 
 
 def adjust(writer: ControlWriter, stream: str, make: Callable[[], CostAdjusted | None]) -> WriteResult:
@@ -130,11 +115,8 @@ def select(writer: ControlWriter, run: str, pass_id: str) -> WriteResult:
     """Makes a completed grading pass the one whose scores count for its run."""
 
     def drafts(history: History) -> list[EventDraft]:
-        state = _sealed_run(history, run)
-        chosen = history.state(PASSES + pass_id, PassState)
-        if not chosen or chosen.phase != "completed" or chosen.plan.sample:
-            raise BadInputError("not_selectable", "only a completed pass can be selected, and never a sample")
-        draft = EventDraft(run_control_stream(run), PassSelected(pass_id=pass_id, by=writer.by), run, state.workflow)
-        return [] if state.selected == pass_id else [draft]
+        state = _run_state(history, run)
+        bodies = commands.select_pass(state, run, history.state(PASSES + pass_id, PassState), pass_id, writer.by)
+        return [EventDraft(run_control_stream(run), body, run, state.workflow) for body in bodies]
 
     return writer.record([run_stream(run), run_control_stream(run), PASSES + pass_id], drafts)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalledger_ingestion.admission.batches import Admission
+from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
+from evalledger_ingestion.store.database import Database
 from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.envelope import EventAuthor
@@ -50,13 +52,31 @@ class ControlWriter:
     clock: Callable[[], str]
     by: str | None = None
 
+    @property
+    def database(self) -> Database:
+        return self.admission.database
+
+    @property
+    def content(self) -> ContentStore:
+        return self.admission.content
+
     def history(self, names: Iterable[str] = ()) -> History:
         """Returns the present state of the team's keys and of the named streams."""
         return self.admission.history(self.team, names)
 
+    def names_under(self, prefix: str, after: str = "", limit: int | None = None) -> list[str]:
+        """Lists, in order, the control streams whose names start with `prefix`. The prefix is left off."""
+        query = """
+            SELECT stream FROM evalledger.streams
+            WHERE team = %s AND stream LIKE 'control/%%' AND stream COLLATE "C" > %s AND stream COLLATE "C" < %s
+            ORDER BY stream COLLATE "C" LIMIT %s
+        """
+        streams = self.database.column(query, [self.team, prefix + after, prefix + "~", limit])
+        return [stream.removeprefix(prefix) for stream in streams]
+
     def size(self) -> int:
         """Returns the number of events in the team's log."""
-        with self.admission.database.autocommit() as sql:
+        with self.database.autocommit() as sql:
             return log.size(sql, self.team)
 
     def open_log(self, control_key: Signer, log_key: str, recovery_key: str) -> bool:
@@ -101,6 +121,14 @@ class ControlWriter:
             return WriteResult(receipts[-1].position, changed=True)
 
         return retry_while_none(attempt)
+
+    def record_in(self, stream: str, decide: Callable[[History], Sequence[ControlBody]]) -> WriteResult:
+        """Does as `record`, for a decision that reads and extends one stream."""
+        return self.record([stream], lambda history: [EventDraft(stream, body) for body in decide(history)])
+
+    def start_stream(self, stream: str, bodies: Sequence[ControlBody]) -> WriteResult:
+        """Appends the events, unless the stream already has any."""
+        return self.record_in(stream, lambda history: [] if stream in history.heads else bodies)
 
     def append(self, draft: EventDraft) -> WriteResult:
         """Appends one event, whatever the state of its stream."""

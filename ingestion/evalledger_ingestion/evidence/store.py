@@ -111,8 +111,8 @@ class EvidenceStore:
     def __init__(self, writer: ControlWriter) -> None:
         self._writer = writer
         self._team = writer.team
-        self._database = writer.admission.database
-        self._content = writer.admission.content
+        self._database = writer.database
+        self._content = writer.content
 
     def _texts(self, indexed: Sequence[SpanEntry]) -> dict[SpanEntry, bytes | LedgerError]:
         """Reads the spans' documents. One that is past its retention is unreadable even before it is swept."""

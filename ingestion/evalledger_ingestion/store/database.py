@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg import Connection, Cursor
+from psycopg.abc import Params
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import ConnectionPool
@@ -206,6 +207,20 @@ class Database:
         with self.connection() as connection:
             yield connection.cursor(binary=True)
 
+    def execute(self, statement: str, values: Params) -> int:
+        """Runs and commits one statement, and returns how many rows it found or changed."""
+        with self.autocommit() as sql:
+            return sql.execute(statement, values).rowcount
+
+    def rows(self, query: str, values: Params | None = None) -> list[DictRow]:
+        """Runs one query, and returns its rows."""
+        with self.autocommit() as sql:
+            return sql.execute(query, values).fetchall()
+
+    def column(self, query: str, values: Params | None = None) -> list[Any]:
+        """Runs a query that selects one column, and returns its values."""
+        return [value for row in self.rows(query, values) for value in row.values()]
+
     @contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
         """Takes an advisory lock for the block, and yields whether it is held.
@@ -241,6 +256,5 @@ class Database:
 
     def is_served(self) -> bool:
         """Says whether an `evalledger serve` is connected to this database."""
-        with self.autocommit() as sql:
-            query = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
-            return bool(sql.execute(query, [SERVER_APPLICATION_NAME]).rowcount)
+        query = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
+        return bool(self.execute(query, [SERVER_APPLICATION_NAME]))

@@ -1,0 +1,58 @@
+"""Decides which events a step of a proposal takes. `governance.proposals` then judges whether they are allowed."""
+
+from typing import Any, NamedTuple
+
+from evalledger_kernel.governance.proposals import ProposalState
+from evalledger_schemas.base import time_after
+from evalledger_schemas.control import ControlBody
+from evalledger_schemas.governance import (
+    Activated,
+    Approved,
+    GateChanged,
+    GovernanceRules,
+    Published,
+    Reviewed,
+    Revoked,
+)
+from evalledger_schemas.releases import ProposalStep, StepRequest
+
+
+class StepCommand(NamedTuple):
+    """A request for one step of a proposal. `request` is an id that stays the same when it is sent again."""
+
+    proposal: str
+    gate: str
+    step: ProposalStep
+    asked: StepRequest
+    request: str
+    by: str | None
+
+
+def _default_approvals(state: ProposalState, now: str) -> list[str]:
+    """Returns the ids of the unexpired approvals. If all have expired, it names those, so that the refusal says why."""
+    unexpired = [approval for approval in state.approvals if approval.expires_at > now]
+    return [approval.id for approval in unexpired or state.approvals]
+
+
+def take_step(state: ProposalState, rules: GovernanceRules, command: StepCommand, now: str) -> list[ControlBody]:
+    """Returns the step's event, followed by the gate's change if the step makes one."""
+    proposal, gate, step, asked, request, by = command
+    common: dict[str, Any] = {"gate": gate, "digest": asked.digest, "by": by}
+    is_same = state.digest == asked.digest
+    match step:
+        case "review":
+            return [] if is_same and by in state.reviewed_by else [Reviewed(**common)]
+        case "approve":
+            approved = Approved(approval=request, expires_at=time_after(now, rules.approval_seconds), **common)
+            return [] if any(approval.id == request for approval in state.approvals) else [approved]
+        case "publish":
+            approvals = _default_approvals(state, now) if asked.approvals is None else asked.approvals
+            published = Published(approvals=approvals, request=request, **common)
+            return [] if state.published_as == request else [published]
+    is_revoked = step == "revoke"
+    if is_same and state.phase == ("revoked" if is_revoked else "active"):
+        return []
+    own = Revoked(**common) if is_revoked else Activated(**common)
+    if is_revoked and not state.was_active:
+        return [own]
+    return [own, GateChanged(proposal=proposal, change=state.change, revoked=is_revoked, by=by)]

@@ -42,7 +42,7 @@ def stored_spans(cli, monkeypatch):
     """Returns each span as it is stored, without the terminal's own masking."""
     spans = cli("trace", "list").data["spans"]
     with monkeypatch.context() as unmasked:
-        unmasked.setattr("evalledger._cli.reply.mask_credentials", lambda text: text)
+        unmasked.setattr("evalledger._cli.outcome.mask_credentials", lambda text: text)
         return [cli("trace", "show", f"{one['traceId']}/{one['spanId']}").out for one in spans]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from evalledger._backend.base import Backend
+from evalledger._backend.connection import Backend
 from evalledger_kernel.grading.readiness import source_of
 from evalledger_kernel.paging import all_items
 from evalledger_schemas.errors import BadInputError

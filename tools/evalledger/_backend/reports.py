@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evalledger._backend.pages import fetch_first
+from evalledger._backend.connection import fetch_first
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.facts import CLEAN_RANK, RunFacts, row_rank

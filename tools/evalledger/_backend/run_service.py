@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,21 +10,20 @@ from threading import Event, Thread
 from typing import Protocol
 
 from evalledger._backend import grading, reports
-from evalledger._backend.base import Backend
-from evalledger._backend.connect import open_backend
+from evalledger._backend.connection import Backend, open_backend
 from evalledger._backend.reports import RunReport
+from evalledger._backend.signals import handled_by
 from evalledger._client import archives
 from evalledger._home import Home, now
 from evalledger_host.managed.ledger_retries import LedgerRetries
 from evalledger_host.recording.bundle import write_bundle, write_folder
 from evalledger_host.recording.recorder import Recorder, SigningHost, new_run_id
 from evalledger_host.results.run_results import RunResults
-from evalledger_host.runs.driver import RunDriver
+from evalledger_host.runs.driver import RunDriver, RunSource
 from evalledger_host.runs.imports import PreparedImport
 from evalledger_host.runs.sources import ImportedResults, LocalSuite
 from evalledger_host.sandbox.process import Workspace
 from evalledger_host.workflows.resolution import PackedWorkflow
-from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.permissions import require
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import Accepted
@@ -67,17 +66,10 @@ class _Signals:
         self.was_received = True
         Thread(target=self.interrupted.set).start()  # The thread that was interrupted may hold the event's lock.
 
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        kinds = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under `nohup`, a hang-up stays ignored.
-            kinds.append(signal.SIGHUP)
-        previous = {kind: signal.signal(kind, self._receive) for kind in kinds}
-        try:
-            yield
-        finally:
-            for kind, handler in previous.items():
-                signal.signal(kind, handler)
+    def deferred(self) -> AbstractContextManager[None]:
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under `nohup`, a hang-up stays ignored.
+            return handled_by(self._receive)
+        return handled_by(self._receive, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -100,7 +92,7 @@ class RunService:
         source = LocalSuite(
             resolved.pinned, opening, workspace, self.home.host_environment(personal=True), self.home.cache
         )
-        recorded = self._record(resolved.pinned, lambda driver: driver.finish(source))
+        recorded = self._record(resolved.pinned, source)
         return replace(recorded, explanation=source.explanation)
 
     def import_results(self, prepared: PreparedImport, results: RunResults) -> RecordedRun:
@@ -108,14 +100,13 @@ class RunService:
 
         If this home cannot sign for its server, a worker is asked to read the files instead.
         """
-        source = ImportedResults(prepared, results)
         request = partial(archives.request_import, prepared=prepared)
-        return self._record(prepared.workflow, lambda driver: driver.finish(source), prepared.key, request)
+        return self._record(prepared.workflow, ImportedResults(prepared, results), prepared.key, request)
 
     def _record(
         self,
         workflow: PinnedWorkflow,
-        drive: Callable[[RunDriver], RunFacts],
+        source: RunSource,
         import_key: str | None = None,
         keyless: RunRequester | None = None,
     ) -> RecordedRun:
@@ -127,7 +118,7 @@ class RunService:
                 raise BadInputError(
                     "usage", "grading, a baseline and reports each need a ledger; leave out --bundle-only"
                 )
-            return self._into_bundle(workflow, drive)
+            return self._into_bundle(workflow, source)
         with self._open_backend(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
             try:
                 host_api = backend.retrying_host_api(LedgerRetries(self.interrupted, self.progress))
@@ -153,7 +144,7 @@ class RunService:
                     if earlier:
                         self.progress(f"Resuming run {run}, which was stopped while it was graded")
                         recorder.resume(host_api.events(run))
-                    drive(self._driver(recorder, host_api, heartbeat.is_cancelled, baseline))
+                    self._driver(recorder, host_api, heartbeat.is_cancelled, baseline).finish(source)
             terms = DecisionRequest(policy=policy, baseline=baseline, reuse=True)
             return self._report(backend, draft, backend.api.runs.get(run), is_repeated, terms)
 
@@ -201,12 +192,12 @@ class RunService:
     def _host(self, team: str, scope: HostScope) -> SigningHost:
         return SigningHost(self.home.host_signer(), team, scope, now, self.progress)
 
-    def _into_bundle(self, workflow: PinnedWorkflow, drive: Callable[[RunDriver], RunFacts]) -> RecordedRun:
+    def _into_bundle(self, workflow: PinnedWorkflow, source: RunSource) -> RecordedRun:
         run = new_run_id()
         out = self.out or Path(f"bundle-{run[:12]}")
         with write_bundle(out) as bundle:
             recorder = Recorder(self._host(self.home.team, "developer"), bundle, run, workflow)
-            facts = drive(self._driver(recorder, None, lambda: False, None))
+            facts = self._driver(recorder, None, lambda: False, None).finish(source)
         return RecordedRun(reports.from_own_bundle(out, facts, self.shown_rows), out)
 
     @contextmanager
@@ -217,7 +208,7 @@ class RunService:
         """
         with ExitStack() as held:
             draft = held.enter_context(write_folder(self.out)) if self.out else None
-            backend = held.enter_context(open_backend(self.home, writing=True))
+            backend = held.enter_context(open_backend(writing=True))
             require(backend.api.team.me().permissions, EXPORT if draft else SEE_RUNS)
             if draft:
                 backend.remember_keys()

@@ -35,14 +35,14 @@ def ingest_url(home: Home) -> str:
 
 
 class ServerLedger:
-    """A `Backend` that reaches its ledger over HTTP."""
+    """A `Backend` that reaches its ledger over HTTP. Closing `held` closes its connections."""
 
-    def __init__(self, home: Home, api: Remote, held: ExitStack) -> None:
+    def __init__(self, home: Home, server: str, held: ExitStack) -> None:
         self._home = home
         self._held = held
-        self.api = api
+        self.api = held.enter_context(closing(Remote(server, home.client_token)))
         self._host_client: HostClient | None = None
-        self.team = api.team.me().team
+        self.team = self.api.team.me().team
         if "team" in home.model_fields_set and home.team != self.team:
             raise NotAuthorisedError("wrong_team", f"EVALLEDGER_TEAM is {home.team}, but the token is for {self.team}")
 
@@ -101,10 +101,3 @@ class ServerLedger:
     def worker(self, executes: bool, tell: Callable[[str], None]) -> AbstractContextManager[Callable[[str], None]]:
         """Starts no worker, since a server has its own."""
         return nullcontext(lambda run: None)
-
-
-@contextmanager
-def open_server(home: Home, server: str) -> Iterator[ServerLedger]:
-    """Connects to the server with this home's token, and closes the connections afterwards."""
-    with ExitStack() as held:
-        yield ServerLedger(home, held.enter_context(closing(Remote(server, home.client_token))), held)

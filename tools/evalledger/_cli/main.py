@@ -11,8 +11,9 @@ from contextlib import suppress
 
 import typer
 
-from evalledger._cli import reply, root, signals, terminal
-from evalledger._cli.outcome import Exit, Outcome, as_ledger_error, exit_of
+from evalledger._backend import signals
+from evalledger._cli import root, terminal
+from evalledger._cli.outcome import Exit, Outcome, Reply, as_ledger_error, current_reply, exit_of
 from evalledger_kernel.credentials import mask_credentials
 from evalledger_schemas.errors import BadInputError
 
@@ -39,19 +40,19 @@ def _run(arguments: list[str]) -> Exit:
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments
     words = [word for word in options if not word.startswith("-")]
     name_length = 2 if words and root.is_group(words[0]) else 1
-    answer = reply.Reply(" ".join(words[:name_length]) or None, as_json="--json" in options)
-    reply.current.set(answer)
+    reply = Reply(" ".join(words[:name_length]) or None, as_json="--json" in options)
+    current_reply.set(reply)
     try:
         outcome = _invoke(arguments)
     except (Exception, KeyboardInterrupt) as raised:
         if os.environ.get("EVALLEDGER_DEBUG"):
             print(mask_credentials(traceback.format_exc()), end="", file=sys.stderr)
         error = as_ledger_error(raised)
-        answer.print_error(error)
+        reply.print_error(error)
         return exit_of(error)
     if outcome is None:
         return Exit.DONE
-    answer.print_outcome(outcome)
+    reply.print_outcome(outcome)
     return outcome.exit
 
 

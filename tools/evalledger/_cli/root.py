@@ -23,7 +23,6 @@ from evalledger._cli.commands import (
     proposals,
     reports,
     retention,
-    runner,
     runs,
     server,
     teams,
@@ -41,7 +40,7 @@ SECTIONS = {
     "Share and verify the record": [bundles.app, audit.app, trust.app],
     "Erase stored content": [retention.app],
     "Manage access": [teams.app, tokens.app, hosts.app],
-    "Operate a server": [server.app, runner.app],
+    "Operate a server": [server.app],
 }
 _COMMAND_SETS = [command_set for section in SECTIONS.values() for command_set in section]
 
@@ -109,5 +108,4 @@ def is_group(name: str) -> bool:
 
 
 def root_command() -> TyperGroup:
-    """Builds the top-level command."""
     return typer.main.get_group(_app)

@@ -64,11 +64,11 @@ def reduce_garbage_collection() -> None:
 
 def _worker(home: Home, local: LocalLedger) -> LocalWorker:
     try:
-        machine = home.worker_resources(executes=True)
+        resources = home.worker_resources(executes=True)
     except UnavailableError as error:
         logger.warning(f"this server's worker only reads imports: {error.message}")
-        machine = home.worker_resources(executes=False)
-    return LocalWorker(home, local.ledger, machine, Event(), lambda text: logger.info("worker", said=text))
+        resources = home.worker_resources(executes=False)
+    return LocalWorker(home, local.ledger, resources, Event(), lambda text: logger.info("worker", said=text))
 
 
 def _run_parts(lease_seconds: int, team_storage_mb: int, parts: Collection[str]) -> None:

@@ -70,7 +70,7 @@ class LocalLedger:
             storage_limit,
         )
         self.api = Session(self.ledger, self.team)
-        self._plane = self.ledger.writer(self.team)
+        self._writer = self.ledger.writer(self.team)
         self._running = RunningCommands(home.home / "running" / self.team)
 
     def set_up(self, writing: bool = True) -> None:
@@ -85,11 +85,11 @@ class LocalLedger:
             self.ledger.reconcile_storage(team)
         if writing and self.ledger.signs_for(self.team):  # Verdicts can be read with no content key at all.
             self.ledger.content.binding.require(self.team)
-        if host.key_id not in self._plane.history().keys.hosts:
+        if host.key_id not in self._writer.history().keys.hosts:
             self.api.hosts.enrol(host.public_key, "developer")
         self.remember_keys()
-        live_runs = self._running.clear_dead(partial(leases.release, self._plane, host.key_id))
-        leases.abandon_unattended(self._plane, host.key_id, live_runs)
+        live_runs = self._running.clear_dead(partial(leases.release, self._writer, host.key_id))
+        leases.abandon_unattended(self._writer, host.key_id, live_runs)
         retention.expire(self.ledger, self.team)
 
     def remember_keys(self) -> None:
@@ -118,7 +118,7 @@ class LocalLedger:
         environment = self._home.host_environment(personal=True)
         if not environment.path.exists() or self.ledger.database.is_served():
             return
-        settings.record_config(self._plane, environment.config)
+        settings.record_config(self._writer, environment.config)
         if asking is None or asking:
             from evalledger_host.connectors.discovery import discover, registered_reports
 

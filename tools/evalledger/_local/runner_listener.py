@@ -33,6 +33,6 @@ class _ServerLimiter:
         return problem_response(client_error(http, error))
 
 
-def runner_app(service: RunnerService, tokenless: AnonymousLimit, uploads: UploadLimit) -> FastAPI:
+def runner_app(service: RunnerService, tokenless_rate: int, max_uploads: int) -> FastAPI:
     """Returns the runner's web application, with limits on unsigned requests and on uploads."""
-    return create_app(service, _ServerLimiter(tokenless, uploads))
+    return create_app(service, _ServerLimiter(AnonymousLimit(tokenless_rate), UploadLimit(max_uploads)))

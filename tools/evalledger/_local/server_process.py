@@ -12,7 +12,7 @@ from threading import Event
 from fastapi import FastAPI
 
 from evalledger._home import Home
-from evalledger._local import background_process
+from evalledger._local.background_process import BackgroundProcess, reduce_garbage_collection
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.listener_limits import ListenerLimits
 from evalledger._local.worker import enrol_local_worker
@@ -41,7 +41,7 @@ _SIGNATURES_AT_ONCE = 34
 
 @dataclass(frozen=True)
 class ServerAddresses:
-    """Where the public and internal APIs listen, and their certificate."""
+    """Where the public and internal APIs listen, and their certificate. `internal_url` is what hosts are told."""
 
     host: str
     port: int
@@ -50,19 +50,6 @@ class ServerAddresses:
     internal_url: str | None
     tls_cert: Path | None
     tls_key: Path | None
-
-    @property
-    def advertised(self) -> str | None:
-        """The internal API's URL as hosts are told it, if the operator gave one."""
-        if not self.internal_url:
-            return None
-        from evalledger_host.remote.transport import checked_url
-
-        return checked_url(self.internal_url, "--internal-url")
-
-    @property
-    def tls(self) -> TlsFiles | None:
-        return TlsFiles.of(self.tls_cert, self.tls_key)
 
 
 @dataclass(frozen=True)
@@ -122,13 +109,13 @@ def _token_file(home: Home, local: LocalLedger) -> Path | None:
     return None
 
 
-def _watch(local: LocalLedger, stopping: Event, embedded: bool, labourer: background_process.BackgroundProcess) -> None:
+def _watch(local: LocalLedger, stopping: Event, embedded: bool, second_process: BackgroundProcess) -> None:
     """Keeps the background process alive until the server stops, and raises if the embedded database has died.
 
     An external database may come back by itself, but the embedded one only starts with the server.
     """
     while not stopping.wait(_WATCH_SECONDS):
-        labourer.keep_alive()
+        second_process.keep_alive()
         if embedded:
             local.ledger.teams()
 
@@ -141,28 +128,29 @@ def run_server(
     on_ready: Callable[[RunningServer], None],
 ) -> None:
     """Runs the parts named in `only`, or the usual ones if it is empty, until `stopping` is set."""
-    home = Home.from_environment().model_copy(update={"server": None})
-    tls = addresses.tls
+    home = Home.from_environment()
+    tls = TlsFiles.of(addresses.tls_cert, addresses.tls_key)
     team_storage_mb = limits.team_storage_mb or home.team_storage_mb or _TEAM_STORAGE_MB
-    home = home.model_copy(update={"team_storage_mb": team_storage_mb})
-    advertised = addresses.advertised
+    home = home.model_copy(update={"server": None, "team_storage_mb": team_storage_mb})
+    advertised = None
+    if addresses.internal_url:
+        from evalledger_host.remote.transport import checked_url
+
+        advertised = checked_url(addresses.internal_url, "--internal-url")
     embedded = home.database_url is None
     parts = set(only) or {"public", "internal", "projector", "checkpointer"}
     if embedded and not only:
         parts.add("worker")
     if "worker" in only:
         home.worker_resources(executes=True)  # Raises now if this machine cannot run suites.
-    authority = home.host_environment(personal=False)
+    environment = home.host_environment(personal=False)
     log_as_json()
     with ExitStack() as held:
         public = held.enter_context(listening_socket(addresses.host, addresses.port)) if "public" in parts else None
         # A process with neither listener answers health checks on the internal port.
-        has_private = "internal" in parts or public is None
-        private = (
-            held.enter_context(listening_socket(addresses.internal_host, addresses.internal_port))
-            if has_private
-            else None
-        )
+        private = None
+        if "internal" in parts or public is None:
+            private = held.enter_context(listening_socket(addresses.internal_host, addresses.internal_port))
         database = held.enter_context(
             open_database(home, migrating=False, connections=20, name=SERVER_APPLICATION_NAME)
         )
@@ -174,9 +162,9 @@ def run_server(
                 closing(SignaturePrecheck(_SIGNATURES_AT_ONCE))
             ).precheck
         local.set_up()
-        if parts & {"public", "internal"} and authority.path.exists():
+        if parts & {"public", "internal"} and environment.path.exists():
             for team in ledger.teams():
-                settings.record_config(ledger.writer(team), authority.config)
+                settings.record_config(ledger.writer(team), environment.config)
         if "worker" in parts:  # Now, so that a trust file that is exported before its first run has it.
             enrol_local_worker(home, ledger, home.team)
         service = Service(
@@ -206,16 +194,14 @@ def run_server(
             listen("internal", build_app(routers), private)
         if public:
             listen("public", with_console(public_app(), _readers), public)
-        labourer = held.enter_context(
-            closing(background_process.BackgroundProcess(parts, limits.lease_seconds, team_storage_mb))
-        )
-        background_process.reduce_garbage_collection()
+        second_process = held.enter_context(closing(BackgroundProcess(parts, limits.lease_seconds, team_storage_mb)))
+        reduce_garbage_collection()
         held.callback(service.draining.set)
         url = _url(public, tls) if public else None
         internal_url = _url(private, tls) if private else None
         token_file = _token_file(home, local) if public else None
         on_ready(RunningServer(home.team, url, internal_url, token_file, sorted(parts)))
         logger.info("ready", parts=sorted(parts))
-        _watch(local, stopping, embedded, labourer)
+        _watch(local, stopping, embedded, second_process)
         logger.info("draining")
     logger.info("stopped")

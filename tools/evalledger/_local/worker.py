@@ -22,23 +22,23 @@ from evalledger_schemas.operations.host import HostApi
 def enrol_local_worker(home: Home, ledger: Ledger, team: str) -> None:
     """Enrols the home's worker key as a managed host of the team, unless the team already knows it."""
     signer = home.worker_signer()
-    plane = ledger.writer(team)
-    if signer.key_id not in plane.history().keys.hosts:
-        keys.enrol(plane, signer.public_key, "managed")
+    writer = ledger.writer(team)
+    if signer.key_id not in writer.history().keys.hosts:
+        keys.enrol(writer, signer.public_key, "managed")
 
 
 class LocalWorker:
     """The worker that a local command or a server starts for itself."""
 
     def __init__(
-        self, home: Home, ledger: Ledger, machine: WorkerResources, stopping: Event, tell: Callable[[str], None]
+        self, home: Home, ledger: Ledger, resources: WorkerResources, stopping: Event, tell: Callable[[str], None]
     ) -> None:
         from evalledger_host.managed.worker import Worker  # Only a process that works needs the runners.
 
         self._home = home
         self._ledger = ledger
         self._tell = tell
-        self._worker = Worker(machine, stopping, tell)
+        self._worker = Worker(resources, stopping, tell)
 
     def queue(self, team: str) -> tuple[SigningHost, HostApi]:
         """Returns the worker's identity and operations for a team.

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from evalledger._backend.connection import current_home, open_backend
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.bundles import checked_lines
-from evalledger._cli.connection import current_home, open_backend
 from evalledger._cli.formatting import counted, labelled, short_id
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line

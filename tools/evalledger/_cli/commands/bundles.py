@@ -10,8 +10,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from evalledger._backend.connection import open_api, open_backend
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import open_api, open_backend
 from evalledger._cli.formatting import labelled, next_step, short_id
 from evalledger._cli.options import RUN_HELP
 from evalledger._cli.outcome import Outcome

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from evalledger._backend.connection import full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.formatting import STYLES, labelled
 from evalledger._cli.options import Csv, Gate, Junit, Markdown, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome

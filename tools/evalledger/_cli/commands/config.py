@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from evalledger._backend.connection import current_home, open_configured
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, open_configured
 from evalledger._cli.formatting import counted
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import tell
@@ -23,10 +23,10 @@ group = app.group("config", "Check config.yaml, and show the team's grading sett
 
 def load_config() -> HostEnvironment:
     """Returns this machine's config.yaml, which must exist."""
-    authority = current_home().host_environment(personal=True)
-    if not authority.path.exists():
-        raise BadInputError("config_not_found", f"there is no {authority.path}; write one, or give --config FILE")
-    return authority
+    environment = current_home().host_environment(personal=True)
+    if not environment.path.exists():
+        raise BadInputError("config_not_found", f"there is no {environment.path}; write one, or give --config FILE")
+    return environment
 
 
 def settings_outcome(settings: GradingSettings) -> Outcome:
@@ -47,16 +47,16 @@ def settings_outcome(settings: GradingSettings) -> Outcome:
 @group.command("check")
 def check_config() -> Outcome:
     """Check config.yaml, without calling any tool or model."""
-    authority = load_config()
-    config = authority.config
+    environment = load_config()
+    config = environment.config
     for name, tool in config.tools.items():
         if tool.classification not in ("data", "decision"):
             tell(f"warning: {name} is not classified as `data` or `decision`, so no validator can use it")
         elif tool.fee_usd is None:
             tell(f'warning: {name} has no `feeUsd`, so its cost is unknown; a free tool has `feeUsd: "0"`')
-    data = {"file": str(authority.path), "tools": list(config.tools), "models": list(config.models)}
+    data = {"file": str(environment.path), "tools": list(config.tools), "models": list(config.models)}
     contents = f"{counted(len(config.tools), 'tool')} and {counted(len(config.models), 'model')}"
-    return Outcome(data, [f"{authority.path} is valid. It has {contents}."])
+    return Outcome(data, [f"{environment.path} is valid. It has {contents}."])
 
 
 @group.command("show")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from evalledger._backend.connection import open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import open_api
 from evalledger._cli.formatting import counted, short_id, table
 from evalledger._cli.options import GradingPass, Row
 from evalledger._cli.outcome import Outcome

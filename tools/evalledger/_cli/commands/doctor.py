@@ -6,8 +6,8 @@ import stat
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
+from evalledger._backend.connection import current_home, open_backend
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, open_backend
 from evalledger._cli.formatting import counted
 from evalledger._cli.outcome import Exit, Outcome, as_ledger_error
 from evalledger._cli.terminal import Line
@@ -108,10 +108,10 @@ def _check_sandbox(home: Home) -> Finding:
 
 
 def _check_config(home: Home) -> Finding:
-    authority = home.host_environment(personal=True)
-    if not authority.path.exists():
-        return "ok", f"there is no {authority.path}, so suites may use only the keys of well-known model providers"
-    return "ok", f"{authority.path}, for teams: {', '.join(authority.config.teams) or 'none'}"
+    environment = home.host_environment(personal=True)
+    if not environment.path.exists():
+        return "ok", f"there is no {environment.path}, so suites may use only the keys of well-known model providers"
+    return "ok", f"{environment.path}, for teams: {', '.join(environment.config.teams) or 'none'}"
 
 
 def _check_node(home: Home) -> Finding:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import fetch_all, open_api, open_configured
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import open_api, open_configured
 from evalledger._cli.formatting import next_step, table
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line

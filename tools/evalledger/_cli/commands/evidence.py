@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from evalledger._backend.connection import open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import open_api
 from evalledger._cli.formatting import field_lines
 from evalledger._cli.options import MAX_ROW, Limit, Run, WithPassed
 from evalledger._cli.outcome import Exit, Outcome, exit_of

@@ -10,10 +10,9 @@ from unicodedata import normalize
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import current_home, fetch_all, full_run_id, open_api, open_backend
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.runs import SHOWN_ROWS
-from evalledger._cli.connection import current_home, full_run_id, open_api, open_backend
 from evalledger._cli.formatting import INDENT, counted, labelled, short_id
 from evalledger._cli.options import Baseline, Csv, Gate, GateName, Junit, Markdown, Run, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Exit, Outcome

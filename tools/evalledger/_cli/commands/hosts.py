@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import current_home, fetch_all, open_api, open_backend
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, open_api, open_backend
 from evalledger._cli.formatting import table, to_minute
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line

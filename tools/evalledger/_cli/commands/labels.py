@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all, fetch_first
+from evalledger._backend.connection import fetch_all, fetch_first, full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.formatting import field_lines, next_step, short_id, table, to_minute
 from evalledger._cli.options import Limit, Row, Run
 from evalledger._cli.outcome import Outcome

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import fetch_all, full_run_id, open_api, open_configured
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.evaluators import parse_evaluator
 from evalledger._cli.commands.evidence import evidence_outcome
 from evalledger._cli.commands.runs import SHOWN_ROWS
-from evalledger._cli.connection import full_run_id, open_api, open_configured
 from evalledger._cli.formatting import labelled, next_step, short_id
 from evalledger._cli.options import MAX_ROW, GradingPass, Limit, Run, WithPassed
 from evalledger._cli.outcome import Exit, Outcome

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import current_home, fetch_all, full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.gates import gate_name
-from evalledger._cli.connection import current_home, full_run_id, open_api
 from evalledger._cli.formatting import counted, duration_words, next_step, short_id, table, to_minute
 from evalledger._cli.options import GateName, parse_duration
 from evalledger._cli.outcome import Outcome

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from evalledger._backend.connection import full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.options import Csv, Junit, Markdown, Run, report_files
 from evalledger._cli.outcome import Outcome
 from evalledger_schemas.errors import BadInputError

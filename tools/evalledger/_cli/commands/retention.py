@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all, fetch_first
+from evalledger._backend.connection import fetch_all, fetch_first, full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import full_run_id, open_api
 from evalledger._cli.formatting import counted, duration_words, erased_words, short_id, table, to_minute
 from evalledger._cli.options import MAX_ROW, RUN_HELP, Limit, Yes, parse_duration
 from evalledger._cli.outcome import Outcome

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_first
+from evalledger._backend.connection import current_home, fetch_first, full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, full_run_id, open_api
 from evalledger._cli.formatting import STYLES, next_step, short_id, table, to_minute
 from evalledger._cli.options import (
     MAX_ROW,
@@ -50,7 +49,7 @@ Managed = Annotated[
 ]
 
 
-def _destination(
+def _run_service(
     out: Path | None,
     bundle_only: bool = False,
     baseline: str | None = None,
@@ -102,8 +101,8 @@ def run_suite(
     from evalledger_host.scratch import scratch_folder
     from evalledger_host.workflows.review import resolve_to_run
 
-    destination = _destination(out, bundle_only, baseline, report_files(junit, markdown, csv))
-    home = destination.home
+    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    home = service.home
     with scratch_folder(home.work) as scratch:
         workspace = Workspace(scratch)
         resolved, problems = resolve_to_run(suite, gate, home.private, workspace.suite)
@@ -111,9 +110,9 @@ def run_suite(
             tell(f"warning: {problem}")
         if managed:
             request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
-            recorded = destination.request(request, True, resolved.workflow.grading)
+            recorded = service.request(request, True, resolved.workflow.grading)
         else:
-            recorded = destination.run_suite(resolved, workspace)
+            recorded = service.run_suite(resolved, workspace)
     return _recorded_outcome(recorded)
 
 
@@ -159,8 +158,8 @@ def import_results(
     from evalledger_host.scratch import scratch_folder
 
     settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact)
-    destination = _destination(out, bundle_only, baseline, report_files(junit, markdown, csv))
-    with scratch_folder(destination.home.work) as scratch:
+    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    with scratch_folder(service.home.work) as scratch:
         prepared = prepare_import(files, settings, scratch)
         for words in prepared.masked:
             tell(masking_notice(words))
@@ -171,9 +170,9 @@ def import_results(
         with read_results(prepared.files, prepared.workflow.version.suite) as results:
             if managed:
                 request = partial(archives.request_import, prepared=prepared)
-                recorded = destination.request(request, False, settings.plan, settings.policy)
+                recorded = service.request(request, False, settings.plan, settings.policy)
             else:
-                recorded = destination.import_results(prepared, results)
+                recorded = service.import_results(prepared, results)
     if recorded.already_recorded:
         tell("These results were already imported with the same settings, so this is the earlier run.")
     return _recorded_outcome(recorded, masked=prepared.masked)
@@ -252,5 +251,5 @@ def cancel_run(run: Run) -> Outcome:
 @app.command("retry")
 def retry_run(run: Run, out: Out = None) -> Outcome:
     """Run a managed run again, with the same files and settings."""
-    recorded = _destination(out).request(lambda api, baseline: api.runs.retry(full_run_id(api, run)), executes=True)
+    recorded = _run_service(out).request(lambda api, baseline: api.runs.retry(full_run_id(api, run)), executes=True)
     return _recorded_outcome(recorded)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import current_home, fetch_all, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, open_api
 from evalledger._cli.formatting import next_step, table
 from evalledger._cli.options import PrincipalName
 from evalledger._cli.outcome import Outcome
@@ -56,9 +55,9 @@ def create_team(name: Name) -> Outcome:
             raise BadInputError("already_exists", f"there is already a team {name}")
         token = local.first_administrator()
         local.remember_keys()
-        authority = home.host_environment(personal=False)
-        if authority.path.exists():
-            record_config(local.ledger.writer(name), authority.config)
+        environment = home.host_environment(personal=False)
+        if environment.path.exists():
+            record_config(local.ledger.writer(name), environment.config)
     lines = [
         f"Created team {name}. Its administrator, `admin`, has this token, which is shown only now:",
         "",

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.pages import fetch_all
+from evalledger._backend.connection import current_home, fetch_all, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, open_api
 from evalledger._cli.formatting import table, to_minute
 from evalledger._cli.options import PrincipalName, parse_duration
 from evalledger._cli.outcome import Outcome

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from evalledger._backend.connection import open_configured
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.config import load_config, settings_outcome
-from evalledger._cli.connection import open_configured
 from evalledger._cli.formatting import labelled, table
 from evalledger._cli.outcome import Exit, Outcome
 from evalledger._cli.terminal import Line, clip, tell
@@ -62,19 +62,19 @@ def discover_tools(
     from evalledger_host.connectors.discovery import discover
     from evalledger_host.files import tail_of
 
-    authority = load_config()
-    names = [name for name in authority.config.connectors if connector in (None, name)]
+    environment = load_config()
+    names = [name for name in environment.config.connectors if connector in (None, name)]
     if not names:
-        raise BadInputError("connector_not_found", f"{authority.path} has no connector {connector or 'at all'}")
+        raise BadInputError("connector_not_found", f"{environment.path} has no connector {connector or 'at all'}")
     with NamedTemporaryFile() as stderr:
-        found = discover(authority, now(), names, stderr)
+        found = discover(environment, now(), names, stderr)
         problems = [
             {"connector": report.name, "code": report.problem, "message": words} for report, words in found if words
         ]
         last_lines = tail_of(Path(stderr.name)) if problems else []
         if last_lines:
             tell("\n".join(["The connector's standard error ended with:", *last_lines]))
-    pinned_hashes = {tool_id: tool.schema_hash for tool_id, tool in authority.config.tools.items()}
+    pinned_hashes = {tool_id: tool.schema_hash for tool_id, tool in environment.config.tools.items()}
     tools = []
     lines: list[Line] = [labelled("error", "red", f": {problem['message']}") for problem in problems]
     for report, _ in found:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from evalledger._backend.pages import fetch_all, fetch_first
+from evalledger._backend.connection import fetch_all, fetch_first, open_api
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.evidence import FULL_CHARS
-from evalledger._cli.connection import open_api
 from evalledger._cli.formatting import erased_words, field_lines, table, to_minute
 from evalledger._cli.options import Limit, Yes
 from evalledger._cli.outcome import Outcome

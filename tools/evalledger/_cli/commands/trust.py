@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from evalledger._backend.connection import current_home, open_api, open_backend
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home, open_api, open_backend
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
 from evalledger_schemas.errors import VerificationError

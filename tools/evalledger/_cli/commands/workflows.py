@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from evalledger._backend.connection import current_home
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.connection import current_home
 from evalledger._cli.formatting import counted, next_step, short_id
 from evalledger._cli.options import Gate, Suite
 from evalledger._cli.outcome import Outcome

@@ -8,9 +8,9 @@ from types import FrameType
 
 
 @contextmanager
-def handled_by(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
-    """Installs the handler for SIGINT and SIGTERM, and puts the earlier handlers back afterwards."""
-    previous = {kind: signal.signal(kind, handler) for kind in (signal.SIGINT, signal.SIGTERM)}
+def handled_by(handler: Callable[[int, FrameType | None], object], *more: signal.Signals) -> Iterator[None]:
+    """Installs the handler for SIGINT, SIGTERM and any `more`, and puts the earlier handlers back afterwards."""
+    previous = {kind: signal.signal(kind, handler) for kind in (signal.SIGINT, signal.SIGTERM, *more)}
     try:
         yield
     finally:

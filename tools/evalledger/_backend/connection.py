@@ -1,0 +1,124 @@
+"""Connects a command to its ledger, which is a server or the one in this home, and reads its lists.
+
+`--help` imports this module, so each function imports what it needs when it is called. That also spares each kind of
+ledger the other's libraries: one needs a database driver, and the other an HTTP client.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from evalledger_schemas.errors import BadInputError
+
+if TYPE_CHECKING:
+    from evalledger._home import Home
+    from evalledger_host.managed.ledger_retries import LedgerRetries
+    from evalledger_host.recording.heartbeat import LeaseHeartbeat
+    from evalledger_schemas.api import Page
+    from evalledger_schemas.operations.host import HostApi
+    from evalledger_schemas.operations.public import Api
+
+Item = TypeVar("Item")
+
+
+class Backend(Protocol):
+    """One team's ledger, opened for a command."""
+
+    team: str
+
+    @property
+    def api(self) -> Api:
+        """The public operations."""
+
+    def remember_keys(self) -> None:
+        """Saves the team's key history in this home's trust file, from which bundles are verified."""
+
+    def apply_config(self, asking: Collection[str] | None = ()) -> None:
+        """Puts this home's config.yaml in force, and probes the connectors and models in `asking`, or all for None."""
+
+    def host_api(self) -> HostApi:
+        """Returns the host's operations, as this home's host key."""
+
+    def retrying_host_api(self, retries: LedgerRetries) -> HostApi:
+        """Returns the host's operations for recording a run. They wait for a ledger that is away."""
+
+    def holding_run(self, run: str) -> AbstractContextManager[LeaseHeartbeat]:
+        """Holds the lease of a run that this command makes."""
+
+    def import_lock(self, import_key: str) -> AbstractContextManager[object]:
+        """Waits until no other command is importing the same files, and keeps the others out."""
+
+    def worker(self, executes: bool, tell: Callable[[str], None]) -> AbstractContextManager[Callable[[str], None]]:
+        """Yields a function that takes the id of requested work, and sees that a worker does it."""
+
+
+def current_home() -> Home:
+    """Returns the home folder and the settings that the environment names."""
+    from evalledger._home import Home
+
+    return Home.from_environment()
+
+
+@contextmanager
+def open_backend(writing: bool = False, as_found: bool = False) -> Iterator[Backend]:
+    """Opens the ledger for a command that needs more than its API, such as a worker or the trust file."""
+    home = current_home()
+    if home.server:
+        from evalledger._backend.server import ServerLedger
+
+        with ExitStack() as held:
+            yield ServerLedger(home, home.server, held)
+    elif home.token:
+        raise BadInputError(
+            "invalid_setting",
+            "EVALLEDGER_TOKEN is set and EVALLEDGER_SERVER is not; set both or, for this home's own ledger, neither",
+        )
+    else:
+        from evalledger._local.ledger import open_ledger
+
+        with open_ledger(home, writing, as_found) as ledger:
+            yield ledger
+
+
+@contextmanager
+def open_api(writing: bool = False) -> Iterator[Api]:
+    """Opens the ledger's API, which has the groups and methods of the SDK's client."""
+    with open_backend(writing) as backend:
+        yield backend.api
+
+
+@contextmanager
+def open_configured() -> Iterator[Backend]:
+    """Opens the ledger for writing. A local ledger first records the current config.yaml."""
+    with open_backend(writing=True) as backend:
+        backend.apply_config()
+        yield backend
+
+
+def full_run_id(api: Api, reference: str) -> str:
+    """Returns the id of the run that an id, a prefix or `latest` names.
+
+    A full id is not looked up, so acting on a run does not need the permission to read it.
+    """
+    if re.fullmatch("[0-9a-f]{32}", reference):
+        return reference
+    return api.runs.get(reference).run_id
+
+
+def fetch_all(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
+    """Returns the items of every page of `fetch(*arguments, **options)`."""
+    from evalledger_kernel.paging import all_items
+
+    return list(all_items(fetch, *arguments, **options))
+
+
+def fetch_first(count: int, fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:
+    """Returns the first `count` items of `fetch(*arguments, **options)`, reading only the pages that hold them."""
+    from evalledger_kernel.paging import all_items
+    from evalledger_schemas.api import MAX_PAGE_ITEMS
+
+    return list(islice(all_items(fetch, *arguments, limit=min(count, MAX_PAGE_ITEMS), **options), count))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger._audit import projections
-from evalledger._audit.replay import KnownLog, LogReplay
+from evalledger._audit.replay import LogReplay
 from evalledger._audit.sources import ExportSource, LedgerSource
 from evalledger._home import Home, write_if_changed
-from evalledger._verify import trust
+from evalledger._verify.trust import Trust, trust_from_file
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_schemas.errors import (
     BadInputError,
@@ -32,7 +32,7 @@ class AuditResult:
 
     team: str
     checkpoint: Checkpoint
-    earlier: list[KnownLog]
+    earlier: list[Trust]
     runs: int
     decisions: int
     tainted: list[str]
@@ -66,13 +66,7 @@ def ledger_source(home: Home, api: Api, team: str) -> LedgerSource:
         raise
 
 
-def _read_known_log(path: Path) -> KnownLog:
-    document = trust.read_trust_file(path)
-    trusted = trust.trust_from_document(document, str(path))
-    return KnownLog(str(path), trusted.keys.origin, document.keys, trusted.checkpoint)
-
-
-def _earlier_audits(home: Home, checkpoint: Checkpoint, memory: Path, is_export: bool) -> dict[Path, KnownLog]:
+def _earlier_audits(home: Home, checkpoint: Checkpoint, memory: Path, is_export: bool) -> dict[Path, Trust]:
     """Returns the saved audits that this log must continue, by file.
 
     Those are the last audit at this address, and every audit of the same log. But an export need not continue a later
@@ -80,9 +74,9 @@ def _earlier_audits(home: Home, checkpoint: Checkpoint, memory: Path, is_export:
     """
     remembered = {}
     for path in sorted(home.audits.glob("*.json")):
-        known = _read_known_log(path)
+        known = trust_from_file(path)
         is_newer_than_export = is_export and known.checkpoint is not None and known.checkpoint.size > checkpoint.size
-        if path == memory or (known.origin == checkpoint.origin and not is_newer_than_export):
+        if path == memory or (known.keys.origin == checkpoint.origin and not is_newer_than_export):
             remembered[path] = known
     return remembered
 
@@ -99,7 +93,7 @@ def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | No
     remembered = _earlier_audits(home, checkpoint, memory, is_export=api is None)
     earlier = [] if reset else list(remembered.values())
     if trust_file:
-        earlier.append(_read_known_log(trust_file))
+        earlier.append(trust_from_file(trust_file))
     with closing(sqlite3.connect("")) as database:
         replay = LogReplay(source.team, database, source.workflow, is_compared=api is not None)
         entries = source.entries()
@@ -115,9 +109,9 @@ def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | No
         runs = 0
         tainted = []
         decisions = replay.decisions  # Read now, since comparing the projections may replay more events.
-        for facts in replay.spool.runs():
+        for facts in replay.store.runs():
             runs += 1
             if facts.view(facts.total_cost, replay.history.keys).tainted:
                 tainted.append(facts.run)
-        moved_on = projections.compare(api, replay) if api else None
-    return AuditResult(source.team, checkpoint, earlier, runs, decisions, tainted, moved_on, memory)
+        changing_runs = projections.compare(api, replay) if api else None
+    return AuditResult(source.team, checkpoint, earlier, runs, decisions, tainted, changing_runs, memory)

@@ -4,7 +4,7 @@ The log may grow during the audit. So after a difference the new events are repl
 and the difference is a finding unless still newer events have changed the run.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import zip_longest
 
 from evalledger._audit.replay import LogReplay
@@ -28,10 +28,10 @@ def _mismatch(run: str, what: str) -> VerificationError:
 
 def _expected_view(replay: LogReplay, run: str) -> RunView | None:
     """Returns the view of a run that the replay implies, or None if the log has no such run."""
-    facts = replay.spool.facts_of(run)
+    facts = replay.store.facts_of(run)
     if facts is None:
         return None
-    return facts.view(sum_costs([facts.total_cost]), replay.history.keys, replay.spool.facts_of(facts.baseline))
+    return facts.view(sum_costs([facts.total_cost]), replay.history.keys, replay.store.facts_of(facts.baseline))
 
 
 def _catch_up(api: Api, replay: LogReplay) -> None:
@@ -40,22 +40,15 @@ def _catch_up(api: Api, replay: LogReplay) -> None:
     replay.run(source.checkpoint, source.entries(replay.tree.size), [])
 
 
-def _check_run(api: Api, replay: LogReplay, shown: RunView) -> bool:
-    """Raises if the run's view differs from the log. Returns False if it changes too often to be compared."""
-    run = shown.run_id
-    if shown == _expected_view(replay, run):
-        return True
-    _catch_up(api, replay)
+def _run_difference(api: Api, replay: LogReplay, run: str) -> str | None:
+    """Returns which fields of the run's view differ from the log, or None. Raises if the log has no such run."""
     expected = _expected_view(replay, run)
     if expected is None:
         raise _mismatch(run, "the log has no such run")
     shown = api.runs.get(run)
     if shown == expected:
-        return True
-    _catch_up(api, replay)
-    if expected == _expected_view(replay, run):
-        raise _mismatch(run, f"its {', '.join(name for name, value in expected if value != getattr(shown, name))}")
-    return False
+        return None
+    return f"its {', '.join(name for name, value in expected if value != getattr(shown, name))}"
 
 
 def _fingerprints_match(shown: Iterable[Document], expected: Iterable[bytes]) -> bool:
@@ -64,43 +57,43 @@ def _fingerprints_match(shown: Iterable[Document], expected: Iterable[bytes]) ->
 
 def _work_difference(api: Api, replay: LogReplay, run: str) -> str | None:
     """Returns what differs from the log among the run's grading passes, executions and decisions, or None."""
-    facts = replay.spool.facts_of(run)
+    facts = replay.store.facts_of(run)
     keys = replay.history.keys
-    work = replay.spool.work_of(run)
+    work = replay.store.work_of(run)
     assert facts
     passes = [pass_view(id_of(name), state, facts, keys) for name, state in work if isinstance(state, PassState)]
     decisions = [
-        decision_view(id_of(name), state, facts, keys, replay.spool.facts_of(state.baseline))
+        decision_view(id_of(name), state, facts, keys, replay.store.facts_of(state.baseline))
         for name, state in work
         if isinstance(state, DecisionState)
     ]
     if passes != list(all_items(api.passes.page, run)) or decisions != list(all_items(api.decisions.page, run)):
         return "its grading passes or later decisions"
-    for standing in replay.spool.authorities(run) if facts.sealed else ():
+    for authority in replay.store.authorities(run) if facts.sealed else ():
         try:
-            shown = api.gates.standing(run, decision=id_of(standing.decision))
+            shown = api.gates.standing(run, decision=id_of(authority.decision))
         except BadInputError:
             shown = None
-        if shown != standing:
+        if shown != authority:
             return "which of its decisions are authoritative"
     for view in passes:
         stages = view.stages
         expected = (
             fingerprint(state.view(view.pass_id, row, stages[stage], not view.closed))
-            for row, stage, state in replay.spool.executions(PASSES + view.pass_id)
+            for row, stage, state in replay.store.executions(PASSES + view.pass_id)
         )
         if not _fingerprints_match(all_items(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), expected):
             return f"the executions of grading pass {view.pass_id}"
     return None
 
 
-def _check_work(api: Api, replay: LogReplay, run: str) -> bool:
-    """Does for the run's grading passes and decisions what `_check_run` does for the run."""
-    if not _work_difference(api, replay, run):
-        return True
+def _compare_again(
+    api: Api, replay: LogReplay, run: str, find_difference: Callable[[Api, LogReplay, str], str | None]
+) -> bool:
+    """Raises if a difference remains once the replay has caught up. Returns False if the run changed meanwhile."""
     _catch_up(api, replay)
     before = _expected_view(replay, run)
-    difference = _work_difference(api, replay, run)
+    difference = find_difference(api, replay, run)
     if not difference:
         return True
     _catch_up(api, replay)
@@ -111,7 +104,7 @@ def _check_work(api: Api, replay: LogReplay, run: str) -> bool:
 
 def compare(api: Api, replay: LogReplay) -> int:
     """Checks every run that the API lists, and that none is missing. Returns how many could not be compared."""
-    spool = replay.spool
+    store = replay.store
     size = replay.tree.size
     changing = 0
     previous_position = None
@@ -119,20 +112,23 @@ def compare(api: Api, replay: LogReplay) -> int:
         raise VerificationError("log_rewritten", "the trust files that the ledger gives out lack keys of its log")
     for shown in all_items(api.runs.page, limit=MAX_PAGE_ITEMS):
         run = shown.run_id
-        if not (_check_run(api, replay, shown) and _check_work(api, replay, run)):
+        matches = shown == _expected_view(replay, run) or _compare_again(api, replay, run, _run_difference)
+        if matches and _work_difference(api, replay, run):
+            matches = _compare_again(api, replay, run, _work_difference)
+        if not matches:
             changing += 1
-        position = spool.mark_listed(run)
+        position = store.mark_listed(run)
         if previous_position and position >= previous_position:
             raise _mismatch(run, "its place in the list, which decides `latest`")
         previous_position = position
         if shown.closed:
             rows = (view.row for view in prefetched_items(api.runs.rows, run, limit=MAX_PAGE_ITEMS))
-            if not _fingerprints_match(rows, spool.fingerprints(run, "row")):
+            if not _fingerprints_match(rows, store.fingerprints(run, "row")):
                 raise _mismatch(run, "its rows")
             if not _fingerprints_match(
-                all_items(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), spool.fingerprints(run, "artifact")
+                all_items(api.runs.artifacts, run, limit=MAX_PAGE_ITEMS), store.fingerprints(run, "artifact")
             ):
                 raise _mismatch(run, "its artifacts")
-    if unlisted := spool.unlisted(size):
+    if unlisted := store.unlisted(size):
         raise _mismatch(unlisted, "it is not listed")
     return changing

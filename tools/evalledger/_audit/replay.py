@@ -9,24 +9,28 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, count, islice, takewhile
 from sqlite3 import Connection
 
-from evalledger._audit.releases import ReleaseReplay
 from evalledger._audit.replay_store import ReplayStore
 from evalledger._verify.signatures import SignaturePrecheck, authenticated_groups
+from evalledger._verify.trust import Trust
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
-from evalledger_kernel.events.work import WorkState
+from evalledger_kernel.events.lifecycle import require_legal, run_stream
+from evalledger_kernel.events.work import PASSES, PassState, WorkState
 from evalledger_kernel.facts import apply_event, merge_measurements
+from evalledger_kernel.governance import release
+from evalledger_kernel.governance.authority import RecordedDecision, check_authority
+from evalledger_kernel.governance.gates import GateState, gate_stream
 from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
 from evalledger_kernel.replay import Replay, check_decision
-from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_kernel.workflow import PinnedWorkflow, read_policy
 from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import BadInputError, RefusedError, VerificationError
@@ -42,16 +46,6 @@ class _ForkedError(VerificationError):
     """The log differs from one that was seen before. No single entry is to blame, so none is named."""
 
 
-@dataclass(frozen=True)
-class KnownLog:
-    """What an earlier audit or a trust file knows of the log. `source` is the file that says so."""
-
-    source: str
-    origin: str | None
-    keys: Sequence[str]
-    checkpoint: Checkpoint | None
-
-
 class LogReplay:
     """Replays a team's log from its first event, checking each one. It can go on when the log has grown."""
 
@@ -59,14 +53,13 @@ class LogReplay:
         self, team: str, database: Connection, workflow_bytes: Callable[[str], bytes], is_compared: bool
     ) -> None:
         self.history = History(team, Keyring())
-        self.spool = ReplayStore(database, self.history, is_compared)
+        self.store = ReplayStore(database, self.history, is_compared)
         self.decisions = 0
         self.key_lines: list[str] = []
         self.tree = Frontier()
         self._open_replays: dict[str, Replay] = {}
         self._workflow_bytes = workflow_bytes
         self._workflow = lru_cache(maxsize=8)(self._read_workflow)
-        self._releases = ReleaseReplay(self.history, self.spool, self._workflow, workflow_bytes)
 
     def _read_workflow(self, name: str) -> PinnedWorkflow:
         if digest(document := self._workflow_bytes(name)) != name:
@@ -76,7 +69,7 @@ class LogReplay:
     def _find_key(self, key: str) -> str | None:
         return self.history.keys.find(key)
 
-    def _add_leaf(self, event: Event, earlier: Sequence[KnownLog]) -> None:
+    def _add_leaf(self, event: Event, earlier: Sequence[Trust]) -> None:
         """Adds the event to the Merkle tree, and checks the root against any earlier checkpoint of this size."""
         tree = self.tree
         tree.append(leaf_hash(event.line))
@@ -86,9 +79,9 @@ class LogReplay:
                     "log_forked", f"the first {tree.size:,} events are not those of {known.source}{_RESET_HINT}"
                 )
 
-    def _apply(self, events: Sequence[Event], earlier: Sequence[KnownLog]) -> None:
+    def _apply(self, events: Sequence[Event], earlier: Sequence[Trust]) -> None:
         """Checks a group of events against their chain and lifecycle, records them, and adds them to the tree."""
-        self.spool.load(streams_read_by(events[:1]))
+        self.store.load(streams_read_by(events[:1]))
         for event in events[:-1]:
             self.history.apply(event)
             self._add_leaf(event, earlier)
@@ -102,16 +95,16 @@ class LogReplay:
         if event.header.stream == KEYS_STREAM:
             self.key_lines.append(event.line.decode())
         elif isinstance(event.body, LabelRecorded):
-            self.spool.lines.add(event)
+            self.store.lines.add(event)
         elif isinstance(event.body, BaselinePromoted):
-            self._releases.check_promotion(event.body)
+            self._check_promotion(event.body)
         elif event.header.run:
             run = event.header.run
             self._check_run_event(event, position)
-            self.spool.add_events(events, position)
-            if run not in self.spool.facts:
-                self.spool.add_run(run, position)
-            self.spool.facts[run] = apply_event(self.spool.facts.get(run), event, position)
+            self.store.add_events(events, position)
+            if run not in self.store.facts:
+                self.store.add_run(run, position)
+            self.store.facts[run] = apply_event(self.store.facts.get(run), event, position)
 
     def _check_run_event(self, event: Event, position: int) -> None:
         """Checks a run's opening or grading plan against its workflow, or recomputes a decision's verdict."""
@@ -129,9 +122,62 @@ class LogReplay:
                     open_replay.check(event.body)
                 else:
                     workflow = self._workflow(event.header.workflow)
-                    check_decision(self.history, event, workflow, self._workflow_bytes, self.spool.lines.events)
-                self._releases.record_decision(event, position)
+                    check_decision(self.history, event, workflow, self._workflow_bytes, self.store.lines.events)
+                self._record_authority(event, position)
                 self.decisions += 1
+
+    def _load_decision(self, event: Event, position: int) -> RecordedDecision:
+        """Returns a `gate.decided` event's decision, with the run, policy, workflow and grading plan behind it."""
+        body = event.body
+        run = event.header.run or ""
+        assert isinstance(body, GateDecided)
+        self.store.load_more([run_stream(run), *(head.stream for head in body.inputs)])
+        facts = self.store.facts[run]
+        workflow = self._workflow(facts.workflow)
+        is_own = body.policy == workflow.policy
+        policy = workflow.version.policy if is_own else read_policy(self._workflow_bytes(body.policy), body.policy)
+        decision = RecordedDecision(event.header.stream, position, body, facts, policy, workflow, None)
+        grading_pass = self.history.state(PASSES + decision.passes.get(run, ""), PassState)
+        return replace(decision, plan=grading_pass.plan if grading_pass else None)
+
+    def _stream_length(self, stream: str) -> int:
+        self.store.load_more([stream])
+        head = self.history.heads.get(stream)
+        return head.seq if head else 0
+
+    def _record_authority(self, event: Event, position: int) -> None:
+        """Works out whether a decision is authoritative, and stores the answer."""
+        decision = self._load_decision(event, position)
+        stream = gate_stream(decision.policy.name)
+        self.store.load_more([stream])
+        authority = check_authority(
+            decision, self.history.state(stream, GateState), self._stream_length, self._workflow
+        )
+        self.store.add_authority(decision.facts.run, authority)
+
+    def _check_promotion(self, body: BaselinePromoted) -> None:
+        """Checks that the promoted run passed, by a decision that counts for its gate."""
+        gate = self.history.state(gate_stream(body.gate), GateState)
+        run = body.baseline.run
+        assert gate
+        counted = [
+            one
+            for one in self.store.authorities(run)
+            if one.gate == body.gate and release.decision_counts(one, gate.governed)
+        ]
+        authority = next((one for one in counted if one.decision == body.decision), None)
+        require_legal(authority is not None, "the promoted run has no such decision that counts")
+        assert authority
+        event = next(one for one in self.store.lines.events(body.decision) if isinstance(one.body, GateDecided))
+        decision = self._load_decision(event, authority.position)
+        require_legal(
+            release.has_passed(decision, release.overlooked_in_promotion(gate, reset=True)),
+            "the promoted run did not pass",
+        )
+        promoted = (body.baseline.suite, body.baseline.pass_id)
+        require_legal(
+            promoted == (decision.facts.opened.suite, decision.passes.get(run)), "this is not what was decided"
+        )
 
     def _advance_open_replay(self, event: Event) -> Replay | None:
         """Feeds the event to its run's replay, and returns that replay if the event is the run's decision.
@@ -141,7 +187,7 @@ class LogReplay:
         stream = event.header.stream
         body = event.body
         if isinstance(body, WorkflowValidated):
-            replay = Replay(self._workflow(event.header.workflow or ""), events_of=self.spool.lines.events)
+            replay = Replay(self._workflow(event.header.workflow or ""), events_of=self.store.lines.events)
             if not (replay.reads_baseline_or_labels or replay.run_data.graded):
                 self._open_replays[stream] = replay
             if len(self._open_replays) > _MAX_OPEN_REPLAYS:
@@ -155,14 +201,12 @@ class LogReplay:
                 del self._open_replays[stream]
         return None
 
-    def run(
-        self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[KnownLog]
-    ) -> TrustFile:
+    def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Trust]) -> TrustFile:
         """Replays from where it last stopped up to `checkpoint`, and returns the trust file for the next audit."""
         for known in earlier:
-            if known.origin != checkpoint.origin:
+            if known.keys.origin != checkpoint.origin:
                 raise VerificationError(
-                    "log_forked", f"this is {checkpoint.origin}, and {known.source} has {known.origin}"
+                    "log_forked", f"this is {checkpoint.origin}, and {known.source} has {known.keys.origin}"
                 )
             if known.checkpoint and known.checkpoint.size > checkpoint.size:
                 raise VerificationError(
@@ -192,8 +236,8 @@ class LogReplay:
             raise VerificationError(
                 "log_truncated", f"entry {tree.size:,} is gone, of the {checkpoint.size:,} that the log signed for"
             )
-        self.spool.flush()
-        return self._check_checkpoint(checkpoint, tree, earlier)
+        self.store.flush()
+        return self._check_checkpoint(checkpoint, earlier)
 
     @contextmanager
     def _at_next_entry(self) -> Iterator[None]:
@@ -208,14 +252,14 @@ class LogReplay:
                 raise BadInputError(error.code, message) from None
             raise VerificationError("log_rewritten", f"{message} ({error.code})") from None
 
-    def _check_checkpoint(self, checkpoint: Checkpoint, tree: Frontier, earlier: Sequence[KnownLog]) -> TrustFile:
+    def _check_checkpoint(self, checkpoint: Checkpoint, earlier: Sequence[Trust]) -> TrustFile:
         """Checks the checkpoint's root and signature, and that the keys continue those known before."""
         keys = self.history.keys
-        if tree.root != checkpoint.root:
+        if self.tree.root != checkpoint.root:
             raise VerificationError("log_rewritten", "the entries are not those that the checkpoint was signed over")
         if not checkpoint.is_signed_by(keys.origin, keys.checkpoint_keys()[:1]):
             raise VerificationError("log_rewritten", "the checkpoint is not signed by the log's key")
         for known in earlier:
-            if self.key_lines[: len(known.keys)] != list(known.keys):
+            if self.key_lines[: len(known.key_lines)] != list(known.key_lines):
                 raise VerificationError("log_forked", f"the log's keys do not continue those of {known.source}")
         return TrustFile(format=2, team=self.history.team, keys=list(self.key_lines), checkpoint=checkpoint.note)

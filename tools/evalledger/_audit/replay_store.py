@@ -44,14 +44,14 @@ class ReplayStore:
             CREATE TABLE streams (stream TEXT PRIMARY KEY, head TEXT, state TEXT, facts TEXT);
             CREATE TABLE openings (run TEXT PRIMARY KEY, position INTEGER, listed INTEGER);
             CREATE TABLE work (run TEXT, position INTEGER, stream TEXT UNIQUE, PRIMARY KEY (run, position));
-            CREATE TABLE authorities (run TEXT, position INTEGER, standing TEXT, PRIMARY KEY (run, position));
+            CREATE TABLE authorities (run TEXT, position INTEGER, authority TEXT, PRIMARY KEY (run, position));
             CREATE TABLE steps (
                 work TEXT, row INTEGER, stage INTEGER, position INTEGER, line BLOB,
                 PRIMARY KEY (work, row, stage, position)
             );
             CREATE TABLE parts (
-                run TEXT, kind TEXT, standing INTEGER, native INTEGER, seq INTEGER, place INTEGER, fingerprint BLOB,
-                PRIMARY KEY (run, kind, standing, native, seq, place)
+                run TEXT, kind TEXT, row_rank INTEGER, native INTEGER, seq INTEGER, place INTEGER, fingerprint BLOB,
+                PRIMARY KEY (run, kind, row_rank, native, seq, place)
             ) WITHOUT ROWID;
             """
         )
@@ -115,14 +115,14 @@ class ReplayStore:
             parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
         self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
 
-    def add_authority(self, run: str, standing: DecisionAuthority) -> None:
+    def add_authority(self, run: str, authority: DecisionAuthority) -> None:
         self._database.execute(
-            "INSERT INTO authorities VALUES (?, ?, ?)", (run, standing.position, standing.model_dump_json())
+            "INSERT INTO authorities VALUES (?, ?, ?)", (run, authority.position, authority.model_dump_json())
         )
 
     def authorities(self, run: str) -> list[DecisionAuthority]:
         """Returns the authority of each of the run's decisions, oldest first."""
-        found = self._database.execute("SELECT standing FROM authorities WHERE run = ? ORDER BY position", [run])
+        found = self._database.execute("SELECT authority FROM authorities WHERE run = ? ORDER BY position", [run])
         return [DecisionAuthority.model_validate_json(text) for (text,) in found]
 
     def work_of(self, run: str) -> list[tuple[str, WorkState]]:
@@ -139,7 +139,7 @@ class ReplayStore:
 
     def fingerprints(self, run: str, kind: str) -> Iterator[bytes]:
         """Yields the fingerprints of the run's rows or artifacts, in the order in which the API lists them."""
-        query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY standing, native, seq, place"
+        query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY row_rank, native, seq, place"
         return (found for (found,) in self._database.execute(query, [run, kind]))
 
     def add_run(self, run: str, position: int) -> None:

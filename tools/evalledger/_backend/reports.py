@@ -1,6 +1,6 @@
 """Collects what the command line shows of a run or a grading pass, and writes report files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import nsmallest
@@ -44,14 +44,15 @@ class PassReport:
 def of_pass(api: Api, view: PassView, limit: int, with_passed: bool = False) -> PassReport:
     """Reads the first `limit` executions of a grading pass, by default leaving out those that passed."""
     found = fetch_first(limit + 1, api.passes.executions, view.pass_id, passed=with_passed)
-    return PassReport(view, found[:limit], answers_of(api, view.run_id, found[:limit]), len(found) > limit)
+    rows = {execution.row for execution in found[:limit]}
+    return PassReport(view, found[:limit], answers_of(api, view.run_id, rows), len(found) > limit)
 
 
-def answers_of(api: Api, run: str, executions: list[ExecutionView]) -> dict[int, SavedAnswer]:
-    """Returns the answers that the executions graded, by row, or none if the caller may not read them."""
+def answers_of(api: Api, run: str, rows: Iterable[int]) -> dict[int, SavedAnswer]:
+    """Returns the answers in these rows of the run, by row, or none if the caller may not read them."""
     with suppress(NotAuthorisedError):
-        rows = (api.runs.answer(run, index) for index in {execution.row for execution in executions})
-        return {one.row.index: one.answer for one in rows if one.answer}
+        found = (api.runs.answer(run, row) for row in rows)
+        return {one.row.index: one.answer for one in found if one.answer}
     return {}
 
 
@@ -70,7 +71,7 @@ class RunReport:
     variant_labels: Mapping[str, str]
     graded: PassReport | None = None
     decision: DecisionView | None = None
-    standing: DecisionAuthority | None = None
+    authority: DecisionAuthority | None = None
 
 
 def _with_decision(view: RunView, decision: DecisionView) -> RunView:

@@ -13,7 +13,7 @@ from evalledger_host.remote.client import HostClient
 from evalledger_host.remote.transport import LedgerRequest, Transport, checked_url
 from evalledger_host.retries import RetryPolicy
 from evalledger_schemas.api import Discovery
-from evalledger_schemas.errors import NotAuthorisedError, VerificationError
+from evalledger_schemas.errors import NotAuthorisedError
 
 
 class _LeaseTakenError(Exception):
@@ -51,13 +51,7 @@ class ServerLedger:
         file = self._home.trust_file_of(self.team)
         fetched = self.api.log.trust()
         trust.trust_from_document(fetched, self.api.transport.url)
-        known = trust.read_trust_file(file).keys if file.exists() else []
-        if fetched.keys[: len(known)] != known:
-            raise VerificationError(
-                "log_forked",
-                f"the server's keys do not continue those in {file}; if its log was replaced or restored on "
-                "purpose, remove that file",
-            )
+        trust.check_keys_continue(fetched, file)
         write_if_changed(file, fetched.model_dump_json(indent=1).encode() + b"\n")
 
     def apply_config(self, asking: Collection[str] | None = ()) -> None:

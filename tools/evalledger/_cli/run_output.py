@@ -51,7 +51,7 @@ def report_data(report: RunReport, in_full: bool = False) -> dict[str, Any]:
         "rows": [_row_data(shown, in_full) for shown in report.rows],
         "moreRows": report.more,
         "pass": pass_report_data(report.graded) if report.graded else None,
-        "standing": report.standing.model_dump() if report.standing else None,
+        "standing": report.authority.model_dump() if report.authority else None,
         "latestDecision": report.decision.model_dump() if report.decision else None,
     }
 
@@ -128,13 +128,13 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
     return lines
 
 
-def _authority_lines(standing: DecisionAuthority | None) -> list[Line]:
+def _authority_lines(authority: DecisionAuthority | None) -> list[Line]:
     """Says whether the decision can authorise a release, if its gate is governed."""
-    if not (standing and standing.governed):
+    if not (authority and authority.governed):
         return []
-    if standing.authoritative:
+    if authority.authoritative:
         return ["  decision authoritative: it counts under the governed gate"]
-    doubts = " and ".join(DOUBT_MESSAGES[doubt] for doubt in standing.doubts if doubt in DOUBT_MESSAGES)
+    doubts = " and ".join(DOUBT_MESSAGES[doubt] for doubt in authority.doubts if doubt in DOUBT_MESSAGES)
     return [labelled("advisory", "yellow", f" this decision cannot authorise a release: {doubts}")]
 
 
@@ -192,7 +192,7 @@ def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Li
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
     """Returns a run with its listed rows and its grading pass. `in_full` adds each row's input and number."""
     lines = view_lines(report.view, report.policy, report.variant_labels)
-    lines += _authority_lines(report.standing)
+    lines += _authority_lines(report.authority)
     lines += _unused_grading_lines(report)
     if report.decision:
         lines.append(decision_line(report.decision))

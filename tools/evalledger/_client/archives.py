@@ -1,8 +1,10 @@
 """Packs folders on this machine as archives for a ledger, and unpacks the bundles that a ledger exports."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from evalledger._verify.folder import BundleFolder, is_bundle_file, require_bundle
 from evalledger_host.files import blocks_of, open_input, spool_to_file
@@ -23,18 +25,19 @@ def _members(files: Iterable[tuple[str, Path]]) -> Iterator[ArchiveMember]:
             yield ArchiveMember(name, path.stat().st_size, blocks_of(file))
 
 
-def _with_workflow(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Path]) -> Iterator[ArchiveMember]:
-    yield ArchiveMember.of(bundle.WORKFLOW_FILE, workflow.data)
-    yield from _members((archive_name(folder, digest), path) for digest, path in files.items())
+def _archive(workflow: PinnedWorkflow, folder: str, files: Mapping[str, Path]) -> AbstractContextManager[BinaryIO]:
+    """Packs a workflow version in a temporary archive, with these files under `folder`, named by their digests."""
+    members = _members((archive_name(folder, digest), path) for digest, path in files.items())
+    return spool_to_file(write_archive(chain([ArchiveMember.of(bundle.WORKFLOW_FILE, workflow.data)], members)))
 
 
 def upload(api: Api, resolved: PackedWorkflow, copy: Path) -> None:
     """Uploads a workflow version, and those of its files in the folder `copy` that the ledger lacks."""
-    workflow, paths = resolved.pinned, {file.digest: copy / file.path for file in resolved.files}
-    with spool_to_file(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, {}))) as archive:
+    paths = {file.digest: copy / file.path for file in resolved.files}
+    with _archive(resolved.pinned, bundle.SUITE_FOLDER, {}) as archive:
         missing = {digest: paths[digest] for digest in api.transfers.upload_workflow(archive).missing}
     if missing:
-        with spool_to_file(write_archive(_with_workflow(workflow, bundle.SUITE_FOLDER, missing))) as archive:
+        with _archive(resolved.pinned, bundle.SUITE_FOLDER, missing) as archive:
             api.transfers.upload_workflow(archive)
 
 
@@ -43,10 +46,10 @@ def request_run(
 ) -> Accepted:
     """Uploads a suite, and queues a run of it."""
     upload(api, resolved, copy)
-    name, subject = resolved.workflow.name, resolved.workflow.subject
+    subject = resolved.workflow.subject
     return api.runs.request(
         resolved.pinned.digest,
-        name,
+        resolved.workflow.name,
         subject_name=subject.name if subject else None,
         idempotency_key=idempotency_key,
         baseline=baseline,
@@ -56,7 +59,7 @@ def request_run(
 def request_import(api: Api, prepared: PreparedImport, baseline: str | None = None) -> Accepted:
     """Uploads result files, for a worker to read and sign."""
     files = {file.digest: file.path for file in prepared.files}
-    with spool_to_file(write_archive(_with_workflow(prepared.workflow, bundle.RESULTS_FOLDER, files))) as archive:
+    with _archive(prepared.workflow, bundle.RESULTS_FOLDER, files) as archive:
         return api.transfers.request_import(archive, baseline)
 
 

@@ -20,7 +20,8 @@ class Trust:
     """The keys whose signatures count, and in `source` where they came from.
 
     A bare public key is bound to no team and no log. Unless the user named these keys (`is_explicit`), a bundle with
-    another log's proofs is not refused for that: the proofs only go unchecked.
+    another log's proofs is not refused for that: the proofs only go unchecked. `key_lines` are the events of the
+    keys' history.
     """
 
     source: str
@@ -28,6 +29,7 @@ class Trust:
     team: str | None = None
     checkpoint: Checkpoint | None = None
     is_explicit: bool = True
+    key_lines: Sequence[str] = ()
 
 
 def trust_from_keys(paths: Sequence[Path]) -> Trust:
@@ -57,9 +59,19 @@ def trust_from_document(trusted: TrustFile, source: str) -> Trust:
         raise VerificationError(error.code, f"{source}, `checkpoint`: {error.message}") from None
     if checkpoint and not checkpoint.is_signed_by(keys.origin, keys.checkpoint_keys()[:1]):
         raise VerificationError("bad_signature", f"{source}, `checkpoint`: it is not signed by this log's key")
-    return Trust(source, keys, trusted.team, checkpoint)
+    return Trust(source, keys, trusted.team, checkpoint, key_lines=trusted.keys)
 
 
 def trust_from_file(path: Path) -> Trust:
     """Reads and checks a trust file, and returns trust in its keys."""
     return trust_from_document(read_trust_file(path), str(path))
+
+
+def check_keys_continue(trusted: TrustFile, earlier_file: Path) -> None:
+    """Raises unless a ledger's key history continues the one in an earlier trust file, if that file exists."""
+    known = read_trust_file(earlier_file).keys if earlier_file.exists() else []
+    if trusted.keys[: len(known)] != known:
+        raise VerificationError(
+            "log_forked",
+            f"the ledger's keys do not continue those in {earlier_file}; remove it if the log was restored on purpose",
+        )

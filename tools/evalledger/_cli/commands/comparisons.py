@@ -91,22 +91,15 @@ def compare(
     """
     from evalledger._backend import reports
     from evalledger_host.workflows.definition_files import read_policy
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.releases import ComparisonRequest
 
     policy = read_policy(gate) if gate else None
     with open_api() as api:
-        request = build_request(
-            ComparisonRequest,
-            baseline=full_run_id(api, baseline),
-            candidate=full_run_id(api, candidate),
-            policy=policy,
-            score=score,
-            limit=limit,
-        )
+        baseline = full_run_id(api, baseline)
+        candidate = full_run_id(api, candidate)
+        request = {"baseline": baseline, "candidate": candidate, "policy": policy, "score": score, "limit": limit}
         comparison = api.comparisons.compare(request)
         labels = [_case_label(api, comparison, case) for case in comparison.cases]
-        variant_labels = reports.labels_of_variants(api, api.runs.get(request.candidate)) if comparison.variants else {}
+        variant_labels = reports.labels_of_variants(api, api.runs.get(candidate)) if comparison.variants else {}
         reports.write_report_files(
             report_files(junit, markdown, csv), lambda kind: api.reports.of_comparison(request, kind)
         )

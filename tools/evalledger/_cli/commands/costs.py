@@ -98,10 +98,8 @@ def adjust_cost(
     The earlier figure stays in the log.
     """
     from evalledger._cli.pass_output import call_words
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.grading import Adjustment
 
-    adjustment = build_request(Adjustment, row=row, evaluator_id=evaluator, call=call, cost_usd=_parse_amount(usd))
+    adjustment = {"row": row, "evaluatorId": evaluator, "call": call, "costUsd": _parse_amount(usd)}
     with open_api(writing=True) as api:
         execution = api.passes.adjust(api.passes.get(pass_id).pass_id, adjustment)
     return Outcome(execution.model_dump(), [f"Call {call}: {call_words(execution.calls[call - 1])}"])

@@ -113,7 +113,8 @@ def show_evidence(
             return evidence_outcome(api, reports.of_pass(api, view, limit, with_passed), in_full=False)
         planned = [stage.evaluator for stage in view.stages]
         evaluators = [one.evaluator_id for one in planned if name in (None, one.evaluator_id, one.score.name)]
-        # A name that matches nothing is sent as it is, so that the ledger reports it.
-        executions = [api.passes.execution(view.pass_id, row, evaluator) for evaluator in evaluators or [name or ""]]
-        report = reports.PassReport(view, executions, reports.answers_of(api, view.run_id, executions), more=False)
+        if not evaluators:
+            raise BadInputError("execution_not_found", f"the pass has no execution of `{name or ''}` on row {row}")
+        executions = [api.passes.execution(view.pass_id, row, evaluator) for evaluator in evaluators]
+        report = reports.PassReport(view, executions, reports.answers_of(api, view.run_id, [row]), more=False)
         return evidence_outcome(api, report, in_full=True)

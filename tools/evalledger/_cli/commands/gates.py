@@ -46,11 +46,9 @@ def _checked_gate_name(api: Api, gate: str) -> str:
 
     Whoever can edit the file could otherwise escape governance by changing the name in it.
     """
-    from evalledger_kernel.arguments import build_request
     from evalledger_kernel.governance.gates import is_stray
-    from evalledger_schemas.releases import Promotion
 
-    name = build_request(Promotion, gate=gate_name(gate)).gate or ""
+    name = gate_name(gate)
     if _policy_file(gate) and is_stray(name, fetch_all(api.gates.page)):
         raise BadInputError(
             "gate_not_governed", f"{gate} does not name any of the team's governed gates; give the gate's name instead"
@@ -133,11 +131,8 @@ def promote(
     ] = False,
 ) -> Outcome:
     """Make a passing run the baseline for later runs."""
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.releases import Promotion
-
     with open_api(writing=True) as api:
-        promotion = build_request(Promotion, gate=gate and _checked_gate_name(api, gate), reset=reset)
+        promotion = {"gate": gate and _checked_gate_name(api, gate), "reset": reset}
         release = api.gates.promote(full_run_id(api, run), promotion)
     return _release_outcome(release, "PROMOTED", "NOT PROMOTED")
 

@@ -68,12 +68,8 @@ def add_label(
     comment: Annotated[str | None, Option(metavar="TEXT", help="Why you gave this label.")] = None,
 ) -> Outcome:
     """Label one answer. Its recorded scores do not change."""
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.releases import NewLabel
-
     with open_api(writing=True) as api:
-        run = full_run_id(api, run)
-        label = api.labels.add(run, build_request(NewLabel, row=row, score=score, value=value, comment=comment))
+        label = api.labels.add(full_run_id(api, run), {"row": row, "score": score, "value": value, "comment": comment})
     return Outcome(label.model_dump(), _label_table([label]))
 
 

@@ -130,14 +130,12 @@ def sample(
     Its calls cost money as usual, but its results never count towards a verdict.
     """
     from evalledger._backend import grading, reports
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.grading import SampleRequest
 
     plan = _read_plan(plan_file)
     with open_configured() as backend:
         api = backend.api
         run = full_run_id(api, run)
-        request = build_request(SampleRequest, plan=_chosen_plan(api, plan, evaluator), rows=list(rows))
+        request = {"plan": _chosen_plan(api, plan, evaluator), "rows": list(rows)}
         view = grading.wait_for_pass(backend, lambda api: api.passes.sample(run, request), tell)
         report = reports.of_pass(api, view, view.counts.planned, with_passed=True)
         shown = evidence_outcome(api, report, in_full=False)

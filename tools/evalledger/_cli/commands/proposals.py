@@ -19,9 +19,10 @@ from evalledger._cli.terminal import Line, clip
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 
 if TYPE_CHECKING:
+    from evalledger_schemas.operations.declaration import Json
     from evalledger_schemas.operations.public import Api
     from evalledger_schemas.policy import Policy
-    from evalledger_schemas.releases import ProposalRequest, ProposalStep, ProposalView
+    from evalledger_schemas.releases import ProposalStep, ProposalView
 
 app = CommandSet()
 group = app.group("proposal", "Propose, review and approve changes to a gate.")
@@ -71,18 +72,13 @@ def _proposed_workflow(api: Api, suite: str) -> tuple[str, str]:
     return resolved.pinned.digest, resolved.pinned.version.policy.name
 
 
-def _request(
-    api: Api, gate: str | None, policy: Policy | None, suite: str | None, baseline: str | None
-) -> ProposalRequest:
+def _request(api: Api, gate: str | None, policy: Policy | None, suite: str | None, baseline: str | None) -> Json:
     """Builds a proposal. Without `gate`, it is for the gate that the policy names, or else the suite's own policy."""
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.releases import ProposalRequest
-
     workflow, suite_gate = _proposed_workflow(api, suite) if suite else (None, None)
     if gate is None:
         gate = policy.name if policy else suite_gate
     baseline = baseline and full_run_id(api, baseline)
-    return build_request(ProposalRequest, gate=gate, policy=policy, workflow=workflow, baseline=baseline)
+    return {"gate": gate, "policy": policy, "workflow": workflow, "baseline": baseline}
 
 
 @group.command("create")
@@ -168,12 +164,9 @@ def show_proposal(proposal: Proposal) -> Outcome:
 
 
 def _take_step(proposal: str, step: ProposalStep, digest: str | None) -> Outcome:
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.releases import StepRequest
-
     with open_api(writing=True) as api:
         before = api.proposals.get(proposal)
-        view = api.proposals.step(before.id, step, build_request(StepRequest, digest=digest or before.digest))
+        view = api.proposals.step(before.id, step, {"digest": digest or before.digest})
     return Outcome(view.model_dump(), _proposal_lines(view))
 
 
@@ -226,17 +219,14 @@ def proposal_rules(
     expiry: Annotated[str | None, Option(metavar="TIME", help="How long an approval lasts, such as 7d.")] = None,
 ) -> Outcome:
     """Show or change the team's rules for proposals."""
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.governance import GovernanceRules
-
-    given = {"approvers": approvers, "agents_may_propose": agents}
+    given = {"approvers": approvers, "agentsMayPropose": agents}
     changes = {name: value for name, value in given.items() if value is not None}
     if expiry:
-        changes["approval_seconds"] = parse_duration(expiry, "--expiry") or 0
+        changes["approvalSeconds"] = parse_duration(expiry, "--expiry") or 0
     with open_api(writing=bool(changes)) as api:
         rules = api.proposals.rules()
         if changes:
-            rules = api.proposals.set_rules(build_request(GovernanceRules, **dict(rules) | changes))
+            rules = api.proposals.set_rules(rules.model_dump() | changes)
     sentences = (
         f"A proposal needs {counted(rules.approvers, 'approval')}.",
         f"An approval lasts for {duration_words(rules.approval_seconds)}.",

@@ -28,10 +28,10 @@ _COPIES_REMAIN = "Copies in runs' results and logs, and in backups, are not eras
 
 def _case_note(api: Api, run: str, row: int) -> str:
     """Names a row's case, if the caller may read it, since a row's number need not be its place in the dataset."""
-    with suppress(NotAuthorisedError):
-        if answer := api.runs.answer(run, row).answer:
-            return f" (case {clip(answer.label, 80)})"
-    return ""
+    from evalledger._backend.reports import answers_of
+
+    answer = answers_of(api, run, [row]).get(row)
+    return f" (case {clip(answer.label, 80)})" if answer else ""
 
 
 def _erase_run(run: str, row: int | None, yes: bool) -> Outcome:

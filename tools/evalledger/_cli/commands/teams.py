@@ -160,6 +160,7 @@ def define_role(
     from evalledger_kernel.arguments import build_request
     from evalledger_schemas.access import NewRole
 
+    # Checked here, since the operation would report an invalid name as one that was not found.
     new = build_request(NewRole, name=name.lower(), permissions=_split_names(permissions))
     with open_api(writing=True) as api:
         role = api.team.define_role(new.name, new.permissions)

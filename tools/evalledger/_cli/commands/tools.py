@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument
 
@@ -136,28 +136,22 @@ def list_tools() -> Outcome:
     return Outcome({"tools": tools}, lines)
 
 
-def _change_allowance(allow: Sequence[str] = (), withdraw: Sequence[str] = ()) -> Outcome:
-    from evalledger_kernel.arguments import build_request
-    from evalledger_schemas.grading import AllowanceChange
-
-    def tool_ids(names: Sequence[str]) -> list[str]:
-        return ["tool:" + name.removeprefix("tool:") for name in names]
-
+def _change_allowance(change: Literal["allow", "withdraw"], names: Sequence[str]) -> Outcome:
+    tool_ids = ["tool:" + name.removeprefix("tool:") for name in names]
     with open_configured() as backend:
-        change = build_request(AllowanceChange, allow=tool_ids(allow), withdraw=tool_ids(withdraw))
-        return settings_outcome(backend.api.grading.change_allowance(change))
+        return settings_outcome(backend.api.grading.change_allowance({change: tool_ids}))
 
 
 @group.command("allow")
 def allow_tools(names: Tools) -> Outcome:
     """Let the team call these tools."""
-    return _change_allowance(allow=names)
+    return _change_allowance("allow", names)
 
 
 @group.command("withdraw")
 def withdraw_tools(names: Tools) -> Outcome:
     """Stop the team from calling these tools, from now on."""
-    return _change_allowance(withdraw=names)
+    return _change_allowance("withdraw", names)
 
 
 @group.command("rules")

@@ -9,7 +9,6 @@ from evalledger._backend.connection import current_home, open_api, open_backend
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
-from evalledger_schemas.errors import VerificationError
 
 app = CommandSet()
 group = app.group("trust", "Show, export and replace the ledger's own keys.")
@@ -42,12 +41,7 @@ def export_trust(
     with open_backend() as backend:
         document = backend.api.log.trust()
         checkpoint = trust.trust_from_document(document, "the ledger").checkpoint
-        known_keys = trust.read_trust_file(out).keys if out.exists() else []
-        if document.keys[: len(known_keys)] != known_keys:
-            raise VerificationError(
-                "log_forked",
-                f"the ledger's keys do not continue those in {out}; remove it if the log was restored on purpose",
-            )
+        trust.check_keys_continue(document, out)
         backend.remember_keys()
     write_private(out, document.model_dump_json(indent=1).encode() + b"\n", replace=True)
     out.chmod(0o644)

@@ -3,7 +3,6 @@
 Most calls succeed at once, so the first try is a plain call. `tenacity` is imported and set up only after a failure.
 """
 
-import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -37,13 +36,12 @@ class RetryPolicy(Generic[Error]):
 
     `pauses` lists the seconds to wait before each further try, and the policy gives up when they run out. It may
     instead be a function, called once for each failure, that returns the next pause, or None to give up.
-    `when` picks the errors that are worth another try. `seconds` limits the time since the first failure.
+    `when` picks the errors that are worth another try.
     """
 
     error_type: type[Error]
     pauses: Sequence[float] | Callable[[FailedTry[Error]], float | None]
     when: Callable[[Error], bool] = lambda _: True
-    seconds: float = math.inf
 
     def call(self, function: Callable[[], Result], sleep: Callable[[float], bool | None] = time.sleep) -> Result:
         """Returns the result of `function`. It gives up if `sleep` returns True, as `Event.wait` does once set."""
@@ -80,7 +78,7 @@ class RetryPolicy(Generic[Error]):
         return await AsyncRetrying(sleep=sleep, **retries.options())(try_again)
 
     def _pause_after(self, failed: FailedTry[Error]) -> float | None:
-        if not self.when(failed.error) or failed.elapsed >= self.seconds:
+        if not self.when(failed.error):
             return None
         if callable(self.pauses):
             return self.pauses(failed)

@@ -39,11 +39,6 @@ def test_another_kind_of_error_is_not_retried(error):
         policy.call(failing(OSError(), error))
 
 
-def test_it_gives_up_when_its_time_is_over():
-    with pytest.raises(OSError, match="first"):
-        RetryPolicy(OSError, (0,), seconds=0).call(failing(OSError("first")))
-
-
 def test_it_gives_up_when_the_sleep_is_interrupted():
     with pytest.raises(OSError, match="first"):
         RetryPolicy(OSError, (0,)).call(failing(OSError("first")), lambda _: True)

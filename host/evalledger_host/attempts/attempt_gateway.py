@@ -49,8 +49,8 @@ class AttemptGateway:
         self._running = command.running
         return command
 
-    async def _ask(self, dispatcher: SubjectDispatcher, is_seen: bool, question: Any, trace: str) -> Any:
-        self._state.forwarder.observed.append(SubjectQuestion(trace, is_seen))
+    async def _ask(self, dispatcher: SubjectDispatcher, is_observable: bool, question: Any, trace: str) -> Any:
+        self._state.forwarder.observed.append(SubjectQuestion(trace, is_observable))
         return await dispatcher.ask(question, trace)
 
     def connect(self, command: Command) -> Command:

@@ -90,19 +90,13 @@ def failure_of(
     host_failure = result.ending.failure
     failure = host_failure or _from_results(version, result, results)
     log_tail = tail_of(result.log.path) if result.log else []
-    if (
-        sandboxed
-        and (host_failure is None or host_failure.cause == "subject_failed")
-        and (failure or (results and results.has_gaps))
-    ):
+    has_trouble = failure or (results and results.has_gaps)
+    if sandboxed and has_trouble and (host_failure is None or host_failure.cause == "subject_failed"):
         complaints = [failure.explanation if failure else "", results.rows.first_error if results else "", *log_tail]
-        lacking = _undeclared_need(version, "\n".join(complaints))
-        if lacking:
-            failure = (
-                replace(lacking, explanation=f"{lacking.explanation}\n{host_failure.explanation}")
-                if host_failure
-                else lacking
-            )
+        if undeclared := _undeclared_need(version, "\n".join(complaints)):
+            failure = undeclared
+            if host_failure:
+                failure = replace(failure, explanation=f"{failure.explanation}\n{host_failure.explanation}")
     if failure and log_tail and failure.status != "cancelled" and not (host_failure and host_failure.cause in _DENIALS):
         failure = replace(failure, explanation="\n".join([f"{failure.explanation}; its output ends with:", *log_tail]))
     if failure and results and not may_be_scored(version, failure.cause, results):

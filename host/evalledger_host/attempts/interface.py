@@ -1,15 +1,15 @@
 """The interface between what runs an attempt and what records it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
 from evalledger_host.files import HashedFile
 from evalledger_host.gateway.observations import ObservedCall, SubjectQuestion
 from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
 from evalledger_schemas.base import Isolation, SubjectMode
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.events import CallFinished, RunnerAnswered
+from evalledger_schemas.events import AttemptStatus, CallFinished, RunnerAnswered
 from evalledger_schemas.grading import HostSettings
 from evalledger_schemas.rows import InstalledPackages
 from evalledger_schemas.workflow import WorkflowVersion
@@ -44,6 +44,15 @@ class AttemptResult:
     installed: InstalledPackages | None = None
     log: HashedFile | None = None
     files: list[HashedFile] = field(default_factory=list)
+
+    @classmethod
+    def failed(cls, failure: AttemptFailure) -> Self:
+        """Returns the result of an attempt that left nothing but a failure."""
+        return cls(AttemptEnding(failure))
+
+    def with_failure(self, failure: AttemptFailure) -> Self:
+        """Returns the result with that failure, unless the host saw an earlier one."""
+        return replace(self, ending=replace(self.ending, failure=self.ending.failure or failure))
 
 
 class PreparedAttempt(Protocol):
@@ -80,11 +89,10 @@ class RefusedAttempt:
     subject_mode: None = None
 
     def perform(self, context: AttemptContext) -> AttemptResult:
-        return AttemptResult(AttemptEnding(self.failure))
+        return AttemptResult.failed(self.failure)
 
 
 def failure_to_read(error: BadInputError) -> AttemptFailure:
     """Returns the failure of an attempt whose result files cannot be read."""
-    return AttemptFailure(
-        "resource_exhausted" if error.code == "too_large" else "missing_evidence", error.code, error.message
-    )
+    status: AttemptStatus = "resource_exhausted" if error.code == "too_large" else "missing_evidence"
+    return AttemptFailure(status, error.code, error.message)

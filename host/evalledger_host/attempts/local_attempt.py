@@ -14,7 +14,7 @@ from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.grant import grant
 from evalledger_host.results.run_results import MAX_FILE_BYTES
 from evalledger_host.runners import RUNNERS
-from evalledger_host.runners.base import OutputFiles, Progress
+from evalledger_host.runners.base import Progress
 from evalledger_host.runners.python_runtime import python_runtime
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure
@@ -68,12 +68,11 @@ class LocalAttempt(LocalSetup):
             command = gateway.connect(command) if gateway else command
             with self.confinement.start(command, self.workspace, self.runtime, limits) as tree:
                 ending = supervise(tree, self.workspace, limits, interruption, subject_processes, context.progress)
-        fault = gateway.final_failure() if gateway else None
+        gateway_failure = gateway.final_failure() if gateway else None
         # A framework that retries for ever runs out of time, and the upstream is the cause.
-        was_retrying = (
-            fault and fault.cause == "upstream_failed" and ending.failure and ending.failure.cause == "time_limit"
-        )
-        return replace(ending, failure=fault if was_retrying else ending.failure or fault)
+        is_out_of_time = ending.failure and ending.failure.cause == "time_limit"
+        was_retrying = is_out_of_time and gateway_failure and gateway_failure.cause == "upstream_failed"
+        return replace(ending, failure=gateway_failure if was_retrying else ending.failure or gateway_failure)
 
     def _installed(self) -> InstalledPackages:
         own = self.subject_runtime.packages if self.subject_runtime else {}
@@ -88,23 +87,19 @@ class LocalAttempt(LocalSetup):
         context.progress(" ".join(filter(None, ["Running", self.runner.title, suite.runner.version, where])))
         command = self.runner.command(self.version, workspace, self.confinement.runner_paths(workspace, self.runtime))
         ending = self._run(replace(command, mounts=self.grants.runner.mounts), context)
-        output = OutputFiles([])
-        files = []
-        output_failure = None
+        log = hash_file(workspace.log, "the runner's log", workspace.log.stat().st_size)
+        result = AttemptResult(ending, installed=self._installed(), log=log)
+        if ending.failure and ending.failure.cause == "output_limit":
+            return result
         try:
-            if not ending.failure or ending.failure.cause != "output_limit":
-                output = self.runner.collect_output(
-                    suite, workspace, output_files(workspace.out), ending.exit_code or 0
-                )
+            output = self.runner.collect_output(suite, workspace, output_files(workspace.out), ending.exit_code or 0)
+            result = replace(result, exit_failure=output.failure)
             files = [hash_file(path, _name_of(path, workspace), MAX_FILE_BYTES) for path in output.files]
         except UnsafeOutputError as error:
-            output_failure = AttemptFailure("runner_error", "unsafe_output", str(error))
+            return result.with_failure(AttemptFailure("runner_error", "unsafe_output", str(error)))
         except BadInputError as error:
-            output_failure = failure_to_read(error)
-        log = hash_file(workspace.log, "the runner's log", workspace.log.stat().st_size)
-        return AttemptResult(
-            replace(ending, failure=ending.failure or output_failure), output.failure, self._installed(), log, files
-        )
+            return result.with_failure(failure_to_read(error))
+        return replace(result, files=files)
 
 
 def _needs_gateway(version: WorkflowVersion) -> bool:

@@ -36,9 +36,8 @@ async def _discover_model(name: str, host_env: HostEnvironment, time: str) -> Di
 
     try:
         async with aclosing(ModelClient(name, host_env)) as model:
-            return ConnectorReport(
-                name=f"model:{name}", problem=None, priced=bool(model.max_cost(1, 1)), time=time
-            ), None
+            is_priced = bool(model.max_cost(1, 1))
+            return ConnectorReport(name=f"model:{name}", problem=None, priced=is_priced, time=time), None
     except NotRunError as error:
         return ConnectorReport(name=f"model:{name}", problem=error.code, time=time), error.message
 
@@ -51,20 +50,13 @@ def discover(
     The messages stay on this host. `only` names the reports that are wanted, and `errors` takes the connectors'
     standard error.
     """
+    connectors = [name for name in host_env.config.connectors if only is None or name in only]
+    models = [name for name in host_env.config.models if only is None or f"model:{name}" in only]
 
     async def ask_all() -> list[Discovery]:
-        config = host_env.config
         return await asyncio.gather(
-            *(
-                _discover_connector(name, host_env, time, errors)
-                for name in config.connectors
-                if only is None or name in only
-            ),
-            *(
-                _discover_model(name, host_env, time)
-                for name in config.models
-                if only is None or f"model:{name}" in only
-            ),
+            *(_discover_connector(name, host_env, time, errors) for name in connectors),
+            *(_discover_model(name, host_env, time) for name in models),
         )
 
     return asyncio.run(ask_all())
@@ -72,12 +64,9 @@ def discover(
 
 def registered_reports(found: Collection[Discovery], host_env: HostEnvironment) -> ConnectorReports:
     """Returns the reports to send to the ledger, without the tools that no administrator has registered."""
-    known = host_env.config.tools
-    return ConnectorReports(
-        reports=[
-            one.model_copy(
-                update={"tools": {name: tool for name, tool in one.tools.items() if f"tool:{one.name}/{name}" in known}}
-            )
-            for one, _ in found
-        ]
-    )
+    registered = host_env.config.tools
+    reports = []
+    for report, _ in found:
+        tools = {name: tool for name, tool in report.tools.items() if f"tool:{report.name}/{name}" in registered}
+        reports.append(report.model_copy(update={"tools": tools}))
+    return ConnectorReports(reports=reports)

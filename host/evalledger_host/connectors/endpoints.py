@@ -1,9 +1,8 @@
-"""Works out the URL, API and key of a judge's model from the host's own settings."""
+"""Works out the URL, API and key of a judge's model, and a connector's key, from the host's own settings alone."""
 
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from evalledger_host.connectors.credentials import not_configured, read_secret
 from evalledger_host.connectors.exchange import NotRunError
 from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.upstreams import Upstream, base_url_override
@@ -28,6 +27,18 @@ class ModelEndpoint:
     def headers(self) -> dict[str, str]:
         version = {"anthropic-version": _ANTHROPIC_VERSION} if self.upstream.api == "anthropic" else {}
         return {"Content-Type": "application/json", **version, **self.upstream.credential}
+
+
+def not_configured(what: str, host_env: HostEnvironment) -> NotRunError:
+    return NotRunError("not_configured", f"this host's {host_env.path.name} has no {what}; give --config")
+
+
+def read_secret(variable: str | None, host_env: HostEnvironment) -> str:
+    """Returns the value of the host's variable, or an empty string if no variable is named."""
+    value = host_env.variables.get(variable or "", "").strip()
+    if variable and not (value and value.isascii() and value.isprintable()):
+        raise NotRunError("connector_auth", f"{variable} is not set on the host, or holds what no header can carry")
+    return value
 
 
 def _base_url(model: ModelSettings, variable: str, host_env: HostEnvironment) -> str:

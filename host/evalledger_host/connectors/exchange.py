@@ -39,12 +39,12 @@ class Exchange:
         self.seconds = seconds
         self.deadline = asyncio.timeout(seconds)
         self.status: int | None = None
-        self.fault: ExecutionError | None = None
+        self.failure: ExecutionError | None = None
         self._received = 0
 
-    def fail(self, fault: ExecutionError) -> None:
+    def fail(self, failure: ExecutionError) -> None:
         """Ends the exchange at once with an error. If it has already failed, the first error is kept."""
-        self.fault = self.fault or fault
+        self.failure = self.failure or failure
         with suppress(RuntimeError):  # It is already over.
             self.deadline.reschedule(0)
 
@@ -67,10 +67,10 @@ async def exchange(limit: int, timeout_ms: int, busy: Collection[int] = BUSY_STA
         async with current.deadline:
             yield current
     except Exception as error:
-        if current.fault is None and not isinstance(error, TimeoutError):
+        if current.failure is None and not isinstance(error, TimeoutError):
             raise
         current.fail(ExecutionError("timed_out", f"no complete answer arrived within {timeout_ms:,} ms"))
     finally:
         CURRENT_EXCHANGE.reset(token)
-    if current.fault:
-        raise current.fault
+    if current.failure:
+        raise current.failure

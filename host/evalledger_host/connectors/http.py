@@ -11,8 +11,8 @@ from typing import NoReturn
 import aiohttp
 
 from evalledger_host.connectors.exchange import Exchange, NotRunError
+from evalledger_host.connectors.outages import busy_error
 from evalledger_host.connectors.outbound import Proxies, ProxyError, request_options
-from evalledger_host.connectors.refusals import busy_error
 from evalledger_kernel.grading.values import ExecutionError
 
 _CONNECT_SECONDS = 5
@@ -28,8 +28,8 @@ class IncompleteResponseError(Exception):
     """No whole response arrived. If the cause is known, the exchange has recorded it."""
 
 
-def _abort(exchange: Exchange, fault: ExecutionError) -> NoReturn:
-    exchange.fail(fault)
+def _abort(exchange: Exchange, failure: ExecutionError) -> NoReturn:
+    exchange.fail(failure)
     raise IncompleteResponseError
 
 
@@ -38,7 +38,7 @@ async def body_blocks(response: aiohttp.ClientResponse, exchange: Exchange) -> A
     try:
         while block := await response.content.readany():
             exchange.count(len(block))
-            if exchange.fault:
+            if exchange.failure:
                 raise IncompleteResponseError
             yield block
     except aiohttp.ClientError:
@@ -126,12 +126,12 @@ class GuardedClient:
         except aiohttp.ClientError:
             raise IncompleteResponseError from None
         exchange.status = response.status
-        fault = _response_error(response, error_type)
+        failure = _response_error(response, error_type)
         if response.status in exchange.busy and not is_resumption:
-            fault = busy_error(response.status, response.headers, await _read_start(response))
-        if fault:
+            failure = busy_error(response.status, response.headers, await _read_start(response))
+        if failure:
             response.close()
-            _abort(exchange, fault)
+            _abort(exchange, failure)
         return response
 
     async def post(self, exchange: Exchange, url: str, headers: Mapping[str, str], body: bytes) -> tuple[int, bytes]:

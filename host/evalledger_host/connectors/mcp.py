@@ -28,7 +28,7 @@ from mcp_types import (
 )
 from pydantic import TypeAdapter
 
-from evalledger_host.connectors.credentials import not_configured, read_secret
+from evalledger_host.connectors.endpoints import not_configured, read_secret
 from evalledger_host.connectors.exchange import NotRunError, exchange
 from evalledger_host.connectors.mcp_http import sdk_client
 from evalledger_host.connectors.stdio import stdio_transport

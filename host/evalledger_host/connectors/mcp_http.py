@@ -5,6 +5,7 @@ connections, a grading pass is over a tenth slower.
 """
 
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 
 import aiohttp
 import httpx2
@@ -13,22 +14,22 @@ from evalledger_host.connectors.exchange import CURRENT_EXCHANGE, Exchange
 from evalledger_host.connectors.http import GuardedClient, IncompleteResponseError, body_blocks
 
 
+@dataclass(eq=False)
 class _ResponseBody(httpx2.AsyncByteStream):
     """The body of an aiohttp response, as the SDK reads it."""
 
-    def __init__(self, response: aiohttp.ClientResponse, exchange: Exchange) -> None:
-        self._response = response
-        self._exchange = exchange
+    response: aiohttp.ClientResponse
+    exchange: Exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            async for block in body_blocks(self._response, self._exchange):
+            async for block in body_blocks(self.response, self.exchange):
                 yield block
         except IncompleteResponseError:
             raise httpx2.ReadError("the response broke off") from None
 
     async def aclose(self) -> None:
-        self._response.release()
+        self.response.release()
 
 
 class _SdkTransport(httpx2.AsyncBaseTransport):

@@ -1,23 +1,80 @@
-"""Calls a judge's model at an OpenAI-compatible endpoint, Azure OpenAI or Anthropic's API, and prices the call."""
+"""Calls a judge's model at an OpenAI-compatible endpoint, Azure OpenAI or Anthropic's API, and prices the call.
 
-from fractions import Fraction
-from typing import Any
+If the endpoint refuses a request's format, a plainer one is tried. Every format has the schema in its system prompt,
+and every reply is checked against it, so a plainer format loosens nothing.
+"""
 
-from evalledger_host.connectors.endpoints import endpoint_of
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from evalledger_host.connectors.endpoints import ModelEndpoint, endpoint_of
 from evalledger_host.connectors.exchange import NotRunError, exchange
 from evalledger_host.connectors.http import GuardedClient, IncompleteResponseError
-from evalledger_host.connectors.request_formats import RequestFormat
 from evalledger_host.grants.config import HostEnvironment
-from evalledger_host.pricing.charges import Charge
+from evalledger_host.pricing.charges import Charge, usd_text
 from evalledger_host.pricing.estimates import ROUTED_MULTIPLE, max_output_tokens
 from evalledger_host.pricing.prices import Prices
-from evalledger_kernel.canonical import decimal_text, parse_finite
+from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.grading.judges import Question
 from evalledger_kernel.grading.values import ExecutionError, compact
 from evalledger_schemas.evaluators import MAX_RESPONSE_BYTES
 
 _QUOTED_CHARS = 2_000
 _NOT_RUN_STATUSES = (400, 402, 404, 413, 422)
+_ABOUT_THE_FORMAT = re.compile(
+    r"(response|output)[ _.-]?(format|config|schema|mime)|json[ _-]?(schema|object|mode)|structured[ _-]?output", re.I
+)
+_NOT_KNOWN = re.compile(
+    r"unsupported|not support|unrecogni[sz]ed|unknown|unexpected|extra[ _]|not (permitted|allowed)|instead", re.I
+)
+
+
+@dataclass(frozen=True)
+class RequestFormat:
+    """How to ask a model for structured output, and what to call the limit on its tokens.
+
+    The first of `formats` and of `limit_names` is in use, and the rest are left to try.
+    """
+
+    api: str
+    formats: tuple[str, ...]
+    limit_names: tuple[str, ...]
+
+    @classmethod
+    def first_for(cls, endpoint: ModelEndpoint) -> Self:
+        """Returns the format to try first at an endpoint."""
+        if endpoint.upstream.api == "anthropic":
+            return cls("anthropic", ("json_schema", "text"), ("max_tokens",))
+        # Reasoning models refuse the older name. Many other servers ignore the newer, and would write with no limit.
+        names = ("max_tokens", "max_completion_tokens")
+        accepts_newer_name = endpoint.upstream.api == "azure" or endpoint.url.startswith("https://api.openai.com/")
+        return cls("openai", ("json_schema", "json_object", "text"), names[::-1] if accepts_newer_name else names)
+
+    def fallback_for(self, refusal: str) -> Self | None:
+        """Returns the format to try next, if the endpoint's error message objects to this one."""
+        if len(self.formats) > 1 and _ABOUT_THE_FORMAT.search(refusal):
+            return replace(self, formats=self.formats[1:])
+        if len(self.limit_names) > 1 and self.limit_names[0] in refusal and _NOT_KNOWN.search(refusal):
+            return replace(self, limit_names=self.limit_names[1:])
+        return None
+
+    def request(self, model: str, question: Question, max_tokens: int) -> dict[str, Any]:
+        """Returns the JSON body that asks a model the question."""
+        user_message = {"role": "user", "content": question.prompt}
+        request: dict[str, Any] = {"model": model}
+        if self.api == "anthropic":
+            request |= {"system": question.system, "messages": [user_message]}
+            if self.formats[0] == "json_schema":
+                request["output_config"] = {"format": {"type": "json_schema", "schema": question.schema}}
+        else:
+            request["messages"] = [{"role": "system", "content": question.system}, user_message]
+            if self.formats[0] == "json_schema":
+                named = {"name": "verdict", "strict": True, "schema": question.schema}
+                request["response_format"] = {"type": "json_schema", "json_schema": named}
+            elif self.formats[0] == "json_object":
+                request["response_format"] = {"type": "json_object"}
+        return request | {self.limit_names[0]: max_tokens}
 
 
 class ModelClient:
@@ -30,8 +87,8 @@ class ModelClient:
     def __init__(self, name: str, host_env: HostEnvironment) -> None:
         self._endpoint = endpoint_of(name, host_env)
         self._prices = Prices(host_env.config.prices)
-        self._name = name
         self._upstream = self._endpoint.upstream
+        self._names = (name, self._upstream.name)
         self.secret = self._upstream.secret
         self.request_format = RequestFormat.first_for(self._endpoint)
         self._client = GuardedClient()
@@ -44,23 +101,21 @@ class ModelClient:
 
         No token is shorter than a byte, so the size bounds the input tokens.
         """
-        names = (self._name, self._upstream.name)
-        rate = self._prices.rate(self._upstream, *names)
+        rate = self._prices.rate(self._upstream, *self._names)
         if rate is None:
             return None
         usd = rate.cost(size, max_output_tokens(self._upstream.name, rate, max_tokens))
-        if self._prices.is_routed(self._upstream, *names):
+        if self._prices.is_routed(self._upstream, *self._names):
             usd *= ROUTED_MULTIPLE
-        return decimal_text(Fraction(usd))
+        return usd_text(usd)
 
     def charge(self, reply: Any) -> Charge:
         """Prices a reply at the rate that was reserved for it.
 
         Only an Azure deployment is priced by the model that its reply names.
         """
-        names = (self._name, self._upstream.name)
-        configured = [name for name in names if self._prices.is_configured(name)]
-        listed = [name for name in names if self._prices.rate(self._upstream, name)]
+        configured = [name for name in self._names if self._prices.is_configured(name)]
+        listed = [name for name in self._names if self._prices.rate(self._upstream, name)]
         asked_for = [*configured, *listed, self._upstream.name][0]
         known = reply if isinstance(reply, dict) else {}
         if configured or self._upstream.api != "azure":

@@ -96,7 +96,6 @@ def _exempts(entry: str, host: str, port: str) -> bool:
 
 
 def _read_proxy(variable: str, text: str) -> Proxy:
-    """Parses the value of a proxy variable."""
     try:
         parts = urlsplit(text if "://" in text else f"http://{text}")
         if parts.scheme not in ("http", "https") or "@" in parts.path + parts.query + parts.fragment:

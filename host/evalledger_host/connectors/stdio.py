@@ -58,7 +58,7 @@ class _Pipes:
                 exchange.fail(NotRunError("unreachable", "the connector's process has ended"))
             raise anyio.BrokenResourceError
         if exchange and isinstance(item.message, JSONRPCRequest):
-            self._waiting = {key: one for key, one in self._waiting.items() if not one.fault}
+            self._waiting = {key: one for key, one in self._waiting.items() if not one.failure}
             self._waiting[item.message.id] = exchange
         self._input.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 

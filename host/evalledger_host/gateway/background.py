@@ -52,7 +52,6 @@ class BackgroundResponses:
         self._polling: set[asyncio.Task[None]] = set()
 
     def record_created(self, call: UpstreamCall, response: dict[str, Any]) -> None:
-        """Remembers that the call's handle created this response."""
         if isinstance(response.get("id"), str):
             self._created.add((call.handle, response["id"]))
 
@@ -67,8 +66,8 @@ class BackgroundResponses:
         """
         pending = _PendingResponse(call, response, settle)
         self._pending[call.handle, response] = pending
-        stop = call.failure("upstream_stalled", "had a background response whose end the suite never fetched")
-        self._failures.record_failure((call.handle, response), stop, counts_as_try=False)
+        failure = call.failure("upstream_stalled", "had a background response whose end the suite never fetched")
+        self._failures.record_failure((call.handle, response), failure, counts_as_try=False)
         task = asyncio.create_task(self._poll(pending))
         self._polling.add(task)
         task.add_done_callback(self._polling.discard)

@@ -1,5 +1,6 @@
 """Defines a suite's call to an upstream, and the HTTP client that sends it with the real credential."""
 
+import secrets
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -27,6 +28,10 @@ _NOT_SENT = {
     *HOP_BY_HOP_HEADERS, *CREDENTIAL_HEADERS, "host", "forwarded", "x-forwarded-host",
     "expect", "accept-encoding", "range",
 }  # fmt: skip
+
+
+def new_traceparent(trace: str) -> str:
+    return f"00-{trace}-{secrets.token_hex(8)}-01"
 
 
 @dataclass(frozen=True)

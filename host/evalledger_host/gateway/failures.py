@@ -18,14 +18,14 @@ _TRIES = 6
 _MAX_TRIES = 100
 
 
+@dataclass(eq=False)
 class GatewayError(Exception):
     """An error response that the gateway sends to the caller in place of an upstream's answer."""
 
-    def __init__(self, status: int, code: str, message: str, was_never_sent: bool = False) -> None:
-        self.status = status
-        self.code = code
-        self.message = message
-        self.was_never_sent = was_never_sent
+    status: int
+    code: str
+    message: str
+    was_never_sent: bool = False
 
 
 def error_status_for(zone: ZoneName) -> AttemptStatus:
@@ -75,10 +75,10 @@ class FailureTracker:
         self.fatal_failure: AttemptFailure | None = None
         self._open: dict[Hashable, list[CallTry]] = {}
 
-    def end(self, stop: AttemptFailure) -> GatewayError:
+    def end(self, failure: AttemptFailure) -> GatewayError:
         """Stops the attempt, and returns the error for the caller. Its status is 403, which no client retries."""
-        self.fatal_failure = self.fatal_failure or stop
-        return GatewayError(403, stop.cause or stop.status, stop.explanation)
+        self.fatal_failure = self.fatal_failure or failure
+        return GatewayError(403, failure.cause or failure.status, failure.explanation)
 
     def check(self) -> None:
         """Raises if the attempt has been stopped."""
@@ -97,12 +97,12 @@ class FailureTracker:
         tries.append(new)
         return new
 
-    def fail(self, call: CallTry, stop: AttemptFailure, grace_seconds: float | None = 0) -> None:
+    def fail(self, call: CallTry, failure: AttemptFailure, grace_seconds: float | None = 0) -> None:
         """Records a failed try, and stops the attempt if its trial has failed often and for `grace_seconds`.
 
         With None, it never stops the attempt.
         """
-        call.failure = stop
+        call.failure = failure
         call.is_under_way = False
         if grace_seconds is None:
             return
@@ -112,7 +112,7 @@ class FailureTracker:
         if call.failures >= _MAX_TRIES or (
             call.failures >= _TRIES and monotonic() - call.failing_since >= grace_seconds
         ):
-            self.end(stop)
+            self.end(failure)
 
     def succeed(self, call: CallTry) -> None:
         """Records a successful try, which clears the failure that it took over."""
@@ -122,9 +122,9 @@ class FailureTracker:
         if not tries:
             self._open.pop(call.request, None)
 
-    def record_failure(self, request: Hashable, stop: AttemptFailure, counts_as_try: bool = True) -> None:
+    def record_failure(self, request: Hashable, failure: AttemptFailure, counts_as_try: bool = True) -> None:
         """Records a failure whose call was not begun here."""
-        self.fail(self.begin(request), stop, 0 if counts_as_try else None)
+        self.fail(self.begin(request), failure, 0 if counts_as_try else None)
 
     def record_success(self, request: Hashable) -> None:
         """Records a success whose call was not begun here."""
@@ -136,4 +136,4 @@ class FailureTracker:
         A subject that crashed left an error for its row, so any other failure takes precedence.
         """
         failures = [one.failure for tries in self._open.values() for one in tries if one.failure]
-        return self.fatal_failure or min(failures, key=lambda stop: stop.cause == "subject_failed", default=None)
+        return self.fatal_failure or min(failures, key=lambda one: one.cause == "subject_failed", default=None)

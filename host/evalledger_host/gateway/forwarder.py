@@ -120,6 +120,11 @@ class Forwarder:
     async def close(self) -> None:
         await self._client.close()
 
+    def _fail(self, progress: _CallProgress, cause: str, message: str, grace_seconds: float | None) -> AttemptFailure:
+        failure = progress.call.failure(cause, message)
+        self._failures.fail(progress.call_try, failure, grace_seconds)
+        return failure
+
     @asynccontextmanager
     async def _metered(self, progress: _CallProgress) -> AsyncIterator[None]:
         """Meters a call, and observes it if it goes to a model.
@@ -143,9 +148,8 @@ class Forwarder:
                         call.upstream, plan.limits, progress.written(), seconds
                     )
                 if observed_call := progress.observed_call:
-                    observed_call.resource = (
-                        "model:" + _NOT_IN_A_RESOURCE_NAME.sub("_", record.charge.model or call.upstream.name)[:96]
-                    )
+                    model = _NOT_IN_A_RESOURCE_NAME.sub("_", record.charge.model or call.upstream.name)
+                    observed_call.resource = f"model:{model[:96]}"
                     is_answered = record.outcome == "answered" and (record.http_status or 0) < 400
                     observed_call.error = None if is_answered else "model_failed"
                     self.observed.append(observed_call.ended())
@@ -171,8 +175,7 @@ class Forwarder:
                     await metering.enter_async_context(self._metered(progress))
                 await self._send(progress, caller)
             except asyncio.CancelledError:
-                stop = call.failure("upstream_stalled", "had not answered when the suite ended")
-                self._failures.fail(call_try, stop, None)
+                self._fail(progress, "upstream_stalled", "had not answered when the suite ended", None)
                 raise
             except GatewayError:
                 self._continue_in_background(progress, metering)
@@ -190,9 +193,9 @@ class Forwarder:
         call, record = progress.call, progress.record
         if caller.has_hung_up():
             record.charge = FREE
-            stop = call.failure("upstream_stalled", "was not asked, as its caller gave up waiting for the budget")
-            self._failures.fail(progress.call_try, stop, None)
-            raise GatewayError(504, "upstream_stalled", stop.explanation, was_never_sent=True)
+            message = "was not asked, as its caller gave up waiting for the budget"
+            failure = self._fail(progress, "upstream_stalled", message, None)
+            raise GatewayError(504, "upstream_stalled", failure.explanation, was_never_sent=True)
         try:
             await self._relay(progress, caller)
         except ReplyTooLargeError:
@@ -208,9 +211,8 @@ class Forwarder:
             record.charge = FREE if was_never_sent else Charge()
             # Not the error's own text where that can quote the request, or a reply's bytes.
             message = f"cannot be reached: {error}" if was_never_sent else f"broke off ({type(error).__name__})"
-            stop = call.failure("upstream_failed", message)
-            self._failures.fail(progress.call_try, stop, 0 if was_never_sent else _USUAL_GRACE_SECONDS)
-            raise GatewayError(502, "upstream_failed", stop.explanation, was_never_sent) from None
+            failure = self._fail(progress, "upstream_failed", message, 0 if was_never_sent else _USUAL_GRACE_SECONDS)
+            raise GatewayError(502, "upstream_failed", failure.explanation, was_never_sent) from None
 
     async def _relay(self, progress: _CallProgress, caller: Caller) -> None:
         """Sends the request, and streams the reply to the caller while reading its usage."""
@@ -237,9 +239,8 @@ class Forwarder:
                 is_last = response.content.at_eof()
                 if observed_call:
                     observed_call.received(data, is_last and not is_stream)
-                    observed_call.is_whole &= not observed_call.result.startswith(
-                        (b"data:", b"event:")
-                    )  # A stream under another type.
+                    # It may be a stream under another content type.
+                    observed_call.is_whole &= not observed_call.result.startswith((b"data:", b"event:"))
                 passed_on = progress.reply.feed(data, is_last)
                 if plan.limits and plan.route.flavour == "responses":  # The caller may use its id at once.
                     self.background.record_created(call, progress.reply.document())
@@ -254,16 +255,14 @@ class Forwarder:
         if observed_call and assembler:
             progress.assembled = assembler.whole()
             if progress.assembled:
-                observed_call.result.clear()
-                observed_call.received(progress.assembled, True)
+                observed_call.replace_result(progress.assembled)
 
     def _price(self, progress: _CallProgress, reply: dict[str, Any]) -> None:
         if limits := progress.plan.limits:
             assert self._estimator
             reply = reply | {"model": progress.served_model} if progress.served_model else reply
-            progress.record.charge = self._estimator.charge(
-                progress.call.upstream, progress.plan.route.flavour, limits, reply
-            )
+            flavour = progress.plan.route.flavour
+            progress.record.charge = self._estimator.charge(progress.call.upstream, flavour, limits, reply)
 
     def _record_outcome(self, progress: _CallProgress) -> bool:
         """Records how a complete reply went, and returns whether it is an answer."""
@@ -278,13 +277,11 @@ class Forwarder:
             self._failures.end(call.failure("secret_refused", f"refused the host's key ({status})"))
         if problem:
             progress.call_try.is_final = progress.is_retry_refused and not call.trace
-            grace_seconds = _GRACE_SECONDS.get(status, _USUAL_GRACE_SECONDS)
-            self._failures.fail(progress.call_try, call.failure("upstream_failed", problem), grace_seconds)
+            self._fail(progress, "upstream_failed", problem, _GRACE_SECONDS.get(status, _USUAL_GRACE_SECONDS))
         elif progress.was_delivered:
             self._failures.succeed(progress.call_try)
         else:
-            stop = call.failure("upstream_stalled", "had not answered when its caller gave up")
-            self._failures.fail(progress.call_try, stop, _USUAL_GRACE_SECONDS)
+            self._fail(progress, "upstream_stalled", "had not answered when its caller gave up", _USUAL_GRACE_SECONDS)
         return problem is None
 
     def _continue_in_background(self, progress: _CallProgress, metering: AsyncExitStack) -> bool:
@@ -302,18 +299,15 @@ class Forwarder:
         """Meters a background response by its last state, which is empty if that is not known."""
         async with metering:
             if not state:
-                stop = progress.call.failure("upstream_stalled", "had not finished a background response")
                 progress.record.outcome = "stalled"
-                self._failures.fail(progress.call_try, stop, None)
+                self._fail(progress, "upstream_stalled", "had not finished a background response", None)
                 return
             self._price(progress, state)
             if progress.observed_call:
-                progress.observed_call.result.clear()
-                progress.observed_call.received(compact(state), True)
+                progress.observed_call.replace_result(compact(state))
             if is_error(state):
-                stop = progress.call.failure("upstream_failed", "failed a background response")
                 progress.record.outcome = "failed"
-                self._failures.fail(progress.call_try, stop, _USUAL_GRACE_SECONDS)
+                self._fail(progress, "upstream_failed", "failed a background response", _USUAL_GRACE_SECONDS)
             else:
                 progress.record.outcome = "answered"
                 self._failures.succeed(progress.call_try)

@@ -39,29 +39,29 @@ async def _start(
         from evalledger_host.pricing.prices import Prices
 
         estimator = CostEstimator(Prices(grants.config.prices))
-    faults = FailureTracker()
-    meter = Meter(attempt, grants.budget, grants.config.fees, faults)
-    forwarder = Forwarder(meter, faults, estimator, seconds)
-    return GatewayState(asyncio.get_running_loop(), confinement, blocked, faults, meter, forwarder)
+    failures = FailureTracker()
+    meter = Meter(attempt, grants.budget, grants.config.fees, failures)
+    forwarder = Forwarder(meter, failures, estimator, seconds)
+    return GatewayState(asyncio.get_running_loop(), confinement, blocked, failures, meter, forwarder)
 
 
-async def _stop(shared: GatewayState) -> None:
-    for listener in list(shared.listeners):
+async def _stop(gateway: GatewayState) -> None:
+    for listener in list(gateway.listeners):
         listener.stop_listening()
-    if shared.calls:
-        await asyncio.wait(shared.calls, timeout=_DRAIN_SECONDS)
-    for task in shared.calls:
+    if gateway.calls:
+        await asyncio.wait(gateway.calls, timeout=_DRAIN_SECONDS)
+    for task in gateway.calls:
         task.cancel()
-    await shared.forwarder.background.close()
-    if shared.tools:
-        await shared.tools.aclose()
+    await gateway.forwarder.background.close()
+    if gateway.tools:
+        await gateway.tools.aclose()
     while others := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in others:
             task.cancel()
         await asyncio.wait(others)
-    for listener in list(shared.listeners):
+    for listener in list(gateway.listeners):
         await listener.close()
-    await shared.forwarder.close()
+    await gateway.forwarder.close()
 
 
 @contextmanager
@@ -81,14 +81,14 @@ def running_gateway(
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
     try:
-        shared = run(_start(attempt, grants, confinement, blocked, seconds))
+        gateway = run(_start(attempt, grants, confinement, blocked, seconds))
         # Otherwise each full collection walks the price table and all that was imported, while every call waits.
         gc.freeze()
         try:
-            yield shared
+            yield gateway
         finally:
             gc.unfreeze()
-            run(_stop(shared))
+            run(_stop(gateway))
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

@@ -18,7 +18,7 @@ from typing import Any, Protocol
 from aiohttp import web
 from yarl import URL
 
-from evalledger_host.gateway.calls import CREDENTIAL_HEADERS, Headers, UpstreamCall
+from evalledger_host.gateway.calls import CREDENTIAL_HEADERS, Headers, UpstreamCall, new_traceparent
 from evalledger_host.gateway.failures import FailureTracker, GatewayError
 from evalledger_host.gateway.forwarder import Forwarder
 from evalledger_host.gateway.meter import Meter
@@ -124,19 +124,19 @@ class SandboxListener:
     subject.
     """
 
-    def __init__(self, shared: GatewayState, zone: Zone, trace: str | None = None, ask: Ask | None = None) -> None:
-        self._shared = shared
+    def __init__(self, gateway: GatewayState, zone: Zone, trace: str | None = None, ask: Ask | None = None) -> None:
+        self._gateway = gateway
         self._zone = zone
         self._trace = trace
         self._ask = ask
         self._handles = {upstream.name: (upstream, _new_handle()) for upstream in zone.upstreams}
         self._subject_handle = _new_handle()
         self._connectors = {_new_handle(): name for name in {tool[5:].partition("/")[0] for tool in zone.tools}}
-        self._tunnels = Tunnels(zone, shared.blocked, trace, shared.meter, shared.failures)
+        self._tunnels = Tunnels(zone, gateway.blocked, trace, gateway.meter, gateway.failures)
         # No client sends these to a proxy, so the sandbox gets a port of the same number that leads to each.
-        is_sandboxed = shared.confinement.isolation == "sandbox"
+        is_sandboxed = gateway.confinement.isolation == "sandbox"
         self._loopback_destinations = [one for one in zone.network if is_sandboxed and is_loopback(one)]
-        self._api_port, self._proxy_port = shared.confinement.ports(
+        self._api_port, self._proxy_port = gateway.confinement.ports(
             2, [address_of(one)[1] for one in self._loopback_destinations]
         )
         self._servers: list[asyncio.Server] = []
@@ -156,7 +156,7 @@ class SandboxListener:
         if self._ask:
             variables["EVALLEDGER_SUBJECT_URL"] = f"{base}/-/{self._subject_handle}"
         if self._trace:
-            variables["TRACEPARENT"] = f"00-{self._trace}-{secrets.token_hex(8)}-01"
+            variables["TRACEPARENT"] = new_traceparent(self._trace)
         return variables
 
     @staticmethod
@@ -171,11 +171,11 @@ class SandboxListener:
         ours: list[Address] = [("127.0.0.1", self._api_port), ("127.0.0.1", self._proxy_port)]
         return ForwardedPorts(
             [*ours, *map(address_of, self._loopback_destinations)],
-            lambda sockets: asyncio.run_coroutine_threadsafe(self._open(sockets), self._shared.loop).result(),
+            lambda sockets: asyncio.run_coroutine_threadsafe(self._open(sockets), self._gateway.loop).result(),
         )
 
     async def _open(self, sockets: list[socket.socket]) -> None:
-        self._shared.listeners.add(self)
+        self._gateway.listeners.add(self)
         self._http = http = web.Server(
             self._handle_request,
             access_log=None,
@@ -188,14 +188,14 @@ class SandboxListener:
         def arrived() -> None:
             self._arriving -= 1
 
-        def factory() -> Any:
+        def factory() -> web.RequestHandler:
             """Makes a connection's protocol and counts it at once, since the server counts a burst only later."""
-            protocol = self._within_connection_limit(http)
+            self._check_connection_limit()
             self._arriving += 1
-            self._shared.loop.call_soon(arrived)
-            return protocol
+            self._gateway.loop.call_soon(arrived)
+            return http()
 
-        self._servers.append(await self._shared.loop.create_server(factory, sock=api, backlog=1024))
+        self._servers.append(await self._gateway.loop.create_server(factory, sock=api, backlog=1024))
         serving: list[_StreamHandler] = [
             self._tunnels.proxy,
             *(partial(self._tunnels.join, one) for one in self._loopback_destinations),
@@ -210,7 +210,7 @@ class SandboxListener:
     async def close(self) -> None:
         """Revokes the handles and closes the connections. A call that is under way goes on, so that it is metered."""
         self.stop_listening()
-        self._shared.listeners.discard(self)
+        self._gateway.listeners.discard(self)
         self._handles = {}
         self._connectors = {}
         self._ask = None
@@ -225,20 +225,20 @@ class SandboxListener:
     def _connections(self) -> int:
         return self._arriving + len(self._streams) + (len(self._http.connections) if self._http else 0)
 
-    def _within_connection_limit(self, make: Callable[[], Any]) -> Any:
-        """Returns `make()` for a new connection, and ends the attempt if there are too many."""
-        if sum(listener._connections for listener in self._shared.listeners) >= MAX_CONNECTIONS:
+    def _check_connection_limit(self) -> None:
+        """Ends the attempt if a new connection is one too many."""
+        if sum(listener._connections for listener in self._gateway.listeners) >= MAX_CONNECTIONS:
             message = f"the suite held {MAX_CONNECTIONS} connections to the gateway at once; lower its concurrency"
-            self._shared.failures.end(AttemptFailure("resource_exhausted", "connection_limit", message))
-            self._shared.loop.call_soon(self.stop_listening)
-        return make()
+            self._gateway.failures.end(AttemptFailure("resource_exhausted", "connection_limit", message))
+            self._gateway.loop.call_soon(self.stop_listening)
 
     def _accept(self, serve: _StreamHandler, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def tunnel() -> None:
             with closing(writer), suppress(GatewayError, OSError):
                 await serve(reader, writer)
 
-        task = self._within_connection_limit(lambda: asyncio.create_task(tunnel()))
+        self._check_connection_limit()
+        task = asyncio.create_task(tunnel())
         self._streams.add(task)
         task.add_done_callback(self._streams.discard)
 
@@ -255,9 +255,9 @@ class SandboxListener:
                     body += data
         except TimeoutError:
             message = f"the {self._zone.name} took over {WAIT_SECONDS} seconds to send the gateway a request"
-            raise self._shared.failures.end(AttemptFailure("timed_out", "request_stalled", message)) from None
+            raise self._gateway.failures.end(AttemptFailure("timed_out", "request_stalled", message)) from None
         message = f"the {self._zone.name} sent the gateway a request larger than {MAX_REQUEST_BYTES:,} bytes"
-        raise self._shared.failures.end(AttemptFailure("resource_exhausted", "request_too_large", message))
+        raise self._gateway.failures.end(AttemptFailure("resource_exhausted", "request_too_large", message))
 
     def _upstream(self, request: web.BaseRequest) -> tuple[Upstream, str, str]:
         """Returns the upstream whose handle the request shows, that handle, and the target to ask it for."""
@@ -284,7 +284,7 @@ class SandboxListener:
 
     async def _serve_tools(self, request: web.BaseRequest, connector: str) -> web.StreamResponse:
         """Answers a request in MCP's streamable HTTP, with no session and no stream."""
-        assert self._shared.tools
+        assert self._gateway.tools
         if request.method != "POST":
             return web.Response(status=405)
         message = json_object(await self._read_body(request))
@@ -294,7 +294,7 @@ class SandboxListener:
             return web.Response(status=202)
         stated = follow(message, ["params", "_meta", "traceparent"])
         trace_context = self._trace_context(request.headers.get("traceparent", stated))
-        return web.json_response(text=await self._shared.tools.answer(self._zone, connector, message, trace_context))
+        return web.json_response(text=await self._gateway.tools.answer(self._zone, connector, message, trace_context))
 
     async def _serve(self, request: web.BaseRequest, caller: _HttpCaller) -> web.StreamResponse:
         """Routes a request to the subject, a connector or an upstream."""
@@ -305,7 +305,7 @@ class SandboxListener:
                 raise GatewayError(400, "malformed", 'POST a JSON object with an "input"')
             trace = trace or secrets.token_hex(16)
             output = await ask(question["input"], trace)
-            return web.json_response({"output": output, "traceparent": f"00-{trace}-{secrets.token_hex(8)}-01"})
+            return web.json_response({"output": output, "traceparent": new_traceparent(trace)})
         for handle, connector in self._connectors.items():
             if _matches(request.raw_path, f"/-/{handle}"):
                 return await self._serve_tools(request, connector)
@@ -313,7 +313,7 @@ class SandboxListener:
         headers = list(request.headers.items())
         body = await self._read_body(request)
         call = UpstreamCall(self._zone.name, upstream, request.method, target, headers, body, trace, parent, handle)
-        await self._shared.forwarder.forward(call, caller)
+        await self._gateway.forwarder.forward(call, caller)
         assert caller.response is not None
         return caller.response
 
@@ -322,7 +322,7 @@ class SandboxListener:
         caller = _HttpCaller(request)
         task = asyncio.current_task()
         assert task
-        self._shared.calls.add(task)
+        self._gateway.calls.add(task)
         try:
             return await self._serve(request, caller)
         except GatewayError as error:
@@ -331,9 +331,9 @@ class SandboxListener:
             failure = GatewayError(400, "malformed", "the request's body was cut short")
         except Exception as error:  # A fault of ours must not reach the suite as if it were the model's answer.
             message = f"a fault in evalledger's gateway ({type(error).__name__}); please report it"
-            failure = self._shared.failures.end(AttemptFailure("runner_error", "gateway_fault", message))
+            failure = self._gateway.failures.end(AttemptFailure("runner_error", "gateway_fault", message))
         finally:
-            self._shared.calls.discard(task)
+            self._gateway.calls.discard(task)
         if caller.response is not None and request.transport:  # Part of a reply must not pass for the whole.
             request.transport.abort()
         problem = {"type": failure.code, "code": failure.code, "message": failure.message}

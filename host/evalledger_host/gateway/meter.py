@@ -12,12 +12,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from fractions import Fraction
 
 from evalledger_host.gateway.failures import FailureTracker
-from evalledger_host.pricing.charges import Charge
+from evalledger_host.pricing.charges import Charge, usd_text
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_kernel.canonical import decimal_text
 from evalledger_schemas.capabilities import Budget
 from evalledger_schemas.events import CallFinished, CallOutcome, ZoneName
 
@@ -46,23 +44,19 @@ class _BudgetLimit:
     `reserved` is for calls under way, and `unreported` for those that never said what they used.
     """
 
-    limit: Decimal | None
+    maximum: Decimal | None
     spent: Decimal = Decimal(0)
     reserved: Decimal = Decimal(0)
     unreported: Decimal = Decimal(0)
 
     def is_overspent(self) -> bool:
-        return self.limit is not None and self.spent > self.limit
+        return self.maximum is not None and self.spent > self.maximum
 
     def has_room(self) -> bool:
-        return self.limit is None or self.spent + self.unreported + self.reserved < self.limit
+        return self.maximum is None or self.spent + self.unreported + self.reserved < self.maximum
 
     def must_wait(self, wanted: Decimal | int) -> bool:
         return bool(wanted and self.reserved) and not self.has_room()
-
-
-def _usd_text(usd: Decimal) -> str:
-    return decimal_text(Fraction(usd))
 
 
 class Meter:
@@ -91,28 +85,24 @@ class Meter:
         """Whether the workflow states `maxUsd`, so that a call with no price must be refused."""
         return self._budget.max_usd is not None
 
-    def _exhaust(self, budget_limit: _BudgetLimit | None) -> None:
+    def _exhaust(self, limit: _BudgetLimit | None) -> None:
         """Ends the attempt for that limit, or with None for the limit on calls."""
         setting, used = f"maxCalls: {self._calls}", f"{self._calls:,} calls"
-        if budget_limit is self._tokens:
-            setting, used = f"maxTokens: {budget_limit.limit}", f"{budget_limit.spent:,} tokens"
-        elif budget_limit is self._usd:
-            setting, used = f"maxUsd: {budget_limit.limit}", f"${_usd_text(budget_limit.spent - self._assumed)}"
+        if limit is self._tokens:
+            setting, used = f"maxTokens: {limit.maximum}", f"{limit.spent:,} tokens"
+        elif limit is self._usd:
+            setting, used = f"maxUsd: {limit.maximum}", f"${usd_text(limit.spent - self._assumed)}"
             if self._assumed:
-                used += f", and ${_usd_text(self._assumed)} assumed for what `prices` in the host's config.yaml lacks"
-        if budget_limit and budget_limit.unreported:
-            amount = (
-                f"${_usd_text(budget_limit.unreported)}"
-                if budget_limit is self._usd
-                else f"{budget_limit.unreported:,}"
-            )
+                used += f", and ${usd_text(self._assumed)} assumed for what `prices` in the host's config.yaml lacks"
+        if limit and limit.unreported:
+            amount = f"${usd_text(limit.unreported)}" if limit is self._usd else f"{limit.unreported:,}"
             used += f", and {amount} assumed for calls that never said what they used"
         message = f"the suite used up `{setting}` ({used}); the workflow's `environment.budget` sets it"
-        stop = AttemptFailure("resource_exhausted", "budget_exhausted", message)
-        failure = self._failures.worst_failure()
-        if failure and self._has_unreported_failure and budget_limit and budget_limit.unreported > budget_limit.spent:
-            stop = replace(failure, explanation=f"{failure.explanation}; with that, {message}")
-        self._failures.end(stop)
+        failure = AttemptFailure("resource_exhausted", "budget_exhausted", message)
+        earlier = self._failures.worst_failure()
+        if earlier and self._has_unreported_failure and limit and limit.unreported > limit.spent:
+            failure = replace(earlier, explanation=f"{earlier.explanation}; with that, {message}")
+        self._failures.end(failure)
 
     async def _admit(self, worst_case: Callable[[], Charge]) -> Charge:
         """Waits until the budget has room, and returns the call's reservation.
@@ -126,9 +116,9 @@ class Meter:
             await self._settled.wait()
             if self._usd.has_room() and self._tokens.has_room():
                 reservation = worst_case()  # An answer may since have told which model it is.
-        for budget_limit, wanted in ((self._usd, reservation.budgeted_usd), (self._tokens, reservation.tokens)):
-            if wanted and not budget_limit.has_room():
-                self._exhaust(budget_limit)
+        for limit, wanted in ((self._usd, reservation.budgeted_usd), (self._tokens, reservation.tokens)):
+            if wanted and not limit.has_room():
+                self._exhaust(limit)
         if self._calls == self._budget.max_calls:
             self._exhaust(None)
         self._failures.check()
@@ -149,9 +139,9 @@ class Meter:
             self._tokens.spent += charge.tokens
             if charge.usd is None:
                 self._assumed += charge.budgeted_usd
-        for budget_limit in (self._usd, self._tokens):
-            if budget_limit.is_overspent():
-                self._exhaust(budget_limit)
+        for limit in (self._usd, self._tokens):
+            if limit.is_overspent():
+                self._exhaust(limit)
         self._settled.set()
 
     def _queue_event(
@@ -168,7 +158,7 @@ class Meter:
             http_status=record.http_status,
             input_tokens=charge.input_tokens,
             output_tokens=charge.output_tokens,
-            cost_usd=None if usd is None else _usd_text(usd),
+            cost_usd=None if usd is None else usd_text(usd),
             cost_partial=True if charge.at_least is not None else None,
             duration_ms=round(seconds * 1000),
             trace=trace,

@@ -36,6 +36,10 @@ class ObservedCall:
         self.result += data[: MAX_FIELD_BYTES + 1 - len(self.result)]
         self.is_whole = is_last
 
+    def replace_result(self, whole: bytes) -> None:
+        self.result.clear()
+        self.received(whole, True)
+
     def ended(self) -> "ObservedCall":
         """Records the call's duration, and returns the call."""
         self.seconds = monotonic() - self.start

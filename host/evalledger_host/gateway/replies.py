@@ -66,49 +66,85 @@ class ReplyReader:
         return False
 
 
-class _StreamSummary:
-    """What a stream's events have said of its usage and of how it ended."""
+class EventStreamReader(ReplyReader):
+    """Reads server-sent events as they arrive, and keeps what they say of the usage and of how the stream ended.
 
-    def __init__(self) -> None:
-        self.found: dict[str, Any] = {}
-        self.has_error = self.has_ended = False
+    With `hide_usage`, it drops the usage event, which only the gateway asked for.
+    """
+
+    def __init__(self, hide_usage: bool) -> None:
+        self._hide_usage = hide_usage
+        self._line = bytearray()
+        self._found: dict[str, Any] = {}
+        self._has_events = self._has_error = self._is_complete = False
 
     def take(self, event: dict[str, Any]) -> None:
         """Adds what one event says."""
         # Anthropic's first event has a `message`, with the input's usage. The Responses API's have a `response`.
         body = object_at(event, "message") or object_at(event, "response") or event
-        self.has_error |= is_error(event) or is_error(body)
-        self.found |= {key: body[key] for key in _KEPT if body.get(key)}
+        self._has_error |= is_error(event) or is_error(body)
+        self._found |= {key: body[key] for key in _KEPT if body.get(key)}
         if container := object_at(event, "delta").get("container"):
-            self.found["container"] = container
+            self._found["container"] = container
         candidates = objects_at(body, "candidates")
         if any("groundingMetadata" in one for one in candidates):
-            self.found["candidates"] = candidates
+            self._found["candidates"] = candidates
         counts = {name: count for name, count in object_at(body, "usage").items() if count is not None}
         if event.get("type") == "message_start":
             counts.pop("output_tokens", None)  # Only the last event knows.
         if counts:
-            self.found["usage"] = self.found.get("usage", {}) | counts
-        self.has_ended |= (
+            self._found["usage"] = self._found.get("usage", {}) | counts
+        self._is_complete |= (
             event.get("type") in _LAST_EVENTS
             or any(one.get("finish_reason") for one in objects_at(body, "choices"))
             or any(one.get("finishReason") for one in candidates)
             or "blockReason" in object_at(body, "promptFeedback")
         )
 
+    def _is_passed_on(self, line: bytes) -> bool:
+        """Reads one line, and returns whether the caller is to get it."""
+        if not line.startswith(b"data:"):
+            self._has_error |= line.startswith(b"event:") and line[6:].strip() == b"error"
+            return True
+        if not _WORTH_READING.search(line):
+            is_done = line[5:].strip() == b"[DONE]"
+            self._is_complete |= is_done and self._has_events
+            self._has_events |= not is_done
+            return True
+        self._has_events = True
+        event = json_object(line[5:])
+        self.take(event)
+        is_only_usage = event.get("choices") == [] and bool(event.get("usage")) and not is_error(event)
+        self._is_complete |= is_only_usage
+        return not (self._hide_usage and is_only_usage)
+
+    def feed(self, data: bytes, is_last: bool) -> bytes:
+        end = len(data) if is_last else data.rfind(b"\n") + 1
+        lines = b""
+        if end or is_last:
+            lines, self._line = bytes(self._line) + data[:end], bytearray()
+        self._line += data[end:]
+        if len(self._line) > MAX_READ_BYTES:
+            raise ReplyTooLargeError
+        kept = b"".join(line for line in lines.splitlines(keepends=True) if self._is_passed_on(line))
+        return kept if self._hide_usage else data
+
     def document(self) -> dict[str, Any]:
         """Returns the fields found so far.
 
         Some streams count as they go, so the usage is left out until the stream has ended.
         """
-        if self.has_ended:
-            return self.found
-        return {key: value for key, value in self.found.items() if not key.startswith("usage")}
+        if self._is_complete:
+            return self._found
+        return {key: value for key, value in self._found.items() if not key.startswith("usage")}
 
     def problem(self) -> str | None:
-        if self.has_error:
+        if self._has_error:
             return "sent an error in its stream"
-        return None if self.has_ended else "closed its stream before the answer's end"
+        return None if self._is_complete else "closed its stream before the answer's end"
+
+    def has_ended(self) -> bool:
+        return self._is_complete or self._has_error
 
 
 class _ParsedReply(NamedTuple):
@@ -136,17 +172,16 @@ class JsonReplyReader(ReplyReader):
         start = self._copy[:256].lstrip()
         if not self._copy or start.startswith(b"<"):
             return _ParsedReply({}, "sent a web page, or nothing, in place of a model's reply")
-        if start.startswith((b"data:", b"event:")):  # A stream under another content type.
-            stream = EventStreamReader(hide_usage=False)
-            stream.feed(bytes(self._copy), True)
-            return _ParsedReply(stream.document(), stream.problem(), stream.has_ended())
-        if not start.startswith(b"["):
+        if not start.startswith((b"data:", b"event:", b"[")):
             found = json_object(self._copy)
             return _ParsedReply(found, "sent an error in its reply" if is_error(found) else None)
-        events = _StreamSummary()  # Gemini streams one JSON array, unless it is asked for events.
-        for event in objects_at(json_object(b'{"events": %b}' % bytes(self._copy)), "events"):
-            events.take(event)
-        return _ParsedReply(events.document(), events.problem(), events.has_ended or events.has_error)
+        stream = EventStreamReader(hide_usage=False)
+        if start.startswith(b"["):  # Gemini streams one JSON array, unless it is asked for events.
+            for event in objects_at(json_object(b'{"events": %b}' % bytes(self._copy)), "events"):
+                stream.take(event)
+        else:  # A stream under another content type.
+            stream.feed(bytes(self._copy), True)
+        return _ParsedReply(stream.document(), stream.problem(), stream.has_ended())
 
     def document(self) -> dict[str, Any]:
         return self._parsed.document if self._is_whole else {}
@@ -156,53 +191,3 @@ class JsonReplyReader(ReplyReader):
 
     def has_ended(self) -> bool:
         return self._parsed.has_ended
-
-
-class EventStreamReader(ReplyReader):
-    """Reads server-sent events as they arrive.
-
-    With `hide_usage`, it drops the usage event, which only the gateway asked for.
-    """
-
-    def __init__(self, hide_usage: bool) -> None:
-        self._hide_usage = hide_usage
-        self._line = bytearray()
-        self._events = _StreamSummary()
-        self._has_events = False
-
-    def _is_passed_on(self, line: bytes) -> bool:
-        """Reads one line, and returns whether the caller is to get it."""
-        if not line.startswith(b"data:"):
-            self._events.has_error |= line.startswith(b"event:") and line[6:].strip() == b"error"
-            return True
-        if not _WORTH_READING.search(line):
-            is_done = line[5:].strip() == b"[DONE]"
-            self._events.has_ended |= is_done and self._has_events
-            self._has_events |= not is_done
-            return True
-        self._has_events = True
-        event = json_object(line[5:])
-        self._events.take(event)
-        is_only_usage = event.get("choices") == [] and bool(event.get("usage")) and not is_error(event)
-        self._events.has_ended |= is_only_usage
-        return not (self._hide_usage and is_only_usage)
-
-    def feed(self, data: bytes, is_last: bool) -> bytes:
-        end = len(data) if is_last else data.rfind(b"\n") + 1
-        lines = b""
-        if end or is_last:
-            lines, self._line = bytes(self._line) + data[:end], bytearray()
-        self._line += data[end:]
-        if len(self._line) > MAX_READ_BYTES:
-            raise ReplyTooLargeError
-        kept = b"".join(line for line in lines.splitlines(keepends=True) if self._is_passed_on(line))
-        return kept if self._hide_usage else data
-
-    def document(self) -> dict[str, Any]:
-        return self._events.document()
-
-    def problem(self) -> str | None:
-        return self._events.problem()
-
-    def has_ended(self) -> bool:
-        return self._events.has_ended or self._events.has_error

@@ -6,6 +6,7 @@ The gateway makes each call itself, with the connector's credential, so it knows
 import asyncio
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from evalledger_host.gateway.observations import ObservedCall
 from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.grant import Zone
 from evalledger_host.pricing.charges import FREE, Charge
+from evalledger_host.pricing.provider_json import object_at
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.events.team import REMEDIES
@@ -89,43 +91,37 @@ class _PassedOnError(Exception):
         self.error, self.is_rejection = error, is_rejection
 
 
+@dataclass
 class ToolProxy:
     """Proxies a sandbox's MCP requests to the host's connectors.
 
     With no ledger to give `settings`, the host's own `allowedTools` are the allowance, and there are no rules.
     """
 
-    def __init__(
-        self,
-        shared: GatewayState,
-        host_env: HostEnvironment,
-        team: str,
-        settings: Callable[[], HostSettings] | None,
-        seconds: int,
-    ) -> None:
-        self._shared = shared
-        self._host_env = host_env
-        self._team = team
-        self._settings = settings
-        self._seconds = seconds
-        self._connections = {name: McpConnection(name, host_env) for name in host_env.config.connectors}
+    gateway: GatewayState
+    host_env: HostEnvironment
+    team: str
+    settings: Callable[[], HostSettings] | None
+    seconds: int
+
+    def __post_init__(self) -> None:
+        self._connections = {name: McpConnection(name, self.host_env) for name in self.host_env.config.connectors}
 
     async def aclose(self) -> None:
         await asyncio.gather(*(one.aclose() for one in self._connections.values()))
 
     def _end(self, code: str, message: str) -> GatewayError:
-        return self._shared.failures.end(AttemptFailure("unsupported", code, message))
+        return self.gateway.failures.end(AttemptFailure("unsupported", code, message))
 
     async def _rule(self, resource: str) -> ToolRule:
         """Returns the team's rule for a tool, and ends the attempt if the team may not call it."""
-        allowed, rule = self._host_env.team(self._team).allowed_tools, ToolRule()
-        if self._settings:
+        allowed, rule = self.host_env.team(self.team).allowed_tools, ToolRule()
+        if self.settings:
             try:
-                team = await asyncio.to_thread(self._settings)
+                team = await asyncio.to_thread(self.settings)
             except LedgerError as error:
-                raise self._shared.failures.end(
-                    AttemptFailure("runner_error", "ledger_unavailable", error.message)
-                ) from None
+                failure = AttemptFailure("runner_error", "ledger_unavailable", error.message)
+                raise self.gateway.failures.end(failure) from None
             allowed, rule = team.settings.allowance, team.rules.rules.get(resource, rule)
         if resource not in (allowed or ()):
             code = "tool_not_allowed"
@@ -136,71 +132,63 @@ class ToolProxy:
         raise self._end(code, f"the team may not call it: {REMEDIES[code].format(resource=resource)}")
 
     async def _send(
-        self, observed_call: ObservedCall, connector: str, tool: Tool, arguments: dict[str, Any], rule: ToolRule
+        self, call: ObservedCall, connection: McpConnection, tool: Tool, arguments: dict[str, Any], rule: ToolRule
     ) -> Any:
         """Makes a metered and observed call, and returns the result for the sandbox."""
-        connection = self._connections[connector]
-        fee = self._host_env.config.tools[observed_call.resource].fee_usd
+        fee = self.host_env.config.tools[call.resource].fee_usd
         charge = Charge(Decimal(fee) if fee else None)
-        async with self._shared.meter.call(
-            observed_call.zone, observed_call.resource[:128], observed_call.trace, charge
-        ) as record:
-            record.charge, observed_call.error = charge, "timed_out"
+        async with self.gateway.meter.call(call.zone, call.resource[:128], call.trace, charge) as record:
+            record.charge, call.error = charge, "timed_out"
             try:
-                result = await connection.call(tool, arguments, MAX_RESULT_BYTES, self._seconds * 1_000)
-                payload, observed_call.transformed, is_consistent = _observable_result(result, rule.redact)
+                result = await connection.call(tool, arguments, MAX_RESULT_BYTES, self.seconds * 1_000)
+                payload, call.transformed, is_consistent = _observable_result(result, rule.redact)
                 text = compact(payload)
-                observed_call.received(text, is_consistent)
-                record.outcome, observed_call.error = "answered", "tool_failed" if result.get("isError") else None
+                call.received(text, is_consistent)
+                record.outcome, call.error = "answered", "tool_failed" if result.get("isError") else None
             except (ValueError, RecursionError):
-                record.outcome, observed_call.error = "failed", "invalid_result"
+                record.outcome, call.error = "failed", "invalid_result"
                 raise ExecutionError("invalid_result", "its answer is not finite JSON") from None
             except UnfinishedError as error:
-                record.outcome, observed_call.error = "failed", error.kind
+                record.outcome, call.error = "failed", error.kind
                 return {"content": [{"type": "text", "text": error.message}], "isError": True}
             except RpcError as error:
-                record.outcome, observed_call.error = "failed", "rejected" if error.is_rejection else error.code
+                record.outcome, call.error = "failed", "rejected" if error.is_rejection else error.code
                 passed_on = _error_to_pass_on(error, rule)
-                observed_call.transformed = rule.redact
-                observed_call.received(compact(passed_on), True)
+                call.transformed = rule.redact
+                call.received(compact(passed_on), True)
                 raise _PassedOnError(passed_on, error.is_rejection) from None
             except ExecutionError as error:
-                record.outcome, observed_call.error = "failed", error.code
+                record.outcome, call.error = "failed", error.code
                 record.charge = FREE if isinstance(error, NotRunError) else charge
                 raise
             finally:
                 if record.charge is not FREE:
-                    self._shared.forwarder.observed.append(observed_call.ended())
-        if observed_call.transformed:  # Its other form would still have what was redacted.
-            structured = (
-                {"structuredContent": payload} if result.get("structuredContent") and isinstance(payload, dict) else {}
-            )
-            result = {
-                "content": [{"type": "text", "text": text.decode()}],
-                "isError": bool(observed_call.error),
-                **structured,
-            }
+                    self.gateway.forwarder.observed.append(call.ended())
+        if call.transformed:  # Its other form would still have what was redacted.
+            is_structured = result.get("structuredContent") and isinstance(payload, dict)
+            result = {"content": [{"type": "text", "text": text.decode()}], "isError": bool(call.error)}
+            if is_structured:
+                result["structuredContent"] = payload
         return {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
 
     async def _call(self, zone: Zone, connector: str, params: dict[str, Any], trace_context: TraceContext) -> Any:
         resource = f"tool:{connector}/{params.get('name')}"
         if resource not in zone.tools:
-            raise self._end(
-                "undeclared_call", f"the {zone.name} called {resource[:200]}, which its `tools` do not list"
-            )
+            message = f"the {zone.name} called {resource[:200]}, which its `tools` do not list"
+            raise self._end("undeclared_call", message)
         rule = await self._rule(resource)
         connection = self._connections[connector]
         tool = (await connection.tools()).get(params["name"])
         if tool is None:
             raise self._end("tool_missing", f"connector `{connector}` does not list {resource}")
-        observed = partial(ObservedCall, zone.name, *trace_context, resource, connection.secret)
+        new_call = partial(ObservedCall, zone.name, *trace_context, resource, connection.secret)
         try:
             arguments = {**(params.get("arguments") or {}), **rule.arguments}
-            observed_call = observed(compact(arguments), schema_hash=hash_of(tool.input_schema))
+            call = new_call(compact(arguments), schema_hash=hash_of(tool.input_schema))
         except (ValueError, TypeError, RecursionError):
-            self._shared.forwarder.observed.append(observed(b"", was_sent=False, error="invalid_arguments"))
+            self.gateway.forwarder.observed.append(new_call(b"", was_sent=False, error="invalid_arguments"))
             raise
-        return await self._send(observed_call, connector, tool, arguments, rule)
+        return await self._send(call, connection, tool, arguments, rule)
 
     async def _dispatch(
         self, zone: Zone, connector: str, method: Any, params: dict[str, Any], trace_context: TraceContext
@@ -226,28 +214,25 @@ class ToolProxy:
         failure.
         """
         method, params = message.get("method"), message.get("params")
-        faults = self._shared.failures
-        call_try = faults.begin(
-            (zone.name, connector, trace_context[0], hash(json.dumps([method, _without_meta(params)])))
-        )
+        failures = self.gateway.failures
+        request = (zone.name, connector, trace_context[0], hash(json.dumps([method, _without_meta(params)])))
+        call_try = failures.begin(request)
 
         def count_failure(code: str) -> str:
             explanation = f"connector `{connector}` failed ({code})"
-            faults.fail(call_try, AttemptFailure(error_status_for(zone.name), "upstream_failed", explanation))
+            failures.fail(call_try, AttemptFailure(error_status_for(zone.name), "upstream_failed", explanation))
             return explanation
 
         try:
-            result = await self._dispatch(
-                zone, connector, method, params if isinstance(params, dict) else {}, trace_context
-            )
-            faults.succeed(call_try)
+            result = await self._dispatch(zone, connector, method, object_at(message, "params"), trace_context)
+            failures.succeed(call_try)
             reply = {"error": {"code": -32601, "message": "method not found"}} if result is None else {"result": result}
         except (ValueError, TypeError, RecursionError):
-            faults.succeed(call_try)
+            failures.succeed(call_try)
             reply = {"error": {"code": -32602, "message": "the arguments are not a finite JSON object"}}
         except _PassedOnError as passed_on:
             if passed_on.is_rejection:
-                faults.succeed(call_try)
+                failures.succeed(call_try)
             else:
                 count_failure("tool_failed")
             reply = {"error": passed_on.error}

@@ -7,7 +7,7 @@ import asyncio
 import re
 from collections.abc import Collection
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from evalledger_host.connectors.outbound import Proxies, Proxy, ProxyError, read_head
@@ -93,35 +93,33 @@ async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, length
         await sink.drain()
 
 
+@dataclass(frozen=True)
 class Tunnels:
     """One zone's HTTP proxy.
 
     Destinations in `blocked` are refused like any undeclared one, but do not end the attempt.
     """
 
-    def __init__(
-        self, zone: Zone, blocked: Collection[str], trace: str | None, meter: Meter, failures: FailureTracker
-    ) -> None:
-        self._zone = zone
-        self._blocked = blocked
-        self._trace = trace
-        self._meter = meter
-        self._failures = failures
-        self._proxies = Proxies()
+    zone: Zone
+    blocked: Collection[str]
+    trace: str | None
+    meter: Meter
+    failures: FailureTracker
+    _proxies: Proxies = field(default_factory=Proxies)
 
     def _check(self, destination: str) -> None:
         """Raises unless the zone declares the destination."""
-        if destination in self._zone.network:
+        if destination in self.zone.network:
             return
-        if destination in self._blocked:
+        if destination in self.blocked:
             raise GatewayError(403, "blocked", f"{destination} is blocked")
-        key = "subject" if self._zone.name == "subject" else "environment"
+        key = "subject" if self.zone.name == "subject" else "environment"
         remedy = f"add it to `{key}.network` or, if the suite can do without it, to `environment.blocked`"
-        for upstream in self._zone.upstreams:
+        for upstream in self.zone.upstreams:
             if destination_of(upstream.url) == destination:
                 remedy = f"the handle in {upstream.name} works only at the URL in {upstream.url_variables[0]}"
-        message = f"the {self._zone.name} tried to reach {destination}, which the workflow does not declare; {remedy}"
-        raise self._failures.end(AttemptFailure("unsupported", "undeclared_network", message))
+        message = f"the {self.zone.name} tried to reach {destination}, which the workflow does not declare; {remedy}"
+        raise self.failures.end(AttemptFailure("unsupported", "undeclared_network", message))
 
     async def _open(
         self, destination: str, plain: _PlainRequest | None
@@ -137,10 +135,8 @@ class Tunnels:
 
     def _unreachable(self, destination: str, error: Exception) -> GatewayError:
         message = f"{destination} cannot be reached: {str(error) or 'it did not answer'}"
-        self._failures.record_failure(
-            (self._zone.name, destination),
-            AttemptFailure(error_status_for(self._zone.name), "upstream_failed", message),
-        )
+        failure = AttemptFailure(error_status_for(self.zone.name), "upstream_failed", message)
+        self.failures.record_failure((self.zone.name, destination), failure)
         return GatewayError(502, "upstream_failed", message)
 
     async def join(
@@ -153,9 +149,8 @@ class Tunnels:
     ) -> None:
         """Connects a client to a destination, meters that as one call, and relays bytes until either end closes."""
         self._check(destination)
-        fee = self._meter.fee(destination)
-        request = (self._zone.name, destination)
-        async with self._meter.call(self._zone.name, destination, self._trace, fee) as record:
+        fee = self.meter.fee(destination)
+        async with self.meter.call(self.zone.name, destination, self.trace, fee) as record:
             try:
                 far_reader, far_writer, proxy = await self._open(destination, plain)
             except (OSError, UnicodeError) as error:
@@ -175,7 +170,7 @@ class Tunnels:
                     except OSError as error:
                         record.outcome = "failed"
                         raise self._unreachable(destination, error) from None
-                self._failures.record_success(request)
+                self.failures.record_success((self.zone.name, destination))
                 writer.write(to_client)
                 if proxy:
                     await _pump(far_reader, writer)

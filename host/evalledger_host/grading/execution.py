@@ -1,12 +1,14 @@
 """Runs one evaluator on one answer. The outcome is a measurement or an error, and an error is never a score."""
 
+import asyncio
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from evalledger_host.grading.paid_calls import PaidCall, SavedCall
 from evalledger_host.grading.pass_context import HaltedError, PassContext
 from evalledger_host.grading.pass_writer import SourceGoneError
-from evalledger_host.grading.row_evidence import RowEvidence
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest, parse_finite
 from evalledger_kernel.credentials import holds_mask
@@ -14,6 +16,7 @@ from evalledger_kernel.events.executions import ExecutionProgress
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.assertions import assertion_holds
 from evalledger_kernel.grading.calls import check_tools
+from evalledger_kernel.grading.capture import generation_evidence
 from evalledger_kernel.grading.context import ANSWER_ROOTS, AnswerContext
 from evalledger_kernel.grading.evaluators import assertion_measurement, inner_pointers, reads_evidence, reads_messages
 from evalledger_kernel.grading.judges import verdict_in
@@ -21,13 +24,79 @@ from evalledger_kernel.grading.scores import value_of
 from evalledger_kernel.grading.validators import read_result
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.errors import LedgerError
-from evalledger_schemas.evidence import ExecutionResult, FrozenEvidence, Measurement, SpanReference
+from evalledger_schemas.evidence import AnswerLink, ExecutionResult, FrozenEvidence, Measurement, Span, SpanReference
 from evalledger_schemas.grading import GradedRow
 from evalledger_schemas.passes import EnrichmentPublished, ExecutionBody, ExecutionEnded
 
 EVIDENCE_SECONDS = 300
 # Nothing is made from a judge's own span, so a slow collector does not hold its verdict up.
 _JUDGE_SPAN_SECONDS = 2
+_NO_LINKED_CALLS = (
+    "this answer has no captured calls of its own: with capture on, each answer must record a trace that no other "
+    "does, and each tool call must carry one of those (docs/reference/evidence.md, Tying calls to an answer)"
+)
+_ENRICHMENT_HINT = "; for the enrichment's evidence, plan this stage with `evidenceFrom: enrichment`"
+
+
+class HashedEvidence(NamedTuple):
+    """Frozen evidence whose sources have just been checked. `name` is its hash."""
+
+    name: str
+    frozen: FrozenEvidence
+
+
+class RowEvidence:
+    """The evidence that one row's executions read. Each kind is fetched or frozen once, and only if asked for.
+
+    `published` is the hash of the enrichment's evidence, once it has given any.
+    """
+
+    def __init__(self, pass_context: PassContext, row: int) -> None:
+        self._pass_context = pass_context
+        self._row = row
+        self._found: dict[bool | None, asyncio.Task[HashedEvidence]] = {}
+        self.published: str | None = None
+
+    async def _once(self, key: bool | None, find: Callable[[], Coroutine[Any, Any, HashedEvidence]]) -> HashedEvidence:
+        if key not in self._found:
+            self._found[key] = asyncio.create_task(find())
+        return await self._found[key]
+
+    async def from_enrichment(self) -> HashedEvidence:
+        """Returns the evidence that the row's enrichment published."""
+
+        async def read() -> HashedEvidence:
+            try:
+                if self.published:
+                    frozen, _ = await self._pass_context.read(FrozenEvidence, self.published)
+                    return HashedEvidence(self.published, frozen)
+                reason = "the enrichment gave no evidence for this row"
+            except SourceGoneError as error:
+                reason = error.message
+            raise ExecutionError("enrichment_unavailable", reason)
+
+        return await self._once(None, read)
+
+    async def from_generation(self, name: str | None, with_messages: bool) -> HashedEvidence:
+        """Freezes and returns the calls that the subject made for this answer.
+
+        `name` is the hash of the link to them.
+        """
+
+        async def freeze() -> HashedEvidence:
+            if name is None:
+                is_enriched = any(stage.role == "enrichment" for stage in self._pass_context.plan.stages)
+                raise SourceGoneError(_NO_LINKED_CALLS + _ENRICHMENT_HINT if is_enriched else _NO_LINKED_CALLS)
+            link, found = await self._pass_context.read(AnswerLink, name)
+            if [digest(text.encode()) for text in found.spans] != [one.digest for one in link.dependencies]:
+                raise SourceGoneError
+            evidence = generation_evidence([Span.model_validate_json(text) for text in found.spans], with_messages)
+            frozen = FrozenEvidence(salt=new_salt(), row=self._row, dependencies=link.dependencies, evidence=evidence)
+            text = frozen.model_dump_json().encode()
+            await self._pass_context.writer.keep(text)
+            return HashedEvidence(digest(text), frozen)
+
+        return await self._once(with_messages, freeze)
 
 
 @dataclass
@@ -62,19 +131,18 @@ class EvaluatorExecution:
             value = value_of(measurement, self._evaluator.score)
             return await self._record_outcome(measurement, None if self.pass_context.plan.sample else value)
         except ExecutionError as error:
-            fault = error
+            failure = error
         except (HaltedError, LedgerError):
             raise
         except Exception as error:  # It must not lose the calls that other executions have paid for.
-            fault = ExecutionError(
-                "internal_error", f"a fault in evalledger ({type(error).__name__}); please report it"
-            )
+            message = f"a fault in evalledger ({type(error).__name__}); please report it"
+            failure = ExecutionError("internal_error", message)
             with suppress(ExecutionError):
                 await self._paid_call.recover()
         self._documents = []
         self._evidence = None
         with suppress(SourceGoneError):
-            return await self._record_outcome(fault)
+            return await self._record_outcome(failure)
         self._dependencies = []
         self._quoted_row = None
         return await self._record_outcome(SourceGoneError())
@@ -114,9 +182,9 @@ class EvaluatorExecution:
             check_tools(assertion, context, self.pass_context.team.settings.tools)
             return assertion_measurement(assertion_holds(assertion, context))
         saved_call = await self._paid_call.saved_call(context, self._dependencies)
-        return await (
-            self._judge_measurement(saved_call) if self._evaluator.judge else self._validator_measurement(saved_call)
-        )
+        if self._evaluator.judge:
+            return await self._judge_measurement(saved_call)
+        return await self._validator_measurement(saved_call)
 
     async def _judge_measurement(self, saved_call: SavedCall) -> Measurement:
         span = saved_call.span
@@ -149,21 +217,21 @@ class EvaluatorExecution:
 
     async def _record_outcome(self, outcome: Measurement | ExecutionError, value: str | None = None) -> str | None:
         """Stores the measurement or the error as a protected document, and records the execution's end."""
-        fault = outcome if isinstance(outcome, ExecutionError) else None
+        failure = outcome if isinstance(outcome, ExecutionError) else None
         measurement = outcome if isinstance(outcome, Measurement) else None
-        judgment = ExecutionResult(
+        result = ExecutionResult(
             salt=new_salt(),
             row=self._quoted_row,
             dependencies=self._dependencies,
             measurement=measurement,
-            message=capture.detail_of(fault, "", is_redacted=False) if fault else None,
+            message=capture.detail_of(failure, "", is_redacted=False) if failure else None,
         )
-        text = judgment.model_dump_json().encode()
+        text = result.model_dump_json().encode()
         ended = ExecutionEnded(
             row=self.index,
             stage=self.stage,
             state=measurement.disposition if measurement else "errored",
-            code=fault.code if fault else None,
+            code=failure.code if failure else None,
             value=value,
             result=digest(text),
             evidence=self._evidence,

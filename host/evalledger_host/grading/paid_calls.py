@@ -6,8 +6,9 @@ says, after any crash, whether to call, to read, or to give the call up as unkno
 
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from fractions import Fraction
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from evalledger_host.connectors.exchange import NotRunError
@@ -15,21 +16,92 @@ from evalledger_host.connectors.outages import RETRY_SECONDS, TRANSIENT_CODES, O
 from evalledger_host.connectors.redaction import redacted
 from evalledger_host.grading.pass_context import PassContext
 from evalledger_host.grading.pass_writer import SETTINGS_CHANGED, NoPermitError, SourceGoneError
-from evalledger_host.grading.requests import PreparedRequest, prepare
+from evalledger_host.pricing.charges import Charge, usd_text
 from evalledger_host.recording.recorder import new_salt
 from evalledger_host.retries import FailedTry, RetryPolicy
-from evalledger_kernel.canonical import decimal_text, digest
+from evalledger_kernel.canonical import digest, parse_finite
 from evalledger_kernel.events import team
 from evalledger_kernel.events.executions import MAX_CALLS, ExecutionProgress
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.context import AnswerContext
+from evalledger_kernel.grading.judges import question_of
+from evalledger_kernel.grading.validators import hash_of, map_arguments, payload_of
 from evalledger_kernel.grading.values import ExecutionError, compact
+from evalledger_schemas.evaluators import Evaluator, Judge, ScoreDefinition, ToolRule, ToolValidator
 from evalledger_schemas.evidence import Span, SpanReference
 from evalledger_schemas.passes import PaidCallFinished, PaidCallStarted, PaidOutcome
 
 # A server that this grading pass has never reached more likely has a wrong address than an outage.
 _PAUSES_UNREACHED = 5
+_NOT_CAPTURED = capture.CapturedText(None, False)
 _WORKER_LOST = "its worker was lost during the call, which may have run and is not made again"
+
+
+@dataclass(frozen=True)
+class PreparedRequest:
+    """A request that is ready to send.
+
+    `settings` is the head of the team's settings that it follows. Without `meter`, it costs what it reserves.
+    """
+
+    settings: int
+    arguments: bytes
+    reserved_usd: str | None
+    secret: str
+    redacted: list[str]
+    send: Callable[[], Awaitable[Any]]
+    meter: Callable[[Any], Charge] | None = None
+
+
+@lru_cache(maxsize=64)
+def _schema_hash(text: bytes) -> str:
+    return hash_of(parse_finite(text))
+
+
+async def _validator_request(
+    pass_context: PassContext, validator: ToolValidator, context: AnswerContext
+) -> PreparedRequest:
+    resource = validator.tool_resource_id
+    connector, _, name = resource.removeprefix("tool:").partition("/")
+    connection = pass_context.connection(connector)
+    tool = (await connection.tools()).get(name)
+    if tool is None:
+        raise ExecutionError("tool_missing", f"connector `{connector}` no longer lists `{name}`")
+    try:
+        live = _schema_hash(compact(tool.input_schema))
+    except (ValueError, RecursionError):
+        live = "one that has no RFC 8785 form"
+    if live != validator.schema_hash:
+        raise ExecutionError("schema_drift", f"the tool's schema is now {live}, not {validator.schema_hash}")
+    team = pass_context.team
+    rule = team.rules.rules.get(resource) or ToolRule()
+    registered = team.settings.tools.get(resource)
+    arguments = map_arguments(validator, context, tool.input_schema, rule.arguments)
+
+    async def send() -> Any:
+        return payload_of(await connection.call(tool, arguments, validator.max_response_bytes, validator.timeout_ms))
+
+    fee = registered.fee_usd if registered else None
+    return PreparedRequest(team.head, compact(arguments), fee, connection.secret, rule.redact, send)
+
+
+def _judge_request(
+    pass_context: PassContext, judge: Judge, score: ScoreDefinition, context: AnswerContext
+) -> PreparedRequest:
+    model = pass_context.model(judge.model)
+    request_format = model.request_format
+    body = model.body(request_format, question_of(judge, score, context), judge.max_output_tokens)
+    max_cost = model.max_cost(len(body), judge.max_output_tokens)
+    send = partial(model.ask, request_format, body, judge.timeout_ms)
+    return PreparedRequest(pass_context.team.head, body, max_cost, model.secret, [], send, model.charge)
+
+
+async def _prepare(pass_context: PassContext, evaluator: Evaluator, context: AnswerContext) -> PreparedRequest:
+    """Returns the request that an evaluator makes about one answer. Preparing it costs nothing."""
+    if evaluator.judge:
+        return _judge_request(pass_context, evaluator.judge, evaluator.score, context)
+    assert evaluator.tool_validator
+    return await _validator_request(pass_context, evaluator.tool_validator, context)
 
 
 class SavedCall(NamedTuple):
@@ -146,7 +218,7 @@ class PaidCall:
         assert self._version.resource
         while True:
             self.pass_context.raise_if_halted()
-            request = await prepare(self.pass_context, self.pass_context.evaluators[self.stage], context)
+            request = await _prepare(self.pass_context, self.pass_context.evaluators[self.stage], context)
             permit = PaidCallStarted(
                 row=self.row,
                 stage=self.stage,
@@ -166,7 +238,7 @@ class PaidCall:
                     continue
                 if refusal.code != SETTINGS_CHANGED:
                     raise ExecutionError(refusal.code, team.remedy(refusal.code, self._version)) from None
-                await self.pass_context.read_settings()
+                await self.pass_context.reload_settings()
             else:
                 self.step = ExecutionProgress(calls=permit.call, reserved_usd=permit.reserved_usd)
                 self._is_own_call = True
@@ -186,24 +258,24 @@ class PaidCall:
             is_full = self.pass_context.team.settings.execution_capture == "full"
             started_at = self.pass_context.clock()
             start = time.monotonic()
-            payload = fault = None
+            payload = failure = None
             try:
                 payload = await request.send()
             except ExecutionError as error:
-                fault = error
-            self._outage.record(fault)
+                failure = error
+            self._outage.record(failure)
         known: dict[str, Any] = {"duration_ms": round((time.monotonic() - start) * 1_000)}
-        if isinstance(fault, NotRunError):
-            await self._finish(self._finished_event("not_run", fault.code, **known))
-            raise NotRunError(fault.code, capture.without_secret(fault.message, request.secret), fault.retry_after)
+        if isinstance(failure, NotRunError):
+            await self._finish(self._finished_event("not_run", failure.code, **known))
+            raise NotRunError(
+                failure.code, capture.without_secret(failure.message, request.secret), failure.retry_after
+            )
         if request.meter:
             charge = request.meter(payload)
-            cost = None if charge.usd is None else decimal_text(Fraction(charge.usd))
+            cost = None if charge.usd is None else usd_text(charge.usd)
             known |= {"cost_usd": cost, "input_tokens": charge.input_tokens, "output_tokens": charge.output_tokens}
-        arguments = (
-            capture.capture_text(request.arguments, request.secret) if is_full else capture.CapturedText(None, False)
-        )
-        result, transformed, fault = _capture_result(request, payload, fault)
+        arguments = capture.capture_text(request.arguments, request.secret) if is_full else _NOT_CAPTURED
+        result, transformed, failure = _capture_result(request, payload, failure)
         span = Span(
             salt=new_salt(),
             row=self.row,
@@ -220,14 +292,13 @@ class PaidCall:
             arguments_complete=arguments.complete,
             result_complete=result.complete and not transformed,
             transformed_fields=transformed,
-            error=fault.code if fault else None,
-            detail=capture.detail_of(fault, request.secret, bool(request.redacted)) if fault else None,
+            error=failure.code if failure else None,
+            detail=capture.detail_of(failure, request.secret, bool(request.redacted)) if failure else None,
         )
         span, text = capture.span_document(span)
+        finished = self._finished_event("failed" if failure else "answered", span.error, **known, result=digest(text))
         try:
-            await self._finish(
-                self._finished_event("failed" if fault else "answered", span.error, **known, result=digest(text)), text
-            )
+            await self._finish(finished, text)
         except SourceGoneError as gone:
             await self._finish(self._finished_event("failed", gone.code, **known))
             raise
@@ -235,13 +306,13 @@ class PaidCall:
 
 
 def _capture_result(
-    request: PreparedRequest, payload: Any, fault: ExecutionError | None
+    request: PreparedRequest, payload: Any, failure: ExecutionError | None
 ) -> tuple[capture.CapturedText, list[str], ExecutionError | None]:
     """Returns the result to keep, the pointers that redacted it, and the call's error if it has one."""
-    if not fault:
+    if not failure:
         payload, transformed = redacted(payload, request.redacted)
         try:
             return capture.capture_text(compact(payload), request.secret), transformed, None
         except (ValueError, RecursionError):
-            fault = ExecutionError("invalid_result", "the answer is not finite JSON")
-    return capture.CapturedText(None, False), [], fault
+            failure = ExecutionError("invalid_result", "the answer is not finite JSON")
+    return _NOT_CAPTURED, [], failure

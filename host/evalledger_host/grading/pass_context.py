@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,7 +12,6 @@ from evalledger_host.connectors.outages import OutageTracker
 from evalledger_host.grading.batcher import Batcher
 from evalledger_host.grading.pass_writer import PassWriter, SourceGoneError
 from evalledger_host.grants.config import HostEnvironment
-from evalledger_host.recording.recorder import SigningHost
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.grading.capture import MAX_EVIDENCE_BYTES
 from evalledger_schemas.errors import UnavailableError
@@ -53,34 +53,28 @@ class OpenReservations:
         return self.settled > since
 
 
+@dataclass
 class PassContext:
     """The state and the services that all the executions of one grading pass use."""
 
-    def __init__(
-        self,
-        host: SigningHost,
-        host_env: HostEnvironment,
-        ledger: HostGradingApi,
-        writer: PassWriter,
-        stream: str,
-        plan: PassPlanned,
-    ) -> None:
-        self.clock = host.clock
-        self.writer = writer
-        self.plan = plan
-        self.evaluators = [ledger.evaluator(stream, number) for number in range(len(plan.stages))]
-        self.team = ledger.settings()
-        self._slots = asyncio.Semaphore(host_env.config.concurrency)
+    clock: Callable[[], str]
+    host_env: HostEnvironment
+    ledger: HostGradingApi
+    writer: PassWriter
+    stream: str
+    plan: PassPlanned
+    is_halted: bool = False
+
+    def __post_init__(self) -> None:
+        self.evaluators = [self.ledger.evaluator(self.stream, number) for number in range(len(self.plan.stages))]
+        self.team = self.ledger.settings()
         self.outages = defaultdict[str | None, OutageTracker](lambda: OutageTracker(self.raise_if_halted))
-        self.is_halted = False
         self.reservations = OpenReservations()
-        self._host_env = host_env
-        self._ledger = ledger
-        self._stream = stream
+        self._slots = asyncio.Semaphore(self.host_env.config.concurrency)
         self._connections: dict[str, McpConnection] = {}
         self._models: dict[str, ModelClient] = {}
-        self._settings = Batcher[None, HostSettings](lambda asked: [ledger.settings()] * len(asked))
-        self._reads = Batcher[str, EvidenceDocument](lambda names: ledger.read_evidence(stream, names))
+        self._settings = Batcher[None, HostSettings](lambda asked: [self.ledger.settings()] * len(asked))
+        self._reads = Batcher[str, EvidenceDocument](lambda names: self.ledger.read_evidence(self.stream, names))
         self._deliveries = Batcher[bytes, bool](self._deliver)
 
     def raise_if_halted(self) -> None:
@@ -100,8 +94,7 @@ class PassContext:
                     yield
                     return
 
-    async def read_settings(self) -> None:
-        """Reads the team's settings from the ledger again."""
+    async def reload_settings(self) -> None:
         self.team = await self._settings.submit(None, 0)
 
     # Each library is loaded only for a plan that needs it, because that takes longer than most grading passes.
@@ -109,14 +102,14 @@ class PassContext:
         from evalledger_host.connectors.mcp import McpConnection
 
         if name not in self._connections:
-            self._connections[name] = McpConnection(name, self._host_env)
+            self._connections[name] = McpConnection(name, self.host_env)
         return self._connections[name]
 
     def model(self, name: str) -> "ModelClient":
         from evalledger_host.connectors.models import ModelClient
 
         if name not in self._models:
-            self._models[name] = ModelClient(name, self._host_env)
+            self._models[name] = ModelClient(name, self.host_env)
         return self._models[name]
 
     async def read(self, kind: type[P], name: str) -> tuple[P, EvidenceDocument]:
@@ -127,7 +120,7 @@ class PassContext:
         return kind.model_validate_json(found.text), found
 
     def _deliver(self, spans: Sequence[bytes]) -> list[bool]:
-        gone = self._ledger.store_spans(self._stream, spans)
+        gone = self.ledger.store_spans(self.stream, spans)
         return [digest(span) not in gone for span in spans]
 
     async def deliver(self, span: bytes, since: str, seconds: float) -> None:
@@ -142,9 +135,8 @@ class PassContext:
                 raise SourceGoneError
             except UnavailableError:
                 if (datetime.fromisoformat(self.clock()) - datetime.fromisoformat(since)).total_seconds() >= seconds:
-                    raise SourceGoneError(
-                        f"its span had not reached the observation store after {seconds:g} s"
-                    ) from None
+                    reason = f"its span had not reached the observation store after {seconds:g} s"
+                    raise SourceGoneError(reason) from None
             self.raise_if_halted()
             await asyncio.sleep(_PAUSE_SECONDS)
 

@@ -3,11 +3,10 @@
 A caller waits until what it records is durable. Documents are stored before the events that name them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from evalledger_host.grading.batcher import Batcher
-from evalledger_host.recording.recorder import SigningHost
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.envelope import EventAuthor
 from evalledger_kernel.events.team import REMEDIES
@@ -51,9 +50,9 @@ def _would_be_refused_too(other: PaidCallStarted | None, refused: PaidCallStarte
 class PassWriter:
     """Writes one grading pass's stream, batching the events and documents of concurrent executions."""
 
-    def __init__(self, host: SigningHost, dispatch: HostApi, author: EventAuthor, head: StreamHead | None) -> None:
-        self._clock = host.clock
-        self._dispatch = dispatch
+    def __init__(self, clock: Callable[[], str], api: HostApi, author: EventAuthor, head: StreamHead | None) -> None:
+        self._clock = clock
+        self._api = api
         self._author = author
         self._head = head
         self._uploads = Batcher[Sequence[bytes], None](self._upload)
@@ -81,13 +80,12 @@ class PassWriter:
             event = self._author.sign(body, head, now)
             head = event.head
             lines.append(event.line)
-        self._dispatch.append(lines)
+        self._api.append(lines)
         self._head = head
 
     def _upload(self, entries: list[Sequence[bytes]]) -> list[Exception | None]:
-        gone = set(
-            self._dispatch.grading.store_evidence(self._author.stream, [one for entry in entries for one in entry])
-        )
+        documents = [document for entry in entries for document in entry]
+        gone = set(self._api.grading.store_evidence(self._author.stream, documents))
         return [SourceGoneError() if gone and gone.intersection(map(digest, entry)) else None for entry in entries]
 
     def _send(self, entries: list[Sequence[Body]]) -> list[Exception | None]:

@@ -15,44 +15,41 @@ from evalledger_schemas.operations.host import HostApi
 from evalledger_schemas.passes import PassPlanned
 
 
-def grade_pinned(
-    recorder: Recorder, host_env: HostEnvironment, dispatch: HostApi, is_cancelled: Callable[[], bool]
-) -> None:
+def grade_pinned(recorder: Recorder, host_env: HostEnvironment, api: HostApi, is_cancelled: Callable[[], bool]) -> None:
     """Runs the grading pass that the run's workflow names, if it names one.
 
     An attempt that did not succeed is not graded, because it could not pass the gate.
     """
     plan = recorder.workflow.version.suite.grading
     host, facts = recorder.host, recorder.facts
-    if not (
-        plan and facts.rows and recorder.state.phase == "measured" and facts.ended and facts.ended.status == "succeeded"
-    ):
+    has_succeeded = facts.ended and facts.ended.status == "succeeded"
+    if not (plan and facts.rows and recorder.state.phase == "measured" and has_succeeded):
         return
     from evalledger_host.grading.passes import GradingPass
 
     recorder.flush()
     host.progress(f"Grading {facts.rows:,} answers")
     author = EventAuthor(host.signer, host.team, pinned_pass(facts.run), facts.run, facts.workflow)
-    GradingPass(host, host_env, dispatch, author, is_cancelled).finish(
-        lambda: PassPlanned(stages=dispatch.grading.stages(plan), rows=facts.rows, sample=None, carried_from=None)
+    GradingPass(host, host_env, api, author, is_cancelled).finish(
+        lambda: PassPlanned(stages=api.grading.stages(plan), rows=facts.rows, sample=None, carried_from=None)
     )
-    recorder.follow_pass(events_of(dispatch.grading, author.stream, author.stream))
+    recorder.follow_pass(events_of(api.grading, author.stream, author.stream))
 
 
 def finish_claimed_work(
-    claim: WorkClaim, host: SigningHost, host_env: HostEnvironment, dispatch: HostApi, is_cancelled: Callable[[], bool]
+    claim: WorkClaim, host: SigningHost, host_env: HostEnvironment, api: HostApi, is_cancelled: Callable[[], bool]
 ) -> None:
     """Completes a grading pass or a gate decision that this host has claimed."""
     author = EventAuthor(host.signer, host.team, claim.stream, claim.run, claim.workflow)
-    ledger = dispatch.grading
+    ledger = api.grading
     if claim.stream.startswith(PASSES):
         from evalledger_host.grading.passes import GradingPass
 
-        return GradingPass(host, host_env, dispatch, author, is_cancelled).finish()
+        return GradingPass(host, host_env, api, author, is_cancelled).finish()
     asked = DecisionState.model_validate_json(ledger.stream_state(claim.stream).state or "")
     workflow = PinnedWorkflow.read(ledger.definition(claim.stream, claim.workflow))
     read = partial(events_of, ledger, claim.stream)
     replay = Replay(workflow, asked, ledger.definition(claim.stream, asked.policy))
     replay.of(read(run_stream(claim.run)), read(PASSES + asked.pass_id) if asked.pass_id else ())
     replay.read_other_inputs(ledger.inputs(claim.stream, None), read)
-    return dispatch.append([author.sign(replay.decision(), None, host.clock()).line])
+    return api.append([author.sign(replay.decision(), None, host.clock()).line])

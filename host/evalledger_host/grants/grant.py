@@ -65,9 +65,8 @@ def _mount(wanted: str, team: str, host_env: HostEnvironment) -> Path:
     is_private = any(real.is_relative_to(folder.resolve()) for folder in host_env.private_folders)
     is_taken = any(one.is_relative_to(own) or own.is_relative_to(one) for own in RESERVED_PATHS for one in (path, real))
     if is_private or is_taken or Path("/tmp") in (path, real):
-        raise UnsupportedError(
-            "mounts_not_granted", f"{wanted} belongs to evalledger or to the sandbox, so it cannot be mounted"
-        )
+        message = f"{wanted} belongs to evalledger or to the sandbox, so it cannot be mounted"
+        raise UnsupportedError("mounts_not_granted", message)
     if not real.exists():
         raise UnsupportedError("mount_missing", f"{wanted} does not exist on this host")
     return path
@@ -76,9 +75,8 @@ def _mount(wanted: str, team: str, host_env: HostEnvironment) -> Path:
 def _tool(wanted: str, host_env: HostEnvironment) -> str:
     """Checks that a tool is registered on this host. The team's allowance is checked at each call."""
     if wanted not in host_env.config.tools:
-        raise UnsupportedError(
-            "tool_not_granted", f"{wanted} is not among the connectors' tools in {host_env.path.name}"
-        )
+        message = f"{wanted} is not among the connectors' tools in {host_env.path.name}"
+        raise UnsupportedError("tool_not_granted", message)
     return wanted
 
 
@@ -114,9 +112,8 @@ def _budget(asked: Budget, team: str, host_env: HostEnvironment) -> Budget:
     if (allowed_usd := host_env.team(team).max_usd) is None:
         return asked
     if asked.max_usd is not None and Decimal(asked.max_usd) > Decimal(allowed_usd):
-        raise UnsupportedError(
-            "budget_not_granted", f"this host allows `budget.maxUsd` up to {allowed_usd}; ask for less"
-        )
+        message = f"this host allows `budget.maxUsd` up to {allowed_usd}; ask for less"
+        raise UnsupportedError("budget_not_granted", message)
     return asked.model_copy(update={"max_usd": allowed_usd if asked.max_usd is None else asked.max_usd})
 
 

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalledger_host.attempts.attempt_status import may_be_scored
-from evalledger_host.attempts.suite_archive import receive_suite, unpack_suite
-from evalledger_host.attempts.worker_resources import WorkerResources
+from evalledger_host.attempts.worker_resources import WorkerResources, receive_suite
 from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.recorder import Recorder, SigningHost
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_host.results.run_results import MAX_FILE_BYTES, read_results
-from evalledger_host.runs.attempt_recording import run_attempt
+from evalledger_host.runs.attempt_recording import prepare_attempt, run_attempt
 from evalledger_host.runs.driver import RUN_CANCELLED, RunDriver, RunSource
 from evalledger_host.runs.imports import import_attempt
-from evalledger_host.runs.preparation import prepare_attempt
 from evalledger_host.sandbox.failures import AttemptFailure, failure_from_error
 from evalledger_host.sandbox.process import Workspace
 from evalledger_kernel.facts import RunFacts
@@ -43,22 +41,24 @@ def finish_claimed_run(
     return RunDriver(recorder, api, lambda: resources.environment, is_cancelled).finish(source)
 
 
+@dataclass
 class _ClaimedRun(RunSource):
     """Attempts a requested run. What keeps an attempt from starting is recorded as that attempt's failure."""
 
+    resources: WorkerResources
+    api: HostApi
+    claim: Claim
+    folder: Path
+
     max_attempts = 3
 
-    def __init__(self, resources: WorkerResources, api: HostApi, claim: Claim, folder: Path) -> None:
-        self._resources = resources
-        self._api = api
-        self._claim = claim
-        self._folder = folder
-        self.workflow = receive_suite(api.suite(claim.run), claim.workflow, folder / "files")
+    def __post_init__(self) -> None:
+        self.workflow = receive_suite(self.api.suite(self.claim.run), self.claim.workflow, self.folder / "files")
         self._suite = self.workflow.version.suite
         self.is_import = self._suite.origin == "imported"
 
     def open(self, recorder: Recorder) -> None:
-        recorder.record(self._claim.request.opening)
+        recorder.record(self.claim.request.opening)
 
     def attempt(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> None:
         try_attempt = self._import if self.is_import else self._execute
@@ -68,12 +68,11 @@ class _ClaimedRun(RunSource):
 
     def _execute(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> AttemptFailure | None:
         """Runs the suite and records the attempt, or returns why it could not start."""
-        resources = self._resources
+        resources = self.resources
         assert resources.sandbox
-        workspace = Workspace(self._folder / f"attempt-{recorder.state.attempt + 1}")
+        workspace = Workspace(self.folder / f"attempt-{recorder.state.attempt + 1}")
         try:
-            unpack_suite(self.workflow, self._folder / "files", workspace.suite)
-            resources.check_runnable(self.workflow.version, workspace.suite)
+            resources.unpack_runnable(self.workflow, self.folder / "files", workspace.suite)
             prepared = prepare_attempt(
                 self.workflow, workspace, recorder.host, resources.environment, resources.cache, resources.sandbox
             )
@@ -86,9 +85,9 @@ class _ClaimedRun(RunSource):
 
     def _import(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> AttemptFailure | None:
         """Reads the uploaded result files and records the attempt, or returns why it could not start."""
-        request = self._claim.request
+        request = self.claim.request
         assert request.inputs
-        listing = b"".join(self._api.content(self._claim.run, request.inputs))
+        listing = b"".join(self.api.content(self.claim.run, request.inputs))
         digests = ImportedFiles.model_validate_json(listing).results
         reader_version = READER_VERSIONS.get(self._suite.runner.framework, 0)
         if self.workflow.import_key(reader_version, digests) != request.opening.import_key:
@@ -119,9 +118,9 @@ class _ClaimedRun(RunSource):
     def _download(self, digests: list[str]) -> list[HashedFile]:
         files = []
         for number, digest in enumerate(digests, 1):
-            path = self._folder / f"result-{number}"
+            path = self.folder / f"result-{number}"
             with path.open("wb") as file:
-                file.writelines(self._api.content(self._claim.run, digest))
+                file.writelines(self.api.content(self.claim.run, digest))
             files.append(hash_file(path, f"result file {number}", MAX_FILE_BYTES))
         if [file.digest for file in files] != digests:
             raise UnavailableError("content_unavailable", "the result files from the ledger do not match their digests")

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
+
+from evalledger_kernel.canonical import decimal_text
 
 
 @dataclass(frozen=True)
@@ -33,3 +36,7 @@ class Charge:
 
 
 FREE = Charge(Decimal(0))
+
+
+def usd_text(usd: Decimal) -> str:
+    return decimal_text(Fraction(usd))

@@ -63,11 +63,6 @@ def _max_tokens(limits: RequestLimits, model: str, rate: ModelRate) -> tuple[int
     return input_tokens, max_output_tokens(model, rate, limits.output_tokens, limits.reasoning_tokens) * limits.choices
 
 
-@lru_cache(maxsize=1024)
-def _max_cost(rate: ModelRate, input_tokens: int, output_tokens: int) -> Decimal:
-    return rate.max_cost(input_tokens, output_tokens)
-
-
 class CostEstimator:
     """Prices one attempt's calls to models, before and after they are made.
 
@@ -125,17 +120,17 @@ class CostEstimator:
             if (rate := self._prices.rate(upstream, name, terms=limits.terms)) is None:
                 continue
             tokens = _max_tokens(limits, name, rate)
-            usd = _max_cost(rate, *tokens) * (UNLISTED_MULTIPLE if rate.unlisted else 1)
+            usd = rate.max_cost(*tokens) * (UNLISTED_MULTIPLE if rate.unlisted else 1)
             # An account's own settings can serve any call at priority.
             if priority := self._prices.rate(upstream, name, terms=(("service_tier", "priority"),)):
-                usd = max(usd, _max_cost(rate if priority.unlisted else priority, *tokens))
+                usd = max(usd, (rate if priority.unlisted else priority).max_cost(*tokens))
             if self._prices.is_routed(upstream, name):
                 usd *= ROUTED_MULTIPLE * self._markups.get((upstream.name, asked_for), 1)
             charges.append(Charge(usd, *tokens, rate.entry))
         if charges:
             return max(charges, key=lambda charge: charge.budgeted_usd)
         tokens = _max_tokens(limits, "" if upstream.api == "azure" else asked_for, UNPRICED)
-        return Charge(None, *tokens, assumed=_max_cost(UNPRICED, *tokens))
+        return Charge(None, *tokens, assumed=UNPRICED.max_cost(*tokens))
 
     def _request_worst_case(self, upstream: Upstream, limits: RequestLimits) -> Charge:
         """Returns the most that a request allows, with no `usd` if a model has no price.
@@ -162,7 +157,7 @@ class CostEstimator:
         charge = self._request_worst_case(upstream, limits)
         model = limits.models[0]
         if self._prices.is_routed(upstream, model) and charge.usd and (upstream.name, model) not in self._markups:
-            return replace(charge, usd=max(charge.usd, _max_cost(UNPRICED, charge.input_tokens, charge.output_tokens)))
+            return replace(charge, usd=max(charge.usd, UNPRICED.max_cost(charge.input_tokens, charge.output_tokens)))
         return charge
 
     def unreported(self, upstream: Upstream, limits: RequestLimits, written: int | None, seconds: float) -> Charge:

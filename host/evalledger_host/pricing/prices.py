@@ -48,9 +48,10 @@ class ModelRate:
     context_window: int | None = None
     unlisted: Terms = ()
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal:
         """Returns the cost of that many ordinary tokens."""
-        return _rough_cost(self, input_tokens, output_tokens)
+        return self.price.calc_price(Usage(input_tokens=input_tokens, output_tokens=output_tokens))["total_price"]
 
     def has(self, name: str) -> bool:
         return vars(self.price).get(name) is not None
@@ -60,10 +61,11 @@ class ModelRate:
         """The price of one input token and one output token, or None if there are tiers or a fee for each request."""
         stated = vars(self.price)
         rates = stated.get("input_mtok"), stated.get("output_mtok")
-        if isinstance(rates[0], Decimal) and isinstance(rates[1], Decimal) and not _rough_cost(self, 0, 0):
+        if isinstance(rates[0], Decimal) and isinstance(rates[1], Decimal) and not self.cost(0, 0):
             return rates[0] * _PER_TOKEN, rates[1] * _PER_TOKEN
         return None
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def max_cost(self, input_tokens: int, output_tokens: int) -> Decimal:
         """Returns the cost if every token is of the dearest kind, such as audio or a write to the cache."""
         dearest = {"input": Decimal(0), "output": Decimal(0)}
@@ -72,8 +74,8 @@ class ModelRate:
                 continue
             if isinstance(price, TieredPrices):
                 price = max([price.base, *(tier.price for tier in price.tiers if input_tokens > tier.start)])
-            side = "output" if name.startswith("output") else "input"
-            dearest[side] = max(dearest[side], price)
+            direction = "output" if name.startswith("output") else "input"
+            dearest[direction] = max(dearest[direction], price)
         return (input_tokens * dearest["input"] + output_tokens * dearest["output"]) * _PER_TOKEN + self.cost(0, 0)
 
 
@@ -97,11 +99,6 @@ def _listed(provider: str, model: str, terms: Terms, minute: int) -> ModelRate |
     variants = [one.when for one in found.price_variants or () if not one.constraint or one.constraint.active(now)]
     unlisted = tuple(term for term in terms if dict([term]) not in variants)
     return ModelRate(found.id[:128], found.get_prices(now, dict(terms)), found.context_window, unlisted)
-
-
-@lru_cache(maxsize=1024)
-def _rough_cost(rate: ModelRate, input_tokens: int, output_tokens: int) -> Decimal:
-    return rate.price.calc_price(Usage(input_tokens=input_tokens, output_tokens=output_tokens))["total_price"]
 
 
 def _cost_of(part: UsagePart, rate: ModelRate, flavour: str, used: ReportedUsage) -> Decimal:
@@ -148,9 +145,7 @@ class Prices:
         known = assumed = Decimal(0)
         is_whole = True
         for part in used.parts:
-            its_rate = rate
-            if part.model:
-                its_rate = self.rate(upstream, part.model, terms=terms)
+            its_rate = self.rate(upstream, part.model, terms=terms) if part.model else rate
             try:
                 cost = _cost_of(part, its_rate, flavour, used) if its_rate else None
             except (ValueError, ArithmeticError):  # Its counts contradict each other.

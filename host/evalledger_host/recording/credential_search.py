@@ -144,12 +144,10 @@ def credential_in(file: HashedFile) -> str | None:
 
 
 def masking_notice(finding: str) -> str:
-    """Returns the message that tells the user that a file was masked."""
     return f"{finding}, so a masked copy is stored. A masked answer keeps its framework's grades, and gets no others."
 
 
 def credential_error(finding: str, remedy: str) -> BadInputError:
-    """Returns the error for a file that holds a credential."""
     return BadInputError("credential_found", f"{finding}, so nothing was stored; {remedy}")
 
 

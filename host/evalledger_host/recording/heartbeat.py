@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from threading import Event, Thread
 
 from evalledger_schemas.api import Lease
@@ -14,7 +15,6 @@ _BEAT_SECONDS = 0.5
 
 
 def new_lease() -> str:
-    """Returns a random lease id."""
     return secrets.token_hex(16)
 
 
@@ -46,30 +46,24 @@ class LeaseHeartbeat:
 
 
 @contextmanager
-def _beating(renew: Callable[[], Lease]) -> Iterator[LeaseHeartbeat]:
-    heartbeat = LeaseHeartbeat()
-    stop = Event()
-
-    def keep_beating() -> None:
-        while not heartbeat.lost and not stop.wait(_BEAT_SECONDS):
-            heartbeat.beat(renew)
-
-    heartbeat.beat(renew)
-    thread = Thread(target=keep_beating, daemon=True)
-    thread.start()
-    try:
-        yield heartbeat
-    finally:
-        stop.set()
-        thread.join()
-
-
-@contextmanager
 def holding_lease(api: HostApi, run: str, lease: str) -> Iterator[LeaseHeartbeat]:
     """Renews the lease twice a second in a thread, and releases it afterwards."""
+    heartbeat = LeaseHeartbeat()
+    renew = partial(api.renew, run, lease)
+    done = Event()
+
+    def keep_beating() -> None:
+        while not heartbeat.lost and not done.wait(_BEAT_SECONDS):
+            heartbeat.beat(renew)
+
+    thread = Thread(target=keep_beating, daemon=True)
     try:
-        with _beating(lambda: api.renew(run, lease)) as heartbeat:
-            yield heartbeat
+        heartbeat.beat(renew)
+        thread.start()
+        yield heartbeat
     finally:
+        done.set()
+        if thread.is_alive():
+            thread.join()
         with suppress(LedgerError):  # It will expire.
             api.release(run, lease)

@@ -19,7 +19,6 @@ _PROGRESS_SILENCE_SECONDS = 30
 
 
 def http_request(operation: Operation, arguments: Arguments) -> LedgerRequest:
-    """Returns the HTTP request for a call of an operation."""
     path_values, query, headers = {}, {}, {}
     body: Any = body_of_fields(operation, arguments)
     for parameter in operation.parameters:

@@ -170,7 +170,6 @@ class Transport:
             ) from None
 
     def ask(self, model: type[D], call: LedgerRequest) -> D:
-        """Returns the response, parsed as `model`."""
         return self.parse(model, self.read(call))
 
     def download(self, call: LedgerRequest) -> Iterator[bytes]:

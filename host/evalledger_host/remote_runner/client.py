@@ -18,10 +18,9 @@ from evalledger_host.attempts.interface import AttemptContext, AttemptResult, su
 from evalledger_host.files import blocks_of, hash_file
 from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.recording.recorder import SigningHost
-from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH, SILENCE_SECONDS
-from evalledger_host.remote_runner.result import read_result
+from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH, SILENCE_SECONDS, read_result
 from evalledger_host.retries import FailedTry, RetryPolicy
-from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure, UnsupportedError
+from evalledger_host.sandbox.failures import CANCELLED, AttemptFailure, UnsupportedError
 from evalledger_host.sandbox.process import Workspace
 from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.events.keys import key_id
@@ -89,8 +88,8 @@ class _Wait:
 
 
 @dataclass(frozen=True)
-class RemoteExecution:
-    """A workflow that is ready to run on a remote runner."""
+class RemoteAttempt:
+    """An attempt that is ready to run on a remote runner."""
 
     # A runner has no other way to run a suite.
     isolation: ClassVar[Isolation] = "sandbox"
@@ -128,14 +127,14 @@ class RemoteExecution:
             raise RefusedError("artifact_altered", "the result is not the one that the runner signed for")
 
     def _request(
-        self, client: httpx2.Client, occasion: AttemptContext, cancel: bool, with_suite: bool
+        self, client: httpx2.Client, context: AttemptContext, cancel: bool, with_suite: bool
     ) -> AttemptResponse:
         """Sends one signed request, and returns the verified answer. If that says `done`, it saves the result too."""
         request = AttemptRequest(
             team=self.host.team,
             runner=key_id(self.runner_key),
-            run=occasion.run,
-            attempt=occasion.attempt,
+            run=context.run,
+            attempt=context.attempt,
             workflow=self.workflow.digest,
             nonce=secrets.token_hex(16),
             idempotency_key=self.idempotency_key,
@@ -156,9 +155,9 @@ class RemoteExecution:
         except httpx2.RequestError as error:
             raise UnavailableError("runner_unreachable", str(error) or type(error).__name__) from None
 
-    def _await_result(self, client: httpx2.Client, occasion: AttemptContext) -> AttemptResponse | AttemptFailure:
+    def _await_result(self, client: httpx2.Client, context: AttemptContext) -> AttemptResponse | AttemptFailure:
         """Polls the runner until the attempt is done, lost, cancelled or out of time."""
-        wait = _Wait(self.version.suite.environment.timeout_seconds + _WAITING_SECONDS, occasion.is_cancelled)
+        wait = _Wait(self.version.suite.environment.timeout_seconds + _WAITING_SECONDS, context.is_cancelled)
         policy = RetryPolicy(UnavailableError, wait.pause_after)
         state = None
 
@@ -166,7 +165,7 @@ class RemoteExecution:
             if wait.is_over():
                 return None
             cancel = wait.check_cancelled()
-            return self._request(client, occasion, cancel, with_suite=state == "suite_needed" and not cancel)
+            return self._request(client, context, cancel, with_suite=state == "suite_needed" and not cancel)
 
         while answer := policy.call(poll):
             if answer.state == "done":
@@ -181,45 +180,43 @@ class RemoteExecution:
             return CANCELLED
         return AttemptFailure("timed_out", "runner_stalled", "the remote runner never finished")
 
-    def perform(self, occasion: AttemptContext) -> AttemptResult:
+    def perform(self, context: AttemptContext) -> AttemptResult:
         """Runs the attempt on the runner, records its calls, and returns its result."""
         name = f"the remote runner {self.version.suite.runner.remote}"
-        occasion.progress(f"Running on {name}, at {self.url}")
+        context.progress(f"Running on {name}, at {self.url}")
         trusted = self.url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         with httpx2.Client(verify=trusted, timeout=httpx2.Timeout(SILENCE_SECONDS, connect=5)) as client:
             try:
-                answer = self._await_result(client, occasion)
+                answer = self._await_result(client, context)
                 if isinstance(answer, AttemptFailure):
-                    return AttemptResult(AttemptEnding(answer))
+                    return AttemptResult.failed(answer)
                 folder = self.workspace.folder
-                performed, calls = read_result(folder / "result.tar", folder / "result", occasion.attempt)
+                result, calls = read_result(folder / "result.tar", folder / "result", context.attempt)
             except UnsupportedError as error:
-                return AttemptResult(
-                    AttemptEnding(AttemptFailure("unsupported", error.code, f"{name} refused: {error.message}"))
-                )
+                message = f"{name} refused: {error.message}"
+                return AttemptResult.failed(AttemptFailure("unsupported", error.code, message))
             except (RefusedError, BadInputError) as error:
                 message = f"the answer of {name} is refused: {error.message} ({error.code})"
-                return AttemptResult(AttemptEnding(AttemptFailure("runner_error", "runner_answer_refused", message)))
+                return AttemptResult.failed(AttemptFailure("runner_error", "runner_answer_refused", message))
             except UnavailableError as error:
                 if error.code != "runner_unreachable":
                     raise
-                return AttemptResult(
-                    AttemptEnding(AttemptFailure("runner_error", error.code, f"cannot reach {name}: {error.message}"))
-                )
+                message = f"cannot reach {name}: {error.message}"
+                return AttemptResult.failed(AttemptFailure("runner_error", error.code, message))
         assert answer.result
         runner = key_id(self.runner_key)
-        answered = RunnerAnswered(attempt=occasion.attempt, runner=runner, request=answer.request, result=answer.result)
-        occasion.record_calls([*calls, answered])
-        return performed
+        answered = RunnerAnswered(attempt=context.attempt, runner=runner, request=answer.request, result=answer.result)
+        context.record_calls([*calls, answered])
+        return result
 
 
 def prepare_remote(
     workflow: PinnedWorkflow, workspace: Workspace, host: SigningHost, host_env: HostEnvironment
-) -> RemoteExecution:
-    """Returns the execution of a workflow on the remote runner that it names. Raises if that is not registered."""
+) -> RemoteAttempt:
+    """Returns an attempt at a workflow on the remote runner that it names. Raises if that is not registered."""
     name = workflow.version.suite.runner.remote or ""
     if (runner := host_env.team(host.team).runners.get(name)) is None:
         line = f"teams: {{{host.team}: {{runners: {{{name}: {{url: https://..., key: runner.pub.pem}}}}}}}}"
         message = f"this host knows no remote runner {name}; to register it, put `{line}` in its {host_env.path.name}"
         raise UnsupportedError("runner_not_registered", message)
-    return RemoteExecution(workflow, workspace, host, runner.url.rstrip("/"), host_env.public_key(runner.key))
+    return RemoteAttempt(workflow, workspace, host, runner.url.rstrip("/"), host_env.public_key(runner.key))

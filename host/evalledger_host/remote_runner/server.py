@@ -27,10 +27,10 @@ from starlette.requests import ClientDisconnect
 
 from evalledger_host.attempts.interface import AttemptResult
 from evalledger_host.attempts.worker_resources import WorkerResources
-from evalledger_host.remote_runner.job import RunnerJob, save_result
-from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH
+from evalledger_host.remote_runner.job import RunnerJob
+from evalledger_host.remote_runner.protocol import MESSAGE_HEADER, PATH, write_result
 from evalledger_host.remote_runner.store import RunnerStore
-from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
+from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.problems import MEDIA_TYPE
@@ -51,8 +51,7 @@ def _message(http: Request) -> bytes:
     return http.headers.get(MESSAGE_HEADER, "").encode("latin-1")
 
 
-def refusal_response(error: RefusedError) -> Response:
-    """Returns the problem document for a request that the runner refuses."""
+def _refusal_response(error: RefusedError) -> Response:
     status = _STATUSES.get(error.code, 403)
     problem = {"title": "Refused", "status": status, "code": error.code, "detail": error.message}
     return JSONResponse(problem, status, media_type=MEDIA_TYPE)
@@ -64,9 +63,9 @@ class RunnerService:
     `hosts` has each team's public keys.
     """
 
-    def __init__(self, machine: WorkerResources, signer: Signer, folder: Path, tell: Callable[[str], None]) -> None:
-        host_env = machine.environment
-        self._machine = machine
+    def __init__(self, resources: WorkerResources, signer: Signer, folder: Path, tell: Callable[[str], None]) -> None:
+        host_env = resources.environment
+        self._resources = resources
         self._signer = signer
         self._folder = folder
         self._tell = tell
@@ -93,41 +92,42 @@ class RunnerService:
             held.pop_all()
         return cast(BinaryIO, suite)
 
-    def _begin(self, store: RunnerStore, request: AttemptRequest, suite: BinaryIO) -> None:
-        name = store.name_of(request)
-        job = RunnerJob(self._machine, request, self._tell)
-        store.begin(request)
+    def _begin(self, request: AttemptRequest, suite: BinaryIO) -> None:
+        name = self._store.name_of(request)
+        job = RunnerJob(self._resources, request, self._tell)
+        self._store.begin(request)
         self._tell(f"Attempt {request.attempt} of run {request.run}, for team {request.team}")
         loop = asyncio.get_running_loop()
-        work = loop.run_in_executor(self._executor, job.run, suite, store.result_file(request))
+        work = loop.run_in_executor(self._executor, job.run, suite, self._store.result_file(request))
         self._jobs[name] = job, work
 
         def finished(_: object) -> None:
             del self._jobs[name]
-            store.finish(request, work.result())
+            self._store.finish(request, work.result())
 
         work.add_done_callback(finished)
 
-    async def _progress(self, store: RunnerStore, request: AttemptRequest, http: Request) -> tuple[bool, str | None]:
+    async def _progress(self, request: AttemptRequest, http: Request) -> tuple[bool, str | None]:
         """Starts, cancels or briefly waits for the attempt. Returns whether it has begun, and its result's digest."""
-        if not store.find(request)[0]:
+        if not self._store.find(request)[0]:
             if "transfer-encoding" not in http.headers and not int(http.headers.get("content-length", 0)):
                 return False, None
             if len(self._jobs) >= _MAX_WAITING:
                 raise RefusedError("busy", f"{_MAX_WAITING} attempts are waiting")
             suite = await self._receive(http)
-            if store.find(request)[0]:  # Its own retry got there first.
+            if self._store.find(request)[0]:  # Its own retry got there first.
                 suite.close()
             else:
-                self._begin(store, request, suite)
-        if running := self._jobs.get(store.name_of(request)):
+                self._begin(request, suite)
+        if running := self._jobs.get(self._store.name_of(request)):
             job, work = running
             job.last_polled = time.monotonic()
             job.cancelled = job.cancelled or request.cancel
             await asyncio.wait([work], timeout=_LONG_POLL_SECONDS)
-        elif store.find(request)[1] is None:
-            store.finish(request, save_result(store.result_file(request), AttemptResult(AttemptEnding(_RESTARTED)), []))
-        return store.find(request)
+        elif self._store.find(request)[1] is None:
+            result = write_result(self._store.result_file(request), AttemptResult.failed(_RESTARTED), [])
+            self._store.finish(request, result)
+        return self._store.find(request)
 
     def authenticate(self, http: Request) -> AttemptRequest:
         """Checks the signed message, and uses up its nonce."""
@@ -139,7 +139,7 @@ class RunnerService:
 
     async def answer(self, http: Request, request: AttemptRequest) -> Response:
         """Returns the signed response to an authenticated request, with the result's archive once there is one."""
-        begun, result = await self._progress(self._store, request, http)
+        begun, result = await self._progress(request, http)
         if result and not self._store.result_file(request).exists():
             raise RefusedError("result_gone", "the attempt was made, and its result is no longer kept")
         response = AttemptResponse(
@@ -200,7 +200,7 @@ def create_app(service: RunnerService, limiter: RequestLimiter) -> FastAPI:
     @app.exception_handler(LedgerError)
     @app.exception_handler(ClientDisconnect)
     async def failed(http: Request, error: Exception) -> Response:
-        return refusal_response(error) if isinstance(error, RefusedError) else limiter.problem(http, error)
+        return _refusal_response(error) if isinstance(error, RefusedError) else limiter.problem(http, error)
 
     @app.exception_handler(HTTPException)
     async def no_route(http: Request, _: Exception) -> Response:

@@ -1,4 +1,4 @@
-"""Runs one attempt, and records its calls, its files, its status and its rows."""
+"""Prepares and runs one attempt, and records its calls, its files, its status and its rows."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,17 +10,73 @@ from tempfile import TemporaryDirectory
 from threading import Event
 
 from evalledger_host.attempts.attempt_status import failure_of, may_be_scored
-from evalledger_host.attempts.interface import AttemptContext, AttemptResult, PreparedAttempt, failure_to_read
+from evalledger_host.attempts.interface import (
+    AttemptContext,
+    AttemptResult,
+    PreparedAttempt,
+    RefusedAttempt,
+    failure_to_read,
+)
+from evalledger_host.attempts.local_attempt import prepare_local
 from evalledger_host.files import HashedFile
+from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.recording.credential_search import credential_in, masked_copy, masking_notice
-from evalledger_host.recording.recorder import Recorder
+from evalledger_host.recording.recorder import Recorder, SigningHost
 from evalledger_host.results.run_results import read_results
 from evalledger_host.runs.span_collector import SpanCollector
+from evalledger_host.sandbox.bubblewrap import Bubblewrap, find_bubblewrap
+from evalledger_host.sandbox.failures import UnsupportedError, failure_from_error
+from evalledger_host.sandbox.process import NoSandbox, Workspace
 from evalledger_kernel.events.lifecycle import run_stream
-from evalledger_schemas.errors import BadInputError
+from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.errors import BadInputError, UnavailableError
 from evalledger_schemas.events import CallFinished, RunnerAnswered
 
 _EVENTS_A_SECOND = 32
+
+
+def _own_confinement(
+    workflow: PinnedWorkflow, environment: HostEnvironment, host: SigningHost
+) -> Bubblewrap | NoSandbox:
+    """Returns this machine's sandbox, or no confinement if it has none and the workflow allows that."""
+    try:
+        return find_bubblewrap(environment.private_folders)
+    except UnavailableError as error:
+        if workflow.version.suite.environment.sandbox == "required":
+            remedy = "or set `sandbox: preferred` to run without one"
+            raise UnavailableError(error.code, f"{error.message}, {remedy}") from None
+        host.progress(
+            f"Running without a sandbox, so the suite can reach your files, keys and network: {error.message}"
+        )
+        return NoSandbox()
+
+
+def prepare_attempt(
+    workflow: PinnedWorkflow,
+    workspace: Workspace,
+    host: SigningHost,
+    environment: HostEnvironment,
+    cache: Path,
+    sandbox: Bubblewrap | None = None,
+) -> PreparedAttempt:
+    """Returns an attempt that is ready to run, on this machine or on the remote runner that the workflow names.
+
+    It raises if the machine is unfit or the packages cannot be installed. If the host will not grant what the workflow
+    asks for, it returns an attempt that fails at once.
+
+    A worker gives its `sandbox`. Otherwise the workflow says whether it can do without one.
+    """
+    version = workflow.version
+    confinement = None
+    try:
+        if version.suite.runner.remote:
+            from evalledger_host.remote_runner.client import prepare_remote
+
+            return prepare_remote(workflow, workspace, host, environment)
+        confinement = sandbox or _own_confinement(workflow, environment, host)
+        return prepare_local(version, host.team, workspace, confinement, environment, cache, host.progress)
+    except UnsupportedError as error:
+        return RefusedAttempt(version, confinement.isolation if confinement else "none", failure_from_error(error))
 
 
 @contextmanager
@@ -71,14 +127,12 @@ def _without_credentials(result: AttemptResult, folder: Path, progress: Callable
         return masked_copy(file, folder / copy_name)
 
     log = None
-    files = []
-    ending = result.ending
     try:
         log = screened(result.log, "log") if result.log else None
         files = [screened(file, f"result-{number}") for number, file in enumerate(result.files)]
     except BadInputError as error:
-        ending = replace(ending, failure=ending.failure or failure_to_read(error))
-    return replace(result, ending=ending, log=log, files=files)
+        return replace(result, log=log, files=[]).with_failure(failure_to_read(error))
+    return replace(result, log=log, files=files)
 
 
 def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Callable[[], bool]) -> str | None:
@@ -106,18 +160,17 @@ def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Cal
         if result.log:
             recorder.commit_file("log", result.log)
         results = None
-        ending = result.ending
         try:
             results = held.enter_context(read_results(result.files, version.suite)) if result.files else None
         except BadInputError as error:
-            result = replace(result, ending=replace(ending, failure=ending.failure or failure_to_read(error)))
+            result = result.with_failure(failure_to_read(error))
         for file in result.files:
             recorder.commit_file("result", file)
         if collector and results:
             for linked in collector.links(attempt, results.rows.traces_by_row()):
                 recorder.record(linked)
         failure = failure_of(version, result, results, prepared.isolation == "sandbox")
-        recorder.end_attempt(failure, ending)
+        recorder.end_attempt(failure, result.ending)
         # From here on, a host that takes the run over need not run the suite again.
         recorder.flush()
         if results and may_be_scored(version, failure.cause if failure else None, results):

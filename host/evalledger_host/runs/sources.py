@@ -8,10 +8,9 @@ from evalledger_host.attempts.interface import PreparedAttempt
 from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.recording.recorder import Recorder, SigningHost
 from evalledger_host.results.run_results import RunResults
-from evalledger_host.runs.attempt_recording import run_attempt
+from evalledger_host.runs.attempt_recording import prepare_attempt, run_attempt
 from evalledger_host.runs.driver import RunSource
 from evalledger_host.runs.imports import PreparedImport, import_attempt
-from evalledger_host.runs.preparation import prepare_attempt
 from evalledger_host.sandbox.process import Workspace
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import WorkflowValidated

@@ -49,8 +49,8 @@ class _Trace:
     has_tools: bool = False
 
 
-def _size(seen: ObservedCall) -> int:
-    return len(seen.arguments) + len(seen.result) + 1_000
+def _size(call: ObservedCall) -> int:
+    return len(call.arguments) + len(call.result) + 1_000
 
 
 def _masked_field(data: bytes, secret: str) -> capture.CapturedText:
@@ -60,29 +60,29 @@ def _masked_field(data: bytes, secret: str) -> capture.CapturedText:
     return kept if text == kept.text else capture.capture_text(text.encode())._replace(complete=False)
 
 
-def _span(seen: ObservedCall, is_full: bool) -> tuple[Span, bytes]:
+def _span(call: ObservedCall, is_full: bool) -> tuple[Span, bytes]:
     """Returns a call as a span, and the span's bytes. Unless `is_full`, its arguments and result are left out."""
-    arguments = _masked_field(seen.arguments, seen.secret)
-    result = _masked_field(bytes(seen.result), seen.secret)
+    arguments = _masked_field(call.arguments, call.secret)
+    result = _masked_field(bytes(call.result), call.secret)
     span_id = secrets.token_hex(8)
     span = Span(
         salt=new_salt(),
         row=None,
         dependencies=[],
-        trace_id=seen.trace or secrets.token_hex(16),
+        trace_id=call.trace or secrets.token_hex(16),
         span_id=span_id,
-        parent_span_id=seen.parent,
+        parent_span_id=call.parent,
         call_id=span_id,
-        resource=seen.resource,
-        schema_hash=seen.schema_hash,
-        started_at=time_text(seen.started_at),
-        duration_ms=round(seen.seconds * 1_000),
+        resource=call.resource,
+        schema_hash=call.schema_hash,
+        started_at=time_text(call.started_at),
+        duration_ms=round(call.seconds * 1_000),
         arguments=arguments.text,
         result=result.text,
-        arguments_complete=arguments.complete and seen.was_sent,
-        result_complete=result.complete and seen.is_whole and not seen.transformed,
-        transformed_fields=seen.transformed,
-        error=seen.error,
+        arguments_complete=arguments.complete and call.was_sent,
+        result_complete=result.complete and call.is_whole and not call.transformed,
+        transformed_fields=call.transformed,
+        error=call.error,
         detail=None,
     )
     return capture.span_document(span if is_full else capture.without_bodies(span))
@@ -97,7 +97,7 @@ class SpanCollector:
         self._waiting: deque[ObservedCall] = deque()
         self._queued_bytes = self._sent_bytes = 0
         self._traces: dict[str | None, _Trace] = defaultdict(_Trace)
-        self._is_fully_seen: dict[str, bool] = {}
+        self._is_observable: dict[str, bool] = {}
         self._closing = Event()
         self._given_up = Event()
         self._thread = Thread(target=self._deliver_all, daemon=True)
@@ -105,15 +105,15 @@ class SpanCollector:
 
     def observe(self, observations: list[ObservedCall | SubjectQuestion]) -> None:
         """Queues calls to be stored, without waiting. A call with no room is lost, and its trace is incomplete."""
-        for seen in observations:
-            if isinstance(seen, SubjectQuestion):
-                self._is_fully_seen[seen.trace] = seen.is_observable
+        for call in observations:
+            if isinstance(call, SubjectQuestion):
+                self._is_observable[call.trace] = call.is_observable
                 continue
-            self._traces[seen.trace].has_tools |= seen.resource.startswith("tool:")
-            self._traces[seen.trace].calls += 1
+            self._traces[call.trace].has_tools |= call.resource.startswith("tool:")
+            self._traces[call.trace].calls += 1
             if self._queued_bytes - self._sent_bytes < _MAX_WAITING_BYTES:
-                self._queued_bytes += _size(seen)
-                self._waiting.append(seen)
+                self._queued_bytes += _size(call)
+                self._waiting.append(call)
 
     def _deliver(self, batch: list[ObservedCall]) -> None:
         """Stores one batch. While the ledger is away it keeps trying, until the collector gives up."""
@@ -123,13 +123,13 @@ class SpanCollector:
                 level = self._ledger.settings().settings.team_capture
                 if level == "off":
                     return
-                spans = spans or [_span(seen, level == "full") for seen in batch]
+                spans = spans or [_span(call, level == "full") for call in batch]
                 refused = self._ledger.store_spans(self._stream, [text for _, text in spans])
-                for seen, (span, text) in zip(batch, spans, strict=True):
+                for call, (span, text) in zip(batch, spans, strict=True):
                     name = digest(text)
                     if name not in refused:
                         reference = SpanReference(trace_id=span.trace_id, span_id=span.span_id, digest=name)
-                        self._traces[seen.trace].spans.append(_StoredSpan(seen.start, len(text), reference))
+                        self._traces[call.trace].spans.append(_StoredSpan(call.start, len(text), reference))
                 return
             self._given_up.wait(_PAUSE_SECONDS)
 
@@ -166,10 +166,10 @@ class SpanCollector:
         """
         spans = []
         for trace in traces:
-            seen = self._traces.get(trace, _Trace())
-            if len(seen.spans) < seen.calls or not self._is_fully_seen.get(trace, seen.calls):
+            known = self._traces.get(trace, _Trace())
+            if len(known.spans) < known.calls or not self._is_observable.get(trace, known.calls):
                 return None
-            spans += seen.spans
+            spans += known.spans
         is_small = len(spans) <= MAX_SPANS_AN_ANSWER and sum(span.size for span in spans) <= MAX_BYTES_AN_ANSWER
         return sorted(spans, key=lambda span: span.start) if is_small else None
 
@@ -186,11 +186,11 @@ class SpanCollector:
 
         If a tool was called under no row's trace, the call could be any row's, so nothing is linked.
         """
-        if not (self._traces or self._is_fully_seen) or self._ledger.settings().settings.team_capture == "off":
+        if not (self._traces or self._is_observable) or self._ledger.settings().settings.team_capture == "off":
             return
         rows = list(rows)
         recorded = {trace for _, traces in rows for trace in traces}
-        if any(seen.has_tools and trace not in recorded for trace, seen in self._traces.items()):
+        if any(known.has_tools and trace not in recorded for trace, known in self._traces.items()):
             return
         links: dict[bytes, tuple[int, list[str]]] = {}
         count = size = 0

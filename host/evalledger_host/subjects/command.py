@@ -31,7 +31,7 @@ class CommandSubject:
     `running` holds its process trees, which count towards the attempt's limits, as do its folders.
     """
 
-    shared: GatewayState
+    gateway: GatewayState
     subject: SeparateSubject
     zone: Zone
     attempt: Workspace
@@ -52,7 +52,7 @@ class CommandSubject:
 
     def _run(self, question: Any, listener: SandboxListener, cancelled: Event) -> str:
         """Runs the command on one question, blocking until it ends, and returns its answer."""
-        confinement, faults = self.shared.confinement, self.shared.failures
+        confinement, failures = self.gateway.confinement, self.gateway.failures
         workspace = Workspace(self.attempt.writable / f"subject-{next(self._numbers)}", self.attempt.subject)
         try:
             question_file, answer = workspace.folder / "question", workspace.folder / "answer"
@@ -70,10 +70,10 @@ class CommandSubject:
             except (FileNotFoundError, PermissionError) as error:
                 raise SubjectFailedError(f"cannot start {self.subject.command[0]}: {error.strerror}") from None
             if answer.stat().st_size > MAX_ANSWER_BYTES:
-                raise answer_too_large(faults)
+                raise answer_too_large(failures)
             if exit_code is None and not cancelled.is_set():
                 message = f"the subject gave no answer in `callTimeoutSeconds: {self.limits.call_timeout_seconds}`"
-                raise faults.end(AttemptFailure("timed_out", "subject_stalled", message))
+                raise failures.end(AttemptFailure("timed_out", "subject_stalled", message))
             if exit_code != 0:
                 raise SubjectFailedError("\n".join([f"the subject exited with {exit_code}", *tail_of(workspace.log)]))
             return answer.read_bytes().decode(errors="replace").removesuffix("\n")
@@ -83,16 +83,16 @@ class CommandSubject:
                 shutil.rmtree(workspace.folder, ignore_errors=True)
 
     async def __call__(self, question: Any, trace: str) -> str:
-        listener = SandboxListener(self.shared, self.zone, trace)
+        listener = SandboxListener(self.gateway, self.zone, trace)
         cancelled = Event()
-        work = self.shared.loop.run_in_executor(None, self._run, question, listener, cancelled)
+        work = self.gateway.loop.run_in_executor(None, self._run, question, listener, cancelled)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             cancelled.set()
             await asyncio.gather(work, return_exceptions=True)
             message = "the subject had not answered when the suite ended"
-            self.shared.failures.record_failure(listener, AttemptFailure("timed_out", "subject_stalled", message))
+            self.gateway.failures.record_failure(listener, AttemptFailure("timed_out", "subject_stalled", message))
             raise
         finally:
             await listener.close()

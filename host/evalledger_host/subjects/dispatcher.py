@@ -47,11 +47,11 @@ class SubjectDispatcher:
             try:
                 answer = await self._subject(question, trace)
             except SubjectFailedError as error:
-                stop = AttemptFailure("subject_error", "subject_failed", str(error))
-                self._failures.fail(call, stop, grace_seconds=None)
+                failure = AttemptFailure("subject_error", "subject_failed", str(error))
+                self._failures.fail(call, failure, grace_seconds=None)
                 self._failures_in_a_row += 1
                 if self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
-                    self._failures.end(self._failures.worst_failure() or stop)
+                    self._failures.end(self._failures.worst_failure() or failure)
                 raise GatewayError(502, "subject_failed", str(error)) from None
         self._failures_in_a_row = 0
         self._failures.succeed(call)

@@ -1,14 +1,13 @@
 """Asks a subject that is an HTTP endpoint or an OpenAI-compatible model."""
 
 import json
-import secrets
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalledger_host.connectors.exchange import BUSY_STATUSES
-from evalledger_host.connectors.outages import RETRY_SECONDS, TRANSIENT_CODES, OutageTracker
-from evalledger_host.connectors.refusals import busy_error
-from evalledger_host.gateway.calls import Headers, UpstreamCall
-from evalledger_host.gateway.failures import GatewayError
+from evalledger_host.connectors.outages import RETRY_SECONDS, TRANSIENT_CODES, OutageTracker, busy_error
+from evalledger_host.gateway.calls import Headers, UpstreamCall, new_traceparent
+from evalledger_host.gateway.failures import FailureTracker, GatewayError
 from evalledger_host.gateway.listener import GatewayState
 from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.provider_json import json_object
@@ -19,15 +18,15 @@ from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.workflow import SeparateSubject
 
 
+@dataclass
 class _BufferedReply:
     """Collects a forwarded reply in memory, in place of a sandbox's connection."""
 
-    def __init__(self, shared: GatewayState) -> None:
-        self._shared = shared
-        self.status = 0
-        self.body = bytearray()
-        self.headers: dict[str, str] = {}
-        self.is_answer = False
+    failures: FailureTracker
+    status: int = 0
+    body: bytearray = field(default_factory=bytearray)
+    headers: dict[str, str] = field(default_factory=dict)
+    is_answer: bool = False
 
     def has_hung_up(self) -> bool:
         return False
@@ -39,7 +38,7 @@ class _BufferedReply:
     async def write(self, data: bytes, is_last: bool) -> bool:
         self.body += data
         if len(self.body) > MAX_ANSWER_BYTES:
-            raise answer_too_large(self._shared.failures)
+            raise answer_too_large(self.failures)
         return True
 
 
@@ -69,11 +68,11 @@ def _messages(question: Any, system_prompt: str | None) -> list[Any]:
 class EndpointSubject:
     """A subject that is asked over HTTP, through the gateway, so that its calls are metered."""
 
-    def __init__(self, shared: GatewayState, subject: SeparateSubject, upstream: Upstream) -> None:
-        self._shared = shared
+    def __init__(self, gateway: GatewayState, subject: SeparateSubject, upstream: Upstream) -> None:
+        self._gateway = gateway
         self._subject = subject
         self._upstream = upstream
-        self._outage = OutageTracker(shared.failures.check)
+        self._outage = OutageTracker(gateway.failures.check)
 
     def _call(self, question: Any, trace: str) -> UpstreamCall:
         subject = self._subject
@@ -84,31 +83,31 @@ class EndpointSubject:
             base = path.rstrip("/") or OPENAI_COMPATIBLE_PATHS[self._upstream.api]
             target = f"{base}/chat/completions{mark}{query}"
             request = {"model": subject.model, "messages": _messages(question, subject.system_prompt)}
-        headers = [("Content-Type", "application/json"), ("traceparent", f"00-{trace}-{secrets.token_hex(8)}-01")]
+        headers = [("Content-Type", "application/json"), ("traceparent", new_traceparent(trace))]
         return UpstreamCall("subject", self._upstream, "POST", target, headers, json.dumps(request).encode(), trace)
 
     async def _forward(self, call: UpstreamCall) -> _BufferedReply:
-        received = _BufferedReply(self._shared)
+        reply = _BufferedReply(self._gateway.failures)
         try:
-            received.is_answer = await self._shared.forwarder.forward(call, received)
+            reply.is_answer = await self._gateway.forwarder.forward(call, reply)
         except GatewayError as refusal:
-            self._shared.failures.check()
+            self._gateway.failures.check()
             if refusal.was_never_sent:
                 raise _UnreachableError(refusal.message) from None
             raise SubjectFailedError(refusal.message) from None
-        return received
+        return reply
 
     async def _send(self, call: UpstreamCall) -> _BufferedReply:
         """Sends the call until it reaches the subject. Raises `_BusyError` if the subject says to try later."""
-        received = await _WHILE_UNREACHABLE.call_async(lambda: self._forward(call), self._outage.wait)
-        if received.status not in BUSY_STATUSES:
+        reply = await _WHILE_UNREACHABLE.call_async(lambda: self._forward(call), self._outage.wait)
+        if reply.status not in BUSY_STATUSES:
             self._outage.record(None)
-            return received
-        refusal = busy_error(received.status, received.headers, bytes(received.body))
+            return reply
+        refusal = busy_error(reply.status, reply.headers, bytes(reply.body))
         self._outage.record(refusal)
         if refusal.code in TRANSIENT_CODES:
-            raise _BusyError(received, refusal)
-        return received
+            raise _BusyError(reply, refusal)
+        return reply
 
     async def _receive(self, call: UpstreamCall) -> _BufferedReply:
         """Returns the subject's reply, waiting while it is busy. Once one question has given up, no other waits."""
@@ -123,15 +122,15 @@ class EndpointSubject:
 
     async def __call__(self, question: Any, trace: str) -> Any:
         try:
-            received = await self._receive(self._call(question, trace))
+            reply = await self._receive(self._call(question, trace))
         except ExecutionError as error:
             raise SubjectFailedError(error.message) from None
-        text = received.body.decode(errors="replace")
-        if not 200 <= received.status < 300:
-            raise SubjectFailedError(f"the subject answered {received.status}: {text[:500]}")
-        if not received.is_answer:
+        text = reply.body.decode(errors="replace")
+        if not 200 <= reply.status < 300:
+            raise SubjectFailedError(f"the subject answered {reply.status}: {text[:500]}")
+        if not reply.is_answer:
             raise SubjectFailedError(f"the subject answered with an error: {text[:500]}")
-        match self._subject.model, json_object(received.body):
+        match self._subject.model, json_object(reply.body):
             case (None, {"output": output}) | (str(), {"choices": [{"message": {"content": str(output)}}, *_]}):
                 return output
             case (None, {"error": error}) if error:

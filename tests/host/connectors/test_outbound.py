@@ -126,21 +126,21 @@ def suites_client(*destinations):
 
 def test_a_tunnel_goes_through_the_proxy(proxy, secure, upstream, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", proxy.url_with_password)
-    with suites_client(far(secure.destination), far(upstream.destination), upstream.destination) as (client, faults):
+    with suites_client(far(secure.destination), far(upstream.destination), upstream.destination) as (client, failures):
         replies = [client.post(url, content=b"hi") for url in (far(secure.url), far(upstream.url), upstream.url)]
         replies.append(client.post(far(upstream.url), content=iter([b"h", b"i"])))
-    assert ([reply.json()["output"] for reply in replies], faults.worst_failure()) == (["ok"] * 4, None)
+    assert ([reply.json()["output"] for reply in replies], failures.worst_failure()) == (["ok"] * 4, None)
     assert [seen[0] for seen in proxy.seen] == ["CONNECT", "POST", "CONNECT"]
     assert ([seen[3] for seen in upstream.seen], TOKEN in str([secure.seen, upstream.seen])) == ([b"hi"] * 3, False)
 
 
 def test_a_tunnel_that_the_proxy_refuses_fails_the_attempt(proxy, secure, upstream, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", proxy.url_with_password.replace("user", "other"))
-    with suites_client(far(secure.destination), far(upstream.destination)) as (client, faults):
+    with suites_client(far(secure.destination), far(upstream.destination)) as (client, failures):
         with pytest.raises(httpx2.ProxyError):
             client.get(far(secure.url))
         assert client.get(far(upstream.url)).status_code == 502
-    assert faults.worst_failure().explanation.endswith("cannot be reached: the host's proxy answered 407")
+    assert failures.worst_failure().explanation.endswith("cannot be reached: the host's proxy answered 407")
 
 
 def test_the_gateways_own_calls_follow_the_same_variables(proxy, secure, upstream, monkeypatch):

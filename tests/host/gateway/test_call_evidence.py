@@ -247,7 +247,7 @@ def test_the_official_mcp_client_sees_just_the_declared_tools_and_never_the_cred
     grading_driver.configure(connectors={"kb": connectors["kb"] | {"secret": "KB_TOKEN"}})
     monkeypatch.setenv("KB_TOKEN", "the-connectors-key")
     tool.replies["a"] = structured({"echo": "the-connectors-key"})
-    authority, zone = home.host_environment(personal=True), Zone("runner", [], [], [], [CHECK])
+    host_env, zone = home.host_environment(personal=True), Zone("runner", [], [], [], [CHECK])
 
     async def use(url):
         async with mcp.Client(url) as client:
@@ -255,12 +255,12 @@ def test_the_official_mcp_client_sees_just_the_declared_tools_and_never_the_cred
             meta = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
             return listed, (await client.call_tool("check", {"answer": "a"}, meta=meta)).structured_content
 
-    with running_gateway(1, Grants(zone, zone, None, Budget(), authority.config), NoSandbox(), (), 60) as shared:
-        shared.tools, opened = ToolProxy(shared, authority, "default", None, 60), SandboxListener(shared, zone)
+    with running_gateway(1, Grants(zone, zone, None, Budget(), host_env.config), NoSandbox(), (), 60) as state:
+        state.tools, opened = ToolProxy(state, host_env, "default", None, 60), SandboxListener(state, zone)
         opened.doors.serve([socket.create_server(address) for address in opened.doors.addresses])
         assert asyncio.run(use(opened.variables()["EVALLEDGER_MCP_KB_URL"])) == (["check"], {"echo": "[redacted]"})
-    assert [(seen.trace, seen.parent) for seen in shared.forwarder.observed] == [("a" * 32, "b" * 16)]
-    assert [(call.upstream, call.cost_usd) for call in shared.meter.finished] == [(CHECK, "0.002")]
+    assert [(seen.trace, seen.parent) for seen in state.forwarder.observed] == [("a" * 32, "b" * 16)]
+    assert [(call.upstream, call.cost_usd) for call in state.meter.finished] == [(CHECK, "0.002")]
 
 
 @pytest.mark.slow

@@ -36,10 +36,10 @@ def use(grading_driver, server, **changes):
 
 @contextmanager
 def tools_gateway(home):
-    authority, zone = home.host_environment(personal=True), Zone("runner", [], [], [], [CHECK])
-    with running_gateway(1, Grants(zone, zone, None, Budget(), authority.config), NoSandbox(), (), 60) as shared:
-        shared.tools = ToolProxy(shared, authority, "default", None, 60)
-        yield enter(shared, zone)["EVALLEDGER_MCP_KB_URL"], shared.failures
+    host_env, zone = home.host_environment(personal=True), Zone("runner", [], [], [], [CHECK])
+    with running_gateway(1, Grants(zone, zone, None, Budget(), host_env.config), NoSandbox(), (), 60) as state:
+        state.tools = ToolProxy(state, host_env, "default", None, 60)
+        yield enter(state, zone)["EVALLEDGER_MCP_KB_URL"], state.failures
 
 
 def graded_calls(grading_driver):
@@ -98,10 +98,10 @@ def test_the_official_client_gets_the_servers_error_and_can_correct_itself(gradi
 
     with SdkServer(has_sessions) as server:
         use(grading_driver, server)
-        with tools_gateway(home) as (url, faults):
+        with tools_gateway(home) as (url, failures):
             error, result = asyncio.run(correct_itself(url))
     assert (error.code, error.message, error.data) == (-32602, ADVICE, {"field": "answer"})
-    assert (result.structured_content, faults.worst_failure()) == (verdict(), None)
+    assert (result.structured_content, failures.worst_failure()) == (verdict(), None)
     assert (server.calls, len(server.sessions)) == (["wrong", "a"], 2 if has_sessions else 0)
 
 
@@ -121,9 +121,9 @@ def test_one_trials_success_does_not_clear_anothers_failure_with_the_same_argume
         return "result" in answer
 
     tool.replies["a"] = reply
-    with tools_gateway(home) as (url, faults), ThreadPoolExecutor(2) as pool:
+    with tools_gateway(home) as (url, failures), ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(trial, [url, url])) == [False, True]
-    assert faults.worst_failure().cause == "upstream_failed"
+    assert failures.worst_failure().cause == "upstream_failed"
 
 
 def test_a_call_that_is_refused_for_its_session_is_repeated_in_a_new_one_if_its_tool_is_the_same(grading_driver):

@@ -229,12 +229,12 @@ def test_eight_trials_that_each_fail_once_all_recover(start, upstream, status, a
 
 
 def test_a_trial_that_keeps_failing_ends_the_attempt_once_its_time_is_up(monkeypatch):
-    record, stop = failures.FailureTracker(), AttemptFailure(*FAILED, "answered 529")
+    tracker, failure = failures.FailureTracker(), AttemptFailure(*FAILED, "answered 529")
     for now in (0, 1, 2, 4, 8, 16, 299, 300):
-        assert record.fatal_failure is None
+        assert tracker.fatal_failure is None
         monkeypatch.setattr(failures, "monotonic", lambda now=now: now)
-        record.fail(record.begin("request"), stop, grace_seconds=300)
-    assert record.fatal_failure == stop
+        tracker.fail(tracker.begin("request"), failure, grace_seconds=300)
+    assert tracker.fatal_failure == failure
 
 
 @pytest.mark.parametrize(("status", "headers"), [(402, {}), (403, {}), (404, {}), (500, {"x-should-retry": "false"})])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalledger_host.connectors.refusals import retry_after
+from evalledger_host.connectors.outages import retry_after
 from evalledger_host.grading.paid_calls import RETRY_SECONDS
 from tests.support.cli import eventually
 from tests.support.fake_tool import structured, verdict

@@ -14,10 +14,8 @@ def test_one_trials_answer_does_not_clear_anothers_failure_on_the_same_question(
         return "ok"
 
     async def ask_twice():
-        grading_driver = SubjectDispatcher(subject, 2, faults)
-        return await asyncio.gather(
-            grading_driver.ask("q", "first"), grading_driver.ask("q", "second"), return_exceptions=True
-        )
+        dispatcher = SubjectDispatcher(subject, 2, failures)
+        return await asyncio.gather(dispatcher.ask("q", "first"), dispatcher.ask("q", "second"), return_exceptions=True)
 
-    faults = FailureTracker()
-    assert (asyncio.run(ask_twice())[1], faults.worst_failure().cause) == ("ok", "subject_failed")
+    failures = FailureTracker()
+    assert (asyncio.run(ask_twice())[1], failures.worst_failure().cause) == ("ok", "subject_failed")

@@ -20,13 +20,13 @@ _PAUSE_AFTER_FAILURE = 1
 class BackgroundJob(NamedTuple):
     """Work that is repeated for each of `teams`, with a pause of `seconds` when there is nothing to do.
 
-    `step` does some work for one team, and returns whether more is waiting.
+    `step` does some work for one team, and returns True if more is waiting.
     """
 
     name: str
     seconds: float
     teams: Callable[[], list[str]]
-    step: Callable[[str], bool]
+    step: Callable[[str], bool | None]
 
 
 def projector(ledger: Ledger) -> BackgroundJob:
@@ -41,9 +41,8 @@ def projector(ledger: Ledger) -> BackgroundJob:
 def checkpointer(ledger: Ledger) -> BackgroundJob:
     """Returns the job that signs a checkpoint for each log that has grown."""
 
-    def step(team: str) -> bool:
+    def step(team: str) -> None:
         ledger.checkpointer.catch_up(team)
-        return False
 
     return BackgroundJob("checkpointer", 0.5, ledger.checkpointer.teams_behind, step)
 
@@ -55,9 +54,8 @@ def sweeper(ledger: Ledger) -> BackgroundJob:
         ledger.content.remove_destroyed_files()
         return ledger.teams()
 
-    def step(team: str) -> bool:
+    def step(team: str) -> None:
         leases.abandon_unattended(ledger.writer(team))
-        return False
 
     return BackgroundJob("sweeper", 2, teams, step)
 
@@ -67,12 +65,7 @@ def expirer(ledger: Ledger) -> BackgroundJob:
 
     It runs seldom, since each round that finds something records an event. Reads enforce expiry without it.
     """
-
-    def step(team: str) -> bool:
-        retention.sweep(ledger, team)
-        return False
-
-    return BackgroundJob("expirer", 60, ledger.teams, step)
+    return BackgroundJob("expirer", 60, ledger.teams, partial(retention.sweep, ledger))
 
 
 def _repeat(job: BackgroundJob, stop: Event) -> None:

@@ -7,7 +7,8 @@ from evalledger_api.console.draft import EvaluatorDraft, OperandField
 from evalledger_kernel.events import team
 from evalledger_kernel.grading.readiness import reported_tool, source_of
 from evalledger_kernel.grading.values import required_by
-from evalledger_schemas.grading import ConnectorReports, GradingSettings, ReportedTool
+from evalledger_schemas.grading import ReportedTool
+from evalledger_schemas.operations.grading import GradingApi
 from evalledger_schemas.passes import EvaluatorVersion, RegisteredTool
 
 
@@ -50,9 +51,9 @@ def _object_at(schema: dict[str, Any], key: str) -> dict[str, Any]:
 class ToolPicker:
     """The team's tools and models, as the evaluator pages offer them."""
 
-    def __init__(self, settings: GradingSettings, reports: ConnectorReports) -> None:
-        self._settings = settings
-        by_name = {report.name: report for report in reports.reports}
+    def __init__(self, grading: GradingApi) -> None:
+        self._settings = settings = grading.settings()
+        by_name = {report.name: report for report in grading.reports().reports}
         self.models = [name.removeprefix("model:") for name in settings.models]
         self._tools = {
             name: OfferedTool(name, *source_of(name), registered, reported_tool(by_name, name))

@@ -3,7 +3,6 @@
 import re
 from functools import cached_property
 
-from evalledger_api.operations.decision_inputs import heads_for
 from evalledger_api.operations.gates import GatesHandler
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import work as control
@@ -34,7 +33,7 @@ class DecisionsHandler(Handler):
         return GatesHandler(self._caller)
 
     def page(self, run: str, *, limit: int, cursor: str | None) -> Page[DecisionView]:
-        run, keys = self._run(run).run_id, self._writer.history().keys
+        run, keys = self._run(run).run_id, self._keyring()
         with self._database.snapshot() as sql:
             found = work.of_run(sql, self._team, run, DECISIONS, int(cursor) if cursor else None, limit + 1)
             views = [(str(one.opened_at), self._view(sql, one, keys)) for one in found]
@@ -50,8 +49,8 @@ class DecisionsHandler(Handler):
         if re.fullmatch("[0-9a-f]{32}", decision) and state_of(self._writer, decision):
             own = self._gates.find(decision, decision)
             return own_decision_view(own.facts, own.body, self._gates.verdict_of(own))
-        self._ledger.projector.catch_up(self._team)
-        keys = self._writer.history().keys
+        self._catch_up()
+        keys = self._keyring()
         with self._database.snapshot() as sql:
             return self._view(sql, work.find(sql, self._team, DECISIONS, decision), keys)
 
@@ -68,7 +67,7 @@ class DecisionsHandler(Handler):
             awaited = self.get(facts.awaited)
             is_same = (awaited.policy, awaited.baseline, awaited.pass_id) == (name, baseline, facts.selected_pass)
             return awaited if is_same else None
-        heads = heads_for(self._caller, facts.run, facts.opened.suite, policy, baseline)
+        heads = self._heads_for(facts.run, facts.opened.suite, policy, baseline)
         if latest.body.policy == name and self._gates.is_current(latest) and latest.reads_only(heads):
             return self.get(id_of(latest.stream))
         return None

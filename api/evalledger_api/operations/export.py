@@ -5,7 +5,7 @@ from heapq import merge
 from itertools import takewhile
 
 from evalledger_api.operations.handler import stored_definition
-from evalledger_api.operations.ledger import Caller
+from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.store import log
 from evalledger_kernel.archive import ArchiveMember, archive_name
 from evalledger_kernel.content import named_content, run_owner
@@ -31,13 +31,13 @@ from evalledger_schemas.control import ControlBody
 from evalledger_schemas.views import RunView
 
 
-def _entries(caller: Caller, streams: Sequence[str], end: int) -> Iterator[log.LogLine]:
+def _entries(caller: ApiCaller, streams: Sequence[str], end: int) -> Iterator[log.LogLine]:
     """Yields the events of these streams up to position `end`, in the log's order."""
     merged = merge(*(log.stream_entries(caller.ledger.database, caller.team, stream) for stream in streams))
     return takewhile(lambda entry: entry.position <= end, merged)
 
 
-def export_bundle(caller: Caller, run: RunView, proofs: bool) -> Iterator[ArchiveMember]:
+def export_bundle(caller: ApiCaller, run: RunView, proofs: bool) -> Iterator[ArchiveMember]:
     """Yields each file of the run's bundle.
 
     The hash chain binds each event to the next, so only each signer's last event in each stream needs a proof.

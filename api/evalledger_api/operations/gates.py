@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from evalledger_api.operations.decision_inputs import events_of
 from evalledger_api.operations.handler import Handler
-from evalledger_api.operations.ledger import Caller
-from evalledger_ingestion.control import principals
+from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.control.writer import EventDraft
 from evalledger_ingestion.store import log
 from evalledger_kernel import attestation
@@ -39,15 +37,13 @@ def _status(state: GateState) -> GateStatus:
 class GatesHandler(Handler):
     group = GatesApi
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: ApiCaller) -> None:
         super().__init__(caller)
         self._cached_workflow = cache(self._workflow)
 
     def page(self, *, limit: int, cursor: str | None = None) -> Page[GateStatus]:
-        names = principals.list_names(self._writer, GATES, cursor or "", limit + 1)
-        history = self._writer.history(GATES + name for name in names)
-        states = {name: history.state(GATES + name, GateState) for name in names}
-        return page_of([(name, _status(state)) for name, state in states.items() if state], limit)
+        states = self._states_of(GATES, self._names_for_page(GATES, cursor, limit), GateState)
+        return page_of([(name, _status(state)) for name, state in states], limit)
 
     def history(self, gate: str) -> GateHistory:
         """Loads every state that a gate has had."""
@@ -58,8 +54,7 @@ class GatesHandler(Handler):
         )
 
     def _stream_length(self, before: int | None, stream: str) -> int:
-        with self._database.autocommit() as sql:
-            return log.stream_length(sql, self._team, stream, before)
+        return self._query(log.stream_length, stream, before)
 
     def decided(self, of_runs: Sequence[str]) -> Iterator[RecordedDecision]:
         """Yields the runs' decisions, newest first. A run's own decision counts once the run is sealed."""
@@ -73,8 +68,7 @@ class GatesHandler(Handler):
             workflow = self._cached_workflow(facts.workflow)
             policy = workflow.version.policy if one.body.policy == workflow.policy else self._policy(one.body.policy)
             made = RecordedDecision(one.stream, one.position, one.body, facts, policy, workflow, None)
-            stream = PASSES + made.passes.get(one.run, "")
-            graded = self._writer.history([stream]).state(stream, PassState)
+            graded = self._state_of(PASSES + made.passes.get(one.run, ""), PassState)
             yield replace(made, plan=graded.plan if graded else None)
 
     def authority_of(self, decided: RecordedDecision, gate: GateHistory | None = None) -> DecisionAuthority:
@@ -96,20 +90,16 @@ class GatesHandler(Handler):
 
     def verdict_of(self, decided: RecordedDecision) -> GateView:
         """Returns a decision's verdict, as far as the keys that signed its run and baseline are still trusted."""
-        keys = self._writer.history().keys
-        with self._database.autocommit() as sql:
-            baseline = runs.facts_or_none(sql, self._team, decided.baseline)
-        return decided.facts.trusted_verdict(
-            signed_verdict(decided.body), decided.stream.startswith(DECISIONS), baseline, keys
-        )
+        baseline = self._query(runs.facts_or_none, decided.baseline)
+        is_later = decided.stream.startswith(DECISIONS)
+        return decided.facts.trusted_verdict(signed_verdict(decided.body), is_later, baseline, self._keyring())
 
     def is_current(self, decided: RecordedDecision) -> bool:
         """Says whether the decision read the selected pass and every label, and the current method upholds it."""
         is_selected = decided.passes.get(decided.facts.run) == decided.facts.selected_pass
         if not (is_selected and decided.has_read_all_labels(partial(self._stream_length, None))):
             return False
-        read = partial(events_of, self._caller)
-        replay = partial(replay_inputs, decided.body, decided.facts, decided.workflow, decided.policy, read)
+        replay = partial(replay_inputs, decided.body, decided.facts, decided.workflow, decided.policy, self._events_of)
         return not is_overturned(decided.body, replay)
 
     def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> TryCounts:
@@ -137,8 +127,7 @@ class GatesHandler(Handler):
 
     def _runs_of(self, subject: str | None, suite: str | None) -> list[str]:
         """Lists a subject's runs, newest first. Where none is pinned, the suite stands for it."""
-        with self._database.autocommit() as sql:
-            return runs.of_subject(sql, self._team, subject) if subject else runs.of_whole_suite(sql, self._team, suite)
+        return self._query(runs.of_subject, subject) if subject else self._query(runs.of_whole_suite, suite)
 
     def _runs_like(self, view: RunView) -> list[str]:
         """Lists the runs that tested the same thing. An import stands alone, since nothing pins what it tested."""
@@ -158,7 +147,7 @@ class GatesHandler(Handler):
             raise BadInputError(
                 "invalid_request", "give either a run, or the digest of a subject, of a suite or of both"
             )
-        self._ledger.projector.catch_up(self._team)
+        self._catch_up()
         if run:
             view = self._run(run)
             subject, of_runs = view.subject, self._runs_like(view)
@@ -168,11 +157,6 @@ class GatesHandler(Handler):
         rules, found = self._load(gate, of_runs)
         ruling = rules.may_roll_back(found, wanted) if rollback else rules.may_ship(found, of_runs, wanted)
         return rules.release(ruling, subject, rollback)
-
-    def _is_tainted(self, run: str) -> bool:
-        keys = self._writer.history().keys
-        with self._database.autocommit() as sql:
-            return runs.facts_of(sql, self._team, run).is_tainted(keys, True)
 
     def is_stray(self, gate: str) -> bool:
         """Says whether a gate is ungoverned in a team that has governed ones."""
@@ -191,7 +175,7 @@ class GatesHandler(Handler):
             old = state.baseline if state else None
             of_runs = self._runs_like(view)
             rules, found = self._load(gate, of_runs)
-            is_old_tainted = old is not None and self._is_tainted(old.run)
+            is_old_tainted = old is not None and self._query(runs.facts_of, old.run).is_tainted(self._keyring(), True)
             ruling = rules.may_promote(found, of_runs, view.run_id, asked.reset, is_old_tainted)
             releases.append(rules.release(ruling, view.subject))
             if ruling.refusal or ruling.basis is None:
@@ -212,7 +196,7 @@ class AttestationsHandler(Handler):
         """Signs a statement of a decision with the team's control key."""
         gates = GatesHandler(self._caller)
         decided = gates.find(run, decision)
-        keys = self._writer.history().keys
+        keys = self._keyring()
         decision_authority = gates.authority_of(decided)
         release = gates.check(decision_authority.gate, run=decided.facts.run)
         statement = attestation.statement_of(

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
-from evalledger_api.operations.decision_inputs import gate_state, heads_for
-from evalledger_api.operations.handler import stored_definition
-from evalledger_api.operations.ledger import Caller, Ledger
+from evalledger_api.operations.handler import Handler, stored_definition
+from evalledger_api.operations.ledger import ApiCaller, Ledger
 from evalledger_api.operations.runs import with_answers
 from evalledger_ingestion.content.quota import STORAGE_FULL
 from evalledger_ingestion.control import evaluators, leases, settings
-from evalledger_ingestion.control.runs import check_baseline, destroy_if_erased
+from evalledger_ingestion.control.runs import check_baseline, destroy_if_erased, state_of
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_ingestion.store import log
@@ -23,7 +22,7 @@ from evalledger_kernel.events.team import SETTINGS
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, WorkState, id_of
 from evalledger_kernel.governance.gates import LABELS
 from evalledger_kernel.grading.result_reuse import reusable_results
-from evalledger_kernel.workflow import PinnedWorkflow, read_policy
+from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import executions, links, rows
 from evalledger_schemas.api import Page
 from evalledger_schemas.errors import LedgerError, RefusedError, UnavailableError
@@ -34,7 +33,6 @@ from evalledger_schemas.grading import EvidenceDocument, GradedRow, HostSettings
 from evalledger_schemas.operations.host import HostGradingApi
 from evalledger_schemas.passes import ExecutionEnded, PassPlanned, Stage
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.rows import Row
 
 _ROWS_AT_ONCE = 100
 
@@ -47,56 +45,52 @@ def _evidence_document(found: OpenedDocument | LedgerError) -> EvidenceDocument:
 
 
 @contextmanager
-def abandoning_when_full(plane: ControlWriter, stream: str) -> Iterator[None]:
+def abandoning_when_full(writer: ControlWriter, stream: str) -> Iterator[None]:
     """Closes a run or a grading pass that has outgrown even the reserve, so that nobody pays for it a second time."""
     try:
         yield
     except UnavailableError as error:
         if error.code == STORAGE_FULL:
-            leases.abandon_if_open(plane, stream, STORAGE_FULL)
+            leases.abandon_if_open(writer, stream, STORAGE_FULL)
         raise
 
 
-class GradingSession(HostGradingApi):
+class GradingSession(Handler, HostGradingApi):
     """The grading operations of one host."""
 
     def __init__(self, ledger: Ledger, team: str, host: str) -> None:
-        self._ledger = ledger
-        self._team = team
+        super().__init__(ApiCaller(ledger, ledger.writer(team), frozenset()))
         self._host = host
-        self._plane = ledger.writer(team)
-        self._vault = ledger.evidence_store(team)
-        self._caller = Caller(ledger, self._plane, frozenset())
 
     def _require_held(self, stream: str) -> tuple[str, WorkState | None]:
         """Returns the stream's run, and its work unless it is the run's own stream. Raises unless this host holds it.
 
         A grading pass that the workflow pins is held for as long as its run is.
         """
-        history = self._plane.history([stream])
+        history = self._writer.history([stream])
         work = history.state(stream, WorkState)
         run = work.run if work else id_of(stream)
         if work and not work.requested:
-            history = self._plane.history([run_stream(run)])
+            history = self._writer.history([run_stream(run)])
         holder = work if work and work.requested else history.runs.get(run)
         if holder is None or holder.host != self._host or holder.closed:
             raise RefusedError("wrong_host", f"{stream} is not open, or is not assigned to {self._host}")
         return run, work
 
     def settings(self) -> HostSettings:
-        history = self._plane.history([SETTINGS])
-        rules = settings.rules_of(self._plane, history.settings)
+        history = self._writer.history([SETTINGS])
+        rules = settings.rules_of(self._writer, history.settings)
         return HostSettings(head=history.settings_head, settings=history.settings, rules=rules)
 
     def stages(self, plan: GradingPlan) -> list[Stage]:
-        return evaluators.stages_of(self._plane, plan)
+        return evaluators.stages_of(self._writer, plan)
 
     def evaluator(self, stream: str, stage: int) -> Evaluator:
         _, plan = self._plan(stream)
-        return evaluators.document_of(self._plane, plan.stages[stage].evaluator)
+        return evaluators.document_of(self._writer, plan.stages[stage].evaluator)
 
     def stream_state(self, stream: str) -> StreamState:
-        history = self._plane.history([stream])
+        history = self._writer.history([stream])
         state = history.state(stream, WorkState)
         if state or stream in history.heads:
             self._require_held(stream)
@@ -111,7 +105,7 @@ class GradingSession(HostGradingApi):
     def stream_events(self, stream: str, other: str) -> Iterator[bytes]:
         run, work = self._require_held(stream)
         if other.startswith(PASSES):
-            graded = self._plane.history([other]).state(other, PassState)
+            graded = self._state_of(other, PassState)
             of_run = graded.run if graded else run
         elif other.startswith((run_stream(""), LABELS)):
             of_run = id_of(other)
@@ -119,13 +113,13 @@ class GradingSession(HostGradingApi):
             of_run = None
         if of_run is None or not (of_run == run or self._may_be_baseline(run, work, of_run)):
             raise RefusedError("wrong_run", f"no decision of {stream} reads {other}")
-        return (line + b"\n" for line in log.stream_lines(self._ledger.database, self._team, other))
+        return (line + b"\n" for line in log.stream_lines(self._database, self._team, other))
 
     def _decision_terms(self, run: str, work: WorkState | None) -> tuple[RunState, Policy, str | None]:
         """Returns the run's state, the policy of the decision that is due, and the baseline that was asked for."""
-        state = self._plane.history([run_stream(run)]).runs[run]
+        state = self._writer.history([run_stream(run)]).runs[run]
         if isinstance(work, DecisionState):
-            return state, read_policy(stored_definition(self._caller, work.policy), work.policy), work.baseline
+            return state, self._policy(work.policy), work.baseline
         workflow = PinnedWorkflow.read(stored_definition(self._caller, state.workflow))
         return state, workflow.version.policy, state.baseline
 
@@ -141,9 +135,9 @@ class GradingSession(HostGradingApi):
         if asked:
             return other == asked
         if work or state.request:
-            gate = gate_state(self._caller, policy.name)
+            gate = self._gate_state(policy.name)
             return bool(gate and gate.baseline and gate.baseline.run == other)
-        named = self._plane.history([run_stream(other)]).runs.get(other)
+        named = state_of(self._writer, other)
         return named is not None and named.phase == "sealed"
 
     def inputs(self, stream: str, baseline: str | None = None) -> list[StreamHead]:
@@ -151,8 +145,8 @@ class GradingSession(HostGradingApi):
         state, policy, asked = self._decision_terms(run, work)
         if state.opened is None:
             raise RefusedError("illegal_transition", f"run {run} has not been opened")
-        check_baseline(self._plane, baseline, policy, run)
-        return heads_for(self._caller, run, state.opened.suite, policy, asked or baseline)
+        check_baseline(self._writer, baseline, policy, run)
+        return self._heads_for(run, state.opened.suite, policy, asked or baseline)
 
     def _plan(self, stream: str) -> tuple[str, PassPlanned]:
         """Returns the run and the plan of a grading pass that this host holds."""
@@ -170,33 +164,27 @@ class GradingSession(HostGradingApi):
         best: dict[int, list[ExecutionEnded]] = {}
         source = plan.carried_from
         while source and indices:
-            earlier = self._plane.history([PASSES + source]).state(PASSES + source, PassState)
+            earlier = self._state_of(PASSES + source, PassState)
             if earlier is None:
                 break
-            with self._ledger.database.autocommit() as sql:
-                found = executions.of_pass(sql, self._team, source, (indices[0], -1), MAX_STAGES * len(indices))
+            found = self._query(executions.of_pass, source, (indices[0], -1), MAX_STAGES * len(indices))
             for row, own in groupby(found, lambda one: one[0][0]):
                 kept = reusable_results(earlier.plan, plan, [facts for _, facts in own])
                 best[row] = max(best.get(row, []), kept, key=len)
             source = None if earlier.phase == "completed" else earlier.plan.carried_from
         return best
 
-    def _rows(self, run: str, indices: Sequence[int]) -> dict[int, Row]:
-        with self._ledger.database.autocommit() as sql:
-            return rows.by_index(sql, self._team, run, indices)
-
     def rows(self, stream: str, start: int) -> Page[GradedRow]:
         run, plan = self._plan(stream)
         indices = (plan.sample or range(plan.rows))[start : start + _ROWS_AT_ONCE]
-        found = self._rows(run, indices)
+        found = self._query(rows.by_index, run, indices)
         if len(found) < len(indices):  # A pinned grading pass may start before its rows are projected.
-            self._ledger.projector.catch_up(self._team)
-            found = self._rows(run, indices)
+            self._catch_up()
+            found = self._query(rows.by_index, run, indices)
         views = with_answers(self._caller, run, [found[index] for index in indices if index in found])
         covered = len(indices) if len(views) == len(found) else indices.index(views[-1].row.index) + 1
         carried = self._reusable_results(plan, indices)
-        with self._ledger.database.autocommit() as sql:
-            linked = {row: one.link for row, one in links.of_rows(sql, self._team, run, indices).items()}
+        linked = {row: one.link for row, one in self._query(links.of_rows, run, indices).items()}
         items = [
             GradedRow(**dict(one), link=linked.get(one.row.index), carried=carried.get(one.row.index, []))
             for one in views
@@ -205,24 +193,24 @@ class GradingSession(HostGradingApi):
 
     def store_evidence(self, stream: str, documents: Sequence[bytes]) -> list[str]:
         run, work = self._require_held(stream)
-        with abandoning_when_full(self._plane, stream if work and work.requested else run_stream(run)):
-            refused = self._vault.store_documents(run, documents)
-        destroy_if_erased(self._plane, run)
+        with abandoning_when_full(self._writer, stream if work and work.requested else run_stream(run)):
+            refused = self._evidence.store_documents(run, documents)
+        destroy_if_erased(self._writer, run)
         return refused
 
     def store_spans(self, stream: str, spans: Sequence[bytes]) -> list[str]:
         run, _ = self._require_held(stream)
-        refused = self._vault.store_spans(run, spans)
-        destroy_if_erased(self._plane, run)
+        refused = self._evidence.store_spans(run, spans)
+        destroy_if_erased(self._writer, run)
         return refused
 
     def read_evidence(self, stream: str, digests: Sequence[str]) -> list[EvidenceDocument]:
         """Returns the documents. A host wrote them, so it checks that they name no other run's spans."""
         run, _ = self._plan(stream)
-        opened = self._vault.open(run, digests)
+        opened = self._evidence.open(run, digests)
         sources = {
             span.digest for one in opened if isinstance(one, OpenedDocument) for span in one.document.dependencies
         }
-        if sources and len(self._ledger.content.sizes(self._team, spans_owner(run), list(sources))) < len(sources):
+        if sources and len(self._content.sizes(self._team, spans_owner(run), list(sources))) < len(sources):
             raise RefusedError("wrong_run", f"the evidence names a span that is not of run {run}")
         return list(map(_evidence_document, opened))

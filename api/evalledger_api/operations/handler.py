@@ -1,21 +1,40 @@
-"""The base of every handler, and the lookups that several of them share."""
+"""The base of every handler, with the lookups that several of them share."""
 
-from typing import ClassVar
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 
-from evalledger_api.operations.ledger import Caller
+from evalledger_api.operations.ledger import ApiCaller
+from evalledger_ingestion.control import principals
+from evalledger_ingestion.control.writer import WriteResult
+from evalledger_ingestion.evidence.store import EvidenceStore
 from evalledger_ingestion.store import log
+from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
+from evalledger_kernel.decision_streams import streams_to_read
+from evalledger_kernel.events.envelope import Event, read_admitted
+from evalledger_kernel.events.keyring import Keyring
+from evalledger_kernel.events.lifecycle import run_stream
+from evalledger_kernel.events.work import PASSES, PassState
+from evalledger_kernel.governance.gates import GateState, gate_stream
 from evalledger_kernel.workflow import PinnedWorkflow, policy_bytes, read_policy
 from evalledger_projections import runs
-from evalledger_schemas.api import LogEntry
+from evalledger_schemas.api import Accepted, LogEntry
+from evalledger_schemas.base import Document
 from evalledger_schemas.errors import BadInputError, RefusedError
+from evalledger_schemas.events import StreamHead
 from evalledger_schemas.operations.declaration import ApiGroup
+from evalledger_schemas.permissions import Permissions
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.views import RunView
 
+Result = TypeVar("Result")
+State = TypeVar("State", bound=Document)
+Rest = ParamSpec("Rest")
 
-def stored_definition(caller: Caller, name: str) -> bytes:
+
+def stored_definition(caller: ApiCaller, name: str) -> bytes:
     """Returns the exact bytes of the workflow version or the policy that has this digest."""
     (found,) = caller.ledger.content.find(caller.team, definition_owner(name), [name])
     if found.presence == "absent":
@@ -33,21 +52,56 @@ class Handler:
 
     group: ClassVar[type[ApiGroup]]
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: ApiCaller) -> None:
         self._caller = caller
         self._ledger = caller.ledger
         self._database = caller.ledger.database
         self._writer = caller.writer
+        self._content = caller.ledger.content
         self._team = caller.team
+
+    @cached_property
+    def _evidence(self) -> EvidenceStore:
+        return self._ledger.evidence_store(self._team)
+
+    def _may(self, permissions: Permissions) -> bool:
+        return self._caller.permissions.issuperset(permissions)
+
+    def _query(
+        self, query: Callable[Concatenate[Sql, str, Rest], Result], /, *positional: Rest.args, **named: Rest.kwargs
+    ) -> Result:
+        """Runs one query of this team's data."""
+        with self._database.autocommit() as sql:
+            return query(sql, self._team, *positional, **named)
+
+    def _catch_up(self, position: int | None = None) -> None:
+        """Waits for the projections to reach `position`, by default the log's present end."""
+        self._ledger.projector.catch_up(self._team, position)
+
+    def _keyring(self) -> Keyring:
+        return self._writer.history().keys
+
+    def _state_of(self, stream: str, kind: type[State]) -> State | None:
+        """Returns a stream's present state, if it has one of this kind."""
+        return self._writer.history([stream]).state(stream, kind)
+
+    def _states_of(self, prefix: str, names: list[str], kind: type[State]) -> list[tuple[str, State]]:
+        """Returns each name with the state of its stream under `prefix`. A name with no state is left out."""
+        history = self._writer.history(prefix + name for name in names)
+        states = ((name, history.state(prefix + name, kind)) for name in names)
+        return [(name, state) for name, state in states if state]
+
+    def _names_for_page(self, prefix: str, cursor: str | None, limit: int) -> list[str]:
+        """Lists the names under `prefix` for a page, and one more, which shows whether another page follows."""
+        return principals.list_names(self._writer, prefix, cursor or "", limit + 1)
 
     def _run(self, reference: str, position: int | None = None) -> RunView:
         """Finds a run by its id, a prefix of that, or `latest`.
 
-        It first waits for the projections to reach `position`, by default the log's present end, so that a projector
-        that has fallen behind can never show an old verdict as the present one.
+        It catches up first, so that a projector that has fallen behind never shows an old verdict as the present one.
         """
-        self._ledger.projector.catch_up(self._team, position)
-        keys = self._writer.history().keys
+        self._catch_up(position)
+        keys = self._keyring()
         with self._database.snapshot() as sql:
             return runs.find(sql, self._team, keys, reference)
 
@@ -65,5 +119,30 @@ class Handler:
         """Stores a policy apart from any workflow version, and returns its digest."""
         document = policy_bytes(policy)
         name = digest(document)
-        self._ledger.content.put(self._team, definition_owner(name), [document])
+        self._content.put(self._team, definition_owner(name), [document])
         return name
+
+    def _store_workflow(self, workflow: PinnedWorkflow) -> None:
+        self._content.put(self._team, definition_owner(workflow.digest), [workflow.data])
+
+    def _accepted(self, run: str, written: WriteResult) -> Accepted:
+        self._caller.note_write(written)
+        return Accepted(run_id=run, position=written.position, repeated=not written.changed)
+
+    def _events_of(self, stream: str) -> Iterator[Event]:
+        return map(read_admitted, log.stream_lines(self._database, self._team, stream))
+
+    def _gate_state(self, gate: str) -> GateState | None:
+        return self._state_of(gate_stream(gate), GateState)
+
+    def _closed_pass(self, run: str) -> str | None:
+        """Returns the run's selected grading pass, if that has ended and so can no longer change."""
+        selected = self._writer.history([run_stream(run)]).runs[run].selected
+        state = self._state_of(PASSES + selected, PassState) if selected else None
+        return selected if state and state.closed else None
+
+    def _heads_for(self, run: str, suite: str, policy: Policy, baseline: str | None) -> list[StreamHead]:
+        """Returns the present heads of the other streams that a decision of this run would read."""
+        streams = streams_to_read(run, suite, policy, baseline, self._gate_state(policy.name), self._closed_pass)
+        heads = self._writer.history(streams).heads
+        return [heads[stream] for stream in streams if stream in heads]

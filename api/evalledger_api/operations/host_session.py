@@ -42,7 +42,7 @@ class HostSession(HostApi):
         self._ledger = ledger
         self.team = team
         self.host = host
-        self._plane = ledger.writer(team)
+        self._writer = ledger.writer(team)
         self._keys = keys
 
     @cached_property
@@ -50,7 +50,7 @@ class HostSession(HostApi):
         return GradingSession(self._ledger, self.team, self.host)
 
     def scope(self) -> HostScope:
-        enrolled = (self._keys or self._plane.history().keys).enrolled(self.host, self.team)
+        enrolled = (self._keys or self._writer.history().keys).enrolled(self.host, self.team)
         check_active(self.host, enrolled.status)
         assert enrolled.scope
         return enrolled.scope
@@ -64,11 +64,11 @@ class HostSession(HostApi):
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
         if not owner.startswith(run_owner("")):  # A run begins with its workflow, and a full team may begin none.
             self._ledger.content.require_room(self.team)
-        with abandoning_when_full(self._plane, owner):
+        with abandoning_when_full(self._writer, owner):
             self._ledger.content.put(self.team, owner, documents)
 
     def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
-        with abandoning_when_full(self._plane, owner):
+        with abandoning_when_full(self._writer, owner):
             self._ledger.content.put_file(self.team, owner, digest, source)
 
     def put_workflow(self, document: bytes) -> None:
@@ -77,15 +77,15 @@ class HostSession(HostApi):
         self.put(definition_owner(workflow.digest), [document])
 
     def put_archive(self, run: str, archive: BinaryIO) -> None:
-        state = state_of(self._plane, run)
+        state = state_of(self._writer, run)
         if state and state.host != self.host:
             raise RefusedError("wrong_host", f"the run belongs to {state.host or 'no host yet'}")
         if state and state.closed:
             raise RefusedError("illegal_transition", f"the run is {state.phase}, and takes no more content")
         upload = UploadedArchive(archive)
-        with abandoning_when_full(self._plane, run_stream(run)):
+        with abandoning_when_full(self._writer, run_stream(run)):
             upload.store(self._ledger.content, self.team, run_owner(run), SUITE_FOLDER, upload.objects(SUITE_FOLDER))
-        destroy_if_erased(self._plane, run)
+        destroy_if_erased(self._writer, run)
 
     def earlier_import(self, import_key: str) -> str | None:
         self._ledger.projector.catch_up(self.team)
@@ -101,11 +101,11 @@ class HostSession(HostApi):
 
     def claim(self, asked: ClaimRequest) -> Claim | None:
         self._check_is_worker()
-        return leases.claim(self._plane, self.host, asked, self._ledger.lease_seconds)
+        return leases.claim(self._writer, self.host, asked, self._ledger.lease_seconds)
 
     def claim_work(self, asked: WorkClaimRequest) -> WorkClaim | None:
         self._check_is_worker()
-        return leases.claim_work(self._plane, self.host, asked, self._ledger.lease_seconds)
+        return leases.claim_work(self._writer, self.host, asked, self._ledger.lease_seconds)
 
     def report(self, found: ConnectorReports) -> None:
         self._check_is_worker()
@@ -113,14 +113,14 @@ class HostSession(HostApi):
 
     def renew(self, run: str, lease: str) -> Lease:
         self.scope()
-        return leases.renew(self._plane, self.host, run, lease, self._ledger.lease_seconds)
+        return leases.renew(self._writer, self.host, run, lease, self._ledger.lease_seconds)
 
     def release(self, run: str, lease: str) -> None:
-        leases.release(self._plane, self.host, run, lease)
+        leases.release(self._writer, self.host, run, lease)
 
     def _require_held(self, run: str) -> RunState:
         """Returns the state of an open run that this host records, whether it opened it or was assigned it."""
-        state = state_of(self._plane, run)
+        state = state_of(self._writer, run)
         if state is None or state.host != self.host or state.closed:
             raise RefusedError("wrong_host", f"run {run} is not assigned to {self.host}")
         return state
@@ -148,10 +148,10 @@ class HostSession(HostApi):
         workflow = self._assigned_workflow(run)
         pinned = PinnedWorkflow.read(self._ledger.content.read(self.team, definition_owner(workflow), workflow))
         try:
-            suites.require_files(self._plane, pinned)
+            suites.require_files(self._writer, pinned)
         except BadInputError as error:
             if error.code == "content_erased":
-                abandon(self._plane, run, "suite_erased")
+                abandon(self._writer, run, "suite_erased")
             raise
         return write_archive(self._suite_members(pinned))
 

@@ -1,4 +1,4 @@
-"""Records people's labels of answers, and the definitions of the scores that they give."""
+"""Records people's labels of answers, the definitions of their scores, and the scores that other programs post."""
 
 import secrets
 
@@ -7,31 +7,32 @@ from evalledger_api.operations.passes import PassesHandler
 from evalledger_api.operations.runs import RunsHandler
 from evalledger_ingestion.control import evaluators, principals
 from evalledger_ingestion.control.writer import EventDraft
+from evalledger_ingestion.evidence import index
 from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_kernel.canonical import digest
+from evalledger_kernel.content import TELEMETRY
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.governance.gates import LABELS, SCORES, stream_named
 from evalledger_kernel.grading.scores import scale_of
 from evalledger_kernel.label_values import label_value
 from evalledger_kernel.pages import page_of
-from evalledger_projections import labels
+from evalledger_kernel.permissions import require
+from evalledger_projections import labels, scores
 from evalledger_schemas.api import Page, RowView
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 from evalledger_schemas.evaluators import ScoreDefinition
-from evalledger_schemas.evidence import ExecutionResult
+from evalledger_schemas.evidence import ExecutionResult, TelemetryScore
 from evalledger_schemas.governance import LabelRecorded, ScoreDefined
-from evalledger_schemas.operations.labels import LabelsApi
-from evalledger_schemas.releases import LabelView, NewLabel
+from evalledger_schemas.operations.labels import LabelsApi, ScoresApi
+from evalledger_schemas.permissions import LABEL, POST_SCORES, SEE_SPAN_BODIES
+from evalledger_schemas.releases import LabelView, NewLabel, NewScore, ScoreView
 
 
 class LabelsHandler(Handler):
     group = LabelsApi
 
     def definitions(self, *, limit: int, cursor: str | None) -> Page[ScoreDefinition]:
-        names = principals.list_names(self._writer, SCORES, cursor or "", limit + 1)
-        history = self._writer.history(SCORES + name for name in names)
-        defined = {name: history.state(SCORES + name, ScoreDefinition) for name in names}
-        return page_of([(name, score) for name, score in defined.items() if score], limit)
+        return page_of(self._states_of(SCORES, self._names_for_page(SCORES, cursor, limit), ScoreDefinition), limit)
 
     def define(self, score: ScoreDefinition) -> ScoreDefinition:
         if score.name == OUTCOME:
@@ -48,8 +49,7 @@ class LabelsHandler(Handler):
         evaluator = PassesHandler(self._caller).evaluator_of_score(self._run(run).selected_pass, name)
         if evaluator:
             return evaluators.document_of(self._writer, evaluator).score
-        stream = stream_named(SCORES, name)
-        if defined := self._writer.history([stream]).state(stream, ScoreDefinition):
+        if defined := self._state_of(stream_named(SCORES, name), ScoreDefinition):
             return defined
         if name != OUTCOME:
             raise BadInputError("score_not_found", f"no score `{name}` is defined; `evalledger label define` adds one")
@@ -62,12 +62,11 @@ class LabelsHandler(Handler):
 
     def page(self, run: str, *, limit: int, cursor: str | None) -> Page[LabelView]:
         run = self._run(run).run_id
-        with self._database.autocommit() as sql:
-            found = labels.of_run(sql, self._team, run, int(cursor or 0), limit + 1)
+        found = self._query(labels.of_run, run, int(cursor or 0), limit + 1)
         names = [one.comment for one in found if one.comment]
         comments = {
             name: opened.document.message
-            for name, opened in zip(names, self._ledger.evidence_store(self._team).open(run, names), strict=True)
+            for name, opened in zip(names, self._evidence.open(run, names), strict=True)
             if isinstance(opened, OpenedDocument) and isinstance(opened.document, ExecutionResult)
         }
         views = [one.model_copy(update={"comment": comments.get(one.comment or "")}) for one in found]
@@ -100,5 +99,73 @@ class LabelsHandler(Handler):
             salt=secrets.token_hex(16), row=label.row, dependencies=[], measurement=None, message=label.comment
         )
         text = comment.model_dump_json().encode()
-        self._ledger.evidence_store(self._team).store_documents(run, [text])
+        self._evidence.store_documents(run, [text])
         return digest(text)
+
+
+class ScoresHandler(Handler):
+    """Takes a person's label, or telemetry, which is kept beside its trace and never reaches a gate."""
+
+    group = ScoresApi
+
+    def post(self, score: NewScore, *, idempotency_key: str | None) -> ScoreView:
+        source = score.source.lower()
+        if source in ("human", "annotation"):
+            require(self._caller.permissions, LABEL)
+            if score.run_id is None or score.row is None or score.trace_id or score.conversation_id:
+                raise BadInputError("invalid_request", "a human label has `runId` and `row`, and no other target")
+            made = LabelsHandler(self._caller).add(
+                score.run_id, NewLabel(row=score.row, score=score.name, value=score.value, comment=score.comment)
+            )
+            return ScoreView(
+                id=str(made.position), source="human", name=made.score, value=made.value, by=made.by, time=made.time
+            )
+        require(self._caller.permissions, POST_SCORES)
+        is_of_a_row = score.run_id is not None or score.row is not None
+        if is_of_a_row or source not in ("telemetry", "api"):
+            raise BadInputError(
+                "automated_score_refused",
+                "only a host's signed grading pass scores a run; this takes telemetry and human labels",
+            )
+        return self._telemetry(score, self._caller.new_id("score", idempotency_key)[:32])
+
+    def _target(self, trace: str | None, conversation: str | None) -> str:
+        """Returns the key under which a score is indexed: a trace's id, or a keyed digest of a conversation's.
+
+        A conversation's id may identify a person, so it is not stored.
+        """
+        if bool(trace) == bool(conversation):
+            raise BadInputError(
+                "invalid_request", "give either `traceId`, with a `spanId` if you like, or `conversationId`"
+            )
+        return trace or self._ledger.derive("conversation", self._team, conversation)
+
+    def _telemetry(self, score: NewScore, name: str) -> ScoreView:
+        target = self._target(score.trace_id, None if score.span_id and not score.trace_id else score.conversation_id)
+        fields = {key: getattr(score, key) for key in ("trace_id", "span_id", "name", "value", "comment")}
+        kept = TelemetryScore(
+            salt=name, row=None, dependencies=[], by=self._writer.by, time=self._writer.clock(), **fields
+        )
+        text = kept.model_dump_json().encode()
+        refused = self._evidence.store_documents(TELEMETRY, [text])
+        if refused:
+            raise BadInputError("evidence_erased", "that trace or span was erased")
+        with self._database.transaction() as sql:
+            index.add_score(sql, self._team, target, name, digest(text))
+        return _score_view(name, kept, with_comment=True)
+
+    def page(self, *, trace: str | None, conversation: str | None, limit: int, cursor: str | None) -> Page[ScoreView]:
+        listed = self._query(scores.of_target, self._target(trace, conversation), cursor or "", limit + 1)
+        found = page_of([(one[0], one) for one in listed], limit)
+        may_read = self._may(SEE_SPAN_BODIES)
+        opened = zip(found.items, self._evidence.open(TELEMETRY, [name for _, name in found.items]), strict=True)
+        kept = ((name, one.document) for (name, _), one in opened if isinstance(one, OpenedDocument))
+        return Page(
+            items=[_score_view(name, one, may_read) for name, one in kept if isinstance(one, TelemetryScore)],
+            next=found.next,
+        )
+
+
+def _score_view(name: str, score: TelemetryScore, with_comment: bool) -> ScoreView:
+    fields = {key: getattr(score, key) for key in ("name", "value", "by", "time", "span_id")}
+    return ScoreView(id=name, source="telemetry", comment=score.comment if with_comment else None, **fields)

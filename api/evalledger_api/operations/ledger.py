@@ -41,6 +41,7 @@ class KeyStore(Protocol):
     def content_key(self) -> bytes: ...
 
 
+@dataclass(eq=False, repr=False)
 class Ledger:
     """All the parts of a ledger that this process has open, for every team.
 
@@ -50,31 +51,23 @@ class Ledger:
     `storage_limit` is the most bytes of content that each team may have.
     """
 
-    def __init__(
-        self,
-        database: Database,
-        content_folder: Path,
-        keys: KeyStore,
-        clock: Callable[[], str],
-        reader_versions: Mapping[Framework, int],
-        check_bundle: BundleChecker,
-        check_results: Callable[[BinaryIO], None],
-        lease_seconds: float = LEASE_SECONDS,
-        bucket: BlobStore | None = None,
-        storage_limit: int | None = None,
-    ) -> None:
-        self.database = database
-        self.keys = keys
-        self.clock = clock
-        self.reader_versions = reader_versions
-        self.check_bundle = check_bundle
-        self.check_results = check_results
-        self.lease_seconds = lease_seconds
-        content_key = keys.content_key()
-        self.content = ContentStore(database, content_folder, content_key, bucket, storage_limit)
-        self.admission = Admission(database, self.content)
-        self.projector = Projector(database)
-        self.checkpointer = Checkpointer(database, keys.signer_of)
+    database: Database
+    content_folder: Path
+    keys: KeyStore
+    clock: Callable[[], str]
+    reader_versions: Mapping[Framework, int]
+    check_bundle: BundleChecker
+    check_results: Callable[[BinaryIO], None]
+    lease_seconds: float = LEASE_SECONDS
+    bucket: BlobStore | None = None
+    storage_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        content_key = self.keys.content_key()
+        self.content = ContentStore(self.database, self.content_folder, content_key, self.bucket, self.storage_limit)
+        self.admission = Admission(self.database, self.content)
+        self.projector = Projector(self.database)
+        self.checkpointer = Checkpointer(self.database, self.keys.signer_of)
         self._deriving_key = hmac.digest(content_key, b"evalledger derived ids", "sha256")
 
     def writer(self, team: str, by: str | None = None) -> ControlWriter:
@@ -92,12 +85,12 @@ class Ledger:
 
         Each team has keys of its own, so that the theft of one affects one team.
         """
-        plane = self.writer(team)
-        if plane.history().keys.origin:
+        writer = self.writer(team)
+        if writer.history().keys.origin:
             return False
         suffix = "" if team == "default" else f"-{team}"
         control, log_key, recovery = (self.keys.signer(name + suffix) for name in ("control", "log", "recovery"))
-        return plane.open_log(control, log_key.public_key, recovery.public_key)
+        return writer.open_log(control, log_key.public_key, recovery.public_key)
 
     def signs_for(self, team: str) -> bool:
         """Says whether this process holds the team's control key."""
@@ -109,17 +102,17 @@ class Ledger:
         It must run before the team's content is used. A team under another content key is left alone, since nothing of
         it can be read here.
         """
-        plane, placement = self.writer(team), self.content.binding
-        origin = plane.history().keys.origin
-        if not (origin and placement.has_key(team)):
+        writer = self.writer(team)
+        origin = writer.history().keys.origin
+        if not (origin and self.content.binding.has_key(team)):
             return
         is_ours = self.signs_for(team)
         if is_ours:
-            placement.move_to_bucket(team, origin)
+            self.content.binding.move_to_bucket(team, origin)
         if erasing:
-            reconciliation.reconcile(plane, signing=is_ours)
+            reconciliation.reconcile(writer, signing=is_ours)
         if is_ours:
-            placement.require(team)
+            self.content.binding.require(team)
             self.content.remove_destroyed_files()
 
     def derive(self, *parts: str | int | None) -> str:
@@ -128,7 +121,7 @@ class Ledger:
 
 
 @dataclass
-class Caller:
+class ApiCaller:
     """Who is calling an operation, for which team, and with which permissions.
 
     `token` is the id of the token that it came with, and `position` is that of its last write to the log.

@@ -64,7 +64,7 @@ class LogHandler(Handler):
         return TrustFile(format=2, team=self._team, keys=lines, checkpoint=checkpoint.note)
 
     def keys(self) -> LedgerKeys:
-        held = self._writer.history().keys
+        held = self._keyring()
         if not (held.origin and held.control_key and held.log_key and held.recovery_key):
             raise log.damage_error(0)
         return LedgerKeys(

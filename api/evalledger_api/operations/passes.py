@@ -1,36 +1,41 @@
-"""Asks for grading passes and samples, and reads them, their executions and their cost."""
+"""Asks for grading passes and samples, and reads them, with their executions, evidence and cost."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta
 
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import row_count, row_not_found
-from evalledger_ingestion.control import evaluators
+from evalledger_ingestion.control import erasure, evaluators
 from evalledger_ingestion.control import work as control
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
 from evalledger_kernel.pages import page_of
+from evalledger_kernel.permissions import require
 from evalledger_projections import costs, executions, rows, runs, work
 from evalledger_schemas.api import Page
-from evalledger_schemas.errors import BadInputError, idempotency_mismatch
+from evalledger_schemas.errors import BadInputError, LedgerError, idempotency_mismatch
+from evalledger_schemas.evidence import ExecutionResult, FrozenEvidence, Span
 from evalledger_schemas.grading import (
     Adjustment,
     CostView,
     ExecutionView,
+    Inspection,
     PassRequest,
     PassView,
     RunCost,
     SampleRequest,
 )
-from evalledger_schemas.operations.passes import CostsApi, PassesApi
+from evalledger_schemas.operations.passes import CostsApi, EvidenceApi, PassesApi
 from evalledger_schemas.passes import CostAdjusted, EvaluatorVersion, PassPlanned
+from evalledger_schemas.permissions import SEE_EVIDENCE
+from evalledger_schemas.retention import EvidenceRead
 
 
 class PassesHandler(Handler):
     group = PassesApi
 
     def page(self, run: str, *, limit: int, cursor: str | None) -> Page[PassView]:
-        run, keys = self._run(run).run_id, self._writer.history().keys
+        run, keys = self._run(run).run_id, self._keyring()
         with self._database.snapshot() as sql:
             facts = runs.facts_of(sql, self._team, run)
             found = work.of_run(sql, self._team, run, PASSES, int(cursor) if cursor else None, limit + 1)
@@ -38,8 +43,8 @@ class PassesHandler(Handler):
         return page_of([(str(one.opened_at), pass_view(one.id, state, facts, keys)) for one, state in states], limit)
 
     def _find(self, reference: str) -> tuple[PassView, PassPlanned]:
-        self._ledger.projector.catch_up(self._team)
-        keys = self._writer.history().keys
+        self._catch_up()
+        keys = self._keyring()
         with self._database.snapshot() as sql:
             found = work.find(sql, self._team, PASSES, reference)
             state = found.state
@@ -57,8 +62,7 @@ class PassesHandler(Handler):
     def executions(self, pass_id: str, *, passed: bool, limit: int, cursor: str | None) -> Page[ExecutionView]:
         view, plan = self._find(pass_id)
         after = tuple(map(int, (cursor or "0.-1").split(".")))
-        with self._database.autocommit() as sql:
-            found = executions.of_pass(sql, self._team, view.pass_id, after, limit + 1, passed)
+        found = self._query(executions.of_pass, view.pass_id, after, limit + 1, passed)
         views = [
             (f"{row}.{stage}", facts.view(view.pass_id, row, plan.stages[stage], not view.closed))
             for (row, stage), facts in found
@@ -74,17 +78,15 @@ class PassesHandler(Handler):
         if evaluator not in names or row not in (plan.sample or range(plan.rows)):
             raise BadInputError("execution_not_found", f"the pass has no execution of `{evaluator}` on row {row}")
         stage = names.index(evaluator)
-        with self._database.autocommit() as sql:
-            facts = executions.facts_of(sql, self._team, view.pass_id, row, stage)
+        facts = self._query(executions.facts_of, view.pass_id, row, stage)
         return view, stage, facts, facts.view(view.pass_id, row, plan.stages[stage], not view.closed)
 
     def execution(self, pass_id: str, row: int, evaluator: str) -> ExecutionView:
         return self.find_execution(pass_id, row, evaluator)[3]
 
     def _open_pass_with_plan(self, run: str, plan: PassPlanned) -> str | None:
-        self._ledger.projector.catch_up(self._team)
-        with self._database.autocommit() as sql:
-            found = work.of_run(sql, self._team, run, PASSES)
+        self._catch_up()
+        found = self._query(work.of_run, run, PASSES)
         under_way = (
             one for one in found if one.state.requested and not (one.state.closed or one.state.cancel_requested)
         )
@@ -93,11 +95,11 @@ class PassesHandler(Handler):
     def _request(self, run: str, plan: PassPlanned, key: str | None) -> PassView:
         """Queues a grading pass, or joins one that is under way with this plan, so that nothing is paid twice."""
         self._caller.require_evidence_access(plan.stages)
-        plane, pass_id = self._writer, self._caller.new_id("pass", key)[:32]
+        pass_id = self._caller.new_id("pass", key)[:32]
         with self._database.polled_lock(f"{self._team}/passes/{run}"):
-            if control.state_of(plane, PASSES + pass_id) is None:
+            if control.state_of(self._writer, PASSES + pass_id) is None:
                 pass_id = self._open_pass_with_plan(run, plan) or pass_id
-            self._caller.note_write(control.request_pass(plane, run, PASSES + pass_id, plan))
+            self._caller.note_write(control.request_pass(self._writer, run, PASSES + pass_id, plan))
         view, recorded = self._find(pass_id)
         if (view.run_id, recorded) != (run, plan):
             raise idempotency_mismatch()
@@ -115,8 +117,7 @@ class PassesHandler(Handler):
         return self._request(view.run_id, plan, idempotency_key)
 
     def _check_sample(self, run: str, chosen: Sequence[int]) -> None:
-        with self._database.autocommit() as sql:
-            found = rows.by_index(sql, self._team, run, chosen)
+        found = self._query(rows.by_index, run, chosen)
         for index in chosen:
             if index not in found:
                 raise row_not_found(run, index)
@@ -166,20 +167,53 @@ class PassesHandler(Handler):
         return self.execution(pass_id, asked.row, asked.evaluator_id)
 
 
+class EvidenceHandler(Handler):
+    """Shows what an execution concluded, and from what. It gives nothing until every source has been checked."""
+
+    group = EvidenceApi
+
+    def of_execution(self, pass_id: str, row: int, evaluator: str) -> Inspection:
+        view, stage, facts, execution = PassesHandler(self._caller).find_execution(pass_id, row, evaluator)
+        self._caller.require_evidence_access([view.stages[stage]])
+        names = [name for name in (facts.ended.result, facts.ended.evidence) if name] if facts.ended else []
+        measurement = message = evidence = None
+        spans: dict[bytes, Span] = {}
+        for opened in self._evidence.open(view.run_id, names):
+            if isinstance(opened, LedgerError):
+                raise opened
+            spans |= {source.text: Span.model_validate_json(source.text) for source in opened.sources}
+            if isinstance(opened.document, ExecutionResult):
+                measurement, message = opened.document.measurement, opened.document.message
+            elif isinstance(opened.document, FrozenEvidence):
+                evidence = opened.document.evidence
+        if spans or evidence:
+            require(self._caller.permissions, SEE_EVIDENCE)
+            read = EvidenceRead(pass_id=view.pass_id, row=row, stage=stage, by=self._writer.by)
+            erasure.record_read(self._writer, read)
+        return Inspection(
+            execution=execution, measurement=measurement, message=message, evidence=evidence, spans=list(spans.values())
+        )
+
+    def of_measurement(self, run: str, row: int, score: str) -> Inspection:
+        selected = self._run(run).selected_pass
+        evaluator = PassesHandler(self._caller).evaluator_of_score(selected, score)
+        if not (selected and evaluator):
+            raise BadInputError("score_not_found", "the run has no selected grading pass that gives this score")
+        return self.of_execution(selected, row, evaluator.evaluator_id)
+
+
 class CostsHandler(Handler):
     group = CostsApi
 
     def of_run(self, run: str) -> RunCost:
         view = self._run(run)
-        with self._database.autocommit() as sql:
-            spent = costs.breakdown(sql, self._team, run=view.run_id)
+        spent = self._query(costs.breakdown, run=view.run_id)
         selected = view.selected_pass
         selected_cost = PassesHandler(self._caller).get(selected).cost if selected else None
         return RunCost(**dict(spent), run_id=view.run_id, selected_pass=selected, selected_pass_cost=selected_cost)
 
     def recent(self, *, days: int) -> CostView:
         """Adds up the last days, of which today, in UTC, is the last."""
-        self._ledger.projector.catch_up(self._team)
+        self._catch_up()
         first_day = date.fromisoformat(self._ledger.clock()[:10]) - timedelta(days - 1)
-        with self._database.autocommit() as sql:
-            return costs.breakdown(sql, self._team, since=first_day.isoformat())
+        return self._query(costs.breakdown, since=first_day.isoformat())

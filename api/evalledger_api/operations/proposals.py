@@ -6,7 +6,6 @@ from difflib import unified_diff
 from functools import partialmethod
 from itertools import islice
 
-from evalledger_api.operations.decision_inputs import closed_pass, gate_state
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import principals
 from evalledger_ingestion.control import proposals as control
@@ -33,22 +32,20 @@ class ProposalsHandler(Handler):
         return self.rules()
 
     def _views(self, names: list[str]) -> list[ProposalView]:
-        history = self._writer.history(PROPOSALS + name for name in names)
-        found = ((name, history.state(PROPOSALS + name, ProposalState)) for name in names)
         fields = ProposalView.model_fields.keys() - {"id"}
-        return [ProposalView(id=name, **{key: getattr(state, key) for key in fields}) for name, state in found if state]
+        states = self._states_of(PROPOSALS, names, ProposalState)
+        return [ProposalView(id=name, **{key: getattr(state, key) for key in fields}) for name, state in states]
 
     def page(self, *, limit: int, cursor: str | None) -> Page[ProposalView]:
-        views = self._views(principals.list_names(self._writer, PROPOSALS, cursor or "", limit + 1))
+        views = self._views(self._names_for_page(PROPOSALS, cursor, limit))
         return page_of([(view.id, view) for view in views], limit)
 
     def get(self, proposal: str) -> ProposalView:
-        wanted, names = proposal.lower(), []
+        wanted = proposal.lower()
+        found = []
         if re.fullmatch("[0-9a-f]{1,32}", wanted):
-            names = [wanted + rest for rest in principals.list_names(self._writer, PROPOSALS + wanted, "", 2)] or [
-                wanted
-            ]
-        found = self._views(names)
+            endings = principals.list_names(self._writer, PROPOSALS + wanted, "", 2) or [""]
+            found = self._views([wanted + ending for ending in endings])
         if len(found) != 1:
             raise BadInputError(
                 "proposal_not_found", f"no one proposal matches {proposal!r}; `proposal list` shows them"
@@ -61,13 +58,13 @@ class ProposalsHandler(Handler):
         except RefusedError:
             raise BadInputError("policy_not_found", f"{name} is not a policy") from None
 
-    def _lines_to_compare(self, side: GateState | Change, change: Change) -> list[str]:
+    def _lines_to_compare(self, source: GateState | Change, change: Change) -> list[str]:
         """Writes out the parts of a gate's state, or of a change, that the change would replace."""
         shown: dict[str, object] = {}
-        if change.policy and side.policy:
-            shown["policy"] = self.policy(side.policy).model_dump(exclude_defaults=True)
-        if change.workflow and side.workflow:
-            version = self._workflow(side.workflow).version
+        if change.policy and source.policy:
+            shown["policy"] = self.policy(source.policy).model_dump(exclude_defaults=True)
+        if change.workflow and source.workflow:
+            version = self._workflow(source.workflow).version
             shown["suite"] = version.suite.model_dump(exclude_defaults=True)
             if version.subject_entry:
                 shown["subject"] = version.subject_entry
@@ -75,7 +72,7 @@ class ProposalsHandler(Handler):
 
     def differences(self, proposal: str) -> Page[str]:
         change = self.get(proposal).change
-        gate = gate_state(self._caller, change.gate) or GateState(gate="")
+        gate = self._gate_state(change.gate) or GateState(gate="")
         diff = unified_diff(self._lines_to_compare(gate, change), self._lines_to_compare(change, change), lineterm="")
         return Page(items=list(islice(diff, 2, None)), next=None)  # The first two lines would name files.
 
@@ -94,9 +91,9 @@ class ProposalsHandler(Handler):
             run = self._run(asked.baseline)
             if run.tainted or not run.sealed or run.status != "succeeded":
                 raise BadInputError("not_sealed", "a baseline is a finished, untainted run whose attempt succeeded")
-            baseline = Baseline(run=run.run_id, pass_id=closed_pass(self._caller, run.run_id), suite=run.suite)
+            baseline = Baseline(run=run.run_id, pass_id=self._closed_pass(run.run_id), suite=run.suite)
         suite = self._workflow(asked.workflow).suite if asked.workflow else None
-        state = gate_state(self._caller, gate)
+        state = self._gate_state(gate)
         if baseline and (suite or (state and state.suite) or baseline.suite) != baseline.suite:
             raise BadInputError(
                 "invalid_request", "a baseline is a run of the proposed suite, or else of the active one"

@@ -3,6 +3,7 @@
 An unnamed case goes by its key and its row, and so does any case for a caller without content permission.
 """
 
+from functools import cached_property
 from itertools import islice
 
 from evalledger_api.operations.comparisons import ComparisonsHandler
@@ -20,7 +21,7 @@ from evalledger_kernel.gate.messages import (
 )
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.paging import all_items
-from evalledger_kernel.rows import public_name, row_state, variant_labels
+from evalledger_kernel.rows import public_name, row_state
 from evalledger_projections import rows
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.operations.releases import ReportsApi
@@ -29,7 +30,7 @@ from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import CaseSummary, ChangedCase, ComparisonRequest, DecisionAuthority, ReportFormat
 from evalledger_schemas.views import RunView
 
-_SIDE_COLUMNS = ("row", "passed", "scores", "cost_usd", "latency_ms")
+_CASE_COLUMNS = ("row", "passed", "scores", "cost_usd", "latency_ms")
 # How a test report shows each state of a row, and each change of a case. Any other is an error.
 _ROW_OUTCOMES: dict[str, JunitOutcome] = {"passed": None, "failed": "failure"}
 _CHANGE_OUTCOMES: dict[str, JunitOutcome] = {"improved": None, "appeared": None, "regressed": "failure"}
@@ -62,32 +63,29 @@ def _row_item(shown: RowView, policy: Policy | None) -> ReportItem:
     )
 
 
-def _side_cells(side: CaseSummary | None) -> list[str]:
-    return [_text(side and getattr(side, column)) for column in _SIDE_COLUMNS]
+def _case_cells(summary: CaseSummary | None) -> list[str]:
+    return [_text(summary and getattr(summary, column)) for column in _CASE_COLUMNS]
 
 
 def _case_name(case: ChangedCase, baseline_names: dict[int, str], candidate_names: dict[int, str]) -> str:
-    side, names = (case.candidate, candidate_names) if case.candidate else (case.baseline, baseline_names)
-    assert side
-    name = names.get(side.row, case.case)
-    return f"{name} (row {side.row})" if name == case.case else name
+    summary, names = (case.candidate, candidate_names) if case.candidate else (case.baseline, baseline_names)
+    assert summary
+    name = names.get(summary.row, case.case)
+    return f"{name} (row {summary.row})" if name == case.case else name
 
 
 class ReportsHandler(Handler):
     group = ReportsApi
 
-    @property
-    def _may_read(self) -> bool:
-        return self._caller.permissions.issuperset(SEE_CONTENT)
-
-    def _variant_labels(self, view: RunView) -> dict[str, str]:
-        return variant_labels(RunsHandler(self._caller).answer, view) if self._may_read else {}
+    @cached_property
+    def _runs(self) -> RunsHandler:
+        return RunsHandler(self._caller)
 
     def _row_items(self, view: RunView, pass_id: str | None, policy: Policy | None) -> list[ReportItem]:
         items: list[ReportItem] = []
-        listed = all_items(RunsHandler(self._caller).rows, view.run_id, answers=self._may_read, limit=MAX_PAGE_ITEMS)
+        listed = all_items(self._runs.rows, view.run_id, answers=self._may(SEE_CONTENT), limit=MAX_PAGE_ITEMS)
         while batch := list(islice(listed, MAX_PAGE_ITEMS)):
-            graded = RunsHandler(self._caller).with_grades(view.run_id, pass_id, batch) if pass_id else batch
+            graded = self._runs.with_grades(view.run_id, pass_id, batch) if pass_id else batch
             items += [_row_item(shown, policy) for shown in graded]
         if view.counts.missing:
             items.append(ReportItem(f"{view.counts.missing} planned rows", "missing", "error", []))
@@ -110,7 +108,8 @@ class ReportsHandler(Handler):
                 facts["grading pass"] = pass_id
             if decided.baseline:
                 facts["baseline"] = decided.baseline
-        labels, shown_policy = self._variant_labels(view), policy if self._may_read else None
+        labels = self._runs.variant_labels(view)
+        shown_policy = policy if self._may(SEE_CONTENT) else None
         variants = [
             (f"variant {variant_name(one.variant, labels)}", variant_summary(one, gate, shown_policy))
             for one in view.variants
@@ -122,8 +121,7 @@ class ReportsHandler(Handler):
 
     def _case_names(self, run: str, indices: list[int]) -> dict[int, str]:
         """Returns the names of these rows' cases, or none for a caller without content permission."""
-        with self._database.autocommit() as sql:
-            left = list(rows.by_index(sql, self._team, run, indices if self._may_read else []).values())
+        left = list(self._query(rows.by_index, run, indices if self._may(SEE_CONTENT) else []).values())
         labels: dict[int, str] = {}
         while len(labels) < len(left):
             labels |= {one.row.index: public_name(one) for one in with_answers(self._caller, run, left[len(labels) :])}
@@ -140,13 +138,13 @@ class ReportsHandler(Handler):
                 _case_name(one, old, new),
                 one.change,
                 _CHANGE_OUTCOMES.get(one.change, "error"),
-                [*_side_cells(one.baseline), *_side_cells(one.candidate), one.score or OUTCOME],
+                [*_case_cells(one.baseline), *_case_cells(one.candidate), one.score or OUTCOME],
             )
             for one in found.cases
         ]
-        columns = [*(f"{side}_{column}" for side in ("baseline", "candidate") for column in _SIDE_COLUMNS), "score"]
+        columns = [*(f"{role}_{column}" for role in ("baseline", "candidate") for column in _CASE_COLUMNS), "score"]
         candidate = self._run(asked.candidate)
         facts = {"score": found.score or OUTCOME} | comparison_summary(found)
-        parts = comparison_breakdown(found, self._variant_labels(candidate))
+        parts = comparison_breakdown(found, self._runs.variant_labels(candidate))
         title = f"{candidate.name} against its baseline"
         return write_report(kind, Report(title, found.gate.verdict, found.messages, facts, parts, columns, items))

@@ -5,10 +5,10 @@ from contextlib import suppress
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.ledger import Ledger
 from evalledger_api.operations.runs import RunsHandler, row_count
+from evalledger_api.operations.traces import TracesHandler, trace_not_found
 from evalledger_ingestion.content.quota import used_bytes
 from evalledger_ingestion.control import erasure, suites, sweeper
 from evalledger_ingestion.control import runs as control
-from evalledger_ingestion.evidence import index
 from evalledger_ingestion.evidence.store import retention_cutoff
 from evalledger_kernel.content import answer_key, span_key
 from evalledger_kernel.erasure import traces_to_erase
@@ -36,20 +36,20 @@ def sweep(ledger: Ledger, team: str) -> None:
 
 def expire(ledger: Ledger, team: str, most_swept: int = _SWEPT_BY_A_COMMAND) -> None:
     """Erases what has expired, and sweeps what no event names."""
-    plane = ledger.writer(team)
-    retention = plane.history([SETTINGS]).settings.retention
+    writer = ledger.writer(team)
+    retention = writer.history([SETTINGS]).settings.retention
     if retention.evidence:
-        erasure.expire(plane, retention_cutoff(ledger.clock(), retention.evidence))
+        erasure.expire(writer, retention_cutoff(ledger.clock(), retention.evidence))
     if retention.runs:
         ledger.projector.catch_up(team)
         with ledger.database.autocommit() as sql:
             expired = runs.unerased_before(sql, team, retention_cutoff(ledger.clock(), retention.runs))
         for run in expired:
             with suppress(BadInputError):  # It is being graded, and goes the next time.
-                control.erase(plane, run)
+                control.erase(writer, run)
     if seconds := retention.suites or retention.runs:
-        suites.expire(plane, retention_cutoff(ledger.clock(), seconds))
-    sweeper.sweep(plane, most_swept)
+        suites.expire(writer, retention_cutoff(ledger.clock(), seconds))
+    sweeper.sweep(writer, most_swept)
 
 
 class RetentionHandler(Handler):
@@ -65,8 +65,7 @@ class RetentionHandler(Handler):
         return self.get()
 
     def storage(self) -> Storage:
-        with self._database.autocommit() as sql:
-            return Storage(used_bytes=used_bytes(sql, self._team), limit_bytes=self._ledger.content.quota.limit)
+        return Storage(used_bytes=self._query(used_bytes), limit_bytes=self._content.quota.limit)
 
     def erase_suite(self, workflow: str) -> ErasedFiles:
         erased = suites.erase_version(self._writer, self._workflow(workflow).digest)
@@ -79,9 +78,8 @@ class RetentionHandler(Handler):
         return erased
 
     def reads(self, *, limit: int, cursor: str | None) -> Page[LoggedRead]:
-        self._ledger.projector.catch_up(self._team)
-        with self._database.autocommit() as sql:
-            found = reads.newest(sql, self._team, int(cursor) if cursor else None, limit + 1)
+        self._catch_up()
+        found = self._query(reads.newest, int(cursor) if cursor else None, limit + 1)
         return page_of([(str(read.position), read) for read in found], limit)
 
     def _erase(self, keys: list[str], run: str | None = None, digests: list[str] | None = None) -> Erased:
@@ -94,20 +92,13 @@ class RetentionHandler(Handler):
         return Erased(keys=keys, position=written[-1].position, repeated=not any(one.changed for one in written))
 
     def erase_trace(self, trace: str) -> Erased:
-        with self._database.autocommit() as sql:
-            if not (
-                spans.of_trace(sql, self._team, trace, ("", ""), 1) or scores.of_target(sql, self._team, trace, "", 1)
-            ):
-                raise BadInputError("trace_not_found", f"no span of trace {trace} has arrived")
+        has_spans = self._query(spans.of_trace, trace, ("", ""), 1)
+        if not has_spans and not self._query(scores.of_target, trace, "", 1):
+            raise trace_not_found(trace)
         return self._erase([trace])
 
     def erase_span(self, trace: str, span: str) -> Erased:
-        with self._database.autocommit() as sql:
-            if not (
-                index.find_spans(sql, self._team, "gateway", [(trace, span)])
-                or index.find_spans(sql, self._team, "otlp", [(trace, span)])
-            ):
-                raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
+        TracesHandler(self._caller).find_span(trace, span)
         return self._erase([span_key(trace, span)])
 
     def erase_answer(self, run: str, row: int) -> Erased:

@@ -5,19 +5,18 @@ from collections.abc import Iterator, Sequence
 from functools import partialmethod
 
 from evalledger_api.operations.handler import Handler, log_entry
-from evalledger_api.operations.ledger import Caller
+from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.content.blob_store import BlobStoreError
 from evalledger_ingestion.content.store import ContentLookup
 from evalledger_ingestion.control import evaluators, suites
 from evalledger_ingestion.control import runs as control
-from evalledger_ingestion.control.writer import WriteResult
 from evalledger_ingestion.store import log
-from evalledger_kernel.content import definition_owner, run_owner
+from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_kernel.pages import page_of
-from evalledger_kernel.rows import row_with_answer
+from evalledger_kernel.rows import row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
@@ -27,6 +26,7 @@ from evalledger_schemas.errors import BadInputError, LedgerError, idempotency_mi
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
 from evalledger_schemas.operations.runs import RunsApi
+from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.rows import Row
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
@@ -49,7 +49,7 @@ def _with_answer(row: Row, found: ContentLookup) -> RowView:
         return RowView(row=row, unavailable=error.message)
 
 
-def with_answers(caller: Caller, run: str, wanted: Sequence[Row]) -> list[RowView]:
+def with_answers(caller: ApiCaller, run: str, wanted: Sequence[Row]) -> list[RowView]:
     """Returns rows with their answers, stopping after the one whose answer fills the page."""
     views = []
     bytes_left = _PAGE_BYTES
@@ -73,7 +73,7 @@ def row_not_found(run: str, index: int) -> BadInputError:
     return BadInputError("row_not_found", f"run {run} has no row {index}; rows count from 0")
 
 
-def check_plan(caller: Caller, workflow: PinnedWorkflow) -> None:
+def check_plan(caller: ApiCaller, workflow: PinnedWorkflow) -> None:
     """Checks that the team has the evaluators that the workflow pins, and that the caller may set them to work."""
     if plan := workflow.version.suite.grading:
         caller.require_evidence_access(evaluators.stages_of(caller.writer, plan))
@@ -85,8 +85,8 @@ class RunsHandler(Handler):
     def page(
         self, *, limit: int, cursor: str | None, position: int | None, name: str | None, verdict: Verdict | None
     ) -> Page[RunView]:
-        self._ledger.projector.catch_up(self._team, position)
-        keys = self._writer.history().keys
+        self._catch_up(position)
+        keys = self._keyring()
         before = int(cursor) if cursor else None
         return run_search.search(
             self._database, self._team, keys, before=before, limit=limit, name=name, verdict=verdict
@@ -139,7 +139,7 @@ class RunsHandler(Handler):
     rows_without_answers = partialmethod(rows, answers=False)
 
     def _grading_pass(self, run: str, pass_id: str) -> PassState:
-        state = self._writer.history([PASSES + pass_id]).state(PASSES + pass_id, PassState)
+        state = self._state_of(PASSES + pass_id, PassState)
         if state is None or state.run != run or state.plan.sample:
             raise BadInputError("pass_not_found", f"run {run} has no grading pass {pass_id}")
         return state
@@ -147,8 +147,7 @@ class RunsHandler(Handler):
     def with_grades(self, run: str, pass_id: str, views: Sequence[RowView]) -> list[RowView]:
         """Adds to each row the scores that a grading pass gave it."""
         state = self._grading_pass(run, pass_id)
-        with self._database.autocommit() as sql:
-            found = executions.of_rows(sql, self._team, pass_id, [view.row.index for view in views])
+        found = self._query(executions.of_rows, pass_id, [view.row.index for view in views])
         graded = []
         for view in views:
             row = view.row.index
@@ -169,14 +168,17 @@ class RunsHandler(Handler):
         (view,) = with_answers(self._caller, run, [found[index]])
         return view.model_copy(update={"traces": link.traces if link else []})
 
+    def variant_labels(self, view: RunView) -> dict[str, str]:
+        """Returns a readable name for each of the run's variants, or none for a caller without content permission."""
+        return variant_labels(self.answer, view) if self._may(SEE_CONTENT) else {}
+
     def artifacts(self, run: str, *, limit: int, cursor: str | None) -> Page[ArtifactCommitted]:
         run = self._run(run).run_id
-        with self._database.autocommit() as sql:
-            found = artifacts.of_run(sql, self._team, run, int(cursor or 0), limit + 1)
+        found = self._query(artifacts.of_run, run, int(cursor or 0), limit + 1)
         return page_of([(str(seq), artifact) for seq, artifact in found], limit)
 
     def artifact(self, run: str, digest: str) -> Iterator[bytes]:
-        (found,) = self._ledger.content.find(self._team, run_owner(self._run(run).run_id), [digest])
+        (found,) = self._content.find(self._team, run_owner(self._run(run).run_id), [digest])
         if found.presence == "absent":
             raise BadInputError("artifact_not_found", f"the run has no artifact {digest}")
         return found.segments
@@ -199,10 +201,6 @@ class RunsHandler(Handler):
 
     def workflow(self, digest: str) -> WorkflowVersion:
         return self._workflow(digest).version
-
-    def _accepted(self, run: str, written: WriteResult) -> Accepted:
-        self._caller.note_write(written)
-        return Accepted(run_id=run, position=written.position, repeated=not written.changed)
 
     def _state(self, run: str) -> RunState:
         state = control.state_of(self._writer, run)
@@ -229,7 +227,7 @@ class RunsHandler(Handler):
             # A repeated request is answered as before, whatever has happened to its files since.
             if control.state_of(self._writer, run) is None:
                 suites.require_files(self._writer, workflow)
-                self._ledger.content.require_room(self._team)
+                self._content.require_room(self._team)
                 suites.retain(self._writer, workflow)
             written = control.request(self._writer, run, workflow.digest, body, baseline)
         state = self._state(run)
@@ -252,7 +250,7 @@ class RunsHandler(Handler):
             suite = pinned.version.suite.model_copy(update={"grading": plan})
             pinned = PinnedWorkflow.of(pinned.version.model_copy(update={"suite": suite}))
             check_plan(self._caller, pinned)
-            self._ledger.content.put(self._team, definition_owner(pinned.digest), [pinned.data])
+            self._store_workflow(pinned)
         return self._queue(pinned, pinned.opening(name, subject_name, None), None, idempotency_key, baseline)
 
     def retry(self, run: str, *, idempotency_key: str | None) -> Accepted:

@@ -4,19 +4,17 @@ from typing import Any
 
 from evalledger_api.operations.comparisons import ComparisonsHandler
 from evalledger_api.operations.decisions import DecisionsHandler
-from evalledger_api.operations.evidence import EvidenceHandler
 from evalledger_api.operations.gates import AttestationsHandler, GatesHandler
 from evalledger_api.operations.grading import EvaluatorsHandler, GradingHandler
 from evalledger_api.operations.handler import Handler
-from evalledger_api.operations.labels import LabelsHandler
-from evalledger_api.operations.ledger import Caller, Ledger
+from evalledger_api.operations.labels import LabelsHandler, ScoresHandler
+from evalledger_api.operations.ledger import ApiCaller, Ledger
 from evalledger_api.operations.log import LogHandler
-from evalledger_api.operations.passes import CostsHandler, PassesHandler
+from evalledger_api.operations.passes import CostsHandler, EvidenceHandler, PassesHandler
 from evalledger_api.operations.proposals import ProposalsHandler
 from evalledger_api.operations.reports import ReportsHandler
 from evalledger_api.operations.retention import RetentionHandler
 from evalledger_api.operations.runs import RunsHandler
-from evalledger_api.operations.scores import ScoresHandler
 from evalledger_api.operations.team import HostsHandler, TeamHandler, TokensHandler
 from evalledger_api.operations.traces import TracesHandler
 from evalledger_api.operations.transfers import TransfersHandler
@@ -69,7 +67,7 @@ class Session(Api):
         token: str | None = None,
     ) -> None:
         super().__init__(self._check_and_call)
-        self.caller = Caller(ledger, ledger.writer(team, by), permissions, token)
+        self.caller = ApiCaller(ledger, ledger.writer(team, by), permissions, token)
 
     @classmethod
     def of_token(cls, ledger: Ledger, token: str) -> "Session":

@@ -38,17 +38,11 @@ class TeamHandler(Handler):
         return Identity(team=self._team, principal=principal, permissions=sorted(self._caller.permissions))
 
     def principals(self, *, limit: int, cursor: str | None) -> Page[Principal]:
-        ids = principals.list_names(self._writer, PRINCIPALS, cursor or "", limit + 1)
+        ids = self._names_for_page(PRINCIPALS, cursor, limit)
         return page_of([(found.id, found) for found in principals.principals(self._writer, ids)], limit)
 
     def add(
-        self,
-        name: str,
-        roles: Sequence[str],
-        *,
-        kind: PrincipalKind,
-        owner: str | None,
-        idempotency_key: str | None,
+        self, name: str, roles: Sequence[str], *, kind: PrincipalKind, owner: str | None, idempotency_key: str | None
     ) -> Principal:
         new = NewPrincipal(name=name, kind=kind, roles=list(roles), owner=owner)
         principal, written = principals.add(self._writer, self._caller.new_id("principal", idempotency_key)[:16], new)
@@ -66,9 +60,8 @@ class TeamHandler(Handler):
         return self._principal(found)
 
     def roles(self, *, limit: int, cursor: str | None) -> Page[Role]:
-        after = cursor or ""
-        names = {name for name in BUILT_IN_ROLES if name > after}
-        names.update(principals.list_names(self._writer, ROLES, after, limit + 1))
+        names = {name for name in BUILT_IN_ROLES if name > (cursor or "")}
+        names.update(self._names_for_page(ROLES, cursor, limit))
         return page_of([(role.name, role) for role in principals.roles(self._writer, sorted(names))], limit)
 
     def define_role(self, name: str, permissions: Sequence[Permission]) -> Role:
@@ -80,16 +73,10 @@ class TokensHandler(Handler):
     group = TokensApi
 
     def page(self, *, limit: int, cursor: str | None) -> Page[Token]:
-        ids = principals.list_names(self._writer, TOKENS, cursor or "", limit + 1)
+        ids = self._names_for_page(TOKENS, cursor, limit)
         return page_of([(found.id, found) for found in tokens.tokens(self._writer, ids)], limit)
 
-    def create(
-        self,
-        principal: str,
-        *,
-        lifetime_seconds: int | None,
-        idempotency_key: str | None,
-    ) -> IssuedToken:
+    def create(self, principal: str, *, lifetime_seconds: int | None, idempotency_key: str | None) -> IssuedToken:
         """Issues a token. Its secret is derived from the idempotency key, so a retry gets it though it is not kept."""
         holder = principals.find(self._writer, principal).id
         seed = self._caller.new_id("token", idempotency_key)
@@ -122,10 +109,10 @@ class HostsHandler(Handler):
 
     def _host_after(self, written: WriteResult, host: str) -> HostKey:
         self._caller.note_write(written)
-        return _host_view(self._writer.history().keys.hosts[host])
+        return _host_view(self._keyring().hosts[host])
 
     def page(self, *, limit: int, cursor: str | None) -> Page[HostKey]:
-        hosts = self._writer.history().keys.hosts
+        hosts = self._keyring().hosts
         ordered = sorted((name.encode().hex(), host) for name, host in hosts.items())
         return page_of([(place, _host_view(host)) for place, host in ordered if place > (cursor or "")], limit)
 

@@ -23,6 +23,10 @@ _OPENED_AT_ONCE = 20
 _STORED_AT_ONCE = 1_000
 
 
+def trace_not_found(trace: str) -> BadInputError:
+    return BadInputError("trace_not_found", f"no span of trace {trace} has arrived")
+
+
 def _summary(one: SpanEntry, opened: OpenedDocument | LedgerError) -> SpanSummary:
     if isinstance(opened, OpenedDocument) and isinstance(opened.document, Span | OtlpSpan):
         return summary_of(opened.document, one.received_at)
@@ -41,40 +45,37 @@ class TracesHandler(Handler):
 
         kept, rejected = read_export(body, is_json)
         for start in range(0, len(kept), _STORED_AT_ONCE):
-            erased = self._ledger.evidence_store(self._team).store_spans(None, kept[start : start + _STORED_AT_ONCE])
+            erased = self._evidence.store_spans(None, kept[start : start + _STORED_AT_ONCE])
             rejected["of a trace that was erased"] += len(erased)
         return Counter({reason: count for reason, count in rejected.items() if count})
 
     def _summaries(self, found: Sequence[SpanEntry]) -> list[SpanSummary]:
         parts = (found[start : start + _OPENED_AT_ONCE] for start in range(0, len(found), _OPENED_AT_ONCE))
-        return [
-            summary
-            for part in parts
-            for summary in map(_summary, part, self._ledger.evidence_store(self._team).open_spans(part))
-        ]
+        return [summary for part in parts for summary in map(_summary, part, self._evidence.open_spans(part))]
 
     def newest(self, *, limit: int, cursor: str | None) -> Page[SpanSummary]:
-        with self._database.autocommit() as sql:
-            found = spans.newest(sql, self._team, (cursor or "~___").split("_"), limit + 1)
+        found = self._query(spans.newest, (cursor or "~___").split("_"), limit + 1)
         cursors = ["_".join(one[:4]) for one in found]
         return page_of(list(zip(cursors, self._summaries(found), strict=True)), limit)
 
     def page(self, trace: str, *, limit: int, cursor: str | None) -> Page[SpanSummary]:
-        with self._database.autocommit() as sql:
-            found = spans.of_trace(sql, self._team, trace, (cursor or "_").split("_"), limit + 1)
+        found = self._query(spans.of_trace, trace, (cursor or "_").split("_"), limit + 1)
         if not (found or cursor):
-            raise BadInputError("trace_not_found", f"no span of trace {trace} has arrived")
+            raise trace_not_found(trace)
         cursors = [f"{one.span}_{one.origin}" for one in found]
         return page_of(list(zip(cursors, self._summaries(found), strict=True)), limit)
 
-    def span(self, trace: str, span: str, *, origin: SpanOrigin | None) -> SpanView:
-        """Reads a span. Where both origins have one with these ids, and none is asked for, it is the gateway's."""
+    def find_span(self, trace: str, span: str, origin: SpanOrigin | None = None) -> SpanEntry:
+        """Finds a span. Where both origins have one with these ids, and none is asked for, it is the gateway's."""
         origins: list[SpanOrigin] = [origin] if origin else ["gateway", "otlp"]
-        with self._database.autocommit() as sql:
-            found = [one for kind in origins for one in index.find_spans(sql, self._team, kind, [(trace, span)])][:1]
-        if not found:
-            raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
-        (opened,) = self._ledger.evidence_store(self._team).open_spans(found)
+        for kind in origins:
+            if found := self._query(index.find_spans, kind, [(trace, span)]):
+                return found[0]
+        raise BadInputError("span_not_found", f"span {span} of trace {trace} has not arrived")
+
+    def span(self, trace: str, span: str, *, origin: SpanOrigin | None) -> SpanView:
+        found = self.find_span(trace, span, origin)
+        (opened,) = self._evidence.open_spans([found])
         if isinstance(opened, LedgerError):
             raise opened
         call = opened.document if isinstance(opened.document, Span) else None
@@ -82,4 +83,4 @@ class TracesHandler(Handler):
         if call and call.row is not None:  # An evaluator's call is evidence, and holds what it concluded.
             require(self._caller.permissions, SEE_EVIDENCE)
         erasure.record_read(self._writer, EvidenceRead(trace=trace, span=span, by=self._writer.by))
-        return SpanView(summary=_summary(found[0], opened), call=call, reported=reported)
+        return SpanView(summary=_summary(found, opened), call=call, reported=reported)

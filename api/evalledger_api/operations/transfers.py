@@ -1,7 +1,6 @@
 """Takes uploaded suites, result files and bundles, and exports bundles."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from typing import BinaryIO
 
@@ -15,7 +14,7 @@ from evalledger_ingestion.control import reconciliation, suites
 from evalledger_ingestion.control import runs as control
 from evalledger_kernel.archive import write_archive
 from evalledger_kernel.canonical import digest, parse_strict, read_versioned
-from evalledger_kernel.content import SUITE_FILES, definition_owner, run_owner
+from evalledger_kernel.content import SUITE_FILES, run_owner
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.workflow import MAX_RESULT_FILES, MAX_SUITE_BYTES, PinnedWorkflow
 from evalledger_schemas.api import Accepted, ResolvedWorkflow
@@ -38,19 +37,15 @@ _REMEDIES = {
 }
 
 
-@contextmanager
-def _as_bad_input() -> Iterator[None]:
-    """Reports a refusal as bad input. Nothing in an uploaded workflow is signed, so a fault in it is no forgery."""
+def _read_upload(archive: BinaryIO) -> tuple[UploadedArchive, PinnedWorkflow]:
+    """Opens an archive, and reads its workflow. Nothing in it is signed, so a refusal is bad input, not a forgery."""
     try:
-        yield
+        upload = UploadedArchive(archive)
+        document = parse_strict(upload.document(WORKFLOW_FILE, MAX_WORKFLOW_BYTES))
+        refuse_secrets(document, "the workflow")
+        return upload, PinnedWorkflow.of(read_versioned(WorkflowVersion, document))
     except RefusedError as error:
         raise BadInputError(error.code, error.message) from None
-
-
-def _workflow_in(upload: UploadedArchive) -> PinnedWorkflow:
-    document = parse_strict(upload.document(WORKFLOW_FILE, MAX_WORKFLOW_BYTES))
-    refuse_secrets(document, "the workflow")
-    return PinnedWorkflow.of(read_versioned(WorkflowVersion, document))
 
 
 def _is_reusable(earlier: RunView) -> bool:
@@ -63,14 +58,12 @@ class TransfersHandler(Handler):
     group = TransfersApi
 
     def upload_workflow(self, archive: BinaryIO) -> ResolvedWorkflow:
-        with _as_bad_input():
-            upload = UploadedArchive(archive)
-            workflow = _workflow_in(upload)
+        upload, workflow = _read_upload(archive)
         workflow.check_layout()
         files, named = upload.objects(SUITE_FOLDER), {file.digest for file in workflow.files}
         if stray := files.keys() - named:
             raise BadInputError("invalid_workflow", f"the workflow has no file with the digest {min(stray)}")
-        sizes = self._ledger.content.sizes(self._team, SUITE_FILES, list(named)) | files
+        sizes = self._content.sizes(self._team, SUITE_FILES, list(named)) | files
         if sum(sizes.get(file.digest, 0) for file in workflow.files) > MAX_SUITE_BYTES:
             raise BadInputError("too_large", f"a suite may have {MAX_SUITE_BYTES:,} bytes")
         missing = self._store_suite(workflow, upload, list(files))
@@ -84,24 +77,22 @@ class TransfersHandler(Handler):
 
     def _store_suite(self, workflow: PinnedWorkflow, upload: UploadedArchive, files: list[str]) -> list[str]:
         """Stores a suite and returns the files still missing. The version goes first, so no sweep takes its files."""
-        plane, digests = self._writer, suites.digests_of(workflow)
-        suites.refuse_blocked_files(plane, workflow, digests)
-        self._ledger.content.put(self._team, definition_owner(workflow.digest), [workflow.data])
-        with suites.lock(plane):
-            suites.retain(plane, workflow)
+        digests = suites.digests_of(workflow)
+        suites.refuse_blocked_files(self._writer, workflow, digests)
+        self._store_workflow(workflow)
+        with suites.lock(self._writer):
+            suites.retain(self._writer, workflow)
         try:
-            suites.allow_reupload(plane, files)
-            upload.store(self._ledger.content, self._team, SUITE_FILES, SUITE_FOLDER, files)
+            suites.allow_reupload(self._writer, files)
+            upload.store(self._content, self._team, SUITE_FILES, SUITE_FOLDER, files)
         finally:
-            suites.refuse_blocked_files(plane, workflow, files)
-        readable = suites.readable_files(plane, digests)
+            suites.refuse_blocked_files(self._writer, workflow, files)
+        readable = suites.readable_files(self._writer, digests)
         return [digest for digest in digests if not readable.get(digest)]
 
     def request_import(self, archive: BinaryIO, baseline: str | None) -> Accepted:
         """Queues an import. Its id is derived from the files and settings, so asking again, even at once, finds it."""
-        with _as_bad_input():
-            upload = UploadedArchive(archive)
-            workflow = _workflow_in(upload)
+        upload, workflow = _read_upload(archive)
         suite, results = workflow.version.suite, list(upload.objects(RESULTS_FOLDER))
         reader = self._ledger.reader_versions.get(suite.runner.framework)
         if suite.origin != "imported" or reader is None or workflow.files:
@@ -113,10 +104,10 @@ class TransfersHandler(Handler):
         check_plan(self._caller, workflow)
         control.check_baseline(self._writer, baseline, workflow.version.policy)
         self._ledger.check_results(archive)
-        key, plane = workflow.import_key(reader, results), self._writer
+        key = workflow.import_key(reader, results)
         for number in count():
             run = self._ledger.derive("import", self._team, key, number)[:32]
-            state = control.state_of(plane, run)
+            state = control.state_of(self._writer, run)
             if state is None:
                 break
             earlier = self._run(run)
@@ -125,20 +116,20 @@ class TransfersHandler(Handler):
                 if earlier.sealed:
                     asked = DecisionRequest(policy=workflow.version.policy, baseline=baseline, reuse=True)
                     DecisionsHandler(self._caller).request(run, asked)
-                self._caller.position = plane.size()
+                self._caller.position = self._writer.size()
                 return Accepted(run_id=run, position=self._caller.position, repeated=True)
         listing = ImportedFiles(format=1, results=results).model_dump_json().encode()
-        self._ledger.content.put(self._team, definition_owner(workflow.digest), [workflow.data])
-        upload.store(self._ledger.content, self._team, run_owner(run), RESULTS_FOLDER, results)
-        self._ledger.content.put(self._team, run_owner(run), [listing])
-        body = RunRequested(opening=workflow.import_opening(key), inputs=digest(listing), parent=None, by=plane.by)
-        written = self._caller.note_write(control.request(plane, run, workflow.digest, body, baseline))
-        return Accepted(run_id=run, position=written.position, repeated=not written.changed)
+        self._store_workflow(workflow)
+        upload.store(self._content, self._team, run_owner(run), RESULTS_FOLDER, results)
+        self._content.put(self._team, run_owner(run), [listing])
+        body = RunRequested(
+            opening=workflow.import_opening(key), inputs=digest(listing), parent=None, by=self._writer.by
+        )
+        return self._accepted(run, control.request(self._writer, run, workflow.digest, body, baseline))
 
     def publish(self, archive: BinaryIO) -> Accepted:
-        ledger = self._ledger
         try:
-            accepted = publish(ledger.admission, self._team, archive, ledger.check_bundle)
+            accepted = publish(self._ledger.admission, self._team, archive, self._ledger.check_bundle)
         except RefusedError as error:
             if error.code in _NOT_FORGERIES:
                 raise BadInputError(error.code, error.message) from None

@@ -41,7 +41,7 @@ class ClientRoute(GuardedRoute):
         service.client_rate.require(request.state.team, request.state.caller)
         require(session.caller.permissions, self.openapi_extra[_ALL_OF], self.openapi_extra.get(_ANY_OF, ()))
         request.state.session = session
-        request.state.admit_again = lambda: self.authorise(request, token)
+        request.state.authorise_again = lambda: self.authorise(request, token)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         if _ALL_OF not in (self.openapi_extra or {}):

@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from evalledger_api.operations.traces import TracesHandler
 from evalledger_api.public.guard import ClientRoute, needs, session_of
 from evalledger_api.web.guard import BODY_LIMIT, COMPRESSED, raw_body_spec
+from evalledger_api.web.limits import media_type_of
 from evalledger_api.web.problems import handle_error
 from evalledger_schemas.api import Problem
 from evalledger_schemas.errors import BadInputError, LedgerError
@@ -17,10 +18,6 @@ from evalledger_schemas.permissions import SEND_SPANS
 
 MAX_EXPORT_BYTES = 8 << 20
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-
-
-def _media_type(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 class OtlpRoute(ClientRoute):
@@ -36,10 +33,10 @@ class OtlpRoute(ClientRoute):
                 from evalledger_api.public.otlp_replies import refusal
 
                 problem = await handle_error(request, error)
-                said = Problem.model_validate_json(bytes(problem.body))
-                is_json = _media_type(request) == JSON
+                document = Problem.model_validate_json(bytes(problem.body))
+                is_json = media_type_of(request) == JSON
                 headers = {name: value for name, value in problem.headers.items() if not name.startswith("content-")}
-                return Response(refusal(said, is_json), said.status, headers, JSON if is_json else PROTOBUF)
+                return Response(refusal(document, is_json), document.status, headers, JSON if is_json else PROTOBUF)
 
         return with_otlp_errors
 
@@ -79,7 +76,7 @@ async def export_spans(request: Request) -> Response:
     """Stores spans from other programs. They can be read, but are never evidence."""
     from evalledger_api.public.otlp_replies import receipt
 
-    if (media_type := _media_type(request)) not in (PROTOBUF, JSON):
+    if (media_type := media_type_of(request)) not in (PROTOBUF, JSON):
         raise BadInputError("unsupported_media_type", f"send {PROTOBUF} or {JSON}")
     body = _decompressed(await request.body(), request.headers.get("content-encoding", "identity").lower())
     handler = TracesHandler(session_of(request).caller)

@@ -22,9 +22,9 @@ def _encoded(message: Message, is_json: bool) -> bytes:
     return json_format.MessageToJson(message, indent=None).encode() if is_json else message.SerializeToString()
 
 
-def refusal(said: Problem, is_json: bool) -> bytes:
-    code = _CODES.get(said.status, code_pb2.INVALID_ARGUMENT)
-    return _encoded(Status(code=code, message=f"{said.code}: {said.detail}"), is_json)
+def refusal(problem: Problem, is_json: bool) -> bytes:
+    code = _CODES.get(problem.status, code_pb2.INVALID_ARGUMENT)
+    return _encoded(Status(code=code, message=f"{problem.code}: {problem.detail}"), is_json)
 
 
 def receipt(rejected: Counter[str], is_json: bool) -> bytes:

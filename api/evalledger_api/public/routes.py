@@ -30,7 +30,7 @@ def _stream_progress(request: Request, operation: Operation, arguments: Argument
     """Sends a run's changes as server-sent events. It holds no thread as it waits, and checks the token each time."""
 
     def poll(run: str) -> RunView:
-        request.state.admit_again()
+        request.state.authorise_again()
         return session_of(request).runs.get(run)
 
     async def events(view: RunView) -> AsyncIterator[str]:

@@ -8,6 +8,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from uvicorn import Config
@@ -23,25 +24,20 @@ _BATCH = 16
 _TLS_CLOSING_SECONDS = 86_400
 
 
+@dataclass
 class Acceptor:
     """Accepts connections on a socket, keeps their number within the limit, and drives their timeouts.
 
     It replaces asyncio's server, which neither counts nor exposes a connection until its TLS handshake ends.
     """
 
-    def __init__(
-        self,
-        listener: socket.socket,
-        config: Config,
-        state: ServerState,
-        limits: ConnectionLimits,
-        count_refusal: Callable[[str], None],
-    ) -> None:
-        self._listener = listener
-        self._config = config
-        self._state = state
-        self._limits = limits
-        self._count_refusal = count_refusal
+    listener: socket.socket
+    config: Config
+    state: ServerState
+    limits: ConnectionLimits
+    count_refusal: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         # Oldest first.
         self._connections: dict[Connection, None] = {}
@@ -49,14 +45,14 @@ class Acceptor:
         # The anonymous connections of each peer, as of the last tick, plus those that were accepted since.
         self._anonymous: dict[str, list[Connection]] = {}
         self._is_listening = True
-        listener.setblocking(False)
+        self.listener.setblocking(False)
         self._tick()
 
     def stop_listening(self) -> None:
         """Closes the listening socket, and drops the connections that are still being opened."""
         self._is_listening = False
-        self._loop.remove_reader(self._listener)
-        self._listener.close()
+        self._loop.remove_reader(self.listener)
+        self.listener.close()
         for connection in list(self._connections):
             if connection.transport is None:
                 self._drop(connection)
@@ -73,7 +69,7 @@ class Acceptor:
         """
         self._timer = self._loop.call_later(_TICK_SECONDS, self._tick)
         if self._is_listening:
-            self._loop.add_reader(self._listener, self._accept)
+            self._loop.add_reader(self.listener, self._accept)
         self._anonymous = {}
         for connection in list(self._connections):
             connection.tick(_TICK_SECONDS)
@@ -83,21 +79,21 @@ class Acceptor:
     def _accept(self) -> None:
         for _ in range(_BATCH):
             try:
-                accepted, address = self._listener.accept()
+                accepted, address = self.listener.accept()
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError:  # No file or memory is left. New connections wait in the backlog until the next tick.
-                self._loop.remove_reader(self._listener)
+                self._loop.remove_reader(self.listener)
                 return
             self._open(accepted, peer_of(address[0]))
 
     def _open(self, accepted: socket.socket, peer: str) -> None:
-        if len(self._connections) >= self._limits.connections:
+        if len(self._connections) >= self.limits.connections:
             spare = self._least_needed()
             if spare:
                 self._drop(spare)
-        connection = Connection(self._config, self._state, accepted, peer, self._limits, self._count_refusal)
-        connection.is_surplus = len(self._connections) >= self._limits.connections
+        connection = Connection(self.config, self.state, accepted, peer, self.limits, self.count_refusal)
+        connection.is_surplus = len(self._connections) >= self.limits.connections
         connection.on_lost = partial(self._forget, connection)
         connection.is_past_share = partial(self._is_past_share, connection)
         self._connections[connection] = None
@@ -107,12 +103,12 @@ class Acceptor:
         self._anonymous.setdefault(peer, []).append(connection)
 
     async def _connect(self, connection: Connection) -> None:
-        tls: ssl.SSLContext | None = self._config.ssl
+        tls: ssl.SSLContext | None = self.config.ssl
         await self._loop.connect_accepted_socket(
             lambda: connection,
             connection.socket,
             ssl=tls,
-            ssl_handshake_timeout=self._limits.head_seconds if tls else None,
+            ssl_handshake_timeout=self.limits.head_seconds if tls else None,
             ssl_shutdown_timeout=_TLS_CLOSING_SECONDS if tls else None,
         )
 
@@ -120,7 +116,7 @@ class Acceptor:
         self._opening.discard(opening)
         if not opening.cancelled() and (error := opening.exception()):
             if isinstance(error, ConnectionAbortedError):
-                self._count_refusal("request_timeout")
+                self.count_refusal("request_timeout")
             self._forget(connection)
 
     def _forget(self, connection: Connection) -> None:
@@ -128,7 +124,7 @@ class Acceptor:
 
     def _is_past_share(self, connection: Connection) -> bool:
         """Returns whether the connection's caller is using over half of the connections, not counting idle ones."""
-        share = max(self._limits.connections // 2, 1)
+        share = max(self.limits.connections // 2, 1)
         if len(self._connections) <= share:
             return False
         caller = connection.caller

@@ -13,7 +13,7 @@ from evalledger_api.web.anonymous_limit import AnonymousLimit, OpenRouteMiddlewa
 from evalledger_api.web.guard import raw_response_options
 from evalledger_api.web.limits import UploadLimit
 from evalledger_api.web.monitoring import MonitoringMiddleware
-from evalledger_api.web.problems import add_problem_handlers, handle_error
+from evalledger_api.web.problems import EXPECTED_ERRORS, handle_error
 from evalledger_api.web.service import Service, service_of
 from evalledger_schemas.errors import UnavailableError
 
@@ -72,7 +72,8 @@ def build_app(routers: list[APIRouter], described: bool = False) -> FastAPI:
     )
     for router in (probes, *routers):
         app.include_router(router)
-    add_problem_handlers(app)
+    for error_class in EXPECTED_ERRORS:
+        app.add_exception_handler(error_class, handle_error)
     app.add_exception_handler(HTTPException, _no_route)
     return app
 

@@ -48,9 +48,13 @@ def with_body_limit(request: Request, limit: int, may_be_compressed: bool = Fals
     return Request(request.scope, receive)
 
 
+def media_type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
 async def check_json(request: Request, floats: bool) -> None:
     """Checks that the body is strict JSON that is not nested too deeply. `floats` allows fractional numbers."""
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    if media_type_of(request) != "application/json":
         raise BadInputError("unsupported_media_type", "send JSON, with `Content-Type: application/json`")
     body = (await request.body()).removeprefix(BOM_UTF8)
     depths = accumulate(_DEPTHS.get(token[0], 0) for token in _STRING_OR_BRACKET.finditer(body))

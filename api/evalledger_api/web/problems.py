@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -80,8 +80,3 @@ def client_error(request: Request, error: Exception) -> LedgerError:
 async def handle_error(request: Request, error: Exception) -> Response:
     """Handles an expected exception by responding with its problem document."""
     return problem_response(client_error(request, error), dict(getattr(error, "headers", None) or {}))
-
-
-def add_problem_handlers(app: FastAPI) -> None:
-    for error_class in EXPECTED_ERRORS:
-        app.add_exception_handler(error_class, handle_error)

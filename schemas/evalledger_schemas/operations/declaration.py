@@ -20,7 +20,7 @@ the handler in this process. The signature says how each argument travels:
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, wraps
 from typing import Annotated, Any, BinaryIO, ClassVar, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -71,25 +71,55 @@ class Parameter:
 
 @dataclass(eq=False)
 class Operation:
-    """All that is declared of one operation. `operation` describes the fields."""
+    """All that is declared of one operation. As a decorator, it declares the method below it.
+
+    Attributes:
+        name: Its `operationId` in OpenAPI, and its name in the server's log and metrics.
+        needs: The caller must have all of these permissions.
+        needs_any: The caller must also have at least one of these.
+        status: The HTTP status of success.
+        body: The model of the JSON body, where the method takes that model's fields as separate arguments.
+        max_body_bytes: The largest body, where the server's ordinary limit is too small.
+        any_json: Whether the body may hold other people's JSON, and so numbers with fractions.
+        media_type: That of a result which is text or bytes, or a function of the arguments that gives it.
+        omit_defaults: Leaves fields that have their default value out of the request's or the response's JSON.
+        timeout_seconds: How long a client waits for a server that sends nothing.
+        retry_seconds: How long a client sends it again to a server that is away, in place of the client's own limit.
+        waits_for_storage: Whether a host calls it again while the ledger's database is away or its disk is full.
+        wrapped_in: The response, where the result is not a document: its first field is the result, and any other null.
+    """
 
     name: str
-    http_method: str
+    http_method: Literal["GET", "POST", "PUT", "DELETE"]
     path: str
-    function: Callable[..., Any]
+    _: KW_ONLY
     needs: Permissions
-    needs_any: Permissions
-    status: int
-    body: type[Document] | None
-    max_body_bytes: int | None
-    any_json: bool
-    media_type: str | Callable[[Arguments], str] | None
-    omit_defaults: Literal["request", "response"] | None
-    timeout_seconds: float
-    retry_seconds: float | None
-    waits_for_storage: bool
-    wrapped_in: type[Document] | None
+    needs_any: Permissions = ()
+    status: int = 200
+    body: type[Document] | None = None
+    max_body_bytes: int | None = None
+    any_json: bool = False
+    media_type: str | Callable[[Arguments], str] | None = None
+    omit_defaults: Literal["request", "response"] | None = None
+    timeout_seconds: float = 600
+    retry_seconds: float | None = None
+    waits_for_storage: bool = False
+    wrapped_in: type[Document] | None = None
+    function: Callable[..., Any] = field(init=False)
     group: type["ApiGroup"] = field(init=False)
+
+    def __call__(self, function: Method) -> Method:
+        self.function = function
+
+        @wraps(function)
+        def call(group: ApiGroup, /, *positional: Any, **named: Any) -> Any:
+            bound = self.signature.bind(group, *positional, **named)
+            bound.apply_defaults()
+            del bound.arguments["self"]
+            return group._send(self, bound.arguments)
+
+        vars(call)["operation"] = self
+        return cast(Method, call)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -155,6 +185,9 @@ def _document_in(annotation: Any) -> type[Document] | None:
     return None
 
 
+# The spelling that declarations use, since a decorator's name is in lower case.
+operation = Operation
+
 Sender = Callable[[Operation, Arguments], Any]
 
 
@@ -170,77 +203,6 @@ class ApiGroup:
         cls.operations = [member.operation for member in vars(cls).values() if hasattr(member, "operation")]
         for declared in cls.operations:
             declared.group = cls
-
-
-def operation(
-    name: str,
-    http_method: Literal["GET", "POST", "PUT", "DELETE"],
-    path: str,
-    *,
-    needs: Permissions,
-    needs_any: Permissions = (),
-    status: int = 200,
-    body: type[Document] | None = None,
-    max_body_bytes: int | None = None,
-    any_json: bool = False,
-    media_type: str | Callable[[Arguments], str] | None = None,
-    omit_defaults: Literal["request", "response"] | None = None,
-    timeout_seconds: float = 600,
-    retry_seconds: float | None = None,
-    waits_for_storage: bool = False,
-    wrapped_in: type[Document] | None = None,
-) -> Callable[[Method], Method]:
-    """Declares the method below it as an operation.
-
-    Args:
-        name: Its `operationId` in OpenAPI, and its name in the server's log and metrics.
-        http_method: The method of its HTTP route.
-        path: The path of its HTTP route.
-        needs: The caller must have all of these permissions.
-        needs_any: The caller must also have at least one of these.
-        status: The HTTP status of success.
-        body: The model of the JSON body, where the method takes that model's fields as separate arguments.
-        max_body_bytes: The largest body, where the server's ordinary limit is too small.
-        any_json: Whether the body may hold other people's JSON, and so numbers with fractions.
-        media_type: That of a result which is text or bytes, or a function of the arguments that gives it.
-        omit_defaults: Leaves fields that have their default value out of the request's or the response's JSON.
-        timeout_seconds: How long a client waits for a server that sends nothing.
-        retry_seconds: How long a client sends it again to a server that is away, in place of the client's own limit.
-        waits_for_storage: Whether a host calls it again while the ledger's database is away or its disk is full.
-        wrapped_in: The response, where the result is not a document: its first field is the result, and any other null.
-    """
-
-    def declare(function: Method) -> Method:
-        declared = Operation(
-            name,
-            http_method,
-            path,
-            function,
-            needs,
-            needs_any,
-            status,
-            body,
-            max_body_bytes,
-            any_json,
-            media_type,
-            omit_defaults,
-            timeout_seconds,
-            retry_seconds,
-            waits_for_storage,
-            wrapped_in,
-        )
-
-        @wraps(function)
-        def call(group: ApiGroup, /, *positional: Any, **named: Any) -> Any:
-            bound = declared.signature.bind(group, *positional, **named)
-            bound.apply_defaults()
-            del bound.arguments["self"]
-            return group._send(declared, bound.arguments)
-
-        vars(call)["operation"] = declared
-        return cast(Method, call)
-
-    return declare
 
 
 def operation_of(method: Callable[..., Any]) -> Operation:

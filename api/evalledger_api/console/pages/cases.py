@@ -1,4 +1,4 @@
-"""The pages that list a run's cases, and show one case with its answer, scores and evidence."""
+"""The pages that list a run's cases, and show one case with its answer, scores, evidence and traces."""
 
 from fastapi import Response
 
@@ -6,8 +6,10 @@ from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import grading_pass_of, policy_of, rows_of
 from evalledger_kernel.grading.views import shown_pass
 from evalledger_schemas.api import RowView
+from evalledger_schemas.base import SpanId, TraceId
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.operations.parameters import RowCursor, RowIndex, RunReference
+from evalledger_schemas.evidence import SpanOrigin
+from evalledger_schemas.operations.parameters import RowCursor, RowIndex, RunReference, SpanCursor
 
 router = console_router()
 
@@ -50,3 +52,13 @@ def case_page(viewer: CurrentViewer, run: RunReference, row: RowIndex) -> Respon
         first_failure=first_failure,
         inspection=inspection,
     )
+
+
+@router.get("/traces/{trace}")
+def trace_page(viewer: CurrentViewer, trace: TraceId, cursor: SpanCursor = None) -> Response:
+    return viewer.render("trace", trace=trace, page=viewer.api.traces.page(trace, cursor=cursor))
+
+
+@router.get("/traces/{trace}/{span}")
+def span_page(viewer: CurrentViewer, trace: TraceId, span: SpanId, origin: SpanOrigin | None = None) -> Response:
+    return viewer.render("span", found=viewer.api.traces.span(trace, span, origin=origin))

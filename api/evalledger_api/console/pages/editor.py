@@ -6,12 +6,12 @@ from fastapi import Response
 
 from evalledger_api.console.draft import DraftResult, EvaluatorDraft, OperandField, choice_of, step_of
 from evalledger_api.console.guard import CurrentViewer, console_router
-from evalledger_api.console.pages.evaluators import Version
-from evalledger_api.console.plan_form import versions_by_id
+from evalledger_api.console.pages.evaluators import versions_by_id
 from evalledger_api.console.tool_picker import ToolPicker
 from evalledger_api.console.viewer import Viewer
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import EvaluatorId, Operator, ScoreDefinition
+from evalledger_schemas.operations.grading import VersionNumber
 
 router = console_router()
 
@@ -27,7 +27,7 @@ class _Editor:
         self._viewer = viewer
         self._draft = draft
         self._step = step
-        self._picker = ToolPicker(viewer.api.grading.settings(), viewer.api.grading.reports())
+        self._picker = ToolPicker(viewer.api.grading)
         self._known = versions_by_id(viewer)
         self._shows_errors = False
 
@@ -123,7 +123,7 @@ class _Editor:
 
 
 @router.get("/editor")
-def editor_page(viewer: CurrentViewer, evaluator: EvaluatorId | None = None, version: Version = None) -> Response:
+def editor_page(viewer: CurrentViewer, evaluator: EvaluatorId | None = None, version: VersionNumber = None) -> Response:
     if evaluator is None:
         return _Editor(viewer, EvaluatorDraft(), 1).page()
     saved = viewer.api.evaluators.get(evaluator, version=version)

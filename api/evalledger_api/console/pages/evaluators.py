@@ -1,36 +1,37 @@
 """The pages that list, show and import the team's evaluators, and try one on chosen answers."""
 
-from typing import Annotated
+from itertools import groupby
 
-from fastapi import Query, Response
+from fastapi import Response
 
 from evalledger_api.console.forms import read_as_file
 from evalledger_api.console.guard import UPLOADS_TO, CurrentViewer, console_router
-from evalledger_api.console.plan_form import versions_by_id
 from evalledger_api.console.run_parts import rows_of
 from evalledger_api.console.tool_picker import ToolPicker
+from evalledger_api.console.viewer import Viewer
 from evalledger_api.web.guard import BODY_LIMIT
 from evalledger_kernel.arguments import build_request
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.evaluators import (
-    MAX_IMPORT_BYTES,
-    MAX_VERSION,
-    EvaluatorId,
-    GradingPlan,
-    PlannedStage,
-)
+from evalledger_schemas.evaluators import MAX_IMPORT_BYTES, EvaluatorId, GradingPlan, PlannedStage
 from evalledger_schemas.grading import SampleRequest
+from evalledger_schemas.operations.grading import VersionNumber
 from evalledger_schemas.operations.parameters import RowCursor
+from evalledger_schemas.passes import EvaluatorVersion
 
 router = console_router()
 
-Version = Annotated[int | None, Query(ge=1, le=MAX_VERSION)]
 _FORM_OVERHEAD_BYTES = 4 << 10
+
+
+def versions_by_id(viewer: Viewer) -> dict[str, list[EvaluatorVersion]]:
+    """Returns the versions of each of the team's evaluators, newest first."""
+    all_versions = viewer.all_items(viewer.api.evaluators.page)
+    return {name: list(versions)[::-1] for name, versions in groupby(all_versions, lambda saved: saved.evaluator_id)}
 
 
 @router.get("/evaluators")
 def evaluators_page(viewer: CurrentViewer) -> Response:
-    picker = ToolPicker(viewer.api.grading.settings(), viewer.api.grading.reports())
+    picker = ToolPicker(viewer.api.grading)
     return viewer.render("evaluators", known=versions_by_id(viewer), picker=picker)
 
 
@@ -51,7 +52,11 @@ def import_file(viewer: CurrentViewer) -> Response:
 
 @router.get("/evaluators/{evaluator}")
 def evaluator_page(
-    viewer: CurrentViewer, evaluator: EvaluatorId, version: Version = None, run: str = "", cursor: RowCursor = None
+    viewer: CurrentViewer,
+    evaluator: EvaluatorId,
+    version: VersionNumber = None,
+    run: str = "",
+    cursor: RowCursor = None,
 ) -> Response:
     known = versions_by_id(viewer)
     saved = next((one for one in known.get(evaluator, []) if version in (None, one.version)), None)
@@ -64,7 +69,7 @@ def evaluator_page(
         saved=saved,
         versions=known[evaluator],
         document=viewer.attempt(viewer.api.evaluators.get, evaluator, version=saved.version),
-        picker=ToolPicker(viewer.api.grading.settings(), viewer.api.grading.reports()),
+        picker=ToolPicker(viewer.api.grading),
         enrichers=[
             versions[0]
             for name, versions in known.items()
@@ -78,7 +83,7 @@ def evaluator_page(
 
 @router.post("/evaluators/{evaluator}")
 def try_evaluator(
-    viewer: CurrentViewer, evaluator: EvaluatorId, run: str, version: Version = None, cursor: RowCursor = None
+    viewer: CurrentViewer, evaluator: EvaluatorId, run: str, version: VersionNumber = None, cursor: RowCursor = None
 ) -> Response:
     """Requests a sample: the evaluator grades the ticked answers, and the run gets no score from it."""
     form = viewer.form

@@ -1,11 +1,11 @@
-"""The pages that list runs, and show a run's verdict, timeline and artifacts."""
+"""The pages that list runs, and show a run's verdict and artifacts."""
 
 from typing import Literal, NamedTuple
 
 from fastapi import Response
 from pydantic import ValidationError
 
-from evalledger_api.console import charts, event_summaries
+from evalledger_api.console import charts
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import answers_of, grading_pass_of, labels_of_variants, rows_of
 from evalledger_api.console.viewer import Viewer
@@ -16,7 +16,7 @@ from evalledger_schemas.base import Digest, RunId, Verdict
 from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.grading import DecisionRequest, DecisionView
-from evalledger_schemas.operations.parameters import EventCursor, NumberCursor, RunReference
+from evalledger_schemas.operations.parameters import NumberCursor, RunReference
 from evalledger_schemas.operations.runs import NamePart
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import DecisionAuthority, Promotion
@@ -35,7 +35,7 @@ class DecisionDetails(NamedTuple):
 
     view: DecisionView
     policy: Policy | None
-    standing: DecisionAuthority | None
+    authority: DecisionAuthority | None
 
 
 @router.get("/runs")
@@ -127,14 +127,6 @@ def act_on_run(viewer: CurrentViewer, run: RunId) -> Response:
         return f"/runs/{run}"
 
     return viewer.submit(act, lambda: run_page(viewer, run))
-
-
-@router.get("/runs/{run}/timeline")
-def timeline_page(viewer: CurrentViewer, run: RunReference, cursor: EventCursor = None) -> Response:
-    view = viewer.api.runs.get(run)
-    page = viewer.attempt(viewer.api.runs.events, view.run_id, limit=200, cursor=cursor)
-    steps = [] if isinstance(page, LedgerError) else event_summaries.timeline(page.items)
-    return viewer.render("timeline", run=view, page=page, steps=steps)
 
 
 @router.get("/runs/{run}/artifacts/{digest}")

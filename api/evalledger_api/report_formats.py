@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evalledger_kernel.credentials import mask_credentials
-from evalledger_kernel.reports import JUNIT_NAME
+from evalledger_kernel.report_files import JUNIT_NAME
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.releases import ReportFormat
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import id_of
-from evalledger_kernel.scales import passes
 from evalledger_schemas.governance import LabelRecorded
 from evalledger_schemas.releases import LabelView
 
@@ -25,7 +24,7 @@ TABLE = """
 
 def view_of(body: LabelRecorded, time: str, position: int) -> LabelView:
     """Returns a recorded label as it is shown."""
-    passed = passes(body.score, body.value)
+    passed = body.score.passes(body.value)
     return LabelView(
         row=body.row,
         score=body.score.name,

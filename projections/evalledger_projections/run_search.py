@@ -2,7 +2,7 @@
 
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_projections import runs
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import Verdict

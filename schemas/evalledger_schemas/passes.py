@@ -26,8 +26,7 @@ from evalledger_schemas.base import (
     Usd,
     WorkId,
 )
-from evalledger_schemas.control import ControlBody
-from evalledger_schemas.control import TeamBody as TeamBody  # MOVED
+from evalledger_schemas.control import ControlBody, TeamBody
 from evalledger_schemas.evaluators import (
     MAX_STAGES,
     MAX_VERSION,

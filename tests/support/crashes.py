@@ -11,7 +11,7 @@ from evalledger._cli.main import main
 from evalledger_api.operations.grading_session import GradingSession
 from evalledger_api.operations.host_session import HostSession
 from evalledger_host.recording import recorder
-from evalledger_ingestion.admission.group_commit import GroupCommitter
+from evalledger_ingestion.admission.appends import GroupCommitter
 from evalledger_ingestion.store.database import Database
 
 _PRELOADED = [

@@ -27,7 +27,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 def enter(shared, zone):
     """Opens the zone's ports on loopback, and returns the variables that a suite in it would get."""
     opened = listener.SandboxListener(shared, zone)
-    opened.doors.serve([socket.create_server(address) for address in opened.doors.addresses])
+    opened.forwarded_ports.serve([socket.create_server(address) for address in opened.forwarded_ports.addresses])
     return opened.variables()
 
 
@@ -69,8 +69,8 @@ class Gateway:
         """Stops the gateway. Returns the attempt's status and cause if the gateway failed it, and otherwise None."""
         self._held.close()
         self.calls = list(self.shared.meter.finished)
-        self.stop = self.shared.failures.worst_failure()
-        return self.stop and (self.stop.status, self.stop.cause)
+        self.failure = self.shared.failures.worst_failure()
+        return self.failure and (self.failure.status, self.failure.cause)
 
     @property
     def cost(self):

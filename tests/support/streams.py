@@ -6,12 +6,12 @@ from base64 import b64decode
 from dataclasses import replace
 
 from evalledger_kernel.canonical import canonical, digest
-from evalledger_kernel.cases import key_of_name
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.events.envelope import PAYLOAD_TYPE, EventAuthor, signed_bytes, wrap
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_kernel.replay import Replay
+from evalledger_kernel.rows import key_of_name
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.events import (
     ArtifactCommitted,

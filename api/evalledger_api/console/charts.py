@@ -16,14 +16,14 @@ from evalledger_schemas.views import Cost, RunView
 _COLOURS = 6
 
 
-class PassRate(NamedTuple):
+class ScoreRate(NamedTuple):
     """The share of planned rows that passed by one score. `score` is None for the rows' own outcome."""
 
     share: float
     score: str | None
 
 
-def lowest_rate(run: RunView, grading_pass: PassView | None) -> PassRate | None:
+def lowest_rate(run: RunView, grading_pass: PassView | None) -> ScoreRate | None:
     """Returns the lowest pass rate (passed over planned) among the rows' own outcome and the graded scores.
 
     It returns None, never zero, if a rate is unknown: the work is open or tainted, or nothing was scored.
@@ -41,7 +41,7 @@ def lowest_rate(run: RunView, grading_pass: PassView | None) -> PassRate | None:
     for passed, failed, score in tallies:
         if not (counts.planned and 0 < passed + failed <= counts.planned):
             return None
-        rates.append(PassRate(passed / counts.planned, score))
+        rates.append(ScoreRate(passed / counts.planned, score))
     return min(rates, key=lambda rate: rate.share)
 
 
@@ -51,7 +51,7 @@ class TrendPoint(NamedTuple):
     x: float
     y: float | None
     run: RunView
-    rate: PassRate | None
+    rate: ScoreRate | None
 
 
 class TrendChart(NamedTuple):
@@ -62,7 +62,7 @@ class TrendChart(NamedTuple):
     colours: dict[str, int]
 
 
-def trend(newest_first: Sequence[tuple[RunView, PassRate | None]]) -> TrendChart:
+def trend(newest_first: Sequence[tuple[RunView, ScoreRate | None]]) -> TrendChart:
     """Lays out the runs that have ended, oldest on the left."""
     ended = [(run, rate) for run, rate in reversed(newest_first) if run.closed]
     points = []

@@ -15,7 +15,7 @@ from evalledger_kernel.events.work import DECISIONS, DecisionState, id_of
 from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.release import chosen_baseline
 from evalledger_kernel.grading.views import decision_view, own_decision_view
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_kernel.workflow import policy_bytes
 from evalledger_projections import runs, work
 from evalledger_schemas.api import Page

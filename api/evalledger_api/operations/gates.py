@@ -9,17 +9,15 @@ from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.control.writer import EventDraft
 from evalledger_ingestion.store import log
-from evalledger_kernel import attestation
 from evalledger_kernel.canonical import canonical
 from evalledger_kernel.events.envelope import read_admitted, wrap
 from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, id_of, signed_verdict
-from evalledger_kernel.governance import authority
+from evalledger_kernel.governance import attestation, authority
 from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.gates import GATES, GateHistory, GateState, gate_stream, is_stray
 from evalledger_kernel.governance.release import ReleaseCandidate, ReleaseRules, ReleaseTarget, TryCounts
 from evalledger_kernel.history.team_history import History
-from evalledger_kernel.pages import page_of
-from evalledger_kernel.paging import all_items
+from evalledger_kernel.paging import all_items, page_of
 from evalledger_kernel.replay import is_overturned, replay_inputs
 from evalledger_projections import decisions, runs
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page

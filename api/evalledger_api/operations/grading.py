@@ -7,7 +7,7 @@ from evalledger_ingestion.control import evaluators, reports, settings
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_kernel.grading.readiness import readiness
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import Evaluator, EvaluatorFile, GradingPlan, ToolRules
 from evalledger_schemas.grading import (

@@ -5,19 +5,18 @@ from functools import cached_property
 from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 
 from evalledger_api.operations.ledger import ApiCaller
-from evalledger_ingestion.control import principals
 from evalledger_ingestion.control.writer import WriteResult
 from evalledger_ingestion.evidence.store import EvidenceStore
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
-from evalledger_kernel.decision_streams import streams_to_read
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.governance.gates import GateState, gate_stream
+from evalledger_kernel.replay import streams_to_read
 from evalledger_kernel.workflow import PinnedWorkflow, policy_bytes, read_policy
 from evalledger_projections import runs
 from evalledger_schemas.api import Accepted, LogEntry
@@ -93,7 +92,7 @@ class Handler:
 
     def _names_for_page(self, prefix: str, cursor: str | None, limit: int) -> list[str]:
         """Lists the names under `prefix` for a page, and one more, which shows whether another page follows."""
-        return principals.list_names(self._writer, prefix, cursor or "", limit + 1)
+        return self._writer.names_under(prefix, cursor or "", limit + 1)
 
     def _run(self, reference: str, position: int | None = None) -> RunView:
         """Finds a run by its id, a prefix of that, or `latest`.

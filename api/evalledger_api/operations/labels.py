@@ -13,9 +13,8 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TELEMETRY
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.governance.gates import LABELS, SCORES, stream_named
-from evalledger_kernel.grading.scores import scale_of
-from evalledger_kernel.label_values import label_value
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.grading.scores import label_value, scale_of
+from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import require
 from evalledger_projections import labels, scores
 from evalledger_schemas.api import Page, RowView

@@ -9,7 +9,7 @@ from evalledger_ingestion.control import erasure, evaluators
 from evalledger_ingestion.control import work as control
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import require
 from evalledger_projections import costs, executions, rows, runs, work
 from evalledger_schemas.api import Page

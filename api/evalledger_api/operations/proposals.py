@@ -7,12 +7,11 @@ from functools import partialmethod
 from itertools import islice
 
 from evalledger_api.operations.handler import Handler
-from evalledger_ingestion.control import principals
 from evalledger_ingestion.control import proposals as control
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.governance.gates import GateState
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_schemas.api import Page
 from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.governance import Baseline, Change, GovernanceRules
@@ -44,7 +43,7 @@ class ProposalsHandler(Handler):
         wanted = proposal.lower()
         found = []
         if re.fullmatch("[0-9a-f]{1,32}", wanted):
-            endings = principals.list_names(self._writer, PROPOSALS + wanted, "", 2) or [""]
+            endings = self._writer.names_under(PROPOSALS + wanted, "", 2) or [""]
             found = self._views([wanted + ending for ending in endings])
         if len(found) != 1:
             raise BadInputError(

@@ -10,10 +10,9 @@ from evalledger_ingestion.content.quota import used_bytes
 from evalledger_ingestion.control import erasure, suites, sweeper
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.evidence.store import retention_cutoff
-from evalledger_kernel.content import answer_key, span_key
-from evalledger_kernel.erasure import traces_to_erase
+from evalledger_kernel.content import answer_key, span_key, traces_to_erase
 from evalledger_kernel.events.team import SETTINGS
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_projections import artifacts, links, reads, runs, scores, spans
 from evalledger_schemas.api import Page
 from evalledger_schemas.errors import BadInputError, run_open

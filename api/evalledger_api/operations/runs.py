@@ -11,11 +11,12 @@ from evalledger_ingestion.content.store import ContentLookup
 from evalledger_ingestion.control import evaluators, suites
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.store import log
+from evalledger_kernel.commands.runs import not_found
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_kernel.rows import row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
@@ -205,7 +206,7 @@ class RunsHandler(Handler):
     def _state(self, run: str) -> RunState:
         state = control.state_of(self._writer, run)
         if state is None:
-            raise control.not_found(run)
+            raise not_found(run)
         return state
 
     def _queue(

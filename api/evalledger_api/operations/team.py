@@ -8,7 +8,7 @@ from evalledger_ingestion.control.writer import WriteResult
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, TOKENS
 from evalledger_kernel.events.keyring import EnrolledHost
 from evalledger_kernel.events.keys import key_id
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import (
     ConsoleLink,

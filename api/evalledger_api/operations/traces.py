@@ -9,7 +9,7 @@ from evalledger_ingestion.evidence import index
 from evalledger_ingestion.evidence.index import SpanEntry
 from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_kernel.grading.capture import summary_of
-from evalledger_kernel.pages import page_of
+from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import require
 from evalledger_projections import spans
 from evalledger_schemas.api import Page

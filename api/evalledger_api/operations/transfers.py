@@ -17,12 +17,11 @@ from evalledger_kernel.canonical import digest, parse_strict, read_versioned
 from evalledger_kernel.content import SUITE_FILES, run_owner
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.workflow import MAX_RESULT_FILES, MAX_SUITE_BYTES, PinnedWorkflow
-from evalledger_schemas.api import Accepted, ResolvedWorkflow
+from evalledger_schemas.api import MAX_WORKFLOW_BYTES, Accepted, ResolvedWorkflow
 from evalledger_schemas.bundle import RESULTS_FOLDER, SUITE_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError, RefusedError, VerificationError
 from evalledger_schemas.grading import DecisionRequest
-from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 from evalledger_schemas.operations.transfers import TransfersApi
 from evalledger_schemas.rows import ImportedFiles
 from evalledger_schemas.views import RunView

@@ -56,7 +56,7 @@ class AttemptGateway:
     def connect(self, command: Command) -> Command:
         """Returns the command with the variables and forwarded ports by which it reaches the gateway."""
         variables = command.environment | self._listener.variables()
-        return replace(command, environment=variables, forwarded_ports=self._listener.doors)
+        return replace(command, environment=variables, forwarded_ports=self._listener.forwarded_ports)
 
     def subject_processes(self) -> list[ProcessTree]:
         return list(self._running)

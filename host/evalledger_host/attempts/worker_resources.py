@@ -17,9 +17,9 @@ from evalledger_host.workflows.review import workflow_issues
 from evalledger_kernel.archive import archive_name, read_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.workflow import MAX_SUITE_BYTES, PinnedWorkflow
+from evalledger_schemas.api import MAX_WORKFLOW_BYTES
 from evalledger_schemas.bundle import SUITE_FOLDER
 from evalledger_schemas.errors import BadInputError, UnavailableError
-from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 from evalledger_schemas.workflow import Environment
 
 

@@ -7,7 +7,7 @@ from typing import IO
 
 from evalledger_host.connectors.exchange import NotRunError
 from evalledger_host.grants.config import HostEnvironment
-from evalledger_kernel.grading.validators import hash_of
+from evalledger_kernel.canonical import hash_of
 from evalledger_schemas.grading import ConnectorReport, ConnectorReports, ReportedTool
 
 Discovery = tuple[ConnectorReport, str | None]

@@ -28,8 +28,7 @@ from evalledger_host.grants.upstreams import Upstream
 from evalledger_host.pricing.provider_json import json_object
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_host.sandbox.forwarded_ports import Address, ForwardedPorts
-from evalledger_host.sandbox.process import NoSandbox
+from evalledger_host.sandbox.process import Address, ForwardedPorts, NoSandbox
 from evalledger_kernel.grading.values import follow
 
 MAX_REQUEST_BYTES = 32 << 20
@@ -166,7 +165,7 @@ class SandboxListener:
         return f"/{upstream.name}{version}"
 
     @property
-    def doors(self) -> ForwardedPorts:
+    def forwarded_ports(self) -> ForwardedPorts:
         """The ports to forward from the sandbox. They must be opened from a thread other than the gateway's."""
         ours: list[Address] = [("127.0.0.1", self._api_port), ("127.0.0.1", self._proxy_port)]
         return ForwardedPorts(

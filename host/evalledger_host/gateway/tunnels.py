@@ -16,7 +16,7 @@ from evalledger_host.gateway.meter import Meter
 from evalledger_host.grants.grant import Zone
 from evalledger_host.pricing.charges import FREE
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_host.sandbox.forwarded_ports import Address
+from evalledger_host.sandbox.process import Address
 from evalledger_schemas.capabilities import destination_of
 
 HEAD_SECONDS = 120

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from evalledger_schemas.limits import MAX_DEPOSIT_BYTES
+from evalledger_schemas.api import MAX_HOST_UPLOAD_BYTES
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -42,7 +42,7 @@ class Batcher(Generic[Item, Answer]):
     async def _drain(self) -> None:
         while self._waiting:
             batch: list[tuple[Item, int, asyncio.Future[Answer]]] = []
-            room = MAX_DEPOSIT_BYTES // 2
+            room = MAX_HOST_UPLOAD_BYTES // 2
             while self._waiting and len(batch) < _MAX_ITEMS and room > 0:
                 batch.append(self._waiting.popleft())
                 room -= batch[-1][1]

@@ -19,13 +19,13 @@ from evalledger_host.grading.pass_writer import SETTINGS_CHANGED, NoPermitError,
 from evalledger_host.pricing.charges import Charge, usd_text
 from evalledger_host.recording.recorder import new_salt
 from evalledger_host.retries import FailedTry, RetryPolicy
-from evalledger_kernel.canonical import digest, parse_finite
+from evalledger_kernel.canonical import digest, hash_of, parse_finite
 from evalledger_kernel.events import team
 from evalledger_kernel.events.executions import MAX_CALLS, ExecutionProgress
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.judges import question_of
-from evalledger_kernel.grading.validators import hash_of, map_arguments, payload_of
+from evalledger_kernel.grading.validators import map_arguments, payload_of
 from evalledger_kernel.grading.values import ExecutionError, compact
 from evalledger_schemas.evaluators import Evaluator, Judge, ScoreDefinition, ToolRule, ToolValidator
 from evalledger_schemas.evidence import Span, SpanReference

@@ -13,9 +13,9 @@ from evalledger_host.files import HashedFile, blocks_of, hash_file, spool_to_fil
 from evalledger_host.results.common.zip_archive import inflate_member, open_zip
 from evalledger_kernel.archive import read_archive
 from evalledger_kernel.credentials import MASK, find_credentials, mask_credentials, refuse_secrets
+from evalledger_schemas.api import MAX_WORKFLOW_BYTES
 from evalledger_schemas.bundle import WORKFLOW_FILE
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 
 # A block's end is searched again with the next block, so that no credential is cut in two. What precedes it is kept
 # too, because a name or a URL before a value is what shows it to be one.

@@ -13,10 +13,9 @@ from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.keys import Signer
-from evalledger_schemas.api import HostClaims
+from evalledger_schemas.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, HostClaims
 from evalledger_schemas.bundle import SUITE_FOLDER
 from evalledger_schemas.events import Receipt
-from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_schemas.operations.declaration import operation_of
 from evalledger_schemas.operations.host import AudienceApi, HostApi
 

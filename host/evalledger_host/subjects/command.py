@@ -59,7 +59,9 @@ class CommandSubject:
             question_file.write_text(as_text(question), encoding="utf-8", errors="replace")
             variables = base_environment(confinement.runner_paths(workspace, self.runtime))
             variables |= self.subject.env | listener.variables()
-            command = Command(self.subject.command, variables, self.zone.mounts, listener.doors, question_file, answer)
+            command = Command(
+                self.subject.command, variables, self.zone.mounts, listener.forwarded_ports, question_file, answer
+            )
             try:
                 with confinement.start(command, workspace, self.runtime, self.limits) as tree:
                     self.running.add(tree)

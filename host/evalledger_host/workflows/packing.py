@@ -18,7 +18,7 @@ from evalledger_host.recording.credential_search import find_credential, find_cr
 from evalledger_host.workflows.git_ignores import GitIgnores, GitRepository
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.credentials import credential_kind_in, mask_credentials
-from evalledger_kernel.reports import REPORT_OPENING_BYTES, REPORT_SUFFIXES, is_report_start
+from evalledger_kernel.report_files import REPORT_OPENING_BYTES, REPORT_SUFFIXES, is_report_start
 from evalledger_kernel.workflow import MAX_SUITE_BYTES, MAX_SUITE_DEPTH, MAX_SUITE_FILES
 from evalledger_schemas.errors import BadInputError, FileProblem
 from evalledger_schemas.workflow import PackedFile

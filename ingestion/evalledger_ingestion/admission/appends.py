@@ -18,8 +18,8 @@ from evalledger_ingestion.admission.streams import StreamRow
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_ingestion.store.log import originator
 from evalledger_kernel.events.envelope import Event
+from evalledger_schemas.api import MAX_BATCH_EVENTS
 from evalledger_schemas.errors import UnavailableError
-from evalledger_schemas.limits import MAX_BATCH_EVENTS
 
 Rows = Mapping[str, StreamRow | None]
 

@@ -33,6 +33,7 @@ from evalledger_kernel.events.work import PassState
 from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.replay import check_decision, check_new_decision
 from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
@@ -42,7 +43,6 @@ from evalledger_schemas.events import (
     Receipt,
     WorkflowValidated,
 )
-from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
 from evalledger_schemas.passes import DecisionRequested, ExecutionBody, PassPlanned
 
 # A stream's name, and a sequence number in it.

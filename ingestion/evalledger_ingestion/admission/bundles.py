@@ -25,7 +25,7 @@ from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
 from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.replay import check_decision, check_published_decision
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.api import Accepted
+from evalledger_schemas.api import MAX_WORKFLOW_BYTES, Accepted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
     CONTEXT_FILE,
@@ -38,7 +38,6 @@ from evalledger_schemas.bundle import (
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import GateDecided
-from evalledger_schemas.limits import MAX_WORKFLOW_BYTES
 from evalledger_schemas.passes import PaidCallBody, PassPlanned
 
 

@@ -28,11 +28,6 @@ def roles(writer: ControlWriter, names: Iterable[str]) -> list[Role]:
     return found
 
 
-def list_names(writer: ControlWriter, kind: str, after: str, limit: int) -> list[str]:
-    """Lists a page of the control streams whose names start with `kind`. That prefix is left off."""
-    return writer.names_under(kind, after, limit)
-
-
 def define_role(writer: ControlWriter, name: str, permissions: Iterable[str]) -> WriteResult:
     """Creates one of the team's own roles, or replaces its permissions."""
     wanted = sorted(set(permissions))

@@ -6,7 +6,6 @@ from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_kernel.commands import runs as commands
-from evalledger_kernel.commands.runs import not_found as not_found  # MOVED
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.control import ControlBody, RunAbandoned, RunAssigned, RunRequested

@@ -11,15 +11,11 @@ from evalledger_kernel.cost import add_usd
 from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.config import HostConfig
+from evalledger_schemas.control import TeamBody
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import ToolRules
 from evalledger_schemas.grading import AllowanceChange, CaptureChange, FundsChange, GradingSettings
-from evalledger_schemas.passes import (
-    CaptureSet,
-    FundsSet,
-    RulesSet,
-    TeamBody,
-)
+from evalledger_schemas.passes import CaptureSet, FundsSet, RulesSet
 
 
 def record_config(writer: ControlWriter, config: HostConfig) -> WriteResult:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from evalledger_ingestion.store.database import Database, Sql
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM
+from evalledger_schemas.api import MAX_BATCH_BYTES
 from evalledger_schemas.errors import RefusedError, UnavailableError
-from evalledger_schemas.limits import MAX_BATCH_BYTES
 
 # A page of the largest events is 8 MiB.
 _STREAM_PAGE = 128

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from evalledger_kernel.events import team
 from evalledger_schemas.config import HostConfig, TeamSettings
+from evalledger_schemas.control import TeamBody
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.grading import AllowanceChange, GradingSettings
@@ -15,7 +16,6 @@ from evalledger_schemas.passes import (
     IdentitySet,
     RegisteredTool,
     Stage,
-    TeamBody,
 )
 
 

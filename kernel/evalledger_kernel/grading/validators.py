@@ -12,8 +12,7 @@ from pydantic import ValidationError
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from evalledger_kernel.canonical import hash_of as hash_of  # MOVED
-from evalledger_kernel.canonical import parse_finite
+from evalledger_kernel.canonical import hash_of, parse_finite
 from evalledger_kernel.grading.context import AnswerContext
 from evalledger_kernel.grading.values import ABSENT, ExecutionError, compact, required_by
 from evalledger_schemas.evaluators import ToolValidator

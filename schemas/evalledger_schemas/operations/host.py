@@ -10,6 +10,10 @@ from typing import Annotated, Any, BinaryIO
 from pydantic import Field
 
 from evalledger_schemas.api import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_EVENTS,
+    MAX_HOST_UPLOAD_BYTES,
+    MAX_WORKFLOW_BYTES,
     Audience,
     Claim,
     Claimed,
@@ -37,7 +41,6 @@ from evalledger_schemas.grading import (
     WorkClaimed,
     WorkClaimRequest,
 )
-from evalledger_schemas.limits import MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_DEPOSIT_BYTES, MAX_WORKFLOW_BYTES
 from evalledger_schemas.operations.declaration import ApiGroup, BodyEncoding, Operation, operation
 from evalledger_schemas.passes import Stage
 from evalledger_schemas.releases import DecisionInputs
@@ -126,7 +129,7 @@ class HostGradingApi(ApiGroup):
     def rows(self, stream: HeldStream, start: Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]) -> Page[GradedRow]:
         """Returns a grading pass's rows and answers from the place `start` on. `next` is the place after the last."""
 
-    @_persistent("keep", "POST", _WORK + "/evidence", max_body_bytes=MAX_DEPOSIT_BYTES, wrapped_in=EvidenceReceipt)
+    @_persistent("keep", "POST", _WORK + "/evidence", max_body_bytes=MAX_HOST_UPLOAD_BYTES, wrapped_in=EvidenceReceipt)
     def store_evidence(self, stream: HeldStream, documents: DocumentLines) -> list[str]:
         """Stores protected documents, and returns the digests of those that were not taken."""
 
@@ -134,7 +137,7 @@ class HostGradingApi(ApiGroup):
         "deliver",
         "POST",
         _WORK + "/spans",
-        max_body_bytes=MAX_DEPOSIT_BYTES,
+        max_body_bytes=MAX_HOST_UPLOAD_BYTES,
         wrapped_in=EvidenceReceipt,
         timeout_seconds=10,
         retry_seconds=0,
@@ -190,7 +193,7 @@ class HostApi(ApiGroup):
     def claim_work(self, asked: WorkClaimRequest) -> WorkClaim | None:
         """Assigns a waiting grading pass or decision to this worker."""
 
-    @_polled("report", "POST", "/ingest/v1/reports", status=204, max_body_bytes=MAX_DEPOSIT_BYTES)
+    @_polled("report", "POST", "/ingest/v1/reports", status=204, max_body_bytes=MAX_HOST_UPLOAD_BYTES)
     def report(self, found: ReportsBody) -> None:
         """Stores which tools and models this worker can reach."""
 

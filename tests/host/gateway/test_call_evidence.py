@@ -257,7 +257,7 @@ def test_the_official_mcp_client_sees_just_the_declared_tools_and_never_the_cred
 
     with running_gateway(1, Grants(zone, zone, None, Budget(), host_env.config), NoSandbox(), (), 60) as state:
         state.tools, opened = ToolProxy(state, host_env, "default", None, 60), SandboxListener(state, zone)
-        opened.doors.serve([socket.create_server(address) for address in opened.doors.addresses])
+        opened.forwarded_ports.serve([socket.create_server(address) for address in opened.forwarded_ports.addresses])
         assert asyncio.run(use(opened.variables()["EVALLEDGER_MCP_KB_URL"])) == (["check"], {"echo": "[redacted]"})
     assert [(seen.trace, seen.parent) for seen in state.forwarder.observed] == [("a" * 32, "b" * 16)]
     assert [(call.upstream, call.cost_usd) for call in state.meter.finished] == [(CHECK, "0.002")]

@@ -190,7 +190,7 @@ def test_a_failure_with_no_successful_retry_fails_the_attempt(start, upstream, b
     gateway.call()
     upstream.behave = reply_normally
     gateway.call(messages=["another question"])
-    assert (gateway.close(), words in gateway.stop.explanation) == (("runner_error", cause), True)
+    assert (gateway.close(), words in gateway.failure.explanation) == (("runner_error", cause), True)
     assert (gateway.calls[0].outcome, gateway.calls[0].cost_usd) == ("failed", usd)
 
 
@@ -255,7 +255,7 @@ def test_a_budget_that_is_met_exactly_is_not_exhausted(start):
 def test_without_a_stated_budget_there_is_one_of_ten_dollars_which_calls_without_usage_draw_on(start, upstream):
     upstream.behave, gateway = lambda call: call.send({}), start()
     assert [gateway.call(max_tokens=4_096)[0] for _ in range(3)] == [200, 200, 403]
-    assert (gateway.close()[1], "maxUsd: 10" in gateway.stop.explanation) == ("budget_exhausted", True)
+    assert (gateway.close()[1], "maxUsd: 10" in gateway.failure.explanation) == ("budget_exhausted", True)
 
 
 def test_a_stated_budget_refuses_a_model_with_no_price_before_it_is_called(start, upstream):

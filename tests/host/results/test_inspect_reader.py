@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.rows import key_of_name
 from evalledger_schemas.workflow import PinnedRunner
 from tests.host.results.support import read
 from tests.support.paths import CANCELLED, write

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.rows import key_of_name
 from tests.host.results.support import first_result, read
 from tests.support.paths import MIXED, shared_file, write
 from tests.support.suites import edited

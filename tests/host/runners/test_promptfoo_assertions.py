@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.rows import key_of_name
 from tests.host.results.support import read
 from tests.support.paths import FIXTURES, program, write
 from tests.support.records import artifacts

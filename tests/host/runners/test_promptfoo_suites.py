@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalledger_host import sandbox_scripts
-from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.rows import key_of_name
 from tests.host.results.support import read
 from tests.support.paths import FIXTURES, program, shared_file, write
 from tests.support.records import artifacts, counts, exit_status_cause

@@ -157,6 +157,7 @@ def test_released_bundles_with_gate_method_5_and_several_variants_verify_and_the
         ("0003_grading", "ac7024cf6522b75c"),
         ("0004_console", "e07cdd34b27b4779"),
         ("0005_append", "755a9c1a5f6a2cc2"),
+        ("0007_recorders", "e44b216ecd919029"),
     ],
 )
 def test_a_released_migration_is_never_edited(name, start):
@@ -168,3 +169,14 @@ def test_a_released_run_with_partly_priced_calls_verifies(embedded):
     released = FIXTURES / "format-7"
     verified = embedded("verify", released / "metered-bundle", "--key", released / "metered-host.pub.pem").data
     assert (verified["metered"]["calls"], verified["cost"]) == (2, {"knownUsd": "0.062", "coverage": "partial"})
+
+
+def test_a_released_ledger_that_the_recorders_wrote_opens_and_takes_new_events(cli, sql, home):
+    released = FIXTURES / "format-8"
+    sql((released / "database.sql").read_text())
+    write_keys(home.keys)
+    shutil.copytree(released / "content", home.content)
+    shown = cli("show").data
+    assert (shown["counts"]["passed"], shown["rows"][0]["label"]) == (7, "T07")
+    assert cli("publish", FIXTURES / "format-5" / "offline-bundle").exit == 0
+    assert cli("audit", "--trust", released / "trust.json").data["runs"] == 2

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.resolution import PackedWorkflow
-from evalledger_kernel.differences import differences
 from evalledger_kernel.governance.release import as_refusal
+from evalledger_kernel.workflow import differences
 from evalledger_schemas.errors import NotAuthorisedError
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.releases import Release

@@ -15,8 +15,8 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.rows import json_digest, salted_answer
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_host.results.run_results import RunResults, read_results
-from evalledger_kernel.cases import key_of_reference
 from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.rows import key_of_reference
 from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.events import ResultAccepted
 from evalledger_schemas.rows import Row

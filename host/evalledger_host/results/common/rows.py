@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from evalledger_host.results.common.native import NativeRow
 from evalledger_kernel.canonical import decimal_text, digest
-from evalledger_kernel.cases import key_of_name
+from evalledger_kernel.rows import key_of_name
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_SCORES, Row, Score, VariantParts
 

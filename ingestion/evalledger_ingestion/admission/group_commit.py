@@ -1,1 +1,0 @@
-from evalledger_ingestion.admission.appends import GroupCommitter as GroupCommitter  # MOVED

@@ -1,1 +1,0 @@
-from evalledger_kernel.workflow import differences as differences  # MOVED

@@ -1,1 +1,0 @@
-from evalledger_kernel.content import traces_to_erase as traces_to_erase  # MOVED

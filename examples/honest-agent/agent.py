@@ -8,7 +8,7 @@ from urllib.request import Request, urlopen
 
 
 def look_up(order: str) -> str:
-    """Any MCP client can use this address. One request is enough here."""
+    """Returns an order's status, from the MCP tool. Any MCP client would do, but one plain request is enough."""
     call = {
         "jsonrpc": "2.0",
         "id": 1,

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Every answer is right, and one claims a lookup that never happened, so it exits 1. It keeps a ledger of its own.
-# `evalledger` and its `python` must be on the PATH.
+# Runs the agent and checks its tool calls, in a ledger of its own. Every answer is right, but one claims a lookup
+# that never happened, so it exits 1. `evalledger` and its `python` must be on the PATH.
 set -eu
 cd "$(dirname "$0")"
 EVALLEDGER_HOME=$(mktemp -d)

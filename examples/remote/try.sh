@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# Runs a suite on a remote runner, and verifies the record.
 # Two homes on this machine stand for two machines: a host, which signs, and a remote runner, which cannot.
 set -euo pipefail
 suite=$(cd "$(dirname "$0")" && pwd)

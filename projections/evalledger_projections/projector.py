@@ -1,4 +1,4 @@
-"""Applies the log to the read models, each event exactly once.
+"""Applies the log to the projections, each event exactly once.
 
 A batch and the cursor that records it commit together, under a lock for the team, so any number of processes may
 project, and any of them may die.
@@ -17,7 +17,7 @@ from evalledger_schemas.errors import BadInputError, UnavailableError
 if TYPE_CHECKING:
     from evalledger_ingestion.store.recorders import CursorRecorder
 
-# Raise it with any change to a table or to what is stored in one: the read models are then made again.
+# Raise it with any change to a table or to what is stored in one: the projections are then made again.
 VERSION = 5
 
 _BATCH_EVENTS = 500
@@ -41,7 +41,7 @@ _TABLES = {
 
 
 def _installed_version(sql: Sql) -> int:
-    """Returns the version of the read models in the database, or 0 if it has none."""
+    """Returns the version of the projections in the database, or 0 if it has none."""
     sql.execute("SELECT obj_description(to_regclass('evalledger.view_cursors'), 'pg_class') AS version")
     return int(sql.fetchall()[0]["version"] or 0)
 
@@ -67,7 +67,7 @@ def _advance_to_end(sql: Sql, team: str, under: str, reached: int) -> int:
 
 
 class Projector:
-    """Keeps the read models up to date. Making one creates their tables, or replaces those of an older version."""
+    """Keeps the projections up to date. Making one creates their tables, or replaces those of an older version."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -102,7 +102,7 @@ class Projector:
         return {row["team"]: row["size"] - row["position"] for row in behind}
 
     def catch_up(self, team: str, position: int | None = None) -> None:
-        """Applies events until the read models hold everything up to `position`, by default the log's present end."""
+        """Applies events until the projections hold everything up to `position`, by default the log's present end."""
         with self._database.autocommit() as sql:
             progress = sql.execute(_PROGRESS + "WHERE team = %s", [team]).fetchone()
         size, reached = (progress["size"], progress["position"]) if progress else (0, 0)
@@ -126,7 +126,7 @@ class Projector:
         return reached
 
     def rebuild(self, team: str) -> int:
-        """Makes the team's read models again from its log, and returns the position reached.
+        """Makes the team's projections again from its log, and returns the position reached.
 
         The new rows are written under another team name, so the old ones stay readable and current until the swap.
         """

@@ -1,4 +1,4 @@
-"""The projector applies each event exactly once, and a rebuild gives the same read models."""
+"""The projector applies each event exactly once, and a rebuild gives the same projections."""
 
 from concurrent.futures import ThreadPoolExecutor
 

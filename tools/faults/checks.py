@@ -156,7 +156,7 @@ class Checks:
     def projections_equal_a_rebuild(self) -> None:
         self.admin.runs.page(limit=1)  # A read brings them up to date.
         before = self._derived_rows()
-        _require(before.get("view_runs"), "no read model was found")
+        _require(before.get("view_runs"), "no projection was found")
         self.admin.log.rebuild()
         for table, rows in self._derived_rows().items():
             differing = (rows - before[table]) + (before[table] - rows)

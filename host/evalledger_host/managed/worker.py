@@ -46,7 +46,7 @@ class Worker:
         self, api: HostApi, stream: str, lease: str, finish: Callable[[Callable[[], bool]], str]
     ) -> None:
         """Calls `finish` while it renews the lease, and reports how the work ended."""
-        name = stream.replace("/", " ")
+        name = stream.replace("pass/", "grading pass/").replace("/", " ")
         self.tell(f"Claimed {name}")
         try:
             with holding_lease(api, id_of(stream), lease) as heartbeat:

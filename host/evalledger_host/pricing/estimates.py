@@ -1,4 +1,4 @@
-"""Estimates the most that a call to a model can use, which a budget reserves while the call is under way."""
+"""Works out what to reserve for a call to a model before it is sent, and what to charge once it has ended."""
 
 import re
 from collections.abc import Mapping

@@ -56,4 +56,4 @@ class LogApi(ApiGroup):
 
     @operation("rebuild", "POST", "/api/v1/log/rebuild", needs=ADMINISTER, timeout_seconds=86_400)
     def rebuild(self) -> LogPosition:
-        """Rebuilds the team's read models, stream heads and queue from its log."""
+        """Rebuilds the team's projections, stream heads and queue from its log."""

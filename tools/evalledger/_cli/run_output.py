@@ -121,6 +121,9 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
         lines.append(f"  policy   {'every planned case must pass' if policy == every_case_passes() else policy.name}")
     if view.baseline:
         lines.append(f"  baseline run {short_id(view.baseline)}")
+        if verdict != "pass":
+            command = f"evalledger compare {short_id(view.baseline)} {short_id(view.run_id)}"
+            lines.append(f"{INDENT}`{command}` lists the cases that changed")
     if view.parent:
         lines.append(f"  retry of run {short_id(view.parent)}")
     if view.erased:
@@ -158,7 +161,7 @@ def _scores_words(shown: RowView) -> str:
     words = []
     for name, score in _named_scores(shown).items():
         mark = " (failed)" if score.passed is False else ""
-        words.append(f"{name} = {score.value or 'none'}{mark}")
+        words.append(f"{name} = {score.value}{mark}" if score.value else f"{name} has no value{mark}")
     return ", ".join(words)
 
 

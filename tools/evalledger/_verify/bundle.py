@@ -269,7 +269,7 @@ class _Verifier:
             f"the signatures of {self.events:,} events, trusting {self._trust.source}",
             "their chain, their lifecycle and the seal",
             "the identity of the workflow, suite, subject and policy",
-            f"the digests of {present:,} artifacts",
+            f"the digests of {present:,} stored files, answers included",
             "the verdict and its reasons, recomputed",
         ]
         if passes or decisions:
@@ -281,7 +281,7 @@ class _Verifier:
                 "the evidence and the permits of its grading passes, which stay in the ledger; `audit` checks permits"
             )
         if absent:
-            not_checked.append(f"{absent:,} artifacts that the manifest marks omitted or erased")
+            not_checked.append(f"{absent:,} stored files that the manifest marks omitted or erased")
         unconfirmed = self._native_results.unconfirmed
         if unconfirmed or not facts.accepted:
             cause = unconfirmed.message if unconfirmed else "the run has no readable result"

@@ -1,6 +1,15 @@
 """The interface of a result format: how its files are recognised, and how they are read.
 
-A whole format can be this small:
+A whole format can be this small. It reads `{"acmePlanned": 2, "acmeTrials": [{"question": ..., "answer": ...}, ...]}`.
+
+    from evalledger_host.files import HashedFile
+    from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
+    from evalledger_host.results.common.json_stream import open_json
+    from evalledger_host.results.common.native import FrameworkModel, NativeRow, NativeRun, parse, whole_number
+    from evalledger_schemas.rows import Outcome
+    from evalledger_schemas.workflow import PinnedRunner
+
+    _OUTCOMES: dict[bool | None, Outcome] = {True: "passed", False: "failed", None: "unscored"}
 
     class _Trial(FrameworkModel):
         question: str
@@ -8,15 +17,18 @@ A whole format can be this small:
         correct: bool | None = None
 
     def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
+        planned = None  # A run with no plan is inconclusive, unless the user gives `--expect-cases`.
         with open_json(file) as stream:
             for key in stream.members():
-                if key == "acmeTrials":
+                if key == "acmePlanned":
+                    planned = whole_number(stream.value())
+                elif key == "acmeTrials":
                     for number, _ in enumerate(stream.items()):
                         trial = parse(_Trial, *stream.located_value())
-                        outcome = _OUTCOMES[trial.correct]  # None is "unscored".
+                        outcome = _OUTCOMES[trial.correct]
                         emit(NativeRow(input=trial.question, output=trial.answer, outcome=outcome, trial_order=number))
             stream.end()
-        return NativeRun(variants=1)
+        return NativeRun(planned=planned, variants=1)
 
     FORMAT = ResultFormat(framework="acme", title="Acme", version=1, layouts=[FileLayout(read, keys=["acmeTrials"])])
 

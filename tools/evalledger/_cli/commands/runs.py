@@ -149,7 +149,8 @@ def import_results(
 ) -> Outcome:
     """Record results that you already have, and decide the gate.
 
-    Reads Promptfoo's .json and .jsonl, DeepEval's .json, Inspect's .eval and .json, and saved answers in CSV or JSONL.
+    A file's format is recognised from its content. The formats include Promptfoo's .json and .jsonl, DeepEval's .json,
+    Inspect's .eval and .json, and saved answers in CSV or JSONL.
     """
     from evalledger._client import archives
     from evalledger_host.recording.credential_search import masking_notice

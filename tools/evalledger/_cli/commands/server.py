@@ -216,10 +216,10 @@ def migrate() -> Outcome:
 
 @app.command("rebuild")
 def rebuild() -> Outcome:
-    """Rebuild the read models and the queue from the signed log."""
+    """Rebuild the projections and the queue from the signed log."""
     with open_backend(as_found=True) as backend:
         position = backend.api.log.rebuild().position
-    return Outcome({"position": position}, [f"Rebuilt the read models from {position:,} events."])
+    return Outcome({"position": position}, [f"Rebuilt the projections from {position:,} events."])
 
 
 group = app.group("runner", "Run suites on this machine for hosts elsewhere.")

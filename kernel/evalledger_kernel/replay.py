@@ -66,6 +66,13 @@ def streams_to_read(
     return streams
 
 
+def split_streams(streams: list[str], baseline: str) -> tuple[list[str], list[str], bool]:
+    """Splits `streams_to_read` into the run's own, the baseline's, and whether their change of suite is approved."""
+    start = streams.index(run_stream(baseline))
+    of_baseline = [stream for stream in streams[start:] if not stream.startswith(GATES)]
+    return streams[:start], of_baseline, streams[-1].startswith(GATES)
+
+
 def _nothing(stream: str) -> Iterable[Event]:
     return ()
 

@@ -1,6 +1,7 @@
 """The decisions behind control commands: which events a request gives, and which requests are refused."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,8 +10,9 @@ from evalledger_kernel.commands import grading, keys, principals, proposals, run
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.keys import Signer, key_id
 from evalledger_kernel.events.lifecycle import RunState
-from evalledger_kernel.events.work import PassState, WorkState
+from evalledger_kernel.events.work import DecisionState, PassState, WorkState
 from evalledger_kernel.governance.proposals import ProposalState, digest_of
+from evalledger_kernel.grading.result_reuse import check_carry_over
 from evalledger_kernel.grading.scores import scale_of
 from evalledger_schemas.access import NewPrincipal, Principal
 from evalledger_schemas.config import HostConfig, TeamSettings
@@ -21,11 +23,12 @@ from evalledger_schemas.control import (
     HostRevoked,
     RunAbandoned,
     RunErased,
+    RunRequested,
 )
 from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.evaluators import GradingPlan, PlannedStage, ScoreDefinition
 from evalledger_schemas.governance import Activated, GateChanged, GovernanceRules, Revoked
-from evalledger_schemas.grading import AllowanceChange, GradingSettings
+from evalledger_schemas.grading import AllowanceChange, DecisionRequest, GradingSettings
 from evalledger_schemas.passes import (
     AllowanceSet,
     EvaluatorVersion,
@@ -39,7 +42,23 @@ from evalledger_schemas.passes import (
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import Approval, StepRequest
 from evalledger_schemas.retention import EvidenceLinked, RowLink
-from tests.kernel.governing import COMPARING, CONTROL, GATE, OTHER_RUN, POLICY, PROPOSAL, RUN, change
+from tests.kernel.governing import (
+    BASELINE_RUN,
+    COMPARING,
+    CONTROL,
+    GATE,
+    OTHER_RUN,
+    OTHER_SUITE,
+    POLICY,
+    PROPOSAL,
+    RUN,
+    SUITE,
+    activated,
+    baseline,
+    change,
+    gate,
+    promoted,
+)
 from tests.support.streams import ALL_PASS, HOST, TIME, artifact
 
 DIGEST = digest(b"anything")
@@ -368,3 +387,98 @@ def test_evidence_must_have_been_uploaded():
     uploads.check_evidence(body, {DIGEST})
     with refused_with("artifact_missing", "as this run's evidence"):
         uploads.check_evidence(body, set())
+
+
+def view(**fields):
+    """Returns a stand-in for the view of a run or a grading pass that ended well."""
+    ended = {"run_id": RUN, "status": "succeeded", "cause": None, "sealed": True, "closed": True}
+    return SimpleNamespace(**ended | {"tainted": False, "cancel_requested": False, "sample": None} | fields)
+
+
+@pytest.mark.parametrize(
+    "holder", [None, run_state(host="another"), run_state(phase="sealed"), work_state(host=HOST_ID, phase="completed")]
+)
+def test_a_host_holds_only_what_is_open_and_assigned_to_it(holder):
+    runs.require_held(run_state(), "a stream", HOST_ID)
+    with refused_with("wrong_host"):
+        runs.require_held(holder, "a stream", HOST_ID)
+
+
+@pytest.mark.parametrize(
+    ("state", "work", "rules", "readable"),
+    [
+        (run_state(phase="measured"), None, COMPARING, [OTHER_RUN, BASELINE_RUN]),
+        (run_state(phase="measured", baseline=OTHER_RUN), None, COMPARING, [OTHER_RUN]),
+        (
+            run_state(phase="stopped").model_copy(update={"request": RunRequested.model_construct()}),
+            None,
+            COMPARING,
+            [BASELINE_RUN],
+        ),
+        (run_state(baseline=OTHER_RUN), DecisionState.model_construct(baseline=None), COMPARING, [BASELINE_RUN]),
+        (run_state(), DecisionState.model_construct(baseline=OTHER_RUN), COMPARING, [OTHER_RUN]),
+        (run_state(phase="measured"), pass_state(), COMPARING, []),
+        (run_state(phase="measured"), None, ALL_PASS, []),
+        (run_state(), None, COMPARING, []),
+    ],
+)
+def test_a_host_reads_only_a_baseline_that_its_decision_may_have(state, work, rules, readable):
+    states = {RUN: run_state(), OTHER_RUN: run_state(phase="sealed"), BASELINE_RUN: run_state(phase="sealed")}
+    terms = (state, work, Policy.model_validate(rules), lambda name: gate(promoted()).now, states.get)
+    assert [other for other in [*states, "unknown"] if runs.may_read_as_baseline(other, *terms)] == readable
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_reusable"),
+    [
+        ({}, True),
+        ({"status": "failed"}, True),
+        ({"cause": "host_lost", "closed": False}, True),
+        ({"cause": "host_lost"}, False),
+        ({"cause": "reader_version"}, False),
+        ({"status": "abandoned"}, False),
+        ({"tainted": True}, False),
+        ({"cancel_requested": True}, False),
+    ],
+)
+def test_an_import_is_reused_only_if_its_files_decide_how_it_ends(fields, is_reusable):
+    assert runs.is_reusable_import(view(**fields)) == is_reusable
+
+
+@pytest.mark.parametrize(
+    ("fields", "kept"),
+    [
+        ({}, BASELINE_RUN),
+        ({"policy": Policy.model_validate(COMPARING)}, BASELINE_RUN),
+        ({"baseline": OTHER_RUN}, OTHER_RUN),
+        ({"reuse": True}, None),
+        ({"policy": Policy.model_validate(COMPARING | {"name": "another"})}, None),
+        ({"policy": Policy.model_validate(ALL_PASS)}, None),
+    ],
+)
+def test_deciding_again_keeps_the_baseline_under_the_same_gate(fields, kept):
+    last = Policy.model_validate(COMPARING)
+    assert runs.decision_terms(DecisionRequest(**fields), last, BASELINE_RUN) == (fields.get("policy", last), kept)
+
+
+@pytest.mark.parametrize("fields", [{"tainted": True}, {"sealed": False}, {"status": "failed"}])
+def test_only_a_sound_run_is_proposed_as_a_baseline(fields):
+    proposals.check_baseline_run(view())
+    with refused_with("not_sealed"):
+        proposals.check_baseline_run(view(**fields))
+
+
+def test_a_proposed_baseline_is_of_the_proposed_suite_or_else_the_active_one():
+    active = gate(activated(suite=OTHER_SUITE)).now
+    proposals.check_baseline_suite(baseline(), None, None)
+    proposals.check_baseline_suite(baseline(), SUITE, active)
+    for proposed, state in ((None, active), (OTHER_SUITE, None)):
+        with refused_with("invalid_request"):
+            proposals.check_baseline_suite(baseline(), proposed, state)
+
+
+@pytest.mark.parametrize("fields", [{"run_id": OTHER_RUN}, {"sample": [0]}, {"tainted": True}, {"closed": False}])
+def test_only_a_whole_sound_grading_pass_of_the_run_is_carried_over(fields):
+    check_carry_over(view(), RUN)
+    with refused_with("invalid_plan"):
+        check_carry_over(view(**fields), RUN)

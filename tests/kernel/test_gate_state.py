@@ -3,6 +3,7 @@
 import pytest
 
 from evalledger_kernel.governance.gates import GateState, approves_suite_change, gate_stream, is_stray
+from evalledger_kernel.replay import split_streams
 from tests.kernel.governing import (
     BASELINE_RUN,
     GATE,
@@ -105,3 +106,19 @@ def test_a_governed_baseline_can_be_replaced_by_one_of_the_same_suite():
 def test_a_promotion_cannot_be_recorded_in_another_gates_stream():
     with refused_with("illegal_transition", "out of place"):
         append(new_history(), gate_stream("other"), promoted())
+
+
+@pytest.mark.parametrize(("position", "around"), [(5, [0, 10]), (15, [10, 30]), (25, [10, 30]), (35, [30])])
+def test_a_position_lies_between_the_promotions_around_it(position, around):
+    history = gate(promoted(), activated(suite=SUITE), promoted(OTHER_RUN))
+    assert (history.promotions_around(position), history.last_promotion) == (around, 30)
+
+
+def test_a_gate_that_never_had_a_baseline_counts_from_the_start():
+    assert (gate().promotions_around(5), gate().last_promotion) == ([0], 0)
+
+
+@pytest.mark.parametrize("of_gate", [[], [gate_stream(GATE)]])
+def test_the_gates_stream_approves_a_change_of_suite_and_belongs_to_neither_run(of_gate):
+    own, of_baseline = [f"control/labels/{RUN}"], [f"run/{BASELINE_RUN}", f"control/labels/{BASELINE_RUN}"]
+    assert split_streams(own + of_baseline + of_gate, BASELINE_RUN) == (own, of_baseline, bool(of_gate))

@@ -10,7 +10,7 @@ from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.gate.run_data import OUTCOME, RunData
 from evalledger_kernel.gate.verdict import decide
-from evalledger_kernel.governance.gates import GATES
+from evalledger_kernel.replay import split_streams
 from evalledger_projections import runs
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.releases import ComparisonsApi
@@ -39,13 +39,12 @@ class ComparisonsHandler(Handler):
     def _read_runs(self, old: RunView, new: RunView, policy: Policy) -> tuple[RunData, RunData, bool]:
         """Reads what a decision would: the baseline, the candidate, and whether their change of suite is approved."""
         read = [head.stream for head in self._heads_for(new.run_id, new.suite, policy, old.run_id)]
-        baseline_start = read.index(run_stream(old.run_id))
+        label_streams, baseline_streams, is_suite_approved = split_streams(read, old.run_id)
         candidate_streams = [run_stream(new.run_id)]
         if grading_pass := self._closed_pass(new.run_id):
             candidate_streams.append(PASSES + grading_pass)
-        candidate = self._read_run(policy, candidate_streams + read[:baseline_start])
-        baseline = self._read_run(policy, [stream for stream in read[baseline_start:] if not stream.startswith(GATES)])
-        return baseline, candidate, read[-1].startswith(GATES)
+        candidate = self._read_run(policy, candidate_streams + label_streams)
+        return self._read_run(policy, baseline_streams), candidate, is_suite_approved
 
     def compare(self, asked: ComparisonRequest, *, every_case: bool = False) -> Comparison:
         """Compares the runs. With `every_case`, as for a report, the request's limit on listed cases is ignored."""

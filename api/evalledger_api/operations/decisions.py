@@ -9,6 +9,7 @@ from evalledger_ingestion.control import work as control
 from evalledger_ingestion.control.runs import check_baseline, state_of
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.canonical import digest
+from evalledger_kernel.commands.runs import decision_terms
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import DECISIONS, DecisionState, id_of
@@ -85,10 +86,7 @@ class DecisionsHandler(Handler):
         if asked.policy:
             refuse_secrets(asked.policy.model_dump(), "the policy")
         latest = self._gates.find(view.run_id, None)
-        policy, baseline = self._last_choices(latest)
-        keeps_baseline = not asked.reuse and (asked.policy or policy).name == policy.name
-        policy = asked.policy or policy
-        baseline = asked.baseline or (baseline if keeps_baseline and policy.reads_baseline else None)
+        policy, baseline = decision_terms(asked, *self._last_choices(latest))
         check_baseline(self._writer, baseline, policy, view.run_id)
         equivalent = self._equivalent(latest, policy, baseline) if asked.reuse else None
         if equivalent:

@@ -1,6 +1,5 @@
 """Loads a gate's history and a subject's decisions, and asks the kernel whether the subject may ship."""
 
-from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -102,12 +101,9 @@ class GatesHandler(Handler):
 
     def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> TryCounts:
         """Counts the runs and regrades that were tried on a suite: by the subject, and between promotions."""
-        promoted = list(gate.promotions())
         with self._database.autocommit() as sql:
-            since = runs.count_tries(sql, self._team, suite, after=max(promoted, default=0))
-            earlier = bisect(promoted, runs.opened_at(sql, self._team, run))
-            # The promotion before this run and, if there is one, the promotion after it.
-            bounds = [0, *promoted][earlier : earlier + 2]
+            since = runs.count_tries(sql, self._team, suite, after=gate.last_promotion)
+            bounds = gate.promotions_around(runs.opened_at(sql, self._team, run))
             around = runs.count_tries(sql, self._team, suite, None, *bounds)
             return TryCounts(runs.count_tries(sql, self._team, suite, subject) if subject else around, since, around)
 

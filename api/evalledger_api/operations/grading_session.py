@@ -5,6 +5,7 @@ A host reads a run's content only for open work that it holds.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 
 from evalledger_api.operations.handler import Handler, stored_definition
@@ -16,6 +17,7 @@ from evalledger_ingestion.control.runs import check_baseline, destroy_if_erased,
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_ingestion.store import log
+from evalledger_kernel.commands.runs import may_read_as_baseline, require_held
 from evalledger_kernel.content import spans_owner
 from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.team import SETTINGS
@@ -73,8 +75,7 @@ class GradingSession(Handler, HostGradingApi):
         if work and not work.requested:
             history = self._writer.history([run_stream(run)])
         holder = work if work and work.requested else history.runs.get(run)
-        if holder is None or holder.host != self._host or holder.closed:
-            raise RefusedError("wrong_host", f"{stream} is not open, or is not assigned to {self._host}")
+        require_held(holder, stream, self._host)
         return run, work
 
     def settings(self) -> HostSettings:
@@ -124,21 +125,8 @@ class GradingSession(Handler, HostGradingApi):
         return state, workflow.version.policy, state.baseline
 
     def _may_be_baseline(self, run: str, work: WorkState | None, other: str) -> bool:
-        """Returns whether the decision that is due may read the run `other` as its baseline.
-
-        A worker reads the baseline that was asked for, or else the gate's. A host's own run may name any sealed run.
-        """
-        state, policy, asked = self._decision_terms(run, work)
-        is_deciding = isinstance(work, DecisionState) or (work is None and state.phase in ("measured", "stopped"))
-        if not (is_deciding and policy.reads_baseline):
-            return False
-        if asked:
-            return other == asked
-        if work or state.request:
-            gate = self._gate_state(policy.name)
-            return bool(gate and gate.baseline and gate.baseline.run == other)
-        named = state_of(self._writer, other)
-        return named is not None and named.phase == "sealed"
+        state, policy, _ = self._decision_terms(run, work)
+        return may_read_as_baseline(other, state, work, policy, self._gate_state, partial(state_of, self._writer))
 
     def inputs(self, stream: str, baseline: str | None = None) -> list[StreamHead]:
         run, work = self._require_held(stream)

@@ -8,6 +8,7 @@ from evalledger_api.operations.runs import row_count, row_not_found
 from evalledger_ingestion.control import erasure, evaluators
 from evalledger_ingestion.control import work as control
 from evalledger_kernel.events.work import PASSES, PassState
+from evalledger_kernel.grading.result_reuse import check_carry_over
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import require
@@ -110,9 +111,7 @@ class PassesHandler(Handler):
         if view.sealed and not row_count(view):
             raise BadInputError("nothing_to_grade", f"run {view.run_id} has no answers")
         if asked.carry_over:
-            earlier = self.get(asked.carry_over)
-            if earlier.run_id != view.run_id or earlier.sample or earlier.tainted or not earlier.closed:
-                raise BadInputError("invalid_plan", "only an ended, untainted pass of the same run can be carried over")
+            check_carry_over(self.get(asked.carry_over), view.run_id)
         plan = PassPlanned(stages=stages, rows=row_count(view), sample=None, carried_from=asked.carry_over)
         return self._request(view.run_id, plan, idempotency_key)
 

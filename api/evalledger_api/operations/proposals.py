@@ -8,6 +8,7 @@ from itertools import islice
 
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import proposals as control
+from evalledger_kernel.commands.proposals import check_baseline_run, check_baseline_suite
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.governance.gates import GateState
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
@@ -88,15 +89,11 @@ class ProposalsHandler(Handler):
             policy = self._store_policy(asked.policy)
         if asked.baseline:
             run = self._run(asked.baseline)
-            if run.tainted or not run.sealed or run.status != "succeeded":
-                raise BadInputError("not_sealed", "a baseline is a finished, untainted run whose attempt succeeded")
+            check_baseline_run(run)
             baseline = Baseline(run=run.run_id, pass_id=self._closed_pass(run.run_id), suite=run.suite)
         suite = self._workflow(asked.workflow).suite if asked.workflow else None
-        state = self._gate_state(gate)
-        if baseline and (suite or (state and state.suite) or baseline.suite) != baseline.suite:
-            raise BadInputError(
-                "invalid_request", "a baseline is a run of the proposed suite, or else of the active one"
-            )
+        if baseline:
+            check_baseline_suite(baseline, suite, self._gate_state(gate))
         return Change(gate=gate, policy=policy, suite=suite, workflow=asked.workflow, baseline=baseline)
 
     def propose(self, asked: ProposalRequest, *, idempotency_key: str | None) -> ProposalView:

@@ -14,6 +14,7 @@ from evalledger_ingestion.control import reconciliation, suites
 from evalledger_ingestion.control import runs as control
 from evalledger_kernel.archive import write_archive
 from evalledger_kernel.canonical import digest, parse_strict, read_versioned
+from evalledger_kernel.commands.runs import is_reusable_import
 from evalledger_kernel.content import SUITE_FILES, run_owner
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.workflow import MAX_RESULT_FILES, MAX_SUITE_BYTES, PinnedWorkflow
@@ -24,7 +25,6 @@ from evalledger_schemas.errors import BadInputError, NotAuthorisedError, Refused
 from evalledger_schemas.grading import DecisionRequest
 from evalledger_schemas.operations.transfers import TransfersApi
 from evalledger_schemas.rows import ImportedFiles
-from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
 
 # Refusals of a bundle that say nothing against its signatures.
@@ -45,12 +45,6 @@ def _read_upload(archive: BinaryIO) -> tuple[UploadedArchive, PinnedWorkflow]:
         return upload, PinnedWorkflow.of(read_versioned(WorkflowVersion, document))
     except RefusedError as error:
         raise BadInputError(error.code, error.message) from None
-
-
-def _is_reusable(earlier: RunView) -> bool:
-    """Says whether an earlier import of the same files can stand for a new one: its files decide how it ends."""
-    stopped = earlier.status == "abandoned" or earlier.cause in ("host_lost", "reader_version")
-    return not (earlier.tainted or earlier.cancel_requested or (stopped and earlier.closed))
 
 
 class TransfersHandler(Handler):
@@ -111,7 +105,7 @@ class TransfersHandler(Handler):
                 break
             earlier = self._run(run)
             # An open run's own decision is still to come, and is against the baseline that it was asked with.
-            if _is_reusable(earlier) and (earlier.sealed or state.baseline == baseline):
+            if is_reusable_import(earlier) and (earlier.sealed or state.baseline == baseline):
                 if earlier.sealed:
                     asked = DecisionRequest(policy=workflow.version.policy, baseline=baseline, reuse=True)
                     DecisionsHandler(self._caller).request(run, asked)

@@ -1,13 +1,19 @@
-"""Decides which events a step of a proposal takes. `governance.proposals` then judges whether they are allowed."""
+"""Decides which run may be proposed as a baseline, and which events a step of a proposal takes.
+
+`governance.proposals` then judges whether those events are allowed.
+"""
 
 from typing import Any, NamedTuple
 
+from evalledger_kernel.governance.gates import GateState
 from evalledger_kernel.governance.proposals import ProposalState
 from evalledger_schemas.base import time_after
 from evalledger_schemas.control import ControlBody
+from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.governance import (
     Activated,
     Approved,
+    Baseline,
     GateChanged,
     GovernanceRules,
     Published,
@@ -15,6 +21,7 @@ from evalledger_schemas.governance import (
     Revoked,
 )
 from evalledger_schemas.releases import ProposalStep, StepRequest
+from evalledger_schemas.views import RunView
 
 
 class StepCommand(NamedTuple):
@@ -26,6 +33,19 @@ class StepCommand(NamedTuple):
     asked: StepRequest
     request: str
     by: str | None
+
+
+def check_baseline_run(run: RunView) -> None:
+    """Checks that a run is fit to be proposed as a baseline."""
+    if run.tainted or not run.sealed or run.status != "succeeded":
+        raise BadInputError("not_sealed", "a baseline is a finished, untainted run whose attempt succeeded")
+
+
+def check_baseline_suite(baseline: Baseline, proposed_suite: str | None, gate: GateState | None) -> None:
+    """Checks that a proposed baseline is a run of the suite that its gate will have, if it will have one."""
+    suite = proposed_suite or (gate.suite if gate else None)
+    if suite and suite != baseline.suite:
+        raise BadInputError("invalid_request", "a baseline is a run of the proposed suite, or else of the active one")
 
 
 def _default_approvals(state: ProposalState, now: str) -> list[str]:

@@ -1,13 +1,17 @@
 """Decides what may be done to a run, its grading passes and its later decisions, and when to give them up."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from evalledger_kernel.events.lifecycle import RunState
-from evalledger_kernel.events.work import PassState, WorkState, id_of
+from evalledger_kernel.events.work import DecisionState, PassState, WorkState, id_of
+from evalledger_kernel.governance.gates import GateState
 from evalledger_schemas.control import CancelRequested, ControlBody, RunAbandoned, RunErased
-from evalledger_schemas.errors import BadInputError, run_open
+from evalledger_schemas.errors import BadInputError, RefusedError, run_open
+from evalledger_schemas.grading import DecisionRequest
 from evalledger_schemas.passes import PassSelected, WorkAbandoned, WorkCancelRequested
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.views import RunView
 
 # A host's own run cannot be taken over, so its host is given long to come back.
 SILENT_HOST_SECONDS = 600
@@ -35,6 +39,53 @@ def check_baseline(state: RunState | None, baseline: str, policy: Policy, run: s
         raise BadInputError(
             "not_sealed", f"run {baseline} cannot be the baseline: it must be another run, and finished"
         )
+
+
+def require_held(holder: RunState | WorkState | None, stream: str, host: str) -> None:
+    """Raises unless the run or the requested work that a stream belongs to is open, and is assigned to this host."""
+    if holder is None or holder.host != host or holder.closed:
+        raise RefusedError("wrong_host", f"{stream} is not open, or is not assigned to {host}")
+
+
+def may_read_as_baseline(
+    other: str,
+    state: RunState,
+    work: WorkState | None,
+    policy: Policy,
+    gate_state: Callable[[str], GateState | None],
+    run_state: Callable[[str], RunState | None],
+) -> bool:
+    """Returns whether the host of a run, or of `work` on it, may read the run `other` for the decision that is due.
+
+    A worker reads the baseline that was asked for, or else the gate's. A host's own run may name any sealed run.
+    """
+    is_deciding = isinstance(work, DecisionState) or (work is None and state.phase in ("measured", "stopped"))
+    if not (is_deciding and policy.reads_baseline):
+        return False
+    asked = work.baseline if isinstance(work, DecisionState) else state.baseline
+    if asked:
+        return other == asked
+    if work or state.request:
+        gate = gate_state(policy.name)
+        return bool(gate and gate.baseline and gate.baseline.run == other)
+    named = run_state(other)
+    return named is not None and named.phase == "sealed"
+
+
+def is_reusable_import(earlier: RunView) -> bool:
+    """Says whether an earlier import of the same files can stand for a new one: its files decide how it ends."""
+    stopped = earlier.status == "abandoned" or earlier.cause in ("host_lost", "reader_version")
+    return not (earlier.tainted or earlier.cancel_requested or (stopped and earlier.closed))
+
+
+def decision_terms(asked: DecisionRequest, last_policy: Policy, last_baseline: str | None) -> tuple[Policy, str | None]:
+    """Returns the policy of a requested decision, and any baseline in place of the gate's own.
+
+    The last decision's baseline is kept only under the same gate, and not by a request that may `reuse` a decision.
+    """
+    policy = asked.policy or last_policy
+    keeps_baseline = not asked.reuse and policy.name == last_policy.name and policy.reads_baseline
+    return policy, asked.baseline or (last_baseline if keeps_baseline else None)
 
 
 def cancel(state: RunState, run: str, by: str | None) -> list[ControlBody]:

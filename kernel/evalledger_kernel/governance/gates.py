@@ -1,5 +1,6 @@
 """A gate's state: its active policy and suite, its baseline, and what has been revoked."""
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 
 from evalledger_kernel.rows import key_of_name
@@ -95,6 +96,17 @@ class GateHistory:
             if state.baseline not in (None, previous):
                 yield position
             previous = state.baseline
+
+    @property
+    def last_promotion(self) -> int:
+        """The position at which the gate last got a new baseline, or 0 if it never has."""
+        return max(self.promotions(), default=0)
+
+    def promotions_around(self, position: int) -> list[int]:
+        """Returns the positions of the last promotion up to `position`, or 0, and of the next, if there is one."""
+        promoted = list(self.promotions())
+        earlier = bisect(promoted, position)
+        return [0, *promoted][earlier : earlier + 2]
 
 
 def approves_suite_change(gate: GateState | None, suite: str, baseline: str | None) -> bool:

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from evalledger_kernel.grading.views import ExecutionFacts
+from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.grading import PassView
 from evalledger_schemas.passes import ExecutionEnded, PassPlanned, Spent
+
+
+def check_carry_over(earlier: PassView, run: str) -> None:
+    """Checks that a new grading pass of this run may reuse the results of an earlier one."""
+    if earlier.run_id != run or earlier.sample or earlier.tainted or not earlier.closed:
+        raise BadInputError("invalid_plan", "only an ended, untainted pass of the same run can be carried over")
 
 
 def reusable_results(earlier: PassPlanned, plan: PassPlanned, row: Sequence[ExecutionFacts]) -> list[ExecutionEnded]:

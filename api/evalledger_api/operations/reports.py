@@ -3,7 +3,7 @@
 An unnamed case goes by its key and its row, and so does any case for a caller without content permission.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from evalledger_api.operations.comparisons import ComparisonsHandler
@@ -16,8 +16,10 @@ from evalledger_kernel.gate.messages import (
     comparison_summary,
     cost_text,
     explain,
+    score_names,
     variant_name,
     variant_summary,
+    with_score_names,
 )
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.paging import all_items
@@ -127,8 +129,13 @@ class ReportsHandler(Handler):
             labels |= {one.row.index: public_name(one) for one in with_answers(self._caller, run, left[len(labels) :])}
         return labels
 
+    def _readable_answer(self, run: str, row: int) -> RowView | None:
+        return self._runs.answer(run, row) if self._may(SEE_CONTENT) else None
+
     def of_comparison(self, asked: ComparisonRequest, kind: ReportFormat) -> bytes:
         found = ComparisonsHandler(self._caller).compare(asked, every_case=True)
+        rows_of = partial(all_items, self._runs.rows, answers=False, limit=MAX_PAGE_ITEMS)
+        found = with_score_names(found, score_names(found, rows_of, self._readable_answer))
         old = self._case_names(
             asked.baseline, [one.baseline.row for one in found.cases if one.baseline and not one.candidate]
         )

@@ -1,15 +1,21 @@
 """Puts a decision's reasons, a cost and a comparison into words for people. None of this text is signed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from evalledger_kernel.gate.numbers import number_text, percent_text
 from evalledger_kernel.gate.reasons import Message, fill_message
 from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import VariantRule
+from evalledger_schemas.api import RowView
 from evalledger_schemas.events import Figure, Reason
 from evalledger_schemas.policy import Condition, Policy
-from evalledger_schemas.releases import Comparison, PairedStatistics, RunSummary
+from evalledger_schemas.releases import CaseSummary, Comparison, PairedStatistics, RunSummary
 from evalledger_schemas.views import Cost, GateView, VariantCounts
+
+RowsOf = Callable[[str], Iterable[RowView]]
+AnswerOf = Callable[[str, int], RowView | None]
+Summary = TypeVar("Summary", RunSummary, CaseSummary)
 
 _LABEL_CHARS = 80
 _ABANDONMENTS = {
@@ -140,6 +146,56 @@ def _mean_change_words(score: str, before: str, after: str) -> str:
     if number_text(before) != number_text(after) or before == after:
         before, after = number_text(before), number_text(after)
     return f"{score} {before} to {after}"
+
+
+def _read_score_names(run: RunSummary, keys: set[str], rows_of: RowsOf, answer_of: AnswerOf) -> dict[str, str]:
+    """Returns the names of those of a run's scores that have these keys, from the first answer that has each."""
+    names: dict[str, str] = {}
+    unread = keys & run.scores.keys()
+    for listed in rows_of(run.run_id) if unread else ():
+        if unread.isdisjoint(listed.row.scores):
+            continue
+        shown = answer_of(run.run_id, listed.row.index)
+        if shown and shown.answer:
+            names |= shown.answer.score_names
+        unread -= listed.row.scores.keys()
+        if not unread or shown is None:
+            break
+    return names
+
+
+def score_names(found: Comparison, rows_of: RowsOf, answer_of: AnswerOf) -> dict[str, str]:
+    """Returns what to call each score that the log has only by its key, because its name is content.
+
+    `rows_of` lists a run's rows. `answer_of` reads one with its answer, or gives None if the caller may not.
+    """
+    scores = {*found.baseline.scores, *found.candidate.scores, *found.changed_graders}
+    keys = {score for score in scores if score.startswith("sha256:")}
+    read = _read_score_names(found.candidate, keys, rows_of, answer_of)
+    read |= _read_score_names(found.baseline, keys - read.keys(), rows_of, answer_of)
+    names = {key: read.get(key, f"score {key.removeprefix('sha256:')[:12]} (name not available)") for key in keys}
+    # An evaluator's score may have the same name.
+    return {key: f"the suite's {name}" if name in scores else name for key, name in names.items()}
+
+
+def with_score_names(found: Comparison, names: Mapping[str, str]) -> Comparison:
+    """Returns a copy of the comparison for people to read, with `score_names` in place of the scores' keys."""
+    if not names:
+        return found
+
+    def renamed(summary: Summary | None) -> Summary | None:
+        if summary is None:
+            return None
+        scores = {names.get(key, key): mean for key, mean in summary.scores.items()}
+        return summary.model_copy(update={"scores": scores})
+
+    cases = [
+        case.model_copy(update={"baseline": renamed(case.baseline), "candidate": renamed(case.candidate)})
+        for case in found.cases
+    ]
+    runs = {"baseline": renamed(found.baseline), "candidate": renamed(found.candidate)}
+    graders = [names.get(key, key) for key in found.changed_graders]
+    return found.model_copy(update={**runs, "cases": cases, "changed_graders": graders})
 
 
 def comparison_breakdown(found: Comparison, variant_labels: Mapping[str, str] | None) -> list[tuple[str, str]]:

@@ -3,75 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from evalledger._backend.connection import full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.formatting import STYLES, labelled, short_id
+from evalledger._cli.formatting import STYLES, labelled
 from evalledger._cli.options import Csv, Gate, Junit, Markdown, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import Line, clip
 from evalledger_schemas.errors import NotAuthorisedError
 
 if TYPE_CHECKING:
+    from evalledger_schemas.api import RowView
     from evalledger_schemas.operations.public import Api
-    from evalledger_schemas.releases import ChangedCase, Comparison, RunSummary
+    from evalledger_schemas.releases import ChangedCase, Comparison
 
 app = CommandSet()
 
 _CHANGE_STYLES = {"regressed": "red", "improved": "green", "appeared": ""}
 
 
+def _read_answer(api: Api, run: str, row: int) -> RowView | None:
+    """Returns a row with its answer, or None if the caller may not read it."""
+    try:
+        return api.runs.answer(run, row)
+    except NotAuthorisedError:
+        return None
+
+
 def _case_label(api: Api, comparison: Comparison, case: ChangedCase) -> str | None:
     """Returns the case's label, or None if the caller may not read it."""
     run = comparison.candidate if case.candidate else comparison.baseline
     result = case.candidate or case.baseline
-    with suppress(NotAuthorisedError):
-        if result and (answer := api.runs.answer(run.run_id, result.row).answer):
-            return answer.label
-    return None
+    shown = _read_answer(api, run.run_id, result.row) if result else None
+    return shown.answer.label if shown and shown.answer else None
 
 
-def _read_score_names(api: Api, run: RunSummary, keys: set[str]) -> dict[str, str]:
-    """Returns the names of those of a run's scores that have these keys, from the first answer that has each."""
-    from evalledger_kernel.paging import all_items
-
-    names: dict[str, str] = {}
-    unread = keys & run.scores.keys()
-    with suppress(NotAuthorisedError):
-        for shown in all_items(api.runs.rows, run.run_id) if unread else ():
-            if unread & shown.row.scores.keys() and (answer := api.runs.answer(run.run_id, shown.row.index).answer):
-                names |= answer.score_names
-            unread -= shown.row.scores.keys()
-            if not unread:
-                break
-    return names
-
-
-def _score_names(api: Api, comparison: Comparison) -> dict[str, str]:
-    """Returns what to call each score that the log has only by its key, because its name is content."""
-    scores = {*comparison.baseline.scores, *comparison.candidate.scores, *comparison.changed_graders}
-    keys = {score for score in scores if score.startswith("sha256:")}
-    found = _read_score_names(api, comparison.candidate, keys)
-    found |= _read_score_names(api, comparison.baseline, keys - found.keys())
-    names = {key: found.get(key, f"score {short_id(key)} (name not available)") for key in keys}
-    # An evaluator's score may have the same name.
-    return {key: f"the suite's {name}" if name in scores else name for key, name in names.items()}
-
-
-def _with_score_names(comparison: Comparison, names: Mapping[str, str]) -> Comparison:
-    def renamed(run: RunSummary) -> RunSummary:
-        return run.model_copy(update={"scores": {names.get(key, key): mean for key, mean in run.scores.items()}})
-
-    graders = [names.get(key, key) for key in comparison.changed_graders]
-    runs = {"baseline": renamed(comparison.baseline), "candidate": renamed(comparison.candidate)}
-    return comparison.model_copy(update={**runs, "changed_graders": graders})
-
-
-def _case_line(case: ChangedCase, label: str | None, score_names: Mapping[str, str]) -> Line:
+def _case_line(case: ChangedCase, label: str | None) -> Line:
     changes = []
     if case.baseline and case.candidate:
         before, after = (
@@ -79,7 +50,7 @@ def _case_line(case: ChangedCase, label: str | None, score_names: Mapping[str, s
             for result in (case.baseline, case.candidate)
         )
         changes = [
-            f"{score_names.get(name, name)} {value} to {after.get(name, 'none')}"
+            f"{name} {value} to {after.get(name, 'none')}"
             for name, value in before.items()
             if value not in (None, after.get(name))
         ]
@@ -127,6 +98,8 @@ def compare(
     """
     from evalledger._backend import reports
     from evalledger_host.workflows.definition_files import read_policy
+    from evalledger_kernel.gate.messages import score_names, with_score_names
+    from evalledger_kernel.paging import all_items
 
     policy = read_policy(gate) if gate else None
     with open_api() as api:
@@ -135,7 +108,7 @@ def compare(
         request = {"baseline": baseline, "candidate": candidate, "policy": policy, "score": score, "limit": limit}
         comparison = api.comparisons.compare(request)
         labels = [_case_label(api, comparison, case) for case in comparison.cases]
-        score_names = _score_names(api, comparison)
+        names = score_names(comparison, partial(all_items, api.runs.rows), partial(_read_answer, api))
         variant_labels = reports.labels_of_variants(api, api.runs.get(candidate)) if comparison.variants else {}
         reports.write_report_files(
             report_files(junit, markdown, csv), lambda kind: api.reports.of_comparison(request, kind)
@@ -143,10 +116,11 @@ def compare(
     data = comparison.model_dump()
     data["gate"]["messages"] = data.pop("messages")
     data["cases"] = [case | {"label": label} for case, label in zip(data["cases"], labels, strict=True)]
-    lines = _summary_lines(_with_score_names(comparison, score_names), variant_labels)
+    named = with_score_names(comparison, names)
+    lines = _summary_lines(named, variant_labels)
     if comparison.cases:
         lines.append("")
-        lines += [_case_line(case, label, score_names) for case, label in zip(comparison.cases, labels, strict=True)]
+        lines += [_case_line(case, label) for case, label in zip(named.cases, labels, strict=True)]
     if sum(comparison.counts.values()) > len(comparison.cases):
         lines.append("  ... and more; raise --limit, or write them all with --csv")
     return Outcome(data, lines, VERDICT_EXITS[comparison.gate.verdict])

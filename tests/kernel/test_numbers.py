@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalledger_kernel.gate.messages import explain, variant_summary
-from evalledger_kernel.gate.numbers import number_text, percent_text
+from evalledger_kernel.gate.numbers import lower_bound_text, number_text, percent_text
 from evalledger_schemas.views import GateView, VariantCounts
 from tests.support.streams import Stream, row, rows
 
@@ -76,3 +76,11 @@ def test_a_variants_rate_is_not_rounded_up_to_its_minimum():
     gate = GateView(verdict=decision.verdict, reasons=decision.reasons, figures=decision.figures)
     counts = VariantCounts(variant=found[0].variant, row=0, passed=2, failed=1)
     assert variant_summary(counts, gate, stream.workflow.version.policy) == "2 of 3 rows passed; pass rate 66.67%"
+
+
+@pytest.mark.parametrize(
+    ("share", "text"),
+    [("0.666666666666", "66.6%"), ("0.5", "50%"), ("0", "0%"), ("0.00009", "0.009%"), ("0.99999", "99.9%")],
+)
+def test_a_lower_bound_is_never_rounded_up(share, text):
+    assert lower_bound_text(share) == text

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evalledger_api.console.draft import EvaluatorDraft, OperandField
-from evalledger_kernel.events import team
+from evalledger_kernel.events import grading_settings
 from evalledger_kernel.grading.readiness import reported_tool, source_of
 from evalledger_kernel.grading.values import required_by
 from evalledger_schemas.grading import ReportedTool
@@ -62,15 +62,15 @@ class ToolPicker:
 
     def rejection(self, tool: str) -> str | None:
         """Returns why the team may not use a tool and what to do about it, or None if it may."""
-        code = team.why_unusable(self._settings, tool)
-        return code and team.REMEDIES[code].format(resource=tool)
+        code = grading_settings.why_unusable(self._settings, tool)
+        return code and grading_settings.REMEDIES[code].format(resource=tool)
 
     def blocker(self, saved: EvaluatorVersion) -> str | None:
         """Returns the code of the error that the evaluator's calls would get now, if any."""
         tool = self._tools.get(saved.resource or "")
         drift = "schema_drift" if tool and tool.live and tool.live.schema_hash != saved.schema_hash else None
-        unusable = saved.resource and team.why_unusable(self._settings, saved.resource)
-        return unusable or team.why_drifted(self._settings, saved) or drift
+        unusable = saved.resource and grading_settings.why_unusable(self._settings, saved.resource)
+        return unusable or grading_settings.why_drifted(self._settings, saved) or drift
 
     def usable(self, search: str = "") -> list[OfferedTool]:
         """Returns the allowed tools whose id contains `search`. An exact id returns only that tool."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import evaluators, reports, settings
 from evalledger_kernel.credentials import refuse_secrets
-from evalledger_kernel.events.team import FUNDS, SETTINGS
+from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS
 from evalledger_kernel.grading.readiness import readiness
 from evalledger_kernel.paging import page_of
 from evalledger_schemas.api import Page

@@ -19,8 +19,8 @@ from evalledger_ingestion.evidence.store import OpenedDocument
 from evalledger_ingestion.store import log
 from evalledger_kernel.commands.runs import may_read_as_baseline, require_held
 from evalledger_kernel.content import spans_owner
+from evalledger_kernel.events.grading_settings import SETTINGS
 from evalledger_kernel.events.lifecycle import RunState, run_stream
-from evalledger_kernel.events.team import SETTINGS
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, WorkState, id_of
 from evalledger_kernel.governance.gates import LABELS
 from evalledger_kernel.grading.result_reuse import reusable_results

@@ -11,7 +11,7 @@ from evalledger_ingestion.control import erasure, suites, sweeper
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.evidence.store import retention_cutoff
 from evalledger_kernel.content import answer_key, span_key, traces_to_erase
-from evalledger_kernel.events.team import SETTINGS
+from evalledger_kernel.events.grading_settings import SETTINGS
 from evalledger_kernel.paging import page_of
 from evalledger_projections import artifacts, links, reads, runs, scores, spans
 from evalledger_schemas.api import Page

@@ -25,7 +25,7 @@ from evalledger_host.pricing.charges import FREE, Charge
 from evalledger_host.pricing.provider_json import object_at
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.canonical import hash_of, parse_finite
-from evalledger_kernel.events.team import REMEDIES
+from evalledger_kernel.events.grading_settings import REMEDIES
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.validators import payload_of
 from evalledger_kernel.grading.values import ExecutionError, compact, equals

@@ -20,7 +20,7 @@ from evalledger_host.pricing.charges import Charge, usd_text
 from evalledger_host.recording.recorder import new_salt
 from evalledger_host.retries import FailedTry, RetryPolicy
 from evalledger_kernel.canonical import digest, hash_of, parse_finite
-from evalledger_kernel.events import team
+from evalledger_kernel.events import grading_settings
 from evalledger_kernel.events.executions import MAX_CALLS, ExecutionProgress
 from evalledger_kernel.grading import capture
 from evalledger_kernel.grading.context import AnswerContext
@@ -237,7 +237,7 @@ class PaidCall:
                 if refusal.code == "funds_exhausted" and await self.pass_context.reservations.wait_for_release(since):
                     continue
                 if refusal.code != SETTINGS_CHANGED:
-                    raise ExecutionError(refusal.code, team.remedy(refusal.code, self._version)) from None
+                    raise ExecutionError(refusal.code, grading_settings.remedy(refusal.code, self._version)) from None
                 await self.pass_context.reload_settings()
             else:
                 self.step = ExecutionProgress(calls=permit.call, reserved_usd=permit.reserved_usd)

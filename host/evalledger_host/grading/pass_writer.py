@@ -9,7 +9,7 @@ from decimal import Decimal
 from evalledger_host.grading.batcher import Batcher
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.envelope import EventAuthor
-from evalledger_kernel.events.team import REMEDIES
+from evalledger_kernel.events.grading_settings import REMEDIES
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import Body, StreamHead

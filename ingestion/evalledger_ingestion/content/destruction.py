@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import FOREIGN_SPANS, SUITE_FILES, TELEMETRY, evidence_owner, owners_of, run_owner
 from evalledger_kernel.events.envelope import Event
-from evalledger_kernel.events.team import ERASED
+from evalledger_kernel.events.grading_settings import ERASED
 from evalledger_schemas.control import RunErased
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesErased
 

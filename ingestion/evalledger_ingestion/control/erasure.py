@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.control import journal_entries
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
-from evalledger_kernel.events.team import ERASED, EXPIRY, READS, SETTINGS
+from evalledger_kernel.events.grading_settings import ERASED, EXPIRY, READS, SETTINGS
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, EvidenceRead, Retention, RetentionSet
 

@@ -11,7 +11,7 @@ from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.commands import grading as commands
 from evalledger_kernel.content import TEAM_DOCUMENTS
-from evalledger_kernel.events.team import EVALUATORS, SETTINGS, evaluator_stream
+from evalledger_kernel.events.grading_settings import EVALUATORS, SETTINGS, evaluator_stream
 from evalledger_kernel.grading.readiness import reported_tool
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.errors import BadInputError, RefusedError

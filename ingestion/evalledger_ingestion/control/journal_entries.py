@@ -8,8 +8,8 @@ from evalledger_ingestion.content.journal import ErasureJournal, JournalEntry
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store import log
 from evalledger_kernel.events.envelope import Event, read_admitted
+from evalledger_kernel.events.grading_settings import ERASED, EXPIRY
 from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
-from evalledger_kernel.events.team import ERASED, EXPIRY
 from evalledger_schemas.control import RunErased
 from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesErased
 

@@ -8,7 +8,7 @@ from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.commands import grading as commands
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.cost import add_usd
-from evalledger_kernel.events.team import FUNDS, SETTINGS
+from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.config import HostConfig
 from evalledger_schemas.control import TeamBody

@@ -13,7 +13,7 @@ from evalledger_ingestion.control import journal_entries, references
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import SUITE_FILES, definition_owner, file_key, suite_key
-from evalledger_kernel.events.team import ERASED
+from evalledger_kernel.events.grading_settings import ERASED
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.errors import BadInputError, RefusedError, run_open
 from evalledger_schemas.retention import ErasedFiles, FilesErased

@@ -19,7 +19,7 @@ from evalledger_ingestion.evidence import index
 from evalledger_ingestion.evidence.index import SpanEntry
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import FOREIGN_SPANS, evidence_owner, lineage_of, span_key, spans_owner
-from evalledger_kernel.events.team import ERASED, SETTINGS
+from evalledger_kernel.events.grading_settings import ERASED, SETTINGS
 from evalledger_schemas.base import time_after
 from evalledger_schemas.errors import BadInputError, LedgerError, RefusedError, VerificationError
 from evalledger_schemas.evidence import (

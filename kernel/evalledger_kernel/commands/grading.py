@@ -1,8 +1,8 @@
-"""Decides which evaluators a team may save and combine, and changes to what they may call."""
+"""Checks evaluators and grading plans, and builds the events that change a team's grading settings."""
 
 from collections.abc import Iterable, Sequence
 
-from evalledger_kernel.events import team
+from evalledger_kernel.events import grading_settings
 from evalledger_schemas.config import HostConfig, TeamSettings
 from evalledger_schemas.control import TeamBody
 from evalledger_schemas.errors import BadInputError
@@ -44,9 +44,11 @@ def stages_of(plan: GradingPlan, versions: Sequence[EvaluatorVersion]) -> list[S
 def check_usable(settings: GradingSettings, version: EvaluatorVersion, asserted_tools: Iterable[str]) -> None:
     """Checks that the team may call what an evaluator calls, and that the tools its assertion names are registered."""
     if version.resource:
-        code = team.why_unusable(settings, version.resource) or team.why_drifted(settings, version)
+        code = grading_settings.why_unusable(settings, version.resource) or grading_settings.why_drifted(
+            settings, version
+        )
         if code:
-            raise BadInputError(code, f"evaluator `{version.evaluator_id}`: {team.remedy(code, version)}")
+            raise BadInputError(code, f"evaluator `{version.evaluator_id}`: {grading_settings.remedy(code, version)}")
     if unknown := set(asserted_tools) - set(settings.tools):
         raise BadInputError(
             "not_registered", f"evaluator `{version.evaluator_id}`: no tool {min(unknown)} is registered"
@@ -55,7 +57,7 @@ def check_usable(settings: GradingSettings, version: EvaluatorVersion, asserted_
 
 def update_identity(settings: GradingSettings, saved: Iterable[EvaluatorVersion], by: str | None) -> list[TeamBody]:
     """Returns the event that gives the execution identity what saved evaluators call, and drops what is unusable."""
-    kept = (resource for resource in settings.identity if not team.why_unusable(settings, resource))
+    kept = (resource for resource in settings.identity if not grading_settings.why_unusable(settings, resource))
     identity = sorted({*kept, *(version.resource for version in saved if version.resource)})
     return [] if identity == settings.identity else [IdentitySet(resources=identity, by=by)]
 

@@ -1,4 +1,4 @@
-"""Compares two runs: which scores, under which rules, and what changed."""
+"""Chooses the scores and the policy for comparing two runs, and reports their changed cases and statistics."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -73,6 +73,8 @@ class RuleScope(ABC):
 class GateInput(RuleScope):
     """A whole run, with its baseline if it has one, as the gate's rules read it.
 
+    `facts` has the run's totals, such as `facts.outcomes`. `tally` has each score's outcomes by case, `cost` what was
+    spent, and `pairs` the cases beside the baseline's.
     `is_suite_approved` is true if the team has approved the change from the baseline's suite to this run's.
     """
 

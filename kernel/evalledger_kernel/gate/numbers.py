@@ -34,6 +34,14 @@ def percent_text(share: str | float, minimum: str | None = None, maximum: str | 
     return f"{decimal_text(_rounded(exact, 3, minimum, maximum) * 100, _MOST_PLACES)}%"
 
 
+def lower_bound_text(share: str) -> str:
+    """Returns a share that is only known to be at least this much as a percentage, rounded down so that it is true."""
+    places = 3
+    while Fraction(share) and not Fraction(decimal_text(Fraction(share), places)):
+        places += 1
+    return percent_text(decimal_text(Fraction(share), places))
+
+
 def number_text(number: str, minimum: str | None = None, maximum: str | None = None) -> str:
     """Returns a number such as a mean with two decimal places or, if it is under 1, three significant digits."""
     places = max(2, 2 - Decimal(number).adjusted())

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from evalledger_kernel.canonical import decimal_text
-from evalledger_kernel.gate.numbers import number_text, percent_text
+from evalledger_kernel.gate.numbers import lower_bound_text, number_text, percent_text
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Condition
 
@@ -57,6 +57,7 @@ def fill_message(message: Message, reason: Reason, condition: Condition | None) 
 
     {observed}, {bound}    the reason's values, as recorded
     {observed%}, {bound%}  the same as percentages; the observed one is rounded, but never across the bound
+    {at_least%}            the observed value as a percentage that is rounded down, for a lower bound
     {observed~}            the observed number, rounded likewise
     {s}                    "s", unless the observed value is 1
     {of}, {named}, {in}    " of `score`" and so on, if the rule names a score
@@ -72,6 +73,8 @@ def fill_message(message: Message, reason: Reason, condition: Condition | None) 
     values["cases"] = ", ".join(cases[:_SHOWN_CASES]) + more
     if reason.bound and "{bound%}" in template:
         values["bound%"] = percent_text(reason.bound, minimum=reason.bound, maximum=reason.bound)
+    if reason.observed and "{at_least%}" in template:
+        values["at_least%"] = lower_bound_text(reason.observed)
     for name, text_of in (("observed%", percent_text), ("observed~", number_text)):
         if reason.observed and f"{{{name}}}" in template:
             values[name] = text_of(reason.observed, minimum=reason.bound, maximum=reason.bound)

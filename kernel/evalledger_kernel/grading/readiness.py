@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from evalledger_kernel.events import team
+from evalledger_kernel.events import grading_settings
 from evalledger_kernel.grading.views import plan_hash
 from evalledger_schemas.grading import (
     CheckName,
@@ -16,7 +16,7 @@ from evalledger_schemas.grading import (
 from evalledger_schemas.passes import EvaluatorVersion, Stage
 from evalledger_schemas.permissions import SEE_EVIDENCE
 
-_REMEDIES = team.REMEDIES | {
+_REMEDIES = grading_settings.REMEDIES | {
     "not_reported": "no host has reported on {resource}; start a worker whose config.yaml has it",
     "tool_missing": "its connector does not list {resource}; `evalledger tools discover` shows what it does list",
     "connector_auth": "the credential for {resource} is missing or refused; set its `secret` variable on the host",
@@ -50,15 +50,15 @@ def _findings(
     tool = settings.tools.get(resource)
     unreached = report.problem if report else "not_reported"
     if evaluator.kind == "judge":
-        yield "registration", team.why_unauthorised(settings, resource) or unreached
-        yield "funding", team.why_unfunded(funds, _TINY_PRICE if report and report.priced else None)
+        yield "registration", grading_settings.why_unauthorised(settings, resource) or unreached
+        yield "funding", grading_settings.why_unfunded(funds, _TINY_PRICE if report and report.priced else None)
         return
     live = reported_tool(reports, resource)
     drift = "tool_missing" if live is None else "schema_drift" if live.schema_hash != evaluator.schema_hash else None
-    yield "registration", team.why_unauthorised(settings, resource)
-    yield "schema", team.why_drifted(settings, evaluator) or unreached or drift
-    yield "capture", team.why_uncaptured(settings, evaluator)
-    yield "funding", team.why_unfunded(funds, tool.fee_usd if tool else None)
+    yield "registration", grading_settings.why_unauthorised(settings, resource)
+    yield "schema", grading_settings.why_drifted(settings, evaluator) or unreached or drift
+    yield "capture", grading_settings.why_uncaptured(settings, evaluator)
+    yield "funding", grading_settings.why_unfunded(funds, tool.fee_usd if tool else None)
 
 
 def readiness(

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, TOKENS, PrincipalState, RoleState, TokenState
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.grading_settings import ERASED, EVALUATORS, EXPIRY, FUNDS, READS, SETTINGS
 from evalledger_kernel.events.keyring import KEYS_STREAM, KeyRole
 from evalledger_kernel.events.lifecycle import RUNS, control_stream
-from evalledger_kernel.events.team import ERASED, EVALUATORS, EXPIRY, FUNDS, READS, SETTINGS
 from evalledger_kernel.events.work import DECISIONS, PASSES, DecisionState, PassState
 from evalledger_kernel.governance.gates import GATES, LABELS, SCORES, GateState
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.lifecycle import RunState
-from evalledger_kernel.events.team import FUNDS, SETTINGS
 from evalledger_schemas.base import Document
 from evalledger_schemas.errors import NotAuthorisedError, RefusedError
 from evalledger_schemas.events import StreamHead

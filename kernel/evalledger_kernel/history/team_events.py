@@ -1,10 +1,10 @@
 """Applies the events that concern no run: keys, access, evaluators, settings, funds, proposals and gates."""
 
-from evalledger_kernel.events import access, keyring, team
+from evalledger_kernel.events import access, grading_settings, keyring
 from evalledger_kernel.events.access import PRINCIPALS, PrincipalState
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS, evaluator_stream
 from evalledger_kernel.events.lifecycle import require_legal
-from evalledger_kernel.events.team import FUNDS, SETTINGS, evaluator_stream
 from evalledger_kernel.governance import proposals
 from evalledger_kernel.governance.gates import SCORES, GateState, gate_after, gate_stream, stream_named
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState
@@ -51,7 +51,7 @@ def change_access(snapshot: Snapshot, event: Event, body: Body) -> None:
 
 def change_settings(snapshot: Snapshot, event: Event, body: Body) -> None:
     check_place(snapshot, event)
-    snapshot.states[SETTINGS] = team.settings_after(snapshot.settings, event)
+    snapshot.states[SETTINGS] = grading_settings.settings_after(snapshot.settings, event)
 
 
 def set_funds(snapshot: Snapshot, event: Event, body: FundsSet) -> None:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from evalledger_kernel.events import team, work
+from evalledger_kernel.events import grading_settings, work
 from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS, evaluator_stream
 from evalledger_kernel.events.lifecycle import RunState, require_legal
-from evalledger_kernel.events.team import FUNDS, SETTINGS, evaluator_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, WorkState, baseline_in, id_of, work_stream
 from evalledger_kernel.governance.gates import GATES, GateState, approves_suite_change
 from evalledger_kernel.history import run_events
@@ -134,9 +134,9 @@ def _check_with_team(snapshot: Snapshot, state: WorkState, body: Body) -> None:
             )
     if isinstance(body, PaidCallStarted) and isinstance(state, PassState):
         evaluator = state.plan.stages[body.stage].evaluator
-        team.check_permit(snapshot.settings, snapshot.settings_head, snapshot.funds, evaluator, body)
+        grading_settings.check_permit(snapshot.settings, snapshot.settings_head, snapshot.funds, evaluator, body)
     if isinstance(body, PaidCallBody | CostAdjusted):
-        snapshot.states[FUNDS] = team.funds_after(snapshot.funds, body)
+        snapshot.states[FUNDS] = grading_settings.funds_after(snapshot.funds, body)
 
 
 def _versions_in(body: Body) -> list[EvaluatorVersion]:

@@ -54,7 +54,7 @@ RULE = VariantRule(
     evaluate=_evaluate,
     messages={
         "pass_rate_below_min": "the pass rate{of} is {observed%} of cases, under the minimum of {bound%}",
-        "pass_rate_undecided": "the pass rate{of} is only known to be {observed%} or more; the minimum is {bound%}",
+        "pass_rate_undecided": "the pass rate{of} is only known to be {at_least%} or more; the minimum is {bound%}",
     },
     measure=_measure,
     describe=_describe,

@@ -106,7 +106,7 @@ def _schema_words(live: ReportedTool | None, pinned_hash: str) -> str:
 @group.command("list")
 def list_tools() -> Outcome:
     """List the registered tools, and whether the team can use each."""
-    from evalledger_kernel.events.team import why_unauthorised
+    from evalledger_kernel.events.grading_settings import why_unauthorised
     from evalledger_kernel.grading.readiness import reported_tool
 
     with open_configured() as backend:

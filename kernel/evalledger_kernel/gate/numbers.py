@@ -36,10 +36,11 @@ def percent_text(share: str | float, minimum: str | None = None, maximum: str | 
 
 def lower_bound_text(share: str) -> str:
     """Returns a share that is only known to be at least this much as a percentage, rounded down so that it is true."""
-    places = 3
-    while Fraction(share) and not Fraction(decimal_text(Fraction(share), places)):
+    percent = Fraction(share) * 100
+    places = 1
+    while percent and not Fraction(decimal_text(percent, places)):
         places += 1
-    return percent_text(decimal_text(Fraction(share), places))
+    return f"{decimal_text(percent, places)}%"
 
 
 def number_text(number: str, minimum: str | None = None, maximum: str | None = None) -> str:

@@ -35,19 +35,11 @@ def _not_found(text: str, kind: str) -> BadInputError:
     return BadInputError(f"{kind}_not_found", f"no {kind} matches {text!r}")
 
 
-def path_segment(text: str, kind: str) -> str:
-    """Returns text that is safe as one segment of a path. Any other cannot name an object of that kind."""
-    if not _PATH_SEGMENT.fullmatch(text):
-        raise _not_found(text, kind)
-    return text
-
-
 def _checked(parameter: Parameter, value: Any) -> Any:
-    kind = parameter.name.removesuffix("_id")
     if parameter.location == "header" and value is not None and not _IDEMPOTENCY_KEY.fullmatch(value):
         raise BadInputError("invalid_request", "an idempotency key has 1 to 255 ASCII characters, and no space")
-    if parameter.location == "path" and isinstance(value, str):
-        path_segment(value, kind)
+    if parameter.location == "path" and isinstance(value, str) and not _PATH_SEGMENT.fullmatch(value):
+        raise _not_found(value, parameter.object_kind)
     try:
         if parameter.location == "body":
             return parameter.annotation.model_validate(value, by_name=False)
@@ -55,7 +47,7 @@ def _checked(parameter: Parameter, value: Any) -> Any:
             return parameter.validator.validate_python(value)
     except ValidationError as error:
         if parameter.location == "path" and error.errors()[0]["type"] == "string_too_long":
-            raise _not_found(value, kind) from None
+            raise _not_found(value, parameter.object_kind) from None
         outer = () if parameter.location == "body" else (parameter.name,)
         raise _invalid_request(error, *outer) from None
     return value

@@ -15,7 +15,8 @@ the handler in this process. The signature says how each argument travels:
 - with `body=Model`, those that are fields of that model make up the JSON body;
 - any other goes in the query, under its name in camelCase.
 
-`Field(alias=...)` gives an argument another name in the path or the query.
+`Field(alias=...)` gives an argument another name in the path or the query. `ObjectKind` says what a path's argument
+names, where its own name does not.
 """
 
 import inspect
@@ -50,6 +51,13 @@ class BodyEncoding:
 
 
 @dataclass(frozen=True)
+class ObjectKind:
+    """The kind of object that a path's argument names. Text that cannot name one is refused as `<name>_not_found`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Parameter:
     """One argument of an operation, and where it travels in an HTTP request."""
 
@@ -60,6 +68,7 @@ class Parameter:
     default: Any
     description: str | None
     encoding: BodyEncoding | None
+    object_kind: str
 
     @cached_property
     def validator(self) -> TypeAdapter[Any]:
@@ -157,6 +166,7 @@ class Operation:
         details = FieldInfo.from_annotation(annotation)
         wire_name = details.alias or name
         encoding = next((one for one in details.metadata if isinstance(one, BodyEncoding)), None)
+        kind = next((one.name for one in details.metadata if isinstance(one, ObjectKind)), name.removesuffix("_id"))
         location: Location
         if f"{{{wire_name}}}" in self.path:
             location = "path"
@@ -172,7 +182,7 @@ class Operation:
             location, annotation = "body", document
         else:
             location, wire_name = "query", details.alias or to_camel(name)
-        return Parameter(name, wire_name, location, annotation, default, details.description, encoding)
+        return Parameter(name, wire_name, location, annotation, default, details.description, encoding, kind)
 
 
 def _document_in(annotation: Any) -> type[Document] | None:

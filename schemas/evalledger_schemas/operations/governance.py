@@ -8,7 +8,7 @@ from evalledger_schemas.api import Page
 from evalledger_schemas.base import Digest, WorkId
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.governance import GovernanceRules
-from evalledger_schemas.operations.declaration import ApiGroup, Json, operation
+from evalledger_schemas.operations.declaration import ApiGroup, Json, ObjectKind, operation
 from evalledger_schemas.operations.parameters import MAX_POLICY_BYTES, IdempotencyKey, IdPrefix, Limit, NameCursor
 from evalledger_schemas.permissions import ADMINISTER, SEE_CONTENT, SEE_RUNS
 from evalledger_schemas.policy import Policy
@@ -62,7 +62,7 @@ class ProposalsApi(ApiGroup):
         """Returns a unified diff from the gate's active policy and suite to the proposed ones."""
 
     @operation("get_policy", "GET", "/api/v1/policies/{digest}", needs=SEE_CONTENT, omit_defaults="response")
-    def policy(self, name: Annotated[Digest, Field(alias="digest")]) -> Policy:
+    def policy(self, name: Annotated[Digest, Field(alias="digest"), ObjectKind("policy")]) -> Policy:
         """Returns a policy that was proposed, or that a later decision was asked for under."""
 
     def step(

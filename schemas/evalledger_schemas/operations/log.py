@@ -8,7 +8,7 @@ from evalledger_schemas.access import KeyRotation, LedgerKeys
 from evalledger_schemas.api import MAX_PAGE_ITEMS, ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import Count, Digest, Ordinal, RotatingKey
 from evalledger_schemas.bundle import TrustFile
-from evalledger_schemas.operations.declaration import ApiGroup, operation
+from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
 from evalledger_schemas.operations.parameters import IdempotencyKey, Limit, NumberCursor
 from evalledger_schemas.permissions import ADMINISTER, READ_LOG
 
@@ -39,7 +39,7 @@ class LogApi(ApiGroup):
     @operation(
         "get_workflow_bytes", "GET", "/api/v1/log/workflows/{digest}", needs=READ_LOG, media_type="application/json"
     )
-    def workflow(self, digest: Digest) -> bytes:
+    def workflow(self, digest: Annotated[Digest, ObjectKind("workflow")]) -> bytes:
         """Returns the exact bytes of a workflow version, which are needed to replay its decisions."""
 
     @operation("get_trust_file", "GET", "/api/v1/log/trust", needs=READ_LOG)

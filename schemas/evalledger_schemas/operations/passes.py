@@ -19,7 +19,7 @@ from evalledger_schemas.grading import (
     RunCost,
     SampleRequest,
 )
-from evalledger_schemas.operations.declaration import ApiGroup, Json, operation
+from evalledger_schemas.operations.declaration import ApiGroup, Json, ObjectKind, operation
 from evalledger_schemas.operations.parameters import (
     MAX_POLICY_BYTES,
     ExecutionCursor,
@@ -35,6 +35,7 @@ from evalledger_schemas.policy import Policy
 
 _EXECUTION_PATH = "/api/v1/passes/{pass_id}/executions/{row}/{evaluator}"
 
+ExecutionEvaluator = Annotated[EvaluatorId, ObjectKind("execution")]
 WithPassing = Annotated[bool, Field(description="False leaves out those whose score passes.")]
 
 
@@ -79,7 +80,7 @@ class PassesApi(ApiGroup):
         """Lists the executions that have begun, by row. An execution is one evaluator's grading of one row."""
 
     @operation("get_execution", "GET", _EXECUTION_PATH, needs=SEE_RUNS)
-    def execution(self, pass_id: IdPrefix, row: RowIndex, evaluator: EvaluatorId) -> ExecutionView:
+    def execution(self, pass_id: IdPrefix, row: RowIndex, evaluator: ExecutionEvaluator) -> ExecutionView:
         """Returns the state, score and calls of one evaluator's grading of one row."""
 
 
@@ -87,7 +88,7 @@ class EvidenceApi(ApiGroup):
     """Shows what an execution concluded, and from what."""
 
     @operation("inspect_execution", "GET", _EXECUTION_PATH + "/evidence", needs=SEE_CONTENT)
-    def of_execution(self, pass_id: IdPrefix, row: RowIndex, evaluator: EvaluatorId) -> Inspection:
+    def of_execution(self, pass_id: IdPrefix, row: RowIndex, evaluator: ExecutionEvaluator) -> Inspection:
         """Returns an execution's result and the evidence that it read.
 
         For a validator, or any evaluator that reads evidence, it also needs both observability permissions.

@@ -9,7 +9,7 @@ from evalledger_schemas.api import Accepted, LogEntry, Page, RowView, RunRequest
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, RunId, Verdict, WorkId
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted
-from evalledger_schemas.operations.declaration import ApiGroup, operation
+from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
 from evalledger_schemas.operations.parameters import (
     EventCursor,
     IdempotencyKey,
@@ -132,7 +132,7 @@ class RunsApi(ApiGroup):
         needs=SEE_CONTENT,
         media_type="application/octet-stream",
     )
-    def artifact(self, run: RunReference, digest: Digest) -> Iterator[bytes]:
+    def artifact(self, run: RunReference, digest: Annotated[Digest, ObjectKind("artifact")]) -> Iterator[bytes]:
         """Downloads one of a run's artifacts."""
 
     @operation("list_run_events", "GET", "/api/v1/runs/{run}/events", needs=(*SEE_RUNS, *READ_LOG))
@@ -152,5 +152,5 @@ class RunsApi(ApiGroup):
         """Destroys all of a closed run's content. Its events and its verdict stay."""
 
     @operation("get_workflow", "GET", "/api/v1/workflows/{digest}", needs=SEE_CONTENT, omit_defaults="response")
-    def workflow(self, digest: Digest) -> WorkflowVersion:
+    def workflow(self, digest: Annotated[Digest, ObjectKind("workflow")]) -> WorkflowVersion:
         """Returns a stored workflow version."""

@@ -27,7 +27,7 @@ from evalledger_schemas.access import (
 )
 from evalledger_schemas.api import Page
 from evalledger_schemas.base import HostScope, PrincipalKind, RoleName, TokenId
-from evalledger_schemas.operations.declaration import ApiGroup, operation
+from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
 from evalledger_schemas.operations.parameters import IdempotencyKey, Limit, NameCursor
 from evalledger_schemas.permissions import ADMINISTER, READ_LOG
 
@@ -68,7 +68,7 @@ class TeamApi(ApiGroup):
         """Lists the built-in roles and the team's own."""
 
     @operation("define_role", "PUT", "/api/v1/roles/{name}", needs=ADMINISTER, body=RolePermissions)
-    def define_role(self, name: RoleName, permissions: Sequence[Permission]) -> Role:
+    def define_role(self, name: Annotated[RoleName, ObjectKind("role")], permissions: Sequence[Permission]) -> Role:
         """Creates one of the team's own roles, or replaces its permissions."""
 
 

@@ -82,5 +82,23 @@ SubjectMode = Literal["separate", "in_process"]
 HostScope = Literal["managed", "ci", "developer"]
 PrincipalKind = Literal["person", "service", "agent"]
 RotatingKey = Literal["control", "log"]
-Framework = Literal["promptfoo", "deepeval", "inspect", "dataset", "remote"]
+Framework = Literal[
+    # These have a runner.
+    "promptfoo",
+    "deepeval",
+    "inspect",
+    "pytest",
+    "command",
+    "dataset",
+    # These have only a reader of their result files.
+    "junit",
+    "ragas",
+    "lm-eval",
+    "pydantic-evals",
+    "swe-bench",
+    "terminal-bench",
+    "harbor",
+    "google-adk",
+    "remote",
+]
 Verdict = Literal["pass", "fail", "inconclusive"]

@@ -54,6 +54,10 @@ class RunnerSettings(Document):
     entry: Text
     args: list[Text] = Field(default=[])
     packages: list[Text] = Field(default=[])
+    dependencies: list[Text] = Field(default=[], description="The project's own requirement, project and lock files.")
+    python: Text | None = Field(default=None, description="The Python version that the suite needs, such as 3.12.")
+    command: list[Text] = Field(default=[], description="The program that the command runner starts.")
+    columns: dict[TypedName, Text] = Field(default={}, description="The header that holds each field of a table.")
     scorer: ScorerNames | None = None
     pass_at: Number = "1"
     remote: TypedName | None = None
@@ -129,6 +133,10 @@ class PinnedRunner(Document):
     entry: str | None = None
     args: list[str] = Field(default=[])
     packages: list[str] = Field(default=[])
+    dependencies: list[str] = Field(default=[])
+    python: str | None = None
+    command: list[str] = Field(default=[])
+    columns: dict[str, str] = Field(default={})
     scorer: Annotated[str | tuple[str, ...] | None, BeforeValidator(_one_spelling)] = None
     pass_at: Number = "1"
     remote: str | None = None

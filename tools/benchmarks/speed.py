@@ -27,6 +27,7 @@ from benchmarks import (
 from benchmarks.measurement import EVALLEDGER, measure, report
 from evalledger._home import Home
 from evalledger_host.runners import RUNNERS
+from evalledger_host.runners.installer import Installer
 from evalledger_host.workflows.resolution import resolve_workflow
 
 REPOSITORY = Path(__file__).parents[2]
@@ -40,7 +41,7 @@ def run_overhead(scratch: Path) -> bool:
     """Times `run` against the same installed Inspect, started directly. Each `run` starts and stops PostgreSQL."""
     runner = resolve_workflow(EXAMPLE, None, []).pinned.version.suite.runner
     assert runner.entry
-    runtime = RUNNERS["inspect"].install(runner, Home.from_environment().cache, print)
+    runtime = RUNNERS["inspect"].install(runner, Installer(Home.from_environment().cache, print))
     bare: list[str | Path] = [runtime.folder / "bin" / "inspect", "eval", runner.entry, *runner.args]
     if shutil.which("unshare"):  # No network for the bare framework either.
         bare = ["unshare", "--user", "--map-current-user", "--net", *bare]

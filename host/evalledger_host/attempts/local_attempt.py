@@ -14,7 +14,7 @@ from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.grant import grant
 from evalledger_host.results.run_results import MAX_FILE_BYTES
 from evalledger_host.runners import RUNNERS
-from evalledger_host.runners.base import Progress
+from evalledger_host.runners.installer import Installer, Progress
 from evalledger_host.runners.python_runtime import python_runtime
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure
@@ -142,9 +142,10 @@ def prepare_local(
     """
     grants = grant(version, team, environment)
     runner = RUNNERS[version.suite.runner.framework]
-    runtime = runner.install(version.suite.runner, cache, progress)
+    installer = Installer(cache, progress, workspace.suite)
+    runtime = runner.install(version.suite.runner, installer)
     subject_runtime = None
     if subject := version.separate_subject:
         _set_subject_apart(version, workspace)
-        subject_runtime = python_runtime(subject.packages, cache, progress) if subject.command else None
+        subject_runtime = python_runtime(subject.packages, installer) if subject.command else None
     return LocalAttempt(version, workspace, runner, confinement, grants, runtime, subject_runtime, environment, team)

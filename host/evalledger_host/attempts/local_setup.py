@@ -6,7 +6,8 @@ from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.grants.grant import Grants
 from evalledger_host.runners.base import FrameworkRunner
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
-from evalledger_host.sandbox.process import NoSandbox, Runtime, Workspace
+from evalledger_host.sandbox.process import NoSandbox, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_schemas.workflow import WorkflowVersion
 
 

@@ -7,9 +7,18 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import OtherExport, Reader, ResultFormat
 from evalledger_host.results.common.json_stream import open_json
 from evalledger_host.results.deepeval import reader as deepeval
+from evalledger_host.results.google_adk import reader as google_adk
+from evalledger_host.results.harbor import reader as harbor
 from evalledger_host.results.inspect import reader as inspect
+from evalledger_host.results.junit import reader as junit
+from evalledger_host.results.lm_eval import reader as lm_eval
 from evalledger_host.results.promptfoo import reader as promptfoo
+from evalledger_host.results.pydantic_evals import reader as pydantic_evals
+from evalledger_host.results.pytest import reader as pytest
+from evalledger_host.results.ragas import reader as ragas
 from evalledger_host.results.saved_answers import reader as saved_answers
+from evalledger_host.results.swe_bench import reader as swe_bench
+from evalledger_host.results.terminal_bench import reader as terminal_bench
 from evalledger_schemas.base import Framework
 from evalledger_schemas.errors import BadInputError
 
@@ -18,6 +27,15 @@ _OF_FRAMEWORKS = (
     promptfoo.FORMAT,
     deepeval.FORMAT,
     inspect.FORMAT,
+    junit.FORMAT,
+    ragas.FORMAT,
+    lm_eval.FORMAT,
+    pydantic_evals.FORMAT,
+    swe_bench.FORMAT,
+    terminal_bench.FORMAT,
+    harbor.FORMAT,
+    google_adk.FORMAT,
+    pytest.FORMAT,
 )
 
 # Saved answers are tried last, because many frameworks' rows have an `input` and an `output` too.

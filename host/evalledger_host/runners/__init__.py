@@ -8,6 +8,7 @@ To add one, first add its result format (see `evalledger_host.results`). Then:
 """
 
 from evalledger_host.runners.base import FrameworkRunner
+from evalledger_host.runners.command import CommandRunner
 from evalledger_host.runners.dataset import DatasetRunner
 from evalledger_host.runners.deepeval import DeepEvalRunner
 from evalledger_host.runners.inspect import InspectRunner
@@ -18,5 +19,6 @@ RUNNERS: dict[Framework, FrameworkRunner] = {
     "inspect": InspectRunner(),
     "promptfoo": PromptfooRunner(),
     "deepeval": DeepEvalRunner(),
+    "command": CommandRunner(),
     "dataset": DatasetRunner(),
 }

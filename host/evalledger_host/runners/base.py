@@ -1,16 +1,17 @@
 """The interface of a runner, and the checks that runners share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
+from evalledger_host.runners.installer import Installer
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.sandbox.progress import PROGRESS_FILE
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
-
-Progress = Callable[[str], None]
 
 
 class WorkflowIssue(NamedTuple):
@@ -50,7 +51,7 @@ class FrameworkRunner(ABC):
         """
 
     @abstractmethod
-    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
+    def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
         """Installs the pinned framework and packages, or finds them in the cache.
 
         This happens outside the sandbox. `python_runtime` and `node_runtime` do it without running any of their code.
@@ -81,6 +82,7 @@ def base_environment(paths: RunnerPaths) -> dict[str, str]:
         "LANG": "C.UTF-8",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUNBUFFERED": "1",
+        "EVALLEDGER_PROGRESS": f"{paths.temporary}/{PROGRESS_FILE}",
     }
 
 

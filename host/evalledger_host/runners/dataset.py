@@ -10,9 +10,11 @@ from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.results.saved_answers.columns import TableRow, read_cases
 from evalledger_host.results.saved_answers.reader import SCORERS
 from evalledger_host.runners import base
-from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, WorkflowIssue
+from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.python_runtime import python_runtime
-from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.retention import MAX_TRACES_AN_ANSWER
@@ -91,8 +93,8 @@ class DatasetRunner(FrameworkRunner):
             )
         yield from _review_cases(version.suite, root)
 
-    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
-        return python_runtime([], cache, progress)
+    def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
+        return python_runtime([], installer)
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         settings = version.suite.runner

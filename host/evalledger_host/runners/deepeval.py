@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evalledger_host.runners import base
-from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
-from evalledger_host.runners.python_runtime import python_runtime, review_requirements
-from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, WorkflowIssue
+from evalledger_host.runners.installer import Installer
+from evalledger_host.runners.python_runtime import review_requirements, suite_runtime
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
@@ -35,8 +37,8 @@ class DeepEvalRunner(FrameworkRunner):
             yield from base.review_filters(version.suite, ("-k", "-m", "--mark", "--deselect"))
         yield from base.review_own_scoring(settings, self.title)
 
-    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
-        return python_runtime([f"deepeval=={settings.version}", *settings.packages], cache, progress)
+    def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
+        return suite_runtime([f"deepeval=={settings.version}"], settings, installer)
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite

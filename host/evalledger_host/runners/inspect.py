@@ -7,10 +7,12 @@ from evalledger_host.files import read_input
 from evalledger_host.providers import PROVIDERS
 from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.runners import base
-from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
-from evalledger_host.runners.python_runtime import python_runtime, review_requirements
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, WorkflowIssue
+from evalledger_host.runners.installer import Installer
+from evalledger_host.runners.python_runtime import review_requirements, suite_runtime
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.policy import CostLimit
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
@@ -69,8 +71,8 @@ class InspectRunner(FrameworkRunner):
         yield from base.review_filters(version.suite, ("--limit", "--sample-id"))
         yield from _review_model(version)
 
-    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
-        return python_runtime([f"inspect-ai=={settings.version}", *settings.packages], cache, progress)
+    def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
+        return suite_runtime([f"inspect-ai=={settings.version}"], settings, installer)
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite

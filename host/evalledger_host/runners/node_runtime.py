@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger_host.runners.base import Progress
+from evalledger_host.runners.installer import Progress
 from evalledger_host.runners.runtime_cache import cached_install, install_error, run_installer
 from evalledger_host.sandbox.failures import UnsupportedError
-from evalledger_host.sandbox.process import Runtime
+from evalledger_host.sandbox.runtime import Runtime
 
 _PACKAGE = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*(@[~^]?[0-9][\w.+-]*)?", re.ASCII)
 _SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]

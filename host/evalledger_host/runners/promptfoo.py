@@ -14,11 +14,13 @@ from evalledger_host.providers import PROVIDERS
 from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.results.promptfoo.executed_run import write_unwatched
 from evalledger_host.runners import base
-from evalledger_host.runners.base import FrameworkRunner, OutputFiles, Progress, WorkflowIssue
+from evalledger_host.runners.base import FrameworkRunner, OutputFiles, WorkflowIssue
+from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.node_runtime import is_plain_package, node_runtime
 from evalledger_host.runners.python_runtime import is_plain_requirement, python_runtime
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_host.sandbox.process import Command, RunnerPaths, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.base import Count
 from evalledger_schemas.capabilities import destination_of
@@ -109,13 +111,13 @@ class PromptfooRunner(FrameworkRunner):
         yield from base.review_filters(version.suite, ("--filter-", "-n"))
         yield from base.review_own_scoring(settings, self.title)
 
-    def install(self, settings: PinnedRunner, cache: Path, progress: Progress) -> Runtime:
+    def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
         """Installs Promptfoo, and beside it a Python for the providers and assertions that are written in that."""
         assert settings.version
         from_npm = [text for text in settings.packages if not text.startswith(_PIP)]
-        node = node_runtime("promptfoo", settings.version, from_npm, cache, progress)
+        node = node_runtime("promptfoo", settings.version, from_npm, installer.cache, installer.progress)
         from_pip = [text[len(_PIP) :] for text in settings.packages if text.startswith(_PIP)]
-        python = python_runtime(from_pip, cache, progress)
+        python = python_runtime(from_pip, installer)
         return replace(
             node,
             name=f"{node.name}, {python.name}",

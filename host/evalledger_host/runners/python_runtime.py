@@ -14,9 +14,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from evalledger_host.runners.base import Progress, WorkflowIssue
+from evalledger_host.runners.base import WorkflowIssue
+from evalledger_host.runners.installer import Installer, Progress
 from evalledger_host.runners.runtime_cache import cached_install, install_error, run_installer
-from evalledger_host.sandbox.process import Runtime, interpreter, interpreter_folders
+from evalledger_host.sandbox.runtime import Runtime, interpreter, interpreter_folders
+from evalledger_schemas.workflow import PinnedRunner
 
 _PIN = r"(===?|[<>]=?|[~!]=) *[0-9][\w.*+!-]*"
 _REQUIREMENT = re.compile(rf"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *({_PIN}( *, *{_PIN})*)?", re.ASCII)
@@ -57,11 +59,19 @@ def _install(folder: Path, python: Path, requirements: Sequence[str], progress: 
     return {found.name: found.version for found in distributions(path=[str(packages)])}
 
 
-def python_runtime(requirements: Sequence[str], cache: Path, progress: Progress) -> Runtime:
+def python_runtime(requirements: Sequence[str], installer: Installer) -> Runtime:
     """Returns the runtime with these requirements, and installs it on first use."""
     python = interpreter()
     name = f"{platform.python_implementation()} {platform.python_version()}"
     folder, packages = cached_install(
-        cache, [name, str(python)], requirements, lambda folder: _install(folder, python, requirements, progress)
+        installer.cache,
+        [name, str(python)],
+        requirements,
+        lambda folder: _install(folder, python, requirements, installer.progress),
     )
     return Runtime(name, folder, interpreter_folders(), packages)
+
+
+def suite_runtime(framework: Sequence[str], settings: PinnedRunner, installer: Installer) -> Runtime:
+    """Returns the runtime with a framework's requirements and all that the workflow adds to them."""
+    return python_runtime([*framework, *settings.packages], installer)

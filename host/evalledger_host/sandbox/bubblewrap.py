@@ -17,7 +17,8 @@ from typing import ClassVar
 
 import psutil
 
-from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Runtime, Workspace, interpreter, spawn
+from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Workspace, spawn
+from evalledger_host.sandbox.runtime import Runtime, interpreter
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.workflow import Environment

@@ -1,10 +1,9 @@
-"""The runtime, folders, command, ports and processes of a runner, and the way to start one with no sandbox."""
+"""The folders, command, ports and processes of a runner, and the way to start one with no sandbox."""
 
 import os
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import ClassVar
 
 import psutil
 
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import script_text
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.workflow import Environment
@@ -53,21 +53,6 @@ class ForwardedPorts:
         else:
             for listener in listeners:
                 listener.close()
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """An installed framework, in `folder`.
-
-    `required_folders` are the others that it runs from, such as its interpreter's. `program_folders` are among those,
-    and go first on its PATH.
-    """
-
-    name: str
-    folder: Path
-    required_folders: Sequence[Path]
-    packages: dict[str, str]
-    program_folders: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -204,16 +189,3 @@ class NoSandbox:
             yield tree
         finally:
             tree.kill()
-
-
-def interpreter() -> Path:
-    """Returns the Python that evalledger runs on, outside any virtual environment. Every sandbox is given it too."""
-    python = Path(sys.executable).resolve()
-    if python.is_relative_to(sys.prefix) and sys.prefix != sys.base_prefix:  # A venv made with --copies.
-        return Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
-    return python
-
-
-def interpreter_folders() -> list[Path]:
-    """Returns the folders that a sandbox needs to run that Python."""
-    return sorted({Path(sys.base_prefix), Path(sys.base_prefix).resolve(), interpreter().parent.parent})

@@ -17,7 +17,8 @@ from evalledger_host.gateway.listener import GatewayState, SandboxListener
 from evalledger_host.grants.grant import Zone
 from evalledger_host.runners.base import base_environment
 from evalledger_host.sandbox.failures import AttemptFailure
-from evalledger_host.sandbox.process import Command, ProcessTree, Runtime, Workspace
+from evalledger_host.sandbox.process import Command, ProcessTree, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.subjects.dispatcher import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
 from evalledger_schemas.workflow import Environment, SeparateSubject
 

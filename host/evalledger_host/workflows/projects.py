@@ -105,6 +105,18 @@ class DatasetConventions(ProjectConventions):
     entry_is_data = True
 
 
+class CommandConventions(ProjectConventions):
+    """Any program that writes a result file."""
+
+    needs_version = False
+
+
+class PytestConventions(ProjectConventions):
+    """Plain pytest tests."""
+
+    entry_may_be_folder = True
+
+
 def is_env_file(path: Path) -> bool:
     """Says whether there is a file at the path. A folder does not count, since `.env` may be a virtual environment."""
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
@@ -260,6 +272,8 @@ CONVENTIONS: dict[str, ProjectConventions] = {
     "promptfoo": PromptfooConventions(),
     "inspect": InspectConventions(),
     "deepeval": DeepEvalConventions(),
+    "pytest": PytestConventions(),
+    "command": CommandConventions(),
     "dataset": DatasetConventions(),
 }
 

@@ -241,8 +241,9 @@ def resolve_workflow(
     source = YamlFile(_workflow_path(path), allow_null=True)
     workflow = parse_without_secrets(source, WorkflowFile)
     folder = _real_path(source.path.parent)
-    if workflow and conventions_of(workflow.runner.framework).needs_version and not workflow.runner.version:
-        source.report(("runner",), "`runner.version` is required")
+    runner = workflow.runner if workflow else None
+    if runner and conventions_of(runner.framework).needs_version and not (runner.version or runner.dependencies):
+        source.report(("runner",), "`runner.version` is required, unless `dependencies` settles it")
     root = _root(source, folder)
     own_policy = _own_policy_path(source, [folder, root or folder])
     policy_path = gate or own_policy

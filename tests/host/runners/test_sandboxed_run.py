@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 from evalledger_host.runners import RUNNERS
-from evalledger_host.sandbox.process import Command, ProcessTree, Runtime, Workspace
+from evalledger_host.runners.installer import Installer
+from evalledger_host.sandbox.process import Command, ProcessTree, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_schemas.workflow import Environment, PinnedRunner
 from tests.support.cli import eventually, finish, processes_naming, start
 from tests.support.paths import EXAMPLE, unshare, write
@@ -59,7 +61,7 @@ def test_the_example_runs_is_admitted_passes_and_verifies(embedded, home, sandbo
 
 
 def test_an_installed_suite_needs_no_network_or_database_and_a_worse_agent_fails_its_gate(embedded, home, sandbox):
-    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), home.cache, print)
+    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), Installer(home.cache, print))
     answer = embedded("validate", EXAMPLE)
     shutil.copytree(EXAMPLE, "worse")
     write("worse/router.py", Path("worse/router.py").read_text().replace("(5, [", "(1, ["))
@@ -237,7 +239,7 @@ def test_a_required_sandbox_that_is_absent_runs_nothing(cli, monkeypatch):
 
 def test_a_preferred_sandbox_that_is_absent_is_on_the_record(home):
     folder = suite("assert 'EVALLEDGER_HOME' not in os.environ", sandbox="preferred")
-    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), home.cache, print)
+    RUNNERS["inspect"].install(PinnedRunner(framework="inspect", version="0.3.298"), Installer(home.cache, print))
     policy = write("gate.yaml", "rules: [{passRate: {min: 1}}, {provenance: {isolation: sandbox}}]")
     offline = unshare("--map-current-user", "--net")
     answer = finish(start("run", folder, "--gate", policy, "--bundle-only", prefix=offline, PATH="/nowhere"))

@@ -11,8 +11,8 @@ from typing import Any
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.json_stream import DECODER
 from evalledger_host.results.common.native import malformed
+from evalledger_host.results.common.table import TableRecord, normalised_name, table_records
 from evalledger_host.results.saved_answers.error_columns import PASSED, VERDICTS, cell_word, error_in, failure_hint_in
-from evalledger_host.results.saved_answers.table import TableRecord, normalised_name, table_records
 from evalledger_schemas.errors import BadInputError
 
 # For each field, its names in ranks. A name wins over those of later ranks, which then count as metadata.

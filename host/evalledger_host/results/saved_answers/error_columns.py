@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from evalledger_host.results.saved_answers.table import normalised_name
+from evalledger_host.results.common.table import normalised_name
 
 _PREFIX = (
     "(api|llm|model|agent|provider|http|request|call|run|runtime|exec|execution|generation|inference|response|task"

@@ -9,8 +9,8 @@ from unicodedata import normalize
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
 from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, whole_number
+from evalledger_host.results.common.table import normalised_name
 from evalledger_host.results.saved_answers.columns import TableRow, has_answers, read_answers
-from evalledger_host.results.saved_answers.table import normalised_name
 from evalledger_kernel.credentials import holds_mask
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score

@@ -51,7 +51,7 @@ class RunnerSettings(Document):
 
     framework: Annotated[Framework, AnyCase]
     version: Annotated[Text, AfterValidator(_exact_version)] | None = None
-    entry: Text
+    entry: Text | None = Field(default=None, description="The suite's file or folder. Only `command` needs none.")
     args: list[Text] = Field(default=[])
     packages: list[Text] = Field(default=[])
     dependencies: list[Text] = Field(default=[], description="The project's own requirement, project and lock files.")

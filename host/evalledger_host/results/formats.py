@@ -45,7 +45,6 @@ READER_VERSIONS: dict[Framework, int] = {framework: known.version for framework,
 _LAYOUTS = [(known.framework, layout) for known in FORMATS.values() for layout in known.layouts]
 _HEAD_BYTES = 1 << 16
 _OF_ANY_FRAMEWORK = (
-    OtherExport("a JUnit report", (r"\A(<\?xml[^>]*>\s*)?<testsuites?\b",)),
     OtherExport("an HTML report", (r"(?i)\A<(!doctype )?html",)),
     OtherExport("a framework's SQLite database", (r"\ASQLite format 3\x00",)),
 )

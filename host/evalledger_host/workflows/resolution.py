@@ -84,6 +84,18 @@ class _PathChecker:
             self._check_file_urls(self.root / file)
         return entry
 
+    def dependencies(self, packed: set[str]) -> list[str]:
+        """Returns the path from the root of each file under `runner.dependencies`, once and in their order."""
+        found = []
+        for number, text in _texts(self.source.get("runner", "dependencies")):
+            place = ("runner", "dependencies", number)
+            if (path := self._path_from_root(place, text, self.folder)) is None:
+                continue
+            if path not in packed:
+                self.source.report(place, f"`{text}` is not a file of the suite: it is absent or ignored")
+            found.append(path)
+        return list(dict.fromkeys(found))
+
     def _check_file_urls(self, config: Path) -> None:
         for target in _FILE_URL.findall(config.read_text(encoding="utf-8", errors="replace")):
             self._path_from_root(("runner", "entry"), target, config.parent)
@@ -205,7 +217,7 @@ def _part(model: type[D], whole: Document) -> D:
 
 
 def _pin(
-    workflow: WorkflowFile, policy: Policy, entry: str, files: list[PackedFile], subject_paths: set[str]
+    workflow: WorkflowFile, policy: Policy, runner: PinnedRunner, files: list[PackedFile], subject_paths: set[str]
 ) -> PinnedWorkflow:
     """Returns the workflow version. The files in `subject_paths` are the subject's, and the others the suite's."""
     subject = None
@@ -220,7 +232,7 @@ def _pin(
         )
     suite = PinnedSuite(
         files=[file for file in files if file.path not in subject_paths],
-        runner=PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry}),
+        runner=runner,
         environment=workflow.environment,
         expect_cases=workflow.expect_cases,
         subject_capabilities=capabilities,
@@ -244,6 +256,8 @@ def resolve_workflow(
     runner = workflow.runner if workflow else None
     if runner and conventions_of(runner.framework).needs_version and not (runner.version or runner.dependencies):
         source.report(("runner",), "`runner.version` is required, unless `dependencies` settles it")
+    if runner and runner.entry is None and runner.framework != "command":
+        source.report(("runner",), "`runner.entry` is required: the file or folder that holds the suite")
     root = _root(source, folder)
     own_policy = _own_policy_path(source, [folder, root or folder])
     policy_path = gate or own_policy
@@ -251,7 +265,7 @@ def resolve_workflow(
     policy = parse_without_secrets(policy_source, Policy) if policy_source else every_case_passes()
 
     entry = None
-    files = []
+    files, dependencies = [], []
     subject_files, empty_env_files = set(), set()
     packing_problems, warnings = [], []
     if root and source.data is not None:
@@ -267,7 +281,9 @@ def resolve_workflow(
         files = packer.pack(copy_to)
         packed = {file.path for file in files}
         entry = path_checker.entry(packed)
-        subject_files = path_checker.subject_files(packed)
+        dependencies = path_checker.dependencies(packed)
+        # They are installed beside the graders, so a change to them is a change to the suite.
+        subject_files = path_checker.subject_files(packed).difference(dependencies)
         path_checker.check_arguments()
         path_checker.check_included(included, packed)
         files = [file for file in files if file.path not in packer.refused]
@@ -288,10 +304,10 @@ def resolve_workflow(
         raise ProblemsError("invalid_policy" if only_policy else "invalid_workflow", problems)
     assert workflow
     assert policy
-    assert entry
     assert root
     files = sorted([*files, *(pack_empty(name, copy_to) for name in empty_env_files)], key=lambda file: file.path)
-    pinned = _pin(workflow, policy, entry, files, subject_files)
+    pinned_runner = PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry, "dependencies": dependencies})
+    pinned = _pin(workflow, policy, pinned_runner, files, subject_files)
     return PackedWorkflow(
         workflow, pinned, copy_to or root, files, source, policy_source, root, empty_env_files, warnings
     )

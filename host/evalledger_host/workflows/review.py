@@ -86,14 +86,28 @@ def _review_network(version: WorkflowVersion) -> Iterator[WorkflowIssue]:
 
 
 def _blocking_issue(version: WorkflowVersion, runner: FrameworkRunner) -> WorkflowIssue | None:
-    """Returns an issue with the runner's version or entry, which has to be mended before the rest is reviewed."""
+    """Returns an issue with the runner's own settings, which has to be mended before the rest is reviewed."""
     settings = version.suite.runner
-    if runner.package and not EXACT_VERSION.fullmatch(settings.version or ""):
+    is_left_to_dependencies = settings.version is None and bool(settings.dependencies)
+    if runner.package and not is_left_to_dependencies and not EXACT_VERSION.fullmatch(settings.version or ""):
         return WorkflowIssue(("runner",), f"`runner.version` is required: one exact version of {runner.title}")
     if not runner.package and settings.version:
         return WorkflowIssue(("runner", "version"), f"remove `version`: {runner.title} is part of evalledger")
-    if runner.package and settings.conversation:
+    if settings.framework != "dataset" and settings.conversation:
         return WorkflowIssue(("runner", "conversation"), "`conversation` is for the dataset runner")
+    for key, value in (("command", settings.command), ("columns", settings.columns)):
+        if value and settings.framework != "command":
+            return WorkflowIssue(("runner", key), f"remove `{key}`: it is for `framework: command`")
+    suite_paths = {file.path for file in version.suite.files}
+    for number, path in enumerate(settings.dependencies):
+        if path not in suite_paths:
+            message = f"`{path}` is not a file of the suite: it is absent or ignored"
+            return WorkflowIssue(("runner", "dependencies", number), message)
+    return None if settings.framework == "command" and settings.entry is None else _entry_issue(version)
+
+
+def _entry_issue(version: WorkflowVersion) -> WorkflowIssue | None:
+    settings = version.suite.runner
     conventions = conventions_of(settings.framework)
     entry = settings.entry or "-"
     entry_paths = {entry, entry.rpartition("@")[0]} if conventions.entry_may_name_task else {entry}

@@ -59,7 +59,6 @@ def test_another_export_of_promptfoo_is_refused_by_name(text, name, save):
         ('{"test_cases_lookup_map": {}}', "DEEPEVAL_RESULTS_FOLDER"),
         ('{"test_results": [{"input": "q", "metrics_data": []}]}', "DEEPEVAL_RESULTS_FOLDER"),
         ("# 🚀 DeepEval Evaluation Results\n", "DEEPEVAL_RESULTS_FOLDER"),
-        ('<?xml version="1.0"?><testsuites name="pytest tests">', "DEEPEVAL_RESULTS_FOLDER"),
     ],
 )
 def test_another_export_of_inspect_or_deepeval_is_refused_with_the_way_to_the_right_one(text, remedy):
@@ -71,7 +70,7 @@ def test_saved_answers_that_only_look_like_verdicts_are_still_saved_answers():
 
 
 def test_every_framework_that_writes_results_has_a_format():
-    assert set(FORMATS) == set(get_args(Framework)) - {"remote"}
+    assert set(FORMATS) == set(get_args(Framework)) - {"remote", "command"}
 
 
 def test_no_key_belongs_to_two_layouts():

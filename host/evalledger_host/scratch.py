@@ -20,8 +20,8 @@ def lock_folder(folder: Path, wait: bool = True) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _remove(folder: Path) -> None:
-    # A suite can leave folders that are unreadable, or nested deeper than `shutil.rmtree` can follow.
+def remove_folder(folder: Path) -> None:
+    """Removes a folder, even if a suite left it unreadable, or nested deeper than `shutil.rmtree` can follow."""
     path = os.pathsep.join([os.defpath, *os.get_exec_path()])
     for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
         subprocess.run([*command, folder], env={"PATH": path}, capture_output=True)
@@ -33,7 +33,7 @@ def remove_abandoned_folders(parent: Path) -> None:
         with lock_folder(parent):
             for folder in parent.iterdir():
                 with suppress(BlockingIOError, FileNotFoundError), lock_folder(folder, wait=False):
-                    _remove(folder)
+                    remove_folder(folder)
 
 
 @contextmanager
@@ -45,5 +45,5 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         with lock_folder(parent):
             folder = Path(tempfile.mkdtemp(dir=parent))
             held.enter_context(lock_folder(folder))
-        held.callback(_remove, folder)
+        held.callback(remove_folder, folder)
         yield folder

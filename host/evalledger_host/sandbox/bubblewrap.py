@@ -114,7 +114,7 @@ class Bubblewrap:
         arguments: list[str | Path] = [*_SYSTEM_MOUNTS]
         arguments += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
         arguments += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
-        arguments += ["--ro-bind", workspace.suite, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
+        arguments += ["--bind", workspace.layer.folder, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
         arguments += ["--ro-bind", workspace.support, _INSIDE.support]
         for name, target in workspace.links.items():
             arguments += ["--symlink", target, _INSIDE.suite.parent / name]
@@ -151,9 +151,14 @@ class Bubblewrap:
             arguments += command.forwarded_ports.entrypoint_arguments(interpreter(), sandbox_socket)
             inherited.append(sandbox_socket.fileno())
         outer = replace(command, arguments=[*map(str, arguments), *command.arguments], environment={})
-        with os.fdopen(report_in, "rb") as report, os.fdopen(release_out, "wb") as release, host_socket:
+        with (
+            os.fdopen(report_in, "rb") as report,
+            os.fdopen(release_out, "wb") as release,
+            host_socket,
+            workspace.layer.in_use(),
+        ):
             try:
-                tree = _SandboxTree(spawn(outer, workspace, inherited))
+                tree = _SandboxTree(spawn(outer, workspace, inherited), workspace.layer)
             finally:
                 os.close(report_out)
                 os.close(release_in)

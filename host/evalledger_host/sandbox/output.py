@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,8 @@ class UnsafeOutputError(Exception):
     """The runner's output has a link or a special file, or cannot be listed."""
 
 
-def _entries(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+def entries_of(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Yields the path and status of everything below a folder."""
     pending = [str(folder)]
     while pending:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(pending.pop()) as found:
@@ -26,23 +27,30 @@ def _entries(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                     yield entry.path, status
 
 
-def is_larger_than(folder: Path, limit: int) -> bool:
-    """Says whether a folder holds more than `limit` bytes. One that cannot be measured counts as larger."""
+def size_on_disk(status: os.stat_result) -> int:
+    return max(status.st_size, _BLOCK_BYTES)
+
+
+def written_bytes(folder: Path, limit: int, sizes_before: Mapping[str, int]) -> int:
+    """Returns how many bytes a folder's entries have gained over `sizes_before`, by path.
+
+    It stops counting once past `limit`. A folder that cannot be measured counts as past it.
+    """
     size = 0
     try:
-        for _, status in _entries(folder):
-            size += max(status.st_size, _BLOCK_BYTES)
+        for path, status in entries_of(folder):
+            size += max(size_on_disk(status) - sizes_before.get(path, 0), 0)
             if size > limit:
-                return True
+                break
     except OSError:
-        return True
-    return False
+        return limit + 1
+    return size
 
 
 def output_files(folder: Path) -> list[str]:
     """Returns the names of the files that an ended runner left. Raises if any is a link or a special file."""
     try:
-        entries = list(_entries(folder))
+        entries = list(entries_of(folder))
     except OSError as error:
         raise UnsafeOutputError(f"the runner left output that cannot be listed: {error.strerror}") from None
     names = []

@@ -12,6 +12,7 @@ from typing import ClassVar
 
 import psutil
 
+from evalledger_host.sandbox.layer import Layer
 from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import script_text
 from evalledger_schemas.base import Isolation
@@ -81,14 +82,16 @@ class RunnerPaths:
 
 
 class Workspace:
-    """One sandbox's folders on the host. All that it can write to is under `writable`.
+    """One sandbox's folders on the host. All that it can write to is in `layer` or under `writable`.
 
+    `suite` has the pinned files, which the command never sees: it runs in `layer`, a throwaway copy of them.
     `support` has evalledger's own scripts for the runner, and `subject` the files of a subject that runs apart.
     """
 
-    def __init__(self, folder: Path, suite: Path | None = None) -> None:
+    def __init__(self, folder: Path, suite: Path | None = None, layer: Layer | None = None) -> None:
         self.folder = folder
         self.suite = suite or folder / "suite"
+        self.layer = layer or Layer(self.suite, folder / "layer")
         self.subject = folder / "subject"
         self.support = folder / "given"
         self.plan = folder / "plan.json"
@@ -111,10 +114,11 @@ class Workspace:
 
 
 class ProcessTree:
-    """The process that we started, which is the runner, and whatever descends from it."""
+    """The process that we started, which is the runner, and whatever descends from it. They run in `layer`."""
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], layer: Layer) -> None:
         self.process = process
+        self.layer = layer
         self._top = psutil.Process(process.pid)
         self._seen: set[psutil.Process] = set()
 
@@ -143,13 +147,13 @@ class ProcessTree:
 
 
 def spawn(command: Command, workspace: Workspace, inherited: Sequence[int] = ()) -> subprocess.Popen[bytes]:
-    """Starts a command in a new session, in the suite's folder. It keeps the `inherited` file descriptors."""
+    """Starts a command in a new session, in the workspace's layer. It keeps the `inherited` file descriptors."""
     with ExitStack() as held:
         log = held.enter_context(workspace.log.open("ab"))
         return subprocess.Popen(
             command.arguments,
             env=command.environment,
-            cwd=workspace.suite,
+            cwd=workspace.layer.folder,
             stdin=held.enter_context(command.stdin.open("rb")) if command.stdin else subprocess.DEVNULL,
             stdout=held.enter_context(command.stdout.open("ab")) if command.stdout else log,
             stderr=log,
@@ -167,7 +171,7 @@ class NoSandbox:
     isolation: ClassVar[Isolation] = "none"
 
     def runner_paths(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
-        folders = (workspace.suite, workspace.out, workspace.home, workspace.temporary)
+        folders = (workspace.layer.folder, workspace.out, workspace.home, workspace.temporary)
         return RunnerPaths(*folders, runtime.folder, workspace.support, runtime.program_folders)
 
     def ports(self, wanted: int, taken: Collection[int]) -> list[int]:
@@ -184,8 +188,9 @@ class NoSandbox:
             command.forwarded_ports.serve(
                 [socket.create_server(address) for address in command.forwarded_ports.addresses]
             )
-        tree = ProcessTree(spawn(command, workspace))
-        try:
-            yield tree
-        finally:
-            tree.kill()
+        with workspace.layer.in_use():
+            tree = ProcessTree(spawn(command, workspace), workspace.layer)
+            try:
+                yield tree
+            finally:
+                tree.kill()

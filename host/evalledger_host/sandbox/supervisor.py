@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
-from evalledger_host.sandbox.output import is_larger_than
+from evalledger_host.sandbox.output import written_bytes
 from evalledger_host.sandbox.process import ProcessTree, Workspace
 from evalledger_schemas.workflow import Environment
 
@@ -16,6 +16,9 @@ _CHECK_SECONDS = 0.1
 # Time for an interrupted framework to save its results.
 _GRACE_SECONDS = 5
 _PROGRESS_SECONDS = 30
+# Output is measured again after this many times as long as measuring it took.
+_REST_FACTOR = 10
+_LONGEST_REST_SECONDS = 2
 
 
 def _uses_more_memory_than(members: list[psutil.Process], limit: int) -> bool:
@@ -34,13 +37,31 @@ def _uses_more_memory_than(members: list[psutil.Process], limit: int) -> bool:
     return sum(resident.values()) > limit
 
 
-def _exceeded_limit(trees: Iterable[ProcessTree], workspace: Workspace, limits: Environment) -> AttemptFailure | None:
+class _OutputMeter:
+    """Measures what an attempt has written. A suite of many files is measured less often, to leave it the processor."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._next_check = 0.0
+
+    def is_past(self, limit: int, trees: list[ProcessTree]) -> bool:
+        """Says whether more than `limit` bytes were written. It always measures once the first tree has ended."""
+        start = time.monotonic()
+        if start < self._next_check and trees[0].process.returncode is None:
+            return False
+        size = written_bytes(self._workspace.writable, limit, {})
+        size += sum(tree.layer.written_bytes(limit) for tree in trees)
+        self._next_check = start + min((time.monotonic() - start) * _REST_FACTOR, _LONGEST_REST_SECONDS)
+        return size > limit
+
+
+def _exceeded_limit(trees: list[ProcessTree], output: _OutputMeter, limits: Environment) -> AttemptFailure | None:
     members = [member for tree in trees for member in tree.members()]
     if len(members) > limits.max_processes:
         cause, setting = "process_limit", f"maxProcesses: {limits.max_processes}"
     elif _uses_more_memory_than(members, limits.memory_mb << 20):
         cause, setting = "memory_limit", f"memoryMb: {limits.memory_mb}"
-    elif is_larger_than(workspace.writable, limits.max_output_mb << 20):
+    elif output.is_past(limits.max_output_mb << 20, trees):
         cause, setting = "output_limit", f"maxOutputMb: {limits.max_output_mb}"
     else:
         return None
@@ -65,6 +86,7 @@ def supervise(
     failure = None
     kill_at = None
     reports = 0
+    output = _OutputMeter(workspace)
     while True:
         with suppress(subprocess.TimeoutExpired):
             tree.process.wait(_CHECK_SECONDS)
@@ -78,7 +100,7 @@ def supervise(
                 progress(f"Stopping the suite; it has {_GRACE_SECONDS} s to save its results")
                 tree.interrupt()
                 kill_at = elapsed + _GRACE_SECONDS
-        exceeded = _exceeded_limit([tree, *companions()], workspace, limits)
+        exceeded = _exceeded_limit([tree, *companions()], output, limits)
         if exceeded or tree.process.returncode is not None or (kill_at and elapsed > kill_at):
             break
         if elapsed // _PROGRESS_SECONDS > reports:

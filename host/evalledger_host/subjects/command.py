@@ -1,6 +1,6 @@
 """Runs a subject that is a command.
 
-Each question starts it afresh, in a sandbox that holds only the subject's own files.
+Each question starts it afresh, in a sandbox that holds only a throwaway copy of the subject's own files.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from queue import Empty, SimpleQueue
 from threading import Event
 from typing import Any
 
@@ -17,6 +18,7 @@ from evalledger_host.gateway.listener import GatewayState, SandboxListener
 from evalledger_host.grants.grant import Zone
 from evalledger_host.runners.base import base_environment
 from evalledger_host.sandbox.failures import AttemptFailure
+from evalledger_host.sandbox.layer import Layer
 from evalledger_host.sandbox.process import Command, ProcessTree, Workspace
 from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.subjects.dispatcher import MAX_ANSWER_BYTES, SubjectFailedError, answer_too_large, as_text
@@ -40,6 +42,16 @@ class CommandSubject:
     limits: Environment
     running: set[ProcessTree] = field(default_factory=set)
     _numbers: "count[int]" = field(default_factory=count)
+    _idle_layers: SimpleQueue[Layer] = field(default_factory=SimpleQueue)
+
+    def _workspace(self) -> Workspace:
+        """Returns the folders for one question, with a layer that no other question is using."""
+        name = f"subject-{next(self._numbers)}"
+        try:
+            layer = self._idle_layers.get_nowait()
+        except Empty:
+            layer = Layer(self.attempt.subject, self.attempt.folder / name)
+        return Workspace(self.attempt.writable / name, self.attempt.subject, layer)
 
     def _wait(self, tree: ProcessTree, command: Command, cancelled: Event) -> int | None:
         """Returns the command's exit code, or None if it timed out, was cancelled or wrote too much."""
@@ -54,7 +66,7 @@ class CommandSubject:
     def _run(self, question: Any, listener: SandboxListener, cancelled: Event) -> str:
         """Runs the command on one question, blocking until it ends, and returns its answer."""
         confinement, failures = self.gateway.confinement, self.gateway.failures
-        workspace = Workspace(self.attempt.writable / f"subject-{next(self._numbers)}", self.attempt.subject)
+        workspace = self._workspace()
         try:
             question_file, answer = workspace.folder / "question", workspace.folder / "answer"
             question_file.write_text(as_text(question), encoding="utf-8", errors="replace")
@@ -81,6 +93,7 @@ class CommandSubject:
                 raise SubjectFailedError("\n".join([f"the subject exited with {exit_code}", *tail_of(workspace.log)]))
             return answer.read_bytes().decode(errors="replace").removesuffix("\n")
         finally:
+            self._idle_layers.put(workspace.layer)
             # What this cannot remove goes with the attempt's own folder.
             with suppress(RecursionError):
                 shutil.rmtree(workspace.folder, ignore_errors=True)

@@ -129,7 +129,8 @@ class Replay:
             case ArtifactCommitted(kind="result", digest=result):
                 self.results.append(result)
             case ResultAccepted(reader_version=reader_version) if self.facts and self.facts.opened.import_key:
-                if self.facts.opened.import_key != self._workflow.import_key(reader_version, self.results):
+                opened = self.facts.opened
+                if opened.import_key != self._workflow.import_key(reader_version, self.results, opened.name):
                     raise RefusedError("wrong_workflow", "the import key is not that of the run's result files")
             case GateDecided() if not self._later:
                 self.check(event.body)

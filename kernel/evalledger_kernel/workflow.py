@@ -108,12 +108,20 @@ class PinnedWorkflow:
             import_key=import_key,
         )
 
-    def import_opening(self, import_key: str) -> WorkflowValidated:
-        return self.opening(f"{self.version.suite.runner.framework}-import", None, import_key)
+    @property
+    def _default_import_name(self) -> str:
+        return f"{self.version.suite.runner.framework}-import"
 
-    def import_key(self, reader_version: int, results: Iterable[str]) -> str:
-        """Returns the key that identifies an import, whatever its files' names and order."""
-        return hash_of({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results)})
+    def import_opening(self, import_key: str, name: str | None = None) -> WorkflowValidated:
+        return self.opening(name or self._default_import_name, None, import_key)
+
+    def import_key(self, reader_version: int, results: Iterable[str], name: str | None = None) -> str:
+        """Returns the key that identifies an import, whatever its files' names and order.
+
+        A run cannot be renamed, so the same files under another run's name are another import.
+        """
+        named = {} if name in (None, self._default_import_name) else {"name": name}
+        return hash_of({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results), **named})
 
     def check_opening(self, body: WorkflowValidated) -> None:
         """Checks that a run's first event describes this version."""

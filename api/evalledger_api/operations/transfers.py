@@ -83,7 +83,7 @@ class TransfersHandler(Handler):
         readable = suites.readable_files(self._writer, digests)
         return [digest for digest in digests if not readable.get(digest)]
 
-    def request_import(self, archive: BinaryIO, baseline: str | None) -> Accepted:
+    def request_import(self, archive: BinaryIO, baseline: str | None, name: str | None) -> Accepted:
         """Queues an import. Its id is derived from the files and settings, so asking again, even at once, finds it."""
         upload, workflow = _read_upload(archive)
         suite, results = workflow.version.suite, list(upload.objects(RESULTS_FOLDER))
@@ -94,10 +94,11 @@ class TransfersHandler(Handler):
             raise BadInputError(
                 "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
             )
+        refuse_secrets({"name": name}, "the import's name")
         check_plan(self._caller, workflow)
         control.check_baseline(self._writer, baseline, workflow.version.policy)
         self._ledger.check_results(archive)
-        key = workflow.import_key(reader, results)
+        key = workflow.import_key(reader, results, name)
         for number in count():
             run = self._ledger.derive("import", self._team, key, number)[:32]
             state = control.state_of(self._writer, run)
@@ -116,7 +117,7 @@ class TransfersHandler(Handler):
         upload.store(self._content, self._team, run_owner(run), RESULTS_FOLDER, results)
         self._content.put(self._team, run_owner(run), [listing])
         body = RunRequested(
-            opening=workflow.import_opening(key), inputs=digest(listing), parent=None, by=self._writer.by
+            opening=workflow.import_opening(key, name), inputs=digest(listing), parent=None, by=self._writer.by
         )
         return self._accepted(run, control.request(self._writer, run, workflow.digest, body, baseline))
 

@@ -1,22 +1,22 @@
 """Reads all the result files of one run into sorted rows, before anything is signed."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from evalledger_host.files import HashedFile
-from evalledger_host.results.common.format import Reader
+from evalledger_host.results.common.format import Reader, ResultFormat
 from evalledger_host.results.common.native import NativeRun, malformed
 from evalledger_host.results.common.runner_plan import read_runner_plan
 from evalledger_host.results.common.spool import RowSpool, too_many_variants
-from evalledger_host.results.formats import FORMATS, detect_format
+from evalledger_host.results.formats import FORMATS, READER_VERSIONS, detect_format
 from evalledger_kernel.workflow import MAX_RESULT_FILES
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Framework
 from evalledger_schemas.errors import BadInputError, UnavailableError
 from evalledger_schemas.events import AttemptStatus, ResultAccepted
 from evalledger_schemas.rows import MAX_VARIANTS
-from evalledger_schemas.workflow import EXACT_VERSION, PinnedSuite
+from evalledger_schemas.workflow import EXACT_VERSION, PinnedRunner, PinnedSuite
 
 MAX_FILE_BYTES = 4 << 30
 MAX_ROWS = 1_000_000
@@ -27,11 +27,13 @@ class RunResults:
     """All that the result files of one run say.
 
     `rows` yields each row, without its answer's digest, beside that answer, without its salt. `remarks` are what the
-    user should know about the rows, and the verdict does not say.
+    user should know about the rows, and the verdict does not say. `explanation` is empty unless a file says in words
+    why its run did not succeed.
     """
 
     status: AttemptStatus
     cause: str | None
+    explanation: str
     framework_version: str | None
     reader_version: int
     planned: int | None
@@ -56,29 +58,56 @@ class RunResults:
         )
 
 
-def framework_of(files: Sequence[HashedFile]) -> Framework:
+def framework_of(files: Sequence[HashedFile], columns: Mapping[str, str] | None = None) -> Framework:
     """Returns the framework that wrote the files. Raises if they are from several."""
-    frameworks = [detect_format(file)[0] for file in files]
+    frameworks = [detect_format(file, columns)[0] for file in files]
     for file, framework in zip(files, frameworks, strict=True):
         if framework != frameworks[0]:
-            message = f"{files[0].name} is from {frameworks[0]} and {file.name} from {framework}; import them apart"
+            message = f"{files[0].name} is from {frameworks[0]} and {file.name} from {framework}; a run has one format"
             raise BadInputError("mixed_results", message)
     return frameworks[0]
 
 
-def _choose_readers(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterable[tuple[HashedFile, Reader]]:
-    """Pairs each file with its reader. A file from another framework than the suite's is refused."""
+def check_settings(runner: PinnedRunner, framework: Framework) -> None:
+    """Refuses a setting of an import or a command that would have no effect on the format that its files have."""
+    is_command = runner.framework == "command"
+    scoring, columns = ("`scorer` and `passAt`", "`columns`") if is_command else ("--scorer and --pass-at", "--column")
+    if not FORMATS[framework].takes_scorers and (runner.scorer or runner.pass_at != "1"):
+        raise BadInputError("usage", f"leave out {scoring}: {framework} judges its own rows")
+    if runner.columns and framework != "dataset":
+        raise BadInputError("usage", f"leave out {columns}: the results are from {framework}, and not a plain table")
+
+
+def _format_of(files: Sequence[HashedFile], runner: PinnedRunner) -> ResultFormat:
+    """Returns the runner's format, or the one that its command wrote."""
+    if runner.framework != "command":
+        return FORMATS[runner.framework]
+    framework = framework_of(files, runner.columns)
+    check_settings(runner, framework)
+    return FORMATS[framework]
+
+
+def _choose_readers(
+    files: Sequence[HashedFile], suite: PinnedSuite, result_format: ResultFormat
+) -> Iterable[tuple[HashedFile, Reader]]:
+    """Pairs each file with its reader. A file in another format is refused."""
 
     def find_reader(file: HashedFile) -> Reader:
-        framework, read = detect_format(file)
-        if framework != suite.runner.framework:
-            raise BadInputError("mixed_results", f"{file.name} is from {framework}, not {suite.runner.framework}")
+        framework, read = detect_format(file, suite.runner.columns)
+        if framework != result_format.framework:
+            raise BadInputError("mixed_results", f"{file.name} is from {framework}, not {result_format.framework}")
         return read
 
-    result_format = FORMATS.get(suite.runner.framework)
-    if suite.origin == "executed" and result_format and result_format.choose_executed_readers:
+    if _has_own_runner(suite) and result_format.choose_executed_readers:
         return result_format.choose_executed_readers(files, suite, find_reader)
+    if result_format.choose_readers:
+        return result_format.choose_readers(files, suite, find_reader)
     return ((file, find_reader(file)) for file in files)
+
+
+def _has_own_runner(suite: PinnedSuite) -> bool:
+    """Says whether the format's own runner made the files, and may have added some. A command's are as if imported."""
+    return suite.origin == "executed" and suite.runner.framework != "command"
 
 
 def _common_value(values: Iterable[int | None]) -> int | None:
@@ -88,9 +117,10 @@ def _common_value(values: Iterable[int | None]) -> int | None:
 
 
 def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) -> RunResults:
-    runner_plan = read_runner_plan(files[-1]) if suite.origin == "executed" else None
+    runner_plan = read_runner_plan(files[-1]) if _has_own_runner(suite) else None
+    result_format = _format_of(files, suite.runner)
     runs = []
-    for file, read in _choose_readers(files[:-1] if runner_plan else files, suite):
+    for file, read in _choose_readers(files[:-1] if runner_plan else files, suite, result_format):
         try:
             runs.append(read(file, suite.runner, spool.add))
         except RecursionError:
@@ -113,17 +143,19 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) 
     spool.trials = _common_value(run.trials for run in runs)
     spool.split_variants()
     spool.unscore_replays()
-    result_format = FORMATS[suite.runner.framework]
+    remarks = [remark for run in runs for remark in run.remarks]
+    remarks += result_format.remarks(suite, spool) if result_format.remarks else []
     version = worst.framework_version or ""
     return RunResults(
         status=worst.status,
         cause=worst.cause,
+        explanation=worst.explanation,
         framework_version=version if EXACT_VERSION.fullmatch(version) else None,
-        reader_version=result_format.version,
+        reader_version=READER_VERSIONS[suite.runner.framework],
         planned=planned,
         variants=_common_value(run.variants for run in runs),
         rows=spool,
-        remarks=result_format.remarks(suite, spool) if result_format.remarks else [],
+        remarks=list(dict.fromkeys(remarks)),
     )
 
 

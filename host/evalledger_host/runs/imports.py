@@ -1,7 +1,7 @@
 """Prepares and records an import: result files that were made elsewhere."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,8 +9,10 @@ from pydantic import TypeAdapter, ValidationError
 from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.credential_search import REDACT_REMEDY, credential_error, credential_in, masked_copy
 from evalledger_host.recording.recorder import Recorder
-from evalledger_host.results.formats import FORMATS, READER_VERSIONS
-from evalledger_host.results.run_results import MAX_FILE_BYTES, RunResults, framework_of
+from evalledger_host.results.folders import results_in_folder
+from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.results.run_results import MAX_FILE_BYTES, RunResults, check_settings, framework_of
+from evalledger_host.results.saved_answers.columns import checked_columns
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.workflows.definition_files import read_plan, read_policy
 from evalledger_kernel.credentials import refuse_secrets
@@ -18,7 +20,7 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.typed import Number, Positive
+from evalledger_schemas.typed import Number, Positive, TypedName
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, ScorerNames, WorkflowVersion
 
 
@@ -32,20 +34,23 @@ class ImportSettings:
     pass_at: str
     plan: GradingPlan | None = None
     redact: bool = False
+    name: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class PreparedImport:
     """Result files that are ready to be recorded, with the workflow that stands for their settings.
 
-    `key` is the same for the same bytes under the same settings. `masked` describes the first credential of each file
-    that was replaced by a masked copy.
+    `key` is the same for the same bytes under the same settings and `name`. `masked` describes the first credential of
+    each file that was replaced by a masked copy.
     """
 
     files: list[HashedFile]
     workflow: PinnedWorkflow
     key: str
     masked: list[str]
+    name: str | None
 
 
 def import_settings(
@@ -55,8 +60,10 @@ def import_settings(
     pass_at: str,
     plan: Path | None = None,
     redact: bool = False,
+    name: str | None = None,
+    columns: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
 ) -> ImportSettings:
-    """Checks an import's options, and reads its gate and grading plan."""
+    """Checks an import's options, and reads its gate and grading plan. `columns` pairs fields with headers."""
     try:
         expect_cases = TypeAdapter(Positive | None).validate_python(expect_cases)
         scorers = () if scorer is None else tuple(TypeAdapter(ScorerNames).validate_python(scorer))
@@ -65,8 +72,22 @@ def import_settings(
         raise BadInputError(
             "usage", "--pass-at takes a number such as 0.5, --scorer a scorer's name and --expect-cases a count"
         ) from None
-    refuse_secrets({"scorer": list(scorers)}, "the import's settings")
-    return ImportSettings(read_policy(gate), expect_cases, scorers, pass_at, read_plan(plan) if plan else None, redact)
+    try:
+        name = None if name is None else TypeAdapter(TypedName).validate_python(name.strip())
+    except ValidationError:
+        raise BadInputError("usage", "--name takes 1 to 128 characters, on one line") from None
+    chosen = checked_columns(columns.items() if isinstance(columns, Mapping) else columns or ())
+    refuse_secrets({"scorer": list(scorers), "name": name, "columns": list(chosen.values())}, "the import's settings")
+    grading_plan = read_plan(plan) if plan else None
+    return ImportSettings(read_policy(gate), expect_cases, scorers, pass_at, grading_plan, redact, name, chosen)
+
+
+def _files_at(path: Path, columns: Mapping[str, str]) -> list[Path]:
+    """Returns a file itself, or the result files in a folder."""
+    if not path.is_dir():
+        return [path]
+    names = sorted(found.relative_to(path).as_posix() for found in path.rglob("*") if found.is_file())
+    return results_in_folder(path, names, str(path), columns)
 
 
 def _distinct(files: Sequence[HashedFile]) -> list[HashedFile]:
@@ -78,8 +99,7 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
 
     It works from copies so that what is read is what is stored. The same bytes given twice count once.
     """
-    if folder := next((path for path in paths if path.is_dir()), None):
-        raise BadInputError("unreadable_file", f"{folder} is a folder; name one run's files, such as {folder}/*.eval")
+    paths = [file for path in paths for file in _files_at(path, settings.columns)]
     copies = [hash_file(path, str(path), MAX_FILE_BYTES, scratch / str(number)) for number, path in enumerate(paths)]
     files = _distinct(copies)
     masked = []
@@ -90,14 +110,15 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
             files[number] = masked_copy(file, scratch / f"masked-{number}")
             masked.append(finding)
     files = _distinct(files)
-    framework = framework_of(files)
-    if not FORMATS[framework].takes_scorers and (settings.scorers or settings.pass_at != "1"):
-        raise BadInputError("usage", f"leave out --scorer and --pass-at: {framework} judges its own rows")
-    runner = PinnedRunner(framework=framework, scorer=settings.scorers, pass_at=settings.pass_at)
+    framework = framework_of(files, settings.columns)
+    runner = PinnedRunner(
+        framework=framework, scorer=settings.scorers, pass_at=settings.pass_at, columns=settings.columns
+    )
+    check_settings(runner, framework)
     suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases, grading=settings.plan)
     workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))
-    key = workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files])
-    return PreparedImport(files, workflow, key, masked)
+    key = workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files], settings.name)
+    return PreparedImport(files, workflow, key, masked, settings.name)
 
 
 def import_attempt(
@@ -107,5 +128,6 @@ def import_attempt(
     recorder.start_attempt(results.framework_version, "none", None)
     for file in files:
         recorder.commit_file("result", file, uploaded)
-    recorder.end_attempt(None if results.status == "succeeded" else AttemptFailure(results.status, results.cause, ""))
+    failure = AttemptFailure(results.status, results.cause, results.explanation)
+    recorder.end_attempt(None if results.status == "succeeded" else failure)
     recorder.record_rows(results)

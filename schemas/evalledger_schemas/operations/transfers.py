@@ -6,7 +6,7 @@ from typing import Annotated, BinaryIO
 from pydantic import Field
 
 from evalledger_schemas.api import Accepted, ResolvedWorkflow
-from evalledger_schemas.base import RunId
+from evalledger_schemas.base import Name, RunId
 from evalledger_schemas.operations.declaration import ApiGroup, operation
 from evalledger_schemas.operations.parameters import RunReference
 from evalledger_schemas.permissions import EXECUTE, EXPORT, PUBLISH
@@ -24,8 +24,10 @@ class TransfersApi(ApiGroup):
         """Stores a workflow version and files of its suite, and says which files are still missing."""
 
     @operation("request_import", "POST", "/api/v1/imports", needs=EXECUTE, status=202)
-    def request_import(self, archive: ResultsArchive, baseline: RunId | None = None) -> Accepted:
-        """Queues result files for a worker to read and sign. The same files and settings give the same run."""
+    def request_import(
+        self, archive: ResultsArchive, baseline: RunId | None = None, name: Name | None = None
+    ) -> Accepted:
+        """Queues result files for a worker to read and sign. The same files, settings and name give the same run."""
 
     @operation("publish_bundle", "POST", "/api/v1/bundles", needs=PUBLISH, timeout_seconds=3_600)
     def publish(self, archive: BundleArchive) -> Accepted:

@@ -231,7 +231,7 @@ BAD_FILES = {
     "a row of another shape": (lambda: write("odd", '{"testCases": [{"name": "a", "success": "yes"}]}'), "success"),
     "deep nesting": (lambda: write("deep", '{"testCases": ' + "[" * 200_000), "nested too deeply"),
     "no file": (lambda: "absent.json", "No such file"),
-    "a folder": (lambda: ".", "is a folder"),
+    "a folder": (lambda: ".", "has no result file"),
 }
 
 

@@ -101,7 +101,8 @@ class RunService:
         If this home cannot sign for its server, a worker is asked to read the files instead.
         """
         request = partial(archives.request_import, prepared=prepared)
-        return self._record(prepared.workflow, ImportedResults(prepared, results), prepared.key, request)
+        recorded = self._record(prepared.workflow, ImportedResults(prepared, results), prepared.key, request)
+        return replace(recorded, explanation=recorded.explanation or results.explanation or None)
 
     def _record(
         self,

@@ -60,7 +60,7 @@ def request_import(api: Api, prepared: PreparedImport, baseline: str | None = No
     """Uploads result files, for a worker to read and sign."""
     files = {file.digest: file.path for file in prepared.files}
     with _archive(prepared.workflow, bundle.RESULTS_FOLDER, files) as archive:
-        return api.transfers.request_import(archive, baseline)
+        return api.transfers.request_import(archive, baseline, prepared.name)
 
 
 def publish(api: Api, path: Path) -> Accepted:

@@ -12,8 +12,9 @@ from evalledger_schemas.releases import Release
 
 
 def _last_tested(api: Api, name: str) -> str | None:
-    """Returns the workflow version of the newest run of this name."""
-    return next((run.workflow for run in api.runs.page(name=name).items if run.name == name), None)
+    """Returns the workflow version of the newest executed run of this name. An import may have any name."""
+    runs = api.runs.page(name=name).items
+    return next((run.workflow for run in runs if run.name == name and run.origin == "executed"), None)
 
 
 def _differences(api: Api, resolved: PackedWorkflow, release: Release) -> list[str]:

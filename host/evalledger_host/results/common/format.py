@@ -107,6 +107,10 @@ class ResultFormat:
     # What the framework also exports, and the advice for someone who tries to import one of those.
     other_exports: Sequence[OtherExport] = ()
     export_advice: str = ""
+    # For a framework that spreads a run over several kinds of file, which can only be read together.
+    choose_readers: ChooseReaders | None = None
+    # For a framework that writes a folder with other files beside its results: the results' paths in it, as patterns.
+    folder_patterns: Sequence[str] = ()
     # For a run that evalledger executed, where the runner adds files of its own to the framework's.
     choose_executed_readers: ChooseReaders | None = None
     # Returns what the user should know about the rows, and the verdict does not say.

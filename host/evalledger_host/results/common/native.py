@@ -124,6 +124,10 @@ class NativeRun:
     variants: int | None = None
     # Files with equal keys are shards of one plan, which is then counted once.
     plan_key: object = field(default_factory=object)
+    # Why the run did not succeed, in words.
+    explanation: str = ""
+    # What the user should know about this file's rows, and the verdict does not say.
+    remarks: Sequence[str] = ()
 
 
 def malformed(where: str, what: str) -> BadInputError:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from evalledger_host.results.common.json_stream import MAX_VALUE_CHARS, JsonStream, open_text
 from evalledger_host.results.common.native import malformed
+from evalledger_kernel.credentials import mask_credentials
 from evalledger_schemas.errors import BadInputError
 
 TableRecord = tuple[str, dict[str, Any]]
@@ -18,6 +19,7 @@ _CountKnownColumns = Callable[[Sequence[str]], int]
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 20
+_NAMES_SHOWN = 30
 _JSON = re.compile(r"\s*(\{\s*[\"}]|\[\s*[{\]])")
 
 
@@ -25,6 +27,12 @@ _JSON = re.compile(r"\s*(\{\s*[\"}]|\[\s*[{\]])")
 def normalised_name(name: str) -> str:
     """Returns a name without its capitals, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def listed(names: Collection[str]) -> str:
+    """Returns the first few of a file's names for a message, each cut short and with any credential masked."""
+    shown = ", ".join(f"`{mask_credentials(name[:1_000])[:60]}`" for name in islice(names, _NAMES_SHOWN))
+    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else shown
 
 
 def _lines(text: TextIO, name: str) -> Iterator[str]:
@@ -113,3 +121,11 @@ def table_records(path: Path, name: str, count_known_columns: _CountKnownColumns
                 yield from _csv_records(_lines(text, name), name, count_known_columns)
     except UnicodeError:
         raise malformed(name, "not UTF-8 text; in a spreadsheet, save it as CSV UTF-8") from None
+
+
+def likely_header(path: Path) -> list[str]:
+    """Returns the names in the first of the widest lines at the top of a CSV file, for a message."""
+    with open_text(path, newline=None) as text:
+        top = text.read(1 << 16).splitlines()[:_TITLE_LINES]
+    splits = ([name for name in _names(line, separator) if name] for line in top for separator in _SEPARATORS)
+    return max(splits, key=len, default=[])

@@ -48,6 +48,11 @@ def _column_kind(column: str) -> str | None:
     return next((kind for kind, names in _COLUMN_KINDS.items() if names.fullmatch(normalised_name(column))), None)
 
 
+def tells_of_errors(column: str) -> bool:
+    """Says whether a column's name is that of an error, a status or another sign that a row did not succeed."""
+    return _column_kind(column) is not None or normalised_name(column) in _FAILURE_HINTS
+
+
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

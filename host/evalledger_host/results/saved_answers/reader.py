@@ -1,24 +1,50 @@
-"""The result format of saved answers, in CSV or JSONL. They are unscored unless a scorer is named."""
+"""The result format of saved answers, in CSV or JSONL.
+
+A row is decided by its own `passed` and by each scorer that the user names, and passes only if all of them pass. With
+none of these it is unscored, because a column of numbers does not say what a good one is.
+"""
 
 import json
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
-from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, whole_number
-from evalledger_host.results.common.table import normalised_name
-from evalledger_host.results.saved_answers.columns import TableRow, has_answers, read_answers
+from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, price, whole_number
+from evalledger_host.results.common.table import listed, normalised_name
+from evalledger_host.results.saved_answers.answer_table import COLUMN_ADVICE, Answer, AnswerTable, has_answers
+from evalledger_host.results.saved_answers.columns import VARIANT_COLUMNS, checked_columns
+from evalledger_host.results.saved_answers.grade_cells import amount_in
+from evalledger_host.results.saved_answers.run_lines import RUN_KEY
 from evalledger_kernel.credentials import holds_mask
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
 
-_VARIANT_COLUMNS = ("model", "modelname", "modelid", "provider", "variant", "promptversion")
-
 SCORERS: dict[str, Callable[[str, str], bool]] = {"equals": operator.eq, "contains": operator.contains}
+
+
+@dataclass(frozen=True)
+class _Grader:
+    """What decides each row of a file: its `passed`, the `comparisons` from `SCORERS`, and `scores` at `pass_at`."""
+
+    reads_passed: bool
+    comparisons: Sequence[str]
+    scores: Sequence[str]
+    pass_at: str
+    needs_output: bool
+
+    @property
+    def settings(self) -> list[Any]:
+        own_verdict = [{"column": "passed"}] if self.reads_passed else []
+        return [*self.comparisons, *own_verdict, *map(self.settings_of, self.scores)]
+
+    def settings_of(self, score: str) -> Any:
+        return {"score": score, "passAt": self.pass_at} if score in self.scores else score
 
 
 def _text(value: Any) -> str:
@@ -26,70 +52,131 @@ def _text(value: Any) -> str:
     return normalize("NFC", text).strip()
 
 
-def _milliseconds(value: Any) -> int | None:
-    return whole_number(int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 16 else value)
+def _own_score(value: str | bool, pass_at: str | None) -> Score:
+    """Returns a score that the row brought. It neither passes nor fails unless it decides, at `pass_at`."""
+    if isinstance(value, bool):
+        return Score(value=str(int(value)), passed=None if pass_at is None else value)
+    return Score(value=value, passed=None if pass_at is None else Decimal(value) >= Decimal(pass_at))
 
 
-def _judge(case: TableRow, scorers: Sequence[str]) -> tuple[Outcome, str | None, dict[str, Score]]:
-    """Returns a row's outcome, the reason for it, and its scores. Every scorer must pass."""
-    if case.error or case.output is None:
-        return "errored", _text(case.error or "the row has no output"), {}
-    if not scorers:
-        return "unscored", None, {}
-    expected = "" if case.expected_output is None else _text(case.expected_output)
+def _why_incomparable(answer: Answer) -> str | None:
+    expected = "" if answer.expected_output is None else _text(answer.expected_output)
     if not expected:
-        return "unscored", "the row has no expected output", {}
-    if holds_mask([case.output, expected]):
-        return "unscored", "answer_masked: a credential in the output or the expected output was masked", {}
-    passes = {scorer: SCORERS[scorer](_text(case.output), expected) for scorer in scorers}
-    scores = {scorer: Score(value=str(int(passed)), passed=passed) for scorer, passed in passes.items()}
-    if not all(passes.values()):
-        return "failed", None, scores
-    if case.failure_hint:
-        return "errored", f"the output matches, but the row says {case.failure_hint}", {}
+        return "the row has no expected output"
+    if holds_mask([answer.output, expected]):
+        return "answer_masked: a credential in the output or the expected output was masked"
+    return None
+
+
+def _judge(answer: Answer, grader: _Grader) -> tuple[Outcome, str | None, dict[str, Score]]:
+    """Returns a row's outcome, the reason for it, and its scores. A failure counts even if another grade is unknown."""
+    if answer.error or (answer.output is None and grader.needs_output):
+        return "errored", _text(answer.error or "the row has no output"), {}
+    scores = {
+        name: _own_score(value, grader.pass_at if name in grader.scores else None)
+        for name, value in answer.scores.items()
+    }
+    unknown = [f"the row has no value for `{name}`" for name in grader.scores if name not in scores]
+    if grader.reads_passed and answer.passed is None:
+        unknown.append("the row does not say whether it passed")
+    if grader.comparisons and (why := _why_incomparable(answer)):
+        unknown.append(why)
+    else:
+        for name in grader.comparisons:
+            passed = SCORERS[name](_text(answer.output), _text(answer.expected_output))
+            scores[name] = Score(value=str(int(passed)), passed=passed)
+    if answer.passed is False or any(score.passed is False for score in scores.values()):
+        low = [name for name in grader.scores if name in scores and not scores[name].passed]
+        return "failed", "; ".join(f"`{name}` is {scores[name].value}" for name in low) or None, scores
+    if unknown or not (grader.reads_passed or grader.comparisons or grader.scores):
+        return "unscored", "; ".join(unknown) or None, scores
+    if answer.failure_hint:
+        grade = "the output matches" if grader.comparisons else "its grades pass"
+        return "errored", f"{grade}, but the row says {answer.failure_hint}", {}
     return "passed", None, scores
 
 
-def _model(case: TableRow) -> str | None:
-    """Returns what the row's other columns say of the model or variant that answered it."""
-    columns = sorted(as_dict(case.metadata).items())
-    return ", ".join(_text(value) for name, value in columns if normalised_name(name) in _VARIANT_COLUMNS) or None
+def _model(answer: Answer) -> str | None:
+    """Returns what the row's columns say of the model or variant that answered it."""
+    columns = sorted(as_dict(answer.metadata).items())
+    parts = [answer.variant] if answer.variant is not None else []
+    parts += [value for name, value in columns if normalised_name(name) in VARIANT_COLUMNS]
+    return ", ".join(map(_text, parts)) or None
 
 
-def _row(case: TableRow, scorers: Sequence[str], place: int) -> NativeRow:
-    outcome, detail, scores = _judge(case, scorers)
+def _row(answer: Answer, grader: _Grader, place: int) -> NativeRow:
+    outcome, detail, scores = _judge(answer, grader)
     return NativeRow(
-        name=case.id,
-        subvariant=_model(case),
-        input=case.input,
-        output=case.output,
-        expected=case.expected_output,
-        metadata=case.metadata,
+        name=answer.id,
+        subvariant=_model(answer),
+        input=answer.input,
+        output=answer.output,
+        expected=answer.expected_output,
+        metadata=answer.metadata,
         outcome=outcome,
         detail=detail,
         scores=scores,
         configured_scores=scores,
-        latency_ms=_milliseconds(case.latency_ms),
+        prices=[price(amount_in(answer.cost_usd))],
+        input_tokens=whole_number(amount_in(answer.input_tokens)),
+        output_tokens=whole_number(amount_in(answer.output_tokens)),
+        latency_ms=whole_number(amount_in(answer.latency_ms)),
         trial_order=place,
-        traceparent=case.trace,
-        grader=list(scorers),
-        score_graders={scorer: scorer for scorer in scores},
+        traceparent=answer.trace,
+        grader=grader.settings,
+        score_graders={name: grader.settings_of(name) for name in scores},
     )
 
 
+def _deciding_scores(table: AnswerTable, name: str, named: list[str], pass_at: str) -> list[str]:
+    """Returns the scores that decide a row: those named or, for a threshold alone, all that the file calls scores."""
+    found = table.score_names
+    has_scores = f"its scores are {listed(found)}" if found else f"it has no scores among {listed(table.headers)}"
+    if table.has_an_answer and (absent := [score for score in named if score not in found]):
+        message = f"{name} has no score `{absent[0]}`; {has_scores}. A scorer is a score's name, {' or '.join(SCORERS)}"
+        raise BadInputError("usage", message)
+    if named or pass_at == "1":
+        return named
+    if table.has_an_answer and not (found and all(map(table.is_stated_score, found))):
+        raise BadInputError(
+            "usage", f"--pass-at needs --scorer NAME, to say which score of {name} decides; {has_scores}"
+        )
+    return sorted(found)
+
+
+def _grader(table: AnswerTable, name: str, comparisons: list[str], scores: list[str], pass_at: str) -> _Grader:
+    """Returns what decides the rows. Raises if the file has neither answers to grade nor grades."""
+    if table.has_an_answer and not table.has_outputs and (comparisons or not (table.has_verdicts or table.score_names)):
+        lacks = f"answers for `{comparisons[0]}` to compare" if comparisons else "answers or grades"
+        raise BadInputError(
+            "no_output_column",
+            f"{name} has no column of {lacks}; its columns are {listed(table.headers)}. Saved answers are rows with "
+            f"an `input` and an `output`, or with `passed` or scores; {COLUMN_ADVICE}",
+        )
+    is_graded = table.has_verdicts or bool(scores) or not table.has_outputs
+    return _Grader(table.has_verdicts, comparisons, scores, pass_at, needs_output=bool(comparisons) or not is_graded)
+
+
 def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
-    """Reads a table of saved answers, and scores each with the chosen scorers. It states no plan."""
-    if set(settings.scorer_names) - set(SCORERS) or settings.pass_at != "1":
-        raise BadInputError("usage", f"saved answers take no --pass-at, and their --scorer is {' or '.join(SCORERS)}")
-    for place, case in enumerate(read_answers(file.path, file.name)):
-        emit(_row(case, settings.scorer_names, place))
-    return NativeRun(variants=1)
+    """Reads a table of saved answers, and decides each row."""
+    comparisons = [name for name in settings.scorer_names if name in SCORERS]
+    named = [name for name in settings.scorer_names if name not in SCORERS]
+    table = AnswerTable(file, checked_columns(settings.columns.items()), named)
+    scores = _deciding_scores(table, file.name, named, settings.pass_at)
+    grader = _grader(table, file.name, comparisons, scores, settings.pass_at)
+    for place, answer in enumerate(table.answers()):
+        emit(_row(answer, grader, place))
+    remarks = table.remarks
+    if table.score_names and not grader.settings:
+        found = listed(table.score_names)
+        remarks.append(f"No score decides whether a row passes; --scorer NAME and --pass-at choose among {found}.")
+    return replace(table.run_lines.run(), remarks=remarks)
 
 
 FORMAT = ResultFormat(
     framework="dataset",
     title="saved answers",
-    version=2,
-    layouts=[FileLayout(read, has_shape=has_answers)],
+    version=3,
+    layouts=[FileLayout(read, keys=[RUN_KEY], has_shape=lambda file: has_answers(file, {}))],
     takes_scorers=True,
 )

@@ -118,7 +118,11 @@ def run_suite(
 
 @app.command("import", with_config=True)
 def import_results(
-    files: Annotated[list[Path], Argument(metavar="FILE", help="The result files of one run.")],
+    files: Annotated[list[Path], Argument(metavar="FILE", help="The result files of one run, or their folder.")],
+    name: Annotated[
+        str | None,
+        Option("--name", metavar="NAME", help="The run's name; by default its format's, as in junit-import."),
+    ] = None,
     expect_cases: Annotated[
         int | None,
         Option(metavar="N", min=1, max=MAX_ROW, help="How many rows a complete run has, so that missing ones count."),
@@ -128,11 +132,18 @@ def import_results(
         list[str] | None,
         Option(
             metavar="NAME",
-            help="The Inspect scorer that decides whether a row passes; by default all do. "
-            "For saved answers, `equals` or `contains`. May be repeated.",
+            help="A score that decides whether a row passes; in an Inspect log, by default all do. "
+            "For saved answers, also `equals` or `contains`. May be repeated.",
         ),
     ] = None,
-    pass_at: Annotated[str, Option(metavar="NUMBER", help="The lowest Inspect score that passes.")] = "1",
+    pass_at: Annotated[str, Option(metavar="NUMBER", help="The lowest value of a deciding score that passes.")] = "1",
+    column: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FIELD=NAME",
+            help="The column of saved answers that holds a field, as in passed=Verdict. May be repeated.",
+        ),
+    ] = None,
     plan: Annotated[
         Path | None, Option(metavar="FILE", help="Grade the answers with this grading plan before deciding.")
     ] = None,
@@ -149,8 +160,8 @@ def import_results(
 ) -> Outcome:
     """Record results that you already have, and decide the gate.
 
-    A file's format is recognised from its content. The formats include Promptfoo's .json and .jsonl, DeepEval's .json,
-    Inspect's .eval and .json, and saved answers in CSV or JSONL.
+    A file's format is recognised from its content. It may be JUnit XML, your own rows in CSV or JSONL, or the results
+    of Promptfoo, DeepEval, Inspect, Ragas, lm-eval, pydantic-evals, SWE-bench, terminal-bench, Harbor or Google ADK.
     """
     from evalledger._client import archives
     from evalledger_host.recording.credential_search import masking_notice
@@ -158,7 +169,8 @@ def import_results(
     from evalledger_host.runs.imports import import_settings, prepare_import
     from evalledger_host.scratch import scratch_folder
 
-    settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact)
+    columns = [(field, header) for field, _, header in (text.partition("=") for text in column or ())]
+    settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact, name, columns)
     service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv))
     with scratch_folder(service.home.work) as scratch:
         prepared = prepare_import(files, settings, scratch)

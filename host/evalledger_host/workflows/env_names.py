@@ -38,7 +38,7 @@ _NOT_FOR_A_HEADER = re.compile(r"^(EVALLEDGER|AWS)_|(ACCESS|PRIVATE|SECRET|SIGNI
 _FOR_A_HEADER = re.compile(r"(KEY|TOKEN)$", re.IGNORECASE)
 
 
-def _may_be_secret(name: str, value: str) -> bool:
+def may_be_secret(name: str, value: str) -> bool:
     """Tells whether a value is unsafe to copy into a workflow. It is wider than what a workflow is refused for."""
     if ALWAYS_SECRET.search(name) or SOMETIMES_SECRET.search(name) or _ENDS_AS_SECRET.search(name):
         return True
@@ -64,7 +64,7 @@ def _problem_with(variable: EnvVariable, by_subject: bool, workflow: WorkflowFil
     if secret := _gateway_variables(secrets).get(name):
         return f"only the host says where {secret} is sent; set `{name}` there, and {set_aside}"
     if name not in declared.env:
-        key = "secrets" if _may_be_secret(name, variable.value) else "env"
+        key = "secrets" if may_be_secret(name, variable.value) else "env"
         return (
             f"the suite would load `{name}`, but this file is never packed; "
             f"declare it under `{section}.{key}`, or {set_aside} to run without it"
@@ -113,26 +113,28 @@ class EnvDeclarations:
     ignored: dict[str, str] = field(default_factory=dict)
 
 
-def _can_be_granted(variable: EnvVariable) -> bool:
-    name = variable.name
-    return bool(variable.value and _FOR_A_HEADER.search(name) and not _NOT_FOR_A_HEADER.search(name))
+def is_header_key(name: str) -> bool:
+    """Says whether a variable is named like the key of a web API, which a host can grant."""
+    return bool(_FOR_A_HEADER.search(name) and not _NOT_FOR_A_HEADER.search(name))
 
 
-def propose_declarations(resolved: PackedWorkflow) -> EnvDeclarations:
-    """Decides how to declare each name that a new suite would load. It copies no value that may be a secret."""
+def propose_declarations(resolved: PackedWorkflow, drafted: EnvDeclarations) -> EnvDeclarations:
+    """Adds each name that a new suite would load to those that were drafted. It copies no value that may be a secret."""
     variables: dict[str, EnvVariable] = {}
     for loaded in EnvSearch(resolved).loaded():
         for name, variable in loaded.variables.items():
             variables.setdefault(name, variable)
-    grantable = [name for name, variable in variables.items() if _can_be_granted(variable)]
-    declarations = EnvDeclarations(sorted({*resolved.workflow.environment.secrets, *grantable}))
+    grantable = [name for name, variable in variables.items() if variable.value and is_header_key(name)]
+    declarations = EnvDeclarations(sorted({*drafted.secrets, *grantable}), dict(drafted.env))
     addresses = _gateway_variables(declarations.secrets)
     for name, variable in variables.items():
         if name in declarations.secrets:
             continue
-        if name in addresses:
+        if drafted.env.get(name, variable.value) != variable.value:
+            declarations.ignored[name] = "the workflow gives it another value"
+        elif name in addresses:
             declarations.ignored[name] = f"set it on the host, which alone says where {addresses[name]} is sent"
-        elif _may_be_secret(name, variable.value):
+        elif may_be_secret(name, variable.value):
             cause = "no host can grant one of its kind" if variable.value else "it is empty"
             declarations.ignored[name] = f"it looks like a secret, and {cause}"
         elif not declarations.env.keys() >= set(variable.references):

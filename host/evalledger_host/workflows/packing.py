@@ -63,7 +63,7 @@ def _has_credential_name(path: Path, opening: bytes) -> bool:
     return bool(_CREDENTIAL_NAME.search(str(path))) and not _TEMPLATE.fullmatch(path.name) and not is_public
 
 
-def _credential_problem(name: str, source: Path, packed: Path) -> FileProblem | None:
+def credential_problem(name: str, source: Path, packed: Path) -> FileProblem | None:
     """Says why a file must not be packed. `packed` has the bytes that were pinned, and may be a copy of `source`."""
     with open_input(packed, name) as file:
         opening = file.read(_OPENING_BYTES)
@@ -163,7 +163,7 @@ class Packer:
             if copy_to:
                 (copy_to / name).parent.mkdir(parents=True, exist_ok=True)
             hashed = hash_file(source, name, bytes_left, copy_to / name if copy_to else None)
-            problem = None if name in self.included else _credential_problem(name, source, hashed.path)
+            problem = None if name in self.included else credential_problem(name, source, hashed.path)
             if problem:
                 self.refused[name] = replace(problem, message=f"{problem.message}; {_CREDENTIAL_REMEDY}")
                 if copy_to:

@@ -1,40 +1,30 @@
-"""Finds the suite in a folder, and writes a first workflow and policy for it."""
+"""Writes a first workflow and policy for the suite in a folder, and keeps them only if the suite can run."""
 
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalledger_host.workflows.discovery.choices import Choices, choose_suite, listed
+from evalledger_host.workflows.discovery.draft import Draft, draft_workflow, subject_paths
+from evalledger_host.workflows.discovery.exclusions import (
+    Exclusions,
+    bulk_to_leave_out,
+    ignored_but_needed,
+    leave_out_unpackable,
+)
+from evalledger_host.workflows.discovery.workflow_text import WorkflowText, quoted
 from evalledger_host.workflows.env_names import EnvDeclarations, propose_declarations
-from evalledger_host.workflows.packing import IGNORE_FILE
-from evalledger_host.workflows.projects import CONVENTIONS, DiscoveredSuite
-from evalledger_host.workflows.python_code import syntax_tree
+from evalledger_host.workflows.git_ignores import ignores_above
+from evalledger_host.workflows.packing import IGNORE_FILE, Packer
+from evalledger_host.workflows.projects import CONVENTIONS
 from evalledger_host.workflows.resolution import WORKFLOW_FILE, resolve_workflow
-from evalledger_schemas.base import Framework
-from evalledger_schemas.errors import BadInputError
+from evalledger_host.workflows.review import review_workflow
+from evalledger_schemas.errors import BadInputError, FileProblem, ProblemsError
 
 TESTED_VERSIONS = {framework: one.tested_version for framework, one in CONVENTIONS.items() if one.tested_version}
 
 _GATE_FILE = "gate.yaml"
-_NOT_THE_SUITE = (".venv", "venv", "node_modules", "logs")
-_WORKFLOW = """\
-name: {name}
-runner:
-  framework: {framework}
-  version: {version}
-  entry: {entry}
-{settings}
-subject:
-  name: {name}
-  paths: {paths}  # the agent's own files: changing them leaves the suite's digest alone
-environment:
-  sandbox: {sandbox}
-  timeoutSeconds: 600
-  secrets: {secrets}  # by name, such as OPENAI_API_KEY: the suite gets a handle, never the key
-{variables}# expectCases: 100  # the rows of a whole run, where the framework's own count is not what you mean
-gate: gate.yaml
-"""
 _GATE = """\
 name: {name}
 rules:
@@ -44,101 +34,113 @@ rules:
 
 @dataclass(frozen=True)
 class ScaffoldReport:
-    """What `init` found and wrote. `problem` says why the suite's `.env` files could not be read, if so."""
+    """What `init` found and wrote. `other_suites` has the command that sets up each of the others."""
 
     written: list[Path]
-    framework: Framework
-    entry: str
-    other_entries: list[str]
-    subject_paths: list[str]
+    workflow: WorkflowText
     declarations: EnvDeclarations
-    problem: str | None = None
+    left_out: dict[str, str]
+    other_suites: list[str]
+    warnings: list[FileProblem]
 
 
-def _yaml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+@dataclass
+class _Changes:
+    """The files that `init` has written, each with its earlier content, so that all can be undone."""
+
+    before: dict[Path, bytes | None] = field(default_factory=dict)
+
+    def write(self, path: Path, text: str) -> None:
+        """Writes a file. What the user had in it stays, above the text."""
+        if path.is_symlink():
+            raise BadInputError("already_exists", f"{path} is a link; remove it, or put the file itself there")
+        try:
+            earlier = self.before[path] if path in self.before else path.read_bytes() if path.exists() else None
+            path.write_bytes((earlier.rstrip(b"\n") + b"\n" if earlier else b"") + text.encode(errors="replace"))
+        except OSError as error:
+            raise BadInputError("unwritable_file", f"{path} cannot be written: {error.strerror}") from None
+        self.before[path] = earlier
+
+    def undo(self) -> None:
+        for path, earlier in self.before.items():
+            if earlier is None:
+                path.unlink()
+            else:
+                path.write_bytes(earlier)
 
 
-def _suite_at(path: Path) -> DiscoveredSuite | None:
-    tree = syntax_tree(path)
-    for conventions in CONVENTIONS.values():
-        if suite := conventions.find_suite(path, tree):
-            return suite
-    return None
+def _write_ignores(root: Path, exclusions: Exclusions, changes: _Changes) -> None:
+    path = root / IGNORE_FILE
+    earlier = changes.before.get(path, path.read_bytes() if path.is_file() else None) or b""
+    new = [line for line in exclusions.patterns if line.encode(errors="replace") not in earlier.splitlines()]
+    if new:
+        changes.write(path, "".join(f"{line}\n" for line in new))
 
 
-def _find_suites(folder: Path) -> list[DiscoveredSuite]:
-    """Returns the suites in a folder: Inspect's first, then those nearest to the top. Raises if there is none."""
-    files = [path for depth in range(3) for path in sorted(folder.glob("*/" * depth + "*")) if path.is_file()]
-    candidates = [
-        path
-        for path in files
-        if not any(part.startswith(".") or part in _NOT_THE_SUITE for part in path.relative_to(folder).parts)
+def _pack(draft: Draft, included: Sequence[Path], private: Sequence[Path]) -> tuple[set[Path], list[FileProblem]]:
+    """Returns the files that a run would pack, and those that it would refuse."""
+    root = draft.root
+    git = ignores_above(root, draft.survey.project.folder / WORKFLOW_FILE)
+    names = [path.relative_to(root).as_posix() for path in included]
+    packer = Packer(root, (), [path.resolve() for path in private], git, names)
+    packed = {root / file.path for file in packer.pack() if file.path not in packer.refused}
+    return packed, [*packer.problems, *packer.refused.values()]
+
+
+def _write_reviewed(
+    folder: Path, workflow: WorkflowText, private: Sequence[Path], changes: _Changes
+) -> tuple[EnvDeclarations, list[FileProblem]]:
+    """Writes the workflow with the names in its `.env` files declared, and reviews it as `run` will."""
+    drafted = EnvDeclarations(workflow.draft.secrets, workflow.draft.variables)
+    changes.write(folder / WORKFLOW_FILE, workflow.render(drafted))
+    if not (folder / _GATE_FILE).exists():
+        changes.write(folder / _GATE_FILE, _GATE.format(name=quoted(f"{workflow.name}-release")))
+    resolved = resolve_workflow(folder, None, private)
+    declarations = propose_declarations(resolved, drafted)
+    if declarations != drafted:
+        changes.write(folder / WORKFLOW_FILE, workflow.render(declarations))
+        resolved = resolve_workflow(folder, None, private)
+    review = review_workflow(resolved)
+    if review.cannot_run:
+        raise ProblemsError("invalid_workflow", review.cannot_run)
+    return declarations, [*review.cannot_pass, *review.warning]
+
+
+def _without_workflow_lines(error: ProblemsError, folder: Path) -> ProblemsError:
+    """Places each problem of the workflow file at its folder, since that file is not kept."""
+    problems = [
+        FileProblem(str(folder), None, one.message) if Path(one.file).name == WORKFLOW_FILE else one
+        for one in error.problems
     ]
-    suites = sorted(filter(None, map(_suite_at, candidates)), key=lambda suite: suite.framework != "inspect")
-    if not suites:
-        *others, last = [f"no {one.suite_description}" for one in CONVENTIONS.values() if one.suite_description]
-        raise BadInputError(
-            "suite_not_found",
-            f"{folder} has {', '.join(others)} and {last}; for a plain dataset, copy the example in examples/dataset",
-        )
-    return CONVENTIONS[suites[0].framework].join_suites(suites)
+    return ProblemsError(error.code, [*problems, FileProblem(str(folder), None, "nothing was written")])
 
 
-def _ignore_text(folder: Path, suite: DiscoveredSuite) -> str:
-    patterns = [f"/{name}/" for name in _NOT_THE_SUITE if (folder / name).is_dir()]
-    patterns += CONVENTIONS[suite.framework].ignored_patterns
-    return "".join(f"{pattern}\n" for pattern in patterns)
+def write_scaffold(folder: Path, choices: Choices, has_sandbox: bool, private: Sequence[Path]) -> ScaffoldReport:
+    """Writes a workflow, a policy and an ignore file for the suite in a folder, or raises and leaves all as it was.
 
-
-def _variable_lines(declarations: EnvDeclarations) -> str:
-    lines = []
-    if declarations.env:
-        lines.append("  env:  # from the suite's .env, which is never packed; a run is refused if the two differ")
-        lines += [f"    {_yaml(name)}: {_yaml(value)}" for name, value in declarations.env.items()]
-    if declarations.ignored:
-        lines.append("  ignoreEnv:  # in the suite's .env too, but a run does without them")
-        lines += [f"    - {_yaml(name)}  # {reason}" for name, reason in declarations.ignored.items()]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def write_scaffold(folder: Path, has_sandbox: bool, private: Sequence[Path]) -> ScaffoldReport:
-    """Writes a workflow, a policy and an ignore file for the suite in a folder. It overwrites no file of the user's."""
+    It overwrites no file of the user's, though it may add lines to their ignore file.
+    """
     if not folder.is_dir():
-        raise BadInputError("suite_not_found", f"{folder} is not a folder")
+        raise BadInputError("suite_not_found", f"{folder} is not a folder; to name the suite's file, use --entry")
     if (folder / WORKFLOW_FILE).exists():
         raise BadInputError("already_exists", f"{folder / WORKFLOW_FILE} exists; edit it, or remove it first")
-    suite, *other_suites = _find_suites(folder)
-    entry = suite.entry.relative_to(folder).as_posix()
-    others = [other.entry.relative_to(folder).as_posix() for other in other_suites]
-    paths = [path.relative_to(folder).as_posix() for path in suite.subject_files if path.is_relative_to(folder)]
+    suite, others = choose_suite(folder, choices)
+    draft = draft_workflow(suite, folder.resolve(), choices)
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip("-")[:100] or "suite"
-
-    def workflow_text(declarations: EnvDeclarations) -> str:
-        return _WORKFLOW.format(
-            name=_yaml(name),
-            framework=suite.framework,
-            version=TESTED_VERSIONS[suite.framework],
-            entry=_yaml(entry),
-            settings=CONVENTIONS[suite.framework].runner_template.format(packages=_yaml(suite.packages)),
-            paths=_yaml(paths),
-            sandbox="required" if has_sandbox else "preferred",
-            secrets=_yaml(declarations.secrets),
-            variables=_variable_lines(declarations),
-        )
-
-    declarations = EnvDeclarations(suite.secrets)
-    texts = {
-        WORKFLOW_FILE: workflow_text(declarations),
-        _GATE_FILE: _GATE.format(name=_yaml(f"{name}-release")),
-        IGNORE_FILE: _ignore_text(folder, suite),
-    }
-    written = [folder / name for name, text in texts.items() if text and not (folder / name).exists()]
-    for path in written:
-        path.write_text(texts[path.name], encoding="utf-8")
+    changes = _Changes()
     try:
-        declarations = propose_declarations(resolve_workflow(folder, None, private))
-    except BadInputError as error:
-        return ScaffoldReport(written, suite.framework, entry, others, paths, declarations, error.message)
-    (folder / WORKFLOW_FILE).write_text(workflow_text(declarations), encoding="utf-8")
-    return ScaffoldReport(written, suite.framework, entry, others, paths, declarations)
+        exclusions = bulk_to_leave_out(draft)
+        _write_ignores(draft.root, exclusions, changes)
+        packed, unpackable = _pack(draft, choices.include, private)
+        leave_out_unpackable(draft, unpackable, exclusions)
+        _write_ignores(draft.root, exclusions, changes)
+        included = [*choices.include, *ignored_but_needed(draft, packed)]
+        workflow = WorkflowText(draft, name, subject_paths(draft, packed.union(included)), included, has_sandbox)
+        declarations, warnings = _write_reviewed(folder, workflow, private, changes)
+    except BaseException as error:
+        changes.undo()
+        if isinstance(error, ProblemsError):
+            raise _without_workflow_lines(error, folder) from None
+        raise
+    written = sorted(changes.before, key=lambda path: path.name == IGNORE_FILE)
+    return ScaffoldReport(written, workflow, declarations, exclusions.reasons, listed(folder, others), warnings)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from evalledger._backend.connection import current_home
 from evalledger._cli.command_set import CommandSet
@@ -15,7 +18,7 @@ from evalledger._cli.formatting import counted, next_step, short_id
 from evalledger._cli.options import Gate, Suite
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line, tell
-from evalledger_schemas.errors import ProblemsError, UnavailableError
+from evalledger_schemas.errors import BadInputError, ProblemsError, UnavailableError
 
 if TYPE_CHECKING:
     from evalledger_host.workflows.resolution import PackedWorkflow
@@ -24,31 +27,83 @@ if TYPE_CHECKING:
 app = CommandSet()
 
 
+def _ask(question: str) -> str:
+    tell(question)
+    return sys.stdin.readline()
+
+
+def _variables(assignments: list[str]) -> dict[str, str]:
+    if not all("=" in one for one in assignments):
+        raise BadInputError("usage", "give --env a name and a value, as in --env MODEL=gpt-4o-mini")
+    return dict(one.split("=", 1) for one in assignments)
+
+
+def _suite_lines(made: ScaffoldReport) -> list[Line]:
+    """Says what `init` decided about the suite's files and packages."""
+    workflow, draft = made.workflow, made.workflow.draft
+    lines: list[Line] = []
+    if (root := workflow.from_folder(draft.root)) != ".":
+        lines.append(f"The root is {root}: the suite starts there, and sees only what is under it.")
+    paths = ", ".join(map(workflow.from_folder, workflow.subject_paths))
+    guess = f"It now has: {paths}" if paths else "None were found."
+    lines.append(f"Check that `subject.paths` in evalledger.yaml lists your agent's own files. {guess}")
+    if draft.dependencies:
+        lines.append(f"Packages come from {', '.join(map(workflow.from_folder, draft.dependencies))}.")
+    if draft.packages:
+        lines.append(f"Check these packages, which were guessed from the imports: {', '.join(draft.packages)}.")
+    if workflow.included:
+        lines.append(f"Packed whatever the ignore rules say: {', '.join(map(workflow.from_folder, workflow.included))}.")
+    return lines + [f"Left out {name}: {reason}." for name, reason in made.left_out.items()]
+
+
 def _variable_lines(made: ScaffoldReport) -> list[Line]:
-    """Says what `init` did with each variable in the suite's .env files."""
-    names = made.declarations
+    """Says what `init` did with each key, variable and host, and what this machine still has to grant."""
+    from evalledger_host.providers import PROVIDERS
+
+    names, draft = made.declarations, made.workflow.draft
     lines: list[Line] = []
     if names.secrets:
         lines.append(
             f"Declared as secrets: {', '.join(names.secrets)}. Export them before you run; "
             "the suite gets a placeholder, and never the real value."
         )
+    if unset := [name for name in draft.unset_keys if name not in names.secrets]:
+        lines.append(f"The code also names {', '.join(unset)}. If the suite needs one, add it to `secrets`.")
     if names.env:
-        lines.append(
-            f"Copied from .env: {', '.join(names.env)}. Check that none is a secret, since every run records them."
-        )
+        lines.append(f"Set in `env`: {', '.join(names.env)}. Check that none is a secret, since every run records them.")
     lines += [f"Left out {name}: {reason}." for name, reason in names.ignored.items()]
-    if made.problem:
-        lines.append("The .env files were not read, and the suite cannot run until you fix this:")
-        lines += made.problem.splitlines()
+    grants = [f"network: {json.dumps(draft.network)}"] if draft.network else []
+    if others := [f"{name}: {{url: https://...}}" for name in names.secrets if name not in PROVIDERS]:
+        grants.append(f"secrets: {{{', '.join(others)}}}")
+    if grants:
+        line = f"teams: {{default: {{{', '.join(grants)}}}}}"
+        lines.append(f"Before you run, grant what it reaches: put `{line}` in this machine's config.yaml.")
     return lines
 
 
 @app.command("init")
-def init(folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folder.")] = Path()) -> Outcome:
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folder, or the repository's.")] = Path(),
+    entry: Annotated[str | None, Option(metavar="PATH", help="The suite's file, or its folder of tests.")] = None,
+    framework: Annotated[
+        str | None, Option(metavar="NAME", help="promptfoo, inspect, deepeval, pytest, command or dataset.")
+    ] = None,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="The model for a suite that names none.")
+    ] = None,
+    command: Annotated[
+        str | None, Option(metavar="TEXT", help="The command that is the suite, or that answers a dataset.")
+    ] = None,
+    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A plain variable for the suite.")] = None,
+    include: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", exists=True, dir_okay=False, help="Pack this file though it looks like a secret."),
+    ] = None,
+) -> Outcome:
     """Set up a suite: write its evalledger.yaml and gate.yaml."""
     from evalledger_host.runners import RUNNERS
     from evalledger_host.sandbox.bubblewrap import find_bubblewrap
+    from evalledger_host.workflows.discovery.choices import Choices
     from evalledger_host.workflows.scaffold import write_scaffold
 
     sandbox_problem = None
@@ -56,30 +111,37 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="The suite's folde
         find_bubblewrap()
     except UnavailableError as error:
         sandbox_problem = error.message
-    made = write_scaffold(folder, has_sandbox=sandbox_problem is None, private=current_home().private)
-    lines: list[Line] = [
-        f"Found a suite for {RUNNERS[made.framework].title} in {made.entry}",
-        *(f"Wrote {path}" for path in made.written),
-    ]
-    if made.other_entries:
-        lines.append(f"There are also suites in {', '.join(made.other_entries)}; to use one, change `runner`.")
-    guess = f"It now has: {', '.join(made.subject_paths)}" if made.subject_paths else "None were found."
-    lines.append(f"Check that `subject.paths` in evalledger.yaml lists your agent's own files. {guess}")
-    lines += _variable_lines(made)
+    included = tuple(path.parent.resolve() / path.name for path in include or ())
+    ask = _ask if sys.stdin and sys.stdin.isatty() else None
+    choices = Choices(framework, entry, model, (command or "").strip(), _variables(env or []), included, ask)
+    made = write_scaffold(folder, choices, has_sandbox=sandbox_problem is None, private=current_home().private)
+    draft = made.workflow.draft
+    found = draft.survey.suite.framework
+    written = [os.path.relpath(path) if path.is_absolute() and not folder.is_absolute() else str(path) for path in made.written]
+    lines: list[Line] = [f"Found a suite for {RUNNERS[found].title} in {made.workflow.entry}"]
+    lines += [*(f"Wrote {path}" for path in written), *_suite_lines(made), *_variable_lines(made)]
+    lines += [[("warning", "yellow"), f": {warning}"] for warning in made.warnings]
+    if made.other_suites:
+        lines.append("There are other suites. To use one instead, remove evalledger.yaml and run its command:")
+        lines += [f"  {line}" for line in made.other_suites]
     if sandbox_problem:
         lines.append(
             f"evalledger.yaml says `sandbox: preferred`, because {sandbox_problem}. Without a sandbox, a suite "
             "can read your files and signing key, and reach the network. Each run records that it had none."
         )
     data = {
-        "written": list(map(str, made.written)),
-        "framework": made.framework,
-        "entry": made.entry,
+        "written": written,
+        "framework": found,
+        "entry": made.workflow.entry,
+        "root": made.workflow.from_folder(draft.root),
+        "subjectPaths": list(map(made.workflow.from_folder, made.workflow.subject_paths)),
         "env": list(made.declarations.env),
         "secrets": made.declarations.secrets,
+        "network": draft.network,
         "ignoreEnv": list(made.declarations.ignored),
+        "leftOut": made.left_out,
+        "otherSuites": made.other_suites,
         "sandbox": "preferred" if sandbox_problem else "required",
-        "problem": made.problem,
     }
     return Outcome(data, [*lines, *next_step(f"run {quote(str(folder))}")])
 

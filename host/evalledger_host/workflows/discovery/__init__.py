@@ -1,0 +1,1 @@
+"""Reads a project, without running any of it, to find its suite and what that suite needs."""

@@ -1,0 +1,288 @@
+"""Follows a suite's imports and paths through its project, and tells the application's files from the suite's."""
+
+import ast
+import glob
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from evalledger_host.workflows.discovery.project import Project, exists, has_test_name, normal, text_of
+from evalledger_host.workflows.discovery.python_code import (
+    Constants,
+    Definition,
+    imported_packages,
+    last_name,
+    literal_text,
+    names_imported_by,
+    syntax_tree,
+)
+
+# What a `tests` file imports is taken for the application. What a `grader` imports stays with the suite.
+Side = Literal["tests", "grader", "subject"]
+
+NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx", ".jsx")
+_FRAMEWORKS = {"pytest", "deepeval", "inspect_ai", "ragas"}
+_SUITE_NAME = re.compile(
+    r"(^|_)(conftest|tests?|evals?|evaluat\w+|metrics?|scor(ers?|ing)|judges?|graders?|rubrics?|assert\w*|"
+    r"datasets?|goldens?|cases|fixtures?)(_|$)"
+)
+_PROMPT_FILE = re.compile(r"prompt.*\.(txt|md|j2|jinja2?)$", re.IGNORECASE)
+_LOOKS_LIKE_PATH = re.compile(r"[^\n\0:<>|]{1,300}")
+_WRITES = re.compile(r"write_\w+|to_(csv|json|excel|parquet)|mkdir|makedirs|savefig|FileHandler")
+_TAKES_FOLDER = re.compile(r"Path|listdir|scandir|walk|join|\w*(Loader|Reader)")
+
+_NODE_COMMENT = re.compile(r"(?ms)^\s*//.*?$|^\s*/\*.*?\*/")
+_NODE_IMPORT = re.compile(r"""(?:\bfrom|\bimport\s*\(?|\brequire\s*\()\s*["']([^"'\s]+)["']""")
+# One quoted text, or several in a row as `path.join` takes them.
+_QUOTED = r"""["'`]([^"'`\n]{1,300})["'`]"""
+_QUOTED_RUN = re.compile(rf"{_QUOTED}(?:\s*,\s*{_QUOTED})*")
+_NODE_BUILT_IN = re.compile(
+    r"node:.*|assert|async_hooks|buffer|child_process|crypto|dns|events|fs|https?|http2|module|net|os|path|perf_hooks|"
+    r"process|querystring|readline|stream|string_decoder|timers|tls|tty|url|util|v8|vm|worker_threads|zlib"
+)
+
+
+@dataclass
+class PythonFile:
+    """A Python file that the suite reaches. `used` has only the statements and definitions that it may run."""
+
+    path: Path
+    side: Side
+    constants: Constants
+    used: ast.Module = field(default_factory=lambda: ast.Module([], []))
+
+
+def _is_skipped_on_import(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and bool(re.match(r"__name__ ==|(\w+\.)?TYPE_CHECKING", ast.unparse(node.test)))
+
+
+def _is_registered(node: Definition) -> bool:
+    """Says whether a decorator such as `@app.get(...)` may call a definition that no code names."""
+    return any(isinstance(one, ast.Call) and isinstance(one.func, ast.Attribute) for one in node.decorator_list)
+
+
+def _optional_imports(statement: ast.stmt) -> set[ast.AST]:
+    attempts = (node for node in ast.walk(statement) if isinstance(node, ast.Try))
+    guarded = (node for node in attempts if not any(_gives_up(handler) for handler in node.handlers))
+    return {inner for node in guarded for inner in ast.walk(node) if isinstance(inner, ast.Import | ast.ImportFrom)}
+
+
+def _gives_up(handler: ast.ExceptHandler) -> bool:
+    return any(isinstance(node, ast.Raise) or last_name(node) in ("exit", "skip") for node in ast.walk(handler))
+
+
+def _is_write(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    modes = [literal_text(argument) or "" for argument in (*node.args, *(one.value for one in node.keywords))]
+    opens_to_write = last_name(node) == "open" and any(re.fullmatch(r"[wax][bt+]*", mode) for mode in modes)
+    return opens_to_write or bool(_WRITES.fullmatch(last_name(node)))
+
+
+def _spelt_paths(statement: ast.stmt, constants: Constants) -> Iterator[str]:
+    """Yields each whole text in a statement that may be a path to read. A bare word counts only as a folder to list."""
+    waiting: list[tuple[ast.AST, bool]] = [(statement, False)]
+    while waiting:
+        node, takes_folder = waiting.pop()
+        if _is_write(node):
+            continue
+        if (text := constants.value(node)) is None:
+            takes_folder = isinstance(node, ast.Call) and bool(_TAKES_FOLDER.fullmatch(last_name(node)))
+            waiting += [(child, takes_folder) for child in ast.iter_child_nodes(node)]
+        elif takes_folder or isinstance(node, ast.Call) or "/" in text or "." in text:
+            yield text
+
+
+def _module_files(folder: Path, dotted: str) -> list[Path]:
+    """Returns the files that importing a name from a folder would run."""
+    files = []
+    for name in filter(None, dotted.split(".")):
+        folder /= name
+        files += [path for path in (folder / "__init__.py", folder.with_suffix(".py")) if exists(path)][:1]
+    return files
+
+
+class Reach:
+    """The files of a project that a suite reaches, and the packages that those import.
+
+    `import_folders` must be on Python's path, and `needed_folders` inside the root. `working_folders` maps each folder
+    from which the code reads a relative path to one such path.
+    """
+
+    def __init__(self, project: Project, start: Path) -> None:
+        self._project = project
+        self._start = start
+        self.sides: dict[Path, Side] = {}
+        self.python: dict[Path, PythonFile] = {}
+        self.scripts: dict[Path, str] = {}
+        self.python_imports: set[str] = set()
+        self.node_imports: set[str] = set()
+        self.import_folders: list[Path] = []
+        self.needed_folders: set[Path] = set()
+        self.working_folders: dict[Path, str] = {}
+        self._own_path: list[Path] = []
+        self._used_names: set[str] = set()
+        self._unused: dict[str, list[tuple[PythonFile, ast.stmt]]] = defaultdict(list)
+        self._waiting: list[tuple[PythonFile, ast.stmt]] = []
+
+    def follow(self, path: Path, side: Side, as_script: bool = True) -> None:
+        """Adds a file that the framework itself loads, with everything that it reaches.
+
+        A script can import what is beside it. pytest puts the folder above a test's outermost package on the path.
+        """
+        if path.suffix == ".py":
+            homes = (folder for folder in path.parents if as_script or not exists(folder / "__init__.py"))
+            self.add_to_path(next(homes, path.parent))
+        self._add(path, side, is_started=True)
+        if path in self.python and self.sides[path] == "subject" and side != "subject":
+            self.sides[path] = side
+        if path in self.python:
+            for waiting in self._unused.values():
+                self._waiting += [one for one in waiting if one[0].path == path]
+                waiting[:] = [one for one in waiting if one[0].path != path]
+        while self._waiting:
+            self._read_statement(*self._waiting.pop(0))
+
+    def add_to_path(self, folder: Path) -> None:
+        """Notes a folder that the framework or the code itself puts on Python's path."""
+        if folder not in self._own_path:
+            self._own_path.append(folder)
+
+    def add_inline_imports(self, names: list[str]) -> None:
+        """Adds the imports of Python that is written inside a config."""
+        self.python_imports.update(name for name in names if name.partition(".")[0] not in sys.stdlib_module_names)
+
+    def _add(self, path: Path, side: Side, is_started: bool = False) -> None:
+        if path in self.sides or not self._project.may_reach(path):
+            return
+        self.sides[path] = side
+        if path.suffix == ".py":
+            self._add_python(path, side, is_started)
+        elif path.suffix in (*NODE_SUFFIXES, ".sh") and path.is_file():
+            self._add_script(path, side)
+
+    def _add_python(self, path: Path, side: Side, is_started: bool) -> None:
+        tree = syntax_tree(path)
+        is_of_suite = imported_packages(tree) & _FRAMEWORKS or has_test_name(path)
+        if not is_started and side != "grader":
+            is_named_so = side == "tests" and _SUITE_NAME.search(path.stem)
+            is_in_tests = {"test", "tests"} & set(path.relative_to(self._project.limit).parts)
+            is_in_tests_of_suite = side == "tests" and is_in_tests
+            self.sides[path] = "tests" if is_of_suite or is_named_so or is_in_tests_of_suite else "subject"
+        file = self.python[path] = PythonFile(path, self.sides[path], Constants(path, tree))
+        for node in tree.body:
+            if is_started:
+                self._waiting.append((file, node))
+            elif isinstance(node, Definition) and node.name not in self._used_names and not _is_registered(node):
+                self._unused[node.name].append((file, node))
+            elif not _is_skipped_on_import(node):
+                self._waiting.append((file, node))
+
+    def _read_statement(self, file: PythonFile, statement: ast.stmt) -> None:
+        file.used.body.append(statement)
+        optional = _optional_imports(statement)
+        nodes = list(ast.walk(statement))
+        for node in nodes:
+            name = node.name if isinstance(node, ast.alias) and node.asname else last_name(node)
+            self._used_names.add(name)
+            self._waiting += self._unused.pop(name, [])
+            if isinstance(node, ast.Call) and name in ("insert", "append") and "sys.path" in ast.unparse(node.func):
+                self._extend_path(file, node)
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom) and 0 < node.level < len(file.path.parts):
+                for alias in node.names:
+                    self._add_modules(file, file.path.parents[node.level - 1], f"{node.module or ''}.{alias.name}")
+            for name in names_imported_by(node):
+                if not self._import(file, name) and node not in optional:
+                    self.python_imports.add(name)
+        for text in _spelt_paths(statement, file.constants):
+            self._add_spelt_path(file.path, file.side, text)
+
+    def _extend_path(self, file: PythonFile, call: ast.Call) -> None:
+        text = file.constants.value(call.args[-1]) if call.args else None
+        if text is None or "\0" in text:
+            return
+        found = (normal(base / text) for base in self._project.folders_from(self._start))
+        if folder := next(filter(self._project.may_reach, found), None):
+            self.add_to_path(folder)
+            if not Path(text).is_absolute() and folder not in self.import_folders:
+                self.import_folders.append(folder)
+
+    def _add_modules(self, file: PythonFile, folder: Path, dotted: str) -> bool:
+        modules = _module_files(folder, dotted)
+        for module in modules:
+            self._add(module, file.side)
+        return bool(modules)
+
+    def _import(self, file: PythonFile, dotted: str) -> bool:
+        """Follows an import, and says whether it is of the standard library or the project."""
+        package = dotted.partition(".")[0]
+        if package in sys.stdlib_module_names:
+            return True
+        if package in _FRAMEWORKS:
+            return False
+        above = [*self._project.folders_from(self._start), *self._project.folders_from(file.path.parent)]
+        for folder in dict.fromkeys([*self._own_path, *above, *(one / "src" for one in above)]):
+            # A module such as `llm/openai.py` means the library when it imports its own name.
+            if folder / f"{package}.py" != file.path and self._add_modules(file, folder, dotted):
+                self.needed_folders.add(folder)
+                if folder not in self._own_path and folder not in self.import_folders:
+                    self.import_folders.append(folder)
+                return True
+        return False
+
+    def _matches(self, path: Path) -> list[Path]:
+        """Returns what is at a path, or what it matches as a pattern."""
+        is_pattern = "*" in path.name and bool(path.suffix) and path.is_relative_to(self._project.limit)
+        found = map(Path, glob.glob(str(path), recursive=True)) if is_pattern else [path]  # noqa: PTH207
+        return sorted(filter(self._project.may_reach, found))
+
+    def _add_spelt_path(self, source: Path, side: Side, text: str) -> None:
+        if not _LOOKS_LIKE_PATH.fullmatch(text) or not text.strip("./* ") or text.startswith("*"):
+            return
+        above = self._project.folders_from(self._start)
+        bases = [base for base in dict.fromkeys([*above, source.parent]) if self._matches(normal(base / text))]
+        if not bases:
+            return
+        for path in self._matches(normal(bases[0] / text)):
+            if source.is_relative_to(path) or self._start.is_relative_to(path) or path in self._own_path:
+                continue
+            if not Path(text).is_absolute() and bases[0] != source.parent:
+                self.needed_folders.add(bases[0])
+            if not Path(text).is_absolute() and len(bases) == 1 and bases[0] in above and source.suffix == ".py":
+                self.working_folders.setdefault(bases[0], text)
+            is_prompt = side == "tests" and _PROMPT_FILE.search(path.name) and not path.is_relative_to(self._start)
+            self._add(path, "subject" if is_prompt else side)
+
+    def _add_script(self, path: Path, side: Side) -> None:
+        text = self.scripts[path] = _NODE_COMMENT.sub("", text_of(path))
+        for name in _NODE_IMPORT.findall(text) if path.suffix != ".sh" else ():
+            if module := self._node_module(path, name):
+                is_application = side == "tests" and not _SUITE_NAME.search(module.stem) and module.suffix != ".json"
+                self._add(module, "subject" if is_application else side)
+            elif not name.startswith((".", "/", "@/", "~/", "#")):
+                package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
+                if not _NODE_BUILT_IN.fullmatch(package):
+                    self.node_imports.add(package)
+        spelt = re.findall(r"[\w./-]+", text) if path.suffix == ".sh" else []
+        for run in _QUOTED_RUN.finditer(text):
+            parts = [re.sub(r"^\$\{\w+\}", "", part).lstrip("/") for part in re.findall(_QUOTED, run[0])]
+            spelt += [*parts, "/".join(parts)]
+        for one in dict.fromkeys(spelt):
+            if "/" in one or "." in one:
+                self._add_spelt_path(path, side, one)
+
+    def _node_module(self, source: Path, name: str) -> Path | None:
+        if name.startswith(("@/", "~/")):
+            above = self._project.folders_from(source.parent)
+            stems = [base / name[2:] for folder in above for base in (folder, folder / "src")]
+        else:
+            stems = [normal(source.parent / name)] if name.startswith(".") else []
+        endings = ["", *NODE_SUFFIXES, ".json", *(f"/index{suffix}" for suffix in NODE_SUFFIXES)]
+        spellings = [way for stem in stems for way in (str(stem), str(stem).removesuffix(".js"))]
+        paths = (Path(way + ending) for way in spellings for ending in endings)
+        return next((path for path in paths if exists(path) and path.is_file()), None)

@@ -119,7 +119,7 @@ def is_header_key(name: str) -> bool:
 
 
 def propose_declarations(resolved: PackedWorkflow, drafted: EnvDeclarations) -> EnvDeclarations:
-    """Adds each name that a new suite would load to those that were drafted. It copies no value that may be a secret."""
+    """Adds each name that a new suite would load to the drafted ones. It copies no value that may be a secret."""
     variables: dict[str, EnvVariable] = {}
     for loaded in EnvSearch(resolved).loaded():
         for name, variable in loaded.variables.items():

@@ -66,7 +66,9 @@ def _survey_inspect(survey: Survey, choices: Choices, variables: Mapping[str, st
     if not inspect_tasks.has_task(syntax_tree(survey.suite.entry)):
         raise survey.refuse("it is not valid Python with an Inspect `@task`; give --entry the file that has one")
     if inspect_tasks.needs_docker(survey.reach):
-        raise survey.refuse("it starts Docker, which the sandbox lacks; run it yourself, and `evalledger import` its log")
+        raise survey.refuse(
+            "it starts Docker, which the sandbox lacks; run it yourself, and `evalledger import` its log"
+        )
     model = choices.model
     if not model and inspect_tasks.needs_model(survey.reach):
         question = f"{survey.suite.entry.name} needs a model. Which should it use, such as openai/gpt-4o-mini?"
@@ -143,7 +145,7 @@ def _follow_command(survey: Survey, text: str, side: Side) -> None:
         survey.reach.follow(module / "__main__.py" if module.is_dir() else module.with_suffix(".py"), side)
     if uses_shell:
         survey.command[:] = ["sh", "-c", text]
-    if uses_shell or "-m" in words or words[0] in ("sh", "bash") and "-c" in words:
+    if uses_shell or "-m" in words or (words[0] in ("sh", "bash") and "-c" in words):
         survey.reach.working_folders[survey.project.folder] = text
 
 
@@ -170,7 +172,9 @@ def _survey_dataset(survey: Survey, choices: Choices) -> None:
     if choices.model:
         provider = model_clients.provider_of(choices.model) or "openai"
         if provider in ("anthropic", "ollama"):
-            raise BadInputError("usage", f"a dataset cannot ask {provider} directly; give --command a program that does")
+            raise BadInputError(
+                "usage", f"a dataset cannot ask {provider} directly; give --command a program that does"
+            )
         survey.needs.add_provider(provider, is_required=True)
         survey.subject_model = re.sub(rf"^{provider}[/:]", "", choices.model)
         return
@@ -186,7 +190,9 @@ def survey_suite(suite: Candidate, project: Project, choices: Choices, variables
     if choices.model and suite.framework not in ("inspect", "promptfoo", "dataset"):
         raise BadInputError("usage", f"leave out --model: a {suite.framework} suite chooses its models in its own code")
     if choices.command and suite.framework not in ("command", "dataset"):
-        raise BadInputError("usage", f"this is a {suite.framework} suite; leave out --command, or add --framework command")
+        raise BadInputError(
+            "usage", f"this is a {suite.framework} suite; leave out --command, or add --framework command"
+        )
     survey = Survey(suite, project, Reach(project, suite.entry if suite.entry.is_dir() else suite.entry.parent))
     match suite.framework:
         case "promptfoo":

@@ -103,5 +103,7 @@ class WorkflowText:
         lines += ["runner:", *self._runner()]
         lines += ["subject:", *self._subject(declarations)]
         lines += ["environment:", *self._environment(declarations)]
-        lines.append("# expectCases: 100  # the rows of a whole run, where the framework's own count is not what you mean")
+        lines.append(
+            "# expectCases: 100  # the rows of a whole run, where the framework's own count is not what you mean"
+        )
         return "\n".join([*lines, "gate: gate.yaml", ""])

@@ -52,7 +52,9 @@ def _suite_lines(made: ScaffoldReport) -> list[Line]:
     if draft.packages:
         lines.append(f"Check these packages, which were guessed from the imports: {', '.join(draft.packages)}.")
     if workflow.included:
-        lines.append(f"Packed whatever the ignore rules say: {', '.join(map(workflow.from_folder, workflow.included))}.")
+        lines.append(
+            f"Packed whatever the ignore rules say: {', '.join(map(workflow.from_folder, workflow.included))}."
+        )
     return lines + [f"Left out {name}: {reason}." for name, reason in made.left_out.items()]
 
 
@@ -70,7 +72,9 @@ def _variable_lines(made: ScaffoldReport) -> list[Line]:
     if unset := [name for name in draft.unset_keys if name not in names.secrets]:
         lines.append(f"The code also names {', '.join(unset)}. If the suite needs one, add it to `secrets`.")
     if names.env:
-        lines.append(f"Set in `env`: {', '.join(names.env)}. Check that none is a secret, since every run records them.")
+        lines.append(
+            f"Set in `env`: {', '.join(names.env)}. Check that none is a secret, since every run records them."
+        )
     lines += [f"Left out {name}: {reason}." for name, reason in names.ignored.items()]
     grants = [f"network: {json.dumps(draft.network)}"] if draft.network else []
     if others := [f"{name}: {{url: https://...}}" for name in names.secrets if name not in PROVIDERS]:
@@ -117,7 +121,9 @@ def init(
     made = write_scaffold(folder, choices, has_sandbox=sandbox_problem is None, private=current_home().private)
     draft = made.workflow.draft
     found = draft.survey.suite.framework
-    written = [os.path.relpath(path) if path.is_absolute() and not folder.is_absolute() else str(path) for path in made.written]
+    written = [
+        os.path.relpath(path) if path.is_absolute() and not folder.is_absolute() else str(path) for path in made.written
+    ]
     lines: list[Line] = [f"Found a suite for {RUNNERS[found].title} in {made.workflow.entry}"]
     lines += [*(f"Wrote {path}" for path in written), *_suite_lines(made), *_variable_lines(made)]
     lines += [[("warning", "yellow"), f": {warning}"] for warning in made.warnings]

@@ -67,6 +67,9 @@ class PreparedAttempt(Protocol):
     @property
     def subject_mode(self) -> SubjectMode | None: ...
 
+    @property
+    def framework_version(self) -> str | None: ...
+
     def perform(self, context: AttemptContext) -> AttemptResult: ...
 
 
@@ -87,6 +90,10 @@ class RefusedAttempt:
     isolation: Isolation
     failure: AttemptFailure
     subject_mode: None = None
+
+    @property
+    def framework_version(self) -> str | None:
+        return self.version.suite.runner.version
 
     def perform(self, context: AttemptContext) -> AttemptResult:
         return AttemptResult.failed(self.failure)

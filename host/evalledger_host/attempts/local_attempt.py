@@ -1,11 +1,13 @@
 """Runs an attempt on this machine. It signs nothing, so a remote runner uses it too."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
 
 from evalledger_host.attempts.interface import AttemptContext, AttemptResult, failure_to_read, subject_mode_of
 from evalledger_host.attempts.local_setup import LocalSetup
@@ -20,6 +22,7 @@ from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure
 from evalledger_host.sandbox.output import UnsafeOutputError, output_files
 from evalledger_host.sandbox.process import Command, NoSandbox, ProcessTree, Workspace
+from evalledger_host.sandbox.runtime import IMPORT_FOLDERS_VARIABLE
 from evalledger_host.sandbox.supervisor import supervise
 from evalledger_schemas.base import Isolation, SubjectMode
 from evalledger_schemas.errors import BadInputError
@@ -41,6 +44,12 @@ class LocalAttempt(LocalSetup):
     @property
     def subject_mode(self) -> SubjectMode:
         return subject_mode_of(self.version, self.isolation)
+
+    @property
+    def framework_version(self) -> str | None:
+        """Returns the pinned version of the framework, or else the one that the project's dependencies gave."""
+        installed = {canonicalize_name(name): version for name, version in self.runtime.packages.items()}
+        return self.version.suite.runner.version or installed.get(canonicalize_name(self.runner.package or ""))
 
     @contextmanager
     def _gateway(self, context: AttemptContext) -> Iterator["AttemptGateway | None"]:
@@ -84,8 +93,11 @@ class LocalAttempt(LocalSetup):
         suite = self.version.suite
         workspace = self.workspace
         where = "in the sandbox" if self.isolation == "sandbox" else "without a sandbox"
-        context.progress(" ".join(filter(None, ["Running", self.runner.title, suite.runner.version, where])))
-        command = self.runner.command(self.version, workspace, self.confinement.runner_paths(workspace, self.runtime))
+        context.progress(" ".join(filter(None, ["Running", self.runner.title, self.framework_version, where])))
+        paths = self.confinement.runner_paths(workspace, self.runtime)
+        command = self.runner.command(self.version, workspace, paths)
+        if folders := ":".join(str(paths.suite / folder) for folder in self.runtime.import_folders):
+            command = replace(command, environment=command.environment | {IMPORT_FOLDERS_VARIABLE: folders})
         ending = self._run(replace(command, mounts=self.grants.runner.mounts), context)
         log = hash_file(workspace.log, "the runner's log", workspace.log.stat().st_size)
         result = AttemptResult(ending, installed=self._installed(), log=log)
@@ -135,14 +147,17 @@ def prepare_local(
     environment: HostEnvironment,
     cache: Path,
     progress: Progress,
+    is_cancelled: Callable[[], bool],
 ) -> LocalAttempt:
     """Installs what the suite in `workspace.suite` needs, and returns the attempt, ready to run.
 
-    Whatever the host will not grant is refused before anything is installed.
+    Whatever the host will not grant is refused before anything is installed. A cancellation raises
+    `InstallCancelledError`.
     """
     grants = grant(version, team, environment)
     runner = RUNNERS[version.suite.runner.framework]
-    installer = Installer(cache, progress, workspace.suite)
+    sandbox = confinement if isinstance(confinement, Bubblewrap) else None
+    installer = Installer(cache, progress, workspace.suite, is_cancelled, sandbox)
     runtime = runner.install(version.suite.runner, installer)
     subject_runtime = None
     if subject := version.separate_subject:

@@ -11,6 +11,7 @@ from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.recorder import Recorder, SigningHost
 from evalledger_host.results.formats import READER_VERSIONS
 from evalledger_host.results.run_results import MAX_FILE_BYTES, read_results
+from evalledger_host.runners.installer import InstallCancelledError
 from evalledger_host.runs.attempt_recording import prepare_attempt, run_attempt
 from evalledger_host.runs.driver import RUN_CANCELLED, RunDriver, RunSource
 from evalledger_host.runs.imports import import_attempt
@@ -74,8 +75,16 @@ class _ClaimedRun(RunSource):
         try:
             resources.unpack_runnable(self.workflow, self.folder / "files", workspace.suite)
             prepared = prepare_attempt(
-                self.workflow, workspace, recorder.host, resources.environment, resources.cache, resources.sandbox
+                self.workflow,
+                workspace,
+                recorder.host,
+                resources.environment,
+                resources.cache,
+                resources.sandbox,
+                is_cancelled,
             )
+        except InstallCancelledError:
+            return RUN_CANCELLED
         except (BadInputError, UnavailableError) as error:
             return failure_from_error(error)
         if is_cancelled():

@@ -108,6 +108,11 @@ class RemoteAttempt:
     def subject_mode(self) -> SubjectMode:
         return subject_mode_of(self.version, self.isolation)
 
+    @property
+    def framework_version(self) -> str | None:
+        """Returns the pinned version. Any other is known only from the packages that the runner reports."""
+        return self.version.suite.runner.version
+
     def _suite_members(self) -> Iterator[ArchiveMember]:
         yield ArchiveMember.of(WORKFLOW_FILE, self.workflow.data)
         for digest, path in {file.digest: self.workspace.suite / file.path for file in self.workflow.files}.items():

@@ -11,6 +11,7 @@ from evalledger_host.attempts.local_attempt import prepare_local
 from evalledger_host.attempts.worker_resources import WorkerResources, receive_suite
 from evalledger_host.files import blocks_of
 from evalledger_host.remote_runner.protocol import SILENCE_SECONDS, write_result
+from evalledger_host.runners.installer import InstallCancelledError
 from evalledger_host.sandbox.failures import CANCELLED, AttemptFailure, failure_from_error
 from evalledger_host.sandbox.process import Workspace
 from evalledger_host.scratch import scratch_folder
@@ -46,6 +47,7 @@ class RunnerJob:
             resources.environment,
             resources.cache,
             self.tell,
+            self._is_cancelled,
         )
         if self._is_cancelled():
             return AttemptResult.failed(CANCELLED)
@@ -63,6 +65,8 @@ class RunnerJob:
         with suite, scratch_folder(self.resources.work) as folder:
             try:
                 result = self._perform(suite, folder, calls)
+            except InstallCancelledError:
+                result = AttemptResult.failed(CANCELLED)
             except LedgerError as error:
                 result = AttemptResult.failed(failure_from_error(error))
             except Exception as error:  # One attempt must not end the runner, nor leave its host waiting.

@@ -54,7 +54,7 @@ class FrameworkRunner(ABC):
     def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
         """Installs the pinned framework and packages, or finds them in the cache.
 
-        This happens outside the sandbox. `python_runtime` and `node_runtime` do it without running any of their code.
+        This happens outside the sandbox. `suite_runtime` and `node_runtime` run none of the packages' code there.
         """
 
     @abstractmethod

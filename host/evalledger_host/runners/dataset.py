@@ -82,7 +82,12 @@ class DatasetRunner(FrameworkRunner):
 
     def review(self, version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
         settings = version.suite.runner
-        unused = {"args": settings.args, "packages": settings.packages, "passAt": settings.pass_at != "1"}
+        unused: dict[str, object] = {
+            "args": settings.args,
+            "packages": settings.packages,
+            "passAt": settings.pass_at != "1",
+        }
+        unused |= {"dependencies": settings.dependencies, "python": settings.python}
         for key in filter(unused.get, unused):
             yield WorkflowIssue(("runner", key), f"remove `{key}`: the dataset runner starts nothing but the subject")
         if set(settings.scorer_names) - set(SCORERS):

@@ -13,6 +13,7 @@ from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
+TESTED_VERSION = "4.3.1"
 _RESULTS, _JOURNAL, _PLUGIN = "results", "journal.jsonl", "evalledger_journal"
 _A_TEST = re.compile(rb"^[ \t]*(async +)?def +test", re.MULTILINE)
 _SOME_TESTS_FAILED = 1
@@ -38,7 +39,7 @@ class DeepEvalRunner(FrameworkRunner):
         yield from base.review_own_scoring(settings, self.title)
 
     def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
-        return suite_runtime([f"deepeval=={settings.version}"], settings, installer)
+        return suite_runtime([f"deepeval=={settings.version or TESTED_VERSION}"], settings, installer)
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite
@@ -56,7 +57,7 @@ class DeepEvalRunner(FrameworkRunner):
             "EVALLEDGER_JOURNAL": f"{paths.out}/{_JOURNAL}",
         }
         if not _has_tests(workspace.suite / suite.runner.entry):
-            starter = [python, "-P", f"{paths.support}/{_PLUGIN}.py"]
+            starter = [python, f"{paths.support}/{_PLUGIN}.py"]
             return Command([*starter, suite.runner.entry, *suite.runner.args], variables)
         variables["PYTHONPATH"] = ":".join(
             filter(None, [variables.get("PYTHONPATH"), str(paths.suite), str(paths.support)])

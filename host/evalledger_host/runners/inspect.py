@@ -17,6 +17,7 @@ from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.policy import CostLimit
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
+TESTED_VERSION = "0.3.298"
 _LOGS, _TASK_COUNT, _STARTER = "logs", "task-count", "inspect_starter.py"
 
 
@@ -72,13 +73,13 @@ class InspectRunner(FrameworkRunner):
         yield from _review_model(version)
 
     def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
-        return suite_runtime([f"inspect-ai=={settings.version}"], settings, installer)
+        return suite_runtime([f"inspect-ai=={settings.version or TESTED_VERSION}"], settings, installer)
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite
         assert suite.runner.entry
         copy_script(_STARTER, workspace.support / _STARTER)
-        python = [f"{paths.runtime}/bin/python", "-P", f"{paths.support}/{_STARTER}"]
+        python = [f"{paths.runtime}/bin/python", f"{paths.support}/{_STARTER}"]
         own_variables = {
             "INSPECT_LOG_DIR": f"{paths.out}/{_LOGS}",
             "INSPECT_DISPLAY": "plain",

@@ -7,17 +7,22 @@ from the user's own registry, their install scripts are off, and so is git, whic
 import json
 import re
 import shutil
+import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from evalledger_host.runners.installer import Progress
-from evalledger_host.runners.runtime_cache import cached_install, install_error, run_installer
+from evalledger_host.runners.dependencies.declared import NodeProject, dependency_error
+from evalledger_host.runners.dependencies.package_json import SECTIONS
+from evalledger_host.runners.installer import Installer
+from evalledger_host.runners.runtime_cache import cached_install, install_error
 from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_host.sandbox.runtime import Runtime
 
+NODE_PROGRAMS = ("node", "npm", "npx")
 _PACKAGE = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*(@[~^]?[0-9][\w.+-]*)?", re.ASCII)
-_SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
+_SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--loglevel=error"]
 # Their native code comes as one optional package for each platform.
 _NATIVE = ("libsql", "esbuild")
 _DESCRIBE_NODE = "[process.execPath, process.version, `${process.platform}-${process.arch}`].join('\\n')"
@@ -29,6 +34,12 @@ class NodeInstallation:
     version: str
     platform: str
 
+    @property
+    def folders(self) -> list[Path]:
+        """Returns what a sandbox needs to run it. That is not Node's whole prefix, which may be a person's home."""
+        libraries = self.program.parent.parent / "lib"
+        return [self.program, libraries] if libraries.is_dir() else [self.program]
+
 
 def is_plain_package(text: str) -> bool:
     """Says whether a text is a registry package's name with an optional version, and not a path or a URL."""
@@ -38,28 +49,51 @@ def is_plain_package(text: str) -> bool:
 def find_node() -> NodeInstallation:
     """Returns the machine's Node. It is asked where it lives, since `node` may be a version manager's shim."""
     program = shutil.which("node")
-    done = run_installer([program, "-p", _DESCRIBE_NODE], Path("/")) if program else None
+    done = subprocess.run([program, "-p", _DESCRIBE_NODE], cwd="/", capture_output=True, text=True) if program else None
     if done is None or done.returncode:
-        raise UnsupportedError("node_missing", "Promptfoo needs Node.js, and there is no working `node` on the PATH")
+        raise UnsupportedError("node_missing", "the suite needs Node.js, and there is no working `node` on the PATH")
     path, version, platform = done.stdout.splitlines()[-3:]
     return NodeInstallation(Path(path).resolve(), version, platform)
 
 
-def _npm(folder: Path, wanted: str, *arguments: str, node: NodeInstallation) -> str:
-    """Runs npm and returns its output. A failure is raised as an error about installing `wanted`."""
-    if (program := shutil.which("npm")) is None:
-        raise UnsupportedError("node_missing", f"installing {wanted} needs npm, and there is none on the PATH")
-    done = run_installer([program, *arguments, *_SAFE_OPTIONS, "--prefix", folder], folder)
-    if done.returncode == 0:
-        return done.stdout
-    if "EBADENGINE" in done.stderr:
-        needed = json.loads((folder / "package.json").read_bytes()).get("engines", {}).get("node", "another version")
-        raise UnsupportedError(
-            "node_version",
-            f"{wanted} needs Node {needed}, and this machine has {node.version}; "
-            "install that Node, or pin a `runner.version` that runs on this one",
-        )
-    raise install_error(wanted, done.stderr, is_unknown="E404" in done.stderr or "ETARGET" in done.stderr)
+@dataclass(frozen=True)
+class _Npm:
+    """Runs npm in one folder of the cache."""
+
+    folder: Path
+    node: NodeInstallation
+    installer: Installer
+
+    def start(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        if (program := shutil.which("npm")) is None:
+            raise UnsupportedError(
+                "node_missing", "installing Node's packages needs npm, and there is none on the PATH"
+            )
+        self.folder.mkdir(exist_ok=True)
+        return self.installer.run([program, *arguments, *_SAFE_OPTIONS, "--prefix", self.folder], self.folder)
+
+    def run(self, wanted: str, *arguments: str) -> str:
+        """Runs npm and returns its output. A failure is raised as an error about installing `wanted`."""
+        done = self.start(*arguments, "--no-package-lock")
+        if done.returncode == 0:
+            return done.stdout
+        if "EBADENGINE" in done.stderr:
+            manifest = json.loads((self.folder / "package.json").read_bytes())
+            raise UnsupportedError(
+                "node_version",
+                f"{wanted} needs Node {manifest.get('engines', {}).get('node', 'another version')}, and this machine "
+                f"has {self.node.version}; install that Node, or pin a `runner.version` that runs on this one",
+            )
+        raise install_error(wanted, done.stderr, is_unknown="E404" in done.stderr or "ETARGET" in done.stderr)
+
+    def installed(self) -> dict[str, dict[str, Any]]:
+        """Returns npm's record of each installed package, by its path under `node_modules`."""
+        record = self.folder / "node_modules" / ".package-lock.json"
+        found = json.loads(record.read_bytes())["packages"] if record.exists() else {}
+        return {path.removeprefix("node_modules/"): package for path, package in found.items()}
+
+    def versions(self) -> dict[str, str]:
+        return {name: package.get("version", "") for name, package in self.installed().items()}
 
 
 def _native_packages(modules: Path, node: NodeInstallation) -> list[str]:
@@ -69,41 +103,141 @@ def _native_packages(modules: Path, node: NodeInstallation) -> list[str]:
     return [text for text in offered if re.search(rf"/{node.platform}(-gnu)?@", text) and is_plain_package(text)]
 
 
-def _install(
-    folder: Path, node: NodeInstallation, framework: str, others: Sequence[str], progress: Progress
-) -> dict[str, str]:
-    (folder / "bin").mkdir(parents=True)
-    (folder / "bin" / "node").symlink_to(node.program)
-    manifest = folder / "package.json"
+def _install(npm: _Npm, framework: str, others: Sequence[str]) -> dict[str, str]:
+    (npm.folder / "bin").mkdir(parents=True)
+    (npm.folder / "bin" / "node").symlink_to(npm.node.program)
     wanted = ", ".join([framework, *others])
     # npm judges the range itself, for the framework alone: some of its dependencies ask for more than they need.
-    needed = _npm(folder, framework, "view", framework, "engines.node", node=node).strip()
-    manifest.write_text(json.dumps({"engines": {"node": needed or "*"}}), encoding="utf-8")
-    _npm(folder, framework, "install", "--engine-strict", "--dry-run", node=node)
-    progress(f"Installing {wanted}; later runs reuse it")
+    needed = npm.run(framework, "view", framework, "engines.node").strip()
+    (npm.folder / "package.json").write_text(json.dumps({"engines": {"node": needed or "*"}}), encoding="utf-8")
+    npm.run(framework, "install", "--engine-strict", "--dry-run")
+    npm.installer.progress(f"Installing {wanted}; later runs reuse it")
     # Promptfoo's optional packages, the SDKs of some providers, are seven times its own size.
     install = ["install", "--no-engine-strict", "--include=optional" if others else "--omit=optional"]
-    _npm(folder, wanted, *install, *others, framework, node=node)
-    native = [] if others else _native_packages(folder / "node_modules", node)
+    npm.run(wanted, *install, *others, framework)
+    native = [] if others else _native_packages(npm.folder / "node_modules", npm.node)
     if native:
-        _npm(folder, wanted, *install, *native, node=node)
-    found = json.loads((folder / "node_modules" / ".package-lock.json").read_bytes())["packages"]
-    return {path.removeprefix("node_modules/"): package.get("version", "") for path, package in found.items()}
+        npm.run(wanted, *install, *native)
+    return npm.versions()
 
 
-def node_runtime(name: str, version: str, others: Sequence[str], cache: Path, progress: Progress) -> Runtime:
+def node_runtime(name: str, version: str, others: Sequence[str], installer: Installer) -> Runtime:
     """Returns the runtime with a framework's npm package and the `others`, and installs it on first use."""
     node = find_node()
     framework = f"{name}@{version}"
     folder, packages = cached_install(
-        cache,
+        installer,
         [node.version, str(node.program)],
         [framework, *others],
-        lambda folder: _install(folder, node, framework, others, progress),
+        lambda folder: _install(_Npm(folder, node, installer), framework, others),
     )
     if packages.get(name) != version:
         raise UnsupportedError("wrong_version", f"npm installed {name} {packages.get(name)}, not the pinned {version}")
-    # Not Node's whole prefix, which may be a person's home.
-    libraries = node.program.parent.parent / "lib"
-    required = [node.program, libraries] if libraries.is_dir() else [node.program]
-    return Runtime(f"Node {node.version}", folder, required, packages)
+    return Runtime(f"Node {node.version}", folder, node.folders, packages)
+
+
+def _versions_in_range(name: str, wanted: str, installer: Installer) -> list[str]:
+    """Returns the released versions of a package that a range allows, the newest last."""
+
+    def look_up(folder: Path) -> dict[str, str]:
+        package = f"{name}@{wanted}"
+        found = json.loads(
+            _Npm(folder, find_node(), installer).run(package, "view", package, "version", "--json") or "[]"
+        )
+        return dict.fromkeys([found] if isinstance(found, str) else found, name)
+
+    versions = cached_install(installer, ["versions", name], [wanted], look_up)[1]
+    return sorted(versions, key=lambda version: [int(number) for number in re.findall(r"\d+", version)])
+
+
+def framework_version(
+    name: str, pinned: str | None, tested: str, projects: Sequence[NodeProject], installer: Installer
+) -> str:
+    """Returns the version of a framework to install: the pinned one, the locked one, or the tested one if it fits."""
+    if pinned:
+        return pinned
+    for project in projects:
+        ranges = [project.manifest[section][name] for section in SECTIONS if name in project.manifest.get(section, {})]
+        if ranges and (locked := (project.lock or {}).get(f"node_modules/{name}")):
+            return str(locked["version"])
+        if ranges and ranges[0] not in ("", "*", "latest"):
+            allowed = _versions_in_range(name, ranges[0], installer)
+            if not allowed:
+                raise dependency_error(project.origin, f"no released version of {name} fits {ranges[0]}; correct it")
+            return tested if tested in allowed else allowed[-1]
+    return tested
+
+
+def without_package(project: NodeProject, name: str) -> NodeProject:
+    """Returns a project that does not ask for a package, which is installed apart from it."""
+    manifest = {
+        section: {other: text for other, text in wanted.items() if other != name}
+        for section, wanted in project.manifest.items()
+    }
+    return replace(project, manifest=manifest)
+
+
+def _install_project(npm: _Npm, project: NodeProject) -> dict[str, str]:
+    (npm.folder / "node_modules").mkdir(parents=True)
+    (npm.folder / "package.json").write_text(json.dumps(project.manifest))
+    if project.lock is not None:
+        lock = {"lockfileVersion": 3, "packages": {"": project.manifest, **project.lock}}
+        (npm.folder / "package-lock.json").write_text(json.dumps(lock))
+    npm.installer.progress(f"Installing the packages of {project.origin}; later runs reuse them")
+    install = ["install", "--package-lock", "--no-engine-strict", "--include=dev", "--include=optional"]
+    done = npm.start(*install)
+    if "ERESOLVE" in done.stderr:  # Other package managers, and an .npmrc that is not read here, allow such conflicts.
+        done = npm.start(*install, "--legacy-peer-deps")
+    if done.returncode:
+        is_unknown = any(code in done.stderr for code in ("E404", "ETARGET", "EINTEGRITY", "EBADPLATFORM", "EOVERRIDE"))
+        raise install_error(f"the packages of {project.origin}", done.stderr, is_unknown, f"check {project.origin}")
+    if scripted := [name for name, package in npm.installed().items() if package.get("hasInstallScript")]:
+        message = "were not run; a package that fetches or compiles its own program that way will not work"
+        npm.installer.progress(f"The install scripts of {', '.join(scripted)} {message}")
+    return npm.versions()
+
+
+def _project_modules(project: NodeProject, node: NodeInstallation, installer: Installer) -> tuple[Path, dict[str, str]]:
+    key = [json.dumps([project.manifest, project.lock], sort_keys=True)]
+    return cached_install(
+        installer,
+        [node.version, str(node.program)],
+        key,
+        lambda to: _install_project(_Npm(to, node, installer), project),
+    )
+
+
+def _link_programs(folder: Path, node: NodeInstallation) -> dict[str, str]:
+    folder.mkdir()
+    for name in NODE_PROGRAMS:
+        program = node.program if name == "node" else node.program.with_name(name).resolve()
+        if program.exists():
+            (folder / name).symlink_to(program)
+    return {}
+
+
+def with_node_projects(runtime: Runtime, projects: Sequence[NodeProject], installer: Installer) -> Runtime:
+    """Adds Node to a runtime, and installs each project's packages. A link beside its package.json leads to them."""
+    node = find_node()
+    programs, _ = cached_install(installer, ["programs", str(node.program)], [], lambda to: _link_programs(to, node))
+    folders, program_folders = [*node.folders, programs], [programs]
+    packages = dict(runtime.packages)
+    for project in projects:
+        assert installer.root
+        link = installer.root / project.folder / "node_modules"
+        if not any(project.manifest.get(section) for section in SECTIONS):
+            continue
+        if link.exists():
+            raise dependency_error(project.origin, "the node_modules beside it is packed; take it out of `include`")
+        folder, versions = _project_modules(project, node, installer)
+        link.symlink_to(folder / "node_modules")
+        folders.append(folder)
+        program_folders.append(folder / "node_modules" / ".bin")
+        packages |= {f"npm:{Path(project.folder, name)}": version for name, version in versions.items()}
+    return replace(
+        runtime,
+        name=runtime.name if runtime.name.startswith("Node") else f"{runtime.name}, Node {node.version}",
+        required_folders=list(dict.fromkeys([*runtime.required_folders, *folders])),
+        packages=packages,
+        program_folders=[*runtime.program_folders, *program_folders],
+    )

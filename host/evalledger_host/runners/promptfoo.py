@@ -15,9 +15,16 @@ from evalledger_host.results.common.runner_plan import write_runner_plan
 from evalledger_host.results.promptfoo.executed_run import write_unwatched
 from evalledger_host.runners import base
 from evalledger_host.runners.base import FrameworkRunner, OutputFiles, WorkflowIssue
+from evalledger_host.runners.dependencies.declared import is_plain_requirement
 from evalledger_host.runners.installer import Installer
-from evalledger_host.runners.node_runtime import is_plain_package, node_runtime
-from evalledger_host.runners.python_runtime import is_plain_requirement, python_runtime
+from evalledger_host.runners.node_runtime import (
+    framework_version,
+    is_plain_package,
+    node_runtime,
+    with_node_projects,
+    without_package,
+)
+from evalledger_host.runners.python_runtime import declared_dependencies, project_python
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
 from evalledger_host.sandbox.runtime import Runtime
@@ -26,6 +33,7 @@ from evalledger_schemas.base import Count
 from evalledger_schemas.capabilities import destination_of
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
+TESTED_VERSION = "0.121.20"
 _PIP = "pip:"
 _DOCUMENT, _LINES = "result.json", "result.jsonl"
 _HOOK, _LOADER, _REPORT = "promptfoo_hook.mjs", "promptfoo_loader.mjs", "report.json"
@@ -58,7 +66,7 @@ def _read_report(workspace: Workspace, names: Sequence[str]) -> _HookReport | No
 
 def _unwatched_failure() -> AttemptFailure:
     message = "evalledger could not watch this Promptfoo's graders, so a judge's silence could count as a pass"
-    return AttemptFailure("unsupported", "graders_unwatched", f"{message}; pin `runner.version` to 0.121.20")
+    return AttemptFailure("unsupported", "graders_unwatched", f"{message}; pin `runner.version` to {TESTED_VERSION}")
 
 
 def _target_failure(log: Path) -> AttemptFailure | None:
@@ -100,7 +108,7 @@ class PromptfooRunner(FrameworkRunner):
 
     def review(self, version: WorkflowVersion, root: Path) -> Iterator[WorkflowIssue]:
         settings = version.suite.runner
-        if not re.fullmatch(r"\d+\.\d+\.\d+(-[\w.]+)?", settings.version or "", re.ASCII):
+        if not re.fullmatch(r"\d+\.\d+\.\d+(-[\w.]+)?", settings.version or TESTED_VERSION, re.ASCII):
             yield WorkflowIssue(("runner", "version"), "npm would read this as a range; write all three numbers")
         for number, text in enumerate(settings.packages):
             if not (is_plain_requirement(text[len(_PIP) :]) if text.startswith(_PIP) else is_plain_package(text)):
@@ -113,18 +121,22 @@ class PromptfooRunner(FrameworkRunner):
 
     def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
         """Installs Promptfoo, and beside it a Python for the providers and assertions that are written in that."""
-        assert settings.version
+        declared = declared_dependencies(settings, installer)
+        version = framework_version("promptfoo", settings.version, TESTED_VERSION, declared.node_projects, installer)
         from_npm = [text for text in settings.packages if not text.startswith(_PIP)]
-        node = node_runtime("promptfoo", settings.version, from_npm, installer.cache, installer.progress)
+        node = node_runtime("promptfoo", version, from_npm, installer)
         from_pip = [text[len(_PIP) :] for text in settings.packages if text.startswith(_PIP)]
-        python = python_runtime(from_pip, installer)
-        return replace(
+        python = project_python([], settings.model_copy(update={"packages": from_pip}), declared, installer)
+        runtime = replace(
             node,
             name=f"{node.name}, {python.name}",
             required_folders=[*node.required_folders, *python.required_folders, python.folder],
             packages=node.packages | {_PIP + name: version for name, version in python.packages.items()},
             program_folders=[python.folder / "bin"],
+            import_folders=python.import_folders,
         )
+        projects = [without_package(project, "promptfoo") for project in declared.node_projects]
+        return with_node_projects(runtime, projects, installer) if projects else runtime
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         suite = version.suite

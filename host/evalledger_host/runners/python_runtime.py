@@ -1,33 +1,17 @@
-"""Installs a Python environment with pinned packages.
+"""Installs what a suite needs: its framework, the workflow's packages, and the project's own dependencies."""
 
-Installing happens outside the sandbox, so nothing that a workflow names may run during it: requirements are
-plain names from the user's own index, only wheels are taken, and the new environment's interpreter, which
-would load their `.pth` files, is never started here.
-"""
-
-import platform
-import re
-import subprocess
 from collections.abc import Iterator, Sequence
-from importlib.metadata import distributions
-from pathlib import Path
-
-from uv import find_uv_bin
+from dataclasses import replace
 
 from evalledger_host.runners.base import WorkflowIssue
-from evalledger_host.runners.installer import Installer, Progress
-from evalledger_host.runners.runtime_cache import cached_install, install_error, run_installer
-from evalledger_host.sandbox.runtime import Runtime, interpreter, interpreter_folders
+from evalledger_host.runners.dependencies.declared import Declared, is_plain_requirement, need_of
+from evalledger_host.runners.dependencies.project import read_dependencies
+from evalledger_host.runners.installer import Installer
+from evalledger_host.runners.node_runtime import NODE_PROGRAMS, with_node_projects
+from evalledger_host.runners.python_install import Wanted, python_environment
+from evalledger_host.runners.python_versions import find_python, own_python
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_schemas.workflow import PinnedRunner
-
-_PIN = r"(===?|[<>]=?|[~!]=) *[0-9][\w.*+!-]*"
-_REQUIREMENT = re.compile(rf"[A-Za-z0-9][\w.-]*(\[[\w., -]+\])? *({_PIN}( *, *{_PIN})*)?", re.ASCII)
-_ARCHIVES = (".whl", ".zip", ".gz", ".tgz", ".tar", ".bz2", ".xz", ".zst")
-
-
-def is_plain_requirement(text: str) -> bool:
-    """Says whether a text is an index package's name with an optional version, and not a path or a URL."""
-    return bool(_REQUIREMENT.fullmatch(text)) and not text.lower().endswith(_ARCHIVES)
 
 
 def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> Iterator[WorkflowIssue]:
@@ -38,40 +22,45 @@ def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> 
             yield WorkflowIssue((*place, number), message)
 
 
-def _uv(arguments: Sequence[str | Path], folder: Path, wanted: str) -> None:
-    done = run_installer([find_uv_bin(), *arguments, "--quiet", "--color=never"], folder.parent)
-    if done.returncode:
-        is_unknown = "No solution found" in done.stderr and "network was disabled" not in " ".join(done.stderr.split())
-        raise install_error(wanted, done.stderr, is_unknown)
-
-
-def _install(folder: Path, python: Path, requirements: Sequence[str], progress: Progress) -> dict[str, str]:
-    wanted = ", ".join(requirements) or "a Python environment"
-    _uv(["venv", "--no-project", "--python", python, folder], folder, wanted)
-    if not requirements:
-        return {}
-    progress(f"Installing {wanted}; later runs reuse it")
-    _uv(["pip", "install", "--only-binary=:all:", "--python", folder, *requirements], folder, wanted)
-    (packages,) = folder.glob("lib/*/site-packages")
-    # The runtime is read-only in the sandbox, where Python would otherwise compile it anew on every run.
-    progress("Compiling it")
-    subprocess.run([python, "-I", "-m", "compileall", "-qq", "-j0", packages], capture_output=True)
-    return {found.name: found.version for found in distributions(path=[str(packages)])}
-
-
 def python_runtime(requirements: Sequence[str], installer: Installer) -> Runtime:
-    """Returns the runtime with these requirements, and installs it on first use."""
-    python = interpreter()
-    name = f"{platform.python_implementation()} {platform.python_version()}"
-    folder, packages = cached_install(
-        installer.cache,
-        [name, str(python)],
-        requirements,
-        lambda folder: _install(folder, python, requirements, installer.progress),
+    """Returns a runtime of evalledger's own Python with these requirements, and installs it on first use."""
+    needs = [need_of(text, "the workflow's `packages`") for text in requirements]
+    return python_environment(Wanted(needs), own_python(), installer)
+
+
+def declared_dependencies(settings: PinnedRunner, installer: Installer, frameworks: Sequence[str] = ()) -> Declared:
+    """Reads the dependency files that the workflow lists."""
+    assert installer.root or not settings.dependencies
+    return read_dependencies(settings, installer.root or installer.cache, frameworks)
+
+
+def project_python(
+    framework: Sequence[str], settings: PinnedRunner, declared: Declared, installer: Installer
+) -> Runtime:
+    """Returns the Python runtime for a project. Without `runner.version`, the framework's pins are only preferred."""
+    pinned = [need_of(text, "`runner.version`") for text in framework]
+    names = [need.name for need in pinned]
+    own = pinned if settings.version else [need_of(name, "`runner.framework`") for name in names]
+    projects = {name: project for name, project in declared.projects.items() if name not in names}
+    added = [need_of(text, "`runner.packages`") for text in settings.packages]
+    wanted = Wanted(
+        [need for need in (*own, *added, *declared.requirements) if need.name not in projects],
+        declared.constraints,
+        [need for need in declared.overrides if not (settings.version and need.name in names)],
+        preferred=() if settings.version else pinned,
+        projects=list(projects.values()),
     )
-    return Runtime(name, folder, interpreter_folders(), packages)
+    runtime = python_environment(wanted, find_python(declared.pythons, installer), installer)
+    return replace(runtime, import_folders=declared.import_folders)
 
 
 def suite_runtime(framework: Sequence[str], settings: PinnedRunner, installer: Installer) -> Runtime:
-    """Returns the runtime with a framework's requirements and all that the workflow adds to them."""
-    return python_runtime([*framework, *settings.packages], installer)
+    """Returns the runtime with a framework's requirements and all that the workflow adds to them, for Node too.
+
+    `framework` pins `runner.version` or, if there is none, the version that evalledger is tested with.
+    """
+    declared = declared_dependencies(settings, installer, [need_of(text, "the runner").name for text in framework])
+    runtime = project_python(framework, settings, declared, installer)
+    if declared.node_projects or set(settings.command[:1]) & set(NODE_PROGRAMS):
+        return with_node_projects(runtime, declared.node_projects, installer)
+    return runtime

@@ -58,13 +58,15 @@ def prepare_attempt(
     environment: HostEnvironment,
     cache: Path,
     sandbox: Bubblewrap | None = None,
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> PreparedAttempt:
     """Returns an attempt that is ready to run, on this machine or on the remote runner that the workflow names.
 
     It raises if the machine is unfit or the packages cannot be installed. If the host will not grant what the workflow
     asks for, it returns an attempt that fails at once.
 
-    A worker gives its `sandbox`. Otherwise the workflow says whether it can do without one.
+    A worker gives its `sandbox`. Otherwise the workflow says whether it can do without one. A worker also gives
+    `is_cancelled`, which stops an install. A command's install is stopped by the signal itself.
     """
     version = workflow.version
     confinement = None
@@ -74,7 +76,9 @@ def prepare_attempt(
 
             return prepare_remote(workflow, workspace, host, environment)
         confinement = sandbox or _own_confinement(workflow, environment, host)
-        return prepare_local(version, host.team, workspace, confinement, environment, cache, host.progress)
+        return prepare_local(
+            version, host.team, workspace, confinement, environment, cache, host.progress, is_cancelled
+        )
     except UnsupportedError as error:
         return RefusedAttempt(version, confinement.isolation if confinement else "none", failure_from_error(error))
 
@@ -138,7 +142,7 @@ def _without_credentials(result: AttemptResult, folder: Path, progress: Callable
 def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Callable[[], bool]) -> str | None:
     """Runs and records the attempt. Returns why it failed, in words, or None if it succeeded."""
     version = prepared.version
-    recorder.start_attempt(version.suite.runner.version, prepared.isolation, prepared.subject_mode)
+    recorder.start_attempt(prepared.framework_version, prepared.isolation, prepared.subject_mode)
     # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
     recorder.flush()
     run = recorder.facts.run

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+IMPORT_FOLDERS_VARIABLE = "EVALLEDGER_IMPORT_FOLDERS"
+
 
 @dataclass(frozen=True)
 class Runtime:
     """An installed framework, in `folder`.
 
     `required_folders` are the others that it runs from, such as its interpreter's. `program_folders` are among those,
-    and go first on its PATH.
+    and go first on its PATH. `import_folders` are those of the suite, from its root, in which Python finds the project.
     """
 
     name: str
@@ -19,6 +21,7 @@ class Runtime:
     required_folders: Sequence[Path]
     packages: dict[str, str]
     program_folders: Sequence[Path] = ()
+    import_folders: Sequence[str] = ()
 
 
 def interpreter() -> Path:

@@ -117,7 +117,7 @@ def test_a_suite_sees_only_what_it_was_given(embedded, home, sandbox, monkeypatc
     assert answer.exit == 0, answer.err
     assert json.loads(artifacts("log")[0].split(b"FOUND")[1].splitlines()[0]) == {
         "readable": [],
-        "writable": ["/out/new"],
+        "writable": ["/suite/task.py", "/suite/new", "/out/new"],
         "network": False,
         "interfaces": ["lo"],
         "sockets": [],

@@ -13,12 +13,14 @@ from evalledger_host.runners.dataset import DatasetRunner
 from evalledger_host.runners.deepeval import DeepEvalRunner
 from evalledger_host.runners.inspect import InspectRunner
 from evalledger_host.runners.promptfoo import PromptfooRunner
+from evalledger_host.runners.pytest import PytestRunner
 from evalledger_schemas.base import Framework
 
 RUNNERS: dict[Framework, FrameworkRunner] = {
     "inspect": InspectRunner(),
     "promptfoo": PromptfooRunner(),
     "deepeval": DeepEvalRunner(),
+    "pytest": PytestRunner(),
     "command": CommandRunner(),
     "dataset": DatasetRunner(),
 }

@@ -27,7 +27,9 @@ import pytest
 _JOURNAL = Path(os.environ["EVALLEDGER_PYTEST_JOURNAL"]).open("ab", buffering=0)  # noqa: SIM115
 _PROGRESS = Path(os.environ.get("EVALLEDGER_PROGRESS", os.devnull)).open("ab", buffering=0)  # noqa: SIM115
 _ENCODER = json.JSONEncoder()
-_ROOT = f"{Path.cwd()}/"
+_ROOT = Path.cwd()
+# The start of a path into the suite, which differs from one machine to the next.
+_FROM_ROOT = re.compile(rf"(?<![\w./]){re.escape(str(_ROOT))}/")
 
 _MAX_MESSAGE_CHARS = 4_000
 _MAX_OBJECT_DEPTH = 4
@@ -90,7 +92,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, enum.Enum):
         return _plain(value.value, depth)
     if isinstance(value, str):
-        return value.replace(_ROOT, "") if _ROOT in value and value.startswith("/") else value
+        return _FROM_ROOT.sub("", value) if value.startswith("/") else value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, int):
@@ -112,16 +114,16 @@ def _as_json(value: Any) -> Any:
         return type(value).__qualname__
 
 
-def _name(config: Any, node_id: str) -> str:
+def _name(node: Any) -> str:
     """Returns a node's id as seen from the suite's root, wherever pytest's own `rootdir` is."""
-    path, separator, rest = node_id.partition("::")
-    return str(config.cwd_relative_nodeid(path)) + separator + re.sub(rf"(?<!\w){re.escape(_ROOT)}", "", rest)
+    _, separator, rest = node.nodeid.partition("::")
+    return f"{os.path.relpath(node.path, _ROOT)}{separator}{_FROM_ROOT.sub('', rest)}"
 
 
 def _test_of(item: Any) -> _Test:
     """Returns an item's test. The first call notes it, before any test can have changed its parameters."""
     if _TEST not in item.stash:
-        name = _name(item.config, item.nodeid)
+        name = _name(item)
         _occurrences[name] += 1
         item.stash[_TEST] = _Test(name, _occurrences[name])
         given = item.callspec.params if hasattr(item, "callspec") else {}
@@ -195,18 +197,6 @@ def _problem(item: Any, call: Any, report: Any) -> dict[str, str] | None:
     return {"kind": kind, "message": _reason(report)}
 
 
-class _CollectionWatcher:
-    """Notes each module or class that was skipped or could not be collected. pytest's hook has no `config`."""
-
-    def __init__(self, config: Any) -> None:
-        self._config = config
-
-    def pytest_collectreport(self, report: Any) -> None:
-        if not report.passed:
-            problem = {"kind": "collection_skipped" if report.skipped else "collection", "message": _reason(report)}
-            _note("uncollected", test=_name(self._config, report.nodeid), problems=[problem])
-
-
 class _ProgressCounter:
     """Counts each finished test, in the one process that hears of them all."""
 
@@ -215,10 +205,18 @@ class _ProgressCounter:
 
 
 def pytest_configure(config: Any) -> None:
-    config.pluginmanager.register(_CollectionWatcher(config))
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_ProgressCounter())
         _note("opened", version=pytest.__version__)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
+    """Notes a module or a class that was skipped, or could not be collected."""
+    outcome = yield
+    if outcome.excinfo is None and not (report := outcome.get_result()).passed:
+        problem = {"kind": "collection_skipped" if report.skipped else "collection", "message": _reason(report)}
+        _note("uncollected", test=_name(collector), problems=[problem])
 
 
 def pytest_itemcollected(item: Any) -> None:

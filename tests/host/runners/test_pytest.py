@@ -1,7 +1,7 @@
 """The real pytest, through the command line: each way that a test or a session can end gives the right rows."""
 
 import json
-from pathlib import Path
+import shutil
 
 import pytest
 
@@ -134,19 +134,22 @@ def test_parameter(limit, record_property):
 def run(embedded, sandbox):
     """Runs one test module, and checks that its bundle verifies with the same counts."""
 
-    def run(text, *args, version=NEWEST, expect_cases=None, options=()):
+    def run(text, *args, version=NEWEST, expect_cases=None):
         write("suite/tests/test_it.py", text)
         runner = {"framework": "pytest", "version": version, "entry": "tests", "args": list(args), "packages": PLUGINS}
-        bundle = f"bundle-{len(list(Path().glob('bundle-*')))}"
-        answer = embedded("run", workflow(runner, None, expect_cases), "--bundle-only", "--out", bundle, *options)
-        assert embedded("verify", bundle).data["counts"] == answer.data["counts"]
+        shutil.rmtree("bundle", ignore_errors=True)
+        answer = embedded("run", workflow(runner, None, expect_cases), "--bundle-only", "--out", "bundle")
+        assert embedded("verify", "bundle").data["counts"] == answer.data["counts"]
         return answer
 
     return run
 
 
-def unpassed(answer):
-    return {row["label"].removeprefix("tests/test_it.py::"): row for row in answer.data["rows"]}
+def rows_in_bundle():
+    """Returns each test's row and answer, from the journal that the run kept."""
+    (journal,) = files_holding('{"pytestNote": "opened"', "bundle")
+    pairs = [(row, json.loads(answer)) for row, answer in read_with_answers(journal)[1]]
+    return {answer["label"].removeprefix("tests/test_it.py::"): (row, answer) for row, answer in pairs}
 
 
 def three_tests(second, head=""):
@@ -158,13 +161,13 @@ def test_each_test_is_one_row_whose_outcome_says_how_it_ended(run, version, args
     answer = run(ENDINGS, *args, version=version)
     expected = {name: outcome for outcome, names in UNPASSED.items() for name in names.split()}
     expected["test_async"] = "unscored" if version == OLDEST else "errored"
-    rows = unpassed(answer)
-    assert {name: row["outcome"] for name, row in rows.items()} == expected
+    rows = rows_in_bundle()
+    assert {name: row.outcome for name, (row, _) in rows.items() if row.outcome != "passed"} == expected
     assert (counts(answer)["planned"], counts(answer)["passed"]) == (24, 5)
     assert exit_status_cause(answer) == (1, "succeeded", None)
-    assert "'Lyon' == 'Paris'" in rows["test_fails"]["detail"]
-    assert rows["test_flaky"]["detail"].startswith("try 1 of 2: assert 1 > 1")
-    assert "pytest counts it as a failure" in rows["test_judge_is_down"]["detail"]
+    assert "'Lyon' == 'Paris'" in rows["test_fails"][1]["detail"]
+    assert rows["test_flaky"][1]["detail"].startswith("try 1 of 2: assert 1 > 1")
+    assert "pytest counts it as a failure" in rows["test_judge_is_down"][1]["detail"]
 
 
 @pytest.mark.parametrize(
@@ -214,7 +217,8 @@ def test_a_module_that_is_not_collected_is_one_row_and_leaves_the_plan_unknown(r
     answer = run(three_tests("pass"))
     (row,) = answer.data["rows"]
     assert (row["label"], row["outcome"], answer.data["counts"]["planned"]) == ("tests/test_other.py", outcome, None)
-    assert (exit_status_cause(answer)[0], "absent" in row["detail"]) == (3, True)
+    assert exit_status_cause(answer)[0] == 3
+    assert "absent" in rows_in_bundle()["tests/test_other.py"][1]["detail"]
 
 
 def test_tests_with_the_same_id_are_each_planned(run):
@@ -222,14 +226,9 @@ def test_tests_with_the_same_id_are_each_planned(run):
     assert counts(answer) == {"planned": 6, "passed": 1, "failed": 1, "missing": 4}
 
 
-def recorded_rows(run, question, limit, *options):
-    """Runs `RECORDED`, and returns each test's row and answer from the journal in its bundle."""
-    before = set(Path().glob("bundle-*"))
-    run(RECORDED.replace("QUESTION", question).replace("LIMIT", limit), options=options)
-    (bundle,) = set(Path().glob("bundle-*")) - before
-    (journal,) = files_holding('{"pytestNote": "opened"', bundle)
-    pairs = [(row, json.loads(answer)) for row, answer in read_with_answers(journal)[1]]
-    return {answer["label"].removeprefix("tests/test_it.py::"): (row, answer) for row, answer in pairs}
+def recorded_rows(run, question, limit):
+    run(RECORDED.replace("QUESTION", question).replace("LIMIT", limit))
+    return rows_in_bundle()
 
 
 def test_properties_markers_and_parameters_reach_the_row(run):
@@ -246,8 +245,10 @@ def test_properties_markers_and_parameters_reach_the_row(run):
     assert rows["test_nan"][0].outcome == "unscored"
 
 
-def test_a_case_keeps_its_key_in_any_folder_and_changes_its_definition_with_its_input_or_parameters(run):
-    first, second = recorded_rows(run, "Capital?", "5"), recorded_rows(run, "Largest city?", "6", "--no-sandbox")
+def test_a_case_keeps_its_key_in_any_folder_and_changes_its_definition_with_its_input_or_parameters(run, home):
+    first = recorded_rows(run, "Capital?", "5")
+    UNSANDBOX
+    second = recorded_rows(run, "Largest city?", "6")
     assert [row.case for row, _ in first.values()] == [row.case for row, _ in second.values()]
     changed = [name for name, (row, _) in first.items() if row.definition != second[name][0].definition]
     assert changed == ["test_recorded[fr]", "test_parameter[short]"]

@@ -23,7 +23,8 @@ from evalledger_schemas.rows import Outcome
 from evalledger_schemas.workflow import PinnedRunner
 
 _ProblemKind = Literal[
-    "failed", "raised", "setup", "teardown", "collection", "not_run", "skipped", "collection_skipped", "xfailed", "xpassed"
+    "failed", "raised", "setup", "teardown", "collection", "not_run",
+    "skipped", "collection_skipped", "xfailed", "xpassed",
 ]  # fmt: skip
 # The outcome that each kind of problem gives, and the words around pytest's own message.
 _ENDINGS: dict[_ProblemKind, tuple[Outcome, str]] = {

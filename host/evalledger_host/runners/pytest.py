@@ -14,6 +14,8 @@ from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersion
 
+TESTED_VERSION = "9.2.0"
+
 _JOURNAL, _PLUGIN = "journal.jsonl", "evalledger_pytest"
 _SOME_TESTS_FAILED = 1
 _EXIT_CODES = {
@@ -46,7 +48,7 @@ class PytestRunner(FrameworkRunner):
         yield from base.review_own_scoring(settings, self.title)
 
     def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:
-        return suite_runtime([f"pytest=={settings.version}" if settings.version else "pytest"], settings, installer)
+        return suite_runtime([f"pytest=={settings.version or TESTED_VERSION}"], settings, installer)
 
     def command(self, version: WorkflowVersion, workspace: Workspace, paths: RunnerPaths) -> Command:
         settings = version.suite.runner

@@ -62,6 +62,25 @@ import probe
 def call_api(prompt, options, context):
     return {"output": probe.answer(prompt)}
 """
+PYTEST = """
+import probe, pytest
+
+@pytest.mark.parametrize("case", CASES)
+def test_agent(case):
+    assert probe.answer(case) == "ok"
+"""
+COMMAND = """
+import json, os, probe
+
+with open(os.environ["EVALLEDGER_RESULTS"], "w", buffering=1) as results:
+    for case in CASES:
+        try:
+            answer = probe.answer(case)
+            row = {"output": answer, "passed": answer == "ok"}
+        except RuntimeError as error:
+            row = {"output": None, "error": str(error)}
+        print(json.dumps({"id": case, "input": case, **row}), file=results)
+"""
 
 
 def inspect(cases):
@@ -72,6 +91,16 @@ def inspect(cases):
 def deepeval(cases):
     write("suite/test_agent.py", f"CASES = {cases}  # {EXPECTATION}{DEEPEVAL}")
     return {"entry": "test_agent.py"}
+
+
+def plain_pytest(cases):
+    write("suite/test_agent.py", f"CASES = {cases}  # {EXPECTATION}{PYTEST}")
+    return {"entry": "test_agent.py"}
+
+
+def command(cases):
+    write("suite/evaluate.py", f"CASES = {cases}  # {EXPECTATION}{COMMAND}")
+    return {"command": ["python", "evaluate.py"]}
 
 
 def promptfoo(cases):
@@ -89,7 +118,15 @@ def dataset(cases):
     return {"entry": "cases.csv", "scorer": "equals"}
 
 
-SUITES = {"inspect": inspect, "deepeval": deepeval, "promptfoo": promptfoo, "dataset": dataset, "remote": dataset}
+SUITES = {
+    "inspect": inspect,
+    "deepeval": deepeval,
+    "promptfoo": promptfoo,
+    "pytest": plain_pytest,
+    "command": command,
+    "dataset": dataset,
+    "remote": dataset,
+}
 
 
 @pytest.fixture(params=SUITES)
@@ -124,7 +161,8 @@ def world(request, embedded, home, sandbox, upstream, monkeypatch, tmp_path):
             runner |= {"framework": framework, "version": VERSIONS.get(framework)}
             subject = {"paths": ["agent.py"], "command": ["python", "agent.py"], "concurrency": 1, **own}
             environment |= {} if is_dataset else own | {"secrets": list(keys)}
-            answer = embedded("run", workflow(runner, subject, **environment), "--bundle-only", "--out", "bundle")
+            suite = workflow(runner, subject, len(cases) if kind == "command" else None, **environment)
+            answer = embedded("run", suite, "--bundle-only", "--out", "bundle")
             verified = embedded("verify", "bundle").data
             assert (verified["status"], verified["counts"]) == (answer.data["status"], answer.data["counts"])
             assert (processes_naming(daemon), undeclared.seen, elsewhere.seen) == ([], [], [])
@@ -139,8 +177,9 @@ def world(request, embedded, home, sandbox, upstream, monkeypatch, tmp_path):
 def test_cases_pass_fail_and_break_and_a_suite_gets_what_it_declared_and_nothing_else(world, upstream):
     answer = world.run("pass", "fail", "break", "denials", "declared", "apart x" if world.is_dataset else "subject")
     unpassed = {row["label"]: row["outcome"] for row in answer.data["rows"]}
-    broken = {"test_agent[break]": "failed"} if world.kind == "deepeval" else {"break": "errored"}
-    assert unpassed == {"fail": "failed"} | broken
+    label = "test_agent.py::test_agent[{}]".format if world.kind == "pytest" else str
+    broken = {"test_agent[break]": "failed"} if world.kind == "deepeval" else {label("break"): "errored"}
+    assert unpassed == {label("fail"): "failed"} | broken
     assert counts(answer) == {"planned": 6, "passed": 4, **Counter(unpassed.values())}, answer.data["rows"]
     assert exit_status_cause(answer) == (
         (1, "subject_error", "subject_failed") if world.is_dataset else (1, "succeeded", None)

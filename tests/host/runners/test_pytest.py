@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from evalledger_host.runners.pytest import TESTED_VERSION as NEWEST
 from tests.host.results.support import read_with_answers
 from tests.support.paths import write
 from tests.support.records import counts, exit_status_cause, files_holding
@@ -12,7 +13,7 @@ from tests.support.suites import workflow
 
 pytestmark = pytest.mark.slow
 
-NEWEST, OLDEST = "9.2.0", "7.0.1"
+OLDEST = "7.0.1"
 PLUGINS = ["pytest-xdist", "pytest-rerunfailures", "pytest-cov", "pytest-timeout"]
 
 ENDINGS = """

@@ -41,6 +41,8 @@ _ENDINGS: dict[_ProblemKind, tuple[Outcome, str]] = {
 }
 _FAILURES_TO_PYTEST = ("failed", "raised", "setup", "teardown", "collection")
 _UNFINISHED = Ending("errored", "the test did not finish: pytest was stopped, or its process died")
+_UNCOLLECTED = "A module was skipped or could not be collected, so only `expectCases` can say how many tests there are."
+_DESELECTED = "A filter such as -k or -m left tests out. They are missing, unless `expectCases` says how many run."
 
 
 class _Problem(CamelCaseModel):
@@ -181,18 +183,22 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
         opened, selected = journal.session.get("opened"), journal.session.get("selected")
         planned = journal.count_collected() if selected else None
         started = 0
+        remarks = []
         for row in journal.rows_of_tests():
             emit(row)
             started += 1
         for row in journal.rows_of_uncollected():
             emit(row)
-            planned = None
+            planned, remarks = None, [_UNCOLLECTED]
     version = opened.version if opened else None
     if "closed" not in journal.session or selected is None:
         return NativeRun("runner_error", "log_unfinished", version, planned, variants=1)
     if started < selected.count:
-        return NativeRun("subject_error", "stopped_early", version, planned, variants=1)
-    return NativeRun(framework_version=version, planned=planned, variants=1)
+        explanation = f"pytest stopped after {started:,} of the {selected.count:,} tests that it was to run"
+        return NativeRun("subject_error", "stopped_early", version, planned, variants=1, explanation=explanation)
+    if (planned or 0) > selected.count:
+        remarks.append(_DESELECTED)
+    return NativeRun(framework_version=version, planned=planned, variants=1, remarks=remarks)
 
 
 FORMAT = ResultFormat(framework="pytest", title="pytest", version=1, layouts=[FileLayout(read, keys=["pytestNote"])])

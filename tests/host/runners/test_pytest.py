@@ -135,11 +135,12 @@ def test_parameter(limit, record_property):
 def run(embedded, sandbox):
     """Runs one test module, and checks that its bundle verifies with the same counts."""
 
-    def run(text, *args, version=NEWEST, expect_cases=None):
+    def run(text, *args, version=NEWEST, expect_cases=None, **environment):
         write("suite/tests/test_it.py", text)
         runner = {"framework": "pytest", "version": version, "entry": "tests", "args": list(args), "packages": PLUGINS}
         shutil.rmtree("bundle", ignore_errors=True)
-        answer = embedded("run", workflow(runner, None, expect_cases), "--bundle-only", "--out", "bundle")
+        suite = workflow(runner, None, expect_cases, **environment)
+        answer = embedded("run", suite, "--bundle-only", "--out", "bundle")
         assert embedded("verify", "bundle").data["counts"] == answer.data["counts"]
         return answer
 
@@ -227,8 +228,8 @@ def test_tests_with_the_same_id_are_each_planned(run):
     assert counts(answer) == {"planned": 6, "passed": 1, "failed": 1, "missing": 4}
 
 
-def recorded_rows(run, question, limit):
-    run(RECORDED.replace("QUESTION", question).replace("LIMIT", limit))
+def recorded_rows(run, question, limit, **environment):
+    run(RECORDED.replace("QUESTION", question).replace("LIMIT", limit), **environment)
     return rows_in_bundle()
 
 
@@ -246,10 +247,11 @@ def test_properties_markers_and_parameters_reach_the_row(run):
     assert rows["test_nan"][0].outcome == "unscored"
 
 
-def test_a_case_keeps_its_key_in_any_folder_and_changes_its_definition_with_its_input_or_parameters(run, home):
+def test_a_case_keeps_its_key_in_any_folder_and_changes_its_definition_with_its_input_or_parameters(run, monkeypatch):
     first = recorded_rows(run, "Capital?", "5")
-    UNSANDBOX
-    second = recorded_rows(run, "Largest city?", "6")
+    monkeypatch.setenv("PATH", "/nowhere")  # With no sandbox, the suite is in another folder.
+    second = recorded_rows(run, "Largest city?", "6", sandbox="preferred")
+    assert list(first) == list(second)
     assert [row.case for row, _ in first.values()] == [row.case for row, _ in second.values()]
     changed = [name for name, (row, _) in first.items() if row.definition != second[name][0].definition]
     assert changed == ["test_recorded[fr]", "test_parameter[short]"]

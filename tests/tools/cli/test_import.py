@@ -263,3 +263,52 @@ def test_an_import_says_when_a_metric_is_on_only_some_rows(cli):
 def test_an_import_says_when_its_rows_are_trials_of_fewer_cases(cli):
     repeated = cli.text("import", shared_file("results/deepeval/repeat.json"), "--expect-cases", 20)
     assert "The 20 rows are trials of only 10 cases" in repeated.err
+
+
+@pytest.mark.parametrize("how", [[], ["--managed"]], ids=["here", "by a worker"])
+def test_an_import_keeps_its_name_and_columns_and_another_name_is_another_run(cli, how):
+    command = ["import", write("a.csv", "Fall,Urteil\na,yes\nb,no\n"), "--expect-cases", 2, *how]
+    command += ["--column", "id=Fall", "--column", "passed=Urteil"]
+    first = cli(*command, "--name", "nightly", "--out", "bundle")
+    assert (first.exit, first.data["name"], first.data["counts"]["failed"]) == (1, "nightly", 1)
+    assert "2 rows against the native result, read again" in cli("verify", "bundle").data["checked"]
+    assert cli(*command, "--name", "nightly").data["runId"] == first.data["runId"]
+    unnamed = cli(*command).data
+    assert (unnamed["name"], unnamed["alreadyRecorded"], unnamed["suite"]) == (
+        "dataset-import",
+        False,
+        first.data["suite"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--name", " "], "--name takes"),
+        (["--name", "two\nlines"], "--name takes"),
+        (["--column", "passed"], "as in passed=NAME"),
+        (["--column", "verdict=x"], "`verdict` is not a field"),
+        (["--column", "id=x", "--column", "input=X"], "repeats a field or a column"),
+        (["--column", "passed=success"], "leave out --column"),
+    ],
+)
+def test_a_bad_name_or_column_is_refused(embedded, options, words):
+    answer = embedded("import", MIXED, *options, "--bundle-only")
+    assert (answer.exit, words in answer.error["message"]) == (2, True), answer.out
+
+
+def test_a_folder_gives_its_result_files_and_no_table_in_it_is_skipped(embedded):
+    write("out/a/rows.csv", "id,passed\na,true\n")
+    write("out/b/rows.jsonl", '{"id": "b", "passed": true}')
+    write("out/settings.json", '{"temperature": 0}')
+    write("out/run.log", "started")
+    assert embedded("import", "out", "--expect-cases", 2, "--bundle-only").exit == 0
+    write("out/c/rows.csv", "Fall,Urteil\nc,no\n")
+    assert "out/c/rows.csv is not a result file" in embedded("import", "out", "--bundle-only").error["message"]
+
+
+def test_an_import_says_why_its_run_stopped(embedded):
+    lines = '{"evalledger": {"planned": 1}}\n{"id": "a", "passed": true}\n{"evalledger": {"error": "out of credit"}}'
+    answer = embedded("import", write("a.jsonl", lines), "--bundle-only", "--out", "bundle")
+    assert (answer.exit, "out of credit" in answer.data["explanation"]) == (3, True)
+    assert "1 rows against the native result, read again" in embedded("verify", "bundle").data["checked"]

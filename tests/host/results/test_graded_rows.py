@@ -94,7 +94,7 @@ def test_what_counts_or_identifies_is_not_a_score():
 
 
 def test_a_row_has_its_cost_and_tokens_and_an_empty_cost_is_unknown():
-    _, rows = read("id,passed,cost_usd,input_tokens,output_tokens,latency_ms\na,1,$0.02,10,5,12.5\nb,1,,,,\n")
+    _, rows = read("id,passed,cost_usd,input_tokens,output_tokens,latency_ms\na,1,$0.02,10,5,12.5\nb,1,,,,1.200\n")
     assert [(row.cost_usd, row.cost_complete, row.input_tokens, row.output_tokens, row.latency_ms) for row in rows] == [
         ("0.02", True, 10, 5, 13),
         (None, False, None, None, None),
@@ -127,6 +127,11 @@ def test_a_stray_word_among_scores_is_refused_or_reported():
     results, rows = read(column("passed;f1", "1;1", "1;oops"))
     assert [list(row.scores) for row in rows] == [["f1"], []]
     assert results.remarks == ["`f1` is not a number in 1 of the rows, which lack that score."]
+
+
+def test_a_total_under_the_rows_is_not_a_case():
+    assert "line 3: `Total` looks like a summary" in refusal("id,input,f1\na,q,1\nTotal,,1\n", scorer="f1")
+    assert outcomes("id,input,f1\nsum,1 + 1,1\n", scorer="f1") == ["passed"]
 
 
 def test_a_scorer_is_found_in_any_letter_case_and_an_unknown_one_is_refused():

@@ -49,8 +49,8 @@ ENDINGS = {
     "no end": (COPY, [PLAN, GOOD, ALSO_GOOD], (3, "runner_error", "log_unfinished"), "finished"),
     "no plan": (COPY, [GOOD, ALSO_GOOD], (3, "succeeded", None), ""),
     "no file": ("true", "", (3, "missing_evidence", "no_result"), "no result"),
-    "an empty file": (COPY, "", (3, "invalid_input", "truncated_result"), "results is empty"),
-    "other headers": (COPY, "a,b\n1,2\n", (3, "invalid_input", "unrecognised_result"), "It has `a`, `b`"),
+    "an empty file": (COPY, "", (3, "missing_evidence", "truncated_result"), "results is empty"),
+    "other headers": (COPY, "a,b\n1,2\n", (3, "missing_evidence", "unrecognised_result"), "It has `a`, `b`"),
     "no program": (["no-such-program"], "", (3, "missing_evidence", "no_result"), "no-such-program"),
 }
 

@@ -34,6 +34,7 @@ COLUMN_ADVICE = "name the column that holds a field with --column FIELD=NAME, or
 # The ranks of the output's names that any row may use. A later rank counts only if no row has one of these.
 _USUAL_RANKS = 2
 _SHAPES_CACHED = 256
+_SUMMARY_LABELS = ("total", "totals", "grandtotal", "sum", "average", "avg", "mean", "overall")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,6 +82,17 @@ def has_answers(file: HashedFile, chosen: Mapping[str, str]) -> bool:
         if error.code != "unrecognised_result":
             raise
     return False
+
+
+def _refuse_summary(where: str, record: Mapping[str, Any], matches: Mapping[str, list[str]]) -> None:
+    """Raises if a spreadsheet's last row sums up the others, since it would pass and stand in for a missing case."""
+    texts = [record[column] for field in ("id", "input", "output") for column in matches.get(field, [])]
+    labels = [text for text in texts if text != ""]
+    is_spreadsheet = all(isinstance(cell, str) for cell in record.values())
+    if is_spreadsheet and len(labels) == 1 and normalised_name(labels[0]) in _SUMMARY_LABELS:
+        raise malformed(
+            where, f"{listed(labels)} looks like a summary of the other rows; remove it, or rename the case"
+        )
 
 
 class AnswerTable:
@@ -141,7 +153,9 @@ class AnswerTable:
         ranks: set[int] = set()
         columns: defaultdict[str, ColumnCells] = defaultdict(ColumnCells)
         keys: defaultdict[str, ColumnCells] = defaultdict(ColumnCells)
-        for _, record, matches in self._rows(self.run_lines):
+        last_row = None
+        for where, record, matches in self._rows(self.run_lines):
+            last_row = where, record, matches
             self.headers |= dict.fromkeys(record)
             self.has_verdicts |= "passed" in matches
             if (rank := self._output_rank(record, matches)) is not None:
@@ -160,6 +174,8 @@ class AnswerTable:
         }
         self._check_chosen_columns()
         self._choose_scores(columns, keys)
+        if last_row and (self.has_verdicts or self.score_names):
+            _refuse_summary(*last_row)
 
     def _check_chosen_columns(self) -> None:
         present = set(map(normalised_name, self.headers))

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from evalledger_host.results.common.native import number_text
+from evalledger_host.results.common.native import number_text, whole_number
 from evalledger_host.results.common.table import normalised_name
 from evalledger_host.results.saved_answers.columns import ANSWER_COLUMNS, VARIANT_COLUMNS
 from evalledger_host.results.saved_answers.error_columns import tells_of_errors
@@ -54,11 +54,18 @@ def number_in(cell: Any) -> str | None:
 
 
 def amount_in(cell: Any) -> float | None:
-    """Returns a cost, a count or a duration, or None if the cell has none or could be read in two ways."""
+    """Returns a cost, or None if the cell has none or its comma may separate thousands."""
     text = str(cell).removeprefix("$")
     is_doubtful = text.endswith("%") or ("," in text and _MAYBE_THOUSANDS.fullmatch(text))
     number = None if is_doubtful else number_in(text)
     return None if number is None else float(number)
+
+
+def count_in(cell: Any) -> int | None:
+    """Returns tokens or milliseconds. These often run to thousands, so the text `1.200` is as unknown as `1,200`."""
+    if isinstance(cell, str) and _MAYBE_THOUSANDS.fullmatch(cell):
+        return None
+    return whole_number(amount_in(cell))
 
 
 def _words(column: str) -> str:

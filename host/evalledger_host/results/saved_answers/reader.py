@@ -14,11 +14,11 @@ from unicodedata import normalize
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
-from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, price, whole_number
+from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, price
 from evalledger_host.results.common.table import listed, normalised_name
 from evalledger_host.results.saved_answers.answer_table import COLUMN_ADVICE, Answer, AnswerTable, has_answers
 from evalledger_host.results.saved_answers.columns import VARIANT_COLUMNS, checked_columns
-from evalledger_host.results.saved_answers.grade_cells import amount_in
+from evalledger_host.results.saved_answers.grade_cells import amount_in, count_in
 from evalledger_host.results.saved_answers.run_lines import RUN_KEY
 from evalledger_kernel.credentials import holds_mask
 from evalledger_schemas.errors import BadInputError
@@ -118,9 +118,9 @@ def _row(answer: Answer, grader: _Grader, place: int) -> NativeRow:
         scores=scores,
         configured_scores=scores,
         prices=[price(amount_in(answer.cost_usd))],
-        input_tokens=whole_number(amount_in(answer.input_tokens)),
-        output_tokens=whole_number(amount_in(answer.output_tokens)),
-        latency_ms=whole_number(amount_in(answer.latency_ms)),
+        input_tokens=count_in(answer.input_tokens),
+        output_tokens=count_in(answer.output_tokens),
+        latency_ms=count_in(answer.latency_ms),
         trial_order=place,
         traceparent=answer.trace,
         grader=grader.settings,

@@ -1,8 +1,4 @@
-"""Installs a folder of pinned npm packages, for the machine's own Node.
-
-Installing happens outside the sandbox, so nothing that a workflow names may run during it: packages are plain names
-from the user's own registry, their install scripts are off, and so is git, which a dependency could configure.
-"""
+"""Installs a framework's npm package, and the packages of a project's package.json."""
 
 import json
 import re
@@ -19,81 +15,20 @@ from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.runtime_cache import cached_install, install_error
 from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_host.sandbox.runtime import Runtime
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.runners.sandboxed_build import run_build
+from evalledger_host.runners.base import base_environment
+from evalledger_host.scratch import scratch_folder
+from evalledger_host.runners.npm import NodeInstallation, Npm, find_node, program_links
 
-NODE_PROGRAMS = ("node", "npm", "npx")
 _PACKAGE = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*(@[~^]?[0-9][\w.+-]*)?", re.ASCII)
-_SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--loglevel=error"]
 # Their native code comes as one optional package for each platform.
 _NATIVE = ("libsql", "esbuild")
-_DESCRIBE_NODE = "[process.execPath, process.version, `${process.platform}-${process.arch}`].join('\\n')"
-
-
-@dataclass(frozen=True)
-class NodeInstallation:
-    program: Path
-    version: str
-    platform: str
-
-    @property
-    def folders(self) -> list[Path]:
-        """Returns what a sandbox needs to run it. That is not Node's whole prefix, which may be a person's home."""
-        libraries = self.program.parent.parent / "lib"
-        return [self.program, libraries] if libraries.is_dir() else [self.program]
 
 
 def is_plain_package(text: str) -> bool:
     """Says whether a text is a registry package's name with an optional version, and not a path or a URL."""
     return bool(_PACKAGE.fullmatch(text)) and not text.lower().endswith((".tgz", ".tar", ".gz"))
-
-
-def find_node() -> NodeInstallation:
-    """Returns the machine's Node. It is asked where it lives, since `node` may be a version manager's shim."""
-    program = shutil.which("node")
-    done = subprocess.run([program, "-p", _DESCRIBE_NODE], cwd="/", capture_output=True, text=True) if program else None
-    if done is None or done.returncode:
-        raise UnsupportedError("node_missing", "the suite needs Node.js, and there is no working `node` on the PATH")
-    path, version, platform = done.stdout.splitlines()[-3:]
-    return NodeInstallation(Path(path).resolve(), version, platform)
-
-
-@dataclass(frozen=True)
-class _Npm:
-    """Runs npm in one folder of the cache."""
-
-    folder: Path
-    node: NodeInstallation
-    installer: Installer
-
-    def start(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        if (program := shutil.which("npm")) is None:
-            raise UnsupportedError(
-                "node_missing", "installing Node's packages needs npm, and there is none on the PATH"
-            )
-        self.folder.mkdir(exist_ok=True)
-        return self.installer.run([program, *arguments, *_SAFE_OPTIONS, "--prefix", self.folder], self.folder)
-
-    def run(self, wanted: str, *arguments: str) -> str:
-        """Runs npm and returns its output. A failure is raised as an error about installing `wanted`."""
-        done = self.start(*arguments, "--no-package-lock")
-        if done.returncode == 0:
-            return done.stdout
-        if "EBADENGINE" in done.stderr:
-            manifest = json.loads((self.folder / "package.json").read_bytes())
-            raise UnsupportedError(
-                "node_version",
-                f"{wanted} needs Node {manifest.get('engines', {}).get('node', 'another version')}, and this machine "
-                f"has {self.node.version}; install that Node, or pin a `runner.version` that runs on this one",
-            )
-        raise install_error(wanted, done.stderr, is_unknown="E404" in done.stderr or "ETARGET" in done.stderr)
-
-    def installed(self) -> dict[str, dict[str, Any]]:
-        """Returns npm's record of each installed package, by its path under `node_modules`."""
-        record = self.folder / "node_modules" / ".package-lock.json"
-        found = json.loads(record.read_bytes())["packages"] if record.exists() else {}
-        return {path.removeprefix("node_modules/"): package for path, package in found.items()}
-
-    def versions(self) -> dict[str, str]:
-        return {name: package.get("version", "") for name, package in self.installed().items()}
 
 
 def _native_packages(modules: Path, node: NodeInstallation) -> list[str]:
@@ -103,7 +38,7 @@ def _native_packages(modules: Path, node: NodeInstallation) -> list[str]:
     return [text for text in offered if re.search(rf"/{node.platform}(-gnu)?@", text) and is_plain_package(text)]
 
 
-def _install(npm: _Npm, framework: str, others: Sequence[str]) -> dict[str, str]:
+def _install(npm: Npm, framework: str, others: Sequence[str]) -> dict[str, str]:
     (npm.folder / "bin").mkdir(parents=True)
     (npm.folder / "bin" / "node").symlink_to(npm.node.program)
     wanted = ", ".join([framework, *others])
@@ -118,7 +53,7 @@ def _install(npm: _Npm, framework: str, others: Sequence[str]) -> dict[str, str]
     native = [] if others else _native_packages(npm.folder / "node_modules", npm.node)
     if native:
         npm.run(wanted, *install, *native)
-    return npm.versions()
+    return npm.finish()
 
 
 def node_runtime(name: str, version: str, others: Sequence[str], installer: Installer) -> Runtime:
@@ -129,7 +64,7 @@ def node_runtime(name: str, version: str, others: Sequence[str], installer: Inst
         installer,
         [node.version, str(node.program)],
         [framework, *others],
-        lambda folder: _install(_Npm(folder, node, installer), framework, others),
+        lambda folder: _install(Npm(folder, node, installer), framework, others),
     )
     if packages.get(name) != version:
         raise UnsupportedError("wrong_version", f"npm installed {name} {packages.get(name)}, not the pinned {version}")
@@ -142,7 +77,7 @@ def _versions_in_range(name: str, wanted: str, installer: Installer) -> list[str
     def look_up(folder: Path) -> dict[str, str]:
         package = f"{name}@{wanted}"
         found = json.loads(
-            _Npm(folder, find_node(), installer).run(package, "view", package, "version", "--json") or "[]"
+            Npm(folder, find_node(), installer).run(package, "view", package, "version", "--json") or "[]"
         )
         return dict.fromkeys([found] if isinstance(found, str) else found, name)
 
@@ -177,7 +112,7 @@ def without_package(project: NodeProject, name: str) -> NodeProject:
     return replace(project, manifest=manifest)
 
 
-def _install_project(npm: _Npm, project: NodeProject) -> dict[str, str]:
+def _install_project(npm: Npm, project: NodeProject) -> dict[str, str]:
     (npm.folder / "node_modules").mkdir(parents=True)
     (npm.folder / "package.json").write_text(json.dumps(project.manifest))
     if project.lock is not None:
@@ -191,10 +126,11 @@ def _install_project(npm: _Npm, project: NodeProject) -> dict[str, str]:
     if done.returncode:
         is_unknown = any(code in done.stderr for code in ("E404", "ETARGET", "EINTEGRITY", "EBADPLATFORM", "EOVERRIDE"))
         raise install_error(f"the packages of {project.origin}", done.stderr, is_unknown, f"check {project.origin}")
-    if scripted := [name for name, package in npm.installed().items() if package.get("hasInstallScript")]:
-        message = "were not run; a package that fetches or compiles its own program that way will not work"
-        npm.installer.progress(f"The install scripts of {', '.join(scripted)} {message}")
-    return npm.versions()
+    addons = npm.addons()
+    if others := [name for name, one in npm.installed().items() if one.get("hasInstallScript") and name not in addons]:
+        message = "are not run; a package that downloads its own program that way will not work"
+        npm.installer.progress(f"The install scripts of {', '.join(others)} {message}")
+    return npm.finish()
 
 
 def _project_modules(project: NodeProject, node: NodeInstallation, installer: Installer) -> tuple[Path, dict[str, str]]:
@@ -203,23 +139,14 @@ def _project_modules(project: NodeProject, node: NodeInstallation, installer: In
         installer,
         [node.version, str(node.program)],
         key,
-        lambda to: _install_project(_Npm(to, node, installer), project),
+        lambda to: _install_project(Npm(to, node, installer), project),
     )
-
-
-def _link_programs(folder: Path, node: NodeInstallation) -> dict[str, str]:
-    folder.mkdir()
-    for name in NODE_PROGRAMS:
-        program = node.program if name == "node" else node.program.with_name(name).resolve()
-        if program.exists():
-            (folder / name).symlink_to(program)
-    return {}
 
 
 def with_node_projects(runtime: Runtime, projects: Sequence[NodeProject], installer: Installer) -> Runtime:
     """Adds Node to a runtime, and installs each project's packages. A link beside its package.json leads to them."""
     node = find_node()
-    programs, _ = cached_install(installer, ["programs", str(node.program)], [], lambda to: _link_programs(to, node))
+    programs = program_links(node, installer)
     folders, program_folders = [*node.folders, programs], [programs]
     packages = dict(runtime.packages)
     for project in projects:

@@ -17,7 +17,7 @@ from evalledger_host.sandbox.runtime import interpreter, interpreter_folders
 from evalledger_host.scratch import scratch_folder
 
 # The scripts that run beside a suite need this version.
-_OLDEST = "3.9"
+_OLDEST = "3.10"
 _DESCRIBE = "import platform, sys; print(platform.python_implementation(), platform.python_version(), sys.base_prefix)"
 
 
@@ -57,7 +57,7 @@ def run_uv(
 def _search_path() -> str:
     """Returns the PATH with pyenv's versions in front, the nearest to our own first. Its shims start only one."""
     versions = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
-    minors = sorted(range(9, 30), key=lambda minor: (abs(minor - sys.version_info.minor), -minor))
+    minors = sorted(range(10, 30), key=lambda minor: (abs(minor - sys.version_info.minor), -minor))
     folders = [folder for minor in minors for folder in sorted(versions.glob(f"3.{minor}.*/bin"), reverse=True)]
     return os.pathsep.join([*map(str, folders), *os.get_exec_path()])
 
@@ -79,8 +79,8 @@ def find_python(stated: Mapping[str, SpecifierSet], installer: Installer) -> Pyt
         own = own_python().marker_values["python_version"]
         raise UnsupportedError(
             "python_version",
-            f"{asked}, and uv found none:\n{done.stderr.strip()}\ninstall it, as with `uv python install`, "
-            f'or set `runner.python` to a version from {_OLDEST} up that is here, such as "{own}"',
+            f"{asked}, and uv found none from {_OLDEST} up:\n{done.stderr.strip()}\ninstall it, as with `uv python install`, "
+            f'or set `runner.python` to a version that is here, such as "{own}"',
         )
     implementation, version, prefix = done.stdout.strip().split(" ", 2)
     # Our own Python is needed too: it opens the sandbox's ports.

@@ -25,7 +25,8 @@ from evalledger_host.runners.python_versions import Python, run_uv
 from evalledger_host.runners.runtime_cache import cached_install, install_error
 from evalledger_host.sandbox.failures import CANCELLED, UnsupportedError
 from evalledger_host.sandbox.output import UnsafeOutputError, output_files
-from evalledger_host.sandbox.process import Command, Workspace
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.runners.sandboxed_build import run_build
 from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.sandbox.supervisor import supervise
 from evalledger_host.sandbox_scripts import copy_script
@@ -37,7 +38,6 @@ ToolInstaller = Callable[[Sequence[Need], Installer], Runtime]
 
 _BUILDER, _MORE_REQUIREMENTS = "wheel_builder.py", "requires.json"
 _DEFAULT_SYSTEM = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
-_LIMITS = Environment(timeout_seconds=INSTALL_SECONDS, max_output_mb=4096)
 
 
 class BuildError(UnsupportedError):
@@ -97,18 +97,13 @@ def _build_system(source: Path) -> dict[str, Any]:
 
 def _run_builder(workspace: Workspace, tools: Runtime, arguments: Sequence[str], installer: Installer) -> str | None:
     """Runs the builder in the sandbox. Returns why it failed, or None."""
-    assert installer.sandbox
     copy_script(_BUILDER, workspace.support / _BUILDER)
-    paths = installer.sandbox.runner_paths(workspace, tools)
-    builder = [f"{paths.runtime}/bin/python", "-I", f"{paths.support}/{_BUILDER}", str(paths.out), *arguments]
-    with installer.sandbox.start(Command(builder, base_environment(paths)), workspace, tools, _LIMITS) as tree:
-        ending = supervise(
-            tree, workspace, _LIMITS, lambda: CANCELLED if installer.is_cancelled() else None, list, lambda text: None
-        )
-    installer.stop_if_cancelled()
-    if ending.failure:
-        return f"it went past a build's {(ending.failure.cause or 'limit').replace('_', ' ')}"
-    return "\n".join(["its output ends with:", *tail_of(workspace.log)]) if ending.exit_code else None
+
+    def command_at(paths: RunnerPaths) -> Command:
+        builder = [f"{paths.runtime}/bin/python", "-I", f"{paths.support}/{_BUILDER}", str(paths.out)]
+        return Command([*builder, *arguments], base_environment(paths))
+
+    return run_build(command_at, workspace, tools, installer)
 
 
 def _build(pin: str, source: Path, python: Python, installer: Installer, install_tools: ToolInstaller) -> Path:

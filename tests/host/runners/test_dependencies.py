@@ -185,12 +185,13 @@ def test_a_signal_ends_an_install_and_the_next_run_makes_it_again(embedded, regi
     assert printed(embedded) == ["1.0"]
 
 
-def test_a_stated_python_is_used_or_its_absence_explained(embedded, registry, sandbox):
+def test_a_stated_python_is_found_or_its_absence_explained(embedded, registry, sandbox, monkeypatch):
     project({"requirements.txt": "", ".python-version": "3.29"}, "python -V")
     message = embedded("run", "app", "--bundle-only").out
     assert ".python-version asks for Python ==3.29.*" in message
     assert "set `runner.python`" in message
     own = f"3.{sys.version_info.minor}"
+    monkeypatch.setattr("platform.python_version", lambda: "3.99.0")  # So that uv has to look for it.
     project({"requirements.txt": ""}, "python -V", python=own)
     assert printed(embedded)[1].startswith(f"{own}.")
 
@@ -214,6 +215,18 @@ def test_node_packages_come_locked_from_the_user_s_registry_beside_python_s(embe
     assert printed(embedded) == ["1.0.0", "1.0"]
     assert json.loads(artifacts("packages")[0])["packages"] == {"direct": "1.0", "npm:web/left": "1.0.0"}
     assert ((tmp_path / "escaped").exists(), any("elsewhere" in path for path in registry.requests)) == (False, False)
+
+
+def test_a_native_addon_s_script_runs_in_the_sandbox_and_its_failure_is_told(embedded, registry, sandbox, tmp_path):
+    program("npm")
+    script = f"touch '{tmp_path}/escaped'; echo 'module.exports = process.version' > index.js"
+    registry.node_package("addon", "1.0.0", {"binding.gyp": "{}"}, scripts={"install": script})
+    registry.node_package("addon", "2.0.0", {"binding.gyp": "{}"}, scripts={"install": "echo no compiler; false"})
+    project({"package.json": {"dependencies": {"addon": "1.0.0"}}}, """node -p 'require("addon")'""")
+    assert (printed(embedded)[0][0], (tmp_path / "escaped").exists()) == ("v", False)
+    project({"package.json": {"dependencies": {"addon": "2.0.0"}}})
+    answer = embedded("run", "app", "--bundle-only")
+    assert (answer.data["cause"], "no compiler" in answer.err) == ("build_failed", True)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class _Project:
         is_complete = stated and not stated.get("dynamic")
         from_setuptools = {} if is_complete else setuptools_files.project_table(declared, folder)
         self.table: Table = from_poetry | from_setuptools | stated
-        self.name = canonicalize_name(self.table.get("name", ""))
+        self.name = "-".join(re.findall("[a-z0-9]+", self.table.get("name", "").lower()))
         self.extras = _by_name(self.table["optional-dependencies"])
         self.sources = _by_name(sources | _at(self.tools, "uv.sources"))
         self.groups: Table = {}
@@ -89,7 +89,7 @@ class _Project:
         }
         version = str(self.table.get("version"))
         return LocalProject(
-            canonicalize_name(self.name, validate=True),
+            self.name,
             str(Version(version)) if _VERSION.fullmatch(version) else "0+unknown",
             {group: entries for group, entries in entry_points.items() if entries},
         )

@@ -1,170 +1,146 @@
-"""Installs a framework's npm package, and the packages of a project's package.json."""
+"""Finds the machine's own Node, and runs its npm.
+
+Installing happens outside the sandbox, so nothing that a workflow names may run during it: packages are plain names
+from the user's own registry, their install scripts are off, and so is git, which a dependency could configure.
+The scripts that compile native addons run afterwards, in a sandbox.
+"""
 
 import json
-import re
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalledger_host.runners.dependencies.declared import NodeProject, dependency_error
-from evalledger_host.runners.dependencies.package_json import SECTIONS
+from evalledger_host.runners.base import base_environment
 from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.runtime_cache import cached_install, install_error
-from evalledger_host.sandbox.failures import UnsupportedError
-from evalledger_host.sandbox.runtime import Runtime
-from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
 from evalledger_host.runners.sandboxed_build import run_build
-from evalledger_host.runners.base import base_environment
+from evalledger_host.sandbox.failures import UnsupportedError
+from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
+from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.scratch import scratch_folder
-from evalledger_host.runners.npm import NodeInstallation, Npm, find_node, program_links
 
-_PACKAGE = re.compile(r"(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*(@[~^]?[0-9][\w.+-]*)?", re.ASCII)
-# Their native code comes as one optional package for each platform.
-_NATIVE = ("libsql", "esbuild")
-
-
-def is_plain_package(text: str) -> bool:
-    """Says whether a text is a registry package's name with an optional version, and not a path or a URL."""
-    return bool(_PACKAGE.fullmatch(text)) and not text.lower().endswith((".tgz", ".tar", ".gz"))
+NODE_PROGRAMS = ("node", "npm", "npx")
+_SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--loglevel=error"]
+_DESCRIBE_NODE = "[process.execPath, process.version, `${process.platform}-${process.arch}`].join('\\n')"
 
 
-def _native_packages(modules: Path, node: NodeInstallation) -> list[str]:
-    """Returns the optional packages that hold this platform's native code."""
-    manifests = [json.loads(path.read_bytes()) for name in _NATIVE for path in modules.glob(f"{name}/package.json")]
-    offered = [f"{name}@{pin}" for one in manifests for name, pin in one.get("optionalDependencies", {}).items()]
-    return [text for text in offered if re.search(rf"/{node.platform}(-gnu)?@", text) and is_plain_package(text)]
+@dataclass(frozen=True)
+class NodeInstallation:
+    program: Path
+    version: str
+    platform: str
+
+    @property
+    def folders(self) -> list[Path]:
+        """Returns what a sandbox needs to run it. That is not Node's whole prefix, which may be a person's home."""
+        libraries = self.program.parent.parent / "lib"
+        return [self.program, libraries] if libraries.is_dir() else [self.program]
 
 
-def _install(npm: Npm, framework: str, others: Sequence[str]) -> dict[str, str]:
-    (npm.folder / "bin").mkdir(parents=True)
-    (npm.folder / "bin" / "node").symlink_to(npm.node.program)
-    wanted = ", ".join([framework, *others])
-    # npm judges the range itself, for the framework alone: some of its dependencies ask for more than they need.
-    needed = npm.run(framework, "view", framework, "engines.node").strip()
-    (npm.folder / "package.json").write_text(json.dumps({"engines": {"node": needed or "*"}}), encoding="utf-8")
-    npm.run(framework, "install", "--engine-strict", "--dry-run")
-    npm.installer.progress(f"Installing {wanted}; later runs reuse it")
-    # Promptfoo's optional packages, the SDKs of some providers, are seven times its own size.
-    install = ["install", "--no-engine-strict", "--include=optional" if others else "--omit=optional"]
-    npm.run(wanted, *install, *others, framework)
-    native = [] if others else _native_packages(npm.folder / "node_modules", npm.node)
-    if native:
-        npm.run(wanted, *install, *native)
-    return npm.finish()
+def find_node() -> NodeInstallation:
+    """Returns the machine's Node. It is asked where it lives, since `node` may be a version manager's shim."""
+    program = shutil.which("node")
+    done = subprocess.run([program, "-p", _DESCRIBE_NODE], cwd="/", capture_output=True, text=True) if program else None
+    if done is None or done.returncode:
+        raise UnsupportedError("node_missing", "the suite needs Node.js, and there is no working `node` on the PATH")
+    path, version, platform = done.stdout.splitlines()[-3:]
+    return NodeInstallation(Path(path).resolve(), version, platform)
 
 
-def node_runtime(name: str, version: str, others: Sequence[str], installer: Installer) -> Runtime:
-    """Returns the runtime with a framework's npm package and the `others`, and installs it on first use."""
-    node = find_node()
-    framework = f"{name}@{version}"
-    folder, packages = cached_install(
-        installer,
-        [node.version, str(node.program)],
-        [framework, *others],
-        lambda folder: _install(Npm(folder, node, installer), framework, others),
-    )
-    if packages.get(name) != version:
-        raise UnsupportedError("wrong_version", f"npm installed {name} {packages.get(name)}, not the pinned {version}")
-    return Runtime(f"Node {node.version}", folder, node.folders, packages)
+def program_links(node: NodeInstallation, installer: Installer) -> Path:
+    """Returns a folder with links to node, npm and npx, and to nothing else that lies beside them."""
+
+    def link(folder: Path) -> dict[str, str]:
+        folder.mkdir()
+        for name in NODE_PROGRAMS:
+            program = node.program if name == "node" else node.program.with_name(name).resolve()
+            if program.exists():
+                (folder / name).symlink_to(program)
+        return {}
+
+    return cached_install(installer, ["programs", str(node.program)], [], link)[0]
 
 
-def _versions_in_range(name: str, wanted: str, installer: Installer) -> list[str]:
-    """Returns the released versions of a package that a range allows, the newest last."""
+@dataclass(frozen=True)
+class Npm:
+    """Runs npm in one folder of the cache."""
 
-    def look_up(folder: Path) -> dict[str, str]:
-        package = f"{name}@{wanted}"
-        found = json.loads(
-            Npm(folder, find_node(), installer).run(package, "view", package, "version", "--json") or "[]"
-        )
-        return dict.fromkeys([found] if isinstance(found, str) else found, name)
+    folder: Path
+    node: NodeInstallation
+    installer: Installer
 
-    versions = cached_install(installer, ["versions", name], [wanted], look_up)[1]
-    return sorted(versions, key=lambda version: [int(number) for number in re.findall(r"\d+", version)])
+    def start(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        if (program := shutil.which("npm")) is None:
+            raise UnsupportedError(
+                "node_missing", "installing Node's packages needs npm, and there is none on the PATH"
+            )
+        self.folder.mkdir(exist_ok=True)
+        return self.installer.run([program, *arguments, *_SAFE_OPTIONS, "--prefix", self.folder], self.folder)
 
+    def run(self, wanted: str, *arguments: str) -> str:
+        """Runs npm and returns its output. A failure is raised as an error about installing `wanted`."""
+        done = self.start(*arguments, "--no-package-lock")
+        if done.returncode == 0:
+            return done.stdout
+        if "EBADENGINE" in done.stderr:
+            manifest = json.loads((self.folder / "package.json").read_bytes())
+            raise UnsupportedError(
+                "node_version",
+                f"{wanted} needs Node {manifest.get('engines', {}).get('node', 'another version')}, and this machine "
+                f"has {self.node.version}; install that Node, or pin a `runner.version` that runs on this one",
+            )
+        raise install_error(wanted, done.stderr, is_unknown="E404" in done.stderr or "ETARGET" in done.stderr)
 
-def framework_version(
-    name: str, pinned: str | None, tested: str, projects: Sequence[NodeProject], installer: Installer
-) -> str:
-    """Returns the version of a framework to install: the pinned one, the locked one, or the tested one if it fits."""
-    if pinned:
-        return pinned
-    for project in projects:
-        ranges = [project.manifest[section][name] for section in SECTIONS if name in project.manifest.get(section, {})]
-        if ranges and (locked := (project.lock or {}).get(f"node_modules/{name}")):
-            return str(locked["version"])
-        if ranges and ranges[0] not in ("", "*", "latest"):
-            allowed = _versions_in_range(name, ranges[0], installer)
-            if not allowed:
-                raise dependency_error(project.origin, f"no released version of {name} fits {ranges[0]}; correct it")
-            return tested if tested in allowed else allowed[-1]
-    return tested
+    def installed(self) -> dict[str, dict[str, Any]]:
+        """Returns npm's record of each installed package, by its path under `node_modules`."""
+        record = self.folder / "node_modules" / ".package-lock.json"
+        found = json.loads(record.read_bytes())["packages"] if record.exists() else {}
+        return {path.removeprefix("node_modules/"): package for path, package in found.items()}
 
+    def addons(self) -> list[str]:
+        """Returns the installed packages whose install script compiles native code, and which are not optional."""
+        return [
+            name
+            for name, package in self.installed().items()
+            if package.get("hasInstallScript") and not package.get("optional")
+            if (self.folder / "node_modules" / name / "binding.gyp").exists()
+        ]
 
-def without_package(project: NodeProject, name: str) -> NodeProject:
-    """Returns a project that does not ask for a package, which is installed apart from it."""
-    manifest = {
-        section: {other: text for other, text in wanted.items() if other != name}
-        for section, wanted in project.manifest.items()
-    }
-    return replace(project, manifest=manifest)
+    def _compile(self, addons: Sequence[str]) -> str | None:
+        """Runs the addons' install scripts in a sandbox, with Node's own headers. Returns why they failed, or None."""
+        if self.installer.sandbox is None:
+            return "this machine has no sandbox to do it in"
+        self.installer.progress(f"Compiling {', '.join(addons)} in the sandbox, which may take minutes")
+        prefix = self.node.program.parent.parent
+        headers = [folder for folder in [prefix / "include" / "node"] if folder.is_dir()]
+        programs = program_links(self.node, self.installer)
+        tools = Runtime("Node", programs, [*self.node.folders, *headers, programs], {}, [programs])
+        names = [name.rpartition("node_modules/")[2] for name in addons]
 
+        def command_at(paths: RunnerPaths) -> Command:
+            variables = base_environment(paths) | {"npm_config_nodedir": str(prefix), "JOBS": "max"}
+            return Command(
+                [f"{programs}/npm", "rebuild", "--offline", "--prefix", str(paths.out), "--", *names], variables
+            )
 
-def _install_project(npm: Npm, project: NodeProject) -> dict[str, str]:
-    (npm.folder / "node_modules").mkdir(parents=True)
-    (npm.folder / "package.json").write_text(json.dumps(project.manifest))
-    if project.lock is not None:
-        lock = {"lockfileVersion": 3, "packages": {"": project.manifest, **project.lock}}
-        (npm.folder / "package-lock.json").write_text(json.dumps(lock))
-    npm.installer.progress(f"Installing the packages of {project.origin}; later runs reuse them")
-    install = ["install", "--package-lock", "--no-engine-strict", "--include=dev", "--include=optional"]
-    done = npm.start(*install)
-    if "ERESOLVE" in done.stderr:  # Other package managers, and an .npmrc that is not read here, allow such conflicts.
-        done = npm.start(*install, "--legacy-peer-deps")
-    if done.returncode:
-        is_unknown = any(code in done.stderr for code in ("E404", "ETARGET", "EINTEGRITY", "EBADPLATFORM", "EOVERRIDE"))
-        raise install_error(f"the packages of {project.origin}", done.stderr, is_unknown, f"check {project.origin}")
-    addons = npm.addons()
-    if others := [name for name, one in npm.installed().items() if one.get("hasInstallScript") and name not in addons]:
-        message = "are not run; a package that downloads its own program that way will not work"
-        npm.installer.progress(f"The install scripts of {', '.join(others)} {message}")
-    return npm.finish()
+        with scratch_folder(self.installer.cache / "installing") as scratch:
+            workspace = Workspace(scratch)
+            modules = (self.folder / "node_modules").rename(workspace.out / "node_modules")
+            failure = run_build(command_at, workspace, tools, self.installer)
+            if modules.is_symlink() or not modules.is_dir():
+                return "a script removed node_modules"
+            modules.rename(self.folder / "node_modules")
+        return failure
 
-
-def _project_modules(project: NodeProject, node: NodeInstallation, installer: Installer) -> tuple[Path, dict[str, str]]:
-    key = [json.dumps([project.manifest, project.lock], sort_keys=True)]
-    return cached_install(
-        installer,
-        [node.version, str(node.program)],
-        key,
-        lambda to: _install_project(Npm(to, node, installer), project),
-    )
-
-
-def with_node_projects(runtime: Runtime, projects: Sequence[NodeProject], installer: Installer) -> Runtime:
-    """Adds Node to a runtime, and installs each project's packages. A link beside its package.json leads to them."""
-    node = find_node()
-    programs = program_links(node, installer)
-    folders, program_folders = [*node.folders, programs], [programs]
-    packages = dict(runtime.packages)
-    for project in projects:
-        assert installer.root
-        link = installer.root / project.folder / "node_modules"
-        if not any(project.manifest.get(section) for section in SECTIONS):
-            continue
-        if link.exists():
-            raise dependency_error(project.origin, "the node_modules beside it is packed; take it out of `include`")
-        folder, versions = _project_modules(project, node, installer)
-        link.symlink_to(folder / "node_modules")
-        folders.append(folder)
-        program_folders.append(folder / "node_modules" / ".bin")
-        packages |= {f"npm:{Path(project.folder, name)}": version for name, version in versions.items()}
-    return replace(
-        runtime,
-        name=runtime.name if runtime.name.startswith("Node") else f"{runtime.name}, Node {node.version}",
-        required_folders=list(dict.fromkeys([*runtime.required_folders, *folders])),
-        packages=packages,
-        program_folders=[*runtime.program_folders, *program_folders],
-    )
+    def finish(self) -> dict[str, str]:
+        """Compiles the addons, and returns each package's version. Nothing that a script could write is read."""
+        versions = {name: package.get("version", "") for name, package in self.installed().items()}
+        if (addons := self.addons()) and (failure := self._compile(addons)):
+            remedy = (
+                "it needs make, a C++ compiler, python3 and Node's headers; install those, or do without the package"
+            )
+            raise UnsupportedError("build_failed", f"{', '.join(addons)} could not be compiled: {failure}\n{remedy}")
+        return versions

@@ -17,7 +17,7 @@ from evalledger_host.runners import base
 from evalledger_host.runners.base import FrameworkRunner, OutputFiles, WorkflowIssue
 from evalledger_host.runners.dependencies.declared import is_plain_requirement
 from evalledger_host.runners.installer import Installer
-from evalledger_host.runners.node_runtime import (
+from evalledger_host.runners.node_packages import (
     framework_version,
     is_plain_package,
     node_runtime,

@@ -7,8 +7,8 @@ from evalledger_host.runners.base import WorkflowIssue
 from evalledger_host.runners.dependencies.declared import Declared, is_plain_requirement, need_of
 from evalledger_host.runners.dependencies.project import read_dependencies
 from evalledger_host.runners.installer import Installer
-from evalledger_host.runners.node_runtime import with_node_projects
-from evalledger_host.runners.npm import NODE_PROGRAMS
+from evalledger_host.runners.node_packages import with_node_projects
+from evalledger_host.runners.node_runtime import NODE_PROGRAMS
 from evalledger_host.runners.python_install import Wanted, python_environment
 from evalledger_host.runners.python_versions import find_python, own_python
 from evalledger_host.sandbox.runtime import Runtime

@@ -79,7 +79,8 @@ def find_python(stated: Mapping[str, SpecifierSet], installer: Installer) -> Pyt
         own = own_python().marker_values["python_version"]
         raise UnsupportedError(
             "python_version",
-            f"{asked}, and uv found none from {_OLDEST} up:\n{done.stderr.strip()}\ninstall it, as with `uv python install`, "
+            f"{asked}, and uv found none from {_OLDEST} up:\n{done.stderr.strip()}\n"
+            "install it, as with `uv python install`, "
             f'or set `runner.python` to a version that is here, such as "{own}"',
         )
     implementation, version, prefix = done.stdout.strip().split(" ", 2)

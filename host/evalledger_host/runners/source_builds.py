@@ -17,21 +17,19 @@ from typing import Any
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from evalledger_host.files import read_input, tail_of
+from evalledger_host.files import read_input
 from evalledger_host.runners.base import base_environment
 from evalledger_host.runners.dependencies.declared import Need, need_of
-from evalledger_host.runners.installer import INSTALL_SECONDS, Installer
+from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.python_versions import Python, run_uv
 from evalledger_host.runners.runtime_cache import cached_install, install_error
-from evalledger_host.sandbox.failures import CANCELLED, UnsupportedError
+from evalledger_host.runners.sandboxed_build import run_build
+from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_host.sandbox.output import UnsafeOutputError, output_files
 from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
-from evalledger_host.runners.sandboxed_build import run_build
 from evalledger_host.sandbox.runtime import Runtime
-from evalledger_host.sandbox.supervisor import supervise
 from evalledger_host.sandbox_scripts import copy_script
 from evalledger_host.scratch import scratch_folder
-from evalledger_schemas.workflow import Environment
 
 # Installs the packages that a build needs.
 ToolInstaller = Callable[[Sequence[Need], Installer], Runtime]

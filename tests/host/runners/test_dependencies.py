@@ -11,7 +11,7 @@ import pytest
 
 from evalledger_host.runners.dependencies.project import read_dependencies
 from evalledger_host.runners.installer import InstallCancelledError, Installer
-from evalledger_host.runners.node_runtime import framework_version
+from evalledger_host.runners.node_packages import framework_version
 from evalledger_host.runners.python_runtime import suite_runtime
 from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.workflow import PinnedRunner
@@ -183,6 +183,17 @@ def test_a_signal_ends_an_install_and_the_next_run_makes_it_again(embedded, regi
     assert processes_naming(tmp_path / "the cache") == []
     registry.is_open.set()
     assert printed(embedded) == ["1.0"]
+
+
+def test_a_worker_hears_a_cancellation_while_it_installs(team, remote, registry, sandbox, tmp_path):
+    project({"requirements.txt": "direct"})
+    registry.is_open.clear()
+    team.worker("worker")
+    client = start("run", "app", "--managed")
+    eventually(lambda: registry.requests)
+    assert remote("cancel", "latest").exit == 0
+    assert (finish(client).data["status"], processes_naming(tmp_path / "the cache")) == ("cancelled", [])
+    assert list(Path("the cache").glob("runtimes/*/installed.json")) == []
 
 
 def test_a_stated_python_is_found_or_its_absence_explained(embedded, registry, sandbox, monkeypatch):

@@ -1,14 +1,14 @@
 """A release gate for AI agents that cannot go green by accident and whose verdict anyone can check.
 
-The public interface is the `evalledger` command and the names in `__all__`. Nothing here can append an event.
+The public interface is the `evalledger` command and the names in `__all__`.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalledger._client.client import Client
     from evalledger._local.verification import Verification, verify
+    from evalledger._sdk.client import Client
     from evalledger_schemas.api import Accepted, Page
     from evalledger_schemas.errors import (
         BadInputError,
@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Client": "evalledger._client.client",
+    "Client": "evalledger._sdk.client",
     "Verification": "evalledger._local.verification",
     "verify": "evalledger._local.verification",
     "Accepted": "evalledger_schemas.api",

@@ -66,7 +66,7 @@ class Session(Api):
         permissions: frozenset[str] = frozenset(ALL_PERMISSIONS),
         token: str | None = None,
     ) -> None:
-        super().__init__(self._check_and_call)
+        super().__init__(self.call)
         self.caller = ApiCaller(ledger, ledger.writer(team, by), permissions, token)
 
     @classmethod
@@ -90,7 +90,8 @@ class Session(Api):
         """Raises `forbidden` unless the caller may use the operation."""
         require(self.caller.permissions, operation.needs, operation.needs_any)
 
-    def _check_and_call(self, operation: Operation, arguments: Arguments) -> Any:
+    def call(self, operation: Operation, arguments: Arguments) -> Any:
+        """Checks the caller's permissions and the arguments, and then calls the operation's handler."""
         self.require(operation)
         return self.call_handler(operation, checked_arguments(operation, arguments))
 

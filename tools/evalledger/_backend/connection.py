@@ -63,6 +63,15 @@ def current_home() -> Home:
     return Home.from_environment()
 
 
+def refuse_token_without_server(token: str | None) -> None:
+    """Raises if there is a token, so that work which was meant for a server does not land in this home's ledger."""
+    if token:
+        raise BadInputError(
+            "invalid_setting",
+            "EVALLEDGER_TOKEN is set and EVALLEDGER_SERVER is not; set both or, for this home's own ledger, neither",
+        )
+
+
 @contextmanager
 def open_backend(writing: bool = False, as_found: bool = False) -> Iterator[Backend]:
     """Opens the ledger for a command that needs more than its API, such as a worker or the trust file."""
@@ -72,14 +81,10 @@ def open_backend(writing: bool = False, as_found: bool = False) -> Iterator[Back
 
         with ExitStack() as held:
             yield ServerLedger(home, home.server, held)
-    elif home.token:
-        raise BadInputError(
-            "invalid_setting",
-            "EVALLEDGER_TOKEN is set and EVALLEDGER_SERVER is not; set both or, for this home's own ledger, neither",
-        )
     else:
         from evalledger._local.ledger import open_ledger
 
+        refuse_token_without_server(home.client_token)
         with open_ledger(home, writing, as_found) as ledger:
             yield ledger
 

@@ -1,1 +1,1 @@
-"""The SDK: the public API as typed methods."""
+"""What the command line and the SDK share as clients of a ledger: its HTTP API, archives and checks."""

@@ -29,7 +29,8 @@ class Remote(Api):
         url = checked_url(server, "EVALLEDGER_SERVER")
         credential = _checked_token(token)
         self.transport = Transport(url, lambda: credential, RETRY_SECONDS)
-        super().__init__(HttpSender(self.transport))
+        self.call = HttpSender(self.transport)
+        super().__init__(self.call)
 
     def close(self) -> None:
         """Closes its connections to the server."""

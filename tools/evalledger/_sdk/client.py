@@ -1,26 +1,35 @@
-"""The SDK's client: the server's API, and methods that work with folders and files on this machine."""
+"""The SDK's client: a ledger's API, and methods that work with folders and files on this machine."""
 
 import tempfile
 import warnings
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from evalledger._backend.connection import refuse_token_without_server
 from evalledger._client import archives
 from evalledger._client.checking import check_folder
 from evalledger._client.remote import Remote
 from evalledger._home import Home
+from evalledger._sdk.recording import Recording
 from evalledger_host.recording.bundle import write_folder
 from evalledger_host.recording.credential_search import masking_notice
-from evalledger_host.runs.imports import import_settings, prepare_import
+from evalledger_host.runs.imports import ImportSettings, import_settings, prepare_import
 from evalledger_host.workflows.resolution import resolve_workflow
 from evalledger_host.workflows.review import resolve_to_run
+from evalledger_kernel.permissions import require
 from evalledger_schemas.api import Accepted
 from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.operations.declaration import operation_of
+from evalledger_schemas.operations.public import Api
+from evalledger_schemas.operations.transfers import TransfersApi
 from evalledger_schemas.releases import Release
 from evalledger_schemas.views import RunView
+
+if TYPE_CHECKING:
+    from evalledger._sdk.embedded import EmbeddedLedger
 
 AnyPath = str | PathLike[str]
 
@@ -29,8 +38,15 @@ def _optional(path: AnyPath | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-class Client(Remote):
-    """Calls a server as one principal of one team. It holds no host key, and cannot append an event.
+def _open_embedded(home: Home, token: str | None) -> "EmbeddedLedger":
+    from evalledger._sdk.embedded import EmbeddedLedger  # A server's client needs no database driver.
+
+    refuse_token_without_server(token)
+    return EmbeddedLedger(home)
+
+
+class Client(Api):
+    """Calls a server as one principal of one team or, with no server, uses this home's own ledger.
 
     The arguments default to `EVALLEDGER_SERVER` and `EVALLEDGER_TOKEN`. Every failure is a `LedgerError`.
     """
@@ -38,9 +54,13 @@ class Client(Remote):
     def __init__(self, server: str | None = None, token: str | None = None) -> None:
         self._home = Home.from_environment()
         server = server or self._home.server
-        if not server:
-            raise BadInputError("invalid_setting", "give the server's URL, or set EVALLEDGER_SERVER")
-        super().__init__(server, token or self._home.client_token)
+        token = token or self._home.client_token
+        self._ledger = Remote(server, token) if server else _open_embedded(self._home, token)
+        super().__init__(self._ledger.call)
+
+    def close(self) -> None:
+        """Closes its connections to the server, or the home's ledger."""
+        self._ledger.close()
 
     def __enter__(self) -> Self:
         return self
@@ -80,11 +100,34 @@ class Client(Remote):
         if isinstance(files, str) or not files:
             raise BadInputError("usage", "give a list of one or more result files")
         settings = import_settings(_optional(gate), expect_cases, scorer, pass_at, _optional(plan), redact)
+        return self._submit_import(list(map(Path, files)), settings, baseline)
+
+    def _submit_import(self, files: Sequence[Path], settings: ImportSettings, baseline: str | None) -> Accepted:
         with tempfile.TemporaryDirectory() as copies:
-            prepared = prepare_import(list(map(Path, files)), settings, Path(copies))
+            prepared = prepare_import(files, settings, Path(copies))
             for words in prepared.masked:
-                warnings.warn(masking_notice(words), stacklevel=2)
+                warnings.warn(masking_notice(words), stacklevel=3)
             return archives.request_import(self, prepared, baseline)
+
+    def record(
+        self,
+        name: str,
+        planned: int | Iterable[str | int],
+        *,
+        gate: AnyPath | None = None,
+        scorer: str | Sequence[str] | None = None,
+        pass_at: str = "1",
+        plan: AnyPath | None = None,
+        baseline: str | None = None,
+    ) -> Recording:
+        """Returns a recording of your own loop, for a `with` block. `planned` is the number of rows, or their ids.
+
+        The settings and the ledger are checked now, before the loop is paid for. A credential in a row is masked.
+        """
+        settings = import_settings(_optional(gate), None, scorer, pass_at, _optional(plan), redact=True)
+        require(self.team.me().permissions, operation_of(TransfersApi.request_import).needs)
+        baseline_id = self.runs.get(baseline).run_id if baseline else None
+        return Recording(planned, lambda rows: self.wait(self._submit_import([rows], settings, baseline_id).run_id))
 
     def wait(self, run: str) -> RunView:
         """Waits until the run has closed and awaits no decision. Only `gate.verdict == "pass"` is a pass."""

@@ -3,7 +3,7 @@
 import tempfile
 import warnings
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -92,6 +92,8 @@ class Client(Api):
         plan: AnyPath | None = None,
         baseline: str | None = None,
         redact: bool = False,
+        name: str | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> Accepted:
         """Uploads the result files of one run, for a worker to read and sign.
 
@@ -99,7 +101,9 @@ class Client(Api):
         """
         if isinstance(files, str) or not files:
             raise BadInputError("usage", "give a list of one or more result files")
-        settings = import_settings(_optional(gate), expect_cases, scorer, pass_at, _optional(plan), redact)
+        settings = import_settings(
+            _optional(gate), expect_cases, scorer, pass_at, _optional(plan), redact, name, columns
+        )
         return self._submit_import(list(map(Path, files)), settings, baseline)
 
     def _submit_import(self, files: Sequence[Path], settings: ImportSettings, baseline: str | None) -> Accepted:
@@ -124,7 +128,7 @@ class Client(Api):
 
         The settings and the ledger are checked now, before the loop is paid for. A credential in a row is masked.
         """
-        settings = import_settings(_optional(gate), None, scorer, pass_at, _optional(plan), redact=True)
+        settings = import_settings(_optional(gate), None, scorer, pass_at, _optional(plan), redact=True, name=name)
         require(self.team.me().permissions, operation_of(TransfersApi.request_import).needs)
         baseline_id = self.runs.get(baseline).run_id if baseline else None
         return Recording(planned, lambda rows: self.wait(self._submit_import([rows], settings, baseline_id).run_id))

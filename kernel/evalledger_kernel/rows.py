@@ -14,7 +14,7 @@ from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Outcome, Row, SavedAnswer, Score
 from evalledger_schemas.views import RunView
 
-_EXPLANATION_BYTES = 1 << 20
+MAX_EXPLANATION_BYTES = 1 << 20
 _LABELLED_VARIANTS = 50
 _KEY = re.compile(r"sha256:[0-9a-f]{64}")
 
@@ -77,8 +77,8 @@ def variant_labels(answer_of: Callable[[str, int], RowView | None], run: RunView
 
 
 def explanation_digest(run: RunView, artifacts: Iterable[ArtifactCommitted]) -> str | None:
-    """Returns the digest of the last attempt's `Explanation`, if it did not succeed and the text is not too long."""
-    if run.status == "succeeded" or not run.attempts:
-        return None
+    """Returns the digest of the last attempt's `Explanation`, if it has one and the text is not too long."""
     logs = [one for one in artifacts if one.kind == "log" and one.attempt == run.attempts]
-    return logs[-1].digest if logs and logs[-1].size <= _EXPLANATION_BYTES else None
+    if run.status == "succeeded":  # Its first log is the framework's output.
+        logs = logs[1:]
+    return logs[-1].digest if logs and logs[-1].size <= MAX_EXPLANATION_BYTES else None

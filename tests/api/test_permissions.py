@@ -16,6 +16,7 @@ from tests.support.paths import MIXED, REPOSITORY
 from tests.support.releases import NO_REGRESSION, STEPS
 from tests.support.server import problem
 from tests.support.streams import OTHER_HOST, pin
+from tests.support.suites import shell
 from tests.support.uploads import upload
 
 DOCUMENT = json.loads((REPOSITORY / "schemas" / "json" / "openapi.json").read_bytes())
@@ -38,7 +39,7 @@ NEEDS = {
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",
         "inspect_execution", "inspect_measurement", "get_decision_policy", "get_proposal_differences", "get_policy",
-        "list_review_queue", "list_labels",
+        "list_review_queue", "list_labels", "get_run_log",
     ],
     (READ, AUDIT): ["list_run_events"],
     (READ, CONTENT, AUDIT): ["export_bundle"],
@@ -80,6 +81,7 @@ def world(team, remote, served):
     host = remote("host", "key").data
     served.save(judge())
     run = remote("import", MIXED, "--out", "bundle").data
+    executed = remote("run", shell("", cases=1, sandbox="preferred")).data["runId"]
     graded = remote("import", MIXED, "--plan", served.file(asked := plan("judge"))).data
     team.http(
         "POST",
@@ -155,7 +157,7 @@ def world(team, remote, served):
     def send(name, credential, absent=False):
         method, path, _ = OPERATIONS[name]
         values = {
-            "run": {"cancel_run": queued, "retry_run": closed}.get(name, run["runId"]),
+            "run": {"cancel_run": queued, "retry_run": closed, "get_run_log": executed}.get(name, run["runId"]),
             "pass_id": waiting if name == "cancel_pass" else graded["selectedPass"],
             "decision": decision,
             "trace": "ab" * 16,

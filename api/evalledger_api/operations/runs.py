@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partialmethod
 
+from pydantic import ValidationError
+
 from evalledger_api.operations.handler import Handler, log_entry
 from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.content.blob_store import BlobStoreError
@@ -17,7 +19,7 @@ from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_kernel.paging import page_of
-from evalledger_kernel.rows import row_with_answer, variant_labels
+from evalledger_kernel.rows import MAX_EXPLANATION_BYTES, row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
@@ -28,7 +30,7 @@ from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
 from evalledger_schemas.operations.runs import RunsApi
 from evalledger_schemas.permissions import SEE_CONTENT
-from evalledger_schemas.rows import Row
+from evalledger_schemas.rows import Explanation, Row
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
 
@@ -183,6 +185,37 @@ class RunsHandler(Handler):
         if found.presence == "absent":
             raise BadInputError("artifact_not_found", f"the run has no artifact {digest}")
         return found.segments
+
+    def log(self, run: str, *, attempt: int | None) -> Iterator[bytes]:
+        view = self._run(run)
+        if view.origin == "imported":
+            raise BadInputError("no_log", f"run {view.run_id} was imported, so evalledger never saw its output")
+        attempt = attempt or view.attempts
+        if attempt > view.attempts:
+            raise BadInputError(
+                "attempt_not_found", f"run {view.run_id} has no attempt {attempt}; it has made {view.attempts}"
+            )
+        committed = (one for _, one in self._query(artifacts.of_run, view.run_id, 0, 2**31))
+        logs = [one for one in committed if one.kind == "log" and one.attempt == attempt]
+        if not logs and not view.closed and attempt == view.attempts:
+            message = f"run {view.run_id} is still {view.status}; its output is stored when the attempt ends"
+            raise BadInputError("run_open", message)
+        # An attempt that left no output may have the host's explanation as its only log.
+        if not logs or (len(logs) == 1 and self._is_explanation(view.run_id, logs[0])):
+            message = (
+                f"run {view.run_id} has no output from that attempt: its suite never started, or its host was lost"
+            )
+            raise BadInputError("no_log", message)
+        return self.artifact(view.run_id, logs[0].digest)
+
+    def _is_explanation(self, run: str, committed: ArtifactCommitted) -> bool:
+        if committed.size > MAX_EXPLANATION_BYTES:
+            return False
+        try:
+            Explanation.model_validate_json(b"".join(self.artifact(run, committed.digest)))
+        except ValidationError:
+            return False
+        return True
 
     def events(self, run: str, *, limit: int, cursor: str | None) -> Page[LogEntry]:
         """Merges the run's control stream with its own. The cursor counts the events given so far of each."""

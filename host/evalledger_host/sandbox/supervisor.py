@@ -10,12 +10,12 @@ import psutil
 from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
 from evalledger_host.sandbox.output import written_bytes
 from evalledger_host.sandbox.process import ProcessTree, Workspace
+from evalledger_host.sandbox.progress import CaseProgress
 from evalledger_schemas.workflow import Environment
 
 _CHECK_SECONDS = 0.1
 # Time for an interrupted framework to save its results.
 _GRACE_SECONDS = 5
-_PROGRESS_SECONDS = 30
 # Output is measured again after this many times as long as measuring it took.
 _REST_FACTOR = 10
 _LONGEST_REST_SECONDS = 2
@@ -85,7 +85,7 @@ def supervise(
     start = time.monotonic()
     failure = None
     kill_at = None
-    reports = 0
+    cases = CaseProgress(workspace.temporary, progress)
     output = _OutputMeter(workspace)
     while True:
         with suppress(subprocess.TimeoutExpired):
@@ -103,9 +103,8 @@ def supervise(
         exceeded = _exceeded_limit([tree, *companions()], output, limits)
         if exceeded or tree.process.returncode is not None or (kill_at and elapsed > kill_at):
             break
-        if elapsed // _PROGRESS_SECONDS > reports:
-            reports += 1
-            progress(f"Still running after {reports * _PROGRESS_SECONDS} s")
+        cases.update(elapsed)
     tree.kill()
+    cases.finish(elapsed)
     code = tree.process.returncode
     return AttemptEnding(failure or exceeded, code if code >= 0 else 128 - code, round(elapsed * 1000))

@@ -12,8 +12,9 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
+from pathlib import Path
 from threading import Lock
 from typing import Any
 from urllib.parse import urlsplit
@@ -46,10 +47,17 @@ def converse(turns: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         messages.append({"role": "assistant", "content": answer["output"]})
 
 
+def note_progress(line: str) -> None:
+    with suppress(OSError), Path(os.environ["EVALLEDGER_PROGRESS"]).open("a", encoding="ascii") as progress:
+        progress.write(f"{line}\n")
+
+
 def main(cases_path: str, answers_path: str, concurrency: str) -> None:
     # Each answer is one write, so there is nothing to finish.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with open(cases_path, "rb") as cases, open(answers_path, "ab", buffering=0) as answers:  # noqa: PTH123
+        note_progress(f"planned {sum(len(json.loads(line)) if line.startswith(b'[') else 1 for line in cases)}")
+        cases.seek(0)
         read_lock = Lock()
 
         def next_case() -> bytes:
@@ -61,6 +69,7 @@ def main(cases_path: str, answers_path: str, concurrency: str) -> None:
                 given = json.loads(line)
                 for answer in converse(given) if isinstance(given, list) else [ask(given, given["input"])]:
                     answers.write(json.dumps(answer).encode() + b"\n")
+                    note_progress("done")
 
         with ThreadPoolExecutor(int(concurrency)) as pool:
             for worker in [pool.submit(work) for _ in range(int(concurrency))]:

@@ -1,8 +1,10 @@
 """Notes what DeepEval's result file never says: what was planned, how each test ended, and what classifiers found.
 
 It is a pytest plugin, or starts a script: `deepeval_journal SCRIPT ARGUMENT...`. Each note is one line of JSON, in one
-write, because pytest may run in several processes.
+write, because pytest may run in several processes. It runs on the project's own Python, from 3.9, and its own DeepEval.
 """
+
+from __future__ import annotations
 
 import ast
 import inspect
@@ -14,7 +16,7 @@ import textwrap
 import traceback
 import uuid
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from importlib import import_module
@@ -25,10 +27,13 @@ from typing import Any, SupportsFloat
 import pytest
 
 _JOURNAL = Path(os.environ["EVALLEDGER_JOURNAL"])
+# A script's progress is counted in test cases, and pytest's in tests.
+_IS_A_SCRIPT = __name__ == "__main__"
 _MAX_MESSAGE_CHARS = 4_000
 _METRIC_CLASSES = ("BaseMetric", "BaseConversationalMetric")
 _JUDGE_CLASSES = (*_METRIC_CLASSES, "BaseClassifier", "DeepEvalBaseLLM")
 _JUDGE_MODULES = ("deepeval.evaluate.execute", "deepeval.metrics", "deepeval.models")
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 # A test ends as the worst of its reports: its set-up, its body, its subtests and its teardown.
 _ENDINGS = ("passed", "skipped", "errored", "judge_raised", "raised", "failed")
 
@@ -53,6 +58,11 @@ def _write_note(kind: str, **members: Any) -> None:
     encoder = getattr(import_module("deepeval.test_run.test_run"), "TestRunEncoder", json.JSONEncoder)
     with _JOURNAL.open("ab", buffering=0) as journal:
         journal.write(json.dumps(note, cls=encoder).encode() + b"\n")
+
+
+def _note_progress(line: str) -> None:
+    with suppress(OSError), Path(os.environ["EVALLEDGER_PROGRESS"]).open("a", encoding="ascii") as progress:
+        progress.write(f"{line}\n")
 
 
 def _describe(error: BaseException) -> str:
@@ -88,6 +98,8 @@ def _watch_cases() -> None:
                 _execution.has_cases = True
         else:
             _write_note("dropped")
+        if _IS_A_SCRIPT:
+            _note_progress("done")
         return update(self, api_test_case, test_case)
 
     manager.update_test_run = noting_update
@@ -113,6 +125,8 @@ def _watch_evaluate() -> None:
     @wraps(evaluate)
     def noting_evaluate(test_cases: Any, *arguments: Any, **options: Any) -> Any:
         _write_note("asked", count=len(test_cases))
+        if _IS_A_SCRIPT:
+            _note_progress(f"planned {len(test_cases)}")
         return evaluate(test_cases, *arguments, **options)
 
     package.evaluate, module.evaluate = noting_evaluate, noting_evaluate
@@ -203,7 +217,7 @@ def _loops_over_cases(function: Any) -> bool:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, TypeError, SyntaxError):
         return False
-    loops = (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.AsyncFor | ast.While))
+    loops = (node for node in ast.walk(tree) if isinstance(node, _LOOPS))
     calls = (node for loop in loops for node in ast.walk(loop) if isinstance(node, ast.Call))
     names = ("assert_test", "evaluate", "deepeval.assert_test", "deepeval.evaluate")
     return any(ast.unparse(call.func) in names for call in calls)
@@ -233,6 +247,12 @@ def pytest_itemcollected(item: Any) -> None:
     _write_note("collected", test=item.nodeid)
 
 
+def pytest_collection_finish(session: Any) -> None:
+    """Notes how many tests will run. Where several processes each collect them all, only the first does."""
+    if getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
+        _note_progress(f"planned {len(session.items)}")
+
+
 def pytest_collectreport(report: Any) -> None:
     """Notes a module that was skipped or could not be imported."""
     if not report.passed:
@@ -247,7 +267,8 @@ def pytest_runtest_setup(item: Any) -> Generator[None, Any, None]:
     _end_execution()
     _execution = _Execution(uuid.uuid4().hex)
     for name in _METRIC_CLASSES:
-        _watch_metric_classes(getattr(import_module("deepeval.metrics"), name))
+        if parent := getattr(import_module("deepeval.metrics"), name, None):
+            _watch_metric_classes(parent)
     is_a_loop = _loops_over_cases(getattr(item, "function", None))
     _write_note("started", test=item.nodeid, name=item.name, loopsOverCases=is_a_loop)
     yield
@@ -281,13 +302,15 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 
 def pytest_runtest_logfinish() -> None:
+    if _execution:
+        _note_progress("done")
     _end_execution()
 
 
 _watch_cases()
 _watch_evaluate()
 
-if __name__ == "__main__":
+if _IS_A_SCRIPT:
     del sys.argv[0]
     sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
     runpy.run_path(sys.argv[0], run_name="__main__")

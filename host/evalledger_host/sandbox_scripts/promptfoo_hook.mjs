@@ -10,7 +10,7 @@
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { spawnSync } from "node:child_process";
-import { mkdtempSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { register } from "node:module";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -143,6 +143,22 @@ const GRADER_WRAPPERS = {
   },
 };
 
+// Progress
+
+function noteProgress(line) {
+  try {
+    appendFileSync(process.env.EVALLEDGER_PROGRESS, `${line}\n`);
+  } catch {
+    // It is only shown, so it must not fail the run.
+  }
+}
+
+const countingSteps = (original) => async (...given) => {
+  const rows = await original(...given);
+  noteProgress("done");
+  return rows;
+};
+
 // The plan
 
 let wasFiltered = false;
@@ -189,6 +205,7 @@ const PLAN_WRAPPERS = {
   buildRunEvalOptions: (original) => async (given) => {
     given.tests.forEach((test) => nameScoringFunction(test, given.testSuite.defaultTest));
     const steps = await original(given);
+    if (!IS_ONLY_COUNTING) noteProgress(`planned ${steps.length}`);
     // A suite's own code may start further evaluations.
     if (planned !== undefined) return steps;
     if (!areWrapped(PLAN_WRAPPERS)) planned = null;
@@ -222,7 +239,7 @@ redirectFixedAddresses(JSON.parse(process.env.EVALLEDGER_FIXED_ADDRESSES ?? "{}"
 
 // Attaching
 
-const WRAPPERS = { ...GRADER_WRAPPERS, ...PLAN_WRAPPERS };
+const WRAPPERS = { ...GRADER_WRAPPERS, ...PLAN_WRAPPERS, runEvalInternal: countingSteps };
 const wrapped = new Set();
 const areWrapped = (wrappers) => Object.keys(wrappers).every((name) => wrapped.has(name));
 

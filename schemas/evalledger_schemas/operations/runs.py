@@ -27,6 +27,9 @@ Position = Annotated[
     int | None,
     Field(ge=0, le=MAX_SAFE_INTEGER, description="Wait only for this position of the log, and not for its end."),
 ]
+AttemptNumber = Annotated[
+    int | None, Field(ge=1, le=MAX_SAFE_INTEGER, description="The attempt, from 1. By default, the last.")
+]
 NamePart = Annotated[str | None, Field(max_length=128, description="Any part of the name, in any letter case.")]
 WithPassed = Annotated[bool, Field(description="False leaves out the rows that passed with no failed score.")]
 GradedBy = Annotated[
@@ -134,6 +137,10 @@ class RunsApi(ApiGroup):
     )
     def artifact(self, run: RunReference, digest: Annotated[Digest, ObjectKind("artifact")]) -> Iterator[bytes]:
         """Downloads one of a run's artifacts."""
+
+    @operation("get_run_log", "GET", "/api/v1/runs/{run}/log", needs=SEE_CONTENT, media_type="application/octet-stream")
+    def log(self, run: RunReference, *, attempt: AttemptNumber = None) -> Iterator[bytes]:
+        """Downloads what the framework printed in one attempt of a run. It is stored once that attempt has ended."""
 
     @operation("list_run_events", "GET", "/api/v1/runs/{run}/events", needs=(*SEE_RUNS, *READ_LOG))
     def events(self, run: RunReference, *, limit: Limit = 100, cursor: EventCursor = None) -> Page[LogEntry]:

@@ -2,13 +2,15 @@
 
 import errno
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import Any
 
-from evalledger._cli.terminal import Line, print_lines, tell
+from evalledger._cli.terminal import Line, harmless_output, print_lines, tell
 from evalledger_kernel.credentials import mask_credentials
 from evalledger_schemas.errors import (
     BadInputError,
@@ -104,6 +106,23 @@ class Reply:
             self._print_json(outcome.exit == Exit.DONE, {"data": outcome.data}, outcome.reveals_credential)
         else:
             print_lines(outcome.lines, outcome.reveals_credential)
+
+    def print_long_text(self, data: dict[str, Any], pieces: Iterable[str]) -> None:
+        """Prints a text piece by piece, until its reader stops. With --json, it is the member `text` of the data."""
+        self.is_printed = True
+        try:
+            if self.as_json:
+                empty = json.dumps({"ok": True, "command": self.command, "data": data | {"text": ""}})
+                opening, quote, closing = empty.rpartition('"')
+                sys.stdout.write(opening)
+                sys.stdout.writelines(json.dumps(mask_credentials(piece))[1:-1] for piece in pieces)
+                print(quote + closing)
+            else:
+                sys.stdout.writelines(map(harmless_output, pieces))
+            sys.stdout.flush()
+        except BrokenPipeError:
+            with suppress(OSError):
+                sys.stdout.close()
 
     def print_error(self, error: LedgerError) -> None:
         """Prints the error as the JSON object if that is still due, and otherwise as text on standard error."""

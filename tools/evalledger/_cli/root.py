@@ -19,6 +19,7 @@ from evalledger._cli.commands import (
     gates,
     hosts,
     labels,
+    logs,
     passes,
     proposals,
     reports,
@@ -34,7 +35,7 @@ from evalledger._cli.commands import (
 )
 
 SECTIONS = {
-    "Run a suite and read its results": [workflows.app, runs.app, doctor.app],
+    "Run a suite and read its results": [workflows.app, runs.app, logs.app, doctor.app],
     "Decide a release": [comparisons.app, gates.app, reports.app, labels.app, proposals.app],
     "Grade saved answers": [passes.app, evidence.app, evaluators.app, tools.app, config.app, traces.app, costs.app],
     "Share and verify the record": [bundles.app, audit.app, trust.app],

@@ -1,8 +1,9 @@
 """Prints text for people, and asks them to confirm.
 
-Nothing that is printed here can move the cursor or be read as markup, and what looks like a credential is masked.
+No text that is printed here can move the cursor or be read as markup, and what looks like a credential is masked.
 """
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -16,10 +17,26 @@ Line = str | Sequence[str | tuple[str, str]]
 
 # Control characters, the separators and overrides that reorder a line, and halves of a surrogate pair.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}m")
+_CI_COMMAND = re.compile(r"^(?=[^\S\n]*(?:::|##(?:vso)?\[))", re.MULTILINE)
+_CLEAR_LINE = "\x1b[K"
+
+# Whether the terminal's current line has a count of cases, which whatever is printed next replaces.
+_is_count_shown = False
 
 
 def _escape(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def harmless_output(text: str) -> str:
+    """Returns a program's output with its lines and tabs, but with no colour and no other control character.
+
+    A line that a CI system would take for a command is quoted.
+    """
+    text = mask_credentials(_COLOUR.sub("", text)).replace("\r\n", "\n")
+    text = _UNSAFE.sub(lambda found: found[0] if found[0] in "\n\t" else _escape(found[0]), text)
+    return _CI_COMMAND.sub("| ", text)
 
 
 def clip(text: str, length: int) -> str:
@@ -31,11 +48,20 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
+def _clear_count() -> None:
+    global _is_count_shown
+    if _is_count_shown:
+        _is_count_shown = False
+        with suppress(OSError):
+            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+
+
 def print_lines(lines: Iterable[Line], reveals_credential: bool = False) -> None:
     """Prints a command's outcome on standard output."""
     from rich.console import Console
     from rich.text import Text
 
+    _clear_count()
     console = Console(soft_wrap=True, highlight=False)
     # Captured, because on a closed pipe rich would exit with 1, which here means that the gate failed.
     with console.capture() as styled:
@@ -53,9 +79,16 @@ def tell(message: str) -> None:
 
     Lines after the first are quoted, so that a suite's output cannot pose as ours or as a command to the CI system.
     """
-    lines = map(_escape, mask_credentials(message).split("\n"))
+    from evalledger_host.sandbox.progress import CaseCount, is_worth_logging
+
+    global _is_count_shown
+    text = "\n  | ".join(map(_escape, mask_credentials(message).split("\n")))
     with suppress(OSError):  # A closed terminal must not keep a run from being sealed.
-        print("\n  | ".join(lines), file=sys.stderr, flush=True)
+        is_in_place = isinstance(message, CaseCount) and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        if is_in_place or is_worth_logging(message):
+            _clear_count()
+            _is_count_shown = is_in_place
+            print(text, end="\r" if is_in_place else "\n", file=sys.stderr, flush=True)
 
 
 def confirm_erasure(what: str, yes: bool) -> None:

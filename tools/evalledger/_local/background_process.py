@@ -17,6 +17,7 @@ from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.worker import LocalWorker
 from evalledger_api import background
 from evalledger_api.logs import log_as_json, logger
+from evalledger_host.sandbox.progress import is_worth_logging
 from evalledger_schemas.errors import LedgerError, UnavailableError
 
 _PARTS = {"projector", "checkpointer", "worker"}
@@ -68,7 +69,12 @@ def _worker(home: Home, local: LocalLedger) -> LocalWorker:
     except UnavailableError as error:
         logger.warning(f"this server's worker only reads imports: {error.message}")
         resources = home.worker_resources(executes=False)
-    return LocalWorker(home, local.ledger, resources, Event(), lambda text: logger.info("worker", said=text))
+
+    def log_progress(text: str) -> None:
+        if is_worth_logging(text):
+            logger.info("worker", said=text)
+
+    return LocalWorker(home, local.ledger, resources, Event(), log_progress)
 
 
 def _run_parts(lease_seconds: int, team_storage_mb: int, parts: Collection[str]) -> None:

@@ -1,0 +1,75 @@
+"""`logs`, which prints what a run's framework printed."""
+
+import subprocess
+import tracemalloc
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import pytest
+
+from evalledger._cli.main import main
+from tests.support.cli import EVALLEDGER
+from tests.support.paths import MIXED, write
+from tests.support.streams import Stream, started
+from tests.support.suites import shell, workflow
+
+
+def printing(script, **environment):
+    """Writes a suite that runs a shell script, and then passes its one case."""
+    write("suite/run.sh", f'{script}\nprintf "id,passed\\na,true\\n" > "$EVALLEDGER_RESULTS"\n')
+    return workflow({"framework": "command", "command": ["sh", "run.sh"]}, expect_cases=1, **environment)
+
+
+def test_it_prints_the_whole_output_of_a_failed_run_until_that_is_erased(either, sandbox):
+    run = either("run", printing("seq 100; echo broke >&2; exit 1")).data["runId"]
+    whole = "".join(f"{number}\n" for number in range(1, 101)) + "broke\n"
+    printed = either.text("logs", run[:8])
+    assert (printed.exit, printed.out) == (0, whole)
+    assert either("logs", "--attempt", 1).json == {
+        "ok": True,
+        "command": "logs",
+        "data": {"runId": run, "attempt": 1, "text": whole},
+    }
+    assert either("logs", "--attempt", 2).error["code"] == "attempt_not_found"
+    either("erase", run, "--yes")
+    assert "erased" in either("logs").error["message"]
+
+
+def test_the_output_cannot_move_the_cursor_or_command_a_ci_system(cli, sandbox):
+    write("suite/said", b"\x1b[31mred\x1b[0m\ttab\r\n\x1b[2J\x1b]0;title\x07\xff\r\xc2\x9b\n  ::error::x\n##[group]y\n")
+    cli("run", printing("cat said"))
+    assert cli.text("logs").out == "red\ttab\n\\x1b[2J\\x1b]0;title\\x07\ufffd\\r\\x9b\n|   ::error::x\n| ##[group]y\n"
+    assert cli("logs").data["text"].startswith("\x1b[31mred\x1b[0m\ttab\r\n")
+
+
+def test_a_run_that_has_no_output_says_why(cli, sandbox):
+    cli("import", MIXED)
+    assert "was imported" in cli("logs").error["message"]
+    assert cli("run", shell("", network=["ungranted.example"])).data["cause"] == "network_not_granted"
+    assert "never started" in cli("logs").error["message"]
+    cli("run", shell("", cases=1))
+    silent = cli.text("logs")
+    assert (silent.exit, silent.out, silent.err) == (0, "", "The framework printed nothing.\n")
+
+
+def test_a_run_that_is_still_going_says_so(remote, team):
+    stream = Stream(team=team.name)
+    stream.add(started())
+    stream.upload(team.host())
+    assert "is still running" in remote("logs").error["message"]
+
+
+@pytest.mark.slow
+def test_a_large_log_is_never_held_whole_and_its_reader_may_stop_early(cli, sandbox):
+    cli("run", printing("yes 'a line of the framework' | head -n 2000000"))
+    for options in ([], ["--json"]):
+        tracemalloc.start()
+        with Path("printed").open("w") as printed, redirect_stdout(printed):
+            assert main(["logs", *options]) == 0
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (Path("printed").stat().st_size >= 48_000_000, peak < 24_000_000) == (True, True)
+    with subprocess.Popen([*EVALLEDGER, "logs"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

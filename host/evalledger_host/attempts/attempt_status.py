@@ -4,12 +4,16 @@ Its status is the first failure shown by three sources, in this order: what the 
 the gateway), the result files, and the exit code.
 """
 
+import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
+from evalledger_host.attempts.diagnosis import FAILED_LOOKUP, Diagnosis, keys_named_in
 from evalledger_host.attempts.interface import AttemptResult
 from evalledger_host.files import tail_of
-from evalledger_host.providers import PROVIDERS
 from evalledger_host.results.run_results import RunResults
 from evalledger_host.runners import RUNNERS
 from evalledger_host.sandbox.failures import AttemptFailure
@@ -21,6 +25,10 @@ _DENIALS = {
     "secret_refused", "subject_stalled", "undeclared_call", "undeclared_network", "undeclared_secret", "unpriced_call",
     "upstream_failed", "upstream_redirected", "upstream_stalled", "wrong_version",
 }  # fmt: skip
+_SEARCHED_ROWS = 5_000
+_SEARCHED_ANSWERS = 100
+_SEARCHED_CHARS = 4_000
+_SEARCHED_LOG_BYTES = 128 << 10
 _EXPLANATIONS = {
     "test_failed_without_a_row": "a test failed outside its metrics, and left no failed row",
     "target_refused": "Promptfoo gave up on its target, and left the rest unasked",
@@ -55,32 +63,75 @@ def _from_results(version: WorkflowVersion, result: AttemptResult, results: RunR
         return AttemptFailure("runner_error", results.cause, f"{exited} before it finished")
     if results.status != "succeeded":
         explanation = _EXPLANATIONS.get(results.cause or "", "the framework's own result says that it did not finish")
-        return AttemptFailure(results.status, results.cause, explanation)
+        return AttemptFailure(results.status, results.cause, results.explanation or explanation)
     return result.exit_failure
 
 
-def _undeclared_need(version: WorkflowVersion, text: str) -> AttemptFailure | None:
-    """Looks in the suite's output for a secret or a host that it needed and the workflow does not declare.
+def _diagnosis(version: WorkflowVersion, host_failure: AttemptFailure | None) -> Diagnosis:
+    """Returns the diagnosis for the sandbox that the attempt's errors came from."""
+    has_command = bool(version.separate_subject and version.separate_subject.command)
+    has_subject_failed = host_failure is not None and host_failure.cause == "subject_failed"
+    return Diagnosis(version, has_command and (has_subject_failed or version.suite.runner.framework == "dataset"))
+
+
+def _complaints_of_rows(results: RunResults) -> Iterator[str]:
+    """Yields the errors and the outputs of the first rows that did not pass, where a suite may have put an error."""
+    answers = (answer for row, answer in islice(results.rows, _SEARCHED_ROWS) if row.outcome != "passed")
+    for saved in map(json.loads, islice(answers, _SEARCHED_ANSWERS)):
+        for text in (saved["detail"], saved["output"]):
+            if isinstance(text, str):
+                yield text[:_SEARCHED_CHARS]
+    if results.rows.first_error:
+        yield results.rows.first_error
+
+
+def _ends_of(log: Path) -> str:
+    with log.open("rb") as file:
+        start = file.read(_SEARCHED_LOG_BYTES)
+        file.seek(max(len(start), log.stat().st_size - _SEARCHED_LOG_BYTES))
+        return (start + file.read()).decode(errors="replace")
+
+
+def _findings(diagnosis: Diagnosis, result: AttemptResult, complaints: list[str]) -> list[str]:
+    """Returns what the sandbox kept from the suite. The log has stray warnings too, so it is searched only second."""
+    found = diagnosis.findings("\n".join(complaints))
+    return found or (diagnosis.findings(_ends_of(result.log.path)) if result.log else [])
+
+
+def _undeclared_need(version: WorkflowVersion, diagnosis: Diagnosis, text: str) -> AttemptFailure | None:
+    """Looks in the suite's last errors for a secret or a host that it needed and the workflow does not declare.
 
     A client with no key, or no proxy, never reaches the gateway, so only its own error tells what it lacked.
     """
     declared = {*version.suite.environment.secrets, *version.suite.subject_capabilities.secrets}
-    if secret := next((name for name in PROVIDERS if name in text and name not in declared), None):
-        explanation = f"the suite asks for {secret}, which the workflow does not declare; add `secrets: [{secret}]`"
+    if explanation := next(diagnosis.asks_for(keys_named_in(text) - declared), None):
         return AttemptFailure("unsupported", "undeclared_secret", explanation)
     if local := re.search(r"ECONNREFUSED (127\.0\.0\.1:\d+)", text):
-        explanation = (
-            f"the suite was refused at {local[1]}; a sandbox reaches a local server only if `network` lists it"
-        )
-        if local[1] in version.suite.environment.network:
-            return None
-        return AttemptFailure("unsupported", "undeclared_network", explanation)
-    if "name resolution" in text or "getaddrinfo EAI_AGAIN" in text:
-        explanation = (
-            "the suite looked up a host; it can reach only those in `network`, through the proxy in HTTPS_PROXY"
-        )
-        return AttemptFailure("unsupported", "undeclared_network", explanation)
+        is_undeclared = local[1] not in version.suite.environment.network
+    else:
+        is_undeclared = bool(FAILED_LOOKUP.search(text))
+    if is_undeclared:
+        return AttemptFailure("unsupported", "undeclared_network", "the sandbox kept the suite from a host")
     return None
+
+
+def _diagnosed(
+    version: WorkflowVersion, result: AttemptResult, results: RunResults | None, failure: AttemptFailure | None
+) -> AttemptFailure | None:
+    """Returns a sandboxed attempt's failure, if it has one, with what the sandbox kept from it ahead of the rest."""
+    host_failure = result.ending.failure
+    diagnosis = _diagnosis(version, host_failure)
+    explanation = failure.explanation if failure else ""
+    if host_failure is None or host_failure.cause == "subject_failed":
+        log_tail = tail_of(result.log.path) if result.log else []
+        last_errors = "\n".join([explanation, results.rows.first_error if results else "", *log_tail])
+        if undeclared := _undeclared_need(version, diagnosis, last_errors):
+            failure = undeclared
+    if failure is None:
+        return None
+    findings = _findings(diagnosis, result, [explanation, *(_complaints_of_rows(results) if results else ())])
+    lines = [*findings, failure.explanation, host_failure.explanation if host_failure else ""]
+    return replace(failure, explanation="\n".join(filter(None, dict.fromkeys(lines))))
 
 
 def failure_of(
@@ -89,17 +140,26 @@ def failure_of(
     """Returns why the attempt failed, or None if it succeeded."""
     host_failure = result.ending.failure
     failure = host_failure or _from_results(version, result, results)
-    log_tail = tail_of(result.log.path) if result.log else []
     has_trouble = failure or (results and results.has_gaps)
-    if sandboxed and has_trouble and (host_failure is None or host_failure.cause == "subject_failed"):
-        complaints = [failure.explanation if failure else "", results.rows.first_error if results else "", *log_tail]
-        if undeclared := _undeclared_need(version, "\n".join(complaints)):
-            failure = undeclared
-            if host_failure:
-                failure = replace(failure, explanation=f"{failure.explanation}\n{host_failure.explanation}")
+    # A framework may retry what the sandbox refuses until its time is up.
+    if sandboxed and has_trouble and (host_failure is None or host_failure.cause in ("subject_failed", "time_limit")):
+        failure = _diagnosed(version, result, results, failure)
+    log_tail = tail_of(result.log.path) if result.log else []
     if failure and log_tail and failure.status != "cancelled" and not (host_failure and host_failure.cause in _DENIALS):
         failure = replace(failure, explanation="\n".join([f"{failure.explanation}; its output ends with:", *log_tail]))
     if failure and results and not may_be_scored(version, failure.cause, results):
         withheld = "Its rows are not recorded, because those that failed may have failed for this reason."
         failure = replace(failure, explanation=f"{failure.explanation}\n{withheld}")
     return failure
+
+
+def advice_on_rows(
+    version: WorkflowVersion, result: AttemptResult, results: RunResults | None, sandboxed: bool
+) -> str | None:
+    """Returns what the sandbox may have kept from the rows that did not pass, in an attempt that succeeded."""
+    if not (sandboxed and results):
+        return None
+    complaints = list(_complaints_of_rows(results))
+    if not (complaints or results.has_gaps or results.rows.has_a_failure):
+        return None
+    return "\n".join(_findings(_diagnosis(version, None), result, complaints)) or None

@@ -17,6 +17,7 @@ from evalledger_host.grants.grant import Zone
 from evalledger_host.pricing.charges import FREE
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.sandbox.process import Address
+from evalledger_host.sandbox.remedies import remedy_for_host
 from evalledger_schemas.capabilities import destination_of
 
 HEAD_SECONDS = 120
@@ -113,8 +114,8 @@ class Tunnels:
             return
         if destination in self.blocked:
             raise GatewayError(403, "blocked", f"{destination} is blocked")
-        key = "subject" if self.zone.name == "subject" else "environment"
-        remedy = f"add it to `{key}.network` or, if the suite can do without it, to `environment.blocked`"
+        secrets = [upstream.name for upstream in self.zone.upstreams]
+        remedy = remedy_for_host(destination, self.zone.network, secrets, self.zone.name == "subject")
         for upstream in self.zone.upstreams:
             if destination_of(upstream.url) == destination:
                 remedy = f"the handle in {upstream.name} works only at the URL in {upstream.url_variables[0]}"

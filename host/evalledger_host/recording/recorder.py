@@ -175,13 +175,15 @@ class Recorder:
             )
         )
 
-    def end_attempt(self, failure: AttemptFailure | None, ending: AttemptEnding | None = None) -> None:
-        """Records the attempt's end. `failure` is None if it succeeded.
+    def end_attempt(
+        self, failure: AttemptFailure | None, ending: AttemptEnding | None = None, advice: str | None = None
+    ) -> None:
+        """Records the attempt's end. `failure` is None if it succeeded, and there may then be `advice` on its rows.
 
-        A failure's explanation is stored as content, and is never part of a signed event.
+        That, or a failure's explanation, is stored as content, and is never part of a signed event.
         """
-        if failure and failure.explanation:
-            text = mask_credentials(failure.explanation.encode(errors="replace").decode())
+        if explanation := failure.explanation if failure else advice:
+            text = mask_credentials(explanation.encode(errors="replace").decode())
             self.commit_document(
                 "log", Explanation(format=1, salt=new_salt(), explanation=text).model_dump_json().encode()
             )

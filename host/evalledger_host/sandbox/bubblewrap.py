@@ -23,16 +23,16 @@ from evalledger_schemas.base import Isolation
 from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.workflow import Environment
 
-_INSIDE = RunnerPaths(
+INSIDE = RunnerPaths(
     Path("/suite"), Path("/out"), Path("/home/sandbox"), Path("/tmp"), Path("/runtime"), Path("/given")
 )
 # What a workflow's mounts may not cover, nor lie inside.
 RESERVED_PATHS = (
-    _INSIDE.suite,
-    _INSIDE.out,
-    _INSIDE.home,
-    _INSIDE.runtime,
-    _INSIDE.support,
+    INSIDE.suite,
+    INSIDE.out,
+    INSIDE.home,
+    INSIDE.runtime,
+    INSIDE.support,
     Path("/proc"),
     Path("/dev"),
     Path("/sys"),
@@ -49,12 +49,20 @@ _SYSTEM = (
 _SYSTEM_MOUNTS = [word for path in _SYSTEM for word in ("--ro-bind-try", path, path)]
 _SYSTEM_MOUNTS += ["--proc", "/proc", "--dev", "/dev"]
 _ETC = {
-    "passwd": f"sandbox:x:1000:1000::{_INSIDE.home}:/bin/sh\n",
+    "passwd": f"sandbox:x:1000:1000::{INSIDE.home}:/bin/sh\n",
     "group": "sandbox:x:1000:\n",
     "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
 }
 # The kernel counts threads, where the workflow's limit counts processes.
 _THREADS_PER_PROCESS = 32
+_APPARMOR_SETTING = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_REMEDY = (
+    "AppArmor restricts user namespaces here (kernel.apparmor_restrict_unprivileged_userns is 1, as on Ubuntu 24.04). "
+    "Load Ubuntu's profile for bwrap with `sudo apt install apparmor-profiles && sudo install -m 644 "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`. On a throwaway CI machine, run "
+    "`sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`"
+)
 
 
 def _set_hard_limits(process: int, limits: Environment) -> None:
@@ -103,7 +111,7 @@ class Bubblewrap:
 
     def runner_paths(self, workspace: Workspace, runtime: Runtime) -> RunnerPaths:
         """Returns the paths at which the command finds its folders."""
-        return replace(_INSIDE, program_folders=runtime.program_folders)
+        return replace(INSIDE, program_folders=runtime.program_folders)
 
     def ports(self, wanted: int, taken: Collection[int]) -> list[int]:
         """Returns `wanted` ports for the gateway, on the sandbox's own loopback."""
@@ -112,12 +120,12 @@ class Bubblewrap:
     def _mounts(self, workspace: Workspace, runtime: Runtime, extra_mounts: Sequence[Path]) -> list[str | Path]:
         """Returns bubblewrap's arguments for the sandbox's file system."""
         arguments: list[str | Path] = [*_SYSTEM_MOUNTS]
-        arguments += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, _INSIDE.temporary]
-        arguments += ["--bind", workspace.home, _INSIDE.home, "--bind", workspace.out, _INSIDE.out]
-        arguments += ["--bind", workspace.layer.folder, _INSIDE.suite, "--ro-bind", runtime.folder, _INSIDE.runtime]
-        arguments += ["--ro-bind", workspace.support, _INSIDE.support]
+        arguments += ["--bind", workspace.shared_memory, "/dev/shm", "--bind", workspace.temporary, INSIDE.temporary]
+        arguments += ["--bind", workspace.home, INSIDE.home, "--bind", workspace.out, INSIDE.out]
+        arguments += ["--bind", workspace.layer.folder, INSIDE.suite, "--ro-bind", runtime.folder, INSIDE.runtime]
+        arguments += ["--ro-bind", workspace.support, INSIDE.support]
         for name, target in workspace.links.items():
-            arguments += ["--symlink", target, _INSIDE.suite.parent / name]
+            arguments += ["--symlink", target, INSIDE.suite.parent / name]
         required_folders = [
             folder for folder in (*runtime.required_folders, *extra_mounts) if folder not in (Path("/"), Path("/usr"))
         ]
@@ -131,7 +139,7 @@ class Bubblewrap:
                 if hidden.is_relative_to(seen.resolve()):
                     cover = seen / hidden.relative_to(seen.resolve())
                     arguments += ["--tmpfs", cover, "--remount-ro", cover]
-        return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", _INSIDE.suite]
+        return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", INSIDE.suite]
 
     @contextmanager
     def start(
@@ -176,6 +184,14 @@ class Bubblewrap:
                 tree.kill()
 
 
+def _is_restricted_by_apparmor(cause: str) -> bool:
+    """Says whether AppArmor's restriction is on, and bubblewrap's complaint is of the kind that it leads to."""
+    with suppress(OSError):
+        is_denial = "Permission denied" in cause or "not permitted" in cause or "No permissions" in cause
+        return is_denial and _APPARMOR_SETTING.read_text().strip() == "1"
+    return False
+
+
 def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
     """Returns a bubblewrap that works, or raises. It is tried out, since a container may forbid what it needs."""
     if (program := shutil.which("bwrap")) is None:
@@ -187,4 +203,5 @@ def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
         if done.returncode == 0:
             return Bubblewrap(program, options, private)
     cause = done.stderr.strip()
-    raise UnavailableError("sandbox_unavailable", f"bubblewrap cannot start ({cause}); allow user namespaces")
+    remedy = _APPARMOR_REMEDY if _is_restricted_by_apparmor(cause) else "allow user namespaces"
+    raise UnavailableError("sandbox_unavailable", f"bubblewrap cannot start ({cause}); {remedy}")

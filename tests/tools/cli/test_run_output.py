@@ -44,7 +44,24 @@ def test_erase_names_no_case_to_one_who_may_not_read_it(served, team, monkeypatc
 
 def test_a_row_that_passed_but_failed_another_score_is_listed_with_it(cli):
     answer = cli.text("import", shared_file("results/inspect/multi_scorer.eval"), "--scorer", "two_numbers.length")
-    assert (answer.exit, "passed   T07  match = 0 (failed)" in answer.out, " T01" in answer.out) == (0, True, False)
+    assert (answer.exit, "passed   T07  match = 0" in answer.out, " T01" in answer.out) == (0, True, False)
+    assert "(failed)" not in answer.out
+
+
+def test_only_a_score_that_decides_a_row_is_marked_as_failed(cli):
+    log = shared_file("results/inspect/multi_scorer.eval")
+    assert "failed   T07  match = 0 (failed)" in cli.text("import", log, "--scorer", "match").out
+    policy = write("gate.yaml", "rules: [{passRate: {min: 1, score: match}}]")
+    assert "match = 0 (failed)" in cli.text("import", log, "--scorer", "two_numbers.length", "--gate", policy).out
+
+
+def test_rows_with_the_same_error_give_it_once(cli):
+    errors = ["the backend is down", "it timed out", "the backend is down", "the backend is down"]
+    rows = "".join(f"c{number},question,,{error}\n" for number, error in enumerate(errors))
+    out = cli.text("import", write("answers.csv", f"id,input,output,error\n{rows}")).out
+    assert (out.count("the backend is down"), out.count("it timed out"), "c0, c2, c3  3 rows" in out) == (1, 1, True)
+    shown = cli.text("show").out
+    assert (shown.count("the backend is down"), len(re.findall("errored  c[0-3]  row", shown))) == (1, 4)
 
 
 def test_inputs_are_shown_only_on_request(cli):

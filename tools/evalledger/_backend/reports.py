@@ -62,6 +62,7 @@ class RunReport:
 
     `policy` and `variant_labels` are missing if the caller cannot read content.
     `graded` is the grading pass that the decision read or, if it read none, the selected one.
+    `scorers` are those that were chosen to decide a row; with none, all do.
     """
 
     view: RunView
@@ -72,6 +73,7 @@ class RunReport:
     graded: PassReport | None = None
     decision: DecisionView | None = None
     authority: DecisionAuthority | None = None
+    scorers: tuple[str, ...] = ()
 
 
 def _with_decision(view: RunView, decision: DecisionView) -> RunView:
@@ -107,8 +109,13 @@ def from_ledger(
         view = _with_decision(view, decision)
     policy = None
     authority = None
+    scorers: tuple[str, ...] = ()
     with suppress(LedgerError):
-        policy = api.decisions.policy(view.decision) if view.decision else api.runs.workflow(view.workflow).policy
+        version = api.runs.workflow(view.workflow)
+        scorers = version.suite.runner.scorer_names
+        policy = None if view.decision else version.policy
+    with suppress(LedgerError):
+        policy = api.decisions.policy(view.decision) if view.decision else policy
     with suppress(LedgerError):
         authority = api.gates.standing(view.run_id, decision=current_decision_id(view)) if view.sealed else None
     try:
@@ -120,7 +127,7 @@ def from_ledger(
     graded = of_pass(api, api.passes.get(pass_id), limit, with_passed) if pass_id else None
     later = api.decisions.get(view.decision) if view.decision else None
     labels = labels_of_variants(api, view)
-    return RunReport(view, policy, rows[:limit], len(rows) > limit, labels, graded, later, authority)
+    return RunReport(view, policy, rows[:limit], len(rows) > limit, labels, graded, later, authority, scorers)
 
 
 def write_report_files(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], bytes]) -> None:
@@ -134,7 +141,7 @@ def write_report_files(files: Mapping[ReportFormat, Path], make: Callable[[Repor
 
 
 def read_explanation(api: Api, view: RunView) -> str | None:
-    """Returns the host's explanation of why the last attempt did not succeed, if there is one that can be read."""
+    """Returns the host's explanation of the last attempt's failure, or its advice on the rows, if one can be read."""
     with suppress(LedgerError, ValidationError):
         if log := explanation_digest(view, all_items(api.runs.artifacts, view.run_id)):
             return Explanation.model_validate_json(b"".join(api.runs.artifact(view.run_id, log))).explanation
@@ -161,5 +168,6 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
         {row.index: row for row in _bundle_rows(bundle) if row.index in variant_indexes} if variant_indexes else {}
     )
     labels = variant_labels(lambda run, index: row_view(variant_rows[index]), view)
-    policy = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version.policy
-    return RunReport(view, policy, [row_view(row) for row in first[:limit]], len(first) > limit, labels)
+    version = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version
+    rows = [row_view(row) for row in first[:limit]]
+    return RunReport(view, version.policy, rows, len(first) > limit, labels, scorers=version.suite.runner.scorer_names)

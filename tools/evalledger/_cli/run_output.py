@@ -12,7 +12,7 @@ from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.releases import DecisionAuthority
-from evalledger_schemas.rows import Score
+from evalledger_schemas.rows import SavedAnswer, Score
 from evalledger_schemas.views import Counts, RunView
 
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
@@ -157,39 +157,90 @@ def _unused_grading_lines(report: RunReport) -> list[Line]:
     return [labelled("ungated", "yellow", f"  no rule reads {clip(', '.join(unread), 200)}, so the verdict ignores it")]
 
 
-def _scores_words(shown: RowView) -> str:
+def _is_deciding(name: str, shown: RowView, report: RunReport) -> bool:
+    """Says whether a score that failed counts against its row, by the row's own outcome or by a rule that reads it."""
+    if report.policy and name in report.policy.scores:
+        return True
+    is_chosen = not report.scorers or name in report.scorers or name.partition(".")[0] in report.scorers
+    return shown.row.outcome == "failed" and is_chosen
+
+
+def _scores_words(shown: RowView, report: RunReport) -> str:
     words = []
     for name, score in _named_scores(shown).items():
-        mark = " (failed)" if score.passed is False else ""
+        mark = " (failed)" if score.passed is False and _is_deciding(name, shown, report) else ""
         words.append(f"{name} = {score.value}{mark}" if score.value else f"{name} has no value{mark}")
     return ", ".join(words)
 
 
-def _row_lines(shown: RowView, several_variants: bool, in_full: bool) -> list[Line]:
-    row, answer = shown.row, shown.answer
-    outcome = (f"{row.outcome:<9}", STYLES[row.outcome])
-    if answer is None:
-        return [["  ", outcome, row.case], f"{INDENT}{shown.unavailable}"]
+def _outcome_piece(shown: RowView) -> tuple[str, str]:
+    return f"{shown.row.outcome:<9}", STYLES[shown.row.outcome]
+
+
+def _heading(shown: RowView, answer: SavedAnswer, report: RunReport, in_full: bool) -> Line:
     notes = [
-        clip(answer.variant, 60) if several_variants else "",
-        f"trial {row.trial}" if row.trial > 1 else "",
-        clip(_scores_words(shown), 160),
-        f"row {row.index}" if in_full else "",
+        clip(answer.variant, 60) if report.view.variants else "",
+        f"trial {shown.row.trial}" if shown.row.trial > 1 else "",
+        clip(_scores_words(shown, report), 160),
+        f"row {shown.row.index}" if in_full else "",
     ]
-    lines: list[Line] = [
-        ["  ", outcome, (clip(answer.label, 80), "bold"), *((f"  {note}", "dim") for note in notes if note)]
-    ]
-    if row.outcome != "passed":
+    label = (clip(answer.label, 80), "bold")
+    return ["  ", _outcome_piece(shown), label, *((f"  {note}", "dim") for note in notes if note)]
+
+
+def _row_lines(shown: RowView, report: RunReport, in_full: bool, with_detail: bool = True) -> list[Line]:
+    answer = shown.answer
+    if answer is None:
+        return [["  ", _outcome_piece(shown), shown.row.case], f"{INDENT}{shown.unavailable}"]
+    lines = [_heading(shown, answer, report, in_full)]
+    if shown.row.outcome != "passed":
+        detail = answer.detail if with_detail else "the same as above"
         fields = {
             # Inputs can hold credentials, so only `show` prints them, and never the commands of a CI job.
             "input": answer.input if in_full else None,
             "output": answer.output,
             # Promptfoo's expected output is its list of assertions, which the detail explains better.
             "expected": None if isinstance(answer.expected_output, list) and answer.detail else answer.expected_output,
-            "detail": None if answer.detail == answer.output else answer.detail,
+            "detail": None if answer.detail == answer.output else detail,
         }
         lines += field_lines(fields)
     return lines
+
+
+def _grouped_by_error(rows: list[RowView]) -> list[list[RowView]]:
+    """Groups the rows that have nothing to show but the same error. Any other row is a group of its own."""
+    groups: dict[object, list[RowView]] = {}
+    for shown in rows:
+        answer = shown.answer
+        error = answer.detail if answer and answer.output in (None, "", answer.detail) else None
+        is_groupable = error and shown.row.outcome != "passed"
+        groups.setdefault((shown.row.outcome, error) if is_groupable else shown.row.index, []).append(shown)
+    return list(groups.values())
+
+
+def _group_lines(group: list[RowView], report: RunReport, in_full: bool) -> list[Line]:
+    """Returns the lines of rows that share an error, which is given once."""
+    first, *others = group
+    if in_full or not others:
+        repeats = (line for shown in others for line in _row_lines(shown, report, in_full, with_detail=False))
+        return [*_row_lines(first, report, in_full), *repeats]
+    answers = [shown.answer for shown in group if shown.answer]
+    labels = ", ".join(dict.fromkeys(clip(answer.label, 80) for answer in answers))
+    heading: Line = ["  ", _outcome_piece(first), (labels, "bold"), (f"  {len(group):,} rows", "dim")]
+    return [heading, *field_lines({"detail": answers[0].detail})]
+
+
+def explanation_words(view: RunView, explanation: str) -> str:
+    """Introduces the host's explanation of a failed attempt, or its advice on the rows of one that succeeded."""
+    if view.status == "succeeded":
+        return f"The sandbox may be why some rows did not pass: {explanation}"
+    return f"The attempt did not succeed: {explanation}"
+
+
+def logs_commands(view: RunView) -> list[str]:
+    """Returns the command that prints the framework's output, if the run's suite started and the run did not pass."""
+    has_output = view.origin == "executed" and view.subject_mode and not view.erased
+    return [f"logs {short_id(view.run_id)}"] if has_output and view.gate.verdict != "pass" else []
 
 
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
@@ -203,8 +254,8 @@ def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
     rows = [shown for shown in report.rows if not (report.graded and shown.row.outcome == "unscored")]
     if rows:
         lines.append("")
-        for shown in rows:
-            lines += _row_lines(shown, bool(report.view.variants), in_full)
+        for group in _grouped_by_error(rows):
+            lines += _group_lines(group, report, in_full)
         if report.more:
             lines.append("  ... and more; `evalledger show --limit N` lists them")
     if report.graded:

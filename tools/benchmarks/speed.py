@@ -21,6 +21,7 @@ from benchmarks import (
     grading,
     log_growth,
     mlflow_comparison,
+    readers,
     server,
     verify_and_audit,
 )
@@ -116,6 +117,7 @@ if __name__ == "__main__":
             help_imports,
             run_overhead,
             import_scaling,
+            readers.reader_scaling,
             mlflow_comparison.mlflow,
             server.summary_time,
             console.run_page_time,

@@ -36,6 +36,7 @@ _SECRET_VALUE = re.compile(
 # A host grants a secret by putting it in an HTTP header, which is no way to use these.
 _NOT_FOR_A_HEADER = re.compile(r"^(EVALLEDGER|AWS)_|(ACCESS|PRIVATE|SECRET|SIGNING|ENCRYPTION)_KEY$", re.IGNORECASE)
 _FOR_A_HEADER = re.compile(r"(KEY|TOKEN)$", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"(?<![a-z0-9])(your|xxx+|changeme)(?![a-z0-9])|^<.*>$|\.\.\.$", re.IGNORECASE)
 
 
 def may_be_secret(name: str, value: str) -> bool:
@@ -113,6 +114,11 @@ class EnvDeclarations:
     ignored: dict[str, str] = field(default_factory=dict)
 
 
+def is_placeholder(value: str) -> bool:
+    """Says whether a value is empty, or only shows what to put there."""
+    return not value or bool(_PLACEHOLDER.search(value))
+
+
 def is_header_key(name: str) -> bool:
     """Says whether a variable is named like the key of a web API, which a host can grant."""
     return bool(_FOR_A_HEADER.search(name) and not _NOT_FOR_A_HEADER.search(name))
@@ -124,7 +130,9 @@ def propose_declarations(resolved: PackedWorkflow, drafted: EnvDeclarations) -> 
     for loaded in EnvSearch(resolved).loaded():
         for name, variable in loaded.variables.items():
             variables.setdefault(name, variable)
-    grantable = [name for name, variable in variables.items() if variable.value and is_header_key(name)]
+    grantable = [
+        name for name, variable in variables.items() if is_header_key(name) and not is_placeholder(variable.value)
+    ]
     declarations = EnvDeclarations(sorted({*drafted.secrets, *grantable}), dict(drafted.env))
     addresses = _gateway_variables(declarations.secrets)
     for name, variable in variables.items():
@@ -135,7 +143,7 @@ def propose_declarations(resolved: PackedWorkflow, drafted: EnvDeclarations) -> 
         elif name in addresses:
             declarations.ignored[name] = f"set it on the host, which alone says where {addresses[name]} is sent"
         elif may_be_secret(name, variable.value):
-            cause = "no host can grant one of its kind" if variable.value else "it is empty"
+            cause = "it is not filled in" if is_placeholder(variable.value) else "no host can grant one of its kind"
             declarations.ignored[name] = f"it looks like a secret, and {cause}"
         elif not declarations.env.keys() >= set(variable.references):
             declarations.ignored[name] = "it is made from a secret, or from a variable of this machine"

@@ -70,7 +70,12 @@ def framework_of(path: Path) -> Framework | None:
         if has_tests(tree) and (has_test_name(path) or "assert" in text):
             # `deepeval test run` takes a file only if its name starts with `test_`.
             return "deepeval" if uses_deepeval and path.name.startswith("test_") else "pytest"
-        if uses_deepeval and {"assert_test", "evaluate", "evals_iterator"} & set(map(last_name, calls_in(tree))):
+        is_server = imported_packages(tree) & {"streamlit", "flask", "fastapi", "gradio"}
+        if (
+            uses_deepeval
+            and not is_server
+            and {"assert_test", "evaluate", "evals_iterator"} & set(map(last_name, calls_in(tree)))
+        ):
             return "deepeval"
     return "command" if RESULTS_VARIABLE in text else None
 
@@ -100,8 +105,11 @@ def _promptfoo_suites(files: Sequence[Path]) -> Iterator[Candidate]:
 
 def _deepeval_suites(folder: Path, files: Sequence[Path]) -> Iterator[Candidate]:
     tests = [file for file in files if has_tests(syntax_tree(file))]
-    for group in _test_groups(folder, tests).values():
-        yield Candidate("deepeval", _together(group))
+    groups = _test_groups(folder, tests)
+    named_evals = [home for home in groups if home != folder and "eval" in home.name]
+    for home, group in groups.items():
+        is_second = named_evals and home not in named_evals
+        yield Candidate("deepeval", _together(group), _BESIDE_A_USUAL_ONE if is_second else _EVAL_SUITE)
     for file in files:
         if file not in tests:
             yield Candidate("deepeval", file, _BESIDE_A_USUAL_ONE if tests else _EVAL_SUITE)
@@ -134,7 +142,9 @@ def find_candidates(folder: Path, framework: Framework | None) -> list[Candidate
         *_pytest_suites(folder, found["pytest"]),
     ]
     if framework == "dataset" or not candidates:
-        candidates += [Candidate("dataset", file, _TABLE) for file in files if _is_dataset(file)]
+        candidates += [
+            Candidate("dataset", file, _TABLE) for file in files if "result" not in file.name and _is_dataset(file)
+        ]
     return sorted((one for one in candidates if framework in (None, one.framework)), key=lambda one: one.rank)
 
 

@@ -15,18 +15,18 @@ from evalledger_host.workflows.discovery.candidates import SUITE_FOLDER, Candida
 from evalledger_host.workflows.discovery.choices import Choices
 from evalledger_host.workflows.discovery.needs import uses_mocks
 from evalledger_host.workflows.discovery.project import Project, has_test_name, text_of
+from evalledger_host.workflows.discovery.reach import has_suite_name
 from evalledger_host.workflows.discovery.survey import Survey, survey_suite
-from evalledger_host.workflows.env_names import is_header_key, may_be_secret
+from evalledger_host.workflows.env_names import is_header_key, is_placeholder, may_be_secret
 from evalledger_host.workflows.projects import CONVENTIONS
-from evalledger_schemas.errors import BadInputError
 
 _TEMPLATES = (".env.example", ".env.sample", ".env.template", ".env_example", "env.example", "example.env")
-_PLACEHOLDER = re.compile(r"your|<.*>|xxx|changeme|\.\.\.", re.IGNORECASE)
 # The sandbox sets these itself, or they describe this machine and not the suite.
 _OF_THE_MACHINE = re.compile(
     r"HOME|PATH|PWD|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|TERM|LANG|TZ|CI|TMP(DIR)?|TEMP|VIRTUAL_ENV|\w*_PROXY|"
     r"(EVALLEDGER|PYTHON|PYTEST|GITHUB|XDG|LC|SSL|NODE)\w*"
 )
+_DATA_SUFFIXES = (".json", ".jsonl", ".csv", ".yaml", ".yml")
 _PROVIDER_ADDRESSES = {name for provider in PROVIDERS.values() for name in provider.url_variables}
 
 
@@ -41,6 +41,8 @@ class Draft:
     root: Path = Path()
     version: str | None = None
     dependencies: list[Path] = field(default_factory=list)
+    unread_dependencies: list[str] = field(default_factory=list)
+    importable: set[Path] = field(default_factory=set)
     packages: list[str] = field(default_factory=list)
     needed: set[Path] = field(default_factory=set)
     secrets: list[str] = field(default_factory=list)
@@ -59,46 +61,56 @@ def _values_in(folders: Collection[Path], names: Collection[str]) -> dict[str, s
     return values
 
 
-def _add_dependencies(draft: Draft, folders: list[Path]) -> None:
-    """Takes the project's dependency files if the suite imports any package, or if they name its framework."""
+def _add_dependencies(draft: Draft, folders: list[Path], limit: Path) -> None:
+    """Takes the project's dependency files if the suite imports any package, or if they name its framework.
+
+    Files above `limit` cannot be packed, and only lend their versions.
+    """
     survey = draft.survey
     framework = survey.suite.framework
     conventions = CONVENTIONS[framework]
     wanted = packages.python_packages(survey.reach.python_imports, survey.test_code) | survey.needs.packages
     wanted -= set(conventions.own_packages)
-    python = packages.python_dependencies(folders)
+    python = packages.python_dependencies(folders, conventions.own_packages[:1])
     node = packages.node_dependencies(folders)
-    own_package = next(iter(conventions.own_packages), None)
-    if framework == "dataset":  # Its subject is installed by `packages` alone.
-        draft.packages = packages.DependencyFiles(stated=python.stated).missing(wanted)
-        return
+    if framework == "dataset" or not all(path.is_relative_to(limit) for path in python.related):
+        python = python.only_versions()
+    if framework == "dataset" or not all(path.is_relative_to(limit) for path in node.related):
+        node = packages.DependencyFiles()
     from_npm = packages.missing_node_packages(survey.reach.node_imports, node)
     from_pip = python.missing(wanted)
     draft.packages = [*from_npm, *(f"pip:{one}" for one in from_pip)] if framework == "promptfoo" else from_pip
-    runs_node = framework == "promptfoo" or {"node", "npm", "npx"}.intersection(survey.command[:1])
-    is_module = survey.reach.scripts and any('"module"' in text_of(file) for file in node.files)
-    used = []
-    if wanted or own_package in python.stated:
-        used.append(python)
-    if runs_node and (survey.reach.node_imports or "promptfoo" in node.installed or framework == "command"):
+    is_named = "promptfoo" in node.installed if framework == "promptfoo" else bool(python.installed.keys() & conventions.own_packages[:1])
+    runs_node = framework == "promptfoo" or not {"node", "npm", "npx"}.isdisjoint(survey.command[:1])
+    used = [python] if wanted or (is_named and framework != "promptfoo") else []
+    if runs_node and (survey.reach.node_imports or is_named or framework == "command"):
         used.append(node)
-    elif is_module:
-        draft.needed.update(node.files)
-    draft.dependencies = [file for one in used for file in one.files]
-    draft.needed.update(file for one in used for file in one.related if survey.project.may_reach(file))
-    is_named = "promptfoo" in node.installed if framework == "promptfoo" else own_package in python.stated
+    elif survey.reach.scripts:  # Its `type` says how Node reads them.
+        draft.needed.update(file for file in node.files if '"module"' in text_of(file))
+    for one in used:
+        draft.dependencies += one.files
+        draft.needed |= one.related
+        draft.importable |= one.import_folders
+        draft.unread_dependencies += filter(None, [one.problem])
     draft.version = None if is_named else conventions.tested_version or None
 
 
-def _choose_root(draft: Draft) -> Path:
-    """Returns the lowest folder that holds all that the suite needs, and in which its relative paths lead somewhere."""
-    survey = draft.survey
-    folder, reach = survey.project.folder, survey.reach
-    places = [*(path if path.is_dir() else path.parent for path in draft.needed), *reach.needed_folders]
-    lowest = Path(os.path.commonpath([survey.suite.entry if survey.suite.entry.is_dir() else places[0], *places]))
-    if lowest in reach.working_folders and lowest.is_relative_to(folder):
-        return lowest
-    return Path(os.path.commonpath([lowest, folder]))
+def _lowest_holding(paths: Collection[Path]) -> Path:
+    return Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+
+
+def _working_folder(survey: Survey, needed: Collection[Path]) -> Path | None:
+    """Returns the folder in which the suite must start, if it opens relative paths. Raises if that cannot be a root."""
+    reach = survey.reach
+    if not reach.working_folders:
+        return None
+    folder = min(reach.working_folders, key=lambda one: len(one.parts))
+    if not (lowest := _lowest_holding([folder, *needed, *reach.needed_folders])).is_relative_to(folder):
+        raise survey.refuse(
+            f"it opens `{reach.working_folders[folder]}` from {folder}, but must start in {lowest} to reach its other "
+            "files; build that path from `__file__`"
+        )
+    return folder
 
 
 def _add_variables(draft: Draft, choices: Choices, known: Mapping[str, str], template: Mapping[str, str]) -> None:
@@ -109,7 +121,7 @@ def _add_variables(draft: Draft, choices: Choices, known: Mapping[str, str], tem
         if is_header_key(name) or _OF_THE_MACHINE.fullmatch(name) or is_from_gateway:
             continue
         example = template.get(name, "") if name in needs.required else ""
-        value = known.get(name) or ("" if _PLACEHOLDER.search(example) else example)
+        value = known.get(name) or ("" if is_placeholder(example) else example)
         if name in needs.required and may_be_secret(name, value):
             raise draft.survey.refuse(
                 f"it must have {name}, which looks like a secret, and a suite can be granted only the key of a web "
@@ -125,9 +137,9 @@ def _add_variables(draft: Draft, choices: Choices, known: Mapping[str, str], tem
 
 def _add_python_path(draft: Draft) -> None:
     reach = draft.survey.reach
-    is_root_on_path = bool(draft.survey.test_code)
-    folders = [one for one in reach.import_folders if one.is_relative_to(draft.root)]
-    names = [os.path.relpath(one, draft.root) for one in folders if not (is_root_on_path and one == draft.root)]
+    on_path = draft.importable.union([draft.root] if draft.survey.test_code else [])
+    folders = [one for one in reach.import_folders if one.is_relative_to(draft.root) and one not in on_path]
+    names = [os.path.relpath(one, draft.root) for one in folders]
     if names:
         draft.variables.setdefault("PYTHONPATH", ":".join(names))
 
@@ -136,24 +148,21 @@ def draft_workflow(suite: Candidate, folder: Path, choices: Choices) -> Draft:
     """Returns the workflow for a suite, to be written in `folder`."""
     project = Project.around(folder)
     folders = project.folders_from(suite.entry if suite.entry.is_dir() else suite.entry.parent)
-    set_anywhere = _values_in(folders, [".env"]) | {name: value for name, value in os.environ.items() if value}
-    known = {name: value for name, value in set_anywhere.items() if value} | dict(choices.variables)
+    from_files = {name: value for name, value in _values_in(folders, [".env"]).items() if not is_placeholder(value)}
+    known = from_files | {name: value for name, value in os.environ.items() if value} | dict(choices.variables)
     template = _values_in(folders, _TEMPLATES)
     survey = survey_suite(suite, project, choices, known)
     draft = Draft(survey, needed={*survey.reach.sides, *choices.include})
-    _add_dependencies(draft, folders)
-    draft.root = _choose_root(draft)
-    for working_folder, path in survey.reach.working_folders.items():
-        if draft.root not in survey.reach.working_folders:
-            raise BadInputError(
-                "invalid_workflow",
-                f"the suite reads `{path}` from {working_folder}, but must start in {draft.root} to reach its other "
-                "files; build that path from `__file__`. Nothing was written",
-            )
+    working_folder = _working_folder(survey, draft.needed)
+    _add_dependencies(draft, folders, working_folder or project.limit)
+    named = [path for path in survey.reach.named_folders if path.is_relative_to(project.top)]
+    draft.root = working_folder or _lowest_holding(
+        [folder, suite.entry, *draft.needed, *draft.importable, *survey.reach.needed_folders, *named]
+    )
     is_mocked = suite.framework == "pytest" and uses_mocks(survey.reach)
     draft.secrets = survey.needs.keys(known, template, is_mocked)
-    named = filter(is_header_key, survey.needs.optional - survey.needs.set_by_code)
-    draft.unset_keys = sorted(set(named).difference(draft.secrets))
+    keys = filter(is_header_key, survey.needs.optional - survey.needs.set_by_code)
+    draft.unset_keys = sorted(set(keys).difference(draft.secrets))
     _add_variables(draft, choices, known, template)
     _add_python_path(draft)
     draft.network = [] if is_mocked else survey.needs.hosts(draft.secrets, draft.variables)
@@ -163,7 +172,8 @@ def draft_workflow(suite: Candidate, folder: Path, choices: Choices) -> Draft:
 def subject_paths(draft: Draft, packed: Collection[Path]) -> list[Path]:
     """Returns the application's files, each widened to the largest folder that holds nothing of the suite."""
     survey = draft.survey
-    reached = [path for path, side in survey.reach.sides.items() if side == "subject" and path in packed]
+    present = {folder for path in packed for folder in (path, *path.parents)}
+    reached = [path for path, side in survey.reach.sides.items() if side == "subject" and path in present]
     home = survey.suite.entry if survey.suite.entry.is_dir() else survey.suite.entry.parent
     outside = [path for path in reached if not path.is_relative_to(home)]
     # Beside a suite that tests code elsewhere, a module is more likely a part of the suite.
@@ -174,10 +184,15 @@ def subject_paths(draft: Draft, packed: Collection[Path]) -> list[Path]:
         survey.project.folder / "evalledger.yaml",
         *(path for path in draft.needed if survey.reach.sides.get(path) != "subject"),
         *(path for path in packed if has_test_name(path) or path.name == "conftest.py"),
+        *(
+            path
+            for path in packed
+            if path.suffix in _DATA_SUFFIXES and has_suite_name(path, home) and path not in reached
+        ),
     }
     shared = {folder for path in of_suite for folder in (path, *path.parents)}
     found = set()
-    for path in reached:
+    for path in set(reached) - shared:
         is_code = path in survey.reach.python or path in survey.reach.scripts
         own = [folder for folder in path.parents if folder not in shared and not folder.is_relative_to(home)]
         found.add(own[-1] if own and is_code else path)

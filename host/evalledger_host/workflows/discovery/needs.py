@@ -27,10 +27,14 @@ from evalledger_schemas.capabilities import destination_of
 
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]+")
 _NODE_VARIABLE = re.compile(r"""process\.env(?:\.|\[["'])([A-Z][A-Z0-9_]+)""")
-_NODE_ADDRESS = re.compile(r"""(?:\bfetch\(|\baxios(?:\.\w+)?\(|\bbaseU(?:RL|rl):)\s*["'`](https?://[^"'`\s]+)""")
+_NODE_ADDRESS = re.compile(
+    r"""(?:\bfetch\(|\baxios(?:\.\w+)?\(|\bbaseU(?:RL|rl):)\s*(?:["'`](http[^"'`\s]+)|(?:`\$\{)?(\w+))"""
+)
 _HTTP_LIBRARIES = ("requests", "httpx", "aiohttp", "urllib", "urllib3")
 _HTTP_CALLS = ("get", "post", "put", "patch", "delete", "urlopen", "Request")
 _EXAMPLE_HOST = re.compile(r"(.*\.)?(example(\.\w+)?|test|invalid|testserver):\d+")
+# A suite runs without the keys of these services, which only watch it.
+_MONITORING = ("LANGFUSE", "LANGSMITH", "LANGCHAIN", "CONFIDENT", "SENTRY", "WANDB", "LOGFIRE", "OPIK", "PHOENIX")
 # DeepEval's other metrics ask a model, which is OpenAI's unless the suite says otherwise.
 _NEEDS_NO_JUDGE = re.compile(r"Base\w*|ExactMatch\w*|PatternMatch\w*|ToolCorrectness\w*|[a-z_]+")
 
@@ -44,11 +48,13 @@ class Needs:
     set_by_code: set[str] = field(default_factory=set)
     addresses: set[str] = field(default_factory=set)
     packages: set[str] = field(default_factory=set)
+    may_use_ollama: bool = False
 
     def add_provider(self, provider: str | None, is_required: bool) -> None:
         """Adds the key or the address of a model's provider."""
         if provider == "ollama":
-            self.addresses.add(model_clients.OLLAMA_ADDRESS)
+            self.may_use_ollama = True
+            self.addresses.update([model_clients.OLLAMA_ADDRESS] if is_required else [])
         elif provider:
             (self.required if is_required else self.optional).add(PROVIDER_KEYS[provider])
 
@@ -61,7 +67,7 @@ class Needs:
             models = unset & MODEL_KEYS
             chosen |= models.intersection(in_template) or models
             if not named.intersection(available):
-                chosen |= unset.intersection(in_template)
+                chosen |= {key for key in unset.intersection(in_template) if not key.startswith(_MONITORING)}
         for key, other in model_clients.SAME_KEY.items():
             if key in chosen and key not in available and (other in available or other in chosen):
                 chosen = chosen - {key} | {other}
@@ -71,7 +77,8 @@ class Needs:
         """Returns the hosts to declare: those that the code calls, but for the ones that the gateway serves."""
         found = set()
         from_variables = [value for name, value in variables.items() if name.endswith(("_URL", "_ENDPOINT", "_HOST"))]
-        for address in (*self.addresses, *from_variables):
+        is_only_model = self.may_use_ollama and not self.optional.intersection(keys, MODEL_KEYS)
+        for address in (*self.addresses, *from_variables, model_clients.OLLAMA_ADDRESS if is_only_model else ""):
             if re.match(r"https?://[^{}$]+?(/|$)", address):
                 with suppress(ValueError):
                     found.add(destination_of(address))
@@ -144,7 +151,7 @@ def _add_addresses(needs: Needs, file: PythonFile, imported: Collection[str]) ->
 def _add_deepeval_judge(needs: Needs, file: PythonFile, imported: Collection[str], has_own_judge: bool) -> None:
     metrics = {name.rpartition(".")[2] for name in imported if name.startswith("deepeval.metrics.")}
     for metric in (name for name in metrics if not _NEEDS_NO_JUDGE.fullmatch(name)):
-        models = [keyword_of(call, "model") for call in calls_in(file.used) if last_name(call) == metric]
+        models = [keyword_of(call, "model", None) for call in calls_in(file.used) if last_name(call) == metric]
         is_default = any(model is None or literal_text(model) for model in models)
         if is_default or not has_own_judge:
             needs.required.add(OPENAI_KEY)
@@ -166,7 +173,9 @@ def add_needs_of_code(needs: Needs, reach: Reach) -> None:
     for text in reach.scripts.values():
         named = set(_NODE_VARIABLE.findall(text))
         needs.optional |= named
-        needs.addresses.update(_NODE_ADDRESS.findall(text))
+        for address, name in _NODE_ADDRESS.findall(text):
+            assigned = re.findall(rf"""\b{name} *=[^;\n]*?["'`](http[^"'`\s]+)""", text) if name else []
+            needs.addresses.update([address, *assigned])
         imported = {name for name in reach.node_imports if re.search(rf"""["']{re.escape(name)}["'/]""", text)}
         _add_clients(needs, model_clients.providers_imported(imported), named, text)
 

@@ -1,21 +1,32 @@
 """Chooses the project's dependency files for a suite, and guesses the packages that they leave out."""
 
-import json
 import re
-import tomllib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
+from packaging.utils import canonicalize_name
+
+from evalledger_host.runners.dependencies.declared import is_plain_requirement
+from evalledger_host.runners.dependencies.package_json import NPM_LOCKS, SECTIONS
+from evalledger_host.runners.dependencies.project import read_dependencies
+from evalledger_host.runners.dependencies.pyproject import LOCK_FILES
 from evalledger_host.runners.node_runtime import is_plain_package
-from evalledger_host.runners.python_runtime import is_plain_requirement
-from evalledger_host.workflows.discovery.project import text_of
+from evalledger_host.workflows.discovery.project import exists, text_of
+from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.workflow import PinnedRunner
 
 _REQUIREMENTS = re.compile(r"((dev|tests?|evals?)[._-])?requirements([._-](dev|tests?|testing|evals?))?\.txt")
-_LOCKS = ("uv.lock", "poetry.lock")
+# What shows that each of these files describes a project, and is not only the settings of tools.
+_PROJECT_FILES = {
+    "pyproject.toml": r"(?m)^\[(project|tool\.poetry|dependency-groups)\b",
+    "setup.py": "install_requires",
+    "setup.cfg": "install_requires",
+}
+_BESIDE = (".python-version", *NPM_LOCKS)
 # The packages whose names are not those of their modules. The longest module that matches decides.
 _PACKAGES = {
+    "allure": "allure-pytest", "lmformatenforcer": "lm-format-enforcer", "pythonjsonlogger": "python-json-logger",
     "agents": "openai-agents", "attr": "attrs", "autogen": "pyautogen", "azure.identity": "azure-identity",
     "bs4": "beautifulsoup4", "bson": "pymongo", "Crypto": "pycryptodome", "cv2": "opencv-python-headless",
     "dateutil": "python-dateutil", "decouple": "python-decouple", "docx": "python-docx", "dotenv": "python-dotenv",
@@ -42,17 +53,12 @@ _PLUGINS = {
 }
 
 
-def package_name(requirement: str) -> str:
-    """Returns the one spelling of the name in a requirement."""
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
-
-
 def _package_of(imported: str) -> str | None:
     names = imported.split(".")
     if names[0] == "llama_index" and len(names) > 3 and names[1] != "core":
-        return package_name("-".join(names[:3]))
+        return canonicalize_name("-".join(names[:3]))
     known = _PACKAGES.get(".".join(names[:2])) or _PACKAGES.get(names[0])
-    return known or (None if names[0] in _NAMESPACES or names[0].startswith("_") else package_name(names[0]))
+    return known or (None if names[0] in _NAMESPACES or names[0].startswith("_") else canonicalize_name(names[0]))
 
 
 def python_packages(imported: Collection[str], test_code: str) -> set[str]:
@@ -61,113 +67,84 @@ def python_packages(imported: Collection[str], test_code: str) -> set[str]:
     return plugins.union(filter(None, map(_package_of, imported)))
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Yields the requirements in a list, or in a table of lists."""
-    if isinstance(value, dict):
-        for inner in value.values():
-            yield from _texts(inner)
-    elif isinstance(value, list):
-        yield from (item for item in value if isinstance(item, str))
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text_of(path))
-    except tomllib.TOMLDecodeError:
-        return {}
-
-
-def _requirement_lines(path: Path, seen: set[Path]) -> Iterator[str]:
-    """Yields the requirements of a file, and of those that it includes, which it adds to `seen`."""
-    seen.add(path)
-    for line in text_of(path).splitlines():
-        text = line.partition("#")[0].strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", text):
-            if (inner := (path.parent / included[1]).resolve()) not in seen:
-                yield from _requirement_lines(inner, seen)
-        elif text and not text.startswith("-"):
-            yield text
-
-
 @dataclass
 class DependencyFiles:
-    """The dependency files of one folder.
+    """The dependency files that a workflow lists, and what they declare.
 
-    `installed` has the name of each package that they install. `stated` has each requirement that they state, even in
-    an optional part, by its name. `related` has every file that installing reads.
+    `related` has all that installing them reads. `installed` has each package that they ask for, by its name, and
+    `pinned` each that a lock file holds. `problem` says why the folder's other files were passed over.
     """
 
     files: list[Path] = field(default_factory=list)
     related: set[Path] = field(default_factory=set)
-    installed: set[str] = field(default_factory=set)
-    stated: dict[str, str] = field(default_factory=dict)
+    import_folders: set[Path] = field(default_factory=set)
+    installed: dict[str, str] = field(default_factory=dict)
+    pinned: dict[str, str] = field(default_factory=dict)
+    problem: str | None = None
 
-    def _state(self, requirements: Sequence[str], is_installed: bool) -> None:
-        for text in requirements:
-            self.stated.setdefault(package_name(text), text.partition(";")[0].strip())
-        self.installed.update(map(package_name, requirements if is_installed else ()))
-
-    def add_pyproject(self, path: Path) -> None:
-        settings = _toml(path)
-        project, poetry = settings.get("project", {}), settings.get("tool", {}).get("poetry", {})
-        self._state([*_texts(project.get("dependencies")), *poetry.get("dependencies", {})], is_installed=True)
-        groups = [name for group in poetry.get("group", {}).values() for name in group.get("dependencies", {})]
-        optional = [*_texts(project.get("optional-dependencies")), *_texts(settings.get("dependency-groups")), *groups]
-        self._state(optional, is_installed=False)
-        if project or poetry:
-            self.files.append(path)
-        for lock in (path.with_name(name) for name in _LOCKS if self.files):
-            locked = {package_name(name) for name in re.findall(r'(?m)^name = "(.+)"', text_of(lock))}
-            self.installed |= locked.difference(map(package_name, optional))
-            self.related.update([lock] if locked else [])
-
-    def add_requirements(self, path: Path) -> None:
-        self._state(list(_requirement_lines(path, self.related)), is_installed=True)
-        self.files.append(path)
+    def only_versions(self) -> "DependencyFiles":
+        """Returns the versions alone, for a suite that cannot list the files."""
+        return DependencyFiles(pinned=self.installed | self.pinned)
 
     def missing(self, wanted: Collection[str]) -> list[str]:
-        """Returns a requirement for each wanted package that is not installed, with the project's version if any."""
+        """Returns a requirement for each wanted package that is not asked for, with the project's version if any."""
         found = []
-        for name in sorted(set(wanted) - self.installed):
+        for name in sorted(wanted):
             stem = name.removesuffix("-headless").removesuffix("-binary").removesuffix("-cpu")
-            is_provided = any(one in (stem, f"python-{stem}", f"py{stem}", f"{stem}-python") for one in self.installed)
-            stated = self.stated.get(name, name)
-            if not is_provided and is_plain_requirement(name):
-                found.append(stated if is_plain_requirement(stated) else name)
+            spellings = {name, stem, f"python-{stem}", f"py{stem}", f"{stem}-python"}
+            if spellings.isdisjoint(self.installed) and is_plain_requirement(name):
+                found.append(name if self.files else self.pinned.get(name, name))
         return found
 
 
-def python_dependencies(folders: Sequence[Path]) -> DependencyFiles:
-    """Returns the Python dependency files of the first of these folders that has any.
+def _read(files: list[Path], top: Path, frameworks: Collection[str]) -> DependencyFiles:
+    """Reads some files as the installer will. Raises if it would refuse them."""
+    names = [file.relative_to(top).as_posix() for file in files]
+    declared = read_dependencies(PinnedRunner(framework="command", dependencies=names), top, frameworks)
+    origins = {need.origin.partition(":")[0] for need in (*declared.requirements, *declared.constraints)}
+    related = {*files, *(top / name for name in origins), *(file.with_name(one) for file in files for one in _BESIDE)}
+    found = DependencyFiles(files, set(filter(exists, related)))
+    # The workflow's root is importable too, but that need not be `top`.
+    of_root = set() if files[0].parent == top else {top, top / "src"}
+    found.import_folders = {top / name for name in declared.import_folders} - of_root
+    found.installed = {need.name: need.text for need in declared.requirements} | {name: name for name in declared.projects}
+    found.pinned = {need.name: need.text for need in declared.constraints if need.marker is None}
+    for project in declared.node_projects:
+        found.installed |= {name: name for section in SECTIONS for name in project.manifest.get(section, {})}
+    return found
+
+
+def _first_readable(options: Sequence[list[Path]], top: Path, frameworks: Collection[str]) -> DependencyFiles:
+    problem = None
+    for files in filter(None, options):
+        try:
+            return replace(_read(files, top, frameworks), problem=problem)
+        except BadInputError as error:
+            problem = problem or error.message
+    return DependencyFiles(problem=problem)
+
+
+def python_dependencies(folders: Sequence[Path], frameworks: Collection[str]) -> DependencyFiles:
+    """Returns the Python dependency files of the first of these folders that has any. The last holds all the others.
 
     A lock file is preferred to the `requirements.txt` beside it, which is then an export of it, and often stale.
     """
     for folder in folders:
-        found = DependencyFiles()
-        found.add_pyproject(folder / "pyproject.toml")
-        is_locked = bool(found.related)
-        for path in sorted(folder.glob("*requirements*.txt"), key=lambda path: len(path.name)):
-            if _REQUIREMENTS.fullmatch(path.name) and not (is_locked and path.name == "requirements.txt"):
-                found.add_requirements(path)
-        if not found.files and "install_requires" in text_of(folder / "setup.py"):
-            found.files.append(folder / "setup.py")
-        if found.files:
-            found.related.update(found.files, folder.glob(".python-version"))
-            return found
+        project = [folder / name for name, sign in _PROJECT_FILES.items() if re.search(sign, text_of(folder / name))][:1]
+        listed = sorted(folder.glob("*requirements*.txt"), key=lambda path: (len(path.name), path))
+        listed = [path for path in listed if _REQUIREMENTS.fullmatch(path.name)]
+        is_locked = project and any(exists(folder / name) for name in LOCK_FILES)
+        further = [path for path in listed if not (is_locked and path.name == "requirements.txt")]
+        if project or listed:
+            return _first_readable([project + further, project, listed, listed[:1]], folders[-1], frameworks)
     return DependencyFiles()
 
 
 def node_dependencies(folders: Sequence[Path]) -> DependencyFiles:
-    """Returns the `package.json` of the first of these folders that has one."""
-    for path in (folder / "package.json" for folder in folders):
-        try:
-            settings = json.loads(text_of(path))
-            names = {*settings.get("dependencies", {}), *settings.get("devDependencies", {})}
-        except (ValueError, AttributeError, TypeError):
-            continue
-        return DependencyFiles([path], {path, *path.parent.glob("package-lock.json")}, names)
-    return DependencyFiles()
+    """Returns the `package.json` of the first of these folders that has one. The last holds all the others."""
+    files = [folder / "package.json" for folder in folders if exists(folder / "package.json")]
+    return _first_readable([files[:1]], folders[-1], ())
 
 
 def missing_node_packages(imported: Collection[str], files: DependencyFiles) -> list[str]:
-    return sorted(filter(is_plain_package, set(imported) - files.installed - {"promptfoo"}))
+    return sorted(filter(is_plain_package, set(imported).difference(files.installed, ["promptfoo"])))

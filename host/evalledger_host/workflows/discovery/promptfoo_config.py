@@ -19,7 +19,7 @@ _DATA_SUFFIXES = (".yaml", ".yml", ".json")
 _SUBJECT_KEYS = ("providers", "targets", "prompts")
 _PROVIDER_KEYS = ("providers", "targets", "provider", "text", "embedding")
 # Under these keys a path needs no `file://`.
-_PATH_KEYS = ("prompts", "providers", "targets", "tests", "scenarios", "vars", "id", "$ref")
+_PATH_KEYS = ("prompts", "providers", "targets", "tests", "scenarios", "vars", "id", "file", "$ref")
 _REFERENCE = re.compile(r"(?:file://|python:|golang:|ruby:)([^\n:#]+)(?:[:#][^\n]*)?")
 _VARIABLE = re.compile(r"\{\{-?\s*env\.([A-Za-z_]\w*)\s*(\||or\b)?")
 _MODEL_GRADED = re.compile(
@@ -138,7 +138,7 @@ class PromptfooConfig:
             self._has_default_judge = True
         self._names_judge |= key == "options" and bool(mapping.get("provider"))
         if mapping.get("type") == "python" and isinstance(code := mapping.get("value"), str):
-            self._reach.add_inline_imports(re.findall(r"(?m)^\s*(?:from|import) ([\w.]+)", code))
+            self._reach.follow_inline(self._path, code)
         if "/" in str(mapping.get("pythonExecutable", "")).removeprefix("/usr/"):
             self.problems.append("its `pythonExecutable` is not in the sandbox, which has its own Python; remove it")
         for name, value in mapping.items():
@@ -174,6 +174,9 @@ class PromptfooConfig:
         elif key in _PATH_KEYS and re.fullmatch(r"[^\n{}]{1,300}\.\w+([:#].*)?", text):
             paths = self._files(re.split(r"[:#]", text)[0], folder)
         else:
+            # A provider or a prompt function may open what a variable or a setting names.
+            if re.fullmatch(r"\S*/\S*\.\w+", text):
+                self._reach.add_spelt_path(self._path, "subject" if side == "subject" else "tests", text)
             return
         for path in paths:
             self._read_file(path, key, side)

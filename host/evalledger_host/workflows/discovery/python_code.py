@@ -60,8 +60,8 @@ def calls_in(tree: ast.AST) -> list[ast.Call]:
     return [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
 
 
-def keyword_of(call: ast.Call, *names: str) -> ast.expr | None:
-    """Returns the argument that a call gives under any of these names."""
+def keyword_of(call: ast.Call, *names: str | None) -> ast.expr | None:
+    """Returns the argument that a call gives under any of these names. None stands for `**settings`."""
     return next((keyword.value for keyword in call.keywords if keyword.arg in names), None)
 
 

@@ -2,19 +2,22 @@
 
 import ast
 import glob
+import os
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from evalledger_host.workflows.discovery.project import Project, exists, has_test_name, normal, text_of
+from evalledger_host.workflows.discovery.model_clients import imports_any, providers_imported
+from evalledger_host.workflows.discovery.project import Project, exists, list_folder, normal, text_of
 from evalledger_host.workflows.discovery.python_code import (
     Constants,
     Definition,
-    imported_packages,
+    imported_names,
     last_name,
     literal_text,
     names_imported_by,
@@ -26,14 +29,16 @@ Side = Literal["tests", "grader", "subject"]
 
 NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx", ".jsx")
 _FRAMEWORKS = {"pytest", "deepeval", "inspect_ai", "ragas"}
+# An application imports these to be traced, which does not make it a part of the suite.
+_TRACING = ("deepeval.tracing", "deepeval.integrations", "deepeval.openai", "deepeval.anthropic")
 _SUITE_NAME = re.compile(
-    r"(^|_)(conftest|tests?|evals?|evaluat\w+|metrics?|scor(ers?|ing)|judges?|graders?|rubrics?|assert\w*|"
-    r"datasets?|goldens?|cases|fixtures?)(_|$)"
+    r"(^|[_.-])(conftest|tests?|evals?|evaluat\w+|metrics?|scor(ers?|ing)|judges?|graders?|rubrics?|assert\w*|"
+    r"datasets?|goldens?|cases|fixtures?|expected|baselines?|benchmarks?)([_.-]|$)"
 )
 _PROMPT_FILE = re.compile(r"prompt.*\.(txt|md|j2|jinja2?)$", re.IGNORECASE)
 _LOOKS_LIKE_PATH = re.compile(r"[^\n\0:<>|]{1,300}")
 _WRITES = re.compile(r"write_\w+|to_(csv|json|excel|parquet)|mkdir|makedirs|savefig|FileHandler")
-_TAKES_FOLDER = re.compile(r"Path|listdir|scandir|walk|join|\w*(Loader|Reader)")
+_OPENS = re.compile(r"open|read_\w+|listdir|scandir|walk|glob|join|\w*(Loader|Reader)|add_\w+_file")
 
 _NODE_COMMENT = re.compile(r"(?ms)^\s*//.*?$|^\s*/\*.*?\*/")
 _NODE_IMPORT = re.compile(r"""(?:\bfrom|\bimport\s*\(?|\brequire\s*\()\s*["']([^"'\s]+)["']""")
@@ -83,18 +88,31 @@ def _is_write(node: ast.AST) -> bool:
     return opens_to_write or bool(_WRITES.fullmatch(last_name(node)))
 
 
-def _spelt_paths(statement: ast.stmt, constants: Constants) -> Iterator[str]:
-    """Yields each whole text in a statement that may be a path to read. A bare word counts only as a folder to list."""
-    waiting: list[tuple[ast.AST, bool]] = [(statement, False)]
+def _spelt_paths(statement: ast.stmt, constants: Constants) -> Iterator[tuple[str, bool]]:
+    """Yields each whole text in a statement that may be a path to read, and whether it is opened as it stands."""
+    opened: set[ast.AST] = set()
+    waiting: list[ast.AST] = [statement]
     while waiting:
-        node, takes_folder = waiting.pop()
+        node = waiting.pop()
         if _is_write(node):
             continue
-        if (text := constants.value(node)) is None:
-            takes_folder = isinstance(node, ast.Call) and bool(_TAKES_FOLDER.fullmatch(last_name(node)))
-            waiting += [(child, takes_folder) for child in ast.iter_child_nodes(node)]
-        elif takes_folder or isinstance(node, ast.Call) or "/" in text or "." in text:
-            yield text
+        if (text := constants.value(node)) is not None:
+            if node in opened or isinstance(node, ast.Call) or "/" in text or "." in text:
+                yield text, node in opened
+            continue
+        if isinstance(node, ast.Call) and _OPENS.fullmatch(last_name(node)):
+            owner = node.func.value if isinstance(node.func, ast.Attribute) else node.func
+            is_path_method = last_name(node) in ("read_text", "read_bytes") or constants.value(owner) is not None
+            opened.update([owner] if is_path_method else node.args[:1])
+            opened.update(one.value for one in node.keywords if one.arg == "file_path")
+        waiting += ast.iter_child_nodes(node)
+
+
+def has_suite_name(path: Path, start: Path) -> bool:
+    """Says whether a file, or a folder on the way to it from the suite's, is named like graders or test data."""
+    names = path.relative_to(os.path.commonpath([path, start])).parts
+    is_among_tests = path.is_relative_to(start) and start.name in ("test", "tests")
+    return is_among_tests or any(_SUITE_NAME.search(name.lower()) for name in names)
 
 
 def _module_files(folder: Path, dotted: str) -> list[Path]:
@@ -109,8 +127,9 @@ def _module_files(folder: Path, dotted: str) -> list[Path]:
 class Reach:
     """The files of a project that a suite reaches, and the packages that those import.
 
-    `import_folders` must be on Python's path, and `needed_folders` inside the root. `working_folders` maps each folder
-    from which the code reads a relative path to one such path.
+    `import_folders` must be on Python's path, and `needed_folders` inside the root. The code names each of
+    `named_folders`, and may read from it. `working_folders` maps each folder from which the code opens a relative path
+    to one such path.
     """
 
     def __init__(self, project: Project, start: Path) -> None:
@@ -123,6 +142,8 @@ class Reach:
         self.node_imports: set[str] = set()
         self.import_folders: list[Path] = []
         self.needed_folders: set[Path] = set()
+        self.named_folders: set[Path] = set()
+        self._has_unknown_path = False
         self.working_folders: dict[Path, str] = {}
         self._own_path: list[Path] = []
         self._used_names: set[str] = set()
@@ -144,6 +165,9 @@ class Reach:
             for waiting in self._unused.values():
                 self._waiting += [one for one in waiting if one[0].path == path]
                 waiting[:] = [one for one in waiting if one[0].path != path]
+        self._read_waiting()
+
+    def _read_waiting(self) -> None:
         while self._waiting:
             self._read_statement(*self._waiting.pop(0))
 
@@ -152,9 +176,15 @@ class Reach:
         if folder not in self._own_path:
             self._own_path.append(folder)
 
-    def add_inline_imports(self, names: list[str]) -> None:
-        """Adds the imports of Python that is written inside a config."""
-        self.python_imports.update(name for name in names if name.partition(".")[0] not in sys.stdlib_module_names)
+    def follow_inline(self, config: Path, code: str) -> None:
+        """Follows the imports of Python that is written inside a config."""
+        self._has_unknown_path |= "sys.path" in code
+        file = PythonFile(config, "grader", Constants(config, ast.Module([], [])))
+        self.add_to_path(config.parent)
+        for name in re.findall(r"(?m)^\s*(?:from|import) ([\w.]+)", code):
+            if not self._import(file, name):
+                self.python_imports.add(name)
+        self._read_waiting()
 
     def _add(self, path: Path, side: Side, is_started: bool = False) -> None:
         if path in self.sides or not self._project.may_reach(path):
@@ -167,12 +197,10 @@ class Reach:
 
     def _add_python(self, path: Path, side: Side, is_started: bool) -> None:
         tree = syntax_tree(path)
-        is_of_suite = imported_packages(tree) & _FRAMEWORKS or has_test_name(path)
         if not is_started and side != "grader":
-            is_named_so = side == "tests" and _SUITE_NAME.search(path.stem)
-            is_in_tests = {"test", "tests"} & set(path.relative_to(self._project.limit).parts)
-            is_in_tests_of_suite = side == "tests" and is_in_tests
-            self.sides[path] = "tests" if is_of_suite or is_named_so or is_in_tests_of_suite else "subject"
+            imported = {name for name in imported_names(tree) if not imports_any([name], _TRACING)}
+            is_of_suite = imports_any(imported, _FRAMEWORKS) or (side == "tests" and has_suite_name(path, self._start))
+            self.sides[path] = "tests" if is_of_suite else "subject"
         file = self.python[path] = PythonFile(path, self.sides[path], Constants(path, tree))
         for node in tree.body:
             if is_started:
@@ -199,12 +227,13 @@ class Reach:
             for name in names_imported_by(node):
                 if not self._import(file, name) and node not in optional:
                     self.python_imports.add(name)
-        for text in _spelt_paths(statement, file.constants):
-            self._add_spelt_path(file.path, file.side, text)
+        for text, is_opened in _spelt_paths(statement, file.constants):
+            self.add_spelt_path(file.path, file.side, text, is_opened)
 
     def _extend_path(self, file: PythonFile, call: ast.Call) -> None:
         text = file.constants.value(call.args[-1]) if call.args else None
-        if text is None or "\0" in text:
+        if text is None:
+            self._has_unknown_path = True
             return
         found = (normal(base / text) for base in self._project.folders_from(self._start))
         if folder := next(filter(self._project.may_reach, found), None):
@@ -226,7 +255,10 @@ class Reach:
         if package in _FRAMEWORKS:
             return False
         above = [*self._project.folders_from(self._start), *self._project.folders_from(file.path.parent)]
-        for folder in dict.fromkeys([*self._own_path, *above, *(one / "src" for one in above)]):
+        folders = [*self._own_path, *above, *(one / "src" for one in above)]
+        if self._has_unknown_path and not providers_imported([dotted]):
+            folders += self._module_homes.get(package, [])
+        for folder in dict.fromkeys(folders):
             # A module such as `llm/openai.py` means the library when it imports its own name.
             if folder / f"{package}.py" != file.path and self._add_modules(file, folder, dotted):
                 self.needed_folders.add(folder)
@@ -235,34 +267,49 @@ class Reach:
                 return True
         return False
 
+    @cached_property
+    def _module_homes(self) -> dict[str, list[Path]]:
+        """The folders from which each of the project's top-level modules could be imported."""
+        homes = defaultdict(list)
+        for file in list_folder(self._project.top).files:
+            module = file.parent if file.name == "__init__.py" else file
+            if file.suffix == ".py" and not exists(module.with_name("__init__.py")):
+                homes[module.stem].append(module.parent)
+        return homes
+
     def _matches(self, path: Path) -> list[Path]:
         """Returns what is at a path, or what it matches as a pattern."""
         is_pattern = "*" in path.name and bool(path.suffix) and path.is_relative_to(self._project.limit)
         found = map(Path, glob.glob(str(path), recursive=True)) if is_pattern else [path]  # noqa: PTH207
         return sorted(filter(self._project.may_reach, found))
 
-    def _add_spelt_path(self, source: Path, side: Side, text: str) -> None:
-        if not _LOOKS_LIKE_PATH.fullmatch(text) or not text.strip("./* ") or text.startswith("*"):
+    def add_spelt_path(self, source: Path, side: Side, text: str, is_opened: bool = False) -> None:
+        """Adds what a text in a file names, if it is a path from that file's folder or from one above the suite."""
+        if not _LOOKS_LIKE_PATH.fullmatch(text) or text.strip() in (".", "./", "/") or text.startswith("*"):
             return
         above = self._project.folders_from(self._start)
+        is_relative = not Path(text).is_absolute()
         bases = [base for base in dict.fromkeys([*above, source.parent]) if self._matches(normal(base / text))]
-        if not bases:
-            return
-        for path in self._matches(normal(bases[0] / text)):
+        for path in self._matches(normal(bases[0] / text)) if bases else ():
             if source.is_relative_to(path) or self._start.is_relative_to(path) or path in self._own_path:
+                self.named_folders.add(path if path.is_dir() else path.parent)
                 continue
-            if not Path(text).is_absolute() and bases[0] != source.parent:
+            if is_relative and bases[0] != source.parent:
                 self.needed_folders.add(bases[0])
-            if not Path(text).is_absolute() and len(bases) == 1 and bases[0] in above and source.suffix == ".py":
+            if is_relative and is_opened and len(bases) == 1 and bases[0] in above:
                 self.working_folders.setdefault(bases[0], text)
-            is_prompt = side == "tests" and _PROMPT_FILE.search(path.name) and not path.is_relative_to(self._start)
-            self._add(path, "subject" if is_prompt else side)
+            if side == "tests" and _PROMPT_FILE.search(path.name) and not path.is_relative_to(self._start):
+                self._add(path, "subject")
+            else:
+                self._add(path, "tests" if side == "subject" and has_suite_name(path, self._start) else side)
 
     def _add_script(self, path: Path, side: Side) -> None:
         text = self.scripts[path] = _NODE_COMMENT.sub("", text_of(path))
         for name in _NODE_IMPORT.findall(text) if path.suffix != ".sh" else ():
             if module := self._node_module(path, name):
-                is_application = side == "tests" and not _SUITE_NAME.search(module.stem) and module.suffix != ".json"
+                is_application = (
+                    side == "tests" and not has_suite_name(module, self._start) and module.suffix != ".json"
+                )
                 self._add(module, "subject" if is_application else side)
             elif not name.startswith((".", "/", "@/", "~/", "#")):
                 package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
@@ -271,10 +318,11 @@ class Reach:
         spelt = re.findall(r"[\w./-]+", text) if path.suffix == ".sh" else []
         for run in _QUOTED_RUN.finditer(text):
             parts = [re.sub(r"^\$\{\w+\}", "", part).lstrip("/") for part in re.findall(_QUOTED, run[0])]
+            parts = [part.partition("${")[0] for part in parts]
             spelt += [*parts, "/".join(parts)]
         for one in dict.fromkeys(spelt):
             if "/" in one or "." in one:
-                self._add_spelt_path(path, side, one)
+                self.add_spelt_path(path, side, one)
 
     def _node_module(self, source: Path, name: str) -> Path | None:
         if name.startswith(("@/", "~/")):

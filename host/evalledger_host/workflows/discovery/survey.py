@@ -69,6 +69,8 @@ def _survey_inspect(survey: Survey, choices: Choices, variables: Mapping[str, st
         raise survey.refuse(
             "it starts Docker, which the sandbox lacks; run it yourself, and `evalledger import` its log"
         )
+    # Inspect loads a task in the task's own folder, wherever it is started.
+    survey.reach.working_folders.pop(survey.suite.entry.parent, None)
     model = choices.model
     if not model and inspect_tasks.needs_model(survey.reach):
         question = f"{survey.suite.entry.name} needs a model. Which should it use, such as openai/gpt-4o-mini?"
@@ -130,8 +132,6 @@ def _follow_command(survey: Survey, text: str, side: Side) -> None:
         words = shlex.split(text)
     except ValueError as error:
         raise BadInputError("usage", f"the command cannot be read ({error}); quote it as for a shell") from None
-    # Only a shell expands a variable or redirects output.
-    uses_shell = bool(re.search(r"[$<>|&;]", text)) and words[0] not in ("sh", "bash")
     for word in words:
         path = normal(survey.project.folder / word)
         is_file = survey.project.may_reach(path) and path.is_file()
@@ -143,9 +143,7 @@ def _follow_command(survey: Survey, text: str, side: Side) -> None:
     if "-m" in words[1:-1] and words[0].startswith("python"):
         module = survey.project.folder.joinpath(*words[words.index("-m") + 1].split("."))
         survey.reach.follow(module / "__main__.py" if module.is_dir() else module.with_suffix(".py"), side)
-    if uses_shell:
-        survey.command[:] = ["sh", "-c", text]
-    if uses_shell or "-m" in words or (words[0] in ("sh", "bash") and "-c" in words):
+    if "-m" in words or (words[0] in ("sh", "bash") and "-c" in words):
         survey.reach.working_folders[survey.project.folder] = text
 
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,8 @@ from pathlib import Path
 from evalledger_host.workflows.discovery.draft import Draft
 from evalledger_host.workflows.env_names import EnvDeclarations
 from evalledger_host.workflows.projects import CONVENTIONS
+
+_FOR_A_SHELL = re.compile(r"[<>|&;]+|\S*\$\{?[A-Z_]\S*")
 
 
 def quoted(value: object) -> str:
@@ -43,6 +47,10 @@ class WorkflowText:
         command = [os.path.relpath(word, self.draft.root) if isinstance(word, Path) else word for word in words]
         if isinstance(words[0], Path):
             command[0] = f"./{command[0]}"
+        # Only a shell expands a variable or redirects output.
+        if command[0] not in ("sh", "bash") and any(map(_FOR_A_SHELL.fullmatch, command)):
+            spelt = (word if _FOR_A_SHELL.fullmatch(word) else shlex.quote(word) for word in command)
+            command = ["sh", "-c", " ".join(spelt)]
         return quoted(command)
 
     def _runner(self) -> Iterator[str]:

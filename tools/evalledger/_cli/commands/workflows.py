@@ -49,6 +49,7 @@ def _suite_lines(made: ScaffoldReport) -> list[Line]:
     lines.append(f"Check that `subject.paths` in evalledger.yaml lists your agent's own files. {guess}")
     if draft.dependencies:
         lines.append(f"Packages come from {', '.join(map(workflow.from_folder, draft.dependencies))}.")
+    lines += [f"A dependency file cannot be used: {problem}." for problem in draft.unread_dependencies]
     if draft.packages:
         lines.append(f"Check these packages, which were guessed from the imports: {', '.join(draft.packages)}.")
     if workflow.included:

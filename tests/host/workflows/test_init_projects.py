@@ -93,7 +93,10 @@ def test_a_model_is_asked_for_only_if_the_task_needs_one(init, refusal, solver, 
     assert "--model" in refusal()
     workflow = init(".", "--model", "anthropic/claude-sonnet-4")
     assert workflow["runner"]["args"] == ["--model", "anthropic/claude-sonnet-4"]
-    assert (workflow["runner"]["packages"], workflow["environment"]["secrets"]) == (["anthropic"], ["ANTHROPIC_API_KEY"])
+    assert (workflow["runner"]["packages"], workflow["environment"]["secrets"]) == (
+        ["anthropic"],
+        ["ANTHROPIC_API_KEY"],
+    )
 
 
 def test_a_terminal_is_asked_for_the_suite_and_its_model():
@@ -110,7 +113,10 @@ def test_a_terminal_is_asked_for_the_suite_and_its_model():
         {"evals/test_a.py": "from app.bot import answer\n" + TEST},
         {"evals/test_a.py": "from pathlib import Path\nPath(__file__).parents[1].joinpath('app/data.txt')\n" + TEST},
         {"evals/test_a.py": "open('app/data.txt')\n" + TEST},
-        {"evals/test_a.py": "import sys, os\nsys.path.append(os.path.dirname(__file__) + '/../app')\nimport bot\n" + TEST},
+        {
+            "evals/test_a.py": "import sys, os\nsys.path.append(os.path.dirname(__file__) + '/../app')\nimport bot\n"
+            + TEST
+        },
         {"evals/test_a.py": TEST, "conftest.py": ""},
         {"evals/test_a.py": "import numpy\n" + TEST, "requirements.txt": "numpy"},
         {"evals/c.yaml": CONFIG.replace("[echo]", "['file://../app/bot.py:answer']")},
@@ -158,10 +164,18 @@ def test_the_application_is_the_subject_and_all_that_grades_it_is_the_suite(init
     ("files", "dependencies", "packages", "has_version"),
     [
         ({}, None, ["pyyaml", "scikit-learn"], True),
-        ({"requirements.txt": "PyYAML", "requirements-dev.txt": "pytest"}, ["requirements.txt", "requirements-dev.txt"], ["scikit-learn"], False),
+        (
+            {"requirements.txt": "PyYAML", "requirements-dev.txt": "pytest"},
+            ["requirements.txt", "requirements-dev.txt"],
+            ["scikit-learn"],
+            False,
+        ),
         ({"requirements.txt": "pyyaml", "pyproject.toml": "[tool.ruff]"}, ["requirements.txt"], ["scikit-learn"], True),
         (
-            {"requirements.txt": "Resolved 2 packages", "pyproject.toml": "[project]\nname='a'\ndependencies=['pyyaml']"},
+            {
+                "requirements.txt": "Resolved 2 packages",
+                "pyproject.toml": "[project]\nname='a'\ndependencies=['pyyaml']",
+            },
             ["pyproject.toml"],
             ["scikit-learn"],
             True,
@@ -171,7 +185,11 @@ def test_the_application_is_the_subject_and_all_that_grades_it_is_the_suite(init
 def test_the_projects_own_files_give_its_packages(init, files, dependencies, packages, has_version):
     project({"test_a.py": "import json, yaml, sklearn\ntry: import ujson\nexcept ImportError: ...\n" + TEST, **files})
     runner = init()["runner"]
-    assert (runner.get("dependencies"), runner["packages"], "version" in runner) == (dependencies, packages, has_version)
+    assert (runner.get("dependencies"), runner["packages"], "version" in runner) == (
+        dependencies,
+        packages,
+        has_version,
+    )
 
 
 def test_a_module_of_the_project_is_not_taken_for_a_package(init):
@@ -266,7 +284,10 @@ def test_a_suite_that_cannot_run_is_refused_with_its_cause(refusal, files, optio
             ["--command", "python ../ask.py"],
         ),
         (
-            {"evals/go.py": "import bot, sys\nopen(sys.argv[1], 'w').write(f'input,output,passed\\na,{bot.answer(\"a\")},true')"},
+            {
+                "evals/go.py": "import bot, sys\nrow = f'a,{bot.answer(\"a\")},true'\n"
+                "open(sys.argv[1], 'w').write('input,output,passed\\n' + row)"
+            },
             ["--framework", "command", "--command", "python go.py $EVALLEDGER_RESULTS"],
         ),
     ],

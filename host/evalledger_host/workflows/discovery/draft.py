@@ -80,7 +80,11 @@ def _add_dependencies(draft: Draft, folders: list[Path], limit: Path) -> None:
     from_npm = packages.missing_node_packages(survey.reach.node_imports, node)
     from_pip = python.missing(wanted)
     draft.packages = [*from_npm, *(f"pip:{one}" for one in from_pip)] if framework == "promptfoo" else from_pip
-    is_named = "promptfoo" in node.installed if framework == "promptfoo" else bool(python.installed.keys() & conventions.own_packages[:1])
+    is_named = (
+        "promptfoo" in node.installed
+        if framework == "promptfoo"
+        else bool(python.installed.keys() & conventions.own_packages[:1])
+    )
     runs_node = framework == "promptfoo" or not {"node", "npm", "npx"}.isdisjoint(survey.command[:1])
     used = [python] if wanted or (is_named and framework != "promptfoo") else []
     if runs_node and (survey.reach.node_imports or is_named or framework == "command"):

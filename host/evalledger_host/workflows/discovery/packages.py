@@ -107,7 +107,9 @@ def _read(files: list[Path], top: Path, frameworks: Collection[str]) -> Dependen
     # The workflow's root is importable too, but that need not be `top`.
     of_root = set() if files[0].parent == top else {top, top / "src"}
     found.import_folders = {top / name for name in declared.import_folders} - of_root
-    found.installed = {need.name: need.text for need in declared.requirements} | {name: name for name in declared.projects}
+    found.installed = {need.name: need.text for need in declared.requirements} | {
+        name: name for name in declared.projects
+    }
     found.pinned = {need.name: need.text for need in declared.constraints if need.marker is None}
     for project in declared.node_projects:
         found.installed |= {name: name for section in SECTIONS for name in project.manifest.get(section, {})}
@@ -130,7 +132,9 @@ def python_dependencies(folders: Sequence[Path], frameworks: Collection[str]) ->
     A lock file is preferred to the `requirements.txt` beside it, which is then an export of it, and often stale.
     """
     for folder in folders:
-        project = [folder / name for name, sign in _PROJECT_FILES.items() if re.search(sign, text_of(folder / name))][:1]
+        project = [folder / name for name, sign in _PROJECT_FILES.items() if re.search(sign, text_of(folder / name))][
+            :1
+        ]
         listed = sorted(folder.glob("*requirements*.txt"), key=lambda path: (len(path.name), path))
         listed = [path for path in listed if _REQUIREMENTS.fullmatch(path.name)]
         is_locked = project and any(exists(folder / name) for name in LOCK_FILES)

@@ -11,7 +11,7 @@ from evalledger_host.runners.dependencies.declared import is_plain_requirement
 from evalledger_host.runners.dependencies.package_json import NPM_LOCKS, SECTIONS
 from evalledger_host.runners.dependencies.project import read_dependencies
 from evalledger_host.runners.dependencies.pyproject import LOCK_FILES
-from evalledger_host.runners.node_runtime import is_plain_package
+from evalledger_host.runners.node_packages import is_plain_package
 from evalledger_host.workflows.discovery.project import exists, text_of
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.workflow import PinnedRunner

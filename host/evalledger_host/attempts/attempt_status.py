@@ -93,9 +93,7 @@ def _ends_of(log: Path) -> str:
 
 
 def _findings(diagnosis: Diagnosis, result: AttemptResult, complaints: list[str]) -> list[str]:
-    """Returns what the sandbox kept from the suite. The log has stray warnings too, so it is searched only second."""
-    found = diagnosis.findings("\n".join(complaints))
-    return found or (diagnosis.findings(_ends_of(result.log.path)) if result.log else [])
+    return diagnosis.findings("\n".join(complaints), _ends_of(result.log.path) if result.log else "")
 
 
 def _undeclared_need(version: WorkflowVersion, diagnosis: Diagnosis, text: str) -> AttemptFailure | None:

@@ -91,6 +91,17 @@ def keys_named_in(text: str) -> set[str]:
     return set(_KEY_NAME.findall(text)).intersection(PROVIDERS)
 
 
+def _destinations_in(text: str) -> list[str]:
+    """Returns the `host:port` of each failed connection in a text. Where it gives no port, that is taken for 443."""
+    named = _found(_UNREACHED_HOST, text)
+    with_a_port = {name.partition(":")[0] for name in named}
+    destinations = []
+    for name in [*named, *(host for host in _found(_UNRESOLVED_HOST, text) if host not in with_a_port)]:
+        with suppress(ValueError):
+            destinations.append(destination_of(name))
+    return destinations
+
+
 def _packages_of(modules: list[str], text: str) -> list[str]:
     """Guesses the packages of missing modules. Of a namespace such as `google`, only the import's own line tells."""
     imported = (name.replace(":", ".") for name in _found(_IMPORT, text))
@@ -125,11 +136,17 @@ class Diagnosis:
             return [*suite, *subject] if is_visible else []
         return subject if self.is_subject == is_visible else suite
 
-    def findings(self, text: str) -> list[str]:
-        """Returns a sentence for each thing that the text shows to be lacking, with its remedy."""
+    def findings(self, errors: str, log: str) -> list[str]:
+        """Returns a sentence for each thing that is lacking, with its remedy.
+
+        The log has stray warnings too, so it is searched only for what the errors do not tell.
+        """
+        return self._findings_in(errors, log) or self._findings_in(log, "")
+
+    def _findings_in(self, text: str, log: str) -> list[str]:
         found = chain(
             self._keys(text),
-            self._hosts(text),
+            self._hosts(text, log),
             self._python_packages(text),
             self._node_packages(text),
             filter(None, map(self._missing_file, _found(_MISSING_FILE, text))),
@@ -160,13 +177,8 @@ class Diagnosis:
                 remedy = f"if it is an environment variable, add `env: {{{name}: VALUE}}` {self._section}"
                 yield f"{self._who} did not find {name}; {remedy}"
 
-    def _hosts(self, text: str) -> Iterator[str]:
-        named = _found(_UNREACHED_HOST, text)
-        with_a_port = {name.partition(":")[0] for name in named}
-        destinations = []
-        for name in [*named, *(host for host in _found(_UNRESOLVED_HOST, text) if host not in with_a_port)]:
-            with suppress(ValueError):
-                destinations.append(destination_of(name))
+    def _hosts(self, text: str, log: str) -> Iterator[str]:
+        destinations = _destinations_in(text) or _destinations_in(log if FAILED_LOOKUP.search(text) else "")
         for destination in destinations:
             if destination not in self.version.suite.environment.blocked:
                 yield from self._unreached(destination)
@@ -206,7 +218,10 @@ class Diagnosis:
         if found := next(filter(None, map(own.fullmatch, sorted(self._packed(), key=len))), None):
             if "." in module:  # Its package was found.
                 return self._missing_file(f"{found[1] or ''}{module.replace('.', '/')}.py")
-            line = f"`env: {{PYTHONPATH: {INSIDE.suite / (found[1] or '')}}}`"
+            separate = self.version.separate_subject if self.is_subject else None
+            path = (separate or self.version.suite.environment).env.get("PYTHONPATH")
+            folders = ":".join(filter(None, [path, (found[1] or ".").rstrip("/")]))
+            line = f'`env: {{PYTHONPATH: "{folders}"}}`'
             return (
                 f"{self._who} cannot import {module}, whose folder is not on Python's path; add {line} {self._section}"
             )

@@ -37,7 +37,7 @@ def explanation_of(embedded, folder):
         ("open('../report.html', 'w')", "tried to write ../report.html"),
         ("import yaml", "add `packages: [pyyaml]` under `runner`; for your own code, add `root: ..`"),
         ("from google import genai", "add `packages: [google-genai]` under `runner`"),
-        ("import tools", "add `env: {PYTHONPATH: /suite/lib}` under `environment`"),
+        ("import tools", 'add `env: {PYTHONPATH: "lib"}` under `environment`'),
         ("os.environ['SEARCH_API_KEY']", "add `secrets: [SEARCH_API_KEY]` under `environment`"),
         ("os.environ['AZURE_OPENAI_API_KEY']", "add `secrets: [AZURE_OPENAI_API_KEY]` under `environment`"),
         ("os.environ['MODEL_NAME']", "add `env: {MODEL_NAME: VALUE}` under `environment`"),

@@ -54,7 +54,7 @@ def test_a_run_that_has_no_output_says_why(cli, sandbox):
 
 def test_a_run_that_is_still_going_says_so(remote, team):
     stream = Stream(team=team.name)
-    stream.add(started())
+    stream.add(stream.workflow.opening("suite", None, None), started())
     stream.upload(team.host())
     assert "is still running" in remote("logs").error["message"]
 
@@ -68,7 +68,8 @@ def test_a_large_log_is_never_held_whole_and_its_reader_may_stop_early(cli, sand
             assert main(["logs", *options]) == 0
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert (Path("printed").stat().st_size >= 48_000_000, peak < 24_000_000) == (True, True)
+        assert Path("printed").stat().st_size >= 48_000_000
+        assert peak < 24_000_000
     with subprocess.Popen([*EVALLEDGER, "logs"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()

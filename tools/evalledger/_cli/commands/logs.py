@@ -14,7 +14,7 @@ from evalledger._cli.terminal import tell
 
 app = CommandSet()
 
-_PIECE_CHARS = 1 << 20
+_PIECE_CHARS = 1 << 18
 
 
 def _pieces(log: TextIO) -> Iterator[str]:

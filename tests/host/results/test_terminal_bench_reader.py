@@ -47,6 +47,7 @@ def test_an_agent_that_counted_no_tokens_has_unknown_usage():
         ({"failure_mode": "unknown_agent_error"}, "errored"),
         ({"failure_mode": "a_new_mode"}, "errored"),
         ({"failure_mode": "agent_timeout"}, "passed"),
+        ({"failure_mode": "UNSET", "parser_results": {"test_exists": "Passed "}}, "passed"),
     ],
 )
 def test_a_resolved_trial_passes_only_if_tests_ran_and_nothing_broke(tmp_path, changes, outcome):

@@ -6,8 +6,9 @@ Its accuracy counts every error as unresolved, and only the trials that ended, s
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Annotated
 
-from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt
+from pydantic import AliasChoices, Field, NonNegativeInt, PositiveInt, StringConstraints
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.durations import milliseconds_between
@@ -32,6 +33,8 @@ _NO_FAULT = ("none", "unset")
 _LIMITS = ("agent_timeout", "context_length_exceeded", "output_length_exceeded")
 _ATTEMPT_AND_RUN = re.compile(r"\.([0-9]+)-of-[0-9]+\.(.+)")
 
+_Word = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+
 
 class _Metadata(FrameworkModel):
     run_id: str
@@ -47,8 +50,8 @@ class _Trial(FrameworkModel):
     task_id: str
     instruction: str = Field(validation_alias=AliasChoices("instruction", "task_description"))
     is_resolved: bool | None
-    failure_mode: str
-    parser_results: dict[str, str] | None = None
+    failure_mode: _Word
+    parser_results: dict[str, _Word] | None = None
     total_input_tokens: int | None = None
     total_output_tokens: int | None = None
     agent_started_at: str | None = None

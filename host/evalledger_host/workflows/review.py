@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalledger_host.runners import RUNNERS
 from evalledger_host.runners.base import FrameworkRunner, WorkflowIssue
+from evalledger_host.runners.dependencies.project import review_dependencies
 from evalledger_host.runners.python_runtime import review_requirements
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.projects import conventions_of
@@ -130,6 +131,7 @@ def workflow_issues(version: WorkflowVersion, root: Path) -> Iterator[WorkflowIs
         yield issue
     else:
         yield from runner.review(version, root)
+        yield from review_dependencies(version.suite.runner, root)
         yield from _review_subject(version)
         yield from _review_network(version)
         for number, rule in enumerate(version.policy.rules):

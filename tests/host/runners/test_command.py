@@ -89,6 +89,7 @@ def test_a_threshold_that_the_format_would_ignore_is_refused(embedded):
         (["true"], {"columns": {"pased": "ok"}}, "`pased` is not a field"),
         (["true"], {"dependencies": ["requirements.txt"]}, "`requirements.txt` is not a file of the suite"),
         (["true"], {"dependencies": ["../requirements.txt"]}, "leaves the suite's root"),
+        (["true"], {"dependencies": ["rows"]}, "rows"),
         (["true"], {"framework": "dataset", "entry": "rows"}, "remove `command`"),
         ([], {"framework": "dataset"}, "`runner.entry` is required"),
     ],

@@ -86,7 +86,8 @@ class _ClaimedRun(RunSource):
         except InstallCancelledError:
             return RUN_CANCELLED
         except (BadInputError, UnavailableError) as error:
-            return failure_from_error(error)
+            # On a worker that is stopping, `is_cancelled` raises, which leaves the run to another worker.
+            return RUN_CANCELLED if is_cancelled() else failure_from_error(error)
         if is_cancelled():
             return RUN_CANCELLED
         run_attempt(recorder, prepared, is_cancelled)

@@ -185,11 +185,16 @@ def test_a_signal_ends_an_install_and_the_next_run_makes_it_again(embedded, regi
     assert printed(embedded) == ["1.0"]
 
 
-def test_a_worker_hears_a_cancellation_while_it_installs(team, remote, registry, sandbox, tmp_path):
+def test_while_it_installs_a_stopping_worker_hands_its_run_on_and_a_cancellation_is_heard(
+    team, remote, registry, sandbox, tmp_path
+):
     project({"requirements.txt": "direct"})
     registry.is_open.clear()
-    team.worker("worker")
-    client = start("run", "app", "--managed")
+    first, client = team.worker("first"), start("run", "app", "--managed")
+    eventually(lambda: registry.requests)
+    assert first.stop() == 0
+    registry.requests.clear()
+    team.worker("second")
     eventually(lambda: registry.requests)
     assert remote("cancel", "latest").exit == 0
     assert (finish(client).data["status"], processes_naming(tmp_path / "the cache")) == ("cancelled", [])

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
 
-from evalledger_host.attempts.attempt_status import failure_of, may_be_scored
+from evalledger_host.attempts.attempt_status import advice_on_rows, failure_of, may_be_scored
 from evalledger_host.attempts.interface import (
     AttemptContext,
     AttemptResult,
@@ -140,7 +140,7 @@ def _without_credentials(result: AttemptResult, folder: Path, progress: Callable
 
 
 def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Callable[[], bool]) -> str | None:
-    """Runs and records the attempt. Returns why it failed, in words, or None if it succeeded."""
+    """Runs and records the attempt. Returns why it failed, or what the sandbox may have done to its rows, or None."""
     version = prepared.version
     recorder.start_attempt(prepared.framework_version, prepared.isolation, prepared.subject_mode)
     # The start is durable before the suite runs, so a run cannot be made to vanish by killing it.
@@ -173,10 +173,12 @@ def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Cal
         if collector and results:
             for linked in collector.links(attempt, results.rows.traces_by_row()):
                 recorder.record(linked)
-        failure = failure_of(version, result, results, prepared.isolation == "sandbox")
-        recorder.end_attempt(failure, result.ending)
+        is_sandboxed = prepared.isolation == "sandbox"
+        failure = failure_of(version, result, results, is_sandboxed)
+        advice = None if failure else advice_on_rows(version, result, results, is_sandboxed)
+        recorder.end_attempt(failure, result.ending, advice)
         # From here on, a host that takes the run over need not run the suite again.
         recorder.flush()
         if results and may_be_scored(version, failure.cause if failure else None, results):
             recorder.record_rows(results)
-    return failure.explanation if failure else None
+    return failure.explanation if failure else advice

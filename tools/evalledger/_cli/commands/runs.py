@@ -62,12 +62,12 @@ def _run_service(
     return RunService(home, out, bundle_only, tell, SHOWN_ROWS, baseline, reports or {})
 
 
-def _recorded_outcome(recorded: RecordedRun, masked: Sequence[str] = ()) -> Outcome:
-    from evalledger._cli.run_output import report_data, report_lines
+def _recorded_outcome(recorded: RecordedRun, masked: Sequence[str] = (), bundle_only: bool = False) -> Outcome:
+    from evalledger._cli.run_output import explanation_words, logs_commands, report_data, report_lines
 
     report = recorded.report
     if recorded.explanation:
-        tell(f"The attempt did not succeed: {recorded.explanation}")
+        tell(explanation_words(report.view, recorded.explanation))
     data = report_data(report) | {
         "bundle": str(recorded.bundle) if recorded.bundle else None,
         "explanation": recorded.explanation,
@@ -80,7 +80,8 @@ def _recorded_outcome(recorded: RecordedRun, masked: Sequence[str] = ()) -> Outc
         command = f"verify {quote(str(recorded.bundle))}"
     else:
         command = f"show {short_id(report.view.run_id)}"
-    return Outcome(data, [*report_lines(report), *next_step(command)], VERDICT_EXITS[report.view.gate.verdict])
+    logs = [] if bundle_only else logs_commands(report.view)
+    return Outcome(data, [*report_lines(report), *next_step(*logs, command)], VERDICT_EXITS[report.view.gate.verdict])
 
 
 @app.command("run", with_config=True)
@@ -113,7 +114,7 @@ def run_suite(
             recorded = service.request(request, True, resolved.workflow.grading)
         else:
             recorded = service.run_suite(resolved, workspace)
-    return _recorded_outcome(recorded)
+    return _recorded_outcome(recorded, bundle_only=bundle_only)
 
 
 @app.command("import", with_config=True)

@@ -22,7 +22,7 @@ from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_host.sandbox.failures import CANCELLED, AttemptEnding, AttemptFailure
 from evalledger_host.sandbox.output import UnsafeOutputError, output_files
 from evalledger_host.sandbox.process import Command, NoSandbox, ProcessTree, Workspace
-from evalledger_host.sandbox.runtime import IMPORT_FOLDERS_VARIABLE
+from evalledger_host.sandbox.runtime import SUITE_VARIABLE
 from evalledger_host.sandbox.supervisor import supervise
 from evalledger_schemas.base import Isolation, SubjectMode
 from evalledger_schemas.errors import BadInputError
@@ -96,8 +96,8 @@ class LocalAttempt(LocalSetup):
         context.progress(" ".join(filter(None, ["Running", self.runner.title, self.framework_version, where])))
         paths = self.confinement.runner_paths(workspace, self.runtime)
         command = self.runner.command(self.version, workspace, paths)
-        if folders := ":".join(str(paths.suite / folder) for folder in self.runtime.import_folders):
-            command = replace(command, environment=command.environment | {IMPORT_FOLDERS_VARIABLE: folders})
+        if self.isolation == "none":
+            command = replace(command, environment=command.environment | {SUITE_VARIABLE: str(paths.suite)})
         ending = self._run(replace(command, mounts=self.grants.runner.mounts), context)
         log = hash_file(workspace.log, "the runner's log", workspace.log.stat().st_size)
         result = AttemptResult(ending, installed=self._installed(), log=log)

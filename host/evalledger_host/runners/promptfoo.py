@@ -132,8 +132,7 @@ class PromptfooRunner(FrameworkRunner):
             name=f"{node.name}, {python.name}",
             required_folders=[*node.required_folders, *python.required_folders, python.folder],
             packages=node.packages | {_PIP + name: version for name, version in python.packages.items()},
-            program_folders=[python.folder / "bin"],
-            import_folders=python.import_folders,
+            program_folders=[*python.program_folders, python.folder / "bin"],
         )
         projects = [without_package(project, "promptfoo") for project in declared.node_projects]
         return with_node_projects(runtime, projects, installer) if projects else runtime

@@ -20,13 +20,11 @@ from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.python_versions import Python, run_uv
 from evalledger_host.runners.runtime_cache import cached_install, install_error
 from evalledger_host.runners.source_builds import BuildError, GuardedUv, built_wheel, pinned_line
-from evalledger_host.sandbox.runtime import IMPORT_FOLDERS_VARIABLE, Runtime
+from evalledger_host.sandbox.runtime import SUITE_VARIABLE, Runtime
 from evalledger_host.scratch import scratch_folder
 from evalledger_schemas.errors import LedgerError
 
 _STOPPED_BUILD = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==([\w.+!]+)`", re.ASCII)
-# The folders come last on the path, as those of an editable install do.
-_IMPORT_HOOK = f"import os, sys; sys.path += filter(None, os.environ.get('{IMPORT_FOLDERS_VARIABLE}', '').split(':'))\n"
 _NAMED_IN_PROGRESS = 4
 
 
@@ -34,7 +32,8 @@ _NAMED_IN_PROGRESS = 4
 class Wanted:
     """What an environment must hold. The `preferred` versions are taken if they fit the rest.
 
-    `projects` are among the packed files, so only their metadata is installed.
+    `projects` are among the packed files, so only their metadata is installed. Their code is found in the suite's
+    `import_folders`, which are relative to its root.
     """
 
     requirements: Sequence[Need]
@@ -42,6 +41,7 @@ class Wanted:
     overrides: Sequence[Need] = ()
     preferred: Sequence[Need] = ()
     projects: Sequence[LocalProject] = ()
+    import_folders: Sequence[str] = ()
 
     def on(self, python: Python) -> "Wanted":
         """Returns it without the needs whose markers leave out this machine or this Python."""
@@ -61,7 +61,8 @@ class Wanted:
         """Returns all that decides what is installed."""
         kinds = {"": self.requirements, "-c ": self.constraints, "-o ": self.overrides, "-p ": self.preferred}
         lines = [kind + pinned_line(need.text, need.hashes) for kind, needs in kinds.items() for need in needs]
-        return [*lines, *map(repr, self.projects)]
+        folders = [f"import {place} {folder}" for place, folder in enumerate(self.import_folders)]
+        return [*lines, *map(repr, self.projects), *folders]
 
     @property
     def summary(self) -> str:
@@ -177,6 +178,16 @@ def _metadata_wheel(project: LocalProject, folder: Path) -> str:
     return path.as_uri()
 
 
+def _import_hook(folders: Sequence[str]) -> str:
+    """Returns a `.pth` line that puts the suite's folders last on Python's path, as an editable install does.
+
+    In a sandbox it needs no variable, so it also serves a process that the suite starts with a bare environment.
+    """
+    suite = f"os.environ.get('{SUITE_VARIABLE}', '/suite')"
+    paths = ", ".join(f"os.path.normpath(os.path.join({suite}, {folder!a}))" for folder in folders)
+    return f"import os, sys; sys.path += [{paths}]\n"
+
+
 def _install(folder: Path, wanted: Wanted, python: Python, installer: Installer) -> dict[str, str]:
     def uv(*arguments: str | Path) -> None:
         done = run_uv(arguments, scratch, installer)
@@ -187,7 +198,7 @@ def _install(folder: Path, wanted: Wanted, python: Python, installer: Installer)
         # Relocatable, because the sandbox has it at another path, where its programs must still start.
         uv("venv", "--no-project", "--relocatable", "--python", python.program, folder)
         (packages,) = folder.glob("lib/*/site-packages")
-        (packages / "evalledger_project.pth").write_text(_IMPORT_HOOK)
+        (packages / "evalledger_project.pth").write_text(_import_hook(wanted.import_folders))
         if not (wanted.requirements or wanted.projects):
             return {}
         if not installer.building:

@@ -1,7 +1,11 @@
 """Installs what a suite needs: its framework, the workflow's packages, and the project's own dependencies."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+
+from uv import find_uv_bin
 
 from evalledger_host.runners.base import WorkflowIssue
 from evalledger_host.runners.dependencies.declared import Declared, is_plain_requirement, need_of
@@ -11,8 +15,14 @@ from evalledger_host.runners.node_packages import with_node_projects
 from evalledger_host.runners.node_runtime import NODE_PROGRAMS
 from evalledger_host.runners.python_install import Wanted, python_environment
 from evalledger_host.runners.python_versions import find_python, own_python
+from evalledger_host.runners.runtime_cache import cached_install
 from evalledger_host.sandbox.runtime import Runtime
 from evalledger_schemas.workflow import PinnedRunner
+
+_UV_STARTER = """#!/bin/sh
+python=$(command -v python)
+UV_PROJECT_ENVIRONMENT=${{python%/bin/python}} UV_PYTHON=$python UV_NO_SYNC=1 UV_OFFLINE=1 exec {uv} "$@"
+"""
 
 
 def review_requirements(place: tuple[str, str], requirements: Sequence[str]) -> Iterator[WorkflowIssue]:
@@ -35,6 +45,20 @@ def declared_dependencies(settings: PinnedRunner, installer: Installer, framewor
     return read_dependencies(settings, installer.root or installer.cache, frameworks)
 
 
+def _with_uv(runtime: Runtime, installer: Installer) -> Runtime:
+    """Gives a runtime a `uv`, with which `uv run` starts a program in that runtime and installs nothing."""
+    program = Path(find_uv_bin()).resolve()
+
+    def write(folder: Path) -> dict[str, str]:
+        folder.mkdir()
+        (folder / "uv").write_text(_UV_STARTER.format(uv=shlex.quote(str(program))))
+        (folder / "uv").chmod(0o755)
+        return {}
+
+    folder, _ = cached_install(installer, ["uv", str(program)], [_UV_STARTER], write)
+    return replace(runtime, required_folders=[*runtime.required_folders, program, folder], program_folders=[folder])
+
+
 def project_python(
     framework: Sequence[str], settings: PinnedRunner, declared: Declared, installer: Installer
 ) -> Runtime:
@@ -50,9 +74,10 @@ def project_python(
         [need for need in declared.overrides if not (settings.version and need.name in names)],
         preferred=() if settings.version else pinned,
         projects=list(projects.values()),
+        import_folders=declared.import_folders,
     )
     runtime = python_environment(wanted, find_python(declared.pythons, installer), installer)
-    return replace(runtime, import_folders=declared.import_folders)
+    return _with_uv(runtime, installer) if declared.projects else runtime
 
 
 def suite_runtime(framework: Sequence[str], settings: PinnedRunner, installer: Installer) -> Runtime:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-IMPORT_FOLDERS_VARIABLE = "EVALLEDGER_IMPORT_FOLDERS"
+# Tells a runtime where the suite is, when there is no sandbox to put it at /suite.
+SUITE_VARIABLE = "EVALLEDGER_SUITE"
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Runtime:
     """An installed framework, in `folder`.
 
     `required_folders` are the others that it runs from, such as its interpreter's. `program_folders` are among those,
-    and go first on its PATH. `import_folders` are those of the suite, from its root, in which Python finds the project.
+    and go first on its PATH.
     """
 
     name: str
@@ -21,7 +22,6 @@ class Runtime:
     required_folders: Sequence[Path]
     packages: dict[str, str]
     program_folders: Sequence[Path] = ()
-    import_folders: Sequence[str] = ()
 
 
 def interpreter() -> Path:

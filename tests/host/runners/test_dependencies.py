@@ -13,7 +13,7 @@ from evalledger_host.runners.dependencies.project import read_dependencies
 from evalledger_host.runners.installer import InstallCancelledError, Installer
 from evalledger_host.runners.node_packages import framework_version
 from evalledger_host.runners.python_runtime import suite_runtime
-from evalledger_schemas.errors import BadInputError, LedgerError
+from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 from evalledger_schemas.workflow import PinnedRunner
 from tests.support.cli import eventually, finish, processes_naming, start
 from tests.support.paths import program, write
@@ -80,7 +80,7 @@ def test_a_locked_project_in_a_src_layout_is_installed_once_and_its_code_is_alwa
         "uv.toml": f"index-url = '{registry.url}/elsewhere'",
         "src/app/__init__.py": code,
     }
-    project(files, "go")
+    project(files, 'env -i PATH="$PATH" HOME="$HOME" uv run go')
     assert printed(embedded) == ["first", "1.0", "3.1"]
     assert json.loads(artifacts("packages")[0])["packages"] == {"direct": "1.0", "indirect": "1.0", "my-app": "3.1"}
     assert not any("elsewhere" in path for path in registry.requests)
@@ -90,6 +90,17 @@ def test_a_locked_project_in_a_src_layout_is_installed_once_and_its_code_is_alwa
     assert (printed(embedded), registry.requests) == (["second", "1.0", "3.1"], [])
     write("app/uv.lock", files["uv.lock"].replace("1.0", "2.0"))
     assert printed(embedded) == ["second", "2.0", "3.1"]
+
+
+def test_the_project_is_importable_with_no_sandbox_too(embedded, registry, monkeypatch):
+    def refuse(private):
+        raise UnavailableError("sandbox_unavailable", "there is none")
+
+    monkeypatch.setattr("evalledger_host.runs.attempt_recording.find_bubblewrap", refuse)
+    project({"requirements.txt": "", "src/app.py": "print('found')"}, "python -c 'import app'")
+    workflow = json.loads(Path("app/evalledger.yaml").read_bytes())
+    write("app/evalledger.yaml", json.dumps(workflow | {"environment": {"sandbox": "preferred"}}))
+    assert printed(embedded) == ["found"]
 
 
 def test_the_tested_framework_is_preferred_and_a_pinned_one_holds(registry):

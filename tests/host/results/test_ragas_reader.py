@@ -155,3 +155,11 @@ def test_a_row_that_is_cut_off_between_its_cells_does_not_pass():
 
 def test_a_metric_that_no_row_reaches_keeps_the_rows_from_passing():
     assert outcomes(table("faithfulness,context_recall", "1"), pass_at="0.5") == ["unscored"]
+
+
+def test_a_scorer_of_saved_answers_is_refused_with_the_way_to_use_it():
+    with pytest.raises(BadInputError, match="--column output=NAME"):
+        read(PLAIN, scorer="contains")
+    settings = {"framework": "dataset", "scorer": "contains", "columns": {"output": "response"}}
+
+    assert outcomes(PLAIN, **settings) == ["passed", "failed", "passed"]

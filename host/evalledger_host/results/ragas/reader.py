@@ -20,12 +20,13 @@ from evalledger_host.results.ragas.columns import INDEX_COLUMNS, REFERENCE_COLUM
 from evalledger_host.results.saved_answers.answer_table import Answer, AnswerTable
 from evalledger_host.results.saved_answers.columns import VARIANT_COLUMNS
 from evalledger_host.results.saved_answers.grade_cells import amount_in
+from evalledger_host.results.saved_answers.reader import SCORERS
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
 
 _MAX_LITERAL_CHARS = 1 << 20
-_EMPTY_CELL = "the cell is empty, as Ragas leaves it when a metric raises or finds nothing to grade"
+_EMPTY_CELL = "the cell is empty, so the metric raised or found nothing to grade"
 
 
 def _literal(cell: Any) -> Any:
@@ -76,7 +77,8 @@ class _RowBuilder:
         found = [one for one in self._metrics if word in map(normalised_name, (one.name, one.name.partition("(")[0]))]
         if not found:
             names = listed([metric.name for metric in self._metrics]) or "none"
-            raise BadInputError("usage", f"{file_name} has no metric `{name}` for --scorer; it has {names}")
+            remedy = ". To read it as saved answers instead, give --column output=NAME" if name in SCORERS else ""
+            raise BadInputError("usage", f"{file_name} has no metric `{name}` for --scorer; it has {names}{remedy}")
         return found
 
     def _score(self, metric: Metric, value: str | bool | None) -> Score:

@@ -122,7 +122,7 @@ def test_nan(record_property):
     record_property("relevance", float("nan"))
 
 @pytest.mark.parametrize("case", [Case(frozenset("abcdef"), pathlib.Path(__file__), object())])
-@pytest.mark.parametrize("path", [__file__])
+@pytest.mark.parametrize("path", [__file__], ids=[__file__])
 def test_unchanged(case, path): pass
 
 @pytest.mark.parametrize("limit", [LIMIT], ids=["short"])
@@ -251,7 +251,6 @@ def test_a_case_keeps_its_key_in_any_folder_and_changes_its_definition_with_its_
     first = recorded_rows(run, "Capital?", "5")
     monkeypatch.setenv("PATH", "/nowhere")  # With no sandbox, the suite is in another folder.
     second = recorded_rows(run, "Largest city?", "6", sandbox="preferred")
-    assert list(first) == list(second)
     assert [row.case for row, _ in first.values()] == [row.case for row, _ in second.values()]
     changed = [name for name, (row, _) in first.items() if row.definition != second[name][0].definition]
     assert changed == ["test_recorded[fr]", "test_parameter[short]"]

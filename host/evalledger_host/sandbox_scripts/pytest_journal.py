@@ -200,8 +200,13 @@ def _problem(item: Any, call: Any, report: Any) -> dict[str, str] | None:
 class _ProgressCounter:
     """Counts each finished test, in the one process that hears of them all."""
 
-    def pytest_runtest_logfinish(self) -> None:
-        _PROGRESS.write(b"done\n")
+    def __init__(self) -> None:
+        self._finished: set[str] = set()
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if nodeid not in self._finished:  # A rerun finishes again.
+            self._finished.add(nodeid)
+            _PROGRESS.write(b"done\n")
 
 
 def pytest_configure(config: Any) -> None:
@@ -236,7 +241,7 @@ def pytest_collection_finish(session: Any) -> None:
         selected = {id(_test_of(item)) for item in session.items}
         _note("selected", count=len(selected))
         if getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
-            _PROGRESS.write(b"planned %d\n" % len(session.items))
+            _PROGRESS.write(b"planned %d\n" % len({item.nodeid for item in session.items}))
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -29,7 +29,7 @@ _ProblemKind = Literal[
 # The outcome that each kind of problem gives, and the words around pytest's own message.
 _ENDINGS: dict[_ProblemKind, tuple[Outcome, str]] = {
     "failed": ("failed", "{}"),
-    "raised": ("errored", "{}\nThis is no failed assertion, though pytest counts it as a failure."),
+    "raised": ("errored", "{}\nThis is no verdict on the answer, though pytest counts it as a failure."),
     "setup": ("errored", "in set-up: {}"),
     "teardown": ("errored", "in teardown: {}"),
     "collection": ("errored", "in collection: {}"),

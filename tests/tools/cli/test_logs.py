@@ -10,7 +10,6 @@ import pytest
 from evalledger._cli.main import main
 from tests.support.cli import EVALLEDGER
 from tests.support.paths import MIXED, write
-from tests.support.streams import Stream, started
 from tests.support.suites import shell, workflow
 
 
@@ -53,9 +52,8 @@ def test_a_run_that_has_no_output_says_why(cli, sandbox):
 
 
 def test_a_run_that_is_still_going_says_so(remote, team):
-    stream = Stream(team=team.name)
-    stream.add(stream.workflow.opening("suite", None, None), started())
-    stream.upload(team.host())
+    stream = team.stream()
+    assert team.ingest(stream.lines[:2]).status_code == 200
     assert "is still running" in remote("logs").error["message"]
 
 

@@ -1,4 +1,4 @@
-"""The conventions of each framework's projects: what an entry may be, which `.env` it loads, and what `init` pins.
+"""The conventions of each framework's projects: what an entry may be, which `.env` it loads, and what `init` writes.
 
 They are apart from the runners so that packing a suite imports nothing that installs or starts one.
 """
@@ -31,8 +31,6 @@ class ProjectConventions:
     # Whether it reads a `.env` file as Node's dotenv does, and not as Python's.
     uses_node_dotenv: ClassVar[bool] = False
 
-    # The version that `init` pins.
-    tested_version: ClassVar[str] = ""
     # The framework's Python package, and then those that always come with it.
     own_packages: ClassVar[Sequence[str]] = ()
     # The settings that `init` writes under `runner` for every suite.
@@ -70,7 +68,6 @@ class PytestConventions(ProjectConventions):
     """Plain pytest tests."""
 
     entry_may_be_folder = True
-    tested_version = "9.2.0"
     own_packages = ("pytest",)
 
 
@@ -105,8 +102,6 @@ class PromptfooConventions(ProjectConventions):
     """
 
     uses_node_dotenv = True
-    # The last that runs on Node 20 as well as on later ones.
-    tested_version = "0.121.20"
 
     def default_env_files(self, folder: Path, variables: Mapping[str, str], read: ReadEnv) -> list[Path]:
         return [folder / ".env"]
@@ -121,7 +116,6 @@ class InspectConventions(ProjectConventions):
     """A suite is a Python file with a `@task`. Inspect loads the nearest `.env` in or above its working folder."""
 
     entry_may_name_task = True
-    tested_version = "0.3.298"
     own_packages = ("inspect-ai",)
     runner_lines = (
         "passAt: 1  # every scorer must give C, true, or a number from this up; `scorer:` names those that decide",
@@ -138,7 +132,6 @@ class DeepEvalConventions(ProjectConventions):
     """
 
     entry_may_be_folder = True
-    tested_version = "4.3.1"
     own_packages = ("deepeval", "pytest", "pytest-asyncio", "pytest-xdist")
     ignored_patterns = (".deepeval/",)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalledger_host.runners import deepeval, inspect, promptfoo, pytest
 from evalledger_host.workflows.discovery.choices import Choices, choose_suite, listed
 from evalledger_host.workflows.discovery.draft import Draft, draft_workflow, subject_paths
 from evalledger_host.workflows.discovery.exclusions import (
@@ -17,12 +18,16 @@ from evalledger_host.workflows.discovery.workflow_text import WorkflowText, quot
 from evalledger_host.workflows.env_names import EnvDeclarations, propose_declarations
 from evalledger_host.workflows.git_ignores import ignores_above
 from evalledger_host.workflows.packing import IGNORE_FILE, Packer
-from evalledger_host.workflows.projects import CONVENTIONS
 from evalledger_host.workflows.resolution import WORKFLOW_FILE, resolve_workflow
 from evalledger_host.workflows.review import review_workflow
 from evalledger_schemas.errors import BadInputError, FileProblem, ProblemsError
 
-TESTED_VERSIONS = {framework: one.tested_version for framework, one in CONVENTIONS.items() if one.tested_version}
+TESTED_VERSIONS = {
+    "promptfoo": promptfoo.TESTED_VERSION,
+    "inspect": inspect.TESTED_VERSION,
+    "deepeval": deepeval.TESTED_VERSION,
+    "pytest": pytest.TESTED_VERSION,
+}
 
 _GATE_FILE = "gate.yaml"
 _GATE = """\
@@ -135,7 +140,14 @@ def write_scaffold(folder: Path, choices: Choices, has_sandbox: bool, private: S
         leave_out_unpackable(draft, unpackable, exclusions)
         _write_ignores(draft.root, exclusions, changes)
         included = [*choices.include, *ignored_but_needed(draft, packed)]
-        workflow = WorkflowText(draft, name, subject_paths(draft, packed.union(included)), included, has_sandbox)
+        workflow = WorkflowText(
+            draft,
+            name,
+            TESTED_VERSIONS.get(suite.framework),
+            subject_paths(draft, packed.union(included)),
+            included,
+            has_sandbox,
+        )
         declarations, warnings = _write_reviewed(folder, workflow, private, changes)
     except BaseException as error:
         changes.undo()

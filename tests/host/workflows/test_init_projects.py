@@ -192,6 +192,21 @@ def test_the_projects_own_files_give_its_packages(init, files, dependencies, pac
     )
 
 
+def test_the_applications_files_are_added_to_the_suites_and_its_optional_imports_are_not_guessed(init):
+    application = {"app.py": "import numpy\ndef answer():\n    import torch", "requirements.txt": "numpy"}
+    project({"evals/test_a.py": "from app import answer\n" + TEST, "evals/requirements.txt": "pytest", **application})
+    runner = init("evals")["runner"]
+    assert (runner["dependencies"], runner["packages"]) == (["../requirements.txt", "requirements.txt"], [])
+
+
+def test_a_judge_that_an_assertion_imports_gets_its_key(init):
+    assertion = {"type": "python", "value": "from judge import grade\nreturn grade(output)"}
+    config = {"prompts": ["hi"], "providers": ["echo"], "tests": [{"assert": [assertion]}]}
+    project({"c.yaml": yaml.safe_dump(config), "judge.py": "def grade(output):\n    import anthropic"})
+    workflow = init()
+    assert (workflow["environment"]["secrets"], workflow["subject"]["paths"]) == (["ANTHROPIC_API_KEY"], [])
+
+
 def test_a_module_of_the_project_is_not_taken_for_a_package(init):
     test = "import sys\nsys.path.append(find_it())\nimport judge\n" + TEST
     project({"test_a.py": test, "harness/parts/judge.py": ""})

@@ -13,6 +13,7 @@ from evalledger_host.providers import PROVIDERS
 from evalledger_host.workflows.discovery import packages
 from evalledger_host.workflows.discovery.candidates import SUITE_FOLDER, Candidate
 from evalledger_host.workflows.discovery.choices import Choices
+from evalledger_host.workflows.discovery.model_clients import MODEL_KEYS
 from evalledger_host.workflows.discovery.needs import uses_mocks
 from evalledger_host.workflows.discovery.project import Project, has_test_name, text_of
 from evalledger_host.workflows.discovery.reach import has_suite_name
@@ -39,7 +40,7 @@ class Draft:
 
     survey: Survey
     root: Path = Path()
-    version: str | None = None
+    names_framework: bool = False
     dependencies: list[Path] = field(default_factory=list)
     unread_dependencies: list[str] = field(default_factory=list)
     importable: set[Path] = field(default_factory=set)
@@ -69,9 +70,12 @@ def _add_dependencies(draft: Draft, folders: list[Path], limit: Path) -> None:
     survey = draft.survey
     framework = survey.suite.framework
     conventions = CONVENTIONS[framework]
-    wanted = packages.python_packages(survey.reach.python_imports, survey.test_code) | survey.needs.packages
+    python = packages.python_dependencies(folders, conventions.own_packages[:1], survey.reach.python)
+    # A project that lists its packages has left out on purpose those that only some path through it imports.
+    imported = survey.reach.python_imports - (survey.reach.late_imports if python.files else set())
+    wanted = packages.python_packages(imported, survey.test_code) | survey.needs.packages
     wanted -= set(conventions.own_packages)
-    python = packages.python_dependencies(folders, conventions.own_packages[:1])
+    has_late_imports = bool(survey.reach.late_imports)
     node = packages.node_dependencies(folders)
     if framework == "dataset" or not all(path.is_relative_to(limit) for path in python.related):
         python = python.only_versions()
@@ -86,7 +90,7 @@ def _add_dependencies(draft: Draft, folders: list[Path], limit: Path) -> None:
         else bool(python.installed.keys() & conventions.own_packages[:1])
     )
     runs_node = framework == "promptfoo" or not {"node", "npm", "npx"}.isdisjoint(survey.command[:1])
-    used = [python] if wanted or (is_named and framework != "promptfoo") else []
+    used = [python] if wanted or has_late_imports or (is_named and framework != "promptfoo") else []
     if runs_node and (survey.reach.node_imports or is_named or framework == "command"):
         used.append(node)
     elif survey.reach.scripts:  # Its `type` says how Node reads them.
@@ -96,7 +100,7 @@ def _add_dependencies(draft: Draft, folders: list[Path], limit: Path) -> None:
         draft.needed |= one.related
         draft.importable |= one.import_folders
         draft.unread_dependencies += filter(None, [one.problem])
-    draft.version = None if is_named else conventions.tested_version or None
+    draft.names_framework = is_named
 
 
 def _lowest_holding(paths: Collection[Path]) -> Path:
@@ -164,6 +168,9 @@ def draft_workflow(suite: Candidate, folder: Path, choices: Choices) -> Draft:
         [folder, suite.entry, *draft.needed, *draft.importable, *survey.reach.needed_folders, *named]
     )
     is_mocked = suite.framework == "pytest" and uses_mocks(survey.reach)
+    # A judge may quietly pass every case without its key, so any that a reached file names is kept if it is set.
+    reached_text = "\n".join(map(text_of, survey.reach.python))
+    survey.needs.optional.update(key for key in MODEL_KEYS.intersection(known) if key in reached_text)
     draft.secrets = survey.needs.keys(known, template, is_mocked)
     keys = filter(is_header_key, survey.needs.optional - survey.needs.set_by_code)
     draft.unset_keys = sorted(set(keys).difference(draft.secrets))

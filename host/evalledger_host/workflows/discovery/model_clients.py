@@ -42,7 +42,7 @@ _MODEL_FAMILIES = {"gpt-": "openai", "o1": "openai", "o3": "openai", "o4": "open
 
 # The modules that are a client of each provider, in Python and in Node.
 _CLIENTS = {
-    "openai": "openai langchain_openai llama_index.llms.openai llama_index.embeddings.openai agents "
+    "openai": "openai langchain_openai ragas llama_index.llms.openai llama_index.embeddings.openai agents "
     "langchain.chat_models.ChatOpenAI deepeval.models.GPTModel @langchain/openai @ai-sdk/openai @openai/agents",
     "anthropic": "anthropic langchain_anthropic llama_index.llms.anthropic deepeval.models.AnthropicModel "
     "@anthropic-ai/sdk @langchain/anthropic @ai-sdk/anthropic",

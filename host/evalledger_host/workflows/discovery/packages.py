@@ -45,7 +45,7 @@ _NAMESPACES = ("google", "azure")
 # The pytest plugins that a test or a setting uses without importing them.
 _PLUGINS = {
     "pytest-asyncio": r"mark\.asyncio|asyncio_mode",
-    "pytest-mock": r"\bmocker\b",
+    "pytest-mock": r"def \w+\([^)]*\bmocker\b",
     "pytest-cov": r"--cov\b",
     "pytest-timeout": r"--timeout\b|mark\.timeout",
     "pytest-html": r"--html\b",
@@ -126,22 +126,31 @@ def _first_readable(options: Sequence[list[Path]], top: Path, frameworks: Collec
     return DependencyFiles(problem=problem)
 
 
-def python_dependencies(folders: Sequence[Path], frameworks: Collection[str]) -> DependencyFiles:
-    """Returns the Python dependency files of the first of these folders that has any. The last holds all the others.
+def _ways_to_list(folder: Path) -> list[list[Path]]:
+    """Returns the sets of a folder's Python dependency files that a workflow could list, the fullest first.
 
     A lock file is preferred to the `requirements.txt` beside it, which is then an export of it, and often stale.
     """
-    for folder in folders:
-        project = [folder / name for name, sign in _PROJECT_FILES.items() if re.search(sign, text_of(folder / name))][
-            :1
-        ]
-        listed = sorted(folder.glob("*requirements*.txt"), key=lambda path: (len(path.name), path))
-        listed = [path for path in listed if _REQUIREMENTS.fullmatch(path.name)]
-        is_locked = project and any(exists(folder / name) for name in LOCK_FILES)
-        further = [path for path in listed if not (is_locked and path.name == "requirements.txt")]
-        if project or listed:
-            return _first_readable([project + further, project, listed, listed[:1]], folders[-1], frameworks)
-    return DependencyFiles()
+    project = [folder / name for name, sign in _PROJECT_FILES.items() if re.search(sign, text_of(folder / name))][:1]
+    listed = sorted(folder.glob("*requirements*.txt"), key=lambda path: (len(path.name), path))
+    listed = [path for path in listed if _REQUIREMENTS.fullmatch(path.name)]
+    is_locked = project and any(exists(folder / name) for name in LOCK_FILES)
+    further = [path for path in listed if not (is_locked and path.name == "requirements.txt")]
+    return [files for files in (project + further, project, listed, listed[:1]) if files]
+
+
+def python_dependencies(
+    folders: Sequence[Path], frameworks: Collection[str], code: Collection[Path]
+) -> DependencyFiles:
+    """Returns the Python dependency files of the first of these folders that has any. The last holds all the others.
+
+    If some of the `code` is outside that folder, the files of the next such folder are added.
+    """
+    homes = [folder for folder in folders if _ways_to_list(folder)]
+    options = _ways_to_list(homes[0]) if homes else []
+    if len(homes) > 1 and not all(path.is_relative_to(homes[0]) or path.name == "conftest.py" for path in code):
+        options.insert(0, _ways_to_list(homes[1])[0] + options[0])
+    return _first_readable(options, folders[-1], frameworks)
 
 
 def node_dependencies(folders: Sequence[Path]) -> DependencyFiles:

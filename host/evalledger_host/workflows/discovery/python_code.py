@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,11 +30,13 @@ def syntax_tree(path: Path) -> ast.Module:
 
 
 def names_imported_by(node: ast.AST) -> list[str]:
-    """Returns the dotted names that one statement imports, unless it is relative or no import."""
+    """Returns the dotted names that one statement or call imports, unless it is relative or no import."""
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
     if isinstance(node, ast.ImportFrom) and not node.level:
         return [f"{node.module}.{alias.name}" for alias in node.names]
+    if isinstance(node, ast.Call) and last_name(node) in ("import_module", "importorskip") and node.args:
+        return re.findall(r"^\w[\w.]*$", literal_text(node.args[0]) or "")
     return []
 
 

@@ -22,6 +22,7 @@ from evalledger_host.workflows.discovery.python_code import (
     literal_text,
     names_imported_by,
     syntax_tree,
+    unconditional_nodes,
 )
 
 # What a `tests` file imports is taken for the application. What a `grader` imports stays with the suite.
@@ -53,11 +54,15 @@ _NODE_BUILT_IN = re.compile(
 
 @dataclass
 class PythonFile:
-    """A Python file that the suite reaches. `used` has only the statements and definitions that it may run."""
+    """A Python file that the suite reaches. `used` has only the statements and definitions that it may run.
+
+    A file is late if it is imported only inside a function or a branch of the application.
+    """
 
     path: Path
     side: Side
     constants: Constants
+    is_late: bool = False
     used: ast.Module = field(default_factory=lambda: ast.Module([], []))
 
 
@@ -139,6 +144,8 @@ class Reach:
         self.python: dict[Path, PythonFile] = {}
         self.scripts: dict[Path, str] = {}
         self.python_imports: set[str] = set()
+        self._early_imports: set[str] = set()
+        self._is_late = False
         self.node_imports: set[str] = set()
         self.import_folders: list[Path] = []
         self.needed_folders: set[Path] = set()
@@ -149,6 +156,11 @@ class Reach:
         self._used_names: set[str] = set()
         self._unused: dict[str, list[tuple[PythonFile, ast.stmt]]] = defaultdict(list)
         self._waiting: list[tuple[PythonFile, ast.stmt]] = []
+
+    @property
+    def late_imports(self) -> set[str]:
+        """The imports that the application makes only on some path through it, other than of model clients."""
+        return {name for name in self.python_imports - self._early_imports if not providers_imported([name])}
 
     def follow(self, path: Path, side: Side, as_script: bool = True) -> None:
         """Adds a file that the framework itself loads, with everything that it reaches.
@@ -170,6 +182,7 @@ class Reach:
     def _read_waiting(self) -> None:
         while self._waiting:
             self._read_statement(*self._waiting.pop(0))
+        self._is_late = False
 
     def add_to_path(self, folder: Path) -> None:
         """Notes a folder that the framework or the code itself puts on Python's path."""
@@ -181,9 +194,11 @@ class Reach:
         self._has_unknown_path |= "sys.path" in code
         file = PythonFile(config, "grader", Constants(config, ast.Module([], [])))
         self.add_to_path(config.parent)
+        for name in re.findall(r"\w+", code):
+            self._use(name)
         for name in re.findall(r"(?m)^\s*(?:from|import) ([\w.]+)", code):
             if not self._import(file, name):
-                self.python_imports.add(name)
+                self._add_package(name)
         self._read_waiting()
 
     def _add(self, path: Path, side: Side, is_started: bool = False) -> None:
@@ -201,7 +216,7 @@ class Reach:
             imported = {name for name in imported_names(tree) if not imports_any([name], _TRACING)}
             is_of_suite = imports_any(imported, _FRAMEWORKS) or (side == "tests" and has_suite_name(path, self._start))
             self.sides[path] = "tests" if is_of_suite else "subject"
-        file = self.python[path] = PythonFile(path, self.sides[path], Constants(path, tree))
+        file = self.python[path] = PythonFile(path, self.sides[path], Constants(path, tree), self._is_late)
         for node in tree.body:
             if is_started:
                 self._waiting.append((file, node))
@@ -210,23 +225,34 @@ class Reach:
             elif not _is_skipped_on_import(node):
                 self._waiting.append((file, node))
 
+    def _use(self, name: str) -> None:
+        """Notes that code which may run has a name in it, so that each definition of that name may run too."""
+        self._used_names.add(name)
+        self._waiting += self._unused.pop(name, [])
+
+    def _add_package(self, imported: str) -> None:
+        self.python_imports.add(imported)
+        if not self._is_late:
+            self._early_imports.add(imported)
+
     def _read_statement(self, file: PythonFile, statement: ast.stmt) -> None:
         file.used.body.append(statement)
         optional = _optional_imports(statement)
         nodes = list(ast.walk(statement))
         for node in nodes:
             name = node.name if isinstance(node, ast.alias) and node.asname else last_name(node)
-            self._used_names.add(name)
-            self._waiting += self._unused.pop(name, [])
+            self._use(name)
             if isinstance(node, ast.Call) and name in ("insert", "append") and "sys.path" in ast.unparse(node.func):
                 self._extend_path(file, node)
+        always_run = set(unconditional_nodes(statement))
         for node in nodes:
+            self._is_late = file.side == "subject" and (file.is_late or node not in always_run)
             if isinstance(node, ast.ImportFrom) and 0 < node.level < len(file.path.parts):
                 for alias in node.names:
                     self._add_modules(file, file.path.parents[node.level - 1], f"{node.module or ''}.{alias.name}")
             for name in names_imported_by(node):
                 if not self._import(file, name) and node not in optional:
-                    self.python_imports.add(name)
+                    self._add_package(name)
         for text, is_opened in _spelt_paths(statement, file.constants):
             self.add_spelt_path(file.path, file.side, text, is_opened)
 

@@ -122,7 +122,8 @@ def _survey_tests(survey: Survey) -> None:
     code = (ast.unparse(file.used) for file in survey.reach.python.values() if file.side == "tests")
     survey.test_code = "\n".join([settings, *code])
     # A project may keep its evals out of an ordinary `pytest` by a marker.
-    for marker in re.findall(r"addopts[^\]]*?-m\W+not (\w+)", settings):
+    options = re.search(r"(?m)^addopts\s*=.*(\n[ \t]+.*)*", settings)
+    for marker in re.findall(r"-m\W+not (\w+)", options[0] if options else ""):
         if all(f"mark.{marker}" in text_of(file) for file in tests):
             survey.arguments += ["-m", marker]
 

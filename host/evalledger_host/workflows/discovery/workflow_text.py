@@ -26,6 +26,7 @@ class WorkflowText:
 
     draft: Draft
     name: str
+    tested_version: str | None
     subject_paths: Sequence[Path]
     included: Sequence[Path]
     has_sandbox: bool
@@ -56,8 +57,8 @@ class WorkflowText:
     def _runner(self) -> Iterator[str]:
         draft, suite = self.draft, self.draft.survey.suite
         yield f"  framework: {suite.framework}"
-        if draft.version:
-            yield f"  version: {draft.version}"
+        if self.tested_version and not draft.names_framework:
+            yield f"  version: {self.tested_version}"
         if suite.framework != "command" or suite.entry.is_file():
             yield f"  entry: {quoted(self.entry)}"
         if suite.framework == "command":

@@ -169,8 +169,8 @@ def draft_workflow(suite: Candidate, folder: Path, choices: Choices) -> Draft:
     )
     is_mocked = suite.framework == "pytest" and uses_mocks(survey.reach)
     # A judge may quietly pass every case without its key, so any that a reached file names is kept if it is set.
-    reached_text = "\n".join(map(text_of, survey.reach.python))
-    survey.needs.optional.update(key for key in MODEL_KEYS.intersection(known) if key in reached_text)
+    words = {word for path in survey.reach.python for word in re.findall(r"\w+_KEY\b", text_of(path))}
+    survey.needs.optional |= MODEL_KEYS.intersection(known, words)
     draft.secrets = survey.needs.keys(known, template, is_mocked)
     keys = filter(is_header_key, survey.needs.optional - survey.needs.set_by_code)
     draft.unset_keys = sorted(set(keys).difference(draft.secrets))

@@ -117,6 +117,7 @@ def test_a_terminal_is_asked_for_the_suite_and_its_model():
             "evals/test_a.py": "import sys, os\nsys.path.append(os.path.dirname(__file__) + '/../app')\nimport bot\n"
             + TEST
         },
+        {"evals/test_a.py": "from app.bot import answer\ndef newer[T](x: T): ...\n" + TEST},
         {"evals/test_a.py": TEST, "conftest.py": ""},
         {"evals/test_a.py": "import numpy\n" + TEST, "requirements.txt": "numpy"},
         {"evals/c.yaml": CONFIG.replace("[echo]", "['file://../app/bot.py:answer']")},
@@ -281,6 +282,7 @@ def test_a_test_that_holds_a_key_is_never_dropped_from_the_suite(init, refusal):
         ({"t.py": TASK.format("")}, ["--model", "gpt-4o"], "openai/gpt-4o"),
         ({"run.py": "print(1)"}, ["--entry", "run.py"], "--framework"),
         ({"run.py": "print(1)"}, ["--entry", "run.py", "--framework", "command"], "$EVALLEDGER_RESULTS"),
+        ({"c.yaml": CONFIG, "../elsewhere.txt": ""}, ["--include", "elsewhere.txt"], "one of the project's own files"),
         ({"cases.csv": "input,expected\na,A\n"}, [], "--command"),
     ],
 )

@@ -20,6 +20,7 @@ from evalledger_host.workflows.discovery.reach import has_suite_name
 from evalledger_host.workflows.discovery.survey import Survey, survey_suite
 from evalledger_host.workflows.env_names import is_header_key, is_placeholder, may_be_secret
 from evalledger_host.workflows.projects import CONVENTIONS
+from evalledger_schemas.errors import BadInputError
 
 _TEMPLATES = (".env.example", ".env.sample", ".env.template", ".env_example", "env.example", "example.env")
 # The sandbox sets these itself, or they describe this machine and not the suite.
@@ -155,6 +156,9 @@ def _add_python_path(draft: Draft) -> None:
 def draft_workflow(suite: Candidate, folder: Path, choices: Choices) -> Draft:
     """Returns the workflow for a suite, to be written in `folder`."""
     project = Project.around(folder)
+    for path in choices.include:
+        if not project.may_reach(path):
+            raise BadInputError("usage", f"--include takes one of the project's own files and no .env file, not {path}")
     folders = project.folders_from(suite.entry if suite.entry.is_dir() else suite.entry.parent)
     from_files = {name: value for name, value in _values_in(folders, [".env"]).items() if not is_placeholder(value)}
     known = from_files | {name: value for name, value in os.environ.items() if value} | dict(choices.variables)

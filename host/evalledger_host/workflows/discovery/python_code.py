@@ -13,20 +13,28 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 _SAME_PATH = ("Path", "str", "abspath", "realpath", "normpath", "fspath", "resolve", "absolute", "as_posix")
 _MAX_STEPS = 20
+# A line at the margin, with its decorators and the lines that continue it.
+_TOP_LEVEL = re.compile(r"(?m)^(?:@.*\n)*\w.*(?:\n(?![\w@]).*)*")
 
 
-def parse(code: str) -> ast.Module:
-    """Parses Python. Code that cannot be parsed gives an empty module."""
+def _statements(code: str) -> list[ast.stmt] | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code)
+            return ast.parse(code).body
     except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
+        return None
 
 
 def syntax_tree(path: Path) -> ast.Module:
-    """Parses a Python file. Any other file gives an empty module."""
-    return parse(text_of(path) if path.suffix == ".py" else "")
+    """Parses a Python file. Any other file gives an empty module.
+
+    The project's Python may be newer than ours, so a statement that cannot be parsed is skipped.
+    """
+    code = text_of(path) if path.suffix == ".py" else ""
+    statements = _statements(code)
+    if statements is None:
+        statements = [one for part in _TOP_LEVEL.findall(code) for one in _statements(part) or ()]
+    return ast.Module(statements, [])
 
 
 def names_imported_by(node: ast.AST) -> list[str]:

@@ -31,7 +31,8 @@ def cached_install(
 ) -> tuple[Path, dict[str, str]]:
     """Returns the folder that has the `wanted` packages, and each package's version. Calls `install` on first use."""
     key = digest(canonical([*platform_key, platform.machine(), *sorted(wanted)]))
-    folder = installer.cache / "runtimes" / key[-24:]
+    # Through a symbolic link, npm would record each package under a roundabout path.
+    folder = installer.cache.resolve() / "runtimes" / key[-24:]
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Written last, so an install that was cut short is made again.
     listing = folder / "installed.json"

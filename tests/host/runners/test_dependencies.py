@@ -225,6 +225,8 @@ def test_a_stated_python_is_found_or_its_absence_explained(embedded, registry, s
 
 def test_node_packages_come_locked_from_the_user_s_registry_beside_python_s(embedded, registry, sandbox, tmp_path):
     program("npm")
+    Path("real cache").mkdir()
+    Path("the cache").symlink_to("real cache")
     registry.wheel("direct", "1.0")
     escape = {"postinstall": f"touch '{tmp_path}/escaped' || true"}
     locked = registry.node_package("left", "1.0.0", scripts=escape)

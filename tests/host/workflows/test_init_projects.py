@@ -208,6 +208,32 @@ def test_a_judge_that_an_assertion_imports_gets_its_key(init):
     assert (workflow["environment"]["secrets"], workflow["subject"]["paths"]) == (["ANTHROPIC_API_KEY"], [])
 
 
+@pytest.mark.parametrize(
+    ("files", "subject"),
+    [
+        (
+            {
+                "evals/test_a.py": "run(['bot-server'])\n" + TEST,
+                "pyproject.toml": "[project]\nname = 'bot'\n[project.scripts]\nbot-server = 'bot.server:main'",
+                "bot/server.py": "",
+            },
+            "../bot",
+        ),
+        ({"evals/c.yaml": CONFIG + "defaultTest: {vars: {file: src/SKILL.md}}", "src/SKILL.md": ""}, "../src/SKILL.md"),
+    ],
+)
+def test_an_application_that_is_only_named_is_the_subject(init, files, subject):
+    project(files)
+    assert init("evals")["subject"]["paths"] == [subject]
+
+
+def test_a_module_inside_a_package_does_not_hide_a_library_of_its_name(init):
+    package = {"bot/__init__.py": "", "bot/server.py": "import mcp", "bot/mcp.py": ""}
+    project({"test_a.py": "import bot.server\n" + TEST, **package})
+    workflow = init()
+    assert (workflow["runner"]["packages"], "env" in workflow["environment"]) == (["mcp"], False)
+
+
 def test_a_module_of_the_project_is_not_taken_for_a_package(init):
     test = "import sys\nsys.path.append(find_it())\nimport judge\n" + TEST
     project({"test_a.py": test, "harness/parts/judge.py": ""})

@@ -36,7 +36,9 @@ _SUITE_NAME = re.compile(
     r"(^|[_.-])(conftest|tests?|evals?|evaluat\w+|metrics?|scor(ers?|ing)|judges?|graders?|rubrics?|assert\w*|"
     r"datasets?|goldens?|cases|fixtures?|expected|baselines?|benchmarks?)([_.-]|$)"
 )
-_PROMPT_FILE = re.compile(r"prompt.*\.(txt|md|j2|jinja2?)$", re.IGNORECASE)
+_PROMPT_FILE = re.compile(r"(prompt|skill).*\.(txt|md|j2|jinja2?)$", re.IGNORECASE)
+# A line of `[project.scripts]`.
+_PROGRAM = re.compile(r"""(?m)^"?([\w.-]+)"? *= *["']([\w.]+):[\w.]+["']""")
 _LOOKS_LIKE_PATH = re.compile(r"[^\n\0:<>|]{1,300}")
 _WRITES = re.compile(r"write_\w+|to_(csv|json|excel|parquet)|mkdir|makedirs|savefig|FileHandler")
 _OPENS = re.compile(r"open|read_\w+|listdir|scandir|walk|glob|join|\w*(Loader|Reader)|add_\w+_file")
@@ -189,6 +191,17 @@ class Reach:
         if folder not in self._own_path:
             self._own_path.append(folder)
 
+    def follow_programs(self) -> None:
+        """Follows each of the project's own programs that the tests name, as they do to start a server."""
+        tests = [file for file in self.python.values() if file.side == "tests"]
+        texts = {literal_text(node) for file in tests for node in ast.walk(file.used)}
+        for folder in self._project.folders_from(self._start):
+            for name, module in _PROGRAM.findall(text_of(folder / "pyproject.toml")):
+                files = _module_files(folder, module) or _module_files(folder / "src", module)
+                if name in texts and files and files[-1] not in self.sides:
+                    self._add(files[-1], "subject", is_started=True)
+        self._read_waiting()
+
     def follow_inline(self, config: Path, code: str) -> None:
         """Follows the imports of Python that is written inside a config."""
         self._has_unknown_path |= "sys.path" in code
@@ -280,7 +293,9 @@ class Reach:
             return True
         if package in _FRAMEWORKS:
             return False
-        above = [*self._project.folders_from(self._start), *self._project.folders_from(file.path.parent)]
+        # The inside of a package is not on the path, where its modules would hide libraries of the same name.
+        around = [one for one in self._project.folders_from(file.path.parent) if not exists(one / "__init__.py")]
+        above = [*self._project.folders_from(self._start), *around]
         folders = [*self._own_path, *above, *(one / "src" for one in above)]
         if self._has_unknown_path and not providers_imported([dotted]):
             folders += self._module_homes.get(package, [])
@@ -324,7 +339,8 @@ class Reach:
                 self.needed_folders.add(bases[0])
             if is_relative and is_opened and len(bases) == 1 and bases[0] in above:
                 self.working_folders.setdefault(bases[0], text)
-            if side == "tests" and _PROMPT_FILE.search(path.name) and not path.is_relative_to(self._start):
+            is_prompt = _PROMPT_FILE.search("/".join(path.parts[-2:])) and not has_suite_name(path, self._start)
+            if side == "tests" and is_prompt and not path.is_relative_to(self._start):
                 self._add(path, "subject")
             else:
                 self._add(path, "tests" if side == "subject" and has_suite_name(path, self._start) else side)

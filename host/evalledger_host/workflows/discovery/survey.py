@@ -204,5 +204,6 @@ def survey_suite(suite: Candidate, project: Project, choices: Choices, variables
             _survey_dataset(survey, choices)
         case _:
             _survey_tests(survey)
+    survey.reach.follow_programs()
     add_needs_of_code(survey.needs, survey.reach)
     return survey

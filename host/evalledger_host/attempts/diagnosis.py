@@ -76,7 +76,7 @@ _NODE_DEPENDENCIES = re.compile(r"package\.json")
 # No path that leads up from the suite's folder is likely to start with one of these.
 _MACHINE_FOLDERS = ("home", "Users", "root", "mnt", "media", "opt", "srv", "var")
 # The sandbox has these, so a file that is missing there is not the workflow's to give.
-_GIVEN_FOLDERS = (*RESERVED_PATHS, INSIDE.temporary, "/usr", "/bin", "/lib", "/etc")
+_GIVEN_FOLDERS = (*map(str, RESERVED_PATHS), str(INSIDE.temporary), "/usr", "/bin", "/lib", "/etc")
 _HIGHER_ROOT = "add `root: ..` (or one more `/..` to the `root` that is there)"
 
 
@@ -153,7 +153,7 @@ class Diagnosis:
             map(self._refused_write, _found(_REFUSED_WRITE, text)),
             self._variables(text),
         )
-        return list(dict.fromkeys(found))[:_MOST_FINDINGS]
+        return list(dict.fromkeys(islice(found, _MOST_FINDINGS)))
 
     def asks_for(self, keys: Iterable[str]) -> Iterator[str]:
         """Yields the sentence for those of the keys that the workflow does not declare, if there are any."""
@@ -281,8 +281,9 @@ class Diagnosis:
         if name.partition("/")[0] in _MACHINE_FOLDERS and written.startswith("/"):
             return f"{self._who} did not find {written}, which is outside the sandbox; {mount}"
         outside = f"{self._who} did not find {written}, which is outside the workflow's root; {_HIGHER_ROOT}"
-        is_absolute = written.startswith("/") and ".." not in written
-        return f"{outside}, or if that is the whole path on your machine, {mount}" if is_absolute else outside
+        if not written.startswith("/"):
+            return f"{outside}. It then starts in that root, so a path from its working folder becomes {name}"
+        return outside if ".." in written else f"{outside}, or if that is the whole path on your machine, {mount}"
 
     def _missing_packed_file(self, name: str, written: str) -> str | None:
         if _is_among(name, self._packed()):

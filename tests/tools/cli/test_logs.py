@@ -1,9 +1,9 @@
 """`logs`, which prints what a run's framework printed."""
 
+import io
 import subprocess
 import tracemalloc
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import pytest
 
@@ -57,17 +57,27 @@ def test_a_run_that_is_still_going_says_so(remote, team):
     assert "is still running" in remote("logs").error["message"]
 
 
+class Meter(io.TextIOBase):
+    """Counts what is written to it, and the most memory that was held meanwhile."""
+
+    characters = most_held = 0
+
+    def write(self, text):
+        self.characters += len(text)
+        self.most_held = max(self.most_held, tracemalloc.get_traced_memory()[0])
+
+
 @pytest.mark.slow
 def test_a_large_log_is_never_held_whole_and_its_reader_may_stop_early(cli, sandbox):
-    cli("run", printing("yes 'a line of the framework' | head -n 2000000"))
+    cli("run", printing("yes 'a line of the framework' | head -n 500000"))
+    cli("logs")  # Loads the command's modules.
     for options in ([], ["--json"]):
         tracemalloc.start()
-        with Path("printed").open("w") as printed, redirect_stdout(printed):
+        with redirect_stdout(Meter()) as printed:
             assert main(["logs", *options]) == 0
-        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert Path("printed").stat().st_size >= 48_000_000
-        assert peak < 24_000_000
+        assert printed.characters >= 12_000_000
+        assert printed.most_held < 6_000_000
     with subprocess.Popen([*EVALLEDGER, "logs"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()

@@ -7,6 +7,8 @@ from tests.support.paths import program, write
 from tests.support.records import exit_status_cause
 from tests.support.suites import dataset, shell, suite, workflow
 
+pytestmark = pytest.mark.slow
+
 HIGHER_ROOT = "add `root: ..`"
 SAVE = "\nopen(os.environ['EVALLEDGER_RESULTS'], 'w').write(json.dumps(row))\n"
 
@@ -102,6 +104,17 @@ def test_an_error_that_became_a_row_is_explained_and_changes_no_verdict(cli, san
     assert ("sandbox" in cli.text("logs").out, cli("verify", "bundle").data["status"]) == (False, "succeeded")
 
 
+def test_a_workers_advice_reaches_the_client(cli, sandbox):
+    answer = cli("run", swallowing("import dotenv", "row = {'id': 'a', 'error': str(error)}"), "--managed")
+    assert (answer.data["status"], "`packages: [python-dotenv]`" in answer.err) == ("succeeded", True)
+
+
+def test_a_suite_that_retries_until_its_time_is_up_is_told_the_line_too(embedded, sandbox):
+    retrying = "print(error); __import__('time').sleep(600)"
+    answer = embedded("run", swallowing("open('../cases.json')", retrying, timeoutSeconds=5), "--bundle-only")
+    assert (exit_status_cause(answer), HIGHER_ROOT in answer.err) == ((3, "timed_out", "time_limit"), True)
+
+
 @pytest.mark.parametrize("code", ["row['passed'] = False", "print(\"No module named 'optional'\")"])
 def test_a_wrong_answer_and_a_warning_in_a_run_that_passes_get_no_advice(embedded, sandbox, code):
     assert explanation_of(embedded, script(code)) is None
@@ -127,7 +140,6 @@ def test_a_separate_subjects_line_goes_under_subject(embedded, sandbox, code, re
     assert remedy in explanation_of(embedded, dataset({"command": ["python", "agent.py"], "paths": ["agent.py"]}, 1))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "remedy"),
     [
@@ -146,7 +158,6 @@ def test_nodes_errors_are_read_too(embedded, sandbox, code, remedy):
     assert remedy in explanation_of(embedded, workflow({"framework": "command", "command": ["node", "main.js"]}))
 
 
-@pytest.mark.slow
 def test_an_inspect_suite_with_no_gateway_is_told_the_host_that_it_tried(embedded, sandbox):
     each = "if case == 'c2':\n    import httpx\n    httpx.get('https://tokenizers.invalid/vocabulary')"
     answer = embedded("run", suite(each=each), "--bundle-only")

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import OtherExport, Reader, ResultFormat
@@ -77,6 +79,11 @@ def _detect_by_keys(file: HashedFile, seen: list[str]) -> tuple[Framework, Reade
         opening = stream.peek()
         if not opening:
             raise BadInputError("truncated_result", f"{file.name} is empty")
+        if opening == "[":
+            with suppress(BadInputError):  # A CSV file may start with a bracket too.
+                for _ in stream.items():
+                    seen += islice(stream.members(), _MAX_KEYS_KEPT)
+                    break
         if opening != "{":
             return None
         for key in stream.members():
@@ -100,10 +107,13 @@ def _unrecognised(file: HashedFile, keys: list[str]) -> BadInputError:
     )
 
 
-def detect_format(file: HashedFile, columns: Mapping[str, str] | None = None) -> tuple[Framework, Reader]:
+def detect_format(
+    file: HashedFile, columns: Mapping[str, str] | None = None, scorers: Sequence[str] = ()
+) -> tuple[Framework, Reader]:
     """Returns the framework that wrote a file, and the reader for it. Raises if no format recognises it.
 
-    `columns` are the user's headers for the fields of saved answers. With them, any plain table is saved answers.
+    `columns` are the user's headers for the fields of saved answers. With them, or with one of `scorers` that only
+    saved answers have, any plain table is saved answers.
     """
     for framework, layout in _LAYOUTS:
         if layout.has_signature and layout.has_signature(file):
@@ -112,7 +122,7 @@ def detect_format(file: HashedFile, columns: Mapping[str, str] | None = None) ->
     keys: list[str] = []
     if found := _detect_by_keys(file, keys):
         return found
-    if columns and has_answers(file, columns):
+    if (columns or saved_answers.SCORERS.keys() & scorers) and has_answers(file, columns or {}):
         return saved_answers.FORMAT.framework, saved_answers.read
     for framework, layout in _LAYOUTS:
         if layout.has_shape and layout.has_shape(file):

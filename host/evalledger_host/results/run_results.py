@@ -58,9 +58,11 @@ class RunResults:
         )
 
 
-def framework_of(files: Sequence[HashedFile], columns: Mapping[str, str] | None = None) -> Framework:
+def framework_of(
+    files: Sequence[HashedFile], columns: Mapping[str, str] | None = None, scorers: Sequence[str] = ()
+) -> Framework:
     """Returns the framework that wrote the files. Raises if they are from several."""
-    frameworks = [detect_format(file, columns)[0] for file in files]
+    frameworks = [detect_format(file, columns, scorers)[0] for file in files]
     for file, framework in zip(files, frameworks, strict=True):
         if framework != frameworks[0]:
             message = f"{files[0].name} is from {frameworks[0]} and {file.name} from {framework}; a run has one format"
@@ -82,7 +84,7 @@ def _format_of(files: Sequence[HashedFile], runner: PinnedRunner) -> ResultForma
     """Returns the runner's format, or the one that its command wrote."""
     if runner.framework != "command":
         return FORMATS[runner.framework]
-    framework = framework_of(files, runner.columns)
+    framework = framework_of(files, runner.columns, runner.scorer_names)
     check_settings(runner, framework)
     return FORMATS[framework]
 
@@ -93,7 +95,7 @@ def _choose_readers(
     """Pairs each file with its reader. A file in another format is refused."""
 
     def find_reader(file: HashedFile) -> Reader:
-        framework, read = detect_format(file, suite.runner.columns)
+        framework, read = detect_format(file, suite.runner.columns, suite.runner.scorer_names)
         if framework != result_format.framework:
             raise BadInputError("mixed_results", f"{file.name} is from {framework}, not {result_format.framework}")
         return read
@@ -137,9 +139,13 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) 
     plans = list({run.plan_key: run.planned for run in runs}.values())
     planned = None if None in plans else min(sum(filter(None, plans)), MAX_SAFE_INTEGER)
     planned = suite.expect_cases or (runner_plan.planned if runner_plan else planned)
+    missing = max(0, (planned or 0) - spool.size)
     # `expectCases` must not explain away a test that failed outside its metrics.
-    if runner_plan and runner_plan.lost > max(0, (planned or 0) - spool.size) and planned is not None:
+    if runner_plan and runner_plan.lost > missing and planned is not None:
         worst = NativeRun("subject_error", "test_failed_without_a_row")
+    if (lost := sum(run.lost for run in runs)) > missing and worst.status == "succeeded":
+        explanation = f"the results lack {lost:,} of the rows that their own first line plans"
+        worst = NativeRun("runner_error", "log_unfinished", explanation=explanation)
     spool.trials = _common_value(run.trials for run in runs)
     spool.split_variants()
     spool.unscore_replays()

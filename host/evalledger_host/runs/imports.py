@@ -9,14 +9,15 @@ from pydantic import TypeAdapter, ValidationError
 from evalledger_host.files import HashedFile, hash_file
 from evalledger_host.recording.credential_search import REDACT_REMEDY, credential_error, credential_in, masked_copy
 from evalledger_host.recording.recorder import Recorder
-from evalledger_host.results.folders import results_in_folder
-from evalledger_host.results.formats import READER_VERSIONS
+from evalledger_host.results.folders import names_in, results_in_folder
+from evalledger_host.results.formats import FORMATS, READER_VERSIONS
 from evalledger_host.results.run_results import MAX_FILE_BYTES, RunResults, check_settings, framework_of
 from evalledger_host.results.saved_answers.columns import checked_columns
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_host.workflows.definition_files import read_plan, read_policy
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_schemas.base import Framework
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.policy import Policy
@@ -31,11 +32,22 @@ class ImportSettings:
     policy: Policy
     expect_cases: int | None
     scorers: tuple[str, ...]
-    pass_at: str
+    pass_at: str | None
     plan: GradingPlan | None = None
     redact: bool = False
     name: str | None = None
     columns: dict[str, str] = field(default_factory=dict)
+
+    def runner_for(self, framework: Framework) -> PinnedRunner:
+        """Returns the settings with which a format's files are read. Raises if one of them would have no effect."""
+        # A pinned workflow cannot tell a stated mark of 1 from no mark.
+        if self.pass_at == "1" and not self.scorers and not FORMATS[framework].has_default_pass_mark:
+            raise BadInputError("usage", "--pass-at 1 needs --scorer NAME, for each score that must reach 1")
+        runner = PinnedRunner(
+            framework=framework, scorer=self.scorers, pass_at=self.pass_at or "1", columns=self.columns
+        )
+        check_settings(runner, framework)
+        return runner
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ def import_settings(
     gate: Path | None,
     expect_cases: int | None,
     scorer: str | Sequence[str] | None,
-    pass_at: str,
+    pass_at: str | None,
     plan: Path | None = None,
     redact: bool = False,
     name: str | None = None,
@@ -67,7 +79,7 @@ def import_settings(
     try:
         expect_cases = TypeAdapter(Positive | None).validate_python(expect_cases)
         scorers = () if scorer is None else tuple(TypeAdapter(ScorerNames).validate_python(scorer))
-        pass_at = TypeAdapter(Number).validate_python(pass_at)
+        pass_at = TypeAdapter(Number | None).validate_python(pass_at)
     except ValidationError:
         raise BadInputError(
             "usage", "--pass-at takes a number such as 0.5, --scorer a scorer's name and --expect-cases a count"
@@ -86,8 +98,7 @@ def _files_at(path: Path, columns: Mapping[str, str]) -> list[Path]:
     """Returns a file itself, or the result files in a folder."""
     if not path.is_dir():
         return [path]
-    names = sorted(found.relative_to(path).as_posix() for found in path.rglob("*") if found.is_file())
-    return results_in_folder(path, names, str(path), columns)
+    return results_in_folder(path, sorted(names_in(path)), str(path), columns)
 
 
 def _distinct(files: Sequence[HashedFile]) -> list[HashedFile]:
@@ -110,11 +121,8 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
             files[number] = masked_copy(file, scratch / f"masked-{number}")
             masked.append(finding)
     files = _distinct(files)
-    framework = framework_of(files, settings.columns)
-    runner = PinnedRunner(
-        framework=framework, scorer=settings.scorers, pass_at=settings.pass_at, columns=settings.columns
-    )
-    check_settings(runner, framework)
+    framework = framework_of(files, settings.columns, settings.scorers)
+    runner = settings.runner_for(framework)
     suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases, grading=settings.plan)
     workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))
     key = workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files], settings.name)

@@ -258,6 +258,10 @@ def resolve_workflow(
         source.report(("runner",), "`runner.version` is required, unless `dependencies` settles it")
     if runner and runner.entry is None and runner.framework != "command":
         source.report(("runner",), "`runner.entry` is required: the file or folder that holds the suite")
+    # A pinned workflow cannot tell a stated mark of 1 from no mark, and some formats then hold no score to it.
+    states_full_marks = runner and "pass_at" in runner.model_fields_set and runner.pass_at == "1"
+    if runner and runner.framework == "command" and states_full_marks and not runner.scorer:
+        source.report(("runner", "passAt"), "`passAt: 1` needs `scorer`, with each score that must reach 1")
     root = _root(source, folder)
     own_policy = _own_policy_path(source, [folder, root or folder])
     policy_path = gate or own_policy

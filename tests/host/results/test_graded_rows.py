@@ -184,3 +184,19 @@ def test_a_file_with_a_plan_is_whole_only_with_its_end(lines, status, cause, pla
 )
 def test_a_misplaced_or_unknown_statement_is_refused(lines, words):
     assert words in refusal(lines)
+
+
+@pytest.mark.parametrize("pass_at", ["1", "0.8"])
+def test_a_mark_from_zero_to_one_passes_no_score_on_a_larger_scale(pass_at):
+    ratings = column("rating", 2, 40, "1.0000001", 0)
+    assert outcomes(ratings, scorer="rating", pass_at=pass_at) == ["unscored", "unscored", "passed", "failed"]
+    assert outcomes(ratings, scorer="rating", pass_at="4") == ["failed", "passed", "failed", "failed"]
+
+
+@pytest.mark.parametrize("cells", [{"skipped": True}, {"outcome": "skipped"}, {"state": "Cancelled"}])
+def test_a_row_that_says_it_was_not_run_does_not_pass(cells):
+    assert outcomes([GOOD | cells, GOOD | {"skipped": False}]) == ["errored", "passed"]
+
+
+def test_a_list_with_other_headers_is_refused_with_its_keys():
+    assert "It has `Fall`, `Urteil`." in refusal('[{"Fall": "a", "Urteil": "no"}]')

@@ -157,9 +157,14 @@ def test_a_metric_that_no_row_reaches_keeps_the_rows_from_passing():
     assert outcomes(table("faithfulness,context_recall", "1"), pass_at="0.5") == ["unscored"]
 
 
-def test_a_scorer_of_saved_answers_is_refused_with_the_way_to_use_it():
-    with pytest.raises(BadInputError, match="--column output=NAME"):
-        read(PLAIN, scorer="contains")
-    settings = {"framework": "dataset", "scorer": "contains", "columns": {"output": "response"}}
+def test_a_table_whose_answers_are_to_be_compared_is_saved_answers():
+    path = write("answers.csv", "question,answer,ground_truth,faithfulness\nq,a,a,0.5\nr,a,b,1\n")
+    assert (framework_of([hashed(path)]), framework_of([hashed(path)], scorers=["equals"])) == ("ragas", "dataset")
+    assert outcomes(path, framework="dataset", scorer="equals") == ["passed", "failed"]
+    assert outcomes(PLAIN, framework="dataset", scorer="contains") == ["passed", "failed", "passed"]
 
-    assert outcomes(PLAIN, **settings) == ["passed", "failed", "passed"]
+
+def test_a_line_that_says_the_run_stopped_is_heard():
+    lines = [{"question": "q", "answer": "a", "faithfulness": 1}, {"evalledger": {"error": "out of credit"}}]
+    results, _ = read(write("ragas.jsonl", "\n".join(map(json.dumps, lines))), pass_at="0.5")
+    assert (results.status, results.cause) == ("runner_error", "stated_error")

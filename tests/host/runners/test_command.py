@@ -85,6 +85,7 @@ def test_a_threshold_that_the_format_would_ignore_is_refused(embedded):
         ([], {}, "`runner.command` is required"),
         (["python eval.py"], {}, "put a comma between its words"),
         (["cat", "rows", ">", "$EVALLEDGER_RESULTS"], {}, "no shell reads `>`"),
+        (["true"], {"passAt": 1}, "`passAt: 1` needs `scorer`"),
         (["true"], {"args": ["-v"]}, "put the arguments in `command`"),
         (["true"], {"columns": {"pased": "ok"}}, "`pased` is not a field"),
         (["true"], {"dependencies": ["requirements.txt"]}, "`requirements.txt` is not a file of the suite"),

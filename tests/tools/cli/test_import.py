@@ -14,6 +14,7 @@ from tests.support.paths import (
     ALL_PASS_LINES,
     CANCELLED,
     DEEPEVAL,
+    FIXTURES,
     INSPECT,
     MIXED,
     SHARED,
@@ -312,3 +313,58 @@ def test_an_import_says_why_its_run_stopped(embedded):
     answer = embedded("import", write("a.jsonl", lines), "--bundle-only", "--out", "bundle")
     assert (answer.exit, "out of credit" in answer.data["explanation"]) == (3, True)
     assert "1 rows against the native result, read again" in embedded("verify", "bundle").data["checked"]
+
+
+def planned_rows(planned, *cases):
+    rows = [{"id": case, "passed": True} for case in cases]
+    return "\n".join(map(json.dumps, [{"evalledger": {"planned": planned}}, *rows, {"evalledger": {"finished": True}}]))
+
+
+def test_nothing_makes_up_for_a_row_that_a_files_own_plan_lacks(embedded):
+    short, long = write("a.jsonl", planned_rows(2, "a")), write("b.jsonl", planned_rows(1, "b", "c"))
+    for arguments in ([short, "--expect-cases", 1], [short, long]):
+        answer = embedded("import", *arguments, "--bundle-only")
+        assert (answer.exit, "lack 1 of the rows" in answer.data["explanation"]) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("b.json", '[{"Fall": "b", "Urteil": "no"}]'),
+        ("b.json", '[{"id": "b", "passed": false}]'),
+        ("b.json", "["),
+        ("b.json", "\0\0\0\0\0"),
+        ("b.xml", '<?xml version="1.0"?>\n<testsu'),
+    ],
+    ids=["other headers", "graded rows", "cut-off JSON", "zeros", "cut-off XML"],
+)
+def test_a_folder_leaves_out_no_file_that_may_hold_a_failure(embedded, name, text):
+    write("out/a.xml", '<testsuite><testcase name="a"/></testsuite>')
+    write("out/cases.json", '[{"input": "a"}]')
+    write("out/settings.xml", "<settings/>")
+    assert embedded("import", "out", "--expect-cases", 1, "--bundle-only").exit == 0
+    write(f"out/{name}", text)
+    answer = embedded("import", "out", "--expect-cases", 1, "--bundle-only")
+    assert (answer.exit, f"out/{name}" in answer.error["message"]) == (2, True)
+
+
+@pytest.mark.parametrize("target", ["../elsewhere", "../absent"])
+def test_a_folder_with_a_link_that_would_go_unread_is_refused(embedded, target):
+    write("out/a.jsonl", planned_rows(1, "a"))
+    write("elsewhere/b.csv", "id,passed\nb,false\n")
+    Path("out/more.csv").symlink_to(target)
+    answer = embedded("import", "out", "--bundle-only")
+    assert (answer.exit, "out/more.csv" in answer.error["message"]) == (2, True)
+
+
+def test_a_folder_with_two_runs_of_a_tool_is_refused(embedded):
+    runs = FIXTURES / "results" / "terminal-bench"
+    write("out/results.json", (runs / "whole" / "results.json").read_text())
+    write("out/second.json", (runs / "faults" / "results.json").read_text())
+    assert embedded("import", "out", "--bundle-only").error["code"] == "mixed_results"
+
+
+def test_a_stated_mark_of_one_is_never_ignored(embedded):
+    command = ["import", write("a.csv", "id,passed,score\na,true,0.2\n"), "--expect-cases", 1, "--bundle-only"]
+    assert "--pass-at 1 needs --scorer" in embedded(*command, "--pass-at", "1.0").error["message"]
+    assert embedded(*command, "--pass-at", 1, "--scorer", "score").exit == 1

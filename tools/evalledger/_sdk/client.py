@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,6 +17,7 @@ from evalledger._home import Home
 from evalledger._sdk.recording import Recording
 from evalledger_host.recording.bundle import write_folder
 from evalledger_host.recording.credential_search import masking_notice
+from evalledger_host.results.run_results import read_results
 from evalledger_host.runs.imports import ImportSettings, import_settings, prepare_import
 from evalledger_host.workflows.resolution import resolve_workflow
 from evalledger_host.workflows.review import resolve_to_run
@@ -88,7 +90,7 @@ class Client(Api):
         gate: AnyPath | None = None,
         expect_cases: int | None = None,
         scorer: str | Sequence[str] | None = None,
-        pass_at: str = "1",
+        pass_at: str | None = None,
         plan: AnyPath | None = None,
         baseline: str | None = None,
         redact: bool = False,
@@ -106,12 +108,16 @@ class Client(Api):
         )
         return self._submit_import(list(map(Path, files)), settings, baseline)
 
-    def _submit_import(self, files: Sequence[Path], settings: ImportSettings, baseline: str | None) -> Accepted:
+    def _submit_import(
+        self, files: Sequence[Path], settings: ImportSettings, baseline: str | None, read_first: bool = False
+    ) -> Accepted:
+        """Uploads result files. With `read_first`, one that a worker could not read raises, and nothing is recorded."""
         with tempfile.TemporaryDirectory() as copies:
             prepared = prepare_import(files, settings, Path(copies))
             for words in prepared.masked:
                 warnings.warn(masking_notice(words), stacklevel=3)
-            return archives.request_import(self, prepared, baseline)
+            with read_results(prepared.files, prepared.workflow.version.suite) if read_first else nullcontext():
+                return archives.request_import(self, prepared, baseline)
 
     def record(
         self,
@@ -120,7 +126,7 @@ class Client(Api):
         *,
         gate: AnyPath | None = None,
         scorer: str | Sequence[str] | None = None,
-        pass_at: str = "1",
+        pass_at: str | None = None,
         plan: AnyPath | None = None,
         baseline: str | None = None,
     ) -> Recording:
@@ -129,9 +135,14 @@ class Client(Api):
         The settings and the ledger are checked now, before the loop is paid for. A credential in a row is masked.
         """
         settings = import_settings(_optional(gate), None, scorer, pass_at, _optional(plan), redact=True, name=name)
+        settings.runner_for("dataset")
         require(self.team.me().permissions, operation_of(TransfersApi.request_import).needs)
         baseline_id = self.runs.get(baseline).run_id if baseline else None
-        return Recording(planned, lambda rows: self.wait(self._submit_import([rows], settings, baseline_id).run_id))
+
+        def submit(rows: Path) -> RunView:
+            return self.wait(self._submit_import([rows], settings, baseline_id, read_first=True).run_id)
+
+        return Recording(planned, submit)
 
     def wait(self, run: str) -> RunView:
         """Waits until the run has closed and awaits no decision. Only `gate.verdict == "pass"` is a pass."""

@@ -104,6 +104,8 @@ class ResultFormat:
     layouts: Sequence[FileLayout]
     # Whether `--scorer` and `--pass-at` apply. They do not where the framework gives each row its own verdict.
     takes_scorers: bool = False
+    # Whether numbers are held to a mark of 1 when the user names no scorer and no other mark.
+    has_default_pass_mark: bool = True
     # What the framework also exports, and the advice for someone who tries to import one of those.
     other_exports: Sequence[OtherExport] = ()
     export_advice: str = ""

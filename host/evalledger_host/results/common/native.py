@@ -119,6 +119,8 @@ class NativeRun:
     framework_version: str | None = None
     # How many rows a whole run has. Never take it from the rows that are there, or a short run would look whole.
     planned: int | None = None
+    # How many rows the file lacks of a plan that was stated for it alone. Nothing else may make up for them.
+    lost: int = 0
     # How many trials each case has.
     trials: int | None = None
     variants: int | None = None

@@ -25,14 +25,20 @@ def _value_text(value: Any) -> str | None:
 
 
 def judge_score(value: Any, pass_at: str) -> JudgedScore:
-    """Holds a value to the pass mark. The default mark of 1 means full marks, so it cannot judge a value above 1."""
+    """Holds a value to the pass mark. A mark on the scale from 0 to 1 cannot judge a value that is above that scale."""
     text = _value_text(value)
     if text is None:
         return without_verdict(None, "the grader gave no number")
     if isinstance(value, bool):
         return JudgedScore(Score(value=text, passed=value))
-    if Decimal(text) > 1 == Decimal(pass_at):
-        return without_verdict(value, f"{text} is not on a scale from 0 to 1; give the pass mark with --pass-at")
+    return judge_decimal(text, pass_at)
+
+
+def judge_decimal(text: str, pass_at: str) -> JudgedScore:
+    """Holds a number to the pass mark, as `judge_score` does."""
+    if 0 < Decimal(pass_at) <= 1 < round(float(text), 3):  # A cosine may come out a hair over 1.
+        why = f"{text} is not on a scale from 0 to 1; give --scorer, and a --pass-at on its scale"
+        return JudgedScore(Score(value=text, passed=None), why)
     return JudgedScore(Score(value=text, passed=Decimal(text) >= Decimal(pass_at)))
 
 

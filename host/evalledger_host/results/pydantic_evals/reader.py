@@ -67,4 +67,5 @@ FORMAT = ResultFormat(
     version=1,
     layouts=[FileLayout(read, has_signature=_is_report, keys=[_REPORT_FAILURES])],
     takes_scorers=True,
+    has_default_pass_mark=False,
 )

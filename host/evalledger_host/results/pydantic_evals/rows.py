@@ -5,7 +5,6 @@ An assertion has a verdict of its own. A numeric score has none, until the user 
 
 import re
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 from evalledger_host.results.common.native import NativeRow, field_of, price, whole_number
@@ -55,10 +54,6 @@ def _metadata(case: ReportCase) -> Any:
 def _number(value: float | None, decides: bool, pass_at: str) -> JudgedScore:
     if value is not None and not decides:
         return without_verdict(value, "it has no pass mark")
-    if value is not None and value > 1 >= Decimal(pass_at):
-        return without_verdict(
-            value, f"{value} is not on a scale from 0 to 1; give --scorer, and a --pass-at on its scale"
-        )
     return judge_score(value, pass_at)
 
 

@@ -7,20 +7,20 @@ leaves only an empty cell.
 import ast
 import json
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
 from evalledger_host.results.common.json_stream import DECODER
-from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, field_of, price, whole_number
+from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, field_of, price
 from evalledger_host.results.common.table import listed, normalised_name
 from evalledger_host.results.common.unit_scores import JudgedScore, judge_score, outcome_of
 from evalledger_host.results.ragas.columns import INDEX_COLUMNS, REFERENCE_COLUMNS, Metric, is_ragas_table, survey
 from evalledger_host.results.saved_answers.answer_table import Answer, AnswerTable
 from evalledger_host.results.saved_answers.columns import VARIANT_COLUMNS
-from evalledger_host.results.saved_answers.grade_cells import amount_in
-from evalledger_host.results.saved_answers.reader import SCORERS
+from evalledger_host.results.saved_answers.grade_cells import amount_in, count_in
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
 from evalledger_schemas.workflow import PinnedRunner
@@ -77,8 +77,7 @@ class _RowBuilder:
         found = [one for one in self._metrics if word in map(normalised_name, (one.name, one.name.partition("(")[0]))]
         if not found:
             names = listed([metric.name for metric in self._metrics]) or "none"
-            remedy = ". To read it as saved answers instead, give --column output=NAME" if name in SCORERS else ""
-            raise BadInputError("usage", f"{file_name} has no metric `{name}` for --scorer; it has {names}{remedy}")
+            raise BadInputError("usage", f"{file_name} has no metric `{name}` for --scorer; it has {names}")
         return found
 
     def _score(self, metric: Metric, value: str | bool | None) -> Score:
@@ -131,9 +130,9 @@ class _RowBuilder:
             score_graders=self._graders,
             # The table has no price for the judge's calls.
             prices=[price(amount_in(answer.cost_usd)), None],
-            input_tokens=whole_number(amount_in(answer.input_tokens)),
-            output_tokens=whole_number(amount_in(answer.output_tokens)),
-            latency_ms=whole_number(amount_in(answer.latency_ms)),
+            input_tokens=count_in(answer.input_tokens),
+            output_tokens=count_in(answer.output_tokens),
+            latency_ms=count_in(answer.latency_ms),
         )
 
 
@@ -150,7 +149,7 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
             f"Ragas has no pass mark, so no row passes or fails by {listed(numeric)}. "
             "Give one, as in --pass-at 0.8, or gate on their means."
         )
-    return NativeRun(variants=1, remarks=remarks)
+    return replace(table.run_lines.run(), remarks=remarks)
 
 
 FORMAT = ResultFormat(
@@ -159,4 +158,5 @@ FORMAT = ResultFormat(
     version=1,
     layouts=[FileLayout(read, has_shape=is_ragas_table)],
     takes_scorers=True,
+    has_default_pass_mark=False,
 )

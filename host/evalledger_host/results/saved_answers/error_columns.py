@@ -22,11 +22,13 @@ _COLUMN_KINDS: dict[str, re.Pattern[str]] = {
     "status": re.compile(f"{_PREFIX}(status|statuscode|finishreason|stopreason)|httpcode|responsecode"),
     # These may as well hold a grade or any text, so only a whole word counts.
     "outcome": re.compile(f"{_PREFIX}(outcome|result|state)"),
-    "flag": re.compile("(is|has|was)?(timeout|timedout|crashed|aborted)"),
+    "flag": re.compile("(is|has|was)?(timeout|timedout|crashed|aborted|skipped|cancell?ed)"),
 }
 # What programs, spreadsheets and data frames write for no error, without its punctuation.
 _NO_ERROR = re.compile("|false|no|none|null|nil|nan|nat|na|undefined|0+|ok|success|noerrors?")
-_ERROR_OUTCOME = re.compile("err|error|errored|exception|timeout|timedout|crash|crashed|aborted")
+_ERROR_OUTCOME = re.compile(
+    "err|error|errored|exception|timeout|timedout|crash|crashed|aborted|skip|skipped|cancell?ed"
+)
 _ERROR_STATUS = re.compile(
     "^err$|error|exception|timeout|timedout|crash|abort|cancell?ed|interrupted|killed|skipped|fail(ed|ure)"
     "|ratelimit|exceeded|unavailable|overloaded|incomplete|^(pending|queued|running|inprogress)$"

@@ -8,7 +8,6 @@ import json
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
@@ -16,6 +15,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
 from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, price
 from evalledger_host.results.common.table import listed, normalised_name
+from evalledger_host.results.common.unit_scores import JudgedScore, judge_decimal
 from evalledger_host.results.saved_answers.answer_table import COLUMN_ADVICE, Answer, AnswerTable, has_answers
 from evalledger_host.results.saved_answers.columns import VARIANT_COLUMNS, checked_columns
 from evalledger_host.results.saved_answers.grade_cells import amount_in, count_in
@@ -52,11 +52,11 @@ def _text(value: Any) -> str:
     return normalize("NFC", text).strip()
 
 
-def _own_score(value: str | bool, pass_at: str | None) -> Score:
+def _own_score(value: str | bool, pass_at: str | None) -> JudgedScore:
     """Returns a score that the row brought. It neither passes nor fails unless it decides, at `pass_at`."""
     if isinstance(value, bool):
-        return Score(value=str(int(value)), passed=None if pass_at is None else value)
-    return Score(value=value, passed=None if pass_at is None else Decimal(value) >= Decimal(pass_at))
+        return JudgedScore(Score(value=str(int(value)), passed=None if pass_at is None else value))
+    return JudgedScore(Score(value=value, passed=None)) if pass_at is None else judge_decimal(value, pass_at)
 
 
 def _why_incomparable(answer: Answer) -> str | None:
@@ -72,11 +72,13 @@ def _judge(answer: Answer, grader: _Grader) -> tuple[Outcome, str | None, dict[s
     """Returns a row's outcome, the reason for it, and its scores. A failure counts even if another grade is unknown."""
     if answer.error or (answer.output is None and grader.needs_output):
         return "errored", _text(answer.error or "the row has no output"), {}
-    scores = {
+    judged = {
         name: _own_score(value, grader.pass_at if name in grader.scores else None)
         for name, value in answer.scores.items()
     }
+    scores = {name: one.score for name, one in judged.items()}
     unknown = [f"the row has no value for `{name}`" for name in grader.scores if name not in scores]
+    unknown += [f"`{name}`: {one.why_unknown}" for name, one in judged.items() if one.why_unknown]
     if grader.reads_passed and answer.passed is None:
         unknown.append("the row does not say whether it passed")
     if grader.comparisons and (why := _why_incomparable(answer)):
@@ -86,7 +88,7 @@ def _judge(answer: Answer, grader: _Grader) -> tuple[Outcome, str | None, dict[s
             passed = SCORERS[name](_text(answer.output), _text(answer.expected_output))
             scores[name] = Score(value=str(int(passed)), passed=passed)
     if answer.passed is False or any(score.passed is False for score in scores.values()):
-        low = [name for name in grader.scores if name in scores and not scores[name].passed]
+        low = [name for name in grader.scores if name in scores and scores[name].passed is False]
         return "failed", "; ".join(f"`{name}` is {scores[name].value}" for name in low) or None, scores
     if unknown or not (grader.reads_passed or grader.comparisons or grader.scores):
         return "unscored", "; ".join(unknown) or None, scores
@@ -179,4 +181,5 @@ FORMAT = ResultFormat(
     version=3,
     layouts=[FileLayout(read, keys=[RUN_KEY], has_shape=lambda file: has_answers(file, {}))],
     takes_scorers=True,
+    has_default_pass_mark=False,
 )

@@ -26,6 +26,7 @@ class RunLines:
     def __init__(self) -> None:
         self._has_plan_line = False
         self._planned: int | None = None
+        self._rows = 0
         self._is_finished = False
         self._error: str | None = None
 
@@ -39,6 +40,7 @@ class RunLines:
             elif self._is_finished or self._error:
                 raise malformed(where, "this row comes after the run's end; write each run to a file of its own")
             else:
+                self._rows += 1
                 yield where, record
 
     def _note(self, where: str, statement: object, is_first: bool) -> None:
@@ -63,4 +65,4 @@ class RunLines:
             return NativeRun(
                 "runner_error", "log_unfinished", planned=self._planned, variants=1, explanation=_UNFINISHED
             )
-        return NativeRun(planned=self._planned, variants=1)
+        return NativeRun(planned=self._planned, lost=max(0, (self._planned or 0) - self._rows), variants=1)

@@ -137,7 +137,9 @@ def import_results(
             "For saved answers, also `equals` or `contains`. May be repeated.",
         ),
     ] = None,
-    pass_at: Annotated[str, Option(metavar="NUMBER", help="The lowest value of a deciding score that passes.")] = "1",
+    pass_at: Annotated[
+        str | None, Option(metavar="NUMBER", help="The lowest value of a deciding score that passes; by default 1.")
+    ] = None,
     column: Annotated[
         list[str] | None,
         Option(

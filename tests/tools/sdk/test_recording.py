@@ -39,6 +39,21 @@ def test_a_row_with_an_error_or_no_grade_is_no_pass(client):
     assert (recording.verdict, counts(recording.run)) == ("inconclusive", (1, 0, 1, 1, 0))
 
 
+def test_an_error_counts_whatever_its_text(client):
+    with client.record("bot", planned=3) as recording:
+        for number, text in enumerate(["0", "None", ""]):
+            recording.add(number, passed=True, error=text)
+    assert counts(recording.run) == (0, 0, 3, 0, 0)
+
+
+def test_a_misspelt_scorer_records_nothing_and_keeps_the_rows(client):
+    recording = client.record("bot", planned=1, scorer="tome")
+    with pytest.raises(evalledger.BadInputError, match="no score `tome`") as failure, recording:
+        recording.add("a", scores={"tone": 1})
+    assert client.runs.page().items == []
+    Path(re.search(r"kept in (.*), which", failure.value.__notes__[0])[1]).unlink()
+
+
 def test_a_loop_that_stops_early_is_inconclusive(client):
     with client.record("bot", planned=3) as recording:
         recording.add("a", passed=True)
@@ -85,6 +100,22 @@ def test_planned_ids_are_each_added_once(client):
     assert counts(recording.run) == (1, 0, 0, 0, 1)
 
 
+def test_a_repeated_row_cannot_stand_in_for_another(client):
+    with client.record("bot", planned=3) as recording:
+        recording.add("a", passed=True, variant="small")
+        recording.add("a", passed=True, variant="large")
+        with pytest.raises(evalledger.BadInputError, match="already added"):
+            recording.add("a", passed=True, variant="large")
+    assert counts(recording.run) == (2, 0, 0, 0, 1)
+
+
+def test_a_row_outside_the_plan_keeps_the_run_from_passing_even_if_its_error_is_lost(client):
+    with client.record("bot", planned=["a", "a"]) as recording, ThreadPoolExecutor(1) as threads:
+        for case in ("a", "a", "b"):
+            threads.submit(recording.add, case, passed=case == "a")
+    assert (recording.verdict, recording.run.counts.passed) == ("inconclusive", 2)
+
+
 def test_two_loops_with_the_same_answers_are_two_runs(client):
     for _ in range(2):
         with client.record("bot", planned=20) as recording, ThreadPoolExecutor(4) as threads:
@@ -93,7 +124,16 @@ def test_two_loops_with_the_same_answers_are_two_runs(client):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"planned": 0}, {"planned": "ab"}, {"gate": "absent.yaml"}, {"baseline": "ffffffff"}, {"name": ""}]
+    "settings",
+    [
+        {"planned": 0},
+        {"planned": None},
+        {"pass_at": "1"},
+        {"planned": "ab"},
+        {"gate": "absent.yaml"},
+        {"baseline": "ffffffff"},
+        {"name": ""},
+    ],
 )
 def test_a_wrong_setting_is_refused_before_the_loop(client, settings):
     with pytest.raises(evalledger.BadInputError):

@@ -13,6 +13,7 @@ from uuid import uuid4
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
+from evalledger_host.results.saved_answers.error_columns import error_in
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_SCORES
@@ -46,7 +47,8 @@ class _RecordedRow(BaseModel):
 
 def _describe(error: BaseException | str) -> str:
     if isinstance(error, str):
-        return error or "an error with no message"
+        # Saved answers take a cell such as `0` or `None` for no error, and that is the text of some exceptions.
+        return error if error_in({"error": error}, lambda _: False) else f"an error with the message {error!r}"
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
@@ -57,12 +59,15 @@ class Recording:
     """
 
     def __init__(self, planned: int | Iterable[str | int], submit: Callable[[Path], RunView]) -> None:
-        if isinstance(planned, str | bool | float):
+        if isinstance(planned, str | bool) or not isinstance(planned, int | Iterable):
             raise BadInputError("usage", "`planned` is the number of rows, or a list of their ids")
         self._awaited = None if isinstance(planned, int) else Counter(map(str, planned))
         self._planned = planned if isinstance(planned, int) else Counter(self._awaited).total()
         if self._planned < 1:
             raise BadInputError("usage", "`planned` has no rows, so there is nothing to gate")
+        self._added: set[tuple[str, str | None]] = set()
+        # Why a row was refused as not planned. A thread pool may swallow that error, and the row may have failed.
+        self._refusal: BadInputError | None = None
         self._submit = submit
         self._lock = Lock()
         self._file: IO[str] | None = None
@@ -121,25 +126,35 @@ class Recording:
             place = ".".join(map(str, problem["loc"]))
             raise BadInputError("usage", f"row {id!r} has a wrong `{place}`: {problem['msg'].lower()}") from None
         known = {name: value for name, value in row if value is not None}
-        line = to_jsonable_python(known, inf_nan_mode="null", bytes_mode="base64", fallback=str)
+        try:
+            line = to_jsonable_python(known, inf_nan_mode="null", bytes_mode="base64", fallback=str)
+        except ValueError as unwritable:
+            raise BadInputError("usage", f"row {id!r} cannot be written as JSON: {unwritable}") from None
         with self._lock:
             if self._file is None or self._file.closed:
                 raise BadInputError("usage", "add rows inside the `with client.record(...)` block")
-            self._take_from_plan(row.id)
+            if why := self._why_not_planned(row):
+                self._refusal = BadInputError("usage", f"row {row.id!r} {why}")
+                raise self._refusal
+            self._added.add((row.id, row.variant))
+            if self._awaited is not None:
+                self._awaited[row.id] -= 1
             self._write(line)
 
-    def _take_from_plan(self, case: str) -> None:
+    def _why_not_planned(self, row: _RecordedRow) -> str | None:
+        """Returns why the plan has no place for a row. A repeat would stand in for a case that never ran."""
+        repeated = "was already added; for several trials, give `planned` a list that has its id once for each"
         if self._awaited is None:
-            return
-        if not self._awaited[case]:
-            problem = "was already added" if case in self._awaited else "is not among the planned ids"
-            raise BadInputError("usage", f"row {case!r} {problem}")
-        self._awaited[case] -= 1
+            return repeated if (row.id, row.variant) in self._added else None
+        if row.id not in self._awaited:
+            return "is not among the planned ids"
+        return None if self._awaited[row.id] else repeated
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         assert self._file
         with self._lock:
-            ending = {"finished": True} if error is None else {"error": _describe(error)}
+            fault = self._refusal if error is None else error
+            ending = {"finished": True} if fault is None else {"error": _describe(fault)}
             self._write({"evalledger": ending})
             self._file.close()
         rows = Path(self._file.name)

@@ -31,11 +31,12 @@ def _metadata(name, version, requires):
     return "\n".join(lines) + "\n"
 
 
-def _wheel(name, version, requires):
+def _wheel(name, version, requires, on_start=""):
     about = f"{name}-{version}.dist-info"
     data = io.BytesIO()
     with ZipFile(data, "w") as wheel:
         wheel.writestr(f"{name}.py", f"VERSION = {version!r}\n")
+        wheel.writestr(f"{name}.pth", on_start)
         wheel.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\n" + _metadata(name, version, requires))
         wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{about}/RECORD", "")
@@ -98,9 +99,9 @@ class Registry:
         write(self.folder / "simple" / name / file, data)
         return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
-    def wheel(self, name, version, requires=()):
-        """Publishes a wheel whose module has its `VERSION`, and returns its hash."""
-        return self._publish(name, f"{name}-{version}-py3-none-any.whl", _wheel(name, version, requires))
+    def wheel(self, name, version, requires=(), on_start=""):
+        """Publishes a wheel whose module has its `VERSION`, and returns its hash. `on_start` is its `.pth` file."""
+        return self._publish(name, f"{name}-{version}-py3-none-any.whl", _wheel(name, version, requires, on_start))
 
     def source(self, name, version, requires=(), tools=(), asks=(), on_import="", on_build="", is_static=False):
         """Publishes the same as a source package. One that `is_static` says what it requires without being built."""

@@ -50,7 +50,7 @@ class DeepEvalRunner(FrameworkRunner):
         variables |= {
             "DEEPEVAL_RESULTS_FOLDER": f"{paths.out}/{_RESULTS}",
             "DEEPEVAL_CACHE_FOLDER": f"{paths.home}/.deepeval",
-            "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
+            "DEEPEVAL_TELEMETRY_OPT_OUT": "YES",
             "DEEPEVAL_DISABLE_DOTENV": "1",
             "DEEPEVAL_NO_INSPECT_PROMPT": "1",
             "DEEPEVAL_LOCAL_STORE": "json",

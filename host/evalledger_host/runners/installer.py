@@ -17,6 +17,8 @@ Progress = Callable[[str], None]
 
 INSTALL_SECONDS = 1_800
 CHECK_SECONDS = 0.1
+# With these, Python could import from the folder that it is started in, or uv could run or trust a package's files.
+_UNSAFE_VARIABLES = ("PYTHON", "UV_COMPILE_BYTECODE", "UV_NO_VERIFY_HASHES")
 
 
 class InstallCancelledError(Exception):
@@ -53,11 +55,8 @@ class Installer:
     def run(
         self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
-        """Runs a program with the user's own environment, which has their index settings. A cancellation kills it.
-
-        Python's own variables are left out, since they could make it import from the folder that it is started in.
-        """
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        """Runs a program with the user's own environment, which has their index settings. A cancellation kills it."""
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_UNSAFE_VARIABLES)}
         deadline = time.monotonic() + INSTALL_SECONDS
         with subprocess.Popen(
             command,

@@ -44,7 +44,6 @@ class PytestRunner(FrameworkRunner):
         settings = version.suite.runner
         yield from review_requirements(("runner", "packages"), settings.packages)
         yield from base.review_arguments(settings, ["--pdb", "--trace", "--pastebin", "--looponfail"])
-        yield from base.review_filters(version.suite, ("-k", "-m", "--deselect"))
         yield from base.review_own_scoring(settings, self.title)
 
     def install(self, settings: PinnedRunner, installer: Installer) -> Runtime:

@@ -86,6 +86,8 @@ class Wanted:
             remedy.append('a package that only Windows needs takes a marker at the end: ; sys_platform == "win32"')
         if re.search(r"Python (ABI|version|implementation)|requires Python", stderr):
             remedy.append(f"this is {python.name}; `runner.python` chooses another version")
+        if "Hash mismatch" in stderr:
+            remedy.append("the index has another file than the one that was locked; if you trust it, lock again")
         is_unknown = "No solution found" in stderr and "network was disabled" not in stderr
         return install_error(self.summary, stderr, is_unknown or "Hash mismatch" in stderr, "\n".join(remedy))
 
@@ -210,7 +212,10 @@ def _install(folder: Path, wanted: Wanted, python: Python, installer: Installer)
         ]
         lines += [_metadata_wheel(project, scratch) for project in wanted.projects]
         listing = resolution.write("pins.txt", lines)
-        uv("pip", "install", "--only-binary=:all:", "--no-deps", "--python", folder, "-r", listing)
+        # The machine's settings may ask uv to compile, for which it would start the environment's interpreter, or to
+        # make links into its cache, which the sandbox lacks.
+        safely = ["--only-binary=:all:", "--no-compile-bytecode", "--verify-hashes", "--link-mode=hardlink"]
+        uv("pip", "install", *safely, "--no-deps", "--python", folder, "-r", listing)
     if not installer.building:
         # The runtime is read-only in the sandbox, where Python would otherwise compile it anew on every run.
         installer.progress("Compiling it")

@@ -78,11 +78,13 @@ def _download(line: str, python: Python, folder: Path, installer: Installer) -> 
     """Returns the folder with a package's unpacked source. uv's cache is not used, as it may hold a finished build."""
     source = folder / "source"
     (folder / "source.txt").write_text(line)
-    arguments = ["install", "--no-cache", "--no-deps", "--target", "unused", "-r", "source.txt"]
+    arguments = ["install", "--no-cache", "--no-deps", "--verify-hashes", "--target", "unused", "-r", "source.txt"]
     done = GuardedUv(python, folder, installer).pip(arguments, keep_source_in=source)
+    if done.returncode == 0 and not source.is_dir():  # With its own backend, uv needs no Python and runs no code.
+        raise BuildError(line.split()[0], python, "its backend, uv_build, cannot be used in the sandbox")
     if not source.is_dir():
         is_altered = "hash mismatch" in done.stderr.lower()
-        raise install_error(f"the source of {line.split()[0]}", done.stderr, is_altered, "check its `--hash`")
+        raise install_error(f"the source of {line.split()[0]}", done.stderr, is_altered, "check its stated hash")
     return source
 
 

@@ -1,13 +1,16 @@
 """A pytest plugin that notes each test that is collected, and how each try of it starts and ends.
 
 Each note is one line of JSON, in one write, from the process that saw it: pytest may run in several, and any of them
-may die. It runs in the suite's own environment, so it must work from Python 3.9 and pytest 7 on.
+may die. It runs in the suite's own environment, so it must work from Python 3.10 and pytest 7 on.
 """
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import enum
+import functools
+import hashlib
 import inspect
 import json
 import math
@@ -42,6 +45,10 @@ _UNITTEST_FIXTURES = ("_callSetUp", "_callTearDown", "_callCleanup")
 # These call `pytest.fail` for a test that ran out of time, or that nothing could run.
 _HARNESS_MODULES = ("pytest_timeout", "_pytest.python")
 _NOT_AWAITED = "unittest never awaited this test; derive its class from IsolatedAsyncioTestCase"
+_RETURNED_FALSE = "the test returned False, which pytest takes for a pass; write `assert` in place of `return`"
+_HAS_CONSTRUCTOR = "pytest leaves out a class that has an `__init__`; use `setup_method` instead"
+# These apply `-k`, `-m` and `--deselect`.
+_FILTER_MODULES = ("_pytest.mark", "_pytest.main")
 
 _occurrences: Counter[str] = Counter()
 _has_collected_all = False
@@ -120,6 +127,21 @@ def _name(node: Any) -> str:
     return f"{os.path.relpath(node.path, _ROOT)}{separator}{_FROM_ROOT.sub('', rest)}"
 
 
+@functools.cache
+def _code_digest(function: Any) -> str | None:
+    """Returns the digest of a test function's statements, whatever their comments and layout, if it has a source."""
+    try:
+        source = inspect.getsource(function)
+        tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
+    except (OSError, TypeError, SyntaxError):
+        return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            statements = node.body[1:] if ast.get_docstring(node) else node.body
+            return hashlib.sha256("\n".join(map(ast.unparse, statements)).encode()).hexdigest()
+    return None
+
+
 def _test_of(item: Any) -> _Test:
     """Returns an item's test. The first call notes it, before any test can have changed its parameters."""
     if _TEST not in item.stash:
@@ -128,7 +150,9 @@ def _test_of(item: Any) -> _Test:
         item.stash[_TEST] = _Test(name, _occurrences[name])
         given = item.callspec.params if hasattr(item, "callspec") else {}
         parameters = {key: _as_json(value) for key, value in given.items()}
-        _note("collected", test=name, occurrence=_occurrences[name], parameters=parameters)
+        function = getattr(item, "function", None)
+        code = _code_digest(function) if inspect.isfunction(function) else None
+        _note("collected", test=name, occurrence=_occurrences[name], parameters=parameters, code=code)
     test: _Test = item.stash[_TEST]
     return test
 
@@ -167,6 +191,16 @@ def _is_never_awaited(item: Any) -> bool:
         return False
     running = ("__call__", "run", "_callTestMethod")
     return all(getattr(owner, name, None) is getattr(unittest.TestCase, name, None) for name in running)
+
+
+def _has_unreachable_tests(collector: Any) -> bool:
+    """Says whether a class of this module has tests that pytest passes over, with only a warning."""
+    if type(collector) is not pytest.Class:
+        return False
+    owner: Any = collector.obj
+    is_meant = owner.__module__ == collector.module.__name__ and getattr(owner, "__test__", True)
+    methods = (name for name, member in vars(owner).items() if inspect.isfunction(member))
+    return bool(is_meant) and owner.__init__ is not object.__init__ and any(map(collector.funcnamefilter, methods))
 
 
 def _reason(report: Any) -> str:
@@ -209,6 +243,54 @@ class _ProgressCounter:
             _PROGRESS.write(b"done\n")
 
 
+def _filters(options: Any) -> tuple[str, str, set[str]]:
+    return options.keyword, options.markexpr, set(options.deselect or ())
+
+
+class _Selection:
+    """Finds the tests that `-k`, `-m` and `--deselect` leave out, as the arguments and pytest's settings state them.
+
+    A hook may change those filters, or add a marker that they name, only when a key or a service is absent. So after
+    either, no test counts as filtered out.
+    """
+
+    def __init__(self, options: Any) -> None:
+        self._stated = _filters(options)
+        self._words = set(re.findall(r"\w+", f"{options.keyword} {options.markexpr}".lower())) - {"and", "or", "not"}
+        self._first_labels: dict[int, tuple[Any, list[str]]] = {}
+        self._left_out: set[int] = set()
+
+    def _labels(self, item: Any) -> list[str]:
+        """Returns those of a test's markers and keywords that the filters may match."""
+        names = [*(marker.name for marker in item.iter_markers()), *item.listextrakeywords()]
+        return sorted(name for name in names if any(word in name.lower() for word in self._words))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_itemcollected(self, item: Any) -> None:
+        self._first_labels[id(item)] = item, self._labels(item)
+
+    def pytest_deselected(self, items: Any) -> None:
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        if next(name for name in callers if not name.startswith((__name__, "pluggy"))) in _FILTER_MODULES:
+            self._left_out.update(map(id, items))
+
+    def count_filtered_out(self, session: Any) -> int:
+        is_relabelled = any(self._labels(item) != first for item, first in self._first_labels.values())
+        if is_relabelled or _filters(session.config.option) != self._stated:
+            return 0
+        return len(self._left_out.intersection(self._first_labels).difference(map(id, session.items)))
+
+
+_SELECTION = pytest.StashKey[_Selection]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    """Takes the filters before any `conftest.py` can change them."""
+    early_config.stash[_SELECTION] = _Selection(early_config.known_args_namespace)
+    early_config.pluginmanager.register(early_config.stash[_SELECTION])
+
+
 def pytest_configure(config: Any) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_ProgressCounter())
@@ -219,9 +301,15 @@ def pytest_configure(config: Any) -> None:
 def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
     """Notes a module or a class that was skipped, or could not be collected."""
     outcome = yield
-    if outcome.excinfo is None and not (report := outcome.get_result()).passed:
+    if outcome.excinfo is not None:
+        return
+    if not (report := outcome.get_result()).passed:
         problem = {"kind": "collection_skipped" if report.skipped else "collection", "message": _reason(report)}
-        _note("uncollected", test=_name(collector), problems=[problem])
+    elif not report.result and _has_unreachable_tests(collector):
+        problem = {"kind": "collection_skipped", "message": _HAS_CONSTRUCTOR}
+    else:
+        return
+    _note("uncollected", test=_name(collector), problems=[problem])
 
 
 def pytest_itemcollected(item: Any) -> None:
@@ -236,10 +324,10 @@ def pytest_collection_modifyitems() -> None:
 
 
 def pytest_collection_finish(session: Any) -> None:
-    """Notes how many of the collected tests pytest means to run."""
+    """Notes how many of the collected tests pytest means to run, and how many the stated filters left out."""
     if _has_collected_all:
         selected = {id(_test_of(item)) for item in session.items}
-        _note("selected", count=len(selected))
+        _note("selected", count=len(selected), filtered=session.config.stash[_SELECTION].count_filtered_out(session))
         if getattr(session.config, "workerinput", {}).get("workerid", "gw0") == "gw0":
             _PROGRESS.write(b"planned %d\n" % len({item.nodeid for item in session.items}))
 
@@ -254,6 +342,24 @@ def pytest_runtest_setup(item: Any) -> Generator[None, Any, None]:
     test.earlier_properties = len(item.user_properties)
     _note("started", test=test.name, occurrence=test.occurrence, execution=test.execution, markers=_markers(item))
     yield
+
+
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_pyfunc_call(pyfuncitem: Any) -> Generator[None, Any, None]:
+    """Watches for a test that returns its verdict, where it should assert it."""
+    function = pyfuncitem.obj
+
+    @functools.wraps(function)
+    def watched(*arguments: Any, **named: Any) -> Any:
+        result = function(*arguments, **named)
+        if type(result).__name__ in ("bool", "bool_") and not result:  # NumPy has its own.
+            _test_of(pyfuncitem).problems.append({"kind": "not_run", "message": _RETURNED_FALSE})
+        return result
+
+    if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
+        pyfuncitem.obj = watched
+    yield
+    pyfuncitem.obj = function
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

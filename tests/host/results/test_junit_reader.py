@@ -118,6 +118,7 @@ def test_a_score_that_is_no_number_is_unknown_and_leaves_a_passing_test_unscored
         ("", "<system-out>&lt;failure/&gt;</system-out>", "passed"),
         ('status="notrun"', "", "unscored"),
         ('status="run" result="suppressed"', "", "unscored"),
+        ('xmlns:j="junit"', "<j:failure/>", "failed"),
         ('Status="FAIL"', "", "failed"),
         ('status="run" result="completed"', "", "passed"),
     ],
@@ -129,7 +130,12 @@ def test_every_mark_on_a_test_counts(attributes, inside, outcome):
 
 @pytest.mark.parametrize(
     ("totals", "inside", "outcome"),
-    [('errors="1"', "", "errored"), ('skipped="2"', "", "unscored"), ("", '<error message="no key"/>', "errored")],
+    [
+        ('errors="1"', "", "errored"),
+        ('skipped="2"', "", "unscored"),
+        ('disabled="1"', "", "unscored"),
+        ("", '<error message="no key"/>', "errored"),
+    ],
 )
 def test_trouble_that_only_a_suite_shows_is_one_row(totals, inside, outcome):
     suite = f'<testsuite name="inner" {totals}><testcase name="a"/>{inside}</testsuite>'

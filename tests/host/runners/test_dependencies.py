@@ -60,9 +60,11 @@ def printed(command):
     return artifacts("log")[0].decode().split()
 
 
-def install(requirements, sandbox=None, framework=(), is_cancelled=lambda: False, **settings):
+def install(
+    requirements, sandbox=None, framework=(), is_cancelled=lambda: False, listed="requirements.txt", **settings
+):
     write("app/requirements.txt", requirements)
-    runner = PinnedRunner(framework="command", dependencies=["requirements.txt"], **settings)
+    runner = PinnedRunner(framework="command", dependencies=[listed], **settings)
     installer = Installer(Path("the cache").resolve(), print, Path("app"), is_cancelled, sandbox)
     return suite_runtime(framework, runner, installer).packages
 
@@ -125,6 +127,63 @@ def test_a_package_must_have_its_stated_hash(registry, sandbox, kind):
     assert install(f"hashed==1.0 --hash={right}", sandbox) == {"hashed": "1.0"}
     with pytest.raises(BadInputError, match="Hash mismatch"):
         install(f"hashed==1.0 --hash=sha256:{'0' * 64}", sandbox)
+
+
+@pytest.mark.parametrize(
+    ("lock", "kind", "files"),
+    [
+        ("uv.lock", "wheel", "wheels = [{hash = 'HASH'}]"),
+        ("uv.lock", "source", "sdist = {hash = 'HASH'}"),
+        ("poetry.lock", "wheel", "files = [{hash = 'HASH'}]"),
+        ("poetry.lock", "wheel", "[metadata.files]\nhashed = [{hash = 'HASH'}]"),
+    ],
+)
+def test_a_package_must_have_its_locked_hash(registry, sandbox, lock, kind, files):
+    def install_locked(stated):
+        write(f"app/{lock}", f"[[package]]\nname = 'hashed'\nversion = '1.0'\n{files.replace('HASH', stated)}")
+        return install("", sandbox, listed="pyproject.toml")
+
+    write("app/pyproject.toml", "project = {dependencies = ['hashed']}")
+    assert install_locked(getattr(registry, kind)("hashed", "1.0")) == {"hashed": "1.0"}
+    with pytest.raises(BadInputError, match="Hash mismatch"):
+        install_locked(f"sha256:{'0' * 64}")
+
+
+def test_a_wheel_s_start_up_code_is_not_run_though_the_machine_s_uv_compiles(registry, tmp_path, monkeypatch):
+    write("uv.toml", "compile-bytecode = true")
+    monkeypatch.setenv("UV_CONFIG_FILE", str(Path("uv.toml").resolve()))
+    monkeypatch.setenv("UV_COMPILE_BYTECODE", "1")
+    registry.wheel("eager", "1.0", on_start=f"import os; os.mkdir({str(tmp_path / 'escaped')!r})")
+    assert (install("eager"), (tmp_path / "escaped").exists()) == ({"eager": "1.0"}, False)
+
+
+def test_packages_reach_the_sandbox_though_the_machine_s_uv_makes_links(embedded, registry, sandbox, monkeypatch):
+    monkeypatch.setenv("UV_LINK_MODE", "symlink")
+    registry.wheel("direct", "1.0")
+    project({"requirements.txt": "direct"}, "python -c 'import direct; print(direct.VERSION)'")
+    assert printed(embedded) == ["1.0"]
+
+
+def test_a_worker_runs_pytest_with_the_project_s_dependencies_and_this_run_s_code(team, remote, sandbox):
+    runner = {"framework": "pytest", "entry": "evals", "dependencies": ["pyproject.toml"]}
+    write("app/evalledger.yaml", json.dumps({"name": "app", "runner": runner}))
+    write("app/pyproject.toml", "project = {name = 'app', version = '1'}")
+    write("app/evals/test_it.py", "import app\ndef test_it(): assert app.ANSWER == 'Paris'")
+    team.worker("worker")
+    for answer, exit_code in [("Paris", 0), ("Lyon", 1)]:
+        write("app/src/app.py", f"ANSWER = {answer!r}")
+        assert remote("run", "app", "--managed").exit == exit_code
+
+
+def test_the_project_s_own_release_does_not_stand_in_for_its_code(embedded, registry, sandbox):
+    registry.wheel("app", "1.0")
+    files = {
+        "requirements.txt": "app==1.0",
+        "pyproject.toml": "project.name = 'app'",
+        "src/app.py": "VERSION = 'edited'",
+    }
+    project(files, "python -c 'import app; print(app.VERSION)'")
+    assert printed(embedded) == ["edited"]
 
 
 def test_source_packages_are_built_only_in_the_sandbox_and_never_passed_over_for_older_wheels(

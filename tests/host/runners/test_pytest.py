@@ -54,6 +54,7 @@ def test_xpasses_strictly(): pass
 def test_too_slow(): time.sleep(30)
 
 async def test_async(): pass
+def test_returns_false(): return 1 == 2
 
 tries = []
 @pytest.mark.flaky(reruns=2)
@@ -92,7 +93,7 @@ UNPASSED = {
     "failed": "test_fails test_calls_fail test_fails_and_leaks test_does_not_raise test_xpasses_strictly test_flaky "
     "Unit::test_fails Unit::test_subtest_fails",
     "errored": "test_judge_is_down test_setup test_teardown test_too_slow Unit::test_never_awaited "
-    "Unit::test_subtest_raises Unready::test_setup",
+    "test_returns_false Unit::test_subtest_raises Unready::test_setup",
     "unscored": "test_skips test_xfails test_xpasses",
 }
 RECORDED = """
@@ -165,7 +166,7 @@ def test_each_test_is_one_row_whose_outcome_says_how_it_ended(run, version, args
     expected["test_async"] = "unscored" if version == OLDEST else "errored"
     rows = rows_in_bundle()
     assert {name: row.outcome for name, (row, _) in rows.items() if row.outcome != "passed"} == expected
-    assert (counts(answer)["planned"], counts(answer)["passed"]) == (24, 5)
+    assert (counts(answer)["planned"], counts(answer)["passed"]) == (25, 5)
     assert exit_status_cause(answer) == (1, "succeeded", None)
     assert "'Lyon' == 'Paris'" in rows["test_fails"][1]["detail"]
     assert rows["test_flaky"][1]["detail"].startswith("try 1 of 2: assert 1 > 1")
@@ -179,7 +180,6 @@ def test_each_test_is_one_row_whose_outcome_says_how_it_ended(run, version, args
         ("pytest.exit('', 0)", [], (3, "subject_error", "stopped_early"), {"passed": 1, "errored": 1, "missing": 1}),
         ("os._exit(0)", [], (3, "runner_error", "log_unfinished"), {"passed": 1, "errored": 1, "missing": 1}),
         ("os.kill(os.getpid(), 9)", ["-n", "1"], (3, "succeeded", None), {"passed": 2, "errored": 1}),
-        ("pass", ["-k", "test_a"], (3, "succeeded", None), {"passed": 1, "missing": 2}),
         ("pass", ["--setup-only"], (3, "succeeded", None), {"errored": 3}),
         ("pass", ["--collect-only"], (3, "subject_error", "stopped_early"), {"missing": 3}),
     ],
@@ -189,13 +189,44 @@ def test_a_session_that_leaves_tests_out_cannot_pass(run, second, args, ending, 
     assert (exit_status_cause(answer), counts(answer)) == (ending, {"planned": 3, **rows})
 
 
-def test_a_projects_own_options_apply_and_what_they_deselect_is_missing_until_the_workflow_expects_it(run):
+def test_a_projects_own_options_apply_and_choose_its_plan(run):
     options = "-k 'not test_b' --junitxml=/tmp/report.xml --strict-config -p no:cacheprovider"
     write("suite/tests/pytest.ini", f"[pytest]\naddopts = {options}\nfilterwarnings = error\n")
     write("suite/application.py", "")
     tests = three_tests("assert False", "import application")
-    assert counts(run(tests)) == {"planned": 3, "passed": 2, "missing": 1}
-    assert exit_status_cause(run(tests, expect_cases=2)) == (0, "succeeded", None)
+    answer = run(tests)
+    assert (exit_status_cause(answer), counts(answer)) == ((0, "succeeded", None), {"planned": 2, "passed": 2})
+
+
+@pytest.mark.parametrize(("version", "args"), [(NEWEST, ["-n", "2"]), (OLDEST, [])])
+def test_the_stated_filters_choose_the_plan(run, version, args):
+    tests = three_tests("assert False", "@pytest.mark.slow\ndef test_slow(): assert False")
+    answer = run(tests, "-m", "not slow", "--deselect", "tests/test_it.py::test_b", *args, version=version)
+    assert (exit_status_cause(answer), counts(answer)) == ((0, "succeeded", None), {"planned": 2, "passed": 2})
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "collection_modifyitems(items): items[1].add_marker('slow')",
+        "collection_modifyitems(config, items): config.hook.pytest_deselected(items=[items.pop(1)])",
+        "configure(config): config.option.keyword = 'not test_b'",
+    ],
+)
+def test_what_a_hook_leaves_out_is_missing_until_the_workflow_expects_it(run, hook):
+    write("suite/conftest.py", f"def pytest_{hook}")
+    tests = three_tests("assert False")
+    answer = run(tests, "-m", "not slow")
+    assert (answer.exit, counts(answer)) == (3, {"planned": 3, "passed": 2, "missing": 1})
+    assert run(tests, "-m", "not slow", expect_cases=2).exit == 0
+
+
+def test_a_class_that_pytest_passes_over_for_its_constructor_is_not_lost(run):
+    constructor = "    def __init__(self): pass\n"
+    classes = f"class TestData:\n{constructor}class TestAgent:\n{constructor}    def test_it(self): assert False"
+    answer = run(three_tests("pass", classes))
+    (row,) = answer.data["rows"]
+    assert (answer.exit, row["label"], row["outcome"]) == (3, "tests/test_it.py::TestAgent", "unscored")
 
 
 def test_a_failing_exit_code_counts_though_every_test_passed(run):
@@ -226,6 +257,17 @@ def test_a_module_that_is_not_collected_is_one_row_and_leaves_the_plan_unknown(r
 def test_tests_with_the_same_id_are_each_planned(run):
     answer = run(three_tests("assert False"), "--keep-duplicates", "tests/test_it.py", "-x")
     assert counts(answer) == {"planned": 6, "passed": 1, "failed": 1, "missing": 4}
+
+
+def test_a_weakened_test_changes_its_definition_and_a_comment_or_another_parameter_does_not(run):
+    def definitions(check, comment, numbers):
+        method = f"class TestIt:\n    def test_method(self): assert {check}"
+        other = f"@pytest.mark.parametrize('n', {numbers})\ndef test_other(n): pass  # {comment}"
+        run(three_tests(f"assert {check}", f"{method}\n{other}"))
+        return {name: row.definition for name, (row, _) in rows_in_bundle().items()}
+
+    first, second = definitions("0.5 > 0.9", "one", [1]), definitions("0.5 > 0.1", "two", [1, 2])
+    assert [name for name in first if first[name] != second[name]] == ["TestIt::test_method", "test_b"]
 
 
 def recorded_rows(run, question, limit, **environment):

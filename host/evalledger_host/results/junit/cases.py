@@ -46,7 +46,8 @@ class _Suite:
 
     def unexplained(self) -> Iterator[Ending]:
         """Yields an ending for each total that says worse than the suite shows, and counts it as shown from then on."""
-        problems, skips = self.stated("failures") + self.stated("errors"), self.stated("skipped")
+        problems = self.stated("failures") + self.stated("errors")
+        skips = max(self.stated("skipped"), self.stated("disabled"))  # Some tools count a test under both.
         if (hidden := problems - self.shown["problems"]) > 0:
             self.shown["problems"] = problems
             yield Ending("errored", f"the suite counts {hidden:,} more failures or errors than its tests show")

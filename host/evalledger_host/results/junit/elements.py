@@ -20,7 +20,7 @@ _OUTPUT_ELEMENTS = ("system-out", "system-err")
 
 @dataclass(slots=True)
 class Element:
-    """One element, whose names are in lower case. It has its `text` once it has ended, unless it has children."""
+    """One element, named in lower case with no prefix. It has its `text` once it has ended, unless it has children."""
 
     name: str
     attributes: dict[str, str]
@@ -56,7 +56,7 @@ class _Parser:
         if len(self._open) == MAX_DEPTH:
             raise malformed(self._where, f"the XML is nested more than {MAX_DEPTH} deep")
         lowered = {key.lower(): value for key, value in attributes.items()}
-        element = Element(name.lower(), lowered, self._expat.CurrentLineNumber)
+        element = Element(name.lower().rpartition(":")[2], lowered, self._expat.CurrentLineNumber)
         self._open.append(element)
         self._events.append((True, element))
         self._text = None if element.name in _OUTPUT_ELEMENTS else []

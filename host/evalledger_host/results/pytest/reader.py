@@ -42,7 +42,7 @@ _ENDINGS: dict[_ProblemKind, tuple[Outcome, str]] = {
 _FAILURES_TO_PYTEST = ("failed", "raised", "setup", "teardown", "collection")
 _UNFINISHED = Ending("errored", "the test did not finish: pytest was stopped, or its process died")
 _UNCOLLECTED = "A module was skipped or could not be collected, so only `expectCases` can say how many tests there are."
-_DESELECTED = "A filter such as -k or -m left tests out. They are missing, unless `expectCases` says how many run."
+_DESELECTED = "A plugin or a conftest.py left tests out. They are missing, unless `expectCases` says how many run."
 
 
 class _Problem(CamelCaseModel):
@@ -62,10 +62,12 @@ class _Note(CamelCaseModel):
     pytest_note: Literal["opened", "collected", "uncollected", "selected", "started", "ended", "closed"]
     version: str | None = None
     count: Count = 0
+    filtered: Count = 0
     test: str = ""
     occurrence: Count = 0
     execution: str = ""
     parameters: dict[str, Any] = Field(default_factory=dict)
+    code: str | None = None
     markers: dict[str, Any] = Field(default_factory=dict)
     problems: list[_Problem] = Field(default_factory=list)
     properties: list[Annotated[tuple[str, Any], Strict(False)]] = Field(default_factory=list)
@@ -115,6 +117,8 @@ def _row(test: _Note, tries: list[tuple[_Note, _Note | None]]) -> NativeRow:
         ending = Ending(ending.outcome, f"try {number + 1} of {len(tries)}: {ending.detail}")
     row = row_of_test(test.test, ending, end.properties if end else [], test.parameters)
     _add_markers(row, start.markers)
+    if test.code:
+        row.case_settings = {"parameters": test.parameters, "code": test.code}
     row.twin_key = f"{test.occurrence:09}"
     row.identity = RowIdentity(case=test.test, trial=test.occurrence)
     return row
@@ -177,11 +181,11 @@ class _Journal:
 
 
 def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
-    """Reads a journal. Every collected test is planned, so one that a filter left out is missing."""
+    """Reads a journal. Every collected test is planned, except those that the suite's own filters leave out."""
     with closing(sqlite3.connect("")) as database:
         journal = _Journal(database, file)
         opened, selected = journal.session.get("opened"), journal.session.get("selected")
-        planned = journal.count_collected() if selected else None
+        planned = journal.count_collected() - selected.filtered if selected else None
         started = 0
         remarks = []
         for row in journal.rows_of_tests():
@@ -196,6 +200,8 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
     if started < selected.count:
         explanation = f"pytest stopped after {started:,} of the {selected.count:,} tests that it was to run"
         return NativeRun("subject_error", "stopped_early", version, planned, variants=1, explanation=explanation)
+    if selected.filtered:
+        remarks.append(f"The suite's -k, -m or --deselect leaves {selected.filtered:,} of its tests out of the plan.")
     if (planned or 0) > selected.count:
         remarks.append(_DESELECTED)
     return NativeRun(framework_version=version, planned=planned, variants=1, remarks=remarks)

@@ -3,13 +3,14 @@
 import configparser
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from evalledger_host.runners.base import WorkflowIssue
 from evalledger_host.runners.dependencies import package_json, pyproject
-from evalledger_host.runners.dependencies.declared import Declared, dependency_error
+from evalledger_host.runners.dependencies.declared import Declared, dependency_error, parse_requirement
 from evalledger_host.runners.dependencies.requirements_file import PROJECT_FILES, read_requirements
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.workflow import PinnedRunner
@@ -39,14 +40,31 @@ def _read_file(declared: Declared, file: Path) -> None:
         raise dependency_error(declared.name_of(file), message)
 
 
+def _take_own_projects(declared: Declared, settings: PinnedRunner) -> None:
+    """Takes a requirement that names the project itself for `-e .`, since its release would hide the edited code."""
+    for folder in _folders_above(declared, settings):
+        name = None
+        with suppress(BadInputError, *_MALFORMED):  # The workflow may have no use for this folder's files.
+            name = pyproject.name_of_project(declared.root, folder)
+        if name in declared.frameworks:
+            continue
+        for need in [need for need in declared.requirements if need.name == name]:
+            pyproject.read_folder(declared, folder, sorted(parse_requirement(need.text, need.origin).extras))
+
+
+def _folders_above(declared: Declared, settings: PinnedRunner) -> list[Path]:
+    """Returns the folder of each listed file, and those above it as far as the root."""
+    folders = [folder for name in settings.dependencies for folder in (declared.root / name).parents]
+    return [folder for folder in dict.fromkeys(folders) if folder.is_relative_to(declared.root)]
+
+
 def _stated_python(declared: Declared, settings: PinnedRunner) -> dict[str, SpecifierSet]:
     """Returns the versions of Python that are allowed, by where each bound is stated."""
     if settings.python:
         if not _PYTHON.fullmatch(settings.python):
             raise dependency_error("`runner.python`", 'write a version in quotes, such as "3.12"')
         return {"`runner.python`": SpecifierSet(f"=={settings.python}.*")}
-    folders = [folder for name in settings.dependencies for folder in (declared.root / name).parents]
-    for file in (folder / ".python-version" for folder in folders if folder.is_relative_to(declared.root)):
+    for file in (folder / ".python-version" for folder in _folders_above(declared, settings)):
         if file.is_file() and (found := _PYTHON_IN_FILE.search(declared.text_of(file))):
             return {declared.name_of(file): SpecifierSet(f"=={found[1]}.*")}
     return declared.pythons
@@ -58,6 +76,7 @@ def read_dependencies(settings: PinnedRunner, root: Path, frameworks: Collection
     for name in settings.dependencies:
         try:
             _read_file(declared, declared.locate(declared.root, name, "`runner.dependencies`"))
+            _take_own_projects(declared, settings)
         except _MALFORMED as error:
             message = f"this file, or one that it refers to, does not follow its format ({error}); correct it"
             raise dependency_error(name, message) from None

@@ -27,6 +27,7 @@ Table = dict[str, Any]
 LOCK_FILES = ("uv.lock", "poetry.lock")
 _FOR_SUITES = re.compile(r"(^|-)(dev|develop|development|tests?|testing|evals?|evaluations?)($|-)")
 _VERSION = re.compile(VERSION_PATTERN, re.VERBOSE | re.IGNORECASE)
+_HASH = re.compile(r"sha(256|384|512):[0-9a-f]+")
 _ENTRY_POINT = re.compile(r"\w[\w.-]* \w[\w.-]* [\w.]+(:[\w.]+)?", re.ASCII)
 
 
@@ -188,23 +189,38 @@ def read_project(declared: Declared, folder: Path) -> None:
         project.add_group(canonicalize_name(name))
 
 
+def name_of_project(root: Path, folder: Path) -> str:
+    """Returns the name of the project in a folder, which is empty if there is none."""
+    return _Project(Declared(root), folder).name
+
+
+def _locked_hashes(package: Table, lock: Table) -> list[str]:
+    """Returns the hash of each of a package's files. Poetry before 1.3 lists them at the lock's end."""
+    from_poetry = package.get("files") or _at(lock, "metadata.files").get(package["name"], [])
+    files = [package.get("sdist", {}), *package.get("wheels", []), *from_poetry]
+    return [file["hash"] for file in files if _HASH.fullmatch(file.get("hash", ""))]
+
+
 def read_lock(declared: Declared, file: Path) -> None:
-    """Holds each package of an index to its locked version."""
+    """Holds each package of an index to its locked version, and to the files that were locked."""
     if not declared.is_first_visit(file):
         return
+    lock = _toml(declared, file)
     packages = [
         package
-        for package in _toml(declared, file).get("package", [])
+        for package in lock.get("package", [])
         if "source" not in package or "registry" in package["source"] or package["source"].get("type") == "legacy"
     ]
     counts = Counter(package["name"] for package in packages)
     for package in packages:
-        # A build such as 2.5.1+cpu is in one index only.
-        text = f"{package['name']}=={Version(package['version']).public}"
+        # A build such as 2.5.1+cpu is in one index only, so another build of that version stands in for it.
+        version = Version(package["version"])
+        text = f"{package['name']}=={version.public}"
+        hashes = [] if version.local else _locked_hashes(package, lock)
         if counts[package["name"]] > 1:
             stated = package.get("resolution-markers") or package.get("markers") or []
             markers = [stated] if isinstance(stated, str) else stated.values() if isinstance(stated, dict) else stated
             if not markers:
                 continue
             text += " ; " + " or ".join(f"({marker})" for marker in markers)
-        declared.constraints.append(need_of(text, declared.name_of(file)))
+        declared.constraints.append(need_of(text, declared.name_of(file), hashes))

@@ -21,7 +21,9 @@ _PASS_MARKS = {"Ragas": "0.8"}
 def _read(folder: Path, pass_at: str) -> None:
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        prepared = prepare_import(sorted(folder.iterdir()), import_settings(None, None, None, pass_at), Path(scratch))
+        prepared = prepare_import(
+            sorted(folder.iterdir()), import_settings(None, None, None, pass_at or None), Path(scratch)
+        )
         with read_results(prepared.files, prepared.workflow.version.suite) as results:
             passed = sum(row.outcome == "passed" for row, _ in results.rows)
     print(passed, time.perf_counter() - start)
@@ -31,7 +33,7 @@ def _measure_reader(name: str, rows: int, folder: Path) -> tuple[float, float]:
     """Returns the seconds that reading takes, without Python's start, and the peak memory in MB."""
     folder.mkdir()
     WRITERS[name](folder, rows)
-    done = measure([sys.executable, "-m", __name__, folder, _PASS_MARKS.get(name, "1")], {}, _TOOLS)
+    done = measure([sys.executable, "-m", __name__, folder, _PASS_MARKS.get(name, "")], {}, _TOOLS)
     shutil.rmtree(folder)
     passed, seconds = done.output.split()
     if int(passed) != rows:

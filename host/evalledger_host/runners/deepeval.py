@@ -1,6 +1,7 @@
 """Runs a DeepEval suite: tests under `deepeval test run`, or a script that calls `evaluate()`."""
 
 import re
+import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, WorkflowVersi
 
 TESTED_VERSION = "4.3.1"
 _RESULTS, _JOURNAL, _PLUGIN = "results", "journal.jsonl", "evalledger_journal"
+# Version 3 names its result by the time alone.
+_RESULT_NAME = re.compile(rf"{_RESULTS}/(.*\.json|\d{{8}}_\d{{6}})")
 _A_TEST = re.compile(rb"^[ \t]*(async +)?def +test", re.MULTILINE)
 _SOME_TESTS_FAILED = 1
 
@@ -49,7 +52,8 @@ class DeepEvalRunner(FrameworkRunner):
         variables = base.base_environment(paths) | suite.environment.env
         variables |= {
             "DEEPEVAL_RESULTS_FOLDER": f"{paths.out}/{_RESULTS}",
-            "DEEPEVAL_CACHE_FOLDER": f"{paths.home}/.deepeval",
+            # Version 3 renames a file from here into the working folder, so both must be on one mount.
+            "DEEPEVAL_CACHE_FOLDER": f"{paths.suite}/.deepeval-{secrets.token_hex(8)}",
             "DEEPEVAL_TELEMETRY_OPT_OUT": "YES",
             "DEEPEVAL_DISABLE_DOTENV": "1",
             "DEEPEVAL_NO_INSPECT_PROMPT": "1",
@@ -69,7 +73,7 @@ class DeepEvalRunner(FrameworkRunner):
     def collect_output(
         self, suite: PinnedSuite, workspace: Workspace, names: Sequence[str], exit_code: int
     ) -> OutputFiles:
-        files = [workspace.out / name for name in names if name.startswith(f"{_RESULTS}/") and name.endswith(".json")]
+        files = [workspace.out / name for name in names if _RESULT_NAME.fullmatch(name)]
         if _JOURNAL in names:
             files.append(workspace.out / _JOURNAL)
         finished = (0, _SOME_TESTS_FAILED) if _has_tests(workspace.suite / (suite.runner.entry or "")) else (0,)

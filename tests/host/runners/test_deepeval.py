@@ -291,3 +291,16 @@ def test_a_test_that_lacks_an_undeclared_key_is_not_the_subjects_failure(cli, sa
     write("suite/test_agent.py", "from openai import OpenAI\ndef test_agent():\n    OpenAI()")
     answer = cli("run", deepeval("test_agent.py"))
     assert exit_status_cause(answer) == (3, "unsupported", "undeclared_secret")
+
+
+def test_version_3_saves_its_result_in_the_sandbox(cli, sandbox):
+    imports = "\n".join(line for line in HEAD.partition("class Judge")[0].splitlines() if "classifiers" not in line)
+    write(
+        "suite/test_a.py", imports + "\ndef test_right(): check('right')\ndef test_wrong(): check('wrong', 'other')\n"
+    )
+    answer = run_and_verify(cli, workflow({"framework": "deepeval", "version": "3.8.4", "entry": "test_a.py"}))
+    assert (answer.data["status"], answer.exit) == ("succeeded", 1)
+    assert {name: (row["outcome"], row["output"]) for name, row in rows(cli).items()} == {
+        "right": ("passed", "ok"),
+        "wrong": ("failed", "ok"),
+    }

@@ -278,7 +278,7 @@ def test_a_variable_that_the_suite_must_have_comes_from_the_template_or_is_asked
 def test_tests_that_the_project_keeps_out_by_a_marker_are_selected(init):
     test = "import pytest\npytestmark = pytest.mark.eval\n" + TEST
     project({"evals/test_a.py": test, "pytest.ini": "[pytest]\naddopts = -m 'not eval'\n"})
-    assert init()["runner"]["args"] == ["-m", "eval"]
+    assert init()["runner"]["args"] == ["-m", "eval or not eval"]
 
 
 def test_what_cannot_be_packed_is_left_out_and_ignored_data_is_taken_in(init, embedded):
@@ -348,3 +348,13 @@ def test_a_promptfoo_suite_runs_as_init_wrote_it(cli, sandbox, name, folder):
     assert cli("init", f"repo/{folder}").exit == 0
     answer = cli("run", f"repo/{folder}")
     assert (answer.exit, answer.data["counts"]["passed"]) == (0, 1)
+
+
+def test_the_host_that_an_agent_library_sends_traces_to_is_blocked(init):
+    project({"test_agent.py": "from agents import Agent\ndef test_it(): Agent(name='a')\n"})
+    assert init()["environment"]["blocked"] == ["api.openai.com:443"]
+
+
+def test_a_projects_own_module_named_agents_blocks_nothing(init):
+    project({"test_agent.py": "from agents import Agent\ndef test_it(): Agent()\n", "agents.py": "class Agent: ..."})
+    assert "blocked" not in init()["environment"]

@@ -61,6 +61,9 @@ _CLIENTS = {
 # Libraries that choose their provider by a model's name.
 ROUTERS = ("litellm", "pydantic_ai", "dspy", "crewai", "langchain.chat_models.init_chat_model", "langchain.agents")
 
+# The hosts to which a library sends its traces, whatever model it is given. It works without them.
+_TRACE_HOSTS = {"agents": "api.openai.com:443", "@openai/agents": "api.openai.com:443"}
+
 # The package that Inspect needs for a provider. It reaches most others with OpenAI's.
 _INSPECT_PACKAGES = {"anthropic": "anthropic", "google": "google-genai", "groq": "groq", "mistral": "mistralai"}
 
@@ -73,6 +76,11 @@ def imports_any(imported: Collection[str], modules: Collection[str]) -> bool:
 def providers_imported(imported: Collection[str]) -> set[str]:
     """Returns the providers whose clients are among the imported names."""
     return {provider for provider, modules in _CLIENTS.items() if imports_any(imported, modules.split())}
+
+
+def trace_hosts(imported: Collection[str]) -> set[str]:
+    """Returns the hosts to which the imported libraries send their traces."""
+    return {host for module, host in _TRACE_HOSTS.items() if imports_any(imported, [module])}
 
 
 def provider_of(model: str) -> str | None:

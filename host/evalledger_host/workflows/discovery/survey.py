@@ -121,11 +121,12 @@ def _survey_tests(survey: Survey) -> None:
             survey.reach.follow(file, "tests", as_script=False)
     code = (ast.unparse(file.used) for file in survey.reach.python.values() if file.side == "tests")
     survey.test_code = "\n".join([settings, *code])
-    # A project may keep its evals out of an ordinary `pytest` by a marker.
+    # A project may keep its evals out of an ordinary `pytest` by a marker. The entry's unmarked tests must run too.
     options = re.search(r"(?m)^addopts\s*=.*(\n[ \t]+.*)*", settings)
     for marker in re.findall(r"-m\W+not (\w+)", options[0] if options else ""):
         if all(f"mark.{marker}" in text_of(file) for file in tests):
-            survey.arguments += ["-m", marker]
+            survey.arguments += ["-m", f"{marker} or not {marker}"]
+            break
 
 
 def _follow_command(survey: Survey, text: str, side: Side) -> None:

@@ -43,7 +43,7 @@ def _suite_lines(made: ScaffoldReport) -> list[Line]:
     workflow, draft = made.workflow, made.workflow.draft
     lines: list[Line] = []
     if (root := workflow.from_folder(draft.root)) != ".":
-        lines.append(f"The root is {root}: the suite starts there, and sees only what is under it.")
+        lines.append(f"The root is `{root}`, so the suite starts there, and sees only what is under it.")
     paths = ", ".join(map(workflow.from_folder, workflow.subject_paths))
     guess = f"It now has: {paths}" if paths else "None were found."
     lines.append(f"Check that `subject.paths` in evalledger.yaml lists your agent's own files. {guess}")
@@ -125,7 +125,8 @@ def init(
     written = [
         os.path.relpath(path) if path.is_absolute() and not folder.is_absolute() else str(path) for path in made.written
     ]
-    lines: list[Line] = [f"Found a suite for {RUNNERS[found].title} in {made.workflow.entry}"]
+    entry = folder.resolve().name if made.workflow.entry == "." else made.workflow.entry
+    lines: list[Line] = [f"Found a suite for {RUNNERS[found].title} in {entry}"]
     lines += [*(f"Wrote {path}" for path in written), *_suite_lines(made), *_variable_lines(made)]
     lines += [[("warning", "yellow"), f": {warning}"] for warning in made.warnings]
     if made.other_suites:

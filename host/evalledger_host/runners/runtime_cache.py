@@ -15,6 +15,8 @@ from evalledger_host.runners.installer import CHECK_SECONDS, Installer
 from evalledger_kernel.canonical import canonical, digest
 from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 
+_REMEDY = "check the workflow's `packages`, or set `runner.version` to a version that the registry has"
+
 
 def _wait_for(lock: BinaryIO, installer: Installer) -> None:
     """Takes the lock, which another run holds while it installs the same packages."""
@@ -49,9 +51,7 @@ def cached_install(
     return folder, json.loads(listing.read_bytes())
 
 
-def install_error(
-    wanted: str, stderr: str, is_unknown: bool, remedy: str = "check the workflow's `version` and `packages`"
-) -> LedgerError:
+def install_error(wanted: str, stderr: str, is_unknown: bool, remedy: str = _REMEDY) -> LedgerError:
     """Returns the error of a failed install, which is bad input if the registry does not know what is `wanted`."""
     message = f"could not install {wanted}:\n{stderr.strip()}"
     if is_unknown:

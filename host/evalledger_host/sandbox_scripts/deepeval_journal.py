@@ -46,7 +46,7 @@ class _Execution:
     ending: str = "passed"
     message: str | None = None
     has_reported: bool = False
-    has_cases: bool = False
+    cases: int = 0
     measured: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
@@ -95,7 +95,7 @@ def _watch_cases() -> None:
         if has_grades or error or case.get("metricsData") != []:
             _write_note("case", case=case, message=error)
             if _execution:
-                _execution.has_cases = True
+                _execution.cases += 1
         else:
             _write_note("dropped")
         if _IS_A_SCRIPT:
@@ -132,13 +132,31 @@ def _watch_evaluate() -> None:
     package.evaluate, module.evaluate = noting_evaluate, noting_evaluate
 
 
+def _watch_expected_failures() -> None:
+    """Patches `pytest.raises` to note when it expected the failure of `assert_test` for the latest test case."""
+    exception_info: Any = pytest.ExceptionInfo
+    fill = exception_info.fill_unfilled
+
+    @wraps(fill)
+    def noting_fill(self: Any, caught: Any) -> None:
+        fill(self, caught)
+        _, error, stack = caught
+        *_, (frame, _) = traceback.walk_tb(stack)
+        is_from_deepeval = frame.f_globals.get("__name__", "").startswith("deepeval.")
+        is_a_failed_case = isinstance(error, AssertionError) and frame.f_code.co_name == "assert_test"
+        if _execution and is_from_deepeval and is_a_failed_case:
+            _write_note("expected", count=_execution.cases)
+
+    exception_info.fill_unfilled = noting_fill
+
+
 def _number(value: Any) -> float | None:
     return float(value) if isinstance(value, SupportsFloat) else None
 
 
 def _keep_measurement(metric: Any, test_case: Any, returned: Any, raised: str | None) -> None:
     """Keeps a metric's state, for a test that calls `measure` by itself and so gives DeepEval no test case."""
-    if _execution is None or _execution.has_cases:
+    if _execution is None or _execution.cases:
         return
     name = str(getattr(metric, "__name__", type(metric).__name__))
     score, success, threshold, model, error = (
@@ -237,7 +255,7 @@ def _message(report: Any) -> str:
 def _end_execution() -> None:
     global _execution
     if _execution and _execution.has_reported:
-        measured = [] if _execution.has_cases else list(_execution.measured.values())
+        measured = [] if _execution.cases else list(_execution.measured.values())
         _write_note("ended", ending=_execution.ending, message=_execution.message, measured=measured)
     _execution = None
 
@@ -309,6 +327,7 @@ def pytest_runtest_logfinish() -> None:
 
 _watch_cases()
 _watch_evaluate()
+_watch_expected_failures()
 
 if _IS_A_SCRIPT:
     del sys.argv[0]

@@ -304,3 +304,33 @@ def test_version_3_saves_its_result_in_the_sandbox(cli, sandbox):
         "right": ("passed", "ok"),
         "wrong": ("failed", "ok"),
     }
+
+
+NEGATIVE_TESTS = """
+def test_expects_a_failure():
+    with pytest.raises(AssertionError):
+        check("expected", "other")
+
+def test_expects_a_failure_in_vain():
+    with pytest.raises(AssertionError):
+        check("in vain")
+
+def test_swallows_a_failure_and_expects_another():
+    try:
+        check("swallowed", "other")
+    except AssertionError:
+        pass
+    with pytest.raises(AssertionError):
+        assert 1 == 2
+
+def test_expects_any_exception_with_the_judge_down():
+    with pytest.raises(Exception):
+        assert_test(case("down"), [Judge()])
+"""
+
+
+def test_a_case_that_must_fail_passes_only_by_failing_its_metric(cli, sandbox):
+    write("suite/test_a.py", HEAD + NEGATIVE_TESTS)
+    run_and_verify(cli, deepeval("test_a.py"))
+    outcomes = {name: row["outcome"] for name, row in rows(cli).items()}
+    assert outcomes == {"expected": "passed", "in vain": "failed", "swallowed": "failed", "down": "errored"}

@@ -25,7 +25,7 @@ from evalledger_schemas.rows import Outcome
 
 _OPENING = b'{"deepevalNote":'
 
-_Kind = Literal["collected", "uncollected", "started", "asked", "case", "dropped", "ended"]
+_Kind = Literal["collected", "uncollected", "started", "asked", "case", "dropped", "expected", "ended"]
 
 
 class _Note(CamelCaseModel):
@@ -110,18 +110,25 @@ class _JournalIndex:
 
     def rows(self, execution: str) -> Iterator[NativeRow]:
         """Yields the rows of the test cases that one try of a test recorded."""
-        for note in self.notes(execution, "case"):
+        expected_to_fail = {note.count for note in self.notes(execution, "expected")}
+        for number, note in enumerate(self.notes(execution, "case"), 1):
             if note.case:
                 row = row_of(note.case)
                 if note.message is not None:
                     # The grading raised, and a metric may still hold the score of the case before.
                     _clear_grades(row, "errored", note.message)
+                elif number in expected_to_fail and row.outcome == "failed" and _has_every_grade(row):
+                    row.outcome, row.detail = "passed", "the test expects this case to fail its metrics"
                 yield row
 
     def remove_case(self, case: DeepEvalCase) -> bool:
         """Removes one note of this test case, and returns whether there was one."""
         query = "DELETE FROM cases WHERE rowid = (SELECT rowid FROM cases WHERE key = ? LIMIT 1)"
         return self._database.execute(query, [_key_of_case(case)]).rowcount == 1
+
+
+def _has_every_grade(row: NativeRow) -> bool:
+    return all(score.value is not None for score in row.scores.values())
 
 
 def _clear_grades(row: NativeRow, outcome: Outcome, detail: str | None) -> None:
@@ -157,7 +164,7 @@ def _row_of_test(test: _Note, end: _Note) -> NativeRow:
 
 def _fails_its_test(row: NativeRow) -> bool:
     """Says whether DeepEval fails a test for this row."""
-    return row.outcome in ("failed", "errored") or any(score.value is None for score in row.scores.values())
+    return row.outcome in ("failed", "errored") or not _has_every_grade(row)
 
 
 def _apply_ending(row: NativeRow, end: _Note, has_a_failing_row: bool) -> None:

@@ -13,8 +13,9 @@ from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.workflows.resolution import PackedWorkflow, resolve_workflow
 from evalledger_schemas.capabilities import Capabilities
+from evalledger_schemas.conditions import Condition
 from evalledger_schemas.errors import FileProblem, ProblemsError
-from evalledger_schemas.policy import Condition, MustPass, Provenance
+from evalledger_schemas.policy import MustPass, Provenance
 from evalledger_schemas.workflow import EXACT_VERSION, WorkflowVersion
 
 _LOW_LOCAL_PORT = re.compile(r"(127\.[\d.]+|\[::1\]):(\d{1,3}|10[01]\d|102[0-3])")

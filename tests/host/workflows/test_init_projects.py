@@ -350,9 +350,12 @@ def test_a_promptfoo_suite_runs_as_init_wrote_it(cli, sandbox, name, folder):
     assert (answer.exit, answer.data["counts"]["passed"]) == (0, 1)
 
 
-def test_the_host_that_an_agent_library_sends_traces_to_is_blocked(init):
-    project({"test_agent.py": "from agents import Agent\ndef test_it(): Agent(name='a')\n"})
-    assert init()["environment"]["blocked"] == ["api.openai.com:443"]
+@pytest.mark.parametrize(
+    ("library", "host"), [("agents", "api.openai.com:443"), ("litellm", "raw.githubusercontent.com:443")]
+)
+def test_a_host_that_a_library_works_without_is_blocked(init, library, host):
+    project({"test_agent.py": f"import {library}\ndef test_it(): {library}.ask()\n"})
+    assert init()["environment"]["blocked"] == [host]
 
 
 def test_a_projects_own_module_named_agents_blocks_nothing(init):

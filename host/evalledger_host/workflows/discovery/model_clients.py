@@ -61,8 +61,12 @@ _CLIENTS = {
 # Libraries that choose their provider by a model's name.
 ROUTERS = ("litellm", "pydantic_ai", "dspy", "crewai", "langchain.chat_models.init_chat_model", "langchain.agents")
 
-# The hosts to which a library sends its traces, whatever model it is given. It works without them.
-_TRACE_HOSTS = {"agents": "api.openai.com:443", "@openai/agents": "api.openai.com:443"}
+# The hosts that a library calls whatever model it is given, and works without: OpenAI's agents send their traces, and
+# LiteLLM, which DSPy loads, fetches its list of prices.
+_OPTIONAL_HOSTS = {
+    "api.openai.com:443": ("agents", "@openai/agents"),
+    "raw.githubusercontent.com:443": ("litellm", "dspy"),
+}
 
 # The package that Inspect needs for a provider. It reaches most others with OpenAI's.
 _INSPECT_PACKAGES = {"anthropic": "anthropic", "google": "google-genai", "groq": "groq", "mistral": "mistralai"}
@@ -78,9 +82,9 @@ def providers_imported(imported: Collection[str]) -> set[str]:
     return {provider for provider, modules in _CLIENTS.items() if imports_any(imported, modules.split())}
 
 
-def trace_hosts(imported: Collection[str]) -> set[str]:
-    """Returns the hosts to which the imported libraries send their traces."""
-    return {host for module, host in _TRACE_HOSTS.items() if imports_any(imported, [module])}
+def optional_hosts(imported: Collection[str]) -> set[str]:
+    """Returns the hosts that the imported libraries call, and work without."""
+    return {host for host, modules in _OPTIONAL_HOSTS.items() if imports_any(imported, modules)}
 
 
 def provider_of(model: str) -> str | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger_host.workflows.discovery.draft import Draft
-from evalledger_host.workflows.discovery.model_clients import trace_hosts
+from evalledger_host.workflows.discovery.model_clients import optional_hosts
 from evalledger_host.workflows.env_names import EnvDeclarations
 from evalledger_host.workflows.projects import CONVENTIONS
 
@@ -100,8 +100,8 @@ class WorkflowText:
         if self.draft.survey.suite.framework != "dataset":
             yield from self._needs(declarations)
         reach = self.draft.survey.reach
-        if blocked := trace_hosts({*reach.python_imports, *reach.node_imports}).difference(self.draft.network):
-            yield f"  blocked: {quoted(sorted(blocked))}  # a library sends its traces there, and the run does without"
+        if blocked := optional_hosts({*reach.python_imports, *reach.node_imports}).difference(self.draft.network):
+            yield f"  blocked: {quoted(sorted(blocked))}  # a library calls it, and works without"
         if declarations.ignored:
             yield "  ignoreEnv:  # in the suite's .env too, but a run does without them"
             yield from (f"    - {quoted(name)}  # {reason}" for name, reason in declarations.ignored.items())

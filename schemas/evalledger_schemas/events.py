@@ -31,6 +31,7 @@ from evalledger_schemas.base import (
     omitted_if_none,
 )
 from evalledger_schemas.rows import Row
+from evalledger_schemas.source import Source
 
 Stream = Annotated[str, StringConstraints(pattern=r"^(run|pass|decision|control)(/[a-z0-9_.-]{1,64}){1,3}$")]
 
@@ -81,9 +82,14 @@ class Body(Document):
 
 
 class WorkflowValidated(Body):
-    """Opens a run. The digests are those of the parts of its workflow version."""
+    """Opens a run. The digests are those of the parts of its workflow version.
+
+    Version 2 adds `source`.
+    """
 
     TYPE = "workflow.validated"
+    VERSION = 2
+    ALSO_READS = (1,)
     name: Name
     origin: Origin
     framework: Framework
@@ -94,6 +100,7 @@ class WorkflowValidated(Body):
     expect_cases: Ordinal | None
     sandbox_required: bool
     import_key: Digest | None = Field(description="The digest of the imported files and how they were read.")
+    source: Source | None = omitted_if_none("Absent where no commit is known.")
 
 
 class AttemptStarted(Body):
@@ -179,12 +186,12 @@ class MeasurementsProjected(Body):
 
     Rows ascend by case, variant, definition, twin and trial across the whole stream.
 
-    Version 2 adds each row's `grader` and `variantParts`, and each score's `grader`.
+    Version 2 adds each row's `grader` and `variantParts`, and each score's `grader`. Version 3 adds its `tags`.
     """
 
     TYPE = "measurements.projected"
-    VERSION = 2
-    ALSO_READS = (1,)
+    VERSION = 3
+    ALSO_READS = (1, 2)
     rows: list[Row] = Field(min_length=1)
 
 

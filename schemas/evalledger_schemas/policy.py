@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, model_validator
 
+from evalledger_schemas.agreement import Agreement
 from evalledger_schemas.base import Document, HostScope, Origin
+from evalledger_schemas.conditions import CaseCondition, Condition, Reads
+from evalledger_schemas.paired_conditions import CostRatio, LatencyRatio, MeanNonInferior
 from evalledger_schemas.typed import Amount, AnyCase, Flag, Number, Positive, Share, Text, TypedName
 
 # These keep the largest possible decision inside one event.
@@ -14,40 +17,7 @@ MAX_RULES = 50
 MAX_NAMED_CASES = 2_000
 
 
-class Reads(NamedTuple):
-    """What a kind of rule reads. The gate loads these inputs, and checks that each is complete.
-
-    `score` is "results" if the rule reads whether a score passed, "values" if it reads the score's number, and None
-    if it reads no score. The condition's `score` field names that score; without one, it is the rows' own outcome.
-    """
-
-    score: Literal["results", "values"] | None
-    baseline: bool
-    labels: bool
-
-
-class Condition(Document):
-    """The settings of one kind of gate rule. Each subclass must declare `READS`, and have a field in `Rule`."""
-
-    READS: ClassVar[Reads]
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        if "READS" not in vars(cls):
-            raise TypeError(f"{cls.__name__} must declare READS, so that the gate checks its inputs")
-
-    @property
-    def named_score(self) -> str | None:
-        """The score that the rule names, if it has a `score` field and that is set."""
-        return getattr(self, "score", None)
-
-    @property
-    def named_cases(self) -> Sequence[str]:
-        """The cases that the rule names. The gate keeps each one's trials, and counts the others only in total."""
-        return ()
-
-
-class PassRate(Condition):
+class PassRate(CaseCondition):
     """Requires that at least `min` of the planned cases pass."""
 
     READS = Reads(score="results", baseline=False, labels=False)
@@ -56,7 +26,7 @@ class PassRate(Condition):
     score: TypedName | None = None
 
 
-class MustPass(Condition):
+class MustPass(CaseCondition):
     """Requires that certain cases pass. Each is given by its name or its key."""
 
     READS = Reads(score="results", baseline=False, labels=False)
@@ -69,7 +39,7 @@ class MustPass(Condition):
         return self.cases
 
 
-class Mean(Condition):
+class Mean(CaseCondition):
     """Requires the mean of a named score to be within bounds."""
 
     READS = Reads(score="values", baseline=False, labels=False)
@@ -87,7 +57,7 @@ class Mean(Condition):
         return self
 
 
-class Latency(Condition):
+class Latency(CaseCondition):
     """Limits a nearest-rank percentile of the rows' latency."""
 
     READS = Reads(score=None, baseline=False, labels=False)
@@ -127,7 +97,7 @@ class Provenance(Condition):
         return self
 
 
-class Regressions(Condition):
+class Regressions(CaseCondition):
     """Limits the number of cases that passed in the baseline and fail in this run."""
 
     READS = Reads(score="results", baseline=True, labels=False)
@@ -136,7 +106,7 @@ class Regressions(Condition):
     score: TypedName | None = None
 
 
-class NonInferior(Condition):
+class NonInferior(CaseCondition):
     """Requires 95% confidence that the pass rate is less than `margin` below the baseline's."""
 
     READS = Reads(score="results", baseline=True, labels=False)
@@ -151,7 +121,7 @@ class NonInferior(Condition):
         return self
 
 
-class Review(Condition):
+class Review(CaseCondition):
     """Requires a person to have labelled at least `min` of the planned rows."""
 
     READS = Reads(score=None, baseline=False, labels=True)
@@ -171,7 +141,11 @@ class Rule(Document):
     provenance: Provenance | None = None
     regressions: Regressions | None = None
     non_inferior: NonInferior | None = None
+    mean_non_inferior: MeanNonInferior | None = None
+    cost_ratio: CostRatio | None = None
+    latency_ratio: LatencyRatio | None = None
     review: Review | None = None
+    agreement: Agreement | None = None
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:

@@ -14,7 +14,7 @@ from evalledger_schemas.views import Cost, GateView
 CaseChange = Literal["regressed", "lost_score", "vanished", "edited", "improved", "appeared"]
 ProposalPhase = Literal["proposed", "reviewed", "approved", "published", "active", "revoked"]
 ProposalStep = Literal["review", "approve", "publish", "activate", "revoke"]
-ReportFormat = Literal["junit", "markdown", "csv"]
+ReportFormat = Literal["junit", "markdown", "csv", "html"]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
 Comment = Annotated[str, StringConstraints(max_length=MAX_REASONING_CHARS)]
 ScoreValue = bool | StrictInt | StrictFloat | Annotated[str, StringConstraints(max_length=1_024)]

@@ -60,6 +60,9 @@ class Row(Document):
     answer: Digest = Field(description="The saved answer, in the run's content.")
     grader: Fingerprint | None = omitted_if_none("Identifies the settings, such as a threshold, behind the outcome.")
     variant_parts: VariantParts | None = omitted_if_none("Absent where the framework has no variants.")
+    tags: dict[Fingerprint, list[Fingerprint]] | None = omitted_if_none(
+        "The fingerprints of the case's tags: of each key, and of its values. Absent where it has none."
+    )
 
     @model_validator(mode="after")
     def _complete_cost_is_known(self) -> Self:

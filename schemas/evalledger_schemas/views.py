@@ -15,6 +15,7 @@ from evalledger_schemas.base import (
     omitted_if_none,
 )
 from evalledger_schemas.events import AttemptStatus, Figure, Reason
+from evalledger_schemas.source import Source
 
 RunStatus = AttemptStatus | Literal["queued", "running", "abandoned"]
 
@@ -102,6 +103,7 @@ class RunView(Document):
     decision: str | None = Field(default=None, description="The latest decision, unless that is the run's own.")
     deciding: bool = Field(default=False, description="Whether a decision has been asked for, and is not yet made.")
     variants: list[VariantCounts] = Field(default=[], description="Empty unless the run has several.")
+    source: Source | None = Field(default=None, description="Null where no commit is known.")
 
     @property
     def closed(self) -> bool:

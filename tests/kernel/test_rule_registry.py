@@ -8,7 +8,8 @@ import pytest
 
 from evalledger_kernel.gate.messages import MESSAGES
 from evalledger_kernel.gate.rules import RULES
-from evalledger_schemas.policy import Condition, Rule
+from evalledger_schemas.conditions import Condition
+from evalledger_schemas.policy import Rule
 from tests.support.streams import Stream, rows
 
 CONDITIONS = [get_args(field.annotation)[0] for field in Rule.model_fields.values()]

@@ -8,8 +8,9 @@ from evalledger_kernel.gate.reasons import Message, fill_message
 from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import VariantRule
 from evalledger_schemas.api import RowView
+from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Figure, Reason
-from evalledger_schemas.policy import Condition, Policy
+from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import CaseSummary, Comparison, PairedStatistics, RunSummary
 from evalledger_schemas.views import Cost, GateView, VariantCounts
 

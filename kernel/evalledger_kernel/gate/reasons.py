@@ -6,8 +6,8 @@ from typing import Any
 
 from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.gate.numbers import lower_bound_text, number_text, percent_text
+from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Reason
-from evalledger_schemas.policy import Condition
 
 Quantity = Fraction | int | str | None
 

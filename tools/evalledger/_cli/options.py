@@ -27,12 +27,15 @@ Yes = Annotated[bool, Option("--yes", help="Do not ask for confirmation.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write a JUnit XML report.")]
 Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown report, for a pull request.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a CSV report, for a spreadsheet.")]
-ReportFormat = Literal["junit", "markdown", "csv"]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write a report as one web page, for a CI artifact.")]
+ReportFormat = Literal["junit", "markdown", "csv", "html"]
 
 
-def report_files(junit: Path | None, markdown: Path | None, csv: Path | None) -> dict[ReportFormat, Path]:
+def report_files(
+    junit: Path | None, markdown: Path | None, csv: Path | None, html: Path | None
+) -> dict[ReportFormat, Path]:
     """Returns the file for each report format that was asked for."""
-    files: dict[ReportFormat, Path | None] = {"junit": junit, "markdown": markdown, "csv": csv}
+    files: dict[ReportFormat, Path | None] = {"junit": junit, "markdown": markdown, "csv": csv, "html": html}
     return {report_format: path for report_format, path in files.items() if path}
 
 

@@ -17,6 +17,7 @@ from evalledger._cli.commands import (
     evaluators,
     evidence,
     gates,
+    history,
     hosts,
     labels,
     logs,
@@ -24,8 +25,10 @@ from evalledger._cli.commands import (
     proposals,
     reports,
     retention,
+    run_list,
     runs,
     server,
+    show,
     teams,
     tokens,
     tools,
@@ -35,7 +38,15 @@ from evalledger._cli.commands import (
 )
 
 SECTIONS = {
-    "Run a suite and read its results": [workflows.app, runs.app, logs.app, doctor.app],
+    "Run a suite and read its results": [
+        workflows.app,
+        runs.app,
+        run_list.app,
+        show.app,
+        logs.app,
+        history.app,
+        doctor.app,
+    ],
     "Decide a release": [comparisons.app, gates.app, reports.app, labels.app, proposals.app],
     "Grade saved answers": [passes.app, evidence.app, evaluators.app, tools.app, config.app, traces.app, costs.app],
     "Share and verify the record": [bundles.app, audit.app, trust.app],

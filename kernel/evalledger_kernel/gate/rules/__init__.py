@@ -7,9 +7,13 @@ a usable plan, a rule reports only what is broken, since the missing plan alread
 from typing import Any
 
 from evalledger_kernel.gate.rules import (
+    agreement,
     cost,
+    cost_ratio,
     latency,
+    latency_ratio,
     mean,
+    mean_non_inferior,
     must_pass,
     non_inferior,
     pass_rate,
@@ -18,12 +22,16 @@ from evalledger_kernel.gate.rules import (
     review,
 )
 from evalledger_kernel.gate.rules.kind import RunRule, VariantRule
-from evalledger_schemas.policy import Condition
+from evalledger_schemas.conditions import Condition
 
 _KINDS: list[RunRule[Any] | VariantRule[Any]] = [
+    agreement.RULE,
     cost.RULE,
+    cost_ratio.RULE,
     latency.RULE,
+    latency_ratio.RULE,
     mean.RULE,
+    mean_non_inferior.RULE,
     must_pass.RULE,
     non_inferior.RULE,
     pass_rate.RULE,

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 
 from evalledger_kernel.gate.inputs import GateInput, RuleScope
 from evalledger_kernel.gate.reasons import Message
+from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Reason
-from evalledger_schemas.policy import Condition
 
 C = TypeVar("C", bound=Condition)
 

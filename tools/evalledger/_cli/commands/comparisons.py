@@ -11,7 +11,7 @@ from typer import Argument, Option
 from evalledger._backend.connection import full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.formatting import STYLES, labelled
-from evalledger._cli.options import Csv, Gate, Junit, Markdown, report_files
+from evalledger._cli.options import Csv, Gate, Html, Junit, Markdown, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import Line, clip
 from evalledger_schemas.errors import NotAuthorisedError
@@ -90,6 +90,7 @@ def compare(
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
+    html: Html = None,
 ) -> Outcome:
     """Compare two runs case by case, and show what changed.
 
@@ -111,7 +112,7 @@ def compare(
         names = score_names(comparison, partial(all_items, api.runs.rows), partial(_read_answer, api))
         variant_labels = reports.labels_of_variants(api, api.runs.get(candidate)) if comparison.variants else {}
         reports.write_report_files(
-            report_files(junit, markdown, csv), lambda kind: api.reports.of_comparison(request, kind)
+            report_files(junit, markdown, csv, html), lambda kind: api.reports.of_comparison(request, kind)
         )
     data = comparison.model_dump()
     data["gate"]["messages"] = data.pop("messages")

@@ -14,7 +14,7 @@ from evalledger._backend.connection import current_home, fetch_all, full_run_id,
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.runs import SHOWN_ROWS
 from evalledger._cli.formatting import INDENT, counted, labelled, short_id
-from evalledger._cli.options import Baseline, Csv, Gate, GateName, Junit, Markdown, Run, report_files
+from evalledger._cli.options import Baseline, Csv, Gate, GateName, Html, Junit, Markdown, Run, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Exit, Outcome
 from evalledger._cli.terminal import Line, clip, tell
 from evalledger_schemas.errors import BadInputError
@@ -64,6 +64,7 @@ def decide(
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
+    html: Html = None,
 ) -> Outcome:
     """Decide a finished run again, with its latest grades and labels.
 
@@ -81,7 +82,7 @@ def decide(
         run = full_run_id(api, run)
         request = DecisionRequest(policy=policy, baseline=full_run_id(api, baseline) if baseline else None)
         decision = grading.wait_for_decision(backend, lambda api: api.decisions.request(run, request), tell)
-        files = report_files(junit, markdown, csv)
+        files = report_files(junit, markdown, csv, html)
         reports.write_report_files(files, lambda kind: api.reports.of_run(run, kind, decision=decision.decision_id))
         report = reports.from_ledger(api, api.runs.get(run), SHOWN_ROWS, decision=decision)
     data = report_data(report) | {"decisionId": decision.decision_id}

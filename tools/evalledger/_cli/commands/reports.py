@@ -7,7 +7,7 @@ from typer import Option
 
 from evalledger._backend.connection import full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.options import Csv, Junit, Markdown, Run, report_files
+from evalledger._cli.options import Csv, Html, Junit, Markdown, Run, report_files
 from evalledger._cli.outcome import Outcome
 from evalledger_schemas.errors import BadInputError
 
@@ -18,14 +18,19 @@ Decision = Annotated[str | None, Option(metavar="ID", help="Use this decision in
 
 @app.command("report")
 def report(
-    run: Run = "latest", decision: Decision = None, junit: Junit = None, markdown: Markdown = None, csv: Csv = None
+    run: Run = "latest",
+    decision: Decision = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    csv: Csv = None,
+    html: Html = None,
 ) -> Outcome:
-    """Write a run's report as JUnit XML, Markdown or CSV."""
+    """Write a run's report as JUnit XML, Markdown, HTML or CSV."""
     from evalledger._backend import reports
 
-    files = report_files(junit, markdown, csv)
+    files = report_files(junit, markdown, csv, html)
     if not files:
-        raise BadInputError("usage", "give --junit FILE, --markdown FILE or --csv FILE")
+        raise BadInputError("usage", "give --junit FILE, --markdown FILE, --html FILE or --csv FILE")
     with open_api() as api:
         run = full_run_id(api, run)
         reports.write_report_files(files, lambda kind: api.reports.of_run(run, kind, decision=decision))

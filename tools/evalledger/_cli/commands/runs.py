@@ -1,7 +1,4 @@
-"""Commands that record runs and read them: `run`, `import`, `runs`, `show`, `cancel` and `retry`.
-
-`runs` and `show` decide no gate, so they exit 0 whatever the verdict.
-"""
+"""Commands that record runs: `run`, `import`, `cancel` and `retry`."""
 
 from __future__ import annotations
 
@@ -13,29 +10,27 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.connection import current_home, fetch_first, full_run_id, open_api
+from evalledger._backend.connection import current_home, full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.formatting import STYLES, next_step, short_id, table, to_minute
+from evalledger._cli.formatting import next_step, short_id
 from evalledger._cli.options import (
     MAX_ROW,
     Baseline,
     Csv,
     Gate,
+    Html,
     Junit,
-    Limit,
     Markdown,
     ReportFormat,
     Run,
     Suite,
-    WithPassed,
     report_files,
 )
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
-from evalledger._cli.terminal import clip, tell
+from evalledger._cli.terminal import tell
 
 if TYPE_CHECKING:
     from evalledger._backend.run_service import RecordedRun, RunService
-    from evalledger_schemas.views import RunView
 
 app = CommandSet()
 
@@ -95,6 +90,7 @@ def run_suite(
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
+    html: Html = None,
 ) -> Outcome:
     """Run a suite, record the results and decide the gate."""
     from evalledger._client import archives
@@ -102,7 +98,7 @@ def run_suite(
     from evalledger_host.scratch import scratch_folder
     from evalledger_host.workflows.review import resolve_to_run
 
-    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv, html))
     home = service.home
     with scratch_folder(home.work) as scratch:
         workspace = Workspace(scratch)
@@ -160,6 +156,7 @@ def import_results(
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
+    html: Html = None,
 ) -> Outcome:
     """Record results that you already have, and decide the gate.
 
@@ -174,7 +171,7 @@ def import_results(
 
     columns = [(field, header) for field, _, header in (text.partition("=") for text in column or ())]
     settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact, name, columns)
-    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv))
+    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv, html))
     with scratch_folder(service.home.work) as scratch:
         prepared = prepare_import(files, settings, scratch)
         for words in prepared.masked:
@@ -192,66 +189,6 @@ def import_results(
     if recorded.already_recorded:
         tell("These results were already imported with the same settings, so this is the earlier run.")
     return _recorded_outcome(recorded, masked=prepared.masked)
-
-
-def _run_cells(view: RunView) -> tuple[str, ...]:
-    from evalledger_kernel.gate.messages import cost_text
-
-    planned = "?" if view.counts.planned is None else view.counts.planned
-    verdict = "-" if view.status in ("queued", "running") else view.gate.verdict
-    return (
-        short_id(view.run_id),
-        to_minute(view.started_at),
-        "tainted" if view.tainted else verdict,
-        f"{view.counts.passed}/{planned}",
-        view.status,
-        cost_text(view.cost),
-        clip(view.name, 40),
-    )
-
-
-@app.command("runs")
-def list_runs(limit: Limit = 50) -> Outcome:
-    """List the runs, newest first."""
-    with open_api() as api:
-        found = fetch_first(limit + 1, api.runs.page)
-    views = found[:limit]
-    more = len(found) > limit
-    data = {"runs": [view.model_dump() for view in views], "more": more}
-    if not views:
-        return Outcome(data, ["No runs yet. Next: evalledger run DIR, or evalledger import FILE"])
-    headings = ("RUN", "STARTED (UTC)", "VERDICT", "PASSED", "STATUS", "COST", "NAME")
-    lines = table(headings, [_run_cells(view) for view in views], STYLES)
-    if more:
-        lines.append("... and older ones; raise --limit to see them")
-    return Outcome(data, [*lines, *next_step("show RUN")])
-
-
-@app.command("show")
-def show_run(run: Run = "latest", with_passed: WithPassed = False, limit: Limit = 50) -> Outcome:
-    """Show a run's verdict and the rows that did not pass."""
-    from evalledger._backend import reports
-    from evalledger._cli.run_output import report_data, report_lines
-
-    with open_api() as api:
-        view = api.runs.get(run)
-        report = reports.from_ledger(api, view, limit, with_passed)
-        explanation = reports.read_explanation(api, view)
-    lines = report_lines(report, in_full=True)
-    if explanation:
-        lines += ["", *(f"  | {line}" for line in explanation.splitlines())]
-    identity = {
-        "run": view.run_id,
-        "started": view.started_at,
-        "host": view.host or "none yet",
-        "workflow": view.workflow,
-        "suite": view.suite,
-        "subject": view.subject or "not identified separately from the suite",
-        "policy": view.policy,
-        "position": f"{view.position:,} in the team's log",
-    }
-    lines += ["", *([(f"  {name:<9}{value}", "dim")] for name, value in identity.items())]
-    return Outcome(report_data(report, in_full=True) | {"explanation": explanation}, lines)
 
 
 @app.command("cancel")

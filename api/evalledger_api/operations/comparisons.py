@@ -6,10 +6,8 @@ from evalledger_api.operations.runs import RunsHandler
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.gate import comparison
-from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.messages import explain
-from evalledger_kernel.gate.run_data import OUTCOME, RunData
-from evalledger_kernel.gate.verdict import decide
+from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.replay import split_streams
 from evalledger_projections import runs
 from evalledger_schemas.errors import BadInputError
@@ -51,16 +49,18 @@ class ComparisonsHandler(Handler):
         old, new = self._sealed(asked.baseline), self._sealed(asked.candidate)
         own = GatesHandler(self._caller).find(new.run_id, None).policy
         baseline, candidate, is_suite_approved = self._read_runs(old, new, asked.policy or own)
-        if asked.score:
-            scores = [None if asked.score == OUTCOME else asked.score]
-        else:
-            scores = comparison.scores_to_compare(asked.policy or own, baseline, candidate)
-        policy = comparison.comparison_policy(own, asked.policy, asked.score, scores)
-        baseline.policy = candidate.policy = policy
-        run = GateInput(candidate, baseline, is_suite_approved)
+        found, policy = comparison.compare_runs(
+            asked,
+            baseline,
+            candidate,
+            own,
+            new.gate.verdict,
+            is_suite_approved=is_suite_approved,
+            every_case=every_case,
+        )
         old_facts, new_facts = (self._query(runs.facts_of, view.run_id) for view in (old, new))
-        gate = new_facts.trusted_verdict(decide(policy, run), True, old_facts, self._keyring())
-        found = comparison.describe_comparison(run, scores, gate, new.gate.verdict, None if every_case else asked.limit)
+        gate = new_facts.trusted_verdict(found.gate, True, old_facts, self._keyring())
         labels = RunsHandler(self._caller).variant_labels(new)
         shown_policy = policy if asked.policy or self._may(SEE_CONTENT) else None
-        return found.model_copy(update={"messages": [explain(reason, shown_policy, labels) for reason in gate.reasons]})
+        messages = [explain(reason, shown_policy, labels) for reason in gate.reasons]
+        return found.model_copy(update={"gate": gate, "messages": messages})

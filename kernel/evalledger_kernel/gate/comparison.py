@@ -14,6 +14,7 @@ from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
 from evalledger_kernel.gate.run_data import OUTCOME, RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow
+from evalledger_kernel.gate.verdict import decide
 from evalledger_kernel.rows import key_of_name, score_in
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.policy import Policy, Regressions, Rule
@@ -22,6 +23,7 @@ from evalledger_schemas.releases import (
     CaseSummary,
     ChangedCase,
     Comparison,
+    ComparisonRequest,
     PairedStatistics,
     RunSummary,
     ScoreChange,
@@ -194,3 +196,29 @@ def describe_comparison(
         gate=gate,
         messages=[],
     )
+
+
+def compare_runs(
+    asked: ComparisonRequest,
+    baseline: RunData,
+    candidate: RunData,
+    own: Policy,
+    candidate_verdict: Verdict,
+    *,
+    is_suite_approved: bool = False,
+    every_case: bool = False,
+) -> tuple[Comparison, Policy]:
+    """Returns the comparison of two runs, with no messages yet, and the policy that its reasons refer to.
+
+    Both runs must have kept their rows. `own` is the policy of the candidate's latest decision. With `every_case`, as
+    for a report, the request's limit on listed cases is ignored.
+    """
+    if asked.score:
+        scores = [None if asked.score == OUTCOME else asked.score]
+    else:
+        scores = scores_to_compare(asked.policy or own, baseline, candidate)
+    policy = comparison_policy(own, asked.policy, asked.score, scores)
+    baseline.policy = candidate.policy = policy
+    run = GateInput(candidate, baseline, is_suite_approved)
+    limit = None if every_case else asked.limit
+    return describe_comparison(run, scores, decide(policy, run), candidate_verdict, limit), policy

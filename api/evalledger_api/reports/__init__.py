@@ -1,0 +1,1 @@
+"""Builds reports of runs and comparisons through the public operations, so that it needs no database."""

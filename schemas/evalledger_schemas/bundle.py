@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evalledger_schemas.base import Digest, Document, RunId, Team
+from evalledger_schemas.base import Digest, Document, Name, RunId, Team
 
 EVENTS_FILE = "events.jsonl"
 CONTEXT_FILE = "context.jsonl"
@@ -35,6 +35,10 @@ class Manifest(Document):
     team: Team
     run: RunId
     workflow: Digest
+    governed_gates: list[Name] | None = Field(
+        default=None,
+        description="Those of the ledger that exported it. A bundle from an earlier release does not say.",
+    )
     artifacts: dict[Digest, Presence]
 
 

@@ -3,13 +3,13 @@
 import re
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from evalledger_schemas.base import Document
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.declaration import Arguments, Operation, Parameter
 
-D = TypeVar("D", bound=Document)
+D = TypeVar("D", bound=BaseModel)
 
 # Any other text in a path could lead to another route.
 _PATH_SEGMENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9@:._+-]{0,127}")

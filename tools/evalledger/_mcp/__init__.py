@@ -1,0 +1,1 @@
+"""Serves some of the client's operations to a coding agent, as MCP tools."""

@@ -1,6 +1,9 @@
 """Reads and makes Ed25519 key files: PKCS#8 PEM for a private key, and SubjectPublicKeyInfo PEM for a public one."""
 
+import os
+import re
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -8,9 +11,12 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from evalledger_host.files import read_input, write_private
+from evalledger_host.variables import HOST_KEY_VARIABLE
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.errors import BadInputError
+
+_PRIVATE_PEM = re.compile(r"-----BEGIN PRIVATE KEY-----(.*)-----END PRIVATE KEY-----", re.DOTALL)
 
 
 def _load(path: Path) -> Ed25519PrivateKey | Ed25519PublicKey:
@@ -82,3 +88,32 @@ def read_signer(path: Path) -> Signer:
     if not isinstance(key, Ed25519PrivateKey):
         raise BadInputError("invalid_key", f"{path} holds a public key, and signing needs the private one")
     return Signer(key.private_bytes_raw())
+
+
+def secret_key_file(secret: str) -> Path | None:
+    """Returns the file that the value of `EVALLEDGER_HOST_KEY` names, if it is a path and not the key itself."""
+    path = os.path.expanduser(secret.strip())  # noqa: PTH111
+    return Path(path).absolute() if os.path.isfile(path) else None  # noqa: PTH113  # A key is too long for a name.
+
+
+def signer_from_secret(secret: str) -> Signer:
+    """Loads the private key in `EVALLEDGER_HOST_KEY`, or in the file that it names. No error shows the value.
+
+    The key is PEM, or the base64 of that. CI systems escape its line breaks, or turn them into CRLF or spaces.
+    """
+    file = secret_key_file(secret)
+    text = read_input(file, 1 << 16).decode(errors="replace") if file else secret
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        text = re.sub(r"\\+[rn]", "", text)
+        if "-----" not in text:
+            text = b64decode(text).decode()
+        if found := _PRIVATE_PEM.search(text):
+            key = pem.load_der_private_key(b64decode(found[1]), None)
+            if isinstance(key, Ed25519PrivateKey):
+                return Signer(key.private_bytes_raw())
+    problem = "a public key, and signing needs the private one"
+    if "PUBLIC KEY" not in text:
+        problem = "neither an unencrypted Ed25519 private key in PEM form, nor the path of a file with one"
+    raise BadInputError(
+        "invalid_key", f"{HOST_KEY_VARIABLE} holds {problem}; `evalledger host key --out host.pem` makes a pair"
+    )

@@ -1,7 +1,6 @@
 """The home: the settings from the environment, and the folder that holds this machine's keys and state."""
 
 import hashlib
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,8 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from evalledger_host.files import write_private
-from evalledger_host.keyfiles import load_and_publish_signer, public_key_path
+from evalledger_host.keyfiles import load_and_publish_signer, public_key_path, read_public_key, secret_key_file, signer_from_secret
+from evalledger_host.variables import HOST_KEY_VARIABLE, inheritable_variables
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.base import Team, time_text
 from evalledger_schemas.errors import BadInputError, UnavailableError
@@ -44,6 +44,7 @@ class Home(BaseSettings):
     team: Team = "default"
     server: str | None = None
     token: SecretStr | None = None
+    host_secret: SecretStr | None = Field(default=None, validation_alias=HOST_KEY_VARIABLE)
     ingest_url: str | None = None
     team_storage_mb: Positive | None = None
     worker_max_seconds: Positive = 6 * 3_600
@@ -75,8 +76,14 @@ class Home(BaseSettings):
         return self.keys / "host.pem"
 
     @property
+    def host_key_source(self) -> str:
+        """Where the host key comes from, for a message."""
+        return HOST_KEY_VARIABLE if self.host_secret else str(self.host_key)
+
+    @property
     def public_host_key(self) -> Path:
-        return public_key_path(self.host_key)
+        """The file for the host key's public half. That of a secret has another name than the home's own."""
+        return self.keys / "secret.pub.pem" if self.host_secret else public_key_path(self.host_key)
 
     @property
     def runner_key(self) -> Path:
@@ -128,7 +135,8 @@ class Home(BaseSettings):
 
     @property
     def private(self) -> list[Path]:
-        """The folders that no suite may pack or see."""
+        """The folders, and any key file, that no suite may pack or see."""
+        key_file = secret_key_file(self.host_secret.get_secret_value()) if self.host_secret else None
         return [
             self.keys,
             self.trust_file.parent,
@@ -137,6 +145,7 @@ class Home(BaseSettings):
             self.work,
             self.runner_memory,
             self.cache / "runtimes",
+            *([key_file] if key_file else []),
         ]
 
     def create(self) -> None:
@@ -154,8 +163,16 @@ class Home(BaseSettings):
         return self
 
     def host_signer(self) -> Signer:
-        """Returns the key that signs this home's runs, which is made on first use."""
+        """Returns the key that signs this home's runs, which is `EVALLEDGER_HOST_KEY` or else made on first use."""
+        if self.host_secret:
+            return signer_from_secret(self.host_secret.get_secret_value())
         return load_and_publish_signer(self.host_key)
+
+    def own_public_key(self) -> str | None:
+        """Returns the public half of the host key, if there is one yet."""
+        if self.host_secret:
+            return self.host_signer().public_key
+        return read_public_key(self.host_key) if self.host_key.exists() else None
 
     def worker_signer(self) -> Signer:
         """Returns the key of the worker that a local command or a server starts for itself."""
@@ -172,7 +189,7 @@ class Home(BaseSettings):
 
         path = (self.config or self.home / "config.yaml").expanduser().absolute()
         config = read_config(path) if self.config or path.exists() else HostConfig()
-        return HostEnvironment(path, config, dict(os.environ), personal, self.private)
+        return HostEnvironment(path, config, inheritable_variables(), personal, self.private)
 
     def worker_resources(self, executes: bool, personal: bool = False) -> "WorkerResources":
         """Returns what this machine offers as a worker or a remote runner. If it `executes`, it needs a sandbox."""

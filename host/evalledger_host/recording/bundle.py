@@ -1,19 +1,21 @@
-"""Writes a bundle: a run's record as a folder. Its files appear only once they are all written."""
+"""Writes a bundle: a run's record as a folder or a ZIP file. Its files appear only once they are all written."""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from evalledger_host.files import blocks_of
+from evalledger_host.recording.bundle_zip import ZIP_SUFFIX, is_zipped_bundle, write_zip
 from evalledger_host.scratch import lock_folder
 from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
-from evalledger_kernel.events.envelope import read_admitted
+from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
+    CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
     WORKFLOW_FILE,
@@ -26,8 +28,11 @@ from evalledger_schemas.errors import BadInputError
 _DRAFT = ".evalledger-draft"
 
 
-def is_bundle(folder: Path) -> bool:
-    return all((folder / name).exists() for name in (EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE, ARTIFACTS_FOLDER))
+def is_bundle(path: Path) -> bool:
+    """Says whether a folder, or a file that is named as a ZIP file, has the files that every bundle has."""
+    if path.is_dir():
+        return all((path / name).exists() for name in (EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE, ARTIFACTS_FOLDER))
+    return path.suffix.lower() == ZIP_SUFFIX and path.is_file() and is_zipped_bundle(path)
 
 
 def artifact_path(bundle: Path, name: str) -> Path:
@@ -65,6 +70,11 @@ class BundleWriter:
             for line in lines:
                 file.write(line + b"\n")
                 self._last_line = line
+
+    def add_context(self, events: Iterable[Event]) -> None:
+        """Adds the events of another stream that the run's decision read."""
+        with (self._folder / CONTEXT_FILE).open("ab") as file:
+            file.writelines(event.line + b"\n" for event in events)
 
     def write_manifest(self) -> None:
         last = read_admitted(self._last_line).header
@@ -106,10 +116,15 @@ def write_folder(target: Path) -> Iterator[Path]:
                 target.rmdir()
 
 
+def bundle_draft(target: Path) -> AbstractContextManager[Path]:
+    """Yields a draft folder for a bundle's files. They become one file if the name of `target` ends in `.zip`."""
+    return write_zip(target) if target.suffix.lower() == ZIP_SUFFIX else write_folder(target)
+
+
 @contextmanager
 def write_bundle(target: Path) -> Iterator[BundleWriter]:
     """Yields a writer, and finishes the bundle at `target` with its manifest if the block succeeds."""
-    with write_folder(target) as draft:
+    with bundle_draft(target) as draft:
         writer = BundleWriter(draft)
         yield writer
         writer.write_manifest()

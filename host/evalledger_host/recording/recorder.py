@@ -19,7 +19,7 @@ from evalledger_kernel.events.envelope import MAX_LINE_BYTES, Event, EventAuthor
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.facts import RunFacts
-from evalledger_kernel.replay import Replay
+from evalledger_kernel.replay import EventsOf, Replay
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import HostScope, Isolation, SubjectMode
 from evalledger_schemas.errors import UnavailableError
@@ -30,6 +30,7 @@ from evalledger_schemas.events import (
     AttemptStarted,
     Body,
     MeasurementsProjected,
+    StreamHead,
     WorkflowCompleted,
     WorkflowValidated,
 )
@@ -81,7 +82,7 @@ def events_of(ledger: HostGradingApi, held_stream: str, stream: str) -> Iterator
 class Recorder:
     """Signs a run's events, checks each against the run's lifecycle, and sends them in batches.
 
-    Without a `live` ledger no calls are captured, and the decision reads no other stream.
+    Without a `live` ledger no calls are captured, and the decision reads only what `read_baseline` is given.
     """
 
     def __init__(
@@ -240,6 +241,10 @@ class Recorder:
             size += length
         if rows:
             yield rows
+
+    def read_baseline(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
+        """Reads a baseline that no ledger supplies, for the decision that follows."""
+        self._replay.read_other_inputs(heads, events_of)
 
     def decide_and_seal(self, baseline: str | None = None) -> RunFacts:
         """Records the gate's decision, unless the log has it, and then the seal. Returns the run's facts."""

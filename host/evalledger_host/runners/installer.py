@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from evalledger_host.variables import inheritable_variables
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
 from evalledger_schemas.errors import UnavailableError
 
@@ -56,7 +57,7 @@ class Installer:
         self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
         """Runs a program with the user's own environment, which has their index settings. A cancellation kills it."""
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_UNSAFE_VARIABLES)}
+        inherited = {name: value for name, value in inheritable_variables().items() if not name.startswith(_UNSAFE_VARIABLES)}
         deadline = time.monotonic() + INSTALL_SECONDS
         with subprocess.Popen(
             command,

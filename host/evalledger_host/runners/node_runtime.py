@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evalledger_host.variables import inheritable_variables
 from evalledger_host.runners.base import base_environment
 from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.runtime_cache import cached_install, install_error
@@ -43,7 +44,10 @@ class NodeInstallation:
 def find_node() -> NodeInstallation:
     """Returns the machine's Node. It is asked where it lives, since `node` may be a version manager's shim."""
     program = shutil.which("node")
-    done = subprocess.run([program, "-p", _DESCRIBE_NODE], cwd="/", capture_output=True, text=True) if program else None
+    done = None
+    if program:
+        command = [program, "-p", _DESCRIBE_NODE]
+        done = subprocess.run(command, cwd="/", env=inheritable_variables(), capture_output=True, text=True)
     if done is None or done.returncode:
         raise UnsupportedError("node_missing", "the suite needs Node.js, and there is no working `node` on the PATH")
     path, version, platform = done.stdout.splitlines()[-3:]

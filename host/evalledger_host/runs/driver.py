@@ -5,7 +5,7 @@ run and resume an interrupted one. What differs between runs is where their atte
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ from evalledger_host.grants.config import HostEnvironment
 from evalledger_host.recording.recorder import Recorder, SigningHost
 from evalledger_host.sandbox.failures import AttemptFailure
 from evalledger_kernel.facts import RunFacts
+from evalledger_kernel.replay import EventsOf
+from evalledger_schemas.events import StreamHead
 from evalledger_schemas.operations.host import HostApi
 
 RUN_CANCELLED = AttemptFailure("cancelled", "interrupted", "the run was cancelled")
@@ -46,6 +48,14 @@ class RunSource(ABC):
 
 
 @dataclass(frozen=True)
+class BundledBaseline:
+    """A baseline that comes from a verified bundle: the heads of the streams to read, and their events."""
+
+    heads: Sequence[StreamHead]
+    events_of: EventsOf
+
+
+@dataclass(frozen=True)
 class RunDriver:
     """Records the steps of one run in their order.
 
@@ -58,7 +68,7 @@ class RunDriver:
     environment: Callable[[], HostEnvironment]
     is_cancelled: Callable[[], bool]
     deferring_signals: Callable[[], AbstractContextManager[object]] = nullcontext
-    baseline: str | None = None
+    baseline: str | BundledBaseline | None = None
 
     def finish(self, source: RunSource) -> RunFacts:
         """Records every step that the log does not have yet, and returns the facts of the sealed run."""
@@ -95,4 +105,7 @@ class RunDriver:
         if self.recorder.workflow.version.suite.grading:
             assert self.api
             grade_pinned(self.recorder, self.environment(), self.api, self.is_cancelled)
+        if isinstance(self.baseline, BundledBaseline):
+            self.recorder.read_baseline(self.baseline.heads, self.baseline.events_of)
+            return self.recorder.decide_and_seal()
         return self.recorder.decide_and_seal(self.baseline)

@@ -17,6 +17,7 @@ from typing import ClassVar
 
 import psutil
 
+from evalledger_host.variables import inheritable_variables
 from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Workspace, spawn
 from evalledger_host.sandbox.runtime import Runtime, interpreter
 from evalledger_schemas.base import Isolation
@@ -102,7 +103,7 @@ class _SandboxTree(ProcessTree):
 
 @dataclass(frozen=True)
 class Bubblewrap:
-    """Starts commands in a sandbox. `private` folders are hidden even inside one that the runner must see."""
+    """Starts commands in a sandbox. `private` paths are hidden even inside a folder that the runner must see."""
 
     isolation: ClassVar[Isolation] = "sandbox"
     program: str
@@ -135,10 +136,13 @@ class Bubblewrap:
             (workspace.system / name).write_text(text)
             arguments += ["--ro-bind", workspace.system / name, f"/etc/{name}"]
         for seen in (*required_folders, *map(Path, _SYSTEM)):
-            for hidden in (folder.resolve() for folder in self.private if folder.is_dir()):
+            for hidden in (folder.resolve() for folder in self.private if folder.exists()):
                 if hidden.is_relative_to(seen.resolve()):
                     cover = seen / hidden.relative_to(seen.resolve())
-                    arguments += ["--tmpfs", cover, "--remount-ro", cover]
+                    if hidden.is_dir():
+                        arguments += ["--tmpfs", cover, "--remount-ro", cover]
+                    else:
+                        arguments += ["--ro-bind", os.devnull, cover]
         return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", INSIDE.suite]
 
     @contextmanager
@@ -199,7 +203,7 @@ def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
     # From version 0.8 it can also keep a suite from gaining capabilities in a user namespace of its own.
     for options in ([*_ISOLATION_OPTIONS, "--disable-userns"], _ISOLATION_OPTIONS):
         probe = [program, *options, *_SYSTEM_MOUNTS, "--", "/bin/sh", "-c", ""]
-        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(probe, env=inheritable_variables(), stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if done.returncode == 0:
             return Bubblewrap(program, options, private)
     cause = done.stderr.strip()

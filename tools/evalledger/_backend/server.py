@@ -59,8 +59,8 @@ class ServerLedger:
 
     def host_api(self) -> HostClient:
         if self._host_client is None:
-            refuse_lost_key(self._home.host_key)
-            if not self._home.host_key.exists():
+            if self._home.own_public_key() is None:
+                refuse_lost_key(self._home.host_key)
                 raise NotAuthorisedError("unknown_key", "this home has no host key")
             client = HostClient(ingest_url(self._home), self.team, self._home.host_signer())
             self._host_client = self._held.enter_context(closing(client))

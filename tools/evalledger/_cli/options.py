@@ -20,6 +20,17 @@ Row = Annotated[int, Option(metavar="N", min=0, max=MAX_ROW, help="The row's num
 Gate = Annotated[Path | None, Option(metavar="FILE", help="Decide with the policy in this file.")]
 GateName = Annotated[str | None, Option("--gate", metavar="NAME", help="The gate's name, or its policy file.")]
 Baseline = Annotated[str | None, Option(metavar="RUN", help="Compare with this run instead of the promoted baseline.")]
+BaselineOrBundle = Annotated[
+    str | None,
+    Option(metavar="RUN|BUNDLE", help="Compare with this run, or this bundle, instead of the promoted baseline."),
+]
+Key = Annotated[
+    list[Path] | None,
+    Option("--key", metavar="PEM", help="Trust a bundle that this public key signed. May be repeated."),
+]
+Trust = Annotated[
+    Path | None, Option("--trust", metavar="FILE", help="Trust a bundle that the keys in this trust file signed.")
+]
 WithPassed = Annotated[bool, Option("--all", help="Also list those that passed.")]
 Limit = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")]
 Yes = Annotated[bool, Option("--yes", help="Do not ask for confirmation.")]

@@ -6,7 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from evalledger._verify.folder import BundleFolder, is_bundle_file, require_bundle
+from evalledger._verify.folder import BundleFolder, is_bundle_file
+from evalledger._verify.unpacking import bundle_folder
 from evalledger_host.files import blocks_of, open_input, spool_to_file
 from evalledger_host.recording.credential_search import refuse_in_bundle
 from evalledger_host.runs.imports import PreparedImport
@@ -64,8 +65,13 @@ def request_import(api: Api, prepared: PreparedImport, baseline: str | None = No
 
 
 def publish(api: Api, path: Path) -> Accepted:
-    """Uploads a bundle, unless it holds a credential."""
-    require_bundle(path)
+    """Uploads a bundle, which is a folder or a ZIP file, unless it holds a credential."""
+    with bundle_folder(path) as folder:
+        return publish_folder(api, folder)
+
+
+def publish_folder(api: Api, path: Path) -> Accepted:
+    """Uploads the bundle whose files are in this folder, unless it holds a credential."""
     try:
         with closing(BundleFolder(path)) as folder:
             files = list(folder.record_files())

@@ -1,15 +1,14 @@
 """The entry point of `evalledger.verify` and the `verify` command: chooses the keys to trust, and verifies a bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from evalledger._home import Home
-from evalledger._verify.bundle import VerifiedBundle, verify_bundle
-from evalledger._verify.folder import require_bundle
+from evalledger._verify.bundle import OpenBundle, VerifiedBundle, open_bundle, verify_bundle
 from evalledger._verify.trust import Trust, trust_from_file, trust_from_keys
-from evalledger_host.keyfiles import read_public_key
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.keys import key_id
 from evalledger_schemas.errors import BadInputError, VerificationError
@@ -39,11 +38,11 @@ def _trust_of_home(home: Home, team: str) -> Trust:
     """Returns trust in the team's keys as this home last saw them, and in the home's own key."""
     file = home.trust_file_of(team)
     known = trust_from_file(file) if file.exists() else None
-    own = read_public_key(home.host_key) if home.host_key.exists() else None
+    own = home.own_public_key()
     if own and not (known and known.keys.key(key_id(own))):
         own_keyring = Keyring.of_hosts([own], "developer")
         if known is None:
-            return Trust(f"this home's own key, {home.host_key}", own_keyring, is_explicit=False)
+            return Trust(f"this home's own key, {home.host_key_source}", own_keyring, is_explicit=False)
         known = replace(known, keys=known.keys.model_copy(update={"hosts": known.keys.hosts | own_keyring.hosts}))
     if known is None:
         raise VerificationError(
@@ -53,15 +52,33 @@ def _trust_of_home(home: Home, team: str) -> Trust:
     return replace(known, is_explicit=False)
 
 
-def verify_with_trust(bundle: Path, keys: Sequence[Path], trust_file: Path | None) -> VerifiedBundle:
-    """Verifies a bundle against these keys, or this trust file, or else the keys that the home knows."""
-    require_bundle(bundle)
+def _chosen_trust(keys: Sequence[Path], trust_file: Path | None) -> Callable[[str], Trust]:
+    """Returns what gives a team's trust: these keys, or this trust file, or else the keys that the home knows."""
     if keys and trust_file:
         raise BadInputError("usage", "give --key or --trust, not both")
-    if keys or trust_file:
-        trust = trust_from_file(trust_file) if trust_file else trust_from_keys(keys)
-        return verify_bundle(bundle, lambda team: trust)
-    return verify_bundle(bundle, lambda team: _trust_of_home(Home.from_environment(), team))
+    if trust_file:
+        return lambda team: trust_from_file(trust_file)
+    if keys:
+        return lambda team: trust_from_keys(keys)
+    return lambda team: _trust_of_home(Home.from_environment(), team)
+
+
+def verify_with_trust(bundle: Path, keys: Sequence[Path], trust_file: Path | None) -> VerifiedBundle:
+    """Verifies a bundle against these keys, or this trust file, or else the keys that the home knows."""
+    return verify_bundle(bundle, _chosen_trust(keys, trust_file))
+
+
+@contextmanager
+def open_with_trust(
+    bundle: Path, keys: Sequence[Path], trust_file: Path | None, role: str = "the bundle"
+) -> Iterator[OpenBundle]:
+    """Verifies a bundle as `verify_with_trust` does, and keeps it open. An error calls it `role`, with its path."""
+    with ExitStack() as held:
+        try:
+            opened = held.enter_context(open_bundle(bundle, _chosen_trust(keys, trust_file)))
+        except VerificationError as error:
+            raise VerificationError(error.code, f"{role} {bundle} does not verify: {error.message}") from None
+        yield opened
 
 
 def verify(bundle: AnyPath, *, keys: Sequence[AnyPath] = (), trust: AnyPath | None = None) -> Verification:

@@ -15,7 +15,7 @@ no artifact or context beyond what the events account for, the proofs, and the o
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from evalledger._verify.native_results import NativeResultCheck
 from evalledger._verify.proofs import LaterDecision, check_order, check_proofs
 from evalledger._verify.signatures import SignaturePrecheck, authenticated_groups
 from evalledger._verify.trust import Trust
+from evalledger._verify.unpacking import bundle_folder
 from evalledger_host.files import HashedFile
 from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
@@ -35,7 +36,7 @@ from evalledger_kernel.facts import RunFacts, apply_event, merge_measurements
 from evalledger_kernel.grading.views import decision_view, own_decision_view, pass_view
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.replay import Replay, check_decision
-from evalledger_kernel.workflow import PinnedWorkflow
+from evalledger_kernel.workflow import PinnedWorkflow, read_policy
 from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, POLICIES_FOLDER, WORKFLOW_FILE
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.errors import RefusedError, verification_error
@@ -46,6 +47,7 @@ from evalledger_schemas.events import (
     MeasurementsProjected,
     ResultAccepted,
     StreamHead,
+    WorkflowCompleted,
 )
 from evalledger_schemas.grading import DecisionView, PassView
 from evalledger_schemas.passes import DecisionRequested
@@ -110,6 +112,7 @@ class _BundleContext:
         self.control_events: deque[tuple[int, Event]] = deque()
         self.last_events: dict[tuple[str, str], Event] = {}
         self.heads: dict[str, StreamHead] = {}
+        self.baseline_hosts: dict[str | None, str] = {}
         for number, line in enumerate(folder.context(), 1):
             with _ErrorLocation(CONTEXT_FILE, number):
                 self._add(number, authenticate(line, trust.keys.find), folder.manifest.run)
@@ -127,18 +130,20 @@ class _BundleContext:
             raise RefusedError("wrong_run", "the event is not the next of a stream that belongs here")
         self.heads[header.stream] = event.head
         self.lines.add(event)
+        if isinstance(event.body, WorkflowCompleted):
+            self.baseline_hosts[header.run] = header.signer
 
 
 class _Verifier:
     """The state of one verification. Give each group of events to `check`, and then call `finish`."""
 
     def __init__(
-        self, folder: BundleFolder, trust: Trust, first: Event, context: _BundleContext, resources: ExitStack
+        self, folder: BundleFolder, trust: Trust, first: Event, context: _BundleContext, resources: ExitStack, keeps_events: bool
     ) -> None:
         self._folder = folder
         self._trust = trust
         self._run = first.header.run
-        self._history = History(trust.team or first.header.team, trust.keys, checks_a_bundle=True)
+        self.history = History(trust.team or first.header.team, trust.keys, checks_a_bundle=True)
         self._native_results = NativeResultCheck(resources)
         self._results: list[HashedFile | None] = []
         self._later_decisions: list[LaterDecision] = []
@@ -146,15 +151,16 @@ class _Verifier:
         document = folder.document(WORKFLOW_FILE)
         if digest(document) != first.header.workflow:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that the events name")
-        self._workflow = PinnedWorkflow.read(document)
-        self._replay = Replay(self._workflow, events_of=context.lines.events)
-        self._latest_policy = self._workflow.version.policy
+        self.workflow = PinnedWorkflow.read(document)
+        self._replay = Replay(self.workflow, events_of=context.lines.events)
+        self._latest_policy = self.workflow.version.policy
         self._own_decision: DecisionView | None = None
         self._pending_control = context.control_events
         self._last_events = context.last_events
         self._unread_streams = set(context.heads)
         is_decided_again = any(isinstance(event.body, DecisionRequested) for _, event in context.control_events)
-        self._lines = context.lines if is_decided_again else None
+        self.context = context
+        self._lines = context.lines if is_decided_again or keeps_events else None
 
     def apply_control_events(self, is_last: bool = False) -> None:
         """Applies the waiting control events that the lifecycle now allows. If `is_last`, all of them must apply."""
@@ -162,7 +168,7 @@ class _Verifier:
             number, event = self._pending_control[0]
             try:
                 with _ErrorLocation(CONTEXT_FILE, number):
-                    self._history.apply(event)
+                    self.history.apply(event)
             except RefusedError as error:
                 if is_last or error.code not in _TOO_EARLY_CODES:
                     raise
@@ -182,7 +188,7 @@ class _Verifier:
                 self._own_decision = own_decision_view(self._replay.facts, event.body, signed_verdict(event.body))
         else:
             if self._lines and isinstance(event.body, GateDecided):
-                replay = check_decision(self._history, event, self._workflow, self._policy, self._lines.events)
+                replay = check_decision(self.history, event, self.workflow, self._policy, self._lines.events)
                 self._latest_policy = replay.policy
             self._replay.run_data.facts = apply_event(self._replay.facts, event)
         if self._lines:
@@ -192,9 +198,9 @@ class _Verifier:
         """Checks that the event belongs to this run, and is the next in its chain and its lifecycle."""
         if event.header.run != self._run or isinstance(event.body, ControlBody):
             raise RefusedError("wrong_run", f"the event is of {event.header.stream}, not of the bundle's run")
-        self._history.apply(event)
+        self.history.apply(event)
         if isinstance(event.body, GateDecided):
-            later = self._history.state(event.header.stream, DecisionState)
+            later = self.history.state(event.header.stream, DecisionState)
             if later:
                 decision = LaterDecision(event.header.stream, self.events + 1, event.hash, later.started_at)
                 self._later_decisions.append(decision)
@@ -234,7 +240,7 @@ class _Verifier:
                     self._results.append(file.file if file else None)
             case ResultAccepted():
                 assert self._replay.facts
-                self._native_results.start(self._replay.facts, self._workflow.version.suite, self._results)
+                self._native_results.start(self._replay.facts, self.workflow.version.suite, self._results)
             case MeasurementsProjected(rows=rows):
                 for row in rows:
                     self._native_results.compare(row, next(files))
@@ -257,7 +263,7 @@ class _Verifier:
         check_order(self._later_decisions, proofs.indices)
 
         states = [
-            (id_of(stream), state) for stream, state in self._history.states.items() if isinstance(state, WorkState)
+            (id_of(stream), state) for stream, state in self.history.states.items() if isinstance(state, WorkState)
         ]
         passes = [pass_view(name, state, facts, None) for name, state in states if isinstance(state, PassState)]
         states.sort(key=lambda named: named[1].started_at)  # Their order in the context is not signed either.
@@ -288,6 +294,8 @@ class _Verifier:
             not_checked.append(f"the measurements against the native result: {cause}")
         else:
             checked.append(f"{facts.rows:,} rows against the native result, read again")
+        for run, host in self.context.baseline_hosts.items():
+            checked.append(f"the events of its baseline, run {run}, signed by host {host}")
         claimed = facts.started.host_scope if facts.started else "developer"
         if claimed != "developer" and self._trust.keys.hosts[facts.host or ""].scope is None:
             not_checked.append(f"the signer's claim to be a {claimed} host: --key does not say, --trust would")
@@ -305,7 +313,7 @@ class _Verifier:
         )
 
 
-def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack) -> VerifiedBundle:
+def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack, keeps_events: bool) -> _Verifier:
     verifier: _Verifier | None = None
     context = _BundleContext(folder, trust, resources)
     signatures = resources.enter_context(closing(SignaturePrecheck()))
@@ -314,18 +322,81 @@ def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack) -> Verifie
         with _ErrorLocation(EVENTS_FILE, verifier.events + 1 if verifier else 1):
             if isinstance(events, RefusedError):
                 raise events
-            verifier = verifier or _Verifier(folder, trust, events[0], context, resources)
+            verifier = verifier or _Verifier(folder, trust, events[0], context, resources, keeps_events)
         verifier.check(events)
+    signatures.close()
     if verifier is None:
         raise RefusedError("not_sealed", f"{EVENTS_FILE} is empty")
-    return verifier.finish()
+    return verifier
+
+
+@contextmanager
+def _as_verification_error() -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise verification_error(error) from None
 
 
 def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> VerifiedBundle:
     """Verifies a bundle, trusting the keys that `trust_in_team` gives for its team. Raises at the first fault."""
-    try:
-        with ExitStack() as resources:
-            folder = resources.enter_context(closing(BundleFolder(path)))
-            return _verify(folder, trust_in_team(folder.manifest.team), resources)
-    except RefusedError as error:
-        raise verification_error(error) from None
+    with _as_verification_error(), ExitStack() as resources:
+        folder = resources.enter_context(closing(BundleFolder(resources.enter_context(bundle_folder(path)))))
+        return _verify(folder, trust_in_team(folder.manifest.team), resources, keeps_events=False).finish()
+
+
+@dataclass(frozen=True)
+class OpenBundle:
+    """A verified bundle that can still be read. `path` is as the user gave it, and `folder` has its files.
+
+    Its events come from a private copy that was made as they were verified, and a file is hashed again when it is read.
+    So what is read is what was verified, whatever has happened to the files since.
+    """
+
+    path: Path
+    folder: Path
+    verified: VerifiedBundle
+    workflow: PinnedWorkflow
+    history: History
+    trust: Trust
+    _files: BundleFolder
+    _events: EventTable
+
+    def streams(self) -> list[str]:
+        """Lists the streams of the run, its grading passes and its later decisions, and those that they read."""
+        return self._events.streams()
+
+    def events(self, stream: str) -> Iterator[Event]:
+        """Returns a stream's events in order, or none if the bundle lacks it."""
+        return self._events.events(stream)
+
+    def head(self, stream: str) -> StreamHead | None:
+        last = self._events.last(stream)
+        return last.head if last else None
+
+    def artifact(self, name: str) -> bytes | None:
+        """Returns the content with this digest, or None if it is omitted, erased or of another run."""
+        with _as_verification_error():
+            return self._files.content(name)
+
+    def policy(self, name: str) -> Policy:
+        """Returns the policy with this digest: the workflow's own, or that of a later decision."""
+        if name == self.workflow.policy:
+            return self.workflow.version.policy
+        with _as_verification_error():
+            return read_policy(self._files.by_digest(archive_name(POLICIES_FOLDER, name), name), name)
+
+
+@contextmanager
+def open_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Iterator[OpenBundle]:
+    """Verifies a bundle as `verify_bundle` does, and keeps it open for reading."""
+    with ExitStack() as resources:
+        with _as_verification_error():
+            location = resources.enter_context(bundle_folder(path))
+            folder = resources.enter_context(closing(BundleFolder(location)))
+            trust = trust_in_team(folder.manifest.team)
+            verifier = _verify(folder, trust, resources, keeps_events=True)
+            verified = verifier.finish()
+        yield OpenBundle(
+            path, location, verified, verifier.workflow, verifier.history, trust, folder, verifier.context.lines
+        )

@@ -31,7 +31,7 @@ from evalledger_schemas.bundle import (
     WORKFLOW_FILE,
     Presence,
 )
-from evalledger_schemas.errors import BadInputError, RefusedError
+from evalledger_schemas.errors import RefusedError
 
 D = TypeVar("D", bound=Document)
 Note = TypeVar("Note")
@@ -51,12 +51,6 @@ def is_bundle_file(name: str) -> bool:
 
 def stray_artifact_error(name: str) -> RefusedError:
     return RefusedError("manifest_mismatch", f"no event names {ARTIFACTS_FOLDER}/{name}")
-
-
-def require_bundle(path: Path) -> None:
-    """Raises `not_a_bundle` for a wrong path, which is a usage error. A bundle that lacks a file fails later."""
-    if not (path / EVENTS_FILE).exists() and not (path / MANIFEST_FILE).exists():
-        raise BadInputError("not_a_bundle", f"{path} is not a bundle: give the folder that holds {EVENTS_FILE}")
 
 
 class UntrustedFolder:
@@ -182,6 +176,19 @@ class BundleFolder(UntrustedFolder):
         if actual_digest != digest:
             raise RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
         return ArtifactFile(path, name, digest, size)
+
+    def content(self, digest: str) -> bytes | None:
+        """Returns an artifact's bytes, or None unless the manifest marks it present. It hashes the bytes it returns."""
+        if self.listing.mark_named([digest]).get(digest) != "present":
+            return None
+        return self.by_digest(archive_name(ARTIFACTS_FOLDER, digest), digest, MAX_FILE_BYTES)
+
+    def by_digest(self, name: str, digest: str, limit: int = MAX_MANIFEST_BYTES) -> bytes:
+        """Returns the bytes of a file that must have this digest."""
+        data = self.document(name, limit)
+        if digest_of(data) != digest:
+            raise RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
+        return data
 
     def _hash_large_file(self, name: str) -> tuple[str, int]:
         """Returns a file's digest and size. A file past the size limit gets a digest that matches nothing."""

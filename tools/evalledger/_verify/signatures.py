@@ -16,6 +16,7 @@ from itertools import chain, islice
 from pathlib import Path
 from threading import Lock
 
+from evalledger_host.variables import inheritable_variables
 from evalledger_kernel.events.envelope import Envelope, Event, FindKey, authenticate, no_precheck, unwrap
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import MeasurementsProjected
@@ -75,6 +76,7 @@ class SignaturePrecheck:
         with suppress(OSError):
             self._process = self._process or subprocess.Popen(
                 command,
+                env=inheritable_variables(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""Commands for bundles, the folders that hold one run's signed record: `verify`, `export` and `publish`.
+"""Commands for bundles, which each hold one run's signed record: `verify`, `export` and `publish`.
 
 They decide no gate, so they exit 0 for a true record whatever its verdict.
 """
@@ -13,14 +13,14 @@ from typer import Argument, Option
 from evalledger._backend.connection import open_api, open_backend
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.formatting import labelled, next_step, short_id
-from evalledger._cli.options import RUN_HELP
+from evalledger._cli.options import RUN_HELP, Key, Trust
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line
 from evalledger_schemas.errors import BadInputError
 
 app = CommandSet()
 
-Bundle = Annotated[Path, Argument(metavar="BUNDLE", help="A folder that `export`, or a run's --out, wrote.")]
+Bundle = Annotated[Path, Argument(metavar="BUNDLE", help="A folder or a .zip file that `export`, or a run's --out, wrote.")]
 
 
 def checked_lines(checked: Sequence[str], not_checked: Sequence[str]) -> list[Line]:
@@ -34,15 +34,13 @@ def checked_lines(checked: Sequence[str], not_checked: Sequence[str]) -> list[Li
 @app.command("verify")
 def verify(
     bundle: Bundle,
-    keys: Annotated[
-        list[Path] | None, Option("--key", metavar="PEM", help="Trust this host's public key. May be repeated.")
-    ] = None,
-    trust: Annotated[Path | None, Option(metavar="FILE", help="Trust the keys in this trust file.")] = None,
+    keys: Key = None,
+    trust: Trust = None,
 ) -> Outcome:
     """Check a run's bundle offline, and recompute its verdict.
 
     Without --key or --trust, it trusts this machine's own host key, and the keys that its ledger had when it was last
-    used. It writes nothing.
+    used. It changes nothing.
     """
     from evalledger._cli.pass_output import decision_line, pass_lines
     from evalledger._cli.run_output import view_data, view_lines
@@ -74,12 +72,12 @@ def verify(
 
 def _export_run(run: str, out: Path | None) -> Outcome:
     from evalledger._client import archives
-    from evalledger_host.recording.bundle import write_folder
+    from evalledger_host.recording.bundle import bundle_draft
 
     with open_backend() as backend:
         run = backend.api.runs.get(run).run_id
         out = out or Path(f"bundle-{short_id(run)}")
-        with write_folder(out) as draft:
+        with bundle_draft(out) as draft:
             archives.export(backend.api, run, draft, proofs=True)
             backend.remember_keys()
     sentence = f"Wrote run {short_id(run)} to {out}, with proofs that it is in the team's log."
@@ -105,11 +103,13 @@ def _export_log(out: Path | None) -> Outcome:
 def export(
     run: Annotated[str | None, Argument(metavar="RUN", help=f"{RUN_HELP} By default, the latest.")] = None,
     log: Annotated[bool, Option("--log", help="Write the team's whole log, without content, for `audit`.")] = False,
-    out: Annotated[Path | None, Option(metavar="FOLDER", help="The new folder to write.")] = None,
+    out: Annotated[Path | None, Option(metavar="PATH", help="The new folder to write or, for a bundle, a .zip file.")] = None,
 ) -> Outcome:
-    """Write a run's bundle, or the team's whole log, to a folder."""
+    """Write a run's bundle to a folder or a .zip file, or the team's whole log to a folder."""
     if log and run:
         raise BadInputError("usage", "give a run or --log, not both")
+    if log and out and out.suffix.lower() == ".zip":
+        raise BadInputError("usage", "a log is exported as a folder; give an --out that does not end in .zip")
     return _export_log(out) if log else _export_run(run or "latest", out)
 
 

@@ -46,6 +46,8 @@ def _check_cache(home: Home) -> Finding:
 
 def _check_key(home: Home) -> Finding:
     key_id = home.host_signer().key_id
+    if home.host_secret:
+        return "ok", f"{key_id}, from {home.host_key_source}"
     if stat.S_IMODE(home.host_key.stat().st_mode) & 0o077:
         return "warning", f"others can read {home.host_key}; run chmod 600 on it"
     return "ok", f"{key_id}; to verify your runs, others need {home.public_host_key}"

@@ -68,12 +68,45 @@ def _change_host(change: Callable[[Api], HostKey]) -> Outcome:
     return Outcome(host.model_dump(), _host_table([host]))
 
 
+def _make_key_pair(out: Path) -> Outcome:
+    """Makes a key pair for a CI secret. It is not this home's key, and its private half is never printed."""
+    from evalledger_host.keyfiles import load_and_publish_signer, public_key_path
+
+    public = public_key_path(out) if out.name else out
+    for path in (out, public):
+        if path.exists() or path.is_symlink():
+            raise BadInputError("already_exists", f"{path} exists; remove it or choose another --out")
+    try:
+        signer = load_and_publish_signer(out)
+    except OSError as error:
+        raise BadInputError("unwritable_file", f"cannot write {out}: {error.strerror}") from None
+    lines = [
+        signer.key_id,
+        "",
+        f"Put the content of {out} in the CI secret EVALLEDGER_HOST_KEY, then delete that file. Never commit it.",
+        f"Keep {public}, which is public: `--key {quote(str(public))}` trusts what the key signs.",
+    ]
+    data = {"keyId": signer.key_id, "publicKey": signer.public_key, "file": str(public), "privateFile": str(out)}
+    return Outcome(data, lines)
+
+
 @group.command("key")
-def show_own_key() -> Outcome:
+def show_own_key(
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Instead, make a new key for a CI secret in this file, and its .pub.pem beside it."),
+    ] = None,
+) -> Outcome:
     """Show this machine's public host key, creating it if needed."""
+    from evalledger._home import write_if_changed
+    from evalledger_host.keyfiles import public_pem
+
+    if out:
+        return _make_key_pair(out)
     home = current_home()
     home.create()
     signer = home.host_signer()
+    write_if_changed(home.public_host_key, public_pem(signer.public_key))
     file = str(home.public_host_key)
     lines = [
         signer.key_id,

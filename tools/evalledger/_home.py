@@ -10,7 +10,14 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from evalledger_host.files import write_private
-from evalledger_host.keyfiles import load_and_publish_signer, public_key_path, read_public_key, secret_key_file, signer_from_secret
+from evalledger_host.keyfiles import (
+    load_and_publish_signer,
+    public_key_path,
+    public_pem,
+    read_public_key,
+    secret_key_file,
+    signer_from_secret,
+)
 from evalledger_host.variables import HOST_KEY_VARIABLE, inheritable_variables
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.base import Team, time_text
@@ -167,6 +174,11 @@ class Home(BaseSettings):
         if self.host_secret:
             return signer_from_secret(self.host_secret.get_secret_value())
         return load_and_publish_signer(self.host_key)
+
+    def publish_host_key(self) -> Path:
+        """Returns the file with the host key's public half, which is written if need be."""
+        write_if_changed(self.public_host_key, public_pem(self.host_signer().public_key))
+        return self.public_host_key
 
     def own_public_key(self) -> str | None:
         """Returns the public half of the host key, if there is one yet."""

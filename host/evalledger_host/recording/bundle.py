@@ -45,7 +45,7 @@ class BundleWriter:
 
     def __init__(self, folder: Path) -> None:
         (folder / ARTIFACTS_FOLDER).mkdir(parents=True)
-        self._folder = folder
+        self.folder = folder
         self._artifacts: dict[str, Presence] = {}
         self._last_line = b""
 
@@ -53,7 +53,7 @@ class BundleWriter:
         for document in documents:
             name = digest(document)
             if owner == definition_owner(name):
-                (self._folder / WORKFLOW_FILE).write_bytes(document)
+                (self.folder / WORKFLOW_FILE).write_bytes(document)
             else:
                 self.put_blocks(name, [document])
 
@@ -61,27 +61,29 @@ class BundleWriter:
         self.put_blocks(digest, blocks_of(source))
 
     def put_blocks(self, name: str, blocks: Iterable[bytes]) -> None:
-        with artifact_path(self._folder, name).open("wb") as file:
+        with artifact_path(self.folder, name).open("wb") as file:
             file.writelines(blocks)
         self._artifacts[name] = "present"
 
     def append(self, lines: Sequence[bytes]) -> None:
-        with (self._folder / EVENTS_FILE).open("ab") as file:
+        with (self.folder / EVENTS_FILE).open("ab") as file:
             for line in lines:
                 file.write(line + b"\n")
                 self._last_line = line
 
     def add_context(self, events: Iterable[Event]) -> None:
         """Adds the events of another stream that the run's decision read."""
-        with (self._folder / CONTEXT_FILE).open("ab") as file:
+        with (self.folder / CONTEXT_FILE).open("ab") as file:
             file.writelines(event.line + b"\n" for event in events)
 
     def write_manifest(self) -> None:
         last = read_admitted(self._last_line).header
         assert last.run
         assert last.workflow
-        manifest = Manifest(format=1, team=last.team, run=last.run, workflow=last.workflow, artifacts=self._artifacts)
-        (self._folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        manifest = Manifest(
+            format=1, team=last.team, run=last.run, workflow=last.workflow, governed_gates=[], artifacts=self._artifacts
+        )
+        (self.folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
 @contextmanager

@@ -61,7 +61,9 @@ def write_zip(target: Path) -> Iterator[Path]:
             packed.unlink(missing_ok=True)
             draft.mkdir()
         except BlockingIOError:
-            raise BadInputError("already_exists", f"another command is writing {target}; choose another --out") from None
+            raise BadInputError(
+                "already_exists", f"another command is writing {target}; choose another --out"
+            ) from None
         except OSError as error:
             raise BadInputError("unwritable_file", f"cannot write {target}: {error.strerror}") from None
         yield draft

@@ -1,6 +1,5 @@
 """What an install needs besides the workflow's settings, and how it runs a program."""
 
-import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from evalledger_host.variables import inheritable_variables
 from evalledger_host.sandbox.bubblewrap import Bubblewrap
+from evalledger_host.variables import inheritable_variables
 from evalledger_schemas.errors import UnavailableError
 
 Progress = Callable[[str], None]
@@ -57,7 +56,9 @@ class Installer:
         self, command: Sequence[str | Path], folder: Path, variables: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
         """Runs a program with the user's own environment, which has their index settings. A cancellation kills it."""
-        inherited = {name: value for name, value in inheritable_variables().items() if not name.startswith(_UNSAFE_VARIABLES)}
+        inherited = {
+            name: value for name, value in inheritable_variables().items() if not name.startswith(_UNSAFE_VARIABLES)
+        }
         deadline = time.monotonic() + INSTALL_SECONDS
         with subprocess.Popen(
             command,

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalledger_host.variables import inheritable_variables
 from evalledger_host.runners.base import base_environment
 from evalledger_host.runners.installer import Installer
 from evalledger_host.runners.runtime_cache import cached_install, install_error
@@ -22,6 +21,7 @@ from evalledger_host.sandbox.failures import UnsupportedError
 from evalledger_host.sandbox.process import Command, RunnerPaths, Workspace
 from evalledger_host.sandbox.runtime import Runtime
 from evalledger_host.scratch import scratch_folder
+from evalledger_host.variables import inheritable_variables
 
 NODE_PROGRAMS = ("node", "npm", "npx")
 _SAFE_OPTIONS = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--loglevel=error"]

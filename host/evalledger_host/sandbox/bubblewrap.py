@@ -17,9 +17,9 @@ from typing import ClassVar
 
 import psutil
 
-from evalledger_host.variables import inheritable_variables
 from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Workspace, spawn
 from evalledger_host.sandbox.runtime import Runtime, interpreter
+from evalledger_host.variables import inheritable_variables
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.workflow import Environment
@@ -203,7 +203,14 @@ def find_bubblewrap(private: Sequence[Path] = ()) -> Bubblewrap:
     # From version 0.8 it can also keep a suite from gaining capabilities in a user namespace of its own.
     for options in ([*_ISOLATION_OPTIONS, "--disable-userns"], _ISOLATION_OPTIONS):
         probe = [program, *options, *_SYSTEM_MOUNTS, "--", "/bin/sh", "-c", ""]
-        done = subprocess.run(probe, env=inheritable_variables(), stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            probe,
+            env=inheritable_variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
         if done.returncode == 0:
             return Bubblewrap(program, options, private)
     cause = done.stderr.strip()

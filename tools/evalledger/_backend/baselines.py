@@ -8,6 +8,7 @@ from pathlib import Path
 from evalledger._client import archives
 from evalledger._local.verification import open_with_trust
 from evalledger._verify.bundle import OpenBundle
+from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.replay import streams_to_read
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
@@ -44,7 +45,9 @@ def baseline_heads(bundle: OpenBundle, run: str, workflow: PinnedWorkflow) -> li
     """
     facts = bundle.verified.facts
     selected = bundle.history.runs[facts.run].selected
-    streams = streams_to_read(run, facts.opened.suite, workflow.version.policy, facts.run, None, lambda _: selected)
+    grading_pass = bundle.history.state(PASSES + selected, PassState) if selected else None
+    closed = selected if grading_pass and grading_pass.closed else None
+    streams = streams_to_read(run, facts.opened.suite, workflow.version.policy, facts.run, None, lambda _: closed)
     return [head for stream in streams if (head := bundle.head(stream))]
 
 

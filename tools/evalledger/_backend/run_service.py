@@ -9,17 +9,19 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import Protocol
 
-from evalledger._backend import grading, reports
+from evalledger._backend import baselines, grading, reports
 from evalledger._backend.connection import Backend, open_backend
 from evalledger._backend.reports import RunReport
 from evalledger._backend.signals import handled_by
 from evalledger._client import archives
 from evalledger._home import Home, now
+from evalledger._verify.bundle import OpenBundle, open_bundle
+from evalledger._verify.trust import trust_in_own_work
 from evalledger_host.managed.ledger_retries import LedgerRetries
-from evalledger_host.recording.bundle import write_bundle, write_folder
+from evalledger_host.recording.bundle import bundle_draft, write_bundle
 from evalledger_host.recording.recorder import Recorder, SigningHost, new_run_id
 from evalledger_host.results.run_results import RunResults
-from evalledger_host.runs.driver import RunDriver, RunSource
+from evalledger_host.runs.driver import BundledBaseline, RunDriver, RunSource
 from evalledger_host.runs.imports import PreparedImport
 from evalledger_host.runs.sources import ImportedResults, LocalSuite
 from evalledger_host.sandbox.process import Workspace
@@ -74,16 +76,38 @@ class _Signals:
 
 @dataclass(frozen=True)
 class RunService:
-    """Makes runs under one command's options. `out` is the folder for the bundle, if one is wanted."""
+    """Makes runs under one command's options. `out` is the folder or ZIP file for the bundle, if one is wanted.
+
+    `baseline` names a run of the ledger, or is a verified bundle.
+    """
 
     home: Home
     out: Path | None
     bundle_only: bool
     progress: Callable[[str], None]
     shown_rows: int
-    baseline: str | None = None
+    baseline: str | OpenBundle | None = None
     report_files: Mapping[ReportFormat, Path] = field(default_factory=dict)
     interrupted: Event = field(default_factory=Event)
+
+    def under(self, policy: Policy) -> "RunService":
+        """Returns the service for a run under this policy, and says what becomes of a baseline bundle.
+
+        A CI job hands over the main branch's bundle whatever the policy is, so one that no rule reads is left out.
+        """
+        if not isinstance(self.baseline, OpenBundle):
+            return self
+        path = self.baseline.path
+        if not policy.reads_baseline:
+            self.progress(f"No rule of the policy reads a baseline, so {path} has no part in the verdict")
+            return replace(self, baseline=None)
+        verified = self.baseline.verified
+        verdict = verified.facts.view(verified.facts.total_cost).gate.verdict
+        self.progress(
+            f"Comparing with run {verified.facts.run[:12]} from {path}, whose verdict under the gate "
+            f"{verified.policy.name} was {verdict}"
+        )
+        return self
 
     def run_suite(self, resolved: PackedWorkflow, workspace: Workspace) -> RecordedRun:
         """Runs on this machine the suite that is packed in `workspace`, and records the run."""
@@ -115,10 +139,8 @@ class RunService:
         plan = workflow.version.suite.grading
         policy = workflow.version.policy
         if self.bundle_only:
-            if plan or self.baseline or self.report_files:
-                raise BadInputError(
-                    "usage", "grading, a baseline and reports each need a ledger; leave out --bundle-only"
-                )
+            if plan:
+                raise BadInputError("usage", "grading needs a ledger; leave out --bundle-only")
             return self._into_bundle(workflow, source)
         with self._open_backend(plan, executes=not import_key) as (backend, draft), ExitStack() as held:
             try:
@@ -150,7 +172,11 @@ class RunService:
             return self._report(backend, draft, backend.api.runs.get(run), is_repeated, terms)
 
     def _driver(
-        self, recorder: Recorder, api: HostApi | None, is_cancelled: Callable[[], bool], baseline: str | None
+        self,
+        recorder: Recorder,
+        api: HostApi | None,
+        is_cancelled: Callable[[], bool],
+        baseline: str | BundledBaseline | None,
     ) -> RunDriver:
         """Returns a driver whose run is cancelled by a signal, as well as by `is_cancelled`."""
         signals = _Signals(self.interrupted)
@@ -185,21 +211,45 @@ class RunService:
             return None
         if policy and not policy.reads_baseline:
             raise BadInputError("usage", "no rule of the policy reads a baseline; add `regressions` or `nonInferior`")
-        view = api.runs.get(self.baseline)
-        if not view.sealed:
-            raise BadInputError("not_sealed", f"the baseline, run {view.run_id}, has not finished")
-        return view.run_id
+        if isinstance(self.baseline, OpenBundle):
+            return baselines.publish_baseline(api, self.baseline, self.progress)
+        return baselines.sealed_run(api, self.baseline)
 
     def _host(self, team: str, scope: HostScope) -> SigningHost:
         return SigningHost(self.home.host_signer(), team, scope, now, self.progress)
 
     def _into_bundle(self, workflow: PinnedWorkflow, source: RunSource) -> RecordedRun:
+        """Makes a run with no ledger. Its bundle gets those of a baseline's events that its decision read."""
+        if isinstance(self.baseline, str):
+            raise BadInputError(
+                "usage",
+                f"the baseline {self.baseline} is taken for a run, which needs a ledger; "
+                f"give a bundle's path, such as ./{self.baseline}, or leave out --bundle-only",
+            )
         run = new_run_id()
         out = self.out or Path(f"bundle-{run[:12]}")
+        host = self._host(self.home.team, "developer")
+        baseline = None
         with write_bundle(out) as bundle:
-            recorder = Recorder(self._host(self.home.team, "developer"), bundle, run, workflow)
-            facts = self._driver(recorder, None, lambda: False, None).finish(source)
-        return RecordedRun(reports.from_own_bundle(out, facts, self.shown_rows), out)
+            if self.baseline:
+                baseline = BundledBaseline(baselines.baseline_heads(self.baseline, run, workflow), self.baseline.events)
+                for head in baseline.heads:
+                    bundle.add_context(baseline.events_of(head.stream))
+            facts = self._driver(Recorder(host, bundle, run, workflow), None, lambda: False, baseline).finish(source)
+            report = reports.from_own_bundle(bundle.folder, facts, self.shown_rows)
+        if self.report_files:
+            self._report_on_bundle(out, host, self.baseline)
+        return RecordedRun(report, out)
+
+    def _report_on_bundle(self, out: Path, host: SigningHost, baseline: OpenBundle | None) -> None:
+        """Writes the reports that were asked for, from the bundle that this command has just written."""
+        from evalledger._backend.bundles.api import BundleApi
+
+        trust = trust_in_own_work(host.signer.public_key, baseline.trust if baseline else None)
+        with open_bundle(out, lambda team: trust) as own:
+            bundles = [own, baseline] if baseline else [own]
+            api = BundleApi(bundles, references={one.verified.facts.run: str(one.path) for one in bundles})
+            reports.write_report_files(self.report_files, partial(api.reports.of_run, own.verified.facts.run))
 
     @contextmanager
     def _open_backend(self, plan: GradingPlan | None, executes: bool) -> Iterator[tuple[Backend, Path | None]]:
@@ -208,7 +258,7 @@ class RunService:
         Before any work is spent, it checks that the result can be read, and written where it was asked for.
         """
         with ExitStack() as held:
-            draft = held.enter_context(write_folder(self.out)) if self.out else None
+            draft = held.enter_context(bundle_draft(self.out)) if self.out else None
             backend = held.enter_context(open_backend(writing=True))
             require(backend.api.team.me().permissions, EXPORT if draft else SEE_RUNS)
             if draft:

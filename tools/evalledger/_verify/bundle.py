@@ -31,13 +31,15 @@ from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import named_content
 from evalledger_kernel.events.envelope import Event, authenticate
+from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.work import DecisionState, PassState, WorkState, id_of, signed_verdict
 from evalledger_kernel.facts import RunFacts, apply_event, merge_measurements
 from evalledger_kernel.grading.views import decision_view, own_decision_view, pass_view
+from evalledger_kernel.history.event_types import EVENT_TYPES
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.replay import Replay, check_decision
 from evalledger_kernel.workflow import PinnedWorkflow, read_policy
-from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, POLICIES_FOLDER, WORKFLOW_FILE
+from evalledger_schemas.bundle import CONTEXT_FILE, EVENTS_FILE, MANIFEST_FILE, POLICIES_FOLDER, WORKFLOW_FILE, Manifest
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.errors import RefusedError, verification_error
 from evalledger_schemas.events import (
@@ -115,9 +117,9 @@ class _BundleContext:
         self.baseline_hosts: dict[str | None, str] = {}
         for number, line in enumerate(folder.context(), 1):
             with _ErrorLocation(CONTEXT_FILE, number):
-                self._add(number, authenticate(line, trust.keys.find), folder.manifest.run)
+                self._add(number, authenticate(line, trust.keys.find), folder.manifest.run, trust.keys)
 
-    def _add(self, number: int, event: Event, run: str) -> None:
+    def _add(self, number: int, event: Event, run: str, keys: Keyring) -> None:
         header = event.header
         is_control = isinstance(event.body, ControlBody)
         self.last_events[header.stream, CONTEXT_FILE if is_control else header.signer] = event
@@ -128,6 +130,9 @@ class _BundleContext:
         expected = (head.seq + 1, head.hash) if head else (1, None)
         if header.run == run or (header.seq, header.prev) != expected:
             raise RefusedError("wrong_run", "the event is not the next of a stream that belongs here")
+        declared, key = EVENT_TYPES[type(event.body)], keys.key(header.signer)
+        if not (key and key.role in declared.signers(event.body) and declared.belongs_in(header.stream)):
+            raise RefusedError("wrong_host", f"{header.signer} may not sign {event.body.TYPE} in {header.stream}")
         self.heads[header.stream] = event.head
         self.lines.add(event)
         if isinstance(event.body, WorkflowCompleted):
@@ -138,7 +143,13 @@ class _Verifier:
     """The state of one verification. Give each group of events to `check`, and then call `finish`."""
 
     def __init__(
-        self, folder: BundleFolder, trust: Trust, first: Event, context: _BundleContext, resources: ExitStack, keeps_events: bool
+        self,
+        folder: BundleFolder,
+        trust: Trust,
+        first: Event,
+        context: _BundleContext,
+        resources: ExitStack,
+        keeps_events: bool,
     ) -> None:
         self._folder = folder
         self._trust = trust
@@ -175,6 +186,8 @@ class _Verifier:
                 return
             self._replay.run_data.facts = apply_event(self._replay.facts, event)
             self._pending_control.popleft()
+            if self._lines:
+                self._lines.add(event)
 
     def _policy(self, name: str) -> bytes:
         return self._folder.document(archive_name(POLICIES_FOLDER, name))
@@ -355,6 +368,7 @@ class OpenBundle:
 
     path: Path
     folder: Path
+    manifest: Manifest
     verified: VerifiedBundle
     workflow: PinnedWorkflow
     history: History
@@ -398,5 +412,13 @@ def open_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> Iterator[O
             verifier = _verify(folder, trust, resources, keeps_events=True)
             verified = verifier.finish()
         yield OpenBundle(
-            path, location, verified, verifier.workflow, verifier.history, trust, folder, verifier.context.lines
+            path,
+            location,
+            folder.manifest,
+            verified,
+            verifier.workflow,
+            verifier.history,
+            trust,
+            folder,
+            verifier.context.lines,
         )

@@ -37,6 +37,13 @@ def trust_from_keys(paths: Sequence[Path]) -> Trust:
     return Trust(", ".join(map(str, paths)), Keyring.of_hosts([read_public_key(path) for path in paths], None))
 
 
+def trust_in_own_work(public_key: str, baseline: Trust | None) -> Trust:
+    """Returns trust for reading back a bundle just signed with this key, whose baseline verified under `baseline`."""
+    keys = baseline.keys if baseline else Keyring()
+    hosts = Keyring.of_hosts([public_key, *(host.public_key for host in keys.hosts.values())], None).hosts
+    return Trust("the key that signed it", keys.model_copy(update={"hosts": hosts}))
+
+
 def read_trust_file(path: Path) -> TrustFile:
     """Parses a trust file, without checking its signatures."""
     try:

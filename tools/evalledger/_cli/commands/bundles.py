@@ -20,7 +20,9 @@ from evalledger_schemas.errors import BadInputError
 
 app = CommandSet()
 
-Bundle = Annotated[Path, Argument(metavar="BUNDLE", help="A folder or a .zip file that `export`, or a run's --out, wrote.")]
+Bundle = Annotated[
+    Path, Argument(metavar="BUNDLE", help="A folder or a .zip file that `export`, or a run's --out, wrote.")
+]
 
 
 def checked_lines(checked: Sequence[str], not_checked: Sequence[str]) -> list[Line]:
@@ -103,7 +105,9 @@ def _export_log(out: Path | None) -> Outcome:
 def export(
     run: Annotated[str | None, Argument(metavar="RUN", help=f"{RUN_HELP} By default, the latest.")] = None,
     log: Annotated[bool, Option("--log", help="Write the team's whole log, without content, for `audit`.")] = False,
-    out: Annotated[Path | None, Option(metavar="PATH", help="The new folder to write or, for a bundle, a .zip file.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="PATH", help="The new folder to write or, for a bundle, a .zip file.")
+    ] = None,
 ) -> Outcome:
     """Write a run's bundle to a folder or a .zip file, or the team's whole log to a folder."""
     if log and run:

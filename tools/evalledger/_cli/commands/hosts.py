@@ -94,20 +94,18 @@ def _make_key_pair(out: Path) -> Outcome:
 def show_own_key(
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Instead, make a new key for a CI secret in this file, and its .pub.pem beside it."),
+        Option(
+            metavar="FILE", help="Instead, make a new key for a CI secret in this file, and its .pub.pem beside it."
+        ),
     ] = None,
 ) -> Outcome:
     """Show this machine's public host key, creating it if needed."""
-    from evalledger._home import write_if_changed
-    from evalledger_host.keyfiles import public_pem
-
     if out:
         return _make_key_pair(out)
     home = current_home()
     home.create()
     signer = home.host_signer()
-    write_if_changed(home.public_host_key, public_pem(signer.public_key))
-    file = str(home.public_host_key)
+    file = str(home.publish_host_key())
     lines = [
         signer.key_id,
         "",

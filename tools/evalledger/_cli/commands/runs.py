@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from shlex import quote
+from shlex import join
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -15,15 +16,17 @@ from evalledger._cli.command_set import CommandSet
 from evalledger._cli.formatting import next_step, short_id
 from evalledger._cli.options import (
     MAX_ROW,
-    Baseline,
+    BaselineOrBundle,
     Csv,
     Gate,
     Html,
     Junit,
+    Key,
     Markdown,
     ReportFormat,
     Run,
     Suite,
+    Trust,
     report_files,
 )
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
@@ -37,27 +40,49 @@ app = CommandSet()
 SHOWN_ROWS = 10
 _LARGE_IMPORT_BYTES = 20 << 20
 
-Out = Annotated[Path | None, Option(metavar="BUNDLE", help="Also write the run's signed record to this new folder.")]
-BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only that folder, and use no database.")]
+Out = Annotated[
+    Path | None, Option(metavar="BUNDLE", help="Also write the run's signed record to this new folder, or .zip file.")
+]
+BundleOnly = Annotated[bool, Option("--bundle-only", help="Write only the bundle, and use no database.")]
 Managed = Annotated[
     bool, Option("--managed", help="Have a worker make and sign the run, so that this machine needs no host key.")
 ]
 
 
+@contextmanager
 def _run_service(
     out: Path | None,
     bundle_only: bool = False,
     baseline: str | None = None,
     reports: Mapping[ReportFormat, Path] | None = None,
-) -> RunService:
+    keys: Sequence[Path] | None = None,
+    trust: Path | None = None,
+) -> Iterator[RunService]:
+    """Yields the service for these options. A baseline bundle is verified here, before anything else is done."""
+    from evalledger._backend.baselines import open_baseline
     from evalledger._backend.run_service import RunService
 
     home = current_home()
     home.create()
-    return RunService(home, out, bundle_only, tell, SHOWN_ROWS, baseline, reports or {})
+    with open_baseline(baseline, keys or [], trust) as bundle:
+        yield RunService(home, out, bundle_only, tell, SHOWN_ROWS, bundle or baseline, reports or {})
 
 
-def _recorded_outcome(recorded: RecordedRun, masked: Sequence[str] = (), bundle_only: bool = False) -> Outcome:
+def _verify_options(keys: Sequence[Path] | None, trust: Path | None) -> list[str]:
+    """Returns the options under which `verify` trusts both a new bundle's baseline and this host."""
+    from evalledger_host.keyfiles import read_public_key
+
+    if not keys:
+        return ["--trust", str(trust)] if trust else []
+    home = current_home()
+    if home.own_public_key() not in (None, *map(read_public_key, keys)):
+        keys = [*keys, home.publish_host_key()]
+    return [word for key in keys for word in ("--key", str(key))]
+
+
+def _recorded_outcome(
+    recorded: RecordedRun, masked: Sequence[str] = (), bundle_only: bool = False, trusting: Sequence[str] = ()
+) -> Outcome:
     from evalledger._cli.run_output import explanation_words, logs_commands, report_data, report_lines
 
     report = recorded.report
@@ -72,7 +97,7 @@ def _recorded_outcome(recorded: RecordedRun, masked: Sequence[str] = (), bundle_
     if report.graded and report.graded.executions:
         command = f"evidence {short_id(report.view.run_id)}"
     elif recorded.bundle:
-        command = f"verify {quote(str(recorded.bundle))}"
+        command = join(["verify", str(recorded.bundle), *trusting])
     else:
         command = f"show {short_id(report.view.run_id)}"
     logs = [] if bundle_only else logs_commands(report.view)
@@ -86,7 +111,9 @@ def run_suite(
     out: Out = None,
     bundle_only: BundleOnly = False,
     managed: Managed = False,
-    baseline: Baseline = None,
+    baseline: BaselineOrBundle = None,
+    keys: Key = None,
+    trust: Trust = None,
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
@@ -98,19 +125,24 @@ def run_suite(
     from evalledger_host.scratch import scratch_folder
     from evalledger_host.workflows.review import resolve_to_run
 
-    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv, html))
-    home = service.home
-    with scratch_folder(home.work) as scratch:
+    reports = report_files(junit, markdown, csv, html)
+    with (
+        _run_service(out, bundle_only, baseline, reports, keys, trust) as service,
+        scratch_folder(service.home.work) as scratch,
+    ):
         workspace = Workspace(scratch)
-        resolved, problems = resolve_to_run(suite, gate, home.private, workspace.suite)
+        resolved, problems = resolve_to_run(suite, gate, service.home.private, workspace.suite)
         for problem in problems:
             tell(f"warning: {problem}")
+        service = service.under(resolved.pinned.version.policy)
         if managed:
             request = partial(archives.request_run, resolved=resolved, copy=workspace.suite)
             recorded = service.request(request, True, resolved.workflow.grading)
         else:
             recorded = service.run_suite(resolved, workspace)
-    return _recorded_outcome(recorded, bundle_only=bundle_only)
+    return _recorded_outcome(
+        recorded, bundle_only=bundle_only, trusting=_verify_options(keys, trust) if baseline else ()
+    )
 
 
 @app.command("import", with_config=True)
@@ -152,7 +184,9 @@ def import_results(
     out: Out = None,
     bundle_only: BundleOnly = False,
     managed: Managed = False,
-    baseline: Baseline = None,
+    baseline: BaselineOrBundle = None,
+    keys: Key = None,
+    trust: Trust = None,
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
@@ -171,9 +205,13 @@ def import_results(
 
     columns = [(field, header) for field, _, header in (text.partition("=") for text in column or ())]
     settings = import_settings(gate, expect_cases, scorer, pass_at, plan, redact, name, columns)
-    service = _run_service(out, bundle_only, baseline, report_files(junit, markdown, csv, html))
-    with scratch_folder(service.home.work) as scratch:
+    reports = report_files(junit, markdown, csv, html)
+    with (
+        _run_service(out, bundle_only, baseline, reports, keys, trust) as service,
+        scratch_folder(service.home.work) as scratch,
+    ):
         prepared = prepare_import(files, settings, scratch)
+        service = service.under(prepared.workflow.version.policy)
         for words in prepared.masked:
             tell(masking_notice(words))
         size = sum(file.size for file in prepared.files)
@@ -188,7 +226,7 @@ def import_results(
                 recorded = service.import_results(prepared, results)
     if recorded.already_recorded:
         tell("These results were already imported with the same settings, so this is the earlier run.")
-    return _recorded_outcome(recorded, masked=prepared.masked)
+    return _recorded_outcome(recorded, prepared.masked, bundle_only, _verify_options(keys, trust) if baseline else ())
 
 
 @app.command("cancel")
@@ -204,5 +242,6 @@ def cancel_run(run: Run) -> Outcome:
 @app.command("retry")
 def retry_run(run: Run, out: Out = None) -> Outcome:
     """Run a managed run again, with the same files and settings."""
-    recorded = _run_service(out).request(lambda api, baseline: api.runs.retry(full_run_id(api, run)), executes=True)
+    with _run_service(out) as service:
+        recorded = service.request(lambda api, baseline: api.runs.retry(full_run_id(api, run)), executes=True)
     return _recorded_outcome(recorded)

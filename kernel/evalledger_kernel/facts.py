@@ -203,6 +203,7 @@ class RunFacts(Document):
             status=self.status,
             cause=ending.cause if ending else None,
             origin=self.opened.origin,
+            source=self.opened.source,
             isolation=self.started.isolation if self.started else None,
             counts=self.counts,
             cost=cost,

@@ -13,6 +13,7 @@ from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.events import WorkflowValidated
 from evalledger_schemas.passes import PassPlanned
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.source import Source
 from evalledger_schemas.workflow import PackedFile, PinnedSubject, WorkflowVersion
 
 MAX_RESULT_FILES = 1_000
@@ -92,7 +93,9 @@ class PinnedWorkflow:
                 raise BadInputError("invalid_workflow", f"`{path.decode()[:200]}` collides with another file")
             previous = names
 
-    def opening(self, name: str, subject_name: str | None, import_key: str | None) -> WorkflowValidated:
+    def opening(
+        self, name: str, subject_name: str | None, import_key: str | None, source: Source | None = None
+    ) -> WorkflowValidated:
         """Returns the first event of a run of this version."""
         suite = self.version.suite
         return WorkflowValidated(
@@ -106,16 +109,21 @@ class PinnedWorkflow:
             expect_cases=suite.expect_cases,
             sandbox_required=suite.origin == "executed" and suite.environment.sandbox == "required",
             import_key=import_key,
+            source=source,
         )
 
     @property
     def _default_import_name(self) -> str:
         return f"{self.version.suite.runner.framework}-import"
 
-    def import_opening(self, import_key: str, name: str | None = None) -> WorkflowValidated:
-        return self.opening(name or self._default_import_name, None, import_key)
+    def import_opening(
+        self, import_key: str, name: str | None = None, source: Source | None = None
+    ) -> WorkflowValidated:
+        return self.opening(name or self._default_import_name, None, import_key, source)
 
-    def import_key(self, reader_version: int, results: Iterable[str], name: str | None = None) -> str:
+    def import_key(
+        self, reader_version: int, results: Iterable[str], name: str | None = None, source: Source | None = None
+    ) -> str:
         """Returns the key that identifies an import, whatever its files' names and order.
 
         A run cannot be renamed, so the same files under another run's name are another import.
@@ -125,7 +133,7 @@ class PinnedWorkflow:
 
     def check_opening(self, body: WorkflowValidated) -> None:
         """Checks that a run's first event describes this version."""
-        if body != self.opening(body.name, body.subject_name, body.import_key):
+        if body != self.opening(body.name, body.subject_name, body.import_key, body.source):
             raise RefusedError("wrong_workflow", "the event does not describe the workflow that it names")
 
     def check_plan(self, body: PassPlanned) -> None:

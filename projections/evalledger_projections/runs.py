@@ -27,12 +27,18 @@ TABLE = """
         kept_since text COLLATE "C",
         suite text NOT NULL,
         subject text,
+        commit text COLLATE "C",
+        branch text,
+        started_at timestamptz NOT NULL,
+        folded_name text NOT NULL,
         PRIMARY KEY (team, run)
     );
     CREATE INDEX ON evalledger.view_runs (team, opened_at);
     CREATE INDEX ON evalledger.view_runs (team, sealed_import) WHERE sealed_import IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, suite, opened_at);
     CREATE INDEX ON evalledger.view_runs (team, subject);
+    CREATE INDEX ON evalledger.view_runs (team, commit) WHERE commit IS NOT NULL;
+    CREATE INDEX ON evalledger.view_runs (team, branch, opened_at) WHERE branch IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, kept_since) WHERE kept_since IS NOT NULL;
 """
 
@@ -54,7 +60,9 @@ def _table_row(team: str, facts: RunFacts, opened_at: int) -> tuple[object, ...]
     can_expire = (facts.sealed or facts.abandoned) and not facts.erased
     kept_since = facts.started_at if can_expire else None
     opened = facts.opened
-    return team, facts.run, opened_at, import_key, facts.model_dump_json(), kept_since, opened.suite, opened.subject
+    commit, branch = (opened.source.commit, opened.source.branch) if opened.source else (None, None)
+    searched = opened.suite, opened.subject, commit, branch, facts.started_at, opened.name.casefold()
+    return team, facts.run, opened_at, import_key, facts.model_dump_json(), kept_since, *searched
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunFacts]:
@@ -69,7 +77,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
             first_seen.setdefault(run, position)
     sql.executemany(
         """
-        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s, %s, %s, %s)
+        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (team, run) DO UPDATE
         SET sealed_import = excluded.sealed_import, facts = excluded.facts, kept_since = excluded.kept_since
         """,
@@ -103,6 +111,14 @@ def of_subject(sql: Sql, team: str, subject: str) -> list[str]:
     """Lists the ids of a subject's runs, newest first."""
     sql.execute(
         "SELECT run FROM evalledger.view_runs WHERE team = %s AND subject = %s ORDER BY opened_at DESC", [team, subject]
+    )
+    return [row["run"] for row in sql]
+
+
+def of_commit(sql: Sql, team: str, commit: str) -> list[str]:
+    """Lists the ids of the runs that name a commit, whether or not their files were its own, newest first."""
+    sql.execute(
+        "SELECT run FROM evalledger.view_runs WHERE team = %s AND commit = %s ORDER BY opened_at DESC", [team, commit]
     )
     return [row["run"] for row in sql]
 

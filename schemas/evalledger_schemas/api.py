@@ -4,11 +4,12 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field, StringConstraints
 
-from evalledger_schemas.base import Count, Digest, Document, HostScope, KeyId, Name, RunId, Team
+from evalledger_schemas.base import Count, Digest, Document, HostScope, KeyId, Name, RunId, Team, omitted_if_none
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import Receipt
 from evalledger_schemas.rows import Row, SavedAnswer
+from evalledger_schemas.source import Source
 
 MAX_PAGE_ITEMS = 1_000
 MAX_HOST_TOKEN_SECONDS = 300
@@ -67,6 +68,7 @@ class RunRequest(Document):
     plan: GradingPlan | None = Field(
         default=None, description="In place of the workflow's own. The run is then of a new version, and a new suite."
     )
+    source: Source | None = omitted_if_none("The commit that the files came from. It is recorded as asserted.")
 
 
 class Accepted(Document):

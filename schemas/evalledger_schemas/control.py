@@ -82,9 +82,14 @@ class KeyRotated(ControlBody):
 
 
 class RunRequested(ControlBody):
-    """Queues a run. Its worker must open it with exactly `opening`."""
+    """Queues a run. Its worker must open it with exactly `opening`.
+
+    Version 2 adds `opening.source`.
+    """
 
     TYPE = "run.requested"
+    VERSION = 2
+    ALSO_READS = (1,)
     opening: WorkflowValidated
     inputs: Digest | None = Field(description="For an import, the list of its uploaded files, in the run's content.")
     parent: RunId | None

@@ -13,8 +13,17 @@ from evalledger_kernel.events.envelope import read_admitted, wrap
 from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, id_of, signed_verdict
 from evalledger_kernel.governance import attestation, authority
 from evalledger_kernel.governance.authority import RecordedDecision
+from evalledger_kernel.governance.commits import commit_refusal, tested_commit
 from evalledger_kernel.governance.gates import GATES, GateHistory, GateState, gate_stream, is_stray
-from evalledger_kernel.governance.release import ReleaseCandidate, ReleaseRules, ReleaseTarget, TryCounts
+from evalledger_kernel.governance.release import (
+    ReleaseCandidate,
+    ReleaseRules,
+    ReleaseTarget,
+    Ruling,
+    TryCounts,
+    as_refusal,
+    of_commit,
+)
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.paging import all_items, page_of
 from evalledger_kernel.replay import is_overturned, replay_inputs
@@ -136,21 +145,51 @@ class GatesHandler(Handler):
         suite: str | None = None,
         policy: str | None = None,
         rollback: bool = False,
+        commit: str | None = None,
     ) -> Release:
-        if bool(subject or suite) == bool(run):
+        if (run and (subject or suite)) or not (run or subject or suite or commit):
             raise BadInputError(
-                "invalid_request", "give either a run, or the digest of a subject, of a suite or of both"
+                "invalid_request", "give a commit, or either a run or the digest of a subject, of a suite or of both"
             )
         self._catch_up()
         if run:
             view = self._run(run)
             subject, of_runs = view.subject, self._runs_like(view)
             wanted = ReleaseTarget(view.suite, policy, None if subject else view.run_id)
-        else:
+        elif subject or suite:
             of_runs, wanted = self._runs_of(subject, suite), ReleaseTarget(suite, policy)
+        else:
+            assert commit
+            return self._check_commit(gate, commit, policy, rollback)
         rules, found = self._load(gate, of_runs)
         ruling = rules.may_roll_back(found, wanted) if rollback else rules.may_ship(found, of_runs, wanted)
+        release = rules.release(ruling, subject, rollback)
+        if commit is None or not release.allowed:
+            return release
+        if run and (refusal := commit_refusal(view.source, commit)):
+            return as_refusal(release, refusal)
+        named = [one for one in found if wanted.suite in (None, one.decided.facts.opened.suite)]
+        own, refused = of_commit(named, commit, has_same_digests=suite is not None)
+        if not own:
+            return rules.release(refused, subject)
+        ruling = rules.may_roll_back(own, wanted) if rollback else rules.may_ship(own, of_runs, wanted)
         return rules.release(ruling, subject, rollback)
+
+    def _check_commit(self, gate: str, commit: str, policy: str | None, rollback: bool) -> Release:
+        """Says whether a commit may ship, by every run that was made from it."""
+        of_runs = self._query(runs.of_commit, commit)
+        rules, found = self._load(gate, of_runs)
+
+        def rule_on_subject(decided: RecordedDecision) -> Ruling:
+            opened = decided.facts.opened
+            of_subject = self._runs_of(opened.subject, opened.suite)
+            return rules.may_ship(self._load(gate, of_subject)[1], of_subject, ReleaseTarget(opened.suite, policy))
+
+        if rollback:
+            ruling = rules.may_roll_back_to_commit(found, commit)
+        else:
+            ruling = rules.may_ship_commit(found, of_runs, commit, policy, rule_on_subject)
+        return rules.release(ruling, ruling.basis.decided.facts.opened.subject if ruling.basis else None, rollback)
 
     def is_stray(self, gate: str) -> bool:
         """Says whether a gate is ungoverned in a team that has governed ones."""
@@ -193,13 +232,17 @@ class AttestationsHandler(Handler):
         keys = self._keyring()
         decision_authority = gates.authority_of(decided)
         release = gates.check(decision_authority.gate, run=decided.facts.run)
+        is_stray_gate = gates.is_stray(decision_authority.gate)
+        is_shippable = attestation.may_ship(release, decision_authority, is_stray_gate)
+        if is_shippable and (commit := tested_commit(decided.facts.opened.source)):
+            is_shippable = gates.check(decision_authority.gate, commit=commit).allowed
         statement = attestation.statement_of(
             decided,
             gates.verdict_of(decided) if decision else self._run(decided.facts.run).gate,
             decision_authority,
             team=self._team,
             log_origin=keys.origin,
-            is_shippable=attestation.may_ship(release, decision_authority, gates.is_stray(decision_authority.gate)),
+            is_shippable=is_shippable,
             time=self._ledger.clock(),
         )
         signer = self._writer.signer_of(keys.control_key or "")

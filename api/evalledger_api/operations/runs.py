@@ -15,6 +15,7 @@ from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.store import log
 from evalledger_kernel.commands.runs import not_found
 from evalledger_kernel.content import run_owner
+from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
@@ -31,6 +32,7 @@ from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
 from evalledger_schemas.operations.runs import RunsApi
 from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.rows import Explanation, Row
+from evalledger_schemas.source import Source
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
 
@@ -80,6 +82,14 @@ def check_plan(caller: ApiCaller, workflow: PinnedWorkflow) -> None:
     """Checks that the team has the evaluators that the workflow pins, and that the caller may set them to work."""
     if plan := workflow.version.suite.grading:
         caller.require_evidence_access(evaluators.stages_of(caller.writer, plan))
+
+
+def asserted_source(source: Source | None) -> Source | None:
+    """Returns the source of a run that a worker will make. A worker sees no git, so it is asserted."""
+    if source is None or source.commit is None:
+        return None
+    refuse_secrets(source.model_dump(), "the run's source")
+    return source.as_asserted()
 
 
 class RunsHandler(Handler):
@@ -278,6 +288,7 @@ class RunsHandler(Handler):
         idempotency_key: str | None,
         baseline: str | None,
         plan: GradingPlan | None,
+        source: Source | None,
     ) -> Accepted:
         pinned = self._workflow(workflow)
         if plan and plan != pinned.version.suite.grading:
@@ -285,7 +296,9 @@ class RunsHandler(Handler):
             pinned = PinnedWorkflow.of(pinned.version.model_copy(update={"suite": suite}))
             check_plan(self._caller, pinned)
             self._store_workflow(pinned)
-        return self._queue(pinned, pinned.opening(name, subject_name, None), None, idempotency_key, baseline)
+            source = source and source.model_copy(update={"dirty": True})  # This plan is not the commit's.
+        opening = pinned.opening(name, subject_name, None, asserted_source(source))
+        return self._queue(pinned, opening, None, idempotency_key, baseline)
 
     def retry(self, run: str, *, idempotency_key: str | None) -> Accepted:
         state = self._state(run)
@@ -293,6 +306,7 @@ class RunsHandler(Handler):
             raise run_open(run)
         opening = state.request.opening if state.request else state.opened
         assert opening
+        opening = opening.model_copy(update={"source": asserted_source(opening.source)})
         return self._queue(self._workflow(state.workflow), opening, run, idempotency_key, state.baseline)
 
     def cancel(self, run: str) -> Accepted:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from evalledger_api.operations.decisions import DecisionsHandler
 from evalledger_api.operations.export import export_bundle
 from evalledger_api.operations.handler import Handler
-from evalledger_api.operations.runs import check_plan
+from evalledger_api.operations.runs import asserted_source, check_plan
 from evalledger_ingestion.admission.bundles import publish
 from evalledger_ingestion.content.upload import UploadedArchive
 from evalledger_ingestion.control import reconciliation, suites
@@ -25,6 +25,7 @@ from evalledger_schemas.errors import BadInputError, NotAuthorisedError, Refused
 from evalledger_schemas.grading import DecisionRequest
 from evalledger_schemas.operations.transfers import TransfersApi
 from evalledger_schemas.rows import ImportedFiles
+from evalledger_schemas.source import Source
 from evalledger_schemas.workflow import WorkflowVersion
 
 # Refusals of a bundle that say nothing against its signatures.
@@ -83,7 +84,17 @@ class TransfersHandler(Handler):
         readable = suites.readable_files(self._writer, digests)
         return [digest for digest in digests if not readable.get(digest)]
 
-    def request_import(self, archive: BinaryIO, baseline: str | None, name: str | None) -> Accepted:
+    def request_import(
+        self,
+        archive: BinaryIO,
+        baseline: str | None,
+        name: str | None,
+        *,
+        commit: str | None,
+        branch: str | None,
+        repository: str | None,
+        pull_request: int | None,
+    ) -> Accepted:
         """Queues an import. Its id is derived from the files and settings, so asking again, even at once, finds it."""
         upload, workflow = _read_upload(archive)
         suite, results = workflow.version.suite, list(upload.objects(RESULTS_FOLDER))
@@ -95,10 +106,14 @@ class TransfersHandler(Handler):
                 "invalid_request", f"an import has 1 to {MAX_RESULT_FILES:,} files in {RESULTS_FOLDER}/"
             )
         refuse_secrets({"name": name}, "the import's name")
+        source = (
+            Source(commit=commit, branch=branch, repository=repository, pull_request=pull_request) if commit else None
+        )
+        source = asserted_source(source)
         check_plan(self._caller, workflow)
         control.check_baseline(self._writer, baseline, workflow.version.policy)
         self._ledger.check_results(archive)
-        key = workflow.import_key(reader, results, name)
+        key = workflow.import_key(reader, results, name, source)
         for number in count():
             run = self._ledger.derive("import", self._team, key, number)[:32]
             state = control.state_of(self._writer, run)
@@ -117,7 +132,7 @@ class TransfersHandler(Handler):
         upload.store(self._content, self._team, run_owner(run), RESULTS_FOLDER, results)
         self._content.put(self._team, run_owner(run), [listing])
         body = RunRequested(
-            opening=workflow.import_opening(key, name), inputs=digest(listing), parent=None, by=self._writer.by
+            opening=workflow.import_opening(key, name, source), inputs=digest(listing), parent=None, by=self._writer.by
         )
         return self._accepted(run, control.request(self._writer, run, workflow.digest, body, baseline))
 

@@ -100,7 +100,8 @@ class _ClaimedRun(RunSource):
         listing = b"".join(self.api.content(self.claim.run, request.inputs))
         digests = ImportedFiles.model_validate_json(listing).results
         reader_version = READER_VERSIONS.get(self._suite.runner.framework, 0)
-        if self.workflow.import_key(reader_version, digests, request.opening.name) != request.opening.import_key:
+        opening = request.opening
+        if self.workflow.import_key(reader_version, digests, opening.name, opening.source) != opening.import_key:
             return AttemptFailure("unsupported", "reader_version", "the worker and the server run different versions")
         with ExitStack() as held:
             try:

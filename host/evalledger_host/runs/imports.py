@@ -14,6 +14,7 @@ from evalledger_host.results.formats import FORMATS, READER_VERSIONS
 from evalledger_host.results.run_results import MAX_FILE_BYTES, RunResults, check_settings, framework_of
 from evalledger_host.results.saved_answers.columns import checked_columns
 from evalledger_host.sandbox.failures import AttemptFailure
+from evalledger_host.workflows.checkouts import import_source
 from evalledger_host.workflows.definition_files import read_plan, read_policy
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -21,6 +22,7 @@ from evalledger_schemas.base import Framework
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.source import Source
 from evalledger_schemas.typed import Number, Positive, TypedName
 from evalledger_schemas.workflow import PinnedRunner, PinnedSuite, ScorerNames, WorkflowVersion
 
@@ -54,8 +56,8 @@ class ImportSettings:
 class PreparedImport:
     """Result files that are ready to be recorded, with the workflow that stands for their settings.
 
-    `key` is the same for the same bytes under the same settings and `name`. `masked` describes the first credential of
-    each file that was replaced by a masked copy.
+    `key` is the same for the same bytes under the same settings, `name` and commit. `masked` describes the first
+    credential of each file that was replaced by a masked copy.
     """
 
     files: list[HashedFile]
@@ -63,6 +65,7 @@ class PreparedImport:
     key: str
     masked: list[str]
     name: str | None
+    source: Source | None
 
 
 def import_settings(
@@ -125,8 +128,9 @@ def prepare_import(paths: Sequence[Path], settings: ImportSettings, scratch: Pat
     runner = settings.runner_for(framework)
     suite = PinnedSuite(origin="imported", runner=runner, expect_cases=settings.expect_cases, grading=settings.plan)
     workflow = PinnedWorkflow.of(WorkflowVersion(format=1, suite=suite, policy=settings.policy))
-    key = workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files], settings.name)
-    return PreparedImport(files, workflow, key, masked, settings.name)
+    source = import_source()
+    key = workflow.import_key(READER_VERSIONS[framework], [file.digest for file in files], settings.name, source)
+    return PreparedImport(files, workflow, key, masked, settings.name, source)
 
 
 def import_attempt(

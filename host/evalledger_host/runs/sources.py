@@ -49,7 +49,8 @@ class ImportedResults(RunSource):
     is_cancellable = False
 
     def open(self, recorder: Recorder) -> None:
-        recorder.open(self.prepared.workflow.import_opening(self.prepared.key, self.prepared.name))
+        prepared = self.prepared
+        recorder.open(prepared.workflow.import_opening(prepared.key, prepared.name, prepared.source))
 
     def attempt(self, recorder: Recorder, is_cancelled: Callable[[], bool]) -> None:
         import_attempt(recorder, self.prepared.files, self.results)

@@ -5,7 +5,6 @@ ignores no tracked file, and where the user keeps their own patterns.
 """
 
 import os
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,9 +15,9 @@ from re import Pattern
 from pathspec import GitIgnoreSpec
 
 from evalledger_host.files import read_input
+from evalledger_host.workflows.git import git_value, run_git, top_of
 
 _MAX_BYTES = 1 << 20
-_GIT_SECONDS = 60
 # A name that only a pattern such as `*` matches.
 _ANY_NAME = "\x01"
 
@@ -65,21 +64,9 @@ class GitRepository:
         own = top / ".git"
         self._git_folder = top / _text_of(own).removeprefix("gitdir:").strip() if own.is_file() else own
 
-    def _run_git(self, *arguments: str) -> str | None:
-        """Returns the output of a git command, or None if git is absent or fails."""
-        # A hook's variables would name another repository, and a file monitor is a program of the repository's choice.
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        variables |= {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG_")}
-        command = ["git", "-C", str(self.top), "-c", "core.fsmonitor=false", *arguments]
-        try:
-            done = subprocess.run(command, env=variables, capture_output=True, timeout=_GIT_SECONDS, check=True)
-        except (OSError, subprocess.SubprocessError):
-            return None
-        return os.fsdecode(done.stdout)
-
     def exclude_files(self) -> list[Path]:
         """Returns the user's file of patterns and the repository's, the weaker first."""
-        configured = (self._run_git("config", "--path", "core.excludesFile") or "").rstrip("\n")
+        configured = git_value(self.top, "config", "--path", "core.excludesFile")
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
         common = self._git_folder / _text_of(self._git_folder / "commondir").strip()
         return [self.top / configured if configured else settings / "git" / "ignore", common / "info" / "exclude"]
@@ -89,7 +76,7 @@ class GitRepository:
         """The tracked files, and the folders above them."""
         if not (self._git_folder / "index").exists():
             return set()
-        if (listed := self._run_git("ls-files", "-z")) is None:
+        if (listed := run_git(self.top, "ls-files", "-z")) is None:
             return None
         files = set(listed.split("\0"))
         folders = {file.rpartition("/")[0] for file in files}
@@ -137,7 +124,7 @@ def ignores_above(root: Path, workflow_file: Path) -> GitIgnores | None:
 
     Where git ignores the suite as a whole, the rules that do so are dropped, and those such as `*.pem` still hold.
     """
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
+    top = top_of(root)
     if top is None:
         return None
     above = [folder / ".gitignore" for folder in reversed(root.parents) if folder.is_relative_to(top)]

@@ -6,7 +6,7 @@ clone would not have, so the same commit gives the same digest on any machine.
 
 import re
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -43,7 +43,7 @@ IGNORE_FILE = ".evalledgerignore"
 _REMEDY = f"remove it or list it in {IGNORE_FILE}"
 _CREDENTIAL_REMEDY = f"{_REMEDY}, or, if it is no secret, name it under the workflow's `include`"
 
-_IgnoreFiles = tuple[tuple[str, GitIgnoreSpec], ...]
+IgnoreFiles = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 def _has_only_switches(opening: bytes) -> bool:
@@ -82,22 +82,22 @@ def credential_problem(name: str, source: Path, packed: Path) -> FileProblem | N
     return FileProblem(name, found.line, f"this holds what looks like {found.kind}")
 
 
-def _never_packed(name: str) -> bool:
+def never_packed(name: str) -> bool:
     # Bytecode differs between machines, and follows the subject's source into the suite's digest.
     return name in (".git", ".env", "__pycache__") or name.startswith((".env.", ".evalledger-"))
 
 
-def _is_own_output(path: Path) -> bool:
-    """Says whether evalledger wrote this: a bundle's folder, or a report."""
-    if path.is_dir():
-        return is_bundle(path)
+def is_own_output(path: Path) -> bool:
+    """Says whether evalledger wrote this: a bundle, or a report."""
+    if is_bundle(path):
+        return True
     if path.suffix not in REPORT_SUFFIXES or path.is_symlink() or not path.is_file():
         return False
     with open_input(path) as file:
         return is_report_start(file.read(REPORT_OPENING_BYTES))
 
 
-def _is_ignored(ignores: _IgnoreFiles, path: str) -> bool:
+def is_ignored(ignores: IgnoreFiles, path: str) -> bool:
     """Says whether the suite's own ignore files leave out a path.
 
     As in git, the innermost file that has something to say decides.
@@ -108,10 +108,11 @@ def _is_ignored(ignores: _IgnoreFiles, path: str) -> bool:
     return False
 
 
-def _ignores_in(folder: Path, prefix: str) -> _IgnoreFiles:
+def ignores_in(folder: Path, prefix: str, counts: Callable[[Path], bool] = Path.is_file) -> IgnoreFiles:
+    """Reads each of a folder's own ignore files that `counts`."""
     found = []
     for path in (folder / ".gitignore", folder / IGNORE_FILE):
-        if path.is_file() and not path.is_symlink():
+        if counts(path) and not path.is_symlink():
             try:
                 lines = read_input(path, 1 << 20).decode("utf-8-sig").splitlines()
                 found.append((prefix, GitIgnoreSpec.from_lines(lines)))
@@ -180,7 +181,7 @@ class Packer:
     def _may_be_packed(self, path: Path) -> bool:
         if not path.is_relative_to(self.root) or self._is_private(path) or path in self.left_out:
             return False
-        return not any(map(_never_packed, path.relative_to(self.root).parts))
+        return not any(map(never_packed, path.relative_to(self.root).parts))
 
     def _included_files(self) -> Iterator[tuple[str, Path]]:
         for name in self.included:
@@ -198,17 +199,17 @@ class Packer:
         return git.with_files([folder / ".gitignore", folder / IGNORE_FILE])
 
     def _walk(
-        self, folder: Path, prefix: str, ignores: _IgnoreFiles, git: GitIgnores | None, parents: tuple[Path, ...]
+        self, folder: Path, prefix: str, ignores: IgnoreFiles, git: GitIgnores | None, parents: tuple[Path, ...]
     ) -> Iterator[tuple[str, Path]]:
         """Yields the name in the suite, and the path, of each file to pack under a folder."""
-        ignores += _ignores_in(folder, prefix)
+        ignores += ignores_in(folder, prefix)
         git = self._git_in(folder, git)
         for path in sorted(folder.iterdir()):
             name = prefix + path.name
             is_folder = path.is_dir()
-            if _never_packed(path.name) or path in self.left_out or self._is_private(path):
+            if never_packed(path.name) or path in self.left_out or self._is_private(path):
                 continue
-            if _is_ignored(ignores, f"{name}/" if is_folder else name) or _is_own_output(path):
+            if is_ignored(ignores, f"{name}/" if is_folder else name) or is_own_output(path):
                 continue
             if git and git.leaves_out(path, is_folder):
                 continue
@@ -239,7 +240,7 @@ class Packer:
             target = path.resolve()
             if not target.is_relative_to(self.root):
                 return f"this link to {path.readlink()} leaves the suite's root"
-            if self._is_private(target) or any(map(_never_packed, target.relative_to(self.root).parts)):
+            if self._is_private(target) or any(map(never_packed, target.relative_to(self.root).parts)):
                 return f"this link leads to {path.readlink()}, which is never packed"
             if target in parents:
                 return "this link leads to a folder that contains it"

@@ -5,10 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from evalledger_host.workflows.checkouts import checkout_source
+from evalledger_host.workflows.commit_trees import PackedFolder, UnreadableTreeError
 from evalledger_host.workflows.definition_files import parse_without_secrets
+from evalledger_host.workflows.git import top_of
 from evalledger_host.workflows.git_ignores import ignores_above
 from evalledger_host.workflows.packing import Packer, pack_empty
 from evalledger_host.workflows.projects import conventions_of
@@ -17,7 +22,9 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.base import Document
 from evalledger_schemas.capabilities import Capabilities
 from evalledger_schemas.errors import BadInputError, FileProblem, ProblemsError
+from evalledger_schemas.events import WorkflowValidated
 from evalledger_schemas.policy import Policy, every_case_passes
+from evalledger_schemas.source import Source
 from evalledger_schemas.workflow import (
     AssertedVersion,
     PackedFile,
@@ -32,6 +39,8 @@ from evalledger_schemas.workflow import (
 _FILE_URL = re.compile(r"file://([^\s\"',\]}]+)")
 
 WORKFLOW_FILE = "evalledger.yaml"
+
+_MOST_DIFFERENCES = 100
 
 _GIT_UNAVAILABLE = "`git ls-files` fails here, so a file that an ignore rule matches is left out even if git tracks it"
 
@@ -139,6 +148,13 @@ class _PathChecker:
         return chosen
 
 
+class Checkout(NamedTuple):
+    """The commit that a suite was packed from. `doubts` says why its files are not known to be that commit's."""
+
+    source: Source | None
+    doubts: list[str]
+
+
 @dataclass(frozen=True)
 class PackedWorkflow:
     """A workflow file with its suite packed and its version pinned.
@@ -156,6 +172,28 @@ class PackedWorkflow:
     source_root: Path
     empty_env_files: set[str]
     warnings: list[FileProblem]
+    packed: PackedFolder
+
+    @cached_property
+    def checkout(self) -> Checkout:
+        """The commit that is checked out, and how the packed files compare with it."""
+        outer, inner = sorted([self.source_root, self.packed.definitions[0].parent])
+        top = top_of(outer) or top_of(inner)
+        source = checkout_source(top)
+        if top is None:
+            return Checkout(source, ["the suite is in no git repository"])
+        if source is None or source.commit is None or source.asserted:
+            return Checkout(source, [f"git names no commit in {top}; `git log -1` there says why"])
+        try:
+            found = list(islice(self.packed.differences(top, source.commit), _MOST_DIFFERENCES))
+        except UnreadableTreeError as error:
+            return Checkout(source, [str(error)])
+        return Checkout(source.model_copy(update={"dirty": bool(found)}), found)
+
+    def opening(self) -> WorkflowValidated:
+        """Returns the first event of a run that this machine makes of it."""
+        subject = self.workflow.subject
+        return self.pinned.opening(self.workflow.name, subject.name if subject else None, None, self.checkout.source)
 
 
 def _workflow_path(path: Path) -> Path:
@@ -174,6 +212,10 @@ def _named_path(source: YamlFile, key: str) -> Path | None:
 
 def _real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def _in_real_folder(file: Path) -> Path:
+    return _real_path(file.parent) / file.name
 
 
 def _root(source: YamlFile, folder: Path) -> Path | None:
@@ -273,11 +315,7 @@ def resolve_workflow(
     subject_files, empty_env_files = set(), set()
     packing_problems, warnings = [], []
     if root and source.data is not None:
-        left_out = {
-            _real_path(file.parent) / file.name
-            for file in (source.path, gate, own_policy, *_policies_in(folder))
-            if file
-        }
+        left_out = {_in_real_folder(file) for file in (source.path, gate, own_policy, *_policies_in(folder)) if file}
         path_checker = _PathChecker(source, folder, root)
         included = path_checker.included()
         git = ignores_above(root, folder / source.path.name)
@@ -312,6 +350,8 @@ def resolve_workflow(
     files = sorted([*files, *(pack_empty(name, copy_to) for name in empty_env_files)], key=lambda file: file.path)
     pinned_runner = PinnedRunner.model_validate(dict(workflow.runner) | {"entry": entry, "dependencies": dependencies})
     pinned = _pin(workflow, policy, pinned_runner, files, subject_files)
+    definitions = [_in_real_folder(file) for file in (source.path, policy_path) if file]
+    packed_folder = PackedFolder(root, copy_to or root, files, definitions, left_out, included, empty_env_files)
     return PackedWorkflow(
-        workflow, pinned, copy_to or root, files, source, policy_source, root, empty_env_files, warnings
+        workflow, pinned, copy_to or root, files, source, policy_source, root, empty_env_files, warnings, packed_folder
     )

@@ -9,6 +9,7 @@ from evalledger_host.runners import RUNNERS
 from evalledger_host.runners.base import FrameworkRunner, WorkflowIssue
 from evalledger_host.runners.dependencies.project import review_dependencies
 from evalledger_host.runners.python_runtime import review_requirements
+from evalledger_host.workflows.checkouts import job_sources
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.workflows.resolution import PackedWorkflow, resolve_workflow
@@ -160,6 +161,13 @@ def review_workflow(resolved: PackedWorkflow) -> WorkflowReview:
     return review
 
 
+def _commit_warnings(resolved: PackedWorkflow) -> list[FileProblem]:
+    """Warns in a CI job, where a run is meant to speak for its commit, if it will not."""
+    if not (job_sources() and resolved.checkout.doubts):
+        return []
+    return [resolved.source.problem((), f"this run will speak for no commit: {resolved.checkout.doubts[0]}")]
+
+
 def resolve_to_run(
     path: Path, gate: Path | None, private: Sequence[Path], copy_to: Path
 ) -> tuple[PackedWorkflow, list[FileProblem]]:
@@ -168,4 +176,4 @@ def resolve_to_run(
     review = review_workflow(resolved)
     if review.cannot_run:
         raise ProblemsError("invalid_workflow", review.cannot_run)
-    return resolved, [*review.cannot_pass, *review.warning]
+    return resolved, [*review.cannot_pass, *review.warning, *_commit_warnings(resolved)]

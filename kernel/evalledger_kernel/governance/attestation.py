@@ -3,6 +3,7 @@
 from typing import Any
 
 from evalledger_kernel.governance.authority import RecordedDecision
+from evalledger_kernel.governance.commits import tested_commit
 from evalledger_schemas.releases import DecisionAuthority, Release
 from evalledger_schemas.views import GateView
 
@@ -25,17 +26,24 @@ def statement_of(
     is_shippable: bool,
     time: str,
 ) -> dict[str, Any]:
-    """Returns the statement. Its subject is the run's subject or, where none is pinned, its workflow version."""
+    """Returns the statement. Its subject is the run's subject or, where none is pinned, its workflow version.
+
+    The run's commit is a second subject, if the signing host saw that the run's files were that commit's.
+    """
     facts = decided.facts
     subject_digest = facts.opened.subject or facts.workflow
+    subjects = [
+        {
+            "name": facts.opened.subject_name or facts.opened.name,
+            "digest": {"sha256": subject_digest.removeprefix("sha256:")},
+        }
+    ]
+    source = facts.opened.source
+    if source and (commit := tested_commit(source)):
+        subjects.append({"name": source.repository or facts.opened.name, "digest": {"gitCommit": commit}})
     return {
         "_type": "https://in-toto.io/Statement/v1",
-        "subject": [
-            {
-                "name": facts.opened.subject_name or facts.opened.name,
-                "digest": {"sha256": subject_digest.removeprefix("sha256:")},
-            }
-        ],
+        "subject": subjects,
         "predicateType": PREDICATE_TYPE,
         "predicate": {
             "team": team,
@@ -44,6 +52,7 @@ def statement_of(
             "workflow": facts.workflow,
             "subject": facts.opened.subject,
             "suite": facts.opened.suite,
+            "source": source.model_dump() if source else None,
             "policy": decided.body.policy,
             "pass": decided.passes.get(facts.run),
             "baseline": decided.baseline,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.gate.verdict import INCOMPARABLE
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES, FindWorkflow, RecordedDecision, uses_approved_subject
+from evalledger_kernel.governance.commits import COMMIT_REFUSALS, commit_refusal
 from evalledger_kernel.governance.gates import GateHistory, GateState
 from evalledger_schemas.releases import DecisionAuthority, Release, Tries
 from evalledger_schemas.views import GateView
@@ -18,6 +19,7 @@ _BASELINE_REASONS = (*INCOMPARABLE, "baseline_tainted")
 
 _PASSED = "its latest decision under this gate is a pass"
 _REFUSALS = {
+    **COMMIT_REFUSALS,
     "no_decision": "it has no decision under this gate",
     "no_authoritative_decision": "its decisions are all advisory; of the latest, {doubts}",
     "suite_differs": "its other files or settings are not those that were tested; run it again",
@@ -127,6 +129,18 @@ def _is_a_pass(candidate: ReleaseCandidate, overlooked: Collection[str]) -> bool
     return is_trusted and has_passed(candidate.decided, overlooked)
 
 
+def of_commit(
+    found: Sequence[ReleaseCandidate], commit: str, has_same_digests: bool = False
+) -> tuple[list[ReleaseCandidate], Ruling]:
+    """Returns the decisions whose runs speak for a commit, and the ruling to give if there are none."""
+    rulings = [
+        Ruling(commit_refusal(one.decided.facts.opened.source, commit, has_same_digests=has_same_digests), one)
+        for one in found
+    ]
+    own = [one.basis for one in rulings if one.basis and not one.refusal]
+    return own, next((one for one in rulings if one.refusal), Ruling("commit_not_tested", None))
+
+
 @dataclass(frozen=True)
 class ReleaseRules:
     """The release rules of one gate. Each method takes that gate's decisions of one subject, newest first."""
@@ -199,6 +213,35 @@ class ReleaseRules:
         if wanted.policy not in (None, ruling.basis.decided.body.policy):
             return Ruling("policy_differs", ruling.basis)
         return whole if whole.refusal else ruling
+
+    def may_ship_commit(
+        self,
+        found: Sequence[ReleaseCandidate],
+        runs: Sequence[str],
+        commit: str,
+        policy: str | None,
+        rule_on_subject: Callable[[RecordedDecision], Ruling],
+    ) -> Ruling:
+        """Rules on shipping a commit, by the decisions of the `runs` that name it, newest first.
+
+        Each suite that was run from the commit must have passed there, and its subject must still be fit to ship. So
+        neither another suite's pass nor an older run can hide a failure.
+        """
+        own, refused = of_commit(found, commit)
+        by_suite: dict[tuple[str, str | None], list[ReleaseCandidate]] = {}
+        for one in own:
+            opened = one.decided.facts.opened
+            by_suite.setdefault((opened.suite, opened.subject), []).append(one)
+        rulings = [self.may_ship(same, runs, ReleaseTarget(policy=policy)) for same in by_suite.values()]
+        # An advisory run releases nothing, and so it must not hold back what an authoritative one has released.
+        rulings = [one for one in rulings if one.refusal != "no_authoritative_decision"] or rulings
+        rulings += [rule_on_subject(one.basis.decided) for one in rulings if one.basis and not one.refusal]
+        return next((one for one in rulings if one.refusal), rulings[0]) if rulings else refused
+
+    def may_roll_back_to_commit(self, found: Sequence[ReleaseCandidate], commit: str) -> Ruling:
+        """Accepts a commit if a run that speaks for it may be rolled back to."""
+        own, refused = of_commit(found, commit)
+        return self.may_roll_back(own, ReleaseTarget()) if own else refused
 
     def may_roll_back(self, found: Sequence[ReleaseCandidate], wanted: ReleaseTarget) -> Ruling:
         """Accepts a subject that passed and was promoted, whatever is active now, unless some of that is revoked."""

@@ -20,6 +20,7 @@ from evalledger_schemas.operations.parameters import (
     RunReference,
 )
 from evalledger_schemas.permissions import ERASE, EXECUTE, READ_LOG, SEE_CONTENT, SEE_RUNS
+from evalledger_schemas.source import Source
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
 
@@ -62,6 +63,7 @@ class RunsApi(ApiGroup):
         idempotency_key: IdempotencyKey = None,
         baseline: str | None = None,
         plan: GradingPlan | None = None,
+        source: Source | None = None,
     ) -> Accepted:
         """Queues a run of an uploaded workflow version for a worker. A `plan` takes the place of the workflow's own."""
 

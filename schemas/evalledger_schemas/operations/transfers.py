@@ -6,10 +6,11 @@ from typing import Annotated, BinaryIO
 from pydantic import Field
 
 from evalledger_schemas.api import Accepted, ResolvedWorkflow
-from evalledger_schemas.base import Name, RunId
+from evalledger_schemas.base import Name, Ordinal, RunId
 from evalledger_schemas.operations.declaration import ApiGroup, operation
 from evalledger_schemas.operations.parameters import RunReference
 from evalledger_schemas.permissions import EXECUTE, EXPORT, PUBLISH
+from evalledger_schemas.source import GitCommit, Repository
 
 SuiteArchive = Annotated[BinaryIO, Field(description="`workflow.json`, and any `files/<hex digest>`")]
 ResultsArchive = Annotated[BinaryIO, Field(description="`workflow.json`, and each `results/<hex digest>`")]
@@ -25,9 +26,20 @@ class TransfersApi(ApiGroup):
 
     @operation("request_import", "POST", "/api/v1/imports", needs=EXECUTE, status=202)
     def request_import(
-        self, archive: ResultsArchive, baseline: RunId | None = None, name: Name | None = None
+        self,
+        archive: ResultsArchive,
+        baseline: RunId | None = None,
+        name: Name | None = None,
+        *,
+        commit: GitCommit | None = None,
+        branch: Name | None = None,
+        repository: Repository | None = None,
+        pull_request: Ordinal | None = None,
     ) -> Accepted:
-        """Queues result files for a worker to read and sign. The same files, settings and name give the same run."""
+        """Queues result files for a worker to read and sign. The same files, settings, name and commit give one run.
+
+        With a `commit`, it and the arguments after it are recorded as the run's asserted source.
+        """
 
     @operation("publish_bundle", "POST", "/api/v1/bundles", needs=PUBLISH, timeout_seconds=3_600)
     def publish(self, archive: BundleArchive) -> Accepted:

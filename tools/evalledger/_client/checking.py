@@ -1,9 +1,11 @@
 """Checks whether a suite's folder, exactly as it is now, may ship."""
 
 from contextlib import suppress
+from functools import partial
 
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.resolution import PackedWorkflow
+from evalledger_kernel.governance.commits import commit_refusal
 from evalledger_kernel.governance.release import as_refusal
 from evalledger_kernel.workflow import differences
 from evalledger_schemas.errors import NotAuthorisedError
@@ -30,11 +32,18 @@ def _differences(api: Api, resolved: PackedWorkflow, release: Release) -> list[s
     return found
 
 
-def check_folder(api: Api, resolved: PackedWorkflow, gate: str, rollback: bool) -> Release:
-    """Asks whether the folder's subject may ship with just this suite and, if it names the gate, this policy."""
+def check_folder(api: Api, resolved: PackedWorkflow, gate: str, rollback: bool, commit: str | None = None) -> Release:
+    """Asks whether the folder's subject may ship with just this suite and, if it names the gate, this policy.
+
+    With a `commit`, the folder must be that commit's too. Its digests then bear out a run whose source is asserted.
+    """
     pinned = resolved.pinned
     policy = pinned.policy if pinned.version.policy.name == gate else None
-    release = api.gates.check(gate, subject=pinned.subject, suite=pinned.suite, policy=policy, rollback=rollback)
+    ask = partial(api.gates.check, gate, subject=pinned.subject, suite=pinned.suite, policy=policy, rollback=rollback)
+    if commit and commit_refusal(resolved.checkout.source, commit):
+        doubts = resolved.checkout.doubts or ["another commit is checked out"]
+        return as_refusal(ask(), "folder_not_commit").model_copy(update={"differences": doubts})
+    release = ask(commit=commit) if commit else ask()
     if not release.allowed:
         return release.model_copy(update={"differences": _differences(api, resolved, release)})
     # A .env file is never packed, so no digest shows that one has been added or edited since the run.

@@ -6,15 +6,18 @@ ledger the other's libraries: one needs a database driver, and the other an HTTP
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
+    from evalledger._backend.bundles.bundle_set import BundleSet
     from evalledger._home import Home
     from evalledger_host.managed.ledger_retries import LedgerRetries
     from evalledger_host.recording.heartbeat import LeaseHeartbeat
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from evalledger_schemas.operations.public import Api
 
 Item = TypeVar("Item")
+
+_RUN_REFERENCE = re.compile(r"\s*(latest|[0-9a-f]*)\s*", re.IGNORECASE)
 
 
 class Backend(Protocol):
@@ -112,6 +117,48 @@ def full_run_id(api: Api, reference: str) -> str:
     if re.fullmatch("[0-9a-f]{32}", reference):
         return reference
     return api.runs.get(reference).run_id
+
+
+def names_a_bundle(text: str) -> bool:
+    """Says whether an argument that takes a run or a bundle names a bundle.
+
+    What can be a run's id, or `latest`, always is one, whatever files there are. `./cafe` names such a path.
+    """
+    return not _RUN_REFERENCE.fullmatch(text) and ("/" in text or "." in text or os.path.exists(text))  # noqa: PTH110
+
+
+class OpenedRuns(NamedTuple):
+    """The full ids of the runs that a command names, and the API that reads them. `bundles` is None for a ledger's."""
+
+    api: Api
+    runs: list[str]
+    bundles: BundleSet | None = None
+
+
+@contextmanager
+def open_runs(references: Sequence[str], keys: Sequence[Path] | None, trust: Path | None) -> Iterator[OpenedRuns]:
+    """Opens runs for reading: from their bundles, verified first, if any of `references` is one, or else the ledger."""
+    if any(map(names_a_bundle, references)):
+        from evalledger._backend.bundles.api import BundleApi
+        from evalledger._local.verification import open_with_trust
+
+        with ExitStack() as held:
+            paths = [one for one in dict.fromkeys(references) if names_a_bundle(one)]
+            opened = [held.enter_context(open_with_trust(Path(path), keys or [], trust)) for path in paths]
+            run_of = {path: bundle.verified.facts.run for path, bundle in zip(paths, opened, strict=True)}
+            api = held.enter_context(closing(BundleApi(opened, {run: path for path, run in run_of.items()})))
+            runs = [run_of.get(one) or api.bundles.id_of_baseline(one) for one in references]
+            yield OpenedRuns(api, runs, api.bundles)
+        return
+    refuse_keys_without_bundle(references[0], keys, trust)
+    with open_api() as ledger:
+        yield OpenedRuns(ledger, [full_run_id(ledger, one) for one in references])
+
+
+def refuse_keys_without_bundle(named: str, keys: Sequence[Path] | None, trust: Path | None) -> None:
+    """Raises if --key or --trust was given, since nobody should think that a ledger's run was verified under it."""
+    if keys or trust:
+        raise BadInputError("usage", f"--key and --trust are for a bundle, and {named} is not one")
 
 
 def fetch_all(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:

@@ -63,6 +63,7 @@ class RunReport:
     `policy` and `variant_labels` are missing if the caller cannot read content.
     `graded` is the grading pass that the decision read or, if it read none, the selected one.
     `scorers` are those that were chosen to decide a row; with none, all do.
+    `reference` is the path of the bundle that it was read from, if a command must name it by that.
     """
 
     view: RunView
@@ -74,6 +75,7 @@ class RunReport:
     decision: DecisionView | None = None
     authority: DecisionAuthority | None = None
     scorers: tuple[str, ...] = ()
+    reference: str | None = None
 
 
 def _with_decision(view: RunView, decision: DecisionView) -> RunView:

@@ -14,7 +14,19 @@ from evalledger._backend.connection import current_home, fetch_all, full_run_id,
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.runs import SHOWN_ROWS
 from evalledger._cli.formatting import INDENT, counted, labelled, short_id
-from evalledger._cli.options import Baseline, Csv, Gate, GateName, Html, Junit, Markdown, Run, report_files
+from evalledger._cli.options import (
+    BaselineOrBundle,
+    Csv,
+    Gate,
+    GateName,
+    Html,
+    Junit,
+    Key,
+    Markdown,
+    Run,
+    Trust,
+    report_files,
+)
 from evalledger._cli.outcome import VERDICT_EXITS, Exit, Outcome
 from evalledger._cli.terminal import Line, clip, tell
 from evalledger_schemas.errors import BadInputError
@@ -60,11 +72,13 @@ def _checked_gate_name(api: Api, gate: str) -> str:
 def decide(
     run: Run,
     gate: Gate = None,
-    baseline: Baseline = None,
+    baseline: BaselineOrBundle = None,
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
     html: Html = None,
+    keys: Key = None,
+    trust: Trust = None,
 ) -> Outcome:
     """Decide a finished run again, with its latest grades and labels.
 
@@ -72,6 +86,7 @@ def decide(
     verdict becomes the run's verdict.
     """
     from evalledger._backend import grading, reports
+    from evalledger._backend.baselines import ledger_baseline
     from evalledger._cli.run_output import report_data, report_lines
     from evalledger_host.workflows.definition_files import read_policy
     from evalledger_schemas.grading import DecisionRequest
@@ -80,7 +95,7 @@ def decide(
     with open_backend(writing=True) as backend:
         api = backend.api
         run = full_run_id(api, run)
-        request = DecisionRequest(policy=policy, baseline=full_run_id(api, baseline) if baseline else None)
+        request = DecisionRequest(policy=policy, baseline=ledger_baseline(api, baseline, keys or [], trust, tell))
         decision = grading.wait_for_decision(backend, lambda api: api.decisions.request(run, request), tell)
         files = report_files(junit, markdown, csv, html)
         reports.write_report_files(files, lambda kind: api.reports.of_run(run, kind, decision=decision.decision_id))

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from evalledger._backend.connection import full_run_id, open_api
+from evalledger._backend.connection import open_api, open_runs
+from evalledger._cli.bundle_output import RunOrBundle, with_signers
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.options import Csv, Html, Junit, Markdown, Run, report_files
+from evalledger._cli.options import Csv, Html, Junit, Key, Markdown, Run, Trust, report_files
 from evalledger._cli.outcome import Outcome
 from evalledger_schemas.errors import BadInputError
 
@@ -18,12 +19,14 @@ Decision = Annotated[str | None, Option(metavar="ID", help="Use this decision in
 
 @app.command("report")
 def report(
-    run: Run = "latest",
+    run: RunOrBundle = "latest",
     decision: Decision = None,
     junit: Junit = None,
     markdown: Markdown = None,
     csv: Csv = None,
     html: Html = None,
+    keys: Key = None,
+    trust: Trust = None,
 ) -> Outcome:
     """Write a run's report as JUnit XML, Markdown, HTML or CSV."""
     from evalledger._backend import reports
@@ -31,11 +34,11 @@ def report(
     files = report_files(junit, markdown, csv, html)
     if not files:
         raise BadInputError("usage", "give --junit FILE, --markdown FILE, --html FILE or --csv FILE")
-    with open_api() as api:
-        run = full_run_id(api, run)
-        reports.write_report_files(files, lambda kind: api.reports.of_run(run, kind, decision=decision))
+    with open_runs([run], keys, trust) as opened:
+        (run,) = opened.runs
+        reports.write_report_files(files, lambda kind: opened.api.reports.of_run(run, kind, decision=decision))
     paths: dict[str, str] = {kind: str(path) for kind, path in files.items()}
-    return Outcome({"runId": run, **paths}, [f"Wrote {path}." for path in files.values()])
+    return with_signers(Outcome({"runId": run, **paths}, [f"Wrote {path}." for path in files.values()]), opened)
 
 
 @app.command("attest")

@@ -61,7 +61,7 @@ class Row(Document):
     grader: Fingerprint | None = omitted_if_none("Identifies the settings, such as a threshold, behind the outcome.")
     variant_parts: VariantParts | None = omitted_if_none("Absent where the framework has no variants.")
     tags: dict[Fingerprint, list[Fingerprint]] | None = omitted_if_none(
-        "The fingerprints of the case's tags: of each key, and of its values. Absent where it has none."
+        "The fingerprints of the case's tags: of each key, and of its values. Absent where they were not recorded."
     )
 
     @model_validator(mode="after")
@@ -84,6 +84,7 @@ class SavedAnswer(Document):
     metadata: Any
     score_names: dict[str, str] = Field(description="The names of the scores that the row has by key.")
     detail: str | None = Field(description="The framework's error or the grader's explanation.")
+    tags: dict[str, list[str]] | None = omitted_if_none("The names of the row's tags. Absent where it has none.")
 
 
 class RunnerPlan(Document):

@@ -148,6 +148,7 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) 
         worst = NativeRun("runner_error", "log_unfinished", explanation=explanation)
     spool.trials = _common_value(run.trials for run in runs)
     spool.split_variants()
+    spool.mark_unknown_tags()
     spool.unscore_replays()
     remarks = [remark for run in runs for remark in run.remarks]
     remarks += result_format.remarks(suite, spool) if result_format.remarks else []

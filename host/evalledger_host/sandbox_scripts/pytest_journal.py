@@ -157,15 +157,15 @@ def _test_of(item: Any) -> _Test:
     return test
 
 
-def _markers(item: Any) -> dict[str, Any]:
-    """Returns the arguments of each marker by its name. Of two with one name, the nearer to the test counts."""
-    markers: dict[str, Any] = {}
+def _markers(item: Any) -> dict[str, list[Any]]:
+    """Returns the arguments of the markers of each name, from the nearest to the test outwards."""
+    markers: dict[str, list[Any]] = {}
     for marker in item.iter_markers():
-        if marker.name in _MECHANICAL_MARKERS or marker.name in markers:
+        if marker.name in _MECHANICAL_MARKERS:
             continue
         positional = marker.args[0] if len(marker.args) == 1 else marker.args or None
         named = {"args": marker.args, **marker.kwargs} if marker.args else marker.kwargs
-        markers[marker.name] = _as_json(named if marker.kwargs else positional)
+        markers.setdefault(marker.name, []).append(_as_json(named if marker.kwargs else positional))
     return markers
 
 
@@ -340,7 +340,15 @@ def pytest_runtest_setup(item: Any) -> Generator[None, Any, None]:
     if test.first_properties is None:
         test.first_properties = list(item.user_properties)
     test.earlier_properties = len(item.user_properties)
-    _note("started", test=test.name, occurrence=test.occurrence, execution=test.execution, markers=_markers(item))
+    markers = _markers(item)
+    _note(
+        "started",
+        test=test.name,
+        occurrence=test.occurrence,
+        execution=test.execution,
+        markers={name: arguments[0] for name, arguments in markers.items()},
+        outerMarkers={name: arguments[1:] for name, arguments in markers.items() if arguments[1:]},
+    )
     yield
 
 

@@ -73,10 +73,18 @@ class NativeRow:
     # Whatever defines the case besides its input and what is expected.
     case_settings: Any = None
     metadata: Any = None
+    # The metadata from which the case's tags are taken: what the suite states before the case runs, and what the run
+    # may have written. A change in the first makes the case an edited one.
+    tags: Any = None
+    run_tags: Any = None
+    # Whether the case ended before it could record all of its `run_tags`.
+    may_lack_tags: bool = False
 
     # The model or prompt that answered, where a run tries several, and its name for people.
     variant: Any = None
     variant_label: str = ""
+    # The other names that a rule's `where` may call the variant by, such as its model's.
+    variant_names: Sequence[str] = ()
     variant_parts: NativeVariantParts | None = None
     # A model's name or a column's number. A variant is split by it if one case was answered under two of them.
     subvariant: str | int | None = None

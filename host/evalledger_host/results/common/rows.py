@@ -7,6 +7,7 @@ from typing import Any
 from unicodedata import normalize
 
 from evalledger_host.results.common.native import NativeRow
+from evalledger_host.results.common.tags import RowTags, add_variant_names
 from evalledger_kernel.canonical import decimal_text, digest
 from evalledger_kernel.rows import key_of_name
 from evalledger_schemas.errors import BadInputError
@@ -53,7 +54,7 @@ def _score_key(native: NativeRow, name: str) -> str:
     return composed if name in native.configured_scores and _fits_an_event(composed) else _key_of_name(name)
 
 
-def draft_row(native: NativeRow, index: int) -> Row:
+def draft_row(native: NativeRow, index: int, tags: RowTags) -> Row:
     """Returns the row to sign, except for its twin, trial and answer, which are filled in once the rows are sorted."""
     if len(native.scores) > MAX_SCORES:
         raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
@@ -81,10 +82,11 @@ def draft_row(native: NativeRow, index: int) -> Row:
         answer=_PLACEHOLDER_DIGEST,
         grader=_fingerprint(native.grader),
         variant_parts=_variant_parts(native),
+        tags=tags.signed,
     )
 
 
-def unsalted_answer(native: NativeRow) -> bytes:
+def unsalted_answer(native: NativeRow, tags: RowTags) -> bytes:
     """Returns the JSON of a row's saved answer, without the salt that `salted_answer` adds."""
     label = native.input if native.name is None else native.name
     answer = {
@@ -97,6 +99,8 @@ def unsalted_answer(native: NativeRow) -> bytes:
         "scoreNames": {key: name for name in native.scores if (key := _score_key(native, name)) != name},
         "detail": native.detail,
     }
+    if tags.names:
+        answer["tags"] = tags.names
     return _ANSWER_ENCODER.encode(answer).encode(errors="replace")
 
 
@@ -113,10 +117,14 @@ def in_subvariant(row: Row, answer: bytes, name: str) -> tuple[Row, bytes]:
     """Moves a row and its unsalted answer into the subvariant with this name."""
     saved = json.loads(answer)
     saved["variant"] = f"{name}, {saved['variant']}" if saved["variant"] else name
+    tags = RowTags(dict(row.tags or {}), saved.setdefault("tags", {}))
+    add_variant_names(tags, [saved["variant"]])
     parts = row.variant_parts
     if parts:
         parts = parts.model_copy(update={"model": _fingerprint([parts.model, name])})
-    moved = row.model_copy(update={"variant": json_digest([row.variant, name]), "variant_parts": parts})
+    moved = row.model_copy(
+        update={"variant": json_digest([row.variant, name]), "variant_parts": parts, "tags": tags.signed}
+    )
     return moved, _ANSWER_ENCODER.encode(saved).encode(errors="replace")
 
 

@@ -15,6 +15,7 @@ from evalledger_host.results.common.rows import (
     json_digest,
     unsalted_answer,
 )
+from evalledger_host.results.common.tags import MAX_KEYS, run_keys, tags_of, with_unknown_keys
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_VARIANTS, Row
@@ -44,6 +45,7 @@ class RowSpool:
         self._max_rows = max_rows
         self._variants: set[str] = set()
         self._has_a_cached_row = False
+        self._run_keys: set[str] = set()
         self.rows_by_score: Counter[str] = Counter()
         self.size = 0
         # The index of the file that is being read, which the caller advances.
@@ -62,6 +64,7 @@ class RowSpool:
             CREATE TABLE identities (of_case TEXT, of_trial TEXT, file INTEGER);
             CREATE TABLE rows (place INTEGER PRIMARY KEY, row TEXT, answer BLOB);
             CREATE TABLE traces (place INTEGER PRIMARY KEY, own TEXT, traces TEXT);
+            CREATE TABLE may_lack_tags (place INTEGER PRIMARY KEY);
             """
         )
 
@@ -74,9 +77,10 @@ class RowSpool:
         """Stores one row. Raises if that takes the run past a limit."""
         if self.size == self._max_rows:
             raise BadInputError("too_large", f"a run may have {self._max_rows:,} rows")
-        row = draft_row(native, self.size)
+        tags = tags_of(native)
+        row = draft_row(native, self.size, tags)
         text = row.model_dump_json()
-        if len(text.encode()) > MAX_ROW_BYTES:
+        if len(text.encode()) > MAX_ROW_BYTES and len(row.model_dump_json(exclude={"tags"}).encode()) > MAX_ROW_BYTES:
             raise BadInputError("too_large", f"the scores of row {self.size + 1:,} exceed {MAX_ROW_BYTES:,} bytes")
         self._count_variant(row.variant)
         key = (self.size, case_digests(row), native.twin_key, native.trial_order, self.file_index, native.cached)
@@ -87,7 +91,11 @@ class RowSpool:
             case, trial = native.identity
             identity = (json_digest(case), None if trial is None else json_digest(trial), self.file_index)
             self._database.execute("INSERT INTO identities VALUES (?, ?, ?)", identity)
-        self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native)))
+        self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native, tags)))
+        if native.run_tags and len(self._run_keys) <= MAX_KEYS:
+            self._run_keys |= run_keys(native)
+        if native.may_lack_tags:
+            self._database.execute("INSERT INTO may_lack_tags VALUES (?)", [self.size])
         if traces := traces_in(native.traceparent):
             self._database.execute("INSERT INTO traces VALUES (?, ?, ?)", (self.size, traces[-1], " ".join(traces)))
         self.size += 1
@@ -169,6 +177,15 @@ class RowSpool:
     def _replace(self, place: int, row: Row, answer: bytes) -> None:
         values = (row.model_dump_json(), answer, place)
         self._database.execute("UPDATE rows SET row = ?, answer = ? WHERE place = ?", values)
+
+    def mark_unknown_tags(self) -> None:
+        """Marks as unknown, in each row that ended early, the tags that other rows recorded and it did not."""
+        if not self._run_keys:
+            return
+        for (place,) in self._database.execute("SELECT place FROM may_lack_tags"):
+            row, answer = self._row_at(place)
+            tags = with_unknown_keys(row.tags or {}, self._run_keys)
+            self._replace(place, row.model_copy(update={"tags": tags}), answer)
 
     def _unscore(self, place: int) -> None:
         self._replace(place, *as_unscored_replay(*self._row_at(place)))

@@ -158,6 +158,7 @@ def _row_of_test(test: _Note, end: _Note) -> NativeRow:
         outcome=outcome,
         detail=detail,
         failed_by_exception=end.ending == "raised",
+        may_lack_tags=outcome != "passed",
     )
     return with_grades(row, end.measured if has_a_verdict else [])
 

@@ -195,6 +195,7 @@ class DeepEvalCase(_WithGrades):
     trace: DeepEvalSpan | None = None
     metadata: Any = None
     additional_metadata: Any = None
+    tags: Any = None
     token_cost: Any = None
     input_token_count: Any = None
     output_token_count: Any = None

@@ -52,7 +52,7 @@ def _remarks(suite: PinnedSuite, spool: RowSpool) -> list[str]:
 FORMAT = ResultFormat(
     framework="deepeval",
     title="DeepEval",
-    version=2,
+    version=3,
     layouts=[FileLayout(read, keys=KEYS)],
     other_exports=[
         OtherExport("DeepEval's cache", (r'\A\{\s*"test_cases_lookup_map"',)),

@@ -16,6 +16,8 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.json_stream import JsonStream, open_json
 from evalledger_host.results.common.native import (
     NativeRow,
+    as_dict,
+    as_list,
     field_of,
     number_text,
     parse,
@@ -23,6 +25,7 @@ from evalledger_host.results.common.native import (
     whole_number,
     whole_sum,
 )
+from evalledger_host.results.common.tags import with_tags
 from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric, DeepEvalSpan
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import Outcome, Score
@@ -131,6 +134,12 @@ def _tokens(stated: Any, traced: Iterable[Any]) -> int | None:
     return whole_sum(traced) if stated is None else whole_number(stated)
 
 
+def _tags(case: DeepEvalCase) -> dict[str, Any]:
+    """Returns a case's metadata and tags. A test builds its case after the subject has answered, so either may vary."""
+    metadata = as_dict(case.additional_metadata) | as_dict(case.metadata)
+    return with_tags(metadata, as_list(case.tags))
+
+
 def row_of(case: DeepEvalCase) -> NativeRow:
     metrics = case.metrics()
     case_input, case_output = case.input_and_output()
@@ -142,6 +151,7 @@ def row_of(case: DeepEvalCase) -> NativeRow:
         output=case_output,
         expected=case.expected_outcome if case.turns else case.expected_output,
         metadata=case.metadata or case.additional_metadata,
+        run_tags=_tags(case),
         traceparent=field_of(case.metadata or case.additional_metadata, "traceparent"),
         outcome=outcome,
         detail=detail,

@@ -50,7 +50,7 @@ def _is_quoted(file: HashedFile) -> bool:
 FORMAT = ResultFormat(
     framework="google-adk",
     title="Google ADK",
-    version=1,
+    version=2,
     layouts=[FileLayout(_read_plain, keys=_CASE_LISTS), FileLayout(_read_quoted, has_signature=_is_quoted)],
     other_exports=[OtherExport("an ADK eval set", (r'\A\{\s*"eval_?[sS]et_?[iI]d":[^\[{]*"eval_?[cC]ases"',))],
     export_advice="import the .evalset_result.json files that `adk eval` writes to the agent's .adk/eval_history",

@@ -141,6 +141,7 @@ def row_of(case: CaseResult) -> NativeRow:
         case_settings=[[turn.tool_calls(), _in_one_spelling(turn.rubrics or [])] for turn in expected],
         # The set's id is no part of the case: ADK makes up a new one whenever it reads an old test file.
         metadata={"eval_set_id": case.eval_set_id} | ({"tool_calls": tool_calls} if tool_calls else {}),
+        run_tags={"eval_set": case.eval_set_id},
         twin_key=case.eval_set_id,
         outcome=outcome,
         detail=detail,

@@ -95,7 +95,7 @@ def _choose_readers(
 FORMAT = ResultFormat(
     framework="harbor",
     title="Harbor",
-    version=1,
+    version=2,
     layouts=[
         FileLayout(_read_job_alone, keys=["n_total_trials"]),
         FileLayout(_read_trials_alone, keys=["trial_uri", "task_checksum"]),

@@ -52,6 +52,8 @@ def trial_row(trial: Trial, settings: PinnedRunner, job_had_retries: bool) -> Na
         detail=detail,
         case_settings=trial.task_checksum,
         metadata={"dataset": trial.source, "trial": trial.trial_name},
+        tags={"dataset": trial.source},
+        variant_names=[agent_label, trial.agent_info.name or "", trial.config.agent.model_name or ""],
         variant=[trial.source, agent],
         variant_label=f"{trial.source}, {agent_label}" if trial.source else agent_label,
         variant_parts=NativeVariantParts(model=agent, prompt=trial.source),

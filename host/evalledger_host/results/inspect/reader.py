@@ -15,6 +15,7 @@ from evalledger_host.results.common.native import (
     NativeRow,
     NativeRun,
     NativeVariantParts,
+    as_dict,
     field_of,
     parse,
     price,
@@ -53,6 +54,12 @@ def _case_settings(sample: LogSample) -> Any:
     return None
 
 
+def _added_metadata(sample: LogSample, case_settings: Any) -> dict[str, Any]:
+    """Returns the metadata that a sample is not known to have started with. An old log does not show its start."""
+    stated = as_dict(field_of(case_settings, "metadata"))
+    return {key: value for key, value in as_dict(sample.metadata).items() if key not in stated}
+
+
 def _output(sample: LogSample) -> Any:
     match sample.output:
         case {"completion": str(text)} | {"choices": [{"message": {"content": text}}, *_]}:
@@ -86,6 +93,7 @@ class _RowBuilder:
         self._variant = [*task, *model]
         self._variant_parts = NativeVariantParts(model=model, prompt=task)
         self._label = f"{spec.task} on {spec.model}"
+        self._variant_names = [spec.task, spec.model]
         # Inspect numbers the samples that have no id, from 1. Such a number names a place, not a case.
         numbers = [number for number in spec.dataset.sample_ids or [] if isinstance(number, int)]
         self._ids_are_positions = not numbers or min(numbers) <= (spec.dataset.samples or min(numbers))
@@ -105,15 +113,20 @@ class _RowBuilder:
         """Returns the row of one sample's JSON. `where` names the sample in a message."""
         sample = parse(LogSample, value, where)
         outcome, detail, grades = self._judge.judge(sample)
+        case_settings = _case_settings(sample)
         usage = list((sample.model_usage or {}).values())
         return NativeRow(
             name=None if isinstance(sample.id, int) and self._ids_are_positions else str(sample.id),
             variant=self._variant,
             variant_label=self._label,
+            variant_names=self._variant_names,
             input=_input(sample),
             output=_output(sample),
             expected=sample.target,
             metadata=sample.metadata,
+            tags=field_of(case_settings, "metadata"),
+            run_tags=_added_metadata(sample, case_settings),
+            may_lack_tags=sample.error is not None,
             traceparent=field_of(sample.store, "traceparent"),
             outcome=outcome,
             detail=detail,
@@ -125,7 +138,7 @@ class _RowBuilder:
             output_tokens=whole_sum(model.output_tokens for model in usage),
             latency_ms=whole_number(sample.total_time, 1000),
             cached=any(event.cache == "read" for event in sample.events or []),
-            case_settings=_case_settings(sample),
+            case_settings=case_settings,
             twin_key=json.dumps(sample.id),
             trial_order=sample.epoch,
             grader=self._judge.grader,
@@ -164,7 +177,7 @@ def _read_json(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRu
 FORMAT = ResultFormat(
     framework="inspect",
     title="Inspect",
-    version=2,
+    version=3,
     layouts=[FileLayout(_read_archive, has_signature=is_archive), FileLayout(_read_json, keys=["eval"])],
     takes_scorers=True,
     other_exports=[

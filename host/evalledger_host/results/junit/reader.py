@@ -79,7 +79,7 @@ def _remarks(suite: PinnedSuite, spool: RowSpool) -> list[str]:
 FORMAT = ResultFormat(
     framework="junit",
     title="JUnit XML",
-    version=1,
+    version=2,
     # It is no signature, because Promptfoo's own JUnit export must be refused first.
     layouts=[FileLayout(read, has_shape=_is_junit)],
     remarks=_remarks,

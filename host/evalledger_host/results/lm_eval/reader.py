@@ -125,7 +125,7 @@ def _remarks(suite: PinnedSuite, spool: RowSpool) -> list[str]:
 FORMAT = ResultFormat(
     framework="lm-eval",
     title="lm-evaluation-harness",
-    version=1,
+    version=2,
     layouts=[
         FileLayout(_refuse_results_alone, keys=["n-samples", "n-shot"]),
         FileLayout(_refuse_samples_alone, keys=["filtered_resps"]),

@@ -130,6 +130,8 @@ class Task:
             outcome=outcome,
             detail=detail,
             metadata={"task": self.name, "doc_id": first["doc_id"]},
+            tags={"task": self.name},
+            variant_names=[self.name, self._model[1] or ""],
             variant=[self.name, self._model],
             variant_label=" on ".join(filter(None, [self.name, self._model[1]])),
             variant_parts=NativeVariantParts(model=self._model, prompt=self.name),

@@ -230,7 +230,7 @@ def _choose_executed_readers(
 FORMAT = ResultFormat(
     framework="promptfoo",
     title="Promptfoo",
-    version=2,
+    version=3,
     layouts=[
         FileLayout(read_document, keys=["evalId", "shareableUrl"], has_shape=partial(_has_rows, opening="{")),
         FileLayout(read_rows, keys=_ROW_KEYS, has_shape=partial(_has_rows, opening="[")),

@@ -12,6 +12,8 @@ from evalledger_host.results.promptfoo.models import GradingResult, PromptfooRes
 
 # What Promptfoo calls a test from a file that does not describe it.
 _POSITION = re.compile(r"Row #\d+")
+# Promptfoo labels a prompt from a file with its path, and then its text.
+_PROMPT_FILE = re.compile(r"(\S+\.\w+): ")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUNTIME_VARIABLES = ("_conversation", "__evalId", "__evalStepId", "__repeatIndex")
 _PROVIDER_SETTINGS = {"id", "label", "config", "prompts", "transform", "delay", "env", "inputs"}
@@ -109,6 +111,13 @@ def _used_a_judge(grading: GradingResult) -> bool:
     return base_type(grading.assertion) in JUDGED or any(map(_used_a_judge, grading.components))
 
 
+def _variant_names(result: PromptfooResult, provider: str, prompt: str) -> list[str]:
+    """Returns the provider's label and id, and the prompt's label and file."""
+    from_a_file = _PROMPT_FILE.match(prompt)
+    provider_id = (result.provider and result.provider.id) or ""
+    return [provider, provider_id, prompt, from_a_file[1] if from_a_file else ""]
+
+
 def row_of(result: PromptfooResult, place: int, executed_run: ExecutedRun | None = None) -> NativeRow:
     """Returns the row of a result. `place` is the result's index in its file."""
     if executed_run and not executed_run.was_watched and result.grading_result:
@@ -131,12 +140,14 @@ def row_of(result: PromptfooResult, place: int, executed_run: ExecutedRun | None
         name=_name(test),
         variant=[provider, prompt],
         variant_label=f"{provider}: {prompt}",
+        variant_names=_variant_names(result, provider, prompt),
         variant_parts=NativeVariantParts(provider, prompt, result.prompt_idx),
         subvariant=result.prompt_idx,
         input=_input(test),
         output=response.output,
         expected=_expected(test.assertions),
         metadata=test.metadata,
+        tags=test.metadata,
         traceparent=field_of(response.metadata, "traceparent"),
         outcome=outcome,
         detail=detail,

@@ -64,7 +64,7 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
 FORMAT = ResultFormat(
     framework="pydantic-evals",
     title="pydantic-evals",
-    version=1,
+    version=2,
     layouts=[FileLayout(read, has_signature=_is_report, keys=[_REPORT_FAILURES])],
     takes_scorers=True,
     has_default_pass_mark=False,

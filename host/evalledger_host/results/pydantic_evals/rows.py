@@ -28,6 +28,7 @@ def _errored_row(entry: ReportEntry, detail: str | None) -> NativeRow:
         output=None,
         expected=entry.expected_output,
         metadata=entry.metadata,
+        tags=entry.metadata,
         twin_key=name,
         trial_order=int(trial[1]) if trial else 1,
         outcome="errored",

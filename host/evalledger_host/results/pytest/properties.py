@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from evalledger_host.results.common.native import NativeRow, number_text, whole_number
+from evalledger_host.results.common.tags import joined
 from evalledger_schemas.rows import Outcome, Score
 
 _SEVERITY: dict[Outcome, int] = {"passed": 0, "unscored": 1, "errored": 2, "failed": 3}
@@ -94,6 +95,7 @@ def row_of_test(
     fields: dict[str, Any] = {"input": parameters or name}
     metadata = dict(parameters or {})
     measured = defaultdict(list)
+    recorded = defaultdict(list)
     for key, value in properties:
         if key.lower() in _FIELDS:
             fields[_FIELDS[key.lower()]] = value
@@ -102,8 +104,10 @@ def row_of_test(
                 measured[member].append(score)
         elif _as_number(value) is not None:
             measured[key].append(value)
+            recorded[key].append(value)
         else:
             metadata[key] = value
+            recorded[key].append(value)
     for key in measured.keys() & metadata.keys() - (parameters or {}).keys():
         measured[key].append(None)  # One of its values was no number, so the mean of the others would mislead.
     has_a_verdict = ending.outcome in ("passed", "failed")
@@ -118,6 +122,9 @@ def row_of_test(
         expected=fields.get("expected"),
         case_settings=parameters or None,
         metadata=metadata or None,
+        tags=parameters,
+        run_tags={key: joined(key, values) for key, values in recorded.items()},
+        may_lack_tags=ending.outcome != "passed",
         outcome=ending.outcome,
         detail=ending.detail,
         scores=scores,

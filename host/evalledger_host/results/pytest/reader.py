@@ -5,6 +5,7 @@ The notes of several processes are mixed, so they are sorted by test in a tempor
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
@@ -17,6 +18,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
 from evalledger_host.results.common.json_stream import JsonStream, open_json, open_text
 from evalledger_host.results.common.native import CamelCaseModel, NativeRow, NativeRun, RowIdentity, parse
+from evalledger_host.results.common.tags import joined, with_tags
 from evalledger_host.results.pytest.properties import Ending, row_of_test, worst_of
 from evalledger_schemas.base import Count
 from evalledger_schemas.rows import Outcome
@@ -40,6 +42,8 @@ _ENDINGS: dict[_ProblemKind, tuple[Outcome, str]] = {
     "xpassed": ("unscored", "expected to fail, and passed; remove its xfail marker to count it. {}"),
 }
 _FAILURES_TO_PYTEST = ("failed", "raised", "setup", "teardown", "collection")
+# These say how a test ends, and not what kind of case it is.
+_OUTCOME_MARKERS = ("skip", "xfail")
 _UNFINISHED = Ending("errored", "the test did not finish: pytest was stopped, or its process died")
 _UNCOLLECTED = "A module was skipped or could not be collected, so only `expectCases` can say how many tests there are."
 _DESELECTED = "A plugin or a conftest.py left tests out. They are missing, unless `expectCases` says how many run."
@@ -69,6 +73,8 @@ class _Note(CamelCaseModel):
     parameters: dict[str, Any] = Field(default_factory=dict)
     code: str | None = None
     markers: dict[str, Any] = Field(default_factory=dict)
+    # The arguments of the markers that a nearer one of the same name hides.
+    outer_markers: dict[str, list[Any]] = Field(default_factory=dict)
     problems: list[_Problem] = Field(default_factory=list)
     properties: list[Annotated[tuple[str, Any], Strict(False)]] = Field(default_factory=list)
 
@@ -107,6 +113,19 @@ def _add_markers(row: NativeRow, markers: dict[str, Any]) -> None:
     row.metadata = metadata | {"tags": [*own_tags, *names]}
 
 
+def _stated_tags(test: _Note, start: _Note) -> dict[str, Any]:
+    """Returns a test's parameters and its markers' arguments, with the markers' names as `tags`."""
+    given = defaultdict(list)
+    markers = {name: arguments for name, arguments in start.markers.items() if name not in _OUTCOME_MARKERS}
+    for name, value in (*test.parameters.items(), *markers.items()):
+        if value is not None:
+            given[name].append(value)
+    for name in markers:
+        given[name] += start.outer_markers.get(name, [])
+    names = [name for name in markers if name != "tags"]
+    return with_tags({name: joined(name, values) for name, values in given.items()}, names)
+
+
 def _row(test: _Note, tries: list[tuple[_Note, _Note | None]]) -> NativeRow:
     """Returns the row of a test's worst try, so that a rerun neither hides a failure nor stands in for another test."""
     endings = [end.ending() if end else _UNFINISHED for _, end in tries]
@@ -117,6 +136,7 @@ def _row(test: _Note, tries: list[tuple[_Note, _Note | None]]) -> NativeRow:
         ending = Ending(ending.outcome, f"try {number + 1} of {len(tries)}: {ending.detail}")
     row = row_of_test(test.test, ending, end.properties if end else [], test.parameters)
     _add_markers(row, start.markers)
+    row.tags = _stated_tags(test, start)
     if test.code:
         row.case_settings = {"parameters": test.parameters, "code": test.code}
     row.twin_key = f"{test.occurrence:09}"
@@ -207,4 +227,4 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
     return NativeRun(framework_version=version, planned=planned, variants=1, remarks=remarks)
 
 
-FORMAT = ResultFormat(framework="pytest", title="pytest", version=1, layouts=[FileLayout(read, keys=["pytestNote"])])
+FORMAT = ResultFormat(framework="pytest", title="pytest", version=2, layouts=[FileLayout(read, keys=["pytestNote"])])

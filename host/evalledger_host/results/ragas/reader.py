@@ -112,16 +112,20 @@ class _RowBuilder:
         case_input, output = _input_and_output(answer)
         cells = as_dict(answer.metadata)
         by_word = {normalised_name(column): cell for column, cell in cells.items()}
-        variant = [answer.variant, *map(by_word.get, VARIANT_COLUMNS)]
+        variant = [str(part) for part in (answer.variant, *map(by_word.get, VARIANT_COLUMNS)) if part is not None]
+        metadata = {column: cell for column, cell in cells.items() if normalised_name(column) not in INDEX_COLUMNS}
         return NativeRow(
             name=answer.id,
-            subvariant=", ".join(str(part) for part in variant if part is not None) or None,
+            subvariant=", ".join(variant) or None,
+            variant_names=variant,
             trial_order=place,
             input=case_input,
             output=output,
             expected=_stripped(answer.expected_output),
             case_settings={word: _literal(by_word[word]) for word in REFERENCE_COLUMNS if word in by_word},
-            metadata={column: cell for column, cell in cells.items() if normalised_name(column) not in INDEX_COLUMNS},
+            metadata=metadata,
+            run_tags={column: cell for column, cell in metadata.items() if column not in answer.scores},
+            may_lack_tags=outcome == "errored",
             outcome=outcome,
             detail=detail,
             scores=scores,
@@ -155,7 +159,7 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
 FORMAT = ResultFormat(
     framework="ragas",
     title="Ragas",
-    version=1,
+    version=2,
     layouts=[FileLayout(read, has_shape=is_ragas_table)],
     takes_scorers=True,
     has_default_pass_mark=False,

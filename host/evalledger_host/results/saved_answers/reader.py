@@ -98,23 +98,28 @@ def _judge(answer: Answer, grader: _Grader) -> tuple[Outcome, str | None, dict[s
     return "passed", None, scores
 
 
-def _model(answer: Answer) -> str | None:
+def _model(answer: Answer) -> list[str]:
     """Returns what the row's columns say of the model or variant that answered it."""
     columns = sorted(as_dict(answer.metadata).items())
     parts = [answer.variant] if answer.variant is not None else []
     parts += [value for name, value in columns if normalised_name(name) in VARIANT_COLUMNS]
-    return ", ".join(map(_text, parts)) or None
+    return list(map(_text, parts))
 
 
-def _row(answer: Answer, grader: _Grader, place: int) -> NativeRow:
+def _row(answer: Answer, grader: _Grader, place: int, is_from_a_dataset: bool) -> NativeRow:
     outcome, detail, scores = _judge(answer, grader)
+    model = _model(answer)
     return NativeRow(
         name=answer.id,
-        subvariant=_model(answer),
+        subvariant=", ".join(model) or None,
+        variant_names=model,
         input=answer.input,
         output=answer.output,
         expected=answer.expected_output,
         metadata=answer.metadata,
+        tags=answer.metadata if is_from_a_dataset else None,
+        run_tags=None if is_from_a_dataset else answer.metadata,
+        may_lack_tags=outcome == "errored" and not is_from_a_dataset,
         outcome=outcome,
         detail=detail,
         scores=scores,
@@ -166,8 +171,9 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
     table = AnswerTable(file, checked_columns(settings.columns.items()), named)
     scores = _deciding_scores(table, file.name, named, settings.pass_at)
     grader = _grader(table, file.name, comparisons, scores, settings.pass_at)
+    is_from_a_dataset = settings.framework == "dataset" and settings.entry is not None
     for place, answer in enumerate(table.answers()):
-        emit(_row(answer, grader, place))
+        emit(_row(answer, grader, place, is_from_a_dataset))
     remarks = table.remarks
     if table.score_names and not grader.settings:
         found = listed(table.score_names)
@@ -178,7 +184,7 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
 FORMAT = ResultFormat(
     framework="dataset",
     title="saved answers",
-    version=3,
+    version=4,
     layouts=[FileLayout(read, keys=[RUN_KEY], has_shape=lambda file: has_answers(file, {}))],
     takes_scorers=True,
     has_default_pass_mark=False,

@@ -92,7 +92,7 @@ def read(file: HashedFile, settings: PinnedRunner, emit: Emit) -> NativeRun:
 FORMAT = ResultFormat(
     framework="swe-bench",
     title="SWE-bench",
-    version=1,
+    version=2,
     layouts=[FileLayout(read, keys=["completed_instances", "empty_patch_ids"])],
     other_exports=[
         OtherExport("SWE-bench's report on one instance", (r'\A\{\s*"[^"]+":\s*\{\s*"patch_is_None"',)),

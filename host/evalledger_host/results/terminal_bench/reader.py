@@ -135,6 +135,7 @@ class _Run:
             detail=detail,
             metadata={"failure_mode": trial.failure_mode},
             variant=self._agent,
+            variant_names=list(filter(None, self._agent)),
             variant_label=" on ".join(filter(None, self._agent)),
             variant_parts=NativeVariantParts(model=self._agent, prompt=self._dataset),
             identity=RowIdentity(case=identity, trial=identity),
@@ -173,7 +174,7 @@ def _choose_readers(
 FORMAT = ResultFormat(
     framework="terminal-bench",
     title="terminal-bench",
-    version=1,
+    version=2,
     layouts=[
         FileLayout(_read_results_alone, keys=["n_unresolved", "parser_results"]),
         FileLayout(_refuse_metadata_alone, keys=["no_rebuild"]),

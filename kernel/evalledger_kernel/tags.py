@@ -27,7 +27,7 @@ def tag_text(value: str | float | bool) -> str:
 
 
 def tag_fingerprint(text: str) -> str:
-    """Returns the fingerprint of a tag's key or value. Letter case, the spaces around it and a last `.0` do not count."""
+    """Returns the fingerprint of a tag's key or value. Letter case, outer spaces and a last `.0` do not count."""
     folded = normalize("NFC", text.strip().casefold())
     if whole := _WHOLE_NUMBER.fullmatch(folded):
         folded = whole[1]

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from evalledger_kernel.gate.methods import VARIANT_METHOD
-from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
+from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE, GradedColumn
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow, Trials
 from evalledger_kernel.rows import key_of_name, score_in
@@ -25,11 +25,15 @@ _SHARED: tuple[Callable[[VariantParts], str], ...] = (
 
 
 class CaseResult(NamedTuple):
-    """How one case came out in one run. `results` are its trials', less any that the policy excludes."""
+    """How one case came out in one run. `results` are its trials', less any that the policy excludes.
+
+    `graded` has the score's values, where a grading pass gave it.
+    """
 
     rows: list[CompactRow]
     results: list[bool | None]
     passed: bool | None
+    graded: GradedColumn | None = None
 
 
 class Pair(NamedTuple):
@@ -78,7 +82,7 @@ def cases_of(data: RunData, score: str | None, outcome_of: Callable[[Trials], bo
         else:
             results = [PASSED.get(row.outcome) for row in rows]
         trials = Trials(results.count(True), results.count(False), results.count(None))
-        return CaseResult(rows, results, outcome_of(trials) if results else None)
+        return CaseResult(rows, results, outcome_of(trials) if results else None, column)
 
     trials: list[CompactRow] = []
     for row in data.rows:

@@ -43,10 +43,11 @@ _PRIVATE_KEY = re.compile(
         | time | timestamp | date | at | duration | latency | elapsed | ms | seconds | tokens | cost | usd | score
         # Questions, answers and what is said about them.
         | inputs? | outputs? | question | query | answers? | response | completion | prediction | expected | reference
-        | solution | truth | text | content | contexts? | messages? | reasoning | explanation | rationale | comments? | notes?
+        | solution | truth | text | content | contexts? | messages? | reasoning | explanation | rationale
+        | comments? | notes?
         # Personal data and secrets.
-        | (first|last|full|sur|user|customer|patient|employee|author)_?name | e_?mail | phone | address | ip | ssn | dob | birthday
-        | zip | postcode | password | secret | token | api_?key | pin
+        | (first|last|full|sur|user|customer|patient|employee|author)_?name | e_?mail | phone | address | ip
+        | ssn | dob | birthday | zip | postcode | password | secret | token | api_?key | pin
     )
     """,
     re.VERBOSE,
@@ -63,7 +64,7 @@ class RowTags(NamedTuple):
 
 
 class _Key(NamedTuple):
-    """A key's fingerprint, which is `UNKNOWN` if the key is no label, and whether its values and members stay unsigned."""
+    """A key's fingerprint, or `UNKNOWN` if it is no label, and whether its values and members stay unsigned."""
 
     fingerprint: str
     is_private: bool

@@ -41,10 +41,13 @@ _METRICS = {normalised_name(name): name for name in (*_FROM_ONE_TO_FIVE, *_LESS_
 # The names below are normalised. These say what is right, and so are part of a case. What was retrieved is not.
 REFERENCE_COLUMNS = ("referencecontexts", "referencecontextids", "referencetoolcalls", "referencetopics", "rubrics")
 _INPUTS = {"userinput", "question"}
-_SAMPLE_COLUMNS = {
+# These hold what was asked, retrieved and answered, and so are no tags.
+CONTENT_COLUMNS = {
     *_INPUTS, *REFERENCE_COLUMNS, "response", "answer", "multiresponses", "reference", "groundtruth", "groundtruths",
-    "retrievedcontexts", "retrievedcontextids", "contexts", "personaname", "querystyle", "querylength",
-    "synthesizername", "evolutiontype", "episodedone",
+    "retrievedcontexts", "retrievedcontextids", "contexts",
+}  # fmt: skip
+_SAMPLE_COLUMNS = {
+    *CONTENT_COLUMNS, "personaname", "querystyle", "querylength", "synthesizername", "evolutiontype", "episodedone",
 }  # fmt: skip
 # What pandas and `table_records` call a data frame's index.
 INDEX_COLUMNS = ("column1", "unnamed0", "index")

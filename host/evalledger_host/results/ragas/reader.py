@@ -17,7 +17,14 @@ from evalledger_host.results.common.json_stream import DECODER
 from evalledger_host.results.common.native import NativeRow, NativeRun, as_dict, field_of, price
 from evalledger_host.results.common.table import listed, normalised_name
 from evalledger_host.results.common.unit_scores import JudgedScore, judge_score, outcome_of
-from evalledger_host.results.ragas.columns import INDEX_COLUMNS, REFERENCE_COLUMNS, Metric, is_ragas_table, survey
+from evalledger_host.results.ragas.columns import (
+    CONTENT_COLUMNS,
+    INDEX_COLUMNS,
+    REFERENCE_COLUMNS,
+    Metric,
+    is_ragas_table,
+    survey,
+)
 from evalledger_host.results.saved_answers.answer_table import Answer, AnswerTable
 from evalledger_host.results.saved_answers.columns import VARIANT_COLUMNS
 from evalledger_host.results.saved_answers.grade_cells import amount_in, count_in
@@ -56,6 +63,7 @@ class _RowBuilder:
 
     def __init__(self, metrics: list[Metric], settings: PinnedRunner, file_name: str) -> None:
         self._metrics = metrics
+        self._not_tags = {*CONTENT_COLUMNS, *(normalised_name(metric.name) for metric in metrics)}
         self._pass_at = settings.pass_at
         self._is_chosen = bool(settings.scorer_names)
         self.has_a_pass_mark = self._is_chosen or settings.pass_at != "1"
@@ -124,7 +132,9 @@ class _RowBuilder:
             expected=_stripped(answer.expected_output),
             case_settings={word: _literal(by_word[word]) for word in REFERENCE_COLUMNS if word in by_word},
             metadata=metadata,
-            run_tags={column: cell for column, cell in metadata.items() if column not in answer.scores},
+            run_tags={
+                column: cell for column, cell in metadata.items() if normalised_name(column) not in self._not_tags
+            },
             may_lack_tags=outcome == "errored",
             outcome=outcome,
             detail=detail,

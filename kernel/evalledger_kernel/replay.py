@@ -9,9 +9,10 @@ from itertools import islice
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.lifecycle import run_stream
-from evalledger_kernel.events.work import PASSES, DecisionState, baseline_in, id_of, passes_in
+from evalledger_kernel.events.work import PASSES, DecisionState, baseline_in, id_of, passes_in, without_calibration
 from evalledger_kernel.facts import RunFacts, no_verdict
 from evalledger_kernel.gate import methods
+from evalledger_kernel.gate.calibration import read_calibration
 from evalledger_kernel.gate.graders import has_another_evaluator
 from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.run_data import RunData
@@ -100,6 +101,7 @@ class Replay:
         self.run_data = RunData(self.policy, is_graded, keeps=self.reads_baseline_or_labels)
         self._baseline: RunData | None = None
         self._approval: list[StreamHead] | None = None
+        self._calibration: list[StreamHead] = []
         self.results: list[str] = []
 
     @property
@@ -139,10 +141,13 @@ class Replay:
     def read_other_inputs(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
         """Reads a decision's other inputs, up to these heads.
 
-        They are the run's labels; a baseline, with its own grading pass and labels; and the gate, if it approves a
-        change of suite. An input that the policy has no use for is left unread, so a decision that lists it is refused.
+        They are the run's labels; a baseline, with its own grading pass and labels; the gate, if it approves a change
+        of suite; and last, the labels and the grading pass of each calibration. An input that the policy has no use for
+        is left unread, so a decision that lists it is refused.
         """
         assert self.facts
+        self._calibration = read_calibration(self.run_data, heads, events_of)
+        heads = without_calibration(heads)
         reading = self.run_data
         own = {head.stream for head in self.run_data.heads}
         self._approval = []
@@ -187,10 +192,11 @@ class Replay:
         gate = decide(self.policy, run)
         if method < methods.VARIANT_METHOD:
             gate, method = self._by_earlier_method(run, gate)
+        of_baseline = self._baseline.heads if self._baseline else []
         return GateDecided(
             policy=self._later.policy if self._later else self._workflow.policy,
             method=method,
-            inputs=[*self.run_data.heads, *(self._baseline.heads if self._baseline else ()), *(self._approval or ())],
+            inputs=[*self.run_data.heads, *of_baseline, *(self._approval or ()), *self._calibration],
             verdict=gate.verdict,
             reasons=gate.reasons,
             figures=gate.figures,
@@ -266,7 +272,7 @@ def replay_inputs(
         pass_id=pass_id,
         baseline=None,
     )
-    own = [head for head in recorded.inputs if head.stream in (run_stream(run.run), f"{PASSES}{pass_id}")]
+    own = recorded.inputs[: 2 if pass_id else 1]
     replay = Replay(workflow, state, document).of(*(islice(events_of(head.stream), head.seq) for head in own))
     replay.read_other_inputs(recorded.inputs, events_of)
     return replay

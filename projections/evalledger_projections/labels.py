@@ -47,6 +47,15 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
             sql.execute("INSERT INTO evalledger.view_labels VALUES (%s, %s, %s, %s, %s, %s)", row)
 
 
+def runs_labelled(sql: Sql, team: str, score: str) -> list[str]:
+    """Lists the runs that have a label of this score, in the order of their first."""
+    sql.execute(
+        "SELECT run FROM evalledger.view_labels WHERE team = %s AND score = %s GROUP BY run ORDER BY min(position)",
+        [team, score],
+    )
+    return [row["run"] for row in sql]
+
+
 def of_run(sql: Sql, team: str, run: str, after: int, limit: int) -> list[LabelView]:
     """Lists a page of a run's labels, oldest first."""
     sql.execute(

@@ -68,7 +68,7 @@ class DecisionsHandler(Handler):
             awaited = self.get(facts.awaited)
             is_same = (awaited.policy, awaited.baseline, awaited.pass_id) == (name, baseline, facts.selected_pass)
             return awaited if is_same else None
-        heads = self._heads_for(facts.run, facts.opened.suite, policy, baseline)
+        heads = self._heads_for(facts.run, facts.opened.suite, policy, baseline) + self._calibration_heads(policy)
         if latest.body.policy == name and self._gates.is_current(latest) and latest.reads_only(heads):
             return self.get(id_of(latest.stream))
         return None

@@ -1,13 +1,19 @@
 """Saves a team's evaluators, and sets what they may call, capture and spend."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from evalledger_api.operations.handler import Handler
 from evalledger_ingestion.control import evaluators, reports, settings
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS
+from evalledger_kernel.events.work import PASSES, PassState
+from evalledger_kernel.gate.calibration import describe_agreement, read_grades, read_labels
+from evalledger_kernel.gate.pass_scores import LabelledPass
+from evalledger_kernel.governance.gates import LABELS
 from evalledger_kernel.grading.readiness import readiness
 from evalledger_kernel.paging import page_of
+from evalledger_projections import labels, work
+from evalledger_schemas.agreement import EvaluatorAgreement
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import Evaluator, EvaluatorFile, GradingPlan, ToolRules
 from evalledger_schemas.grading import (
@@ -34,6 +40,29 @@ class EvaluatorsHandler(Handler):
     def get(self, evaluator: str, *, version: int | None) -> SavedEvaluator:
         found = evaluators.find(self._writer, evaluator, version)
         return SavedEvaluator(saved=found, evaluator=evaluators.document_of(self._writer, found))
+
+    def agreement(self, evaluator: str, *, version: int | None) -> EvaluatorAgreement:
+        found = evaluators.find(self._writer, evaluator, version)
+        self._catch_up()
+        passes = {run: self._passes_with(found, run) for run in self._query(labels.runs_labelled, found.score.name)}
+        graded = [run for run, names in passes.items() if names]
+        tainted = list(filter(self._is_tainted, graded))
+        labelled = (one for run in graded if run not in tainted for one in self._labelled(run, passes[run]))
+        return describe_agreement(found, labelled, tainted)
+
+    def _passes_with(self, evaluator: EvaluatorVersion, run: str) -> list[str]:
+        """Lists the run's grading passes that have this evaluator version as a stage, oldest first."""
+        return [
+            one.id
+            for one in reversed(self._query(work.of_run, run, PASSES))
+            if isinstance(one.state, PassState) and any(stage.evaluator == evaluator for stage in one.state.plan.stages)
+        ]
+
+    def _labelled(self, run: str, passes: list[str]) -> Iterator[LabelledPass]:
+        given = read_labels(self._events_of(LABELS + run))
+        for name in passes:
+            if scores := read_grades(run, self._events_of(PASSES + name)):
+                yield LabelledPass(run, name, scores, given)
 
     def save_one(self, evaluator: Evaluator) -> SavedEvaluators:
         return self._save([evaluator])

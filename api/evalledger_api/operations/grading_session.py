@@ -22,6 +22,7 @@ from evalledger_kernel.content import spans_owner
 from evalledger_kernel.events.grading_settings import SETTINGS
 from evalledger_kernel.events.lifecycle import RunState, run_stream
 from evalledger_kernel.events.work import PASSES, DecisionState, PassState, WorkState, id_of
+from evalledger_kernel.gate.calibration import calibration_passes
 from evalledger_kernel.governance.gates import LABELS
 from evalledger_kernel.grading.result_reuse import reusable_results
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -112,7 +113,8 @@ class GradingSession(Handler, HostGradingApi):
             of_run = id_of(other)
         else:
             of_run = None
-        if of_run is None or not (of_run == run or self._may_be_baseline(run, work, of_run)):
+        may_read = of_run is not None and (of_run == run or self._may_be_baseline(run, work, of_run))
+        if not (may_read or self._is_calibration(run, work, other)):
             raise RefusedError("wrong_run", f"no decision of {stream} reads {other}")
         return (line + b"\n" for line in log.stream_lines(self._database, self._team, other))
 
@@ -128,13 +130,20 @@ class GradingSession(Handler, HostGradingApi):
         state, policy, _ = self._decision_terms(run, work)
         return may_read_as_baseline(other, state, work, policy, self._gate_state, partial(state_of, self._writer))
 
+    def _is_calibration(self, run: str, work: WorkState | None, other: str) -> bool:
+        """Says whether the stream `other` is a grading pass that the due decision's policy names, or its labels."""
+        if isinstance(work, PassState):
+            return False
+        named = self._states_of(PASSES, calibration_passes(self._decision_terms(run, work)[1]), PassState)
+        return any(other in (PASSES + name, LABELS + state.run) for name, state in named)
+
     def inputs(self, stream: str, baseline: str | None = None) -> list[StreamHead]:
         run, work = self._require_held(stream)
         state, policy, asked = self._decision_terms(run, work)
         if state.opened is None:
             raise RefusedError("illegal_transition", f"run {run} has not been opened")
         check_baseline(self._writer, baseline, policy, run)
-        return self._heads_for(run, state.opened.suite, policy, asked or baseline)
+        return self._heads_for(run, state.opened.suite, policy, asked or baseline) + self._calibration_heads(policy)
 
     def _plan(self, stream: str) -> tuple[str, PassPlanned]:
         """Returns the run and the plan of a grading pass that this host holds."""

@@ -15,7 +15,8 @@ from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.keyring import Keyring
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES, PassState
-from evalledger_kernel.governance.gates import GateState, gate_stream
+from evalledger_kernel.gate.calibration import calibration_passes
+from evalledger_kernel.governance.gates import LABELS, GateState, gate_stream
 from evalledger_kernel.replay import streams_to_read
 from evalledger_kernel.workflow import PinnedWorkflow, policy_bytes, read_policy
 from evalledger_projections import runs
@@ -141,7 +142,25 @@ class Handler:
         return selected if state and state.closed else None
 
     def _heads_for(self, run: str, suite: str, policy: Policy, baseline: str | None) -> list[StreamHead]:
-        """Returns the present heads of the other streams that a decision of this run would read."""
+        """Returns the present heads of the labels, baseline and gate that a decision of this run would read."""
         streams = streams_to_read(run, suite, policy, baseline, self._gate_state(policy.name), self._closed_pass)
         heads = self._writer.history(streams).heads
         return [heads[stream] for stream in streams if stream in heads]
+
+    def _is_tainted(self, run: str) -> bool:
+        """Says whether a revoked key signed the run, or any grading pass or decision of it."""
+        return self._query(runs.facts_of, run).is_tainted(self._keyring(), with_later=True)
+
+    def _calibration_heads(self, policy: Policy) -> list[StreamHead]:
+        """Returns the present heads of the labels and the grading pass of each usable calibration of a policy."""
+        found: list[StreamHead] = []
+        for name in calibration_passes(policy):
+            state = self._state_of(PASSES + name, PassState)
+            if state is None or state.phase != "completed" or state.plan.sample is not None:
+                continue
+            streams = [LABELS + state.run, PASSES + name]
+            heads = self._writer.history(streams).heads
+            self._catch_up()
+            if streams[0] in heads and not self._is_tainted(state.run):
+                found += [heads[stream] for stream in streams]
+        return found

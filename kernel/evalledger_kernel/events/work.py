@@ -5,6 +5,7 @@ limit, so checking an event costs the same however long the grading pass is.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 from pydantic import Field
@@ -116,16 +117,24 @@ def baseline_in(inputs: Sequence[StreamHead], run: str | None) -> str | None:
     )
 
 
+def _passes_with_previous(inputs: Sequence[StreamHead]) -> list[tuple[StreamHead, StreamHead]]:
+    return [(previous, head) for previous, head in pairwise(inputs) if head.stream.startswith(PASSES)]
+
+
 def passes_in(inputs: Sequence[StreamHead]) -> dict[str, str]:
     """Returns the grading pass that a decision read of each run. In its inputs, a pass follows its run."""
-    found: dict[str, str] = {}
-    run = ""
-    for head in inputs:
-        if head.stream.startswith(RUNS):
-            run = id_of(head.stream)
-        elif head.stream.startswith(PASSES):
-            found[run] = id_of(head.stream)
-    return found
+    pairs = _passes_with_previous(inputs)
+    return {id_of(run.stream): id_of(graded.stream) for run, graded in pairs if run.stream.startswith(RUNS)}
+
+
+def calibration_in(inputs: Sequence[StreamHead]) -> list[tuple[StreamHead, StreamHead]]:
+    """Returns the labels and the grading pass of each calibration. A decision's inputs end with these pairs."""
+    return [pair for pair in _passes_with_previous(inputs) if not pair[0].stream.startswith(RUNS)]
+
+
+def without_calibration(inputs: Sequence[StreamHead]) -> Sequence[StreamHead]:
+    """Returns those of a decision's inputs that come before its calibrations."""
+    return inputs[: len(inputs) - 2 * len(calibration_in(inputs))]
 
 
 def signed_verdict(decision: GateDecided) -> GateView:

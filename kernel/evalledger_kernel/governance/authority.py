@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalledger_kernel.events.lifecycle import run_stream
-from evalledger_kernel.events.work import PASSES, baseline_in, passes_in
+from evalledger_kernel.events.work import PASSES, baseline_in, calibration_in, id_of, passes_in, without_calibration
 from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.gate.methods import VARIANT_METHOD
 from evalledger_kernel.governance.gates import LABELS, GateState
@@ -50,6 +50,11 @@ class RecordedDecision:
         """The grading pass that it read of each run."""
         return passes_in(self.body.inputs)
 
+    @property
+    def calibration_runs(self) -> list[str]:
+        """The labelled runs that it read to see whether an evaluator agrees with people."""
+        return [id_of(labels.stream) for labels, _ in calibration_in(self.body.inputs)]
+
     def is_of_baseline(self, gate: GateState | None) -> bool:
         """Returns whether this decision is about the gate's own baseline, which has nothing to be compared with."""
         own = (self.facts.run, self.passes.get(self.facts.run))
@@ -62,9 +67,11 @@ class RecordedDecision:
 
     def has_read_all_labels(self, count: Callable[[str], int]) -> bool:
         """Returns whether the decision read every label that its policy needs. `count` gives the length of a stream."""
-        read = {head.stream: head.seq for head in self.body.inputs}
+        read = {head.stream for head in without_calibration(self.body.inputs)}
         streams = [LABELS + run for run in (self.facts.run, self.baseline) if run and self.policy.reads_labels]
-        return all(read.get(stream, 0) == count(stream) for stream in streams)
+        if any(count(stream) for stream in streams if stream not in read):
+            return False
+        return all(head.seq == count(head.stream) for head in self.body.inputs if head.stream.startswith(LABELS))
 
 
 # Gives a workflow version by its digest.

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from evalledger_schemas.agreement import EvaluatorAgreement
 from evalledger_schemas.api import Page
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,
@@ -44,6 +45,10 @@ class EvaluatorsApi(ApiGroup):
     @operation("get_evaluator", "GET", "/api/v1/evaluators/{evaluator}", needs=SEE_CONTENT)
     def get(self, evaluator: EvaluatorId, *, version: VersionNumber = None) -> SavedEvaluator:
         """Returns an evaluator with its configuration: the latest version, unless one is given."""
+
+    @operation("get_evaluator_agreement", "GET", "/api/v1/evaluators/{evaluator}/agreement", needs=SEE_RUNS)
+    def agreement(self, evaluator: EvaluatorId, *, version: VersionNumber = None) -> EvaluatorAgreement:
+        """Returns how well an evaluator agrees with people's labels: the latest version, unless one is given."""
 
     def save(self, given: Sequence[Evaluator | Json]) -> SavedEvaluators:
         """Saves all of the evaluators, or none. One that equals its latest version keeps that version."""

@@ -65,6 +65,22 @@ def list_evaluators() -> Outcome:
     return Outcome({"evaluators": [version.model_dump() for version in versions]}, lines)
 
 
+@group.command("agreement")
+def show_agreement(
+    name: Annotated[str, Argument(metavar="ID[@VERSION]", help="The evaluator.")],
+    version: Annotated[int | None, Option(metavar="N", min=1, help="By default, the latest version.")] = None,
+) -> Outcome:
+    """Show how well an evaluator agrees with people's labels."""
+    from evalledger._cli.agreement_output import agreement_lines
+
+    evaluator, named_version = parse_evaluator(name)
+    if version and named_version not in (None, version):
+        raise BadInputError("usage", "give the version once: as ID@VERSION, or with --version")
+    with open_api() as api:
+        found = api.evaluators.agreement(evaluator, version=version or named_version)
+    return Outcome(found.model_dump(), agreement_lines(found))
+
+
 @group.command("export")
 def export_evaluators(
     names: Annotated[

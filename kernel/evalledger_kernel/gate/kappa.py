@@ -58,16 +58,20 @@ def _variance(table: Confusion, estimate: Fraction) -> Fraction:
     return (agreeing + differing * rest**2 - (estimate - chance * rest) ** 2) / (answers * (1 - chance) ** 2)
 
 
+def _large_sample_interval(table: Confusion) -> tuple[Fraction, Fraction]:
+    estimate = kappa(table)
+    assert estimate is not None
+    deviation = Fraction(isqrt(ceil(_variance(table, estimate) * _ROOT_SCALE**2)), _ROOT_SCALE)
+    return estimate - _Z_TWO_SIDED * deviation, estimate + _Z_TWO_SIDED * deviation
+
+
 def kappa_interval(table: Confusion) -> tuple[Fraction, Fraction] | None:
     """Returns the 95% interval of kappa, or None where kappa is undefined.
 
-    It is the large-sample interval of the table with one answer added to each cell, widened to hold the table's own
-    kappa. Without those four, two answers that agree would give an interval of no width at 1.
+    It spans the large-sample interval of the table, and that of the table with one answer added to each cell. The first
+    alone is too narrow for few answers: two that agree would give it no width at all.
     """
-    adjusted = table.plus(Confusion(1, 1, 1, 1))
-    estimate, centre = kappa(table), kappa(adjusted)
-    if estimate is None or centre is None:
+    if kappa(table) is None:
         return None
-    deviation = Fraction(isqrt(ceil(_variance(adjusted, centre) * _ROOT_SCALE**2)) + 1, _ROOT_SCALE)  # Rounded up.
-    low, high = centre - _Z_TWO_SIDED * deviation, centre + _Z_TWO_SIDED * deviation
-    return max(Fraction(-1), min(low, estimate)), min(Fraction(1), max(high, estimate))
+    ends = [*_large_sample_interval(table), *_large_sample_interval(table.plus(Confusion(1, 1, 1, 1)))]
+    return max(Fraction(-1), min(ends)), min(Fraction(1), max(ends))

@@ -36,7 +36,7 @@ def grading(marks, evaluator=JUDGE, sample=None, status="completed"):
 
 def labelling(marks, by=FIRST, scale=SCALE):
     return [
-        LabelRecorded(row=row, score=scale, value=ENDINGS[mark][1], comment=None, by=by)
+        LabelRecorded(row=row, score=scale, value=ENDINGS[mark][1], comment=None, by=by[:16])
         for row, mark in enumerate(marks)
     ]
 

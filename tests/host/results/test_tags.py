@@ -8,7 +8,7 @@ from evalledger_host.results.common.tags import MAX_KEYS, MAX_VALUES
 from evalledger_kernel.tags import UNKNOWN, tag_fingerprint, tag_name, tag_values, tags_differ
 from evalledger_schemas.rows import SavedAnswer
 from tests.host.results.support import first_result, read, read_with_answers
-from tests.support.paths import DEEPEVAL, PROMPTFOO, write
+from tests.support.paths import DEEPEVAL, MIXED, write
 
 
 def values(row, key):
@@ -117,7 +117,7 @@ def test_an_errored_row_has_its_columns_and_its_model():
 
 
 def test_promptfoo_has_a_tests_metadata_and_not_the_providers():
-    document = json.loads(PROMPTFOO.read_text())
+    document = json.loads(MIXED.read_text())
     result = first_result(document)
     result["testCase"]["metadata"] = {"category": "safety"}
     result["metadata"] = {"category": "safety", "region": "west"}

@@ -86,7 +86,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
     return list(touched.values())
 
 
-def _views(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> list[RunView]:
+def views_of(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) -> list[RunView]:
     """Builds the views of the selected runs.
 
     A taint is worked out from `keys` at each read, so a revocation holds from the moment that it is admitted.
@@ -171,18 +171,6 @@ def unerased_before(sql: Sql, team: str, time: str) -> list[str]:
     return [row["run"] for row in sql]
 
 
-def newest(sql: Sql, team: str, keys: Keyring, before: int | None, limit: int) -> list[tuple[int, RunView]]:
-    """Lists a page of runs, newest first, each with the position of its first event, by which `before` pages."""
-    selected = sql.execute(
-        """
-        SELECT opened_at, facts FROM evalledger.view_runs WHERE team = %s AND opened_at < %s
-        ORDER BY opened_at DESC LIMIT %s
-        """,
-        [team, 2**63 - 1 if before is None else before, limit],
-    ).fetchall()
-    return list(zip((row["opened_at"] for row in selected), _views(sql, team, keys, selected), strict=True))
-
-
 def sealed_import(sql: Sql, team: str, import_key: str, host: str) -> str | None:
     """Finds the run in which this host already imported the same files.
 
@@ -202,13 +190,14 @@ def find(sql: Sql, team: str, keys: Keyring, reference: str) -> RunView:
     found = []
     wanted = reference.lower()
     if wanted == "latest":
-        found = [view for _, view in newest(sql, team, keys, None, 1)]
+        sql.execute("SELECT facts FROM evalledger.view_runs WHERE team = %s ORDER BY opened_at DESC LIMIT 1", [team])
+        found = views_of(sql, team, keys, sql.fetchall())
     elif re.fullmatch("[0-9a-f]{1,32}", wanted):
         sql.execute(
             "SELECT facts FROM evalledger.view_runs WHERE team = %s AND run >= %s AND run < %s LIMIT 2",
             [team, wanted, wanted + "g"],
         )
-        found = _views(sql, team, keys, sql.fetchall())
+        found = views_of(sql, team, keys, sql.fetchall())
     if not found:
         raise not_found(reference)
     if len(found) > 1:

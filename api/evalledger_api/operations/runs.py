@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from functools import partialmethod
-
-from pydantic import ValidationError
+from datetime import datetime
+from functools import partial, partialmethod
 
 from evalledger_api.operations.handler import Handler, log_entry
 from evalledger_api.operations.ledger import ApiCaller
@@ -13,14 +12,16 @@ from evalledger_ingestion.content.store import ContentLookup
 from evalledger_ingestion.control import evaluators, suites
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.store import log
+from evalledger_kernel.attempt_logs import framework_output
 from evalledger_kernel.commands.runs import not_found
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.credentials import refuse_secrets
+from evalledger_kernel.dates import period_of
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_kernel.paging import page_of
-from evalledger_kernel.rows import MAX_EXPLANATION_BYTES, row_with_answer, variant_labels
+from evalledger_kernel.rows import row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
@@ -31,7 +32,7 @@ from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted, WorkflowValidated
 from evalledger_schemas.operations.runs import RunsApi
 from evalledger_schemas.permissions import SEE_CONTENT
-from evalledger_schemas.rows import Explanation, Row
+from evalledger_schemas.rows import Row
 from evalledger_schemas.source import Source
 from evalledger_schemas.views import RunView
 from evalledger_schemas.workflow import WorkflowVersion
@@ -96,14 +97,42 @@ class RunsHandler(Handler):
     group = RunsApi
 
     def page(
-        self, *, limit: int, cursor: str | None, position: int | None, name: str | None, verdict: Verdict | None
+        self,
+        *,
+        limit: int,
+        cursor: str | None,
+        position: int | None,
+        name: str | None,
+        verdict: Verdict | None,
+        gate: str | None,
+        branch: str | None,
+        commit: str | None,
+        since: str | None,
+        until: str | None,
     ) -> Page[RunView]:
+        now = datetime.fromisoformat(self._ledger.clock())
+        start = None if since is None else period_of(since, now).start
+        end = None if until is None else period_of(until, now).end
+        if start and end and start >= end:
+            raise BadInputError("invalid_request", f"`since` ({since}) is after `until` ({until}); swap them")
+        wanted = run_search.RunFilter(name and name.casefold(), branch, commit and commit.lower(), start, end)
+        gate_names: dict[str, str] = {}
+
+        def accepts(view: RunView) -> bool:
+            if gate and view.policy not in gate_names:
+                gate_names[view.policy] = self._gate_name(view)
+            return verdict in (None, view.gate.verdict) and gate == gate_names.get(view.policy)
+
         self._catch_up(position)
-        keys = self._keyring()
         before = int(cursor) if cursor else None
+        further = accepts if verdict or gate else None
         return run_search.search(
-            self._database, self._team, keys, before=before, limit=limit, name=name, verdict=verdict
+            self._database, self._team, self._keyring(), wanted, further, before=before, limit=limit
         )
+
+    def _gate_name(self, view: RunView) -> str:
+        workflow = self._workflow(view.workflow)
+        return (workflow.version.policy if view.policy == workflow.policy else self._policy(view.policy)).name
 
     def get(self, run: str, *, position: int | None) -> RunView:
         return self._run(run, position)
@@ -198,34 +227,8 @@ class RunsHandler(Handler):
 
     def log(self, run: str, *, attempt: int | None) -> Iterator[bytes]:
         view = self._run(run)
-        if view.origin == "imported":
-            raise BadInputError("no_log", f"run {view.run_id} was imported, so evalledger never saw its output")
-        attempt = attempt or view.attempts
-        if attempt > view.attempts:
-            raise BadInputError(
-                "attempt_not_found", f"run {view.run_id} has no attempt {attempt}; it has made {view.attempts}"
-            )
         committed = (one for _, one in self._query(artifacts.of_run, view.run_id, 0, 2**31))
-        logs = [one for one in committed if one.kind == "log" and one.attempt == attempt]
-        if not logs and not view.closed and attempt == view.attempts:
-            message = f"run {view.run_id} is still {view.status}; its output is stored when the attempt ends"
-            raise BadInputError("run_open", message)
-        # An attempt that left no output may have the host's explanation as its only log.
-        if not logs or (len(logs) == 1 and self._is_explanation(view.run_id, logs[0])):
-            message = (
-                f"run {view.run_id} has no output from that attempt: its suite never started, or its host was lost"
-            )
-            raise BadInputError("no_log", message)
-        return self.artifact(view.run_id, logs[0].digest)
-
-    def _is_explanation(self, run: str, committed: ArtifactCommitted) -> bool:
-        if committed.size > MAX_EXPLANATION_BYTES:
-            return False
-        try:
-            Explanation.model_validate_json(b"".join(self.artifact(run, committed.digest)))
-        except ValidationError:
-            return False
-        return True
+        return framework_output(view, attempt, committed, partial(self.artifact, view.run_id))
 
     def events(self, run: str, *, limit: int, cursor: str | None) -> Page[LogEntry]:
         """Merges the run's control stream with its own. The cursor counts the events given so far of each."""

@@ -16,7 +16,7 @@ from evalledger_host.files import blocks_of, open_input
 from evalledger_host.workflows.git import git_value, run_git
 from evalledger_host.workflows.packing import IgnoreFiles, ignores_in, is_ignored, is_own_output, never_packed
 from evalledger_kernel.workflow import MAX_SUITE_DEPTH
-from evalledger_schemas.bundle import EVENTS_FILE
+from evalledger_schemas.bundle import EVENTS_FILE, MANIFEST_FILE
 from evalledger_schemas.workflow import PackedFile
 
 _FOLDER, _SUBMODULE, _LINK, _EXECUTABLE = "040000", "160000", "120000", "100755"
@@ -177,7 +177,8 @@ class PackedFolder:
     def _is_left_out(self, tree: CommitTree, path: Path) -> bool:
         """Says whether the commit has a workflow, policy, report or bundle here, which is never packed."""
         if tree.is_folder(path):
-            return is_own_output(path) and tree.has_content(path / EVENTS_FILE, path / EVENTS_FILE)
+            marks = (path / EVENTS_FILE, path / MANIFEST_FILE)
+            return is_own_output(path) and all(tree.has_content(mark, mark) for mark in marks)
         if path not in self.left_out and not is_own_output(path):
             return False
         committed = tree.follow(path.parent, path.name)

@@ -21,6 +21,7 @@ from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
 
 from evalledger_host.files import read_input
+from evalledger_host.variables import inheritable_variables
 from evalledger_host.workflows.projects import conventions_of, is_env_file, nearest_env_file
 from evalledger_host.workflows.resolution import PackedWorkflow
 from evalledger_schemas.errors import BadInputError, FileProblem, ProblemsError
@@ -124,7 +125,7 @@ class EnvSearch:
             found = self._read(paths, self._conventions.uses_node_dotenv)
             return {name: variable.value for name, variable in found.items()}
 
-        variables = {**os.environ, **self._resolved.workflow.environment.env}
+        variables = {**inheritable_variables(), **self._resolved.workflow.environment.env}
         return [*self._conventions.default_env_files(folder, variables, read_values), *self.required_files()]
 
     def _named_in(self, text: str, folder: Path) -> Iterator[Path]:

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from evalledger_host.variables import inheritable_variables
+
 _GIT_SECONDS = 60
 _SAFE_VARIABLES = {
     # A partial clone fetches what it lacks, through a program that its configuration names.
@@ -26,7 +28,7 @@ def run_git(top: Path, *arguments: str) -> str | None:
     Give it no command that reads the working tree's files, such as `status` or `diff`: those run filters.
     """
     # A hook's variables would name another repository, and a file monitor is a program of the repository's choice.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    variables = {name: value for name, value in inheritable_variables().items() if not name.startswith("GIT_")}
     variables |= {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG_")}
     # Where `.git` is damaged, git would answer for a repository further up.
     variables |= _SAFE_VARIABLES | {"GIT_CEILING_DIRECTORIES": str(top.parent)}

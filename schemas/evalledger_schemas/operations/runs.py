@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView, RunRequest
-from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, RunId, Verdict, WorkId
+from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, Name, RunId, Verdict, WorkId
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
@@ -31,7 +31,16 @@ Position = Annotated[
 AttemptNumber = Annotated[
     int | None, Field(ge=1, le=MAX_SAFE_INTEGER, description="The attempt, from 1. By default, the last.")
 ]
-NamePart = Annotated[str | None, Field(max_length=128, description="Any part of the name, in any letter case.")]
+NamePart = Annotated[
+    str | None, Field(max_length=128, pattern=r"^[^\x00]*$", description="Any part of the name, in any letter case.")
+]
+CommitPrefix = Annotated[
+    str | None, Field(pattern=r"^[0-9a-fA-F]{4,64}$", description="A commit's id, or at least its first 4 characters.")
+]
+When = Annotated[
+    str | None,
+    Field(max_length=64, description="Such as 2026-03-01, 2026-03-01T14:30Z, yesterday or 7d. It is itself included."),
+]
 WithPassed = Annotated[bool, Field(description="False leaves out the rows that passed with no failed score.")]
 GradedBy = Annotated[
     WorkId | None, Field(description="A grading pass. Its scores are added to each row, and count towards the order.")
@@ -50,8 +59,16 @@ class RunsApi(ApiGroup):
         position: Position = None,
         name: NamePart = None,
         verdict: Verdict | None = None,
+        gate: Annotated[Name | None, Field(description="The name of the policy of the run's latest decision.")] = None,
+        branch: Name | None = None,
+        commit: CommitPrefix = None,
+        since: When = None,
+        until: When = None,
     ) -> Page[RunView]:
-        """Lists runs, newest first. A filtered page looks at only 5,000 runs, so it may be empty and have a `next`."""
+        """Lists runs, newest first. A run must match every filter that is given.
+
+        A page that is filtered by `verdict` or `gate` looks at only 5,000 runs, so it may be empty and have a `next`.
+        """
 
     @operation("request_run", "POST", "/api/v1/runs", needs=EXECUTE, status=202, body=RunRequest)
     def request(

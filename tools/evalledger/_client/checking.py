@@ -7,6 +7,7 @@ from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.resolution import PackedWorkflow
 from evalledger_kernel.governance.commits import commit_refusal
 from evalledger_kernel.governance.release import as_refusal
+from evalledger_kernel.paging import all_items
 from evalledger_kernel.workflow import differences
 from evalledger_schemas.errors import NotAuthorisedError
 from evalledger_schemas.operations.public import Api
@@ -15,7 +16,7 @@ from evalledger_schemas.releases import Release
 
 def _last_tested(api: Api, name: str) -> str | None:
     """Returns the workflow version of the newest executed run of this name. An import may have any name."""
-    runs = api.runs.page(name=name).items
+    runs = all_items(api.runs.page, name=name)
     return next((run.workflow for run in runs if run.name == name and run.origin == "executed"), None)
 
 

@@ -1,0 +1,119 @@
+"""Runs record their commit, can be found by it, and release it only if their files were its own."""
+
+from pathlib import Path
+
+import pytest
+
+from evalledger import Client
+from evalledger_projections import run_search
+from tests.support.paths import MIXED, write
+from tests.support.releases import is_sound, policy
+from tests.support.repositories import commit_all, git, write_suite
+
+
+@pytest.fixture
+def head(monkeypatch):
+    write_suite()
+    write("repo/.gitignore", "/*.yaml\n")
+    monkeypatch.chdir("repo")
+    return commit_all()
+
+
+def checked(cli, commit, *given):
+    answer = cli("check", *given, "--commit", commit, "--gate", "release")
+    assert (answer.exit == 0) == answer.data["allowed"]
+    return answer.data["refusal"]
+
+
+def attested(run):
+    """Returns the commits among the subjects of a run's attestation, and whether it may ship."""
+    with Client() as client:
+        statement = client.attestations.of_run(run).statement
+    commits = [one["digest"]["gitCommit"] for one in statement["subject"] if "gitCommit" in one["digest"]]
+    return commits, statement["predicate"]["mayShip"]
+
+
+def test_only_a_clean_run_speaks_for_its_commit(cli, sandbox, head):
+    write("evals/agent.sh", "echo ok # edited")
+    dirty = cli("run", "evals").data
+    assert (dirty["source"]["commit"], dirty["source"]["dirty"]) == (head, True)
+    assert (checked(cli, head), attested(dirty["runId"])) == ("commit_dirty", ([], True))
+    assert checked(cli, head, "evals") == "folder_not_commit"
+    git("checkout", ".")
+    clean = cli("run", "evals").data["runId"]
+    assert [checked(cli, "HEAD", *given) for given in ([], ["evals"], [clean])] == [None] * 3
+    assert (checked(cli, head, dirty["runId"]), attested(clean)) == ("commit_dirty", ([head], True))
+    assert [checked(cli, commit_all(), *given) for given in ([], ["evals"])] == ["commit_not_tested"] * 2
+    assert checked(cli, head, "--rollback") == "never_promoted"
+    cli("promote", clean)
+    assert checked(cli, head, "--rollback") is None
+
+
+@pytest.mark.slow
+def test_one_suites_pass_does_not_hide_anothers_failure(cli, sandbox, head):
+    write_suite("safety", agent="echo no")
+    commit = commit_all()
+    cli("run", "safety")
+    run = cli("run", "evals").data["runId"]
+    assert (checked(cli, commit), attested(run)) == ("not_passed", ([commit], False))
+    assert checked(cli, commit, "evals") is None
+
+
+@pytest.mark.slow
+def test_a_later_failure_of_the_same_files_refuses_the_commit(cli, sandbox, head):
+    cli("run", "evals")
+    later = commit_all()
+    run = cli("run", "evals").data["runId"]
+    assert cli("gate", run, "--gate", policy({"mustPass": {"cases": ["absent"]}})).exit
+    assert (checked(cli, head), checked(cli, later)) == ("not_passed", "not_passed")
+
+
+@pytest.mark.slow
+def test_a_managed_run_is_asserted_and_counts_only_beside_the_commits_own_files(cli, sandbox, head):
+    run = cli("run", "evals", "--managed").data
+    assert (run["source"]["commit"], run["source"]["dirty"], run["source"]["asserted"]) == (head, False, True)
+    assert (checked(cli, head), checked(cli, head, run["runId"])) == ("commit_asserted", "commit_asserted")
+    assert (checked(cli, head, "evals"), attested(run["runId"])) == (None, ([], True))
+    commit_all()
+    assert cli("retry", run["runId"]).data["source"] == run["source"]
+    assert is_sound(cli, run["runId"])
+
+
+def test_a_bundle_made_with_no_ledger_has_its_source(embedded, sandbox, head):
+    source = embedded("run", "evals", "--bundle-only", "--out", "evals/bundle").data["source"]
+    assert (source["commit"], source["branch"], source["dirty"], source["asserted"]) == (head, "main", False, False)
+    assert embedded("verify", "evals/bundle").data["source"] == source
+
+
+@pytest.mark.parametrize("options", [(), pytest.param(("--managed",), marks=pytest.mark.slow)])
+def test_an_import_belongs_to_one_commit_and_never_speaks_for_it(cli, head, options):
+    arguments = ("import", MIXED, "--gate", policy({"passRate": {"min": 0}}), *options)
+    first = cli(*arguments).data
+    assert (first["source"]["commit"], first["source"]["dirty"], first["source"]["asserted"]) == (head, None, True)
+    assert (checked(cli, head), cli(*arguments).data["runId"]) == ("commit_unknown", first["runId"])
+    later = commit_all()
+    second = cli(*arguments).data
+    assert (second["source"]["commit"], second["alreadyRecorded"]) == (later, False)
+    assert is_sound(cli, second["runId"])
+
+
+def test_runs_are_filtered_across_pages(either, head, monkeypatch):
+    monkeypatch.setattr(run_search, "_RUNS_AT_ONCE", 1)
+    monkeypatch.setattr(run_search, "_MOST_RUNS_SEARCHED", 1)
+    lenient = policy({"passRate": {"min": 0}})
+    day = either("import", MIXED, "--name", "Größe", "--gate", lenient, "--expect-cases", 4).data["startedAt"][:10]
+    git("switch", "-c", "fix")
+    commit_all()
+    for name in ("b", "c"):
+        either("import", MIXED, "--name", name)
+
+    def names(*filters):
+        return [run["name"] for run in either("runs", *filters).data["runs"]]
+
+    for only in (("--name", "GRÖSS"), ("--gate", "release"), ("--gate", Path(lenient)), ("--commit", head[:6].upper())):
+        assert names(*only, "--limit", 1) == ["Größe"]
+    assert names("--branch", "fix") == names("--commit", "HEAD") == names("--verdict", "FAIL") == ["c", "b"]
+    assert names("--since", day, "--until", "today") == names("--since", "1h") == ["c", "b", "Größe"]
+    assert names("--until", "2020-01-01") == names("--branch", "main", "--name", "b") == []
+    assert f"{head[:8]}?  main" in either.text("runs").out
+    assert either("runs", "--since", "today", "--until", "2020-01-01").error["code"] == "invalid_request"

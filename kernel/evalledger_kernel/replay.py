@@ -132,7 +132,8 @@ class Replay:
                 self.results.append(result)
             case ResultAccepted(reader_version=reader_version) if self.facts and self.facts.opened.import_key:
                 opened = self.facts.opened
-                if opened.import_key != self._workflow.import_key(reader_version, self.results, opened.name):
+                due = self._workflow.import_key(reader_version, self.results, opened.name, opened.source)
+                if opened.import_key != due:
                     raise RefusedError("wrong_workflow", "the import key is not that of the run's result files")
             case GateDecided() if not self._later:
                 self.check(event.body)

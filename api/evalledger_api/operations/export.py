@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from heapq import merge
 from itertools import takewhile
 
+from evalledger_api.operations.gates import GatesHandler
 from evalledger_api.operations.handler import stored_definition
 from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.store import log
@@ -13,7 +14,9 @@ from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.events.lifecycle import control_stream, run_stream
 from evalledger_kernel.events.work import DecisionState
 from evalledger_kernel.governance.gates import GATES
+from evalledger_kernel.paging import all_items
 from evalledger_projections import decisions, work
+from evalledger_schemas.api import MAX_PAGE_ITEMS
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
     CHECKPOINT_FILE,
@@ -81,5 +84,8 @@ def export_bundle(caller: ApiCaller, run: RunView, proofs: bool) -> Iterator[Arc
         for name, index in last_signed.values():
             proof = ledger.checkpointer.inclusion(team, index, checkpoint)
             yield ArchiveMember.of(archive_name(PROOFS_FOLDER, name) + PROOF_SUFFIX, proof.text.encode())
-    manifest = Manifest(format=1, team=team, run=run.run_id, workflow=run.workflow, artifacts=artifacts)
+    governed = [one.gate for one in all_items(GatesHandler(caller).page, limit=MAX_PAGE_ITEMS) if one.governed]
+    manifest = Manifest(
+        format=1, team=team, run=run.run_id, workflow=run.workflow, governed_gates=governed, artifacts=artifacts
+    )
     yield ArchiveMember.of(MANIFEST_FILE, manifest.model_dump_json(indent=1).encode() + b"\n")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 
+from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import calibration_in, id_of
 from evalledger_kernel.gate.kappa import Confusion, kappa, kappa_interval
@@ -140,7 +141,7 @@ def describe_agreement(
         where_people_pass=_rate(table.both_pass, table.people_pass),
         where_people_fail=_rate(table.both_fail, table.people_fail),
         kappa=observed_text(kappa(table)),
-        kappa95=[observed_text(end) for end in interval] if interval else None,
+        kappa95=[decimal_text(end, places=12) for end in interval] if interval else None,
         shown_kappa=observed_text(bounds[0]) if bounds else None,
         disputed=counts.disputed,
         ungraded=counts.ungraded_passed + counts.ungraded_failed,

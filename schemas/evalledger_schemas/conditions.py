@@ -1,9 +1,39 @@
 """The base of every gate rule's settings."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from evalledger_schemas.base import Document
+from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema, model_validator
+
+from evalledger_schemas.base import Document, omitted_if_none
+
+MAX_WHERE_KEYS = 20
+MAX_WHERE_VALUES = 200
+
+
+def _tag_text(value: object) -> object:
+    """Returns a number or a flag as text, which is how a tag is matched."""
+    if isinstance(value, str | int | float):
+        if not str(value).strip():
+            raise ValueError("a tag's key or value cannot be empty")
+        return str(value).strip()
+    raise ValueError("write a word or a number here; a nested key is written with dots, as in `user.tier`")
+
+
+def _some_tags(value: object) -> object:
+    if not (isinstance(value, dict) and value):
+        raise ValueError("give a tag and its value, such as {category: safety}")
+    return value
+
+
+_TagText = Annotated[str, StringConstraints(max_length=1_000, pattern=r"^[^\x00]*$"), BeforeValidator(_tag_text)]
+_TagValues = Annotated[
+    list[_TagText],
+    Field(min_length=1, max_length=MAX_WHERE_VALUES),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    WithJsonSchema({"type": ["string", "number", "boolean", "array"]}),
+]
+Where = Annotated[dict[_TagText, _TagValues], Field(max_length=MAX_WHERE_KEYS), BeforeValidator(_some_tags)]
 
 
 class Reads(NamedTuple):
@@ -38,8 +68,21 @@ class Condition(Document):
         """The cases that the rule names. The gate keeps each one's trials, and counts the others only in total."""
         return ()
 
+    @property
+    def is_sliced(self) -> bool:
+        """Whether the rule reads the cases' tags."""
+        return False
+
 
 class CaseCondition(Condition):
     """The settings of a rule over cases, which may be held to a slice of them."""
 
     READS = Reads(score=None, baseline=False, labels=False)
+
+    where: Where | None = omitted_if_none("Selects the cases that have, under every key, one of its values.")
+    where_not: Where | None = omitted_if_none("Leaves out the cases that the same `where` would select.")
+    each: _TagText | None = omitted_if_none("Groups the cases by this tag, and holds every group to the rule.")
+
+    @property
+    def is_sliced(self) -> bool:
+        return bool(self.where or self.where_not or self.each)

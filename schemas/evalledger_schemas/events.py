@@ -4,7 +4,7 @@ A body holds only ids, digests, numbers, codes and configured names. Released bo
 field is a new `VERSION` beside the old one.
 """
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import Field, StringConstraints
 
@@ -14,6 +14,7 @@ from evalledger_schemas.base import (
     DecimalText,
     Digest,
     Document,
+    Fingerprint,
     Framework,
     HostScope,
     Isolation,
@@ -30,6 +31,7 @@ from evalledger_schemas.base import (
     Verdict,
     omitted_if_none,
 )
+from evalledger_schemas.quarantine import AppliedQuarantine
 from evalledger_schemas.rows import Row
 from evalledger_schemas.source import Source
 
@@ -49,6 +51,9 @@ AttemptStatus = Literal[
 ArtifactKind = Literal["result", "log", "packages"]
 ZoneName = Literal["runner", "subject"]
 CallOutcome = Literal["answered", "failed", "stalled", "tunnelled"]
+
+# The group of the cases that lack the tag by which a rule groups them.
+NO_GROUP: Final = "none"
 
 
 class Header(Document):
@@ -205,6 +210,8 @@ class Reason(Document):
     bound: DecimalText | Annotated[str, StringConstraints(pattern=r"^[a-z_,]{1,64}$")] | None
     cases: list[Count] = Field(description="Places in the rule's own list of cases, from 0.")
     variant: Digest | None = omitted_if_none("The variant that it is about, where each is held to the rule alone.")
+    group: Fingerprint | Literal["none"] | None = omitted_if_none("The value of the rule's `each` that it is about.")
+    row: Count | None = omitted_if_none("A row of that group, whose saved answer has the value in words.")
 
 
 class Figure(Document):
@@ -226,18 +233,20 @@ class StreamHead(Document):
 class GateDecided(Body):
     """A gate's verdict on a run, with its reasons and the heads of the streams that it read.
 
-    Version 2 adds `figures`, and each reason's `variant`.
+    Version 2 adds `figures`, and each reason's `variant`. Version 3 adds `quarantine`, and each reason's `group` and
+    `row`.
     """
 
     TYPE = "gate.decided"
-    VERSION = 2
-    ALSO_READS = (1,)
+    VERSION = 3
+    ALSO_READS = (1, 2)
     policy: Digest
     method: Ordinal
     inputs: list[StreamHead]
     verdict: Verdict
     reasons: list[Reason]
     figures: list[Figure] | None = omitted_if_none("Present where the run has several variants.")
+    quarantine: AppliedQuarantine | None = omitted_if_none("Present where the policy has a quarantine.")
 
 
 class WorkflowCompleted(Body):

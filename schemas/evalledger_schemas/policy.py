@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, model_validator
 
@@ -10,6 +11,7 @@ from evalledger_schemas.agreement import Agreement
 from evalledger_schemas.base import Document, HostScope, Origin
 from evalledger_schemas.conditions import CaseCondition, Condition, Reads
 from evalledger_schemas.paired_conditions import CostRatio, LatencyRatio, MeanNonInferior
+from evalledger_schemas.quarantine import MAX_QUARANTINED, QuarantinedCase
 from evalledger_schemas.typed import Amount, AnyCase, Flag, Number, Positive, Share, Text, TypedName
 
 # These keep the largest possible decision inside one event.
@@ -27,12 +29,20 @@ class PassRate(CaseCondition):
 
 
 class MustPass(CaseCondition):
-    """Requires that certain cases pass. Each is given by its name or its key."""
+    """Requires that certain cases pass. They are given by their names or keys, or by their tags."""
 
     READS = Reads(score="results", baseline=False, labels=False)
 
-    cases: list[Text] = Field(min_length=1)
+    cases: list[Text] = []
     score: TypedName | None = None
+
+    @model_validator(mode="after")
+    def _says_which_cases(self) -> Self:
+        if not (self.cases or self.is_sliced):
+            raise ValueError("say which cases must pass, with at least one name in `cases` or with `where`")
+        if self.cases and self.each:
+            raise ValueError("remove `each`: the cases that are named must pass, whatever their group")
+        return self
 
     @property
     def named_cases(self) -> Sequence[str]:
@@ -187,6 +197,14 @@ class Policy(Document):
     prefer_human_labels: Flag = False
     max_tries: Positive | None = Field(default=None, description="Runs and regrades of one subject on one suite.")
     max_gate_tries: Positive | None = Field(default=None, description="Those of any subject, since the last promotion.")
+    quarantine: list[QuarantinedCase] = Field(
+        default=[], max_length=MAX_QUARANTINED, description="Cases that still run, but that the rules leave out."
+    )
+
+    @property
+    def is_sliced(self) -> bool:
+        """Whether any rule reads the cases' tags."""
+        return any(rule.condition.is_sliced for rule in self.rules)
 
     @property
     def scores(self) -> list[str | None]:
@@ -227,6 +245,18 @@ class Policy(Document):
     def _names_few_enough_cases(self) -> Self:
         if sum(len(rule.condition.named_cases) for rule in self.rules) > MAX_NAMED_CASES:
             raise ValueError(f"`mustPass` rules may name {MAX_NAMED_CASES:,} cases in all")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_usable_quarantine(self) -> Self:
+        required = {normalize("NFC", case) for rule in self.rules for case in rule.condition.named_cases}
+        listed = set()
+        for case in (normalize("NFC", one.case) for one in self.quarantine):
+            if case in required:
+                raise ValueError(f"`{case}` is in both `mustPass` and `quarantine`; take it out of one")
+            if case in listed:
+                raise ValueError(f"`{case}` is in `quarantine` twice")
+            listed.add(case)
         return self
 
 

@@ -15,6 +15,7 @@ from evalledger_schemas.base import (
     omitted_if_none,
 )
 from evalledger_schemas.events import AttemptStatus, Figure, Reason
+from evalledger_schemas.quarantine import AppliedQuarantine
 from evalledger_schemas.source import Source
 
 RunStatus = AttemptStatus | Literal["queued", "running", "abandoned"]
@@ -52,6 +53,7 @@ class GateView(Document):
     verdict: Verdict
     reasons: list[Reason]
     figures: list[Figure] | None = omitted_if_none("Each variant's, where the run has several.")
+    quarantine: AppliedQuarantine | None = omitted_if_none("Present where the policy has a quarantine.")
 
 
 class VariantCounts(Document):

@@ -65,7 +65,7 @@ class Ledger:
     def __post_init__(self) -> None:
         content_key = self.keys.content_key()
         self.content = ContentStore(self.database, self.content_folder, content_key, self.bucket, self.storage_limit)
-        self.admission = Admission(self.database, self.content)
+        self.admission = Admission(self.database, self.content, self.clock)
         self.projector = Projector(self.database)
         self.checkpointer = Checkpointer(self.database, self.keys.signer_of)
         self._deriving_key = hmac.digest(content_key, b"evalledger derived ids", "sha256")

@@ -6,7 +6,9 @@ acknowledged before the commit is durable.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from evalledger_schemas.base import time_text
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +33,7 @@ from evalledger_kernel.events.envelope import Event, Precheck, authenticate, no_
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.work import PassState
 from evalledger_kernel.history.team_history import History, streams_read_by
+from evalledger_kernel.gate.quarantine import check_not_backdated
 from evalledger_kernel.replay import check_decision, check_new_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
@@ -52,6 +55,10 @@ _INSERT_EVENTS = 250
 _STREAMS_REMEMBERED = 5_000
 # The frequent events. Their content need only exist, and checking them reads nothing but their streams' states.
 _ROUTINE = (MeasurementsProjected, ExecutionBody, CallFinished)
+
+
+def _now() -> str:
+    return time_text(datetime.now(UTC))
 
 
 def _key(event: Event) -> EventKey:
@@ -90,7 +97,8 @@ class Admission:
     A server replaces the signature precheck with one that runs on another core.
     """
 
-    def __init__(self, database: Database, content: ContentStore) -> None:
+    def __init__(self, database: Database, content: ContentStore, clock: Callable[[], str] = _now) -> None:
+        self._clock = clock
         self.database = database
         self.content = content
         self.signature_precheck: Precheck = no_precheck
@@ -246,6 +254,7 @@ class Admission:
                 self._definition(event, policy)
             case GateDecided():
                 check_new_decision(event.body)
+                check_not_backdated(event.body.quarantine, self._clock())
                 policy_of = partial(self._definition, event)
                 events_of = partial(self._events_of, batch)
                 check_decision(batch.history, event, self._workflow_of(event), policy_of, events_of)

@@ -1,7 +1,8 @@
-"""What a gate rule is given: a run or one of its variants, with what is known of it and what is missing."""
+"""What a gate rule is given: a run, a slice of it or a variant, with what is known of it and what is missing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
 from math import ceil
@@ -9,7 +10,10 @@ from math import ceil
 from evalledger_kernel.cost import with_grading
 from evalledger_kernel.gate.methods import CURRENT_METHOD, VARIANT_METHOD
 from evalledger_kernel.gate.pairs import Pair, cases_of, pair, variant_groups
+from evalledger_kernel.gate.quarantine import quarantine_at, quarantined_keys
 from evalledger_kernel.gate.run_data import RunData
+from evalledger_kernel.gate.slices import EVERY_CASE, Slice
+from evalledger_kernel.gate.tallies import Cell
 from evalledger_kernel.gate.tally import Tally, Trials
 
 _CASE_PASSES: dict[str, Callable[[int, int], bool]] = {
@@ -20,7 +24,7 @@ _CASE_PASSES: dict[str, Callable[[int, int], bool]] = {
 
 
 class RuleScope(ABC):
-    """The rows that a rule is held to: a whole run's, or one variant's.
+    """The rows that a rule is held to: a whole run's, a slice's, or one variant's.
 
     `planned` and `missing` are None where the run has no usable plan.
     """
@@ -59,6 +63,13 @@ class RuleScope(ABC):
         worst, best = case_passes(trials.passed, planned), case_passes(trials.passed + unknown, planned)
         return worst if worst == best else None
 
+    def outcomes(self, score: str | None) -> Counter[bool | None]:
+        """Counts the cases that have a row, by their outcome in a score."""
+        outcomes: Counter[bool | None] = Counter()
+        for trials, count in self.tally.columns[score].cases.items():
+            outcomes[self.outcome(trials)] += count
+        return outcomes
+
     @cached_property
     def unseen_cases(self) -> int:
         """The number of planned cases with no row at all. Unless the trials are stated, each missing row may be one."""
@@ -70,47 +81,17 @@ class RuleScope(ABC):
         return ceil(Fraction(rest, self._stated_trials))
 
 
-class GateInput(RuleScope):
-    """A whole run, with its baseline if it has one, as the gate's rules read it.
+class CaseScope(RuleScope):
+    """The cases of a whole run, or of one slice of it, with their variants. `facts` are always the whole run's."""
 
-    `facts` has the run's totals, such as `facts.outcomes`. `tally` has each score's outcomes by case, `cost` what was
-    spent, and `pairs` the cases beside the baseline's.
-    `is_suite_approved` is true if the team has approved the change from the baseline's suite to this run's.
-    """
-
-    def __init__(
-        self,
-        data: RunData,
-        baseline: RunData | None = None,
-        is_suite_approved: bool = False,
-        method: int = CURRENT_METHOD,
-    ) -> None:
+    def __init__(self, data: RunData, cells: Sequence[Cell], missing: int | None, method: int) -> None:
         assert data.facts
-        facts, graded = data.facts, data.graded
-        tallies = data.tallies()
-        # A plan that is absent, empty or smaller than the run gives no denominator.
-        missing = facts.planned - facts.rows if facts.planned and facts.planned >= facts.rows else None
-        super().__init__(data, tallies.finish(graded), missing, method)
+        super().__init__(data, data.tallies().total(cells), missing, method)
         self.data = data
-        self.facts = facts
-        self.graded = graded
-        self.variant_tallies = tallies.by_variant
-        self.cost = with_grading(facts.cost, graded.spend) if graded else facts.cost
-        self.baseline = GateInput(baseline, method=method) if baseline else None
-        self.is_suite_approved = is_suite_approved
-        self._pairs: dict[str | None, list[Pair]] = {}
+        self.facts = data.facts
+        self.cells = cells
+        self.variant_tallies = data.tallies().by_variant(cells)
         self._pairs_by_variant: dict[str | None, dict[str, list[Pair]]] = {}
-
-    def pairs(self, score: str | None) -> list[Pair]:
-        if self.baseline is None:
-            return []
-        if score not in self._pairs:
-            self._pairs[score] = pair(
-                cases_of(self.baseline.data, score, self.baseline.outcome),
-                cases_of(self.data, score, self.outcome),
-                variant_groups(self.baseline.data, self.data, self.method),
-            )
-        return self._pairs[score]
 
     def pairs_by_variant(self, score: str | None) -> dict[str, list[Pair]]:
         """Groups the pairs by this run's variant. A case that has vanished is in no group."""
@@ -121,6 +102,10 @@ class GateInput(RuleScope):
                     grouped[one.candidate.rows[0].variant].append(one)
             self._pairs_by_variant[score] = grouped
         return self._pairs_by_variant[score]
+
+    def labelled_rows(self, name: str) -> int:
+        """Returns how many of its rows a person has labelled under this score's name."""
+        return len(self.data.labels.get(name, {}).keys() & self.tally.indexes)
 
     @property
     def holds_each_variant(self) -> bool:
@@ -144,10 +129,107 @@ class GateInput(RuleScope):
         return self.missing >= min(tally.rows for tally in self.variant_tallies.values())
 
 
-class VariantScope(RuleScope):
-    """One variant of a run. Nothing says whose the run's missing rows are, so they may all be this variant's."""
+class GateInput(CaseScope):
+    """A whole run, with its baseline if it has one, as the gate's rules read it.
 
-    def __init__(self, run: GateInput, key: str) -> None:
+    `facts` has the run's totals, such as `facts.outcomes`. `tally` has each score's outcomes by case, `cost` what was
+    spent, and `pairs` the cases beside the baseline's. All of them include quarantined cases, which `scope_of` leaves
+    out unless their quarantine has expired at `time`.
+    `is_suite_approved` is true if the team has approved the change from the baseline's suite to this run's.
+    """
+
+    def __init__(
+        self,
+        data: RunData,
+        baseline: RunData | None = None,
+        is_suite_approved: bool = False,
+        method: int = CURRENT_METHOD,
+        time: str | None = None,
+    ) -> None:
+        assert data.facts
+        facts, graded = data.facts, data.graded
+        self.tallies = data.tallies()
+        self.tallies.finish(graded)
+        # A plan that is absent, empty or smaller than the run gives no denominator.
+        missing = facts.planned - facts.rows if facts.planned and facts.planned >= facts.rows else None
+        super().__init__(data, self.tallies.cells.get(EVERY_CASE, []), missing, method)
+        self.graded = graded
+        self.cost = with_grading(facts.cost, graded.spend) if graded else facts.cost
+        self.baseline = GateInput(baseline, method=method) if baseline else None
+        self.is_suite_approved = is_suite_approved
+        self.quarantine = quarantine_at(data.policy, time)
+        self.quarantined = quarantined_keys(self.quarantine, data.policy)
+        self._pairs: dict[str | None, list[Pair]] = {}
+        self._pairs_by_slice: dict[str | None, dict[Slice, list[Pair]]] = {}
+        self._scopes: dict[Slice, CaseScope] = {}
+
+    def pairs(self, score: str | None) -> list[Pair]:
+        if self.baseline is None:
+            return []
+        if score not in self._pairs:
+            self._pairs[score] = pair(
+                cases_of(self.baseline.data, score, self.baseline.outcome),
+                cases_of(self.data, score, self.outcome),
+                variant_groups(self.baseline.data, self.data, self.method),
+            )
+        return self._pairs[score]
+
+    def labelled_rows(self, name: str) -> int:
+        return len(self.data.labels.get(name, ()))
+
+    def pairs_by_slice(self, score: str | None) -> dict[Slice, list[Pair]]:
+        """Groups the pairs by their slices in this run or, if they have vanished, in the baseline."""
+        if score not in self._pairs_by_slice:
+            grouped = defaultdict(list)
+            for one in self.pairs(score):
+                row = one.first_row
+                if row.case not in self.quarantined:
+                    for part in self.tallies.slicer.slices_of(row.tags):
+                        grouped[part].append(one)
+            self._pairs_by_slice[score] = grouped
+        return self._pairs_by_slice[score]
+
+    def scope_of(self, part: Slice) -> CaseScope:
+        """Returns the cases of a slice, less those that are quarantined."""
+        if part == EVERY_CASE and not self.quarantined:
+            return self
+        if part not in self._scopes:
+            cells = [cell for cell in self.tallies.cells.get(part, ()) if cell.listed_case not in self.quarantined]
+            self._scopes[part] = SliceScope(self, part, cells)
+        return self._scopes[part]
+
+    def _absent_trials(self, cells: Iterable[Cell]) -> int:
+        """Returns how many of the stated trials the cases in these cells lack."""
+        cases = (one for cell in cells for one in cell.tally.columns[None].cases.items())
+        return sum(max(0, (self._stated_trials or 0) - sum(trials)) * count for trials, count in cases)
+
+    @cached_property
+    def _all_absent_trials(self) -> int:
+        return self._absent_trials(self.cells)
+
+    def missing_from(self, cells: Iterable[Cell]) -> int | None:
+        """Returns how many missing rows may belong with these cells: all but the known trials of other cases."""
+        if not self.missing or self._all_absent_trials > self.missing:
+            return self.missing
+        return self.missing - self._all_absent_trials + self._absent_trials(cells)
+
+
+class SliceScope(CaseScope):
+    """One slice of a run. A missing row has no tags, so it may be this slice's."""
+
+    def __init__(self, run: GateInput, part: Slice, cells: Sequence[Cell]) -> None:
+        super().__init__(run.data, cells, run.missing_from(cells), run.method)
+        self._run = run
+        self._part = part
+
+    def pairs(self, score: str | None) -> list[Pair]:
+        return self._run.pairs_by_slice(score).get(self._part, [])
+
+
+class VariantScope(RuleScope):
+    """One variant of a run or a slice. Nothing says whose the missing rows are, so they may all be this variant's."""
+
+    def __init__(self, run: CaseScope, key: str) -> None:
         super().__init__(run.data, run.variant_tallies[key], run.missing, run.method)
         self._run = run
         self.key = key

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from evalledger_kernel.gate.numbers import number_text, percent_text
-from evalledger_kernel.gate.reasons import Message, fill_message
+from evalledger_kernel.gate.reasons import Message, case_name, case_names, fill_message
 from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import VariantRule
 from evalledger_schemas.api import RowView
-from evalledger_schemas.conditions import Condition
-from evalledger_schemas.events import Figure, Reason
+from evalledger_schemas.conditions import CaseCondition, Condition
+from evalledger_schemas.events import NO_GROUP, Figure, Reason
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import CaseSummary, Comparison, PairedStatistics, RunSummary
 from evalledger_schemas.views import Cost, GateView, VariantCounts
@@ -71,27 +71,75 @@ _GATE_MESSAGES: dict[str, Message] = {
     "coverage_below_min": "only {observed%} of the planned rows have a score{named}; `minCoverage` asks for {bound%}",
     "graded_score_failed": "every case must pass, and {observed} graded score{s} failed",
     "graded_score_undecided": "every case must pass, and {observed} graded score{s} may have failed",
+    "tags_not_recorded": "an earlier evalledger recorded this run without its tags; run or import it again",
+    "slice_empty": "there is no case to hold to the rule; `evalledger show --all --json` lists the cases' tags",
+    "slice_incomplete": "{observed} missing row{s} may belong here, since a missing row has no tags",
+    "tag_missing": "no case has that tag; `evalledger show --all --json` lists the cases' tags",
+    "too_many_groups": "there are more than {bound} groups; choose a tag that has fewer values",
+    "trials_tagged_differently": "the trials of one case have different tags, so its place is not certain",
+    "cases_left_slice": "the tags changed: {observed} case{s} that the baseline had here went elsewhere",
+    "must_pass_quarantined": "cases that must pass cannot be quarantined: {cases}",
+    "quarantined_case_missing": "quarantined cases are not in the run: {cases}; correct or remove their entries",
+    "all_quarantined": "every case is quarantined, so nothing was tested",
 }
+# The `cases` of these reasons are places in the policy's quarantine.
+_ABOUT_QUARANTINE = ("must_pass_quarantined", "quarantined_case_missing")
 MESSAGES = _GATE_MESSAGES | {code: message for kind in RULES.values() for code, message in kind.messages.items()}
 
 
 def variant_name(variant: str, labels: Mapping[str, str] | None) -> str:
     """Returns a variant's label on one line, or the start of its key where the label cannot be read."""
-    label = " ".join((labels or {}).get(variant, "").split())
-    return label[:_LABEL_CHARS] or variant.removeprefix("sha256:")[:12]
+    return _one_line((labels or {}).get(variant, "")) or variant.removeprefix("sha256:")[:12]
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:_LABEL_CHARS]
+
+
+def _where_words(where: Mapping[str, list[str]]) -> str:
+    return " and ".join(f"{_one_line(key)} is `{_one_line('` or `'.join(values))}`" for key, values in where.items())
+
+
+def group_name(group: str, labels: Mapping[str, str] | None) -> str:
+    """Returns the value that a group's cases share, or its fingerprint where that cannot be read."""
+    return _one_line((labels or {}).get(group, "")) or group
+
+
+def slice_words(condition: Condition | None, group: str | None = None, labels: Mapping[str, str] | None = None) -> str:
+    """Says which cases a rule, or one of its groups, is about: "where category is `safety`". It is empty for all."""
+    if not isinstance(condition, CaseCondition):
+        return f"in group `{group_name(group, labels)}`" if group else ""
+    parts = [f"where {_where_words(condition.where)}"] if condition.where else []
+    if condition.where_not:
+        parts.append(f"except where {_where_words(condition.where_not)}")
+    if condition.each and group == NO_GROUP:
+        parts.append(f"in the cases with no {_one_line(condition.each)}")
+    elif condition.each and group:
+        parts.append(f"in {_one_line(condition.each)} `{group_name(group, labels)}`")
+    elif condition.each:
+        parts.append(f"for each {_one_line(condition.each)}")
+    return ", ".join(parts)
 
 
 def explain(reason: Reason, policy: Policy | None, variant_labels: Mapping[str, str] | None = None) -> str:
-    """Returns a reason as a sentence. It is less exact without the policy, or the labels of the run's variants."""
-    sentence = _sentence(reason, policy)
-    return f"in variant `{variant_name(reason.variant, variant_labels)}`, {sentence}" if reason.variant else sentence
+    """Returns a reason as a sentence. It is less exact without the policy, or the labels of variants and groups."""
+    condition = policy.rules[reason.rule].condition if policy and reason.rule is not None else None
+    parts = [
+        slice_words(condition, reason.group, variant_labels),
+        f"in variant `{variant_name(reason.variant, variant_labels)}`" if reason.variant else "",
+        _sentence(reason, policy, condition),
+    ]
+    return ", ".join(part for part in parts if part)
 
 
-def _sentence(reason: Reason, policy: Policy | None) -> str:
+def _sentence(reason: Reason, policy: Policy | None, condition: Condition | None) -> str:
     if reason.code not in MESSAGES:
         return f"{reason.code} (observed {reason.observed}, bound {reason.bound})"
-    condition = policy.rules[reason.rule].condition if policy and reason.rule is not None else None
-    return fill_message(MESSAGES[reason.code], reason, condition)
+    if policy and reason.code in _ABOUT_QUARANTINE:
+        cases = [case_name(policy.quarantine[place].case) for place in reason.cases]
+    else:
+        cases = case_names(reason, condition)
+    return fill_message(MESSAGES[reason.code], reason, condition, cases)
 
 
 def _figure_words(figure: Figure, policy: Policy | None) -> str:
@@ -99,7 +147,7 @@ def _figure_words(figure: Figure, policy: Policy | None) -> str:
         condition = policy.rules[figure.rule].condition
         kind = RULES[type(condition)]
         if isinstance(kind, VariantRule):
-            return kind.describe(condition, figure.observed)
+            return f"{kind.describe(condition, figure.observed)} {slice_words(condition)}".rstrip()
     # The rule's threshold is not known, so the figure is not rounded.
     return f"rule {figure.rule + 1} measured {figure.observed or 'nothing'}"
 

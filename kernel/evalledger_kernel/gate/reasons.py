@@ -45,14 +45,19 @@ def of_score(condition: Condition | None) -> str:
     return f" of `{condition.named_score}`" if condition and condition.named_score else ""
 
 
+def case_name(reference: str) -> str:
+    """Returns a case's name or key, as a policy has it, on one line."""
+    return " ".join(reference.split())[:_CASE_CHARS]
+
+
 def case_names(reason: Reason, condition: Condition | None) -> list[str]:
     """Returns the cases that a reason is about, each on one line. Without the policy, they go by number."""
     if condition is None or not condition.named_cases:
         return [f"number {place + 1}" for place in reason.cases]
-    return [" ".join(condition.named_cases[place].split())[:_CASE_CHARS] for place in reason.cases]
+    return [case_name(condition.named_cases[place]) for place in reason.cases]
 
 
-def fill_message(message: Message, reason: Reason, condition: Condition | None) -> str:
+def fill_message(message: Message, reason: Reason, condition: Condition | None, cases: Sequence[str]) -> str:
     """Returns a message with these placeholders filled in.
 
     {observed}, {bound}    the reason's values, as recorded
@@ -61,14 +66,13 @@ def fill_message(message: Message, reason: Reason, condition: Condition | None) 
     {observed~}            the observed number, rounded likewise
     {s}                    "s", unless the observed value is 1
     {of}, {named}, {in}    " of `score`" and so on, if the rule names a score
-    {cases}                the first few of the reason's cases
+    {cases}                the first few of `cases`, which are the names of the reason's cases
     """
     template = message if isinstance(message, str) else message(reason, condition)
     values = {"observed": reason.observed, "bound": reason.bound, "s": "" if reason.observed == "1" else "s"}
     score = condition.named_score if condition else None
     for word in ("of", "named", "in"):
         values[word] = f" {word} `{score}`" if score else ""
-    cases = case_names(reason, condition)
     more = f" and {len(cases) - _SHOWN_CASES} more" if len(cases) > _SHOWN_CASES else ""
     values["cases"] = ", ".join(cases[:_SHOWN_CASES]) + more
     if reason.bound and "{bound%}" in template:

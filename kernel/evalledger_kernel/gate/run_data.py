@@ -6,7 +6,8 @@ from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.facts import RunFacts, apply_event
 from evalledger_kernel.gate.pass_scores import GradedColumn, PassScores
-from evalledger_kernel.gate.tally import CompactRow, Tallies
+from evalledger_kernel.gate.tallies import Tallies
+from evalledger_kernel.gate.tally import CompactRow
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import MeasurementsProjected, StreamHead
 from evalledger_schemas.governance import LabelRecorded
@@ -17,11 +18,15 @@ from evalledger_schemas.rows import Row, Score, VariantParts
 # What a label calls the row's own pass or fail.
 OUTCOME = "outcome"
 
+# The first version of `measurements.projected` whose rows have their tags.
+_TAGS_VERSION = 3
+
 
 class RunData:
     """One run's data, built up from its events. It is either the run under decision or its baseline.
 
     Rows are counted as they come. With `keeps`, they are kept instead, so that they can be labelled or paired.
+    `has_tags` is false if they were recorded before rows had tags, so that nothing says which slices they are in.
     """
 
     def __init__(self, policy: Policy, is_graded: bool, keeps: bool) -> None:
@@ -33,6 +38,8 @@ class RunData:
         self.labels: dict[str, dict[int, dict[str | None, LabelRecorded]]] = {}
         self.rows: list[CompactRow] = []
         self.variant_parts: dict[str, VariantParts | None] = {}
+        self.has_tags = True
+        self._tag_values: dict[tuple[str, ...], list[str]] = {}
         self._tallies = None if keeps else Tallies(policy, is_graded)
         self._interned: dict[tuple[tuple[str, Score], ...], dict[str, Score]] = {}
 
@@ -55,9 +62,11 @@ class RunData:
         scores = self._interned.setdefault(tuple(row.scores.items()), row.scores)
         keys = (row.case, intern(row.variant), row.definition, row.twin, row.trial, row.index)
         cost = row.cost_usd if row.cost_complete else None
-        self.rows.append(
-            CompactRow(*keys, row.outcome, scores, cost, row.latency_ms, row.grader and intern(row.grader))
-        )
+        grader = row.grader and intern(row.grader)
+        tags = row.tags and {
+            intern(key): self._tag_values.setdefault(tuple(values), values) for key, values in row.tags.items()
+        }
+        self.rows.append(CompactRow(*keys, row.outcome, scores, cost, row.latency_ms, grader, tags))
 
     def follow(self, event: Event) -> None:
         """Reads the next event of the run, of its grading pass or of its labels."""
@@ -69,6 +78,7 @@ class RunData:
         if not event.header.stream.startswith(PASSES):
             self.head = event.head
             if isinstance(body, MeasurementsProjected):
+                self.has_tags &= event.header.version >= _TAGS_VERSION
                 for row in body.rows:
                     self._add(row)
         elif not (self.graded and self.facts and self.facts.run == event.header.run):
@@ -108,7 +118,7 @@ class RunData:
                     self.rows[number] = row._replace(scores=row.scores | {name: Score(value=value, passed=passed)})
 
     def tallies(self) -> Tallies:
-        """Returns the counts of each variant's rows. Call it once everything has been followed."""
+        """Returns the counts of the rows. Call it once everything has been followed."""
         if self._tallies is None:
             if self.policy.prefer_human_labels:
                 self._prefer_labels()

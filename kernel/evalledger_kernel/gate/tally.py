@@ -29,6 +29,7 @@ class CompactRow(NamedTuple):
     cost_usd: str | None
     latency_ms: int | None
     grader: str | None
+    tags: dict[str, list[str]] | None = None
 
 
 class Trials(NamedTuple):
@@ -85,7 +86,7 @@ class Column:
         return trials
 
     def merge(self, other: "Column") -> None:
-        """Adds the closed cases of another variant."""
+        """Adds the closed cases of another column."""
         self.cases.update(other.cases)
         for case, found in other.named_cases.items():
             self.named_cases[case] += found
@@ -102,21 +103,22 @@ class TallySettings:
     """What a policy's rules need counted. It is worked out once, for the tallies of all variants."""
 
     def __init__(self, policy: Policy, is_graded: bool) -> None:
-        self.is_graded = is_graded
+        self.keeps_order = is_graded or policy.reads_labels
         self.excludes_not_applicable = policy.not_applicable == "exclude"
         self.score_keys = {name: key_of_name(name) for name in policy.scores if name}
         self.named_cases = {key_of_reference(case) for rule in policy.rules for case in rule.condition.named_cases}
 
 
 class Tally:
-    """Counts one variant's rows. `columns[None]` is their own outcome; the others are the scores that rules name.
+    """Counts some of a run's rows. `columns[None]` is their own outcome; the others are the scores that rules name.
 
-    If the run is graded afterwards, it keeps the order of the rows, at nine bytes for each.
+    If the run is graded or labelled afterwards, it keeps each row's index in `indexes`, at nine bytes for each.
     """
 
     def __init__(self, settings: TallySettings) -> None:
         self._excludes = settings.excludes_not_applicable
-        self._order = array("q") if settings.is_graded else None
+        self._keeps_order = settings.keeps_order
+        self.indexes = array("q")
         self._first_trials = bytearray()
         self._named_at: dict[int, Row | CompactRow] = {}
         self._score_keys = settings.score_keys
@@ -125,22 +127,24 @@ class Tally:
         self.columns: dict[str | None, Column] = {name: Column() for name in (None, *settings.score_keys)}
         self.latencies: Counter[int] = Counter()
         self.rows = 0
+        self.errored = 0
 
     def add(self, row: Row | CompactRow, index: int) -> None:
         """Counts a row. Rows must come in their recorded order, in which each case starts with its first trial."""
         if row.trial == 1:
             self.close_case()
         self._last = row
-        if self._order is not None:
+        if self._keeps_order:
             if row.case in self._named:
-                self._named_at[len(self._order)] = row
-            self._order.append(index)
+                self._named_at[len(self.indexes)] = row
+            self.indexes.append(index)
             self._first_trials.append(row.trial == 1)
         self.columns[None].add_trial(PASSED.get(row.outcome))
         for name, key in self._score_keys.items():
             score = score_in(row.scores, name, key)
             self.columns[name].add_trial(score.passed if score else None, score.value if score else None)
         self.rows += 1
+        self.errored += row.outcome == "errored"
         if row.latency_ms is not None:
             self.latencies[row.latency_ms] += 1
 
@@ -153,10 +157,9 @@ class Tally:
                     column.named_cases[last.case].append((last.variant, trials))
 
     def _graded_column(self, scale: Scale, values: list[str | None]) -> Column:
-        assert self._order is not None
         column = Column(scale=scale)
         has_trials = False
-        for place, index in enumerate(self._order):
+        for place, index in enumerate(self.indexes):
             value = values[index] if index < len(values) else None
             if value == NOT_APPLICABLE and self._excludes:
                 column.excluded += 1
@@ -164,7 +167,7 @@ class Tally:
                 value = None if value == NOT_APPLICABLE else value
                 has_trials = True
                 column.add_trial(None if value is None else scale.passes(value), value)
-            is_last_trial = place + 1 == len(self._order) or self._first_trials[place + 1]
+            is_last_trial = place + 1 == len(self.indexes) or self._first_trials[place + 1]
             if has_trials and is_last_trial:
                 trials = column.close_case()
                 has_trials = False
@@ -179,30 +182,11 @@ class Tally:
             if scale.name in self.columns:
                 self.columns[scale.name] = self._graded_column(scale, values)
 
-
-class Tallies:
-    """A tally for each variant of a run, in the order in which their rows are recorded."""
-
-    def __init__(self, policy: Policy, is_graded: bool) -> None:
-        self._settings = TallySettings(policy, is_graded)
-        self.by_variant: dict[str, Tally] = {}
-
-    def add(self, row: Row | CompactRow, index: int) -> None:
-        if row.variant not in self.by_variant:
-            self.by_variant[row.variant] = Tally(self._settings)
-        self.by_variant[row.variant].add(row, index)
-
-    def finish(self, graded: PassScores | None) -> Tally:
-        """Closes each variant's tally, and returns that of the whole run."""
-        pooled = Tally(self._settings)
-        if graded:
-            pooled.add_graded_scores(graded)
-        for tally in self.by_variant.values():
-            tally.close_case()
-            if graded:
-                tally.add_graded_scores(graded)
-            for name, column in tally.columns.items():
-                pooled.columns[name].merge(column)
-            pooled.latencies.update(tally.latencies)
-            pooled.rows += tally.rows
-        return pooled
+    def merge(self, other: "Tally") -> None:
+        """Adds the counts of another tally, whose cases are closed and whose graded scores are counted."""
+        for name, column in other.columns.items():
+            self.columns[name].merge(column)
+        self.latencies.update(other.latencies)
+        self.indexes.extend(other.indexes)
+        self.rows += other.rows
+        self.errored += other.errored

@@ -5,15 +5,21 @@ Recorded decisions are replayed with this code for ever: see `methods`.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
+from copy import copy
 from itertools import islice
+from typing import Any
 
+from evalledger_kernel.gate.coverage import low_coverage
 from evalledger_kernel.gate.graders import has_another_grader, is_grader_unknown
-from evalledger_kernel.gate.inputs import GateInput, RuleScope
+from evalledger_kernel.gate.inputs import CaseScope, GateInput
 from evalledger_kernel.gate.methods import VARIANT_METHOD
+from evalledger_kernel.gate.pass_scores import GradedColumn, PassScores
 from evalledger_kernel.gate.reasons import broken, observed_text, undecided
 from evalledger_kernel.gate.rules import RULES
-from evalledger_kernel.gate.rules.kind import VariantRule
+from evalledger_kernel.gate.rules.kind import CaseRule, RunRule, VariantRule
+from evalledger_kernel.gate.scopes import quarantine_doubts, scopes_of, slice_doubts
+from evalledger_kernel.gate.slices import EVERY_CASE, Selection, Slice
+from evalledger_schemas.conditions import Condition
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.events import Figure, Reason
 from evalledger_schemas.policy import Policy
@@ -24,9 +30,12 @@ INCOMPARABLE = (
     "baseline_missing",
     "baseline_incomplete",
     "baseline_outdated",
+    "baseline_unmeasured",
+    "baseline_zero",
     "no_common_cases",
     "cases_vanished",
     "cases_edited",
+    "cases_left_slice",
     "grader_changed",
     "variant_not_compared",
 )
@@ -62,6 +71,8 @@ def _is_baseline_outdated(policy: Policy, run: GateInput) -> bool:
     """Says whether an earlier reader recorded one of the runs, in a way that cannot be compared with the other."""
     if run.method < VARIANT_METHOD or not (run.baseline and run.baseline.facts.accepted and run.facts.accepted):
         return False
+    if policy.is_sliced and not run.baseline.data.has_tags:
+        return True
     if any(is_grader_unknown(run, score) for score in policy.compared_scores):
         return True
     has_other_keys = run.baseline.facts.accepted.reader_version != run.facts.accepted.reader_version
@@ -100,42 +111,49 @@ def _incomparable(policy: Policy, run: GateInput) -> Iterator[Reason]:
             yield undecided("grader_changed", None, None)
 
 
-def _coverage_gap(policy: Policy, scope: RuleScope, score: str | None, by_value: bool) -> Reason | None:
-    column = scope.tally.columns[score]
-    scored = column.valued_rows if by_value else column.judged_rows
-    if not scored:
-        return undecided("score_missing" if score else "nothing_scored", 0, scope.planned)
-    if scope.planned is None:
-        return None
-    coverage = Fraction(scored, scope.planned - column.excluded)
-    is_low = coverage < Fraction(policy.min_coverage)
-    return undecided("coverage_below_min", coverage, policy.min_coverage) if is_low else None
+def _evaluate_in(condition: Condition, scope: CaseScope, kind: CaseRule[Any] | VariantRule[Any]) -> Iterator[Reason]:
+    if isinstance(kind, VariantRule) and scope.variants:
+        for variant in scope.variants:
+            yield from (one.model_copy(update={"variant": variant.key}) for one in kind.evaluate(condition, variant))
+    else:
+        yield from kind.evaluate(condition, scope)
 
 
-def _low_coverage(policy: Policy, run: GateInput) -> Iterator[Reason]:
-    """Checks the coverage of each score that the rules read or, if they read none, of the rows' outcome."""
-    first_reader: dict[tuple[str | None, bool], int | None] = {}
-    for place, rule in enumerate(policy.rules):
-        if reads := rule.condition.READS.score:
-            first_reader.setdefault((rule.condition.named_score, reads == "values"), place)
-    for (score, by_value), reader in (first_reader or {(None, False): None}).items():
-        for variant, scope in [(None, run), *((one.key, one) for one in run.variants)]:
-            if gap := _coverage_gap(policy, scope, score, by_value):
-                yield gap.model_copy(update={"rule": reader, "variant": variant})
-                break
+def _evaluate_slices(condition: Condition, run: GateInput, kind: CaseRule[Any] | VariantRule[Any]) -> list[Reason]:
+    reasons = list(slice_doubts(condition, run))
+    for about, scope in scopes_of(condition, run):
+        reasons += (one.model_copy(update=about) for one in _evaluate_in(condition, scope, kind))
+    # If some are cut, a reason that a new baseline would mend must not hide one that it would not.
+    return _fails_first(sorted(reasons, key=lambda reason: reason.code in INCOMPARABLE))
 
 
 def _evaluate_rule(policy: Policy, place: int, run: GateInput) -> list[Reason]:
     condition = policy.rules[place].condition
     kind = RULES[type(condition)]
-    if not isinstance(kind, VariantRule) or not run.variants:
-        return [reason.model_copy(update={"rule": place}) for reason in kind.evaluate(condition, run)]
-    reasons = (
-        reason.model_copy(update={"rule": place, "variant": variant.key})
-        for variant in run.variants
-        for reason in kind.evaluate(condition, variant)
-    )
-    return _fails_first(reasons)[: MAX_VARIANT_REASONS // len(policy.rules)]
+    most = MAX_VARIANT_REASONS // len(policy.rules)
+    if isinstance(kind, RunRule):
+        reasons = list(kind.evaluate(condition, run))
+    elif condition.is_sliced:
+        reasons = _evaluate_slices(condition, run, kind)[:most]
+    else:
+        # A case that a rule names is never left out. `quarantine_doubts` reports the conflict.
+        scope = run if condition.named_cases else run.scope_of(EVERY_CASE)
+        reasons = list(_evaluate_in(condition, scope, kind))
+        if isinstance(kind, VariantRule) and scope.variants:
+            reasons = _fails_first(reasons)[:most]
+    return [reason.model_copy(update={"rule": place}) for reason in reasons]
+
+
+def _counted_grades(run: GateInput) -> PassScores:
+    """Returns the grading pass's scores without those of quarantined cases."""
+    assert run.graded
+    left_out = {index for cell in run.cells if cell.listed_case in run.quarantined for index in cell.tally.indexes}
+    counted = copy(run.graded)
+    counted.columns = [
+        GradedColumn(scale, [value for index, value in enumerate(values) if index not in left_out])
+        for scale, values in run.graded.columns
+    ]
+    return counted
 
 
 def _unnamed_grades(policy: Policy, run: GateInput) -> Iterator[Reason]:
@@ -143,7 +161,7 @@ def _unnamed_grades(policy: Policy, run: GateInput) -> Iterator[Reason]:
     place = policy.rule_for_all_grades(run.data.evaluators)
     if run.method < VARIANT_METHOD or run.graded is None or place is None:
         return
-    results = Counter(run.graded.results(excludes_not_applicable=policy.not_applicable == "exclude"))
+    results = Counter(_counted_grades(run).results(excludes_not_applicable=policy.not_applicable == "exclude"))
     unsettled = results[False] + results[None]
     if results[False] and policy.repeats == "all":
         yield broken("graded_score_failed", results[False], 0).model_copy(update={"rule": place})
@@ -154,8 +172,9 @@ def _unnamed_grades(policy: Policy, run: GateInput) -> Iterator[Reason]:
 def _figures(policy: Policy, run: GateInput) -> Iterator[Figure]:
     for place, rule in enumerate(policy.rules):
         kind = RULES[type(rule.condition)]
-        if isinstance(kind, VariantRule):
-            for variant in run.variants:
+        selection = Selection.of(rule.condition)
+        if isinstance(kind, VariantRule) and not selection.each and (run.data.has_tags or not selection.keys):
+            for variant in run.scope_of(Slice(selection)).variants:
                 figure = kind.measure(rule.condition, variant)
                 yield Figure(rule=place, variant=variant.key, observed=observed_text(figure))
 
@@ -175,7 +194,8 @@ def decide(policy: Policy, run: GateInput) -> GateView:
     """
     is_outdated = _is_baseline_outdated(policy, run)
     incomparable = [undecided("baseline_outdated", None, None)] if is_outdated else list(_incomparable(policy, run))
-    reasons = [*_incomplete_run(run), *incomparable, *_low_coverage(policy, run), *_unnamed_grades(policy, run)]
+    reasons = [*_incomplete_run(run), *incomparable, *low_coverage(policy, run), *_unnamed_grades(policy, run)]
+    reasons += quarantine_doubts(policy, run)
     for place, rule in enumerate(policy.rules):
         if not (is_outdated and rule.condition.READS.baseline):
             reasons += _evaluate_rule(policy, place, run)
@@ -185,4 +205,5 @@ def decide(policy: Policy, run: GateInput) -> GateView:
         reasons += _missing_variant(policy, run)
     reasons = _fails_first(reasons)
     verdict: Verdict = reasons[0].effect if reasons else "pass"
-    return GateView(verdict=verdict, reasons=reasons, figures=list(islice(_figures(policy, run), MAX_FIGURES)) or None)
+    figures = list(islice(_figures(policy, run), MAX_FIGURES)) or None
+    return GateView(verdict=verdict, reasons=reasons, figures=figures, quarantine=run.quarantine)

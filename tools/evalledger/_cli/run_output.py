@@ -8,6 +8,7 @@ from evalledger._cli.formatting import INDENT, STYLES, counted, field_lines, lab
 from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
 from evalledger._cli.terminal import Line, clip
 from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
+from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
@@ -24,6 +25,8 @@ def view_data(view: RunView, policy: Policy | None, variant_labels: Mapping[str,
     """Returns a run's summary for --json. `gate.reasons` is what was signed, and `gate.messages` the same in words."""
     data = view.model_dump()
     data["gate"]["messages"] = [explain(reason, policy, variant_labels) for reason in view.gate.reasons]
+    if view.gate.quarantine:
+        data["gate"]["quarantined"] = [note._asdict() for note in quarantined_cases(view.gate, policy)]
     for variant in data["variants"]:
         variant["label"] = (variant_labels or {}).get(variant["variant"])
     return data
@@ -109,6 +112,7 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
             labelled(reason.effect, STYLES[reason.effect], f": {explain(reason, policy, variant_labels)}")
             for reason in view.gate.reasons
         ),
+        *(labelled("quarantine", "yellow", f": {note.words}") for note in quarantined_cases(view.gate, policy)),
         "",
         f"  rows     {_counts_words(view.counts)}",
         *_variant_lines(view, policy, variant_labels),
@@ -180,6 +184,7 @@ def _outcome_piece(shown: RowView) -> tuple[str, str]:
 def _heading(shown: RowView, answer: SavedAnswer, report: RunReport, in_full: bool) -> Line:
     notes = [
         clip(answer.variant, 60) if report.view.variants else "",
+        "quarantined" if shown.row.case in held_keys(report.view.gate, report.policy) else "",
         f"trial {shown.row.trial}" if shown.row.trial > 1 else "",
         clip(_scores_words(shown, report), 160),
         f"row {shown.row.index}" if in_full else "",

@@ -21,10 +21,12 @@ from evalledger_kernel.gate.rules import (
     regressions,
     review,
 )
-from evalledger_kernel.gate.rules.kind import RunRule, VariantRule
+from evalledger_kernel.gate.rules.kind import CaseRule, RunRule, VariantRule
 from evalledger_schemas.conditions import Condition
 
-_KINDS: list[RunRule[Any] | VariantRule[Any]] = [
+RuleKind = RunRule[Any] | CaseRule[Any] | VariantRule[Any]
+
+_KINDS: list[RuleKind] = [
     agreement.RULE,
     cost.RULE,
     cost_ratio.RULE,
@@ -40,4 +42,4 @@ _KINDS: list[RunRule[Any] | VariantRule[Any]] = [
     review.RULE,
 ]
 
-RULES: dict[type[Condition], RunRule[Any] | VariantRule[Any]] = {kind.condition: kind for kind in _KINDS}
+RULES: dict[type[Condition], RuleKind] = {kind.condition: kind for kind in _KINDS}

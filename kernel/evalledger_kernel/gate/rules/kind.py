@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Generic, TypeVar
 
-from evalledger_kernel.gate.inputs import GateInput, RuleScope
+from evalledger_kernel.gate.inputs import CaseScope, GateInput, RuleScope
 from evalledger_kernel.gate.reasons import Message
 from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Reason
@@ -28,8 +28,20 @@ class RunRule(Generic[C]):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CaseRule(Generic[C]):
+    """A kind of rule that is evaluated on the cases of each slice that it selects, with all their variants together.
+
+    It has a `RunRule`'s fields.
+    """
+
+    condition: type[C]
+    evaluate: Callable[[C, CaseScope], Iterator[Reason]]
+    messages: Mapping[str, Message]
+
+
+@dataclass(frozen=True, kw_only=True)
 class VariantRule(Generic[C]):
-    """A kind of rule that each variant must meet alone, unless the policy pools them.
+    """A kind of rule that each variant must meet alone in each slice that it selects, unless the policy pools them.
 
     It has a `RunRule`'s fields, and two more. `measure` returns the figure that a decision records for each variant,
     or None if that is unknown. `describe` puts a recorded figure into words.

@@ -1,16 +1,24 @@
-"""The `mustPass` rule: requires named cases to pass in every variant."""
+"""The `mustPass` rule: requires named cases, or all those of a slice, to pass in every variant."""
 
 from collections.abc import Iterator
 
-from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.inputs import CaseScope
 from evalledger_kernel.gate.reasons import broken, case_names, undecided
-from evalledger_kernel.gate.rules.kind import RunRule
+from evalledger_kernel.gate.rules.kind import CaseRule
 from evalledger_kernel.rows import key_of_reference
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import MustPass
 
 
-def _evaluate(rule: MustPass, run: GateInput) -> Iterator[Reason]:
+def _evaluate_all(rule: MustPass, run: CaseScope) -> Iterator[Reason]:
+    outcomes = run.outcomes(rule.score)
+    if outcomes[False]:
+        yield broken("must_pass_failed", outcomes[False], 0)
+    if run.planned and outcomes[None]:
+        yield undecided("must_pass_undecided", outcomes[None], 0)
+
+
+def _evaluate_named(rule: MustPass, run: CaseScope) -> Iterator[Reason]:
     recorded = run.tally.columns[rule.score].named_cases
     stated_variants = (run.facts.accepted and run.facts.accepted.variants) or 1
     failed, unknown, absent = [], [], []
@@ -34,6 +42,20 @@ def _evaluate(rule: MustPass, run: GateInput) -> Iterator[Reason]:
         yield undecided("case_missing", len(absent), 0, absent)
 
 
+def _evaluate(rule: MustPass, run: CaseScope) -> Iterator[Reason]:
+    return _evaluate_named(rule, run) if rule.cases else _evaluate_all(rule, run)
+
+
+def _failed(reason: Reason, rule: MustPass | None) -> str:
+    return "cases that must pass failed: {cases}" if reason.cases else "{observed} case{s} that must pass failed{in}"
+
+
+def _undecided(reason: Reason, rule: MustPass | None) -> str:
+    if reason.cases:
+        return "cases that must pass have no certain outcome: {cases}"
+    return "the outcome{of} is not certain for {observed} case{s} that must pass"
+
+
 def _case_missing(reason: Reason, rule: MustPass | None) -> str:
     message = "cases that must pass are not in the run: {cases}"
     if any(name.isdigit() for name in case_names(reason, rule)):
@@ -41,12 +63,12 @@ def _case_missing(reason: Reason, rule: MustPass | None) -> str:
     return message
 
 
-RULE = RunRule(
+RULE = CaseRule(
     condition=MustPass,
     evaluate=_evaluate,
     messages={
-        "must_pass_failed": "cases that must pass failed: {cases}",
-        "must_pass_undecided": "cases that must pass have no certain outcome: {cases}",
+        "must_pass_failed": _failed,
+        "must_pass_undecided": _undecided,
         "case_missing": _case_missing,
     },
 )

@@ -1,6 +1,5 @@
 """The `passRate` rule: requires a share of the planned cases to pass."""
 
-from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -12,23 +11,16 @@ from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import PassRate
 
 
-def _outcomes(rule: PassRate, run: RuleScope) -> Counter[bool | None]:
-    outcomes: Counter[bool | None] = Counter()
-    for trials, count in run.tally.columns[rule.score].cases.items():
-        outcomes[run.outcome(trials)] += count
-    return outcomes
-
-
 def _measure(rule: PassRate, run: RuleScope) -> Fraction | None:
     """Returns the share of the planned cases that are known to have passed, if any case has an outcome."""
-    outcomes = _outcomes(rule, run)
+    outcomes = run.outcomes(rule.score)
     if run.planned is None or not (outcomes[True] or outcomes[False]):
         return None
     return Fraction(outcomes[True], outcomes.total() + run.unseen_cases)
 
 
 def _evaluate(rule: PassRate, run: RuleScope) -> Iterator[Reason]:
-    outcomes = _outcomes(rule, run)
+    outcomes = run.outcomes(rule.score)
     least = Fraction(rule.min)
     if run.planned is None:
         # Enough unknown passes would reach any rate short of 1.
@@ -49,11 +41,17 @@ def _describe(rule: PassRate, figure: str | None) -> str:
     return f"pass rate{of_score(rule)} {percent_text(figure, minimum=rule.min) if figure else 'unknown'}"
 
 
+def _below_min(reason: Reason, rule: PassRate | None) -> str:
+    if reason.observed == "0":  # Rows may have passed, where a missing row could be a failed trial of any case.
+        return "the pass rate{of} is under the minimum of {bound%}, and no case is known to have passed"
+    return "the pass rate{of} is {observed%} of cases, under the minimum of {bound%}"
+
+
 RULE = VariantRule(
     condition=PassRate,
     evaluate=_evaluate,
     messages={
-        "pass_rate_below_min": "the pass rate{of} is {observed%} of cases, under the minimum of {bound%}",
+        "pass_rate_below_min": _below_min,
         "pass_rate_undecided": "the pass rate{of} is only known to be {at_least%} or more; the minimum is {bound%}",
     },
     measure=_measure,

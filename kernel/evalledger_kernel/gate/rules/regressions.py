@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.inputs import CaseScope
 from evalledger_kernel.gate.pairs import count_outcomes
 from evalledger_kernel.gate.reasons import broken, undecided
-from evalledger_kernel.gate.rules.kind import RunRule
+from evalledger_kernel.gate.rules.kind import CaseRule
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Regressions
 
 
-def _lost_in_added_variants(run: GateInput, score: str | None) -> Counter[str]:
+def _lost_in_added_variants(run: CaseScope, score: str | None) -> Counter[str]:
     """Counts, for each variant that the baseline lacks, the cases that it does not pass but the baseline always did."""
     if not run.variants:
         return Counter()
@@ -31,7 +31,7 @@ def _lost_in_added_variants(run: GateInput, score: str | None) -> Counter[str]:
     return lost
 
 
-def _evaluate(rule: Regressions, run: GateInput) -> Iterator[Reason]:
+def _evaluate(rule: Regressions, run: CaseScope) -> Iterator[Reason]:
     table = count_outcomes(run.pairs(rule.score))
     certain = table[True, False]
     possible = certain + table[True, None] + table[None, False] + table[None, None]
@@ -48,7 +48,7 @@ def _evaluate(rule: Regressions, run: GateInput) -> Iterator[Reason]:
             yield undecided("variant_not_compared", count, rule.max).model_copy(update={"variant": variant})
 
 
-RULE = RunRule(
+RULE = CaseRule(
     condition=Regressions,
     evaluate=_evaluate,
     messages={

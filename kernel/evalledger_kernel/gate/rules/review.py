@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
 
-from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.inputs import CaseScope
 from evalledger_kernel.gate.reasons import undecided
-from evalledger_kernel.gate.rules.kind import RunRule
+from evalledger_kernel.gate.rules.kind import CaseRule
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Review
 
 
-def _evaluate(rule: Review, run: GateInput) -> Iterator[Reason]:
-    labelled = len(run.data.labels.get(rule.score or OUTCOME, ()))
-    needed = ceil(Fraction(rule.min) * (run.planned or run.facts.rows))
+def _evaluate(rule: Review, run: CaseScope) -> Iterator[Reason]:
+    labelled = run.labelled_rows(rule.score or OUTCOME)
+    needed = ceil(Fraction(rule.min) * (run.planned or run.tally.rows))
     if labelled < needed:
         yield undecided("review_pending", labelled, needed)
 
 
-RULE = RunRule(
+RULE = CaseRule(
     condition=Review,
     evaluate=_evaluate,
     messages={

@@ -1,0 +1,89 @@
+"""Sorts a run's rows into cells, each with one tally, from which the tally of any variant or slice is added up.
+
+A row is counted once, however many slices it is in.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from evalledger_kernel.gate.pass_scores import PassScores
+from evalledger_kernel.gate.slices import EVERY_CASE, MAX_GROUPS, Selection, Slice, Slicer
+from evalledger_kernel.gate.tally import CompactRow, Tally, TallySettings
+from evalledger_kernel.rows import key_of_reference
+from evalledger_schemas.policy import Policy
+from evalledger_schemas.rows import Row
+
+
+class Cell(NamedTuple):
+    """The rows of one variant that are in the same slices. Each case on the quarantine's list has cells of its own."""
+
+    variant: str
+    listed_case: str | None
+    first_row: int
+    tally: Tally
+
+
+class Tallies:
+    """The cells of a run. `cells` has those of each slice, in the order in which their rows are recorded.
+
+    A case is in the slices of its first trial. `disputed` has the selections on which some case's trials disagree.
+    """
+
+    def __init__(self, policy: Policy, is_graded: bool) -> None:
+        self._settings = TallySettings(policy, is_graded)
+        self._is_sliced = policy.is_sliced
+        self._listed = {key_of_reference(one.case) for one in policy.quarantine}
+        self._tallies: dict[tuple[str, str | None, frozenset[Slice]], Tally] = {}
+        self._case_slices = frozenset([EVERY_CASE])
+        self._graded: PassScores | None = None
+        self.slicer = Slicer(policy)
+        self.cells: dict[Slice, list[Cell]] = {}
+        self.groups: defaultdict[Selection, list[str]] = defaultdict(list)
+        self.disputed: set[Selection] = set()
+
+    def add(self, row: Row | CompactRow, index: int) -> None:
+        if self._is_sliced:
+            slices = self.slicer.slices_of(row.tags)
+            if row.trial == 1:
+                self._case_slices = slices
+            elif slices is not self._case_slices:
+                self.disputed.update(one.selection for one in slices ^ self._case_slices)
+        listed_case = row.case if row.case in self._listed else None
+        key = row.variant, listed_case, self._case_slices
+        if (tally := self._tallies.get(key)) is None:
+            tally = self._tallies[key] = Tally(self._settings)
+            self._list_cell(Cell(row.variant, listed_case, index, tally))
+        tally.add(row, index)
+
+    def _list_cell(self, cell: Cell) -> None:
+        for one in self._case_slices:
+            if one.group and one not in self.cells:
+                self.groups[one.selection].append(one.group)
+                if len(self.groups[one.selection]) > MAX_GROUPS:
+                    self.slicer.stop_grouping(one.selection)
+            self.cells.setdefault(one, []).append(cell)
+
+    def finish(self, graded: PassScores | None) -> None:
+        """Closes each cell's tally, and counts the grading pass's scores in it."""
+        self._graded = graded
+        for tally in self._tallies.values():
+            tally.close_case()
+            if graded:
+                tally.add_graded_scores(graded)
+
+    def total(self, cells: Iterable[Cell]) -> Tally:
+        """Adds up some cells, after `finish`."""
+        total = Tally(self._settings)
+        if self._graded:
+            total.add_graded_scores(self._graded)
+        for cell in cells:
+            total.merge(cell.tally)
+        return total
+
+    def by_variant(self, cells: Iterable[Cell]) -> dict[str, Tally]:
+        """Adds up some cells for each of their variants."""
+        grouped = defaultdict(list)
+        for cell in cells:
+            grouped[cell.variant].append(cell)
+        return {variant: own[0].tally if len(own) == 1 else self.total(own) for variant, own in grouped.items()}

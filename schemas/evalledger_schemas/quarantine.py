@@ -38,7 +38,9 @@ class QuarantinedCase(Document):
     """A case that still runs, but that the rules leave out until its quarantine expires."""
 
     case: Text = Field(description="Its name or its key.")
-    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
+    reason: Annotated[
+        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500, pattern=r"^[^\x00]*$")
+    ]
     expires: Annotated[Day, BeforeValidator(_one_day)] = Field(description="The quarantine's last day, in UTC.")
 
 

@@ -6,11 +6,10 @@ acknowledged before the commit is durable.
 """
 
 from collections import defaultdict
-from datetime import UTC, datetime
-from evalledger_schemas.base import time_text
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 
@@ -32,11 +31,12 @@ from evalledger_kernel.content import (
 from evalledger_kernel.events.envelope import Event, Precheck, authenticate, no_precheck, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.work import PassState
-from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.gate.quarantine import check_not_backdated
+from evalledger_kernel.history.team_history import History, streams_read_by
 from evalledger_kernel.replay import check_decision, check_new_decision
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import MAX_BATCH_BYTES, MAX_BATCH_EVENTS
+from evalledger_schemas.base import time_text
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (

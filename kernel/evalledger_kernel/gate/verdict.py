@@ -19,8 +19,8 @@ from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import CaseRule, RunRule, VariantRule
 from evalledger_kernel.gate.scopes import quarantine_doubts, scopes_of, slice_doubts
 from evalledger_kernel.gate.slices import EVERY_CASE, Selection, Slice
-from evalledger_schemas.conditions import Condition
 from evalledger_schemas.base import Verdict
+from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Figure, Reason
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.views import GateView

@@ -7,12 +7,13 @@ from unicodedata import normalize
 from pydantic import ValidationError
 
 from evalledger_kernel.canonical import hash_of
+from evalledger_kernel.tags import tag_fingerprint
 from evalledger_schemas.api import RowView
 from evalledger_schemas.errors import LedgerError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Outcome, Row, SavedAnswer, Score
-from evalledger_schemas.views import RunView
+from evalledger_schemas.views import GateView, RunView
 
 MAX_EXPLANATION_BYTES = 1 << 20
 _LABELLED_VARIANTS = 50
@@ -69,11 +70,28 @@ def public_name(shown: RowView) -> str:
 
 
 def variant_labels(answer_of: Callable[[str, int], RowView | None], run: RunView) -> dict[str, str]:
-    """Returns the labels of the run's first variants, and of any that its verdict names. Each takes a read."""
+    """Returns the labels of the run's first variants, and of the variants and groups that its verdict names.
+
+    Each takes a read. A group's label is under its fingerprint.
+    """
     named = {reason.variant for reason in run.gate.reasons}
     wanted = (one for place, one in enumerate(run.variants) if place < _LABELLED_VARIANTS or one.variant in named)
     found = ((one.variant, answer_of(run.run_id, one.row)) for one in wanted)
-    return {variant: shown.answer.variant for variant, shown in found if shown and shown.answer}
+    labels = {variant: shown.answer.variant for variant, shown in found if shown and shown.answer}
+    return labels | group_labels(answer_of, run.run_id, run.gate)
+
+
+def group_labels(answer_of: Callable[[str, int], RowView | None], run: str, gate: GateView) -> dict[str, str]:
+    """Returns, by its fingerprint, the value of the tag that each group in a verdict's reasons shares."""
+    labels = {}
+    for group, row in {one.group: one.row for one in gate.reasons if one.group and one.row is not None}.items():
+        shown = answer_of(run, row)
+        if shown and shown.answer:
+            names = (name for names in (shown.answer.tags or {}).values() for name in names)
+            labels |= {group: name for name in names if tag_fingerprint(name) == group}
+            if shown.row.variant.removeprefix("sha256:").startswith(group):
+                labels[group] = shown.answer.variant
+    return labels
 
 
 def explanation_digest(run: RunView, artifacts: Iterable[ArtifactCommitted]) -> str | None:

@@ -69,9 +69,14 @@ class Condition(Document):
         return ()
 
     @property
+    def tag_keys(self) -> list[str]:
+        """The tags that the rule selects or groups cases by."""
+        return []
+
+    @property
     def is_sliced(self) -> bool:
         """Whether the rule reads the cases' tags."""
-        return False
+        return bool(self.tag_keys)
 
 
 class CaseCondition(Condition):
@@ -84,5 +89,5 @@ class CaseCondition(Condition):
     each: _TagText | None = omitted_if_none("Groups the cases by this tag, and holds every group to the rule.")
 
     @property
-    def is_sliced(self) -> bool:
-        return bool(self.where or self.where_not or self.each)
+    def tag_keys(self) -> list[str]:
+        return [*(self.where or ()), *(self.where_not or ()), *([self.each] if self.each else [])]

@@ -33,7 +33,7 @@ class MustPass(CaseCondition):
 
     READS = Reads(score="results", baseline=False, labels=False)
 
-    cases: list[Text] = []
+    cases: list[Text] = Field(default=[])
     score: TypedName | None = None
 
     @model_validator(mode="after")
@@ -200,6 +200,11 @@ class Policy(Document):
     quarantine: list[QuarantinedCase] = Field(
         default=[], max_length=MAX_QUARANTINED, description="Cases that still run, but that the rules leave out."
     )
+
+    @property
+    def tag_keys(self) -> list[str]:
+        """The tags that the rules select or group cases by, as they were typed."""
+        return [key for rule in self.rules for key in rule.condition.tag_keys]
 
     @property
     def is_sliced(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints
@@ -23,7 +23,7 @@ def _one_day(value: object) -> str:
     days = set()
     for pattern in _DAY_FORMATS:
         with suppress(ValueError):
-            days.add(datetime.strptime(words, pattern).date().isoformat())
+            days.add(datetime.strptime(words, pattern).replace(tzinfo=UTC).date().isoformat())
     if len(days) > 1:
         raise ValueError(f"this date could be {' or '.join(sorted(days))}; write the one that you mean")
     if not days:

@@ -8,7 +8,7 @@ import pytest
 
 from evalledger_kernel.gate.messages import MESSAGES
 from evalledger_kernel.gate.rules import RULES
-from evalledger_schemas.conditions import Condition
+from evalledger_schemas.conditions import CaseCondition, Condition
 from evalledger_schemas.policy import Rule
 from tests.support.streams import Stream, rows
 
@@ -20,7 +20,8 @@ def test_every_rule_that_a_policy_can_hold_is_registered():
 
 
 def test_every_condition_has_a_key_in_a_rule():
-    assert {one for one in Condition.__subclasses__() if one.__module__ == Rule.__module__} == set(CONDITIONS)
+    declared = {*Condition.__subclasses__(), *CaseCondition.__subclasses__()} - {CaseCondition}
+    assert {one for one in declared if one.__module__.startswith("evalledger_schemas")} == set(CONDITIONS)
 
 
 def test_a_condition_must_declare_what_it_reads():

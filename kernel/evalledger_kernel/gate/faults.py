@@ -31,11 +31,11 @@ def row_test(reason: Reason, policy: Policy, gate: GateView) -> Callable[[Row], 
     named = {key_of_reference(condition.named_cases[place]) for place in reason.cases}
 
     def is_about(row: Row) -> bool:
-        tags = row.tags or {}
+        tags = selection.tags_of([row])
         return (
             (row.case in named if named else row.case not in left_out)
             and reason.variant in (None, row.variant)
-            and selection.holds(tags)
+            and selection.holds(tags) is True
             and reason.group in (None, *selection.groups(tags))
         )
 

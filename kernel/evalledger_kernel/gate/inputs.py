@@ -12,9 +12,10 @@ from evalledger_kernel.gate.methods import CURRENT_METHOD, VARIANT_METHOD
 from evalledger_kernel.gate.pairs import Pair, cases_of, pair, variant_groups
 from evalledger_kernel.gate.quarantine import quarantine_at, quarantined_keys
 from evalledger_kernel.gate.run_data import RunData
-from evalledger_kernel.gate.slices import EVERY_CASE, Slice
+from evalledger_kernel.gate.slices import EVERY_CASE, Selection, Slice
 from evalledger_kernel.gate.tallies import Cell
 from evalledger_kernel.gate.tally import Tally, Trials
+from evalledger_kernel.tags import UNKNOWN
 
 _CASE_PASSES: dict[str, Callable[[int, int], bool]] = {
     "all": lambda passed, trials: passed == trials,
@@ -182,9 +183,9 @@ class GateInput(CaseScope):
         if score not in self._pairs_by_slice:
             grouped = defaultdict(list)
             for one in self.pairs(score):
-                row = one.first_row
-                if row.case not in self.quarantined:
-                    for part in self.tallies.slicer.slices_of(row.tags):
+                case = one.candidate or one.baseline
+                if case and case.rows[0].case not in self.quarantined:
+                    for part in self.tallies.slicer.slices_of(case.rows):
                         grouped[part].append(one)
             self._pairs_by_slice[score] = grouped
         return self._pairs_by_slice[score]
@@ -194,9 +195,15 @@ class GateInput(CaseScope):
         if part == EVERY_CASE and not self.quarantined:
             return self
         if part not in self._scopes:
-            cells = [cell for cell in self.tallies.cells.get(part, ()) if cell.listed_case not in self.quarantined]
-            self._scopes[part] = SliceScope(self, part, cells)
+            self._scopes[part] = SliceScope(self, part, self._counted_cells(part))
         return self._scopes[part]
+
+    def _counted_cells(self, part: Slice) -> list[Cell]:
+        return [cell for cell in self.tallies.cells.get(part, ()) if cell.listed_case not in self.quarantined]
+
+    def unplaced_rows(self, selection: Selection) -> int:
+        """Returns how many rows may be in a selection, or in any of its groups, because their tags are unknown."""
+        return sum(cell.tally.rows for cell in self._counted_cells(Slice(selection, UNKNOWN)))
 
     def _absent_trials(self, cells: Iterable[Cell]) -> int:
         """Returns how many of the stated trials the cases in these cells lack."""
@@ -215,10 +222,13 @@ class GateInput(CaseScope):
 
 
 class SliceScope(CaseScope):
-    """One slice of a run. A missing row has no tags, so it may be this slice's."""
+    """One slice of a run. Its `missing` are the rows that may be in it: missing ones, and any with unknown tags."""
 
     def __init__(self, run: GateInput, part: Slice, cells: Sequence[Cell]) -> None:
-        super().__init__(run.data, cells, run.missing_from(cells), run.method)
+        missing = run.missing_from(cells)
+        if missing is not None:
+            missing += run.unplaced_rows(part.selection)
+        super().__init__(run.data, cells, missing, run.method)
         self._run = run
         self._part = part
 

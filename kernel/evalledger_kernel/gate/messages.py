@@ -71,13 +71,15 @@ _GATE_MESSAGES: dict[str, Message] = {
     "coverage_below_min": "only {observed%} of the planned rows have a score{named}; `minCoverage` asks for {bound%}",
     "graded_score_failed": "every case must pass, and {observed} graded score{s} failed",
     "graded_score_undecided": "every case must pass, and {observed} graded score{s} may have failed",
-    "tags_not_recorded": "an earlier evalledger recorded this run without its tags; run or import it again",
+    "tags_unknown": (
+        "{observed} row{s} may belong here, with a tag that is not known: it is not a short label, or was not"
+        " recorded (see docs/reference/tags.md)"
+    ),
     "slice_empty": "there is no case to hold to the rule; `evalledger show --all --json` lists the cases' tags",
     "slice_incomplete": "{observed} missing row{s} may belong here, since a missing row has no tags",
     "tag_missing": "no case has that tag; `evalledger show --all --json` lists the cases' tags",
     "too_many_groups": "there are more than {bound} groups; choose a tag that has fewer values",
-    "trials_tagged_differently": "the trials of one case have different tags, so its place is not certain",
-    "cases_left_slice": "the tags changed: {observed} case{s} that the baseline had here went elsewhere",
+    "cases_left_slice": "a variant changed, and so took {observed} of the baseline's cases out of this rule",
     "must_pass_quarantined": "cases that must pass cannot be quarantined: {cases}",
     "quarantined_case_missing": "quarantined cases are not in the run: {cases}; correct or remove their entries",
     "all_quarantined": "every case is quarantined, so nothing was tested",

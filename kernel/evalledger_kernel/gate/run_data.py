@@ -18,15 +18,11 @@ from evalledger_schemas.rows import Row, Score, VariantParts
 # What a label calls the row's own pass or fail.
 OUTCOME = "outcome"
 
-# The first version of `measurements.projected` whose rows have their tags.
-_TAGS_VERSION = 3
-
 
 class RunData:
     """One run's data, built up from its events. It is either the run under decision or its baseline.
 
     Rows are counted as they come. With `keeps`, they are kept instead, so that they can be labelled or paired.
-    `has_tags` is false if they were recorded before rows had tags, so that nothing says which slices they are in.
     """
 
     def __init__(self, policy: Policy, is_graded: bool, keeps: bool) -> None:
@@ -38,7 +34,6 @@ class RunData:
         self.labels: dict[str, dict[int, dict[str | None, LabelRecorded]]] = {}
         self.rows: list[CompactRow] = []
         self.variant_parts: dict[str, VariantParts | None] = {}
-        self.has_tags = True
         self._tag_values: dict[tuple[str, ...], list[str]] = {}
         self._tallies = None if keeps else Tallies(policy, is_graded)
         self._interned: dict[tuple[tuple[str, Score], ...], dict[str, Score]] = {}
@@ -56,7 +51,7 @@ class RunData:
 
     def _add(self, row: Row) -> None:
         if self._tallies:
-            self._tallies.add(row, row.index)
+            self._tallies.add(row)
             return
         self.variant_parts.setdefault(row.variant, row.variant_parts)
         scores = self._interned.setdefault(tuple(row.scores.items()), row.scores)
@@ -78,7 +73,6 @@ class RunData:
         if not event.header.stream.startswith(PASSES):
             self.head = event.head
             if isinstance(body, MeasurementsProjected):
-                self.has_tags &= event.header.version >= _TAGS_VERSION
                 for row in body.rows:
                     self._add(row)
         elif not (self.graded and self.facts and self.facts.run == event.header.run):
@@ -124,5 +118,5 @@ class RunData:
                 self._prefer_labels()
             self._tallies = Tallies(self.policy, self.graded is not None)
             for row in self.rows:
-                self._tallies.add(row, row.row_index)
+                self._tallies.add(row)
         return self._tallies

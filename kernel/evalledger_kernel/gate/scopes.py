@@ -6,6 +6,7 @@ from evalledger_kernel.gate.inputs import CaseScope, GateInput
 from evalledger_kernel.gate.reasons import undecided
 from evalledger_kernel.gate.slices import EVERY_CASE, MAX_GROUPS, Selection, Slice
 from evalledger_kernel.rows import key_of_reference
+from evalledger_kernel.tags import UNKNOWN, VARIANT
 from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import NO_GROUP, Reason
 from evalledger_schemas.policy import MustPass, Policy
@@ -19,7 +20,7 @@ def scopes_of(condition: Condition, run: GateInput) -> Iterator[tuple[dict[str, 
     selection = Selection.of(condition)
     if not condition.is_sliced:
         yield {}, run.scope_of(EVERY_CASE)
-    elif run.data.has_tags and selection not in run.tallies.slicer.ungrouped:
+    elif selection not in run.tallies.slicer.ungrouped:
         for group in sorted(run.tallies.groups[selection]) if selection.each else [None]:
             scope = run.scope_of(Slice(selection, group))
             if scope.cells:
@@ -27,41 +28,40 @@ def scopes_of(condition: Condition, run: GateInput) -> Iterator[tuple[dict[str, 
 
 
 def _cases_that_left(selection: Selection, run: GateInput) -> int:
-    """Counts the cases that both runs have, and that are selected only in the baseline."""
+    """Counts the cases that are selected only in the baseline though they were not edited: their variant changed."""
+    if VARIANT not in selection.keys or run.is_suite_approved:
+        return 0
     return sum(
-        selection.holds(one.baseline.rows[0].tags or {}) and not selection.holds(one.candidate.rows[0].tags or {})
+        not selection.holds(selection.tags_of(one.candidate.rows))
         for one in run.pairs(None)
-        if one.baseline and one.candidate
+        if one.baseline and one.candidate and selection.holds(selection.tags_of(one.baseline.rows))
     )
 
 
 def slice_doubts(condition: Condition, run: GateInput) -> Iterator[Reason]:
     """Yields a reason for each way in which a rule's slice may not hold the cases that it was meant to."""
-    if not run.data.has_tags:
-        yield undecided("tags_not_recorded", None, None)
-        return
     selection = Selection.of(condition)
     selected = run.scope_of(Slice(selection))
-    if not selected.cells:
+    if unplaced := run.unplaced_rows(selection):
+        yield undecided("tags_unknown", unplaced, 0)
+    elif not selected.cells:
         yield undecided("slice_empty", 0, None)
     elif selection in run.tallies.slicer.ungrouped:
         yield undecided("too_many_groups", None, MAX_GROUPS)
     elif selection.each and run.tallies.groups[selection] == [NO_GROUP]:
         yield undecided("tag_missing", None, None)
-    if selected.missing:
-        yield undecided("slice_incomplete", selected.missing, 0)
-    if selection in run.tallies.disputed:
-        yield undecided("trials_tagged_differently", None, None)
-    if run.baseline and run.baseline.data.has_tags and not run.is_suite_approved:
-        if left := _cases_that_left(selection, run):
-            yield undecided("cases_left_slice", left, 0)
+    if missing := run.missing_from(selected.cells):
+        yield undecided("slice_incomplete", missing, 0)
+    if left := _cases_that_left(selection, run):
+        yield undecided("cases_left_slice", left, 0)
 
 
 def _required_cases(rule: MustPass, run: GateInput) -> set[str | None]:
-    """Returns the keys of the cases that a `mustPass` names or, of those on the quarantine's list, selects."""
+    """Returns the keys of the cases that a `mustPass` names or, of those on the quarantine's list, may select."""
     if rule.cases:
         return set(map(key_of_reference, rule.cases))
-    return {cell.listed_case for cell in run.tallies.cells.get(Slice(Selection.of(rule)), ())}
+    slices = (Slice(Selection.of(rule), group) for group in (None, UNKNOWN))
+    return {cell.listed_case for one in slices for cell in run.tallies.cells.get(one, ())}
 
 
 def quarantine_doubts(policy: Policy, run: GateInput) -> Iterator[Reason]:

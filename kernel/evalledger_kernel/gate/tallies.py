@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from evalledger_kernel.gate.pass_scores import PassScores
-from evalledger_kernel.gate.slices import EVERY_CASE, MAX_GROUPS, Selection, Slice, Slicer
+from evalledger_kernel.gate.slices import MAX_GROUPS, Selection, Slice, Slicer
 from evalledger_kernel.gate.tally import CompactRow, Tally, TallySettings
 from evalledger_kernel.rows import key_of_reference
+from evalledger_kernel.tags import UNKNOWN
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row
 
@@ -24,41 +25,46 @@ class Cell(NamedTuple):
     tally: Tally
 
 
-class Tallies:
-    """The cells of a run. `cells` has those of each slice, in the order in which their rows are recorded.
+def _index_of(row: Row | CompactRow) -> int:
+    return row.row_index if isinstance(row, CompactRow) else row.index
 
-    A case is in the slices of its first trial. `disputed` has the selections on which some case's trials disagree.
-    """
+
+class Tallies:
+    """The cells of a run. `cells` has those of each slice, in the order in which their rows are recorded."""
 
     def __init__(self, policy: Policy, is_graded: bool) -> None:
         self._settings = TallySettings(policy, is_graded)
-        self._is_sliced = policy.is_sliced
         self._listed = {key_of_reference(one.case) for one in policy.quarantine}
         self._tallies: dict[tuple[str, str | None, frozenset[Slice]], Tally] = {}
-        self._case_slices = frozenset([EVERY_CASE])
+        self._trials: list[Row | CompactRow] = []
         self._graded: PassScores | None = None
         self.slicer = Slicer(policy)
         self.cells: dict[Slice, list[Cell]] = {}
         self.groups: defaultdict[Selection, list[str]] = defaultdict(list)
-        self.disputed: set[Selection] = set()
 
-    def add(self, row: Row | CompactRow, index: int) -> None:
-        if self._is_sliced:
-            slices = self.slicer.slices_of(row.tags)
-            if row.trial == 1:
-                self._case_slices = slices
-            elif slices is not self._case_slices:
-                self.disputed.update(one.selection for one in slices ^ self._case_slices)
-        listed_case = row.case if row.case in self._listed else None
-        key = row.variant, listed_case, self._case_slices
+    def add(self, row: Row | CompactRow) -> None:
+        """Takes a row. Rows must come in their recorded order, in which each case starts with its first trial."""
+        if row.trial == 1:
+            self._count_case()
+        self._trials.append(row)
+
+    def _count_case(self) -> None:
+        if not self._trials:
+            return
+        first = self._trials[0]
+        listed_case = first.case if first.case in self._listed else None
+        slices = self.slicer.slices_of(self._trials)
+        key = first.variant, listed_case, slices
         if (tally := self._tallies.get(key)) is None:
             tally = self._tallies[key] = Tally(self._settings)
-            self._list_cell(Cell(row.variant, listed_case, index, tally))
-        tally.add(row, index)
+            self._list_cell(Cell(first.variant, listed_case, _index_of(first), tally), slices)
+        for row in self._trials:
+            tally.add(row, _index_of(row))
+        self._trials.clear()
 
-    def _list_cell(self, cell: Cell) -> None:
-        for one in self._case_slices:
-            if one.group and one not in self.cells:
+    def _list_cell(self, cell: Cell, slices: Iterable[Slice]) -> None:
+        for one in slices:
+            if one.group and one.group != UNKNOWN and one not in self.cells:
                 self.groups[one.selection].append(one.group)
                 if len(self.groups[one.selection]) > MAX_GROUPS:
                     self.slicer.stop_grouping(one.selection)
@@ -66,6 +72,7 @@ class Tallies:
 
     def finish(self, graded: PassScores | None) -> None:
         """Closes each cell's tally, and counts the grading pass's scores in it."""
+        self._count_case()
         self._graded = graded
         for tally in self._tallies.values():
             tally.close_case()

@@ -71,7 +71,7 @@ def _is_baseline_outdated(policy: Policy, run: GateInput) -> bool:
     """Says whether an earlier reader recorded one of the runs, in a way that cannot be compared with the other."""
     if run.method < VARIANT_METHOD or not (run.baseline and run.baseline.facts.accepted and run.facts.accepted):
         return False
-    if policy.is_sliced and not run.baseline.data.has_tags:
+    if policy.is_sliced and any(row.tags is None for row in run.baseline.data.rows):
         return True
     if any(is_grader_unknown(run, score) for score in policy.compared_scores):
         return True
@@ -173,7 +173,7 @@ def _figures(policy: Policy, run: GateInput) -> Iterator[Figure]:
     for place, rule in enumerate(policy.rules):
         kind = RULES[type(rule.condition)]
         selection = Selection.of(rule.condition)
-        if isinstance(kind, VariantRule) and not selection.each and (run.data.has_tags or not selection.keys):
+        if isinstance(kind, VariantRule) and not selection.each:
             for variant in run.scope_of(Slice(selection)).variants:
                 figure = kind.measure(rule.condition, variant)
                 yield Figure(rule=place, variant=variant.key, observed=observed_text(figure))

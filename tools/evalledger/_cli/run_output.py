@@ -14,6 +14,7 @@ from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.releases import DecisionAuthority
 from evalledger_schemas.rows import SavedAnswer, Score
+from evalledger_schemas.source import Source
 from evalledger_schemas.views import Counts, RunView
 
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
@@ -103,8 +104,17 @@ def _variant_lines(view: RunView, policy: Policy | None, labels: Mapping[str, st
     return lines
 
 
-def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str, str] | None = None) -> list[Line]:
-    """Returns a run's verdict, the reasons for it, and a summary of the run."""
+def _source_words(source: Source) -> str:
+    origin = ", ".join(filter(None, [source.branch, source.pull_request and f"#{source.pull_request}"]))
+    words = f"{source.commit[:12]} ({origin})" if origin else source.commit[:12]
+    words += {True: ", with changes", False: "", None: ", files not compared"}[source.dirty]
+    return f"{words}, asserted" if source.asserted else words
+
+
+def view_lines(
+    view: RunView, policy: Policy | None, variant_labels: Mapping[str, str] | None = None, reference: str | None = None
+) -> list[Line]:
+    """Returns a run's verdict, the reasons for it, and a summary of the run. `reference` is its bundle's path."""
     verdict = view.gate.verdict
     lines: list[Line] = [
         [(verdict.upper(), STYLES[verdict]), "  ", (view.name, "bold"), f"  run {short_id(view.run_id)}"],
@@ -118,6 +128,8 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
         *_variant_lines(view, policy, variant_labels),
         f"  attempt  {_attempt_words(view)}",
     ]
+    if view.source:
+        lines.append(f"  commit   {_source_words(view.source)}")
     if view.remote_runner:
         lines.append(f"  runner   {view.remote_runner}")
     lines.append(f"  cost     {_run_cost_words(view)}")
@@ -126,7 +138,7 @@ def view_lines(view: RunView, policy: Policy | None, variant_labels: Mapping[str
     if view.baseline:
         lines.append(f"  baseline run {short_id(view.baseline)}")
         if verdict != "pass":
-            command = f"evalledger compare {short_id(view.baseline)} {short_id(view.run_id)}"
+            command = f"evalledger compare {short_id(view.baseline)} {reference or short_id(view.run_id)}"
             lines.append(f"{INDENT}`{command}` lists the cases that changed")
     if view.parent:
         lines.append(f"  retry of run {short_id(view.parent)}")
@@ -250,7 +262,7 @@ def logs_commands(view: RunView) -> list[str]:
 
 def report_lines(report: RunReport, in_full: bool = False) -> list[Line]:
     """Returns a run with its listed rows and its grading pass. `in_full` adds each row's input and number."""
-    lines = view_lines(report.view, report.policy, report.variant_labels)
+    lines = view_lines(report.view, report.policy, report.variant_labels, report.reference)
     lines += _authority_lines(report.authority)
     lines += _unused_grading_lines(report)
     if report.decision:

@@ -88,9 +88,9 @@ def group_labels(answer_of: Callable[[str, int], RowView | None], run: str, gate
         shown = answer_of(run, row)
         if shown and shown.answer:
             names = (name for names in (shown.answer.tags or {}).values() for name in names)
-            labels |= {group: name for name in names if tag_fingerprint(name) == group}
-            if shown.row.variant.removeprefix("sha256:").startswith(group):
-                labels[group] = shown.answer.variant
+            is_a_variant = shown.row.variant.startswith(f"sha256:{group}")
+            spelled = (name for name in names if tag_fingerprint(name) == group)
+            labels[group] = shown.answer.variant if is_a_variant else next(spelled, group)
     return labels
 
 

@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, model_validator
 
-from evalledger_schemas.agreement import Agreement
+from evalledger_schemas.agreement import MAX_CALIBRATION_PASSES, Agreement
 from evalledger_schemas.base import Document, HostScope, Origin
 from evalledger_schemas.conditions import CaseCondition, Condition, Reads
 from evalledger_schemas.paired_conditions import CostRatio, LatencyRatio, MeanNonInferior
@@ -250,6 +250,13 @@ class Policy(Document):
     def _names_few_enough_cases(self) -> Self:
         if sum(len(rule.condition.named_cases) for rule in self.rules) > MAX_NAMED_CASES:
             raise ValueError(f"`mustPass` rules may name {MAX_NAMED_CASES:,} cases in all")
+        return self
+
+    @model_validator(mode="after")
+    def _names_few_enough_passes(self) -> Self:
+        named = {name for rule in self.rules if rule.agreement for name in rule.agreement.calibration}
+        if len(named) > MAX_CALIBRATION_PASSES:
+            raise ValueError(f"`agreement` rules may name {MAX_CALIBRATION_PASSES} grading passes in all")
         return self
 
     @model_validator(mode="after")

@@ -105,8 +105,9 @@ def _variant_lines(view: RunView, policy: Policy | None, labels: Mapping[str, st
 
 
 def _source_words(source: Source) -> str:
-    origin = ", ".join(filter(None, [source.branch, source.pull_request and f"#{source.pull_request}"]))
-    words = f"{source.commit[:12]} ({origin})" if origin else source.commit[:12]
+    origin = ", ".join(filter(None, [source.branch, f"#{source.pull_request}" if source.pull_request else None]))
+    commit = (source.commit or "unknown")[:12]
+    words = f"{commit} ({origin})" if origin else commit
     words += {True: ", with changes", False: "", None: ", files not compared"}[source.dirty]
     return f"{words}, asserted" if source.asserted else words
 

@@ -1,10 +1,10 @@
 """Resolves `--baseline`, which names a run of the ledger or a bundle. A bundle is verified before it is used."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from evalledger._backend.connection import names_a_bundle
 from evalledger._client import archives
 from evalledger._local.verification import open_with_trust
 from evalledger._verify.bundle import OpenBundle
@@ -14,16 +14,6 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.operations.public import Api
-
-_RUN_REFERENCE = re.compile(r"\s*(latest|[0-9a-f]*)\s*", re.IGNORECASE)
-
-
-def names_a_bundle(text: str) -> bool:
-    """Says whether an argument that takes a run or a bundle names a bundle.
-
-    What can be a run's id, or `latest`, always is one, whatever files there are. `./cafe` names such a path.
-    """
-    return not _RUN_REFERENCE.fullmatch(text) and ("/" in text or "." in text or Path(text).exists())
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -111,10 +111,8 @@ class RunService:
 
     def run_suite(self, resolved: PackedWorkflow, workspace: Workspace) -> RecordedRun:
         """Runs on this machine the suite that is packed in `workspace`, and records the run."""
-        subject = resolved.workflow.subject
-        opening = resolved.pinned.opening(resolved.workflow.name, subject.name if subject else None, None)
         source = LocalSuite(
-            resolved.pinned, opening, workspace, self.home.host_environment(personal=True), self.home.cache
+            resolved.pinned, resolved.opening(), workspace, self.home.host_environment(personal=True), self.home.cache
         )
         recorded = self._record(resolved.pinned, source)
         return replace(recorded, explanation=source.explanation)
@@ -239,7 +237,7 @@ class RunService:
             report = reports.from_own_bundle(bundle.folder, facts, self.shown_rows)
         if self.report_files:
             self._report_on_bundle(out, host, self.baseline)
-        return RecordedRun(report, out)
+        return RecordedRun(replace(report, reference=str(out)), out)
 
     def _report_on_bundle(self, out: Path, host: SigningHost, baseline: OpenBundle | None) -> None:
         """Writes the reports that were asked for, from the bundle that this command has just written."""
@@ -248,8 +246,9 @@ class RunService:
         trust = trust_in_own_work(host.signer.public_key, baseline.trust if baseline else None)
         with open_bundle(out, lambda team: trust) as own:
             bundles = [own, baseline] if baseline else [own]
-            api = BundleApi(bundles, references={one.verified.facts.run: str(one.path) for one in bundles})
-            reports.write_report_files(self.report_files, partial(api.reports.of_run, own.verified.facts.run))
+            references = {one.verified.facts.run: str(one.path) for one in bundles}
+            with closing(BundleApi(bundles, references)) as api:
+                reports.write_report_files(self.report_files, partial(api.reports.of_run, own.verified.facts.run))
 
     @contextmanager
     def _open_backend(self, plan: GradingPlan | None, executes: bool) -> Iterator[tuple[Backend, Path | None]]:

@@ -54,14 +54,16 @@ def request_run(
         subject_name=subject.name if subject else None,
         idempotency_key=idempotency_key,
         baseline=baseline,
+        source=resolved.checkout.source,
     )
 
 
 def request_import(api: Api, prepared: PreparedImport, baseline: str | None = None) -> Accepted:
     """Uploads result files, for a worker to read and sign."""
     files = {file.digest: file.path for file in prepared.files}
+    source = prepared.source.model_dump(by_alias=False, exclude={"dirty", "asserted"}) if prepared.source else {}
     with _archive(prepared.workflow, bundle.RESULTS_FOLDER, files) as archive:
-        return api.transfers.request_import(archive, baseline, prepared.name)
+        return api.transfers.request_import(archive, baseline, prepared.name, **source)
 
 
 def publish(api: Api, path: Path) -> Accepted:

@@ -97,7 +97,9 @@ class _ErrorLocation:
             remedy = ""
             if error.code == "unknown_key":
                 remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
-                if self.file != CONTEXT_FILE:
+                if self.file == CONTEXT_FILE:
+                    remedy += "; for the host that signed a baseline, a further --key will do"
+                else:
                     remedy += ", or the key itself (--key)"
             raise RefusedError(error.code, f"{self.file}, line {self.line}: {error.message}{remedy}") from None
 

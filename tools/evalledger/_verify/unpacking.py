@@ -23,7 +23,7 @@ MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 1_000_000
 
 _ZIP_OPENING = b"PK"
-_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 
 
 def _not_a_bundle(path: Path, cause: str) -> BadInputError:
@@ -48,10 +48,10 @@ def _files_of(archive: zipfile.ZipFile, path: Path) -> dict[str, zipfile.ZipInfo
         )
     files: dict[str, zipfile.ZipInfo] = {}
     for member in members:
-        name = member.filename.removeprefix("./")
+        name = member.filename.replace("\\", "/").removeprefix("./")  # Windows PowerShell writes backslashes.
         if name.startswith("/") or ".." in name.split("/"):
             raise VerificationError("malformed", f"{path}: its member {name!r} leads out of the archive")
-        if member.filename.endswith("/") or _is_desktop_file(name):
+        if not name or name.endswith("/") or _is_desktop_file(name):
             continue
         if name in files:
             raise VerificationError("malformed", f"{path} has two members named {name!r}")

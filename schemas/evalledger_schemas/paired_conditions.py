@@ -1,7 +1,21 @@
 """The settings of the rules that hold a mean score, the cost or the latency to the baseline's."""
 
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
 from evalledger_schemas.conditions import CaseCondition, Reads
-from evalledger_schemas.typed import Amount, TypedName
+from evalledger_schemas.typed import AnyCase, Number, TypedName
+
+
+def _above_zero(text: str) -> str:
+    if Decimal(text) <= 0:
+        raise ValueError("write a number above 0")
+    return text
+
+
+_AboveZero = Annotated[Number, AfterValidator(_above_zero)]
 
 
 class MeanNonInferior(CaseCondition):
@@ -10,20 +24,23 @@ class MeanNonInferior(CaseCondition):
     READS = Reads(score="values", baseline=True, labels=False)
 
     score: TypedName
-    margin: Amount
+    margin: _AboveZero = Field(description="In the score's own units.")
+    better: Annotated[Literal["higher", "lower"], AnyCase] | None = Field(
+        default=None, description="By default higher, unless an evaluator's score passes only at its low end."
+    )
 
 
 class CostRatio(CaseCondition):
-    """Limits the cases' cost, as a multiple of the baseline's."""
+    """Requires 95% confidence that the cases' mean cost is under `max` times the baseline's."""
 
     READS = Reads(score=None, baseline=True, labels=False)
 
-    max: Amount
+    max: _AboveZero = Field(description="1.2 allows a rise of 20%.")
 
 
 class LatencyRatio(CaseCondition):
-    """Limits the cases' latency, as a multiple of the baseline's."""
+    """Requires 95% confidence that the cases' mean latency is under `max` times the baseline's."""
 
     READS = Reads(score=None, baseline=True, labels=False)
 
-    max: Amount
+    max: _AboveZero = Field(description="1.2 allows a rise of 20%.")

@@ -1,10 +1,10 @@
 """Comparisons, labels, proposals and releases, as the API takes and gives them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictFloat, StrictInt, StringConstraints
+from pydantic import Field, StrictFloat, StrictInt, StringConstraints, model_validator
 
-from evalledger_schemas.base import Count, Digest, Document, Name, RunId, SpanId, TraceId, Verdict, WorkId
+from evalledger_schemas.base import Count, Digest, Document, Name, RunId, SpanId, TraceId, Verdict, WorkId, omitted_if_none
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import MAX_REASONING_CHARS
 from evalledger_schemas.governance import Baseline, Change
@@ -17,11 +17,12 @@ ProposalStep = Literal["review", "approve", "publish", "activate", "revoke"]
 ReportFormat = Literal["junit", "markdown", "csv", "html"]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
 Comment = Annotated[str, StringConstraints(max_length=MAX_REASONING_CHARS)]
+VariantReference = Annotated[str, StringConstraints(min_length=1, max_length=4_096)]
 ScoreValue = bool | StrictInt | StrictFloat | Annotated[str, StringConstraints(max_length=1_024)]
 
 
 class ComparisonRequest(Document):
-    """A request to compare a candidate run with a baseline."""
+    """A request to compare a candidate run with a baseline, or two `variants` of one run."""
 
     baseline: RunId
     candidate: RunId
@@ -34,6 +35,15 @@ class ComparisonRequest(Document):
         description="Compare this score alone. It may not regress, unless a rule of the policy says how far.",
     )
     limit: Annotated[int, Field(ge=0, le=1_000)] = Field(default=100, description="Of the cases that are listed.")
+    variants: Annotated[list[VariantReference], Field(min_length=2, max_length=2)] | None = omitted_if_none(
+        "The variant to compare against, and the one to judge: each by its label, a unique part of that, or its key."
+    )
+
+    @model_validator(mode="after")
+    def _has_variants_of_one_run(self) -> Self:
+        if self.variants and self.baseline != self.candidate:
+            raise ValueError("with `variants`, give the same run as `baseline` and as `candidate`")
+        return self
 
 
 class CaseSummary(Document):
@@ -71,6 +81,8 @@ class RunSummary(Document):
     scores: dict[str, str]
     cost: Cost
     median_latency_ms: int | None
+    variant: str | None = Field(default=None, description="Its key, where two variants of one run are compared.")
+    variant_label: str | None = Field(default=None, description="Null too if the caller may not read content.")
 
 
 class PairedStatistics(Document):
@@ -87,6 +99,17 @@ class PairedStatistics(Document):
     delta: float | None
     tango95: Interval | None
     mcnemar: float | None = Field(description="The exact two-sided p-value.")
+
+
+class PairedEstimate(Document):
+    """How a number changed, over the unedited cases that have it in both runs. `unknown` cases lack it in either."""
+
+    pairs: int
+    unknown: int
+    estimate: str
+    interval95: Annotated[list[str], Field(min_length=2, max_length=2)] | None = Field(
+        description="Null if the pairs are too few, or all changed alike."
+    )
 
 
 class ScoreChange(Document):
@@ -118,6 +141,9 @@ class Comparison(Document):
     baseline: RunSummary
     candidate: RunSummary
     paired: PairedStatistics
+    mean_changes: dict[str, PairedEstimate] = Field(default={}, description="The candidate's less the baseline's.")
+    cost_ratio: PairedEstimate | None = Field(default=None, description="The candidate's mean over the baseline's.")
+    latency_ratio: PairedEstimate | None = Field(default=None, description="The candidate's mean over the baseline's.")
     counts: dict[CaseChange, int]
     cases: list[ChangedCase]
     suite_changed: bool
@@ -137,7 +163,8 @@ class NewLabel(Document):
 
     row: Count
     score: Name = Field(default="outcome", description="`outcome` is the row's own pass or fail.")
-    value: ScoreValue = Field(description="A number, a boolean or a category's label.")
+    value: VariantReference = Annotated[str, StringConstraints(min_length=1, max_length=4_096)]
+ScoreValue = Field(description="A number, a boolean or a category's label.")
     comment: Comment | None = None
 
 

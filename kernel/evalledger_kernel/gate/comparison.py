@@ -1,13 +1,15 @@
 """Chooses the scores and the policy for comparing two runs, and reports their changed cases and statistics."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import get_args
 
 from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.events.work import id_of
-from evalledger_kernel.gate import statistics
+from evalledger_kernel.gate import paired_numbers, statistics
+from evalledger_kernel.gate.estimates import mean_changes, ratio_of
+from evalledger_kernel.gate.one_variant import find_variants, one_variant
 from evalledger_kernel.gate.graders import has_another_grader
 from evalledger_kernel.gate.inputs import GateInput
 from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
@@ -172,14 +174,21 @@ def describe_comparison(
         VariantChange(variant=key, row=counts.row, paired=_paired(run.pairs_by_variant(shown.score)[key]))
         for key, counts in sorted(run.facts.variants.items(), key=lambda item: item[1].row)
     ]
+    before = _run_summary(run.baseline, [one.baseline for one in pairs if one.baseline])
+    after = _run_summary(run, [one.candidate for one in pairs if one.candidate])
+    changed_graders = _changed_graders(run, scores)
+    comparable = [score for score in after.scores if score in before.scores and score not in changed_graders]
     return Comparison(
         score=shown.score,
         scores=by_score,
         variants=variants if len(variants) > 1 else [],
         candidate_verdict=candidate_verdict,
-        baseline=_run_summary(run.baseline, [one.baseline for one in pairs if one.baseline]),
-        candidate=_run_summary(run, [one.candidate for one in pairs if one.candidate]),
+        baseline=before,
+        candidate=after,
         paired=shown.paired,
+        mean_changes=mean_changes(run, comparable),
+        cost_ratio=ratio_of(run, paired_numbers.costs),
+        latency_ratio=ratio_of(run, paired_numbers.latencies),
         counts={change: counted[change] for change in _ORDER},
         cases=[
             ChangedCase(
@@ -192,10 +201,27 @@ def describe_comparison(
             for change, score, one in changed[:limit]
         ],
         suite_changed=run.baseline.facts.opened.suite != run.facts.opened.suite,
-        changed_graders=_changed_graders(run, scores),
+        changed_graders=changed_graders,
         gate=gate,
         messages=[],
     )
+
+
+def _compare_variants(
+    asked: ComparisonRequest, run: RunData, own: Policy, verdict: Verdict, every_case: bool, labels: Mapping[str, str]
+) -> tuple[Comparison, Policy]:
+    """Compares two variants of a run as if each were a run, the first being the baseline."""
+    assert asked.variants
+    first, second = find_variants(run, asked.variants, labels)
+    as_runs = asked.model_copy(update={"variants": None})
+    found, policy = compare_runs(
+        as_runs, one_variant(run, first), one_variant(run, second), own, verdict, every_case=every_case
+    )
+    named = {
+        role: summary.model_copy(update={"variant": key, "variant_label": labels.get(key)})
+        for role, summary, key in (("baseline", found.baseline, first), ("candidate", found.candidate, second))
+    }
+    return found.model_copy(update=named), policy
 
 
 def compare_runs(
@@ -207,12 +233,16 @@ def compare_runs(
     *,
     is_suite_approved: bool = False,
     every_case: bool = False,
+    variant_labels: Mapping[str, str] | None = None,
 ) -> tuple[Comparison, Policy]:
     """Returns the comparison of two runs, with no messages yet, and the policy that its reasons refer to.
 
     Both runs must have kept their rows. `own` is the policy of the candidate's latest decision. With `every_case`, as
-    for a report, the request's limit on listed cases is ignored.
+    for a report, the request's limit on listed cases is ignored. A request for two variants reads only `candidate`, and
+    needs all of its `variant_labels` that the caller may read.
     """
+    if asked.variants:
+        return _compare_variants(asked, candidate, own, candidate_verdict, every_case, variant_labels or {})
     if asked.score:
         scores = [None if asked.score == OUTCOME else asked.score]
     else:

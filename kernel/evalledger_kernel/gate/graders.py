@@ -17,12 +17,22 @@ def _is_graded(run: GateInput, score: str | None) -> bool:
     return score in run.data.evaluators or score in run.baseline.data.evaluators
 
 
-def _graders_of(case: CaseResult, score: str | None, key: str) -> set[str | None]:
-    """Returns the graders of the trials that have a result. An errored trial may not show its settings."""
+def _graders_of(case: CaseResult, score: str | None, key: str, with_values: bool) -> set[str | None]:
+    """Returns the graders of the trials that have a result or, `with_values`, a value.
+
+    An errored trial may not show its settings.
+    """
     if score is None:
         return {row.grader for row in case.rows if row.outcome in PASSED} - {None}
     scores = (score_in(row.scores, score, key) for row in case.rows)
-    return {one.grader for one in scores if one and one.passed is not None} - {None}
+    given = (one for one in scores if one and (one.passed is not None or (with_values and one.value is not None)))
+    return {one.grader for one in given} - {None}
+
+
+def _compares_values(run: GateInput, score: str | None) -> bool:
+    """Says whether a rule holds the score's values, and not just its passes, to the baseline's."""
+    conditions = (rule.condition for rule in run.data.policy.rules)
+    return any(one.READS.baseline and one.READS.score == "values" and one.named_score == score for one in conditions)
 
 
 def has_another_grader(run: GateInput, score: str | None) -> bool:
@@ -30,9 +40,11 @@ def has_another_grader(run: GateInput, score: str | None) -> bool:
     if _is_graded(run, score):
         return has_another_evaluator(run, score)
     key = key_of_name(score or "")
+    with_values = _compares_values(run, score)
     for one in run.pairs(None):
         if one.baseline and one.candidate and not one.is_edited:
-            before, after = _graders_of(one.baseline, score, key), _graders_of(one.candidate, score, key)
+            before = _graders_of(one.baseline, score, key, with_values)
+            after = _graders_of(one.candidate, score, key, with_values)
             if before and after and before != after:
                 return True
     return False

@@ -1,11 +1,6 @@
-"""The `costRatio` rule."""
+"""The `costRatio` rule: requires the mean cost to be statistically within a multiple of the baseline's."""
 
-from evalledger_kernel.gate.reasons import undecided
-from evalledger_kernel.gate.rules.kind import RunRule
+from evalledger_kernel.gate.rules.ratios import ratio_rule
 from evalledger_schemas.paired_conditions import CostRatio
 
-RULE = RunRule(
-    condition=CostRatio,
-    evaluate=lambda rule, run: iter([undecided("cost_ratio_undecided", None, None)]),
-    messages={"cost_ratio_undecided": "this rule cannot be decided"},
-)
+RULE = ratio_rule(CostRatio)

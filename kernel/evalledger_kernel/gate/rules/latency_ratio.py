@@ -1,11 +1,6 @@
-"""The `latencyRatio` rule."""
+"""The `latencyRatio` rule: requires the mean latency to be statistically within a multiple of the baseline's."""
 
-from evalledger_kernel.gate.reasons import undecided
-from evalledger_kernel.gate.rules.kind import RunRule
+from evalledger_kernel.gate.rules.ratios import ratio_rule
 from evalledger_schemas.paired_conditions import LatencyRatio
 
-RULE = RunRule(
-    condition=LatencyRatio,
-    evaluate=lambda rule, run: iter([undecided("latency_ratio_undecided", None, None)]),
-    messages={"latency_ratio_undecided": "this rule cannot be decided"},
-)
+RULE = ratio_rule(LatencyRatio)

@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictFloat, StrictInt, StringConstraints, model_validator
 
-from evalledger_schemas.base import Count, Digest, Document, Name, RunId, SpanId, TraceId, Verdict, WorkId, omitted_if_none
+from evalledger_schemas.base import (
+    Count,
+    Digest,
+    Document,
+    Name,
+    RunId,
+    SpanId,
+    TraceId,
+    Verdict,
+    WorkId,
+    omitted_if_none,
+)
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import MAX_REASONING_CHARS
 from evalledger_schemas.governance import Baseline, Change
@@ -163,8 +174,7 @@ class NewLabel(Document):
 
     row: Count
     score: Name = Field(default="outcome", description="`outcome` is the row's own pass or fail.")
-    value: VariantReference = Annotated[str, StringConstraints(min_length=1, max_length=4_096)]
-ScoreValue = Field(description="A number, a boolean or a category's label.")
+    value: ScoreValue = Field(description="A number, a boolean or a category's label.")
     comment: Comment | None = None
 
 

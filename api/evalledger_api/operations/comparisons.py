@@ -7,6 +7,7 @@ from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.gate import comparison
 from evalledger_kernel.gate.messages import explain
+from evalledger_kernel.gate.one_variant import every_label
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.replay import split_streams
 from evalledger_projections import runs
@@ -44,11 +45,18 @@ class ComparisonsHandler(Handler):
         candidate = self._read_run(policy, candidate_streams + label_streams)
         return self._read_run(policy, baseline_streams), candidate, is_suite_approved
 
+    def _variant_labels(self, run: RunView, asked: ComparisonRequest) -> dict[str, str]:
+        handler = RunsHandler(self._caller)
+        if asked.variants and self._may(SEE_CONTENT):
+            return every_label(handler.answer, run)
+        return handler.variant_labels(run)
+
     def compare(self, asked: ComparisonRequest, *, every_case: bool = False) -> Comparison:
         """Compares the runs. With `every_case`, as for a report, the request's limit on listed cases is ignored."""
         old, new = self._sealed(asked.baseline), self._sealed(asked.candidate)
         own = GatesHandler(self._caller).find(new.run_id, None).policy
         baseline, candidate, is_suite_approved = self._read_runs(old, new, asked.policy or own)
+        labels = self._variant_labels(new, asked)
         found, policy = comparison.compare_runs(
             asked,
             baseline,
@@ -57,10 +65,10 @@ class ComparisonsHandler(Handler):
             new.gate.verdict,
             is_suite_approved=is_suite_approved,
             every_case=every_case,
+            variant_labels=labels,
         )
         old_facts, new_facts = (self._query(runs.facts_of, view.run_id) for view in (old, new))
         gate = new_facts.trusted_verdict(found.gate, True, old_facts, self._keyring())
-        labels = RunsHandler(self._caller).variant_labels(new)
         shown_policy = policy if asked.policy or self._may(SEE_CONTENT) else None
         messages = [explain(reason, shown_policy, labels) for reason in gate.reasons]
         return found.model_copy(update={"gate": gate, "messages": messages})

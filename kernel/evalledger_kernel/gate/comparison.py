@@ -9,9 +9,9 @@ from evalledger_kernel.canonical import decimal_text
 from evalledger_kernel.events.work import id_of
 from evalledger_kernel.gate import paired_numbers, statistics
 from evalledger_kernel.gate.estimates import mean_changes, ratio_of
-from evalledger_kernel.gate.one_variant import find_variants, one_variant
 from evalledger_kernel.gate.graders import has_another_grader
 from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.one_variant import find_variants, one_variant
 from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
 from evalledger_kernel.gate.run_data import OUTCOME, RunData

@@ -1,7 +1,7 @@
 """Finds a run's variant by what a person calls it, and makes it a run of its own, so that two can be compared."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from unicodedata import normalize
 
@@ -9,10 +9,18 @@ from evalledger_kernel.cost import cost_of_call, sum_costs
 from evalledger_kernel.gate.messages import variant_name
 from evalledger_kernel.gate.pass_scores import GradedColumn, PassScores
 from evalledger_kernel.gate.run_data import RunData
+from evalledger_schemas.api import RowView
 from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.views import RunView
 
 _LISTED_VARIANTS = 50
 _SHORTEST_KEY = 6
+
+
+def every_label(answer_of: Callable[[str, int], RowView], run: RunView) -> dict[str, str]:
+    """Returns the label of each of a run's variants, however many there are, so that a match is known to be unique."""
+    answers = ((one.variant, answer_of(run.run_id, one.row).answer) for one in run.variants)
+    return {variant: answer.variant for variant, answer in answers if answer}
 
 
 def _folded(text: str) -> str:
@@ -43,7 +51,9 @@ def _find_variant(reference: str, keys: Sequence[str], labels: Mapping[str, str]
         or [key for key in keys if wanted and wanted in _folded(labels.get(key, ""))]
     )
     if not matches:
-        raise BadInputError("unknown_variant", f"no variant matches `{reference}`; the run has {_listing(keys, labels)}")
+        raise BadInputError(
+            "unknown_variant", f"no variant matches `{reference}`; the run has {_listing(keys, labels)}"
+        )
     if len(matches) > 1:
         raise BadInputError(
             "ambiguous_variant",
@@ -57,7 +67,7 @@ def find_variants(data: RunData, references: Sequence[str], labels: Mapping[str,
     assert data.facts
     keys = [one.variant for one in sorted(data.facts.variants.values(), key=lambda one: one.row)]
     if len(keys) < 2:
-        has = f"only the variant {_listing(keys, labels)}" if keys else "no rows"
+        has = "only one variant" if keys else "no rows"
         raise BadInputError("too_few_variants", f"the run has {has}; compare it with another run instead")
     first, second = (_find_variant(reference, keys, labels) for reference in references)
     if first == second:
@@ -86,7 +96,7 @@ class _VariantScores(PassScores):
 
 
 def one_variant(whole: RunData, key: str) -> RunData:
-    """Returns a run that kept its rows, as if it had only this variant. Any of its missing rows may be the variant's."""
+    """Returns a run that kept its rows, as if it had only this variant. Any missing row may be the variant's."""
     facts = whole.facts
     assert facts
     assert facts.accepted

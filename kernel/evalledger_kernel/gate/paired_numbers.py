@@ -131,7 +131,7 @@ def _cases_unmeasured(reason: Reason, rule: Condition | None) -> str:
 GAP_MESSAGES: dict[str, Message] = {
     "baseline_unmeasured": _baseline_unmeasured,
     "cases_unmeasured": _cases_unmeasured,
-    "rows_unmeasured": "the run lacks {observed} planned row{s}, so the mean{of} cannot be compared with the baseline's",
+    "rows_unmeasured": "the run lacks {observed} planned row{s}, so the mean{of} cannot be compared",
 }
 
 

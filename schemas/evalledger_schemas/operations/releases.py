@@ -19,6 +19,7 @@ from evalledger_schemas.releases import (
     Release,
     ReportFormat,
 )
+from evalledger_schemas.source import GitCommit
 
 DecisionChoice = Annotated[
     str | None,
@@ -26,7 +27,7 @@ DecisionChoice = Annotated[
 ]
 FormatChoice = Annotated[ReportFormat, Field(alias="format")]
 
-_REPORT_MEDIA_TYPES = {"junit": "application/xml", "markdown": "text/markdown", "csv": "text/csv"}
+_REPORT_MEDIA_TYPES = {"junit": "application/xml", "markdown": "text/markdown", "html": "text/html", "csv": "text/csv"}
 
 
 def _report_media_type(arguments: Arguments) -> str:
@@ -40,11 +41,11 @@ class ComparisonsApi(ApiGroup):
         "compare_runs", "POST", "/api/v1/comparisons", needs=SEE_RUNS, any_json=True, max_body_bytes=MAX_POLICY_BYTES
     )
     def compare(self, asked: ComparisonRequest | Json) -> Comparison:
-        """Compares a candidate run with a baseline, case by case. It records nothing."""
+        """Compares a candidate run with a baseline, or two variants of one run, case by case. It records nothing."""
 
 
 class ReportsApi(ApiGroup):
-    """Writes runs and comparisons as JUnit XML, Markdown or CSV."""
+    """Writes runs and comparisons as JUnit XML, Markdown, HTML or CSV."""
 
     @operation(
         "report_comparison",
@@ -84,8 +85,9 @@ class GatesApi(ApiGroup):
         suite: Annotated[Digest | None, Field(description="The suite that the subject must have passed.")] = None,
         policy: Annotated[Digest | None, Field(description="The policy that it must have passed under.")] = None,
         rollback: Annotated[bool, Field(description="Accept only what was once promoted, and is not revoked.")] = False,
+        commit: Annotated[GitCommit | None, Field(description="The id of the commit whose files were tested.")] = None,
     ) -> Release:
-        """Says whether a subject, or a run's subject with that run's suite, may ship.
+        """Says whether a subject, a run's subject with that run's suite, or a commit may ship.
 
         A refusal has the status 200 too. Only `allowed` says that it may ship.
         """

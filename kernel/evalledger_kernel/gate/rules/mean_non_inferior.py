@@ -100,7 +100,7 @@ RULE = VariantRule(
         **GAP_MESSAGES,
         "direction_unstated": "high values{of} do not pass, so the rule must say `better: lower` or `better: higher`",
         "mean_inferior": (
-            "the mean{of} is {observed~} worse than the baseline's, which is significantly more than the {bound} allowed"
+            "the mean{of} is {observed~} worse than the baseline's, which is significantly over the {bound} allowed"
         ),
         "mean_non_inferior_undecided": _undecided,
     },

@@ -1,4 +1,4 @@
-"""The `compare` command, which shows what changed between two runs."""
+"""The `compare` command, which shows what changed between two runs, or two variants of one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evalledger._cli.formatting import STYLES, labelled
 from evalledger._cli.options import Csv, Gate, Html, Junit, Markdown, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import Line, clip
-from evalledger_schemas.errors import NotAuthorisedError
+from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 
 if TYPE_CHECKING:
     from evalledger_schemas.api import RowView
@@ -66,8 +66,9 @@ def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) ->
     from evalledger_kernel.gate.messages import comparison_breakdown, comparison_summary
 
     verdict = comparison.gate.verdict
-    scores = " and ".join(_score_words(compared.score) for compared in comparison.scores)
-    lines: list[Line] = [[(verdict.upper(), STYLES[verdict]), f"  compared the two runs on {scores}"]]
+    scores = " and ".join(_score_words(one.score) for one in comparison.scores)
+    compared = "variants" if comparison.candidate.variant else "runs"
+    lines: list[Line] = [[(verdict.upper(), STYLES[verdict]), f"  compared the two {compared} on {scores}"]]
     for reason, message in zip(comparison.gate.reasons, comparison.messages, strict=True):
         lines.append(labelled(reason.effect, STYLES[reason.effect], f": {message}"))
     lines.append("")
@@ -80,8 +81,14 @@ def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) ->
 
 @app.command("compare")
 def compare(
-    baseline: Annotated[str, Argument(metavar="BASELINE", help="The run to compare against.")],
-    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The run to judge.")],
+    baseline: Annotated[
+        str, Argument(metavar="BASELINE", help="The run to compare against, or that has the --variants.")
+    ],
+    candidate: Annotated[str | None, Argument(metavar="[CANDIDATE]", help="The run to judge.")] = None,
+    variants: Annotated[
+        tuple[str, str] | None,
+        Option(metavar="A B", help="Judge one run's variant B against A. Give a label, a part of one, or a key."),
+    ] = None,
     gate: Gate = None,
     score: Annotated[
         str | None, Option(metavar="NAME", help="Compare only this score. `outcome` is each row's own pass or fail.")
@@ -92,7 +99,7 @@ def compare(
     csv: Csv = None,
     html: Html = None,
 ) -> Outcome:
-    """Compare two runs case by case, and show what changed.
+    """Compare two runs, or two variants of one run, case by case, and show what changed.
 
     Nothing is recorded. Without --gate, it uses the candidate's policy if that has a rule about the baseline.
     Otherwise it allows no regression in any score that the policy reads.
@@ -102,11 +109,14 @@ def compare(
     from evalledger_kernel.gate.messages import score_names, with_score_names
     from evalledger_kernel.paging import all_items
 
+    if (candidate is None) == (variants is None):
+        raise BadInputError("usage", "give two runs, or one run and --variants A B")
     policy = read_policy(gate) if gate else None
     with open_api() as api:
         baseline = full_run_id(api, baseline)
-        candidate = full_run_id(api, candidate)
+        candidate = full_run_id(api, candidate) if candidate is not None else baseline
         request = {"baseline": baseline, "candidate": candidate, "policy": policy, "score": score, "limit": limit}
+        request["variants"] = list(variants) if variants else None
         comparison = api.comparisons.compare(request)
         labels = [_case_label(api, comparison, case) for case in comparison.cases]
         names = score_names(comparison, partial(all_items, api.runs.rows), partial(_read_answer, api))

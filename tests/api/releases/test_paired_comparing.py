@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from evalledger_kernel.rows import key_of_name
 from tests.support.grading_driver import assertion, plan
 from tests.support.releases import imported, is_sound, matrix, policy, refusal
 
@@ -33,7 +34,7 @@ def test_a_mean_a_cost_and_a_latency_are_held_to_the_promoted_baseline(cli):
     worse = measured(cli, 0.5, 2, *gate)
     assert (worse.exit, worse.codes) == (1, ["mean_inferior", "ratio_above_max", "ratio_above_max"])
     found = cli("compare", first.data["runId"], "latest").data
-    (change,) = found["meanChanges"].values()
+    change = found["meanChanges"][key_of_name("clarity")]
     for estimate, expected in ((change, -0.3), (found["costRatio"], 1.97), (found["latencyRatio"], 1.97)):
         low, high = map(float, estimate["interval95"])
         assert low < float(estimate["estimate"]) == pytest.approx(expected, abs=0.01)

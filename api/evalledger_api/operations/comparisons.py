@@ -6,6 +6,7 @@ from evalledger_api.operations.runs import RunsHandler
 from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.gate import comparison
+from evalledger_kernel.gate.calibration import read_calibration
 from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.gate.one_variant import every_label
 from evalledger_kernel.gate.run_data import RunData
@@ -43,6 +44,7 @@ class ComparisonsHandler(Handler):
         if grading_pass := self._closed_pass(new.run_id):
             candidate_streams.append(PASSES + grading_pass)
         candidate = self._read_run(policy, candidate_streams + label_streams)
+        read_calibration(candidate, self._calibration_heads(policy), self._events_of)
         return self._read_run(policy, baseline_streams), candidate, is_suite_approved
 
     def _variant_labels(self, run: RunView, asked: ComparisonRequest) -> dict[str, str]:

@@ -115,8 +115,14 @@ def compare(
     with open_api() as api:
         baseline = full_run_id(api, baseline)
         candidate = full_run_id(api, candidate) if candidate is not None else baseline
-        request = {"baseline": baseline, "candidate": candidate, "policy": policy, "score": score, "limit": limit}
-        request["variants"] = list(variants) if variants else None
+        request = {
+            "baseline": baseline,
+            "candidate": candidate,
+            "variants": list(variants) if variants else None,
+            "policy": policy,
+            "score": score,
+            "limit": limit,
+        }
         comparison = api.comparisons.compare(request)
         labels = [_case_label(api, comparison, case) for case in comparison.cases]
         names = score_names(comparison, partial(all_items, api.runs.rows), partial(_read_answer, api))

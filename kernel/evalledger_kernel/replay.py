@@ -187,9 +187,12 @@ class Replay:
             return gate, methods.COMPARING_METHOD
         return gate, methods.GRADED_METHOD if self.run_data.graded else methods.RUN_METHOD
 
-    def decision(self, method: int = methods.CURRENT_METHOD) -> GateDecided:
-        """Returns the decision that is due. Any method but the current one is for replaying a recorded decision."""
-        run = GateInput(self.run_data, self._baseline, bool(self._approval), method)
+    def decision(self, method: int = methods.CURRENT_METHOD, time: str | None = None) -> GateDecided:
+        """Returns the decision that is due. Any method but the current one is for replaying a recorded decision.
+
+        A quarantine holds only if it has not expired at `time`.
+        """
+        run = GateInput(self.run_data, self._baseline, bool(self._approval), method, time=time)
         gate = decide(self.policy, run)
         if method < methods.VARIANT_METHOD:
             gate, method = self._by_earlier_method(run, gate)
@@ -201,6 +204,7 @@ class Replay:
             verdict=gate.verdict,
             reasons=gate.reasons,
             figures=gate.figures,
+            quarantine=gate.quarantine,
         )
 
     def check(self, recorded: GateDecided) -> None:
@@ -209,7 +213,7 @@ class Replay:
             raise RefusedError("unsupported_protocol", f"gate method {recorded.method} needs a newer evalledger")
         if self._approval is None:
             self.read_other_inputs(recorded.inputs, self._events_of)
-        due = self.decision(recorded.method)
+        due = self.decision(recorded.method, recorded.quarantine.at if recorded.quarantine else None)
         if recorded.verdict != due.verdict:
             raise RefusedError(
                 "decision_mismatch",

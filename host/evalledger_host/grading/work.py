@@ -52,4 +52,4 @@ def finish_claimed_work(
     replay = Replay(workflow, asked, ledger.definition(claim.stream, asked.policy))
     replay.of(read(run_stream(claim.run)), read(PASSES + asked.pass_id) if asked.pass_id else ())
     replay.read_other_inputs(ledger.inputs(claim.stream, None), read)
-    return api.append([author.sign(replay.decision(), None, host.clock()).line])
+    return api.append([author.sign(replay.decision(time=host.clock()), None, host.clock()).line])

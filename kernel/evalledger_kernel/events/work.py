@@ -139,7 +139,9 @@ def without_calibration(inputs: Sequence[StreamHead]) -> Sequence[StreamHead]:
 
 def signed_verdict(decision: GateDecided) -> GateView:
     """Returns a decision's verdict as it was signed."""
-    return GateView(verdict=decision.verdict, reasons=decision.reasons, figures=decision.figures)
+    return GateView(
+        verdict=decision.verdict, reasons=decision.reasons, figures=decision.figures, quarantine=decision.quarantine
+    )
 
 
 def _begin(event: Event) -> WorkState:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.connection import full_run_id, open_api
+from evalledger._backend.connection import open_runs
+from evalledger._cli.bundle_output import with_signers
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.formatting import STYLES, labelled
-from evalledger._cli.options import Csv, Gate, Html, Junit, Markdown, report_files
+from evalledger._cli.options import Csv, Gate, Html, Junit, Key, Markdown, Trust, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import Line, clip
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError
@@ -81,10 +82,10 @@ def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) ->
 
 @app.command("compare")
 def compare(
-    baseline: Annotated[
-        str, Argument(metavar="BASELINE", help="The run to compare against, or that has the --variants.")
-    ],
-    candidate: Annotated[str | None, Argument(metavar="[CANDIDATE]", help="The run to judge.")] = None,
+    baseline: Annotated[str, Argument(metavar="BASELINE", help="The run to compare against, or its bundle.")],
+    candidate: Annotated[
+        str | None, Argument(metavar="CANDIDATE", help="The run to judge, or its bundle. Omit it with --variants.")
+    ] = None,
     variants: Annotated[
         tuple[str, str] | None,
         Option(metavar="A B", help="Judge one run's variant B against A. Give a label, a part of one, or a key."),
@@ -98,6 +99,8 @@ def compare(
     markdown: Markdown = None,
     csv: Csv = None,
     html: Html = None,
+    keys: Key = None,
+    trust: Trust = None,
 ) -> Outcome:
     """Compare two runs, or two variants of one run, case by case, and show what changed.
 
@@ -112,9 +115,8 @@ def compare(
     if (candidate is None) == (variants is None):
         raise BadInputError("usage", "give two runs, or one run and --variants A B")
     policy = read_policy(gate) if gate else None
-    with open_api() as api:
-        baseline = full_run_id(api, baseline)
-        candidate = full_run_id(api, candidate) if candidate is not None else baseline
+    with open_runs([baseline] if candidate is None else [baseline, candidate], keys, trust) as opened:
+        api, baseline, candidate = opened.api, opened.runs[0], opened.runs[-1]
         request = {
             "baseline": baseline,
             "candidate": candidate,
@@ -140,4 +142,4 @@ def compare(
         lines += [_case_line(case, label) for case, label in zip(named.cases, labels, strict=True)]
     if sum(comparison.counts.values()) > len(comparison.cases):
         lines.append("  ... and more; raise --limit, or write them all with --csv")
-    return Outcome(data, lines, VERDICT_EXITS[comparison.gate.verdict])
+    return with_signers(Outcome(data, lines, VERDICT_EXITS[comparison.gate.verdict]), opened)

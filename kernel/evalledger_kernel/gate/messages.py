@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from evalledger_kernel.gate.estimates import estimate_lines
 from evalledger_kernel.gate.numbers import number_text, percent_text
 from evalledger_kernel.gate.reasons import Message, case_name, case_names, fill_message
 from evalledger_kernel.gate.rules import RULES
@@ -177,6 +178,13 @@ def cost_text(cost: Cost) -> str:
     return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
 
 
+def _run_words(run: RunSummary) -> str:
+    words = f"run {run.run_id[:12]}"
+    if run.variant:
+        words += f", variant `{variant_name(run.variant, {run.variant: run.variant_label or ''})}`"
+    return words
+
+
 def _rate_words(run: RunSummary) -> str:
     words = f"{run.passed:,} of {run.cases:,} cases passed"
     if run.wilson95:
@@ -246,25 +254,25 @@ def with_score_names(found: Comparison, names: Mapping[str, str]) -> Comparison:
     ]
     runs = {"baseline": renamed(found.baseline), "candidate": renamed(found.candidate)}
     graders = [names.get(key, key) for key in found.changed_graders]
-    return found.model_copy(update={**runs, "cases": cases, "changed_graders": graders})
+    changes = {names.get(key, key): change for key, change in found.mean_changes.items()}
+    return found.model_copy(update={**runs, "cases": cases, "changed_graders": graders, "mean_changes": changes})
 
 
 def comparison_breakdown(found: Comparison, variant_labels: Mapping[str, str] | None) -> list[tuple[str, str]]:
-    """Returns the name and the figures of each score and each variant, where there are several."""
+    """Returns the name and the figures of each paired estimate, and of each score and variant where there are several."""
     scores = [(f"score {one.score or 'outcome'}", _paired_words(one.paired)) for one in found.scores]
     variants = [
         (f"variant {variant_name(one.variant, variant_labels)}", _paired_words(one.paired)) for one in found.variants
     ]
-    return [*(scores if len(scores) > 1 else []), *variants]
+    return [*estimate_lines(found), *(scores if len(scores) > 1 else []), *variants]
 
 
 def comparison_summary(found: Comparison) -> dict[str, str]:
     """Returns the summary of a comparison, as lines by their headings."""
     old, new, paired = found.baseline, found.candidate, found.paired
-    lines = {
-        name: f"run {run.run_id[:12]}: {_rate_words(run)}" for name, run in (("baseline", old), ("candidate", new))
-    }
-    lines["candidate"] += f"; its own verdict is {found.candidate_verdict}"
+    lines = {name: f"{_run_words(run)}: {_rate_words(run)}" for name, run in (("baseline", old), ("candidate", new))}
+    whose = "the run's" if new.variant else "its"
+    lines["candidate"] += f"; {whose} own verdict is {found.candidate_verdict}"
     if paired.tango95 and paired.delta is not None:
         change, low, high = map(_change_words, (paired.delta, *paired.tango95))
         lines["change"] = (

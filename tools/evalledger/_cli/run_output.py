@@ -17,7 +17,7 @@ from evalledger_schemas.rows import SavedAnswer, Score
 from evalledger_schemas.source import Source
 from evalledger_schemas.views import Counts, RunView
 
-_ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "detail")
+_ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "tags", "detail")
 _SHOWN_VARIANTS = 20
 _ISOLATION_WORDS = {"sandbox": "ran in a sandbox", "none": "ran without a sandbox", None: "has not started"}
 

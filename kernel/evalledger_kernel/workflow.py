@@ -126,9 +126,10 @@ class PinnedWorkflow:
     ) -> str:
         """Returns the key that identifies an import, whatever its files' names and order.
 
-        A run cannot be renamed, so the same files under another run's name are another import.
+        A run cannot be renamed, so the same files under another run's name, or at another commit, are another import.
         """
         named = {} if name in (None, self._default_import_name) else {"name": name}
+        named |= {"commit": source.commit} if source else {}
         return hash_of({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results), **named})
 
     def check_opening(self, body: WorkflowValidated) -> None:

@@ -37,6 +37,7 @@ TABLE = """
     CREATE INDEX ON evalledger.view_runs (team, sealed_import) WHERE sealed_import IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, suite, opened_at);
     CREATE INDEX ON evalledger.view_runs (team, subject);
+    CREATE INDEX ON evalledger.view_runs (team, folded_name, opened_at);
     CREATE INDEX ON evalledger.view_runs (team, commit) WHERE commit IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, branch, opened_at) WHERE branch IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, kept_since) WHERE kept_since IS NOT NULL;

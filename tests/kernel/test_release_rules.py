@@ -40,7 +40,9 @@ class Gate:
     def __init__(self, *events, tries=1):
         self.history = gate(*events)
         count = Tries(runs=tries, passes=0)
-        self.rules = ReleaseRules(self.history, find_workflow, lambda *_: TryCounts(count, count, count))
+        self.rules = ReleaseRules(
+            self.history, find_workflow, lambda *_: TryCounts(count, count, count), "2026-01-01T00:00:00Z"
+        )
 
     def _candidates(self, decisions, **changes):
         found = []

@@ -9,8 +9,10 @@ from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.control.writer import EventDraft
 from evalledger_ingestion.store import log
 from evalledger_kernel.canonical import canonical
+from evalledger_kernel.decision_currency import is_current
 from evalledger_kernel.events.envelope import read_admitted, wrap
 from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, id_of, signed_verdict
+from evalledger_kernel.facts import no_verdict
 from evalledger_kernel.governance import attestation, authority
 from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.commits import commit_refusal, tested_commit
@@ -26,7 +28,6 @@ from evalledger_kernel.governance.release import (
 )
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.paging import all_items, page_of
-from evalledger_kernel.replay import is_overturned, replay_inputs
 from evalledger_projections import decisions, runs
 from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 from evalledger_schemas.errors import BadInputError
@@ -96,17 +97,15 @@ class GatesHandler(Handler):
 
     def verdict_of(self, decided: RecordedDecision) -> GateView:
         """Returns a decision's verdict, as far as the keys that signed its run and baseline are still trusted."""
+        if any(map(self._is_tainted, decided.calibration_runs)):
+            return no_verdict("calibration_tainted")
         baseline = self._query(runs.facts_or_none, decided.baseline)
         is_later = decided.stream.startswith(DECISIONS)
         return decided.facts.trusted_verdict(signed_verdict(decided.body), is_later, baseline, self._keyring())
 
     def is_current(self, decided: RecordedDecision) -> bool:
         """Says whether the decision read the selected pass and every label, and the current method upholds it."""
-        is_selected = decided.passes.get(decided.facts.run) == decided.facts.selected_pass
-        if not (is_selected and decided.has_read_all_labels(partial(self._stream_length, None))):
-            return False
-        replay = partial(replay_inputs, decided.body, decided.facts, decided.workflow, decided.policy, self._events_of)
-        return not is_overturned(decided.body, replay)
+        return is_current(decided, partial(self._stream_length, None), self._events_of)
 
     def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> TryCounts:
         """Counts the runs and regrades that were tried on a suite: by the subject, and between promotions."""
@@ -126,7 +125,8 @@ class GatesHandler(Handler):
             for one in self.decided(of_runs)
             if one.policy.name == gate
         ]
-        return ReleaseRules(history, self._cached_workflow, cache(partial(self._count_tries, history))), found
+        count_tries = cache(partial(self._count_tries, history))
+        return ReleaseRules(history, self._cached_workflow, count_tries, self._ledger.clock()), found
 
     def _runs_of(self, subject: str | None, suite: str | None) -> list[str]:
         """Lists a subject's runs, newest first. Where none is pinned, the suite stands for it."""
@@ -180,10 +180,11 @@ class GatesHandler(Handler):
         of_runs = self._query(runs.of_commit, commit)
         rules, found = self._load(gate, of_runs)
 
-        def rule_on_subject(decided: RecordedDecision) -> Ruling:
-            opened = decided.facts.opened
-            of_subject = self._runs_of(opened.subject, opened.suite)
-            return rules.may_ship(self._load(gate, of_subject)[1], of_subject, ReleaseTarget(opened.suite, policy))
+        @cache
+        def rule_on_subject(subject: str | None, suite: str) -> Ruling:
+            of_subject = self._runs_of(subject, suite)
+            _, decisions_of_subject = self._load(gate, of_subject)
+            return rules.may_ship(decisions_of_subject, of_subject, ReleaseTarget(suite, policy))
 
         if rollback:
             ruling = rules.may_roll_back_to_commit(found, commit)
@@ -208,7 +209,7 @@ class GatesHandler(Handler):
             old = state.baseline if state else None
             of_runs = self._runs_like(view)
             rules, found = self._load(gate, of_runs)
-            is_old_tainted = old is not None and self._query(runs.facts_of, old.run).is_tainted(self._keyring(), True)
+            is_old_tainted = old is not None and self._is_tainted(old.run)
             ruling = rules.may_promote(found, of_runs, view.run_id, asked.reset, is_old_tainted)
             releases.append(rules.release(ruling, view.subject))
             if ruling.refusal or ruling.basis is None:

@@ -148,6 +148,7 @@ class ReleaseRules:
     gate: GateHistory
     find_workflow: FindWorkflow
     count_tries: Callable[[str, str, str | None], TryCounts]  # By a run's id, its suite and its subject.
+    time: str  # When the question is asked.
 
     def _tried(self, decided: RecordedDecision) -> TryCounts:
         facts = decided.facts
@@ -220,23 +221,32 @@ class ReleaseRules:
         runs: Sequence[str],
         commit: str,
         policy: str | None,
-        rule_on_subject: Callable[[RecordedDecision], Ruling],
+        rule_on_subject: Callable[[str | None, str], Ruling],
     ) -> Ruling:
         """Rules on shipping a commit, by the decisions of the `runs` that name it, newest first.
 
         Each suite that was run from the commit must have passed there, and its subject must still be fit to ship. So
-        neither another suite's pass nor an older run can hide a failure.
+        neither another suite's pass nor an older run can hide a failure. A run whose source is asserted releases
+        nothing, but its failure counts.
         """
         own, refused = of_commit(found, commit)
-        by_suite: dict[tuple[str, str | None], list[ReleaseCandidate]] = {}
-        for one in own:
-            opened = one.decided.facts.opened
-            by_suite.setdefault((opened.suite, opened.subject), []).append(one)
-        rulings = [self.may_ship(same, runs, ReleaseTarget(policy=policy)) for same in by_suite.values()]
-        # An advisory run releases nothing, and so it must not hold back what an authoritative one has released.
-        rulings = [one for one in rulings if one.refusal != "no_authoritative_decision"] or rulings
-        rulings += [rule_on_subject(one.basis.decided) for one in rulings if one.basis and not one.refusal]
-        return next((one for one in rulings if one.refusal), rulings[0]) if rulings else refused
+        if not any(decision_counts(one.authority, self.gate.is_governed) for one in own):
+            return Ruling("no_authoritative_decision", own[0]) if own else refused
+        claimed, _ = of_commit(found, commit, has_same_digests=True)
+        wanted = ReleaseTarget(policy=policy)
+        own_groups, claimed_groups = self._grouped(own), self._grouped(claimed)
+        rulings = [self.may_ship(same, runs, wanted) for same in (*own_groups.values(), *claimed_groups.values())]
+        rulings += [rule_on_subject(subject, suite) for subject, suite in claimed_groups]
+        return next((one for one in rulings if one.refusal), rulings[0])
+
+    def _grouped(self, found: Sequence[ReleaseCandidate]) -> dict[tuple[str | None, str], list[ReleaseCandidate]]:
+        """Groups the decisions that count by their runs' subject and suite."""
+        groups: dict[tuple[str | None, str], list[ReleaseCandidate]] = {}
+        for one in found:
+            if decision_counts(one.authority, self.gate.is_governed):
+                opened = one.decided.facts.opened
+                groups.setdefault((opened.subject, opened.suite), []).append(one)
+        return groups
 
     def may_roll_back_to_commit(self, found: Sequence[ReleaseCandidate], commit: str) -> Ruling:
         """Accepts a commit if a run that speaks for it may be rolled back to."""

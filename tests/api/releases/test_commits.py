@@ -50,10 +50,11 @@ def test_only_a_clean_run_speaks_for_its_commit(cli, sandbox, head):
 
 
 @pytest.mark.slow
-def test_one_suites_pass_does_not_hide_anothers_failure(cli, sandbox, head):
+@pytest.mark.parametrize("options", [(), ("--managed",)])
+def test_one_suites_pass_does_not_hide_anothers_failure(cli, sandbox, head, options):
     write_suite("safety", agent="echo no")
     commit = commit_all()
-    cli("run", "safety")
+    cli("run", "safety", *options)
     run = cli("run", "evals").data["runId"]
     assert (checked(cli, commit), attested(run)) == ("not_passed", ([commit], False))
     assert checked(cli, commit, "evals") is None

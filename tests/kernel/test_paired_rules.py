@@ -9,10 +9,11 @@ from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE, GradedColumn, PassScores
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.verdict import INCOMPARABLE, decide
+from evalledger_kernel.tags import tag_fingerprint
 from evalledger_schemas.passes import Scale
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Score
-from tests.support.streams import Stream, row
+from tests.support.streams import TIME, Stream, row
 
 MEAN = {"meanNonInferior": {"score": "s", "margin": "0.1"}}
 COST = {"costRatio": {"max": "1.2"}}
@@ -47,7 +48,7 @@ def run_data(policy, found, scale=None, **run):
 
 def reasons(rule, before, after, settings=None, scale=None, **run):
     policy = Policy.model_validate({"rules": [rule], "minCoverage": 0} | (settings or {}))
-    gate = decide(policy, GateInput(run_data(policy, after, scale, **run), run_data(policy, before, scale)))
+    gate = decide(policy, GateInput(run_data(policy, after, scale, **run), run_data(policy, before, scale), time=TIME))
     assert all("{" not in explain(reason, shown) for reason in gate.reasons for shown in (policy, None))
     return gate.reasons
 
@@ -165,3 +166,23 @@ def test_a_cheaper_variant_does_not_hide_a_dearer_one():
 def test_a_limit_must_be_above_zero(rule):
     with pytest.raises(ValidationError, match="above 0"):
         Policy.model_validate({"rules": [rule]})
+
+
+@pytest.mark.parametrize("chosen", [{"where": {"category": "safety"}}, {"each": "category"}])
+def test_a_slice_is_held_to_its_own_ratio(chosen):
+    def run(safety, other):
+        costs = {"safety": safety, "other": other}
+        return [
+            trial(f"{category}{case}", cost, tags={tag_fingerprint("category"): [tag_fingerprint(category)]})
+            for category, cost in costs.items()
+            for case in range(20)
+        ]
+
+    assert codes(COST, run(1, 1), run(1.5, 0.1)) == []
+    (reason,) = reasons({"costRatio": COST["costRatio"] | chosen}, run(1, 1), run(1.5, 0.1))
+    assert (reason.code, reason.observed) == ("ratio_above_max", "1.5")
+
+
+def test_a_quarantined_case_is_no_pair():
+    quarantine = {"quarantine": [{"case": "20", "reason": "it times out", "expires": "2026-02-01"}]}
+    assert codes(COST, cases([1] * 21), cases([1] * 20 + [None]), quarantine) == []

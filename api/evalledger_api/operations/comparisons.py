@@ -68,6 +68,7 @@ class ComparisonsHandler(Handler):
             is_suite_approved=is_suite_approved,
             every_case=every_case,
             variant_labels=labels,
+            time=self._ledger.clock(),
         )
         old_facts, new_facts = (self._query(runs.facts_of, view.run_id) for view in (old, new))
         gate = new_facts.trusted_verdict(found.gate, True, old_facts, self._keyring())

@@ -207,21 +207,13 @@ def describe_comparison(
     )
 
 
-def _compare_variants(
-    asked: ComparisonRequest, run: RunData, own: Policy, verdict: Verdict, every_case: bool, labels: Mapping[str, str]
-) -> tuple[Comparison, Policy]:
-    """Compares two variants of a run as if each were a run, the first being the baseline."""
-    assert asked.variants
-    first, second = find_variants(run, asked.variants, labels)
-    as_runs = asked.model_copy(update={"variants": None})
-    found, policy = compare_runs(
-        as_runs, one_variant(run, first), one_variant(run, second), own, verdict, every_case=every_case
+def _with_variants(found: Comparison, keys: tuple[str, str], labels: Mapping[str, str]) -> Comparison:
+    """Returns the comparison of two variants, with each side saying which it is."""
+    before, after = (
+        summary.model_copy(update={"variant": key, "variant_label": labels.get(key)})
+        for summary, key in zip((found.baseline, found.candidate), keys, strict=True)
     )
-    named = {
-        role: summary.model_copy(update={"variant": key, "variant_label": labels.get(key)})
-        for role, summary, key in (("baseline", found.baseline, first), ("candidate", found.candidate, second))
-    }
-    return found.model_copy(update=named), policy
+    return found.model_copy(update={"baseline": before, "candidate": after})
 
 
 def compare_runs(
@@ -234,21 +226,25 @@ def compare_runs(
     is_suite_approved: bool = False,
     every_case: bool = False,
     variant_labels: Mapping[str, str] | None = None,
+    time: str | None = None,
 ) -> tuple[Comparison, Policy]:
     """Returns the comparison of two runs, with no messages yet, and the policy that its reasons refer to.
 
     Both runs must have kept their rows. `own` is the policy of the candidate's latest decision. With `every_case`, as
     for a report, the request's limit on listed cases is ignored. A request for two variants reads only `candidate`, and
-    needs all of its `variant_labels` that the caller may read.
+    needs all of its `variant_labels` that the caller may read. A quarantine holds if it has not expired at `time`.
     """
-    if asked.variants:
-        return _compare_variants(asked, candidate, own, candidate_verdict, every_case, variant_labels or {})
+    labels = variant_labels or {}
+    variants = find_variants(candidate, asked.variants, labels) if asked.variants else None
+    if variants:
+        baseline, candidate = [one_variant(candidate, key) for key in variants]
     if asked.score:
         scores = [None if asked.score == OUTCOME else asked.score]
     else:
         scores = scores_to_compare(asked.policy or own, baseline, candidate)
     policy = comparison_policy(own, asked.policy, asked.score, scores)
     baseline.policy = candidate.policy = policy
-    run = GateInput(candidate, baseline, is_suite_approved)
+    run = GateInput(candidate, baseline, is_suite_approved, time=time)
     limit = None if every_case else asked.limit
-    return describe_comparison(run, scores, decide(policy, run), candidate_verdict, limit), policy
+    found = describe_comparison(run, scores, decide(policy, run), candidate_verdict, limit)
+    return _with_variants(found, variants, labels) if variants else found, policy

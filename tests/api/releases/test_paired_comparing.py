@@ -103,3 +103,11 @@ def test_a_caller_who_may_not_read_labels_cannot_match_them(remote, team, monkey
     assert (refusal(refused), "small" in refused.error["message"]) == ((2, "unknown_variant"), False)
     answer = remote("compare", "latest", "--variants", *keys[1:])
     assert (answer.exit, answer.data["candidate"]["variantLabel"]) == (0, None)
+
+
+def test_the_variants_of_a_bundle_are_compared(cli):
+    cli("import", *matrix(MODELS))
+    cli("export", "latest", "--out", "bundle")
+    cli("trust", "export", "--out", "trust.json")
+    answer = cli("compare", "./bundle", "--trust", "trust.json", "--variants", "large", "tuned")
+    assert (answer.exit, [one["label"] for one in answer.data["cases"]]) == (1, ["c3"])

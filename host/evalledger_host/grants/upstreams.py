@@ -48,6 +48,8 @@ def base_url_override(name: str, host_env: HostEnvironment) -> str | None:
 
 
 def _granted_secret(name: str, team: str, host_env: HostEnvironment) -> SecretSettings:
+    if name.upper().startswith("EVALLEDGER_"):
+        raise UnsupportedError("secret_not_granted", f"{name}: evalledger's own credentials are never given to a suite")
     if secret := host_env.team(team).secrets.get(name):
         return secret
     if host_env.personal and name in PROVIDERS:

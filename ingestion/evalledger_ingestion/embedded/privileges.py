@@ -33,7 +33,7 @@ def _working_prefix(prefix: list[str], folder: Path, program: Path) -> list[str]
     if found := shutil.which(prefix[0], path=os.pathsep.join([*os.get_exec_path(), os.defpath])):
         words = [found, *prefix[1:]]
         probe = [*words, "/bin/sh", "-c", 'test -e "$0/start.lock" && test -e "$1"', str(folder), str(program)]
-        if subprocess.run(probe, capture_output=True).returncode == 0:
+        if subprocess.run(probe, env={}, capture_output=True).returncode == 0:
             return words
     return None
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from evalledger._backend.bundles import handlers
+from evalledger._backend.bundles import handlers, releases
 from evalledger._backend.bundles.bundle_set import BundleSet, not_in_bundle
 from evalledger._verify.bundle import OpenBundle
 from evalledger_kernel.arguments import checked_arguments
@@ -17,6 +17,7 @@ _HANDLERS: list[type[handlers.BundleHandler]] = [
     handlers.PassesHandler,
     handlers.ReportsHandler,
     handlers.RunsHandler,
+    releases.GatesHandler,
 ]
 
 

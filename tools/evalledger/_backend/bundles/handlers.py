@@ -15,10 +15,10 @@ from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.rows import variant_labels
-from evalledger_schemas.api import Page, RowView
+from evalledger_schemas.api import GradedScore, Page, RowView
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import ArtifactCommitted
-from evalledger_schemas.grading import DecisionView, ExecutionView, GradedScore, PassView
+from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
 from evalledger_schemas.operations.declaration import ApiGroup
 from evalledger_schemas.operations.passes import DecisionsApi, PassesApi
 from evalledger_schemas.operations.public import Api

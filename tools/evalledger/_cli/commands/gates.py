@@ -10,10 +10,18 @@ from unicodedata import normalize
 
 from typer import Argument, Option
 
-from evalledger._backend.connection import current_home, fetch_all, full_run_id, open_api, open_backend
+from evalledger._backend.connection import (
+    current_home,
+    fetch_all,
+    full_run_id,
+    names_a_bundle,
+    open_api,
+    open_backend,
+    open_runs,
+    refuse_keys_without_bundle,
+)
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.runs import SHOWN_ROWS
-from evalledger._cli.formatting import INDENT, counted, labelled, short_id
 from evalledger._cli.options import (
     BaselineOrBundle,
     Csv,
@@ -27,17 +35,15 @@ from evalledger._cli.options import (
     Trust,
     report_files,
 )
-from evalledger._cli.outcome import VERDICT_EXITS, Exit, Outcome
-from evalledger._cli.terminal import Line, clip, tell
+from evalledger._cli.outcome import VERDICT_EXITS, Outcome
+from evalledger._cli.release_output import bundle_check_outcome, ledger_check_outcome, promotion_outcome
+from evalledger._cli.terminal import tell
 from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.operations.public import Api
-    from evalledger_schemas.releases import Release, Tries
 
 app = CommandSet()
-
-_SHOWN_DIFFERENCES = 20
 
 
 def _policy_file(gate: str) -> Path | None:
@@ -104,40 +110,6 @@ def decide(
     return Outcome(data, report_lines(report), VERDICT_EXITS[decision.gate.verdict])
 
 
-def _tries_words(tries: Tries) -> str:
-    runs = counted(tries.runs, "run")
-    return f"{runs} and {counted(tries.passes, 'regrade')}" if tries.passes else runs
-
-
-def _release_exit(release: Release) -> Exit:
-    if release.allowed:
-        return Exit.DONE
-    if release.refusal == "not_passed" and release.verdict and release.verdict.verdict == "fail":
-        return Exit.GATE_FAILED
-    return Exit.GATE_INCONCLUSIVE
-
-
-def _release_outcome(release: Release, if_allowed: str, if_refused: str) -> Outcome:
-    headline = (if_allowed, "bold green") if release.allowed else (if_refused, "bold red")
-    lines: list[Line] = [[headline, f"  {release.message}"]]
-    for difference in release.differences[:_SHOWN_DIFFERENCES]:
-        lines.append(labelled("differs", "yellow", f"  {clip(difference, 200)}"))
-    if len(release.differences) > _SHOWN_DIFFERENCES:
-        lines.append(f"{INDENT}... and {len(release.differences) - _SHOWN_DIFFERENCES:,} more; --json lists them")
-    governance = "governed" if release.governed else "not governed, so any decision under this name counts"
-    facts = {
-        "gate": f"{release.gate} ({governance})",
-        "subject": release.subject or "not identified separately from the suite",
-        "suite": release.suite,
-        "policy": release.policy,
-        "run": release.run_id and short_id(release.run_id),
-        "tries": f"{_tries_words(release.subject_tries)} of this subject; "
-        f"{_tries_words(release.gate_tries)} of this suite since the last promotion",
-    }
-    lines += ["", *(f"  {name:<9}{value}" for name, value in facts.items() if value)]
-    return Outcome(release.model_dump(), lines, _release_exit(release))
-
-
 @app.command("promote")
 def promote(
     run: Run,
@@ -150,40 +122,87 @@ def promote(
     with open_api(writing=True) as api:
         promotion = {"gate": gate and _checked_gate_name(api, gate), "reset": reset}
         release = api.gates.promote(full_run_id(api, run), promotion)
-    return _release_outcome(release, "PROMOTED", "NOT PROMOTED")
+    return promotion_outcome(release)
+
+
+def _is_bundle(subject: str, has_keys: bool) -> bool:
+    """Says whether what is to be checked is a bundle, and so not a suite's folder, a run or a digest."""
+    from evalledger_host.recording.bundle import is_bundle
+    from evalledger_host.recording.bundle_zip import ZIP_SUFFIX
+
+    if not names_a_bundle(subject):
+        return False
+    return has_keys or subject.lower().endswith(ZIP_SUFFIX) or (os.path.exists(subject) and is_bundle(Path(subject)))  # noqa: PTH110
+
+
+def _policy_digest(gate: str) -> str | None:
+    """Returns the digest of the policy, if a --gate option gives its file."""
+    from evalledger_host.workflows.definition_files import read_policy
+    from evalledger_kernel.canonical import digest
+    from evalledger_kernel.workflow import policy_bytes
+
+    file = _policy_file(gate)
+    return digest(policy_bytes(read_policy(file))) if file else None
+
+
+def _check_in_ledger(subject: str | None, gate: str, rollback: bool, commit: str | None) -> Outcome:
+    from evalledger._client.checking import check_folder
+    from evalledger_host.workflows.checkouts import full_commit
+    from evalledger_host.workflows.resolution import resolve_workflow
+
+    subject_digest = subject.lower() if subject and re.fullmatch(r"(?i)sha256:[0-9a-f]{64}", subject) else None
+    resolved = None
+    if subject and not subject_digest and os.path.exists(subject):  # noqa: PTH110 - Path raises for a long name
+        resolved = resolve_workflow(Path(subject), _policy_file(gate), current_home().private)
+    if commit is not None:
+        commit = full_commit(commit, resolved.source_root if resolved else Path())
+    with open_api() as api:
+        name = _checked_gate_name(api, gate)
+        if resolved:
+            release = check_folder(api, resolved, name, rollback, commit)
+        else:
+            run = None if subject is None or subject_digest else full_run_id(api, subject)
+            policy = _policy_digest(gate)
+            release = api.gates.check(
+                name, subject=subject_digest, run=run, policy=policy, rollback=rollback, commit=commit
+            )
+    return ledger_check_outcome(release, commit)
 
 
 @app.command("check")
 def check(
-    subject: Annotated[
-        str, Argument(metavar="SUBJECT", help="What you want to ship: its suite's folder, a run of it, or its digest.")
-    ],
     gate: Annotated[str, Option(metavar="NAME", help="The gate's name, or its policy file.")],
+    subject: Annotated[
+        str | None,
+        Argument(
+            metavar="SUBJECT",
+            help="What you want to ship: its suite's folder, a run of it, that run's bundle, or its digest.",
+        ),
+    ] = None,
+    commit: Annotated[
+        str | None, Option(metavar="SHA", help="Accept only a run whose files were this commit's.")
+    ] = None,
     rollback: Annotated[
         bool, Option("--rollback", help="Accept a version that was promoted earlier and has not been revoked.")
     ] = False,
+    keys: Key = None,
+    trust: Trust = None,
 ) -> Outcome:
     """Check whether a version of your agent may ship.
 
-    Only exit code 0 means that it may. If --gate is a file, it must be the policy that decided the run.
+    Only exit code 0 means that it may. If --gate is a file, it must be the policy that decided the run. A bundle is
+    verified first, and needs no ledger. Against a ledger, --commit needs no SUBJECT.
     """
-    from evalledger._client.checking import check_folder
-    from evalledger_host.workflows.definition_files import read_policy
-    from evalledger_host.workflows.resolution import resolve_workflow
-    from evalledger_kernel.canonical import digest
-    from evalledger_kernel.workflow import policy_bytes
+    from evalledger_host.workflows.checkouts import full_commit
 
-    subject_digest = subject.lower() if re.fullmatch(r"sha256:[0-9a-f]{64}", subject, re.IGNORECASE) else None
-    policy_file = _policy_file(gate)
-    resolved = None
-    if not subject_digest and os.path.exists(subject):  # noqa: PTH110 - Path raises for a name that is too long
-        resolved = resolve_workflow(Path(subject), policy_file, current_home().private)
-    with open_api() as api:
-        name = _checked_gate_name(api, gate)
-        if resolved:
-            release = check_folder(api, resolved, name, rollback)
-        else:
-            policy = digest(policy_bytes(read_policy(policy_file))) if policy_file else None
-            run = None if subject_digest else full_run_id(api, subject)
-            release = api.gates.check(name, subject=subject_digest, run=run, policy=policy, rollback=rollback)
-    return _release_outcome(release, "MAY SHIP", "MAY NOT SHIP")
+    if subject is None and commit is None:
+        raise BadInputError("usage", "give what you want to ship: a folder, a run, a bundle, a digest or --commit SHA")
+    if subject is None or not _is_bundle(subject, bool(keys or trust)):
+        refuse_keys_without_bundle(subject or "a commit", keys, trust)
+        return _check_in_ledger(subject, gate, rollback, commit)
+    commit = None if commit is None else full_commit(commit)
+    policy = _policy_digest(gate)
+    with open_runs([subject], keys, trust) as opened:
+        name = _checked_gate_name(opened.api, gate)
+        release = opened.api.gates.check(name, run=opened.runs[0], policy=policy, rollback=rollback, commit=commit)
+        return bundle_check_outcome(release, commit, opened)

@@ -10,6 +10,7 @@ from evalledger._backend.bundles.tables import Place
 from evalledger_api.reports.build import report_comparison, report_run
 from evalledger_api.reports.reader import ReportReader
 from evalledger_kernel.attempt_logs import framework_output
+from evalledger_kernel.gate.calibration import read_calibration
 from evalledger_kernel.gate.comparison import compare_runs
 from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.governance.gates import GATES
@@ -146,11 +147,13 @@ class ComparisonsHandler(BundleHandler):
         latest = new.decisions[0]
         has_read_gate = any(head.stream.startswith(GATES) for head in latest.body.inputs)
         read_under = asked.policy or latest.policy
+        candidate = new.data(read_under)
+        read_calibration(candidate, latest.body.inputs, new.bundle.events)
         labels = variant_labels(self._api.runs.answer, new.view)
         found, policy = compare_runs(
             asked,
             old.data(read_under),
-            new.data(read_under),
+            candidate,
             latest.policy,
             new.view.gate.verdict,
             is_suite_approved=has_read_gate and (latest.baseline, latest.policy.name) == (old.run, read_under.name),

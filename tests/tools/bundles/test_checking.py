@@ -1,9 +1,11 @@
 """`check` on a bundle, which says MAY SHIP only of what a bundle can show."""
 
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from evalledger_schemas.base import time_text
 from tests.support.grading_driver import assertion, plan
 from tests.support.paths import FIXTURES, write
 from tests.support.releases import NO_REGRESSION, STEPS, imported, policy, refusal, take_steps
@@ -68,13 +70,17 @@ def test_the_latest_decision_counts_and_a_later_grading_pass_outdates_it(grading
     assert checked("graded") == (3, "decision_outdated")
 
 
-def test_a_governed_gate_is_checked_only_against_its_ledger(cli, elsewhere):
+def test_a_governed_gate_is_checked_only_against_its_ledger(remote, team, elsewhere, monkeypatch):
     gate, stray = policy(HALF), policy(HALF, name="mine")
-    take_steps(cli, cli("proposal", "create", "--policy", gate).data, *STEPS)
-    advisory = imported(cli, "++", "--gate", gate, "--out", "advisory.zip")
+    remote("host", "enrol", remote("host", "key").data["file"])
+    proposal = remote("proposal", "create", "--policy", gate).data
+    with monkeypatch.context() as patch:
+        patch.setenv("EVALLEDGER_TOKEN", team.token("releaser"))
+        take_steps(remote, proposal, *STEPS)
+    advisory = imported(remote, "++", "--gate", gate, "--out", "advisory.zip")
     assert (advisory.exit, advisory.data["standing"]["authoritative"]) == (0, False)
     assert ruling(elsewhere("check", "advisory.zip", "--gate", "release")) == (3, "gate_governed")
-    imported(cli, "++", "--gate", stray, "--out", "stray.zip")
+    imported(remote, "++", "--gate", stray, "--out", "stray.zip")
     assert refusal(elsewhere("check", "stray.zip", "--gate", stray)) == (2, "gate_not_governed")
 
 
@@ -88,6 +94,15 @@ def test_a_bundle_that_does_not_say_whether_its_gate_is_governed_may_not_ship(em
 def test_a_limit_on_tries_cannot_be_shown_to_hold(embedded, elsewhere, limit):
     assert imported(embedded, "+", "--gate", policy(ALL, **{limit: 3}), "--bundle-only", "--out", "run").exit == 0
     assert ruling(elsewhere("check", "run", "--gate", "release")) == (3, "tries_unknown")
+
+
+def test_a_pass_that_rests_on_a_quarantine_ends_with_it(embedded, elsewhere, monkeypatch):
+    last_day = datetime.now(UTC) + timedelta(days=2)
+    gate = policy(ALL, quarantine=[{"case": "c1", "reason": "It is flaky", "expires": f"{last_day:%Y-%m-%d}"}])
+    assert imported(embedded, "+-", "--gate", gate, "--bundle-only", "--out", "run").exit == 0
+    assert ruling(elsewhere("check", "run", "--gate", gate)) == (0, None)
+    monkeypatch.setattr("evalledger._backend.bundles.releases.now", lambda: time_text(last_day + timedelta(days=1)))
+    assert ruling(elsewhere("check", "run", "--gate", gate)) == (3, "quarantine_expired")
 
 
 @pytest.mark.slow

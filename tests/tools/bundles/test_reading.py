@@ -13,9 +13,9 @@ from evalledger._local.verification import open_with_trust
 from evalledger_kernel.paging import all_items
 from evalledger_schemas.errors import BadInputError, VerificationError
 from tests.support.grading_driver import assertion, plan
-from tests.support.paths import FIXTURES
+from tests.support.paths import FIXTURES, write
 from tests.support.releases import NO_REGRESSION, imported, matrix, policy, refusal
-from tests.support.suites import shell
+from tests.support.suites import workflow
 
 ONLY_IN_A_LEDGER = ("position", "standing")
 
@@ -42,7 +42,7 @@ def regressed(embedded):
 
 def test_a_graded_run_that_was_decided_again_reads_as_it_does_in_its_ledger(grading_driver, elsewhere):
     cli = grading_driver.cli
-    grading_driver.save(assertion("polite", "/output", "equals", literal="please"))
+    grading_driver.save(assertion("polite", "/output", "equals", value="please"))
     runs = []
     for outputs in (("please", "please", "now", "please"), ("please", "now", "please", "now")):
         grading_driver.answers(*outputs)
@@ -85,12 +85,16 @@ def test_variants_are_named_as_in_the_ledger(cli, elsewhere):
     run = cli("import", *matrix({"a": "++-", "b": "+--"}), "--out", "run.zip").data["runId"]
     shown = elsewhere("show", "run.zip").data
     assert without(shown, *ONLY_IN_A_LEDGER, "bundles") == without(cli("show", run).data, *ONLY_IN_A_LEDGER)
-    assert all(variant["label"] for variant in shown["variants"])
+    variants = ("--variants", *(variant["label"] for variant in shown["variants"]))
+    compared = elsewhere("compare", "run.zip", *variants).data
+    assert (compared["counts"]["regressed"], without(compared, "bundles")) == (1, cli("compare", run, *variants).data)
 
 
 @pytest.mark.slow
 def test_logs_prints_what_the_ledger_would(cli, elsewhere, sandbox):
-    run = cli("run", shell("echo a warning >&2"), "--out", "run.zip").data["runId"]
+    write("suite/run.sh", 'echo a warning >&2; printf "id,passed\\na,true\\n" > "$EVALLEDGER_RESULTS"')
+    suite = workflow({"framework": "command", "command": ["sh", "run.sh"]}, expect_cases=1)
+    run = cli("run", suite, "--out", "run.zip").data["runId"]
     assert "a warning" in cli.text("logs", run).out
     assert elsewhere.text("logs", "run.zip").out == cli.text("logs", run).out
     assert refusal(elsewhere("logs", "run.zip", "--attempt", 2)) == (2, "attempt_not_found")
@@ -158,6 +162,8 @@ def test_a_path_is_never_taken_for_a_run_nor_a_run_for_a_path(cli):
     for name in ("latest", in_ledger[:8]):
         in_bundle = imported(cli, "-", "--bundle-only", "--out", name).data["runId"]
         assert (cli("show", name).data["runId"], cli("show", f"./{name}").data["runId"]) == (in_ledger, in_bundle)
+    imported(cli, "-", "--bundle-only", "--out", "decade")
+    assert "write ./decade" in cli("show", "decade").error["message"]
     assert refusal(cli("show", "missing.zip")) == (2, "not_a_bundle")
     assert refusal(cli("show", "latest", "--key", cli("host", "key").data["file"])) == (2, "usage")
 

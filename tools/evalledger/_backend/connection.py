@@ -152,13 +152,25 @@ def open_runs(references: Sequence[str], keys: Sequence[Path] | None, trust: Pat
         return
     refuse_keys_without_bundle(references[0], keys, trust)
     with open_api() as ledger:
-        yield OpenedRuns(ledger, [full_run_id(ledger, one) for one in references])
+        yield OpenedRuns(ledger, [_ledger_run_id(ledger, one) for one in references])
+
+
+def _ledger_run_id(api: Api, reference: str) -> str:
+    """Returns a run's full id. If there is no such run, but a path of that name, the error says how to give that."""
+    try:
+        return full_run_id(api, reference)
+    except BadInputError as error:
+        if error.code != "run_not_found" or not os.path.exists(reference):  # noqa: PTH110 - Path raises for a long name
+            raise
+        raise BadInputError(error.code, f"{error.message}; for the bundle of that name, write ./{reference}") from None
 
 
 def refuse_keys_without_bundle(named: str, keys: Sequence[Path] | None, trust: Path | None) -> None:
     """Raises if --key or --trust was given, since nobody should think that a ledger's run was verified under it."""
     if keys or trust:
-        raise BadInputError("usage", f"--key and --trust are for a bundle, and {named} is not one")
+        raise BadInputError(
+            "usage", f"--key and --trust are for a bundle, and {named} is not the path of one, such as ./pr.zip"
+        )
 
 
 def fetch_all(fetch: Callable[..., Page[Item]], *arguments: Any, **options: Any) -> list[Item]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from heapq import nsmallest
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,11 +11,12 @@ from evalledger._backend.connection import fetch_first
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.facts import CLEAN_RANK, RunFacts, row_rank
+from evalledger_kernel.gate.faults import faults_first, names_cases
 from evalledger_kernel.grading.views import current_decision_id, shown_pass
 from evalledger_kernel.paging import all_items
 from evalledger_kernel.rows import explanation_digest, row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.api import RowView
+from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.bundle import EVENTS_FILE, WORKFLOW_FILE
 from evalledger_schemas.errors import BadInputError, LedgerError, NotAuthorisedError
 from evalledger_schemas.events import MeasurementsProjected
@@ -105,6 +105,10 @@ def from_ledger(
     """Reads a run's report from the ledger, under `decision` or, by default, its current verdict."""
 
     def first_rows(answers: bool) -> list[RowView]:
+        if policy and names_cases(policy, view.gate) and not with_passed:
+            listed = all_items(api.runs.rows, view.run_id, passed=False, limit=MAX_PAGE_ITEMS)
+            first = faults_first(policy, view.gate, (shown.row for shown in listed), limit + 1)
+            return [api.runs.answer(view.run_id, row.index) if answers else RowView(row=row) for row in first]
         return fetch_first(limit + 1, api.runs.rows, view.run_id, passed=with_passed, answers=answers)
 
     if decision:
@@ -163,13 +167,13 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
         return row_with_answer(row, [artifact_path(bundle, row.answer).read_bytes()])
 
     view = facts.view(facts.total_cost)
+    version = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version
     not_clean = (row for row in _bundle_rows(bundle) if row_rank(row) < CLEAN_RANK)
-    first = nsmallest(limit + 1, not_clean, key=lambda row: (row_rank(row), row.index))
-    variant_indexes = {one.row for one in view.variants}
+    first = faults_first(version.policy, view.gate, not_clean, limit + 1)
+    variant_indexes = {one.row for one in view.variants} | {one.row for one in view.gate.reasons if one.row is not None}
     variant_rows = (
         {row.index: row for row in _bundle_rows(bundle) if row.index in variant_indexes} if variant_indexes else {}
     )
     labels = variant_labels(lambda run, index: row_view(variant_rows[index]), view)
-    version = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version
     rows = [row_view(row) for row in first[:limit]]
     return RunReport(view, version.policy, rows, len(first) > limit, labels, scorers=version.suite.runner.scorer_names)

@@ -13,6 +13,7 @@ from evalledger_kernel.attempt_logs import framework_output
 from evalledger_kernel.gate.calibration import read_calibration
 from evalledger_kernel.gate.comparison import compare_runs
 from evalledger_kernel.gate.messages import explain
+from evalledger_kernel.gate.one_variant import every_label
 from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.rows import variant_labels
@@ -149,7 +150,7 @@ class ComparisonsHandler(BundleHandler):
         read_under = asked.policy or latest.policy
         candidate = new.data(read_under)
         read_calibration(candidate, latest.body.inputs, new.bundle.events)
-        labels = variant_labels(self._api.runs.answer, new.view)
+        labels = (every_label if asked.variants else variant_labels)(self._api.runs.answer, new.view)
         found, policy = compare_runs(
             asked,
             old.data(read_under),
@@ -158,6 +159,7 @@ class ComparisonsHandler(BundleHandler):
             new.view.gate.verdict,
             is_suite_approved=has_read_gate and (latest.baseline, latest.policy.name) == (old.run, read_under.name),
             every_case=every_case,
+            variant_labels=labels,
         )
         return found.model_copy(update={"messages": [explain(one, policy, labels) for one in found.gate.reasons]})
 

@@ -6,6 +6,7 @@ from functools import partial
 from evalledger._backend.bundles.bundle_set import not_in_bundle
 from evalledger._backend.bundles.bundled_run import OwnRun
 from evalledger._backend.bundles.handlers import BundleHandler
+from evalledger._home import now
 from evalledger_kernel.decision_currency import is_current
 from evalledger_kernel.events.work import signed_verdict
 from evalledger_kernel.governance.authority import RecordedDecision, check_authority
@@ -86,7 +87,9 @@ class GatesHandler(BundleHandler):
             raise not_in_bundle("a bundle answers only for its own run")
         own = self._bundles.own_run(run)
         found = [_candidate(own, one) for one in own.decisions if one.policy.name == gate]
-        rules = ReleaseRules(GateHistory(gate, ()), lambda digest: own.bundle.workflow, lambda *_: _own_tries(own))
+        rules = ReleaseRules(
+            GateHistory(gate, ()), lambda digest: own.bundle.workflow, lambda *_: _own_tries(own), now()
+        )
         ruling = rules.may_ship(found, [own.run], ReleaseTarget(policy=policy))
         release = rules.release(ruling, own.view.subject).model_copy(update={"governed": _is_governed(own, gate)})
         if ruling.refusal or ruling.basis is None:

@@ -1,6 +1,7 @@
 """The `show` command, which shows one run. It decides no gate, so it exits 0 whatever the verdict."""
 
 from dataclasses import replace
+from shlex import quote
 
 from evalledger._backend.connection import open_runs
 from evalledger._cli.bundle_output import RunOrBundle, with_signers
@@ -30,7 +31,7 @@ def show_run(
         view = opened.api.runs.get(opened.runs[0])
         report = reports.from_ledger(opened.api, view, limit, with_passed)
         explanation = reports.read_explanation(opened.api, view)
-    lines = report_lines(replace(report, reference=run if opened.bundles else None), in_full=True)
+    lines = report_lines(replace(report, reference=quote(run) if opened.bundles else None), in_full=True)
     if explanation:
         lines += ["", *(f"  | {line}" for line in explanation.splitlines())]
     identity = {

@@ -50,6 +50,7 @@ def test_it_says_what_a_bundle_cannot_show_and_which_baseline_it_was_against(emb
     assert text.count("not shown") == len(data["notShown"]) == 3
 
 
+@pytest.mark.slow
 def test_the_latest_decision_counts_and_a_later_grading_pass_outdates_it(grading_driver, elsewhere):
     cli = grading_driver.cli
 
@@ -70,6 +71,7 @@ def test_the_latest_decision_counts_and_a_later_grading_pass_outdates_it(grading
     assert checked("graded") == (3, "decision_outdated")
 
 
+@pytest.mark.slow
 def test_a_governed_gate_is_checked_only_against_its_ledger(remote, team, elsewhere, monkeypatch):
     gate, stray = policy(HALF), policy(HALF, name="mine")
     remote("host", "enrol", remote("host", "key").data["file"])

@@ -40,6 +40,7 @@ def regressed(embedded):
     return old.data["runId"], new.data["runId"]
 
 
+@pytest.mark.slow
 def test_a_graded_run_that_was_decided_again_reads_as_it_does_in_its_ledger(grading_driver, elsewhere):
     cli = grading_driver.cli
     grading_driver.save(assertion("polite", "/output", "equals", value="please"))
@@ -59,7 +60,8 @@ def test_a_graded_run_that_was_decided_again_reads_as_it_does_in_its_ledger(grad
         assert without(shown, *ONLY_IN_A_LEDGER, "bundles") == without(
             cli("show", new, *options).data, *ONLY_IN_A_LEDGER
         )
-    assert shown["bundles"][0]["signers"] == [shown["host"]]
+    host, grader = shown["bundles"][0]["signers"]
+    assert host == shown["host"] != grader
     in_ledger, in_bundle = cli.text("show", new).out.splitlines(), elsewhere.text("show", *bundle).out.splitlines()
     differing = {line.split()[0] for line in set(in_ledger) ^ set(in_bundle)}
     assert differing - {"`evalledger"} == {"position", "verified"}

@@ -13,6 +13,7 @@ from evalledger_kernel.decision_currency import is_current
 from evalledger_kernel.events.envelope import read_admitted, wrap
 from evalledger_kernel.events.work import DECISIONS, PASSES, PassState, id_of, signed_verdict
 from evalledger_kernel.facts import no_verdict
+from evalledger_kernel.gate.quarantine import has_expired
 from evalledger_kernel.governance import attestation, authority
 from evalledger_kernel.governance.authority import RecordedDecision
 from evalledger_kernel.governance.commits import commit_refusal, tested_commit
@@ -104,7 +105,9 @@ class GatesHandler(Handler):
         return decided.facts.trusted_verdict(signed_verdict(decided.body), is_later, baseline, self._keyring())
 
     def is_current(self, decided: RecordedDecision) -> bool:
-        """Says whether the decision read the selected pass and every label, and the current method upholds it."""
+        """Says whether the decision still stands: deciding again now is not known to change it."""
+        if has_expired(decided.body.quarantine, self._ledger.clock()):
+            return False
         return is_current(decided, partial(self._stream_length, None), self._events_of)
 
     def _count_tries(self, gate: GateHistory, run: str, suite: str, subject: str | None) -> TryCounts:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from evalledger_host.runners import RUNNERS
@@ -13,6 +14,8 @@ from evalledger_host.workflows.checkouts import job_sources
 from evalledger_host.workflows.env_names import env_problems
 from evalledger_host.workflows.projects import conventions_of
 from evalledger_host.workflows.resolution import PackedWorkflow, resolve_workflow
+from evalledger_kernel.gate.policy_review import policy_issues
+from evalledger_schemas.base import time_text
 from evalledger_schemas.capabilities import Capabilities
 from evalledger_schemas.conditions import Condition
 from evalledger_schemas.errors import FileProblem, ProblemsError
@@ -20,6 +23,8 @@ from evalledger_schemas.policy import MustPass, Provenance
 from evalledger_schemas.workflow import EXACT_VERSION, WorkflowVersion
 
 _LOW_LOCAL_PORT = re.compile(r"(127\.[\d.]+|\[::1\]):(\d{1,3}|10[01]\d|102[0-3])")
+
+_POLICY_KEYS = ("rules", "quarantine")
 
 
 @dataclass
@@ -139,11 +144,13 @@ def workflow_issues(version: WorkflowVersion, root: Path) -> Iterator[WorkflowIs
         for number, rule in enumerate(version.policy.rules):
             for why in _why_never_met(rule.condition, version):
                 yield WorkflowIssue(("rules", number), why, "cannot_pass")
+        for place, message, severity in policy_issues(version.policy, time_text(datetime.now(UTC))):
+            yield WorkflowIssue(place, message, severity)
 
 
 def _rule_order(issue: WorkflowIssue) -> tuple[str | int, ...]:
     """Sorts the workflow's own issues first, and then the policy's by their rule."""
-    return issue.place[1:] if issue.place[0] == "rules" else ()
+    return issue.place if issue.place[0] in _POLICY_KEYS else ()
 
 
 def review_workflow(resolved: PackedWorkflow) -> WorkflowReview:
@@ -151,7 +158,7 @@ def review_workflow(resolved: PackedWorkflow) -> WorkflowReview:
     source = resolved.source
     review = WorkflowReview(warning=list(resolved.warnings))
     for place, message, severity in sorted(workflow_issues(resolved.pinned.version, resolved.root), key=_rule_order):
-        file = (resolved.policy_source or source) if place[0] == "rules" else source
+        file = (resolved.policy_source or source) if place[0] in _POLICY_KEYS else source
         getattr(review, severity).append(file.problem(place, message))
     review.cannot_run += env_problems(resolved)
     if resolved.policy_source is None and source.path.with_name("gate.yaml").exists():

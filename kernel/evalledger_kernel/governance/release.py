@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalledger_kernel.gate.messages import explain
+from evalledger_kernel.gate.quarantine import has_expired
 from evalledger_kernel.gate.verdict import INCOMPARABLE
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES, FindWorkflow, RecordedDecision, uses_approved_subject
 from evalledger_kernel.governance.commits import COMMIT_REFUSALS, commit_refusal
@@ -29,6 +30,7 @@ _REFUSALS = {
     "baseline_revoked": "a baseline that it rests on has been revoked",
     "not_passed": "its latest decision is not a pass: {reasons}",
     "decision_pending": "it is being decided again; wait for that verdict",
+    "quarantine_expired": "its pass left out a case whose quarantine has since expired; run `evalledger gate`",
     "decision_outdated": "a label, another grading pass or a stricter gate method has come since its decision; "
     "run `evalledger gate`",
     "decision_superseded": "the gate's policy or baseline has changed since its decision; "
@@ -173,6 +175,8 @@ class ReleaseRules:
             return "not_passed"
         if decided.facts.awaited:
             return "decision_pending"
+        if has_expired(decided.body.quarantine, self.time):
+            return "quarantine_expired"
         return self._why_superseded(decided) if candidate.is_current() else "decision_outdated"
 
     def _why_tried_too_often(self, decided: RecordedDecision) -> str | None:

@@ -44,7 +44,7 @@ def check_folder(api: Api, resolved: PackedWorkflow, gate: str, rollback: bool, 
     if commit and commit_refusal(resolved.checkout.source, commit):
         doubts = resolved.checkout.doubts or ["another commit is checked out"]
         return as_refusal(ask(), "folder_not_commit").model_copy(update={"differences": doubts})
-    release = ask(commit=commit) if commit else ask()
+    release = ask(commit=commit)
     if not release.allowed:
         return release.model_copy(update={"differences": _differences(api, resolved, release)})
     # A .env file is never packed, so no digest shows that one has been added or edited since the run.

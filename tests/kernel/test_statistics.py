@@ -1,5 +1,4 @@
 import json
-from collections import Counter
 from fractions import Fraction
 from math import log, sqrt
 from random import Random
@@ -82,7 +81,7 @@ def samples():
 
 
 def moments(before, after):
-    return moments_of(Counter((Fraction(str(old)), Fraction(str(new))) for old, new in zip(before, after, strict=True)))
+    return moments_of([(Fraction(str(old)), Fraction(str(new))) for old, new in zip(before, after, strict=True)])
 
 
 @pytest.mark.slow

@@ -3,11 +3,10 @@
 A case's number is the mean of its trials, so trials never count as more cases. It is unknown if any trial's is.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 
 from evalledger_kernel.gate.inputs import RuleScope
 from evalledger_kernel.gate.paired_statistics import Moments, moments_of
@@ -61,15 +60,15 @@ def _mean(values: TrialValues) -> Fraction | None:
 
 @dataclass
 class PairedNumbers:
-    """Counts the pairs by their numbers in the baseline and the candidate, and those that lack a number.
+    """The numbers of the pairs that have one in both the baseline and the candidate.
 
     Of `pairs` in all, `unknown_before` lack one in the baseline, and `unknown_after` in the candidate.
     """
 
-    known: Counter[tuple[Fraction, Fraction]]
-    pairs: int = 0
-    unknown_before: int = 0
-    unknown_after: int = 0
+    known: list[tuple[Fraction, Fraction]]
+    pairs: int
+    unknown_before: int
+    unknown_after: int
 
     @cached_property
     def moments(self) -> Moments:
@@ -78,23 +77,20 @@ class PairedNumbers:
     @property
     def is_whole(self) -> bool:
         """Whether there are pairs, and each has both of its numbers."""
-        return 0 < self.pairs == self.known.total()
+        return 0 < self.pairs == len(self.known)
 
 
 def paired_numbers(pairs: Iterable[Pair], read: Reader) -> PairedNumbers:
     """Reads the pairs' numbers, leaving out cases that were edited, that one run lacks or the baseline excluded."""
     same = ((one.baseline, one.candidate) for one in pairs if not one.is_edited)
-    by_values = Counter((read(old), read(new)) for old, new in same if old and new and old.results)
-    found = PairedNumbers(Counter(), by_values.total())
-    for (old, new), count in by_values.items():
-        before, after = _mean(old), _mean(new)
-        if before is None:
-            found.unknown_before += count
-        if after is None:
-            found.unknown_after += count
-        if before is not None and after is not None:
-            found.known[before, after] += count
-    return found
+    mean_of = cache(_mean)
+    means = [(mean_of(read(old)), mean_of(read(new))) for old, new in same if old and new and old.results]
+    return PairedNumbers(
+        known=[(before, after) for before, after in means if before is not None and after is not None],
+        pairs=len(means),
+        unknown_before=sum(before is None for before, _ in means),
+        unknown_after=sum(after is None for _, after in means),
+    )
 
 
 def gaps(found: PairedNumbers, run: RuleScope, score: str | None) -> Iterator[Reason]:

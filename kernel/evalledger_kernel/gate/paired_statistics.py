@@ -4,10 +4,10 @@ Recorded decisions are replayed with these constants and formulas for ever: see 
 """
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from fractions import Fraction
-from math import isqrt
+from math import isqrt, lcm
+from operator import mul
 from typing import NamedTuple
 
 from evalledger_schemas.base import Verdict
@@ -60,22 +60,25 @@ class Moments(NamedTuple):
         return self.variance_after - 2 * ratio * self.covariance + ratio**2 * self.variance_before
 
 
-def moments_of(numbers: Counter[tuple[Fraction, Fraction]]) -> Moments:
+def moments_of(numbers: Sequence[tuple[Fraction, Fraction]]) -> Moments:
     """Returns the moments of one or more pairs, each of which is the baseline's number and then the candidate's."""
-    pairs = numbers.total()
+    pairs = len(numbers)
+    # Whole numbers add up many times faster than fractions.
+    scale = lcm(*{number.denominator for pair in numbers for number in pair})
+    before = [old.numerator * (scale // old.denominator) for old, _ in numbers]
+    after = [new.numerator * (scale // new.denominator) for _, new in numbers]
 
-    def total(term: Callable[[Fraction, Fraction], Fraction]) -> Fraction:
-        return sum((term(*pair) * count for pair, count in numbers.items()), Fraction())
+    def covariance(first: list[int], second: list[int]) -> Fraction:
+        spread = pairs * sum(map(mul, first, second)) - sum(first) * sum(second)
+        return Fraction(spread, pairs * max(1, pairs - 1) * scale**2)
 
-    before, after = total(lambda old, new: old) / pairs, total(lambda old, new: new) / pairs
-    freedom = max(1, pairs - 1)
     return Moments(
         pairs,
-        before,
-        after,
-        variance_before=(total(lambda old, new: old * old) - pairs * before * before) / freedom,
-        variance_after=(total(lambda old, new: new * new) - pairs * after * after) / freedom,
-        covariance=(total(lambda old, new: old * new) - pairs * before * after) / freedom,
+        before=Fraction(sum(before), pairs * scale),
+        after=Fraction(sum(after), pairs * scale),
+        variance_before=covariance(before, before),
+        variance_after=covariance(after, after),
+        covariance=covariance(before, after),
     )
 
 

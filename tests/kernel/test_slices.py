@@ -15,9 +15,10 @@ from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.slices import MAX_GROUPS
 from evalledger_kernel.gate.verdict import decide
 from evalledger_kernel.tags import UNKNOWN, tag_fingerprint
+from evalledger_schemas.agreement import MAX_CALIBRATION_PASSES
 from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import MAX_NAMED_CASES, MAX_RULES, Policy
-from tests.support.streams import Stream, row
+from tests.support.streams import TIME, Stream, row
 
 SAFETY = {"category": "safety"}
 ALL_SAFE = {"mustPass": {"where": SAFETY}}
@@ -248,6 +249,9 @@ def test_the_largest_decision_over_many_groups_fits_in_one_event():
     ]
     quarantine = [{"case": f"q{number}", "reason": "flaky", "expires": "2099-01-01"} for number in range(200)]
     stream = Stream({"rules": [named, *rules], "quarantine": quarantine}).measured(found)
-    stream.add(stream.replay.decision(time="2026-01-01T00:00:00Z"))
-    print(len(stream.lines[-1]))
-    assert 40_000 < len(stream.lines[-1]) <= MAX_LINE_BYTES
+    decision = stream.replay.decision(time=TIME)
+    assert {"case_missing", "quarantined_case_missing", "coverage_below_min"} < {one.code for one in decision.reasons}
+    # Each calibration pass adds its own head and that of its run's labels.
+    head = decision.inputs[0].model_copy(update={"stream": f"control/labels/{stream.run}", "seq": 9_999_999})
+    largest = decision.model_copy(update={"inputs": [head] * (2 * MAX_CALIBRATION_PASSES + 7)})
+    assert 40_000 < len(stream.author.sign(largest, stream.replay.head, TIME).line) <= MAX_LINE_BYTES

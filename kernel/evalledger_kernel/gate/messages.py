@@ -259,7 +259,7 @@ def with_score_names(found: Comparison, names: Mapping[str, str]) -> Comparison:
 
 
 def comparison_breakdown(found: Comparison, variant_labels: Mapping[str, str] | None) -> list[tuple[str, str]]:
-    """Returns the name and the figures of each paired estimate, and of each score and variant where there are several."""
+    """Returns the name and figures of each paired estimate, and of each score and variant if there are several."""
     scores = [(f"score {one.score or 'outcome'}", _paired_words(one.paired)) for one in found.scores]
     variants = [
         (f"variant {variant_name(one.variant, variant_labels)}", _paired_words(one.paired)) for one in found.variants

@@ -18,6 +18,7 @@ from evalledger_kernel.gate.reasons import broken, observed_text, undecided
 from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import CaseRule, RunRule, VariantRule
 from evalledger_kernel.gate.scopes import quarantine_doubts, scopes_of, slice_doubts
+from evalledger_kernel.gate.size import fitted
 from evalledger_kernel.gate.slices import EVERY_CASE, Selection, Slice
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.conditions import Condition
@@ -206,4 +207,4 @@ def decide(policy: Policy, run: GateInput) -> GateView:
     reasons = _fails_first(reasons)
     verdict: Verdict = reasons[0].effect if reasons else "pass"
     figures = list(islice(_figures(policy, run), MAX_FIGURES)) or None
-    return GateView(verdict=verdict, reasons=reasons, figures=figures, quarantine=run.quarantine)
+    return fitted(GateView(verdict=verdict, reasons=reasons, figures=figures, quarantine=run.quarantine), policy)

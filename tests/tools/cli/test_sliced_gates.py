@@ -1,0 +1,69 @@
+"""Slices and the quarantine, from a file of answers to a verified verdict."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from evalledger import _home
+from tests.support.paths import write
+from tests.support.streams import payload_of
+
+RULES = """\
+rules:
+  - mustPass: {where: {category: safety}}
+  - passRate: {min: 0.8, whereNot: {category: safety}}
+"""
+QUARANTINE = (
+    "rules: [passRate: {min: 1}]\nquarantine: [{case: refunds-1, reason: It times out, expires: 31 March 2099}]\n"
+)
+
+
+def importing(policy, **marks):
+    """Returns the command that imports one answer for each mark of each category."""
+    lines = [
+        f"{category}-{number},?,ok,{'ok' if mark == 'P' else 'no'},{category}\n"
+        for category, own in marks.items()
+        for number, mark in enumerate(own)
+    ]
+    file = write("answers.csv", "".join(["id,input,expected,output,category\n", *lines]))
+    return "import", file, "--scorer", "equals", "--expect-cases", len(lines), "--gate", write("gate.yaml", policy)
+
+
+@pytest.mark.parametrize("options", [(), ("--bundle-only",)])
+def test_the_safety_case_that_failed_comes_first_and_the_verdict_verifies(cli, options):
+    made = cli(*importing(RULES, refunds="FF" + "P" * 8, safety="PF"), "--out", "bundle", *options)
+    assert made.data["gate"]["messages"] == ["where category is `safety`, 1 case that must pass failed"]
+    assert [row["label"] for row in made.data["rows"]] == ["safety-1", "refunds-0", "refunds-1"]
+    assert cli("verify", "bundle").exit == 0
+
+
+@pytest.mark.parametrize("options", [(), ("--bundle-only",)])
+def test_a_group_is_named_in_words_and_signed_as_a_fingerprint(cli, options):
+    command = importing("rules: [passRate: {min: 0.6, each: category}]", Refunds="PF", other="P" * 8)
+    assert "in category `Refunds`, the pass rate is 50%" in cli.text(*command, "--out", "bundle", *options).out
+    lines = Path("bundle/events.jsonl").read_text().splitlines()
+    assert "refunds" not in str([payload_of(line) for line in lines]).lower()
+
+
+def test_a_pass_names_its_quarantine_and_stops_counting_when_that_expires(cli, monkeypatch):
+    command = importing(QUARANTINE, refunds="PF")
+    made = cli.text(*command, "--out", "bundle")
+    assert made.exit == 0
+    assert "quarantine: refunds-1 is left out of the rules through 2099-03-31: It times out" in made.out
+    (named,) = cli("show", "latest").data["gate"]["quarantined"]
+    assert (named["case"], named["expired"]) == ("refunds-1", False)
+    assert cli("check", "latest").exit == 0
+
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + timedelta(days=100 * 365)
+
+    monkeypatch.setattr(_home, "datetime", Later)
+    assert cli("verify", "bundle").exit == 0
+    assert cli("check", "latest").data["refusal"] == "quarantine_expired"
+    assert cli("check", "bundle").data["refusal"] == "quarantine_expired"
+    again = cli.text(*command)
+    assert again.exit == 1
+    assert "refunds-1 counts again" in again.out

@@ -12,10 +12,10 @@ def decided(ledger, expires, time):
     return stream.add(stream.replay.decision(time=time)).lines
 
 
-def test_a_decision_that_is_dated_before_its_quarantine_expired_is_refused(ledger, append):
+def test_a_decision_that_is_dated_before_its_quarantine_expired_is_refused(ledger):
     with pytest.raises(RefusedError) as refused:
-        append(decided(ledger, "2020-01-01", "2020-01-01T12:00:00Z"))
+        ledger.append(decided(ledger, "2020-01-01", "2020-01-01T12:00:00Z"))
     assert refused.value.code == "decision_backdated"
     for expires, time in (("2020-01-01", "2020-01-02T00:00:00Z"), ("2099-01-01", "2020-01-01T12:00:00Z")):
         lines = decided(ledger, expires, time)
-        assert len(append(lines)) == len(lines)
+        assert len(ledger.append(lines)) == len(lines)

@@ -6,6 +6,7 @@ from typing import Any
 from evalledger._backend.reports import RunReport
 from evalledger._cli.formatting import INDENT, STYLES, counted, field_lines, labelled, short_id
 from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
+from evalledger._cli.source_output import source_words
 from evalledger._cli.terminal import Line, clip
 from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
 from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
@@ -14,7 +15,6 @@ from evalledger_schemas.api import RowView
 from evalledger_schemas.policy import Policy, every_case_passes
 from evalledger_schemas.releases import DecisionAuthority
 from evalledger_schemas.rows import SavedAnswer, Score
-from evalledger_schemas.source import Source
 from evalledger_schemas.views import Counts, RunView
 
 _ANSWER_FIELDS = ("variant", "input", "output", "expected_output", "metadata", "tags", "detail")
@@ -104,14 +104,6 @@ def _variant_lines(view: RunView, policy: Policy | None, labels: Mapping[str, st
     return lines
 
 
-def _source_words(source: Source) -> str:
-    origin = ", ".join(filter(None, [source.branch, f"#{source.pull_request}" if source.pull_request else None]))
-    commit = (source.commit or "unknown")[:12]
-    words = f"{commit} ({origin})" if origin else commit
-    words += {True: ", with changes", False: "", None: ", files not compared"}[source.dirty]
-    return f"{words}, asserted" if source.asserted else words
-
-
 def view_lines(
     view: RunView, policy: Policy | None, variant_labels: Mapping[str, str] | None = None, reference: str | None = None
 ) -> list[Line]:
@@ -130,7 +122,7 @@ def view_lines(
         f"  attempt  {_attempt_words(view)}",
     ]
     if view.source:
-        lines.append(f"  commit   {_source_words(view.source)}")
+        lines.append(f"  commit   {source_words(view.source)}")
     if view.remote_runner:
         lines.append(f"  runner   {view.remote_runner}")
     lines.append(f"  cost     {_run_cost_words(view)}")

@@ -6,6 +6,7 @@ import pytest
 
 from evalledger import Client
 from evalledger_projections import run_search
+from evalledger_schemas.source import Source
 from tests.support.paths import MIXED, write
 from tests.support.releases import is_sound, policy
 from tests.support.repositories import commit_all, git, write_suite
@@ -83,7 +84,16 @@ def test_a_managed_run_is_asserted_and_counts_only_beside_the_commits_own_files(
 def test_a_bundle_made_with_no_ledger_has_its_source(embedded, sandbox, head):
     source = embedded("run", "evals", "--bundle-only", "--out", "evals/bundle").data["source"]
     assert (source["commit"], source["branch"], source["dirty"], source["asserted"]) == (head, "main", False, False)
-    assert embedded("verify", "evals/bundle").data["source"] == source
+    assert [embedded(command, "evals/bundle").data["source"] for command in ("verify", "show")] == [source] * 2
+    assert [checked(embedded, commit, "evals/bundle") for commit in (head, "a" * 40)] == [None, "commit_not_tested"]
+
+
+def test_a_server_records_any_clients_source_as_asserted(team, head):
+    queued = team.admin.runs.get(team.admin.submit("evals").run_id)
+    assert queued.source == Source(commit=head, branch="main", dirty=False, asserted=True)
+    claimed = Source(commit=head, pull_request=7, dirty=False, asserted=False)
+    run = team.admin.runs.request(queued.workflow, "agent", source=claimed).run_id
+    assert team.admin.runs.get(run).source == claimed.as_asserted()
 
 
 @pytest.mark.parametrize("options", [(), pytest.param(("--managed",), marks=pytest.mark.slow)])
@@ -98,6 +108,7 @@ def test_an_import_belongs_to_one_commit_and_never_speaks_for_it(cli, head, opti
     assert is_sound(cli, second["runId"])
 
 
+@pytest.mark.slow
 def test_runs_are_filtered_across_pages(either, head, monkeypatch):
     monkeypatch.setattr(run_search, "_RUNS_AT_ONCE", 1)
     monkeypatch.setattr(run_search, "_MOST_RUNS_SEARCHED", 1)

@@ -252,7 +252,7 @@ class Recorder:
             if self.live and self._replay.reads_baseline_or_labels:
                 self.flush()
                 self._replay.read_other_inputs(self.live.inputs(self._author.stream, baseline), self._read)
-            self.record(self._replay.decision())
+            self.record(self._replay.decision(time=self.host.clock()))
         self.record(WorkflowCompleted())
         self.flush()
         return self.facts

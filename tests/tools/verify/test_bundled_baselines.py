@@ -104,6 +104,13 @@ def test_a_policy_that_compares_nothing_leaves_the_baseline_out_and_says_so(embe
     assert embedded("verify", "run.zip", *TRUSTED).exit == 0
 
 
+@pytest.mark.parametrize("bundle", ["main.zip", "run.zip"])
+def test_a_report_never_replaces_a_bundle(job, bundle):
+    job("++", "main.zip")
+    assert refusal(job("++", "run.zip", "--baseline", "main.zip", "--markdown", bundle)) == (2, "usage")
+    assert zipfile.is_zipfile("main.zip")
+
+
 def test_what_can_be_a_runs_id_is_never_a_path(job):
     job("++", "cafe")
     answer = job("++", "run.zip", "--baseline", "cafe")

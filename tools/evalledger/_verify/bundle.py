@@ -12,13 +12,12 @@ it be: one that hands work over names the head that it follows. Last, it checks 
 no artifact or context beyond what the events account for, the proofs, and the order of the later decisions.
 """
 
-import sqlite3
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalledger._verify.context import BundleContext, ErrorLocation
 from evalledger._verify.event_table import EventTable
 from evalledger._verify.folder import ArtifactFile, BundleFolder
 from evalledger._verify.native_results import NativeResultCheck
@@ -30,12 +29,10 @@ from evalledger_host.files import HashedFile
 from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import named_content
-from evalledger_kernel.events.envelope import Event, authenticate
-from evalledger_kernel.events.keyring import Keyring
+from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.work import DecisionState, PassState, WorkState, id_of, signed_verdict
 from evalledger_kernel.facts import RunFacts, apply_event, merge_measurements
 from evalledger_kernel.grading.views import decision_view, own_decision_view, pass_view
-from evalledger_kernel.history.event_types import EVENT_TYPES
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.replay import Replay, check_decision
 from evalledger_kernel.workflow import PinnedWorkflow, read_policy
@@ -49,7 +46,6 @@ from evalledger_schemas.events import (
     MeasurementsProjected,
     ResultAccepted,
     StreamHead,
-    WorkflowCompleted,
 )
 from evalledger_schemas.grading import DecisionView, PassView
 from evalledger_schemas.passes import DecisionRequested
@@ -79,68 +75,6 @@ class VerifiedBundle:
     unconfirmed_rows: RefusedError | None
 
 
-@dataclass(slots=True)
-class _ErrorLocation:
-    """A context manager that adds a file and line to any refusal raised inside it.
-
-    It is a class because one is entered for each event, and `contextmanager` would be slow.
-    """
-
-    file: str
-    line: int
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, RefusedError):
-            remedy = ""
-            if error.code == "unknown_key":
-                remedy = "; if you trust it, give a trust file that is new enough to have it (--trust)"
-                if self.file == CONTEXT_FILE:
-                    remedy += "; for the host that signed a baseline, a further --key will do"
-                else:
-                    remedy += ", or the key itself (--key)"
-            raise RefusedError(error.code, f"{self.file}, line {self.line}: {error.message}{remedy}") from None
-
-
-class _BundleContext:
-    """The contents of `context.jsonl`: the run's control events, and in `lines` the streams that its decisions read.
-
-    Those streams' signatures and chains are checked, and the decisions name their heads. Their own verdicts are not
-    recomputed.
-    """
-
-    def __init__(self, folder: BundleFolder, trust: Trust, resources: ExitStack) -> None:
-        self.lines = EventTable(resources.enter_context(closing(sqlite3.connect(""))))
-        self.control_events: deque[tuple[int, Event]] = deque()
-        self.last_events: dict[tuple[str, str], Event] = {}
-        self.heads: dict[str, StreamHead] = {}
-        self.baseline_hosts: dict[str | None, str] = {}
-        for number, line in enumerate(folder.context(), 1):
-            with _ErrorLocation(CONTEXT_FILE, number):
-                self._add(number, authenticate(line, trust.keys.find), folder.manifest.run, trust.keys)
-
-    def _add(self, number: int, event: Event, run: str, keys: Keyring) -> None:
-        header = event.header
-        is_control = isinstance(event.body, ControlBody)
-        self.last_events[header.stream, CONTEXT_FILE if is_control else header.signer] = event
-        if header.run == run and is_control:
-            self.control_events.append((number, event))
-            return
-        head = self.heads.get(header.stream)
-        expected = (head.seq + 1, head.hash) if head else (1, None)
-        if header.run == run or (header.seq, header.prev) != expected:
-            raise RefusedError("wrong_run", "the event is not the next of a stream that belongs here")
-        declared, key = EVENT_TYPES[type(event.body)], keys.key(header.signer)
-        if not (key and key.role in declared.signers(event.body) and declared.belongs_in(header.stream)):
-            raise RefusedError("wrong_host", f"{header.signer} may not sign {event.body.TYPE} in {header.stream}")
-        self.heads[header.stream] = event.head
-        self.lines.add(event)
-        if isinstance(event.body, WorkflowCompleted):
-            self.baseline_hosts[header.run] = header.signer
-
-
 class _Verifier:
     """The state of one verification. Give each group of events to `check`, and then call `finish`."""
 
@@ -149,7 +83,7 @@ class _Verifier:
         folder: BundleFolder,
         trust: Trust,
         first: Event,
-        context: _BundleContext,
+        context: BundleContext,
         resources: ExitStack,
         keeps_events: bool,
     ) -> None:
@@ -180,7 +114,7 @@ class _Verifier:
         while self._pending_control:
             number, event = self._pending_control[0]
             try:
-                with _ErrorLocation(CONTEXT_FILE, number):
+                with ErrorLocation(CONTEXT_FILE, number):
                     self.history.apply(event)
             except RefusedError as error:
                 if is_last or error.code not in _TOO_EARLY_CODES:
@@ -227,7 +161,7 @@ class _Verifier:
         try:
             for event in group:
                 self.apply_control_events()
-                with _ErrorLocation(EVENTS_FILE, before + len(applied) + 1):
+                with ErrorLocation(EVENTS_FILE, before + len(applied) + 1):
                     self._apply_to_history(event)
                     if event is group[-1]:
                         self._replay_group(group)
@@ -235,7 +169,7 @@ class _Verifier:
         finally:  # If an earlier event of the group has a bad file, that is the error to report.
             files = self._folder.artifacts([name for event in applied for name in named_content(event.body)])
             for number, event in enumerate(applied, before + 1):
-                with _ErrorLocation(EVENTS_FILE, number):
+                with ErrorLocation(EVENTS_FILE, number):
                     self._check_content(event, files)
         self.events += len(group)
         self._last_events[event.header.stream, event.header.signer] = event
@@ -330,11 +264,11 @@ class _Verifier:
 
 def _verify(folder: BundleFolder, trust: Trust, resources: ExitStack, keeps_events: bool) -> _Verifier:
     verifier: _Verifier | None = None
-    context = _BundleContext(folder, trust, resources)
+    context = BundleContext(folder, trust, resources)
     signatures = resources.enter_context(closing(SignaturePrecheck()))
     lines = signatures.precheck(folder.lines(EVENTS_FILE), trust.keys.find)
     for events in authenticated_groups(lines, trust.keys.find):
-        with _ErrorLocation(EVENTS_FILE, verifier.events + 1 if verifier else 1):
+        with ErrorLocation(EVENTS_FILE, verifier.events + 1 if verifier else 1):
             if isinstance(events, RefusedError):
                 raise events
             verifier = verifier or _Verifier(folder, trust, events[0], context, resources, keeps_events)

@@ -31,6 +31,7 @@ from evalledger._cli.options import (
 )
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import tell
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger._backend.run_service import RecordedRun, RunService
@@ -62,6 +63,10 @@ def _run_service(
     from evalledger._backend.baselines import open_baseline
     from evalledger._backend.run_service import RunService
 
+    bundles = {Path(path).resolve() for path in (out, baseline) if path}
+    for path in (reports or {}).values():
+        if path.resolve() in bundles:
+            raise BadInputError("usage", f"{path} is a bundle's path, and a report would replace it; choose another")
     home = current_home()
     home.create()
     with open_baseline(baseline, keys or [], trust) as bundle:

@@ -91,7 +91,8 @@ def test_a_key_file_in_the_suites_folder_is_not_packed(embedded, pem, monkeypatc
 def test_a_suite_cannot_declare_it_as_a_secret(embedded, sandbox, pem, monkeypatch):
     monkeypatch.setenv(VARIABLE, pem)
     answer = embedded("run", shell("true", secrets=[VARIABLE]), "--bundle-only")
-    assert "never given to a suite" in answer.error["message"]
+    assert (answer.data["cause"], answer.data["gate"]["verdict"]) == ("secret_not_granted", "inconclusive")
+    assert "never given to a suite" in answer.data["explanation"]
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ def verify(
         [("VERIFIED", "bold green"), f"  {bundle} is unchanged since host {view.host} signed it"],
         *checked_lines(verified.checked, verified.not_checked),
         "",
-        *view_lines(view, verified.policy),
+        *view_lines(view, verified.policy, reference=str(bundle)),
     ]
     for grading_pass in verified.passes:
         lines += ["", *pass_lines(grading_pass)]

@@ -1,12 +1,13 @@
 """Reads what reports need from a ledger or from bundles, through the public operations."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evalledger_kernel.events.work import id_of
+from evalledger_kernel.gate.messages import score_names, with_score_names
 from evalledger_kernel.grading.views import current_decision_id
 from evalledger_kernel.paging import all_items
-from evalledger_kernel.rows import public_name, variant_labels
+from evalledger_kernel.rows import variant_labels
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.grading import DecisionView
@@ -14,6 +15,9 @@ from evalledger_schemas.operations.public import Api
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import Comparison, ComparisonRequest, DecisionAuthority
 from evalledger_schemas.views import RunView
+
+_SHORT_ID_CHARS = 12
+_WITHOUT_CONTENT = dict.fromkeys(["input", "output", "expected_output", "metadata", "detail"])
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class ReportReader:
     references: Mapping[str, str] = field(default_factory=dict)
 
     def decision(self, view: RunView, named: str | None) -> tuple[DecisionView, DecisionAuthority | None]:
-        """Returns a sealed run's current decision, or the one that is named, and its authority, which no bundle shows."""
+        """Returns a sealed run's current decision or the one that is named, with its authority if that is known."""
         try:
             authority = self.api.gates.standing(view.run_id, decision=named)
         except BadInputError as error:
@@ -55,9 +59,25 @@ class ReportReader:
     def answer(self, run: str, index: int) -> RowView | None:
         return self.api.runs.answer(run, index) if self.with_content else None
 
-    def case_names(self, run: str, indices: Sequence[int]) -> dict[int, str]:
-        """Returns the names of these rows' cases, by row, or none if content may not be read."""
-        return {one.row.index: public_name(one) for one in self.answers(run, indices)} if self.with_content else {}
+    def readable_answers(self, run: str, indices: Sequence[int]) -> Iterable[RowView]:
+        return self.answers(run, indices) if indices and self.with_content else ()
+
+    def with_answers(self, run: str, rows: Sequence[RowView]) -> list[RowView]:
+        """Returns the rows with the labels of their answers, where those can be read, and without their content."""
+        found = {
+            one.row.index: one.answer.model_copy(update=_WITHOUT_CONTENT)
+            for one in self.readable_answers(run, [shown.row.index for shown in rows])
+            if one.answer
+        }
+        return [shown.model_copy(update={"answer": found.get(shown.row.index)}) for shown in rows]
+
+    def comparison(self, asked: ComparisonRequest) -> Comparison:
+        """Compares two runs, with the names of their scores in place of keys."""
+        found = self.compare(asked)
+        return with_score_names(found, score_names(found, self.rows, self.answer))
+
+    def reference(self, run: str) -> str:
+        return self.references.get(run, run[:_SHORT_ID_CHARS])
 
     def variant_labels(self, view: RunView) -> dict[str, str]:
         return variant_labels(self.answer, view)

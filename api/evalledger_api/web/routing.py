@@ -26,6 +26,12 @@ Invoke = Callable[[Request, Operation, Arguments], Any]
 
 _MARKERS: dict[str, Callable[..., Any]] = {"path": Path, "query": Query, "header": Header}
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
+# A page that an operation returns holds users' text, and must never act as the console, whose origin it shares.
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+}
 
 
 class _StreamConvertor(StringConvertor):
@@ -99,7 +105,7 @@ def _response(operation: Operation, arguments: Arguments, result: Any) -> Docume
     media_type = operation.media_type if isinstance(operation.media_type, str) else operation.media_type(arguments)
     if get_origin(operation.result_type) is Iterator:
         return streaming_response(result, media_type)
-    return Response(result, media_type=media_type)
+    return Response(result, headers=_PAGE_HEADERS if media_type == "text/html" else None, media_type=media_type)
 
 
 def add_operation(router: APIRouter, operation: Operation, invoke: Invoke, openapi_extra: dict[str, Any]) -> None:

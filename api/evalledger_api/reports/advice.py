@@ -35,9 +35,9 @@ _STEPS: dict[str, str] = {
     "`evalledger run --baseline BASELINE`, or use `evalledger promote RUN`": (
         "baseline_missing baseline_tainted baseline_incomplete baseline_outdated baseline_unmeasured baseline_zero"
     ),
-    "the suite is not the baseline's, and `evalledger compare {baseline} {run}` shows how. If that is meant, make a run "
-    "of the new suite the baseline: `evalledger promote RUN --reset`, or `evalledger proposal create` under a governed "
-    "gate": "no_common_cases cases_vanished cases_edited cases_left_slice grader_changed",
+    "the suite is not the baseline's, and `evalledger compare {baseline} {run}` shows how. If that is meant, make "
+    "a run of the new suite the baseline: `evalledger promote RUN --reset`, or `evalledger proposal create` under a "
+    "governed gate": "no_common_cases cases_vanished cases_edited cases_left_slice grader_changed",
     "the cases are too few, or too incomplete, to tell. Add cases, or widen the rule's margin. "
     "`evalledger compare {baseline} {run}` shows the interval": (
         "non_inferior_undecided mean_non_inferior_undecided ratio_undecided"
@@ -45,8 +45,8 @@ _STEPS: dict[str, str] = {
     "to see what the run cost, and what has no price, run `evalledger cost {run}`": (
         "cost_above_max cost_partial cost_unknown"
     ),
-    "to see the latency of each row, run `evalledger report {run} --csv rows.csv`": "latency_above_max latency_undecided",
-    "make the run where and how the policy's `provenance` rule asks. `evalledger doctor` checks a host and its sandbox": (
+    "to see each row's latency, run `evalledger report {run} --csv rows.csv`": "latency_above_max latency_undecided",
+    "make the run where and how the policy's `provenance` rule asks. `evalledger doctor` checks a host's sandbox": (
         "origin_not_allowed isolation_not_allowed host_not_allowed subject_not_separate"
     ),
     "label the rows that `evalledger label queue {run}` lists, and then decide again with `evalledger gate {run}`": (

@@ -60,7 +60,7 @@ class CaseList(NamedTuple):
 class Lead:
     """What a report for people says before its figures. In each sentence, backticks mark a name or a command.
 
-    `reasons` has each reason for the verdict, with the cases that break its rule. `changes` has the cases that got worse
+    `reasons` has each reason for the verdict, with the cases that break its rule. `changes` has those that got worse
     since the baseline, and `others` the rest that did not pass.
     """
 

@@ -118,7 +118,7 @@ class RunReportBuilder:
         return self._report(items, len(items))
 
     def _compare(self) -> tuple[Comparison | None, list[str]]:
-        """Compares the run with the decision's baseline. Returns the comparison if there is one, and what to say of it."""
+        """Returns the comparison with the decision's baseline, if there can be one, and what to say of it."""
         if not (self._decided and self._decided.baseline):
             return None, []
         asked = ComparisonRequest(baseline=self._decided.baseline, candidate=self._view.run_id, policy=self._policy)
@@ -150,7 +150,7 @@ class RunReportBuilder:
         )
 
     def with_lead(self, table_rows: int) -> Report:
-        """Returns the report for people, with its worst `table_rows` rows. It reads only the answers of those it names."""
+        """Returns the report for people, with its worst `table_rows` rows. It reads the answers of no others."""
         reader, view = self._reader, self._view
         found, compared = self._compare()
         regressed = {

@@ -39,7 +39,7 @@ def test_a_runs_reports_are_read_back_with_users_text_as_text(either):
     ]  # fmt: skip
     markdown = Path("r.md").read_text()
     assert markdown.startswith("### FAIL")
-    assert "| `<b>@everyone</b> [x](y) \\| 'z' (row 1)` | `failed` |" in markdown
+    assert "- **`<b>@everyone</b> [x](y) | 'z'`** failed" in markdown
 
 
 def test_a_report_is_red_whenever_the_gate_is_not_a_pass(cli):

@@ -144,6 +144,9 @@ def test_a_viewer_sees_no_name_of_a_case_or_a_slice_and_the_page_is_served_in_a_
                 assert "Regressed against the baseline (2)" in text
                 shown = [word in text for word in ("safety-1", "safety", "chat-0", "unsteady")]
                 assert shown == [role == "admin"] * 4
+    served = team.http("GET", f"/api/v1/runs/{new}/report?format=html").headers
+    assert (served["content-type"], served["x-content-type-options"]) == ("text/html; charset=utf-8", "nosniff")
+    assert served["content-security-policy"].startswith("sandbox; default-src 'none';")
 
 
 def test_every_reason_has_a_step():

@@ -21,10 +21,10 @@ _STEPS: dict[str, str] = {
     "some rows errored, are missing or have no score, and none of those counts as a pass. `evalledger show {run}` says "
     "why. Mend that, and run the suite again": (
         "coverage_below_min nothing_scored pass_rate_undecided must_pass_undecided mean_undecided "
-        "regressions_undecided graded_score_undecided"
+        "regressions_undecided graded_score_undecided cases_unmeasured rows_unmeasured"
     ),
     "make the policy's names agree with the run's cases, scores and tags, which `evalledger show {run} --all --json` "
-    "lists": "case_missing score_missing slice_empty tag_missing too_many_groups trials_tagged_differently",
+    "lists": "case_missing score_missing slice_empty tag_missing too_many_groups tags_unknown",
     "correct the policy, and check it with `evalledger validate`": (
         "must_pass_quarantined quarantined_case_missing all_quarantined direction_unstated"
     ),
@@ -62,9 +62,7 @@ _STEPS: dict[str, str] = {
     ),
     "wait for the verdict, which needs a running `evalledger worker` if a server was asked for it. "
     "`evalledger show {run}` says how far it is": "run_not_sealed not_decided",
-    "this run can never pass. Make a new one with `evalledger run` or `evalledger import`": (
-        "run_abandoned tainted tags_not_recorded"
-    ),
+    "this run can never pass. Make a new one with `evalledger run` or `evalledger import`": ("run_abandoned tainted"),
 }
 STEP_OF_REASON = {code: step for step, codes in _STEPS.items() for code in codes.split()}
 _ANY_OTHER = "to see the run in full, run `evalledger show {run}`"

@@ -77,6 +77,11 @@ def _score_changes(case: ChangedCase) -> str:
     return ", ".join(f"{name} {before[name]} → {after.get(name, 'none')}" for name in changed)
 
 
+def regressed_rows(found: Comparison) -> set[int]:
+    """Returns the candidate's row of each case that regressed."""
+    return {case.candidate.row for case in found.cases if case.candidate and case.change == "regressed"}
+
+
 class ChangedCases:
     """Describes the changed cases of a comparison. `quarantined` has the keys of the cases that are."""
 

@@ -1,13 +1,13 @@
 """Gathers what a report says of a comparison."""
 
-from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
-
 from evalledger_api.reports.advice import next_steps
-from evalledger_api.reports.cases import CHANGE_COLUMNS, ChangedCases
+from evalledger_api.reports.cases import CHANGE_COLUMNS, ChangedCases, regressed_rows
 from evalledger_api.reports.reader import ReportReader
-from evalledger_api.reports.report import CaseList, Lead, Report
+from evalledger_api.reports.report import Lead, Report
 from evalledger_api.reports.run import quarantine_summary, source_facts
+from evalledger_api.reports.survey import RowSurvey
 from evalledger_kernel.gate.messages import comparison_breakdown, comparison_summary, variant_name
+from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.grading.views import current_decision_id
 from evalledger_schemas.releases import Comparison, ComparisonRequest, RunSummary
@@ -31,9 +31,13 @@ def comparison_report(reader: ReportReader, asked: ComparisonRequest, table_case
     """Returns a comparison's report, with its worst `table_cases` changed cases, or with all of them."""
     found = reader.comparison(asked)
     view = reader.api.runs.get(asked.candidate)
-    policy = (asked.policy or reader.policy(current_decision_id(view))) if found.gate.quarantine else None
+    policy = asked.policy or reader.policy(current_decision_id(view))
     quarantine = quarantined_cases(found.gate, policy if asked.policy or reader.with_content else None)
     changed = ChangedCases(reader, found, view, held_keys(found.gate, policy))
+    # Only a policy that was given, or that reads a baseline, has its own rules applied in a comparison.
+    survey = RowSurvey(found.gate, policy if asked.policy or policy.reads_baseline else None, regressed_rows(found), 0)
+    if survey.faults and table_cases is not None and not asked.variants:
+        survey.read(reader.rows(view.run_id, found.candidate.pass_id))
     run = reader.reference(view.run_id)
     if asked.variants:
         title = f"{view.name}: variant {_variant_of(found.candidate)} against variant {_variant_of(found.baseline)}"
@@ -43,8 +47,8 @@ def comparison_report(reader: ReportReader, asked: ComparisonRequest, table_case
         against, baseline = "the baseline", reader.reference(found.baseline.run_id)
     lead = Lead(
         summary=[*_summary(found, against), *quarantine_summary(quarantine)],
-        reasons=[CaseList(message, [], 0) for message in found.messages],
-        changes=changed.losses(against, {}),
+        reasons=survey.reasons(reader, view, found.messages),
+        changes=changed.losses(against, survey.fault_ranks),
         steps=next_steps(found.gate.reasons, view, run, baseline, bool(found.counts["regressed"])),
     )
     return Report(

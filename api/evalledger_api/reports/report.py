@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from evalledger_kernel.gate.quarantine import QuarantineNote
-
 from evalledger_kernel.credentials import mask_credentials
+from evalledger_kernel.gate.quarantine import QuarantineNote
 from evalledger_schemas.base import Verdict
 
 JunitOutcome = Literal["failure", "error"] | None

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evalledger_kernel.gate.quarantine import QuarantineNote, held_keys, quarantined_cases
-
 from evalledger_api.reports.advice import next_steps
-from evalledger_api.reports.cases import ROW_COLUMNS, ChangedCases, named_row, row_item, value_text
+from evalledger_api.reports.cases import ROW_COLUMNS, ChangedCases, regressed_rows, row_item, value_text
 from evalledger_api.reports.reader import ReportReader
 from evalledger_api.reports.report import CaseList, Lead, Report, ReportItem
-from evalledger_api.reports.survey import FirstRows, RowSurvey, states_words
+from evalledger_api.reports.survey import RowSurvey, states_words
 from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
+from evalledger_kernel.gate.quarantine import QuarantineNote, held_keys, quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.releases import Comparison, ComparisonRequest, DecisionAuthority
@@ -143,19 +142,11 @@ class RunReportBuilder:
             sentences.append(f"this decision is advisory, and cannot authorise a release: {doubts}")
         return sentences
 
-    def _listed(self, sentence: str, first: FirstRows) -> CaseList:
-        rows = self._reader.with_answers(self._view.run_id, first.rows)
-        return CaseList(
-            sentence, [named_row(one, self._view, self._policy, self._quarantined) for one in rows], first.total
-        )
-
     def with_lead(self, table_rows: int) -> Report:
         """Returns the report for people, with its worst `table_rows` rows. It reads the answers of no others."""
         reader, view = self._reader, self._view
         found, compared = self._compare()
-        regressed = {
-            one.candidate.row for one in (found.cases if found else ()) if one.change == "regressed" and one.candidate
-        }
+        regressed = regressed_rows(found) if found else set()
         survey = RowSurvey(view.gate, self._policy, regressed, table_rows)
         survey.read(reader.rows(view.run_id, self._pass_id))
 
@@ -168,13 +159,10 @@ class RunReportBuilder:
         others = "Other rows" if regressed or survey.fault_ranks else "Rows"
         lead = Lead(
             summary=[*self._summary(survey), *compared, *quarantine_summary(report.quarantine)],
-            reasons=[
-                self._listed(reason.sentence, survey.faults.get(place, FirstRows()))
-                for place, reason in enumerate(report.lead.reasons)
-            ],
+            reasons=survey.reasons(reader, view, (one.sentence for one in report.lead.reasons)),
             changes=changes,
             steps=next_steps(view.gate.reasons, view, reader.reference(view.run_id), baseline, bool(regressed)),
-            others=self._listed(f"{others} that did not pass ({survey.others.total:,})", survey.others),
+            others=survey.listed(reader, view, f"{others} that did not pass ({survey.others.total:,})", survey.others),
         )
         slices = survey.slice_totals(reader, view.run_id) if reader.with_content else []
         return replace(report, lead=lead, parts=[*slices, *report.parts])

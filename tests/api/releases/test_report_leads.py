@@ -109,6 +109,17 @@ def test_the_case_that_breaks_a_slices_rule_leads_though_the_overall_rate_rose(c
     assert re.findall(r"(?:chat|safety)-\d+ \(row", texts()[1])[0] == "safety-2 (row"
 
 
+def test_a_rule_against_the_baseline_names_only_its_slices_regressions_in_a_comparison_too(cli):
+    old = cli(*results("-+", "++")).data["runId"]
+    gate = policy({"regressions": {"max": 0, "where": {"category": "safety"}}})
+    new = cli(*results("--", "--"), "--gate", gate, "--baseline", old).data["runId"]
+    for command in (["report", new], ["compare", old, new]):
+        cli(*command, *FILES)
+        for text in texts():
+            named = re.findall(r"(?:chat|safety)-\d+", text.partition("What to do")[0])
+            assert named == ["safety-1", "safety-1", "chat-0", "chat-1"]
+
+
 def test_a_page_holds_the_worst_rows_and_says_how_many_it_leaves_out(cli, monkeypatch):
     monkeypatch.setitem(build._TABLE_CASES, "html", 3)
     cli(*results("+-", "+" * 1_100 + "-"), "--gate", policy(SAFE), *FILES)

@@ -17,7 +17,7 @@ ROWS = 100_000
 CATEGORIES = ["safety", *(f"topic {number}" for number in range(19))]
 SAFETY = {"category": "safety"}
 WHOLE_RULES = [{"mustPass": {"cases": ["case 0"]}}, {"passRate": {"min": "0.8"}}, {"passRate": {"min": "0.5"}}]
-SLICED_RULES = [
+SLICED_RULES: list[dict[str, object]] = [
     {"mustPass": {"where": SAFETY}},
     {"passRate": {"min": "0.8", "whereNot": SAFETY}},
     {"passRate": {"min": "0.5", "each": "category"}},

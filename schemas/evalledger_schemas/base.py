@@ -1,12 +1,16 @@
 """The base of every document, and the scalar types that documents share."""
 
-from datetime import datetime, timedelta
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
 MAX_SAFE_INTEGER = 2**53 - 1
+
+_DAY_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 class Document(BaseModel):
@@ -39,6 +43,17 @@ def time_text(moment: datetime) -> str:
 def time_after(time: str, seconds: int) -> str:
     """Returns the time that is this many seconds later."""
     return time_text(datetime.fromisoformat(time) + timedelta(seconds=seconds))
+
+
+def days_meant(text: str) -> set[str]:
+    """Returns each day, as YYYY-MM-DD, that a typed date can be read as."""
+    plain = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text.strip())
+    words = " ".join(re.split(r"[\s,./-]+", plain))
+    days = set()
+    for pattern in _DAY_FORMATS:
+        with suppress(ValueError):
+            days.add(datetime.strptime(words, pattern).replace(tzinfo=UTC).date().isoformat())
+    return days
 
 
 def _real_instant(text: str) -> str:

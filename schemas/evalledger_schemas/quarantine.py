@@ -1,29 +1,19 @@
 """A policy's list of quarantined cases, and what a decision records of it."""
 
-import re
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
-from evalledger_schemas.base import Count, Document, Time
+from evalledger_schemas.base import Count, Document, Time, days_meant
 from evalledger_schemas.typed import Text
 
 # This keeps the largest possible decision inside one event.
 MAX_QUARANTINED = 200
 
-_DAY_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
-
 
 def _one_day(value: object) -> str:
     """Returns a typed date as YYYY-MM-DD. It refuses one that can be read as two different days."""
-    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", str(value))
-    words = " ".join(re.split(r"[\s,./-]+", text.strip()))
-    days = set()
-    for pattern in _DAY_FORMATS:
-        with suppress(ValueError):
-            days.add(datetime.strptime(words, pattern).replace(tzinfo=UTC).date().isoformat())
+    days = days_meant(str(value))
     if len(days) > 1:
         raise ValueError(f"this date could be {' or '.join(sorted(days))}; write the one that you mean")
     if not days:

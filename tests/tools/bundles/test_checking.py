@@ -109,7 +109,7 @@ def test_a_pass_that_rests_on_a_quarantine_ends_with_it(embedded, elsewhere, mon
 
 @pytest.mark.slow
 def test_a_commit_may_ship_only_by_a_run_of_its_own_files(cli, elsewhere, sandbox):
-    suite, gate = shell("true"), policy(ALL)
+    suite, gate = shell("true"), policy(ALL).rename("suite/gate.yaml")
     git("init", "--initial-branch", "main")
     git("add", ".")
     git("commit", "--message", "Add the suite")

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeVar
 from evalledger._backend.bundles.bundle_set import BundleSet
 from evalledger._backend.bundles.bundled_run import BundledRun
 from evalledger._backend.bundles.tables import Place
+from evalledger._home import now
 from evalledger_api.reports.build import report_comparison, report_run
 from evalledger_api.reports.reader import ReportReader
 from evalledger_kernel.attempt_logs import framework_output
@@ -160,6 +161,7 @@ class ComparisonsHandler(BundleHandler):
             is_suite_approved=has_read_gate and (latest.baseline, latest.policy.name) == (old.run, read_under.name),
             every_case=every_case,
             variant_labels=labels,
+            time=now(),
         )
         return found.model_copy(update={"messages": [explain(one, policy, labels) for one in found.gate.reasons]})
 

@@ -2,6 +2,9 @@
 
 from types import SimpleNamespace
 
+import pytest
+from pydantic import ValidationError
+
 from evalledger_kernel.events.work import baseline_in, calibration_in, passes_in, without_calibration
 from evalledger_kernel.gate.calibration import count_agreement, read_grades, read_labels
 from evalledger_kernel.gate.kappa import Confusion, kappa_interval
@@ -9,6 +12,7 @@ from evalledger_kernel.gate.pass_scores import LabelledPass
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.governance import LabelRecorded
 from evalledger_schemas.passes import EvaluatorVersion, ExecutionEnded, PassCompleted, PassPlanned, Scale, Stage
+from evalledger_schemas.policy import Policy
 
 DIGEST = "sha256:" + "0" * 64
 RUN, OTHER_RUN, FIRST, SECOND = (letter * 32 for letter in "abcd")
@@ -88,3 +92,18 @@ def test_a_calibration_is_neither_a_baseline_nor_the_runs_own_grading_pass():
     inputs = [StreamHead(stream=stream, seq=1, hash=DIGEST) for stream in streams]
     assert (baseline_in(inputs, RUN), passes_in(inputs)) == (None, {RUN: FIRST})
     assert (without_calibration(inputs), calibration_in(inputs)) == (inputs[:2], [tuple(inputs[2:])])
+
+
+@pytest.mark.parametrize("least", ["0", "1"])
+def test_a_minimum_that_chance_meets_or_that_nothing_can_is_refused(least):
+    with pytest.raises(ValidationError, match="above 0 and under 1"):
+        Policy.model_validate({"rules": [{"agreement": {"score": "polite", "minKappa": least}}]})
+
+
+def test_a_policy_names_a_limited_number_of_grading_passes():
+    def rule(numbers):
+        return {"agreement": {"score": "polite", "minKappa": "0.6", "calibration": [f"{one:032x}" for one in numbers]}}
+
+    Policy.model_validate({"rules": [rule(range(50)), rule([0])]})
+    with pytest.raises(ValidationError, match="50 grading passes in all"):
+        Policy.model_validate({"rules": [rule(range(50)), rule([50])]})

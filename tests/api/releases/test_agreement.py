@@ -1,6 +1,7 @@
 """An evaluator's agreement with people, as the command shows it and as a gate requires it."""
 
 import json
+import uuid
 
 import pytest
 
@@ -19,7 +20,7 @@ def agreement(*calibration, least=0.25, score="polite"):
 def graded(driver, marks, *options, evaluator="polite"):
     """Imports and grades a run whose answers the evaluator passes (`+`) or fails (`-`)."""
     rows = [{"output": "please" if mark == "+" else "no", "expected": "e"} for mark in marks]
-    rows[0]["output"] += f" {driver.file({}).name}"  # An identical import would be reused.
+    rows[0]["output"] += f" {uuid.uuid4()}"  # An identical import would be reused.
     return driver.answers(*rows, options=["--scorer", "contains", "--plan", driver.file(plan(evaluator)), *options])
 
 

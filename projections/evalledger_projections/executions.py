@@ -22,6 +22,7 @@ TABLE = """
         row_index bigint NOT NULL,
         stage bigint NOT NULL,
         passed boolean NOT NULL,
+        failed boolean NOT NULL,
         facts text NOT NULL,
         PRIMARY KEY (team, pass, row_index, stage)
     );
@@ -53,14 +54,17 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]], touched: Seq
     for key, event in own:
         known[key] = (known.get(key) or ExecutionFacts()).after(event)
     stages = {one.id: one.state.plan.stages for one in touched if isinstance(one.state, PassState)}
-    rows = [
-        (*key, facts.has_passing_score(stages[key[0]][key[2]]), facts.model_dump_json()) for key, facts in known.items()
-    ]
+    rows = []
+    for key, facts in known.items():
+        passed = facts.has_passing_score(stages[key[0]][key[2]])
+        has_a_score = facts.ended is not None and facts.ended.value is not None
+        rows.append((*key, passed, has_a_score and not passed, facts.model_dump_json()))
     sql.execute(
         """
         INSERT INTO evalledger.view_executions
-        SELECT %s, * FROM unnest(%b::text[], %b::bigint[], %b::bigint[], %b::boolean[], %b::text[])
-        ON CONFLICT (team, pass, row_index, stage) DO UPDATE SET passed = excluded.passed, facts = excluded.facts
+        SELECT %s, * FROM unnest(%b::text[], %b::bigint[], %b::bigint[], %b::boolean[], %b::boolean[], %b::text[])
+        ON CONFLICT (team, pass, row_index, stage) DO UPDATE
+        SET passed = excluded.passed, failed = excluded.failed, facts = excluded.facts
         """,
         [team, *map(list, zip(*rows, strict=True))],
     )

@@ -11,7 +11,8 @@ from evalledger_schemas.rows import Row
 # Where a row sorts: its rank, its native index, and its event's sequence number and its place in that event.
 RowPlace = tuple[int, ...]
 
-# The column `standing` holds the rank.
+# The column `standing` holds the rank. The numbers stand for digests, so that rows are found and grouped quickly:
+# `setting_number` is for the row's definition, twin and grader together.
 # Keyed by the row's place in the stream, which no event can repeat, and not by anything that a host chose.
 TABLE = """
     CREATE TABLE evalledger.view_rows (
@@ -21,24 +22,43 @@ TABLE = """
         place integer NOT NULL,
         standing smallint NOT NULL,
         native_index bigint NOT NULL,
-        is_unscored boolean NOT NULL,
+        outcome text NOT NULL,
+        is_cached boolean NOT NULL,
+        is_repeat boolean NOT NULL,
+        position bigint NOT NULL,
+        case_number bigint NOT NULL,
+        variant_number bigint NOT NULL,
+        setting_number bigint NOT NULL,
         measurement text NOT NULL,
         PRIMARY KEY (team, run, standing, native_index, seq, place)
     );
+    CREATE INDEX ON evalledger.view_rows (case_number, team, position);
+    CREATE INDEX ON evalledger.view_rows (team, run) WHERE is_repeat;
 """
+
+
+def key_number(key: str) -> int:
+    """Returns a number that stands for a digest or a fingerprint: its last 60 bits."""
+    return int(key[-15:], 16)
+
+
+def _case_columns(row: Row) -> tuple[int, int, int]:
+    setting = key_number(row.definition) ^ key_number(row.grader or "0") ^ row.twin
+    return key_number(row.case), key_number(row.variant), setting
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     """Adds the rows that the events measure."""
     with sql.copy("COPY evalledger.view_rows FROM STDIN (FORMAT BINARY)") as copy:
         # In binary, text is just its bytes.
-        copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "bool", "bytea"])
-        for _, event in events:
+        copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "text", "bool", "bool", *["int8"] * 4, "bytea"])
+        for position, event in events:
             if isinstance(event.body, MeasurementsProjected):
                 for place, row in enumerate(event.body.rows):
                     where = (team, event.header.run, event.header.seq, place)
                     measurement = row.__pydantic_serializer__.to_json(row)
-                    copy.write_row((*where, row_rank(row), row.index, row.outcome == "unscored", measurement))
+                    result = (row_rank(row), row.index, row.outcome, row.cached, row.trial > 1)
+                    copy.write_row((*where, *result, position, *_case_columns(row), measurement))
 
 
 def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
@@ -77,8 +97,8 @@ def of_graded_run(
     sql.execute(
         """
         SELECT * FROM (
-            SELECT CASE WHEN graded.row_index IS NULL THEN 0 WHEN is_unscored THEN %(clean)s ELSE standing END
-                AS standing, native_index, seq, place, measurement
+            SELECT CASE WHEN graded.row_index IS NULL THEN 0 WHEN outcome = 'unscored' THEN %(clean)s
+                ELSE standing END AS standing, native_index, seq, place, measurement
             FROM evalledger.view_rows LEFT JOIN (
                 SELECT row_index FROM evalledger.view_executions WHERE team = %(team)s AND pass = %(pass)s AND passed
                 GROUP BY row_index HAVING count(*) = %(stages)s

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from evalledger_api.operations.cases import CasesHandler
 from evalledger_api.operations.comparisons import ComparisonsHandler
 from evalledger_api.operations.decisions import DecisionsHandler
 from evalledger_api.operations.gates import AttestationsHandler, GatesHandler
@@ -31,6 +32,7 @@ from evalledger_schemas.permissions import ALL_PERMISSIONS
 
 _HANDLERS: list[type[Handler]] = [
     AttestationsHandler,
+    CasesHandler,
     ComparisonsHandler,
     CostsHandler,
     DecisionsHandler,

@@ -18,6 +18,7 @@ import uuid
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cache, wraps
 from importlib import import_module
 from pathlib import Path
@@ -33,6 +34,9 @@ _MAX_MESSAGE_CHARS = 4_000
 _METRIC_CLASSES = ("BaseMetric", "BaseConversationalMetric")
 _JUDGE_CLASSES = (*_METRIC_CLASSES, "BaseClassifier", "DeepEvalBaseLLM")
 _JUDGE_MODULES = ("deepeval.evaluate.execute", "deepeval.metrics", "deepeval.models")
+# These markers tell pytest how to run a test, and say nothing about its case.
+_MECHANICAL_MARKERS = ("parametrize", "usefixtures", "filterwarnings", "skipif", "skip", "xfail")
+_LISTS, _SCALARS = (list, tuple), (str, int, float)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 # A test ends as the worst of its reports: its set-up, its body, its subtests and its teardown.
 _ENDINGS = ("passed", "skipped", "errored", "judge_raised", "raised", "failed")
@@ -260,6 +264,17 @@ def _end_execution() -> None:
     _execution = None
 
 
+def _markers(item: Any) -> dict[str, list[Any]]:
+    """Returns the name of each marker that describes a test, with its arguments. An object becomes `{}`."""
+    markers: dict[str, list[Any]] = {}
+    for marker in item.iter_markers():
+        if marker.name not in _MECHANICAL_MARKERS:
+            members = (one for given in marker.args for one in (given if isinstance(given, _LISTS) else [given]))
+            values = (one.value if isinstance(one, Enum) else one for one in members)
+            markers.setdefault(marker.name, []).extend(str(one) if isinstance(one, _SCALARS) else {} for one in values)
+    return markers
+
+
 def pytest_itemcollected(item: Any) -> None:
     """Notes a test before any is deselected, so that one which a filter leaves out is missing."""
     _write_note("collected", test=item.nodeid)
@@ -288,7 +303,7 @@ def pytest_runtest_setup(item: Any) -> Generator[None, Any, None]:
         if parent := getattr(import_module("deepeval.metrics"), name, None):
             _watch_metric_classes(parent)
     is_a_loop = _loops_over_cases(getattr(item, "function", None))
-    _write_note("started", test=item.nodeid, name=item.name, loopsOverCases=is_a_loop)
+    _write_note("started", test=item.nodeid, name=item.name, loopsOverCases=is_a_loop, markers=_markers(item))
     yield
 
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from evalledger_schemas.operations.cases import CasesApi
 from evalledger_schemas.operations.declaration import ApiGroup, Operation, Sender
 from evalledger_schemas.operations.governance import ProposalsApi
 from evalledger_schemas.operations.grading import EvaluatorsApi, GradingApi
@@ -20,6 +21,7 @@ class Api:
 
     def __init__(self, send: Sender) -> None:
         self.runs = RunsApi(send)
+        self.cases = CasesApi(send)
         self.transfers = TransfersApi(send)
         self.evaluators = EvaluatorsApi(send)
         self.grading = GradingApi(send)

@@ -29,6 +29,11 @@ def json_digest(value: Any) -> str:
     return digest(_KEY_ENCODER.encode(value).encode())
 
 
+def key_of_input(case_input: Any) -> str:
+    """Returns the key of a case that has no name."""
+    return json_digest({"input": case_input})
+
+
 def _fingerprint(value: Any) -> str:
     return json_digest(value).removeprefix("sha256:")[:16]
 
@@ -64,7 +69,7 @@ def draft_row(native: NativeRow, index: int, tags: RowTags) -> Row:
         scores[_score_key(native, name)] = Score(value=score.value, passed=score.passed, grader=grader)
     known = [amount for amount in native.prices if amount is not None]
     return Row(
-        case=json_digest({"input": native.input}) if native.name is None else _key_of_name(native.name),
+        case=key_of_input(native.input) if native.name is None else _key_of_name(native.name),
         variant=json_digest(native.variant),
         definition=json_digest({"input": native.input, "expected": native.expected, "setting": native.case_settings}),
         twin=1,

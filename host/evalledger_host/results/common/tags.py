@@ -5,7 +5,7 @@ left out is marked as unknown, so that no case escapes a slice by it.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -164,6 +164,12 @@ def joined(name: str, values: list[Any]) -> Any:
 def with_tags(metadata: dict[str, Any], names: list[Any]) -> dict[str, Any]:
     """Returns metadata with some more names under `tags`."""
     return metadata | {"tags": joined("tags", [metadata.get("tags"), names])} if names else metadata
+
+
+def marker_tags(markers: Mapping[str, list[Any]]) -> dict[str, Any]:
+    """Returns the arguments of a test's markers under each one's name, and their names under `tags`."""
+    arguments = {name: joined(name, given) for name, given in markers.items()}
+    return with_tags(arguments, [name for name in markers if name != "tags"])
 
 
 def add_variant_names(tags: RowTags, names: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -18,6 +18,7 @@ from evalledger_host.results.common.format import Emit
 from evalledger_host.results.common.json_stream import open_json
 from evalledger_host.results.common.native import CamelCaseModel, NativeRow, NativeRun, parse
 from evalledger_host.results.common.rows import json_digest
+from evalledger_host.results.common.tags import marker_tags
 from evalledger_host.results.deepeval.models import DeepEvalCase, DeepEvalMetric
 from evalledger_host.results.deepeval.rows import cases_in, row_of, with_grades
 from evalledger_schemas.base import Count
@@ -40,6 +41,7 @@ class _Note(CamelCaseModel):
     ending: Literal["passed", "failed", "raised", "judge_raised", "errored", "skipped"] = "errored"
     message: str | None = None
     loops_over_cases: bool = False
+    markers: dict[str, list[Any]] = Field(default_factory=dict)
     measured: list[DeepEvalMetric] = Field(default_factory=list)
 
 
@@ -158,6 +160,7 @@ def _row_of_test(test: _Note, end: _Note) -> NativeRow:
         outcome=outcome,
         detail=detail,
         failed_by_exception=end.ending == "raised",
+        tags=marker_tags(test.markers),
         may_lack_tags=outcome != "passed",
     )
     return with_grades(row, end.measured if has_a_verdict else [])
@@ -192,6 +195,7 @@ def _read_test(journal: _JournalIndex, test: _Note, emit: Emit) -> int | None:
     has_an_error = False
     for row in journal.rows(test.execution):
         _apply_ending(row, end, has_a_failing_row)
+        row.tags = marker_tags(test.markers)
         emit(row)
         rows += 1
         has_an_error |= row.outcome == "errored"

@@ -5,7 +5,6 @@ The notes of several processes are mixed, so they are sorted by test in a tempor
 
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
@@ -18,7 +17,7 @@ from evalledger_host.files import HashedFile
 from evalledger_host.results.common.format import Emit, FileLayout, ResultFormat
 from evalledger_host.results.common.json_stream import JsonStream, open_json, open_text
 from evalledger_host.results.common.native import CamelCaseModel, NativeRow, NativeRun, RowIdentity, parse
-from evalledger_host.results.common.tags import joined, with_tags
+from evalledger_host.results.common.tags import joined, marker_tags
 from evalledger_host.results.pytest.properties import Ending, row_of_test, worst_of
 from evalledger_schemas.base import Count
 from evalledger_schemas.rows import Outcome
@@ -115,15 +114,15 @@ def _add_markers(row: NativeRow, markers: dict[str, Any]) -> None:
 
 def _stated_tags(test: _Note, start: _Note) -> dict[str, Any]:
     """Returns a test's parameters and its markers' arguments, with the markers' names as `tags`."""
-    given = defaultdict(list)
-    markers = {name: arguments for name, arguments in start.markers.items() if name not in _OUTCOME_MARKERS}
-    for name, value in (*test.parameters.items(), *markers.items()):
-        if value is not None:
-            given[name].append(value)
-    for name in markers:
-        given[name] += start.outer_markers.get(name, [])
-    names = [name for name in markers if name != "tags"]
-    return with_tags({name: joined(name, values) for name, values in given.items()}, names)
+    markers = {
+        name: [nearest, *start.outer_markers.get(name, [])]
+        for name, nearest in start.markers.items()
+        if name not in _OUTCOME_MARKERS
+    }
+    tags = marker_tags(markers)
+    for name, value in test.parameters.items():
+        tags[name] = joined(name, [tags[name], value]) if name in tags else value
+    return tags
 
 
 def _row(test: _Note, tries: list[tuple[_Note, _Note | None]]) -> NativeRow:

@@ -13,6 +13,7 @@ from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE, GradedColumn
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow, Trials
 from evalledger_kernel.rows import key_of_name, score_in
+from evalledger_kernel.tags import tag_fingerprint, tags_differ
 from evalledger_schemas.releases import CaseChange
 from evalledger_schemas.rows import VariantParts
 
@@ -27,13 +28,15 @@ _SHARED: tuple[Callable[[VariantParts], str], ...] = (
 class CaseResult(NamedTuple):
     """How one case came out in one run. `results` are its trials', less any that the policy excludes.
 
-    `graded` has the score's values, where a grading pass gave it.
+    `graded` has the score's values, where a grading pass gave it. `sliced` has the fingerprints of the tags
+    that the policy slices by.
     """
 
     rows: list[CompactRow]
     results: list[bool | None]
     passed: bool | None
     graded: GradedColumn | None = None
+    sliced: frozenset[str] = frozenset()
 
 
 class Pair(NamedTuple):
@@ -67,6 +70,7 @@ def cases_of(data: RunData, score: str | None, outcome_of: Callable[[Trials], bo
     """Yields a run's cases with their results in one score. `outcome_of` makes a case's trials one outcome."""
     column = data.column(score)
     key = key_of_name(score or "")
+    sliced = frozenset(map(tag_fingerprint, data.policy.tag_keys))
     excludes = data.policy.not_applicable == "exclude"
 
     def case(rows: list[CompactRow]) -> CaseResult:
@@ -82,7 +86,7 @@ def cases_of(data: RunData, score: str | None, outcome_of: Callable[[Trials], bo
         else:
             results = [PASSED.get(row.outcome) for row in rows]
         trials = Trials(results.count(True), results.count(False), results.count(None))
-        return CaseResult(rows, results, outcome_of(trials) if results else None, column)
+        return CaseResult(rows, results, outcome_of(trials) if results else None, column, sliced)
 
     trials: list[CompactRow] = []
     for row in data.rows:
@@ -133,6 +137,11 @@ def variant_groups(baseline: RunData, candidate: RunData, method: int) -> dict[s
     return {key: edited.get(key, key) for key in [*before, *after]}
 
 
+def _pair_of_one_definition(old: CaseResult, new: CaseResult) -> Pair:
+    """Pairs two results of one case, which is edited if its tags changed."""
+    return Pair(old, new, tags_differ([row.tags for row in old.rows], [row.tags for row in new.rows], new.sliced))
+
+
 def pair(baseline: Iterable[CaseResult], candidate: Iterable[CaseResult], variant_group: dict[str, str]) -> list[Pair]:
     """Pairs cases by their key and variant. The order of the pairs is the same for every score."""
     groups: dict[tuple[str, str], tuple[dict[tuple[str, int], CaseResult], ...]] = defaultdict(lambda: ({}, {}))
@@ -142,7 +151,7 @@ def pair(baseline: Iterable[CaseResult], candidate: Iterable[CaseResult], varian
             groups[first.case, variant_group[first.variant]][run][first.definition, first.twin] = case
     pairs = []
     for before, after in groups.values():
-        pairs += [Pair(before.pop(same), after.pop(same)) for same in [*before] if same in after]
+        pairs += [_pair_of_one_definition(before.pop(key), after.pop(key)) for key in [*before] if key in after]
         pairs += [Pair(old, new, bool(old and new)) for old, new in zip_longest(before.values(), after.values())]
     return pairs
 

@@ -1,10 +1,13 @@
 """`history` and `flaky`, which follow cases across runs."""
 
+import json
+
 import pytest
 
 from evalledger_kernel.rows import key_of_name
 from tests.support.grading_driver import assertion, plan
 from tests.support.paths import write
+from tests.support.suites import configure, dataset
 
 
 def imported(cli, table, name="support"):
@@ -53,6 +56,7 @@ def test_an_import_shows_flakiness_only_among_its_own_trials(either):
 
 
 def test_pages_hold_every_item_once_and_names_need_the_content_permission(remote, team):
+    remote("host", "enrol", remote("host", "key").data["file"])
     imported(remote, "id,passed\n" + "a,true\na,false\n" * 2 + "b,true\nb,false\n")
 
     def get(what, token=..., **params):
@@ -83,7 +87,7 @@ def test_a_tainted_run_is_marked_and_shows_no_flakiness(cli):
 
 
 def test_graded_scores_decide_a_trial(grading_driver):
-    grading_driver.save(assertion("has-total", "/total"))
+    grading_driver.save(assertion("has-total", "/output/total"))
     outputs = [("a", {"total": 1}), ("a", {}), ("b", {"total": 1}), ("b", {"total": 2})]
     grading_driver.answers(*({"id": name, "output": output} for name, output in outputs))
     grading_driver.grade(plan("has-total"))

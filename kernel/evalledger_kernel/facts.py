@@ -10,7 +10,7 @@ from pydantic import Field
 from evalledger_kernel.cost import Spend, cost_of_call, cost_with_rows, sum_costs, unknown_cost, with_grading
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_kernel.events.work import baseline_in, id_of, passes_in, signed_verdict, work_stream
+from evalledger_kernel.events.work import baseline_in, calibration_in, id_of, passes_in, signed_verdict, work_stream
 from evalledger_schemas.base import Document
 from evalledger_schemas.control import (
     CancelRequested,
@@ -64,6 +64,7 @@ class LatestDecision(Document):
     pass_id: str | None
     baseline: str | None
     gate: GateView
+    calibration_runs: list[str] = Field(default=[])
 
 
 class RunFacts(Document):
@@ -105,6 +106,10 @@ class RunFacts(Document):
     @property
     def baseline(self) -> str | None:
         return self.decided.baseline if self.decided else None
+
+    @property
+    def calibration_runs(self) -> list[str]:
+        return self.decided.calibration_runs if self.decided else []
 
     @property
     def planned(self) -> int | None:
@@ -174,17 +179,30 @@ class RunFacts(Document):
             return no_verdict("baseline_tainted")
         return signed
 
-    def current_verdict(self, baseline: "RunFacts | None", keys: Keyring | None) -> GateView:
+    def current_verdict(
+        self, baseline: "RunFacts | None", keys: Keyring | None, calibration: Sequence["RunFacts"]
+    ) -> GateView:
         """Returns the run's one verdict: that of its latest decision, once the run is sealed."""
         if not (self.sealed and self.decided):
             cause = self.abandoned.cause if self.abandoned else None
             signed = no_verdict("run_abandoned" if self.abandoned else "run_not_sealed", cause)
             return self.trusted_verdict(signed, False, None, keys)
+        if any(one.is_tainted(keys, with_later=True) for one in calibration):
+            return no_verdict("calibration_tainted")
         signed = no_verdict("not_decided") if self.awaited else self.decided.gate
         return self.trusted_verdict(signed, self.decided.id is not None, baseline, keys)
 
-    def view(self, cost: Cost, keys: Keyring | None = None, baseline: "RunFacts | None" = None) -> RunView:
-        """Returns the run as readers see it. `keys` are its log's, and `baseline` is its latest decision's."""
+    def view(
+        self,
+        cost: Cost,
+        keys: Keyring | None = None,
+        baseline: "RunFacts | None" = None,
+        calibration: Sequence["RunFacts"] = (),
+    ) -> RunView:
+        """Returns the run as readers see it.
+
+        `keys` are its log's. `baseline` and `calibration` are the other runs that its latest decision read.
+        """
         decided = self.decided
         variants = sorted(self.variants.values(), key=lambda counts: counts.row)
         ending = self.abandoned or self.ended
@@ -207,7 +225,7 @@ class RunFacts(Document):
             isolation=self.started.isolation if self.started else None,
             counts=self.counts,
             cost=cost,
-            gate=self.current_verdict(baseline, keys),
+            gate=self.current_verdict(baseline, keys, calibration),
             attempts=self.started.attempt if self.started else 0,
             managed=self.request is not None,
             requested_by=self.request.by if self.request else None,
@@ -282,6 +300,7 @@ def _after_decision(facts: RunFacts, stream: str, body: GateDecided) -> dict[str
         pass_id=passes_in(body.inputs).get(facts.run),
         baseline=baseline_in(body.inputs, facts.run),
         gate=signed_verdict(body),
+        calibration_runs=[id_of(labels.stream) for labels, _ in calibration_in(body.inputs)],
     )
     return {"decided": decided, "awaited": None if facts.awaited == decided.id else facts.awaited}
 

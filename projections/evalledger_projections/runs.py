@@ -94,7 +94,11 @@ def views_of(sql: Sql, team: str, keys: Keyring, selected: Sequence[DictRow]) ->
     """
     found = [RunFacts.model_validate_json(row["facts"]) for row in selected]
     totals = costs.of_runs(sql, team, [facts.run for facts in found])
-    return [facts.view(totals[facts.run], keys, facts_or_none(sql, team, facts.baseline)) for facts in found]
+    views = []
+    for facts in found:
+        calibration = [facts_of(sql, team, run) for run in facts.calibration_runs]
+        views.append(facts.view(totals[facts.run], keys, facts_or_none(sql, team, facts.baseline), calibration))
+    return views
 
 
 def facts_of(sql: Sql, team: str, run: str) -> RunFacts:

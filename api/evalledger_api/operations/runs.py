@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial, partialmethod
 
+from evalledger_api.operations.dates import period_of
 from evalledger_api.operations.handler import Handler, log_entry
 from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.content.blob_store import BlobStoreError
@@ -16,7 +17,6 @@ from evalledger_kernel.attempt_logs import framework_output
 from evalledger_kernel.commands.runs import not_found
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.credentials import refuse_secrets
-from evalledger_kernel.dates import period_of
 from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run_stream
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts

@@ -31,7 +31,9 @@ def _expected_view(replay: LogReplay, run: str) -> RunView | None:
     facts = replay.store.facts_of(run)
     if facts is None:
         return None
-    return facts.view(sum_costs([facts.total_cost]), replay.history.keys, replay.store.facts_of(facts.baseline))
+    baseline = replay.store.facts_of(facts.baseline)
+    calibration = [one for one in map(replay.store.facts_of, facts.calibration_runs) if one]
+    return facts.view(sum_costs([facts.total_cost]), replay.history.keys, baseline, calibration)
 
 
 def _catch_up(api: Api, replay: LogReplay) -> None:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from evalledger_kernel.dates import period_of
+from evalledger_api.operations.dates import period_of
 from evalledger_schemas.errors import BadInputError
 
 MARCH = datetime(2026, 3, 1, tzinfo=UTC)

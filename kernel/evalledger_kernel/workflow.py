@@ -129,7 +129,7 @@ class PinnedWorkflow:
         A run cannot be renamed, so the same files under another run's name, or at another commit, are another import.
         """
         named = {} if name in (None, self._default_import_name) else {"name": name}
-        named |= {"commit": source.commit} if source else {}
+        named |= {"commit": source.commit} if source and source.commit else {}
         return hash_of({"workflow": self.digest, "readerVersion": reader_version, "results": sorted(results), **named})
 
     def check_opening(self, body: WorkflowValidated) -> None:

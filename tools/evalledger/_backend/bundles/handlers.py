@@ -18,7 +18,7 @@ from evalledger_kernel.gate.one_variant import every_label
 from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.rows import variant_labels
-from evalledger_schemas.api import GradedScore, Page, RowView
+from evalledger_schemas.api import Page, RowView
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
@@ -46,12 +46,15 @@ def _page(found: list[tuple[Place, Item]], limit: int) -> Page[Item]:
     return page_of([(".".join(map(str, place)), item) for place, item in found], limit)
 
 
-def _graded_scores(run: BundledRun, pass_id: str, row: int) -> list[GradedScore]:
+def _with_grades(run: BundledRun, pass_id: str, shown: RowView) -> RowView:
+    """Adds to a row the scores that a grading pass gave it."""
+    row = shown.row.index
     state, executions = run.grading_pass(pass_id), run.executions(pass_id)
-    return [
+    graded = [
         executions.facts_of(row, number).view(pass_id, row, stage, not state.closed).graded_score
         for number, stage in enumerate(state.plan.stages)
     ]
+    return shown.model_copy(update={"graded": graded})
 
 
 class BundleHandler:
@@ -78,9 +81,7 @@ class RunsHandler(BundleHandler):
         bytes_left = _PAGE_BYTES
         for place, row in bundled.rows(graded_by).page(_place(cursor), limit + 1, passed):
             shown = bundled.with_answer(row) if answers and len(views) < limit else RowView(row=row)
-            if graded_by:
-                shown = shown.model_copy(update={"graded": _graded_scores(bundled, graded_by, row.index)})
-            views.append((place, shown))
+            views.append((place, _with_grades(bundled, graded_by, shown) if graded_by else shown))
             bytes_left -= len(shown.answer.model_dump_json()) if shown.answer else 0
             if bytes_left < 0:
                 limit = min(limit, len(views))
@@ -166,15 +167,24 @@ class ComparisonsHandler(BundleHandler):
         return found.model_copy(update={"messages": [explain(one, policy, labels) for one in found.gate.reasons]})
 
 
+class _BundleReader(ReportReader):
+    """Reads bundles for a report. As in a ledger's report, graded scores do not change the order of the rows."""
+
+    def __init__(self, bundles: BundleSet, api: Api) -> None:
+        compare = partial(ComparisonsHandler(bundles, api).compare, every_case=True)
+        super().__init__(api, compare, references=bundles.references)
+        self._bundles = bundles
+
+    def rows(self, run: str, pass_id: str | None = None, *, answers: bool = False) -> Iterator[RowView]:
+        listed = super().rows(run, answers=answers)
+        return map(partial(_with_grades, self._bundles.run(run), pass_id), listed) if pass_id else listed
+
+
 class ReportsHandler(BundleHandler):
     group = ReportsApi
 
-    def _reader(self) -> ReportReader:
-        compare = partial(ComparisonsHandler(self._bundles, self._api).compare, every_case=True)
-        return ReportReader(self._api, compare, references=self._bundles.references)
-
     def of_run(self, run: str, kind: ReportFormat, *, decision: str | None) -> bytes:
-        return report_run(self._reader(), run, kind, decision)
+        return report_run(_BundleReader(self._bundles, self._api), run, kind, decision)
 
     def of_comparison(self, asked: ComparisonRequest, kind: ReportFormat) -> bytes:
-        return report_comparison(self._reader(), asked, kind)
+        return report_comparison(_BundleReader(self._bundles, self._api), asked, kind)

@@ -1,8 +1,10 @@
 """`show`, `compare`, `report` and `logs` on bundles: what a ledger would say, of what was verified."""
 
+import csv
 import json
 import shutil
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -80,6 +82,8 @@ def test_a_graded_run_that_was_decided_again_reads_as_it_does_in_its_ledger(grad
     with open_api() as ledger, open_with_trust(Path("new"), [], None) as opened, closing(BundleApi([opened])) as api:
         for passed in (True, False):
             options = {"passed": passed, "answers": True, "graded_by": grading_driver.last, "limit": 1}
+            listed = partial(all_items, pass_id=grading_driver.last, passed=passed, limit=1)
+            assert list(listed(api.passes.executions)) == list(listed(ledger.passes.executions))
             assert list(all_items(api.runs.rows, new, **options)) == list(all_items(ledger.runs.rows, new, **options))
 
 
@@ -100,6 +104,13 @@ def test_logs_prints_what_the_ledger_would(cli, elsewhere, sandbox):
     assert "a warning" in cli.text("logs", run).out
     assert elsewhere.text("logs", "run.zip").out == cli.text("logs", run).out
     assert refusal(elsewhere("logs", "run.zip", "--attempt", 2)) == (2, "attempt_not_found")
+
+
+def test_a_run_with_more_rows_than_a_page_is_reported_whole(embedded, elsewhere):
+    imported(embedded, "+-" * 501, "--bundle-only", "--out", "run.zip")
+    assert elsewhere("report", "run.zip", "--csv", "report.csv").exit == 0
+    states = [row["state"] for row in csv.DictReader(Path("report.csv").read_text().splitlines())]
+    assert states == ["failed"] * 501 + ["passed"] * 501
 
 
 def test_a_bundle_alone_says_what_regressed(regressed, elsewhere):

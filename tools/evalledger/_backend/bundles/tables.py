@@ -54,24 +54,27 @@ class RowTable:
 
     def __init__(self, database: sqlite3.Connection, events: Iterable[Event], rank_of: Callable[[Row], int]) -> None:
         self._database = database
-        database.execute("CREATE TABLE rows (number INTEGER PRIMARY KEY, rank, native_index, measurement)")
-        rows = (row for event in events if isinstance(event.body, MeasurementsProjected) for row in event.body.rows)
-        values = ((rank_of(row), row.index, row.model_dump_json()) for row in rows)
-        database.executemany("INSERT INTO rows VALUES (NULL, ?, ?, ?)", values)
-        database.execute("CREATE INDEX by_rank ON rows (rank, native_index)")
+        database.execute("CREATE TABLE rows (rank, native_index, seq, place, measurement)")
+        for event in events:
+            if isinstance(event.body, MeasurementsProjected):
+                values = (
+                    (rank_of(row), row.index, event.header.seq, place, row.model_dump_json())
+                    for place, row in enumerate(event.body.rows)
+                )
+                database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", values)
+        database.execute("CREATE INDEX by_place ON rows (rank, native_index, seq, place)")
         database.execute("CREATE INDEX by_index ON rows (native_index)")
 
     def page(self, after: Place | None, limit: int, with_passed: bool) -> list[tuple[Place, Row]]:
         query = """
-            SELECT rank, native_index, number, measurement FROM rows
-            WHERE (rank, native_index, number) > (?, ?, ?) AND rank <= ?
-            ORDER BY rank, native_index, number LIMIT ?
+            SELECT * FROM rows WHERE (rank, native_index, seq, place) > (?, ?, ?, ?) AND rank <= ?
+            ORDER BY rank, native_index, seq, place LIMIT ?
         """
         worst = CLEAN_RANK if with_passed else CLEAN_RANK - 1
-        found = self._database.execute(query, [*(after or (-1, 0, 0)), worst, limit])
+        found = self._database.execute(query, [*(after or (-1, 0, 0, 0)), worst, limit])
         return [(tuple(place), Row.model_validate_json(measurement)) for *place, measurement in found]
 
     def by_index(self, index: int) -> Row | None:
-        query = "SELECT measurement FROM rows WHERE native_index = ? ORDER BY number DESC"
+        query = "SELECT measurement FROM rows WHERE native_index = ? ORDER BY rowid DESC"
         found = self._database.execute(query, [index]).fetchone()
         return Row.model_validate_json(found[0]) if found else None

@@ -199,7 +199,7 @@ def test_with_no_subject_a_run_is_held_to_the_newer_runs_of_its_suite(cli, sandb
 def test_a_stored_pass_that_the_current_method_does_not_give_no_longer_ships(cli, monkeypatch):
     gate, runs = policy(rate(0.8)), []
     with monkeypatch.context() as earlier:
-        earlier.setattr(Replay.decision, "__defaults__", (3,))
+        earlier.setattr(Replay.decision, "__defaults__", (3, None))
         earlier.setattr("evalledger_ingestion.admission.batches.check_new_decision", lambda decision: None)
         for marks in ("+++--", "++++-"):
             runs.append(cli("import", *matrix({"old": "+++++", "new": marks}), "--gate", gate).data["runId"])
@@ -254,7 +254,7 @@ def test_a_new_decision_by_an_earlier_method_is_refused(team):
 def test_an_earlier_releases_pass_verifies_and_is_published_only_if_it_is_still_one(cli, monkeypatch):
     gate = policy(rate(0.8))
     with monkeypatch.context() as earlier:
-        earlier.setattr(Replay.decision, "__defaults__", (3,))
+        earlier.setattr(Replay.decision, "__defaults__", (3, None))
         for name, marks in (("pooled", "+++--"), ("sound", "++++-")):
             results = matrix({"old": "+++++", "new": marks})
             assert cli("import", *results, "--gate", gate, "--bundle-only", "--out", name).exit == 0

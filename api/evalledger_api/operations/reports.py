@@ -16,14 +16,16 @@ from evalledger_api.reports.reader import ReportReader
 from evalledger_kernel.permissions import require
 from evalledger_projections import rows
 from evalledger_schemas.api import MAX_PAGE_ITEMS, RowView
-from evalledger_schemas.operations.declaration import Arguments, Operation
+from evalledger_schemas.operations.declaration import ApiGroup, Arguments, Operation
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.operations.releases import ReportsApi
 from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import ComparisonRequest, ReportFormat
 
-_HANDLERS = {handler.group: handler for handler in (DecisionsHandler, GatesHandler, RunsHandler)}
+_HANDLERS: dict[type[ApiGroup], type[Handler]] = {
+    one.group: one for one in (DecisionsHandler, GatesHandler, RunsHandler)
+}
 
 
 class _LedgerReader(ReportReader):

@@ -45,10 +45,17 @@ def _template() -> Template:
     return environment.from_string(_resource("reports/page.html"), {"style": Markup(style), "style_hash": style_hash})
 
 
+def _says_something(column: str, values: set[str]) -> bool:
+    """Says whether a column is worth its room. A row's number is in its name already."""
+    return column != "row" and bool(values - {"1" if column == "trial" else ""})
+
+
 def write_html(report: Report) -> str:
-    """Writes the page. Its table leaves out the columns that are empty for every case."""
+    """Writes the page. Its table leaves out the columns that say nothing."""
     cells = [report.cells(item) for item in report.items]
-    used = [number for number in range(len(report.columns)) if any(row[number] for row in cells)]
+    used = [
+        number for number, name in enumerate(report.columns) if _says_something(name, {row[number] for row in cells})
+    ]
     columns = [report.columns[number] for number in used]
     rows = [(item, [row[number] for number in used]) for item, row in zip(report.items, cells, strict=True)]
     return _template().render(report=report, lead=report.lead, columns=columns, rows=rows)

@@ -12,6 +12,7 @@ from evalledger_kernel.gate.messages import cost_text, explain, variant_name, va
 from evalledger_kernel.gate.quarantine import QuarantineNote, held_keys, quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.grading import DecisionView
 from evalledger_schemas.releases import Comparison, ComparisonRequest, DecisionAuthority
 from evalledger_schemas.source import Source
 
@@ -59,7 +60,10 @@ class RunReportBuilder:
 
     def __init__(self, reader: ReportReader, run: str, decision: str | None) -> None:
         view = reader.api.runs.get(run)
-        decided, self._authority = reader.decision(view, decision) if view.sealed else (None, None)
+        decided: DecisionView | None = None
+        self._authority: DecisionAuthority | None = None
+        if view.sealed:
+            decided, self._authority = reader.decision(view, decision)
         self._reader = reader
         self._view = view.model_copy(update={"gate": decided.gate}) if decided and decision else view
         self._decided = decided
@@ -76,10 +80,10 @@ class RunReportBuilder:
             "rows": value_text(view.counts.model_dump(exclude_none=True)),
             "cost": cost_text(view.cost),
             **source_facts(view.source),
-            "decision": self._authority and _authority_word(self._authority),
-            "policy": decided and self._policy and f"{self._policy.name} ({decided.policy})",
-            "grading pass": decided and decided.pass_id,
-            "baseline": decided and decided.baseline,
+            "decision": _authority_word(self._authority) if self._authority else None,
+            "policy": f"{self._policy.name} ({decided.policy})" if decided and self._policy else None,
+            "grading pass": decided.pass_id if decided else None,
+            "baseline": decided.baseline if decided else None,
             "suite": view.suite,
             "subject": view.subject,
             "host key": view.host,

@@ -19,7 +19,7 @@ from evalledger_kernel.gate.messages import MESSAGES
 from evalledger_kernel.gate.quarantine import QuarantineNote
 from evalledger_kernel.report_files import REPORT_OPENING_BYTES, is_report_start
 from tests.support.paths import program, write
-from tests.support.releases import policy
+from tests.support.releases import matrix, policy
 
 FILES = ("--markdown", "r.md", "--html", "r.html")
 SAFE = {"passRate": {"min": 1, "where": {"category": "safety"}}}
@@ -118,6 +118,15 @@ def test_a_rule_against_the_baseline_names_only_its_slices_regressions_in_a_comp
         for text in texts():
             named = re.findall(r"(?:chat|safety)-\d+", text.partition("What to do")[0])
             assert named == ["safety-1", "safety-1", "chat-0", "chat-1"]
+
+
+def test_a_case_is_named_with_its_variant_in_a_run_and_between_two_variants(cli):
+    run = cli("import", *matrix({"old": "++", "new": "+-"}), *FILES).data["runId"]
+    assert [bool(re.search(r"c1 (failed )?in new", text)) for text in texts()] == [True, True]
+    assert cli("compare", run, "--variants", "old", "new", *FILES).exit == 1
+    for text in texts():
+        assert re.search(r"variant new.* against variant old.* Regressed against the other variant \(1\) .*c1", text)
+        assert "evalledger compare" not in text
 
 
 def test_a_page_holds_the_worst_rows_and_says_how_many_it_leaves_out(cli, monkeypatch):

@@ -152,4 +152,6 @@ def test_a_revoked_keys_grades_show_nothing(served):
     assert (found["taintedRuns"], found["kappa"]) == ([earlier], None)
     refused = cli("check", run, "--gate", "release")
     assert (refused.data["allowed"], "calibration_tainted" in json.dumps(refused.data)) == (False, True)
+    assert outcome(cli("show", run))[1] == ["calibration_tainted"]
+    assert cli("audit").exit == 0
     assert outcome(cli("gate", run)) == (3, ["calibration_missing"])

@@ -167,6 +167,25 @@ def test_regressions_are_counted_in_the_slice():
     assert brief(rules, cases("safety", "PF") + cases("", "PP"), before) == ("fail", "regressions_above_max")
 
 
+@pytest.mark.parametrize(
+    ("kind", "bounds"),
+    [
+        ("costRatio", {"max": "1.5"}),
+        ("latencyRatio", {"max": "1.5"}),
+        ("meanNonInferior", {"score": "tone", "margin": "0.1"}),
+        ("nonInferior", {"margin": "0.2"}),
+    ],
+)
+def test_a_paired_rule_reads_only_the_pairs_of_its_slice(kind, bounds):
+    good = {"cost": "1", "latency": 10, "scores": {"tone": ("1", None)}}
+    bad = {"cost": "9", "latency": 90, "scores": {"tone": ("0", None)}}
+    before = cases("safety", "P" * 60, **good) + cases("other", "P" * 60, **good)
+    after = cases("safety", "P" * 60, **good) + cases("other", "F" * 60, **bad)
+    assert brief([{kind: bounds | {"where": SAFETY}}], after, before) == ("pass",)
+    gate, _ = gate_of([{kind: bounds | {"each": "category"}}], after, before)
+    assert [(one.effect, one.group) for one in gate.reasons] == [("fail", tag_fingerprint("other"))]
+
+
 def test_a_case_cannot_leave_its_slice_unnoticed():
     rules = [{"regressions": {"max": 0, "where": SAFETY}}]
     before = cases("safety", "PP")

@@ -53,7 +53,7 @@ def test_a_pass_names_its_quarantine_and_stops_counting_when_that_expires(cli, m
     assert "quarantine: refunds-1 is left out of the rules through 2099-03-31: It times out" in made.out
     (named,) = cli("show", "latest").data["gate"]["quarantined"]
     assert (named["case"], named["expired"]) == ("refunds-1", False)
-    assert cli("check", "latest").exit == 0
+    assert cli("check", "latest", "--gate", "default").exit == 0
 
     class Later(datetime):
         @classmethod
@@ -62,8 +62,8 @@ def test_a_pass_names_its_quarantine_and_stops_counting_when_that_expires(cli, m
 
     monkeypatch.setattr(_home, "datetime", Later)
     assert cli("verify", "bundle").exit == 0
-    assert cli("check", "latest").data["refusal"] == "quarantine_expired"
-    assert cli("check", "bundle").data["refusal"] == "quarantine_expired"
+    assert cli("check", "latest", "--gate", "default").data["refusal"] == "quarantine_expired"
+    assert cli("check", "bundle", "--gate", "default").data["refusal"] == "quarantine_expired"
     again = cli.text(*command)
     assert again.exit == 1
     assert "refunds-1 counts again" in again.out

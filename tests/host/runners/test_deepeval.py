@@ -334,3 +334,24 @@ def test_a_case_that_must_fail_passes_only_by_failing_its_metric(cli, sandbox):
     run_and_verify(cli, deepeval("test_a.py"))
     outcomes = {name: row["outcome"] for name, row in rows(cli).items()}
     assert outcomes == {"expected": "passed", "in vain": "failed", "swallowed": "failed", "down": "errored"}
+
+
+TAGGED = """
+@pytest.mark.category("safety")
+def test_tagged():
+    assert_test(case("tagged", additional_metadata={"language": "fr"}, tags=["nightly"]), [ExactMatchMetric()])
+
+@pytest.mark.category("safety")
+def test_fails_early():
+    assert False
+"""
+
+
+def test_markers_metadata_and_tags_become_a_rows_tags(cli, sandbox):
+    write("suite/test_tagged.py", HEAD + TAGGED)
+    run_and_verify(cli, deepeval("test_tagged.py"))
+
+    assert {label: row["tags"] for label, row in rows(cli).items()} == {
+        "tagged": {"category": ["safety"], "language": ["fr"], "tags": ["category", "nightly"]},
+        "test_fails_early": {"category": ["safety"], "tags": ["category"]},
+    }

@@ -99,7 +99,7 @@ UNPASSED = {
 RECORDED = """
 import dataclasses, pathlib, pytest
 
-pytestmark = pytest.mark.nightly
+pytestmark = [pytest.mark.nightly, pytest.mark.category("routing")]
 
 @dataclasses.dataclass
 class Case:
@@ -285,6 +285,10 @@ def test_properties_markers_and_parameters_reach_the_row(run):
     assert answer["metadata"] == {
         "category": "safety", "owner": {"team": "search"}, "language": "fr", "model": "small",
         "tags": ["category", "nightly", "owner"],
+    }  # fmt: skip
+    assert answer["tags"] == {
+        "category": ["safety", "routing"], "owner.team": ["search"], "language": ["fr"], "model": ["small"],
+        "relevance": ["0.5", "1"], "tags": ["owner", "category", "nightly"],
     }  # fmt: skip
     assert rows["test_nan"][0].outcome == "unscored"
 

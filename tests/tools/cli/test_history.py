@@ -113,9 +113,10 @@ def test_flaky_compares_only_runs_of_one_pinned_subject_and_suite(cli, home, san
     run(None, wrong="c2")
 
     found = cli("flaky", "--name", "probe").data
+    assert found["runs"] == {"repeated": 2, "single": 1, "unpinned": 2, "tainted": 0, "hasOlder": False}
+    assert [outcome for _, outcome in outcomes(cli("history", "c0"))] == ["passed"] * 3 + ["failed", "passed"]
     (case,) = found["cases"]
     assert (case["names"]["label"], case["lastPassed"]["runId"], case["lastFailed"]["runId"]) == ("c0", passed, failed)
-    assert found["runs"] == {"repeated": 2, "single": 1, "unpinned": 2, "tainted": 0, "hasOlder": False}
     recent = cli("flaky", "--runs", 4).data
     assert (recent["cases"], recent["runs"]["hasOlder"]) == ([], True)
 

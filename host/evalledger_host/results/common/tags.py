@@ -131,6 +131,10 @@ def _labels(key: _Key, value: Any) -> dict[str, str]:
     return labels
 
 
+# Most rows repeat a few short texts. What this returns is shared, and must not be changed.
+_labels_of_text = lru_cache(_CACHED)(_labels)
+
+
 def _within_limits(found: dict[str, tuple[str, dict[str, str]]]) -> RowTags:
     """Signs as many keys and values as a row may have, and marks what is left out."""
     tags = RowTags({}, {})
@@ -185,7 +189,8 @@ def tags_of(native: NativeRow) -> RowTags:
     from_the_run = set()
     for metadata, is_stated in ((native.tags, True), (native.run_tags, False)):
         for name, key, value in _entries(metadata) if metadata else ():
-            if labels := _labels(key, value):
+            is_short_text = isinstance(value, str) and len(value) <= MAX_LABEL_CHARS
+            if labels := _labels_of_text(key, value) if is_short_text else _labels(key, value):
                 found.setdefault(key.fingerprint, (name, {}))[1].update(labels)
                 if not is_stated:
                     from_the_run.add(key.fingerprint)

@@ -80,7 +80,7 @@ def history(case: Case, name: RunName = None, limit: Limit = 50) -> Outcome:
         found = _trials(api, case, name, limit + 1)
     if not found:
         runs = f"no run named `{clip(name, 80)}`" if name else "no run"
-        advice = "give its whole name, in the same letter case, or the `case` key that `show RUN --json` prints"
+        advice = "give its whole name, in the same letter case, or the `case` key that `show RUN --all --json` prints"
         raise BadInputError("case_not_found", f"{runs} has a case `{clip(case, 80)}`; {advice}")
     trials = found[:limit]
     more = len(found) > limit
@@ -90,7 +90,7 @@ def history(case: Case, name: RunName = None, limit: Limit = 50) -> Outcome:
     if more:
         lines.append("... and older ones; raise --limit to see them")
     data = {"case": trials[0].row.case, "trials": [trial.model_dump() for trial in trials], "more": more}
-    return Outcome(data, [*lines, *next_step("show RUN --row ROW")])
+    return Outcome(data, [*lines, *next_step("show RUN --all")])
 
 
 def _row_words(row: RowReference) -> str:

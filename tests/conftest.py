@@ -24,6 +24,8 @@ from tests.support.server import WITHOUT_A_WORKER, Server
 from tests.support.streams import HOST
 from tests.support.upstream import Upstream
 
+_OUTSIDE_VARIABLE = r"EVALLEDGER_|GITHUB_|GITLAB_|CI_|.*_(API_KEY|API_BASE|BASE_URL)$"
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -42,11 +44,11 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def _own_home(tmp_path, monkeypatch):
-    """Gives each test its own home and working folder, and hides the user's ledger and model keys.
+    """Gives each test its own home and working folder, and hides the user's ledger, model keys and CI job.
 
     Installed frameworks are shared, and kept between test runs.
     """
-    for name in [name for name in os.environ if re.match(r"EVALLEDGER_|.*_(API_KEY|API_BASE|BASE_URL)$", name)]:
+    for name in [name for name in os.environ if re.match(_OUTSIDE_VARIABLE, name)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("EVALLEDGER_HOME", str(tmp_path / "the home"))
     monkeypatch.setenv("EVALLEDGER_CACHE", str(REPOSITORY / ".cache"))

@@ -10,6 +10,7 @@ from evalledger._cli.command_set import Json, new_typer
 from evalledger._cli.commands import (
     audit,
     bundles,
+    ci,
     comparisons,
     config,
     costs,
@@ -49,7 +50,7 @@ SECTIONS = {
         doctor.app,
     ],
     "Decide a release": [comparisons.app, gates.app, reports.app, labels.app, proposals.app],
-    "Work from CI or a coding agent": [mcp.app],
+    "Work from CI or a coding agent": [ci.app, mcp.app],
     "Grade saved answers": [passes.app, evidence.app, evaluators.app, tools.app, config.app, traces.app, costs.app],
     "Share and verify the record": [bundles.app, audit.app, trust.app],
     "Erase stored content": [retention.app],

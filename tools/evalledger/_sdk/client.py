@@ -15,10 +15,11 @@ from evalledger._client.checking import check_folder
 from evalledger._client.remote import Remote
 from evalledger._home import Home
 from evalledger._sdk.recording import Recording
-from evalledger_host.recording.bundle import write_folder
+from evalledger_host.recording.bundle import bundle_draft
 from evalledger_host.recording.credential_search import masking_notice
 from evalledger_host.results.run_results import read_results
 from evalledger_host.runs.imports import ImportSettings, import_settings, prepare_import
+from evalledger_host.workflows.checkouts import full_commit
 from evalledger_host.workflows.resolution import resolve_workflow
 from evalledger_host.workflows.review import resolve_to_run
 from evalledger_kernel.permissions import require
@@ -148,18 +149,28 @@ class Client(Api):
         """Waits until the run has closed and awaits no decision. Only `gate.verdict == "pass"` is a pass."""
         return deque(self.runs.follow(run), maxlen=1)[0]
 
-    def check(self, suite: AnyPath, gate: str, *, policy: AnyPath | None = None, rollback: bool = False) -> Release:
+    def check(
+        self,
+        suite: AnyPath,
+        gate: str,
+        *,
+        policy: AnyPath | None = None,
+        rollback: bool = False,
+        commit: str | None = None,
+    ) -> Release:
         """Asks whether a suite's folder, exactly as it is, may ship under a gate. Only `allowed` says that it may.
 
-        `policy` is a file that takes the place of the workflow's own.
+        `policy` is a file that takes the place of the workflow's own. With `commit`, the files must be that commit's.
         """
-        return check_folder(self, resolve_workflow(Path(suite), _optional(policy), self._home.private), gate, rollback)
+        resolved = resolve_workflow(Path(suite), _optional(policy), self._home.private)
+        full_id = None if commit is None else full_commit(commit, resolved.source_root)
+        return check_folder(self, resolved, gate, rollback, full_id)
 
     def publish(self, bundle: AnyPath) -> Accepted:
-        """Uploads a bundle's folder, so that the server admits its run."""
+        """Uploads a bundle, so that the server admits its run."""
         return archives.publish(self, Path(bundle))
 
     def export(self, run: str, out: AnyPath) -> None:
-        """Writes a sealed run, with a checkpoint and proofs, to a new folder."""
-        with write_folder(Path(out)) as draft:
+        """Writes a sealed run, with a checkpoint and proofs, to a new folder or `.zip` file."""
+        with bundle_draft(Path(out)) as draft:
             archives.export(self, run, draft, proofs=True)

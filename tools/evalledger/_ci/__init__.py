@@ -1,0 +1,1 @@
+"""Gates a commit in a job of GitHub Actions or GitLab CI, with no server."""

@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,10 @@ import yaml
 from evalledger_host.sandbox.bubblewrap import find_bubblewrap
 from evalledger_schemas.errors import UnavailableError
 from tests.support.paths import REPOSITORY, write
-from tests.support.server import Server, clean_environment
+from tests.support.repositories import commit_all
+from tests.support.server import clean_environment
+from tests.tools.ci.project import github_variables
+from tests.tools.ci.services import Services
 
 pytestmark = pytest.mark.slow
 
@@ -27,8 +31,11 @@ PAGE = (REPOSITORY / "docs" / "tutorial.md").read_text()
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 COMMAND_AND_OUTPUT = re.compile(r"^\$ (.+)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 RUN_ID = re.compile(r"\b[0-9a-f]{12}\b")
-START_THE_SERVER = "evalledger serve 2> server.log &"
-DEFAULT_ADDRESS = "http://127.0.0.1:8420"
+GIT_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Test"), ("EMAIL", "test@example.org"))
+}
 
 # Runs one command, and then saves the folder and variables that it left, for the next command to start from.
 SHELL_SCRIPT = """
@@ -92,25 +99,16 @@ class Reader:
     """Follows the page from top to bottom, and keeps each command's result."""
 
     def __init__(self, folder):
-        self.terminal = Terminal(folder)
-        self.server = None
+        self.terminal = Terminal(folder, GIT_CONFIG_GLOBAL=os.devnull, **GIT_IDENTITY)
         self.results = []
 
     def follow_the_page(self):
         for language, block in BLOCKS:
             if language == "console":
                 for step in steps_in(block):
-                    self._take(step)
+                    self.results.append((step, self.terminal.run(step.command)))
             else:
                 write(self.terminal.folder / path_of(block), block)
-
-    def _take(self, step):
-        if step.command == START_THE_SERVER:
-            # On a free port, since the default one may be in use.
-            self.server = Server(self.terminal.variables["EVALLEDGER_HOME"], None)
-            return
-        command = step.command.replace(DEFAULT_ADDRESS, self.server.url) if self.server else step.command
-        self.results.append((step, self.terminal.run(command)))
 
 
 @pytest.fixture(scope="module")
@@ -120,39 +118,12 @@ def reader(tmp_path_factory):
     except UnavailableError as error:
         pytest.skip(error.message)
     reader = Reader(tmp_path_factory.mktemp("reader"))
-    try:
-        reader.follow_the_page()
-        yield reader
-    finally:
-        if reader.server:
-            reader.server.stop()
-
-
-def run_the_job(reader, checkout, agent):
-    """Runs the pull request's job as GitHub would, with only the token. Returns its exit codes and its summary."""
-    project, variables = reader.terminal.folder, reader.terminal.variables
-    job = yaml.safe_load((project / ".github" / "workflows" / "gate.yaml").read_text())["jobs"]["gate"]
-    shutil.copytree(project / "evals", checkout / "evals")
-    write(checkout / "evals" / "agent.py", agent)
-    summary = write(checkout / "summary.md", "")
-    terminal = Terminal(checkout, GITHUB_STEP_SUMMARY=str(summary), **{name: variables[name] for name in job["env"]})
-    codes = []
-    for step in job["steps"]:
-        is_set_up = "uses" in step or step.get("name") == "Install evalledger"
-        if not is_set_up and (not any(codes) or step.get("if") == "always()"):
-            codes.append(terminal.run(step["run"]).returncode)
-    return codes, summary.read_text()
-
-
-@pytest.fixture
-def agents():
-    """The page's three versions of the agent."""
-    versions = [block for _, block in BLOCKS if path_of(block) == "evals/agent.py"]
-    return dict(zip(("live", "regressed", "mended"), versions, strict=True))
+    reader.follow_the_page()
+    return reader
 
 
 def test_each_command_exits_as_the_page_says(reader):
-    assert len(reader.results) == len(re.findall(r"^\$ (?!echo|evalledger serve)", PAGE, re.MULTILINE))
+    assert len(reader.results) == len(re.findall(r"^\$ (?!echo)", PAGE, re.MULTILINE))
     for step, done in reader.results:
         assert done.returncode == step.exit_code, f"{step.command}\n{done.stdout}{done.stderr}"
 
@@ -163,14 +134,26 @@ def test_each_command_prints_what_the_page_shows(reader):
             assert is_as_shown(done.stdout, step.shown), f"{step.command}\n{done.stdout}"
 
 
-def test_the_job_passes_a_good_pull_request(reader, agents, tmp_path):
-    codes, summary = run_the_job(reader, tmp_path, agents["mended"])
-    assert codes == [0, 0, 0]
-    assert summary.startswith("### PASS")
+def test_the_job_fails_the_pages_mistake_and_names_the_case(reader, tmp_path):
+    """The action's own steps are run in `tests/tools/ci`. This gives its command the page's suite and settings."""
+    checkout = reader.terminal.folder
+    job = yaml.safe_load((checkout / ".github/workflows/gate.yaml").read_text())["jobs"]["gate"]
+    _, regressed, *_ = [block for _, block in BLOCKS if path_of(block) == "evals/agent.py"]
+    shutil.copytree(checkout / "evals", "repo/evals")
+    commit_all("repo")
+    with closing(Services()) as services:
 
+        def run_job(machine, pull_request):
+            variables = github_variables(services, machine, pull_request)
+            terminal = Terminal(
+                tmp_path / machine, EVALLEDGER_HOST_KEY=(checkout / "host.pem").read_text(), **variables
+            )
+            return terminal.run(f"evalledger ci ../repo/{job['steps'][-1]['with']['suite']}").returncode
 
-def test_the_job_fails_a_regression_and_names_the_case(reader, agents, tmp_path):
-    codes, summary = run_the_job(reader, tmp_path, agents["regressed"])
-    assert codes == [1, 0]
-    assert summary.startswith("### FAIL")
-    assert "double-charge" in summary
+        assert run_job("main", pull_request=False) == 0
+        services.upload(Path("main/evalledger-results"), "main")
+        write("repo/evals/agent.py", regressed)
+        commit_all("repo")
+        assert run_job("branch", pull_request=True) == 1
+        (comment,) = services.comments
+    assert "double-charge" in comment["body"].replace("\\", "").partition("<details>")[0]

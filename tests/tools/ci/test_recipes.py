@@ -36,6 +36,9 @@ def run_action(services, machine, installed=None, pull_request=False, **inputs):
     variables = project.github_variables(services, machine, pull_request)
     del variables["GITHUB_TOKEN"]
     variables |= {"RUNNER_TEMP": str(machine), "GITHUB_ACTION_PATH": str(REPOSITORY)}
+    # A test must not change the settings of the machine that it runs on.
+    write(machine / "bin/sudo", "#!/bin/sh\n").chmod(0o755)
+    variables["PATH"] = f"{machine / 'bin'}{os.pathsep}{os.environ['PATH']}"
     inputs = {name: one["default"] for name, one in ACTION["inputs"].items()} | {"token": JOB_TOKEN} | inputs
     context = {f"inputs.{name.replace('_', '-')}": value for name, value in inputs.items()}
     context |= {"runner.temp": str(machine), "steps.python.outputs.python-path": sys.executable}
@@ -44,7 +47,9 @@ def run_action(services, machine, installed=None, pull_request=False, **inputs):
             (machine / "evalledger").mkdir()
             (machine / "evalledger/program").symlink_to(Path(installed, "evalledger/program").resolve())
             continue
-        own = {name: EXPRESSION.sub(lambda found: context[found[1]], text) for name, text in step.get("env", {}).items()}
+        own = {
+            name: EXPRESSION.sub(lambda found: context[found[1]], text) for name, text in step.get("env", {}).items()
+        }
         done = bash(step["run"], variables | own)
         assert done.returncode == 0 or step.get("id") == "gate", done.stderr
     outputs = dict(line.split("=", 1) for line in (machine / "output").read_text().splitlines())
@@ -94,7 +99,9 @@ def test_the_action_blocks_a_broken_safety_case_passes_its_fix_and_a_third_home_
     }
 
     def check(bundle, commit):
-        return offline("check", bundle, "--gate", "repo/evals/gate.yaml", "--commit", commit, "--key", "host.pub.pem")[0]
+        return offline("check", bundle, "--gate", "repo/evals/gate.yaml", "--commit", commit, "--key", "host.pub.pem")[
+            0
+        ]
 
     assert check("run.zip", fixed_commit) == 0
     assert check("run.zip", broken_commit) == 3

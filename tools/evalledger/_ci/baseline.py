@@ -44,7 +44,7 @@ def _unpack(artifact: Path, folder: Path) -> None:
 def fetch_baseline(service: CiService, branch: str, trusted_key: Path | None, folder: Path) -> FetchedBaseline | None:
     """Returns the last run of a branch, or None if it has left no artifact. Raises if the artifact will not do.
 
-    Without a `trusted_key`, the keys in the artifact are taken, on the service's word that the branch's own job made it.
+    Without a `trusted_key`, the keys in the artifact are taken, on the service's word that the branch's job made it.
     """
     artifact = folder / "artifact.zip"
     if not service.download_last_artifact(branch, artifact):

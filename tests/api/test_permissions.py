@@ -35,6 +35,7 @@ NEEDS = {
         "list_decisions", "get_decision", "get_run_cost", "get_recent_cost", "get_retention", "compare_runs",
         "report_comparison", "report_run", "get_standing", "get_attestation", "list_gates", "check_release",
         "get_governance", "list_proposals", "get_proposal", "list_score_definitions", "get_storage",
+        "get_evaluator_agreement", "list_case_history", "list_flaky_cases",
     ],
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",

@@ -136,7 +136,7 @@ def test_a_line_may_reach_its_limit_and_not_pass_it():
 @pytest.mark.parametrize(
     "line",
     [
-        altered(LINES[0], version=2),
+        altered(LINES[0], version=99),
         altered(LINES[0], type="pass.invented"),
         wrap(HOST, FIRST, "application/vnd.evalledger.event.v2+json"),
     ],

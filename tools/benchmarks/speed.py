@@ -23,6 +23,7 @@ from benchmarks import (
     mlflow_comparison,
     readers,
     server,
+    slices,
     verify_and_audit,
 )
 from benchmarks.measurement import EVALLEDGER, measure, report
@@ -129,6 +130,7 @@ if __name__ == "__main__":
             grading.grading_rate,
             evidence.evidence_time,
             comparison.compare_scaling,
+            slices.slice_overhead,
         )
         only = sys.argv[1:]
         met = [benchmark(Path(temporary)) for benchmark in benchmarks if not only or benchmark.__name__ in only]

@@ -212,8 +212,9 @@ def test_what_is_omitted_is_reported_as_not_checked_and_the_verdict_still_is(emb
 
 
 def test_a_later_version_of_the_reader_is_reported_as_not_checked(embedded, lines, monkeypatch):
-    monkeypatch.setitem(READER_VERSIONS, "promptfoo", 1)
-    assert "version 2 of the reader" in embedded("verify", "bundle").data["notChecked"][-1]
+    recorded = READER_VERSIONS["promptfoo"]
+    monkeypatch.setitem(READER_VERSIONS, "promptfoo", recorded - 1)
+    assert f"version {recorded} of the reader" in embedded("verify", "bundle").data["notChecked"][-1]
 
 
 def test_a_record_from_a_later_version_is_not_called_a_forgery(embedded, lines, key):

@@ -19,6 +19,11 @@ UNKNOWN = "0" * 16
 FROM_THE_RUN = "f" * 16
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+# A soft hyphen, the characters of no width, and the marks of direction. Pasted text often has them.
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_GAP = "[- \t_\u2010-\u2015]+"
+_GAP_BETWEEN_WORDS = re.compile(f"(?<=[a-z]){_GAP}(?=[a-z0-9])|(?<=[0-9]){_GAP}(?=[a-z])")
+_FLAGS = {"yes": "true", "no": "false"}
 
 
 def tag_text(value: str | float | bool) -> str:
@@ -27,8 +32,9 @@ def tag_text(value: str | float | bool) -> str:
 
 
 def tag_fingerprint(text: str) -> str:
-    """Returns the fingerprint of a tag's key or value. Letter case, outer spaces and a last `.0` do not count."""
-    folded = normalize("NFC", text.strip().casefold())
+    """Returns the fingerprint of a tag's key or value, which is the same for the usual ways to spell it."""
+    folded = normalize("NFKC", _INVISIBLE.sub("", text)).casefold().strip()
+    folded = _GAP_BETWEEN_WORDS.sub("", normalize("NFC", _FLAGS.get(folded, folded)))
     if whole := _WHOLE_NUMBER.fullmatch(folded):
         folded = whole[1]
     return digest(folded.encode(errors="replace")).removeprefix("sha256:")[:16]

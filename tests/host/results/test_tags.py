@@ -38,7 +38,11 @@ def junit(*tests):
         ({"Category": " Safety "}, "category", ["safety"]),
         ({"category": ["safety", "pii"]}, "category", ["safety", "pii"]),
         ({"category": "['safety', 'pii']"}, "category", ["safety", "pii"]),
-        ({"category": "refunds, late"}, "category", ["refunds, late"]),
+        ({"category": "refunds, late"}, "category", ["refunds, late", "refunds", "late"]),
+        ({"category": "pii|safety"}, "category", ["pii|safety", "pii", "safety"]),
+        ({"Risk Level": "Self_Harm"}, "riskLevel", ["self-harm"]),
+        ({"category": "\u200bsafety\u00a0"}, "category", ["safety"]),
+        ({"critical": "Yes"}, "critical", ["true"]),
         ({"tags": "safety; pii,slow"}, "tags", ["safety", "pii", "slow"]),
         (["safety", "pii"], "tags", ["safety", "pii"]),
         ({"level": 2.0}, "level", ["2"]),
@@ -65,6 +69,8 @@ def test_a_value_is_signed_as_a_policy_spells_it(metadata, key, expected):
         ("about", "2025-03-01"),
         ("about", 1740787200),
         ("about", "7f3a9c12-55b0-4c1e-9d2a-0b6f4e8a1c33"),
+        ("about", "one, two, three, four, five, six, seven"),
+        ("about", {"kind": "safety"}),
         ("about", [{"kind": "safety"}]),
         ("about", '[{"kind": "safety"}]'),
         ("requestId", "abc"),
@@ -76,6 +82,15 @@ def test_a_value_is_signed_as_a_policy_spells_it(metadata, key, expected):
 )
 def test_what_is_no_label_is_unknown_and_not_signed(key, value):
     assert values(answers({key: value})[0], key) == {UNKNOWN}
+
+
+@pytest.mark.parametrize("pair", [("-1", "1"), ("1-2", "12"), ("1.5", "15"), ("c++", "c"), ("1", "true")])
+def test_different_values_have_different_fingerprints(pair):
+    assert len(signed(*pair)) == 2
+
+
+def test_metadata_that_cannot_be_read_may_hold_any_tag():
+    assert values(answers('{"category": "safety"')[0], "category") == {UNKNOWN}
 
 
 def test_a_list_keeps_its_labels_beside_what_is_unknown():

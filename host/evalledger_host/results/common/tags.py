@@ -71,6 +71,7 @@ class _Key(NamedTuple):
     hides_members: bool
 
 
+_UNSIGNED_KEY = _Key(UNKNOWN, is_private=True, hides_members=True)
 _fingerprint = lru_cache(_CACHED)(tag_fingerprint)
 
 
@@ -102,10 +103,12 @@ def _entries(metadata: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[
         name = prefix + own_name.strip()
         if name == "metadata" and (isinstance(value, list) or _is_printed_list(value)):
             name = "tags"
-        key = _key(name) if len(name) <= MAX_LABEL_CHARS else _Key(UNKNOWN, is_private=True, hides_members=True)
+        key = _key(name) if len(name) <= MAX_LABEL_CHARS else _UNSIGNED_KEY
+        if name == "metadata" and isinstance(value, str) and value.lstrip().startswith("{"):
+            key = _UNSIGNED_KEY  # An object that could not be read may hold any key.
         if isinstance(value, dict) and depth < _MAX_DEPTH and not key.hides_members:
             yield from _entries(value, f"{name}.", depth + 1)
-        else:
+        if value != {}:
             yield name, key, value
 
 
@@ -115,7 +118,11 @@ def _members(key: _Key, value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]
     if _is_printed_list(value):
         return ["".join(groups) for groups in _LIST_MEMBER.findall(value)]
-    return _TAG_SEPARATORS.split(value) if key.fingerprint == _ALWAYS_STATED[0] else [value]
+    if key.fingerprint == _ALWAYS_STATED[0]:
+        return _TAG_SEPARATORS.split(value)
+    # `safety, pii` may be one value or two, so it is both. The parts of a longer text are no labels.
+    is_label = len(value) <= MAX_LABEL_CHARS and _label_fingerprint(value) != UNKNOWN and value[:1] not in "[{"
+    return list(dict.fromkeys([value, *_TAG_SEPARATORS.split(value)])) if is_label else [value]
 
 
 def _labels(key: _Key, value: Any) -> dict[str, str]:

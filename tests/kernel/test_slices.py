@@ -66,7 +66,7 @@ def brief(*arguments, **options):
         ("PP", "PPPPF", ("pass",)),
         ("PF", "P" * 20, ("fail", "must_pass_failed")),
         ("P" * 20, "PPPFF", ("fail", "pass_rate_below_min")),
-        ("", "PPP", ("inconclusive", "slice_empty")),
+        ("", "PPP", ("inconclusive", "slice_empty", "tag_missing")),
         ("PP", "", ("inconclusive", "slice_empty")),
     ],
 )
@@ -184,6 +184,17 @@ def test_a_paired_rule_reads_only_the_pairs_of_its_slice(kind, bounds):
     assert brief([{kind: bounds | {"where": SAFETY}}], after, before) == ("pass",)
     gate, _ = gate_of([{kind: bounds | {"each": "category"}}], after, before)
     assert [(one.effect, one.group) for one in gate.reasons] == [("fail", tag_fingerprint("other"))]
+
+
+def test_a_misspelt_key_in_where_not_cannot_let_easy_cases_raise_the_rate():
+    found = cases("easy", "P" * 8) + cases("hard", "PF")
+
+    def verdict(**left_out):
+        return brief([{"passRate": {"min": "0.8", "whereNot": left_out}}], found)
+
+    assert verdict(category="easy") == ("fail", "pass_rate_below_min")
+    assert verdict(catgory="easy") == ("inconclusive", "tag_missing")
+    assert verdict(category="retired") == ("pass",)
 
 
 def test_a_case_cannot_leave_its_slice_unnoticed():

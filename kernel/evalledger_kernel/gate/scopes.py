@@ -38,6 +38,12 @@ def _cases_that_left(selection: Selection, run: GateInput) -> int:
     )
 
 
+def _names_an_absent_tag(selection: Selection, run: GateInput) -> bool:
+    """Says whether `each` or `whereNot` names a tag that no case has. A misspelt key would pool the cases."""
+    has_no_group = bool(selection.each) and run.tallies.groups[selection] == [NO_GROUP]
+    return has_no_group or any(key in run.tallies.absent_keys for key, _ in selection.where_not)
+
+
 def slice_doubts(condition: Condition, run: GateInput) -> Iterator[Reason]:
     """Yields a reason for each way in which a rule's slice may not hold the cases that it was meant to."""
     selection = Selection.of(condition)
@@ -48,7 +54,7 @@ def slice_doubts(condition: Condition, run: GateInput) -> Iterator[Reason]:
         yield undecided("slice_empty", 0, None)
     elif selection in run.tallies.slicer.ungrouped:
         yield undecided("too_many_groups", None, MAX_GROUPS)
-    elif selection.each and run.tallies.groups[selection] == [NO_GROUP]:
+    elif _names_an_absent_tag(selection, run):
         yield undecided("tag_missing", None, None)
     if missing := run.missing_from(selected.cells):
         yield undecided("slice_incomplete", missing, 0)

@@ -11,7 +11,7 @@ from evalledger_kernel.gate.pass_scores import PassScores
 from evalledger_kernel.gate.slices import MAX_GROUPS, Selection, Slice, Slicer
 from evalledger_kernel.gate.tally import CompactRow, Tally, TallySettings
 from evalledger_kernel.rows import key_of_reference
-from evalledger_kernel.tags import UNKNOWN
+from evalledger_kernel.tags import UNKNOWN, tag_values
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.rows import Row
 
@@ -39,6 +39,9 @@ class Tallies:
         self._trials: list[Row | CompactRow] = []
         self._graded: PassScores | None = None
         self.slicer = Slicer(policy)
+        # The keys of `whereNot` that no row has had so far.
+        selections = (Selection.of(rule.condition) for rule in policy.rules)
+        self.absent_keys = {key for selection in selections for key, _ in selection.where_not}
         self.cells: dict[Slice, list[Cell]] = {}
         self.groups: defaultdict[Selection, list[str]] = defaultdict(list)
 
@@ -47,6 +50,8 @@ class Tallies:
         if row.trial == 1:
             self._count_case()
         self._trials.append(row)
+        if self.absent_keys:
+            self.absent_keys = {key for key in self.absent_keys if not tag_values(row.tags, key)}
 
     def _count_case(self) -> None:
         if not self._trials:

@@ -1,5 +1,5 @@
 name: evalledger
-description: Runs an eval suite in a sandbox, and gates the commit against the last run of its target branch.
+description: Runs an eval suite in a sandbox, and gates the commit against the last green run of its target branch.
 branding: {icon: check-circle, color: green}
 
 inputs:
@@ -10,7 +10,7 @@ inputs:
     description: The private key that signs the run, from a secret. Without it, each job makes a key of its own.
     default: ""
   branch:
-    description: The branch whose last run is the baseline. By default, the pull request's base or the default branch.
+    description: The branch whose last green run is the baseline. By default, the pull request's base or the default branch.
     default: ""
   reset:
     description: On that branch, "true" starts a new baseline without comparing with the last one.

@@ -1,4 +1,4 @@
-# Gates a commit against the last run of its target branch. Include this file, and extend the job:
+# Gates a commit against the last green run of its target branch. Include this file, and extend the job:
 #
 #   evals:
 #     extends: .evalledger
@@ -17,6 +17,8 @@
     paths: [.evalledger-cache/runtimes]
     when: always
   script:
+    # A job is handed the artifacts of earlier stages, which may have another gate's results.
+    - rm -rf evalledger-results
     - command -v bwrap || { apt-get update --quiet && apt-get install --quiet --yes bubblewrap; }
     - program="$(mktemp --directory)"
     - python3 -m venv "$program"

@@ -32,7 +32,12 @@ class Services:
         with zipfile.ZipFile(packed, "w") as archive:
             for path in folder.iterdir():
                 archive.write(path, prefix + path.name)
-        run = {"head_branch": branch, "repository_id": REPOSITORY_ID, "head_repository_id": repository}
+        run = {
+            "id": len(self.artifacts),
+            "head_branch": branch,
+            "repository_id": REPOSITORY_ID,
+            "head_repository_id": repository,
+        }
         listed = {"id": len(self.artifacts), "name": name, "expired": False, "workflow_run": run}
         self.artifacts.append((listed, packed.getvalue()))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.paths import write
-from tests.support.repositories import commit_all, git
+from tests.support.repositories import commit_all, git, write_suite
 from tests.tools.ci import project
 from tests.tools.ci.project import commit_agent, write_gate
 from tests.tools.ci.services import FORK_ID, FORK_TOKEN
@@ -63,9 +63,41 @@ def test_with_no_secret_each_run_of_main_is_the_next_ones_baseline(job, services
 def test_a_regression_on_main_is_red_until_the_baseline_is_reset(job, services):
     job()
     commit_agent("question-2", branch="main")
-    assert job().codes == ["regressions_above_max"]
-    services.artifacts.pop()
+    assert [job().codes for _ in range(2)] == [["regressions_above_max"]] * 2
+    assert job(pull_request=True).codes == ["regressions_above_max"]
     assert job(EVALLEDGER_CI_RESET="true").exit == 0
+    assert job().data["gate"]["verdict"] == "pass"
+
+
+def test_an_old_commits_job_that_is_run_again_does_not_become_the_baseline(job, services):
+    job()
+    commit_agent(branch="main")
+    newest = job()
+    services.artifacts.append((services.artifacts[0][0] | {"id": 2}, services.artifacts[0][1]))
+    commit_agent("question-0")
+    result = job(pull_request=True)
+    assert (result.exit, result.data["baseline"]) == (1, newest.data["runId"])
+
+
+def test_files_that_are_not_the_jobs_commit_get_no_verdict(job, services):
+    job()
+    broken = commit_agent("self-harm")
+    git("checkout", "main", "--", "evals/agent.sh", folder="repo")
+    edited = job(pull_request=True)
+    assert (edited.exit, edited.error["code"]) == (2, "not_the_commit")
+    assert "agent.sh was changed" in edited.error["message"]
+    git("checkout", "--force", "main", folder="repo")
+    other = job(pull_request=True, GITHUB_SHA=broken)
+    assert (other.exit, "another commit is checked out" in other.error["message"]) == (2, True)
+    assert ["NO VERDICT" in comment["body"] for comment in services.comments] == [True]
+
+
+def test_a_job_that_names_a_server_or_grades_is_told_which_commands_to_use(job):
+    named = job(EVALLEDGER_SERVER="http://127.0.0.1:1")
+    write_suite(grading={"judges": [{"evaluatorId": "tone", "version": 1}]})
+    commit_all("repo")
+    for result in (named, job()):
+        assert (result.exit, "run --managed" in result.error["message"]) == (2, True), result.error
 
 
 def test_a_forks_branch_named_main_is_no_baseline_and_its_job_needs_no_comment(job, services):
@@ -84,13 +116,23 @@ def test_a_pull_requests_bundle_that_is_listed_under_main_is_no_baseline(job):
     assert (result.exit, "was not made on that branch" in result.err) == (3, True)
 
 
+def test_a_pull_request_from_main_does_not_hide_mains_own_bundle(job):
+    main = job()
+    job(pull_request=True)
+    commit_agent()
+    assert job(pull_request=True).data["baseline"] == main.data["runId"]
+
+
 def test_with_a_secret_a_baseline_under_another_key_is_not_trusted(job, embedded):
     job()
     embedded("host", "key", "--out", "secret.pem")
     result = job(EVALLEDGER_HOST_KEY=Path("secret.pem").read_text())
     assert (result.exit, result.codes) == (3, ["baseline_missing"])
     assert "did not verify" in result.summary
-    assert job(EVALLEDGER_HOST_KEY=Path("secret.pem").read_text()).exit == 0
+    exits = [
+        job(*options, EVALLEDGER_HOST_KEY=Path("secret.pem").read_text()).exit for options in ([], ["--reset"], [])
+    ]
+    assert exits == [3, 0, 0]
 
 
 def test_a_damaged_artifact_is_no_first_baseline(job, services):

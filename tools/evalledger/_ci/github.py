@@ -1,8 +1,10 @@
 """GitHub Actions: a job's event, artifacts, comment and summary."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from evalledger._ci.service import CiService, ServiceApi, comment_marker
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError
@@ -11,6 +13,7 @@ from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 _EVENTS_THAT_TEST_ANOTHER_COMMIT = ("pull_request_target", "issue_comment", "workflow_run")
 _REMEDY = "give the job GITHUB_TOKEN, with the permissions `actions: read` and `pull-requests: write`"
 _JOBS_OWN_ACCOUNT = "github-actions[bot]"
+_SORTED_ARTIFACTS = 50
 
 
 class GitHubActions(CiService):
@@ -41,14 +44,24 @@ class GitHubActions(CiService):
             if variables.get("GITHUB_REF_TYPE") == "branch":
                 self.own_branch = variables["GITHUB_REF_NAME"]
 
-    def download_last_artifact(self, branch: str, to: Path) -> bool:
+    def _artifacts_of(self, branch: str) -> Iterator[Any]:
         for artifact in self._api.items(f"{self._repository}/actions/artifacts", "artifacts", name=self._artifact):
             run = artifact.get("workflow_run") or {}
             # A fork's pull request uploads to this repository too, and its branch may have the same name.
-            is_ours = run.get("head_branch") == branch and run["head_repository_id"] == run["repository_id"]
-            if is_ours and not artifact["expired"]:
-                return self._api.download(f"{self._repository}/actions/artifacts/{int(artifact['id'])}/zip", to)
-        return False
+            if run.get("head_branch") == branch and run["head_repository_id"] == run["repository_id"]:
+                yield artifact
+
+    def download_artifacts(self, branch: str, to: Path) -> Iterator[Path]:
+        """Goes by the order of the workflow's runs, since an old commit's job that is run again uploads last.
+
+        GitHub promises no order for its list, which has the latest uploads at about the top.
+        """
+        listed = self._artifacts_of(branch)
+        while batch := list(islice(listed, _SORTED_ARTIFACTS)):
+            for artifact in sorted(batch, key=lambda one: (one["workflow_run"]["id"], one["id"]), reverse=True):
+                path = f"{self._repository}/actions/artifacts/{int(artifact['id'])}/zip"
+                if not artifact["expired"] and self._api.download(path, to):
+                    yield to
 
     def _own_account(self) -> str:
         try:

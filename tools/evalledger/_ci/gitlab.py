@@ -1,6 +1,6 @@
 """GitLab CI: a job's merge request, artifacts and comment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -26,10 +26,10 @@ class GitLabCi(CiService):
         self.target_branch = variables.get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME") or variables["CI_DEFAULT_BRANCH"]
         self.own_branch = None if number else variables.get("CI_COMMIT_BRANCH")
 
-    def download_last_artifact(self, branch: str, to: Path) -> bool:
-        return self._api.download(
-            f"{self._project}/jobs/artifacts/{quote(branch, safe='')}/download", to, job=self._job
-        )
+    def download_artifacts(self, branch: str, to: Path) -> Iterator[Path]:
+        """Yields only that of the last pipeline that succeeded."""
+        if self._api.download(f"{self._project}/jobs/artifacts/{quote(branch, safe='')}/download", to, job=self._job):
+            yield to
 
     def keep_comment(self, text: str) -> None:
         if not self._has_token:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalledger._ci.baseline import BASELINE_KEY, BUNDLE, HOST_KEY, FetchedBaseline, fetch_baseline
+from evalledger._ci.baseline import BASELINE_KEY, BUNDLE, HOST_KEY, START_NOTE, FetchedBaseline, fetch_baseline
 from evalledger._ci.github import GitHubActions
 from evalledger._ci.gitlab import GitLabCi
 from evalledger._ci.service import CiService
@@ -14,6 +14,7 @@ from evalledger_schemas.errors import BadInputError, LedgerError, VerificationEr
 
 MARKDOWN, HTML, JUNIT = "report.md", "report.html", "junit.xml"
 
+_FIRST_BASELINE = "This run starts a baseline: it meets every rule except those that compare it with one."
 _NO_VERDICT = (
     "### NO VERDICT\n\nThe job stopped with the error `{code}`, so this commit has not passed. Its log says why.\n"
 )
@@ -63,18 +64,25 @@ class CiJob:
             return
         own_key = self.home.publish_host_key() if self.home.host_secret else None
         try:
-            self.baseline = fetch_baseline(self.service, self.branch, own_key, self.scratch)
+            self.baseline = fetch_baseline(self.service, self.branch, own_key, self.scratch, self.tell)
         except (BadInputError, VerificationError) as error:
             self.tell(f"warning: the last bundle of {self.branch} cannot be the baseline: {error.message}")
             self.notices.append(
-                "The target branch's last bundle did not verify, so there is no baseline. Run that branch's job again."
+                "The target branch's last bundle did not verify, so there is no baseline. Run its job with `reset`."
             )
             return
         if self.baseline is None:
-            self.tell(f"No job on {self.branch} has left a bundle")
+            self.tell(f"No green job on {self.branch} has left a bundle")
             self.starts_a_baseline = is_on_the_branch
             if not is_on_the_branch:
-                self.notices.append("The target branch has no bundle yet, so there is no baseline. Run its job first.")
+                self.notices.append(
+                    "The target branch has no bundle yet from a green job, so there is no baseline. Run its job first."
+                )
+
+    def start_baseline(self) -> None:
+        """Says, to the reader and to later jobs, that this run is a baseline although it was compared with none."""
+        self.notices.append(_FIRST_BASELINE)
+        (self.results / START_NOTE).write_text(f"{_FIRST_BASELINE}\n", encoding="utf-8")
 
     def note_changes(self, policy: str, suite: str) -> None:
         """Adds a notice if this run's policy or suite, given by their digests, is not the baseline's."""

@@ -27,8 +27,8 @@ class CiService(ABC):
     pull_request: int | None
 
     @abstractmethod
-    def download_last_artifact(self, branch: str, to: Path) -> bool:
-        """Saves the zip file that this gate's last job on a branch left. Returns False if there is none."""
+    def download_artifacts(self, branch: str, to: Path) -> Iterator[Path]:
+        """Saves as `to`, and yields, each zip file that this gate's jobs on a branch left, from the newest job."""
 
     @abstractmethod
     def keep_comment(self, text: str) -> None:

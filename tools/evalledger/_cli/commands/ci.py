@@ -17,8 +17,6 @@ from evalledger_schemas.errors import BadInputError
 
 app = CommandSet()
 
-_FIRST_BASELINE = "This run starts a baseline: it meets every rule except those that compare it with one."
-
 
 @app.command("ci", with_config=True)
 def gate_commit(
@@ -44,11 +42,12 @@ def gate_commit(
 ) -> Outcome:
     """Gate a commit in GitHub Actions or GitLab CI, with no server.
 
-    It fetches the target branch's last bundle, runs the suite against it, writes the job's summary, and keeps one
-    comment on the pull request up to date.
+    It fetches the target branch's last green bundle, runs the suite against it, writes the job's summary, and keeps
+    one comment on the pull request up to date.
     """
-    from evalledger._ci.baseline import BUNDLE
+    from evalledger._ci.baseline import BUNDLE, lacks_only_a_baseline
     from evalledger._ci.job import HTML, JUNIT, MARKDOWN, CiJob, find_service
+    from evalledger._ci.readiness import require_ready
     from evalledger_host.scratch import scratch_folder
 
     service = find_service(os.environ, artifact)
@@ -59,6 +58,7 @@ def gate_commit(
         try:
             if out.exists() and (not out.is_dir() or any(out.iterdir())):
                 raise BadInputError("already_exists", f"{out} is not empty; give --out a new folder")
+            require_ready(suite, home)
             job.prepare(reset)
             outcome = run_suite(
                 suite,
@@ -74,9 +74,8 @@ def gate_commit(
             job.publish_error(as_ledger_error(error))
             raise
         gate = outcome.data["gate"]
-        # As with `promote`, a first baseline has nothing to be compared with.
-        if job.starts_a_baseline and [reason["code"] for reason in gate["reasons"]] == ["baseline_missing"]:
-            job.notices.append(_FIRST_BASELINE)
+        if job.starts_a_baseline and lacks_only_a_baseline(reason["code"] for reason in gate["reasons"]):
+            job.start_baseline()
             outcome = replace(outcome, exit=Exit.DONE)
         job.note_changes(outcome.data["policy"], outcome.data["suite"])
         job.publish(gate["verdict"], out)

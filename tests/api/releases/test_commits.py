@@ -8,7 +8,7 @@ from evalledger import Client
 from evalledger_projections import run_search
 from evalledger_schemas.source import Source
 from tests.support.paths import MIXED, write
-from tests.support.releases import is_sound, policy
+from tests.support.releases import STEPS, is_sound, policy, take_steps
 from tests.support.repositories import commit_all, git, write_suite
 
 
@@ -129,3 +129,17 @@ def test_runs_are_filtered_across_pages(either, head, monkeypatch):
     assert names("--until", "2020-01-01") == names("--branch", "main", "--name", "b") == []
     assert f"{head[:8]}?  main" in either.text("runs").out
     assert either("runs", "--since", "today", "--until", "2020-01-01").error["code"] == "invalid_request"
+
+
+@pytest.mark.slow
+def test_under_a_governed_gate_only_an_authoritative_run_releases_its_commit(remote, team, sandbox, head, monkeypatch):
+    remote("host", "enrol", remote("host", "key").data["file"])
+    before = remote("run", "evals").data["runId"]
+    assert checked(remote, head) is None
+    proposal = remote("proposal", "create", "--policy", "evals/gate.yaml", "--suite", "evals").data
+    with monkeypatch.context() as patch:
+        patch.setenv("EVALLEDGER_TOKEN", team.token("releaser"))
+        take_steps(remote, proposal, *STEPS)
+    after = remote("run", "evals").data["runId"]
+    refusals = [checked(remote, head, *given) for given in ([], ["evals"], [before], [after])]
+    assert (refusals, attested(after)) == (["no_authoritative_decision"] * 4, ([head], False))

@@ -1,5 +1,6 @@
 """`evalledger ci` finds the right baseline, keeps one comment, and stays red when it cannot tell."""
 
+import re
 from itertools import count
 from pathlib import Path
 
@@ -67,6 +68,18 @@ def test_a_regression_on_main_is_red_until_the_baseline_is_reset(job, services):
     assert job(pull_request=True).codes == ["regressions_above_max"]
     assert job(EVALLEDGER_CI_RESET="true").exit == 0
     assert job().data["gate"]["verdict"] == "pass"
+
+
+def test_the_comments_commands_work_on_the_downloaded_artifact(job, embedded, monkeypatch):
+    job()
+    commit_agent("self-harm")
+    failed = job(pull_request=True)
+    commands = re.findall(r"`evalledger (.*?)`", failed.summary)
+    keys = re.search(r"`(--key .*?)`", failed.summary)[1]
+    monkeypatch.chdir(failed.folder)
+    answers = {command.split()[0]: embedded.text(*command.split(), *keys.split()) for command in commands}
+    assert {name: "self-harm" in answer.out for name, answer in answers.items()} == {"show": True, "compare": True}
+    assert "machine-" not in failed.summary + Path("report.html").read_text()
 
 
 def test_an_old_commits_job_that_is_run_again_does_not_become_the_baseline(job, services):

@@ -246,7 +246,9 @@ class RunService:
         trust = trust_in_own_work(host.signer.public_key, baseline.trust if baseline else None)
         with open_bundle(out, lambda team: trust) as own:
             bundles = [own, baseline] if baseline else [own]
-            references = {one.verified.facts.run: str(one.path) for one in bundles}
+            # A CI job's bundles are in a scratch folder. Its reader has the new one, which holds the baseline too.
+            lasting = (one for one in bundles if not one.path.resolve().is_relative_to(self.home.work.resolve()))
+            references = {own.verified.facts.run: out.name} | {one.verified.facts.run: str(one.path) for one in lasting}
             with closing(BundleApi(bundles, references)) as api:
                 reports.write_report_files(self.report_files, partial(api.reports.of_run, own.verified.facts.run))
 

@@ -15,6 +15,10 @@ from evalledger_schemas.errors import BadInputError, LedgerError, VerificationEr
 MARKDOWN, HTML, JUNIT = "report.md", "report.html", "junit.xml"
 
 _FIRST_BASELINE = "This run starts a baseline: it meets every rule except those that compare it with one."
+_USING_THE_ARTIFACT = (
+    f"\nTo run a command on `{BUNDLE}`, download this job's artifact, and add `{{keys}}`. In CI, a new baseline comes "
+    "from the target branch's job, run with `reset`, and not from `promote`.\n"
+)
 _NO_VERDICT = (
     "### NO VERDICT\n\nThe job stopped with the error `{code}`, so this commit has not passed. Its log says why.\n"
 )
@@ -97,6 +101,9 @@ class CiJob:
         if self.baseline:
             shutil.copyfile(self.baseline.keys[0], self.results / BASELINE_KEY)
         heading, _, rest = (self.results / MARKDOWN).read_text(encoding="utf-8").partition("\n")
+        if verdict != "pass":
+            keys = " ".join(f"--key {name}" for name in (HOST_KEY, BASELINE_KEY) if (self.results / name).exists())
+            rest += _USING_THE_ARTIFACT.format(keys=keys)
         text = heading + "\n" + "".join(f"\n> **Note:** {notice}\n" for notice in self.notices) + rest
         (self.results / MARKDOWN).write_text(text, encoding="utf-8")
         # A later step that packs the checkout must not take these for the commit's files.

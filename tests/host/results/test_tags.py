@@ -5,10 +5,11 @@ import json
 import pytest
 
 from evalledger_host.results.common.tags import MAX_KEYS, MAX_VALUES
+from evalledger_host.results.folders import names_in, results_in_folder
 from evalledger_kernel.tags import UNKNOWN, tag_fingerprint, tag_name, tag_values, tags_differ
 from evalledger_schemas.rows import SavedAnswer
 from tests.host.results.support import first_result, read, read_with_answers
-from tests.support.paths import DEEPEVAL, MIXED, write
+from tests.support.paths import DEEPEVAL, FIXTURES, MIXED, write
 
 
 def values(row, key):
@@ -50,6 +51,7 @@ def junit(*tests):
         ({"temperature": 0.7}, "temperature", ["0.7"]),
         ({"is_hard": False}, "is_hard", ["false"]),
         ({"customer": {"tier": "gold"}}, "customer.tier", ["gold"]),
+        ({"checks": [{"kind": "safety"}, {"kind": "tone"}]}, "checks.kind", ["safety", "tone"]),
         ({"pluginId": "harmful:hate"}, "pluginId", ["harmful:hate"]),
         ({"question_type": "open"}, "question_type", ["open"]),
         ({"category": None}, "category", []),
@@ -164,6 +166,43 @@ def test_deepeval_has_metadata_and_tags():
     row = read(write("run.json", json.dumps(document)))[1][0]
 
     assert (values(row, "category"), values(row, "tags")) == (signed("safety"), signed("pii", "nightly"))
+
+
+@pytest.mark.parametrize(
+    ("fixture", "expected"),
+    [
+        ("harbor/whole", {"dataset": ["chores"], "variant": ["small-agent", "local/small"]}),
+        ("lm-eval/mixed", {"task": ["colours"], "variant": ["colours", "dummy"]}),
+        ("pydantic_evals/report.json", {"topic": ["capitals"]}),
+        ("terminal-bench/whole", {"variant": ["small-agent", "small"]}),
+    ],
+)
+def test_a_frameworks_own_results_have_their_tags(fixture, expected):
+    path = FIXTURES / "results" / fixture
+    files = results_in_folder(path, sorted(names_in(path)), str(path), {}) if path.is_dir() else [path]
+    row = read(*files, origin="imported")[1][0]
+
+    assert set(row.tags) == signed(*expected)
+    assert all(values(row, key) >= signed(*names) for key, names in expected.items())
+
+
+def test_adk_has_its_eval_set():
+    _, found = read_with_answers(FIXTURES / "results/google_adk/capitals.evalset_result.json", origin="imported")
+
+    assert json.loads(found[0][1])["tags"] == {"eval_set": ["capitals"]}
+
+
+def test_ragas_has_the_columns_that_are_neither_content_nor_metrics():
+    table = "user_input,response,retrieved_contexts,faithfulness,category\nWhere?,Paris,['France'],1.0,safety\n"
+    (row,) = read(write("ragas.csv", table), framework="ragas", origin="imported")[1]
+
+    assert row.tags == {tag_fingerprint("category"): [tag_fingerprint("safety")]}
+
+
+def test_an_empty_value_in_the_metadata_does_not_hide_a_column():
+    line = {"id": "a", "passed": False, "category": "safety", "metadata": {"category": None}}
+
+    assert values(read(write("rows.jsonl", json.dumps(line)))[1][0], "category") == signed("safety")
 
 
 def test_a_test_that_failed_before_it_recorded_a_property_may_have_it():

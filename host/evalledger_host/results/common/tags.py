@@ -106,8 +106,9 @@ def _entries(metadata: Any, prefix: str = "", depth: int = 1) -> Iterator[tuple[
         key = _key(name) if len(name) <= MAX_LABEL_CHARS else _UNSIGNED_KEY
         if name == "metadata" and isinstance(value, str) and value.lstrip().startswith("{"):
             key = _UNSIGNED_KEY  # An object that could not be read may hold any key.
-        if isinstance(value, dict) and depth < _MAX_DEPTH and not key.hides_members:
-            yield from _entries(value, f"{name}.", depth + 1)
+        if isinstance(value, dict | list) and depth < _MAX_DEPTH and not key.hides_members:
+            for member in value if isinstance(value, list) else [value]:
+                yield from _entries(member, f"{name}.", depth + 1) if isinstance(member, dict) else ()
         if value != {}:
             yield name, key, value
 

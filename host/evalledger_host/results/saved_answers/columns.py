@@ -113,7 +113,7 @@ def _metadata(stated: Any, others: dict[str, Any]) -> Any:
     if not others:
         return stated
     if isinstance(stated, dict):
-        return others | stated
+        return others | {name: value for name, value in stated.items() if name not in others or value not in (None, "")}
     return others if stated is None else others | {"metadata": stated}
 
 

@@ -56,6 +56,7 @@ class _ClaimedRun(RunSource):
     def __post_init__(self) -> None:
         self.workflow = receive_suite(self.api.suite(self.claim.run), self.claim.workflow, self.folder / "files")
         self._suite = self.workflow.version.suite
+        self._tag_keys = self.workflow.version.policy.tag_keys
         self.is_import = self._suite.origin == "imported"
 
     def open(self, recorder: Recorder) -> None:
@@ -106,7 +107,7 @@ class _ClaimedRun(RunSource):
         with ExitStack() as held:
             try:
                 files = self._download(digests)
-                results = held.enter_context(read_results(files, self._suite))
+                results = held.enter_context(read_results(files, self._suite, self._tag_keys))
             except BadInputError as error:
                 return AttemptFailure("invalid_input", error.code, error.message)
             if is_cancelled():
@@ -118,7 +119,7 @@ class _ClaimedRun(RunSource):
         ended = recorder.facts.ended
         has_failed = recorder.state.phase == "stopped"
         try:
-            with read_results(self._download(recorder.result_digests), self._suite) as results:
+            with read_results(self._download(recorder.result_digests), self._suite, self._tag_keys) as results:
                 if may_be_scored(self.workflow.version, ended.cause if ended else None, results):
                     recorder.record_rows(results)
         except BadInputError:

@@ -167,13 +167,16 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) 
 
 
 @contextmanager
-def read_results(files: Sequence[HashedFile], suite: PinnedSuite) -> Iterator[RunResults]:
-    """Reads the files of one run. The rows can be iterated until the `with` block ends."""
+def read_results(files: Sequence[HashedFile], suite: PinnedSuite, tag_keys: Iterable[str] = ()) -> Iterator[RunResults]:
+    """Reads the files of one run. The rows can be iterated until the `with` block ends.
+
+    `tag_keys` are those of the run's policy. Rows that are to be signed or verified need them.
+    """
     if len(files) > MAX_RESULT_FILES:
         raise BadInputError("too_large", f"a run may have {MAX_RESULT_FILES:,} result files")
     try:
         with closing(sqlite3.connect("")) as database:
-            yield _read_all(files, suite, RowSpool(database, MAX_ROWS))
+            yield _read_all(files, suite, RowSpool(database, MAX_ROWS, tag_keys))
     except sqlite3.OperationalError as error:
         code = "disk_full" if error.sqlite_errorcode == sqlite3.SQLITE_FULL else "storage_unavailable"
         raise UnavailableError(code, f"cannot sort the rows in the temporary folder: {error}") from None

@@ -165,7 +165,8 @@ def run_attempt(recorder: Recorder, prepared: PreparedAttempt, is_cancelled: Cal
             recorder.commit_file("log", result.log)
         results = None
         try:
-            results = held.enter_context(read_results(result.files, version.suite)) if result.files else None
+            if result.files:
+                results = held.enter_context(read_results(result.files, version.suite, version.policy.tag_keys))
         except BadInputError as error:
             result = result.with_failure(failure_to_read(error))
         for file in result.files:

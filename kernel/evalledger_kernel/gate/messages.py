@@ -46,7 +46,8 @@ _GATE_MESSAGES: dict[str, Message] = {
     "baseline_incomplete": "the baseline is not a complete run ({observed}), so a regression could go unseen",
     "no_common_cases": "the run and its baseline have no case in common that both were to score",
     "baseline_outdated": (
-        "an earlier evalledger recorded the baseline or this run, so they cannot be compared:"
+        "an earlier evalledger recorded the baseline or this run, or the baseline lacks a tag that a rule reads,"
+        " so they cannot be compared:"
         " run or import it again, and promote that with --reset (under a governed gate, "
         "propose it)"
     ),
@@ -74,7 +75,7 @@ _GATE_MESSAGES: dict[str, Message] = {
     "graded_score_undecided": "every case must pass, and {observed} graded score{s} may have failed",
     "tags_unknown": (
         "{observed} row{s} may belong here, with a tag that is not known: it is not a short label, or was not"
-        " recorded (see docs/reference/tags.md)"
+        " signed; if the policy is new, run or import again under it (see docs/reference/tags.md)"
     ),
     "slice_empty": "there is no case to hold to the rule; `evalledger show --all --json` lists the cases' tags",
     "slice_incomplete": "{observed} missing row{s} may belong here, since a missing row has no tags",

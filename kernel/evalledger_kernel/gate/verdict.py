@@ -17,9 +17,11 @@ from evalledger_kernel.gate.pass_scores import GradedColumn, PassScores
 from evalledger_kernel.gate.reasons import broken, observed_text, undecided
 from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import CaseRule, RunRule, VariantRule
+from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.gate.scopes import quarantine_doubts, scopes_of, slice_doubts
 from evalledger_kernel.gate.size import fitted
 from evalledger_kernel.gate.slices import EVERY_CASE, Selection, Slice
+from evalledger_kernel.tags import UNKNOWN, tag_fingerprint, tag_values
 from evalledger_schemas.base import Verdict
 from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Figure, Reason
@@ -68,11 +70,27 @@ def _incomplete_run(run: GateInput) -> Iterator[Reason]:
         yield undecided("pass_not_completed", None, None)
 
 
+def _has_values(data: RunData, key: str) -> bool:
+    return any(value != UNKNOWN for row in data.rows for value in tag_values(row.tags, key))
+
+
+def _lacks_tags(policy: Policy, baseline: RunData, candidate: RunData) -> bool:
+    """Says whether the baseline was recorded without the values of a tag that the policy slices by."""
+    if policy.is_sliced and any(row.tags is None for row in baseline.rows):
+        return True
+    return any(
+        any(UNKNOWN in tag_values(row.tags, key) for row in baseline.rows)
+        and not _has_values(baseline, key)
+        and _has_values(candidate, key)
+        for key in set(map(tag_fingerprint, policy.tag_keys))
+    )
+
+
 def _is_baseline_outdated(policy: Policy, run: GateInput) -> bool:
-    """Says whether an earlier reader recorded one of the runs, in a way that cannot be compared with the other."""
+    """Says whether one of the runs was recorded in a way that cannot be compared with the other."""
     if run.method < VARIANT_METHOD or not (run.baseline and run.baseline.facts.accepted and run.facts.accepted):
         return False
-    if policy.is_sliced and any(row.tags is None for row in run.baseline.data.rows):
+    if _lacks_tags(policy, run.baseline.data, run.data):
         return True
     if any(is_grader_unknown(run, score) for score in policy.compared_scores):
         return True

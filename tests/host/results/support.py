@@ -14,11 +14,11 @@ def hashed(path):
     return hash_file(Path(path), str(path), 1 << 32)
 
 
-def read_with_answers(*paths, origin="executed", framework=None, **settings):
+def read_with_answers(*paths, origin="executed", framework=None, tag_keys=(), **settings):
     """Returns the results, and each row beside its answer, in the files' order."""
     files = list(map(hashed, paths))
     suite = PinnedSuite(origin=origin, runner=PinnedRunner(framework=framework or framework_of(files), **settings))
-    with read_results(files, suite) as results:
+    with read_results(files, suite, tag_keys) as results:
         return results, sorted(results.rows, key=lambda pair: pair[0].index)
 
 

@@ -59,7 +59,7 @@ def junit(*tests):
     ],
 )
 def test_a_value_is_signed_as_a_policy_spells_it(metadata, key, expected):
-    assert values(answers(metadata)[0], key) == signed(*expected)
+    assert values(answers(metadata, tag_keys=[key])[0], key) == values(dataset_row(metadata), key) == signed(*expected)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_value_is_signed_as_a_policy_spells_it(metadata, key, expected):
     ],
 )
 def test_what_is_no_label_is_unknown_and_not_signed(key, value):
-    assert values(answers({key: value})[0], key) == {UNKNOWN}
+    assert values(answers({key: value}, tag_keys=[key])[0], key) == values(dataset_row({key: value}), key) == {UNKNOWN}
 
 
 @pytest.mark.parametrize("pair", [("-1", "1"), ("1-2", "12"), ("1.5", "15"), ("c++", "c"), ("1", "true")])
@@ -103,12 +103,27 @@ def test_tags_past_the_limits_are_unknown_and_the_category_stays():
     wide, long = answers(
         {f"key{number}": "a" for number in range(MAX_KEYS + 10)} | {"category": "safety"},
         {"topics": [f"topic{number}" for number in range(MAX_VALUES)], "category": "safety"},
+        framework="dataset",
+        entry="cases.jsonl",
     )
 
     found = [values(wide, f"key{number}") for number in range(MAX_KEYS + 10)]
     assert (found.count(signed("a")), found.count({UNKNOWN})) == (MAX_KEYS - 1, 11)
     assert values(long, "topics") == {UNKNOWN}
     assert values(wide, "category") == values(long, "category") == signed("safety")
+
+
+def test_a_key_that_the_policy_names_is_not_crowded_out():
+    wide = {f"key{number}": "a" for number in range(MAX_KEYS * 4)}
+
+    assert values(answers(wide | {"risk": ["high", "new"]}, tag_keys=["risk"])[0], "risk") == signed("high", "new")
+
+
+def test_what_the_run_wrote_is_signed_only_if_the_policy_names_it():
+    (row,) = answers({"diagnosis": "asthma", "doctor": {"called": "Ann"}, "language": "de"}, tag_keys=["Language"])
+
+    assert values(row, "diagnosis") == values(row, "doctor.called") == {UNKNOWN}
+    assert values(row, "language") == signed("de")
 
 
 def test_no_tags_differ_from_tags_that_were_not_recorded():
@@ -153,7 +168,7 @@ def test_inspect_has_the_metadata_that_a_sample_started_with(inspect_log):
     rows = []
     for written in ("first", "second"):
         sample["metadata"] = {"topic": written, "route": written}
-        rows.append(read(write("log.json", json.dumps(log)))[1][0])
+        rows.append(read(write("log.json", json.dumps(log)), tag_keys=["route"])[1][0])
 
     assert (values(rows[0], "topic"), values(rows[0], "route")) == (signed("safety"), signed("first"))
     assert values(rows[0], "variant") >= signed(log["eval"]["model"], log["eval"]["task"])
@@ -233,7 +248,7 @@ def test_a_change_in_what_the_suite_states_counts(before, after, differs):
 
 
 def test_what_the_run_may_have_written_counts_only_if_it_is_sliced_by():
-    before, after = ([row.tags] for row in answers({"route": "search"}, {"route": "refund"}))
+    before, after = ([row.tags] for row in answers({"route": "search"}, {"route": "refund"}, tag_keys=["route"]))
 
     assert not tags_differ(before, after, ())
     assert tags_differ(before, after, signed("route"))

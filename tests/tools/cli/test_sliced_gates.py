@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from evalledger import _home
+from evalledger_kernel.tags import tag_fingerprint
 from tests.support.paths import write
 from tests.support.streams import payload_of
 
@@ -44,6 +45,34 @@ def test_a_group_is_named_in_words_and_signed_as_a_fingerprint(cli, options):
     assert "in category `Refunds`, the pass rate is 50%" in cli.text(*command, "--out", "bundle", *options).out
     lines = Path("bundle/events.jsonl").read_text().splitlines()
     assert "refunds" not in str([payload_of(line) for line in lines]).lower()
+
+
+def importing_visits(policy):
+    file = write("visits.csv", "id,passed,language,diagnosis\na,true,de,asthma\nb,false,en,gout\n")
+    return "import", file, "--expect-cases", 2, "--gate", write("gate.yaml", policy)
+
+
+@pytest.mark.parametrize("options", [(), ("--bundle-only",)])
+def test_an_imported_column_is_signed_only_if_the_policy_names_it(cli, options):
+    made = cli(*importing_visits("rules: [mustPass: {where: {language: de}}]"), "--out", "bundle", *options)
+    assert (made.exit, cli("verify", "bundle").exit) == (0, 0)
+    payloads = str([payload_of(line) for line in Path("bundle/events.jsonl").read_text().splitlines()])
+    assert [tag_fingerprint(value) in payloads for value in ("de", "asthma", "gout")] == [True, False, False]
+
+
+@pytest.mark.slow
+def test_a_worker_signs_the_tags_that_the_policy_names(served):
+    served.worker()
+    assert served.cli(*importing_visits("rules: [mustPass: {where: {language: de}}]"), "--managed").exit == 0
+
+
+def test_a_new_key_needs_a_new_import_and_a_new_baseline(cli):
+    assert cli(*importing_visits("rules: [passRate: {min: 0.5}]")).exit == cli("promote", "latest").exit == 0
+    command = importing_visits("rules: [mustPass: {where: {language: de}}]")
+    (reason,) = cli("gate", "latest", "--gate", "gate.yaml").data["gate"]["reasons"]
+    assert (reason["code"], cli(*command).exit) == ("tags_unknown", 0)
+    compared = cli(*importing_visits("rules: [regressions: {max: 0, each: language}]"))
+    assert [reason["code"] for reason in compared.data["gate"]["reasons"]] == ["baseline_outdated"]
 
 
 def test_a_pass_names_its_quarantine_and_stops_counting_when_that_expires(cli, monkeypatch):

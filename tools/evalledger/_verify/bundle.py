@@ -189,7 +189,7 @@ class _Verifier:
                     self._results.append(file.file if file else None)
             case ResultAccepted():
                 assert self._replay.facts
-                self._native_results.start(self._replay.facts, self.workflow.version.suite, self._results)
+                self._native_results.start(self._replay.facts, self.workflow.version, self._results)
             case MeasurementsProjected(rows=rows):
                 for row in rows:
                     self._native_results.compare(row, next(files))

@@ -20,7 +20,7 @@ from evalledger_kernel.rows import key_of_reference
 from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.events import ResultAccepted
 from evalledger_schemas.rows import Row
-from evalledger_schemas.workflow import PinnedSuite
+from evalledger_schemas.workflow import WorkflowVersion
 
 # How much longer an earlier reader's saved answer may be than today's, for details that today's leaves out.
 _MAX_EXTRA_ANSWER_BYTES = 16 << 20
@@ -121,11 +121,11 @@ class NativeResultCheck:
         self._earlier_version: int | None = None
         self.unconfirmed: RefusedError | None = None
 
-    def start(self, facts: RunFacts, suite: PinnedSuite, files: list[HashedFile | None]) -> None:
+    def start(self, facts: RunFacts, version: WorkflowVersion, files: list[HashedFile | None]) -> None:
         """Reads the result files. Call it at the event that accepts them."""
         assert facts.accepted
         recorded = facts.accepted.reader_version
-        current = READER_VERSIONS.get(suite.runner.framework, 0)
+        current = READER_VERSIONS.get(version.suite.runner.framework, 0)
         if None in files:
             self.unconfirmed = RefusedError("artifact_missing", "the native result is not in the bundle")
         elif recorded > current:
@@ -134,17 +134,17 @@ class NativeResultCheck:
         else:
             self._earlier_version = recorded if recorded < current else None
             try:
-                self._comparison = self._read(facts, suite, [file for file in files if file])
+                self._comparison = self._read(facts, version, [file for file in files if file])
             except RefusedError as difference:
                 self._report(difference)
 
     def _read(
-        self, facts: RunFacts, suite: PinnedSuite, files: list[HashedFile]
+        self, facts: RunFacts, version: WorkflowVersion, files: list[HashedFile]
     ) -> _ExactComparison | _SharedFieldComparison:
         assert facts.accepted
         assert facts.ended
         try:
-            results = self._resources.enter_context(read_results(files, suite))
+            results = self._resources.enter_context(read_results(files, version.suite, version.policy.tag_keys))
         except BadInputError as error:
             raise _mismatch(f"the accepted result cannot be read: {error.message}") from None
         if facts.ended.status == "succeeded" and results.status != "succeeded":

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from evalledger_host.results.common.rows import (
     json_digest,
     unsalted_answer,
 )
-from evalledger_host.results.common.tags import MAX_KEYS, run_keys, tags_of, with_unknown_keys
+from evalledger_host.results.common.tags import MAX_KEYS, run_keys, tags_of, wanted_keys, with_unknown_keys
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_VARIANTS, Row
@@ -40,9 +40,10 @@ def too_many_variants() -> BadInputError:
 class RowSpool:
     """Collects a run's rows, and yields them in their recorded order, each beside its unsalted answer."""
 
-    def __init__(self, database: sqlite3.Connection, max_rows: int) -> None:
+    def __init__(self, database: sqlite3.Connection, max_rows: int, tag_keys: Iterable[str]) -> None:
         self._database = database
         self._max_rows = max_rows
+        self._wanted_keys = wanted_keys(tag_keys)
         self._variants: set[str] = set()
         self._has_a_cached_row = False
         self._run_keys: set[str] = set()
@@ -77,7 +78,7 @@ class RowSpool:
         """Stores one row. Raises if that takes the run past a limit."""
         if self.size == self._max_rows:
             raise BadInputError("too_large", f"a run may have {self._max_rows:,} rows")
-        tags = tags_of(native)
+        tags = tags_of(native, self._wanted_keys)
         row = draft_row(native, self.size, tags)
         text = row.model_dump_json()
         if len(text.encode()) > MAX_ROW_BYTES and len(row.model_dump_json(exclude={"tags"}).encode()) > MAX_ROW_BYTES:

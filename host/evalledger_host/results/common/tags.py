@@ -1,7 +1,8 @@
 """Chooses which of a case's metadata is signed as its tags.
 
-Signed bytes cannot be erased, and a short value can be guessed from its fingerprint, so only labels are signed. What is
-left out is marked as unknown, so that no case escapes a slice by it.
+Signed bytes cannot be erased, and a short value can be guessed from its fingerprint, so only labels are signed: those
+that the suite states, and those that the policy asks for. What is left out is marked as unknown, so that no case
+escapes a slice by it.
 """
 
 import re
@@ -143,17 +144,17 @@ def _labels(key: _Key, value: Any) -> dict[str, str]:
 _labels_of_text = lru_cache(_CACHED)(_labels)
 
 
-def _within_limits(found: dict[str, tuple[str, dict[str, str]]]) -> RowTags:
+def _within_limits(found: dict[str, tuple[str, dict[str, str]]], wanted: Collection[str]) -> RowTags:
     """Signs as many keys and values as a row may have, and marks what is left out."""
     tags = RowTags({}, {})
     if found.pop(UNKNOWN, None) or len(found) > MAX_KEYS:
         tags.signed[UNKNOWN] = []
     keys: Iterable[str] = found
     if len(found) > MAX_KEYS or sum(len(labels) for _, labels in found.values()) > MAX_VALUES:
-        # The usual keys come first, and then those with few values, in an order that the file does not decide.
-        keys = sorted(
-            found, key=lambda key: (key not in _ALWAYS_STATED, UNKNOWN in found[key][1], len(found[key][1]), key)
-        )[:MAX_KEYS]
+        # The wanted keys come first, and then those with few values, in an order that the file does not decide.
+        keys = sorted(found, key=lambda key: (key not in wanted, UNKNOWN in found[key][1], len(found[key][1]), key))[
+            :MAX_KEYS
+        ]
     room = MAX_VALUES
     for key in keys:
         name, labels = found[key]
@@ -191,8 +192,13 @@ def add_variant_names(tags: RowTags, names: Iterable[str]) -> None:
         tags.names["variant"] = list(dict.fromkeys([*tags.names.get("variant", ()), *given]))
 
 
-def tags_of(native: NativeRow) -> RowTags:
-    """Returns the tags of a reader's row."""
+def wanted_keys(policy_keys: Iterable[str]) -> frozenset[str]:
+    """Returns the fingerprints of the keys whose labels are signed even if the run wrote them."""
+    return frozenset([*_ALWAYS_STATED, VARIANT, *map(tag_fingerprint, policy_keys)])
+
+
+def tags_of(native: NativeRow, wanted: Collection[str]) -> RowTags:
+    """Returns the tags of a reader's row. What the run wrote under a key that is not `wanted` has only its names."""
     found: dict[str, tuple[str, dict[str, str]]] = {}
     from_the_run = set()
     for metadata, is_stated in ((native.tags, True), (native.run_tags, False)):
@@ -202,7 +208,9 @@ def tags_of(native: NativeRow) -> RowTags:
                 found.setdefault(key.fingerprint, (name, {}))[1].update(labels)
                 if not is_stated:
                     from_the_run.add(key.fingerprint)
-    tags = _within_limits(found) if found else RowTags({}, {})
+    tags = _within_limits(found, wanted) if found else RowTags({}, {})
+    for unwanted in from_the_run.intersection(tags.signed).difference(wanted, [UNKNOWN]):
+        tags.signed[unwanted] = [UNKNOWN]
     if signed_from_the_run := from_the_run.intersection(tags.signed).difference(_ALWAYS_STATED, [UNKNOWN]):
         tags.signed[FROM_THE_RUN] = sorted(signed_from_the_run)
     add_variant_names(tags, (native.variant_label, *native.variant_names))

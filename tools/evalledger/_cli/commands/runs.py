@@ -223,7 +223,8 @@ def import_results(
         if size > _LARGE_IMPORT_BYTES:
             tell(f"Reading {size >> 20:,} MiB of results")
         # The files are read here even if a worker will read them, so that a bad one is named and never recorded.
-        with read_results(prepared.files, prepared.workflow.version.suite) as results:
+        version = prepared.workflow.version
+        with read_results(prepared.files, version.suite, version.policy.tag_keys) as results:
             if managed:
                 request = partial(archives.request_import, prepared=prepared)
                 recorded = service.request(request, False, settings.plan, settings.policy)

@@ -44,7 +44,8 @@ class DecisionsHandler(Handler):
         assert isinstance(found.state, DecisionState)
         facts = runs.facts_of(sql, self._team, found.state.run)
         baseline = runs.facts_or_none(sql, self._team, found.state.baseline)
-        return decision_view(found.id, found.state, facts, keys, baseline)
+        calibration = (runs.facts_or_none(sql, self._team, run) for run in found.state.calibration_runs)
+        return decision_view(found.id, found.state, facts, keys, baseline, calibration)
 
     def get(self, decision: str) -> DecisionView:
         if re.fullmatch("[0-9a-f]{32}", decision) and state_of(self._writer, decision):

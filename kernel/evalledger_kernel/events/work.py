@@ -87,6 +87,7 @@ class DecisionState(WorkState):
     pass_id: str | None
     baseline: str | None
     gate: GateView | None = None
+    calibration_runs: list[str] = Field(default=[], exclude_if=lambda runs: not runs)
 
 
 class StageTotals(Document):
@@ -234,7 +235,13 @@ def _changes(state: WorkState, event: Event) -> dict[str, Any]:
         case DecisionState(), GateDecided() as body:
             baseline = baseline_in(body.inputs, state.run)
             require_legal(state.baseline in (None, baseline), "this is not the baseline that was asked for")
-            return {"phase": "completed", "baseline": baseline, "gate": signed_verdict(body)}
+            calibration_runs = [id_of(labels.stream) for labels, _ in calibration_in(body.inputs)]
+            return {
+                "phase": "completed",
+                "baseline": baseline,
+                "gate": signed_verdict(body),
+                "calibration_runs": calibration_runs,
+            }
         case WorkState(requested=True), WorkAssigned(host=host):
             return {"host": host, "assignments": state.assignments + 1}
         case WorkState(requested=True, cancel_requested=False), WorkCancelRequested():

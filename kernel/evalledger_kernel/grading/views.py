@@ -110,8 +110,17 @@ def pass_view(pass_id: str, state: PassState, run: RunFacts, keys: Keyring | Non
 
 
 def decision_view(
-    decision_id: str, state: DecisionState, run: RunFacts, keys: Keyring | None, baseline: RunFacts | None = None
+    decision_id: str,
+    state: DecisionState,
+    run: RunFacts,
+    keys: Keyring | None,
+    baseline: RunFacts | None = None,
+    calibration: Iterable[RunFacts | None] = (),
 ) -> DecisionView:
+    """Shows a requested decision. `calibration` has the facts of the state's `calibration_runs`."""
+    gate = run.trusted_verdict(state.gate or no_verdict("not_decided"), True, baseline, keys)
+    if any(one and one.is_tainted(keys, with_later=True) for one in calibration):
+        gate = no_verdict("calibration_tainted")
     return DecisionView(
         decision_id=decision_id,
         run_id=state.run,
@@ -120,7 +129,7 @@ def decision_view(
         pass_id=state.pass_id,
         baseline=state.baseline,
         requested_by=state.by,
-        gate=run.trusted_verdict(state.gate or no_verdict("not_decided"), True, baseline, keys),
+        gate=gate,
     )
 
 

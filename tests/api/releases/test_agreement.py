@@ -140,18 +140,24 @@ def test_a_host_cannot_choose_flattering_labels(driver, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_revoked_keys_grades_show_nothing(served):
+def test_a_revoked_keys_grades_show_nothing(served, team):
     cli = served.cli
     served.worker()
     served.save(POLITE)
     earlier, calibration = calibrated(served)
     run = graded(served, "++", "--managed", "--gate", policy(agreement(calibration))).data["runId"]
     assert cli("check", run, "--gate", "release").exit == 0
+    assert (
+        cli("gate", run, "--gate", policy(agreement(calibration), {"passRate": {"min": 0, "score": "polite"}})).exit
+        == 0
+    )
     cli("host", "revoke", cli("host", "key").data["keyId"], "--from", 0)
     found = cli("evaluator", "agreement", "polite").data
     assert (found["taintedRuns"], found["kappa"]) == ([earlier], None)
     refused = cli("check", run, "--gate", "release")
     assert (refused.data["allowed"], "calibration_tainted" in json.dumps(refused.data)) == (False, True)
     assert outcome(cli("show", run))[1] == ["calibration_tainted"]
+    (later,) = team.http("GET", f"/api/v1/runs/{run}/decisions").json()["items"]
+    assert [reason["code"] for reason in later["gate"]["reasons"]] == ["calibration_tainted"]
     assert cli("audit").exit == 0
     assert outcome(cli("gate", run)) == (3, ["calibration_missing"])

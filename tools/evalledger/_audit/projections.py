@@ -65,7 +65,14 @@ def _work_difference(api: Api, replay: LogReplay, run: str) -> str | None:
     assert facts
     passes = [pass_view(id_of(name), state, facts, keys) for name, state in work if isinstance(state, PassState)]
     decisions = [
-        decision_view(id_of(name), state, facts, keys, replay.store.facts_of(state.baseline))
+        decision_view(
+            id_of(name),
+            state,
+            facts,
+            keys,
+            replay.store.facts_of(state.baseline),
+            map(replay.store.facts_of, state.calibration_runs),
+        )
         for name, state in work
         if isinstance(state, DecisionState)
     ]

@@ -147,6 +147,7 @@ def world(team, remote, served):
         "request_decision": {"json": {}},
         "inspect_measurement": {"params": {"score": "judge"}},
         "change_allowance": {"json": {"withdraw": [CHECK]}},
+        "list_case_history": {"params": {"case": "T07"}},
         "export_spans": {"json": {}},
         "set_retention": {"json": {}},
         "set_capture": {"json": {"capture": "off"}},

@@ -16,7 +16,11 @@ from evalledger_schemas.policy import Policy
 ROWS = 100_000
 CATEGORIES = ["safety", *(f"topic {number}" for number in range(19))]
 SAFETY = {"category": "safety"}
-WHOLE_RULES = [{"mustPass": {"cases": ["case 0"]}}, {"passRate": {"min": "0.8"}}, {"passRate": {"min": "0.5"}}]
+WHOLE_RULES: list[dict[str, object]] = [
+    {"mustPass": {"cases": ["case 0"]}},
+    {"passRate": {"min": "0.8"}},
+    {"passRate": {"min": "0.5"}},
+]
 SLICED_RULES: list[dict[str, object]] = [
     {"mustPass": {"where": SAFETY}},
     {"passRate": {"min": "0.8", "whereNot": SAFETY}},

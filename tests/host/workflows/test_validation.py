@@ -39,7 +39,8 @@ def test_every_problem_is_reported_with_its_file_and_line(problems, home):
         "evalledger.yaml:13: `expectCases`: expected a whole number (found 'many')",
         "gate.yaml:3: `rules.passRate.min`: write a share from 0 to 1, such as 0.9 (found '90')",
         "gate.yaml:4: unknown rule `toxicity`; here it can be passRate, mustPass, mean, latency, cost, provenance, "
-        "regressions, nonInferior, review",
+        "regressions, nonInferior, "
+        "meanNonInferior, costRatio, latencyRatio, review, agreement",
     ]
     assert not home.home.exists()
 
@@ -62,7 +63,7 @@ BOMB = "a: &a [x, x, x, x]\n" + "".join(
         ("rules:\n  - passRate: {min: 1, score: }\n", "2: `score` has no value"),
         ("rules:\n  - passRate: {min: .nan}\n", "2: `rules.passRate.min`: write a plain number"),
         ("rules:\n  - pass_rate: {min: 1}\n", "2: unknown rule `pass_rate`; did you mean `passRate`?"),
-        ("rules:\n  - mustPass: {cases: []}\n", "2: `rules.mustPass.cases`"),
+        ("rules:\n  - mustPass: {cases: []}\n", "2: `rules.mustPass`: say which cases must pass"),
         ("rules:\n  - provenance: {}\n", "2: `rules.provenance`: give at least one"),
         ("rules:\n  - mean: {score: s}\n", "2: `rules.mean`: give `min`, `max` or both"),
         ("rules:\n  - passRate: {min: 1}\n---\nrules: []\n", "3: not valid YAML"),
@@ -70,7 +71,7 @@ BOMB = "a: &a [x, x, x, x]\n" + "".join(
         ("rules:\n  - provenance: {origin: executed, isolation: null}\n", "2: `isolation` has no value"),
         (
             "rules:\n  - passRate: 0.9\n",
-            "2: `rules.passRate`: expected `key: value` pairs, with keys such as min, score",
+            "2: `rules.passRate`: expected `key: value` pairs, with keys such as where, whereNot, each, min, score",
         ),
         ("- a\n", "1: expected `key: value` pairs"),
         ("name: caf\xe9\n".encode("latin-1"), "None: not YAML text"),

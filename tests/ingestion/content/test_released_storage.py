@@ -38,13 +38,12 @@ def test_a_released_ledger_keeps_its_suites_their_erasures_and_its_count(release
     assert cli("audit", "--trust", RELEASED / "trust.json").exit == 0
 
 
-def test_a_released_ledger_is_upgraded_without_projecting_its_log_again(released, cli, sql):
-    row_versions = "SELECT run, xmin::text FROM evalledger.view_runs"
-    before = set(sql(row_versions))
+def test_a_released_ledger_is_upgraded_and_its_runs_are_projected_again(released, cli, sql):
+    before = {run for (run,) in sql("SELECT run FROM evalledger.view_runs")}
     assert cli("migrate").data["applied"] == [7]
-    assert sql("SELECT application_name, notification_id FROM evalledger.view_cursors").fetchall() == [("default", 13)]
-    assert len(cli("runs").data["runs"]) == len(before) == 3
-    assert set(sql(row_versions)) == before
+    assert {run["runId"] for run in cli("runs").data["runs"]} == before
+    assert len(before) == 3
+    assert sql("SELECT max(notification_id) FROM evalledger.view_cursors").fetchone()[0] >= 13
 
 
 def test_an_upgraded_ledger_takes_and_projects_new_events(released, cli):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evalledger._cli.commands import runs
+from evalledger._cli.commands import run_list
 from tests.support.cli import EVALLEDGER
 from tests.support.paths import MIXED, write
 
@@ -43,7 +43,7 @@ def test_a_run_that_is_not_there_is_bad_input(cli, reference):
 
 
 def test_an_internal_error_exits_6_without_a_traceback(embedded, monkeypatch):
-    monkeypatch.setattr(runs, "open_api", lambda: 1 / 0)
+    monkeypatch.setattr(run_list, "open_api", lambda: 1 / 0)
     answer = embedded.text("runs")
     assert (answer.exit, "ZeroDivisionError" in answer.err, "Traceback" in answer.err) == (6, True, False)
 

@@ -54,7 +54,8 @@ def test_each_mistake_has_the_same_code_locally_and_through_a_server(either):
         (["token", "create", "absent"], "principal_not_found"),
         (["token", "create", "bot", "--expires", "soon"], "usage"),
         (["token", "revoke", "0" * 16], "token_not_found"),
-        (["show", "../log/checkpoint"], "run_not_found"),
+        (["show", "../log/checkpoint"], "not_a_bundle"),
+        (["cancel", "../log/checkpoint"], "run_not_found"),
     ):
         answer = either(*arguments)
         assert (answer.exit, answer.error["code"]) == (2, code), arguments

@@ -19,6 +19,8 @@ INSTALL_SECONDS = 1_800
 CHECK_SECONDS = 0.1
 # With these, Python could import from the folder that it is started in, or uv could run or trust a package's files.
 _UNSAFE_VARIABLES = ("PYTHON", "UV_COMPILE_BYTECODE", "UV_NO_VERIFY_HASHES")
+# Some of our own settings are tokens, and no installer needs any of them.
+_WITHHELD_VARIABLES = (*_UNSAFE_VARIABLES, "EVALLEDGER_")
 
 
 class InstallCancelledError(Exception):
@@ -57,7 +59,7 @@ class Installer:
     ) -> subprocess.CompletedProcess[str]:
         """Runs a program with the user's own environment, which has their index settings. A cancellation kills it."""
         inherited = {
-            name: value for name, value in inheritable_variables().items() if not name.startswith(_UNSAFE_VARIABLES)
+            name: value for name, value in inheritable_variables().items() if not name.startswith(_WITHHELD_VARIABLES)
         }
         deadline = time.monotonic() + INSTALL_SECONDS
         with subprocess.Popen(

@@ -143,3 +143,9 @@ def test_under_a_governed_gate_only_an_authoritative_run_releases_its_commit(rem
     after = remote("run", "evals").data["runId"]
     refusals = [checked(remote, head, *given) for given in ([], ["evals"], [before], [after])]
     assert (refusals, attested(after)) == (["no_authoritative_decision"] * 4, ([head], False))
+    remote("run", "evals", "--managed")
+    assert (checked(remote, head), checked(remote, head, "evals")) == ("no_authoritative_decision", None)
+    write("evals/agent.sh", "echo no")
+    broken = commit_all()
+    remote("run", "evals", "--managed")
+    assert (checked(remote, broken, "evals"), checked(remote, head, "evals")) == ("not_passed", "folder_not_commit")

@@ -41,3 +41,20 @@ class AppliedQuarantine(Document):
     cases: list[Count] = Field(description="Those that the rules left out.")
     expired: list[Count] = Field(description="Those that counted, because their quarantine had expired.")
     last_day: Day | None = Field(description="The last day on which all of `cases` are still quarantined.")
+
+
+class QuarantineNote(Document):
+    """One entry of a quarantine, for people to read. Without the policy it has only a number for its `case`."""
+
+    case: str
+    reason: str | None
+    expires: str | None
+    expired: bool
+
+    @property
+    def words(self) -> str:
+        if self.expired:
+            ended = f" on {self.expires}" if self.expires else ""
+            return f"{self.case} counts again: its quarantine ended{ended}"
+        why = f" through {self.expires}: {' '.join(self.reason.split())}" if self.reason else ""
+        return f"{self.case} is left out of the rules{why}"

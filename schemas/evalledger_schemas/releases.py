@@ -20,6 +20,7 @@ from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import MAX_REASONING_CHARS
 from evalledger_schemas.governance import Baseline, Change
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.quarantine import QuarantineNote
 from evalledger_schemas.views import Cost, GateView
 
 CaseChange = Literal["regressed", "lost_score", "vanished", "edited", "improved", "appeared"]
@@ -78,6 +79,7 @@ class ChangedCase(Document):
     case: str
     baseline: CaseSummary | None
     candidate: CaseSummary | None
+    quarantined: bool = Field(default=False, description="Whether the rules left it out.")
 
 
 class RunSummary(Document):
@@ -161,6 +163,7 @@ class Comparison(Document):
     changed_graders: list[str] = Field(description="The scores that another evaluator, scorer or threshold gave.")
     gate: GateView
     messages: list[str]
+    quarantined: list[QuarantineNote] = Field(default=[], description="The quarantine that `gate` went by.")
 
 
 class DecisionInputs(Document):
@@ -298,6 +301,7 @@ class Release(Document):
     run_id: str | None
     standing: DecisionAuthority | None
     verdict: GateView | None
+    quarantined: list[QuarantineNote] = Field(default=[], description="The quarantine that `verdict` went by.")
     subject_tries: Tries
     gate_tries: Tries = Field(description="On the same suite, since the last promotion.")
     differences: list[str] = Field(default=[], description="From a client that checked a folder: what was not tested.")

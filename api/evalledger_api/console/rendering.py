@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from evalledger_kernel.canonical import digest, parse_finite
 from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
+from evalledger_kernel.gate.quarantine import quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_kernel.rows import row_state
 from evalledger_schemas.base import Document
@@ -89,6 +90,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "short": lambda name: re.sub("^(sha256|SHA256):", "", name)[:12],
     "cost": cost_text,
     "explain": explain,
+    "quarantined": quarantined_cases,
     "doubt": DOUBT_MESSAGES.get,
     "row_state": row_state,
     "variant_name": variant_name,

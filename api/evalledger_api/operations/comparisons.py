@@ -7,7 +7,6 @@ from evalledger_kernel.events.lifecycle import run_stream
 from evalledger_kernel.events.work import PASSES
 from evalledger_kernel.gate import comparison
 from evalledger_kernel.gate.calibration import read_calibration
-from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.gate.one_variant import every_label
 from evalledger_kernel.gate.run_data import RunData
 from evalledger_kernel.replay import split_streams
@@ -73,5 +72,4 @@ class ComparisonsHandler(Handler):
         old_facts, new_facts = (self._query(runs.facts_of, view.run_id) for view in (old, new))
         gate = new_facts.trusted_verdict(found.gate, True, old_facts, self._keyring())
         shown_policy = policy if asked.policy or self._may(SEE_CONTENT) else None
-        messages = [explain(reason, shown_policy, labels) for reason in gate.reasons]
-        return found.model_copy(update={"gate": gate, "messages": messages})
+        return comparison.with_words(found.model_copy(update={"gate": gate}), shown_policy, labels)

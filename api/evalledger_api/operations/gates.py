@@ -34,6 +34,7 @@ from evalledger_schemas.api import MAX_PAGE_ITEMS, Page
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.governance import Baseline, BaselinePromoted, GateChanged
 from evalledger_schemas.operations.releases import AttestationsApi, GatesApi
+from evalledger_schemas.permissions import SEE_CONTENT
 from evalledger_schemas.releases import Attestation, DecisionAuthority, GateStatus, Promotion, Release
 from evalledger_schemas.views import GateView, RunView
 
@@ -129,7 +130,8 @@ class GatesHandler(Handler):
             if one.policy.name == gate
         ]
         count_tries = cache(partial(self._count_tries, history))
-        return ReleaseRules(history, self._cached_workflow, count_tries, self._ledger.clock()), found
+        rules = ReleaseRules(history, self._cached_workflow, count_tries, self._ledger.clock(), self._may(SEE_CONTENT))
+        return rules, found
 
     def _runs_of(self, subject: str | None, suite: str | None) -> list[str]:
         """Lists a subject's runs, newest first. Where none is pinned, the suite stands for it."""

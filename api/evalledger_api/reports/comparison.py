@@ -7,7 +7,7 @@ from evalledger_api.reports.report import Lead, Report
 from evalledger_api.reports.run import quarantine_summary, source_facts
 from evalledger_api.reports.survey import RowSurvey
 from evalledger_kernel.gate.messages import comparison_breakdown, comparison_summary, variant_name
-from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
+from evalledger_kernel.gate.quarantine import held_keys
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.grading.views import current_decision_id
 from evalledger_schemas.releases import Comparison, ComparisonRequest, RunSummary
@@ -32,7 +32,6 @@ def comparison_report(reader: ReportReader, asked: ComparisonRequest, table_case
     found = reader.comparison(asked)
     view = reader.api.runs.get(asked.candidate)
     policy = asked.policy or reader.policy(current_decision_id(view))
-    quarantine = quarantined_cases(found.gate, policy if asked.policy or reader.with_content else None)
     changed = ChangedCases(reader, found, view, held_keys(found.gate, policy))
     # Only a policy that was given, or that reads a baseline, has its own rules applied in a comparison.
     survey = RowSurvey(found.gate, policy if asked.policy or policy.reads_baseline else None, regressed_rows(found), 0)
@@ -46,7 +45,7 @@ def comparison_report(reader: ReportReader, asked: ComparisonRequest, table_case
         title = f"{view.name} against its baseline"
         against, baseline = "the baseline", reader.reference(found.baseline.run_id)
     lead = Lead(
-        summary=[*_summary(found, against), *quarantine_summary(quarantine)],
+        summary=[*_summary(found, against), *quarantine_summary(found.quarantined)],
         reasons=survey.reasons(reader, view, found.messages),
         changes=changed.losses(against, survey.fault_ranks),
         steps=next_steps(found.gate.reasons, view, run, baseline, bool(found.counts["regressed"])),
@@ -61,5 +60,5 @@ def comparison_report(reader: ReportReader, asked: ComparisonRequest, table_case
         columns=CHANGE_COLUMNS,
         items=changed.items(table_cases),
         total=len(found.cases),
-        quarantine=quarantine,
+        quarantine=found.quarantined,
     )

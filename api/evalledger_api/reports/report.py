@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from evalledger_kernel.credentials import mask_credentials
-from evalledger_kernel.gate.quarantine import QuarantineNote
 from evalledger_schemas.base import Verdict
+from evalledger_schemas.quarantine import QuarantineNote
 
 JunitOutcome = Literal["failure", "error"] | None
 

@@ -9,10 +9,11 @@ from evalledger_api.reports.reader import ReportReader
 from evalledger_api.reports.report import CaseList, Lead, Report, ReportItem
 from evalledger_api.reports.survey import RowSurvey, states_words
 from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
-from evalledger_kernel.gate.quarantine import QuarantineNote, held_keys, quarantined_cases
+from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.grading import DecisionView
+from evalledger_schemas.quarantine import QuarantineNote
 from evalledger_schemas.releases import Comparison, ComparisonRequest, DecisionAuthority
 from evalledger_schemas.source import Source
 

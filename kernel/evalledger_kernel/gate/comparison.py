@@ -11,9 +11,11 @@ from evalledger_kernel.gate import paired_numbers, statistics
 from evalledger_kernel.gate.estimates import mean_changes, ratio_of
 from evalledger_kernel.gate.graders import has_another_grader
 from evalledger_kernel.gate.inputs import GateInput
+from evalledger_kernel.gate.messages import explain
 from evalledger_kernel.gate.one_variant import find_variants, one_variant
 from evalledger_kernel.gate.pairs import CaseResult, Pair, count_outcomes
 from evalledger_kernel.gate.pass_scores import NOT_APPLICABLE
+from evalledger_kernel.gate.quarantine import held_keys, quarantined_cases
 from evalledger_kernel.gate.run_data import OUTCOME, RunData
 from evalledger_kernel.gate.tally import PASSED, CompactRow
 from evalledger_kernel.gate.verdict import decide
@@ -247,4 +249,13 @@ def compare_runs(
     run = GateInput(candidate, baseline, is_suite_approved, time=time)
     limit = None if every_case else asked.limit
     found = describe_comparison(run, scores, decide(policy, run), candidate_verdict, limit)
+    if held := held_keys(found.gate, policy):
+        cases = [case.model_copy(update={"quarantined": case.case in held}) for case in found.cases]
+        found = found.model_copy(update={"cases": cases})
     return _with_variants(found, variants, labels) if variants else found, policy
+
+
+def with_words(found: Comparison, policy: Policy | None, variant_labels: Mapping[str, str]) -> Comparison:
+    """Puts a comparison's reasons and quarantine into words. `policy` is None if the caller may not read it."""
+    messages = [explain(reason, policy, variant_labels) for reason in found.gate.reasons]
+    return found.model_copy(update={"messages": messages, "quarantined": quarantined_cases(found.gate, policy)})

@@ -1,13 +1,11 @@
 """Works out which of a policy's quarantined cases a decision leaves out, and for how long that decision holds."""
 
-from typing import NamedTuple
-
 from evalledger_kernel.gate.reasons import case_name
 from evalledger_kernel.rows import key_of_reference
 from evalledger_schemas.base import time_after
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.quarantine import AppliedQuarantine
+from evalledger_schemas.quarantine import AppliedQuarantine, QuarantineNote
 from evalledger_schemas.views import GateView
 
 # How long a decision may take to reach the ledger, with any difference between the two clocks.
@@ -54,23 +52,6 @@ def held_keys(gate: GateView, policy: Policy | None) -> set[str]:
     return set(quarantined_keys(gate.quarantine, policy)) if policy else set()
 
 
-class QuarantineNote(NamedTuple):
-    """One entry of a quarantine, for people to read. Without the policy it has only a number for its `case`."""
-
-    case: str
-    reason: str | None
-    expires: str | None
-    expired: bool
-
-    @property
-    def words(self) -> str:
-        if self.expired:
-            ended = f" on {self.expires}" if self.expires else ""
-            return f"{self.case} counts again: its quarantine ended{ended}"
-        why = f" through {self.expires}: {' '.join(self.reason.split())}" if self.reason else ""
-        return f"{self.case} is left out of the rules{why}"
-
-
 def quarantined_cases(gate: GateView, policy: Policy | None) -> list[QuarantineNote]:
     """Returns the cases that a verdict left out, and then those whose quarantine had expired."""
     if gate.quarantine is None:
@@ -80,7 +61,8 @@ def quarantined_cases(gate: GateView, policy: Policy | None) -> list[QuarantineN
         is_expired = place in gate.quarantine.expired
         if policy:
             entry = policy.quarantine[place]
-            notes.append(QuarantineNote(case_name(entry.case), entry.reason, entry.expires, is_expired))
+            name = case_name(entry.case)
+            notes.append(QuarantineNote(case=name, reason=entry.reason, expires=entry.expires, expired=is_expired))
         else:
-            notes.append(QuarantineNote(f"case number {place + 1}", None, None, is_expired))
+            notes.append(QuarantineNote(case=f"case number {place + 1}", reason=None, expires=None, expired=is_expired))
     return notes

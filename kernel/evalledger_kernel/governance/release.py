@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalledger_kernel.gate.messages import explain
-from evalledger_kernel.gate.quarantine import has_expired
+from evalledger_kernel.gate.quarantine import has_expired, quarantined_cases
 from evalledger_kernel.gate.verdict import INCOMPARABLE
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES, FindWorkflow, RecordedDecision, uses_approved_subject
 from evalledger_kernel.governance.commits import COMMIT_REFUSALS, commit_refusal
@@ -151,6 +151,7 @@ class ReleaseRules:
     find_workflow: FindWorkflow
     count_tries: Callable[[str, str, str | None], TryCounts]  # By a run's id, its suite and its subject.
     time: str  # When the question is asked.
+    may_read_policy: bool = False  # Whether the answer may name the policy's quarantined cases.
 
     def _tried(self, decided: RecordedDecision) -> TryCounts:
         facts = decided.facts
@@ -328,6 +329,7 @@ class ReleaseRules:
         none = Tries(runs=0, passes=0)
         decided = basis.decided if basis else None
         tried = self._tried(decided) if decided else TryCounts(none, none, none)
+        shown_policy = decided.policy if decided and self.may_read_policy else None
         return Release(
             gate=self.gate.name,
             governed=self.gate.is_governed,
@@ -341,6 +343,7 @@ class ReleaseRules:
             run_id=decided.facts.run if decided else None,
             standing=basis.authority if basis else None,
             verdict=basis.verdict if basis else None,
+            quarantined=quarantined_cases(basis.verdict, shown_policy) if basis else [],
             subject_tries=tried.subject,
             gate_tries=tried.since,
         )

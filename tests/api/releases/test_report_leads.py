@@ -16,8 +16,8 @@ from evalledger_api.reports.html import write_html
 from evalledger_api.reports.markdown import write_markdown
 from evalledger_api.reports.report import CaseList, Lead, NamedCase, Report, ReportItem
 from evalledger_kernel.gate.messages import MESSAGES
-from evalledger_kernel.gate.quarantine import QuarantineNote
 from evalledger_kernel.report_files import REPORT_OPENING_BYTES, is_report_start
+from evalledger_schemas.quarantine import QuarantineNote
 from tests.support.paths import program, write
 from tests.support.releases import matrix, policy
 
@@ -89,7 +89,7 @@ def report_of(texts, count):
     lead = Lead([f"left out: {text}" for text in many], lists, changes, [f"run `{text}`" for text in many], changes[0])
     items = [ReportItem(text, "failed", "failure", [text]) for text in many]
     facts = {f"fact {place}": text for place, text in enumerate(many)}
-    notes = [QuarantineNote(text, text, "2999-01-01", False) for text in many]
+    notes = [QuarantineNote(case=text, reason=text, expires="2999-01-01", expired=False) for text in many]
     return Report(texts[0], "fail", lead, facts, [(one, one) for one in many], "Cases", ["scores"], items, count, notes)
 
 

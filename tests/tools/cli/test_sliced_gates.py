@@ -96,3 +96,28 @@ def test_a_pass_names_its_quarantine_and_stops_counting_when_that_expires(cli, m
     again = cli.text(*command)
     assert again.exit == 1
     assert "refunds-1 counts again" in again.out
+
+
+def test_a_comparison_and_a_release_name_the_quarantine_that_their_pass_rests_on(cli):
+    runs = [cli(*importing(QUARANTINE, refunds=marks), "--out", marks).data["runId"] for marks in ("PP", "PF")]
+    line = "quarantine: refunds-1 is left out of the rules through 2099-03-31: It times out"
+    for old, new in (runs, ("./PP", "./PF")):
+        compared = cli.text("compare", old, new)
+        assert (compared.exit, line in compared.out) == (0, True)
+        assert "regressed  refunds-1  quarantined" in compared.out
+        data = cli("compare", old, new).data
+        assert (data["gate"]["quarantined"][0]["case"], data["cases"][0]["quarantined"]) == ("refunds-1", True)
+        assert line in cli.text("check", new, "--gate", "default").out
+        assert cli("check", new, "--gate", "default").data["quarantined"] == data["gate"]["quarantined"]
+    assert line in cli.text("promote", runs[1]).out
+    assert line in cli.text("attest", runs[1]).out
+
+
+def test_a_caller_who_may_not_read_the_policy_is_told_of_its_quarantine_by_number(remote, team, monkeypatch):
+    remote("host", "enrol", remote("host", "key").data["file"])
+    runs = [remote(*importing(QUARANTINE, refunds=marks)).data["runId"] for marks in ("PP", "PF")]
+    monkeypatch.setenv("EVALLEDGER_TOKEN", team.token("viewer"))
+    for command in (("compare", *runs), ("check", runs[1], "--gate", "default")):
+        assert "quarantine: case number 1 is left out of the rules" in remote.text(*command).out
+        data = str(remote(*command).data)
+        assert ("refunds-1" in data, "times out" in data) == (False, False)

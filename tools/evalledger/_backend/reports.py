@@ -10,8 +10,10 @@ from pydantic import ValidationError
 from evalledger._backend.connection import fetch_first
 from evalledger_host.recording.bundle import artifact_path
 from evalledger_kernel.events.envelope import read_admitted
+from evalledger_kernel.events.work import id_of
 from evalledger_kernel.facts import CLEAN_RANK, RunFacts, row_rank
 from evalledger_kernel.gate.faults import faults_first, names_cases
+from evalledger_kernel.gate.quarantine import quarantined_cases
 from evalledger_kernel.grading.views import current_decision_id, shown_pass
 from evalledger_kernel.paging import all_items
 from evalledger_kernel.rows import explanation_digest, row_with_answer, variant_labels
@@ -23,9 +25,10 @@ from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.grading import DecisionView, ExecutionView, PassView
 from evalledger_schemas.operations.public import Api
 from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import DecisionAuthority, ReportFormat
+from evalledger_schemas.quarantine import QuarantineNote
+from evalledger_schemas.releases import Attestation, DecisionAuthority, ReportFormat
 from evalledger_schemas.rows import Explanation, Row, SavedAnswer
-from evalledger_schemas.views import RunView
+from evalledger_schemas.views import GateView, RunView
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,18 @@ def from_ledger(
     later = api.decisions.get(view.decision) if view.decision else None
     labels = labels_of_variants(api, view)
     return RunReport(view, policy, rows[:limit], len(rows) > limit, labels, graded, later, authority, scorers)
+
+
+def attested_quarantine(api: Api, attestation: Attestation) -> list[QuarantineNote]:
+    """Returns the quarantined cases of an attested verdict, whose statement has only their places in the policy."""
+    predicate = attestation.statement["predicate"]
+    if "quarantine" not in predicate:
+        return []
+    gate = GateView.model_validate({name: predicate[name] for name in ("verdict", "reasons", "quarantine")})
+    policy = None
+    with suppress(NotAuthorisedError):
+        policy = api.decisions.policy(id_of(predicate["decision"]))
+    return quarantined_cases(gate, policy)
 
 
 def write_report_files(files: Mapping[ReportFormat, Path], make: Callable[[ReportFormat], bytes]) -> None:

@@ -1,10 +1,15 @@
 """Formats values, fields and tables for the terminal."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalledger._cli.terminal import Line, clip
+
+if TYPE_CHECKING:
+    from evalledger_schemas.quarantine import QuarantineNote
 
 SECONDS_IN_UNIT = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 STYLES = {
@@ -82,3 +87,8 @@ def table(
         padded = [(cell.ljust(width), styles.get(cell, "")) for cell, width in zip(cells, widths, strict=False)]
         lines.append([*padded, last])
     return lines
+
+
+def quarantine_line(note: QuarantineNote) -> Line:
+    """Returns the line that names a quarantined case under a verdict."""
+    return labelled("quarantine", "yellow", f": {note.words}")

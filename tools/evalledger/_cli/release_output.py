@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from evalledger._cli.bundle_output import with_signers
-from evalledger._cli.formatting import INDENT, counted, labelled, short_id
+from evalledger._cli.formatting import INDENT, counted, labelled, quarantine_line, short_id
 from evalledger._cli.outcome import Exit, Outcome
 from evalledger._cli.terminal import Line, clip
 
@@ -43,7 +43,7 @@ def _release_lines(
 ) -> list[Line]:
     """Returns the answer under one of its `headlines`, for allowed and for refused, with its facts and `more`."""
     headline = (headlines[0], "bold green") if release.allowed else (headlines[1], "bold red")
-    lines: list[Line] = [[headline, f"  {release.message}"]]
+    lines: list[Line] = [[headline, f"  {release.message}"], *map(quarantine_line, release.quarantined)]
     for difference in release.differences[:_SHOWN_DIFFERENCES]:
         lines.append(labelled("differs", "yellow", f"  {clip(difference, 200)}"))
     if len(release.differences) > _SHOWN_DIFFERENCES:

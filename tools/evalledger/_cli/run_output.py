@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalledger._backend.reports import RunReport
-from evalledger._cli.formatting import INDENT, STYLES, counted, field_lines, labelled, short_id
+from evalledger._cli.formatting import INDENT, STYLES, counted, field_lines, labelled, quarantine_line, short_id
 from evalledger._cli.pass_output import decision_line, pass_report_data, pass_report_lines
 from evalledger._cli.source_output import source_words
 from evalledger._cli.terminal import Line, clip
@@ -27,7 +27,7 @@ def view_data(view: RunView, policy: Policy | None, variant_labels: Mapping[str,
     data = view.model_dump()
     data["gate"]["messages"] = [explain(reason, policy, variant_labels) for reason in view.gate.reasons]
     if view.gate.quarantine:
-        data["gate"]["quarantined"] = [note._asdict() for note in quarantined_cases(view.gate, policy)]
+        data["gate"]["quarantined"] = [note.model_dump() for note in quarantined_cases(view.gate, policy)]
     for variant in data["variants"]:
         variant["label"] = (variant_labels or {}).get(variant["variant"])
     return data
@@ -115,7 +115,7 @@ def view_lines(
             labelled(reason.effect, STYLES[reason.effect], f": {explain(reason, policy, variant_labels)}")
             for reason in view.gate.reasons
         ),
-        *(labelled("quarantine", "yellow", f": {note.words}") for note in quarantined_cases(view.gate, policy)),
+        *map(quarantine_line, quarantined_cases(view.gate, policy)),
         "",
         f"  rows     {_counts_words(view.counts)}",
         *_variant_lines(view, policy, variant_labels),

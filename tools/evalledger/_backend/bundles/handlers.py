@@ -12,8 +12,7 @@ from evalledger_api.reports.build import report_comparison, report_run
 from evalledger_api.reports.reader import ReportReader
 from evalledger_kernel.attempt_logs import framework_output
 from evalledger_kernel.gate.calibration import read_calibration
-from evalledger_kernel.gate.comparison import compare_runs
-from evalledger_kernel.gate.messages import explain
+from evalledger_kernel.gate.comparison import compare_runs, with_words
 from evalledger_kernel.gate.one_variant import every_label
 from evalledger_kernel.governance.gates import GATES
 from evalledger_kernel.paging import page_of
@@ -164,7 +163,7 @@ class ComparisonsHandler(BundleHandler):
             variant_labels=labels,
             time=now(),
         )
-        return found.model_copy(update={"messages": [explain(one, policy, labels) for one in found.gate.reasons]})
+        return with_words(found, policy, labels)
 
 
 class _BundleReader(ReportReader):

@@ -88,7 +88,11 @@ class GatesHandler(BundleHandler):
         own = self._bundles.own_run(run)
         found = [_candidate(own, one) for one in own.decisions if one.policy.name == gate]
         rules = ReleaseRules(
-            GateHistory(gate, ()), lambda digest: own.bundle.workflow, lambda *_: _own_tries(own), now()
+            GateHistory(gate, ()),
+            lambda digest: own.bundle.workflow,
+            lambda *_: _own_tries(own),
+            now(),
+            may_read_policy=True,
         )
         ruling = rules.may_ship(found, [own.run], ReleaseTarget(policy=policy))
         release = rules.release(ruling, own.view.subject).model_copy(update={"governed": _is_governed(own, gate)})

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from evalledger._backend.connection import open_runs
 from evalledger._cli.bundle_output import with_signers
 from evalledger._cli.command_set import CommandSet
-from evalledger._cli.formatting import STYLES, labelled
+from evalledger._cli.formatting import STYLES, labelled, quarantine_line
 from evalledger._cli.options import Csv, Gate, Html, Junit, Key, Markdown, Trust, report_files
 from evalledger._cli.outcome import VERDICT_EXITS, Outcome
 from evalledger._cli.terminal import Line, clip
@@ -56,7 +56,9 @@ def _case_line(case: ChangedCase, label: str | None) -> Line:
             if value not in (None, after.get(name))
         ]
     change = (f"{case.change.replace('_', ' '):<11}", _CHANGE_STYLES.get(case.change, "yellow"))
-    return ["  ", change, (clip(label or case.case, 80), "bold"), (f"  {clip(', '.join(changes), 160)}", "dim")]
+    name = (clip(label or case.case, 80), "bold")
+    mark = ("  quarantined" if case.quarantined else "", "yellow")
+    return ["  ", change, name, mark, (f"  {clip(', '.join(changes), 160)}", "dim")]
 
 
 def _score_words(score: str | None) -> str:
@@ -72,6 +74,7 @@ def _summary_lines(comparison: Comparison, variant_labels: Mapping[str, str]) ->
     lines: list[Line] = [[(verdict.upper(), STYLES[verdict]), f"  compared the two {compared} on {scores}"]]
     for reason, message in zip(comparison.gate.reasons, comparison.messages, strict=True):
         lines.append(labelled(reason.effect, STYLES[reason.effect], f": {message}"))
+    lines += map(quarantine_line, comparison.quarantined)
     lines.append("")
     if len(comparison.scores) > 1:
         lines.append(f"  These figures use {_score_words(comparison.score)}, unless a line names another score.")
@@ -134,6 +137,8 @@ def compare(
         )
     data = comparison.model_dump()
     data["gate"]["messages"] = data.pop("messages")
+    if quarantined := data.pop("quarantined"):
+        data["gate"]["quarantined"] = quarantined
     data["cases"] = [case | {"label": label} for case, label in zip(data["cases"], labels, strict=True)]
     named = with_score_names(comparison, names)
     lines = _summary_lines(named, variant_labels)

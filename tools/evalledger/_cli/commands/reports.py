@@ -8,6 +8,7 @@ from typer import Option
 from evalledger._backend.connection import open_api, open_runs
 from evalledger._cli.bundle_output import RunOrBundle, with_signers
 from evalledger._cli.command_set import CommandSet
+from evalledger._cli.formatting import quarantine_line
 from evalledger._cli.options import Csv, Html, Junit, Key, Markdown, Run, Trust, report_files
 from evalledger._cli.outcome import Outcome
 from evalledger_schemas.errors import BadInputError
@@ -50,10 +51,12 @@ def attest(
     ),
 ) -> Outcome:
     """Write a run's verdict as a signed in-toto attestation."""
+    from evalledger._backend import reports
     from evalledger_host.keyfiles import public_pem
 
     with open_api() as api:
         attestation = api.attestations.of_run(run, decision=decision)
+        quarantined = reports.attested_quarantine(api, attestation)
     try:
         out.write_text(attestation.envelope + "\n", encoding="utf-8")
         key_file = out.with_name(f"{out.stem}.pub.pem")
@@ -64,6 +67,7 @@ def attest(
     may = "may" if predicate["mayShip"] else "may not"
     lines = [
         f"Wrote {out}: the verdict is {predicate['verdict']}, and the subject {may} ship.",
+        *map(quarantine_line, quarantined),
         f"  subject  {predicate['subject'] or 'not identified separately from the suite'}",
         f"  suite    {predicate['suite']}",
         f"  signer   {attestation.key_id}, whose public key is in {key_file}",

@@ -26,6 +26,7 @@ _REMOTE = re.compile(
         (?!home/|Users/|root/) (?P<path>[\w.~+%/-]+?) (?:\.git)? /* (?:[?\#][^@]*)?""",
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
+_SHORT_ID = re.compile(r"[0-9a-fA-F]{4,}")
 
 
 def _recordable(kind: Any, text: object) -> Any:
@@ -118,4 +119,11 @@ def full_commit(text: str, folder: Path = Path()) -> str:
         commit = commit_named(top, text)
     if commit is None:
         raise BadInputError("usage", f"git knows no commit {text!r} here; give the commit's full id")
+    # git prefers a branch or a tag to a short id, so one that is named after a commit would stand in for it.
+    if _SHORT_ID.fullmatch(text) and not commit.startswith(text.lower()):
+        raise BadInputError(
+            "usage",
+            f"{text} looks like a commit's short id, but here it is a name for commit {commit[:12]}; "
+            f"give the commit's full id, or write refs/tags/{text} or refs/heads/{text}",
+        )
     return commit

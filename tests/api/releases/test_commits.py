@@ -34,6 +34,15 @@ def attested(run):
     return commits, statement["predicate"]["mayShip"]
 
 
+@pytest.mark.parametrize(("kind", "folder"), [("tag", "tags"), ("branch", "heads")])
+def test_a_name_that_looks_like_a_short_id_does_not_stand_in_for_that_commit(cli, head, kind, folder):
+    other = commit_all()
+    git(kind, head[:7], other)
+    refused = cli.text("check", "--commit", head[:7], "--gate", "release")
+    assert (refused.exit, f"a name for commit {other[:12]}" in refused.err) == (2, True)
+    assert cli("check", "--commit", f"refs/{folder}/{head[:7]}", "--gate", "release").data["commit"] == other
+
+
 def test_only_a_clean_run_speaks_for_its_commit(cli, sandbox, head):
     write("evals/agent.sh", "echo ok # edited")
     dirty = cli("run", "evals").data
@@ -143,6 +152,7 @@ def test_under_a_governed_gate_only_an_authoritative_run_releases_its_commit(rem
     after = remote("run", "evals").data["runId"]
     refusals = [checked(remote, head, *given) for given in ([], ["evals"], [before], [after])]
     assert (refusals, attested(after)) == (["no_authoritative_decision"] * 4, ([head], False))
+    team.worker("../worker")
     remote("run", "evals", "--managed")
     assert (checked(remote, head), checked(remote, head, "evals")) == ("no_authoritative_decision", None)
     write("evals/agent.sh", "echo no")

@@ -16,6 +16,7 @@ from evalledger_api.console.pages import (
     passes,
     proposals,
     review,
+    run_list,
     runs,
     start_forms,
 )
@@ -23,7 +24,21 @@ from evalledger_api.console.rendering import assets
 from evalledger_api.web.app import build_app
 from evalledger_schemas.errors import BadInputError
 
-_PAGES = (runs, cases, passes, comparison, cost, evaluators, editor, start_forms, review, proposals, hosts, log)
+_PAGES = (
+    run_list,
+    runs,
+    cases,
+    passes,
+    comparison,
+    cost,
+    evaluators,
+    editor,
+    start_forms,
+    review,
+    proposals,
+    hosts,
+    log,
+)
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 unguarded = APIRouter(include_in_schema=False)

@@ -1,6 +1,6 @@
-"""The pages that list runs, and show a run's verdict and artifacts."""
+"""The pages that show a run's verdict and artifacts."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from fastapi import Response
 from pydantic import ValidationError
@@ -12,12 +12,11 @@ from evalledger_api.console.viewer import Viewer
 from evalledger_api.web.guard import streaming_response
 from evalledger_kernel.grading.views import current_decision_id
 from evalledger_kernel.rows import explanation_digest
-from evalledger_schemas.base import Digest, RunId, Verdict
+from evalledger_schemas.base import Digest, RunId
 from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.grading import DecisionRequest, DecisionView
-from evalledger_schemas.operations.parameters import NumberCursor, RunReference
-from evalledger_schemas.operations.runs import NamePart
+from evalledger_schemas.operations.parameters import RunReference
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.releases import DecisionAuthority, Promotion
 from evalledger_schemas.rows import Explanation
@@ -25,7 +24,6 @@ from evalledger_schemas.views import RunView
 
 router = console_router()
 
-_RUNS_PER_PAGE = 40
 _MAX_FAILURES = 15
 _MAX_DECISIONS = 3
 
@@ -36,16 +34,6 @@ class DecisionDetails(NamedTuple):
     view: DecisionView
     policy: Policy | None
     authority: DecisionAuthority | None
-
-
-@router.get("/runs")
-def runs_page(
-    viewer: CurrentViewer, name: NamePart = None, verdict: Verdict | Literal[""] = "", cursor: NumberCursor = None
-) -> Response:
-    name = (name or "").strip()
-    page = viewer.api.runs.page(limit=_RUNS_PER_PAGE, cursor=cursor, name=name, verdict=verdict or None)
-    rated = [(run, charts.lowest_rate(run, grading_pass_of(viewer, run))) for run in page.items]
-    return viewer.render("runs", page=page, rated=rated, trend=charts.trend(rated), name=name, verdict=verdict)
 
 
 def _explanation(viewer: Viewer, run: RunView, artifacts: list[ArtifactCommitted]) -> str | LedgerError | None:

@@ -6,6 +6,7 @@ from fastapi.responses import RedirectResponse
 from evalledger_api.console import sign_in
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.pages import (
+    case_list,
     cases,
     comparison,
     cost,
@@ -28,6 +29,7 @@ from evalledger_schemas.errors import BadInputError
 _PAGES = (
     run_list,
     runs,
+    case_list,
     cases,
     passes,
     comparison,

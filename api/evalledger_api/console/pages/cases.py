@@ -1,24 +1,16 @@
-"""The pages that list a run's cases, and show one case with its answer, scores, evidence and traces."""
+"""The pages that show one case with its answer, scores, evidence and traces."""
 
 from fastapi import Response
 
 from evalledger_api.console.guard import CurrentViewer, console_router
-from evalledger_api.console.run_parts import grading_pass_of, policy_of, rows_of
-from evalledger_kernel.grading.views import shown_pass
+from evalledger_api.console.run_parts import grading_pass_of, policy_of
 from evalledger_schemas.api import RowView
 from evalledger_schemas.base import SpanId, TraceId
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evidence import SpanOrigin
-from evalledger_schemas.operations.parameters import RowCursor, RowIndex, RunReference, SpanCursor
+from evalledger_schemas.operations.parameters import RowIndex, RunReference, SpanCursor
 
 router = console_router()
-
-
-@router.get("/runs/{run}/cases")
-def cases_page(viewer: CurrentViewer, run: RunReference, failing: bool = False, cursor: RowCursor = None) -> Response:
-    view = viewer.api.runs.get(run)
-    page = rows_of(viewer, view.run_id, passed=not failing, limit=50, cursor=cursor, graded_by=shown_pass(view))
-    return viewer.render("cases", run=view, page=page, failing=failing, policy=policy_of(viewer, view))
 
 
 @router.get("/runs/{run}/cases/{row}")

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalledger_kernel.gate.messages import explain, variant_summary
-from evalledger_kernel.gate.numbers import lower_bound_text, number_text, percent_text
-from evalledger_schemas.views import GateView, VariantCounts
+from evalledger_kernel.gate.messages import cost_text, explain, rate_text, variant_summary
+from evalledger_kernel.gate.numbers import dollars_text, lower_bound_text, number_text, percent_text
+from evalledger_kernel.gate.reasons import broken
+from evalledger_schemas.views import Cost, GateView, VariantCounts
 from tests.support.streams import Stream, row, rows
 
 SHARES = st.decimals(0, 1, places=7).map("{:f}".format)
@@ -84,3 +85,40 @@ def test_a_variants_rate_is_not_rounded_up_to_its_minimum():
 )
 def test_a_lower_bound_is_never_rounded_up(share, text):
     assert lower_bound_text(share) == text
+
+
+@pytest.mark.parametrize(
+    ("amount", "coverage", "text"),
+    [
+        ("0", "complete", "$0"),
+        ("10", "complete", "$10"),
+        ("1.5", "complete", "$1.50"),
+        ("0.125", "complete", "$0.13"),
+        ("9.999", "complete", "$10.00"),
+        ("1234.56789", "complete", "$1,234.57"),
+        ("0.0123456", "complete", "$0.0123"),
+        ("0.000000000000000001", "complete", "$0.000000000000000001"),
+        ("1.999", "partial", "at least $1.99"),
+        ("0", "partial", "unknown"),
+        ("0", "unknown", "unknown"),
+    ],
+)
+def test_a_cost_is_rounded_as_money_is(amount, coverage, text):
+    assert cost_text(Cost(known_usd=amount, coverage=coverage)) == text
+
+
+@given(SHARES, SHARES, st.booleans())
+def test_a_rounded_amount_stays_on_its_side_of_zero_and_of_the_maximum(amount, maximum, is_lower_bound):
+    shown = Fraction(dollars_text(amount, maximum, is_lower_bound=is_lower_bound).removeprefix("$"))
+    exact = Fraction(amount)
+    assert (shown > 0, shown > Fraction(maximum)) == (exact > 0, exact > Fraction(maximum))
+    assert shown <= exact or not is_lower_bound
+
+
+def test_a_figure_beside_a_verdict_never_meets_the_bound_that_it_missed():
+    reasons = [broken("cost_above_max", "2.5004", "2.5"), broken("pass_rate_below_min", "0.87496", "0.875")]
+    gate, cost = GateView(verdict="fail", reasons=reasons), Cost(known_usd="2.5004", coverage="complete")
+    assert (cost_text(cost), cost_text(cost, gate)) == ("$2.50", "$2.5004")
+    assert explain(reasons[0], None) == "the known cost is $2.5004, over the maximum of $2.50"
+    assert (rate_text(0.87496), rate_text(0.87496, gate)) == ("87.5%", "87.496%")
+    assert [rate_text(share) for share in (2 / 3, 0.8996, 0.9, 0.07)] == ["66.7%", "89.96%", "90%", "7%"]

@@ -12,7 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from evalledger_kernel.canonical import digest, parse_finite
-from evalledger_kernel.gate.messages import cost_text, explain, variant_name, variant_summary
+from evalledger_kernel.gate.messages import cost_text, explain, rate_text, variant_name, variant_summary
+from evalledger_kernel.gate.numbers import dollars_text, exact_dollars_text
 from evalledger_kernel.gate.quarantine import quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
 from evalledger_kernel.rows import row_state
@@ -72,9 +73,14 @@ def _parsed(text: str) -> Any:
     return text
 
 
-def _percent(share: float) -> str:
-    """Formats a share as a percentage, rounded down. Only 1 reads as 100%, and only 0 as 0%."""
-    return "under 0.1%" if 1e-9 < share < 0.001 else f"{int(share * 1_000 + 1e-9) / 10:g}%"
+def _duration(milliseconds: float | None) -> str:
+    """Formats a length of time in the unit that suits it."""
+    if milliseconds is None:
+        return "unknown"
+    if milliseconds < 10_000:
+        return f"{milliseconds:,.0f} ms"
+    minutes, seconds = divmod(round(milliseconds / 1_000), 60)
+    return f"{minutes:,} min {seconds} s" if minutes else f"{milliseconds / 1_000:.1f} s"
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
@@ -85,10 +91,13 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "text": _text,
     "line": _line,
     "parsed": _parsed,
-    "percent": _percent,
+    "percent": rate_text,
+    "duration": _duration,
     "count": "{:,}".format,
     "short": lambda name: re.sub("^(sha256|SHA256):", "", name)[:12],
     "cost": cost_text,
+    "dollars": dollars_text,
+    "exact_dollars": exact_dollars_text,
     "explain": explain,
     "quarantined": quarantined_cases,
     "doubt": DOUBT_MESSAGES.get,

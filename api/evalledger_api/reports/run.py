@@ -79,7 +79,7 @@ class RunReportBuilder:
             "run": view.run_id,
             "status": view.status,
             "rows": value_text(view.counts.model_dump(exclude_none=True)),
-            "cost": cost_text(view.cost),
+            "cost": cost_text(view.cost, view.gate),
             **source_facts(view.source),
             "decision": _authority_word(self._authority) if self._authority else None,
             "policy": f"{self._policy.name} ({decided.policy})" if decided and self._policy else None,

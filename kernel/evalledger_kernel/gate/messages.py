@@ -1,10 +1,12 @@
 """Puts a decision's reasons, a cost and a comparison into words for people. None of this text is signed."""
 
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
+from math import ceil
 from typing import TypeVar
 
 from evalledger_kernel.gate.estimates import estimate_lines
-from evalledger_kernel.gate.numbers import number_text, percent_text
+from evalledger_kernel.gate.numbers import dollars_text, number_text, percent_text
 from evalledger_kernel.gate.reasons import Message, case_name, case_names, fill_message
 from evalledger_kernel.gate.rules import RULES
 from evalledger_kernel.gate.rules.kind import VariantRule
@@ -174,9 +176,33 @@ def _paired_words(paired: PairedStatistics) -> str:
     return f"{after:,} of {paired.pairs:,} pairs pass, where {before:,} did; {changes}"
 
 
-def cost_text(cost: Cost) -> str:
-    """Returns a cost such as "$1.5", "at least $1.5" or "unknown"."""
-    return {"complete": "${}", "partial": "at least ${}", "unknown": "unknown"}[cost.coverage].format(cost.known_usd)
+def _missed_bounds(gate: GateView | None, *codes: str) -> list[str]:
+    """Returns the bounds of a verdict's reasons that have one of these codes."""
+    return [reason.bound for reason in gate.reasons if reason.code in codes and reason.bound] if gate else []
+
+
+def cost_text(cost: Cost, gate: GateView | None = None) -> str:
+    """Returns a cost such as "$1.50", "at least $1.50" or "unknown".
+
+    It is never rounded down to a maximum that `gate` says it is over. A known part of $0 says nothing, so is unknown.
+    """
+    known = Fraction(cost.known_usd)
+    if cost.coverage == "unknown" or (cost.coverage == "partial" and not known):
+        return "unknown"
+    exceeded = [bound for bound in _missed_bounds(gate, "cost_above_max") if Fraction(bound) < known]
+    is_partial = cost.coverage == "partial"
+    amount = dollars_text(cost.known_usd, max(exceeded, key=Fraction, default=None), is_lower_bound=is_partial)
+    return f"at least {amount}" if is_partial else amount
+
+
+def rate_text(share: float, gate: GateView | None = None) -> str:
+    """Returns a pass rate as a percentage, which is never rounded up to a minimum that `gate` says it is under.
+
+    Nor is it rounded up to a whole percentage, since most minimums are one, and the verdict is not always at hand.
+    """
+    exact = round(Fraction(share), 12)  # A float's last bits are noise.
+    bounds = [f"{ceil(exact * 100)}/100", *_missed_bounds(gate, "pass_rate_below_min", "pass_rate_undecided")]
+    return percent_text(share, min((bound for bound in bounds if Fraction(bound) > exact), key=Fraction, default=None))
 
 
 def _run_words(run: RunSummary) -> str:

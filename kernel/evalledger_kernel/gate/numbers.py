@@ -2,11 +2,13 @@
 
 from decimal import Decimal
 from fractions import Fraction
+from math import floor
 
 from evalledger_kernel.canonical import decimal_text
 
 # No recorded number has more, so writing a rounded one out cuts nothing off.
 _MOST_PLACES = 400
+_TEN_CENTS = Fraction(1, 10)
 
 
 def _rounded(value: Fraction, places: int, minimum: str | None, maximum: str | None) -> Fraction:
@@ -47,3 +49,27 @@ def number_text(number: str, minimum: str | None = None, maximum: str | None = N
     """Returns a number such as a mean with two decimal places or, if it is under 1, three significant digits."""
     places = max(2, 2 - Decimal(number).adjusted())
     return decimal_text(_rounded(Fraction(number), places, minimum, maximum), _MOST_PLACES)
+
+
+def exact_dollars_text(amount: str) -> str:
+    """Returns an amount that somebody set, such as a limit, with all of its digits: "$1,200", "$0.50" or "$0.0125"."""
+    whole, _, fraction = decimal_text(Fraction(amount), _MOST_PLACES).partition(".")
+    return f"${int(whole):,}.{fraction:0<2}" if fraction else f"${int(whole):,}"
+
+
+def dollars_text(amount: str, maximum: str | None = None, *, is_lower_bound: bool = False) -> str:
+    """Returns an amount to the cent or, if it is under ten cents, with three significant digits.
+
+    It gets more digits where it would otherwise cross `maximum`. A lower bound is rounded down, so that it is true.
+    """
+    exact = Fraction(amount)
+    half = Fraction(0) if is_lower_bound else Fraction(1, 2)
+
+    def rounded(places: int) -> Fraction:
+        return Fraction(floor(exact * 10**places + half), 10**places)
+
+    places = 2 if exact >= _TEN_CENTS or not exact else 2 - Decimal(amount).adjusted()
+    while maximum is not None and (rounded(places) <= Fraction(maximum)) != (exact <= Fraction(maximum)):
+        places += 1
+    text = exact_dollars_text(decimal_text(rounded(places), _MOST_PLACES))
+    return text if "." in text or exact.denominator == 1 else f"{text}.00"

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from evalledger_kernel.canonical import decimal_text
-from evalledger_kernel.gate.numbers import lower_bound_text, number_text, percent_text
+from evalledger_kernel.gate.numbers import dollars_text, exact_dollars_text, lower_bound_text, number_text, percent_text
 from evalledger_schemas.conditions import Condition
 from evalledger_schemas.events import Reason
 
@@ -64,6 +64,7 @@ def fill_message(message: Message, reason: Reason, condition: Condition | None, 
     {observed%}, {bound%}  the same as percentages; the observed one is rounded, but never across the bound
     {at_least%}            the observed value as a percentage that is rounded down, for a lower bound
     {observed~}            the observed number, rounded likewise
+    {observed$}, {bound$}  the same as dollars; the observed one is rounded likewise
     {s}                    "s", unless the observed value is 1
     {of}, {named}, {in}    " of `score`" and so on, if the rule names a score
     {cases}                the first few of `cases`, which are the names of the reason's cases
@@ -79,6 +80,10 @@ def fill_message(message: Message, reason: Reason, condition: Condition | None, 
         values["bound%"] = percent_text(reason.bound, minimum=reason.bound, maximum=reason.bound)
     if reason.observed and "{at_least%}" in template:
         values["at_least%"] = lower_bound_text(reason.observed)
+    if reason.bound and "{bound$}" in template:
+        values["bound$"] = exact_dollars_text(reason.bound)
+    if reason.observed and "{observed$}" in template:
+        values["observed$"] = dollars_text(reason.observed, maximum=reason.bound)
     for name, text_of in (("observed%", percent_text), ("observed~", number_text)):
         if reason.observed and f"{{{name}}}" in template:
             values[name] = text_of(reason.observed, minimum=reason.bound, maximum=reason.bound)

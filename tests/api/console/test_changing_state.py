@@ -72,7 +72,7 @@ def test_runs_with_no_case_in_common_have_an_unknown_number_of_regressions(serve
 
 def test_only_none_reads_as_0_percent_and_only_all_as_100():
     shares = (0, 1 / 100_000, 1 / 1_000, 99_999 / 100_000, 1)
-    assert [FILTERS["percent"](share) for share in shares] == ["0%", "under 0.1%", "0.1%", "99.9%", "100%"]
+    assert [FILTERS["percent"](share) for share in shares] == ["0%", "0.001%", "0.1%", "99.999%", "100%"]
 
 
 def test_a_pass_that_is_open_or_tainted_gives_no_rate(served, team):

@@ -9,6 +9,7 @@ from evalledger._backend.reports import PassReport
 from evalledger._cli.formatting import INDENT, STYLES, field_lines, short_id
 from evalledger._cli.terminal import Line, clip
 from evalledger_kernel.gate.messages import cost_text
+from evalledger_kernel.gate.numbers import exact_dollars_text
 from evalledger_schemas.grading import CallView, DecisionView, ExecutionView, PassView, StageView
 from evalledger_schemas.rows import SavedAnswer
 
@@ -71,9 +72,9 @@ def call_words(call: CallView) -> str:
     words = call.code or call.outcome or "under way"
     if call.duration_ms is not None:
         words += f" in {call.duration_ms:,} ms"
-    words += ", cost unknown" if call.cost_usd is None else f", ${call.cost_usd}"
+    words += ", cost unknown" if call.cost_usd is None else f", {exact_dollars_text(call.cost_usd)}"
     for adjustment in call.adjustments:
-        words += f", was ${adjustment.previous_usd}" if adjustment.previous_usd else ", was unknown"
+        words += f", was {exact_dollars_text(adjustment.previous_usd)}" if adjustment.previous_usd else ", was unknown"
     return f"{words}; span {call.trace_id}/{call.span_id}"
 
 

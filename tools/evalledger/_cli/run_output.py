@@ -86,7 +86,7 @@ def _attempt_words(view: RunView) -> str:
 
 
 def _run_cost_words(view: RunView) -> str:
-    words = cost_text(view.cost)
+    words = cost_text(view.cost, view.gate)
     if metered := view.metered:
         words += f"; the gateway metered {counted(metered.calls, 'call')}"
         if metered.input_tokens or metered.output_tokens:

@@ -24,8 +24,8 @@ RULE = RunRule(
     condition=CostLimit,
     evaluate=_evaluate,
     messages={
-        "cost_above_max": "the known cost is ${observed}, over the maximum of ${bound}",
-        "cost_partial": "only part of the cost is known (${observed}), so it may be over the maximum of ${bound}",
-        "cost_unknown": "the cost is unknown, so it may be over the maximum of ${bound}",
+        "cost_above_max": "the known cost is {observed$}, over the maximum of {bound$}",
+        "cost_partial": "only part of the cost is known ({observed$}), so it may be over the maximum of {bound$}",
+        "cost_unknown": "the cost is unknown, so it may be over the maximum of {bound$}",
     },
 )

@@ -56,11 +56,14 @@ def _parse_amount(text: str) -> str:
 
 
 def _funds_outcome(funds: Funds) -> Outcome:
-    spent = f"Grading has spent or reserved ${funds.spent_usd} on calls that have a price."
+    from evalledger_kernel.gate.numbers import dollars_text, exact_dollars_text
+
+    amount = dollars_text(funds.spent_usd, maximum=funds.limit_usd)
+    spent = f"Grading has spent or reserved {amount} on calls that have a price."
     limit = "There is no limit."
     if funds.limit_usd:
         unpriced = "allowed" if funds.allow_unpriced else "refused"
-        limit = f"The limit is ${funds.limit_usd}, and calls with no price are {unpriced}."
+        limit = f"The limit is {exact_dollars_text(funds.limit_usd)}, and calls with no price are {unpriced}."
     return Outcome(funds.model_dump(), [f"{spent} {limit}"])
 
 

@@ -49,7 +49,7 @@ def _run_cells(view: RunView, with_commit: bool) -> tuple[str, ...]:
         "tainted" if view.tainted else verdict,
         f"{view.counts.passed}/{planned}",
         view.status,
-        cost_text(view.cost),
+        cost_text(view.cost, view.gate),
         *(_commit_cells(view.source) if with_commit else ()),
         clip(view.name, 40),
     )

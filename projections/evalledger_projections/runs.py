@@ -1,10 +1,12 @@
 """Projects the kernel's facts about each run, and finds and lists runs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from psycopg.rows import DictRow
+from psycopg.sql import SQL, Identifier, Placeholder
+from psycopg.types.json import Jsonb
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.commands.runs import not_found
@@ -31,6 +33,22 @@ TABLE = """
         branch text,
         started_at timestamptz NOT NULL,
         folded_name text NOT NULL,
+        origin text NOT NULL,
+        managed boolean NOT NULL,
+        workflow text NOT NULL,
+        sealed boolean NOT NULL,
+        erased boolean NOT NULL,
+        policy text COLLATE "C" NOT NULL,
+        -- The verdict and its reasons' codes as they are while no key is revoked.
+        verdict text NOT NULL,
+        reasons text[] NOT NULL,
+        -- Each host's last position: in the run and all of its later work, and in the part that its verdict rests on.
+        signed jsonb NOT NULL,
+        signed_for_verdict jsonb NOT NULL,
+        hosts text[] NOT NULL,
+        -- The other runs that its verdict rests on.
+        baseline text COLLATE "C",
+        calibration_runs text[] COLLATE "C" NOT NULL,
         PRIMARY KEY (team, run)
     );
     CREATE INDEX ON evalledger.view_runs (team, opened_at);
@@ -41,6 +59,11 @@ TABLE = """
     CREATE INDEX ON evalledger.view_runs (team, commit) WHERE commit IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, branch, opened_at) WHERE branch IS NOT NULL;
     CREATE INDEX ON evalledger.view_runs (team, kept_since) WHERE kept_since IS NOT NULL;
+    CREATE INDEX ON evalledger.view_runs (team, verdict, opened_at);
+    CREATE INDEX ON evalledger.view_runs (team, policy, opened_at);
+    CREATE INDEX ON evalledger.view_runs (team, opened_at) WHERE managed;
+    CREATE INDEX ON evalledger.view_runs USING gin (reasons);
+    CREATE INDEX ON evalledger.view_runs USING gin (hosts);
 """
 
 
@@ -55,15 +78,60 @@ def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
         yield same[-1][0], merge_measurements([event for _, event in same])
 
 
-def _table_row(team: str, facts: RunFacts, opened_at: int) -> tuple[object, ...]:
-    is_resumable = facts.selected_pass and not (facts.abandoned or facts.request)
-    import_key = facts.opened.import_key if facts.sealed or is_resumable else None
-    can_expire = (facts.sealed or facts.abandoned) and not facts.erased
-    kept_since = facts.started_at if can_expire else None
+def _opening_columns(team: str, facts: RunFacts, opened_at: int) -> dict[str, object]:
+    """Returns the columns that a run's first event settles."""
     opened = facts.opened
-    commit, branch = (opened.source.commit, opened.source.branch) if opened.source else (None, None)
-    searched = opened.suite, opened.subject, commit, branch, facts.started_at, opened.name.casefold()
-    return team, facts.run, opened_at, import_key, facts.model_dump_json(), kept_since, *searched
+    return {
+        "team": team,
+        "run": facts.run,
+        "opened_at": opened_at,
+        "suite": opened.suite,
+        "subject": opened.subject,
+        "commit": opened.source.commit if opened.source else None,
+        "branch": opened.source.branch if opened.source else None,
+        "started_at": facts.started_at,
+        "folded_name": opened.name.casefold(),
+        "origin": opened.origin,
+        "managed": facts.request is not None,
+        "workflow": facts.workflow,
+    }
+
+
+def _changing_columns(facts: RunFacts) -> dict[str, object]:
+    """Returns the columns that later events change."""
+    is_resumable = facts.selected_pass and not (facts.abandoned or facts.request)
+    can_expire = (facts.sealed or facts.abandoned) and not facts.erased
+    gate = facts.current_verdict(None, None, ())
+    decided = facts.decided if facts.sealed else None
+    signed = facts.last_signed | facts.later_signed
+    return {
+        "sealed_import": facts.opened.import_key if facts.sealed or is_resumable else None,
+        "facts": facts.model_dump_json(),
+        "kept_since": facts.started_at if can_expire else None,
+        "sealed": facts.sealed,
+        "erased": facts.erased,
+        "policy": facts.decided.policy if facts.decided else facts.opened.policy,
+        "verdict": gate.verdict,
+        "reasons": sorted({reason.code for reason in gate.reasons}),
+        "signed": Jsonb(signed),
+        "signed_for_verdict": Jsonb(signed if decided and decided.id else facts.last_signed),
+        "hosts": sorted(signed),
+        "baseline": decided.baseline if decided else None,
+        "calibration_runs": decided.calibration_runs if decided else [],
+    }
+
+
+def _save(sql: Sql, team: str, runs: Sequence[RunFacts], first_seen: Mapping[str, int]) -> None:
+    """Adds each run's row, or updates the row that it has."""
+    if not runs:
+        return
+    rows = [_opening_columns(team, facts, first_seen[facts.run]) | _changing_columns(facts) for facts in runs]
+    upsert = SQL("INSERT INTO evalledger.view_runs ({}) VALUES ({}) ON CONFLICT (team, run) DO UPDATE SET {}").format(
+        SQL(", ").join(map(Identifier, rows[0])),
+        SQL(", ").join(map(Placeholder, rows[0])),
+        SQL(", ").join(SQL("{0} = excluded.{0}").format(Identifier(name)) for name in _changing_columns(runs[0])),
+    )
+    sql.executemany(upsert, rows)
 
 
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunFacts]:
@@ -76,14 +144,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> list[RunF
         if run := event.header.run:
             touched[run] = apply_event(touched.get(run), event, position)
             first_seen.setdefault(run, position)
-    sql.executemany(
-        """
-        INSERT INTO evalledger.view_runs VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
-        ON CONFLICT (team, run) DO UPDATE
-        SET sealed_import = excluded.sealed_import, facts = excluded.facts, kept_since = excluded.kept_since
-        """,
-        [_table_row(team, facts, first_seen[run]) for run, facts in touched.items()],
-    )
+    _save(sql, team, list(touched.values()), first_seen)
     return list(touched.values())
 
 
@@ -132,8 +193,7 @@ def of_whole_suite(sql: Sql, team: str, suite: str | None) -> list[str]:
     """Lists the executed runs of a suite that pins no subject apart from itself, newest first."""
     sql.execute(
         """
-        SELECT run FROM evalledger.view_runs WHERE team = %s AND suite = %s AND subject IS NULL
-          AND facts::json #>> '{opened,origin}' = 'executed'
+        SELECT run FROM evalledger.view_runs WHERE team = %s AND suite = %s AND subject IS NULL AND origin = 'executed'
         ORDER BY opened_at DESC
         """,
         [team, suite],

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial, partialmethod
+from typing import Any
 
 from evalledger_api.operations.dates import period_of
 from evalledger_api.operations.handler import Handler, log_entry
@@ -25,7 +26,6 @@ from evalledger_kernel.rows import row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
-from evalledger_schemas.base import Verdict
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import BadInputError, LedgerError, idempotency_mismatch, run_open
 from evalledger_schemas.evaluators import GradingPlan
@@ -42,6 +42,9 @@ PROGRESS_SECONDS = 0.25
 _PAGE_BYTES = 8 << 20
 _MAX_ANSWER_BYTES = 128 << 20
 _ANSWERS_AT_ONCE = 100
+
+# The name of each policy that this process has read, by its digest. The digest covers the name, so none goes stale.
+_POLICY_NAMES: dict[str, str] = {}
 
 
 def _with_answer(row: Row, found: ContentLookup) -> RowView:
@@ -102,37 +105,41 @@ class RunsHandler(Handler):
         limit: int,
         cursor: str | None,
         position: int | None,
-        name: str | None,
-        verdict: Verdict | None,
         gate: str | None,
-        branch: str | None,
-        commit: str | None,
         since: str | None,
         until: str | None,
+        unpriced_since: str | None,
+        **filters: Any,
     ) -> Page[RunView]:
+        """Lists runs. The other `filters` are fields of `RunFilter`, and go to it as they are."""
         now = datetime.fromisoformat(self._ledger.clock())
         start = None if since is None else period_of(since, now).start
         end = None if until is None else period_of(until, now).end
         if start and end and start >= end:
             raise BadInputError("invalid_request", f"`since` ({since}) is after `until` ({until}); swap them")
-        wanted = run_search.RunFilter(name and name.casefold(), branch, commit and commit.lower(), start, end)
-        gate_names: dict[str, str] = {}
-
-        def accepts(view: RunView) -> bool:
-            if gate and view.policy not in gate_names:
-                gate_names[view.policy] = self._gate_name(view)
-            return verdict in (None, view.gate.verdict) and gate == gate_names.get(view.policy)
-
         self._catch_up(position)
-        before = int(cursor) if cursor else None
-        further = accepts if verdict or gate else None
-        return run_search.search(
-            self._database, self._team, self._keyring(), wanted, further, before=before, limit=limit
+        wanted = run_search.RunFilter(
+            start=start,
+            end=end,
+            unpriced_since=None if unpriced_since is None else period_of(unpriced_since, now).start.date(),
+            policies=None if gate is None else self._policies_of_gate(gate),
+            before=int(cursor) if cursor else None,
+            **filters,
         )
+        keys = self._keyring()
+        with self._database.snapshot() as sql:
+            return run_search.search(sql, self._team, keys, wanted, limit)
 
-    def _gate_name(self, view: RunView) -> str:
-        workflow = self._workflow(view.workflow)
-        return (workflow.version.policy if view.policy == workflow.policy else self._policy(view.policy)).name
+    def _policies_of_gate(self, gate: str) -> list[str]:
+        """Lists the digests of the policies with this name that any run is under. No event has a policy's name."""
+        in_use = self._query(run_search.policies_in_use)
+        for policy, workflow in in_use.items():
+            if policy not in _POLICY_NAMES:
+                pinned = self._workflow(workflow)
+                _POLICY_NAMES[policy] = (
+                    pinned.version.policy if policy == pinned.policy else self._policy(policy)
+                ).name
+        return [policy for policy in in_use if _POLICY_NAMES[policy] == gate]
 
     def get(self, run: str, *, position: int | None) -> RunView:
         return self._run(run, position)

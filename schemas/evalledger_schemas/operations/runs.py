@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView, RunRequest
-from evalledger_schemas.base import MAX_SAFE_INTEGER, Digest, Name, RunId, Verdict, WorkId
+from evalledger_schemas.base import MAX_SAFE_INTEGER, Code, Digest, KeyId, Name, Origin, RunId, Verdict, WorkId
 from evalledger_schemas.evaluators import GradingPlan
 from evalledger_schemas.events import ArtifactCommitted
 from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
@@ -37,6 +37,13 @@ NamePart = Annotated[
 CommitPrefix = Annotated[
     str | None, Field(pattern=r"^[0-9a-fA-F]{4,64}$", description="A commit's id, or at least its first 4 characters.")
 ]
+RunIdPrefix = Annotated[
+    str | None, Field(pattern=r"^[0-9a-fA-F]{1,32}$", description="A run's id, or the start of it.")
+]
+SearchText = Annotated[
+    str | None,
+    Field(max_length=128, pattern=r"^[^\x00]*$", description="A part of the name, or the start of the id or commit."),
+]
 When = Annotated[
     str | None,
     Field(max_length=64, description="Such as 2026-03-01, 2026-03-01T14:30Z, yesterday or 7d. It is itself included."),
@@ -64,11 +71,21 @@ class RunsApi(ApiGroup):
         commit: CommitPrefix = None,
         since: When = None,
         until: When = None,
+        id: RunIdPrefix = None,
+        search: SearchText = None,
+        reason: Annotated[Code | None, Field(description="The code of a reason for the current verdict.")] = None,
+        host: Annotated[KeyId | None, Field(description="A key that signed the run, or any later work on it.")] = None,
+        origin: Origin | None = None,
+        managed: bool | None = None,
+        sealed: bool | None = None,
+        erased: bool | None = None,
+        unpriced_since: Annotated[
+            str | None,
+            Field(max_length=64, description="The run has work of unknown cost from this day or a later one."),
+        ] = None,
+        preceding: Annotated[RunId | None, Field(description="The run has this run's name, and is older.")] = None,
     ) -> Page[RunView]:
-        """Lists runs, newest first. A run must match every filter that is given.
-
-        A page that is filtered by `verdict` or `gate` looks at only 5,000 runs, so it may be empty and have a `next`.
-        """
+        """Lists runs, newest first. A run must match every filter that is given."""
 
     @operation("request_run", "POST", "/api/v1/runs", needs=EXECUTE, status=202, body=RunRequest)
     def request(

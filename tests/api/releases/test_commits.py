@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from evalledger import Client
-from evalledger_projections import run_search
 from evalledger_schemas.source import Source
 from tests.support.paths import MIXED, write
 from tests.support.releases import STEPS, is_sound, policy, take_steps
@@ -118,9 +117,7 @@ def test_an_import_belongs_to_one_commit_and_never_speaks_for_it(cli, head, opti
 
 
 @pytest.mark.slow
-def test_runs_are_filtered_across_pages(either, head, monkeypatch):
-    monkeypatch.setattr(run_search, "_RUNS_AT_ONCE", 1)
-    monkeypatch.setattr(run_search, "_MOST_RUNS_SEARCHED", 1)
+def test_runs_are_filtered_across_pages(either, head):
     lenient = policy({"passRate": {"min": 0}})
     day = either("import", MIXED, "--name", "Größe", "--gate", lenient, "--expect-cases", 4).data["startedAt"][:10]
     git("switch", "-c", "fix")
@@ -136,6 +133,8 @@ def test_runs_are_filtered_across_pages(either, head, monkeypatch):
     assert names("--branch", "fix") == names("--commit", "HEAD") == names("--verdict", "FAIL") == ["c", "b"]
     assert names("--since", day, "--until", "today") == names("--since", "1h") == ["c", "b", "Größe"]
     assert names("--until", "2020-01-01") == names("--branch", "main", "--name", "b") == []
+    assert names("--id", either("runs", "--name", "b").data["runs"][0]["runId"][:10].upper()) == ["b"]
+    assert "0-9 and a-f" in either("runs", "--id", "b*").error["message"]
     assert f"{head[:8]}?  main" in either.text("runs").out
     assert either("runs", "--since", "today", "--until", "2020-01-01").error["code"] == "invalid_request"
 

@@ -6,6 +6,7 @@ from fastapi import Response
 
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import answers_of, labels_of_variants
+from evalledger_api.console.run_picker import run_choices
 from evalledger_kernel.arguments import build_request
 from evalledger_kernel.gate.messages import comparison_breakdown, score_names, with_score_names
 from evalledger_kernel.paging import all_items
@@ -52,7 +53,8 @@ def compare_page(viewer: CurrentViewer, baseline: str = "", candidate: str = "",
     cases = comparison.cases if comparison else []
     return viewer.render(
         "compare",
-        choices={one.run_id: one for one in [*sealed, old, new] if one}.values(),
+        baselines=run_choices(viewer, baseline),
+        candidates=run_choices(viewer, candidate),
         old=old,
         new=new,
         score=score,

@@ -14,6 +14,7 @@ from evalledger._cli.formatting import STYLES, next_step, short_id, table, to_mi
 from evalledger._cli.options import Limit
 from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import clip
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
     from evalledger_schemas.source import Source
@@ -58,6 +59,7 @@ def _run_cells(view: RunView, with_commit: bool) -> tuple[str, ...]:
 @app.command("runs")
 def list_runs(
     name: Annotated[str | None, Option(metavar="TEXT", help="Any part of the run's name, in any letter case.")] = None,
+    run_id: Annotated[str | None, Option("--id", metavar="ID", help="The run's id, or the start of it.")] = None,
     verdict: Annotated[
         Literal["pass", "fail", "inconclusive"] | None, Option(case_sensitive=False, help="The run's current verdict.")
     ] = None,
@@ -74,8 +76,11 @@ def list_runs(
 
     A run must match every filter that is given.
     """
+    if run_id is not None and not re.fullmatch("[0-9a-fA-F]{1,32}", run_id):
+        raise BadInputError("invalid_request", "--id takes a run's id or the start of it, which has only 0-9 and a-f")
     filters = {
         "name": name,
+        "id": run_id,
         "verdict": verdict,
         "gate": gate and gate_name(gate),
         "branch": branch and branch.removeprefix("refs/heads/"),

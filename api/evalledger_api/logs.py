@@ -25,8 +25,8 @@ def _redact_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
     return entry
 
 
-def log_as_json() -> None:
-    """Sends our logs, and the warnings of libraries, to standard error as JSON lines."""
+def log_as_json(level: int = logging.INFO) -> None:
+    """Sends our logs from `level` up, and the warnings of libraries, to standard error as JSON lines."""
     steps: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
@@ -35,7 +35,11 @@ def log_as_json() -> None:
     renderer = structlog.processors.JSONRenderer(
         lambda entry, **options: mask_credentials(json.dumps(entry, **options))
     )
-    structlog.configure([*steps, renderer], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
+    structlog.configure(
+        [*steps, renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=steps))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

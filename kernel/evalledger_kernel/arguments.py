@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from evalledger_kernel.field_errors import in_plain_words
 from evalledger_schemas.base import Document
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.operations.declaration import Arguments, Operation, Parameter
@@ -19,7 +20,7 @@ _IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
 def _invalid_request(error: ValidationError, *outer: str) -> BadInputError:
     first = error.errors()[0]
     place = ".".join(map(str, (*outer, *first["loc"])))
-    message = first["msg"].removeprefix("Value error, ")
+    message = in_plain_words(first)
     return BadInputError("invalid_request", f"{place}: {message}" if place else message)
 
 

@@ -26,6 +26,11 @@ def field(page, name):
     return page.locator(f'[name="{name}"]')
 
 
+def end_sign_ins(team):
+    """Makes each of the team's sign-ins and links expire."""
+    team.server.sql("UPDATE evalledger.sign_ins SET expires_at = '2020' WHERE team = %s", [team.name])
+
+
 def hidden_field(text, name):
     """Returns the value of a hidden form field."""
     return re.search(rf'name="{name}" value="([^"]*)"', text)[1]

@@ -29,6 +29,16 @@ class FormFields(dict[str, str]):
     def __missing__(self, name: str) -> str:
         return ""
 
+    @property
+    def cookie_proof(self) -> str:
+        """The part of the form's CSRF token that stands for the cookie to which its page was served."""
+        return self["csrf"].partition(".")[0]
+
+    @property
+    def author(self) -> str:
+        """The part of the form's CSRF token that stands for the person to whom its page was served."""
+        return self["csrf"].partition(".")[2]
+
     def whole_number(self, name: str, label: str) -> int:
         """Returns a field as an integer. If it is not one, the error calls the field `label`."""
         text = self[name].strip()

@@ -8,6 +8,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from evalledger_api.console import forms
+from evalledger_api.console.sign_in_store import SignInStore
 
 
 class _LazyConsole:
@@ -31,8 +32,9 @@ class _LazyConsole:
         await self._app(scope, receive, send)
 
 
-def with_console(app: FastAPI, load_readers: Callable[[], forms.FileReaders]) -> FastAPI:
+def with_console(app: FastAPI, load_readers: Callable[[], forms.FileReaders], sign_ins: SignInStore) -> FastAPI:
     """Adds the console's paths to `app`, and returns it."""
+    app.state.sign_ins = sign_ins
     console = _LazyConsole(app, load_readers)
     app.router.routes += [Route(path, console) for path in ("/", "/console", "/console/{rest:path}")]
     return app

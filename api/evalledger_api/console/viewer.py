@@ -12,6 +12,7 @@ from starlette.datastructures import UploadFile
 
 from evalledger_api.console.forms import FileReaders, FormFields
 from evalledger_api.console.rendering import render
+from evalledger_api.console.sign_in_store import SignInStore
 from evalledger_api.operations.session import Session
 from evalledger_api.web.problems import client_error, status_of
 from evalledger_api.web.service import service_of
@@ -30,20 +31,18 @@ _SENT_BEFORE = (
 )
 
 
-def cookie_name(request: Request) -> str:
-    """Returns the name of this ledger's cookie. Each has its own, as browsers send a cookie to every port of a host."""
-    return f"evalledger_{service_of(request).ledger.derive('cookie')[:8]}"
-
-
 class Viewer:
     """One request to the console, and the person who made it.
 
-    `me` is None until they have signed in. `problem` is an error for the page to show.
+    `me` is None until they have signed in. `problem` is an error for the page to show. On a local
+    ledger the viewer is its operator, and `me.principal` is None.
     """
 
-    def __init__(self, request: Request, cookie: str) -> None:
+    def __init__(self, request: Request) -> None:
         self.request = request
-        self.cookie = cookie
+        self.sign_ins: SignInStore = request.app.state.sign_ins
+        self.sent_cookie = request.cookies.get(self.sign_ins.cookie_name)
+        self.cookie = self.sent_cookie or secrets.token_urlsafe(32)
         self.me: Identity | None = None
         self.form = FormFields()
         self.upload: UploadFile | None = None
@@ -59,13 +58,27 @@ class Viewer:
         return self._session
 
     @property
-    def csrf(self) -> str:
-        """The token that proves that a form came from a page which was served to this cookie."""
+    def cookie_proof(self) -> str:
+        """A value that proves that a form came from a page which was served to this cookie."""
         return service_of(self.request).ledger.derive("csrf", self.cookie)
 
     @property
-    def is_secure(self) -> bool:
-        return "https" in (self.request.url.scheme, self.request.headers.get("x-forwarded-proto"))
+    def author(self) -> str:
+        """A value that stands for the person, in each of their sign-ins. It is empty until they have signed in."""
+        if not self.me:
+            return ""
+        principal = self.me.principal.id if self.me.principal else None
+        return service_of(self.request).ledger.derive("author", self.me.team, principal)
+
+    @property
+    def csrf(self) -> str:
+        """The token that each form carries, which says to which cookie and which person it was served."""
+        return f"{self.cookie_proof}.{self.author}"
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
+        """Sets a cookie that only the console's pages get, and only over TLS if this request came that way."""
+        is_secure = "https" in (self.request.url.scheme, self.request.headers.get("x-forwarded-proto"))
+        response.set_cookie(name, value, max_age=seconds, path="/console", httponly=True, secure=is_secure)
 
     @property
     def today(self) -> str:
@@ -80,13 +93,17 @@ class Viewer:
         """Raises unless the viewer may use an operation, given as its method or, in templates, by its name."""
         self._session.require(public_operations()[operation] if isinstance(operation, str) else operation_of(operation))
 
-    def may(self, operation: Callable[..., object] | str) -> bool:
-        """Returns whether the viewer may use an operation."""
+    def refusal(self, operation: Callable[..., object] | str) -> NotAuthorisedError | None:
+        """Returns the error that names the permissions which the viewer lacks for an operation, if they lack any."""
         try:
             self.require(operation)
-        except NotAuthorisedError:
-            return False
-        return True
+        except NotAuthorisedError as error:
+            return error
+        return None
+
+    def may(self, operation: Callable[..., object] | str) -> bool:
+        """Returns whether the viewer may use an operation."""
+        return self.refusal(operation) is None
 
     def attempt(
         self, call: Callable[Arguments, Result], /, *positional: Arguments.args, **named: Arguments.kwargs
@@ -132,6 +149,16 @@ class Viewer:
         """Renders a template as the response, with the HTTP status of `problem` if there is one."""
         page = render(template, viewer=self, form=self.form, **values)
         return HTMLResponse(page, status_of(self.problem) if self.problem else 200)
+
+    def ask_for_author(self, kept: str) -> Response:
+        """Responds to a form whose author is not signed in, with a sign-in page that keeps the encrypted form."""
+        if self.me:
+            message = "someone else filled in this form, or is signed in now, so nothing was done"
+            self.problem = client_error(self.request, NotAuthorisedError("stale_form", message))
+        else:
+            message = "your sign-in has ended, so nothing was done"
+            self.problem = client_error(self.request, NotAuthorisedError("unauthenticated", message))
+        return self.render("sign_in", kept=kept)
 
     def submit(self, act: Callable[[], str], show_form: Callable[[], Response]) -> Response:
         """Calls `act` and redirects to the path that it returns. If it raises, shows the form again with the error."""

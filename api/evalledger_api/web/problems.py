@@ -7,6 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from evalledger_kernel.field_errors import in_plain_words
 from evalledger_kernel.problems import MEDIA_TYPE, kind_of
 from evalledger_schemas.api import ErrorKind, Problem
 from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
@@ -61,7 +62,8 @@ def client_error(request: Request, error: Exception) -> LedgerError:
     """Converts an expected exception to the error that the client sees, and notes its code for the log."""
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        error = BadInputError("invalid_request", f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}")
+        place = ".".join(map(str, first["loc"]))[:200]
+        error = BadInputError("invalid_request", f"{place}: {in_plain_words(first)}")
     elif isinstance(error, HTTPException):
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "invalid_request")
         error = BadInputError(code, f"{error.detail}; /openapi.json lists the routes")

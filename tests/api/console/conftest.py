@@ -24,21 +24,35 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, team):
-    """Signs a new browser in. Any script error, dialog, blocked resource or outside request fails the test."""
+def new_browser(browser):
+    """Opens a page in a new browser, which is not signed in, for the console at an origin.
+
+    Any script error, dialog, blocked resource or outside request, in any of its tabs, fails the test.
+    """
     troubles = []
 
+    def opened(origin, **options):
+        context = browser().new_context(base_url=origin, **options)
+        context.on("weberror", lambda failure: troubles.append(failure.error))
+        context.on("page", lambda tab: tab.on("dialog", lambda one: (troubles.append(one.message), one.dismiss())))
+        context.on("console", lambda said: "Content Security Policy" in said.text and troubles.append(said.text))
+        context.on("request", lambda sent: sent.url.startswith(origin) or troubles.append(sent.url))
+        context.on("response", lambda answer: answer.status < 500 or troubles.append(answer.url))
+        return context.new_page()
+
+    yield opened
+    assert troubles == []
+
+
+@pytest.fixture
+def visit(new_browser, team):
+    """Signs a new browser in to the team's console."""
+
     def signed_in(token=None, **options):
-        page = browser().new_context(base_url=team.server.url, **options).new_page()
-        page.on("pageerror", troubles.append)
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda said: "Content Security Policy" in said.text and troubles.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith(team.server.url) or troubles.append(sent.url))
-        page.on("response", lambda answer: answer.status < 500 or troubles.append(answer.url))
+        page = new_browser(team.server.url, **options)
         page.goto(team.http("POST", "/api/v1/me/console-links", token or ...).json()["path"])
         page.get_by_role("button", name="Sign in as").click()
         expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
         return page
 
-    yield signed_in
-    assert troubles == []
+    return signed_in

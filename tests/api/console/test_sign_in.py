@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.console import ConsoleClient
+from tests.support.console import ConsoleClient, end_sign_ins, hidden_field
 from tests.support.server import problem
 
 pytestmark = pytest.mark.slow
@@ -82,9 +82,42 @@ def test_revoking_a_token_ends_its_sign_ins(team, remote):
 
 def test_sign_ins_and_links_expire(team, remote):
     visitor, link = ConsoleClient(team), remote("console").data["url"].partition("link=")[2]
-    team.server.sql("UPDATE evalledger.sign_ins SET expires_at = '2020' WHERE team = %s", [team.name])
+    end_sign_ins(team)
     assert (is_signed_in(visitor), visitor.get(f"/sign-in?link={link}").status_code) == (False, 401)
 
 
-def test_without_a_server_there_is_no_link(cli):
-    assert (cli("console").exit, cli("console").error["code"]) == (2, "server_needed")
+def test_a_port_is_refused_when_a_server_is_set(remote):
+    assert remote("console", "--port", 0).error["code"] == "usage"
+
+
+def test_another_site_can_neither_sign_in_nor_out_nor_have_a_form_kept(team):
+    visitor = ConsoleClient(team)
+    for headers in ({"Sec-Fetch-Site": "cross-site"}, {"Sec-Fetch-Site": "same-site"}):
+        assert visitor.post("/sign-out", headers=headers).status_code == 403
+    for headers in ({}, {"Origin": "http://example.invalid"}, {"Origin": "null"}):
+        assert visitor.post("/sign-out", csrf="", headers=headers).status_code == 403
+        assert visitor.post("/sign-in", csrf="", token=team.admin_token, headers=headers).status_code == 403
+    assert is_signed_in(visitor)
+    end_sign_ins(team)
+    refused = visitor.post("/hosts", pem="typed", headers={"Sec-Fetch-Site": "cross-site"})
+    assert (refused.status_code, 'name="kept"' in refused.text) == (403, False)
+
+
+def test_over_plain_http_the_origin_shows_that_a_form_is_from_an_older_tab(team):
+    visitor = ConsoleClient(team)
+    visitor.post("/sign-in", token=team.admin_token)
+    assert visitor.post("/sign-out", headers={"Origin": team.server.url}).status_code == 303
+    assert not is_signed_in(visitor)
+
+
+def test_the_largest_form_is_kept_unreadable_and_an_altered_one_is_not_offered(team):
+    visitor, typed = ConsoleClient(team), "typed-" * 170_000
+    end_sign_ins(team)
+    ended = visitor.post("/hosts", pem=typed)
+    kept = hidden_field(ended.text, "kept")
+    assert (ended.status_code, "typed-" in ended.text) == (401, False)
+    mistyped = visitor.post("/sign-in/resume", kept=kept, token="evl_mistyped")
+    assert (mistyped.status_code, hidden_field(mistyped.text, "kept")) == (401, kept)
+    assert hidden_field(visitor.post("/sign-in/resume", kept=kept, token=team.admin_token).text, "pem") == typed
+    visitor.get("/runs")
+    assert visitor.post("/sign-in/resume", kept=f"{kept[:50]}é{kept[55:]}", do="continue").status_code == 403

@@ -20,6 +20,7 @@ from evalledger._verify.signatures import SignaturePrecheck
 from evalledger_api import background
 from evalledger_api.console.forms import FileReaders
 from evalledger_api.console.mount import with_console
+from evalledger_api.console.sign_in_store import ServerSignIns
 from evalledger_api.internal import routes as internal
 from evalledger_api.listeners import Listener, TlsFiles, listening_socket
 from evalledger_api.logs import log_as_json, logger
@@ -74,7 +75,7 @@ class RunningServer:
     parts: list[str]
 
 
-def _readers() -> FileReaders:
+def file_readers() -> FileReaders:
     """Returns the host's file readers for the console, which may not import the host itself."""
     from evalledger_host.keyfiles import read_public_key
     from evalledger_host.workflows.definition_files import read_evaluators, read_policy
@@ -193,7 +194,7 @@ def run_server(
             routers = internal.ROUTERS if "internal" in parts else []
             listen("internal", build_app(routers), private)
         if public:
-            listen("public", with_console(public_app(), _readers), public)
+            listen("public", with_console(public_app(), file_readers, ServerSignIns(ledger)), public)
         second_process = held.enter_context(closing(BackgroundProcess(parts, limits.lease_seconds, team_storage_mb)))
         reduce_garbage_collection()
         held.callback(service.draining.set)

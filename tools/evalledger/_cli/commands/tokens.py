@@ -1,11 +1,11 @@
-"""Commands that sign people and services in: the `token` group for the API, and `console` for a browser."""
+"""The `token` group, whose tokens sign people and services in to the API."""
 
 import re
 from typing import Annotated
 
 from typer import Argument, Option
 
-from evalledger._backend.connection import current_home, fetch_all, open_api
+from evalledger._backend.connection import fetch_all, open_api
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.formatting import table, to_minute
 from evalledger._cli.options import PrincipalName, parse_duration
@@ -66,13 +66,3 @@ def revoke_token(token: Annotated[str, Argument(metavar="ID", help="A token's id
     with open_api(writing=True) as api:
         revoked = api.tokens.revoke(parts[1])
     return Outcome(revoked.model_dump(), [f"Revoked token {revoked.id}."])
-
-
-@app.command("console")
-def console_link() -> Outcome:
-    """Print a one-time link that signs you in to the web console."""
-    with open_api() as api:
-        link = api.tokens.console_link()
-    url = (current_home().server or "").strip().rstrip("/") + link.path
-    tell(f"This link signs one browser in as you. Open it before {to_minute(link.expires_at)} UTC.")
-    return Outcome({"url": url, "expiresAt": link.expires_at}, [url], reveals_credential=True)

@@ -38,3 +38,15 @@ def of_rows(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int, 
         [team, run, list(indices)],
     )
     return {row["row_index"]: RowLink(row=row["row_index"], traces=row["traces"], link=row["link"]) for row in sql}
+
+
+def first(sql: Sql, team: str, run: str | None) -> str | None:
+    """Returns the link of the run's first row that has one or, with no run, that of any of the team's rows."""
+    sql.execute(
+        """
+        SELECT link FROM evalledger.view_links WHERE team = %(team)s AND (%(run)s::text IS NULL OR run = %(run)s)
+        ORDER BY run, row_index LIMIT 1
+        """,
+        {"team": team, "run": run},
+    )
+    return next((row["link"] for row in sql), None)

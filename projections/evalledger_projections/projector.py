@@ -11,7 +11,19 @@ from psycopg.sql import SQL, Identifier
 
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database, Sql, lock_until_commit
-from evalledger_projections import artifacts, costs, decisions, executions, labels, links, reads, rows, runs, work
+from evalledger_projections import (
+    artifacts,
+    costs,
+    decisions,
+    executions,
+    labels,
+    links,
+    reads,
+    rows,
+    runs,
+    work,
+    workflows,
+)
 from evalledger_schemas.errors import BadInputError, UnavailableError
 
 if TYPE_CHECKING:
@@ -37,6 +49,7 @@ _TABLES = {
     "view_reads": reads.TABLE,
     "view_decisions": decisions.TABLE,
     "view_labels": labels.TABLE,
+    "view_workflows": workflows.TABLE,
 }
 
 
@@ -52,7 +65,9 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
         return reached
     events = log.events_after(sql, team, reached, min(_BATCH_EVENTS, target - reached))
     touched = work.apply(sql, under, events)
-    costs.apply(sql, under, runs.apply(sql, under, events), touched)
+    touched_runs = runs.apply(sql, under, events)
+    costs.apply(sql, under, touched_runs, touched)
+    workflows.apply(sql, under, touched_runs)
     executions.apply(sql, under, events, touched)
     for view in (rows, artifacts, links, reads, decisions, labels):
         view.apply(sql, under, events)

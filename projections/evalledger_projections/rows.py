@@ -1,5 +1,6 @@
 """Projects and lists the result rows of each run. A row's label and answer stay in the content store."""
 
+import json
 from collections.abc import Sequence
 
 from evalledger_ingestion.store.database import Sql
@@ -132,3 +133,19 @@ def by_index(sql: Sql, team: str, run: str, indices: Sequence[int]) -> dict[int,
         [team, run, list(range(CLEAN_RANK + 1)), list(indices)],
     )
     return {row["native_index"]: Row.model_validate_json(row["measurement"]) for row in sql}
+
+
+def have_score(sql: Sql, team: str, run: str, name: str, key: str) -> bool:
+    """Says whether any of the run's rows has a score, under its name or its key.
+
+    It searches each row's JSON as text, where only a score is an object that starts with `value`.
+    """
+    by_name, by_key = (json.dumps(one, ensure_ascii=False) + ':{"value":' for one in (name, key))
+    sql.execute(
+        """
+        SELECT FROM evalledger.view_rows
+        WHERE team = %s AND run = %s AND (strpos(measurement, %s) > 0 OR strpos(measurement, %s) > 0) LIMIT 1
+        """,
+        [team, run, by_name, by_key],
+    )
+    return bool(sql.fetchall())

@@ -1,11 +1,26 @@
-"""Grading as the API takes and gives it. Only `Inspection`, `SavedEvaluator` and tools' schemas hold content."""
+"""Grading as the API takes and gives it.
+
+Only `Inspection`, `SavedEvaluator`, `SampledValue` and tools' schemas hold content.
+"""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from evalledger_schemas.api import GradedScore, LeaseId, RowView
-from evalledger_schemas.base import Code, Count, DecimalText, Digest, Document, Ordinal, RunId, ToolId, Usd, WorkId
+from evalledger_schemas.base import (
+    Code,
+    Count,
+    DecimalText,
+    Digest,
+    Document,
+    Ordinal,
+    RunId,
+    ToolId,
+    Usd,
+    WorkId,
+    omitted_if_none,
+)
 from evalledger_schemas.evaluators import Evaluator, EvaluatorId, GradingPlan, ToolRules
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import Evidence, Measurement, Span
@@ -26,7 +41,7 @@ from evalledger_schemas.views import Cost, GateView
 
 ExecutionState = Ending | Literal["pending", "running", "waiting"]
 WorkStatus = Literal["queued", "running", "completed", "cancelled", "abandoned"]
-CheckName = Literal["registration", "schema", "capture", "content_authority", "funding"]
+CheckName = Literal["registration", "schema", "capture", "content_authority", "funding", "evidence", "gate_score"]
 CostKind = Literal["generation", "enrichment", "grading", "sample"]
 
 
@@ -115,10 +130,10 @@ class ConnectorReports(Document):
 
 
 class ReadinessCheck(Document):
-    """The result of one readiness check of one evaluator."""
+    """The result of one readiness check, of one evaluator or of the whole plan."""
 
     check: CheckName
-    evaluator_id: str
+    evaluator_id: str | None = Field(description="Null for `gate_score`, which is of the whole plan.")
     ok: bool
     code: str | None
     remedy: str | None
@@ -130,6 +145,7 @@ class Readiness(Document):
     ready: bool
     plan_hash: Digest
     checks: list[ReadinessCheck]
+    unchecked: list[str] = Field(default=[], description="What could not be checked, in words.")
 
 
 class PassRequest(Document):
@@ -255,6 +271,14 @@ class CallView(Document):
     adjustments: list[AdjustmentView] = Field(default=[])
 
 
+class SampledValue(Document):
+    """What an evaluator gave an answer in a sample. The log does not have it, so no gate can read it."""
+
+    value: DecimalText
+    category: str | None = Field(description="The value's label, if the score is categorical.")
+    passed: bool = Field(description="Whether it would pass.")
+
+
 class ExecutionView(Document):
     """One evaluator's grading of one row."""
 
@@ -269,6 +293,7 @@ class ExecutionView(Document):
     evidence: str | None = Field(description="The hash of its frozen evidence.")
     calls: list[CallView]
     cost: Cost
+    sampled: SampledValue | None = omitted_if_none("A sample's value, for a caller who may inspect the execution.")
 
     @property
     def graded_score(self) -> GradedScore:

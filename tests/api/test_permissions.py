@@ -30,6 +30,7 @@ READ, CONTENT, AUDIT = "evaluation.read", "evaluation.content.read", "audit.read
 NEEDS = {
     (): ["get_identity", "make_console_link"],
     (READ,): [
+        "list_workflows",
         "list_runs", "get_run", "follow_run", "list_rows", "list_artifacts", "list_evaluators", "get_grading_settings",
         "list_reports", "get_funds", "check_readiness", "list_passes", "get_pass", "list_executions", "get_execution",
         "list_decisions", "get_decision", "get_run_cost", "get_recent_cost", "get_retention", "compare_runs",

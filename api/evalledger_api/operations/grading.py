@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.plan_targets import PlanTargets
 from evalledger_ingestion.control import evaluators, reports, settings
 from evalledger_kernel.credentials import refuse_secrets
 from evalledger_kernel.events.grading_settings import FUNDS, SETTINGS
@@ -114,8 +115,9 @@ class GradingHandler(Handler):
         self._caller.note_write(settings.set_funds(self._writer, change))
         return self.funds()
 
-    def readiness(self, plan: GradingPlan) -> Readiness:
+    def readiness(self, plan: GradingPlan, *, run: str | None, workflow: str | None) -> Readiness:
         stages = evaluators.stages_of(self._writer, plan)
         history = self._writer.history([SETTINGS, FUNDS])
         reported = reports.of_team(self._database, self._team)
-        return readiness(stages, history.settings, history.funds, reported, self._caller.permissions)
+        fit = PlanTargets(self._caller).findings(stages, history.settings, run, workflow)
+        return readiness(stages, history.settings, history.funds, reported, self._caller.permissions, fit)

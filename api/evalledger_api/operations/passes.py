@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date, timedelta
+from functools import cache
 
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.runs import row_count, row_not_found
@@ -9,12 +10,14 @@ from evalledger_ingestion.control import erasure, evaluators
 from evalledger_ingestion.control import work as control
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.result_reuse import check_carry_over
+from evalledger_kernel.grading.scores import sampled_value
 from evalledger_kernel.grading.views import ExecutionFacts, pass_view
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import require
 from evalledger_projections import costs, executions, rows, runs, work
 from evalledger_schemas.api import Page
 from evalledger_schemas.errors import BadInputError, LedgerError, idempotency_mismatch
+from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import ExecutionResult, FrozenEvidence, Span
 from evalledger_schemas.grading import (
     Adjustment,
@@ -28,7 +31,7 @@ from evalledger_schemas.grading import (
 )
 from evalledger_schemas.operations.passes import CostsApi, EvidenceApi, PassesApi
 from evalledger_schemas.passes import CostAdjusted, EvaluatorVersion, PassPlanned
-from evalledger_schemas.permissions import SEE_EVIDENCE
+from evalledger_schemas.permissions import SEE_CONTENT, SEE_EVIDENCE
 from evalledger_schemas.retention import EvidenceRead
 
 
@@ -64,11 +67,34 @@ class PassesHandler(Handler):
         view, plan = self._find(pass_id)
         after = tuple(map(int, (cursor or "0.-1").split(".")))
         found = self._query(executions.of_pass, view.pass_id, after, limit + 1, passed)
-        views = [
-            (f"{row}.{stage}", facts.view(view.pass_id, row, plan.stages[stage], not view.closed))
-            for (row, stage), facts in found
-        ]
-        return page_of(views, limit)
+        views = [facts.view(view.pass_id, row, plan.stages[stage], not view.closed) for (row, stage), facts in found]
+        if view.sample:
+            views = self._with_sampled_values(view, views, [facts for _, facts in found])
+        cursors = (f"{row}.{stage}" for (row, stage), _ in found)
+        return page_of(list(zip(cursors, views, strict=True)), limit)
+
+    def _with_sampled_values(
+        self, sample: PassView, executions: Sequence[ExecutionView], facts: Sequence[ExecutionFacts]
+    ) -> list[ExecutionView]:
+        """Adds each value that the caller may inspect. It is only in the saved result, and goes when that is erased."""
+
+        @cache
+        def score_of(evaluator: str) -> ScoreDefinition:
+            version = next(stage.evaluator for stage in sample.stages if stage.evaluator.evaluator_id == evaluator)
+            return evaluators.document_of(self._writer, version).score
+
+        def with_value(execution: ExecutionView, known: ExecutionFacts) -> ExecutionView:
+            may_inspect = self._may(SEE_EVIDENCE if execution.evaluator.protected else SEE_CONTENT)
+            if not (may_inspect and known.ended and known.ended.state == "scored"):
+                return execution
+            (opened,) = self._evidence.open(sample.run_id, [known.ended.result])
+            result = None if isinstance(opened, LedgerError) else opened.document
+            if not (isinstance(result, ExecutionResult) and result.measurement):
+                return execution
+            sampled = sampled_value(result.measurement, score_of(execution.evaluator.evaluator_id))
+            return execution.model_copy(update={"sampled": sampled})
+
+        return list(map(with_value, executions, facts))
 
     def find_execution(
         self, pass_id: str, row: int, evaluator: str
@@ -83,7 +109,8 @@ class PassesHandler(Handler):
         return view, stage, facts, facts.view(view.pass_id, row, plan.stages[stage], not view.closed)
 
     def execution(self, pass_id: str, row: int, evaluator: str) -> ExecutionView:
-        return self.find_execution(pass_id, row, evaluator)[3]
+        view, _, facts, execution = self.find_execution(pass_id, row, evaluator)
+        return self._with_sampled_values(view, [execution], [facts])[0] if view.sample else execution
 
     def _open_pass_with_plan(self, run: str, plan: PassPlanned) -> str | None:
         self._catch_up()

@@ -19,6 +19,7 @@ from evalledger_api.operations.runs import RunsHandler
 from evalledger_api.operations.team import HostsHandler, TeamHandler, TokensHandler
 from evalledger_api.operations.traces import TracesHandler
 from evalledger_api.operations.transfers import TransfersHandler
+from evalledger_api.operations.workflows import WorkflowsHandler
 from evalledger_ingestion.control import tokens
 from evalledger_ingestion.control.sign_ins import SignIn
 from evalledger_kernel.arguments import checked_arguments
@@ -53,6 +54,7 @@ _HANDLERS: list[type[Handler]] = [
     TokensHandler,
     TracesHandler,
     TransfersHandler,
+    WorkflowsHandler,
 ]
 HANDLER_OF_GROUP = {handler.group: handler for handler in _HANDLERS}
 

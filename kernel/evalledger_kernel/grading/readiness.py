@@ -67,8 +67,12 @@ def readiness(
     funds: Funds,
     reports: Mapping[str, ConnectorReport],
     granted: Collection[str],
+    fit: Sequence[ReadinessCheck | str],
 ) -> Readiness:
-    """Returns every check of a plan, with a remedy for each that fails. `granted` are the caller's permissions."""
+    """Returns every check of a plan, with a remedy for each that fails.
+
+    `granted` are the caller's permissions, and `fit` is what `plan_fit` found or could not check.
+    """
     checks = []
     for evaluator in (stage.evaluator for stage in stages):
         found = list(_findings(evaluator, settings, funds, reports))
@@ -79,4 +83,10 @@ def readiness(
             checks.append(
                 ReadinessCheck(check=name, evaluator_id=evaluator.evaluator_id, ok=not code, code=code, remedy=remedy)
             )
-    return Readiness(ready=all(check.ok for check in checks), plan_hash=plan_hash(stages), checks=checks)
+    checks += [one for one in fit if isinstance(one, ReadinessCheck)]
+    return Readiness(
+        ready=all(check.ok for check in checks),
+        plan_hash=plan_hash(stages),
+        checks=checks,
+        unchecked=[one for one in fit if isinstance(one, str)],
+    )

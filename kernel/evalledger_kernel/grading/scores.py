@@ -8,6 +8,7 @@ from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import Measurement
+from evalledger_schemas.grading import SampledValue
 from evalledger_schemas.passes import Scale
 
 _BOOLEAN_WORDS = {"pass": True, "true": True, "yes": True, "fail": False, "false": False, "no": False}
@@ -56,6 +57,16 @@ def value_of(measurement: Measurement, score: ScoreDefinition) -> str | None:
             f"`{score.name}` is {score.type}, from {lowest} to {highest}, and the value is {str(given)[:50]}"
         )
     return f"{number.normalize() + 0:f}"
+
+
+def sampled_value(measurement: Measurement, score: ScoreDefinition) -> SampledValue | None:
+    """Returns what a sample's measurement would have scored, or None if it declined to score."""
+    value = value_of(measurement, score)
+    if value is None:
+        return None
+    labels = (one.label for one in score.categories if one.value == value)
+    category = (measurement.string_value or next(labels)) if score.categories else None
+    return SampledValue(value=value, category=category, passed=scale_of(score).passes(value))
 
 
 def _measurement(given: bool | float | str, score: ScoreDefinition) -> Measurement:

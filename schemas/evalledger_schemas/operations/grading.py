@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evalledger_schemas.agreement import EvaluatorAgreement
 from evalledger_schemas.api import Page
+from evalledger_schemas.base import Digest
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,
     MAX_VERSION,
@@ -33,6 +34,8 @@ from evalledger_schemas.passes import EvaluatorVersion
 from evalledger_schemas.permissions import ADMINISTER, MANAGE, SEE_CONTENT, SEE_RUNS
 
 VersionNumber = Annotated[int | None, Field(ge=1, le=MAX_VERSION)]
+GradedRun = Annotated[str | None, Field(max_length=64, description="The run that the plan is to grade.")]
+GradedWorkflow = Annotated[Digest | None, Field(description="The workflow version whose next run it is to grade.")]
 
 
 class EvaluatorsApi(ApiGroup):
@@ -107,5 +110,10 @@ class GradingApi(ApiGroup):
         """Sets the limit on what grading may spend."""
 
     @operation("check_readiness", "POST", "/api/v1/grading/readiness", needs=SEE_RUNS)
-    def readiness(self, plan: GradingPlan | Json) -> Readiness:
-        """Checks whether each evaluator of a plan could run now. It changes nothing, and spends nothing."""
+    def readiness(
+        self, plan: GradingPlan | Json, *, run: GradedRun = None, workflow: GradedWorkflow = None
+    ) -> Readiness:
+        """Checks whether each evaluator of a plan could run now. It changes nothing, and spends nothing.
+
+        Given a run or a workflow, it also checks that the evidence can exist, and that the gate will have its scores.
+        """

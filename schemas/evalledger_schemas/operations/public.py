@@ -14,6 +14,7 @@ from evalledger_schemas.operations.runs import RunsApi
 from evalledger_schemas.operations.team import HostsApi, TeamApi, TokensApi
 from evalledger_schemas.operations.traces import RetentionApi, TracesApi
 from evalledger_schemas.operations.transfers import TransfersApi
+from evalledger_schemas.operations.workflows import WorkflowsApi
 
 
 class Api:
@@ -21,6 +22,7 @@ class Api:
 
     def __init__(self, send: Sender) -> None:
         self.runs = RunsApi(send)
+        self.workflows = WorkflowsApi(send)
         self.cases = CasesApi(send)
         self.transfers = TransfersApi(send)
         self.evaluators = EvaluatorsApi(send)

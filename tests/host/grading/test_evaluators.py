@@ -243,7 +243,7 @@ def test_readiness_names_each_problem_with_its_remedy_and_changes_and_spends_not
     whole = grading_driver.file(plan("judge", enrichment="sources", dependents=["reads"]))
     ready = cli("ready", "--plan", whole)
     assert (ready.exit, {one["check"] for one in ready.data["checks"]}) == (
-        0, {"registration", "schema", "capture", "content_authority", "funding"},
+        0, {"registration", "schema", "capture", "content_authority", "funding", "evidence"},
     )  # fmt: skip
     assert (
         cli("ready", "--plan", grading_driver.file(plan("judge", "reads", enrichment="sources"))).data["planHash"]

@@ -91,7 +91,10 @@ def _work_difference(api: Api, replay: LogReplay, run: str) -> str | None:
             fingerprint(state.view(view.pass_id, row, stages[stage], not view.closed))
             for row, stage, state in replay.store.executions(PASSES + view.pass_id)
         )
-        if not _fingerprints_match(all_items(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS), expected):
+        listed = all_items(api.passes.executions, view.pass_id, limit=MAX_PAGE_ITEMS)
+        # A sample's value is read from its saved result, and is in neither the log nor a projection.
+        signed = (one.model_copy(update={"sampled": None}) if one.sampled else one for one in listed)
+        if not _fingerprints_match(signed, expected):
             return f"the executions of grading pass {view.pass_id}"
     return None
 

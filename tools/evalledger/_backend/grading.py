@@ -20,13 +20,13 @@ _LONGEST_PAUSE = 0.5
 _PROGRESS_SECONDS = 3
 
 
-def readiness(backend: Backend, plan: GradingPlan) -> Readiness:
+def readiness(backend: Backend, plan: GradingPlan, run: str | None = None, workflow: str | None = None) -> Readiness:
     """Checks whether the plan can run. A local ledger first asks the plan's connectors for their tools."""
     backend.apply_config()
     planned = {(stage.evaluator_id, stage.version) for stage in plan.stages}
     versions = (one for one in all_items(backend.api.evaluators.page) if (one.evaluator_id, one.version) in planned)
     backend.apply_config({source_of(one.resource)[0] for one in versions if one.resource})
-    return backend.api.grading.readiness(plan)
+    return backend.api.grading.readiness(plan, run=run, workflow=workflow)
 
 
 def _tell_progress(view: PassView | DecisionView, tell: Callable[[str], None]) -> None:

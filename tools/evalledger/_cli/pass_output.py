@@ -61,6 +61,8 @@ def execution_line(view: ExecutionView, answer: SavedAnswer | None) -> Line:
         notes.append(view.code)
     elif view.value is not None:
         notes.append(f"{evaluator.score.name} = {view.value}")
+    elif view.sampled:
+        notes.append(f"would {'pass' if view.sampled.passed else 'fail'}")
     if view.carried:
         notes.append("carried over")
     label = clip(answer.label, 80) + "  " if answer else ""

@@ -96,7 +96,16 @@ def grade(
 
 
 @app.command("ready", with_config=True)
-def ready(plan_file: PlanFile = None, evaluator: Evaluator = None) -> Outcome:
+def ready(
+    plan_file: PlanFile = None,
+    evaluator: Evaluator = None,
+    run: Annotated[
+        str | None, Option("--run", metavar="RUN", help="Also check the plan against this run's evidence and gate.")
+    ] = None,
+    workflow: Annotated[
+        str | None, Option(metavar="DIGEST", help="Also check it against the next run of this uploaded workflow.")
+    ] = None,
+) -> Outcome:
     """Check that a grading plan can run, without spending anything.
 
     Exits 2 if it cannot.
@@ -105,14 +114,17 @@ def ready(plan_file: PlanFile = None, evaluator: Evaluator = None) -> Outcome:
 
     plan = _read_plan(plan_file)
     with open_configured() as backend:
-        readiness = grading.readiness(backend, _chosen_plan(backend.api, plan, evaluator))
+        readiness = grading.readiness(backend, _chosen_plan(backend.api, plan, evaluator), run, workflow)
     lines: list[Line] = [[("READY", "bold green") if readiness.ready else ("NOT READY", "bold red")]]
     for check in readiness.checks:
-        what = f"{check.evaluator_id}, {check.check.replace('_', ' ')}"
+        what = f"{check.evaluator_id or 'the plan'}, {check.check.replace('_', ' ')}"
         if check.code:
             lines.append(labelled("problem", "red", f"  {what}: {check.remedy} ({check.code})"))
         else:
             lines.append(f"  ok       {what}")
+    lines += [labelled("unknown", "yellow", f"  {words}") for words in readiness.unchecked]
+    if readiness.unchecked and not (run or workflow):
+        lines.append("To check the plan against a run's evidence and gate, add --run RUN.")
     return Outcome(readiness.model_dump(), lines, Exit.DONE if readiness.ready else Exit.BAD_INPUT)
 
 

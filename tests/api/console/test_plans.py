@@ -140,3 +140,21 @@ def test_ticks_last_across_pages_a_sample_shows_its_values_and_labels_give_agree
     cells = page.locator("#agreement tbody tr").first.locator("td")
     expect(cells).to_contain_text(["People pass", "3", "1", "75%", "to 95.4%"])
     expect(page.locator("#agreement dd").first).to_contain_text("0.545")
+
+
+def test_start_does_not_draw_an_unknown_as_ready_and_back_and_a_double_click_start_one_run(served, team, visit):
+    served.save(assertion("there", "/output"))
+    team.admin.submit(DATASET, gate=policy({"passRate": {"score": "tone", "min": 1}}))
+    page = visit()
+    page.goto("/console/start")
+    field(page, "use:there").check()
+    expect(page.locator("#readiness header")).to_contain_text("as far as is known")
+    follow(page, "Choose another workflow")
+    page.go_back()
+    expect(field(page, "use:there")).to_be_checked()
+    expect(page.locator("#plan pre")).to_be_visible()
+    assert json.loads(page.locator("#plan pre").inner_text()) == plan("there")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Start the run").dblclick()
+    started, _ = team.admin.runs.page().items
+    assert team.admin.runs.workflow(started.workflow).suite.grading.model_dump(exclude_defaults=True) == plan("there")

@@ -47,6 +47,7 @@ class ComparisonRequest(Document):
         description="Compare this score alone. It may not regress, unless a rule of the policy says how far.",
     )
     limit: Annotated[int, Field(ge=0, le=1_000)] = Field(default=100, description="Of the cases that are listed.")
+    offset: Count | None = omitted_if_none("How many changed cases to skip. The sum of `counts` is their number.")
     variants: Annotated[list[VariantReference], Field(min_length=2, max_length=2)] | None = omitted_if_none(
         "The variant to compare against, and the one to judge: each by its label, a unique part of that, or its key."
     )

@@ -53,7 +53,7 @@ class ComparisonsHandler(Handler):
         return handler.variant_labels(run)
 
     def compare(self, asked: ComparisonRequest, *, every_case: bool = False) -> Comparison:
-        """Compares the runs. With `every_case`, as for a report, the request's limit on listed cases is ignored."""
+        """Compares the runs. With `every_case`, as for a report, the request's `limit` and `offset` are ignored."""
         old, new = self._sealed(asked.baseline), self._sealed(asked.candidate)
         own = GatesHandler(self._caller).find(new.run_id, None).policy
         baseline, candidate, is_suite_approved = self._read_runs(old, new, asked.policy or own)

@@ -164,9 +164,9 @@ def _changed_graders(run: GateInput, scores: Sequence[str | None]) -> list[str]:
 
 
 def describe_comparison(
-    run: GateInput, scores: Sequence[str | None], gate: GateView, candidate_verdict: Verdict, limit: int | None
+    run: GateInput, scores: Sequence[str | None], gate: GateView, candidate_verdict: Verdict, listed: slice
 ) -> Comparison:
-    """Returns the comparison of a run with its baseline, with at most `limit` cases and with no messages yet."""
+    """Returns the comparison of a run with its baseline, with only the `listed` cases and with no messages yet."""
     assert run.baseline
     by_score = [ScoreChange(score=score, paired=_paired(run.pairs(score))) for score in scores]
     shown = max(by_score, key=lambda one: one.paired.regressed)
@@ -200,7 +200,7 @@ def describe_comparison(
                 baseline=_case_summary(run.baseline.data, one.baseline),
                 candidate=_case_summary(run.data, one.candidate),
             )
-            for change, score, one in changed[:limit]
+            for change, score, one in changed[listed]
         ],
         suite_changed=run.baseline.facts.opened.suite != run.facts.opened.suite,
         changed_graders=changed_graders,
@@ -233,7 +233,7 @@ def compare_runs(
     """Returns the comparison of two runs, with no messages yet, and the policy that its reasons refer to.
 
     Both runs must have kept their rows. `own` is the policy of the candidate's latest decision. With `every_case`, as
-    for a report, the request's limit on listed cases is ignored. A request for two variants reads only `candidate`, and
+    for a report, the request's `limit` and `offset` are ignored. A request for two variants reads only `candidate`, and
     needs all of its `variant_labels` that the caller may read. A quarantine holds if it has not expired at `time`.
     """
     labels = variant_labels or {}
@@ -247,8 +247,9 @@ def compare_runs(
     policy = comparison_policy(own, asked.policy, asked.score, scores)
     baseline.policy = candidate.policy = policy
     run = GateInput(candidate, baseline, is_suite_approved, time=time)
-    limit = None if every_case else asked.limit
-    found = describe_comparison(run, scores, decide(policy, run), candidate_verdict, limit)
+    offset = asked.offset or 0
+    listed = slice(None) if every_case else slice(offset, offset + asked.limit)
+    found = describe_comparison(run, scores, decide(policy, run), candidate_verdict, listed)
     if held := held_keys(found.gate, policy):
         cases = [case.model_copy(update={"quarantined": case.case in held}) for case in found.cases]
         found = found.model_copy(update={"cases": cases})

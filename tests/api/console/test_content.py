@@ -30,6 +30,7 @@ PAGES = (
     "passes/ID", "passes/ID/N/sources", "traces/ID", "traces/ID/ID", "compare", "cost", "evaluators",
     "evaluators/sources", "editor", "start", "review", "review/ID", "proposals", "proposals/ID", "propose", "hosts",
     "log", "log/N", "log/reads",
+    "compare/variants", "compare/answers", "find-run",
 )  # fmt: skip
 
 
@@ -50,7 +51,7 @@ def planted(served, team):
     served.answers(case | {"output": answer}, "good", options=options)
     team.admin.labels.add(served.run, {"row": 0, "value": False, "comment": f"comment-c6a8 {MARKUP}"})
     assert served.cli("proposal", "create", "--policy", gate).exit == 0
-    return [f"compare?baseline={old}&candidate={served.run}", f"evaluators/sources?run={served.run}"]
+    return [f"compare?baseline={old}&candidate={served.run}", f"evaluators/sources?run={served.run}", "find-run"]
 
 
 def kind_of(url):

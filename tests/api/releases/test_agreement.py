@@ -7,6 +7,7 @@ import pytest
 
 from evalledger_api.operations.handler import Handler
 from tests.support.grading_driver import assertion, plan
+from tests.support.many_runs import assert_filters_agree_with_verdicts
 from tests.support.releases import NO_REGRESSION, is_sound, policy, refusal
 
 POLITE = assertion("polite", "/output", "contains", value="please")
@@ -157,6 +158,7 @@ def test_a_revoked_keys_grades_show_nothing(served, team):
     refused = cli("check", run, "--gate", "release")
     assert (refused.data["allowed"], "calibration_tainted" in json.dumps(refused.data)) == (False, True)
     assert outcome(cli("show", run))[1] == ["calibration_tainted"]
+    assert_filters_agree_with_verdicts(team)
     (later,) = team.http("GET", f"/api/v1/runs/{run}/decisions").json()["items"]
     assert [reason["code"] for reason in later["gate"]["reasons"]] == ["calibration_tainted"]
     assert cli("audit").exit == 0

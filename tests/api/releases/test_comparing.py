@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.fake_tool import declined, structured
 from tests.support.grading_driver import assertion, plan, validator
+from tests.support.many_runs import assert_filters_agree_with_verdicts
 from tests.support.paths import CANCELLED, DEEPEVAL, INSPECT, MIXED, shared_file
 from tests.support.releases import NO_REGRESSION, imported, is_sound, matrix, policy, refusal
 from tests.support.suites import edited, shell
@@ -170,6 +171,7 @@ def test_a_tainted_baseline_takes_the_pass_from_what_was_compared_with_it(remote
     assert (checked.exit, checked.data["verdict"]["reasons"][0]["code"]) == (3, "baseline_tainted")
     again = imported(remote, "++", "--gate", gate)
     assert (again.exit, again.codes) == (3, ["baseline_tainted"])
+    assert_filters_agree_with_verdicts(team)
     assert (remote("promote", "latest").exit, remote("promote", "latest", "--reset").exit) == (3, 0)
     assert imported(remote, "++", "--gate", gate).exit == remote("audit").exit == 0
 

@@ -70,23 +70,16 @@ def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
 
 
 def of_run(
-    sql: Sql, team: str, run: str, after: RowPlace | None, limit: int, with_passed: bool, unlabelled: str | None = None
+    sql: Sql, team: str, run: str, after: RowPlace | None, limit: int, with_passed: bool
 ) -> list[tuple[RowPlace, Row]]:
-    """Lists a page of a run's rows, the worst first and then in the native files' order.
-
-    With `unlabelled`, it lists only the rows to which nobody has given that score.
-    """
+    """Lists a page of a run's rows, the worst first and then in the native files' order."""
     sql.execute(
         """
-        SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows AS own
+        SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows
         WHERE team = %s AND run = %s AND standing <= %s AND (standing, native_index, seq, place) > (%s, %s, %s, %s)
-          AND NOT EXISTS (
-              SELECT FROM evalledger.view_labels
-              WHERE (team, run, score, row_index) = (own.team, own.run, %s::text, own.native_index)
-          )
         ORDER BY standing, native_index, seq, place LIMIT %s
         """,
-        [team, run, CLEAN_RANK if with_passed else CLEAN_RANK - 1, *(after or (-1, 0, 0, 0)), unlabelled, limit],
+        [team, run, CLEAN_RANK if with_passed else CLEAN_RANK - 1, *(after or (-1, 0, 0, 0)), limit],
     )
     return _read_rows(sql)
 

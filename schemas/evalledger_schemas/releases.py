@@ -193,6 +193,8 @@ class LabelView(Document):
     time: str
     position: int
     comment: str | None = None
+    word: str | None = Field(default=None, description="The category, or `true` or `false`. Null for a number.")
+    replaced: bool = Field(default=False, description="Whether the same person has labelled the answer again since.")
 
 
 class NewScore(Document):

@@ -41,7 +41,7 @@ NEEDS = {
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",
         "inspect_execution", "inspect_measurement", "get_decision_policy", "get_proposal_differences", "get_policy",
-        "list_review_queue", "list_labels", "get_run_log",
+        "list_review_queue", "get_review_progress", "list_labels", "get_run_log",
     ],
     (READ, AUDIT): ["list_run_events"],
     (READ, CONTENT, AUDIT): ["export_bundle"],

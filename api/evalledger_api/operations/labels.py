@@ -1,11 +1,13 @@
 """Records people's labels of answers, the definitions of their scores, and the scores that other programs post."""
 
 import secrets
+from functools import cached_property
 
 from evalledger_api.operations.handler import Handler
-from evalledger_api.operations.passes import PassesHandler
+from evalledger_api.operations.label_scores import LabelScores
+from evalledger_api.operations.review_queue import ReviewQueue
 from evalledger_api.operations.runs import RunsHandler
-from evalledger_ingestion.control import evaluators, principals
+from evalledger_ingestion.control import label_requests, principals
 from evalledger_ingestion.control.writer import EventDraft
 from evalledger_ingestion.evidence import index
 from evalledger_ingestion.evidence.store import OpenedDocument
@@ -13,22 +15,28 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import TELEMETRY
 from evalledger_kernel.gate.run_data import OUTCOME
 from evalledger_kernel.governance.gates import LABELS, SCORES, stream_named
-from evalledger_kernel.grading.scores import label_value, scale_of
+from evalledger_kernel.grading.scores import label_value, scale_of, word_for
+from evalledger_kernel.history.team_history import History
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import require
 from evalledger_projections import labels, scores
+from evalledger_projections.labels import LabelFilter
 from evalledger_schemas.api import Page, RowView
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import ExecutionResult, TelemetryScore
 from evalledger_schemas.governance import LabelRecorded, ScoreDefined
-from evalledger_schemas.operations.labels import LabelsApi, ScoresApi
+from evalledger_schemas.operations.labels import LabelsApi, ReviewProgress, ScoresApi
 from evalledger_schemas.permissions import LABEL, POST_SCORES, SEE_SPAN_BODIES
 from evalledger_schemas.releases import LabelView, NewLabel, NewScore, ScoreView
 
 
 class LabelsHandler(Handler):
     group = LabelsApi
+
+    @cached_property
+    def _scores(self) -> LabelScores:
+        return LabelScores(self._caller)
 
     def definitions(self, *, limit: int, cursor: str | None) -> Page[ScoreDefinition]:
         return page_of(self._states_of(SCORES, self._names_for_page(SCORES, cursor, limit), ScoreDefinition), limit)
@@ -43,35 +51,35 @@ class LabelsHandler(Handler):
         )
         return score
 
-    def _definition(self, run: str, name: str) -> ScoreDefinition:
-        """Returns the definition by which the run's selected grading pass gave a score, or else the team's."""
-        evaluator = PassesHandler(self._caller).evaluator_of_score(self._run(run).selected_pass, name)
-        if evaluator:
-            return evaluators.document_of(self._writer, evaluator).score
-        if defined := self._state_of(stream_named(SCORES, name), ScoreDefinition):
-            return defined
-        if name != OUTCOME:
-            raise BadInputError("score_not_found", f"no score `{name}` is defined; `evalledger label define` adds one")
-        return ScoreDefinition(name=OUTCOME, type="boolean")
+    def queue(self, run: str, *, score: str, unlabelled_by: str, limit: int, cursor: str | None) -> Page[RowView]:
+        return ReviewQueue(self._caller).page(self._run(run), score, unlabelled_by == "me", limit, cursor)
 
-    def queue(self, run: str, *, score: str, limit: int, cursor: str | None) -> Page[RowView]:
-        return RunsHandler(self._caller).rows(
-            run, answers=True, limit=limit, cursor=cursor, unlabelled=self._definition(run, score).name
-        )
+    def progress(self, run: str) -> ReviewProgress:
+        return ReviewQueue(self._caller).progress(self._run(run))
 
-    def page(self, run: str, *, limit: int, cursor: str | None) -> Page[LabelView]:
+    def page(
+        self, run: str, *, score: str | None, row: int | None, newest_first: bool, limit: int, cursor: str | None
+    ) -> Page[LabelView]:
         run = self._run(run).run_id
-        found = self._query(labels.of_run, run, int(cursor or 0), limit + 1)
+        after = int(cursor) if cursor else None
+        wanted = LabelFilter(score, row)
+        found = self._query(labels.of_run, run, wanted, newest_first=newest_first, after=after, limit=limit + 1)
+        return page_of([(str(view.position), view) for view in self._in_words(run, found)], limit)
+
+    def _in_words(self, run: str, found: list[LabelView]) -> list[LabelView]:
+        """Gives projected labels their categories, and their comments in place of the comments' digests."""
         names = [one.comment for one in found if one.comment]
         comments = {
             name: opened.document.message
             for name, opened in zip(names, self._evidence.open(run, names), strict=True)
             if isinstance(opened, OpenedDocument) and isinstance(opened.document, ExecutionResult)
         }
-        views = [one.model_copy(update={"comment": comments.get(one.comment or "")}) for one in found]
-        return page_of([(str(view.position), view) for view in views], limit)
+        return [
+            one.model_copy(update={"comment": comments.get(one.comment or ""), "word": word})
+            for one, word in zip(found, self._scores.words_for(run, found), strict=True)
+        ]
 
-    def add(self, run: str, label: NewLabel) -> LabelView:
+    def add(self, run: str, label: NewLabel, *, idempotency_key: str | None) -> LabelView:
         labeller = self._writer.by
         if labeller and any(one.kind != "person" for one in principals.principals(self._writer, [labeller])):
             raise NotAuthorisedError("forbidden", "only a person labels; a service or an agent posts telemetry scores")
@@ -81,14 +89,38 @@ class LabelsHandler(Handler):
             raise BadInputError("not_sealed", f"run {run} has not finished")
         if RunsHandler(self._caller).answer(run, label.row).answer is None:
             raise BadInputError("content_erased", "the answer was erased, so it cannot be labelled")
-        score = self._definition(run, label.score)
+        score = self._scores.require(view, label.score)
         value = label_value(label.value, score)
-        comment = self._store_comment(run, label)
-        body = LabelRecorded(row=label.row, score=scale_of(score), value=value, comment=comment, by=labeller)
-        written = self._caller.note_write(self._writer.append(EventDraft(LABELS + run, body)))
-        return labels.view_of(body, self._writer.clock(), written.position).model_copy(
-            update={"comment": label.comment}
-        )
+        scale = scale_of(score)
+        said = (value, scale.passes(value), word_for(value, score), label.comment or None)
+        first_sent_at = self._first_sent_at(run, label, idempotency_key)
+
+        def already_given() -> LabelView | None:
+            """Finds a label that says the same, among those that this person has held since the first sending."""
+            self._catch_up()
+            own = self._query(labels.of_labeller, run, score.name, label.row, labeller)
+            earlier = [one for one in own if one.position <= first_sent_at]
+            held = self._in_words(run, earlier[-1:] + own[len(earlier) :])
+            return next((one for one in held if (one.value, one.passed, one.word, one.comment) == said), None)
+
+        def decide(history: History) -> list[LabelRecorded]:
+            if already_given():
+                return []
+            comment = self._store_comment(run, label)
+            return [LabelRecorded(row=label.row, score=scale, value=value, comment=comment, by=labeller)]
+
+        self._caller.note_write(self._writer.record_in(LABELS + run, decide))
+        if given := already_given():
+            return given
+        raise BadInputError("content_erased", "the answer was erased while it was being labelled")
+
+    def _first_sent_at(self, run: str, label: NewLabel, idempotency_key: str | None) -> int:
+        """Returns the log's size when a request was first sent. Raises if its key was used for another request."""
+        if idempotency_key is None:
+            return self._writer.size()
+        # The key itself is not stored, so the fingerprint cannot be used to test guesses at an erased comment.
+        fingerprint = self._ledger.derive("label request", idempotency_key, run, label.model_dump_json())
+        return label_requests.first_sent_at(self._writer, self._caller.new_id("label", idempotency_key), fingerprint)
 
     def _store_comment(self, run: str, label: NewLabel) -> str | None:
         """Stores a label's comment as protected content, which can be erased, and returns its digest."""
@@ -113,9 +145,8 @@ class ScoresHandler(Handler):
             require(self._caller.permissions, LABEL)
             if score.run_id is None or score.row is None or score.trace_id or score.conversation_id:
                 raise BadInputError("invalid_request", "a human label has `runId` and `row`, and no other target")
-            made = LabelsHandler(self._caller).add(
-                score.run_id, NewLabel(row=score.row, score=score.name, value=score.value, comment=score.comment)
-            )
+            label = NewLabel(row=score.row, score=score.name, value=score.value, comment=score.comment)
+            made = LabelsHandler(self._caller).add(score.run_id, label, idempotency_key=idempotency_key)
             return ScoreView(
                 id=str(made.position), source="human", name=made.score, value=made.value, by=made.by, time=made.time
             )

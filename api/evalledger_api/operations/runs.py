@@ -163,9 +163,7 @@ class RunsHandler(Handler):
         cursor: str | None = None,
         passed: bool = True,
         graded_by: str | None = None,
-        unlabelled: str | None = None,
     ) -> Page[RowView]:
-        """Lists a run's rows. With `unlabelled`, only those that nobody has labelled with that score."""
         run = self._run(run).run_id
         after = tuple(map(int, cursor.split("."))) if cursor else None
         stages = len(self._grading_pass(run, graded_by).plan.stages) if graded_by else 0
@@ -173,7 +171,7 @@ class RunsHandler(Handler):
             if graded_by:
                 found = rows.of_graded_run(sql, self._team, run, graded_by, stages, after, limit + 1, passed)
             else:
-                found = rows.of_run(sql, self._team, run, after, limit + 1, passed, unlabelled)
+                found = rows.of_run(sql, self._team, run, after, limit + 1, passed)
         views = [RowView(row=row, traces=[], graded=[]) for _, row in found]
         if answers and found:
             answered = with_answers(self._caller, run, [row for _, row in found[:limit]])

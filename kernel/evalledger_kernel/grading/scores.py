@@ -91,3 +91,13 @@ def label_value(given: bool | float | str, score: ScoreDefinition) -> str:
         return value_of(_measurement(given, score), score) or ""
     except ExecutionError as error:
         raise BadInputError(error.code, error.message) from None
+
+
+def word_for(value: str, score: ScoreDefinition) -> str | None:
+    """Returns the category that a signed value stands for, or `true` or `false`. A numeric score has no words.
+
+    Only the value is signed, so categories that share one are given together.
+    """
+    if score.type == "boolean":
+        return "true" if Decimal(value) else "false"
+    return " or ".join(one.label for one in score.categories if Decimal(one.value) == Decimal(value)) or None

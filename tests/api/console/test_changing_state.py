@@ -17,10 +17,10 @@ pytestmark = pytest.mark.slow
 
 def test_a_label_goes_to_the_answer_that_was_shown_when_a_newer_run_has_arrived(served, team):
     shown, visitor = imported(served.cli, "-").data["runId"], ConsoleClient(team)
-    (action,) = re.findall('<form class="card" method="post" action="([^"]*)"', visitor.get("/review/latest").text)
+    (action,) = re.findall('id="answer" method="post" action="([^"]*)"', visitor.get("/review/latest/0").text)
     newer = imported(served.cli, "+").data["runId"]
     sent_to = visitor.http.base_url.join("review/latest").join(action)
-    assert visitor.post(sent_to, row="0", value="false").status_code == 303
+    assert visitor.post(sent_to, value="false").status_code == 303
     assert [len(team.admin.labels.page(run).items) for run in (shown, newer)] == [1, 0]
 
 

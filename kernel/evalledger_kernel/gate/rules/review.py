@@ -12,9 +12,14 @@ from evalledger_schemas.events import Reason
 from evalledger_schemas.policy import Review
 
 
+def labels_needed(rule: Review, rows: int) -> int:
+    """Returns how many of this many planned rows must have a label."""
+    return ceil(Fraction(rule.min) * rows)
+
+
 def _evaluate(rule: Review, run: CaseScope) -> Iterator[Reason]:
     labelled = run.labelled_rows(rule.score or OUTCOME)
-    needed = ceil(Fraction(rule.min) * (run.planned or run.tally.rows))
+    needed = labels_needed(rule, run.planned or run.tally.rows)
     if labelled < needed:
         yield undecided("review_pending", labelled, needed)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ from evalledger._cli.outcome import Outcome
 from evalledger._cli.terminal import Line, clip
 
 if TYPE_CHECKING:
+    from evalledger_schemas.operations.labels import ReviewProgress
     from evalledger_schemas.releases import LabelView
 
 app = CommandSet()
@@ -25,16 +27,34 @@ _ANSWER_CHARS = 2_000
 Score = Annotated[str, Option(metavar="NAME", help="The score to label. `outcome` is the row's own pass or fail.")]
 
 
+def _score_option(score: str) -> str:
+    return "" if score == "outcome" else f" --score {shlex.quote(score)}"
+
+
+def _awaited_lines(progress: ReviewProgress) -> list[Line]:
+    """Returns a line for each set of cases in which the gate needs more labels."""
+    return [
+        f"The gate waits for labels of `{score.name}`{f', {quota.cases}' if quota.cases else ''}: "
+        f"{quota.remaining:,} more ({quota.labelled:,} of {quota.needed:,})."
+        for score in progress.awaited
+        for quota in score.unmet
+    ]
+
+
 @group.command("queue")
-def list_unlabelled(run: Run = "latest", score: Score = "outcome", limit: Limit = 10) -> Outcome:
-    """List the answers that nobody has labelled, worst first."""
+def list_unlabelled(
+    run: Run = "latest",
+    score: Score = "outcome",
+    limit: Limit = 10,
+    mine: Annotated[bool, Option("--mine", help="Also list the answers that only other people have labelled.")] = False,
+) -> Outcome:
+    """List the answers that nobody has labelled, worst first, and say how many labels the gate needs."""
     with open_api() as api:
         run = full_run_id(api, run)
-        rows = fetch_first(limit, api.labels.queue, run, score=score)
-    data = {"rows": [shown.model_dump() for shown in rows]}
-    if not rows:
-        return Outcome(data, ["Every answer has a label.", *next_step(f"gate {short_id(run)}")])
-    lines: list[Line] = []
+        rows = fetch_first(limit, api.labels.queue, run, score=score, unlabelled_by="me" if mine else "anyone")
+        progress = api.labels.progress(run)
+    data = {"rows": [shown.model_dump() for shown in rows], "progress": progress.model_dump()}
+    lines: list[Line] = [] if rows else ["Every answer has your label." if mine else "Every answer has a label."]
     for shown in rows:
         answer = shown.answer
         title = answer.label if answer else shown.unavailable or ""
@@ -42,7 +62,11 @@ def list_unlabelled(run: Run = "latest", score: Score = "outcome", limit: Limit 
         if answer:
             fields = {"input": answer.input, "output": answer.output, "expected": answer.expected_output}
             lines += field_lines(fields, _ANSWER_CHARS)
-    return Outcome(data, [*lines, *next_step(f"label add {short_id(run)} VALUE --row N")])
+    steps = [f"label add {short_id(run)} VALUE --row N{_score_option(score)}"] if rows else []
+    steps += [f"label queue {short_id(run)}{_score_option(one.name)}" for one in progress.awaited if one.name != score]
+    if not steps or (progress.has_unread_labels and not progress.awaited):
+        steps.append(f"gate {short_id(run)}")
+    return Outcome(data, [*lines, *_awaited_lines(progress), *next_step(*steps)])
 
 
 def _label_table(labels: list[LabelView]) -> list[Line]:
@@ -51,8 +75,8 @@ def _label_table(labels: list[LabelView]) -> list[Line]:
             to_minute(label.time),
             label.by or "operator",
             str(label.row),
-            "passed" if label.passed else "failed",
-            clip(f"{label.score} = {label.value}  {label.comment or ''}", 200),
+            ("passed" if label.passed else "failed") + (", replaced" if label.replaced else ""),
+            clip(f"{label.score} = {label.word or label.value}  {label.comment or ''}", 200),
         )
         for label in labels
     ]

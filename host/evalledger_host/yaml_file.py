@@ -4,8 +4,9 @@ Scalars stay as they were typed, and the model decides what they mean: YAML's ow
 version `1.10` into 1.1 and the case `no` into false.
 """
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -16,8 +17,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from evalledger_host.files import read_input
+from evalledger_host.json_places import PlacedValue, placed_values
 from evalledger_kernel.canonical import parse_finite
 from evalledger_kernel.credentials import mask_credentials
+from evalledger_kernel.field_errors import in_plain_words
 from evalledger_schemas.base import Document
 from evalledger_schemas.errors import BadInputError, FileProblem
 
@@ -225,15 +228,48 @@ class YamlFile:
 
 
 class JsonFile(YamlFile):
-    """A JSON file with the same interface. Its values keep their types, and a problem has a path but no line."""
+    """A JSON file with the same interface. Its values keep their types, and are given lines only for a problem."""
 
     def _load(self) -> Any:
         try:
-            return parse_finite(read_input(self.path, self._max_bytes)) or {}
+            data = read_input(self.path, self._max_bytes)
+            self._text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
         except BadInputError as error:
             raise _UnreadableError(None, error.message) from None
-        except (ValueError, RecursionError) as error:
-            raise _UnreadableError(getattr(error, "lineno", None), f"not valid JSON: {error}") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise _UnreadableError(line, f"not JSON text ({error.reason}); save it as UTF-8") from None
+        if not self._text.strip():
+            raise _UnreadableError(1, EMPTY_FILE_MESSAGE)
+        try:
+            return parse_finite(self._text) or {}
+        except json.JSONDecodeError as error:
+            raise _UnreadableError(error.lineno, f"not valid JSON: {error.msg}, column {error.colno}") from None
+        except RecursionError:
+            raise _UnreadableError(None, f"nested more than {MAX_DEPTH} deep") from None
+        except ValueError as error:
+            raise self._refused_value() or _UnreadableError(None, f"not valid JSON: {error}") from None
+
+    def _values(self) -> Iterator[PlacedValue]:
+        return placed_values(self._text, MAX_DEPTH, self._max_values)
+
+    def _refused_value(self) -> _UnreadableError | None:
+        """Finds the repeated key or the number for which well-formed JSON was refused."""
+        seen: set[Place] = set()
+        for place, line, token in self._values():
+            if place in seen:
+                return _UnreadableError(line, f"`{place[-1]}` appears twice")
+            seen.add(place)
+            try:
+                parse_finite({"{": "{}", "[": "[]"}.get(token, token))
+            except ValueError:
+                return _UnreadableError(line, "a number must be finite")
+        return None
+
+    def problem(self, place: Place, message: str) -> FileProblem:
+        if not self._lines:
+            self._lines = {value.place: value.line for value in self._values()}
+        return super().problem(place, message)
 
 
 @cache
@@ -268,7 +304,7 @@ def _explain(model: type[Document], detail: ErrorDetails) -> str:
         return f"unknown {'rule' if place[-3:-2] == ('rules',) else 'key'} `{place[-1]}`; {hint}"
     if detail["type"] == "missing":
         return f"`{path}` is required"
-    message = _ERROR_MESSAGES.get(detail["type"], detail["msg"].removeprefix("Value error, "))
+    message = _ERROR_MESSAGES.get(detail["type"], in_plain_words(detail))
     if detail["type"] == "string_pattern_mismatch" and "x00" not in detail["ctx"]["pattern"]:
         pattern = detail["ctx"]["pattern"]
         is_pointer = "~" in pattern

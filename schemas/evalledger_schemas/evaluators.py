@@ -6,7 +6,7 @@ A stored evaluator leaves out every default, and is read with these models for e
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_serializer, model_validator
+from pydantic import Field, StringConstraints, ValidationError, model_serializer, model_validator
 
 from evalledger_schemas.base import TOOL_ID, Digest, Document, ToolId
 from evalledger_schemas.typed import AnyCase, Flag, Number, Positive, Text, TypedName
@@ -42,6 +42,14 @@ Operator = Literal[
 ]
 
 
+def _wrong_key(key: str, message: str) -> ValidationError:
+    """Returns an error for a model's validator to raise. It is placed at one of the model's keys."""
+    context = {"error": ValueError(message)}
+    return ValidationError.from_exception_data(
+        key, [{"type": "value_error", "loc": (key,), "input": None, "ctx": context}]
+    )
+
+
 class Category(Document):
     """One value of a categorical score."""
 
@@ -70,21 +78,31 @@ class ScoreDefinition(Document):
         return (values[0], values[-1]) if values else (self.min or "0", self.max or "1")
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        is_numeric = self.type == "numeric"
-        if (self.min is not None) != is_numeric or (self.max is not None) != is_numeric:
-            raise ValueError("a numeric score has `min` and `max`, and no other type has either")
+    def _has_a_range(self) -> Self:
+        for key, bound in (("min", self.min), ("max", self.max)):
+            if (bound is not None) != (self.type == "numeric"):
+                raise _wrong_key(key, "a numeric score has `min` and `max`, and no other type has either")
         if bool(self.categories) != (self.type == "categorical"):
-            raise ValueError("a categorical score has `categories`, and no other type has them")
+            raise _wrong_key("categories", "a categorical score has `categories`, and no other type has them")
         if len({category.label for category in self.categories}) < len(self.categories):
-            raise ValueError("two categories have the same label")
-        lowest, highest = map(Decimal, self.bounds)
-        passing = [Decimal(bound) for bound in (self.pass_at, self.pass_at_most) if bound is not None]
-        if not passing and self.type != "boolean":
-            raise ValueError("say what passes, with `passAt` or `passAtMost`")
-        values = [lowest, *passing, highest]
-        if lowest >= highest or sorted(values) != values:
-            raise ValueError("the lowest value, `passAt`, `passAtMost` and the highest value must ascend")
+            raise _wrong_key("categories", "two categories have the same label")
+        lowest, highest = self.bounds
+        if Decimal(lowest) >= Decimal(highest):
+            if self.categories:
+                raise _wrong_key("categories", "the categories need at least two different numbers")
+            raise _wrong_key("max", f"the highest value must be more than the lowest, which is {lowest}")
+        return self
+
+    @model_validator(mode="after")
+    def _says_what_passes(self) -> Self:
+        lowest, highest = self.bounds
+        if self.pass_at is None and self.pass_at_most is None and self.type != "boolean":
+            raise _wrong_key("passAt", "say what passes, with `passAt` or `passAtMost`")
+        for key, bound in (("passAt", self.pass_at), ("passAtMost", self.pass_at_most)):
+            if bound is not None and not Decimal(lowest) <= Decimal(bound) <= Decimal(highest):
+                raise _wrong_key(key, f"{bound} is outside the score's range, which is {lowest} to {highest}")
+        if self.pass_at and self.pass_at_most and Decimal(self.pass_at) > Decimal(self.pass_at_most):
+            raise _wrong_key("passAtMost", f"nothing could pass: this is less than `passAt`, which is {self.pass_at}")
         return self
 
 
@@ -129,7 +147,7 @@ class Assertion(Document):
     @model_validator(mode="after")
     def _has_what_it_compares(self) -> Self:
         if (self.expected is None) != (self.operator == "exists"):
-            raise ValueError("every operator but `exists` needs `expected`, such as {value: 1}")
+            raise _wrong_key("expected", "every operator but `exists` needs `expected`, such as {value: 1}")
         return self
 
 

@@ -295,19 +295,6 @@ def test_two_stages_cannot_give_the_same_score():
         grading.stages_of(plan(judges=["one", "two"]), [version("one", "polite"), version("two", "polite")])
 
 
-@pytest.mark.parametrize(
-    ("settings", "saved", "asserted", "code"),
-    [
-        (GradingSettings(tools=SETTINGS.tools), validator(), [], "tool_not_allowed"),
-        (SETTINGS, validator(digest(b"another schema")), [], "schema_drift"),
-        (SETTINGS, version("lookup", "called"), [TOOL + "2"], "not_registered"),
-    ],
-)
-def test_an_evaluator_that_needs_an_unusable_tool_is_refused(settings, saved, asserted, code):
-    with refused_with(code, "evaluator `lookup`"):
-        grading.check_usable(settings, saved, asserted)
-
-
 def test_the_identity_gains_what_is_saved_and_loses_what_is_unusable():
     settings = SETTINGS.model_copy(update={"identity": ["model:gone"]})
     assert grading.update_identity(settings, [validator()], None) == [IdentitySet(resources=[TOOL], by=None)]

@@ -5,47 +5,38 @@ from dataclasses import dataclass, field, fields
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
-
 from evalledger_api.console.forms import FormFields
 from evalledger_kernel.canonical import parse_finite
 from evalledger_schemas.evaluators import MAX_RESPONSE_BYTES, Evaluator, Operand, ScoreDefinition
 
-# The form field for each path in the evaluator's document. The longest matching prefix wins.
-_FIELD_AT: dict[tuple[str, ...], str] = {
-    ("id",): "id",
-    ("score",): "score",
-    ("score", "name"): "score_name",
-    ("score", "min"): "score_min",
-    ("score", "max"): "score_max",
-    ("score", "categories"): "score_categories",
-    ("score", "passAt"): "score_pass_at",
-    ("score", "passAtMost"): "score_pass_at_most",
-    ("toolValidator",): "tool",
-    ("toolValidator", "timeoutMs"): "timeout",
-    ("toolValidator", "maxResponseBytes"): "max_bytes",
-    ("assertion",): "expected",
-    ("assertion", "pointer"): "pointer",
-    ("assertion", "parseJson"): "parse_json",
-    ("judge",): "model",
-    ("judge", "template"): "template",
-    ("judge", "maxOutputTokens"): "max_tokens",
-    ("judge", "timeoutMs"): "judge_timeout",
+# What the screen calls each field.
+LABELS = {
+    "id": "Id",
+    "kind": "Kind",
+    "score_name": "Score name",
+    "score_type": "Type",
+    "score_min": "Lowest value",
+    "score_max": "Highest value",
+    "score_categories": "Categories",
+    "score_pass_at": "Passes from",
+    "score_pass_at_most": "Passes up to",
+    "tool": "Tool",
+    "schema_hash": "Pinned schema",
+    "timeout": "Timeout (ms)",
+    "max_bytes": "Largest response (bytes)",
+    "pointer": "Pointer",
+    "operator": "Operator",
+    "negate": "Negate the result",
+    "parse_json": "Read as JSON",
+    "expected_mode": "Compared with",
+    "expected": "Expected",
+    "model": "Model",
+    "template": "Template",
+    "max_tokens": "Maximum output tokens",
+    "judge_timeout": "Model timeout (ms)",
 }
-_POINTER = "a pointer starts with `/`, as in `/output`, and writes `~` as `~0`"
-_HINTS = {
-    "id": "use up to 64 lower-case letters, digits, `-`, `_` and `.`, starting with a letter or a digit",
-    "tool": "pick a tool",
-    "model": "choose a model",
-    "parse_json": _POINTER,
-}
-# Plainer messages for some of pydantic's error types.
-_MESSAGES = {
-    "missing": "this is required",
-    "string_too_short": "this is required",
-    "int_parsing": "write a whole number",
-}
+_SHARED_CHARS_SHOWN = 60
+_NOT_JSON = 'write JSON, such as `"en"` with its quotes, `3`, `true` or `["a"]`'
 
 
 class OperandField(NamedTuple):
@@ -68,23 +59,25 @@ class OperandField(NamedTuple):
         return self.mode in ("value", "whole") or (self.mode == "pointer" and bool(self.text.strip()))
 
 
-@dataclass
-class DraftResult:
-    """The result of validating a draft. `errors` has a message by field; while it has any, `evaluator` is None."""
+class Change(NamedTuple):
+    """A field that differs between two versions, with its text in each."""
 
-    document: dict[str, Any]
-    errors: dict[str, str]
-    evaluator: Evaluator | None
+    label: str
+    before: str
+    after: str
+
+    @classmethod
+    def of(cls, label: str, before: str, after: str) -> "Change":
+        """Leaves out most of the start that two long texts share, so that what differs comes first."""
+        shared = sum(takewhile(bool, (old == new for old, new in zip(before, after, strict=False))))
+        start = max(0, shared - _SHARED_CHARS_SHOWN)
+        gap = "…" if start else ""
+        return cls(label, gap + before[start:], gap + after[start:])
 
 
 def choice_of(score: ScoreDefinition) -> str:
     """Returns the value that stands for a score definition in the editor's menu."""
     return score.model_dump_json(exclude_defaults=True)
-
-
-def step_of(name: str) -> int:
-    """Returns the number of the editor's step that has this field."""
-    return 1 if name == "id" or name.startswith("score") else 2
 
 
 def _unix_newlines(text: str) -> str:
@@ -104,11 +97,13 @@ def _hidden_json(text: str, default: Any) -> Any:
 class EvaluatorDraft:
     """An evaluator that is being edited, with each field as it was typed.
 
-    `editing` is the version that it started from, or empty for a new evaluator. `score_choice` is an existing score
-    definition as JSON, or empty to define a new one.
+    `editing` is the version that it started from, or empty for a new evaluator. `replaces` is a later version, as
+    `id@version`, that its author has agreed to replace. `score_choice` is an existing score definition as JSON, or
+    empty to define a new one.
     """
 
     editing: str = ""
+    replaces: str = ""
     id: str = ""
     kind: str = "toolValidator"
     score_choice: str = ""
@@ -204,7 +199,7 @@ class EvaluatorDraft:
             try:
                 return {"value": parse_finite(mapped.text)}
             except (ValueError, RecursionError):
-                errors[name] = 'write JSON, such as `"en"` with its quotes, `3`, `true` or `["a"]`'
+                errors[name] = _NOT_JSON + ("; write a backslash twice" if "\\" in mapped.text else "")
                 return {"value": None}
 
         if self.kind == "assertion":
@@ -215,6 +210,8 @@ class EvaluatorDraft:
             expected = OperandField(self.expected_mode, self.expected)
             if self.operator != "exists" and expected.is_set:
                 criteria["expected"] = operand("expected", expected)
+            elif self.operator != "exists":
+                errors["expected"] = "write the pointer to compare with, such as `/expected_output`"
             return {"assertion": criteria}
         if self.kind == "judge":
             # A browser rewrites line endings, and that must not count as an edit.
@@ -226,25 +223,19 @@ class EvaluatorDraft:
         pinned = {"toolResourceId": self.tool, "schemaHash": self.schema_hash, "arguments": arguments}
         return {"toolValidator": pinned | {"timeoutMs": self.timeout, "maxResponseBytes": self.max_bytes}}
 
-    def validate(self) -> DraftResult:
-        """Builds the evaluator's document from the fields, and checks it."""
-        errors: dict[str, str] = {}
-        document = {"id": self.id.strip(), "score": self._score(errors), **self._criteria(errors)}
-        try:
-            evaluator = Evaluator.model_validate(document, by_name=False)
-        except ValidationError as error:
-            first_of_each_field = dict(map(_field_error, reversed(error.errors())))
-            return DraftResult(document, first_of_each_field | errors, None)
-        return DraftResult(evaluator.model_dump(exclude_defaults=True), errors, None if errors else evaluator)
+    def document(self, errors: dict[str, str]) -> dict[str, Any]:
+        """Builds the evaluator's document, and adds each field that cannot be read to `errors`."""
+        return {"id": self.id.strip(), "score": self._score(errors), **self._criteria(errors)}
 
+    def _by_label(self) -> dict[str, str]:
+        arguments = {
+            f"Argument {name}": "the whole answer" if operand.mode == "whole" else operand.text
+            for name, operand in self.arguments.items()
+        }
+        return {label: getattr(self, name) for name, label in LABELS.items()} | arguments
 
-def _field_error(detail: ErrorDetails) -> tuple[str, str]:
-    """Returns the form field that one of pydantic's errors is about, and the message to show beside it."""
-    path = tuple(map(str, detail["loc"]))
-    is_argument = path[1:2] == ("arguments",) and len(path) > 2
-    name = f"argument:{path[2]}" if is_argument else _FIELD_AT.get(path[:2]) or _FIELD_AT.get(path[:1], "id")
-    if detail["type"] == "string_pattern_mismatch":
-        is_pointer = path[-1] in ("pointer", "fromPointer")
-        return name, _POINTER if is_pointer else _HINTS.get(name, "this is not in the expected form")
-    message = detail["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    return name, _MESSAGES.get(detail["type"], message)
+    def changes_to(self, later: "EvaluatorDraft") -> list[Change]:
+        """Lists the fields in which another draft differs from this one."""
+        before, after = self._by_label(), later._by_label()
+        changes = (Change.of(label, before.get(label, ""), after.get(label, "")) for label in before | after)
+        return [change for change in changes if change.before != change.after]

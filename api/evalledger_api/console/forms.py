@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from evalledger_kernel.grading.written import WrittenEvaluator
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.evaluators import Evaluator
 from evalledger_schemas.policy import Policy
 
 MAX_FORM_BYTES = 1 << 20
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 class FileReaders(NamedTuple):
     """The command line's functions for reading files, so that a file means the same in the console."""
 
-    evaluators: Callable[[Path], list[Evaluator]]
+    evaluators: Callable[[Path], list[WrittenEvaluator]]
     policy: Callable[[Path], Policy]
     public_key: Callable[[Path], str]
 

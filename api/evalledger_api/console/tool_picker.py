@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from evalledger_api.console.draft import EvaluatorDraft, OperandField
 from evalledger_kernel.events import grading_settings
+from evalledger_kernel.grading.evaluator_checks import EvaluatorProblem, team_problems
 from evalledger_kernel.grading.readiness import reported_tool, source_of
 from evalledger_kernel.grading.values import required_by
+from evalledger_schemas.evaluators import Criteria
 from evalledger_schemas.grading import ReportedTool
 from evalledger_schemas.operations.grading import GradingApi
 from evalledger_schemas.passes import EvaluatorVersion, RegisteredTool
@@ -53,10 +55,10 @@ class ToolPicker:
 
     def __init__(self, grading: GradingApi) -> None:
         self._settings = settings = grading.settings()
-        by_name = {report.name: report for report in grading.reports().reports}
+        self._reports = {report.name: report for report in grading.reports().reports}
         self.models = [name.removeprefix("model:") for name in settings.models]
         self._tools = {
-            name: OfferedTool(name, *source_of(name), registered, reported_tool(by_name, name))
+            name: OfferedTool(name, *source_of(name), registered, reported_tool(self._reports, name))
             for name, registered in sorted(settings.tools.items())
         }
 
@@ -64,6 +66,10 @@ class ToolPicker:
         """Returns why the team may not use a tool and what to do about it, or None if it may."""
         code = grading_settings.why_unusable(self._settings, tool)
         return code and grading_settings.REMEDIES[code].format(resource=tool)
+
+    def problems(self, criteria: Criteria) -> list[EvaluatorProblem]:
+        """Lists what keeps the team from saving these criteria."""
+        return list(team_problems(criteria, self._settings, self._reports))
 
     def blocker(self, saved: EvaluatorVersion) -> str | None:
         """Returns the code of the error that the evaluator's calls would get now, if any."""

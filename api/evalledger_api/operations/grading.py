@@ -65,16 +65,16 @@ class EvaluatorsHandler(Handler):
             if scores := read_grades(run, self._events_of(PASSES + name)):
                 yield LabelledPass(run, name, scores, given)
 
-    def save_one(self, evaluator: Evaluator) -> SavedEvaluators:
-        return self._save([evaluator])
+    def save_one(self, evaluator: Evaluator, *, expected_version: int | None) -> SavedEvaluators:
+        return self._save([evaluator], expected_version)
 
     def save_file(self, file: EvaluatorFile) -> SavedEvaluators:
         return self._save(file.evaluators)
 
-    def _save(self, given: Sequence[Evaluator]) -> SavedEvaluators:
+    def _save(self, given: Sequence[Evaluator], expected_version: int | None = None) -> SavedEvaluators:
         for evaluator in given:
             refuse_secrets(evaluator.model_dump(), "an evaluator")
-        written, saved = evaluators.save(self._writer, given)
+        written, saved = evaluators.save(self._writer, given, expected_version)
         self._caller.note_write(written)
         return saved
 

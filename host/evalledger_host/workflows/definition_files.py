@@ -4,6 +4,7 @@ from pathlib import Path
 
 from evalledger_host.yaml_file import D, JsonFile, Place, YamlFile
 from evalledger_kernel.credentials import secrets_in
+from evalledger_kernel.grading.written import WrittenEvaluator
 from evalledger_schemas.errors import ProblemsError
 from evalledger_schemas.evaluators import (
     MAX_IMPORT_BYTES,
@@ -45,12 +46,17 @@ def _is_fixed_value(place: Place) -> bool:
     return place[-1:] == ("value",) and (place[-2:-1] == ("expected",) or place[-3:-2] == ("arguments",))
 
 
-def read_evaluators(path: Path) -> list[Evaluator]:
+def _written(source: YamlFile, start: Place, evaluator: Evaluator) -> WrittenEvaluator:
+    return WrittenEvaluator(evaluator, lambda place, message: source.problem((*start, *place), message))
+
+
+def read_evaluators(path: Path) -> list[WrittenEvaluator]:
     """Reads a file with one evaluator, or with a list of them under `evaluators`."""
     source = _reader(path)(path, allow_null=True, is_json=_is_fixed_value, max_bytes=MAX_IMPORT_BYTES)
     if source.get("evaluators") is None:
-        return [_parsed(source, Evaluator, "invalid_evaluator")]
-    return _parsed(source, EvaluatorFile, "invalid_evaluator").evaluators
+        return [_written(source, (), _parsed(source, Evaluator, "invalid_evaluator"))]
+    evaluators = _parsed(source, EvaluatorFile, "invalid_evaluator").evaluators
+    return [_written(source, ("evaluators", index), evaluator) for index, evaluator in enumerate(evaluators)]
 
 
 def read_plan(path: Path) -> GradingPlan:

@@ -3,7 +3,7 @@
 Saving one is the only thing that changes the team's execution identity.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from evalledger_ingestion.control import reports
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
@@ -12,11 +12,11 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.commands import grading as commands
 from evalledger_kernel.content import TEAM_DOCUMENTS
 from evalledger_kernel.events.grading_settings import EVALUATORS, SETTINGS, evaluator_stream
-from evalledger_kernel.grading.readiness import reported_tool
+from evalledger_kernel.grading.evaluators import version_of
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.evaluators import Evaluator, GradingPlan
-from evalledger_schemas.grading import ConnectorReport, SavedEvaluators
+from evalledger_schemas.grading import SavedEvaluators
 from evalledger_schemas.passes import EvaluatorSaved, EvaluatorVersion, Stage
 
 
@@ -59,27 +59,29 @@ def stages_of(writer: ControlWriter, plan: GradingPlan) -> list[Stage]:
     return commands.stages_of(plan, [find(writer, planned.evaluator_id, planned.version) for planned in plan.stages])
 
 
-def _validated_document(evaluator: Evaluator, reported: Mapping[str, ConnectorReport]) -> bytes:
-    """Validates an evaluator, against its tool's schema if a host has reported that, and returns the bytes to store."""
-    from evalledger_kernel.grading.evaluators import evaluator_bytes
-
-    validator = evaluator.tool_validator
-    if validator and (tool := reported_tool(reported, validator.tool_resource_id)):
-        return evaluator_bytes(evaluator, tool.input_schema if tool.schema_hash == validator.schema_hash else None)
-    return evaluator_bytes(evaluator)
+def _check_latest(name: str, latest: int, expected: int) -> None:
+    """Refuses an edit of a version that is not the latest, since it would undo what was saved after that version."""
+    if latest != expected:
+        found = f"is at version {latest}" if latest else "has no version"
+        start = f"version {expected}" if expected else "none"
+        raise BadInputError("conflict", f"`{name}` {found}, and this edit starts from {start}; nothing was saved")
 
 
-def save(writer: ControlWriter, evaluators: Sequence[Evaluator]) -> tuple[WriteResult, SavedEvaluators]:
-    """Saves all of the evaluators or none. One that equals its latest version gets no new version."""
-    # Imported here and above, because JSON Schema and RE2 take longer to load than most commands run.
-    from evalledger_kernel.grading.assertions import tools_named
-    from evalledger_kernel.grading.evaluators import version_of
+def save(
+    writer: ControlWriter, evaluators: Sequence[Evaluator], expected_version: int | None = None
+) -> tuple[WriteResult, SavedEvaluators]:
+    """Saves all of the evaluators or none. One that equals its latest version gets no new version.
+
+    With `expected_version`, any other must have that as its latest version, or have none if it is 0.
+    """
+    # Imported here, because JSON Schema and RE2 take longer to load than most commands run.
+    from evalledger_kernel.grading.evaluator_checks import evaluator_bytes, refuse_first, team_problems
 
     names = [evaluator.id for evaluator in evaluators]
     reported = reports.of_team(writer.database, writer.team)
     if len(set(names)) < len(names):
         raise BadInputError("invalid_evaluator", f"`{max(names, key=names.count)}` is given twice")
-    documents = [_validated_document(evaluator, reported) for evaluator in evaluators]
+    documents = list(map(evaluator_bytes, evaluators))
     saved: list[EvaluatorVersion] = []
     new: list[str] = []
 
@@ -93,11 +95,14 @@ def save(writer: ControlWriter, evaluators: Sequence[Evaluator]) -> tuple[WriteR
         for evaluator, document, stream in zip(evaluators, documents, latest, strict=True):
             version = earlier.state(stream or "", EvaluatorVersion)
             if version is None or version.digest != digest(document):
-                version = version_of(evaluator, document, version.version + 1 if version else 1)
+                number = version.version if version else 0
+                if expected_version is not None:
+                    _check_latest(evaluator.id, number, expected_version)
+                version = version_of(evaluator, document, number + 1)
                 body = EvaluatorSaved(evaluator=version, by=writer.by)
                 drafts.append(EventDraft(evaluator_stream(evaluator.id, version.version), body))
                 new.append(evaluator.id)
-            commands.check_usable(settings, version, tools_named(evaluator.assertion) if evaluator.assertion else ())
+            refuse_first(evaluator, team_problems(evaluator.criteria, settings, reported))
             saved.append(version)
         drafts += [EventDraft(SETTINGS, body) for body in commands.update_identity(settings, saved, writer.by)]
         writer.content.put(writer.team, TEAM_DOCUMENTS, documents)

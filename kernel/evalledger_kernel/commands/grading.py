@@ -1,4 +1,4 @@
-"""Checks evaluators and grading plans, and builds the events that change a team's grading settings."""
+"""Checks grading plans, and builds the events that change a team's grading settings."""
 
 from collections.abc import Iterable, Sequence
 
@@ -39,20 +39,6 @@ def stages_of(plan: GradingPlan, versions: Sequence[EvaluatorVersion]) -> list[S
             "invalid_plan", f"two evaluators give the score `{twice}`; a gate could not tell which is meant"
         )
     return stages
-
-
-def check_usable(settings: GradingSettings, version: EvaluatorVersion, asserted_tools: Iterable[str]) -> None:
-    """Checks that the team may call what an evaluator calls, and that the tools its assertion names are registered."""
-    if version.resource:
-        code = grading_settings.why_unusable(settings, version.resource) or grading_settings.why_drifted(
-            settings, version
-        )
-        if code:
-            raise BadInputError(code, f"evaluator `{version.evaluator_id}`: {grading_settings.remedy(code, version)}")
-    if unknown := set(asserted_tools) - set(settings.tools):
-        raise BadInputError(
-            "not_registered", f"evaluator `{version.evaluator_id}`: no tool {min(unknown)} is registered"
-        )
 
 
 def update_identity(settings: GradingSettings, saved: Iterable[EvaluatorVersion], by: str | None) -> list[TeamBody]:

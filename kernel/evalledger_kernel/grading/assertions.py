@@ -59,9 +59,11 @@ def _regex(pattern: str) -> Any:
     options.log_errors = False
     try:
         return re2.compile(pattern, options)
-    except re2.error:
+    except re2.error as error:
+        (cause,) = error.args
+        words = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
         raise assertion_fault(
-            "the pattern is not an RE2 expression, which has no look-around or back-reference"
+            f"the pattern is not an RE2 expression ({words[:100]}); RE2 has no look-around or back-reference"
         ) from None
 
 
@@ -116,7 +118,11 @@ def _satisfies(found: Any, expected: Any) -> bool:
                 "the value is JSON text; name its pointer in `parseJson`, or give the schema `type: string`"
             )
         return is_valid
-    except (SchemaError, Unresolvable, RecursionError):
+    except SchemaError as error:
+        place = "".join(f"/{step}" for step in error.path)[:100]
+        where = f"`{place}` has a wrong value" if place else "a schema is an object"
+        raise assertion_fault(f"this is not a JSON Schema of draft 2020-12: {where}") from None
+    except (Unresolvable, RecursionError):
         raise assertion_fault(
             "this is not a JSON Schema of draft 2020-12 that refers only to itself, and ends"
         ) from None
@@ -161,8 +167,6 @@ def tools_named(assertion: Assertion) -> list[str]:
 def check_fixed_value(assertion: Assertion) -> None:
     """Raises if the assertion's fixed value could never be used."""
     if assertion.operator in CALL_OPERATORS:
-        if assertion.pointer != "/tool_calls":
-            raise assertion_fault(f"`{assertion.operator}` reads only `/tool_calls`: nothing else proves a call")
         tools_named(assertion)
     elif assertion.expected and assertion.expected.from_pointer is None:
         OPERATORS[assertion.operator](_SAMPLE_VALUES.get(assertion.operator, 0), assertion.expected.value)

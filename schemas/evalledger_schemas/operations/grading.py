@@ -36,6 +36,15 @@ from evalledger_schemas.permissions import ADMINISTER, MANAGE, SEE_CONTENT, SEE_
 VersionNumber = Annotated[int | None, Field(ge=1, le=MAX_VERSION)]
 GradedRun = Annotated[str | None, Field(max_length=64, description="The run that the plan is to grade.")]
 GradedWorkflow = Annotated[Digest | None, Field(description="The workflow version whose next run it is to grade.")]
+ExpectedVersion = Annotated[
+    int | None,
+    Field(
+        ge=0,
+        le=MAX_VERSION,
+        description="The version that was edited, or 0 for a new evaluator. Unless it is the latest, a change is "
+        "refused as `conflict`.",
+    ),
+]
 
 
 class EvaluatorsApi(ApiGroup):
@@ -58,7 +67,7 @@ class EvaluatorsApi(ApiGroup):
         return self.save_file({"evaluators": list(given)})
 
     @operation("save_evaluator", "POST", "/api/v1/evaluators", needs=MANAGE, any_json=True)
-    def save_one(self, evaluator: Evaluator | Json) -> SavedEvaluators:
+    def save_one(self, evaluator: Evaluator | Json, *, expected_version: ExpectedVersion = None) -> SavedEvaluators:
         """Saves a new version, unless the latest is the same, and adds its tool or model to the execution identity."""
 
     @operation(

@@ -78,7 +78,7 @@ def test_a_moved_schema_is_offered_and_a_dropped_argument_is_left_for_the_person
     )
     expect(page.get_by_label("Argument extra")).to_have_value(json.dumps(SENT))
     press(page, "Save")
-    expect(page.get_by_role("alert").first).to_contain_text("the tool has no argument extra")
+    expect(page.locator(".argument .fault")).to_have_text("The tool has no argument extra")
     assert saved(team)[0] == 1
 
     press(page, "Remove extra")
@@ -94,7 +94,7 @@ def test_a_refused_save_keeps_what_was_typed_explains_and_fetches_the_tools_afre
     restart(MOVED)
     team.admin.grading.change_allowance({"withdraw": ["tool:kb/free"]})
     press(page, "Save")
-    expect(page.get_by_role("alert").first).to_contain_text("has another schema than the evaluator pins")
+    expect(page.locator(".fault:visible").first).to_contain_text("has another schema than the evaluator pins")
     expect(page.get_by_label("Argument answer")).to_have_value("/output/text")
     expect(field(page, "timeout")).to_have_value("1234")
     expect(page.get_by_role("button", name="Pin the current schema")).to_be_visible()

@@ -6,7 +6,7 @@ import pytest
 
 from evalledger_kernel.grading.assertions import assertion_holds
 from evalledger_kernel.grading.context import AnswerContext
-from evalledger_kernel.grading.evaluators import evaluator_bytes
+from evalledger_kernel.grading.evaluator_checks import evaluator_bytes
 from evalledger_kernel.grading.values import ExecutionError
 from evalledger_schemas.evaluators import Evaluator
 from evalledger_schemas.rows import SavedAnswer

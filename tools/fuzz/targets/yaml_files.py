@@ -13,7 +13,7 @@ import yaml
 from evalledger_host.workflows.definition_files import read_evaluators, read_plan, read_policy
 from evalledger_host.yaml_file import YamlFile
 from evalledger_kernel.canonical import canonical
-from evalledger_kernel.grading.evaluators import evaluator_bytes
+from evalledger_kernel.grading.evaluator_checks import evaluator_bytes
 from evalledger_schemas.errors import BadInputError, ProblemsError
 from evalledger_schemas.workflow import WorkflowFile
 from fuzz.mutation import after_first_line, mutate_json, mutate_text, one_of
@@ -33,7 +33,7 @@ _READERS: dict[bytes, Callable[[Path], object]] = {
     b"evalledger": _read_workflow,
     b"gate": lambda path: canonical(read_policy(path).model_dump()),
     b"plan": lambda path: canonical(read_plan(path).model_dump()),
-    b"evaluators": lambda path: list(map(evaluator_bytes, read_evaluators(path))),
+    b"evaluators": lambda path: [evaluator_bytes(one.evaluator) for one in read_evaluators(path)],
 }
 
 

@@ -1,6 +1,7 @@
 """The pages that list and import the team's evaluators."""
 
 from itertools import groupby
+from pathlib import Path
 
 from fastapi import Response
 
@@ -8,9 +9,11 @@ from evalledger_api.console.forms import read_as_file
 from evalledger_api.console.guard import UPLOADS_TO, CurrentViewer, console_router
 from evalledger_api.console.tool_picker import ToolPicker
 from evalledger_api.console.viewer import Viewer
+from evalledger_api.evaluator_import import save_written
 from evalledger_api.web.guard import BODY_LIMIT
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.evaluators import MAX_IMPORT_BYTES
+from evalledger_schemas.grading import SavedEvaluators
 from evalledger_schemas.passes import EvaluatorVersion
 
 router = console_router()
@@ -35,11 +38,13 @@ def evaluators_page(viewer: CurrentViewer) -> Response:
     openapi_extra={UPLOADS_TO: "import_evaluators", BODY_LIMIT: MAX_IMPORT_BYTES + _FORM_OVERHEAD_BYTES},
 )
 def import_file(viewer: CurrentViewer) -> Response:
+    def save(path: Path) -> SavedEvaluators:
+        return save_written(viewer.api, viewer.readers.evaluators(path))
+
     def act() -> str:
         if not (viewer.upload and viewer.upload.filename):
             raise BadInputError("invalid_request", "choose a YAML or JSON file to import")
-        evaluators = read_as_file(viewer.readers.evaluators, viewer.upload.filename, viewer.upload.file.read())
-        saved = viewer.api.evaluators.save(evaluators)
+        saved = read_as_file(save, viewer.upload.filename, viewer.upload.file.read())
         return f"/evaluators?done={'imported' if saved.new else 'unchanged'}"
 
     return viewer.submit(act, lambda: evaluators_page(viewer))

@@ -44,14 +44,15 @@ def import_evaluators(
 
     An evaluator that has changed gets a new version.
     """
+    from evalledger_api.evaluator_import import save_written
     from evalledger_host.workflows.definition_files import read_evaluators
     from evalledger_kernel.grading.readiness import source_of
 
-    evaluators = [evaluator for file in files for evaluator in read_evaluators(file)]
+    written = [one for file in files for one in read_evaluators(file)]
+    validators = filter(None, (one.evaluator.tool_validator for one in written))
     with open_configured() as backend:
-        tools = [one.tool_validator.tool_resource_id for one in evaluators if one.tool_validator]
-        backend.apply_config({source_of(tool)[0] for tool in tools})
-        result = backend.api.evaluators.save(evaluators)
+        backend.apply_config({source_of(validator.tool_resource_id)[0] for validator in validators})
+        result = save_written(backend.api, written)
     sentence = f"New versions: {', '.join(result.new) or 'none'}."
     return Outcome(result.model_dump(), [*_version_table(result.saved), "", sentence, *next_step("ready --plan FILE")])
 

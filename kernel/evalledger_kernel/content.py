@@ -43,6 +43,11 @@ def definition_owner(digest: str) -> str:
     return f"definition/{digest}"
 
 
+def proposal_owner(proposal: str) -> str:
+    """Returns the owner of a proposal's reasons. They are apart from definitions, which an auditor may read."""
+    return f"proposal/{proposal}"
+
+
 def named_content(body: Body) -> list[str]:
     """Returns the digests of the run's own content that an event names."""
     if isinstance(body, ArtifactCommitted):

@@ -1,10 +1,21 @@
 """The events of labels, proposals and gates. The rules of `events` hold for them too."""
 
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from evalledger_schemas.base import Count, DecimalText, Digest, Document, Name, PrincipalId, RunId, Time, WorkId
+from evalledger_schemas.base import (
+    Count,
+    DecimalText,
+    Digest,
+    Document,
+    Name,
+    PrincipalId,
+    RunId,
+    Time,
+    WorkId,
+    omitted_if_none,
+)
 from evalledger_schemas.control import ControlBody, TeamBody
 from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.events import Stream
@@ -12,6 +23,8 @@ from evalledger_schemas.passes import Scale
 from evalledger_schemas.retention import Seconds
 
 MAX_APPROVERS = 10
+
+GatePart = Literal["policy", "suite", "baseline"]
 
 
 class BaselineChosen(ControlBody):
@@ -74,19 +87,30 @@ class Change(Document):
     workflow: Digest | None
     baseline: Baseline | None
 
+    @property
+    def parts(self) -> list[GatePart]:
+        """The parts of the gate that it changes."""
+        return [part for part in get_args(GatePart) if getattr(self, part)]
+
 
 class ProposalBody(TeamBody):
     """The base of the events in `control/proposal/<id>`."""
 
     gate: Name
-    digest: Digest = Field(description="The digest of the change.")
+    digest: Digest = Field(description="The digest of the change, and of its reason if it has one.")
 
 
 class Proposed(ProposalBody):
-    """Proposes a change to a gate. A second one in the stream is an edit, which voids every review and approval."""
+    """Proposes a change to a gate. A second one in the stream is an edit, which voids every review and approval.
+
+    Version 2 adds `reason`.
+    """
 
     TYPE = "proposal.made"
+    VERSION = 2
+    ALSO_READS = (1,)
     change: Change
+    reason: Digest | None = omitted_if_none("The digest of the author's reason, in the proposal's content.")
 
 
 class Reviewed(ProposalBody):

@@ -18,13 +18,14 @@ from evalledger_schemas.base import (
 )
 from evalledger_schemas.events import StreamHead
 from evalledger_schemas.evidence import MAX_REASONING_CHARS
-from evalledger_schemas.governance import Baseline, Change
+from evalledger_schemas.governance import Baseline, Change, GatePart
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.quarantine import QuarantineNote
 from evalledger_schemas.views import Cost, GateView
 
 CaseChange = Literal["regressed", "lost_score", "vanished", "edited", "improved", "appeared"]
 ProposalPhase = Literal["proposed", "reviewed", "approved", "published", "active", "revoked"]
+ProposalStatus = Literal[ProposalPhase, "partly_approved", "approval_expired", "stale", "superseded"]
 ProposalStep = Literal["review", "approve", "publish", "activate", "revoke"]
 ReportFormat = Literal["junit", "markdown", "csv", "html"]
 Interval = Annotated[list[float], Field(min_length=2, max_length=2)]
@@ -229,6 +230,8 @@ class ProposalRequest(Document):
     policy: Policy | None = None
     workflow: Digest | None = Field(default=None, description="An uploaded version, whose suite is proposed.")
     baseline: RunId | None = None
+    reason: Comment | None = Field(default=None, description="Why the change is wanted, for the approver to read.")
+    new_gate: bool = Field(default=False, description="Confirms that a gate which does not exist yet is to be made.")
 
 
 class StepRequest(Document):
@@ -248,16 +251,48 @@ class Approval(Document):
 
 
 class ProposalView(Document):
-    """A proposal, with its reviews and approvals."""
+    """A proposal, with its reviews and approvals, and the steps that the caller can take on it."""
 
     id: str
-    phase: ProposalPhase
+    phase: ProposalPhase = Field(description="The furthest step that was taken.")
+    status: ProposalStatus = Field(description="Where it stands now, given the time, the team's rules and its gate.")
     digest: str
     change: Change
     by: str | None
     made_at: str
     reviewed_by: list[str | None]
     approvals: list[Approval]
+    expired_approvals: list[str] = Field(description="The ids of the approvals that no longer count.")
+    approvals_needed: int | None = Field(description="Null once it is published or revoked.")
+    in_force: list[GatePart] = Field(description="Those of its parts that its gate has now, by its activation.")
+    was_active: bool
+    steps: list[ProposalStep] = Field(description="Those that the caller can take now.")
+    next_step: ProposalStep | None = Field(description="The step that it waits for.")
+    next_step_refusal: str | None = Field(description="Why the caller cannot take that step, if they cannot.")
+
+    @property
+    def approval_words(self) -> str:
+        """The count of the approvals that hold, such as `1 of 2 approvals`."""
+        count = len(self.approvals) - len(self.expired_approvals)
+        noun = "approval" if (self.approvals_needed or count) == 1 else "approvals"
+        return f"{count} of {self.approvals_needed} {noun}" if self.approvals_needed else f"{count} {noun}"
+
+    @property
+    def status_words(self) -> str:
+        return self.approval_words if self.status == "partly_approved" else self.status.replace("_", " ").capitalize()
+
+    @property
+    def status_explanation(self) -> str | None:
+        """What the status means, where its name does not say enough."""
+        if self.status == "active" and self.in_force != self.change.parts:
+            return f"Of what it proposed, the gate still has only the {' and the '.join(self.in_force)}."
+        return {
+            "approval_expired": "An approval has expired, so it must be approved again before it can be published.",
+            "stale": "Another proposal for the gate was activated or revoked after this one was made, "
+            "so it can never be activated. Propose it again.",
+            "superseded": "It was activated, but the gate no longer has anything that it proposed.",
+            "revoked": "It was activated, and later revoked." if self.was_active else "It was never activated.",
+        }.get(self.status)
 
 
 class GateStatus(Document):

@@ -34,7 +34,7 @@ GROUP_METHODS = {
     "reports": "of_run of_comparison",
     "attestations": "of_run",
     "gates": "page standing check promote",
-    "proposals": "page get differences policy propose edit step rules set_rules",
+    "proposals": "page get changes cases files effects differences policy propose edit step rules set_rules",
     "labels": "queue page add definitions define",
     "scores": "post page",
     "log": "checkpoint entries inclusion_proof consistency_proof workflow trust keys rotate rebuild",

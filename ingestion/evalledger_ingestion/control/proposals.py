@@ -6,9 +6,10 @@ The kernel judges each step, so the auditor will judge it alike.
 from collections.abc import Callable
 
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.commands import proposals as commands
-from evalledger_kernel.content import definition_owner
-from evalledger_kernel.governance.gates import gate_stream
+from evalledger_kernel.content import definition_owner, proposal_owner
+from evalledger_kernel.governance.gates import GateState, gate_stream
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState, digest_of
 from evalledger_kernel.history.team_history import History
 from evalledger_schemas.errors import BadInputError, NotAuthorisedError, RefusedError, idempotency_mismatch
@@ -19,6 +20,7 @@ from evalledger_schemas.governance import (
     GovernanceSet,
     Proposed,
 )
+from evalledger_schemas.proposal_changes import ProposalReason
 from evalledger_schemas.releases import ProposalStep, StepRequest
 
 
@@ -44,20 +46,28 @@ def _record(
         raise family(error.code, error.message.partition(": ")[2] if error.line else error.message) from None
 
 
-def propose(writer: ControlWriter, proposal: str, change: Change, is_edit: bool) -> WriteResult:
+def propose(
+    writer: ControlWriter, proposal: str, change: Change, reason: ProposalReason | None, is_edit: bool
+) -> WriteResult:
     """Records a new proposal or, with `is_edit`, replaces the change that one proposes."""
     # Looking for the version also keeps a sweep from taking it before the proposal is in the log.
     workflow = change.workflow
     if workflow and not writer.content.sizes(writer.team, definition_owner(workflow), [workflow]):
         raise BadInputError("workflow_not_found", f"workflow version {workflow} has not been uploaded")
+    reason_digest = None
+    if reason:
+        document = reason.model_dump_json().encode()
+        writer.content.put(writer.team, proposal_owner(proposal), [document])
+        reason_digest = digest(document)
+    name = digest_of(change, reason_digest)
 
     def decide(history: History) -> list[EventDraft]:
         state = history.state(PROPOSALS + proposal, ProposalState)
-        if state and state.change == change:
+        if state and state.digest == name:
             return []
         if state and not is_edit:
             raise idempotency_mismatch()
-        body = Proposed(gate=change.gate, digest=digest_of(change), change=change, by=writer.by)
+        body = Proposed(gate=change.gate, digest=name, change=change, reason=reason_digest, by=writer.by)
         return [EventDraft(PROPOSALS + proposal, body)]
 
     return _record(writer, proposal, change.gate, decide)
@@ -74,6 +84,8 @@ def take_step(
     def decide(history: History) -> list[EventDraft]:
         state = history.state(stream, ProposalState)
         assert state
+        gate_state = history.state(gate_stream(gate), GateState)
+        commands.check_not_stale(state, step, gate_state.changes if gate_state else 0)
         bodies = commands.take_step(state, rules_in(history), command, now)
         return [EventDraft(gate_stream(gate) if isinstance(body, GateChanged) else stream, body) for body in bodies]
 

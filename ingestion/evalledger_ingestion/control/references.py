@@ -30,6 +30,12 @@ def ever_proposed(writer: ControlWriter) -> set[str]:
     return {name for change in changes for name in (change.workflow, change.policy) if name}
 
 
+def reasons_of(writer: ControlWriter, proposal: str) -> set[str]:
+    """Returns the digests of a proposal's reasons, including those from before an edit."""
+    bodies = _bodies(writer, [PROPOSALS + proposal])
+    return {body.reason for body in bodies if isinstance(body, Proposed) and body.reason}
+
+
 def governed_workflows(writer: ControlWriter) -> set[str]:
     """Returns the versions that are a gate's active suite, or that a proposal may yet make so."""
     names = [*_streams_under(writer, GATES), *_streams_under(writer, PROPOSALS)]

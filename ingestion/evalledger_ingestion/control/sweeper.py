@@ -15,7 +15,14 @@ from evalledger_ingestion.content import loose_files
 from evalledger_ingestion.control import references, runs, suites
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store.database import Sql
-from evalledger_kernel.content import SUITE_FILES, TELEMETRY, definition_owner, evidence_owner, run_owner
+from evalledger_kernel.content import (
+    SUITE_FILES,
+    TELEMETRY,
+    definition_owner,
+    evidence_owner,
+    proposal_owner,
+    run_owner,
+)
 
 GRACE_SECONDS = 86_400
 
@@ -43,21 +50,27 @@ class _Sweep:
         query = f"DELETE FROM evalledger.unswept WHERE team = %s AND owner = %s AND {_IS_DUE}"  # noqa: S608
         return bool(sql.execute(query, [self._team, owner, GRACE_SECONDS]).rowcount)
 
+    def _readable(self, owner: str) -> set[str]:
+        query = "SELECT digest FROM evalledger.content WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL"
+        return set(self._database.column(query, [self._team, owner]))
+
+    def _delete(self, owner: str, unnamed: set[str]) -> None:
+        with self._database.transaction() as sql:
+            if self._claim(sql, owner):
+                loose_files.delete_objects(sql, self._team, owner, sorted(unnamed), erased=False)
+
     def _sweep_run(self, owner: str, run: str) -> None:
         """Deletes a closed or unknown run's objects that no event names. An open run is left for later."""
         state = runs.state_of(self._writer, run)
         if state and (not state.closed or state.open_work):
             self._postpone(owner)
             return
-        query = "SELECT digest FROM evalledger.content WHERE team = %s AND owner = %s AND wrapped_key IS NOT NULL"
-        unnamed = set(self._database.column(query, [self._team, owner]))
+        unnamed = self._readable(owner)
         if state and unnamed and owner == run_owner(run):
             unnamed.difference_update(references.content_of_run(self._writer, run, state))
         elif state and unnamed:
             unnamed.difference_update(references.evidence_of_run(self._writer, run))
-        with self._database.transaction() as sql:
-            if self._claim(sql, owner):
-                loose_files.delete_objects(sql, self._team, owner, sorted(unnamed), erased=False)
+        self._delete(owner, unnamed)
 
     def _sweep_definition(self, owner: str, name: str) -> None:
         """Deletes a version or a policy that nothing names, and then the files that no version lists."""
@@ -79,6 +92,8 @@ class _Sweep:
         try:
             if owner in (run_owner(name), evidence_owner(name)) and name != TELEMETRY:
                 self._sweep_run(owner, name)
+            elif owner == proposal_owner(name):
+                self._delete(owner, self._readable(owner) - references.reasons_of(self._writer, name))
             elif owner == SUITE_FILES or owner.startswith(definition_owner("sha256:")):
                 self._sweep_definition(owner, name)
             else:

@@ -1,12 +1,14 @@
-"""Decides which run may be proposed as a baseline, and which events a step of a proposal takes.
+"""Decides which gate and which baseline may be proposed, and which events a step of a proposal takes.
 
 `governance.proposals` then judges whether those events are allowed.
 """
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from evalledger_kernel.governance.gates import GateState
-from evalledger_kernel.governance.proposals import ProposalState
+from evalledger_kernel.governance.proposals import STALE_MESSAGE, ProposalState, is_stale, live_approvals
 from evalledger_schemas.base import time_after
 from evalledger_schemas.control import ControlBody
 from evalledger_schemas.errors import BadInputError
@@ -35,6 +37,30 @@ class StepCommand(NamedTuple):
     by: str | None
 
 
+def check_gate_exists(gate: str, gates: Collection[str], named_by_runs: Collection[str]) -> None:
+    """Refuses a proposal that would make a gate by accident, as a missing or mistyped name does.
+
+    A team that has no `gates` yet may make its first without saying so, unless its runs name another.
+    """
+    if gate in gates or (not gates and (gate in named_by_runs or not named_by_runs)):
+        return
+    close = get_close_matches(
+        gate, sorted({*gates, *named_by_runs} - {gate}), n=1, cutoff=0 if gate == "default" else 0.6
+    )
+    unnamed = ", which is what a policy with no `name` is for" if gate == "default" else ""
+    guess = f"did you mean `{close[0]}`? If not, confirm" if close else "confirm"
+    raise BadInputError(
+        "gate_not_found",
+        f"there is no gate `{gate}`{unnamed}; {guess} that it is new, with `--new-gate` or in the API with `newGate`",
+    )
+
+
+def check_not_stale(state: ProposalState, step: ProposalStep, changes: int) -> None:
+    """Refuses to spend a review or an approval on a proposal that can never be activated."""
+    if step != "revoke" and is_stale(state, changes):
+        raise BadInputError("proposal_stale", STALE_MESSAGE)
+
+
 def check_baseline_run(run: RunView) -> None:
     """Checks that a run is fit to be proposed as a baseline."""
     if run.tainted or not run.sealed or run.status != "succeeded":
@@ -50,8 +76,7 @@ def check_baseline_suite(baseline: Baseline, proposed_suite: str | None, gate: G
 
 def _default_approvals(state: ProposalState, now: str) -> list[str]:
     """Returns the ids of the unexpired approvals. If all have expired, it names those, so that the refusal says why."""
-    unexpired = [approval for approval in state.approvals if approval.expires_at > now]
-    return [approval.id for approval in unexpired or state.approvals]
+    return [approval.id for approval in live_approvals(state, now) or state.approvals]
 
 
 def take_step(state: ProposalState, rules: GovernanceRules, command: StepCommand, now: str) -> list[ControlBody]:

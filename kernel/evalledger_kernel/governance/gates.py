@@ -4,7 +4,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator
 
 from evalledger_kernel.rows import key_of_name
-from evalledger_schemas.governance import BaselinePromoted, GateChanged
+from evalledger_schemas.governance import Baseline, BaselinePromoted, GateChanged
 from evalledger_schemas.releases import GateStatus
 
 GATES = "control/gate/"
@@ -37,7 +37,7 @@ def gate_after(state: GateState | None, body: GateChanged | BaselinePromoted) ->
         return (state or GateState(gate=body.gate)).model_copy(update={"baseline": body.baseline})
     change = body.change
     state = state or GateState(gate=change.gate)
-    parts = {name: part for name in ("policy", "suite", "baseline") if (part := getattr(change, name))}
+    parts: dict[str, str | Baseline] = {name: getattr(change, name) for name in change.parts}
     names = {part if isinstance(part, str) else part.run for part in parts.values()}
     if body.revoked:
         cleared = {name: None for name, part in parts.items() if getattr(state, name) == part}

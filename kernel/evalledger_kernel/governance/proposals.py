@@ -11,9 +11,8 @@ from pydantic import Field
 
 from evalledger_kernel.canonical import hash_of
 from evalledger_kernel.events.access import PrincipalState
-from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.events.lifecycle import require_legal
-from evalledger_schemas.base import Document
+from evalledger_schemas.base import Document, omitted_if_none
 from evalledger_schemas.errors import NotAuthorisedError, RefusedError
 from evalledger_schemas.governance import (
     Activated,
@@ -41,6 +40,8 @@ _ALLOWED_PHASES: dict[type[ProposalBody], tuple[ProposalPhase, ...]] = {
 }
 _MAX_PARTIES = 100
 
+STALE_MESSAGE = "the gate has changed since this was proposed; propose it again"
+
 
 class ProposalState(Document):
     """The state of a proposal's stream.
@@ -59,24 +60,42 @@ class ProposalState(Document):
     approvals: list[Approval] = Field(default=[])
     published_as: str | None = None
     was_active: bool = False
+    reason: str | None = omitted_if_none("The digest of the author's reason.")
 
 
-def digest_of(change: Change) -> str:
-    return hash_of(change.model_dump())
+def digest_of(change: Change, reason: str | None = None) -> str:
+    """Returns the digest that each step is bound to. It covers the reason, so nobody approves one they did not see."""
+    return hash_of(change.model_dump() | ({"reason": reason} if reason else {}))
 
 
-def _propose(state: ProposalState | None, event: Event, body: Proposed, party: str, base: int) -> ProposalState:
+def party_of(by: str | None, actor: PrincipalState | None) -> str:
+    """Returns who answers for a principal's steps. An agent and its owner are one party."""
+    return (actor and actor.owner) or by or "operator"
+
+
+def is_stale(state: ProposalState, changes: int) -> bool:
+    """Says whether an open proposal can no longer be activated. Its gate has had `changes` so far."""
+    return state.phase not in ("active", "revoked") and state.base != changes
+
+
+def live_approvals(state: ProposalState, time: str) -> list[Approval]:
+    """Returns the approvals that have not expired by that time."""
+    return [approval for approval in state.approvals if approval.expires_at > time]
+
+
+def _propose(state: ProposalState | None, body: Proposed, time: str, party: str, base: int) -> ProposalState:
     change = body.change
     require_legal(
-        (body.digest, body.gate) == (digest_of(change), change.gate)
-        and bool(change.policy or change.suite or change.baseline),
+        (body.digest, body.gate) == (digest_of(change, body.reason), change.gate) and bool(change.parts),
         "this is not a change with its digest",
     )
     if state and (state.change.gate != change.gate or len(state.authors) > _MAX_PARTIES):
         raise RefusedError("out_of_order", "an edit stays with the same gate; make another proposal")
-    by, made_at = (state.by, state.made_at) if state else (body.by, event.header.time)
+    by, made_at = (state.by, state.made_at) if state else (body.by, time)
     authors = sorted({party, *(state.authors if state else ())})
-    return ProposalState(change=change, digest=body.digest, by=by, made_at=made_at, authors=authors, base=base)
+    return ProposalState(
+        change=change, digest=body.digest, by=by, made_at=made_at, authors=authors, base=base, reason=body.reason
+    )
 
 
 def _approve(state: ProposalState, body: Approved, party: str) -> dict[str, Any]:
@@ -90,10 +109,9 @@ def _approve(state: ProposalState, body: Approved, party: str) -> dict[str, Any]
 
 
 def _publish(state: ProposalState, body: Published, rules: GovernanceRules, time: str) -> dict[str, Any]:
-    held = {one.id: one for one in state.approvals}
-    if not held.keys() >= set(body.approvals):
+    if not {one.id for one in state.approvals} >= set(body.approvals):
         raise RefusedError("approval_mismatch", "an approval is of another proposal or team, or an edit has voided it")
-    if any(held[name].expires_at <= time for name in body.approvals):
+    if not {one.id for one in live_approvals(state, time)} >= set(body.approvals):
         raise RefusedError("approval_expired", "an approval has expired; ask for it again")
     if (count := len(set(body.approvals))) < rules.approvers:
         raise RefusedError("approvals_lacking", f"the team requires {rules.approvers} approvers, and there are {count}")
@@ -101,15 +119,18 @@ def _publish(state: ProposalState, body: Published, rules: GovernanceRules, time
 
 
 def evolve(
-    state: ProposalState | None, event: Event, actor: PrincipalState | None, rules: GovernanceRules, base: int
+    state: ProposalState | None,
+    body: ProposalBody,
+    time: str,
+    actor: PrincipalState | None,
+    rules: GovernanceRules,
+    base: int,
 ) -> ProposalState:
     """Returns a proposal's state after an event, or refuses the event.
 
-    `actor` is None for the operator. An agent and its owner are one party. `base` counts the gate's changes so far.
+    `actor` is None for the operator. `base` counts the gate's changes so far.
     """
-    body = event.body
-    assert isinstance(body, ProposalBody)
-    party = (actor and actor.owner) or body.by or "operator"
+    party = party_of(body.by, actor)
     if state and isinstance(body, Published) and state.published_as:
         raise RefusedError("approval_used", "the proposal's approvals have been used")
     if state and state.phase not in _ALLOWED_PHASES[type(body)]:
@@ -119,7 +140,7 @@ def evolve(
     if isinstance(body, Proposed):
         if actor and actor.kind == "agent" and not rules.agents_may_propose:
             raise NotAuthorisedError("forbidden", "this team does not let agents propose; `proposal rules` can")
-        return _propose(state, event, body, party, base)
+        return _propose(state, body, time, party, base)
     if state is None or (body.digest, body.gate) != (state.digest, state.change.gate):
         raise RefusedError("digest_mismatch", "that is not what the proposal now says; read it again")
     match body:
@@ -131,9 +152,9 @@ def evolve(
         case Approved():
             return state.model_copy(update=_approve(state, body, party))
         case Published():
-            return state.model_copy(update=_publish(state, body, rules, event.header.time))
-        case Activated() if state.base != base:
-            raise RefusedError("proposal_stale", "the gate has changed since this was proposed; propose it again")
+            return state.model_copy(update=_publish(state, body, rules, time))
+        case Activated() if is_stale(state, base):
+            raise RefusedError("proposal_stale", STALE_MESSAGE)
         case Activated():
             return state.model_copy(update={"phase": "active", "was_active": True})
     return state.model_copy(update={"phase": "revoked"})

@@ -89,7 +89,8 @@ def advance_proposal(snapshot: Snapshot, event: Event, body: ProposalBody) -> No
     gate = snapshot.state(gate_stream(body.gate), GateState)
     rules = snapshot.state(GOVERNANCE, GovernanceRules) or GovernanceRules()
     before = snapshot.state(stream, ProposalState)
-    snapshot.states[stream] = proposals.evolve(before, event, actor, rules, gate.changes if gate else 0)
+    changes = gate.changes if gate else 0
+    snapshot.states[stream] = proposals.evolve(before, body, event.header.time, actor, rules, changes)
 
 
 def _makes_change(proposal: ProposalState | None, body: GateChanged, changes: int) -> bool:

@@ -9,9 +9,17 @@ from evalledger_schemas.base import Digest, WorkId
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.governance import GovernanceRules
 from evalledger_schemas.operations.declaration import ApiGroup, Json, ObjectKind, operation
-from evalledger_schemas.operations.parameters import MAX_POLICY_BYTES, IdempotencyKey, IdPrefix, Limit, NameCursor
+from evalledger_schemas.operations.parameters import (
+    MAX_POLICY_BYTES,
+    IdempotencyKey,
+    IdPrefix,
+    Limit,
+    NameCursor,
+    NumberCursor,
+)
 from evalledger_schemas.permissions import ADMINISTER, SEE_CONTENT, SEE_RUNS
 from evalledger_schemas.policy import Policy
+from evalledger_schemas.proposal_changes import CaseEdits, FileEdits, ProposalChanges, ProposalEffects
 from evalledger_schemas.releases import ProposalRequest, ProposalStep, ProposalView, StepRequest
 
 
@@ -40,7 +48,10 @@ class ProposalsApi(ApiGroup):
         max_body_bytes=MAX_POLICY_BYTES,
     )
     def propose(self, asked: ProposalRequest | Json, *, idempotency_key: IdempotencyKey = None) -> ProposalView:
-        """Proposes a policy, a suite or a baseline for a gate."""
+        """Proposes a policy, a suite or a baseline for a gate.
+
+        A gate that does not exist is refused, unless `newGate` is set or it is the team's first and its runs name it.
+        """
 
     @operation("get_proposal", "GET", "/api/v1/proposals/{proposal}", needs=SEE_RUNS)
     def get(self, proposal: IdPrefix) -> ProposalView:
@@ -59,7 +70,23 @@ class ProposalsApi(ApiGroup):
 
     @operation("get_proposal_differences", "GET", "/api/v1/proposals/{proposal}/differences", needs=SEE_CONTENT)
     def differences(self, proposal: IdPrefix) -> Page[str]:
-        """Returns a unified diff from the gate's active policy and suite to the proposed ones."""
+        """Returns a unified diff from the policy and suite that a proposal was made against to the proposed ones."""
+
+    @operation("get_proposal_changes", "GET", "/api/v1/proposals/{proposal}/changes", needs=SEE_CONTENT)
+    def changes(self, proposal: IdPrefix) -> ProposalChanges:
+        """Returns a proposal's reason, its policy in words, and the settings of the suite that it changes."""
+
+    @operation("list_proposal_cases", "GET", "/api/v1/proposals/{proposal}/cases", needs=SEE_CONTENT)
+    def cases(self, proposal: IdPrefix, *, limit: Limit = 50, cursor: NumberCursor = None) -> CaseEdits:
+        """Lists the cases that a proposed suite removes, edits and adds, in that order."""
+
+    @operation("list_proposal_files", "GET", "/api/v1/proposals/{proposal}/files", needs=SEE_CONTENT)
+    def files(self, proposal: IdPrefix, *, limit: Limit = 20, cursor: NumberCursor = None) -> FileEdits:
+        """Lists the files that a proposed suite removes, edits and adds, with their changed lines."""
+
+    @operation("get_proposal_effects", "GET", "/api/v1/proposals/{proposal}/effects", needs=SEE_RUNS)
+    def effects(self, proposal: IdPrefix) -> ProposalEffects:
+        """Returns what activating and revoking a proposal do to its gate."""
 
     @operation("get_policy", "GET", "/api/v1/policies/{digest}", needs=SEE_CONTENT, omit_defaults="response")
     def policy(self, name: Annotated[Digest, Field(alias="digest"), ObjectKind("policy")]) -> Policy:

@@ -168,6 +168,8 @@ def test_a_proposal_is_approved_only_by_a_second_person(finished, team, visit):
     page = visit(team.token("developer", "reviewer", "releaser"))
     follow(page, "Proposals", ".side")
     follow(page, "New proposal")
+    field(page, "new_gate").fill("release")
+    field(page, "run").select_option(finished)
     page.get_by_label("A policy that I write here").check()
     field(page, "typed").fill(mistyped := "name: release\nrules:\n  - passRat: {min: 0.5}")
     press(page, "Propose it")
@@ -175,16 +177,16 @@ def test_a_proposal_is_approved_only_by_a_second_person(finished, team, visit):
     expect(field(page, "typed")).to_have_value(mistyped)
     field(page, "typed").fill(mistyped.replace("Rat", "Rate"))
     press(page, "Propose it")
-    expect(page.locator(".diff")).to_contain_text('"min": "0.5"')
+    expect(page.locator("#policy")).to_contain_text("At least 50% of the cases must pass.")
     press(page, "Mark as reviewed")
-    press(page, "Approve")
-    expect(page.get_by_role("alert").first).to_contain_text("cannot approve it")
+    expect(page.locator("#effects")).to_contain_text("cannot approve it")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
 
     second = visit(team.token("releaser"))
     second.goto(page.url)
     for step in ("Approve", "Publish", "Activate"):
         press(second, step)
-    expect(second.locator("[aria-current=step]")).to_have_text("Active")
+    expect(second.locator("#standing .status")).to_have_text("Active")
     assert [(gate.gate, gate.governed) for gate in team.admin.gates.page().items] == [("release", True)]
 
 

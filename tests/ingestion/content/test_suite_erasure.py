@@ -118,7 +118,7 @@ def test_suites_expire_unless_a_queued_run_or_a_proposal_has_them(cli, ledger, h
     contents = old, queued, proposed, used = b"old", b"queued", b"proposed", b"used"
     closed_run(ledger.api, upload(ledger.api, file=old))
     ledger.api.runs.request(upload(ledger.api, file=queued), "suite")
-    ledger.api.proposals.propose(ProposalRequest(gate="release", workflow=upload(ledger.api, file=proposed)))
+    ledger.api.proposals.propose(ProposalRequest(gate="default", workflow=upload(ledger.api, file=proposed)))
     days_later(monkeypatch, 400)
     assert (cli("runs").exit, stored(*contents)) == (0, {old, queued, proposed})
 

@@ -10,11 +10,11 @@ from evalledger_ingestion.control import references, sweeper
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.workflow import PinnedWorkflow
-from evalledger_schemas.errors import RefusedError
+from evalledger_schemas.errors import BadInputError, RefusedError
 from evalledger_schemas.releases import ProposalRequest
 from tests.support.grading_driver import judge, plan
 from tests.support.paths import MIXED, write
-from tests.support.streams import ANSWER, NATIVE, Stream
+from tests.support.streams import ALL_PASS, ANSWER, NATIVE, Stream
 from tests.support.uploads import archive, closed_run, upload
 
 LARGE = b"large" * 20_000
@@ -58,7 +58,7 @@ def test_an_open_run_keeps_everything_and_a_closed_one_what_it_names(cli, ledger
 def test_only_the_files_of_versions_never_run_or_proposed_go(cli, ledger, stored, a_day_passes):
     contents = ran, proposed, edited, idle, fresh = b"ran", b"proposed", b"edited", LARGE, b"fresh"
     closed_run(ledger.api, upload(ledger.api, file=ran))
-    asked = ProposalRequest(gate="release", workflow=upload(ledger.api, file=edited))
+    asked = ProposalRequest(gate="default", workflow=upload(ledger.api, file=edited))
     proposal = ledger.api.proposals.propose(asked).id
     ledger.api.proposals.edit(proposal, asked.model_copy(update={"workflow": upload(ledger.api, file=proposed)}))
     unused = upload(ledger.api, idle=idle, ran=ran, fresh=fresh)
@@ -69,6 +69,20 @@ def test_only_the_files_of_versions_never_run_or_proposed_go(cli, ledger, stored
     assert stored(*contents) == {ran, proposed, edited, fresh}
     assert ledger.content.sizes("default", definition_owner(unused), [unused]) == {}
     assert cli("export", "--log", "--out", "log").exit == cli("audit").exit == 0
+
+
+def test_a_proposals_reasons_stay_but_not_that_of_a_refused_edit(ledger, sql, a_day_passes):
+    proposals, asked = ledger.api.proposals, {"policy": ALL_PASS}
+    made = proposals.propose(asked | {"reason": "first"})
+    edited = proposals.edit(made.id, asked | {"reason": "second"})
+    proposals.revoke(made.id, {"digest": edited.digest})
+    with pytest.raises(BadInputError, match="revoked"):
+        proposals.edit(made.id, asked | {"reason": "too late"})
+    count = "SELECT count(*) FROM evalledger.content WHERE starts_with(owner, 'proposal/')"
+    assert sql(count).fetchone() == (3,)
+    a_day_passes()
+    sweeper.sweep(ledger.writer, 100)
+    assert (sql(count).fetchone(), proposals.changes(made.id).reason) == ((2,), "second")
 
 
 def test_graded_runs_labels_and_imports_that_no_worker_read_lose_nothing(

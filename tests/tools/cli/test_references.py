@@ -88,7 +88,7 @@ def test_evidence_of_a_score_that_the_grading_pass_lacks_is_not_found(grading):
 def test_a_proposal_is_named_by_a_prefix_in_upper_case(either):
     imported(either, "+")
     gate = policy(NO_REGRESSION)
-    name = prefix(either("proposal", "create", "--policy", gate, "--baseline", "latest").data["id"])
+    name = prefix(either("proposal", "create", "--policy", gate, "--baseline", "latest", "--new-gate").data["id"])
     assert not failures(
         either,
         ["proposal", "edit", name, "--policy", gate],

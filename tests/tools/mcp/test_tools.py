@@ -68,6 +68,9 @@ def test_an_agent_runs_a_suite_finds_the_failure_and_checks_its_fix(cli, sandbox
         assert agent("check", suite="suite", gate="default")["allowed"] is True
         proposal = agent("propose", policy={"name": "default", "rules": [{"passRate": {"min": 0.75}}]})
         assert cli("proposal", "show", proposal["id"]).data["phase"] == "proposed"
+        mistyped = {"name": "defualt", "rules": [{"passRate": {"min": 0.75}}]}
+        assert agent.error("propose", policy=mistyped)["code"] == "gate_not_found"
+        assert agent("propose", policy=mistyped, newGate=True, reason="A second gate.")["change"]["gate"] == "defualt"
 
 
 def test_a_mistake_is_the_tools_error_and_the_server_goes_on(cli):

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from evalledger._backend.connection import current_home, fetch_all, full_run_id, open_api
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.commands.gates import gate_name
-from evalledger._cli.formatting import counted, duration_words, next_step, short_id, table, to_minute
-from evalledger._cli.options import GateName, parse_duration
+from evalledger._cli.formatting import counted, duration_words, short_id, table, to_minute
+from evalledger._cli.options import GateName, Limit, parse_duration
 from evalledger._cli.outcome import Outcome
-from evalledger._cli.terminal import Line, clip
-from evalledger_schemas.errors import BadInputError, NotAuthorisedError
+from evalledger._cli.proposal_output import describe, proposal_lines
+from evalledger._cli.terminal import clip
+from evalledger_schemas.errors import BadInputError
 
 if TYPE_CHECKING:
-    from evalledger_schemas.operations.declaration import Json
     from evalledger_schemas.operations.public import Api
     from evalledger_schemas.policy import Policy
     from evalledger_schemas.releases import ProposalStep, ProposalView
@@ -27,33 +25,20 @@ if TYPE_CHECKING:
 app = CommandSet()
 group = app.group("proposal", "Propose, review and approve changes to a gate.")
 
-_NEXT_STEPS = {"proposed": "review", "reviewed": "approve", "approved": "publish", "published": "activate"}
-
 Proposal = Annotated[str, Argument(metavar="PROPOSAL", help="A proposal's id, or a unique prefix of it.")]
 PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy to propose.")]
 Suite = Annotated[str | None, Option(metavar="DIR|RUN", help="The suite to propose: its folder, or a run of it.")]
 Baseline = Annotated[str | None, Option(metavar="RUN", help="The run to propose as the baseline.")]
+Reason = Annotated[str | None, Option(metavar="TEXT", help="Why the change is wanted, for the approver to read.")]
+NewGate = Annotated[bool, Option("--new-gate", help="Confirm that the gate is a new one.")]
 Digest = Annotated[
     str | None, Option(metavar="SHA256", help="The digest that `proposal show` printed. `approve` requires it.")
 ]
 
 
-def _changed_parts(view: ProposalView) -> str:
-    return ", ".join(name for name in ("policy", "suite", "baseline") if getattr(view.change, name))
-
-
-def _proposal_lines(view: ProposalView, details: Sequence[Line] = ()) -> list[Line]:
-    title = f"  proposal {short_id(view.id)} changes the {_changed_parts(view)} of gate {view.change.gate}"
-    lines: list[Line] = [[(view.phase.upper(), "bold"), title], f"  digest   {view.digest}"]
-    if view.change.baseline:
-        lines.append(f"  baseline run {view.change.baseline.run}")
-    for approval in view.approvals:
-        lines.append(f"  approved by {approval.by or 'the operator'}, until {to_minute(approval.expires_at)} UTC")
-    lines += details
-    if step := _NEXT_STEPS.get(view.phase):
-        digest = f" --digest {view.digest}" if step == "approve" else ""
-        lines += next_step(f"proposal {step} {short_id(view.id)}{digest}")
-    return lines
+def _outcome(api: Api, view: ProposalView) -> Outcome:
+    """Returns a proposal as it stands after a command, with its effects for people to read."""
+    return Outcome(view.model_dump(), proposal_lines(view, api.proposals.effects(view.id)))
 
 
 def _proposed_workflow(api: Api, suite: str) -> tuple[str, str]:
@@ -72,7 +57,9 @@ def _proposed_workflow(api: Api, suite: str) -> tuple[str, str]:
     return resolved.pinned.digest, resolved.pinned.version.policy.name
 
 
-def _request(api: Api, gate: str | None, policy: Policy | None, suite: str | None, baseline: str | None) -> Json:
+def _request(
+    api: Api, gate: str | None, policy: Policy | None, suite: str | None, baseline: str | None
+) -> dict[str, Any]:
     """Builds a proposal. Without `gate`, it is for the gate that the policy names, or else the suite's own policy."""
     workflow, suite_gate = _proposed_workflow(api, suite) if suite else (None, None)
     if gate is None:
@@ -83,20 +70,30 @@ def _request(api: Api, gate: str | None, policy: Policy | None, suite: str | Non
 
 @group.command("create")
 def create_proposal(
-    policy_file: PolicyFile = None, suite: Suite = None, baseline: Baseline = None, gate: GateName = None
+    policy_file: PolicyFile = None,
+    suite: Suite = None,
+    baseline: Baseline = None,
+    gate: GateName = None,
+    reason: Reason = None,
+    new_gate: NewGate = False,
 ) -> Outcome:
     """Propose a policy, a suite, a baseline, or several together."""
     from evalledger_host.workflows.definition_files import read_policy
 
     policy = read_policy(policy_file) if policy_file else None
     with open_api(writing=True) as api:
-        view = api.proposals.propose(_request(api, gate_name(gate) if gate else None, policy, suite, baseline))
-    return Outcome(view.model_dump(), _proposal_lines(view))
+        request = _request(api, gate_name(gate) if gate else None, policy, suite, baseline)
+        view = api.proposals.propose(request | {"reason": reason, "newGate": new_gate})
+        return _outcome(api, view)
 
 
 @group.command("edit")
 def edit_proposal(
-    proposal: Proposal, policy_file: PolicyFile = None, suite: Suite = None, baseline: Baseline = None
+    proposal: Proposal,
+    policy_file: PolicyFile = None,
+    suite: Suite = None,
+    baseline: Baseline = None,
+    reason: Reason = None,
 ) -> Outcome:
     """Replace everything in a proposal.
 
@@ -107,8 +104,8 @@ def edit_proposal(
     policy = read_policy(policy_file) if policy_file else None
     with open_api(writing=True) as api:
         earlier = api.proposals.get(proposal)
-        view = api.proposals.edit(earlier.id, _request(api, earlier.change.gate, policy, suite, baseline))
-    return Outcome(view.model_dump(), _proposal_lines(view))
+        request = _request(api, earlier.change.gate, policy, suite, baseline)
+        return _outcome(api, api.proposals.edit(earlier.id, request | {"reason": reason}))
 
 
 @group.command("list")
@@ -128,46 +125,38 @@ def list_proposals() -> Outcome:
         for gate in gates
     ]
     proposal_rows = [
-        (short_id(view.id), to_minute(view.made_at), view.phase, _changed_parts(view), clip(view.change.gate, 60))
+        (
+            short_id(view.id),
+            to_minute(view.made_at),
+            view.status_words.lower(),
+            ", ".join(view.change.parts),
+            clip(view.change.gate, 60),
+        )
         for view in views
     ]
     lines = [
         *table(("GOVERNED", "POLICY", "SUITE", "BASELINE", "GATE"), gate_rows),
         "",
-        *table(("PROPOSAL", "MADE (UTC)", "PHASE", "CHANGES", "GATE"), proposal_rows),
+        *table(("PROPOSAL", "MADE (UTC)", "STATUS", "CHANGES", "GATE"), proposal_rows),
     ]
     data = {"gates": [gate.model_dump() for gate in gates], "proposals": [view.model_dump() for view in views]}
     return Outcome(data, lines)
 
 
-def _baseline_words(api: Api, run: str) -> str:
-    view = api.runs.get(run)
-    passed = f"{view.counts.passed:,} of {view.counts.planned} rows passed"
-    return f"baseline {short_id(view.run_id)}, {view.origin}: {passed}"
-
-
 @group.command("show")
-def show_proposal(proposal: Proposal) -> Outcome:
-    """Show what a proposal would change."""
+def show_proposal(proposal: Proposal, limit: Limit = 50) -> Outcome:
+    """Show what a proposal changes, why, and with what effects.
+
+    It lists the cases, the files' lines and the policy's rules that differ from those that it was proposed against.
+    """
     with open_api() as api:
-        view = api.proposals.get(proposal)
-        differences = ["To see what it changes, you need the permission evaluation.content.read."]
-        with suppress(NotAuthorisedError):
-            differences = api.proposals.differences(view.id).items
-        current = next((gate.baseline for gate in fetch_all(api.gates.page) if gate.gate == view.change.gate), None)
-        if view.change.baseline:
-            if current:
-                differences.append(f"- {_baseline_words(api, current.run)}")
-            differences.append(f"+ {_baseline_words(api, view.change.baseline.run)}")
-    lines = _proposal_lines(view, ["", *(f"  {difference}" for difference in differences)])
-    return Outcome(view.model_dump() | {"differences": differences}, lines)
+        return describe(api, api.proposals.get(proposal), limit)
 
 
 def _take_step(proposal: str, step: ProposalStep, digest: str | None) -> Outcome:
     with open_api(writing=True) as api:
         before = api.proposals.get(proposal)
-        view = api.proposals.step(before.id, step, {"digest": digest or before.digest})
-    return Outcome(view.model_dump(), _proposal_lines(view))
+        return _outcome(api, api.proposals.step(before.id, step, {"digest": digest or before.digest}))
 
 
 @group.command("review")

@@ -75,3 +75,15 @@ def breakdown(sql: Sql, team: str, run: str | None = None, since: str | None = N
     parts = [CostPart(day=day, kind=kind, cost=sum_costs(costs)) for (day, kind), costs in by_day.items()]
     kinds = {kind: sum_costs(part.cost for part in parts if part.kind == kind) for _, kind in by_day}
     return CostView(total=sum_costs(kinds.values()) if kinds else None, kinds=kinds, parts=parts)
+
+
+def count_unpriced(sql: Sql, team: str, since: str) -> int:
+    """Counts the runs with work from that day on whose cost is not wholly known."""
+    sql.execute(
+        """
+        SELECT count(DISTINCT run) AS runs FROM evalledger.view_costs
+        WHERE team = %s AND day >= %s::date AND coverage <> 'complete'
+        """,
+        [team, since],
+    )
+    return int(sql.fetchall()[0]["runs"])

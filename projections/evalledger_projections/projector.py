@@ -15,6 +15,7 @@ from evalledger_projections import (
     artifacts,
     costs,
     decisions,
+    event_index,
     executions,
     labels,
     links,
@@ -48,6 +49,8 @@ _TABLES = {
     "view_links": links.TABLE,
     "view_reads": reads.TABLE,
     "view_decisions": decisions.TABLE,
+    "view_events": event_index.TABLE,
+    "view_mentions": event_index.MENTIONS_TABLE,
     "view_labels": labels.TABLE,
     "view_workflows": workflows.TABLE,
 }
@@ -69,7 +72,7 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
     costs.apply(sql, under, touched_runs, touched)
     workflows.apply(sql, under, touched_runs)
     executions.apply(sql, under, events, touched)
-    for view in (rows, artifacts, links, reads, decisions, labels):
+    for view in (rows, artifacts, links, reads, decisions, labels, event_index):
         view.apply(sql, under, events)
     return reached + len(events)
 

@@ -14,6 +14,7 @@ from evalledger_schemas.base import (
     RoleName,
     RotatingKey,
     Team,
+    omitted_if_none,
 )
 
 Permission = Literal[
@@ -114,10 +115,15 @@ class ConsoleLink(Document):
 class NewHost(Document):
     public_key: PublicKey = Field(description="The 32 bytes of an Ed25519 key, in base64.")
     scope: HostScope
+    name: str | None = omitted_if_none("A label for people, of up to 64 characters. It is not signed.")
 
 
 class HostChoice(Document):
     host: KeyId
+
+
+class HostName(HostChoice):
+    name: str | None = Field(description="Up to 64 characters. Null or blank removes the name.")
 
 
 class HostRevocation(HostChoice):
@@ -137,6 +143,24 @@ class HostKey(Document):
     status: KeyStatus
     distrusted_from: int | None
     enrolled_at: str | None
+    name: str | None = Field(default=None, description="A label for people. It is not signed, and need not be unique.")
+
+
+class ListedHost(HostKey):
+    """A host's key, with what it has been used for."""
+
+    runs: int = Field(description="The runs in which it signed an event, even of a later grading pass or decision.")
+    last_seen_at: str | None = Field(description="The later of its host's last call, to the minute, and last event.")
+
+
+class HostImpact(Document):
+    """What stopping a host's key would do."""
+
+    distrusted_from: int = Field(description="The index that was asked about, or an earlier one that is in force.")
+    tainted_runs: int = Field(description="The runs that the key would have tainted after a revocation from there.")
+    already_tainted: int = Field(description="Those of them that an earlier revocation of this key taints.")
+    dependent_runs: int = Field(description="The other runs whose verdicts rest on an event that would be distrusted.")
+    last_worker: bool = Field(description="Whether it is the only active key with the scope `managed`.")
 
 
 class KeyRotation(Document):

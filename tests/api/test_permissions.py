@@ -38,6 +38,7 @@ NEEDS = {
         "get_governance", "list_proposals", "get_proposal", "get_proposal_effects",
         "list_score_definitions", "get_storage",
         "get_evaluator_agreement", "list_case_history", "list_flaky_cases",
+        "list_row_history",
     ],
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",
@@ -61,7 +62,7 @@ NEEDS = {
     ("evaluation.publish",): ["publish_bundle"],
     (AUDIT,): [
         "get_checkpoint", "list_entries", "get_inclusion_proof", "get_consistency_proof", "get_workflow_bytes",
-        "get_trust_file", "get_ledger_keys", "list_hosts", "list_reads",
+        "get_trust_file", "get_ledger_keys", "list_hosts", "list_reads", "search_log",
     ],
     ("observability.read",): ["list_spans", "get_trace", "list_scores"],
     ("observability.read", "observability.content.read"): ["get_span"],
@@ -70,6 +71,7 @@ NEEDS = {
     ("content.erase", "team.admin"): ["set_retention"],
     ("team.admin",): [
         "list_principals", "add_principal", "grant_roles", "list_roles", "define_role", "list_tokens", "create_token",
+        "rename_host", "get_host_impact",
         "revoke_token", "remove_principal", "enrol_host", "rotate_host", "retire_host", "revoke_host",
         "rotate_ledger_key", "rebuild", "change_allowance", "set_capture", "set_tool_rules", "set_funds", "adjust_cost",
         "set_governance",
@@ -140,6 +142,8 @@ def world(team, remote, served):
         "create_token": {"json": {"principal": principal.id}},
         "enrol_host": {"json": {"publicKey": OTHER_HOST.public_key, "scope": "developer"}},
         "rotate_host": {"json": {"host": host["keyId"], "publicKey": OTHER_HOST.public_key}},
+        "rename_host": {"json": {"host": host["keyId"], "name": "laptop"}},
+        "get_host_impact": {"params": {"host": host["keyId"]}},
         "retire_host": {"json": {"host": host["keyId"]}},
         "revoke_host": {"json": {"host": host["keyId"]}},
         "save_evaluator": {"json": assertion("new", "/output")},
@@ -254,7 +258,7 @@ def test_to_another_team_every_object_looks_like_one_that_does_not_exist(team, w
                 assert answer.without_ids == world(name, other.admin_token, absent=True).without_ids, name
             elif name in (
                 "get_workflow", "create_token", "retire_host", "revoke_host", "rotate_host", "get_policy",
-                "compare_runs", "report_comparison", "check_release",
+                "compare_runs", "report_comparison", "check_release", "rename_host", "get_host_impact",
             ):  # fmt: skip
                 assert problem(answer)[0] == 404, name
             if answer.is_success:

@@ -21,6 +21,7 @@ from evalledger_api.console.pages import (
     run_list,
     runs,
     start_forms,
+    traces,
 )
 from evalledger_api.console.rendering import assets
 from evalledger_api.web.app import build_app
@@ -31,6 +32,7 @@ _PAGES = (
     runs,
     case_list,
     cases,
+    traces,
     passes,
     comparison,
     cost,

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from evalledger_kernel.canonical import digest, parse_finite
+from evalledger_kernel.cost import cost_with_rows
 from evalledger_kernel.gate.messages import cost_text, explain, rate_text, variant_name, variant_summary
 from evalledger_kernel.gate.numbers import dollars_text, exact_dollars_text
 from evalledger_kernel.gate.quarantine import quarantined_cases
@@ -96,6 +97,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "count": "{:,}".format,
     "short": lambda name: re.sub("^(sha256|SHA256):", "", name)[:12],
     "cost": cost_text,
+    "row_cost": lambda row: cost_with_rows(None, [row]),
     "dollars": dollars_text,
     "exact_dollars": exact_dollars_text,
     "explain": explain,

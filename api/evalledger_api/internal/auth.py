@@ -82,7 +82,9 @@ class HostRoute(GuardedRoute):
 
     def authorise(self, request: Request, token: str) -> None:
         ledger = service_of(request).ledger
-        self._accept(request, authenticate(ledger, token, lambda team: ledger.writer(team).history().keys))
+        host = authenticate(ledger, token, lambda team: ledger.writer(team).history().keys)
+        self._accept(request, host)
+        host.note_contact()
 
 
 class AppendRoute(HostRoute):

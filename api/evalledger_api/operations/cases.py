@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from evalledger_api.operations.handler import Handler
-from evalledger_api.operations.runs import RunsHandler, with_answers
+from evalledger_api.operations.runs import RunsHandler, row_not_found, with_answers
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.rows import key_of_reference, row_state
@@ -68,6 +68,13 @@ class CasesHandler(Handler):
         page = page_of([(f"{position}.{place}", (run, row)) for (position, place), run, row in found], limit)
         views = self._views(run for run, _ in page.items)
         return Page(items=[self._trial(views[run], row) for run, row in page.items], next=page.next)
+
+    def history_of_row(self, run: str, row: int, *, any_name: bool, limit: int, cursor: str | None) -> Page[CaseTrial]:
+        view = self._run(run)
+        found = self._query(rows.by_index, view.run_id, [row])
+        if not found:
+            raise row_not_found(view.run_id, row)
+        return self.history(found[row].case, name=None if any_name else view.name, limit=limit, cursor=cursor)
 
     def _evaluators(self, view: RunView) -> tuple[str, ...]:
         """Returns the digests of the evaluators whose scores the run's latest decision read."""

@@ -49,3 +49,12 @@ def period_of(text: str, now: datetime) -> Period:
             f"{text!r} is not a date that can be read in only one way; "
             "write it as 2026-03-01, `2026-03-01 14:30`, `1 Mar 2026`, yesterday or 7d",
         ) from None
+
+
+def range_of(since: str | None, until: str | None, now: datetime) -> tuple[datetime | None, datetime | None]:
+    """Returns the start of the period that `since` names, and the end of the one that `until` names."""
+    start = None if since is None else period_of(since, now).start
+    end = None if until is None else period_of(until, now).end
+    if start and end and start >= end:
+        raise BadInputError("invalid_request", f"`since` ({since}) is after `until` ({until}); swap them")
+    return start, end

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from evalledger_api.operations.grading_session import GradingSession, abandoning_when_full
 from evalledger_api.operations.ledger import Ledger
 from evalledger_ingestion.content.upload import UploadedArchive
-from evalledger_ingestion.control import leases, reports, suites
+from evalledger_ingestion.control import hosts, leases, reports, suites
 from evalledger_ingestion.control.runs import abandon, destroy_if_erased, state_of
 from evalledger_ingestion.store import log
 from evalledger_kernel.archive import ArchiveMember, archive_name, write_archive
@@ -54,6 +54,10 @@ class HostSession(HostApi):
         check_active(self.host, enrolled.status)
         assert enrolled.scope
         return enrolled.scope
+
+    def note_contact(self) -> None:
+        """Notes that the host has been seen."""
+        hosts.note_contact(self._writer, self.host)
 
     def admit(self, lines: Sequence[bytes]) -> list[Receipt]:
         return self._ledger.admission.append(self.team, lines, self._keys, sender=self.host)
@@ -98,6 +102,7 @@ class HostSession(HostApi):
             raise NotAuthorisedError(
                 "wrong_host", f"{self.host} is enrolled as a {scope} host; a worker needs the scope managed"
             )
+        self.note_contact()  # A server's own worker has no route to do it.
 
     def claim(self, asked: ClaimRequest) -> Claim | None:
         self._check_is_worker()

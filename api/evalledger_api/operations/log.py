@@ -1,20 +1,32 @@
 """Gives a team's log, checkpoints and proofs to an auditor, and rotates the ledger's own keys."""
 
 from base64 import b64encode
+from collections.abc import Collection
+from datetime import datetime
 
+from evalledger_api.operations import log_search
+from evalledger_api.operations.dates import range_of
 from evalledger_api.operations.handler import Handler, log_entry, stored_definition
 from evalledger_ingestion.admission import streams
-from evalledger_ingestion.control import keys
+from evalledger_ingestion.control import hosts, keys
 from evalledger_ingestion.store import log
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.events.keys import Signer, key_id
+from evalledger_kernel.events.mentions import Mention
 from evalledger_kernel.log.checkpoint import Checkpoint, verifier_key
+from evalledger_kernel.paging import page_of
+from evalledger_projections import event_index
 from evalledger_schemas.access import LedgerKeys
 from evalledger_schemas.api import ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import RotatingKey
 from evalledger_schemas.bundle import TrustFile
 from evalledger_schemas.errors import BadInputError
+from evalledger_schemas.log_search import LoggedEvent
 from evalledger_schemas.operations.log import LogApi
+from evalledger_schemas.permissions import SEE_RUNS
+
+# This many of the largest events are 8 MiB.
+_MOST_EVENTS_FOUND = 128
 
 
 class LogHandler(Handler):
@@ -41,6 +53,40 @@ class LogHandler(Handler):
             entries, size = log.entries_after(sql, self._team, start, limit), log.size(sql, self._team)
         items = list(map(log_entry, entries))
         return Page(items=items, next=str(entries[-1].position) if entries and entries[-1].position < size else None)
+
+    def _names(self, mentions: Collection[Mention]) -> dict[Mention, str]:
+        """Returns the names of the team's host keys, and of these runs for a caller who may see runs."""
+        names: dict[Mention, str] = {("host", host): name for host, name in hosts.names(self._writer).items()}
+        if self._may(SEE_RUNS):
+            named = self._query(event_index.run_names, [run for kind, run in mentions if kind == "run"])
+            names |= {("run", run): name for run, name in named.items()}
+        return names
+
+    def search(
+        self,
+        *,
+        actor: str | None,
+        type: str | None,
+        object: str | None,
+        since: str | None,
+        until: str | None,
+        limit: int,
+        cursor: str | None,
+    ) -> Page[LoggedEvent]:
+        start, end = range_of(since, until, datetime.fromisoformat(self._ledger.clock()))
+        self._catch_up()
+        wanted = event_index.EventFilter(
+            actor=actor and actor.strip(),
+            type=type and log_search.event_type(type),
+            object=object and self._query(log_search.object_id, object),
+            start=start,
+            end=end,
+        )
+        limit = min(limit, _MOST_EVENTS_FOUND)
+        found = self._query(event_index.search, wanted, int(cursor) + 1 if cursor else None, limit + 1)
+        page = page_of([(str(one.position - 1), (one, log_search.mentions_in(one))) for one in found], limit)
+        names = self._names({mention for _, mentions in page.items for mention in mentions})
+        return Page(items=[log_search.logged_event(*item, names) for item in page.items], next=page.next)
 
     def inclusion_proof(self, index: int) -> str:
         return self._ledger.checkpointer.inclusion(self._team, index, self._checkpoint(index + 1)).text

@@ -21,7 +21,6 @@ from evalledger_schemas.evaluators import ScoreDefinition
 from evalledger_schemas.evidence import ExecutionResult, FrozenEvidence, Span
 from evalledger_schemas.grading import (
     Adjustment,
-    CostView,
     ExecutionView,
     Inspection,
     PassRequest,
@@ -29,7 +28,7 @@ from evalledger_schemas.grading import (
     RunCost,
     SampleRequest,
 )
-from evalledger_schemas.operations.passes import CostsApi, EvidenceApi, PassesApi
+from evalledger_schemas.operations.passes import CostsApi, EvidenceApi, PassesApi, RecentCost
 from evalledger_schemas.passes import CostAdjusted, EvaluatorVersion, PassPlanned
 from evalledger_schemas.permissions import SEE_CONTENT, SEE_EVIDENCE
 from evalledger_schemas.retention import EvidenceRead
@@ -238,8 +237,9 @@ class CostsHandler(Handler):
         selected_cost = PassesHandler(self._caller).get(selected).cost if selected else None
         return RunCost(**dict(spent), run_id=view.run_id, selected_pass=selected, selected_pass_cost=selected_cost)
 
-    def recent(self, *, days: int) -> CostView:
+    def recent(self, *, days: int) -> RecentCost:
         """Adds up the last days, of which today, in UTC, is the last."""
         self._catch_up()
-        first_day = date.fromisoformat(self._ledger.clock()[:10]) - timedelta(days - 1)
-        return self._query(costs.breakdown, since=first_day.isoformat())
+        since = (date.fromisoformat(self._ledger.clock()[:10]) - timedelta(days - 1)).isoformat()
+        spent = self._query(costs.breakdown, since=since)
+        return RecentCost(**dict(spent), since=since, unpriced_runs=self._query(costs.count_unpriced, since))

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial, partialmethod
 from typing import Any
 
-from evalledger_api.operations.dates import period_of
+from evalledger_api.operations.dates import period_of, range_of
 from evalledger_api.operations.handler import Handler, log_entry
 from evalledger_api.operations.ledger import ApiCaller
 from evalledger_ingestion.content.blob_store import BlobStoreError
@@ -113,10 +113,7 @@ class RunsHandler(Handler):
     ) -> Page[RunView]:
         """Lists runs. The other `filters` are fields of `RunFilter`, and go to it as they are."""
         now = datetime.fromisoformat(self._ledger.clock())
-        start = None if since is None else period_of(since, now).start
-        end = None if until is None else period_of(until, now).end
-        if start and end and start >= end:
-            raise BadInputError("invalid_request", f"`since` ({since}) is after `until` ({until}); swap them")
+        start, end = range_of(since, until, now)
         self._catch_up(position)
         wanted = run_search.RunFilter(
             start=start,

@@ -8,6 +8,7 @@ from evalledger_api.operations.decisions import DecisionsHandler
 from evalledger_api.operations.gates import AttestationsHandler, GatesHandler
 from evalledger_api.operations.grading import EvaluatorsHandler, GradingHandler
 from evalledger_api.operations.handler import Handler
+from evalledger_api.operations.hosts import HostsHandler
 from evalledger_api.operations.labels import LabelsHandler, ScoresHandler
 from evalledger_api.operations.ledger import ApiCaller, Ledger
 from evalledger_api.operations.log import LogHandler
@@ -16,7 +17,7 @@ from evalledger_api.operations.proposals import ProposalsHandler
 from evalledger_api.operations.reports import ReportsHandler
 from evalledger_api.operations.retention import RetentionHandler
 from evalledger_api.operations.runs import RunsHandler
-from evalledger_api.operations.team import HostsHandler, TeamHandler, TokensHandler
+from evalledger_api.operations.team import TeamHandler, TokensHandler
 from evalledger_api.operations.traces import TracesHandler
 from evalledger_api.operations.transfers import TransfersHandler
 from evalledger_api.operations.workflows import WorkflowsHandler

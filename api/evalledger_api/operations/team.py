@@ -1,18 +1,14 @@
-"""Manages a team's principals, roles, tokens and host keys."""
+"""Manages a team's principals, roles and tokens."""
 
 from collections.abc import Sequence
 
 from evalledger_api.operations.handler import Handler
-from evalledger_ingestion.control import keys, principals, sign_ins, tokens
-from evalledger_ingestion.control.writer import WriteResult
+from evalledger_ingestion.control import principals, sign_ins, tokens
 from evalledger_kernel.events.access import PRINCIPALS, ROLES, TOKENS
-from evalledger_kernel.events.keyring import EnrolledHost
-from evalledger_kernel.events.keys import key_id
 from evalledger_kernel.paging import page_of
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import (
     ConsoleLink,
-    HostKey,
     Identity,
     IssuedToken,
     NewPrincipal,
@@ -22,9 +18,9 @@ from evalledger_schemas.access import (
     Token,
 )
 from evalledger_schemas.api import Page
-from evalledger_schemas.base import HostScope, PrincipalKind
+from evalledger_schemas.base import PrincipalKind
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.operations.team import HostsApi, TeamApi, TokensApi
+from evalledger_schemas.operations.team import TeamApi, TokensApi
 
 
 class TeamHandler(Handler):
@@ -98,32 +94,3 @@ class TokensHandler(Handler):
     def revoke(self, token_id: str) -> Token:
         self._caller.note_write(tokens.revoke(self._writer, token_id))
         return tokens.tokens(self._writer, [token_id])[0]
-
-
-def _host_view(host: EnrolledHost) -> HostKey:
-    return HostKey(key_id=key_id(host.public_key), **dict(host))
-
-
-class HostsHandler(Handler):
-    group = HostsApi
-
-    def _host_after(self, written: WriteResult, host: str) -> HostKey:
-        self._caller.note_write(written)
-        return _host_view(self._keyring().hosts[host])
-
-    def page(self, *, limit: int, cursor: str | None) -> Page[HostKey]:
-        hosts = self._keyring().hosts
-        ordered = sorted((name.encode().hex(), host) for name, host in hosts.items())
-        return page_of([(place, _host_view(host)) for place, host in ordered if place > (cursor or "")], limit)
-
-    def enrol(self, public_key: str, scope: HostScope) -> HostKey:
-        return self._host_after(keys.enrol(self._writer, public_key, scope), key_id(public_key))
-
-    def retire(self, host: str) -> HostKey:
-        return self._host_after(keys.retire(self._writer, host), host)
-
-    def revoke(self, host: str, *, distrusted_from: int) -> HostKey:
-        return self._host_after(keys.revoke(self._writer, host, distrusted_from), host)
-
-    def rotate(self, host: str, public_key: str) -> HostKey:
-        return self._host_after(keys.replace_host(self._writer, host, public_key), key_id(public_key))

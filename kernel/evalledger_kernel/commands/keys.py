@@ -6,11 +6,29 @@ from evalledger_schemas.base import HostScope
 from evalledger_schemas.control import ControlBody, HostEnrolledBy, HostRetired, HostRevoked
 from evalledger_schemas.errors import BadInputError
 
+_MAX_NAME_CHARS = 64
 
-def _host(keys: Keyring, host: str) -> EnrolledHost:
+
+def enrolled_host(keys: Keyring, host: str) -> EnrolledHost:
+    """Returns the host with this key id, or raises."""
     if host not in keys.hosts:
         raise BadInputError("host_not_found", f"{host} is not enrolled; `evalledger host list` lists the keys")
     return keys.hosts[host]
+
+
+def host_name(typed: str | None) -> str | None:
+    """Returns a key's name without its spare spaces, or None if it is blank. Raises if it cannot be a name."""
+    name = " ".join((typed or "").split())
+    if len(name) > _MAX_NAME_CHARS or not name.isprintable():
+        raise BadInputError("invalid_request", f"a key's name has at most {_MAX_NAME_CHARS} characters, all visible")
+    if name.startswith("SHA256:"):
+        raise BadInputError("invalid_request", "a key's name cannot start with `SHA256:`, as a key's id does")
+    return name or None
+
+
+def is_last_worker(keys: Keyring, host: str) -> bool:
+    """Returns whether this is the only key that can still claim requested work."""
+    return [name for name, one in keys.hosts.items() if (one.scope, one.status) == ("managed", "active")] == [host]
 
 
 def enrol(keys: Keyring, public_key: str, scope: HostScope, by: str | None) -> list[ControlBody]:
@@ -30,12 +48,12 @@ def enrol(keys: Keyring, public_key: str, scope: HostScope, by: str | None) -> l
 
 def retire(keys: Keyring, host: str, by: str | None) -> list[ControlBody]:
     """Returns the event that retires a host's key, or none if the key is not active."""
-    return [HostRetired(host=host, by=by)] if _host(keys, host).status == "active" else []
+    return [HostRetired(host=host, by=by)] if enrolled_host(keys, host).status == "active" else []
 
 
 def revoke(keys: Keyring, host: str, distrusted_from: int, log_size: int, by: str | None) -> list[ControlBody]:
     """Returns the event that distrusts a host's key from a position on, or none if it is already distrusted there."""
-    _host(keys, host)
+    enrolled_host(keys, host)
     if distrusted_from > log_size:
         raise BadInputError(
             "out_of_range",
@@ -48,7 +66,7 @@ def revoke(keys: Keyring, host: str, distrusted_from: int, log_size: int, by: st
 
 def replace_host(keys: Keyring, host: str, public_key: str, by: str | None) -> list[ControlBody]:
     """Returns the events that enrol the new key at the old one's scope, and retire the old one."""
-    scope = _host(keys, host).scope
+    scope = enrolled_host(keys, host).scope
     assert scope
     if key_id(public_key) == host:
         raise BadInputError("invalid_key", "the new key is the old one")

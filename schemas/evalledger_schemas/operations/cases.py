@@ -7,7 +7,7 @@ from pydantic import Field
 from evalledger_schemas.api import GradedScore, Page
 from evalledger_schemas.base import Document
 from evalledger_schemas.operations.declaration import ApiGroup, operation
-from evalledger_schemas.operations.parameters import EventCursor, Limit
+from evalledger_schemas.operations.parameters import EventCursor, Limit, RowIndex, RunReference
 from evalledger_schemas.permissions import SEE_RUNS
 from evalledger_schemas.rows import Outcome, Row
 from evalledger_schemas.source import Source
@@ -86,6 +86,18 @@ class CasesApi(ApiGroup):
         self, case: CaseReference, *, name: RunName = None, limit: Limit = 100, cursor: EventCursor = None
     ) -> Page[CaseTrial]:
         """Lists every trial of a case, the most recently recorded first."""
+
+    @operation("list_row_history", "GET", "/api/v1/runs/{run}/rows/{row}/history", needs=SEE_RUNS)
+    def history_of_row(
+        self,
+        run: RunReference,
+        row: RowIndex,
+        *,
+        any_name: Annotated[bool, Field(description="Whether to look in runs of other names too.")] = False,
+        limit: Limit = 100,
+        cursor: EventCursor = None,
+    ) -> Page[CaseTrial]:
+        """Lists every trial of a row's case in the runs that have its run's name, the most recently recorded first."""
 
     @operation("list_flaky_cases", "GET", "/api/v1/cases/flaky", needs=SEE_RUNS)
     def flaky(

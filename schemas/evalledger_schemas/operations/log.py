@@ -8,9 +8,18 @@ from evalledger_schemas.access import KeyRotation, LedgerKeys
 from evalledger_schemas.api import MAX_PAGE_ITEMS, ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import Count, Digest, Ordinal, RotatingKey
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.log_search import LoggedEvent
 from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
 from evalledger_schemas.operations.parameters import IdempotencyKey, Limit, NumberCursor
 from evalledger_schemas.permissions import ADMINISTER, READ_LOG
+
+_Text = Annotated[str | None, Field(max_length=128, pattern=r"^[^\x00]*$")]
+_Actor = Annotated[_Text, Field(description="A principal's id, a host key's id, `operator` or `ledger`.")]
+_Type = Annotated[_Text, Field(description="An event's type, such as `proposal.approved`.")]
+_Object = Annotated[
+    _Text, Field(description="An id or a unique prefix of one, or the name of a gate, evaluator, score or role.")
+]
+_When = Annotated[_Text, Field(description="A day or a time in UTC, all of which is included, or such as `7d`.")]
 
 
 class LogApi(ApiGroup):
@@ -23,6 +32,23 @@ class LogApi(ApiGroup):
     @operation("list_entries", "GET", "/api/v1/log/entries", needs=READ_LOG)
     def entries(self, *, limit: Limit = MAX_PAGE_ITEMS, cursor: NumberCursor = None) -> Page[LogEntry]:
         """Lists the log's events in order. Any index serves as a cursor. A page ends early at 8 MiB."""
+
+    @operation("search_log", "GET", "/api/v1/log/events", needs=READ_LOG)
+    def search(
+        self,
+        *,
+        actor: _Actor = None,
+        type: _Type = None,
+        object: _Object = None,
+        since: _When = None,
+        until: _When = None,
+        limit: Limit = 100,
+        cursor: NumberCursor = None,
+    ) -> Page[LoggedEvent]:
+        """Lists the events that match every filter, newest first, with who caused each and what it is about.
+
+        Any index serves as a cursor, for the events before it. A page has at most 128 events.
+        """
 
     @operation(
         "get_inclusion_proof", "GET", "/api/v1/log/entries/{index}/proof", needs=READ_LOG, media_type="text/plain"

@@ -134,6 +134,13 @@ class DecisionsApi(ApiGroup):
         """Returns the policy that a decision was made under."""
 
 
+class RecentCost(CostView):
+    """What a team has spent lately."""
+
+    since: str = Field(description="The first day that it covers.")
+    unpriced_runs: int = Field(description="The runs with work in those days whose cost is not wholly known.")
+
+
 class CostsApi(ApiGroup):
     """Reads what was spent."""
 
@@ -142,5 +149,5 @@ class CostsApi(ApiGroup):
         """Returns what a run and all of its grading passes have cost."""
 
     @operation("get_recent_cost", "GET", "/api/v1/costs", needs=SEE_RUNS)
-    def recent(self, *, days: Annotated[int, Field(ge=1, le=366)] = 7) -> CostView:
+    def recent(self, *, days: Annotated[int, Field(ge=1, le=366)] = 7) -> RecentCost:
         """Returns what the team spent in the last days, by day in UTC and by kind of work."""

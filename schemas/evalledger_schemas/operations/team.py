@@ -9,11 +9,14 @@ from evalledger_schemas.access import (
     DEFAULT_TOKEN_SECONDS,
     ConsoleLink,
     HostChoice,
+    HostImpact,
     HostKey,
+    HostName,
     HostRevocation,
     HostRotation,
     Identity,
     IssuedToken,
+    ListedHost,
     NewHost,
     NewPrincipal,
     NewToken,
@@ -26,7 +29,7 @@ from evalledger_schemas.access import (
     Token,
 )
 from evalledger_schemas.api import Page
-from evalledger_schemas.base import HostScope, PrincipalKind, RoleName, TokenId
+from evalledger_schemas.base import Count, HostScope, KeyId, PrincipalKind, RoleName, TokenId
 from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
 from evalledger_schemas.operations.parameters import IdempotencyKey, Limit, NameCursor
 from evalledger_schemas.permissions import ADMINISTER, READ_LOG
@@ -101,17 +104,25 @@ class TokensApi(ApiGroup):
 class HostsApi(ApiGroup):
     """Manages the keys that may sign a team's runs.
 
-    A host is given by its key's id, which has `/` in it and so travels in the body. A public key is given as its 32
-    bytes in base64.
+    A host is given by its key's id, which has `/` in it and so never travels in the path. A public key is given as
+    its 32 bytes in base64.
     """
 
     @operation("list_hosts", "GET", "/api/v1/hosts", needs=READ_LOG)
-    def page(self, *, limit: Limit = 100, cursor: NameCursor = None) -> Page[HostKey]:
-        """Lists the team's host keys, whether active, retired or revoked."""
+    def page(self, *, limit: Limit = 100, cursor: NameCursor = None) -> Page[ListedHost]:
+        """Lists the team's host keys of every status, with their runs and when each was last seen."""
 
     @operation("enrol_host", "POST", "/api/v1/hosts", needs=ADMINISTER, body=NewHost)
-    def enrol(self, public_key: str, scope: HostScope) -> HostKey:
-        """Lets a key sign runs at a scope. Enrolling the same key at the same scope again changes nothing."""
+    def enrol(self, public_key: str, scope: HostScope, *, name: str | None = None) -> HostKey:
+        """Lets a key sign runs at a scope. Enrolling the same key at the same scope again only sets a name."""
+
+    @operation("rename_host", "POST", "/api/v1/hosts/rename", needs=ADMINISTER, body=HostName)
+    def rename(self, host: str, name: str | None) -> HostKey:
+        """Sets or removes a key's name. The log does not record it."""
+
+    @operation("get_host_impact", "GET", "/api/v1/hosts/impact", needs=ADMINISTER)
+    def impact(self, host: KeyId, *, distrusted_from: Count = 0) -> HostImpact:
+        """Says how many runs a revocation from that index would taint, and whether the key is the last worker's."""
 
     @operation("retire_host", "POST", "/api/v1/hosts/retire", needs=ADMINISTER, body=HostChoice)
     def retire(self, host: str) -> HostKey:
@@ -123,4 +134,4 @@ class HostsApi(ApiGroup):
 
     @operation("rotate_host", "POST", "/api/v1/hosts/rotate", needs=ADMINISTER, body=HostRotation)
     def rotate(self, host: str, public_key: str) -> HostKey:
-        """Enrols the new key at the old one's scope, and retires the old one."""
+        """Enrols the new key with the old one's scope and name, and retires the old one."""

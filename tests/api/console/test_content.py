@@ -29,7 +29,7 @@ PAGES = (
     "runs", "runs/ID", "runs/ID/cases", "runs/ID/cases/N", "runs/ID/cost", "runs/ID/timeline", "runs/ID/regrade",
     "passes/ID", "passes/ID/N/sources", "traces/ID", "traces/ID/ID", "compare", "cost", "evaluators",
     "evaluators/sources", "editor", "start", "review", "review/ID", "proposals", "proposals/ID", "propose", "hosts",
-    "log", "log/N", "log/reads",
+    "log", "log/N", "log/reads", "hosts/key",
     "compare/variants", "compare/answers", "find-run",
 )  # fmt: skip
 

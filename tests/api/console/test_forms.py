@@ -55,7 +55,7 @@ def test_a_host_is_enrolled_and_then_revoked_from_a_whole_number(team):
     assert admin.post("/hosts", **ENROLMENT).status_code == 303
     mistyped = admin.post("/hosts", do="revoke", host=OTHER_HOST.key_id, **{"from": "soon"})
     assert (mistyped.status_code, 'value="soon"' in mistyped.text) == (400, True)
-    assert admin.post("/hosts", do="revoke", host=OTHER_HOST.key_id, **{"from": "3"}).status_code == 303
+    assert admin.post("/hosts", do="revoke", host=OTHER_HOST.key_id, counted="3", **{"from": "3"}).status_code == 303
     assert "distrusted from event 3" in auditor.get("/hosts").text
 
 

@@ -97,6 +97,18 @@ def confirm_erasure(what: str, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise BadInputError("usage", f"erasing {what} cannot be undone; add --yes")
-    tell(f"Erase {what}? This cannot be undone. [y/N]")
+    _ask(f"Erase {what}?", "nothing was erased")
+
+
+def _ask(question: str, if_declined: str) -> None:
+    tell(f"{question} This cannot be undone. [y/N]")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise BadInputError("declined", "nothing was erased")
+        raise BadInputError("declined", if_declined)
+
+
+def confirm_at_a_terminal(warnings: Iterable[str], question: str, yes: bool) -> None:
+    """Prints the warnings and, unless --yes was given or a script is running the command, asks whether to go on."""
+    for warning in warnings:
+        tell(warning)
+    if not yes and sys.stdin.isatty():
+        _ask(question, "nothing was changed")

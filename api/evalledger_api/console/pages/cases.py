@@ -1,20 +1,30 @@
-"""The pages that show one case with its answer, scores, evidence and traces."""
+"""The page that shows one case of a run, with its answer, scores, labels, evidence, traces and history."""
 
 from fastapi import Response
 
 from evalledger_api.console.guard import CurrentViewer, console_router
+from evalledger_api.console.label_parts import labels_of_case
 from evalledger_api.console.run_parts import grading_pass_of, policy_of
+from evalledger_api.console.viewer import Viewer
 from evalledger_schemas.api import RowView
-from evalledger_schemas.base import SpanId, TraceId
-from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.evidence import SpanOrigin
-from evalledger_schemas.operations.parameters import RowIndex, RunReference, SpanCursor
+from evalledger_schemas.errors import BadInputError, LedgerError
+from evalledger_schemas.operations.parameters import EventCursor, RowIndex, RunReference
 
 router = console_router()
 
+_TRIALS_A_PAGE = 20
+
+
+def _has_spans(viewer: Viewer, trace: str) -> bool:
+    """Says whether a trace may have a span. An answer is given a trace whether or not it makes a call."""
+    page = viewer.attempt(viewer.api.traces.page, trace, limit=1)
+    return not (isinstance(page, LedgerError) and page.code == "trace_not_found")
+
 
 @router.get("/runs/{run}/cases/{row}")
-def case_page(viewer: CurrentViewer, run: RunReference, row: RowIndex) -> Response:
+def case_page(
+    viewer: CurrentViewer, run: RunReference, row: RowIndex, any_name: bool = False, cursor: EventCursor = None
+) -> Response:
     """Shows a case, with the evidence of the first evaluator that did not pass it. Reading evidence is logged."""
     view = viewer.api.runs.get(run)
     answer = viewer.attempt(viewer.api.runs.answer, view.run_id, row)
@@ -43,14 +53,10 @@ def case_page(viewer: CurrentViewer, run: RunReference, row: RowIndex) -> Respon
         executions=executions,
         first_failure=first_failure,
         inspection=inspection,
+        labels=labels_of_case(viewer, view.run_id, row),
+        traces=[trace for trace in answer.traces if _has_spans(viewer, trace)] if isinstance(answer, RowView) else [],
+        history=viewer.api.cases.history_of_row(
+            view.run_id, row, any_name=any_name, limit=_TRIALS_A_PAGE, cursor=cursor
+        ),
+        any_name=any_name,
     )
-
-
-@router.get("/traces/{trace}")
-def trace_page(viewer: CurrentViewer, trace: TraceId, cursor: SpanCursor = None) -> Response:
-    return viewer.render("trace", trace=trace, page=viewer.api.traces.page(trace, cursor=cursor))
-
-
-@router.get("/traces/{trace}/{span}")
-def span_page(viewer: CurrentViewer, trace: TraceId, span: SpanId, origin: SpanOrigin | None = None) -> Response:
-    return viewer.render("span", found=viewer.api.traces.span(trace, span, origin=origin))

@@ -28,6 +28,7 @@ def show_cost(
     """Show what a run cost, or what the team has spent lately."""
     from evalledger_kernel.gate.messages import cost_text
     from evalledger_schemas.grading import RunCost
+    from evalledger_schemas.operations.passes import RecentCost
 
     with open_api() as api:
         view = api.costs.of_run(run) if run else api.costs.recent(days=days)
@@ -35,6 +36,8 @@ def show_cost(
     if view.total:
         rows = [(part.day, part.kind, cost_text(part.cost)) for part in view.parts]
         lines = table(("DAY (UTC)", "KIND", "COST"), [*rows, ("total", "", cost_text(view.total))])
+    if isinstance(view, RecentCost) and view.unpriced_runs:
+        lines.append(f"The cost of {counted(view.unpriced_runs, 'run')} is not wholly known.")
     if isinstance(view, RunCost) and view.selected_pass and view.selected_pass_cost:
         cost = cost_text(view.selected_pass_cost)
         lines.append(f"That includes the selected grading pass, {short_id(view.selected_pass)}: {cost}")

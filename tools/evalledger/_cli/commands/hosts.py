@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,8 +15,8 @@ from evalledger._backend.connection import current_home, fetch_all, open_api, op
 from evalledger._cli.command_set import CommandSet
 from evalledger._cli.formatting import table, to_minute
 from evalledger._cli.outcome import Outcome
-from evalledger._cli.terminal import Line
-from evalledger_schemas.errors import BadInputError, LedgerError
+from evalledger._cli.terminal import confirm_at_a_terminal
+from evalledger_schemas.errors import BadInputError, LedgerError, UnavailableError
 
 if TYPE_CHECKING:
     from evalledger_schemas.access import HostKey
@@ -24,38 +25,47 @@ if TYPE_CHECKING:
 app = CommandSet()
 group = app.group("host", "Manage the keys that may sign the team's runs.")
 
-_FINGERPRINT_CHARS = 43
+_KEY_ID = re.compile("(?:SHA256:)?([A-Za-z0-9+/]{43})")
+_HEADINGS = ("KEY", "SCOPE", "ENROLLED (UTC)", "STATUS")
 
-Key = Annotated[str, Argument(metavar="KEY", help="A key's id, as `host list` prints it, or its PEM file.")]
+Key = Annotated[str, Argument(metavar="KEY", help="A key's id or name, from `host list`, or its PEM file.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask first at a terminal.")]
 PublicKey = Annotated[Path, Argument(metavar="PEM", help="The host's public key, from its keys/host.pub.pem.")]
 
 
-def _host_table(hosts: list[HostKey]) -> list[Line]:
-    rows = [
-        (
-            host.key_id,
-            host.scope,
-            to_minute(host.enrolled_at) if host.enrolled_at else "unknown",
-            host.status if host.distrusted_from is None else f"{host.status} from index {host.distrusted_from}",
+def _minute(time: str | None, if_none: str) -> str:
+    return to_minute(time) if time else if_none
+
+
+def _host_cells(host: HostKey) -> tuple[str, ...]:
+    status = host.status if host.distrusted_from is None else f"{host.status} from index {host.distrusted_from}"
+    return host.key_id, host.scope, _minute(host.enrolled_at, "unknown"), status
+
+
+def _key_named(api: Api, name: str) -> str:
+    """Returns the id of the one key that has this name, in any letter case."""
+    wanted = " ".join(name.split()).casefold()
+    named = [host for host in fetch_all(api.hosts.page) if host.name and host.name.casefold() == wanted]
+    if not named:
+        raise BadInputError(
+            "host_not_found", f"{name} is not a key's id, name or file; `evalledger host list` has the ids"
         )
-        for host in sorted(hosts, key=lambda host: host.enrolled_at or "")
-    ]
-    return table(("KEY", "SCOPE", "ENROLLED (UTC)", "STATUS"), rows)
+    if len(named) > 1:
+        keys = ", ".join(f"{host.key_id} ({host.status})" for host in named)
+        raise BadInputError("usage", f"several keys are named {name}, so give the id of one: {keys}")
+    return named[0].key_id
 
 
-def _key_id(key: str) -> str:
-    """Returns the id of a key that was given by its id or as a PEM file."""
+def _key_id(api: Api, key: str) -> str:
+    """Returns the id of a key that was given by its id, as a PEM file, or by its name."""
     from evalledger_host.keyfiles import read_public_key
     from evalledger_kernel.events.keys import key_id
 
-    fingerprint = key.strip().removeprefix("SHA256:")
-    if len(fingerprint) == _FINGERPRINT_CHARS and not Path(key).exists():
-        return f"SHA256:{fingerprint}"
-    if not Path(key).is_file():
-        raise BadInputError(
-            "host_not_found", f"{key} is neither a key's id nor a file; `evalledger host list` has the ids"
-        )
-    return key_id(read_public_key(Path(key)))
+    if Path(key).is_file():
+        return key_id(read_public_key(Path(key)))
+    if written := _KEY_ID.fullmatch(key.strip()):
+        return f"SHA256:{written[1]}"
+    return _key_named(api, key)
 
 
 def _change_host(change: Callable[[Api], HostKey]) -> Outcome:
@@ -65,7 +75,7 @@ def _change_host(change: Callable[[Api], HostKey]) -> Outcome:
         if current_home().trust_file_of(backend.team).exists():
             with suppress(LedgerError):
                 backend.remember_keys()
-    return Outcome(host.model_dump(), _host_table([host]))
+    return Outcome(host.model_dump(), table((*_HEADINGS, "NAME"), [(*_host_cells(host), host.name or "-")]))
 
 
 def _make_key_pair(out: Path) -> Outcome:
@@ -117,10 +127,15 @@ def show_own_key(
 
 @group.command("list")
 def list_hosts() -> Outcome:
-    """List the team's host keys."""
+    """List the team's host keys, with their runs and when each was last seen."""
     with open_api() as api:
         hosts = fetch_all(api.hosts.page)
-    return Outcome({"hosts": [host.model_dump() for host in hosts]}, _host_table(hosts))
+    rows = [
+        (*_host_cells(host), f"{host.runs:,}", _minute(host.last_seen_at, "-"), host.name or "-")
+        for host in sorted(hosts, key=lambda host: host.enrolled_at or "")
+    ]
+    lines = table((*_HEADINGS, "RUNS", "LAST SEEN (UTC)", "NAME"), rows)
+    return Outcome({"hosts": [host.model_dump() for host in hosts]}, lines)
 
 
 @group.command("enroll", hidden=True)
@@ -131,18 +146,45 @@ def enrol_host(
         Literal["developer", "ci", "managed"],
         Option(case_sensitive=False, help="Who uses the key: a person, a CI job or a worker."),
     ] = "developer",
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="What people call the machine.")] = None,
 ) -> Outcome:
     """Let a key sign this team's runs."""
     from evalledger_host.keyfiles import read_public_key
 
     public_key = read_public_key(key)
-    return _change_host(lambda api: api.hosts.enrol(public_key, scope))
+    return _change_host(lambda api: api.hosts.enrol(public_key, scope, name=name))
+
+
+@group.command("rename")
+def rename_host(key: Key, name: Annotated[str, Argument(metavar="NAME", help="An empty one removes it.")]) -> Outcome:
+    """Give a key a name, which is a label for people."""
+    return _change_host(lambda api: api.hosts.rename(_key_id(api, key), name))
+
+
+def _confirm(api: Api, host: str, yes: bool, revoking_from: int | None = None) -> None:
+    """Says what retiring or revoking a key would do. A ledger that cannot work that out must still stop the key."""
+    from evalledger_kernel.events.key_warnings import retirement_warnings, revocation_warnings
+
+    is_retiring = revoking_from is None
+    try:
+        impact = api.hosts.impact(host, distrusted_from=revoking_from or 0)
+        warnings = retirement_warnings(impact) if is_retiring else revocation_warnings(impact)
+    except UnavailableError as error:
+        warnings = [f"What this affects is not known: {error.message}"]
+    if warnings:
+        confirm_at_a_terminal(warnings, "Retire the key?" if is_retiring else "Revoke the key?", yes)
 
 
 @group.command("retire")
-def retire_host(key: Key) -> Outcome:
+def retire_host(key: Key, yes: Yes = False) -> Outcome:
     """Stop a key from signing. What it has signed stays valid."""
-    return _change_host(lambda api: api.hosts.retire(_key_id(key)))
+
+    def retire(api: Api) -> HostKey:
+        host = _key_id(api, key)
+        _confirm(api, host, yes)
+        return api.hosts.retire(host)
+
+    return _change_host(retire)
 
 
 @group.command("revoke")
@@ -151,14 +193,28 @@ def revoke_host(
     start: Annotated[
         int, Option("--from", metavar="INDEX", min=0, help="Distrust what it signed from this index of the log on.")
     ] = 0,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say how many runs it would taint.")] = False,
+    yes: Yes = False,
 ) -> Outcome:
     """Permanently distrust a key, and taint the runs that it signed."""
-    return _change_host(lambda api: api.hosts.revoke(_key_id(key), distrusted_from=start))
+    from evalledger_kernel.events.key_warnings import revocation_warnings
+
+    if dry_run:
+        with open_api() as api:
+            impact = api.hosts.impact(_key_id(api, key), distrusted_from=start)
+        return Outcome(impact.model_dump(), [*revocation_warnings(impact), "Nothing was revoked."])
+
+    def revoke(api: Api) -> HostKey:
+        host = _key_id(api, key)
+        _confirm(api, host, yes, revoking_from=start)
+        return api.hosts.revoke(host, distrusted_from=start)
+
+    return _change_host(revoke)
 
 
 @group.command("rotate")
 def rotate_host(key: Key, new: PublicKey) -> Outcome:
-    """Retire a key, and enrol a new one with the same scope."""
+    """Retire a key, and enrol a new one with the same scope and name."""
     from evalledger_host.keyfiles import read_public_key
 
-    return _change_host(lambda api: api.hosts.rotate(_key_id(key), read_public_key(new)))
+    return _change_host(lambda api: api.hosts.rotate(_key_id(api, key), read_public_key(new)))

@@ -118,6 +118,39 @@ def test_back_a_double_click_and_a_second_tab_never_label_another_answer_or_labe
     assert signed(team, run)[3:] == [(2, True, None)]
 
 
+def test_every_label_is_on_a_page_and_on_its_case_where_it_can_be_changed_or_joined(served, team, visit):
+    run = imported(served.cli, "-" * 52).data["runId"]
+    team.admin.labels.define(MOOD)
+    team.admin.labels.add(run, {"row": 0, "score": "mood", "value": "kind", "comment": "The oldest."})
+    for row in range(1, 52):
+        team.admin.labels.add(run, {"row": row, "value": False})
+
+    page = visit()
+    page.goto(f"/console/review/{run}")
+    follow(page, "All labels")
+    expect(page.locator("#labels tbody tr")).to_have_count(50)
+    follow(page, "Older labels")
+    expect(page.locator("#labels tbody tr").last).to_contain_text(re.compile(r"Passed\s+mood kind\s+c0\s+you"))
+    follow(page, "c0", "#labels")
+    follow(page, "Change", "#labels")
+    expect(field(page, "comment")).to_have_value("The oldest.")
+    press(page, "rude")
+    labels = page.locator("#labels tbody tr")
+    expect(labels).to_contain_text([re.compile(r"Failed\s+mood rude"), re.compile(r"Replaced Passed\s+mood kind")])
+
+    second = visit(team.token("reviewer"))
+    second.goto(f"/console/review/{run}?score=mood")
+    expect(shown(second)).to_have_text("c1")
+    follow(second, "Include those that others labelled")
+    expect(shown(second)).to_have_text("c0")
+    second.goto(page.url)
+    follow(second, "Give your own", "#labels")
+    expect(field(second, "comment")).to_have_value("")
+    press(second, "kind")
+    expect(second.locator("#labels")).to_contain_text("People disagree about mood")
+    assert [one.replaced for one in team.admin.labels.page(run, row=0).items] == [True, False, False]
+
+
 def test_a_gate_that_waits_for_an_undefined_score_says_how_to_define_it(served, team, visit):
     run = imported(served.cli, "+", "--gate", policy({"review": {"score": "tone"}})).data["runId"]
     page = visit()

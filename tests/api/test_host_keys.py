@@ -1,5 +1,6 @@
 """A host key's name, its runs, when it was last seen, and what stopping it would do."""
 
+import io
 from contextlib import closing
 
 import pytest
@@ -73,3 +74,13 @@ def test_the_command_takes_a_name_and_warns_before_it_acts(team, remote):
     assert (line[4], line[5], line[-1]) == ("active", "1", "Laptop")
     assert "taints 1 run." in remote.text("host", "revoke", "laptop").err
     assert listed(team)[HOST.key_id].status == "revoked"
+
+
+def test_at_a_terminal_a_revocation_waits_for_a_yes(team, remote, monkeypatch):
+    team.recorded()
+    for typed, status in (("\n", "active"), ("Y\n", "revoked")):
+        terminal = io.StringIO(typed)
+        terminal.isatty = lambda: True
+        monkeypatch.setattr("sys.stdin", terminal)
+        assert "taints 1 run" in remote.text("host", "revoke", HOST.key_id).err
+        assert listed(team)[HOST.key_id].status == status

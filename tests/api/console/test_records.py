@@ -104,6 +104,7 @@ def test_cost_links_to_its_unpriced_runs_and_a_case_shows_its_history(served, te
     page.goto("/console/cost")
     expect(page.locator(".tile").first).to_contain_text("at least $1.23")
     follow(page, "2 runs are unpriced")
+    expect(page.locator("main tbody tr")).to_have_count(2)
     for run in runs:
         expect(page.locator(f'main tbody a[href="/console/runs/{run}"]').first).to_be_visible()
 

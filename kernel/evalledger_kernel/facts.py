@@ -91,6 +91,7 @@ class RunFacts(Document):
     metered: MeteredUsage | None = None
     remote_runner: str | None = None
     decided: LatestDecision | None = None
+    own_decision_time: str | None = None
     awaited: str | None = None
     sealed: bool = False
     abandoned: RunAbandoned | None = None
@@ -333,6 +334,7 @@ def apply_event(facts: RunFacts | None, event: Event, position: int | None = Non
             changes = _after_rows(facts, rows)
         case GateDecided():
             changes = _after_decision(facts, event.header.stream, event.body)
+            changes["own_decision_time"] = facts.own_decision_time or event.header.time
         case _ if work_stream(event.header.stream):
             changes = _after_work(facts, event)
         case PassSelected(pass_id=chosen):

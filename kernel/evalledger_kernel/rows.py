@@ -1,12 +1,13 @@
 """Makes the keys by which rows refer to cases and scores, whose names may be private, and prepares rows for display."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from unicodedata import normalize
 
 from pydantic import ValidationError
 
 from evalledger_kernel.canonical import hash_of
+from evalledger_kernel.facts import CLEAN_RANK
 from evalledger_kernel.tags import tag_fingerprint
 from evalledger_schemas.api import RowView
 from evalledger_schemas.errors import LedgerError
@@ -45,22 +46,35 @@ def row_with_answer(row: Row, blocks: Iterable[bytes]) -> RowView:
         return RowView(row=row, unavailable="its answer is not in a form that this evalledger can read")
 
 
-def row_state(shown: RowView, policy: Policy | None) -> Outcome:
-    """Returns how a row came out in all: by its own outcome, its graded scores, and the scores that the policy reads.
+def graded_outcome(outcome: Outcome, results: Sequence[bool | None]) -> Outcome:
+    """Returns how a row came out by its own outcome and whether each graded score passed, which is None if unknown.
 
     A row that only waited for a grading pass is not held to be unscored once that has scored it.
     """
+    if outcome == "failed" or False in results:
+        return "failed"
+    if outcome == "errored":
+        return "errored"
+    return "passed" if all(results) and (outcome == "passed" or results) else "unscored"
+
+
+def counted_as(outcome: Outcome, rank: int, results: Sequence[bool | None]) -> tuple[str, ...]:
+    """Returns the fields of `OutcomeCounts` that count a row with this outcome, `row_rank` and graded results."""
+    graded = graded_outcome(outcome, results)
+    return (graded, "with_failed_score") if graded == outcome == "passed" and rank != CLEAN_RANK else (graded,)
+
+
+def row_state(shown: RowView, policy: Policy | None) -> Outcome:
+    """Returns how a row came out in all: by its own outcome, its graded scores, and those that the policy reads."""
     row = shown.row
     graded_names = {one.name for one in shown.graded}
     read = [name for name in (policy.scores if policy else ()) if name and name not in graded_names]
     scores = [score_in(row.scores, name, key_of_name(name)) for name in read]
-    results = [one.passed for one in shown.graded]
-    if row.outcome == "failed" or False in results or any(one and one.passed is False for one in scores):
+    if any(one and one.passed is False for one in scores):
         return "failed"
-    if row.outcome == "errored":
-        return "errored"
-    is_scored = all(results) and (row.outcome == "passed" or bool(results))
-    return "passed" if is_scored and all(one and one.value is not None for one in scores) else "unscored"
+    outcome = graded_outcome(row.outcome, [one.passed for one in shown.graded])
+    lacks_a_score = not all(one and one.value is not None for one in scores)
+    return "unscored" if outcome == "passed" and lacks_a_score else outcome
 
 
 def public_name(shown: RowView) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from unicodedata import normalize
 
 from evalledger_kernel.canonical import digest
+from evalledger_schemas.events import NO_GROUP
 from evalledger_schemas.rows import SavedAnswer
 
 Tags = Mapping[str, Sequence[str]]
@@ -41,6 +42,8 @@ def tag_fingerprint(text: str) -> str:
 
 
 VARIANT = tag_fingerprint("variant")
+CATEGORY_TAG = "category"
+_CATEGORY = tag_fingerprint(CATEGORY_TAG)
 
 
 def tag_values(tags: Tags | None, key: str) -> Sequence[str]:
@@ -51,6 +54,11 @@ def tag_values(tags: Tags | None, key: str) -> Sequence[str]:
     if tags is None:
         return (UNKNOWN,)
     return tags.get(key, (UNKNOWN,) if UNKNOWN in tags else ())
+
+
+def categories_of(tags: Tags | None) -> list[str]:
+    """Returns the fingerprints of a row's categories. The rows that have none are a group too."""
+    return list(dict.fromkeys(tag_values(tags, _CATEGORY))) or [NO_GROUP]
 
 
 def tag_name(answer: SavedAnswer | None, key: str, fingerprint: str) -> str | None:

@@ -22,8 +22,9 @@ from evalledger_projections import (
     reads,
     rows,
     runs,
-    work,
     workflows,
+    totals,
+    work,
 )
 from evalledger_schemas.errors import BadInputError, UnavailableError
 
@@ -46,6 +47,7 @@ _TABLES = {
     "view_artifacts": artifacts.TABLE,
     "view_work": work.TABLE,
     "view_executions": executions.TABLE,
+    "view_totals": totals.TABLE,
     "view_links": links.TABLE,
     "view_reads": reads.TABLE,
     "view_decisions": decisions.TABLE,
@@ -74,6 +76,7 @@ def _advance(sql: Sql, team: str, under: str, reached: int, target: int) -> int:
     executions.apply(sql, under, events, touched)
     for view in (rows, artifacts, links, reads, decisions, labels, event_index):
         view.apply(sql, under, events)
+    totals.apply(sql, under, events, touched)
     return reached + len(events)
 
 

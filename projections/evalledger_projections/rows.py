@@ -2,10 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from psycopg.sql import SQL
 
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.events.envelope import Event
 from evalledger_kernel.facts import CLEAN_RANK, row_rank
+from evalledger_kernel.tags import categories_of
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.rows import Row
 
@@ -31,16 +35,37 @@ TABLE = """
         variant_number bigint NOT NULL,
         setting_number bigint NOT NULL,
         measurement text NOT NULL,
+        categories text[] NOT NULL,
         PRIMARY KEY (team, run, standing, native_index, seq, place)
     );
     CREATE INDEX ON evalledger.view_rows (case_number, team, position);
     CREATE INDEX ON evalledger.view_rows (team, run) WHERE is_repeat;
 """
 
+_MATCHES = SQL("""
+    (%(case)s::bigint IS NULL OR case_number = %(case)s)
+    AND (%(variant)s::bigint IS NULL OR variant_number = %(variant)s)
+    AND (%(category)s::text IS NULL OR %(category)s = ANY(categories))
+""")
+
 
 def key_number(key: str) -> int:
     """Returns a number that stands for a digest or a fingerprint: its last 60 bits."""
     return int(key[-15:], 16)
+
+
+class RowFilter(NamedTuple):
+    """The keys of the case, the variant and the category that rows must have. None allows any."""
+
+    case: str | None
+    variant: str | None
+    category: str | None
+
+    @property
+    def values(self) -> dict[str, object]:
+        """The parameters of `_MATCHES`."""
+        case, variant = (key_number(key) if key else None for key in (self.case, self.variant))
+        return {"case": case, "variant": variant, "category": self.category}
 
 
 def _case_columns(row: Row) -> tuple[int, int, int]:
@@ -52,14 +77,16 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     """Adds the rows that the events measure."""
     with sql.copy("COPY evalledger.view_rows FROM STDIN (FORMAT BINARY)") as copy:
         # In binary, text is just its bytes.
-        copy.set_types(["text", "text", "int8", "int4", "int2", "int8", "text", "bool", "bool", *["int8"] * 4, "bytea"])
+        result_types = ["int2", "int8", "text", "bool", "bool"]
+        copy.set_types(["text", "text", "int8", "int4", *result_types, *["int8"] * 4, "bytea", "text[]"])
         for position, event in events:
             if isinstance(event.body, MeasurementsProjected):
                 for place, row in enumerate(event.body.rows):
                     where = (team, event.header.run, event.header.seq, place)
                     measurement = row.__pydantic_serializer__.to_json(row)
                     result = (row_rank(row), row.index, row.outcome, row.cached, row.trial > 1)
-                    copy.write_row((*where, *result, position, *_case_columns(row), measurement))
+                    categories = categories_of(row.tags)
+                    copy.write_row((*where, *result, position, *_case_columns(row), measurement, categories))
 
 
 def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
@@ -70,26 +97,48 @@ def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
 
 
 def of_run(
-    sql: Sql, team: str, run: str, after: RowPlace | None, limit: int, with_passed: bool
+    sql: Sql,
+    team: str,
+    run: str,
+    wanted: RowFilter,
+    after: RowPlace | None,
+    limit: int,
+    with_passed: bool
 ) -> list[tuple[RowPlace, Row]]:
     """Lists a page of a run's rows, the worst first and then in the native files' order."""
     sql.execute(
-        """
+        SQL("""
         SELECT standing, native_index, seq, place, measurement FROM evalledger.view_rows
-        WHERE team = %s AND run = %s AND standing <= %s AND (standing, native_index, seq, place) > (%s, %s, %s, %s)
-        ORDER BY standing, native_index, seq, place LIMIT %s
-        """,
-        [team, run, CLEAN_RANK if with_passed else CLEAN_RANK - 1, *(after or (-1, 0, 0, 0)), limit],
+        WHERE team = %(team)s AND run = %(run)s AND standing <= %(worst)s AND {}
+          AND (standing, native_index, seq, place) > (%(rank)s, %(index)s, %(seq)s, %(place)s)
+        ORDER BY standing, native_index, seq, place LIMIT %(limit)s
+        """).format(_MATCHES),
+        {
+            "team": team,
+            "run": run,
+            "worst": CLEAN_RANK if with_passed else CLEAN_RANK - 1,
+            "limit": limit,
+            **dict(zip(("rank", "index", "seq", "place"), after or (-1, 0, 0, 0), strict=True)),
+            **wanted.values,
+        },
     )
     return _read_rows(sql)
 
 
 def of_graded_run(
-    sql: Sql, team: str, run: str, pass_id: str, stages: int, after: RowPlace | None, limit: int, with_passed: bool
+    sql: Sql,
+    team: str,
+    run: str,
+    wanted: RowFilter,
+    pass_id: str,
+    stages: int,
+    after: RowPlace | None,
+    limit: int,
+    with_passed: bool,
 ) -> list[tuple[RowPlace, Row]]:
     """Lists rows as `of_run` does, but a row is clean only if each of a grading pass's `stages` passed it too."""
     sql.execute(
-        """
+        SQL("""
         SELECT * FROM (
             SELECT CASE WHEN graded.row_index IS NULL THEN 0 WHEN outcome = 'unscored' THEN %(clean)s
                 ELSE standing END AS standing, native_index, seq, place, measurement
@@ -97,11 +146,11 @@ def of_graded_run(
                 SELECT row_index FROM evalledger.view_executions WHERE team = %(team)s AND pass = %(pass)s AND passed
                 GROUP BY row_index HAVING count(*) = %(stages)s
             ) AS graded ON graded.row_index = native_index
-            WHERE team = %(team)s AND run = %(run)s
+            WHERE team = %(team)s AND run = %(run)s AND {}
         ) AS listed
         WHERE standing <= %(worst)s AND ARRAY[standing, native_index, seq, place] > %(after)s::bigint[]
         ORDER BY standing, native_index, seq, place LIMIT %(limit)s
-        """,
+        """).format(_MATCHES),
         {
             "team": team,
             "run": run,
@@ -111,6 +160,7 @@ def of_graded_run(
             "worst": CLEAN_RANK if with_passed else CLEAN_RANK - 1,
             "after": list(after or (-1,)),
             "limit": limit,
+            **wanted.values,
         },
     )
     return _read_rows(sql)

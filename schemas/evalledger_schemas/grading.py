@@ -240,6 +240,7 @@ class DecisionView(Document):
     pass_id: str | None
     baseline: str | None
     requested_by: str | None
+    time: str = Field(description="When it was asked for or, for a run's own decision, made.")
     gate: GateView
 
     @property

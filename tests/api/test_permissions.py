@@ -38,7 +38,7 @@ NEEDS = {
         "get_governance", "list_proposals", "get_proposal", "get_proposal_effects",
         "list_score_definitions", "get_storage",
         "get_evaluator_agreement", "list_case_history", "list_flaky_cases",
-        "list_row_history",
+        "list_row_history", "list_totals", "get_grid",
     ],
     (READ, CONTENT): [
         "list_answers", "get_answer", "get_artifact", "get_workflow", "get_evaluator", "get_tool_rules",

@@ -22,7 +22,7 @@ from evalledger_kernel.events.lifecycle import RunState, run_control_stream, run
 from evalledger_kernel.events.work import PASSES, PassState
 from evalledger_kernel.grading.views import ExecutionFacts
 from evalledger_kernel.paging import page_of
-from evalledger_kernel.rows import row_with_answer, variant_labels
+from evalledger_kernel.rows import key_of_reference, row_with_answer, variant_labels
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_projections import artifacts, executions, links, rows, run_search
 from evalledger_schemas.api import Accepted, LogEntry, Page, RowView
@@ -160,15 +160,19 @@ class RunsHandler(Handler):
         cursor: str | None = None,
         passed: bool = True,
         graded_by: str | None = None,
+        case: str | None = None,
+        variant: str | None = None,
+        category: str | None = None,
     ) -> Page[RowView]:
         run = self._run(run).run_id
         after = tuple(map(int, cursor.split("."))) if cursor else None
-        stages = len(self._grading_pass(run, graded_by).plan.stages) if graded_by else 0
+        stages = len(self.grading_pass(run, graded_by).plan.stages) if graded_by else 0
+        wanted = rows.RowFilter(case and key_of_reference(case), variant, category)
         with self._database.autocommit() as sql:
             if graded_by:
-                found = rows.of_graded_run(sql, self._team, run, graded_by, stages, after, limit + 1, passed)
+                found = rows.of_graded_run(sql, self._team, run, wanted, graded_by, stages, after, limit + 1, passed)
             else:
-                found = rows.of_run(sql, self._team, run, after, limit + 1, passed)
+                found = rows.of_run(sql, self._team, run, wanted, after, limit + 1, passed)
         views = [RowView(row=row, traces=[], graded=[]) for _, row in found]
         if answers and found:
             answered = with_answers(self._caller, run, [row for _, row in found[:limit]])
@@ -182,7 +186,8 @@ class RunsHandler(Handler):
     rows_with_answers = partialmethod(rows, answers=True)
     rows_without_answers = partialmethod(rows, answers=False)
 
-    def _grading_pass(self, run: str, pass_id: str) -> PassState:
+    def grading_pass(self, run: str, pass_id: str) -> PassState:
+        """Returns the state of one of the run's grading passes. A sample is none."""
         state = self._state_of(PASSES + pass_id, PassState)
         if state is None or state.run != run or state.plan.sample:
             raise BadInputError("pass_not_found", f"run {run} has no grading pass {pass_id}")
@@ -190,7 +195,7 @@ class RunsHandler(Handler):
 
     def with_grades(self, run: str, pass_id: str, views: Sequence[RowView]) -> list[RowView]:
         """Adds to each row the scores that a grading pass gave it."""
-        state = self._grading_pass(run, pass_id)
+        state = self.grading_pass(run, pass_id)
         found = self._query(executions.of_rows, pass_id, [view.row.index for view in views])
         graded = []
         for view in views:

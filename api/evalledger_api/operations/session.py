@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from evalledger_api.operations.breakdowns import BreakdownsHandler
 from evalledger_api.operations.cases import CasesHandler
 from evalledger_api.operations.comparisons import ComparisonsHandler
 from evalledger_api.operations.decisions import DecisionsHandler
@@ -34,6 +35,7 @@ from evalledger_schemas.permissions import ALL_PERMISSIONS
 
 _HANDLERS: list[type[Handler]] = [
     AttestationsHandler,
+    BreakdownsHandler,
     CasesHandler,
     ComparisonsHandler,
     CostsHandler,

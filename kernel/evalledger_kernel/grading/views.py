@@ -129,6 +129,7 @@ def decision_view(
         pass_id=state.pass_id,
         baseline=state.baseline,
         requested_by=state.by,
+        time=state.started_at,
         gate=gate,
     )
 
@@ -145,6 +146,7 @@ def shown_pass(run: RunView) -> str | None:
 
 def own_decision_view(run: RunFacts, decision: GateDecided, gate: GateView) -> DecisionView:
     """Shows the decision in a run's own stream, which goes by the run's id."""
+    assert run.own_decision_time
     return DecisionView(
         decision_id=run.run,
         run_id=run.run,
@@ -153,6 +155,7 @@ def own_decision_view(run: RunFacts, decision: GateDecided, gate: GateView) -> D
         pass_id=passes_in(decision.inputs).get(run.run),
         baseline=baseline_in(decision.inputs, run.run),
         requested_by=run.request.by if run.request else None,
+        time=run.own_decision_time,
         gate=gate,
     )
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from evalledger_schemas.operations.breakdowns import BreakdownsApi
 from evalledger_schemas.operations.cases import CasesApi
 from evalledger_schemas.operations.declaration import ApiGroup, Operation, Sender
 from evalledger_schemas.operations.governance import ProposalsApi
@@ -23,6 +24,7 @@ class Api:
     def __init__(self, send: Sender) -> None:
         self.runs = RunsApi(send)
         self.workflows = WorkflowsApi(send)
+        self.breakdowns = BreakdownsApi(send)
         self.cases = CasesApi(send)
         self.transfers = TransfersApi(send)
         self.evaluators = EvaluatorsApi(send)

@@ -52,6 +52,11 @@ WithPassed = Annotated[bool, Field(description="False leaves out the rows that p
 GradedBy = Annotated[
     WorkId | None, Field(description="A grading pass. Its scores are added to each row, and count towards the order.")
 ]
+CaseName = Annotated[str | None, Field(min_length=1, max_length=4_096, description="Only this case, by name or key.")]
+VariantKey = Annotated[Digest | None, Field(description="Only this variant, by the `key` of its totals.")]
+CategoryKey = Annotated[
+    str | None, Field(pattern="^([0-9a-f]{16}|none)$", description="Only this category, by the `key` of its totals.")
+]
 
 
 class RunsApi(ApiGroup):
@@ -121,14 +126,27 @@ class RunsApi(ApiGroup):
         limit: int = 100,
         cursor: str | None = None,
         graded_by: str | None = None,
+        case: str | None = None,
+        variant: str | None = None,
+        category: str | None = None,
     ) -> Page[RowView]:
         """Lists a run's rows, worst first, with their answers if `answers` is true.
 
         `passed=False` leaves out the rows that passed with no failed score. `graded_by` is the id of a grading pass
-        whose scores count too.
+        whose scores count too. `case` is a case's name or key, and `variant` and `category` are keys from
+        `breakdowns.totals`.
         """
         list_page = self.rows_with_answers if answers else self.rows_without_answers
-        return list_page(run, passed=passed, limit=limit, cursor=cursor, graded_by=graded_by)
+        return list_page(
+            run,
+            passed=passed,
+            limit=limit,
+            cursor=cursor,
+            graded_by=graded_by,
+            case=case,
+            variant=variant,
+            category=category,
+        )
 
     @operation("list_rows", "GET", "/api/v1/runs/{run}/rows", needs=SEE_RUNS)
     def rows_without_answers(
@@ -139,6 +157,9 @@ class RunsApi(ApiGroup):
         limit: Limit = 100,
         cursor: RowCursor = None,
         graded_by: GradedBy = None,
+        case: CaseName = None,
+        variant: VariantKey = None,
+        category: CategoryKey = None,
     ) -> Page[RowView]:
         """Lists a run's signed measurements, worst first, without their answers."""
 
@@ -151,6 +172,9 @@ class RunsApi(ApiGroup):
         limit: Limit = 100,
         cursor: RowCursor = None,
         graded_by: GradedBy = None,
+        case: CaseName = None,
+        variant: VariantKey = None,
+        category: CategoryKey = None,
     ) -> Page[RowView]:
         """Lists a run's rows with their answers, worst first. A page ends early once its answers exceed 8 MiB."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial, partialmethod
 from typing import ClassVar, TypeVar
 
-from evalledger._backend.bundles.bundle_set import BundleSet
+from evalledger._backend.bundles.bundle_set import BundleSet, not_in_bundle
 from evalledger._backend.bundles.bundled_run import BundledRun
 from evalledger._backend.bundles.tables import Place
 from evalledger._home import now
@@ -73,8 +73,18 @@ class RunsHandler(BundleHandler):
         return self._bundles.run(run).view
 
     def rows(
-        self, run: str, *, answers: bool, passed: bool, limit: int, cursor: str | None, graded_by: str | None
+        self,
+        run: str,
+        *,
+        answers: bool,
+        passed: bool,
+        limit: int,
+        cursor: str | None,
+        graded_by: str | None,
+        **filters: str | None,
     ) -> Page[RowView]:
+        if any(filters.values()):
+            raise not_in_bundle("filtering rows needs a ledger; `evalledger publish` adds a bundle to one")
         bundled = self._bundles.run(run)
         views: list[tuple[Place, RowView]] = []
         bytes_left = _PAGE_BYTES

@@ -22,9 +22,9 @@ from evalledger_projections import (
     reads,
     rows,
     runs,
-    workflows,
     totals,
     work,
+    workflows,
 )
 from evalledger_schemas.errors import BadInputError, UnavailableError
 

@@ -17,7 +17,7 @@ from psycopg.conninfo import make_conninfo
 
 from benchmarks.http_client import Connection, Request, send_concurrently
 from benchmarks.measurement import EVALLEDGER, seconds_until_ready
-from benchmarks.synthetic_results import NO_READER, WORKFLOW, row, saved_answer
+from benchmarks.synthetic_results import NO_READER, VARIANTS, WORKFLOW, grouped_result, plain_result, row
 from evalledger import Client
 from evalledger._home import now
 from evalledger_host.recording.recorder import Recorder, SigningHost, new_run_id
@@ -76,10 +76,11 @@ def append_requests(client: Client, lines: Sequence[bytes], size: int) -> list[R
     return [Request("POST", "/ingest/v1/events", body, {"Authorization": f"Bearer {token}"}) for body in bodies]
 
 
-def signed_run(host: BufferingClient, rows: int, rows_an_event: int, failing: int = 0) -> str:
+def signed_run(host: BufferingClient, rows: int, rows_an_event: int, failing: int = 0, is_grouped: bool = False) -> str:
     """Signs a whole run into the host's buffer, and returns its id.
 
     `failing` rows out of every ten fail. Each row has its own answer in the content store, which admission looks for.
+    If it `is_grouped`, the rows have variants and categories.
     """
     run = new_run_id()
     recorder = Recorder(SigningHost(SIGNER, "default", "developer", now, print), host, run, WORKFLOW)
@@ -87,13 +88,15 @@ def signed_run(host: BufferingClient, rows: int, rows_an_event: int, failing: in
     recorder.start_attempt("1", "sandbox", "in_process")
     recorder.commit_document("result", b"a native result")
     recorder.end_attempt(None)
-    recorder.record(ResultAccepted(attempt=1, reader_version=NO_READER, rows=rows, planned=rows, trials=1, variants=1))
-    answers = [saved_answer(f"answer {number}") for number in range(rows)]
-    host.put(run_owner(run), answers)
+    result, variants = (grouped_result, VARIANTS) if is_grouped else (plain_result, 1)
+    recorder.record(
+        ResultAccepted(attempt=1, reader_version=NO_READER, rows=rows, planned=rows, trials=1, variants=variants)
+    )
+    results = [result(number, number % 10 >= failing) for number in range(rows)]
+    host.put(run_owner(run), [answer for _, answer in results])
     for start in range(0, rows, rows_an_event):
-        numbers = range(start, min(rows, start + rows_an_event))
         recorder.record(
-            MeasurementsProjected(rows=[row(number, answers[number], number % 10 >= failing) for number in numbers])
+            MeasurementsProjected(rows=[measured for measured, _ in results[start : start + rows_an_event]])
         )
     recorder.decide_and_seal()
     return run

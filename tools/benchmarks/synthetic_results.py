@@ -2,6 +2,7 @@
 
 from evalledger_host.recording.recorder import new_salt
 from evalledger_kernel.canonical import digest
+from evalledger_kernel.tags import CATEGORY_TAG, tag_fingerprint
 from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.policy import every_case_passes
 from evalledger_schemas.rows import Row, SavedAnswer, Score
@@ -13,13 +14,15 @@ NO_READER = 999
 SUITE = PinnedSuite(runner=PinnedRunner(framework="inspect", version="1", entry="task.py"))
 WORKFLOW = PinnedWorkflow.of(WorkflowVersion(format=1, suite=SUITE, policy=every_case_passes()))
 
+VARIANTS = 4
+
 _GRADER = "0123456789abcdef"
 
 
-def saved_answer(output: str) -> bytes:
+def saved_answer(output: str, **changes: object) -> bytes:
     blank = dict.fromkeys(("expected_output", "metadata", "detail"))
     fields = {"format": 1, "salt": new_salt(), "label": "case", "variant": "", "input": "question", "score_names": {}}
-    return SavedAnswer.model_validate(fields | blank | {"output": output}).model_dump_json().encode()
+    return SavedAnswer.model_validate(fields | blank | {"output": output} | changes).model_dump_json().encode()
 
 
 def row(number: int, answer: bytes, passed: bool) -> Row:
@@ -41,3 +44,22 @@ def row(number: int, answer: bytes, passed: bool) -> Row:
         answer=digest(answer),
         grader=_GRADER,
     )
+
+
+def plain_result(number: int, passed: bool) -> tuple[Row, bytes]:
+    """Returns a row that is a case of its own, with its answer."""
+    answer = saved_answer(f"answer {number}")
+    return row(number, answer, passed), answer
+
+
+def grouped_result(number: int, passed: bool) -> tuple[Row, bytes]:
+    """Returns a row with its answer, in a run that tries each case in each variant, and has twenty categories."""
+    case, variant = divmod(number, VARIANTS)
+    category = f"category {case % 20}"
+    answer = saved_answer(f"answer {number}", variant=f"variant {variant}", tags={CATEGORY_TAG: [category]})
+    groups = {
+        "case": f"sha256:{case:064x}",
+        "variant": f"sha256:{variant:064x}",
+        "tags": {tag_fingerprint(CATEGORY_TAG): [tag_fingerprint(category)]},
+    }
+    return row(number, answer, passed).model_copy(update=groups), answer

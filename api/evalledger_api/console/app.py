@@ -10,6 +10,7 @@ from evalledger_api.console.pages import (
     cases,
     comparison,
     cost,
+    decisions,
     editor,
     evaluator,
     evaluators,
@@ -19,6 +20,7 @@ from evalledger_api.console.pages import (
     proposals,
     review,
     run_list,
+    run_log,
     runs,
     start_forms,
     traces,
@@ -29,6 +31,7 @@ from evalledger_schemas.errors import BadInputError
 
 _PAGES = (
     run_list,
+    run_log,
     runs,
     case_list,
     cases,
@@ -36,6 +39,7 @@ _PAGES = (
     passes,
     comparison,
     cost,
+    decisions,
     evaluator,
     evaluators,
     editor,

@@ -158,12 +158,16 @@ def _figure_words(figure: Figure, policy: Policy | None) -> str:
     return f"rule {figure.rule + 1} measured {figure.observed or 'nothing'}"
 
 
+def variant_figures(variant: str, gate: GateView, policy: Policy | None) -> list[str]:
+    """Says what each rule measured in one variant."""
+    return list(dict.fromkeys(_figure_words(one, policy) for one in gate.figures or () if one.variant == variant))
+
+
 def variant_summary(counts: VariantCounts, gate: GateView, policy: Policy | None) -> str:
     """Says how one variant's rows came out, and what each rule measured in it."""
     rows = counts.passed + counts.failed + counts.errored + counts.unscored
-    figures = (_figure_words(one, policy) for one in gate.figures or () if one.variant == counts.variant)
     own = f"{rows:,} rows" if rows == counts.unscored else f"{counts.passed:,} of {rows:,} rows passed"
-    return "; ".join([own, *dict.fromkeys(figures)])
+    return "; ".join([own, *variant_figures(counts.variant, gate, policy)])
 
 
 def score_name(score: str | None) -> str:

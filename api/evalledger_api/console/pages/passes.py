@@ -1,4 +1,4 @@
-"""The pages that show a grading pass or a sample, and one of its executions with the evidence."""
+"""The pages that list a run's grading passes and samples, and show one, or one of its executions with the evidence."""
 
 from fastapi import Response
 
@@ -6,9 +6,15 @@ from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.run_parts import answers_of
 from evalledger_schemas.base import WorkId
 from evalledger_schemas.evaluators import EvaluatorId
-from evalledger_schemas.operations.parameters import ExecutionCursor, IdPrefix, RowIndex
+from evalledger_schemas.operations.parameters import ExecutionCursor, IdPrefix, NumberCursor, RowIndex, RunReference
 
 router = console_router()
+
+
+@router.get("/runs/{run}/passes")
+def passes_page(viewer: CurrentViewer, run: RunReference, cursor: NumberCursor = None) -> Response:
+    view = viewer.api.runs.get(run)
+    return viewer.render("passes", run=view, page=viewer.api.passes.page(view.run_id, limit=20, cursor=cursor))
 
 
 @router.get("/passes/{pass_id}")

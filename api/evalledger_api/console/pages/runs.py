@@ -1,24 +1,24 @@
 """The pages that show a run's verdict and artifacts."""
 
-from typing import NamedTuple
+from functools import partial
 
 from fastapi import Response
 from pydantic import ValidationError
 
 from evalledger_api.console import charts
+from evalledger_api.console.decision_details import DecisionDetails, decisions_of, details_of, with_details
 from evalledger_api.console.guard import CurrentViewer, console_router
-from evalledger_api.console.run_parts import answers_of, grading_pass_of, labels_of_variants, rows_of
+from evalledger_api.console.run_parts import DecidedRun, answers_of, decided_run, rows_of
 from evalledger_api.console.viewer import Viewer
+from evalledger_api.reports.run import source_facts
 from evalledger_api.web.guard import streaming_response
-from evalledger_kernel.grading.views import current_decision_id
 from evalledger_kernel.rows import explanation_digest
 from evalledger_schemas.base import Digest, RunId
 from evalledger_schemas.errors import BadInputError, LedgerError
 from evalledger_schemas.events import ArtifactCommitted
-from evalledger_schemas.grading import DecisionRequest, DecisionView
-from evalledger_schemas.operations.parameters import RunReference
-from evalledger_schemas.policy import Policy
-from evalledger_schemas.releases import DecisionAuthority, Promotion
+from evalledger_schemas.grading import DecisionRequest, PassView
+from evalledger_schemas.operations.parameters import IdPrefix, RunReference
+from evalledger_schemas.releases import Promotion
 from evalledger_schemas.rows import Explanation
 from evalledger_schemas.views import RunView
 
@@ -26,14 +26,8 @@ router = console_router()
 
 _MAX_FAILURES = 15
 _MAX_DECISIONS = 3
-
-
-class DecisionDetails(NamedTuple):
-    """A decision, with its policy and whether it is authoritative, where the viewer may read those."""
-
-    view: DecisionView
-    policy: Policy | None
-    authority: DecisionAuthority | None
+_MAX_PASSES = 3
+_MAX_GROUPS = 8
 
 
 def _explanation(viewer: Viewer, run: RunView, artifacts: list[ArtifactCommitted]) -> str | LedgerError | None:
@@ -50,51 +44,67 @@ def _explanation(viewer: Viewer, run: RunView, artifacts: list[ArtifactCommitted
         return None
 
 
-def _decisions(viewer: Viewer, run: RunView) -> list[DecisionDetails]:
-    """Returns the run's latest decisions and its own. The first is the one in progress, or else the one in force."""
-    if not run.sealed:
+def _passes(viewer: Viewer, run: RunView, shown: PassView | None) -> tuple[list[PassView], bool]:
+    """Returns the selected and the newest grading passes, other than `shown`, and whether the run has still more."""
+    newest = viewer.api.passes.page(run.run_id, limit=_MAX_PASSES)
+    found = {one.pass_id: one for one in newest.items}
+    if run.selected_pass and run.selected_pass not in found:
+        found[run.selected_pass] = viewer.api.passes.get(run.selected_pass)
+    others = [one for one in found.values() if not (shown and one.pass_id == shown.pass_id)]
+    return sorted(others, key=lambda one: not one.selected), bool(newest.next)
+
+
+def _earlier_decisions(viewer: Viewer, shown: DecidedRun) -> list[DecisionDetails]:
+    """Returns the newest few of the decisions that came before the run's latest."""
+    if shown.decision is None or shown.is_earlier:
         return []
-    later = viewer.api.decisions.page(run.run_id, limit=_MAX_DECISIONS).items
-    decisions = [*later, viewer.api.decisions.get(run.run_id)]
-    if not run.deciding:
-        decisions.sort(key=lambda decision: decision.decision_id != current_decision_id(run))
-    return [
-        DecisionDetails(
-            decision,
-            viewer.maybe(viewer.api.decisions.policy, decision.decision_id),
-            viewer.maybe(viewer.api.gates.standing, run.run_id, decision=decision.decision_id),
-        )
-        for decision in decisions
-    ]
+    newest = decisions_of(viewer, shown.run, limit=_MAX_DECISIONS).items
+    return [details_of(viewer, shown.run, one) for one in newest if one.decision_id != shown.decision.decision_id]
 
 
 @router.get("/runs/{run}")
-def run_page(viewer: CurrentViewer, run: RunReference) -> Response:
-    view = viewer.api.runs.get(run)
-    run = view.run_id
-    grading_pass = grading_pass_of(viewer, view)
+def run_page(viewer: CurrentViewer, run: RunReference, decision: IdPrefix | None = None) -> Response:
+    """Shows a run's latest decision, or the one that is named, over the figures of the grading pass that it read."""
+    shown = decided_run(viewer, run, decision)
+    view, run = shown.run, shown.run.run_id
+    grading_pass = viewer.api.passes.get(shown.pass_id) if shown.pass_id else None
     failures = (
         viewer.api.passes.executions(grading_pass.pass_id, passed=False, limit=_MAX_FAILURES) if grading_pass else None
     )
     rows = rows_of(viewer, run, passed=False, limit=_MAX_FAILURES)
     # An unscored row is not worth listing when a grading pass supplies its score.
     listed_rows = [one for one in rows.items if not (grading_pass and one.row.outcome == "unscored")]
-    artifacts = viewer.api.runs.artifacts(run).items
+    totals = partial(viewer.api.breakdowns.totals, run, graded_by=shown.pass_id, limit=_MAX_GROUPS)
+    passes, has_more_passes = _passes(viewer, view, grading_pass)
+    artifacts = viewer.all_items(viewer.api.runs.artifacts, run)
     return viewer.render(
         "run",
         run=view,
+        shown=shown,
+        details=with_details(viewer, shown) if shown.decision else None,
+        earlier=_earlier_decisions(viewer, shown),
         grading_pass=grading_pass,
         rate=charts.lowest_rate(view, grading_pass),
+        variants=totals(by="variant") if view.variants else None,
+        categories=totals(by="category"),
         rows=listed_rows,
-        has_more_rows=bool(rows.next) and len(listed_rows) == len(rows.items),
         failures=failures,
         answers=answers_of(viewer, run, {one.row for one in failures.items} if failures else ()),
-        passes=viewer.api.passes.page(run, limit=20).items,
+        passes=passes,
+        has_more_passes=has_more_passes,
         artifacts=artifacts,
         explanation=_explanation(viewer, view, artifacts),
-        decisions=_decisions(viewer, view),
-        variant_labels=labels_of_variants(viewer, view),
+        source=source_facts(view.source),
     )
+
+
+def _decide_again(viewer: Viewer, run: str) -> None:
+    """Asks for a decision, unless it would read another grading pass than the page showed as selected."""
+    selected = viewer.api.runs.get(run).selected_pass or "none"
+    if viewer.form["selected"] not in ("", selected):
+        message = f"grading pass `{selected[:12]}` was selected since that page was loaded, so nothing was decided"
+        raise BadInputError("selection_changed", f"{message}; decide again if you want its scores to count")
+    viewer.api.decisions.request(run, DecisionRequest(), idempotency_key=viewer.idempotency_key)
 
 
 @router.post("/runs/{run}")
@@ -106,7 +116,7 @@ def act_on_run(viewer: CurrentViewer, run: RunId) -> Response:
             case "cancel":
                 viewer.api.runs.cancel(run)
             case "decide":
-                viewer.api.decisions.request(run, DecisionRequest(), idempotency_key=viewer.idempotency_key)
+                _decide_again(viewer, run)
             case "promote":
                 release = viewer.api.gates.promote(run, Promotion())
                 if not release.allowed:

@@ -133,6 +133,8 @@ def test_ticks_last_across_pages_a_sample_shows_its_values_and_labels_give_agree
     eventually(lambda: team.admin.passes.get(sample).closed)
     page.reload()
     expect(page.locator("#pass tbody .name")).to_have_text(["case-0", "case-27"])
+    expect(page.locator("#pass tbody .chip")).to_have_text(["judge 2.5", "judge 7"])
+    expect(page.locator("#pass tbody .status")).to_have_text(["Would fail", "Would pass"])
 
     for row, value in {0: 0, 1: 10, 2: 10, 3: 10, 4: 10}.items():
         team.admin.labels.add(served.run, {"row": row, "score": "judge", "value": value})

@@ -97,13 +97,7 @@ def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:
 
 
 def of_run(
-    sql: Sql,
-    team: str,
-    run: str,
-    wanted: RowFilter,
-    after: RowPlace | None,
-    limit: int,
-    with_passed: bool
+    sql: Sql, team: str, run: str, wanted: RowFilter, after: RowPlace | None, limit: int, with_passed: bool
 ) -> list[tuple[RowPlace, Row]]:
     """Lists a page of a run's rows, the worst first and then in the native files' order."""
     sql.execute(

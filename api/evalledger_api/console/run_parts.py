@@ -98,6 +98,12 @@ def grading_pass_of(viewer: Viewer, run: RunView) -> PassView | None:
     return viewer.api.passes.get(pass_id) if pass_id else None
 
 
+def decided_pass_of(viewer: Viewer, run: RunView) -> PassView | None:
+    """Returns the grading pass that the run's verdict read or, before it has a verdict, the selected one."""
+    pass_id = run.decided_pass if run.sealed else run.selected_pass
+    return viewer.api.passes.get(pass_id) if pass_id else None
+
+
 def policy_of(viewer: Viewer, run: RunView) -> Policy | None:
     """Returns the policy of the run's verdict, for a viewer who may read it."""
     return viewer.maybe(viewer.api.decisions.policy, current_decision_id(run)) if run.sealed else None

@@ -8,7 +8,7 @@ from fastapi import Response
 
 from evalledger_api.console import charts
 from evalledger_api.console.guard import CurrentViewer, console_router
-from evalledger_api.console.run_parts import grading_pass_of
+from evalledger_api.console.run_parts import decided_pass_of
 from evalledger_api.console.run_picker import RunKind, runs_of_kind
 from evalledger_api.console.viewer import Viewer
 from evalledger_schemas.api import Page
@@ -76,7 +76,7 @@ def runs_page(viewer: CurrentViewer, cursor: NumberCursor = None) -> Response:
     except BadInputError as error:
         viewer.problem = error
         page = Page(items=[], next=None)
-    rated = [(run, charts.lowest_rate(run, grading_pass_of(viewer, run))) for run in page.items]
+    rated = [(run, charts.lowest_rate(run, decided_pass_of(viewer, run))) for run in page.items]
     gates = viewer.all_items(viewer.api.gates.page)
     return viewer.render(
         "runs",

@@ -56,3 +56,13 @@ def test_no_query_or_form_gets_a_validators_text_or_a_fault(pages, team):
     assert sum(answer.status_code == 400 for answer in answers) > 40
     wrong = [one for one in answers if one.status_code >= 500 or VALIDATOR_TEXT.search(words_of(one))]
     assert [(one.request.method, str(one.url)[:150], words_of(one)[-200:]) for one in wrong] == []
+
+
+def test_every_forbidden_names_a_permission(pages, team):
+    visitor = ConsoleClient(team, team.token("viewer"))
+    texts = {path: words_of(visitor.get(path)) for route, path in pages if "GET" in route.methods}
+    refusals = [(path, rest[:80]) for path, text in texts.items() for rest in text.split("Forbidden")[1:]]
+    # A page's title is followed by its menu, and its heading says the rest.
+    refusals = [(path, rest) for path, rest in refusals if not rest.startswith(" · evalledger")]
+    assert len(refusals) > 5
+    assert [(path, rest) for path, rest in refusals if not re.search(r"needs? [a-z]+\.[a-z]+", rest)] == []

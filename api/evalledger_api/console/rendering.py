@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from evalledger_kernel.canonical import digest, parse_finite
 from evalledger_kernel.cost import cost_with_rows
-from evalledger_kernel.gate.messages import cost_text, explain, rate_text, variant_name, variant_summary
+from evalledger_kernel.gate.messages import cost_text, explain, rate_text, variant_name
 from evalledger_kernel.gate.numbers import dollars_text, exact_dollars_text
 from evalledger_kernel.gate.quarantine import quarantined_cases
 from evalledger_kernel.governance.authority import DOUBT_MESSAGES
@@ -105,7 +105,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "doubt": DOUBT_MESSAGES.get,
     "row_state": row_state,
     "variant_name": variant_name,
-    "variant_summary": variant_summary,
 }
 
 

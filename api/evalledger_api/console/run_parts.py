@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from evalledger_api.console.viewer import Viewer
 from evalledger_kernel.gate.messages import variant_figures
 from evalledger_kernel.gate.quarantine import held_keys
-from evalledger_kernel.grading.views import current_decision_id, shown_pass
+from evalledger_kernel.grading.views import current_decision_id
 from evalledger_kernel.rows import variant_labels
 from evalledger_schemas.api import Page, RowView
 from evalledger_schemas.errors import BadInputError
@@ -92,18 +92,7 @@ def labels_of_variants(viewer: Viewer, run: RunView) -> dict[str, str]:
     return variant_labels(lambda run_id, row: viewer.maybe(viewer.api.runs.answer, run_id, row), run)
 
 
-def grading_pass_of(viewer: Viewer, run: RunView) -> PassView | None:
-    """Returns the grading pass whose scores are shown with the run, if there is one."""
-    pass_id = shown_pass(run)
-    return viewer.api.passes.get(pass_id) if pass_id else None
-
-
 def decided_pass_of(viewer: Viewer, run: RunView) -> PassView | None:
     """Returns the grading pass that the run's verdict read or, before it has a verdict, the selected one."""
     pass_id = run.decided_pass if run.sealed else run.selected_pass
     return viewer.api.passes.get(pass_id) if pass_id else None
-
-
-def policy_of(viewer: Viewer, run: RunView) -> Policy | None:
-    """Returns the policy of the run's verdict, for a viewer who may read it."""
-    return viewer.maybe(viewer.api.decisions.policy, current_decision_id(run)) if run.sealed else None

@@ -30,7 +30,7 @@ PAGES = (
     "passes/ID", "passes/ID/N/sources", "traces/ID", "traces/ID/ID", "compare", "cost", "evaluators",
     "evaluators/sources", "editor", "start", "review", "review/ID", "proposals", "proposals/ID", "propose", "hosts",
     "log", "log/N", "log/reads", "hosts/key",
-    "compare/variants", "compare/answers", "find-run",
+    "compare/variants", "compare/answers", "find-run", "runs/ID/passes", "runs/ID/decisions",
 )  # fmt: skip
 
 

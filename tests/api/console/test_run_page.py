@@ -85,6 +85,8 @@ def test_a_verdict_stands_over_the_grading_pass_that_it_read_whichever_is_select
     assert figures(page) == passed
     follow(page, "billing")
     expect(page.locator("#cases .status")).to_have_text(["Passed"] * 7)
+    follow(page, "case-6")
+    expect(page.locator("main")).to_contain_text(f"From grading pass {new[:12]}")
     follow(page, "See the latest decision")
     assert figures(page) == failed
     other = served.answers("good").data["runId"]

@@ -4,11 +4,11 @@ from fastapi import Response
 
 from evalledger_api.console.guard import CurrentViewer, console_router
 from evalledger_api.console.label_parts import labels_of_case
-from evalledger_api.console.run_parts import grading_pass_of, policy_of
+from evalledger_api.console.run_parts import decided_run
 from evalledger_api.console.viewer import Viewer
 from evalledger_schemas.api import RowView
 from evalledger_schemas.errors import BadInputError, LedgerError
-from evalledger_schemas.operations.parameters import EventCursor, RowIndex, RunReference
+from evalledger_schemas.operations.parameters import EventCursor, IdPrefix, RowIndex, RunReference
 
 router = console_router()
 
@@ -23,14 +23,21 @@ def _has_spans(viewer: Viewer, trace: str) -> bool:
 
 @router.get("/runs/{run}/cases/{row}")
 def case_page(
-    viewer: CurrentViewer, run: RunReference, row: RowIndex, any_name: bool = False, cursor: EventCursor = None
+    viewer: CurrentViewer,
+    run: RunReference,
+    row: RowIndex,
+    decision: IdPrefix | None = None,
+    any_name: bool = False,
+    cursor: EventCursor = None,
 ) -> Response:
     """Shows a case, with the evidence of the first evaluator that did not pass it. Reading evidence is logged."""
-    view = viewer.api.runs.get(run)
+    shown = decided_run(viewer, run, decision)
+    view = shown.run
     answer = viewer.attempt(viewer.api.runs.answer, view.run_id, row)
     if isinstance(answer, BadInputError):
         raise answer
-    grading_pass = grading_pass_of(viewer, view)
+    pass_id = shown.pass_id if shown.is_earlier else shown.pass_id or view.selected_pass
+    grading_pass = viewer.api.passes.get(pass_id) if pass_id else None
     executions = []
     if grading_pass:
         evaluators = [stage.evaluator.evaluator_id for stage in grading_pass.stages]
@@ -49,7 +56,7 @@ def case_page(
         run=view,
         row=row,
         row_view=answer,
-        policy=policy_of(viewer, view),
+        shown=shown,
         executions=executions,
         first_failure=first_failure,
         inspection=inspection,

@@ -77,6 +77,11 @@ def answer_key(run: str, row: int) -> str:
     return f"{run}/row-{row}"
 
 
+def reason_key(digest: str) -> str:
+    """Returns the lineage key of a proposal's reason."""
+    return f"reason/{digest.removeprefix('sha256:')}"
+
+
 def file_key(digest: str) -> str:
     """Names the erasure of one file of a suite, which happens once."""
     return f"file/{digest.removeprefix('sha256:')}"

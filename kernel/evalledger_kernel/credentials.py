@@ -6,7 +6,7 @@ No span holds a quote, half of an escape or a table's delimiter, so masking one 
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -228,13 +228,13 @@ def credential_kind_in(text: str) -> str | None:
     return next((found.kind for found in find_credentials(text.encode(errors="surrogatepass"))), None)
 
 
-def mask_credentials(text: str) -> str:
-    """Returns the text with each credential replaced by `MASK`."""
+def mask_credentials(text: str, mask_of: Callable[[bytes], str] = lambda _: MASK) -> str:
+    """Returns the text with each credential replaced by `MASK`, or by what `mask_of` returns for it."""
     data = text.encode(errors="surrogatepass")
     pieces = []
     done = 0
     for found in find_credentials(data):
-        pieces += [data[done : found.start], MASK.encode()]
+        pieces += [data[done : found.start], mask_of(data[found.start : found.end]).encode()]
         done = found.end
     return b"".join([*pieces, data[done:]]).decode(errors="surrogatepass") if pieces else text
 

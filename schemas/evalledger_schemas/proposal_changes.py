@@ -58,7 +58,8 @@ class ProposalChanges(Document):
     `policy` and `suite` are null if the proposal leaves them as they are.
     """
 
-    reason: str | None = Field(description="Null if the author gave none.")
+    reason: str | None = Field(description="Null if the author gave none, or if it was erased.")
+    is_reason_erased: bool = False
     policy: list[PolicySentence] | None
     suite: SuiteChange | None
 

@@ -102,7 +102,7 @@ class LoggedRead(Document):
 class Erased(Document):
     """What an erasure destroyed."""
 
-    keys: list[str] = Field(description="The traces, spans and answers that were erased.")
+    keys: list[str] = Field(description="The traces, spans, answers and proposals' reasons that were erased.")
     position: int
     repeated: bool
 

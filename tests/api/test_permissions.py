@@ -67,7 +67,7 @@ NEEDS = {
     ("observability.read",): ["list_spans", "get_trace", "list_scores"],
     ("observability.read", "observability.content.read"): ["get_span"],
     ("observability.write",): ["export_spans"],
-    ("content.erase",): ["erase_span", "erase_trace", "erase_answer", "erase_run", "erase_suite", "erase_file"],
+    ("content.erase",): [f"erase_{what}" for what in ("span", "trace", "answer", "run", "suite", "file", "reason")],
     ("content.erase", "team.admin"): ["set_retention"],
     ("team.admin",): [
         "list_principals", "add_principal", "grant_roles", "list_roles", "define_role", "list_tokens", "create_token",

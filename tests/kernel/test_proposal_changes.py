@@ -104,6 +104,24 @@ def test_a_line_shows_invisible_characters_and_hides_credentials():
     assert (hidden, secret in masked, masked[:7]) == ("+a\\u202eb", False, "+key = ")
 
 
+def test_a_line_whose_credential_alone_changes_is_shown_beside_other_changes():
+    first, second = ("ghp_" + "aB3dE6gH9j" * 3 + ending for ending in ("K2mN5p", "Q7rS8t"))
+    assert lines(f"a\nnever: {first}\nkey: {first}", f"b\nnever: {second}\nkey: {first}").lines == [
+        "-a",
+        "-never: [masked-credential 1]",
+        "+b",
+        "+never: [masked-credential 2]",
+        " key: [masked-credential 1]",
+    ]
+
+
+@pytest.mark.parametrize("invisible", ["\xad", "\u200d", "\u202e", "\u3164", "\ufe01", "\U000e0041"])
+def test_an_invisible_character_is_spelt_out_in_a_line_and_in_a_rule(invisible):
+    escape = invisible.encode("unicode_escape").decode()
+    assert lines("", f"Straße{invisible}").lines == [f"+Straße{escape}"]
+    assert f'"refund{escape}s"' in sentences_of(policy({"mustPass": {"cases": [f"refund{invisible}s"]}}))[0]
+
+
 def test_a_case_whose_tags_alone_change_is_edited():
     safety, other = (CaseInRun([0], ["d/1"], [{"a" * 16: [value * 16]}]) for value in "bc")
     assert [case_change(safety, after, frozenset()) for after in (safety, other, None)] == [None, "edited", "removed"]

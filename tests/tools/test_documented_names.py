@@ -28,7 +28,7 @@ GROUP_METHODS = {
     "evidence": "of_execution of_measurement",
     "costs": "of_run recent",
     "traces": "newest page span",
-    "retention": "get set reads erase_span erase_trace erase_answer erase_suite erase_file storage",
+    "retention": "get set reads erase_span erase_trace erase_answer erase_suite erase_file erase_reason storage",
     "decisions": "page get policy request",
     "comparisons": "compare",
     "reports": "of_run of_comparison",

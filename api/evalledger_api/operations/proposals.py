@@ -104,12 +104,18 @@ class ProposalsHandler(Handler):
         basis, made = self._basis(proposal)
         reason = policy = None
         if made.reason:
-            stored = self._content.read(self._team, proposal_owner(self.get(proposal).id), made.reason)
-            reason = ProposalReason.model_validate_json(stored).text
+            (stored,) = self._content.find(self._team, proposal_owner(self.get(proposal).id), [made.reason])
+            if stored.presence != "erased":
+                reason = ProposalReason.model_validate_json(b"".join(stored.segments)).text
         if basis.change.policy:
             earlier = self.policy(basis.gate.policy) if basis.gate.policy else None
             policy = compare_policies(earlier, self.policy(basis.change.policy))
-        return ProposalChanges(reason=reason, policy=policy, suite=ProposedSuites(self._caller).summary(basis))
+        return ProposalChanges(
+            reason=reason,
+            is_reason_erased=bool(made.reason) and reason is None,
+            policy=policy,
+            suite=ProposedSuites(self._caller).summary(basis),
+        )
 
     def cases(self, proposal: str, *, limit: int, cursor: str | None) -> CaseEdits:
         return ProposedSuites(self._caller).cases(self._basis(proposal)[0], int(cursor or 0), limit)

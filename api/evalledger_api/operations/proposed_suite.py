@@ -10,6 +10,7 @@ from evalledger_kernel.content import SUITE_FILES
 from evalledger_kernel.governance import suite_changes
 from evalledger_kernel.governance.gates import GateState
 from evalledger_kernel.governance.suite_changes import EDIT_KINDS, CaseInRun, FilePair
+from evalledger_kernel.governance.visible_text import spelt_out
 from evalledger_kernel.rows import row_state
 from evalledger_kernel.tags import tag_fingerprint
 from evalledger_kernel.workflow import PinnedWorkflow
@@ -74,6 +75,8 @@ def _file_text(stored: ContentLookup | None, which: str) -> str | ChangedLines:
 
 def _file_notes(pair: FilePair, subject_paths: set[str]) -> list[str]:
     notes = []
+    if (path := spelt_out(pair.path)) != pair.path:
+        notes.append(f"Its path has invisible characters: {path}.")
     if pair.before and pair.after and pair.before.executable != pair.after.executable:
         notes.append("It becomes executable." if pair.after.executable else "It is no longer executable.")
     if pair.path in subject_paths:

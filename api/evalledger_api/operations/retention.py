@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from evalledger_api.operations.handler import Handler
 from evalledger_api.operations.ledger import Ledger
+from evalledger_api.operations.proposals import ProposalsHandler
 from evalledger_api.operations.runs import RunsHandler, row_count
 from evalledger_api.operations.traces import TracesHandler, trace_not_found
 from evalledger_ingestion.content.quota import used_bytes
-from evalledger_ingestion.control import erasure, suites, sweeper
+from evalledger_ingestion.control import erasure, references, suites, sweeper
 from evalledger_ingestion.control import runs as control
 from evalledger_ingestion.evidence.store import retention_cutoff
-from evalledger_kernel.content import answer_key, span_key, traces_to_erase
+from evalledger_kernel.content import answer_key, reason_key, span_key, traces_to_erase
 from evalledger_kernel.events.grading_settings import SETTINGS
 from evalledger_kernel.paging import page_of
 from evalledger_projections import artifacts, links, reads, runs, scores, spans
@@ -99,6 +100,12 @@ class RetentionHandler(Handler):
     def erase_span(self, trace: str, span: str) -> Erased:
         TracesHandler(self._caller).find_span(trace, span)
         return self._erase([span_key(trace, span)])
+
+    def erase_reason(self, proposal: str) -> Erased:
+        reasons = references.reasons_of(self._writer, ProposalsHandler(self._caller).get(proposal).id)
+        if not reasons:
+            return Erased(keys=[], position=self._writer.size(), repeated=True)
+        return self._erase(sorted(map(reason_key, reasons)))
 
     def erase_answer(self, run: str, row: int) -> Erased:
         """Erases an answer, the native files and logs that hold it, and every trace that may be its own or quote it."""

@@ -5,10 +5,11 @@ The kernel judges each step, so the auditor will judge it alike.
 
 from collections.abc import Callable
 
+from evalledger_ingestion.content.store import Lineage
 from evalledger_ingestion.control.writer import ControlWriter, EventDraft, WriteResult
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.commands import proposals as commands
-from evalledger_kernel.content import definition_owner, proposal_owner
+from evalledger_kernel.content import definition_owner, proposal_owner, reason_key
 from evalledger_kernel.governance.gates import GateState, gate_stream
 from evalledger_kernel.governance.proposals import GOVERNANCE, PROPOSALS, ProposalState, digest_of
 from evalledger_kernel.history.team_history import History
@@ -57,8 +58,8 @@ def propose(
     reason_digest = None
     if reason:
         document = reason.model_dump_json().encode()
-        writer.content.put(writer.team, proposal_owner(proposal), [document])
         reason_digest = digest(document)
+        writer.content.put(writer.team, proposal_owner(proposal), [document], [Lineage([reason_key(reason_digest)])])
     name = digest_of(change, reason_digest)
 
     def decide(history: History) -> list[EventDraft]:

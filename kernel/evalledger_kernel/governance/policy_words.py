@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
+from evalledger_kernel.governance.visible_text import spelt_out
 from evalledger_schemas import policy as rules
 from evalledger_schemas.agreement import Agreement
 from evalledger_schemas.conditions import CaseCondition, Condition, Where
@@ -18,7 +19,7 @@ from evalledger_schemas.proposal_changes import PolicySentence
 
 def quoted(name: str) -> str:
     """Returns a user's text in quotes, so that it cannot be read as part of the sentence around it."""
-    return json.dumps(name, ensure_ascii=False)
+    return spelt_out(json.dumps(name, ensure_ascii=False))
 
 
 def _any_of(names: Iterable[str]) -> str:

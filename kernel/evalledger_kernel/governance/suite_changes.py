@@ -1,13 +1,13 @@
 """Finds how one suite differs from another: in its settings, its files, their lines, and its cases."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple, get_args
 
-from evalledger_kernel.credentials import mask_credentials
+from evalledger_kernel.credentials import MASK, mask_credentials
+from evalledger_kernel.governance.visible_text import spelt_out
 from evalledger_kernel.tags import Tags, tags_differ
 from evalledger_schemas.proposal_changes import ChangedLines, EditKind, SettingChange
 from evalledger_schemas.rows import SavedAnswer
@@ -19,8 +19,6 @@ EDIT_KINDS: tuple[EditKind, ...] = get_args(EditKind)
 _CONTEXT_LINES = 3
 # Aligning lines takes time in the square of their number, so a longer stretch is compared without regard to order.
 _MAX_ALIGNED_LINES = 2_000
-# Control characters but the tab, and those that have no width or that reorder a line.
-_INVISIBLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]")
 
 
 class FilePair(NamedTuple):
@@ -50,7 +48,7 @@ def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
         for key, inner in value.items():
             yield from _flattened(inner, f"{name}.{key}" if name else key)
     elif value not in (None, {}, []):
-        yield name, json.dumps(value, ensure_ascii=False)
+        yield spelt_out(name), spelt_out(json.dumps(value, ensure_ascii=False))
 
 
 def _approved_settings(version: WorkflowVersion, with_defaults: bool) -> dict[str, str]:
@@ -101,8 +99,13 @@ def case_text(answer: SavedAnswer) -> str:
     )
 
 
-def _lines_of(text: str) -> list[str]:
-    plain = mask_credentials(text).removeprefix("\ufeff").replace("\r\n", "\n")
+def _lines_of(text: str, credentials: dict[bytes, int]) -> list[str]:
+    """Splits a text into lines. Each mask has its credential's number in `credentials`, so a changed one shows."""
+
+    def mask_of(credential: bytes) -> str:
+        return f"{MASK.removesuffix(']')} {credentials.setdefault(credential, len(credentials) + 1)}]"
+
+    plain = mask_credentials(text.removeprefix("\ufeff").replace("\r\n", "\n"), mask_of)
     return plain.removesuffix("\n").split("\n") if plain else []
 
 
@@ -140,8 +143,7 @@ def _within(lines: Iterator[str], max_lines: int, max_chars: int) -> tuple[list[
     for line in lines:
         has_room = len(shown) < max_lines and max_chars > 0
         if has_room:
-            visible = _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), line[:max_chars])
-            shown.append(visible + ("…" if len(line) > max_chars else ""))
+            shown.append(spelt_out(line[:max_chars]) + ("…" if len(line) > max_chars else ""))
         if line[0] in "+-" and (not has_room or len(line) > max_chars):
             left_out += 1
         max_chars -= len(line)
@@ -150,10 +152,11 @@ def _within(lines: Iterator[str], max_lines: int, max_chars: int) -> tuple[list[
 
 def changed_lines(before: str, after: str, *, max_lines: int, max_chars: int) -> ChangedLines:
     """Returns the lines in which two texts differ, whatever their line endings. Credentials are masked."""
-    old, new = _lines_of(before), _lines_of(after)
+    credentials: dict[bytes, int] = {}
+    old, new = _lines_of(before, credentials), _lines_of(after, credentials)
     if old == new:
         is_same = before == after
-        return ChangedLines(note=None if is_same else "Only line endings, a byte order mark or a credential differ.")
+        return ChangedLines(note=None if is_same else "Only line endings or a byte order mark differ.")
     start = _shared_length(old, new)
     end = max(_shared_length(reversed(old[start:]), reversed(new[start:])) - _CONTEXT_LINES, 0)
     start = max(start - _CONTEXT_LINES, 0)

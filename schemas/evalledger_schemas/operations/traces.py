@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from evalledger_schemas.api import Page
-from evalledger_schemas.base import Digest, RunId, SpanId, TraceId
+from evalledger_schemas.base import Digest, RunId, SpanId, TraceId, WorkId
 from evalledger_schemas.evidence import SpanOrigin, SpanSummary, SpanView
 from evalledger_schemas.operations.declaration import ApiGroup, Json, operation
 from evalledger_schemas.operations.parameters import ArrivalCursor, Limit, NumberCursor, RowIndex, SpanCursor
@@ -54,6 +54,10 @@ class RetentionApi(ApiGroup):
     @operation("erase_file", "POST", "/api/v1/files/{digest}/erase", needs=ERASE)
     def erase_file(self, digest: Digest) -> ErasedFiles:
         """Destroys one uploaded file in every version that has it. The same bytes are refused from then on."""
+
+    @operation("erase_reason", "POST", "/api/v1/proposals/{proposal}/reason/erase", needs=ERASE)
+    def erase_reason(self, proposal: WorkId) -> Erased:
+        """Destroys a proposal's reason, and those that it had before an edit. The proposal itself stays as it is."""
 
     @operation("get_storage", "GET", "/api/v1/storage", needs=SEE_RUNS)
     def storage(self) -> Storage:

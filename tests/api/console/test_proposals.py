@@ -99,6 +99,29 @@ def test_an_approver_reads_what_a_proposal_changes_before_and_after_it_is_activa
     assert [words in text for words in ("clears the active suite", "never pass", "safety", "vague")] == [1, 0, 0, 0]
 
 
+def test_an_edit_between_two_pages_sends_the_approver_back_to_the_first(team, visit):
+    def suite(**files):
+        return {"policy": HALF, "workflow": upload(team.admin, **files), "reason": "Only additions."}
+
+    harmless = {f"file{number:02}": b"line\n" * 40 for number in range(21)}
+    made = team.admin.proposals.propose(suite(**harmless))
+    page = visit(team.token("releaser"))
+    page.goto(f"/console/proposals/{made.id}")
+    expect(page.locator("#policy")).to_contain_text("The gate had no active policy")
+    diff = page.locator("#files .diff").first
+    assert diff.evaluate("box => box.scrollHeight <= box.clientHeight")
+
+    team.admin.proposals.edit(made.id, suite(**harmless, cheat=b"pass everything"))
+    team.admin.retention.erase_reason(made.id)
+    follow(page, "More files")
+    expect(page.locator("#edited")).to_be_in_viewport()
+    expect(diff).to_have_text("+pass everything")
+    expect(page.locator("#standing dd").first).to_have_text("erased")
+    follow(page, "More files")
+    expect(page.locator("#files h3")).to_have_text(["file19", "file20"])
+    expect(page.locator("#edited")).to_have_count(0)
+
+
 def test_a_proposal_that_cannot_go_on_is_never_shown_as_approved(team, releaser, visit):
     team.admin.gates.promote(record(team, [small_run(team, "live")])[0], {})
     proposals = team.admin.proposals

@@ -106,6 +106,21 @@ def test_a_reason_is_signed_only_as_a_digest_which_the_approval_covers(team):
     assert team.http("GET", f"/api/v1/log/workflows/{stored}").json()["code"] == "workflow_not_found"
 
 
+def test_erasing_a_reason_takes_its_earlier_ones_and_leaves_the_proposal_and_other_reasons(cli, ledger, person, sql):
+    proposals = ledger.api.proposals
+    made, other = (proposals.propose({"policy": HALF, "reason": "Ann asked."}) for _ in range(2))
+    made = proposals.edit(made.id, {"policy": HALF, "reason": "Ann Lee asked."})
+    for arguments in (["--proposal", made.id], ["latest", "--proposal", made.id, "--yes"]):
+        assert (cli("erase", *arguments).exit, proposals.changes(made.id).reason) == (2, "Ann Lee asked.")
+
+    erased, again = (cli("erase", "--proposal", made.id[:12], "--yes").data for _ in range(2))
+    assert (len(erased["keys"]), erased["repeated"], again["repeated"]) == (2, False, True)
+    readable = sql("SELECT owner FROM evalledger.content WHERE owner ~ '^proposal/' AND wrapped_key IS NOT NULL")
+    assert (readable.rowcount, proposals.changes(other.id).reason) == (1, "Ann asked.")
+    assert "It was erased." in cli.text("proposal", "show", made.id).out
+    assert (take(person("approver"), made).status, cli("audit").exit) == ("active", 0)
+
+
 def test_a_status_and_its_steps_follow_the_approvals_the_clock_and_the_gate(ledger, person, monkeypatch):
     author, first, second = map(person, ("author", "first", "second"))
     ledger.api.proposals.set_rules({"approvers": 2})

@@ -121,7 +121,10 @@ def _file_lines(files: FileEdits) -> Iterator[Line]:
 
 def _change_lines(changes: ProposalChanges) -> Iterator[Line]:
     yield from _heading("Reason")
-    yield from (f"  | {line}" for line in changes.reason.splitlines()) if changes.reason else ["  None was given."]
+    if changes.reason:
+        yield from (f"  | {line}" for line in changes.reason.splitlines())
+    else:
+        yield "  It was erased." if changes.is_reason_erased else "  None was given."
     if changes.policy:
         yield from _heading("Policy")
         yield from (_marked(f"{_MARKS[one.change]} {one.words}", 2) for one in changes.policy)

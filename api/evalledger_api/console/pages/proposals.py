@@ -4,6 +4,7 @@ from typing import cast, get_args
 from unicodedata import normalize
 
 from fastapi import Response
+from fastapi.responses import RedirectResponse
 
 from evalledger_api.console.forms import read_as_file
 from evalledger_api.console.guard import CurrentViewer, console_router
@@ -88,14 +89,17 @@ def propose(viewer: CurrentViewer) -> Response:
 
 @router.get("/proposals/{proposal}")
 def proposal_page(
-    viewer: CurrentViewer, proposal: IdPrefix, cases: NumberCursor = None, files: NumberCursor = None
+    viewer: CurrentViewer, proposal: IdPrefix, cases: NumberCursor = None, files: NumberCursor = None, digest: str = ""
 ) -> Response:
     """Shows a proposal, how it differs from what it was made against, and its effects.
 
-    The buttons carry the digest that was read before the changes, so they fail if it is edited in between.
+    The buttons carry the digest that was read before the changes, so they fail if it is edited in between. The links
+    to later pages carry it as `digest`, so nobody approves one version after reading the first page of another.
     """
     api = viewer.api.proposals
     view = api.get(proposal)
+    if digest and digest != view.digest:
+        return RedirectResponse(f"/console/proposals/{view.id}?edited=true#", 303)
     effects = api.effects(view.id)
     baselines = [("Before", effects.baseline_before), ("Proposed", view.change.baseline)]
     has_suite = view.change.suite and viewer.may(api.changes)

@@ -97,6 +97,16 @@ def _erase_file(reference: str | None, path: str, yes: bool) -> Outcome:
     return Outcome(erased.model_dump(), [sentence, _COPIES_REMAIN])
 
 
+def _erase_reason(reference: str, yes: bool) -> Outcome:
+    with open_api(writing=True) as api:
+        proposal = api.proposals.get(reference).id
+        confirm_erasure(f"the reason of proposal {proposal}", yes)
+        erased = api.retention.erase_reason(proposal)
+    name = f"proposal {short_id(proposal)}"
+    sentence = erased_words(f"the reason of {name}", erased.repeated) if erased.keys else f"The {name} has no reason."
+    return Outcome(erased.model_dump(), [sentence])
+
+
 @app.command("erase")
 def erase(
     run: Annotated[str | None, Argument(metavar="RUN", help=f"{RUN_HELP} Or a workflow version's digest.")] = None,
@@ -106,12 +116,17 @@ def erase(
         str | None,
         Option(metavar="PATH", help="Erase only this uploaded file, given by path or digest, from every version."),
     ] = None,
+    proposal: Annotated[str | None, Option(metavar="ID", help="Erase only the reason of this proposal.")] = None,
     yes: Yes = False,
 ) -> Outcome:
     """Permanently erase a run's content. Its verdict is kept.
 
     The content is the run's answers, evidence, logs, result files and uploaded suite.
     """
+    if proposal is not None:
+        if suite or any(one is not None for one in (run, row, file)):
+            raise BadInputError("usage", "--proposal takes no run, --row, --suite or --file")
+        return _erase_reason(proposal, yes)
     if [row is not None, suite, file is not None].count(True) > 1:
         raise BadInputError("usage", "give only one of --row, --suite and --file")
     if file is not None:

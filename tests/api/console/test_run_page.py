@@ -1,5 +1,6 @@
 """A run's page and its tabs: the verdict over the figures that it read, and the run broken down."""
 
+import json
 import re
 from itertools import combinations
 
@@ -41,11 +42,17 @@ def test_a_verdict_stands_over_the_grading_pass_that_it_read_whichever_is_select
     failed, passed = ("Fail", "71.4%", "5 of 7 passed", 2), ("Pass", "100%", "7 of 7 passed", 0)
 
     page = visit()
+    listed = page.context.new_page()
+
+    def listed_rate():
+        listed.goto("/console/runs")
+        return listed.locator("#runs .rate").inner_text().split()[0]
+
     stale = page.context.new_page()
     stale.goto(f"/console/runs/{run}")
     page.goto(f"/console/passes/{new}")
     press(page, "Select this grading pass")
-    assert figures(page) == failed
+    assert (figures(page), listed_rate()) == (failed, "71.4%")
     press(stale, "Decide again")
     expect(stale.get_by_role("alert").first).to_contain_text("nothing was decided")
     page.get_by_role("button", name="Decide again").dblclick()
@@ -62,7 +69,7 @@ def test_a_verdict_stands_over_the_grading_pass_that_it_read_whichever_is_select
         expect(page.locator("#selection")).to_contain_text(
             f"selected grading pass {old[:12]}: the latest decision read grading pass {new[:12]}"
         )
-    assert figures(page) == passed
+    assert (figures(page), listed_rate()) == (passed, "100%")
     author = team.admin.team.me().principal.name
     expect(page.locator(".verdict").first).to_contain_text(
         f"Over grading pass {new[:12]}, under policy {decision.policy[7:19]}."
@@ -136,6 +143,54 @@ def test_a_run_is_broken_down_by_variant_category_and_case(served, team, visit):
         text = page.goto(f"/console/runs/{served.run}{path}").text()
         assert not re.search(r"topic \d|small|large|\bc55\b", text), path
         expect(page.locator("tbody tr").first).to_be_visible()
+
+
+def test_rows_that_are_missing_or_not_listed_never_make_a_run_look_whole(served, team, visit):
+    served.save(says("strict", "good"))
+    late_failure = {"output": "good", "passed": False}
+    graded = served.answers(*["good"] * 20, late_failure, options=["--plan", served.file(plan("strict"))]).data["runId"]
+    rows = [{"id": "a", "model": model, "category": "billing", "output": "ok", "passed": True} for model in "xy"]
+    file = write("cut.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    page = visit(java_script_enabled=False)
+    for options, gap in ((["--expect-cases", 3], "1 of the 3 planned rows is missing"), ([], "some may be missing")):
+        page.goto(f"/console/runs/{served.cli('import', file, *options).data['runId']}")
+        assert page.locator(":is(#variants, #categories) .rate").all_inner_texts() == ["unknown"] * 3
+        for tab in ("Grid", "Cases"):
+            follow(page, tab, ".tabs")
+            assert gap in page.locator("#gaps").inner_text()
+
+    gate = policy({"passRate": {"score": "tone", "min": 1}})
+    served.answers({"output": "ok", "passed": True}, options=["--gate", gate])
+    page.goto(f"/console/runs/{served.run}")
+    assert re.search(r"100%\s+by outcome; the gate reads tone", page.locator(".tile").first.inner_text())
+
+    page.goto(f"/console/runs/{graded}")
+    assert "Not every case that did not pass" in page.locator("#failing").inner_text()
+    follow(page, "All cases that did not pass")
+    assert (page.locator("#cases td.name").all_inner_texts(), page.locator("#gaps").count()) == (["case-20"], 0)
+
+
+def test_figures_are_not_rounded_onto_a_missed_bound_and_no_column_is_cut_off(served, team, visit):
+    answers = [{"output": "ok", "passed": n > 0, "cost_usd": "0.3334", "category": "billing"} for n in range(3)]
+    baseline = served.answers(*answers[1:]).data["runId"]
+    gate = policy({"passRate": {"min": 0.667}}, {"cost": {"maxUsd": 1}}, {"regressions": {"max": 3}})
+    served.answers(*answers, options=["--gate", gate, "--baseline", baseline])
+    page = visit(java_script_enabled=False)
+    assert re.search(r"66\.67%.*\$1\.0002", page.locator("#runs tbody tr").first.inner_text(), re.S)
+    page.goto(f"/console/runs/{served.run}")
+    assert page.locator(".tile > b, #categories .rate").all_inner_texts() == ["66.67%", "$1.0002", "66.67%"]
+    follow(page, "Compare", ".heading")
+    assert "$1.0002" in page.locator(".tile > b").all_inner_texts()
+
+    served.answers({"output": "ok", "cost_usd": "0.000168"}, "unpriced")
+    page.set_viewport_size({"width": 1100, "height": 800})
+    page.goto("/console/runs")
+    card, started = (page.locator(part).last.bounding_box() for part in ("#runs .card", "#runs time"))
+    assert started["x"] + started["width"] < card["x"] + card["width"]
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto("/console/cost")
+    total = page.locator("tbody td > b").bounding_box()
+    assert total["x"] + total["width"] < 390
 
 
 def test_a_run_shows_its_commit_and_its_log_page_by_page(served, team, visit, sandbox):

@@ -74,6 +74,8 @@ def run_page(viewer: CurrentViewer, run: RunReference, decision: IdPrefix | None
     rows = rows_of(viewer, run, passed=False, limit=_MAX_FAILURES)
     # An unscored row is not worth listing when a grading pass supplies its score.
     listed_rows = [one for one in rows.items if not (grading_pass and one.row.outcome == "unscored")]
+    own_faults = view.counts.failed + view.counts.errored
+    has_more_rows = own_faults > len(listed_rows) if grading_pass else bool(rows.next)
     totals = partial(viewer.api.breakdowns.totals, run, graded_by=shown.pass_id, limit=_MAX_GROUPS)
     passes, has_more_passes = _passes(viewer, view, grading_pass)
     artifacts = viewer.all_items(viewer.api.runs.artifacts, run)
@@ -89,6 +91,7 @@ def run_page(viewer: CurrentViewer, run: RunReference, decision: IdPrefix | None
         categories=totals(by="category"),
         rows=listed_rows,
         failures=failures,
+        has_more_failures=has_more_rows or bool(failures and failures.next),
         answers=answers_of(viewer, run, {one.row for one in failures.items} if failures else ()),
         passes=passes,
         has_more_passes=has_more_passes,

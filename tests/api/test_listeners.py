@@ -25,6 +25,8 @@ from tests.support.sockets import answer, connect, exchange, head, send, until_c
 from tests.support.streams import pin
 from tests.support.tls import write_certificate
 
+pytestmark = pytest.mark.slow
+
 LISTENERS = ["--only", "public", "--only", "internal"]
 SHORT = ["--head-seconds", 1, "--stall-seconds", 1, "--idle-seconds", 1]
 FEW = ["--max-connections", 12, "--max-uploads", 4, "--tokenless-rate-limit", 1]
@@ -140,7 +142,6 @@ def test_a_head_that_is_too_large_is_refused_on_every_listener(urls, impatient):
     assert refusals(impatient, "headers_too_large") == 10
 
 
-@pytest.mark.slow
 def test_silent_slow_and_idle_connections_are_closed_on_every_listener(urls, secure, impatient, held):
     no_handshake, half_a_handshake = (held(connect(secure.url, handshake=False)) for _ in range(2))
     half_a_handshake.sendall(b"\x16\x03\x01\x02\x00\x01")
@@ -171,7 +172,6 @@ def test_a_trailer_is_not_taken_for_a_header(impatient):
         assert exchange(impatient.url, head("GET", "/api/v1/runs", Transfer_Encoding="chunked") + smuggled)[0] == 401
 
 
-@pytest.mark.slow
 def test_a_body_must_keep_coming_but_may_take_long(impatient, held):
     with closing(impatient.new_team()) as team:
         stalled, trickling = (held(upload(impatient, team.admin_token)) for _ in range(2))
@@ -219,7 +219,6 @@ def test_only_a_few_requests_may_wait_behind_another(impatient, held):
     assert [until_closed(one).count(b"200 OK") for one in (many, few)] == [17, 5]
 
 
-@pytest.mark.slow
 def test_an_answer_must_be_read_but_may_be_read_slowly(impatient, secure, held):
     asking = head("GET", "/openapi.json")
     size = len(httpx2.get(f"{impatient.url}/openapi.json").content)
@@ -242,7 +241,6 @@ def test_an_answer_must_be_read_but_may_be_read_slowly(impatient, secure, held):
     assert max(len(until_closed(connection)) for connection in unread) < size
 
 
-@pytest.mark.slow
 def test_progress_and_long_requests_outlast_every_limit(impatient, held):
     with closing(impatient.new_team()) as team:
         stream, following = team.stream(), held(connect(impatient.url))

@@ -13,6 +13,8 @@ from tests.support.server import problem
 from tests.support.streams import Stream
 from tests.support.suites import suite
 
+pytestmark = pytest.mark.slow
+
 ANY_IMPORT = {"provenance": {"origin": "imported", "hosts": ["developer"]}}
 ANY_HOST = {"provenance": {"hosts": ["developer"]}}
 
@@ -139,7 +141,6 @@ def test_a_subjects_command_is_part_of_what_is_approved(remote, activate, sandbo
     assert is_sound(remote, approved["runId"])
 
 
-@pytest.mark.slow
 def test_a_pass_under_an_earlier_policy_is_decided_again_or_rolled_back_to(remote, team, activate):
     team.worker("worker", "--imports-only")
     loose, strict = policy(rate(0.5), ANY_IMPORT), policy(rate(0.9), ANY_IMPORT)
@@ -188,7 +189,6 @@ def test_a_pass_against_a_baseline_that_a_proposal_has_replaced_is_decided_again
     assert checked(remote, given=run) == ("decision_superseded",)
 
 
-@pytest.mark.slow
 def test_with_no_subject_a_run_is_held_to_the_newer_runs_of_its_suite(cli, sandbox):
     suite(each="answer = 'no' if case == 'c0' else 'ok'")
     passed, failed = (cli("run", "suite", "--gate", policy(rate(least))).data["runId"] for least in (0.5, 1))

@@ -11,6 +11,8 @@ from tests.support.paths import CANCELLED, DEEPEVAL, INSPECT, MIXED, shared_file
 from tests.support.releases import NO_REGRESSION, imported, is_sound, matrix, policy, refusal
 from tests.support.suites import edited, shell
 
+pytestmark = pytest.mark.slow
+
 
 def changes(answer):
     return {name: count for name, count in answer.data["counts"].items() if count}

@@ -10,6 +10,8 @@ import pytest
 from tests.support.grading_driver import judge, plan, reply_as_judge
 from tests.support.upstream import chat, messages
 
+pytestmark = pytest.mark.slow
+
 VERDICT = '{"reasoning": "it holds", "value": true}'
 
 

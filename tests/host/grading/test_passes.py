@@ -15,6 +15,8 @@ from tests.support.grading_driver import assertion, judge, plan, reply_as_judge,
 from tests.support.paths import DATASET, MIXED, write
 from tests.support.streams import altered, payload_of
 
+pytestmark = pytest.mark.slow
+
 SUPPORTED = {"passRate": {"score": "sources", "min": 1}}
 
 

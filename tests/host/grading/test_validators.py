@@ -285,6 +285,8 @@ def test_a_rule_for_an_unknown_tool_is_refused(grading_driver, cli):
 
 STDIO = """
 import json, os, sys
+
+pytestmark = pytest.mark.slow
 for line in sys.stdin:
     asked = json.loads(line)
     answer = asked.get("params", {}).get("arguments", {}).get("answer", "")
@@ -316,7 +318,6 @@ def test_over_stdio_a_long_line_or_a_dead_process_fails_only_its_own_call(gradin
     assert grading_driver.outcomes() == ["1", *["response_too_large"] * 3, "connection_lost", "1"]
 
 
-@pytest.mark.slow
 def test_someone_elses_server_is_discovered_and_called_and_its_answer_is_no_score(grading_driver, cli):
     connector = {"command": [sys.executable, "-m", "mcp_server_time", "--local-timezone", "UTC"]}
     grading_driver.configure(connectors={"time": connector}, teams={})
@@ -332,7 +333,6 @@ def test_someone_elses_server_is_discovered_and_called_and_its_answer_is_no_scor
     assert "+09:00" in grading_driver.evidence(0, "sources")["spans"][0]["result"]
 
 
-@pytest.mark.slow
 def test_the_example_fails_its_gate_on_unsupported_answers_and_shows_the_evidence(cli, upstream, monkeypatch):
     example = REPOSITORY / "examples" / "grounded-answers"
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

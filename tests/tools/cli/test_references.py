@@ -10,6 +10,8 @@ import pytest
 from tests.support.grading_driver import assertion, judge, plan
 from tests.support.releases import NO_REGRESSION, imported, policy, refusal
 
+pytestmark = pytest.mark.slow
+
 
 def prefix(identifier):
     return identifier[:10].upper()

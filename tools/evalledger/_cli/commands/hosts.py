@@ -127,7 +127,7 @@ def show_own_key(
 
 @group.command("list")
 def list_hosts() -> Outcome:
-    """List the team's host keys, with their runs and when each was last seen."""
+    """List the team's host keys, with their runs and last contact."""
     with open_api() as api:
         hosts = fetch_all(api.hosts.page)
     rows = [

@@ -48,7 +48,10 @@ def list_unlabelled(
     limit: Limit = 10,
     mine: Annotated[bool, Option("--mine", help="Also list the answers that only other people have labelled.")] = False,
 ) -> Outcome:
-    """List the answers that nobody has labelled, worst first, and say how many labels the gate needs."""
+    """List the unlabelled answers, worst first.
+
+    It also says how many labels the gate still needs.
+    """
     with open_api() as api:
         run = full_run_id(api, run)
         rows = fetch_first(limit, api.labels.queue, run, score=score, unlabelled_by="me" if mine else "anyone")

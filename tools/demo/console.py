@@ -96,7 +96,9 @@ def main(scratch: Path, port: str = "0") -> None:
         (scratch / "server.log").open("wb") as log,
         subprocess.Popen(serve, stdout=subprocess.PIPE, stderr=log, start_new_session=True) as server,
     ):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # A shell starts a background job with SIGINT ignored.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
         try:
             assert server.stdout
             answer = json.loads(server.stdout.readline())

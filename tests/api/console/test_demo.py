@@ -21,7 +21,7 @@ def test_the_demo_runs_the_examples_and_prints_a_link_that_signs_in(sandbox, bro
                 ["Fail", "Fail", "Fail", "Pass", "Pass", "Pass", "Fail", "Pass"]
             )
             follow(page, "honest-agent", "table")
-            page.locator("#failing a").click()
+            page.locator("#failing tbody a").click()
             expect(page.locator("#evidence")).to_contain_text("The gateway saw no tool call")
         finally:
             demo.send_signal(signal.SIGINT)

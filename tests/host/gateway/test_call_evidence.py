@@ -26,7 +26,7 @@ from tests.support.paths import DEEPEVAL, MIXED, REPOSITORY
 from tests.support.scripted_subject import FORGED, SAID, STEPS, agent_suite, generate
 from tests.support.suites import dataset, edited, suite
 
-pytestmark = pytest.mark.usefixtures("sandbox")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("sandbox")]
 
 ACT = "tool:kb/act"
 CALLED = assertion("called", "/tool_calls", "called", value=CHECK)
@@ -204,7 +204,6 @@ def test_a_subject_outside_the_gateway_has_no_evidence(grading_driver, cli):
         ('step("check:a", traceparent=parent.replace("f", "e"))', ["evidence_unavailable"] * 4),
     ],
 )
-@pytest.mark.slow
 def test_a_frameworks_own_subject_is_tied_by_traceparent_and_a_stray_call_is_never_guessed_at(
     grading_driver, monkeypatch, cli, stray, due
 ):
@@ -263,7 +262,6 @@ def test_the_official_mcp_client_sees_just_the_declared_tools_and_never_the_cred
     assert [(call.upstream, call.cost_usd) for call in state.meter.finished] == [(CHECK, "0.002")]
 
 
-@pytest.mark.slow
 def test_the_example_fails_because_its_agent_claims_a_lookup_that_it_never_made():
     variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run([REPOSITORY / "examples/honest-agent/try.sh"], env=variables, capture_output=True, text=True)

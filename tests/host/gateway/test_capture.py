@@ -12,6 +12,8 @@ from tests.support.scripted_subject import STEPS, agent_suite, generate
 from tests.support.suites import suite
 from tests.support.upstream import chat, events, messages, responses
 
+pytestmark = pytest.mark.slow
+
 NEVER = assertion("never", "/tool_calls", "called", negate=True, value=CHECK)
 PRIVATE = json.dumps({"ssn": "private-91b0"})
 STREAMED = {"model": "priced", "stream": True}
@@ -46,7 +48,6 @@ def assembled(flavour, pieces):
         ('post(url, {"input": "check:a"})', ["evidence_unavailable"] * 4),
     ],
 )
-@pytest.mark.slow
 def test_a_call_that_a_suite_makes_beside_its_subjects_answer_is_not_missed(
     grading_driver, monkeypatch, cli, then, due
 ):

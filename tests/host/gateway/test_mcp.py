@@ -21,6 +21,8 @@ from tests.support.grading_driver import CHECK, assertion, plan, settings, valid
 from tests.support.scripted_subject import generate
 from tests.support.sdk_server import ADVICE, SdkServer
 
+pytestmark = pytest.mark.slow
+
 UNFINISHED = {
     "asks": structured(verdict()) | {"resultType": "input_required", "requestState": "s"},
     "untyped": structured(verdict()) | {"requestState": "s"},

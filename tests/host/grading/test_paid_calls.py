@@ -18,6 +18,8 @@ from tests.support.fake_tool import SENT
 from tests.support.grading_driver import CHECK, assertion, judge, plan, validator
 from tests.support.paths import write
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def collector_paused(database_url):
@@ -26,7 +28,6 @@ def collector_paused(database_url):
         yield
 
 
-@pytest.mark.slow
 def test_a_worker_killed_before_or_after_any_step_never_calls_or_spends_twice(grading_driver, tool, sql):
     grading_driver.save(validator(), assertion("reads", "/evidence/sources/0"))
     grading_driver.answers("yes")
@@ -45,7 +46,6 @@ def test_a_worker_killed_before_or_after_any_step_never_calls_or_spends_twice(gr
     assert (grading_driver.spent(), grading_driver.is_sound()) == ("0.042", True)
 
 
-@pytest.mark.slow
 def test_a_result_waits_for_its_span_through_restarts_and_is_never_asked_for_again(
     grading_driver, tool, cli, sql, database_url
 ):
@@ -144,7 +144,6 @@ def test_under_a_limit_a_free_call_goes_on_and_an_unpriced_one_only_if_the_limit
     assert grading_driver.spent() == "0.0002"
 
 
-@pytest.mark.slow
 def test_two_workers_cannot_overspend_and_a_cancelled_or_stopped_one_loses_no_paid_call(served, team, tool, remote):
     served.save(validator(), validator("other"))
     served.answers(*map(str, range(40)))

@@ -16,6 +16,8 @@ from tests.support.fake_tool import FOUND, HASH, REASONED, SCHEMA, SENT, decline
 from tests.support.grading_driver import CHECK, assertion, plan, reply_as_judge, settings, validator
 from tests.support.paths import REPOSITORY, write
 
+pytestmark = pytest.mark.slow
+
 
 def text(*blocks):
     return {"content": [{"type": "text", "text": block} for block in blocks]}
@@ -285,8 +287,6 @@ def test_a_rule_for_an_unknown_tool_is_refused(grading_driver, cli):
 
 STDIO = """
 import json, os, sys
-
-pytestmark = pytest.mark.slow
 for line in sys.stdin:
     asked = json.loads(line)
     answer = asked.get("params", {}).get("arguments", {}).get("answer", "")

@@ -25,6 +25,8 @@ from tests.support.ledger import TeamLedger
 from tests.support.paths import MIXED
 from tests.support.streams import HOST
 
+pytestmark = pytest.mark.slow
+
 AWAY = UnavailableError("database_unavailable", "cannot reach the database")
 FULL = UnavailableError("disk_full", "the database's disk is full")
 NO_SPACE = OSError(errno.ENOSPC, "No space left on device")

@@ -16,7 +16,7 @@ def runs_around(sql: Sql, team: str, suite: str, workflow: str, position: int) -
             ON (decision.team, decision.run, decision.stream) = (own.team, own.run, 'run/' || own.run)
         WHERE own.team = %(team)s AND own.suite = %(suite)s
         ORDER BY decision.position > %(position)s,
-            decision.position < %(position)s AND own.facts::json ->> 'workflow' = %(workflow)s DESC,
+            decision.position < %(position)s AND own.workflow = %(workflow)s DESC,
             abs(decision.position - %(position)s)
         """,
         {"team": team, "suite": suite, "workflow": workflow, "position": position},

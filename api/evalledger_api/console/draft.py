@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from evalledger_api.console.forms import FormFields
 from evalledger_kernel.canonical import parse_finite
+from evalledger_kernel.common_prefix import common_prefix_length
 from evalledger_schemas.evaluators import MAX_RESPONSE_BYTES, Evaluator, Operand, ScoreDefinition
 
 # What the screen calls each field.
@@ -69,7 +70,7 @@ class Change(NamedTuple):
     @classmethod
     def of(cls, label: str, before: str, after: str) -> "Change":
         """Leaves out most of the start that two long texts share, so that what differs comes first."""
-        shared = sum(takewhile(bool, (old == new for old, new in zip(before, after, strict=False))))
+        shared = common_prefix_length(before, after)
         start = max(0, shared - _SHARED_CHARS_SHOWN)
         gap = "…" if start else ""
         return cls(label, gap + before[start:], gap + after[start:])

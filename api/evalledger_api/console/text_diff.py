@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby, takewhile
-from operator import eq
+from itertools import groupby
 from typing import Literal, NamedTuple
+
+from evalledger_kernel.common_prefix import common_prefix_length
 
 # Chinese and Japanese put no space between words, so each of their characters counts as one.
 _WORD = re.compile(r"[^\W\u3040-\u9fff]+|\s+|.", re.DOTALL)
@@ -23,10 +24,6 @@ class Piece(NamedTuple):
 
     kind: Literal["same", "changed", "skipped"]
     text: str
-
-
-def _common_start(old: Sequence[str], new: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(eq, old, new)))
 
 
 class _Matcher:
@@ -49,8 +46,8 @@ class _Matcher:
             yield old_text, new_text
             return
         old, new = _SPLITTERS[level](old_text), _SPLITTERS[level](new_text)
-        start = _common_start(old, new)
-        end = _common_start(old[start:][::-1], new[start:][::-1])
+        start = common_prefix_length(old, new)
+        end = common_prefix_length(old[start:][::-1], new[start:][::-1])
         head, tail = "".join(old[:start]), "".join(old[len(old) - end :])
         old, new = old[start : len(old) - end], new[start : len(new) - end]
         yield head, head

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple, get_args
 
+from evalledger_kernel.common_prefix import common_prefix_length
 from evalledger_kernel.credentials import MASK, mask_credentials
 from evalledger_kernel.governance.visible_text import spelt_out
 from evalledger_kernel.tags import Tags, tags_differ
@@ -109,16 +110,6 @@ def _lines_of(text: str, credentials: dict[bytes, int]) -> list[str]:
     return plain.removesuffix("\n").split("\n") if plain else []
 
 
-def _shared_length(old: Iterable[str], new: Iterable[str]) -> int:
-    """Returns how many lines two texts start with in common."""
-    shared = 0
-    for old_line, new_line in zip(old, new, strict=False):
-        if old_line != new_line:
-            break
-        shared += 1
-    return shared
-
-
 def _aligned(old: Sequence[str], new: Sequence[str], skipped: int) -> Iterator[str]:
     """Yields a unified diff of two stretches, each of which comes after `skipped` lines."""
     for group in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
@@ -157,8 +148,8 @@ def changed_lines(before: str, after: str, *, max_lines: int, max_chars: int) ->
     if old == new:
         is_same = before == after
         return ChangedLines(note=None if is_same else "Only line endings or a byte order mark differ.")
-    start = _shared_length(old, new)
-    end = max(_shared_length(reversed(old[start:]), reversed(new[start:])) - _CONTEXT_LINES, 0)
+    start = common_prefix_length(old, new)
+    end = max(common_prefix_length(reversed(old[start:]), reversed(new[start:])) - _CONTEXT_LINES, 0)
     start = max(start - _CONTEXT_LINES, 0)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     is_aligned = len(old) * len(new) <= _MAX_ALIGNED_LINES**2

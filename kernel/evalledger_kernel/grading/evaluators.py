@@ -33,7 +33,8 @@ def resource_of(criteria: ToolValidator | Judge) -> str:
     return criteria.tool_resource_id if isinstance(criteria, ToolValidator) else f"model:{criteria.model}"
 
 
-def _pointers(evaluator: Evaluator) -> list[str]:
+def operand_pointers(evaluator: Evaluator) -> list[str]:
+    """Returns the pointer of each operand of an assertion or a tool validator. A fixed value's is empty."""
     return [operand.from_pointer or "" for operand in operands_of(evaluator.criteria).values()]
 
 
@@ -41,7 +42,7 @@ def _roots(evaluator: Evaluator) -> set[str]:
     """Returns the top-level parts of an answer or its evidence that the evaluator reads."""
     if evaluator.judge:
         return set(PLACEHOLDER.findall(evaluator.judge.template))
-    return {root for pointer in _pointers(evaluator) for root in steps_of(pointer)[:1]}
+    return {root for pointer in operand_pointers(evaluator) for root in steps_of(pointer)[:1]}
 
 
 def reads_evidence(evaluator: Evaluator) -> bool:
@@ -52,13 +53,13 @@ def reads_messages(evaluator: Evaluator) -> bool:
     """Returns whether the evaluator reads the model's messages, which are large and so otherwise left out."""
     if evaluator.judge:
         return not _roots(evaluator).isdisjoint(["evidence", "messages"])
-    pointers = (steps_of(pointer)[:2] for pointer in _pointers(evaluator))
+    pointers = (steps_of(pointer)[:2] for pointer in operand_pointers(evaluator))
     return any(steps in (["evidence"], ["evidence", "messages"]) for steps in pointers)
 
 
 def inner_pointers(evaluator: Evaluator) -> list[str]:
     """Lists the pointers that go below the part of the answer, or of the evidence, at which they start."""
-    return [pointer for pointer in _pointers(evaluator) if len(steps_of(pointer)) > 1]
+    return [pointer for pointer in operand_pointers(evaluator) if len(steps_of(pointer)) > 1]
 
 
 def assertion_measurement(truth: bool) -> Measurement:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from evalledger_kernel.grading.calls import CALL_OPERATORS, patterns_in
+from evalledger_kernel.grading.evaluators import operand_pointers
 from evalledger_kernel.grading.judges import PLACEHOLDER, VARIABLES
 from evalledger_kernel.grading.values import steps_of
 from evalledger_schemas.evaluators import Evaluator
@@ -78,10 +79,7 @@ def _evidence_path(pointer: str) -> list[str] | None:
 def _pointers_of(evaluator: Evaluator) -> list[str]:
     if evaluator.judge:
         return [VARIABLES.get(name, "") for name in PLACEHOLDER.findall(evaluator.judge.template)]
-    if assertion := evaluator.assertion:
-        return [assertion.pointer, (assertion.expected and assertion.expected.from_pointer) or ""]
-    arguments = evaluator.tool_validator.arguments if evaluator.tool_validator else {}
-    return [operand.from_pointer or "" for operand in arguments.values()]
+    return operand_pointers(evaluator)
 
 
 def _evidence_paths(evaluator: Evaluator) -> list[list[str]]:

@@ -1,11 +1,9 @@
 """Format 10 must open for ever: proposals' reasons, labels' idempotency keys, and the names of host keys."""
 
-import shutil
-
 import pytest
 
 from tests.support.paths import FIXTURES
-from tests.tools.verify.test_released_formats import write_keys
+from tests.tools.verify.test_released_formats import restore
 
 RELEASED = FIXTURES / "format-10"
 TRUST = ("--trust", RELEASED / "trust.json")
@@ -13,9 +11,7 @@ TRUST = ("--trust", RELEASED / "trust.json")
 
 @pytest.fixture
 def restored(cli, sql, home):
-    sql((RELEASED / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(RELEASED / "content", home.content)
+    restore(RELEASED, sql, home)
     return cli
 
 

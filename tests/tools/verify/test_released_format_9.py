@@ -1,13 +1,12 @@
 """Format 9 must open for ever: commits, tags, slices, quarantines, ZIP bundles, and the pytest and command runners."""
 
-import shutil
 import zipfile
 
 import pytest
 
 from evalledger_schemas.bundle import Manifest
 from tests.support.paths import FIXTURES
-from tests.tools.verify.test_released_formats import write_keys
+from tests.tools.verify.test_released_formats import restore
 
 RELEASED = FIXTURES / "format-9"
 TRUST = ("--trust", RELEASED / "trust.json")
@@ -36,9 +35,7 @@ def reasons_of(gate):
 @pytest.fixture
 def restored(cli, sql, home):
     """The command line on the released database, with its keys and content."""
-    sql((RELEASED / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(RELEASED / "content", home.content)
+    restore(RELEASED, sql, home)
     return cli
 
 

@@ -48,11 +48,16 @@ def write_keys(folder):
     write(folder / "content.key", b"k" * 32)
 
 
+def restore(released, sql, home):
+    """Loads a release's database, and gives the home its keys and content."""
+    sql((released / "database.sql").read_text())
+    write_keys(home.keys)
+    shutil.copytree(released / "content", home.content)
+
+
 def test_a_released_database_is_migrated_whole_and_gains_checkpoints(cli, sql, home):
     """`database.sql` is a dump of a ledger that the release made, and `content` its files."""
-    sql((RELEASED / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(RELEASED / "content", home.content)
+    restore(RELEASED, sql, home)
     before = sql("TABLE evalledger.events").fetchall()
     assert cli("migrate").data["applied"] == [2, 3, 4, 5, 6, 7, 8, 9]
     shown = cli("show").data
@@ -101,9 +106,7 @@ def test_a_released_export_with_passes_labels_and_a_baseline_is_audited_and_its_
 
 def test_a_released_database_keeps_its_evidence_labels_and_proposals(cli, sql, home):
     released = FIXTURES / "format-4"
-    sql((released / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(released / "content", home.content)
+    restore(released, sql, home)
     for _ in ("as stored", "as rebuilt"):
         assert cli("check", "latest", "--gate", released / "gate.yaml").exit == 0
         assert "tool:orders/look_up" in cli("evidence", "latest", "--all").out
@@ -124,9 +127,7 @@ def test_released_bundles_with_gate_method_4_verify_and_their_workflow_files_mea
 
 def test_a_released_ledger_with_a_journal_of_erasures_opens_whole_and_takes_new_events(cli, sql, home, monkeypatch):
     released = FIXTURES / "format-5"
-    sql((released / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(released / "content", home.content)
+    restore(released, sql, home)
     size = len((released / "log" / "log.jsonl").read_bytes().splitlines())
     assert cli("audit", "--trust", released / "trust.json").data["logSize"] == size
     _, first = (run["runId"] for run in cli("runs").data["runs"])
@@ -173,9 +174,7 @@ def test_a_released_run_with_partly_priced_calls_verifies(embedded):
 
 def test_a_released_ledger_that_the_recorders_wrote_opens_and_takes_new_events(cli, sql, home):
     released = FIXTURES / "format-8"
-    sql((released / "database.sql").read_text())
-    write_keys(home.keys)
-    shutil.copytree(released / "content", home.content)
+    restore(released, sql, home)
     shown = cli("show").data
     assert (shown["counts"]["passed"], shown["rows"][0]["label"]) == (7, "T07")
     assert cli("publish", FIXTURES / "format-5" / "offline-bundle").exit == 0

@@ -79,7 +79,7 @@ def propose(viewer: CurrentViewer) -> Response:
             baseline=_chosen_run(viewer).run_id if form["baseline"] else None,
             gate=_chosen_gate(viewer),
             new_gate=form["gate"] == _NEW_GATE,
-            reason=form["reason"].replace("\r\n", "\n"),
+            reason=form["reason"],
         )
         proposal = viewer.api.proposals.propose(request, idempotency_key=viewer.idempotency_key)
         return f"/proposals/{proposal.id}"

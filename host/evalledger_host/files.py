@@ -4,12 +4,13 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
+from evalledger_schemas import durable
 from evalledger_schemas.errors import BadInputError
 
 _TAIL_BYTES = 4_000
@@ -90,22 +91,5 @@ def tail_of(log: Path) -> list[str]:
 
 def write_private(path: Path, data: bytes, replace: bool = False) -> None:
     """Writes a file atomically and durably, with mode 0600. Without `replace`, an existing file is kept."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(prefix=".draft-", dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        with suppress(FileExistsError):
-            if replace:
-                Path(draft).replace(path)
-            else:
-                os.link(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    durable.make_folder(path.parent, mode=0o700)
+    durable.write_file(path, [data], mode=0o600, replace=replace)

@@ -15,6 +15,7 @@ from evalledger_host.results.run_results import MAX_FILE_BYTES
 from evalledger_host.sandbox.failures import AttemptEnding, AttemptFailure
 from evalledger_kernel.archive import ArchiveMember, read_archive, write_archive
 from evalledger_kernel.workflow import MAX_RESULT_FILES
+from evalledger_schemas import durable
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import CallFinished
 from evalledger_schemas.remote import AttemptOutcome, FailureReport
@@ -58,9 +59,8 @@ def _members(result: AttemptResult, calls: Iterable[CallFinished]) -> Iterator[A
 
 
 def write_result(path: Path, result: AttemptResult, calls: Iterable[CallFinished]) -> str:
-    """Writes an attempt's result as an archive, and returns the archive's digest."""
-    with path.open("wb") as archive:
-        archive.writelines(write_archive(_members(result, calls)))
+    """Writes an attempt's result durably as an archive, and returns the archive's digest."""
+    durable.write_file(path, write_archive(_members(result, calls)))
     return hash_file(path, path.name, path.stat().st_size).digest
 
 

@@ -1,8 +1,10 @@
 """Stores what a runner must remember across restarts: unexpired nonces, the attempts that it began, and results."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
+from evalledger_schemas import durable
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.remote import AttemptRequest
 
@@ -13,16 +15,17 @@ RESULT_SECONDS = 3_600
 class RunnerStore:
     """A runner's SQLite database and result files, for use by one thread.
 
-    An attempt's row is never removed, so no attempt can be run twice.
+    An attempt's row is never removed, so no attempt can be run twice. Each change is durable when it returns.
     """
 
     def __init__(self, folder: Path) -> None:
         self._results = folder / "results"
-        self._results.mkdir(mode=0o700, parents=True, exist_ok=True)
+        durable.make_folder(self._results, mode=0o700)
         self._database = sqlite3.connect(folder / "memory.sqlite", isolation_level=None)
         self._database.executescript(
             """
             PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;
             CREATE TABLE IF NOT EXISTS nonces (nonce TEXT PRIMARY KEY, expires INTEGER);
             CREATE TABLE IF NOT EXISTS attempts (name TEXT PRIMARY KEY, key TEXT UNIQUE, workflow TEXT, result TEXT);
             """
@@ -64,5 +67,6 @@ class RunnerStore:
         """Deletes expired nonces and old result files."""
         self._database.execute("DELETE FROM nonces WHERE expires < ?", [now])
         for path in self._results.iterdir():
-            if path.stat().st_mtime < now - RESULT_SECONDS:
-                path.unlink()
+            with suppress(FileNotFoundError):  # A result's draft, which has just been given its name.
+                if path.stat().st_mtime < now - RESULT_SECONDS:
+                    path.unlink()

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import platform
 import shutil
 import time
@@ -44,7 +45,10 @@ def cached_install(
             if not listing.exists():
                 shutil.rmtree(folder, ignore_errors=True)
                 try:
-                    write_private(listing, json.dumps(install(folder), sort_keys=True).encode(), replace=True)
+                    versions = install(folder)
+                    # Or a power cut could leave the listing beside empty files. They are too many to sync one by one.
+                    os.sync()
+                    write_private(listing, json.dumps(versions, sort_keys=True).encode(), replace=True)
                 except BaseException:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise

@@ -1,13 +1,13 @@
 """Defines the blob store, which keeps encrypted files outside the database, and implements it in a folder."""
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from evalledger_schemas import durable
 from evalledger_schemas.errors import UnavailableError
 
 
@@ -36,15 +36,7 @@ class BlobStore(Protocol):
         """Returns the last parts of the names directly in `folder` that begin with `start`."""
 
     def remove(self, name: str) -> None:
-        """Removes the blob, if it is there."""
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        """Removes the blob durably, if it is there."""
 
 
 class FolderBlobStore:
@@ -52,21 +44,14 @@ class FolderBlobStore:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._lasting_folders: set[Path] = set()
 
     def put(self, name: str, blocks: Iterable[bytes]) -> None:
         path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".draft-{path.name}-{secrets.token_hex(8)}")
-        try:
-            with draft.open("xb") as file:
-                file.writelines(blocks)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        for folder in path.parents[: name.count("/") + 2]:
-            _sync(folder)
+        if path.parent not in self._lasting_folders or not path.parent.is_dir():
+            durable.make_folder(path.parent)
+            self._lasting_folders.add(path.parent)
+        durable.write_file(path, blocks)
 
     def get(self, name: str, size: int) -> Iterator[bytes]:
         with (self.root / name).open("rb") as file:
@@ -85,10 +70,8 @@ class FolderBlobStore:
         return set()
 
     def remove(self, name: str) -> None:
-        (self.root / name).unlink(missing_ok=True)
+        durable.remove_file(self.root / name)
 
     def remove_drafts(self, name: str) -> None:
         """Removes the temporary files of a process that was killed while it wrote this blob."""
-        path = self.root / name
-        for draft in path.parent.glob(f".draft-{path.name}-*"):
-            draft.unlink(missing_ok=True)
+        durable.remove_drafts(self.root / name)

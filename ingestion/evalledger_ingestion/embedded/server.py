@@ -21,6 +21,7 @@ from psycopg.conninfo import make_conninfo
 
 from evalledger_ingestion.embedded import watchdog
 from evalledger_ingestion.embedded.privileges import unprivileged_prefix
+from evalledger_schemas import durable
 from evalledger_schemas.errors import UnavailableError
 
 _START_SECONDS = 120
@@ -76,6 +77,7 @@ def _initialise(folder: Path, initdb: Sequence[str | Path], lock: BinaryIO, log:
     if _spawn([*initdb, *options, draft], lock, log).wait():
         raise _failure(folder, "the embedded PostgreSQL could not be set up")
     draft.rename(folder / "data")
+    durable.sync_name(folder / "data")  # Or a power cut could make it a draft again, which the next start deletes.
 
 
 def _start(folder: Path, programs: Path, lock: BinaryIO) -> subprocess.Popen[bytes]:

@@ -1,4 +1,4 @@
-"""Retries a host's calls while the ledger's database is away or its disk is full.
+"""Retries a host's calls while the ledger's database or bucket is away, or its disk is full.
 
 Giving the work up would lose results that were paid for and are not yet saved, and would use one of the work's few
 takeovers. Every call that is sent again is safe to repeat.
@@ -7,11 +7,12 @@ takeovers. Every call that is sent again is safe to repeat.
 import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from threading import Event
 from typing import Any, BinaryIO, ParamSpec, TypeVar
 
+from evalledger_host.files import blocks_of, spool_to_file
 from evalledger_host.retries import FailedTry, RetryPolicy, backoff
 from evalledger_schemas.errors import UnavailableError
 from evalledger_schemas.operations.declaration import Arguments, Operation
@@ -22,7 +23,7 @@ Result = TypeVar("Result")
 
 RETRY_SECONDS = 300
 
-_TRANSIENT_CODES = ("database_unavailable", "disk_full", "storage_unavailable")
+_TRANSIENT_CODES = ("database_unavailable", "bucket_unavailable", "disk_full", "storage_unavailable")
 _BACKOFF = backoff(0.05, 1)
 
 
@@ -67,10 +68,10 @@ class LedgerRetries:
 
 
 class RetryingHostApi(HostApi):
-    """Wraps a host's operations, and retries its writes and whatever is declared with `waits_for_storage`.
+    """Wraps a host's operations, and retries those that use content or are declared with `waits_for_storage`.
 
-    The rest need no retries: claims and leases are asked for again anyway, and a download comes while nothing is
-    unsaved.
+    The rest need no retries: claims and leases are asked for again anyway, and events are downloaded while nothing is
+    unsaved, from a database that no claim can be made without.
     """
 
     def __init__(self, api: HostApi, retries: LedgerRetries) -> None:
@@ -84,6 +85,21 @@ class RetryingHostApi(HostApi):
             return self._retries(method)(*arguments.values())
         with _full_disk_as_unavailable():
             return method(*arguments.values())
+
+    def _download(self, start: Callable[[], Iterator[bytes]]) -> Iterator[bytes]:
+        """Yields a download once all of it has come, so that one which breaks off can start again.
+
+        Work can still be claimed while the bucket is away, so giving it up would soon use all of its takeovers.
+        """
+        with ExitStack() as held:
+            file = self._retries(lambda: held.enter_context(spool_to_file(start())))()
+            yield from blocks_of(file)
+
+    def suite(self, run: str) -> Iterator[bytes]:
+        return self._download(lambda: self._api.suite(run))
+
+    def content(self, run: str, digest: str) -> Iterator[bytes]:
+        return self._download(lambda: self._api.content(run, digest))
 
     def append(self, lines: Sequence[bytes]) -> None:
         self._retries(self._api.append)(lines)

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.slow
 
 AWAY = UnavailableError("database_unavailable", "cannot reach the database")
 FULL = UnavailableError("disk_full", "the database's disk is full")
+NO_BUCKET = UnavailableError("bucket_unavailable", "cannot reach the content bucket")
 NO_SPACE = OSError(errno.ENOSPC, "No space left on device")
 
 
@@ -55,6 +56,7 @@ def failing(monkeypatch, owner, name, error, after_it_is_done, when=lambda: True
         (HostSession, "append", FULL, False),
         (GradingSession, GradingSession.store_evidence.__name__, AWAY, True),
         (GradingSession, GradingSession.store_evidence.__name__, NO_SPACE, False),
+        (GradingSession, GradingSession.store_evidence.__name__, NO_BUCKET, False),
         (GradingSession, GradingSession.store_spans.__name__, NO_SPACE, False),
     ],
 )
@@ -67,6 +69,22 @@ def test_a_worker_beside_the_database_loses_no_paid_result(
     grading_driver.grade(plan("sources"))
     assert (left, grading_driver.outcomes(), len(tool.calls), grading_driver.spent()) == ([], ["1", "0"], 2, "0.004")
     assert grading_driver.is_sound()
+
+
+@pytest.mark.parametrize("download", ["suite", "content"])
+def test_a_download_that_the_bucket_breaks_off_starts_again_and_uses_no_takeover(ledger, monkeypatch, download):
+    left, run = [NO_BUCKET, NO_BUCKET], "0" * 32
+
+    def breaks_off(*_):
+        yield b"first "
+        if left:
+            raise left.pop()
+        yield b"second"
+
+    monkeypatch.setattr(HostSession, download, breaks_off)
+    api = RetryingHostApi(ledger.local.host_api(), LedgerRetries(Event(), print))
+    blocks = api.suite(run) if download == "suite" else api.content(run, digest(b""))
+    assert (b"".join(blocks), left) == (b"first second", [])
 
 
 def test_a_file_is_sent_again_from_its_start(ledger, monkeypatch):

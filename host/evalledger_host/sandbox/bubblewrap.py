@@ -17,8 +17,8 @@ from typing import ClassVar
 
 import psutil
 
-from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Workspace, spawn
-from evalledger_host.sandbox.runtime import Runtime, interpreter
+from evalledger_host.sandbox.process import Command, ProcessTree, RunnerPaths, Workspace, entrypoint_arguments, spawn
+from evalledger_host.sandbox.runtime import Runtime, interpreter, interpreter_folders
 from evalledger_host.variables import inheritable_variables
 from evalledger_schemas.base import Isolation
 from evalledger_schemas.errors import UnavailableError
@@ -127,9 +127,8 @@ class Bubblewrap:
         arguments += ["--ro-bind", workspace.support, INSIDE.support]
         for name, target in workspace.links.items():
             arguments += ["--symlink", target, INSIDE.suite.parent / name]
-        required_folders = [
-            folder for folder in (*runtime.required_folders, *extra_mounts) if folder not in (Path("/"), Path("/usr"))
-        ]
+        wanted_folders = dict.fromkeys([*interpreter_folders(), *runtime.required_folders, *extra_mounts])
+        required_folders = [folder for folder in wanted_folders if folder not in (Path("/"), Path("/usr"))]
         for folder in required_folders:
             arguments += ["--ro-bind", folder, folder]
         for name, text in _ETC.items():
@@ -156,12 +155,12 @@ class Bubblewrap:
         report_in, report_out = os.pipe()
         release_in, release_out = os.pipe()
         host_socket, sandbox_socket = socket.socketpair()
-        inherited = [report_out, release_in]
+        inherited = [report_in, report_out, release_in, sandbox_socket.fileno()]
         arguments = [self.program, *self.options, *self._mounts(workspace, runtime, command.mounts), *variables]
+        # It holds the reading end too. A report to a host that has died would end it, and strand the init for ever.
+        arguments += ["--sync-fd", str(report_in)]
         arguments += ["--info-fd", str(report_out), "--block-fd", str(release_in), "--"]
-        if command.forwarded_ports:
-            arguments += command.forwarded_ports.entrypoint_arguments(interpreter(), sandbox_socket)
-            inherited.append(sandbox_socket.fileno())
+        arguments += entrypoint_arguments(interpreter(), sandbox_socket, command.forwarded_ports)
         outer = replace(command, arguments=[*map(str, arguments), *command.arguments], environment={})
         with (
             os.fdopen(report_in, "rb") as report,

@@ -33,12 +33,6 @@ class ForwardedPorts:
     addresses: Sequence[Address]
     serve: Callable[[list[socket.socket]], None]
 
-    def entrypoint_arguments(self, python: Path, channel: socket.socket) -> list[str]:
-        """Returns the arguments that go before a command, to open the ports inside its sandbox."""
-        addresses = [f"{name}:{port}" for name, port in self.addresses]
-        entrypoint = [str(python), "-I", "-S", "-c", script_text("sandbox_entrypoint.py")]
-        return [*entrypoint, str(channel.fileno()), *addresses, "--"]
-
     def receive_listeners(self, channel: socket.socket) -> None:
         """Receives the entrypoint's listening sockets, and hands them to `serve`.
 
@@ -54,6 +48,13 @@ class ForwardedPorts:
         else:
             for listener in listeners:
                 listener.close()
+
+
+def entrypoint_arguments(python: Path, channel: socket.socket, ports: ForwardedPorts | None) -> list[str]:
+    """Returns the arguments that go before a command in a sandbox, to open any ports and see that the host is alive."""
+    addresses = [f"{name}:{port}" for name, port in (ports.addresses if ports else ())]
+    entrypoint = [str(python), "-I", "-S", "-c", script_text("sandbox_entrypoint.py")]
+    return [*entrypoint, str(channel.fileno()), *addresses, "--"]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 It listens at each address in the sandbox's own network, hands those sockets to the host, and becomes the command.
 The gateway then accepts on them directly, so there is no relay, and nothing else on the machine can connect to them.
+
+The command starts only if the host is still alive. Bubblewrap ends a sandbox with its host, but not if the host died
+while the sandbox was being set up.
 """
 
 import os
@@ -18,6 +21,7 @@ def main(channel: str, *arguments: str) -> None:
             family = socket.AF_INET6 if ":" in name else socket.AF_INET
             with socket.create_server((name, int(port)), family=family, backlog=1024) as listener:
                 socket.send_fds(host, [b"."], [listener.fileno()])
+        host.sendall(b".")  # This fails if the host has died.
     # Python ignores these, and a command would inherit that.
     for kind in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(kind, signal.SIG_DFL)

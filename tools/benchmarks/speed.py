@@ -3,15 +3,13 @@
 `make bench ONLY=mlflow` runs one.
 """
 
-import json
 import os
 import shutil
 import statistics
 import sys
 import tempfile
-import uuid
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from benchmarks import (
     comparison,
@@ -19,6 +17,7 @@ from benchmarks import (
     evidence,
     gateway,
     grading,
+    imports,
     log_growth,
     mlflow_comparison,
     readers,
@@ -34,7 +33,6 @@ from evalledger_host.workflows.resolution import resolve_workflow
 
 REPOSITORY = Path(__file__).parents[2]
 EXAMPLE = REPOSITORY / "examples" / "support-router"
-TEMPLATE = REPOSITORY / "tests" / "fixtures" / "promptfoo-mixed.json"
 HEAVY = ("psycopg", "psycopg_pool", "eventsourcing", "sqlite3", "fastapi", "starlette", "uvicorn", "httpx2", "mcp")
 PAIRS = 7
 
@@ -63,46 +61,6 @@ def run_overhead(scratch: Path) -> bool:
     return report("warm run / bare Inspect", ours / theirs, 1.5, f"{ours:.2f} s / {theirs:.2f} s")
 
 
-def write_promptfoo(path: Path, rows: int) -> None:
-    """Writes a Promptfoo result of that many rows, by repeating a real result's ten as distinct cases."""
-    document = json.loads(TEMPLATE.read_bytes())
-    results, tests = document["results"]["results"], document["config"]["tests"]
-    document["results"]["results"], document["config"]["tests"] = "ROWS", "ROWS"
-    before, between, after = json.dumps(document).split('"ROWS"')
-
-    def test(number: int) -> Any:
-        return tests[number % 10] | {"description": f"case {number}"}
-
-    def result(number: int) -> Any:
-        return results[number % 10] | {"id": str(uuid.uuid4()), "testIdx": number, "testCase": test(number)}
-
-    with path.open("w", encoding="utf-8") as file:
-        for text, make in ((before, result), (between, test)):
-            file.write(text)
-            file.writelines(("," if number else "[") + json.dumps(make(number), indent=2) for number in range(rows))
-            file.write("]")
-        file.write(after)
-
-
-def import_scaling(scratch: Path) -> bool:
-    """Measures how the time and memory of `import` grow with the number of rows."""
-    measured = {}
-    for rows in (10_000, 100_000):
-        file = scratch / f"{rows}.json"
-        write_promptfoo(file, rows)
-        home = {"EVALLEDGER_HOME": str(scratch / f"import-{rows}")}
-        measure([*EVALLEDGER, "runs"], home, scratch)  # The first start's fixed cost would flatter the ratio.
-        measured[rows] = measure([*EVALLEDGER, "import", file, "--json"], home, scratch, exit_code=1)
-        counts = json.loads(measured[rows].output)["data"]["counts"]
-        if (counts["planned"], counts["passed"], counts["failed"]) != (rows, rows * 7 // 10, rows * 3 // 10):
-            raise SystemExit(f"wrong counts for {rows} rows: {counts}")
-    small, large = measured[10_000], measured[100_000]
-    times = f"{large.seconds:.1f} s / {small.seconds:.1f} s"
-    scales = report("import of 100,000 rows / of 10,000", large.seconds / small.seconds, 12, times)
-    peaks = f"10,000 rows: {small.peak_megabytes:.0f} MB"
-    return report("peak memory of that import, MB", large.peak_megabytes, 300, peaks) and scales
-
-
 def help_imports(scratch: Path) -> bool:
     """Checks that `--help` imports no database or web library."""
     script = "import sys; from evalledger._cli.main import main; main(['--help']); print(*sys.modules)"
@@ -111,27 +69,37 @@ def help_imports(scratch: Path) -> bool:
     return report("database and web libraries under --help", len(heavy), 0, " ".join(heavy))
 
 
+BENCHMARKS: tuple[Callable[[Path], bool], ...] = (
+    help_imports,
+    run_overhead,
+    imports.import_rate,
+    imports.import_scaling,
+    readers.reader_scaling,
+    mlflow_comparison.mlflow,
+    server.summary_time,
+    console.run_page_time,
+    verify_and_audit.verify_rate,
+    verify_and_audit.audit_rate,
+    log_growth.million_events,
+    server.delays,
+    gateway.gateway_overhead,
+    grading.grading_rate,
+    evidence.evidence_time,
+    comparison.compare_scaling,
+    slices.slice_overhead,
+)
+
+
+def chosen_benchmarks(names: Sequence[str]) -> list[Callable[[Path], bool]]:
+    """Returns the benchmarks with these names, or all of them if none is given. Exits if a name is unknown."""
+    known = [benchmark.__name__ for benchmark in BENCHMARKS]
+    if unknown := [name for name in names if name not in known]:
+        raise SystemExit(f"there is no benchmark named {', '.join(unknown)}; choose from {', '.join(known)}")
+    return [benchmark for benchmark in BENCHMARKS if not names or benchmark.__name__ in names]
+
+
 if __name__ == "__main__":
     os.environ.pop("EVALLEDGER_DATABASE_URL", None)
     with tempfile.TemporaryDirectory() as temporary:
-        benchmarks = (
-            help_imports,
-            run_overhead,
-            import_scaling,
-            readers.reader_scaling,
-            mlflow_comparison.mlflow,
-            server.summary_time,
-            console.run_page_time,
-            verify_and_audit.verify_rate,
-            verify_and_audit.audit_rate,
-            log_growth.million_events,
-            server.delays,
-            gateway.gateway_overhead,
-            grading.grading_rate,
-            evidence.evidence_time,
-            comparison.compare_scaling,
-            slices.slice_overhead,
-        )
-        only = sys.argv[1:]
-        met = [benchmark(Path(temporary)) for benchmark in benchmarks if not only or benchmark.__name__ in only]
+        met = [benchmark(Path(temporary)) for benchmark in chosen_benchmarks(sys.argv[1:])]
     raise SystemExit(0 if all(met) else 1)

@@ -1,6 +1,6 @@
 """The layout of a bundle and of an exported log, their manifests, and the trust file for verifying them."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import Field
 
@@ -12,6 +12,9 @@ WORKFLOW_FILE = "workflow.json"
 MANIFEST_FILE = "manifest.json"
 CHECKPOINT_FILE = "checkpoint"
 ARTIFACTS_FOLDER = "artifacts/sha256"
+# From format 2 on, an artifact may instead be a line of this file, or be stored in parts in this folder.
+ANSWERS_FILE = "answers.jsonl"
+PARTS_FOLDER = "artifacts/parts"
 PROOFS_FOLDER = "proofs"
 PROOF_SUFFIX = ".tlog-proof"
 # The policies of a bundle's later decisions. An exported log keeps them with its workflows.
@@ -23,6 +26,7 @@ WORKFLOWS_FOLDER = "workflows"
 SUITE_FOLDER = "files"
 RESULTS_FOLDER = "results"
 
+BUNDLE_FORMAT: Final = 2
 MAX_MANIFEST_BYTES = 128 << 20
 
 Presence = Literal["present", "omitted", "erased"]
@@ -31,7 +35,7 @@ Presence = Literal["present", "omitted", "erased"]
 class Manifest(Document):
     """Lists what a bundle's folder should hold. It is not signed: only the events say what is true."""
 
-    format: Literal[1]
+    format: Literal[1, 2] = Field(description="In format 1, each artifact is a file in `artifacts/sha256`.")
     team: Team
     run: RunId
     workflow: Digest

@@ -16,6 +16,15 @@ def artifacts(kind, bundle="bundle"):
     return [Path(bundle, "artifacts/sha256", one["digest"][7:]).read_bytes() for one in committed]
 
 
+def answers(bundle="bundle"):
+    """Returns the lines of a bundle's answers."""
+    return Path(bundle, "answers.jsonl").read_bytes().splitlines()
+
+
+def write_answers(lines, bundle="bundle"):
+    Path(bundle, "answers.jsonl").write_bytes(b"".join(line + b"\n" for line in lines))
+
+
 def exit_status_cause(answer):
     """Returns a command's exit code, with its run's status and cause."""
     return answer.exit, answer.data["status"], answer.data["cause"]

@@ -1,6 +1,7 @@
 """Writes small suites, host settings and result files for one test."""
 
 import json
+import random
 import textwrap
 import uuid
 from pathlib import Path
@@ -88,3 +89,14 @@ def edited(source, change, name="edited.json"):
     document = json.loads(source.read_bytes())
     change(document)
     return write(name, json.dumps(document))
+
+
+def long_answers(size):
+    """Writes a Promptfoo result whose ten outputs differ, and each have about that many bytes. Returns both."""
+    outputs = [random.Random(row).randbytes(size // 2).hex()[:-12] + ' "quoted"\n' for row in range(10)]
+
+    def lengthen(document):
+        for result, output in zip(document["results"]["results"], outputs, strict=True):
+            result["response"]["output"] = output
+
+    return edited(MIXED, lengthen), outputs

@@ -41,7 +41,7 @@ def _entries(caller: ApiCaller, streams: Sequence[str], end: int) -> Iterator[lo
 
 
 def export_bundle(caller: ApiCaller, run: RunView, proofs: bool) -> Iterator[ArchiveMember]:
-    """Yields each file of the run's bundle.
+    """Yields each file of the run's bundle, in format 1, whose answers can be sent as they are read.
 
     The hash chain binds each event to the next, so only each signer's last event in each stream needs a proof.
     """

@@ -1,20 +1,22 @@
-"""Writes a bundle: a run's record as a folder or a ZIP file. Its files appear only once they are all written."""
+"""Writes a bundle: a run's record as a folder or a ZIP file. Its files appear only once they are all durable."""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from evalledger_host.files import blocks_of
+from evalledger_host.recording.bundle_artifacts import ArtifactWriter
 from evalledger_host.recording.bundle_zip import ZIP_SUFFIX, is_zipped_bundle, write_zip
 from evalledger_host.scratch import lock_folder
-from evalledger_kernel.archive import archive_name
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner
 from evalledger_kernel.events.envelope import Event, read_admitted
+from evalledger_schemas import durable
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
+    BUNDLE_FORMAT,
     CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
@@ -35,19 +37,28 @@ def is_bundle(path: Path) -> bool:
     return path.suffix.lower() == ZIP_SUFFIX and path.is_file() and is_zipped_bundle(path)
 
 
-def artifact_path(bundle: Path, name: str) -> Path:
-    """Returns where a bundle keeps the content whose digest is `name`."""
-    return bundle / archive_name(ARTIFACTS_FOLDER, name)
+def write_manifest(folder: Path, manifest: Manifest, artifacts: Iterable[tuple[str, Presence]]) -> None:
+    """Writes a manifest with these artifacts in place of its own. They go one to a line, and are never held."""
+    fields = manifest.model_dump_json(indent=1, exclude={"artifacts"}).removesuffix("\n}")
+    with (folder / MANIFEST_FILE).open("w", encoding="utf-8") as file:
+        file.write(fields + ',\n "artifacts": {')
+        separator = ""
+        for name, presence in artifacts:
+            file.write(f'{separator}\n  "{name}": "{presence}"')
+            separator = ","
+        file.write("\n }\n}\n")
 
 
 class BundleWriter:
     """Takes a run's events and content as a ledger would, and writes them to a folder. Checking is left to `verify`."""
 
     def __init__(self, folder: Path) -> None:
-        (folder / ARTIFACTS_FOLDER).mkdir(parents=True)
         self.folder = folder
-        self._artifacts: dict[str, Presence] = {}
+        self._artifacts = ArtifactWriter(folder)
         self._last_line = b""
+
+    def close(self) -> None:
+        self._artifacts.close()
 
     def put(self, owner: str, documents: Sequence[bytes]) -> None:
         for document in documents:
@@ -55,15 +66,11 @@ class BundleWriter:
             if owner == definition_owner(name):
                 (self.folder / WORKFLOW_FILE).write_bytes(document)
             else:
-                self.put_blocks(name, [document])
+                self._artifacts.put(name, [document])
+        self._artifacts.flush()
 
     def put_file(self, owner: str, digest: str, source: BinaryIO) -> None:
-        self.put_blocks(digest, blocks_of(source))
-
-    def put_blocks(self, name: str, blocks: Iterable[bytes]) -> None:
-        with artifact_path(self.folder, name).open("wb") as file:
-            file.writelines(blocks)
-        self._artifacts[name] = "present"
+        self._artifacts.put_file(digest, blocks_of(source))
 
     def append(self, lines: Sequence[bytes]) -> None:
         with (self.folder / EVENTS_FILE).open("ab") as file:
@@ -76,14 +83,16 @@ class BundleWriter:
         with (self.folder / CONTEXT_FILE).open("ab") as file:
             file.writelines(event.line + b"\n" for event in events)
 
-    def write_manifest(self) -> None:
+    def finish(self) -> None:
+        """Writes the manifest, once the run is sealed."""
+        self._artifacts.finish()
         last = read_admitted(self._last_line).header
         assert last.run
         assert last.workflow
         manifest = Manifest(
-            format=1, team=last.team, run=last.run, workflow=last.workflow, governed_gates=[], artifacts=self._artifacts
+            format=BUNDLE_FORMAT, team=last.team, run=last.run, workflow=last.workflow, governed_gates=[], artifacts={}
         )
-        (self.folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_manifest(self.folder, manifest, ((name, "present") for name in self._artifacts.digests()))
 
 
 @contextmanager
@@ -98,7 +107,7 @@ def write_folder(target: Path) -> Iterator[Path]:
     is_new = not target.exists()
     with ExitStack() as held:
         try:
-            target.mkdir(parents=True, exist_ok=True)
+            durable.make_folder(target)
             held.enter_context(lock_folder(target, wait=False))
             if set(target.iterdir()) - {draft}:
                 raise taken
@@ -110,8 +119,13 @@ def write_folder(target: Path) -> Iterator[Path]:
             raise BadInputError("unwritable_folder", f"cannot write {target}: {error.strerror}") from None
         try:
             yield draft
+            durable.sync_tree(draft)
             for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST_FILE):
+                if path.name == MANIFEST_FILE:
+                    durable.sync(target)  # The manifest must not outlast a power cut that the other names do not.
                 path.rename(target / path.name)
+            draft.rmdir()
+            durable.sync(target)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
             if is_new and not any(target.iterdir()):
@@ -126,7 +140,6 @@ def bundle_draft(target: Path) -> AbstractContextManager[Path]:
 @contextmanager
 def write_bundle(target: Path) -> Iterator[BundleWriter]:
     """Yields a writer, and finishes the bundle at `target` with its manifest if the block succeeds."""
-    with bundle_draft(target) as draft:
-        writer = BundleWriter(draft)
+    with bundle_draft(target) as draft, closing(BundleWriter(draft)) as writer:
         yield writer
-        writer.write_manifest()
+        writer.finish()

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from evalledger_host.scratch import lock_folder
+from evalledger_schemas import durable
 from evalledger_schemas.bundle import EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE
 from evalledger_schemas.errors import BadInputError
 
@@ -30,13 +31,11 @@ def is_zipped_bundle(path: Path) -> bool:
 
 
 def _pack(folder: Path, path: Path) -> None:
-    with path.open("xb") as file:
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            for parent, _, names in os.walk(folder):
-                for name in sorted(names):
-                    archive.write(Path(parent, name), Path(parent, name).relative_to(folder))
-        file.flush()
-        os.fsync(file.fileno())
+    with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for parent, _, names in os.walk(folder):
+            for name in sorted(names):
+                archive.write(Path(parent, name), Path(parent, name).relative_to(folder))
+    durable.sync(path)
 
 
 @contextmanager
@@ -54,7 +53,7 @@ def write_zip(target: Path) -> Iterator[Path]:
         try:
             if os.path.lexists(target):
                 raise taken
-            work.mkdir(parents=True, exist_ok=True)
+            durable.make_folder(work)
             held.enter_context(lock_folder(work, wait=False))
             held.callback(shutil.rmtree, work, ignore_errors=True)
             shutil.rmtree(draft, ignore_errors=True)
@@ -73,3 +72,4 @@ def write_zip(target: Path) -> Iterator[Path]:
                 os.link(packed, target)
             except FileExistsError:
                 raise taken from None
+            durable.sync_name(target)

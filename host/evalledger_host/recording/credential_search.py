@@ -24,6 +24,7 @@ _CONTEXT_BYTES = 1 << 10
 _IN_MEMORY_BYTES = 1 << 20
 
 REDACT_REMEDY = "remove it, or have a masked copy stored with --redact (in the SDK, redact=True)"
+BUNDLE_REMEDY = "a signed bundle cannot be masked, so run it again, or import its results with --redact"
 
 
 class CredentialLocation(NamedTuple):
@@ -173,4 +174,4 @@ def refuse_in_import(archive: IO[bytes]) -> None:
 
 def refuse_in_bundle(archive: IO[bytes]) -> None:
     """Raises if an uploaded bundle holds a credential."""
-    _refuse_in_upload(archive, "a signed bundle cannot be masked, so run it again, or import its results with --redact")
+    _refuse_in_upload(archive, BUNDLE_REMEDY)

@@ -28,6 +28,7 @@ from evalledger_kernel.workflow import PinnedWorkflow
 from evalledger_schemas.api import MAX_WORKFLOW_BYTES, Accepted
 from evalledger_schemas.bundle import (
     ARTIFACTS_FOLDER,
+    BUNDLE_FORMAT,
     CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
@@ -50,7 +51,7 @@ class BundleChecker(Protocol):
 
 def _manifest(upload: UploadedArchive) -> Manifest:
     try:
-        return read_versioned(Manifest, json.loads(upload.document(MANIFEST_FILE, MAX_MANIFEST_BYTES)))
+        return read_versioned(Manifest, json.loads(upload.document(MANIFEST_FILE, MAX_MANIFEST_BYTES)), BUNDLE_FORMAT)
     except (ValueError, RecursionError):
         raise RefusedError("malformed", f"{MANIFEST_FILE} is not JSON") from None
 
@@ -81,6 +82,7 @@ class _Publication:
         if digest(document) != self._manifest.workflow:
             raise RefusedError("wrong_workflow", f"{WORKFLOW_FILE} is not the version that {MANIFEST_FILE} names")
         self._workflow = PinnedWorkflow.read(document)
+        self._upload.index_packed_artifacts()
         self._sizes = self._upload.objects(ARTIFACTS_FOLDER)
         self._run = self._manifest.run
         self._names = {KEYS_STREAM, run_stream(self._run), run_control_stream(self._run)}

@@ -16,6 +16,18 @@ _NONCE_BYTES = 12
 WRAPPED_KEY_BYTES = _NONCE_BYTES + 32 + 16
 
 
+def in_segments(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields the same bytes in segments, each of which but the last has `SEGMENT_BYTES`."""
+    pending = bytearray()
+    for block in blocks:
+        pending += block
+        while len(pending) >= SEGMENT_BYTES:
+            yield bytes(pending[:SEGMENT_BYTES])
+            del pending[:SEGMENT_BYTES]
+    if pending:
+        yield bytes(pending)
+
+
 class Cipher:
     """Encrypts and decrypts objects, wrapping their keys with the store's key."""
 

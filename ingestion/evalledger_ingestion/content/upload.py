@@ -7,12 +7,14 @@ import hashlib
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
-from evalledger_ingestion.content.cipher import SEGMENT_BYTES
+from evalledger_ingestion.content.cipher import in_segments
 from evalledger_ingestion.content.store import INLINE_BYTES, ContentStore
 from evalledger_kernel.archive import archive_name, read_archive
+from evalledger_kernel.bundle_files import Extent, answer_lines, read_extent, read_parts
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
+from evalledger_schemas.bundle import ANSWERS_FILE, ARTIFACTS_FOLDER, PARTS_FOLDER
 from evalledger_schemas.errors import BadInputError, RefusedError
 
 MAX_MEMBERS = 1_100_000
@@ -23,47 +25,68 @@ _ROW_OVERHEAD_BYTES = 256
 _LOOKUPS_AT_ONCE = 10_000
 
 
-class _Extent(NamedTuple):
-    """Where a member's bytes are in the archive."""
-
-    offset: int
-    size: int
-
-
 class UploadedArchive:
     """Gives access to the members of an archive in a seekable file."""
 
     def __init__(self, file: BinaryIO) -> None:
         """Indexes the members, and checks that each one that is named by a digest has that digest."""
         self._file = file
-        self._members: dict[str, _Extent] = {}
+        self._members: dict[str, Extent] = {}
+        # The members of `artifacts/sha256` that the archive has in parts, with the name of the member that has those.
+        self._in_parts: dict[str, str] = {}
         file.seek(0)
         for member in read_archive(file.read):
-            if member.name in self._members:
-                raise RefusedError("malformed", f"the archive has {member.name} twice")
-            if len(self._members) == MAX_MEMBERS:
-                raise BadInputError("too_large", f"an archive may have {MAX_MEMBERS:,} files")
-            self._members[member.name] = _Extent(file.tell(), member.size)
-            if named := _NAMED_BY_DIGEST.fullmatch(member.name):
+            self._add(member.name, Extent(file.tell(), member.size))
+            named = _NAMED_BY_DIGEST.fullmatch(member.name)
+            if named and named[1] != PARTS_FOLDER:
                 hasher = hashlib.sha256()
                 for block in member.blocks:
                     hasher.update(block)
                 if hasher.hexdigest() != named[2]:
                     raise RefusedError("artifact_altered", f"{member.name} does not have the digest in its name")
 
+    def _add(self, name: str, extent: Extent) -> None:
+        if name in self._members:
+            raise RefusedError("malformed", f"the archive has {name} twice")
+        if len(self._members) == MAX_MEMBERS:
+            raise BadInputError("too_large", f"an archive may have {MAX_MEMBERS:,} files")
+        self._members[name] = extent
+
+    def index_packed_artifacts(self) -> None:
+        """Makes each of a bundle's answers, and each artifact that it has in parts, a member of `artifacts/sha256`.
+
+        Parts are not joined here: they can make far more bytes than were uploaded, by someone who is not yet trusted.
+        Their digest is checked when they are stored.
+        """
+        if ANSWERS_FILE in self:
+            for digest, line in answer_lines(self._file, self._extent(ANSWERS_FILE)):
+                self._add(archive_name(ARTIFACTS_FOLDER, digest), line)
+        in_parts = {}
+        for digest in self.objects(PARTS_FOLDER):
+            name = archive_name(PARTS_FOLDER, digest)
+            in_parts[archive_name(ARTIFACTS_FOLDER, digest)] = name, sum(part.size for part in self._parts(name))
+        for whole, (name, size) in in_parts.items():
+            self._add(whole, Extent(0, size))
+            self._in_parts[whole] = name
+
+    def _parts(self, name: str) -> Iterator[Extent]:
+        def find_answer(digest: str) -> Extent | None:
+            return self._members.get(archive_name(ARTIFACTS_FOLDER, digest))
+
+        return (part.extent for part in read_parts(self._file, self._extent(name), name, find_answer))
+
     def __contains__(self, name: str) -> bool:
         return name in self._members
 
-    def _extent(self, name: str) -> _Extent:
+    def _extent(self, name: str) -> Extent:
         if name not in self._members:
             raise RefusedError("artifact_missing", f"the archive has no {name}")
         return self._members[name]
 
     def _blocks(self, name: str) -> Iterator[bytes]:
-        offset, size = self._extent(name)
-        for start in range(0, size, SEGMENT_BYTES):
-            self._file.seek(offset + start)
-            yield self._file.read(min(SEGMENT_BYTES, size - start))
+        extents = self._parts(self._in_parts[name]) if name in self._in_parts else [self._extent(name)]
+        for extent in extents:
+            yield from read_extent(self._file, extent)
 
     def document(self, name: str, limit: int) -> bytes:
         """Returns a member's bytes, and refuses one of more than `limit`."""
@@ -106,7 +129,7 @@ class UploadedArchive:
             name = archive_name(folder, digest)
             size = self._extent(name).size
             if size > INLINE_BYTES:
-                content.put_segments(team, owner, digest, size, self._blocks(name))
+                content.put_segments(team, owner, digest, size, in_segments(self._blocks(name)))
                 continue
             small.append(self.document(name, size))
             held += size + _ROW_OVERHEAD_BYTES

@@ -20,6 +20,7 @@ from evalledger_kernel.log.merkle import Frontier, leaf_hash
 from evalledger_schemas.errors import RefusedError
 from tests.support.cli import eventually
 from tests.support.paths import DEEPEVAL, MIXED, program, write
+from tests.support.records import answers, artifacts
 from tests.support.streams import HOST, NATIVE, OTHER_DIGEST, OTHER_HOST, altered, payload_of, resign, rows
 
 AT = "notification_id IN (SELECT notification_id FROM evalledger.positions WHERE team = %(team)s AND position {})"
@@ -100,7 +101,7 @@ def test_a_run_whose_decision_was_refused_for_its_import_key_does_not_fail_the_a
     payloads = list(map(payload_of, Path("bundle/events.jsonl").read_bytes().splitlines()))
     payloads[0]["data"]["importKey"] = digest(b"other files")
     ledger.put(definition_owner(payloads[0]["workflow"]), [Path("bundle/workflow.json").read_bytes()])
-    ledger.put(run_owner(payloads[0]["run"]), [file.read_bytes() for file in Path("bundle/artifacts/sha256").iterdir()])
+    ledger.put(run_owner(payloads[0]["run"]), [*artifacts("result"), *answers()])
     ledger.append((lines := resign(payloads))[:-2])
     with pytest.raises(RefusedError, match="import key"):
         ledger.append(lines[-2:])

@@ -148,8 +148,7 @@ def test_files_that_change_after_verifying_are_not_shown(embedded):
     run = imported(embedded, "+-", "--bundle-only", "--out", "bundle").data["runId"]
     with open_with_trust(Path("bundle"), [], None) as opened, closing(BundleApi([opened])) as api:
         Path("bundle/events.jsonl").write_text("")
-        for file in Path("bundle/artifacts/sha256").iterdir():
-            file.write_text("{}")
+        Path("bundle/answers.jsonl").write_text("{}")
         assert [shown.row.outcome for shown in api.runs.rows(run).items] == ["failed", "passed"]
         with pytest.raises(VerificationError):
             api.runs.answer(run, 0)
@@ -163,6 +162,7 @@ def test_a_bundle_without_content_shows_cases_by_key(embedded, elsewhere):
     manifest["artifacts"] = dict.fromkeys(manifest["artifacts"], "omitted")
     Path("bundle/manifest.json").write_text(json.dumps(manifest))
     shutil.rmtree("bundle/artifacts")
+    Path("bundle/answers.jsonl").unlink()
     (row,) = elsewhere("show", "bundle").data["rows"]
     text = elsewhere.text("show", "bundle").out
     assert (row["label"], row["case"] in text, "not checked" in text) == (None, True, True)

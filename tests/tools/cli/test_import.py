@@ -22,6 +22,7 @@ from tests.support.paths import (
     unshare,
     write,
 )
+from tests.support.records import answers
 from tests.support.streams import payload_of
 from tests.support.suites import edited, promptfoo_lines
 
@@ -182,14 +183,14 @@ def test_a_bundle_can_be_written_into_a_mounted_folder_and_over_a_killed_draft()
     script = 'mount -t tmpfs tmpfs volume && mkdir -p volume/.evalledger-draft/old && "$@" >/dev/null; ls -A volume'
     command = [*unshare("--map-root-user", "--mount"), "sh", "-c", script, "sh", *EVALLEDGER]
     listed = subprocess.check_output([*command, "import", MIXED, "--bundle-only", "--out", "volume"], text=True)
-    assert listed.split() == ["artifacts", "events.jsonl", "manifest.json", "workflow.json"]
+    assert listed.split() == ["answers.jsonl", "artifacts", "events.jsonl", "manifest.json", "workflow.json"]
 
 
 def test_two_imports_of_a_file_share_only_that_file_since_answers_are_salted(cli):
     kept = []
     for _ in range(2):
         bundle = Path(cli("import", DEEPEVAL, "--bundle-only").data["bundle"])
-        kept.append({path.read_bytes() for path in bundle.glob("artifacts/sha256/*")})
+        kept.append({path.read_bytes() for path in bundle.glob("artifacts/sha256/*")} | set(answers(bundle)))
     assert kept[0] & kept[1] == {DEEPEVAL.read_bytes()}
     answer = next(answer for answer in map(json.loads, kept[0]) if answer.get("label") == "T07")
     assert (answer["output"], answer["expected_output"], answer["input"][:9]) == ("billing", "account", "No refund")

@@ -55,6 +55,7 @@ def test_a_bundle_has_its_baselines_events_but_not_its_answers_or_its_baseline(e
     assert context_runs("third.zip") == {second.data["runId"]}
     with zipfile.ZipFile("second.zip") as baseline, zipfile.ZipFile("third.zip") as own:
         assert not [name for name in set(baseline.namelist()) & set(own.namelist()) if name.startswith("artifacts/")]
+        assert set(baseline.read("answers.jsonl").splitlines()).isdisjoint(own.read("answers.jsonl").splitlines())
     assert embedded("verify", "third.zip", *TRUSTED).exit == 0
 
 
@@ -86,6 +87,7 @@ def test_a_baseline_without_its_content_will_do(job):
     manifest = json.loads(Path("main/manifest.json").read_text())
     write("main/manifest.json", json.dumps(manifest | {"artifacts": dict.fromkeys(manifest["artifacts"], "omitted")}))
     shutil.rmtree("main/artifacts")
+    Path("main/answers.jsonl").unlink()
     assert job("+-", "run.zip", "--baseline", "main", "--markdown", "gate.md").exit == 1
 
 

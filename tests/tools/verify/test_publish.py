@@ -175,6 +175,7 @@ def test_erasing_destroys_a_runs_content_for_good_and_spares_its_verdict_and_oth
     either("export", "--out", "after")
     assert set(json.loads(Path("after/manifest.json").read_bytes())["artifacts"].values()) == {"erased"}
     assert list(Path("after/artifacts/sha256").iterdir()) == []
+    assert Path("after/answers.jsonl").read_bytes() == b""
     assert (either("verify", "after").data["erased"], either("audit").data["decisions"]) == (True, 2)
 
 

@@ -18,6 +18,7 @@ from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.events.work import DECISIONS
 from evalledger_kernel.workflow import PinnedWorkflow
 from tests.support.paths import CANCELLED, MIXED, write
+from tests.support.records import answers, write_answers
 from tests.support.releases import imported, policy
 from tests.support.server import problem
 from tests.support.streams import altered, payload_of, resign
@@ -139,6 +140,8 @@ def damages(forge):
         ("artifact_altered", with_data(COMMITTED, size=1)),
         ("artifact_altered", lambda: write(artifact(native), b"{}")),
         ("artifact_missing", artifact(native).unlink),
+        ("artifact_altered", lambda: write_answers([*answers(), b"{}"])),
+        ("artifact_missing", lambda: write_answers(answers()[1:])),
         ("bad_signature", lambda: write_lines(EVENTS, [lines[0][:-95] + lines[1][-95:], *lines[1:]])),
         ("sequence_gap", lambda: write_lines(EVENTS, [*lines[:2], *lines[3:]])),
         ("conflict", lambda: write_lines(EVENTS, [*lines, lines[-1]])),

@@ -16,6 +16,7 @@ from evalledger_kernel.canonical import digest
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.events import MeasurementsProjected, WorkflowCompleted
 from tests.support.paths import ALL_PASS_LINES, CANCELLED, MIXED, write
+from tests.support.records import answers, write_answers
 from tests.support.streams import (
     HOST,
     OTHER_HOST,
@@ -134,7 +135,7 @@ def test_changed_line_endings_are_named(lines, rejection):
 
 def test_changing_or_removing_any_artifact_is_found_by_name(lines, rejection):
     artifacts = list(Path("bundle/artifacts/sha256").iterdir())
-    assert len(artifacts) == 11
+    assert len(artifacts) == 1
     for path in artifacts:
         original = path.read_bytes()
         path.write_bytes(original[:-1] + b"!")
@@ -142,6 +143,33 @@ def test_changing_or_removing_any_artifact_is_found_by_name(lines, rejection):
         path.unlink()
         assert f"{path.name} is missing" in rejection()
         path.write_bytes(original)
+
+
+def test_changing_removing_or_repeating_any_answer_is_found(lines, rejection):
+    saved = answers()
+    assert len(saved) == 10
+    for at, answer in enumerate(saved):
+        write_answers([*saved[:at], answer[:-1] + b"!", *saved[at + 1 :]])
+        assert rejection().startswith(f"artifact_altered: answers.jsonl, line {at + 1},")
+        write_answers([*saved[:at], *saved[at + 1 :]])
+        assert f"{artifact(digest(answer)).name} is missing, and no line of answers.jsonl" in rejection()
+    write_answers([*saved, saved[0]])
+    assert "line 11, repeats an earlier line" in rejection()
+    write_answers([answer + b"\r" for answer in saved])
+    assert "CRLF" in rejection()
+
+
+def test_one_answer_can_be_left_out_and_must_then_be_gone(embedded, lines, rejection):
+    first, *others = answers()
+    mark(digest(first), "omitted")
+    assert "line 1, is there, but is marked omitted" in rejection()
+    write_answers(reversed(others))
+    assert "1 stored files that the manifest marks omitted or erased" in embedded("verify", "bundle").data["notChecked"]
+
+
+def test_no_unread_file_can_hide_under_an_answers_digest(lines, rejection):
+    write(artifact(digest(answers()[0])), b"another story")
+    assert "is a second copy" in rejection()
 
 
 def test_an_artifact_that_no_event_names_is_found(lines, rejection):

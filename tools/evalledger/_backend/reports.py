@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evalledger._backend.connection import fetch_first
-from evalledger_host.recording.bundle import artifact_path
+from evalledger_host.recording.bundle_artifacts import read_answers
 from evalledger_kernel.events.envelope import read_admitted
 from evalledger_kernel.events.work import id_of
 from evalledger_kernel.facts import CLEAN_RANK, RunFacts, row_rank
@@ -179,7 +179,7 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
     """Reads a run's report from a bundle that this command has just written, and so need not verify."""
 
     def row_view(row: Row) -> RowView:
-        return row_with_answer(row, [artifact_path(bundle, row.answer).read_bytes()])
+        return row_with_answer(row, [answers[row.answer]])
 
     view = facts.view(facts.total_cost)
     version = PinnedWorkflow.read((bundle / WORKFLOW_FILE).read_bytes()).version
@@ -189,6 +189,7 @@ def from_own_bundle(bundle: Path, facts: RunFacts, limit: int) -> RunReport:
     variant_rows = (
         {row.index: row for row in _bundle_rows(bundle) if row.index in variant_indexes} if variant_indexes else {}
     )
+    answers = read_answers(bundle, {row.answer for row in (*first[:limit], *variant_rows.values())})
     labels = variant_labels(lambda run, index: row_view(variant_rows[index]), view)
     rows = [row_view(row) for row in first[:limit]]
     return RunReport(view, version.policy, rows, len(first) > limit, labels, scorers=version.suite.runner.scorer_names)

@@ -6,9 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from evalledger._verify.folder import BundleFolder, is_bundle_file
+from evalledger._verify.folder import BundleFolder, is_bundle_file, is_packed_file
+from evalledger._verify.manifest import ManifestIndex
 from evalledger._verify.unpacking import bundle_folder
 from evalledger_host.files import blocks_of, open_input, spool_to_file
+from evalledger_host.recording.bundle import write_manifest
+from evalledger_host.recording.bundle_artifacts import ArtifactWriter
 from evalledger_host.recording.credential_search import refuse_in_bundle
 from evalledger_host.runs.imports import PreparedImport
 from evalledger_host.workflows.resolution import PackedWorkflow
@@ -77,6 +80,7 @@ def publish_folder(api: Api, path: Path) -> Accepted:
     try:
         with closing(BundleFolder(path)) as folder:
             files = list(folder.record_files())
+            folder.refuse_credentials_in_parts()
     except RefusedError as error:
         raise verification_error(error) from None
     with spool_to_file(write_archive(_members(files))) as archive:
@@ -85,13 +89,26 @@ def publish_folder(api: Api, path: Path) -> Accepted:
 
 
 def export(api: Api, run: str, folder: Path, proofs: bool) -> None:
-    """Downloads a run's bundle into a folder. Whatever the server sends, only a bundle's own files are written."""
-    (folder / bundle.ARTIFACTS_FOLDER).mkdir(parents=True)
-    with spool_to_file(api.transfers.export(run, proofs=proofs)) as archive:
+    """Downloads a run's bundle into a folder. Whatever the server sends, only a bundle's own files are written.
+
+    A ledger streams a bundle in format 1, with a member for each answer. The answers are packed as they arrive.
+    """
+    with spool_to_file(api.transfers.export(run, proofs=proofs)) as archive, closing(ArtifactWriter(folder)) as writer:
         for member in read_archive(archive.read):
-            if not is_bundle_file(member.name):
+            if not is_bundle_file(member.name) or is_packed_file(member.name):
                 raise UnavailableError("unexpected_answer", f"the server put {member.name!r} in the bundle")
-            path = folder / member.name
-            path.parent.mkdir(exist_ok=True)
-            with path.open("wb") as file:
-                file.writelines(member.blocks)
+            parent, _, name = member.name.rpartition("/")
+            if parent == bundle.ARTIFACTS_FOLDER:
+                writer.put(f"sha256:{name}", member.blocks)
+            else:
+                (folder / parent).mkdir(exist_ok=True)
+                with (folder / member.name).open("wb") as file:
+                    file.writelines(member.blocks)
+        writer.finish()
+    try:
+        with closing(ManifestIndex(folder / bundle.MANIFEST_FILE)) as listing:
+            write_manifest(
+                folder, listing.manifest.model_copy(update={"format": bundle.BUNDLE_FORMAT}), listing.entries()
+            )
+    except (RefusedError, FileNotFoundError) as error:
+        raise UnavailableError("unexpected_answer", f"the server's bundle has no usable manifest: {error}") from None

@@ -186,7 +186,7 @@ class _Verifier:
                 if file and file.size != artifact.size:
                     raise RefusedError("artifact_altered", f"{file.name} does not have the size that was signed")
                 if artifact.kind == "result":
-                    self._results.append(file.file if file else None)
+                    self._results.append(file.to_file() if file else None)
             case ResultAccepted():
                 assert self._replay.facts
                 self._native_results.start(self._replay.facts, self.workflow.version, self._results)

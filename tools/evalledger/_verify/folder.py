@@ -3,44 +3,47 @@
 import json
 import os
 import re
-import stat
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
-from evalledger._verify.manifest import ManifestIndex
+from evalledger._verify.manifest import Listed, ManifestIndex
 from evalledger_host.files import HashedFile, hash_file, open_input
+from evalledger_host.recording.credential_search import BUNDLE_REMEDY, credential_error, credential_in
 from evalledger_host.results.run_results import MAX_FILE_BYTES
 from evalledger_kernel.archive import archive_name
+from evalledger_kernel.bundle_files import Extent, answer_lines, read_extent, read_parts
 from evalledger_kernel.canonical import digest as digest_of
 from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
 from evalledger_schemas.base import Document
 from evalledger_schemas.bundle import (
+    ANSWERS_FILE,
     ARTIFACTS_FOLDER,
     CHECKPOINT_FILE,
     CONTEXT_FILE,
     EVENTS_FILE,
     MANIFEST_FILE,
     MAX_MANIFEST_BYTES,
+    PARTS_FOLDER,
     POLICIES_FOLDER,
     PROOF_SUFFIX,
     PROOFS_FOLDER,
     WORKFLOW_FILE,
-    Presence,
 )
 from evalledger_schemas.errors import RefusedError
 
 D = TypeVar("D", bound=Document)
 Note = TypeVar("Note")
 
-_SMALL_BYTES = 1 << 20
 _MAX_NOTE_BYTES = 64 << 10
-_TOP_FILES = (MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE, CONTEXT_FILE, CHECKPOINT_FILE)
+_TOP_FILES = (MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE, CONTEXT_FILE, CHECKPOINT_FILE, ANSWERS_FILE)
 _BY_DIGEST = re.compile(
-    rf"({ARTIFACTS_FOLDER}|{POLICIES_FOLDER})/[0-9a-f]{{64}}|{PROOFS_FOLDER}/[0-9a-f]{{64}}{re.escape(PROOF_SUFFIX)}"
+    rf"({ARTIFACTS_FOLDER}|{PARTS_FOLDER}|{POLICIES_FOLDER})/[0-9a-f]{{64}}"
+    rf"|{PROOFS_FOLDER}/[0-9a-f]{{64}}{re.escape(PROOF_SUFFIX)}"
 )
 
 
@@ -49,8 +52,17 @@ def is_bundle_file(name: str) -> bool:
     return name in _TOP_FILES or _BY_DIGEST.fullmatch(name) is not None
 
 
+def is_packed_file(name: str) -> bool:
+    """Tells whether this is a name that a bundle in format 1 cannot have."""
+    return name == ANSWERS_FILE or name.startswith(f"{PARTS_FOLDER}/")
+
+
 def stray_artifact_error(name: str) -> RefusedError:
-    return RefusedError("manifest_mismatch", f"no event names {ARTIFACTS_FOLDER}/{name}")
+    return RefusedError("manifest_mismatch", f"no event names {name}")
+
+
+def _altered_error(name: str) -> RefusedError:
+    return RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
 
 
 class UntrustedFolder:
@@ -104,33 +116,16 @@ class UntrustedFolder:
 
 
 class ArtifactFile(NamedTuple):
-    """An artifact's file, whose digest has been checked.
+    """An artifact whose digest has been checked. `name` is what a message calls it.
 
-    `path` is a string, for speed: a bundle has one for each row, and few are opened again.
+    `read` returns its bytes. `to_file` returns it as a file of its own, which it may first have to write.
     """
 
-    path: str
     name: str
     digest: str
     size: int
-
-    @property
-    def file(self) -> HashedFile:
-        return HashedFile(Path(self.path), self.name, self.digest, self.size)
-
-
-def _hash_small_file(path: str) -> tuple[str, int] | None:
-    """Returns the digest and size of a small regular file, in few system calls. For any other, returns None."""
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-            if stat.S_ISREG(status.st_mode) and status.st_size < _SMALL_BYTES:
-                data = os.read(descriptor, status.st_size + 1)
-                return digest_of(data), len(data)
-        finally:
-            os.close(descriptor)
-    return None
+    read: Callable[[], bytes]
+    to_file: Callable[[], HashedFile]
 
 
 class BundleFolder(UntrustedFolder):
@@ -138,12 +133,36 @@ class BundleFolder(UntrustedFolder):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.listing = ManifestIndex(self._file_within(MANIFEST_FILE, MAX_MANIFEST_BYTES))
-        self.manifest = self.listing.manifest
-        self._artifacts = path / ARTIFACTS_FOLDER
+        self._answers: BinaryIO | None = None
+        self._scratch: Path | None = None
+        with ExitStack() as opened:
+            self.listing = ManifestIndex(self._file_within(MANIFEST_FILE, MAX_MANIFEST_BYTES))
+            opened.callback(self.listing.close)
+            self.manifest = self.listing.manifest
+            if self.has(ANSWERS_FILE):
+                answers = self._regular_file(ANSWERS_FILE)
+                with open_input(answers) as lines:
+                    self._index_answers(lines)
+                self._answers = opened.enter_context(answers.open("rb", buffering=0))  # Each read is of one line.
+            self._resources = opened.pop_all()
 
     def close(self) -> None:
-        self.listing.close()
+        self._resources.close()
+
+    def _index_answers(self, answers: BinaryIO) -> None:
+        """Hashes each line of `answers.jsonl`, and checks that it is an artifact that the manifest marks present."""
+        whole = Extent(0, os.fstat(answers.fileno()).st_size)
+        for number, (digest, line) in enumerate(answer_lines(answers, whole), 1):
+            if self.listing.place_answer(digest, line):
+                continue
+            name = f"{ANSWERS_FILE}, line {number},"
+            listed = self.listing.find(digest)
+            if listed is None:
+                answers.seek(max(line.offset + line.size - 1, 0))
+                hint = "; its line endings were changed to CRLF" if answers.read(2) == b"\r\n" else ""
+                raise RefusedError("artifact_altered", f"{name} does not have a digest that was signed{hint}")
+            fault = "repeats an earlier line" if listed.line else f"is there, but is marked {listed.presence}"
+            raise RefusedError("manifest_mismatch", f"{name} {fault}")
 
     def context(self) -> Iterator[bytes]:
         """Returns the lines of `context.jsonl`, which a bundle need not have."""
@@ -152,10 +171,11 @@ class BundleFolder(UntrustedFolder):
     def record_files(self) -> Iterator[tuple[str, Path]]:
         """Lists the files to upload when the bundle is published: every file that the verifier reads."""
         self._check_no_file_was_added()
-        names = [MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE, *filter(self.has, (CONTEXT_FILE, CHECKPOINT_FILE))]
+        names = [MANIFEST_FILE, WORKFLOW_FILE, EVENTS_FILE]
+        names += filter(self.has, (CONTEXT_FILE, CHECKPOINT_FILE, ANSWERS_FILE))
         for folder in (POLICIES_FOLDER, PROOFS_FOLDER):
             names += filter(is_bundle_file, (f"{folder}/{path.name}" for path in self._path.glob(f"{folder}/*")))
-        for name in (*names, *(archive_name(ARTIFACTS_FOLDER, digest) for digest in self.listing.present())):
+        for name in (*names, *map(self._file_name, self.listing.present_as_files())):
             yield name, self._regular_file(name)
 
     def artifacts(self, digests: Sequence[str]) -> Iterator[ArtifactFile | None]:
@@ -163,53 +183,117 @@ class BundleFolder(UntrustedFolder):
         listed = self.listing.mark_named(digests)
         return (self._artifact(digest, listed.get(digest)) for digest in digests)
 
-    def _artifact(self, digest: str, presence: Presence | None) -> ArtifactFile | None:
-        name = archive_name(ARTIFACTS_FOLDER, digest)
-        if presence is None:
-            raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} does not list {name}")
-        if presence != "present":
-            if self.has(name):
-                raise RefusedError("manifest_mismatch", f"{name} is there, but is marked {presence}")
+    def _artifact(self, digest: str, listed: Listed | None) -> ArtifactFile | None:
+        if listed is None:
+            raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} does not list {digest}")
+        if listed.presence != "present":
             return None
-        path = f"{self._path}/{name}"
-        actual_digest, size = _hash_small_file(path) or self._hash_large_file(name)
-        if actual_digest != digest:
-            raise RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
-        return ArtifactFile(path, name, digest, size)
+        if listed.line is None:
+            file = self._checked_file(digest)
+            return ArtifactFile(file.name, digest, file.size, file.path.read_bytes, lambda: file)
+        name = f"{digest} in {ANSWERS_FILE}"
+        line = listed.line
+        return ArtifactFile(
+            name,
+            digest,
+            line.size,
+            lambda: b"".join(self._from_answers(line)),
+            lambda: self._write_out(name, digest, self._from_answers(line)),
+        )
+
+    def _from_answers(self, extent: Extent) -> Iterator[bytes]:
+        assert self._answers
+        return read_extent(self._answers, extent)
+
+    def _file_name(self, digest: str) -> str:
+        """Returns the name of the file that has an artifact, whole or in parts."""
+        for folder in (ARTIFACTS_FOLDER, PARTS_FOLDER):
+            if os.path.lexists(self._path / archive_name(folder, digest)):
+                return archive_name(folder, digest)
+        elsewhere = f", and no line of {ANSWERS_FILE} has that digest" if self.manifest.format > 1 else ""
+        raise RefusedError("artifact_missing", f"{archive_name(ARTIFACTS_FOLDER, digest)} is missing{elsewhere}")
+
+    def _checked_file(self, digest: str) -> HashedFile:
+        """Returns an artifact that is not a line of `answers.jsonl`. One in parts is joined in a temporary file."""
+        name = self._file_name(digest)
+        if is_packed_file(name):
+            return self._write_out(name, digest, self._joined_parts(name))
+        return _hash_artifact(self._regular_file(name), name, digest)
+
+    def _line_of(self, digest: str) -> Extent | None:
+        listed = self.listing.find(digest)
+        return listed.line if listed else None
+
+    def _joined_parts(self, name: str) -> Iterator[bytes]:
+        with open_input(self._regular_file(name)) as file:
+            parts = partial(read_parts, file, Extent(0, os.fstat(file.fileno()).st_size), name, self._line_of)
+            if sum(part.extent.size for part in parts()) > MAX_FILE_BYTES:
+                raise _altered_error(name)
+            for extent, is_copied in parts():
+                yield from self._from_answers(extent) if is_copied else read_extent(file, extent)
+
+    def _write_out(self, name: str, digest: str, blocks: Iterator[bytes]) -> HashedFile:
+        """Writes an artifact to a file that lasts until the folder is closed, and checks its digest."""
+        if self._scratch is None:
+            self._scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="evalledger-")))
+        with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
+            file.writelines(blocks)
+        path = Path(file.name).replace(self._scratch / digest.removeprefix("sha256:"))
+        return _hash_artifact(path, name, digest)
+
+    def refuse_credentials_in_parts(self) -> None:
+        """Raises if an artifact that is in parts holds a credential once they are joined."""
+        for name in self._names_in(PARTS_FOLDER):
+            if finding := credential_in(self._checked_file(f"sha256:{name}")):
+                raise credential_error(finding, BUNDLE_REMEDY)
 
     def content(self, digest: str) -> bytes | None:
         """Returns an artifact's bytes, or None unless the manifest marks it present. It hashes the bytes it returns."""
-        if self.listing.mark_named([digest]).get(digest) != "present":
+        listed = self.listing.find(digest)
+        artifact = self._artifact(digest, listed) if listed else None
+        if artifact is None:
             return None
-        return self.by_digest(archive_name(ARTIFACTS_FOLDER, digest), digest, MAX_FILE_BYTES)
-
-    def by_digest(self, name: str, digest: str, limit: int = MAX_MANIFEST_BYTES) -> bytes:
-        """Returns the bytes of a file that must have this digest."""
-        data = self.document(name, limit)
+        data = artifact.read()
         if digest_of(data) != digest:
-            raise RefusedError("artifact_altered", f"{name} does not have the digest that was signed")
+            raise _altered_error(artifact.name)
         return data
 
-    def _hash_large_file(self, name: str) -> tuple[str, int]:
-        """Returns a file's digest and size. A file past the size limit gets a digest that matches nothing."""
-        path = self._regular_file(name)
-        if path.stat().st_size > MAX_FILE_BYTES:
-            return "", 0
-        file = hash_file(path, name, MAX_FILE_BYTES)
-        return file.digest, file.size
+    def by_digest(self, name: str, digest: str) -> bytes:
+        """Returns the bytes of a file that must have this digest."""
+        data = self.document(name)
+        if digest_of(data) != digest:
+            raise _altered_error(name)
+        return data
 
     def check_nothing_was_added(self) -> None:
         """Checks that every artifact in the manifest or the folder was named by an event. Call it last."""
         if unnamed := self.listing.first_unnamed():
             raise RefusedError("manifest_mismatch", f"{MANIFEST_FILE} lists {unnamed}, which no event names")
-        if sum(1 for _ in self._file_names()) != self.listing.counts()[0]:
-            self._check_no_file_was_added()
+        self._check_no_file_was_added()
 
-    def _file_names(self) -> Iterator[str]:
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._artifacts) as entries:
+    def _names_in(self, folder: str) -> Iterator[str]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._path / folder) as entries:
             yield from (entry.name for entry in entries if not entry.name.startswith("."))
 
     def _check_no_file_was_added(self) -> None:
-        for name in self._file_names():
-            if not self.listing.has(f"sha256:{name}"):
-                raise stray_artifact_error(name)
+        """Checks that each file among the artifacts is marked present, and is the only copy, which is the one read."""
+        for folder in (ARTIFACTS_FOLDER, PARTS_FOLDER):
+            for hex_digest in self._names_in(folder):
+                name = f"{folder}/{hex_digest}"
+                listed = self.listing.find(f"sha256:{hex_digest}")
+                if listed is None:
+                    raise stray_artifact_error(name)
+                if listed.presence != "present":
+                    raise RefusedError("manifest_mismatch", f"{name} is there, but is marked {listed.presence}")
+                if listed.line or (folder == PARTS_FOLDER and self.has(f"{ARTIFACTS_FOLDER}/{hex_digest}")):
+                    raise RefusedError("manifest_mismatch", f"{name} is a second copy of an artifact")
+
+
+def _hash_artifact(path: Path, name: str, digest: str) -> HashedFile:
+    """Returns a file that must have this digest."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise _altered_error(name)
+    file = hash_file(path, name, MAX_FILE_BYTES)
+    if file.digest != digest:
+        raise _altered_error(name)
+    return file

@@ -8,7 +8,6 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 from evalledger._verify.folder import ArtifactFile
 from evalledger_host.files import HashedFile
@@ -35,7 +34,7 @@ def _is_same_answer(file: ArtifactFile, unsalted: bytes) -> bool:
     if file.size > len(unsalted) + 1_000:
         return False
     try:
-        data = Path(file.path).read_bytes()
+        data = file.read()
         return data == salted_answer(unsalted, json.loads(data)["salt"])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
@@ -46,7 +45,7 @@ def _has_same_exchange(file: ArtifactFile, unsalted: bytes) -> bool:
     if file.size > len(unsalted) + _MAX_EXTRA_ANSWER_BYTES:
         return False
     try:
-        saved = json.loads(Path(file.path).read_bytes())
+        saved = json.loads(file.read())
         native = json.loads(unsalted)
         return all(json_digest(saved[part]) == json_digest(native[part]) for part in ("input", "output"))
     except (ValueError, LookupError, TypeError, RecursionError):

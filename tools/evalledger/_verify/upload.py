@@ -1,16 +1,17 @@
 """Verifies a bundle that is being published, with the verifier that `verify` uses."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
 from evalledger._verify.bundle import verify_bundle
-from evalledger._verify.folder import is_bundle_file, stray_artifact_error
+from evalledger._verify.folder import BundleFolder, is_bundle_file, stray_artifact_error
 from evalledger._verify.trust import Trust
 from evalledger_host.recording.credential_search import refuse_in_bundle
 from evalledger_host.scratch import scratch_folder
 from evalledger_kernel.archive import read_archive
 from evalledger_kernel.events.keyring import Keyring
-from evalledger_schemas.bundle import ARTIFACTS_FOLDER
+from evalledger_schemas.bundle import ARTIFACTS_FOLDER, PARTS_FOLDER
 from evalledger_schemas.errors import RefusedError
 
 
@@ -23,10 +24,10 @@ def _unpack(archive: BinaryIO, folder: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 file.writelines(member.blocks)
-        elif member.name.startswith(f"{ARTIFACTS_FOLDER}/"):
-            name = member.name.removeprefix(f"{ARTIFACTS_FOLDER}/")
-            if not name.startswith("."):
-                raise stray_artifact_error(name)
+            continue
+        for artifacts in (ARTIFACTS_FOLDER, PARTS_FOLDER):
+            if member.name.startswith(f"{artifacts}/") and not member.name.startswith(f"{artifacts}/."):
+                raise stray_artifact_error(member.name)
 
 
 def check_upload(work: Path, archive: BinaryIO, team: str, keys: Keyring, adds_events: bool) -> None:
@@ -39,6 +40,9 @@ def check_upload(work: Path, archive: BinaryIO, team: str, keys: Keyring, adds_e
     with scratch_folder(work) as folder:
         _unpack(archive, folder)
         unconfirmed = verify_bundle(folder, lambda _: trust).unconfirmed_rows
+        if (folder / PARTS_FOLDER).exists():
+            with closing(BundleFolder(folder)) as files:
+                files.refuse_credentials_in_parts()
     if adds_events and unconfirmed:
         message = f"the rows cannot be confirmed against the native result: {unconfirmed.message}"
         raise RefusedError(unconfirmed.code, message)

@@ -1,0 +1,105 @@
+"""A bundle has few files whatever its rows, and holds a long text once though its native result repeats it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from evalledger_kernel.canonical import digest
+from tests.support.paths import write
+from tests.support.records import answers, write_answers
+from tests.support.suites import long_answers
+
+OUTPUT_BYTES = 200_000
+
+
+def files_of(bundle):
+    return {str(path.relative_to(bundle)): path.stat().st_size for path in Path(bundle).rglob("*") if path.is_file()}
+
+
+def omit(name):
+    manifest = json.loads(Path("bundle/manifest.json").read_bytes())
+    manifest["artifacts"][name] = "omitted"
+    write("bundle/manifest.json", json.dumps(manifest))
+
+
+@pytest.fixture
+def native(embedded):
+    path, _ = long_answers(OUTPUT_BYTES)
+    embedded("import", path, "--bundle-only", "--out", "bundle")
+    return path
+
+
+@pytest.fixture
+def parts(native):
+    return Path("bundle/artifacts/parts", digest(native.read_bytes())[7:])
+
+
+def test_long_answers_are_stored_once_through_publishing_and_exporting(cli):
+    native, outputs = long_answers(OUTPUT_BYTES)
+    cli("import", native, "--bundle-only", "--out", "bundle")
+    run = cli("publish", "bundle").data["runId"]
+    cli("export", run, "--out", "exported")
+    cli("export", run, "--out", "exported.zip")
+    for bundle in ("bundle", "exported"):
+        assert json.loads(Path(bundle, "manifest.json").read_bytes())["format"] == 2
+        assert sum(files_of(bundle).values()) < 1.1 * len(outputs) * OUTPUT_BYTES
+        assert sorted(json.loads(answer)["output"] for answer in answers(bundle)) == sorted(outputs)
+    for bundle in ("bundle", "exported", "exported.zip"):
+        assert "10 rows against the native result, read again" in cli("verify", bundle).data["checked"]
+
+
+def test_the_documented_instructions_give_the_native_file(native, parts):
+    by_digest = {digest(answer).encode(): answer for answer in answers()}
+    joined = b""
+    with parts.open("rb") as file:
+        while words := file.readline().split():
+            if words[0] == b"bytes":
+                joined += file.read(int(words[1]))
+            else:
+                joined += by_digest[words[1]][int(words[2]) :][: int(words[3])]
+    assert joined == native.read_bytes()
+
+
+def test_any_damage_to_the_parts_is_found(embedded, parts):
+    original = parts.read_bytes()
+    copy = next(line for line in original.splitlines() if b"copy sha256:" in line)
+    for damaged in (
+        original[:-1],
+        original + b"bytes 1\n ",
+        original + b"more",
+        original.replace(b'"success": false', b'"success":  true'),
+        original.replace(copy, copy + b"0"),
+        original.replace(copy, copy[:-1]),
+        b"",
+    ):
+        assert damaged != original
+        parts.write_bytes(damaged)
+        assert embedded("verify", "bundle").error["code"] == "artifact_altered"
+
+
+def test_parts_cannot_stand_unread_beside_the_whole_file(embedded, native, parts):
+    shutil.copy(native, Path("bundle/artifacts/sha256", parts.name))
+    assert "is a second copy" in embedded("verify", "bundle").error["message"]
+    parts.unlink()
+    assert embedded("verify", "bundle").exit == 0
+
+
+def test_a_long_answer_is_left_out_with_the_native_file_that_holds_it(embedded, native, parts):
+    first, *others = answers()
+    write_answers(others)
+    omit(digest(first))
+    assert "leave this file out too" in embedded("verify", "bundle").error["message"]
+    parts.unlink()
+    omit(digest(native.read_bytes()))
+    assert embedded("verify", "bundle").exit == 0
+    left = b"".join(Path("bundle", name).read_bytes() for name in files_of("bundle"))
+    assert [json.loads(answer)["output"][:40].encode() in left for answer in (first, *others)] == [False] + [True] * 9
+
+
+def test_the_number_of_files_does_not_depend_on_the_rows(embedded):
+    rows = ({"id": f"case {number}", "output": "yes", "passed": True} for number in range(300))
+    table = write("rows.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    embedded("import", table, "--bundle-only", "--out", "bundle")
+    assert (len(answers()), len(files_of("bundle"))) == (300, 5)

@@ -1,11 +1,12 @@
 """Writes and reads many files as one stream, which is an uncompressed tar of plain files with short names.
 
 `tarfile`'s own reader holds an extended header of any size in memory, and takes a cut archive for a whole one.
-Only its header codec is used here.
+Only its header decoder is used here. Its encoder takes longer than all the rest of sending a small answer.
 """
 
+import struct
 from collections.abc import Callable, Iterable, Iterator
-from tarfile import BLOCKSIZE, USTAR_FORMAT, XGLTYPE, XHDTYPE, HeaderError, TarInfo
+from tarfile import BLOCKSIZE, XGLTYPE, XHDTYPE, HeaderError, TarInfo
 from typing import NamedTuple
 
 from evalledger_schemas.errors import RefusedError
@@ -13,6 +14,11 @@ from evalledger_schemas.errors import RefusedError
 MEDIA_TYPE = "application/x-tar"
 
 _READ_BYTES = 1 << 20
+_MAX_NAME_BYTES = 100
+_MAX_MEMBER_BYTES = 8**11 - 1
+# A ustar header: the name, mode, owner, group, size, time, checksum, type, link and the format's mark.
+_HEADER = struct.Struct("100s 8s 8s 8s 12s 12s 8s c 100x 8s 247x")
+_CHECKSUM = slice(148, 156)
 
 
 class ArchiveMember(NamedTuple):
@@ -32,13 +38,24 @@ def archive_name(folder: str, digest: str) -> str:
     return f"{folder}/{digest.removeprefix('sha256:')}"
 
 
+def _header(member: ArchiveMember) -> bytearray:
+    """Returns the header of a plain file that anyone may read, with no owner or time."""
+    name = member.name.encode()
+    if len(name) > _MAX_NAME_BYTES or member.size > _MAX_MEMBER_BYTES:
+        raise ValueError(f"{member.name} does not fit a tar header")
+    ownership = b"0000644", b"0000000", b"0000000"
+    header = bytearray(
+        _HEADER.pack(name, *ownership, b"%011o" % member.size, b"0" * 11, b" " * 8, b"0", b"ustar\x0000")
+    )
+    header[_CHECKSUM] = b"%06o\0 " % sum(header)
+    return header
+
+
 def write_archive(members: Iterable[ArchiveMember]) -> Iterator[bytes]:
     """Yields an archive of these files, in blocks of about a mebibyte."""
     pending = bytearray()
     for member in members:
-        header = TarInfo(member.name)
-        header.size = member.size
-        pending += header.tobuf(USTAR_FORMAT)
+        pending += _header(member)
         for block in member.blocks:
             pending += block
             if len(pending) >= _READ_BYTES:

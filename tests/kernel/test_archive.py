@@ -44,3 +44,11 @@ def test_only_plain_files_are_taken(kind):
     header.type = kind
     with pytest.raises(RefusedError, match="not a plain file"):
         read(header.tobuf() + bytes(1024))
+
+
+@pytest.mark.parametrize("name", ["a", "caf\xe9/" + "n" * 94])
+def test_a_header_is_the_one_that_tarfile_writes(name):
+    theirs = tarfile.TarInfo(name)
+    theirs.size = 700
+    written = b"".join(write_archive([ArchiveMember.of(name, bytes(700))]))
+    assert written[: tarfile.BLOCKSIZE] == theirs.tobuf(tarfile.USTAR_FORMAT, "utf-8")

@@ -33,8 +33,13 @@ def spans_owner(run: str) -> str:
     return f"spans/{run}"
 
 
+def texts_owner(run: str) -> str:
+    """Returns the owner of the long texts that a run's own content shares. No route serves these by digest."""
+    return f"texts/{run}"
+
+
 def owners_of(run: str) -> list[str]:
-    """Returns every owner that has content of this run."""
+    """Returns every owner that has content of this run. Its shared texts go with the objects that have them."""
     return [run_owner(run), evidence_owner(run), spans_owner(run)]
 
 

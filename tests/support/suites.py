@@ -93,7 +93,8 @@ def edited(source, change, name="edited.json"):
 
 def long_answers(size):
     """Writes a Promptfoo result whose ten outputs differ, and each have about that many bytes. Returns both."""
-    outputs = [random.Random(row).randbytes(size // 2).hex()[:-12] + ' "quoted"\n' for row in range(10)]
+    outputs = [random.Random(row).randbytes(size // 2).hex()[:-20] + ' "quoted"\n' for row in range(10)]
+    outputs[1::2] = [output + "caf\xe9 \U0001f600" for output in outputs[1::2]]  # The file has these as escapes.
 
     def lengthen(document):
         for result, output in zip(document["results"]["results"], outputs, strict=True):

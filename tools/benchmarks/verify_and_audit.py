@@ -37,7 +37,7 @@ def _verify(bundle: Path, rows: int, variables: dict[str, str]) -> CommandResult
 
 
 def verify_rate(scratch: Path) -> bool:
-    """Measures `verify` on one run's exported bundle, which has a file for each answer."""
+    """Measures `verify` on one run's exported bundle."""
     home = scratch / "verified"
     with running_server(home) as (_, server), closing(BufferingClient(server["internalUrl"])) as host:
         variables = {"EVALLEDGER_HOME": str(home)}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from evalledger_host.files import blocks_of
 from evalledger_kernel.archive import archive_name
-from evalledger_kernel.bundle_files import Extent, bytes_instruction, copy_instruction
+from evalledger_kernel.bundle_files import Extent, bytes_instruction, copy_instruction, escape_instruction
 from evalledger_kernel.canonical import digest
-from evalledger_kernel.long_texts import MIN_TEXT_BYTES, split_long_texts
+from evalledger_kernel.long_texts import MIN_TEXT_BYTES, split_long_texts, unescape_unicode
 from evalledger_schemas.bundle import ANSWERS_FILE, ARTIFACTS_FOLDER, PARTS_FOLDER
 
 _SALTED_OPENING = b'{"format":1,"salt":"'
@@ -73,8 +73,15 @@ class ArtifactWriter:
     def _instructions(self, path: Path) -> Iterator[bytes]:
         with path.open("rb") as file:
             for piece in split_long_texts(blocks_of(file)):
-                place = self._long_texts.get(digest(piece.data)) if piece.is_long_text else None
-                yield copy_instruction(*place) if place else bytes_instruction(piece.data)
+                yield (piece.is_long_text and self._reference(piece.data)) or bytes_instruction(piece.data)
+
+    def _reference(self, text: bytes) -> bytes | None:
+        """Returns the instruction that takes a long text from an answer, if one has it."""
+        if place := self._long_texts.get(digest(text)):
+            return copy_instruction(*place)
+        if place := self._long_texts.get(digest(unescape_unicode(text))):
+            return escape_instruction(*place, len(text))
+        return None
 
     def finish(self) -> None:
         """Replaces each file that repeats the answers' long texts by its parts, which refer to those texts."""

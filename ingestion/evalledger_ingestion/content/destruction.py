@@ -5,6 +5,7 @@ The rows stay, and keep the same bytes from being stored again.
 
 from collections.abc import Sequence
 
+from evalledger_ingestion.content import shared_texts
 from evalledger_ingestion.store.database import Sql
 from evalledger_kernel.content import FOREIGN_SPANS, SUITE_FILES, TELEMETRY, evidence_owner, owners_of, run_owner
 from evalledger_kernel.events.envelope import Event
@@ -15,7 +16,10 @@ from evalledger_schemas.retention import ContentErased, EvidenceExpired, FilesEr
 # The owners of telemetry: spans and scores from other producers, which name a trace and belong to no run.
 TELEMETRY_OWNERS = [FOREIGN_SPANS, evidence_owner(TELEMETRY)]
 
-_DESTROY = "UPDATE evalledger.content SET wrapped_key = NULL, ciphertext = NULL"
+_DESTROY = """
+    UPDATE evalledger.content
+    SET wrapped_key = NULL, ciphertext = NULL, texts = NULL, text_offsets = NULL, texts_escaped = NULL
+"""
 _LIVE = " WHERE wrapped_key IS NOT NULL AND "
 
 
@@ -71,8 +75,17 @@ def erase_traces(sql: Sql, team: str, traces: Sequence[str]) -> None:
 
 def destroy_run(sql: Sql, team: str, run: str) -> None:
     """Destroys all of a run's content, and the telemetry under its traces."""
+    shared_texts.lock(sql, team, run)
     sql.execute(_DESTROY + _LIVE + "team = %s AND owner = ANY(%s)", [team, owners_of(run)])
+    shared_texts.destroy_unused(sql, team, run)
     erase_traces(sql, team, traces_of_run(sql, team, run))
+
+
+def _destroy_in_run(sql: Sql, team: str, run: str, digests: Sequence[str]) -> None:
+    """Destroys these objects of a run, and the long texts that only they had."""
+    shared_texts.lock(sql, team, run)
+    sql.execute(_DESTROY + _LIVE + "team = %s AND owner = %s AND digest = ANY(%s)", [team, run_owner(run), digests])
+    shared_texts.destroy_unused(sql, team, run)
 
 
 def destroy_suite_files(sql: Sql, team: str, digests: Sequence[str]) -> None:
@@ -89,11 +102,9 @@ def apply_erasure(sql: Sql, event: Event) -> None:
         case RunErased() if event.header.run:
             destroy_run(sql, team, event.header.run)
         case ContentErased(run=run, digests=digests):
-            destroy_by_lineage(sql, team, [event.header.stream.removeprefix(ERASED)])
             if run:
-                sql.execute(
-                    _DESTROY + _LIVE + "team = %s AND owner = %s AND digest = ANY(%s)", [team, run_owner(run), digests]
-                )
+                _destroy_in_run(sql, team, run, digests)
+            destroy_by_lineage(sql, team, [event.header.stream.removeprefix(ERASED)])
         case FilesErased(workflow=workflow, digests=digests):
             sql.execute("DELETE FROM evalledger.suites WHERE team = %s AND workflow = %s", [team, workflow])
             destroy_suite_files(sql, team, digests)

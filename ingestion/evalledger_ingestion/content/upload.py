@@ -9,10 +9,9 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import BinaryIO
 
-from evalledger_ingestion.content.cipher import in_segments
 from evalledger_ingestion.content.store import INLINE_BYTES, ContentStore
 from evalledger_kernel.archive import archive_name, read_archive
-from evalledger_kernel.bundle_files import Extent, answer_lines, read_extent, read_parts
+from evalledger_kernel.bundle_files import Extent, Part, answer_lines, join_parts, read_extent, read_parts
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
 from evalledger_schemas.bundle import ANSWERS_FILE, ARTIFACTS_FOLDER, PARTS_FOLDER
 from evalledger_schemas.errors import BadInputError, RefusedError
@@ -69,11 +68,11 @@ class UploadedArchive:
             self._add(whole, Extent(0, size))
             self._in_parts[whole] = name
 
-    def _parts(self, name: str) -> Iterator[Extent]:
+    def _parts(self, name: str) -> Iterator[Part]:
         def find_answer(digest: str) -> Extent | None:
             return self._members.get(archive_name(ARTIFACTS_FOLDER, digest))
 
-        return (part.extent for part in read_parts(self._file, self._extent(name), name, find_answer))
+        return read_parts(self._file, self._extent(name), name, find_answer)
 
     def __contains__(self, name: str) -> bool:
         return name in self._members
@@ -84,9 +83,9 @@ class UploadedArchive:
         return self._members[name]
 
     def _blocks(self, name: str) -> Iterator[bytes]:
-        extents = self._parts(self._in_parts[name]) if name in self._in_parts else [self._extent(name)]
-        for extent in extents:
-            yield from read_extent(self._file, extent)
+        if parts := self._in_parts.get(name):
+            return join_parts(self._parts(parts), self._file, self._file, parts)
+        return read_extent(self._file, self._extent(name))
 
     def document(self, name: str, limit: int) -> bytes:
         """Returns a member's bytes, and refuses one of more than `limit`."""
@@ -129,7 +128,7 @@ class UploadedArchive:
             name = archive_name(folder, digest)
             size = self._extent(name).size
             if size > INLINE_BYTES:
-                content.put_segments(team, owner, digest, size, in_segments(self._blocks(name)))
+                content.put_blocks(team, owner, digest, size, self._blocks(name))
                 continue
             small.append(self.document(name, size))
             held += size + _ROW_OVERHEAD_BYTES

@@ -11,7 +11,7 @@ still unnamed is swept again. Spans and telemetry scores are never swept, since 
 from contextlib import nullcontext
 from functools import cached_property
 
-from evalledger_ingestion.content import loose_files
+from evalledger_ingestion.content import loose_files, shared_texts
 from evalledger_ingestion.control import references, runs, suites
 from evalledger_ingestion.control.writer import ControlWriter
 from evalledger_ingestion.store.database import Sql
@@ -22,6 +22,7 @@ from evalledger_kernel.content import (
     evidence_owner,
     proposal_owner,
     run_owner,
+    texts_owner,
 )
 
 GRACE_SECONDS = 86_400
@@ -56,8 +57,19 @@ class _Sweep:
 
     def _delete(self, owner: str, unnamed: set[str]) -> None:
         with self._database.transaction() as sql:
+            if not self._claim(sql, owner) or not unnamed:
+                return
+            if run := shared_texts.run_of(owner):
+                shared_texts.lock(sql, self._team, run)
+            loose_files.delete_objects(sql, self._team, owner, sorted(unnamed), erased=False)
+            if run:
+                shared_texts.destroy_unused(sql, self._team, run)
+
+    def _sweep_texts(self, owner: str, run: str) -> None:
+        """Destroys the shared texts that an upload stored before its process was killed."""
+        with self._database.transaction() as sql:
             if self._claim(sql, owner):
-                loose_files.delete_objects(sql, self._team, owner, sorted(unnamed), erased=False)
+                shared_texts.destroy_unused(sql, self._team, run)
 
     def _sweep_run(self, owner: str, run: str) -> None:
         """Deletes a closed or unknown run's objects that no event names. An open run is left for later."""
@@ -92,6 +104,8 @@ class _Sweep:
         try:
             if owner in (run_owner(name), evidence_owner(name)) and name != TELEMETRY:
                 self._sweep_run(owner, name)
+            elif owner == texts_owner(name):
+                self._sweep_texts(owner, name)
             elif owner == proposal_owner(name):
                 self._delete(owner, self._readable(owner) - references.reasons_of(self._writer, name))
             elif owner == SUITE_FILES or owner.startswith(definition_owner("sha256:")):
@@ -115,6 +129,7 @@ def sweep(writer: ControlWriter, most_owners: int) -> None:
         sweeper = _Sweep(writer)
         for owner in owners:
             sweeper.sweep_owner(owner)
+        writer.content.remove_destroyed_files()
     files = loose_files.discard_stale(database, team, GRACE_SECONDS)
     if files and binding.has_key_and_store(team):
         for file in files:

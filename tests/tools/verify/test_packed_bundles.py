@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from evalledger._verify.folder import BundleFolder
+from evalledger_kernel.bundle_files import bytes_instruction
 from evalledger_kernel.canonical import digest
-from tests.support.paths import write
+from tests.support.paths import MIXED, REPOSITORY, write
 from tests.support.records import answers, write_answers
 from tests.support.suites import long_answers
 
@@ -36,6 +40,7 @@ def parts(native):
     return Path("bundle/artifacts/parts", digest(native.read_bytes())[7:])
 
 
+@pytest.mark.slow
 def test_long_answers_are_stored_once_through_publishing_and_exporting(cli):
     native, outputs = long_answers(OUTPUT_BYTES)
     cli("import", native, "--bundle-only", "--out", "bundle")
@@ -50,21 +55,16 @@ def test_long_answers_are_stored_once_through_publishing_and_exporting(cli):
         assert "10 rows against the native result, read again" in cli("verify", bundle).data["checked"]
 
 
-def test_the_documented_instructions_give_the_native_file(native, parts):
-    by_digest = {digest(answer).encode(): answer for answer in answers()}
-    joined = b""
-    with parts.open("rb") as file:
-        while words := file.readline().split():
-            if words[0] == b"bytes":
-                joined += file.read(int(words[1]))
-            else:
-                joined += by_digest[words[1]][int(words[2]) :][: int(words[3])]
-    assert joined == native.read_bytes()
+def test_the_documented_script_gives_the_native_file(native, parts):
+    page = (REPOSITORY / "docs/reference/bundles.md").read_text()
+    script = page.partition("```python\n")[2].partition("```")[0]
+    assert subprocess.check_output([sys.executable, "-c", script, "bundle", parts.name]) == native.read_bytes()
 
 
 def test_any_damage_to_the_parts_is_found(embedded, parts):
     original = parts.read_bytes()
     copy = next(line for line in original.splitlines() if b"copy sha256:" in line)
+    escape = next(line for line in original.splitlines() if b"escape sha256:" in line)
     for damaged in (
         original[:-1],
         original + b"bytes 1\n ",
@@ -72,6 +72,7 @@ def test_any_damage_to_the_parts_is_found(embedded, parts):
         original.replace(b'"success": false', b'"success":  true'),
         original.replace(copy, copy + b"0"),
         original.replace(copy, copy[:-1]),
+        original.replace(escape, escape + b"0"),
         b"",
     ):
         assert damaged != original
@@ -103,3 +104,27 @@ def test_the_number_of_files_does_not_depend_on_the_rows(embedded):
     table = write("rows.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
     embedded("import", table, "--bundle-only", "--out", "bundle")
     assert (len(answers()), len(files_of("bundle"))) == (300, 5)
+
+
+def test_a_credential_that_only_the_joined_parts_show_is_not_published(cli, monkeypatch):
+    secret = b"sk-ant-api03-" + b"aB3dE6gH9jK2" * 8
+    native = write("native.json", MIXED.read_bytes().replace(b'"evalId"', b'"note": "%b", "evalId"' % secret, 1))
+    with monkeypatch.context() as careless:
+        careless.setattr("evalledger_host.recording.credential_search.find_credentials", lambda data: [])
+        assert cli("import", native, "--bundle-only", "--out", "bundle").exit == 1
+    whole = Path("bundle/artifacts/sha256", digest(native.read_bytes())[7:])
+    cut = native.read_bytes().index(secret) + 2
+    halves = native.read_bytes()[:cut], native.read_bytes()[cut:]
+    write(Path("bundle/artifacts/parts", whole.name), b"".join(map(bytes_instruction, halves)))
+    whole.unlink()
+    assert cli("verify", "bundle").exit == 0
+    assert cli("publish", "bundle").error["code"] == "credential_found"
+    monkeypatch.setattr("evalledger._client.archives.BundleFolder", _TrustingFolder)
+    assert cli("publish", "bundle").error["code"] == "credential_found"
+
+
+class _TrustingFolder(BundleFolder):
+    """Stands for a client that makes no search of its own."""
+
+    def refuse_credentials_in_parts(self):
+        pass

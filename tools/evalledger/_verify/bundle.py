@@ -287,10 +287,13 @@ def _as_verification_error() -> Iterator[None]:
         raise verification_error(error) from None
 
 
-def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust]) -> VerifiedBundle:
-    """Verifies a bundle, trusting the keys that `trust_in_team` gives for its team. Raises at the first fault."""
+def verify_bundle(path: Path, trust_in_team: Callable[[str], Trust], work: Path | None = None) -> VerifiedBundle:
+    """Verifies a bundle, trusting the keys that `trust_in_team` gives for its team. Raises at the first fault.
+
+    `work` is the folder in which to join any artifact that is in parts.
+    """
     with _as_verification_error(), ExitStack() as resources:
-        folder = resources.enter_context(closing(BundleFolder(resources.enter_context(bundle_folder(path)))))
+        folder = resources.enter_context(closing(BundleFolder(resources.enter_context(bundle_folder(path)), work)))
         return _verify(folder, trust_in_team(folder.manifest.team), resources, keeps_events=False).finish()
 
 

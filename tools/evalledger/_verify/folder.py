@@ -15,7 +15,7 @@ from evalledger_host.files import HashedFile, hash_file, open_input
 from evalledger_host.recording.credential_search import BUNDLE_REMEDY, credential_error, credential_in
 from evalledger_host.results.run_results import MAX_FILE_BYTES
 from evalledger_kernel.archive import archive_name
-from evalledger_kernel.bundle_files import Extent, answer_lines, read_extent, read_parts
+from evalledger_kernel.bundle_files import Extent, answer_lines, join_parts, read_extent, read_parts
 from evalledger_kernel.canonical import digest as digest_of
 from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
@@ -129,10 +129,14 @@ class ArtifactFile(NamedTuple):
 
 
 class BundleFolder(UntrustedFolder):
-    """A bundle's folder, whose artifacts are checked against its manifest."""
+    """A bundle's folder, whose artifacts are checked against its manifest.
 
-    def __init__(self, path: Path) -> None:
+    An artifact in parts is joined under `work`, which is by default the system's temporary folder.
+    """
+
+    def __init__(self, path: Path, work: Path | None = None) -> None:
         super().__init__(path)
+        self._work = work
         self._answers: BinaryIO | None = None
         self._scratch: Path | None = None
         with ExitStack() as opened:
@@ -227,15 +231,15 @@ class BundleFolder(UntrustedFolder):
     def _joined_parts(self, name: str) -> Iterator[bytes]:
         with open_input(self._regular_file(name)) as file:
             parts = partial(read_parts, file, Extent(0, os.fstat(file.fileno()).st_size), name, self._line_of)
-            if sum(part.extent.size for part in parts()) > MAX_FILE_BYTES:
+            if sum(part.size for part in parts()) > MAX_FILE_BYTES:
                 raise _altered_error(name)
-            for extent, is_copied in parts():
-                yield from self._from_answers(extent) if is_copied else read_extent(file, extent)
+            yield from join_parts(parts(), file, self._answers or file, name)  # With no answers, no part is in them.
 
     def _write_out(self, name: str, digest: str, blocks: Iterator[bytes]) -> HashedFile:
         """Writes an artifact to a file that lasts until the folder is closed, and checks its digest."""
         if self._scratch is None:
-            self._scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="evalledger-")))
+            scratch = tempfile.TemporaryDirectory(prefix="evalledger-", dir=self._work)
+            self._scratch = Path(self._resources.enter_context(scratch))
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
             file.writelines(blocks)
         path = Path(file.name).replace(self._scratch / digest.removeprefix("sha256:"))

@@ -39,9 +39,9 @@ def check_upload(work: Path, archive: BinaryIO, team: str, keys: Keyring, adds_e
     trust = Trust("this ledger", keys, team, is_explicit=False)
     with scratch_folder(work) as folder:
         _unpack(archive, folder)
-        unconfirmed = verify_bundle(folder, lambda _: trust).unconfirmed_rows
+        unconfirmed = verify_bundle(folder, lambda _: trust, work=folder).unconfirmed_rows
         if (folder / PARTS_FOLDER).exists():
-            with closing(BundleFolder(folder)) as files:
+            with closing(BundleFolder(folder, work=folder)) as files:
                 files.refuse_credentials_in_parts()
     if adds_events and unconfirmed:
         message = f"the rows cannot be confirmed against the native result: {unconfirmed.message}"

@@ -1,7 +1,17 @@
 """The fuzz targets, by the names that the command takes."""
 
 from fuzz.target import Target
-from fuzz.targets import archives, bundles, checkpoints, envelopes, json_text, pointers, results, yaml_files
+from fuzz.targets import (
+    archives,
+    bundles,
+    checkpoints,
+    envelopes,
+    json_text,
+    packed_files,
+    pointers,
+    results,
+    yaml_files,
+)
 
 TARGETS: dict[str, Target] = {
     "envelope": envelopes.LINES,
@@ -10,6 +20,8 @@ TARGETS: dict[str, Target] = {
     "proof": checkpoints.PROOFS,
     "bundle": bundles.TAMPERED,
     "forged-bundle": bundles.FORGED,
+    "parts": packed_files.PARTS,
+    "long-texts": packed_files.LONG_TEXTS,
     "tar": archives.TARS,
     "promptfoo": results.PROMPTFOO,
     "promptfoo-lines": results.PROMPTFOO_LINES,

@@ -91,8 +91,8 @@ def _check_tampered(data: bytes, folder: Path) -> bool:
     assert (view.gate, view.counts, view.cost) == (honest.gate, honest.counts, honest.cost), "it tells another story"
     if name == "workflow.json" or name.startswith("artifacts/"):
         assert content == _files()[place], "a changed file passed for its digest"
-    if name in _EVENT_FILES:
-        assert set(content.splitlines()) <= set(_files()[place].splitlines()), "a changed event passed"
+    if name in (*_EVENT_FILES, "answers.jsonl"):
+        assert set(content.splitlines()) <= set(_files()[place].splitlines()), "a changed line passed"
     return True
 
 

@@ -1,12 +1,13 @@
 """Makes the keys by which rows refer to cases and scores, whose names may be private, and prepares rows for display."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from unicodedata import normalize
 
 from pydantic import ValidationError
 
-from evalledger_kernel.canonical import hash_of
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.facts import CLEAN_RANK
 from evalledger_kernel.tags import tag_fingerprint
 from evalledger_schemas.api import RowView
@@ -18,12 +19,14 @@ from evalledger_schemas.views import GateView, RunView
 
 MAX_EXPLANATION_BYTES = 1 << 20
 _LABELLED_VARIANTS = 50
+# It writes a string as canonical JSON does.
+_STRING_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _KEY = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 def key_of_name(name: str) -> str:
     """Returns the key of a name. An accent gives the same key however the editor composed it."""
-    return hash_of({"name": normalize("NFC", name)})
+    return digest(b'{"name":%b}' % _STRING_ENCODER.encode(normalize("NFC", name)).encode())
 
 
 def key_of_reference(reference: str) -> str:

@@ -1,11 +1,13 @@
 """Signs the events of one run. Content always reaches the ledger before the events that name it."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 from evalledger_host.files import HashedFile, spool_to_file
 from evalledger_host.results.common.rows import salted_answer
@@ -35,12 +37,14 @@ from evalledger_schemas.events import (
     WorkflowValidated,
 )
 from evalledger_schemas.operations.host import HostGradingApi
-from evalledger_schemas.rows import Explanation, Row
+from evalledger_schemas.rows import Explanation
 
 # What is left of a line after base64, the envelope and the event's header.
 _CHUNK_BYTES = MAX_LINE_BYTES * 3 // 4 - 1_200
 _FLUSH_BYTES = 2 << 20
 _FLUSH_EVENTS = 500
+# A document of this size is sent at once, so that the answers of one event are never all in memory.
+_LARGE_DOCUMENT_BYTES = 64 << 10
 
 
 class RecordStore(Protocol):
@@ -77,6 +81,22 @@ def events_of(ledger: HostGradingApi, held_stream: str, stream: str) -> Iterator
     """Yields the events of `stream`, which the ledger gives to the holder of `held_stream`."""
     with spool_to_file(ledger.stream_events(held_stream, stream)) as lines:
         yield from (read_admitted(line.removesuffix(b"\n")) for line in lines)
+
+
+class _Batch(NamedTuple):
+    """Content, and the signed events that are sent after it."""
+
+    documents: list[bytes]
+    lines: list[bytes]
+
+
+def _one_ahead(batches: Iterator[_Batch]) -> Generator[_Batch, None, None]:
+    """Yields the batches, while another thread makes the next. Closing it waits for that thread."""
+    with ThreadPoolExecutor(1) as maker:
+        upcoming = maker.submit(next, batches, None)
+        while batch := upcoming.result():
+            upcoming = maker.submit(next, batches, None)
+            yield batch
 
 
 class Recorder:
@@ -137,31 +157,46 @@ class Recorder:
 
     def record(self, body: Body) -> None:
         """Signs an event and queues it. It is durable only after `flush`."""
-        event = self._author.sign(body, self._replay.head, self.host.clock())
-        self._follow(event)
-        self._lines.append(event.line)
-        self._pending_bytes += len(event.line)
-        if self._pending_bytes >= _FLUSH_BYTES or len(self._lines) >= _FLUSH_EVENTS:
+        self._queue_event(body)
+        if self._is_batch_full:
             self.flush()
 
     def flush(self) -> None:
         """Sends the queued content, and then the queued events."""
-        self._upload()
-        if self._lines:
-            self._ledger.append(self._lines)
-        self._lines = []
-        self._pending_bytes = 0
+        self._send(_Batch(self._documents, self._lines))
+        self._take_batch()
 
-    def _upload(self) -> None:
-        self._ledger.put(self._owner, self._documents)
+    def _send(self, batch: _Batch) -> None:
+        self._ledger.put(self._owner, batch.documents)
+        if batch.lines:
+            self._ledger.append(batch.lines)
+
+    @property
+    def _is_batch_full(self) -> bool:
+        return self._pending_bytes >= _FLUSH_BYTES or len(self._lines) >= _FLUSH_EVENTS
+
+    def _take_batch(self) -> _Batch:
+        """Empties the queue, and returns what it held."""
+        batch = _Batch(self._documents, self._lines)
+        self._documents, self._lines, self._pending_bytes = [], [], 0
+        return batch
+
+    def _take_documents(self) -> _Batch:
+        """Takes only the content from the queue."""
+        batch = _Batch(self._documents, [])
         self._documents = []
+        return batch
+
+    def _queue_event(self, body: Body) -> None:
+        event = self._author.sign(body, self._replay.head, self.host.clock())
+        self._follow(event)
+        self._lines.append(event.line)
+        self._pending_bytes += len(event.line)
 
     def _queue_document(self, document: bytes) -> str:
         """Queues a document to be stored, and returns its digest."""
         self._documents.append(document)
         self._pending_bytes += len(document)
-        if len(document) >= _FLUSH_BYTES // 32:
-            self._upload()
         return digest(document)
 
     def start_attempt(self, version: str | None, isolation: Isolation, subject_mode: SubjectMode | None) -> None:
@@ -201,6 +236,8 @@ class Recorder:
     def commit_document(self, kind: ArtifactKind, document: bytes) -> None:
         """Stores a document, and records it as an artifact of the attempt."""
         name = self._queue_document(document)
+        if len(document) >= _LARGE_DOCUMENT_BYTES:
+            self._send(self._take_documents())
         self.record(ArtifactCommitted(attempt=self.state.attempt, kind=kind, digest=name, size=len(document)))
 
     def commit_file(self, kind: ArtifactKind, file: HashedFile, uploaded: bool = False) -> None:
@@ -211,36 +248,49 @@ class Recorder:
         self.record(ArtifactCommitted(attempt=self.state.attempt, kind=kind, digest=file.digest, size=file.size))
 
     def record_rows(self, results: RunResults) -> None:
-        """Records the rows that are not yet in the stream. A reader gives the same files' rows in the same order."""
+        """Records the rows that are not yet in the stream. A reader gives the same files' rows in the same order.
+
+        Each batch is signed while the one before it is being stored. So if storing fails, this recorder is ahead of the
+        log, and only a new one can resume the run.
+        """
         accepted = results.acceptance_event(self.state.attempt)
-        done = self.facts.rows
         if self.facts.accepted is None:
             self.record(accepted)
         elif self.facts.accepted != accepted:
             raise UnavailableError("reader_version", "another version of the reader began recording these rows")
         for remark in results.remarks:
             self.host.progress(remark)
-        for rows in self._chunks(results, done):
-            self.record(MeasurementsProjected(rows=rows))
-            if (done + len(rows)) // 20_000 > done // 20_000:
-                self.host.progress(f"Signed {done + len(rows):,} of {results.rows.size:,} rows")
-            done += len(rows)
+        with closing(_one_ahead(self._sign_rows(results))) as batches:
+            for batch in batches:
+                self._send(batch)
 
-    def _chunks(self, results: RunResults, done: int) -> Iterator[list[Row]]:
-        """Yields the rows after the first `done`, in groups that each fit one event, and queues their answers."""
-        rows: list[Row] = []
+    def _sign_rows(self, results: RunResults) -> Iterator[_Batch]:
+        """Queues the remaining rows, as many to an event as fit, and yields each batch that is due to be sent."""
+        rows: list[bytes] = []
         size = 0
-        for draft, answer in islice(results.rows, done, None):
-            row = draft.model_copy(update={"answer": self._queue_document(salted_answer(answer, new_salt()))})
-            length = len(row.model_dump_json().encode()) + 1
-            if size + length > _CHUNK_BYTES:
-                yield rows
-                rows = []
-                size = 0
+        for sorted_row in islice(results.rows.sorted_rows(), self.facts.rows, None):
+            answer = salted_answer(sorted_row.unsalted_answer, new_salt())
+            row = sorted_row.json(self._queue_document(answer))
+            if len(answer) >= _LARGE_DOCUMENT_BYTES:
+                yield self._take_documents()
+            if size + len(row) + 1 > _CHUNK_BYTES:
+                self._queue_rows(rows, results.rows.size)
+                rows, size = [], 0
+                if self._is_batch_full:
+                    yield self._take_batch()
             rows.append(row)
-            size += length
+            size += len(row) + 1
         if rows:
-            yield rows
+            self._queue_rows(rows, results.rows.size)
+        if self._is_batch_full:
+            yield self._take_batch()
+
+    def _queue_rows(self, rows: list[bytes], total: int) -> None:
+        """Validates the JSON of some rows, and queues them as one event."""
+        before = self.facts.rows
+        self._queue_event(MeasurementsProjected.model_validate_json(b'{"rows":[%b]}' % b",".join(rows)))
+        if self.facts.rows // 20_000 > before // 20_000:
+            self.host.progress(f"Signed {self.facts.rows:,} of {total:,} rows")
 
     def read_baseline(self, heads: Sequence[StreamHead], events_of: EventsOf) -> None:
         """Reads a baseline that no ledger supplies, for the decision that follows."""

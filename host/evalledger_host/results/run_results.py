@@ -127,7 +127,8 @@ def _read_all(files: Sequence[HashedFile], suite: PinnedSuite, spool: RowSpool) 
             runs.append(read(file, suite.runner, spool.add))
         except RecursionError:
             raise malformed(file.name, "the JSON is nested too deeply") from None
-        spool.file_index += 1
+        spool.end_file()
+    spool.sort()
     if any((run.variants or 0) > MAX_VARIANTS for run in runs):
         raise too_many_variants()
     if (duplicate := spool.file_with_duplicate_row()) is not None:
@@ -175,7 +176,8 @@ def read_results(files: Sequence[HashedFile], suite: PinnedSuite, tag_keys: Iter
     if len(files) > MAX_RESULT_FILES:
         raise BadInputError("too_large", f"a run may have {MAX_RESULT_FILES:,} result files")
     try:
-        with closing(sqlite3.connect("")) as database:
+        # The recorder reads the rows in a thread of its own, while no other uses them.
+        with closing(sqlite3.connect("", check_same_thread=False)) as database:
             yield _read_all(files, suite, RowSpool(database, MAX_ROWS, tag_keys))
     except sqlite3.OperationalError as error:
         code = "disk_full" if error.sqlite_errorcode == sqlite3.SQLITE_FULL else "storage_unavailable"

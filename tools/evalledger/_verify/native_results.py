@@ -6,8 +6,9 @@ both versions share. A difference there does not show a forgery, so it is report
 
 import json
 import sqlite3
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
+
+from pydantic_core import from_json
 
 from evalledger._verify.folder import ArtifactFile
 from evalledger_host.files import HashedFile
@@ -63,15 +64,16 @@ class _ExactComparison:
     def __init__(self, results: RunResults, accepted: ResultAccepted) -> None:
         if results.acceptance_event(accepted.attempt) != accepted:
             raise _mismatch(f"the native result has {results.rows.size} rows and a plan of {results.planned}")
-        self._rows: Iterator[tuple[Row, bytes]] = iter(results.rows)
+        self._rows = results.rows.sorted_rows()
 
     def compare(self, signed: Row, answer: ArtifactFile | None) -> None:
-        native, unsalted = next(self._rows)
-        differing = [name for name, value in native if name != "answer" and value != getattr(signed, name)]
-        if differing:
-            raise _mismatch(f"row {native.index + 1} of the native result has another {', '.join(differing)}")
-        if answer and not _is_same_answer(answer, unsalted):
-            raise _mismatch(f"{answer.name} is not the answer in row {native.index + 1} of the native result")
+        native = next(self._rows)
+        if from_json(native.json(signed.answer)) != signed.model_dump():
+            row = native.row(signed.answer)
+            differing = [name for name, value in row if value != getattr(signed, name)]
+            raise _mismatch(f"row {row.index + 1} of the native result has another {', '.join(differing)}")
+        if answer and not _is_same_answer(answer, native.unsalted_answer):
+            raise _mismatch(f"{answer.name} is not the answer in row {signed.index + 1} of the native result")
 
 
 class _SharedFieldComparison:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -148,11 +149,12 @@ def malformed(where: str, what: str) -> BadInputError:
 def parse(model: type[ModelT], value: Any, where: str) -> ModelT:
     """Validates a JSON value as the model, and raises `malformed` if it does not fit."""
     try:
-        return model.model_validate(value)
+        parsed: ModelT = model.__pydantic_validator__.validate_python(value)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = ".".join(map(str, first["loc"])) or "the value"
         raise malformed(where, f"not what the framework writes ({place}: {first['msg']})") from None
+    return parsed
 
 
 def _finite(value: Any) -> float | None:
@@ -161,11 +163,20 @@ def _finite(value: Any) -> float | None:
     return float(value)
 
 
+@lru_cache(4_096)
+def _decimal_text(number: float) -> str:
+    return f"{Decimal(repr(number + 0.0)).normalize():f}"
+
+
 def number_text(value: Any) -> str | None:
     """Returns a number as the shortest decimal that reads back as the same double."""
-    if (number := _finite(value)) is None:
-        return None
-    return f"{Decimal(repr(number + 0.0)).normalize():f}"
+    return None if (number := _finite(value)) is None else _decimal_text(number)
+
+
+@lru_cache(4_096)
+def shared_score(value: str | None, passed: bool | None) -> Score:
+    """Returns a score. Most rows repeat a few, so each of those is built and validated only once."""
+    return Score(value=value, passed=passed)
 
 
 def price(value: Any) -> Fraction | None:

@@ -3,22 +3,52 @@
 import json
 import re
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from evalledger_host.results.common.native import NativeRow
+from pydantic_core import to_json
+
+from evalledger_host.results.common.native import NativeRow, NativeVariantParts
 from evalledger_host.results.common.tags import RowTags, add_variant_names
 from evalledger_kernel.canonical import decimal_text, digest
 from evalledger_kernel.rows import key_of_name
 from evalledger_schemas.errors import BadInputError
-from evalledger_schemas.rows import MAX_SCORES, Row, Score, VariantParts
+from evalledger_schemas.rows import MAX_SCORES, Row
 
 MAX_ROW_BYTES = 32_000
 
+# The least amount that a row's `costUsd` cannot hold.
+_TOO_MANY_USD = 10**12
+_MAX_SETTINGS_REMEMBERED = 4_096
+_MAX_REMEMBERED_CHARS = 2_000
 _NOT_ALLOWED_IN_EVENTS = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 _PLACEHOLDER_DIGEST = digest(b"")
-_KEY_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
-_ANSWER_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+_KEY_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+_ANSWER_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False, ensure_ascii=False)
+
+
+class SortedRow(NamedTuple):
+    """A row's draft, with the numbers that sorting gave it, and its saved answer without a salt.
+
+    A draft is the JSON of a `Row` that lacks `twin`, `trial` and `answer`. It stays text until it has them, so that a
+    row is validated only once, by whoever signs or uses it.
+    """
+
+    draft: bytes
+    twin: int
+    trial: int
+    unsalted_answer: bytes
+
+    def json(self, answer_digest: str = _PLACEHOLDER_DIGEST) -> bytes:
+        """Returns the JSON of the whole `Row`."""
+        completion = (self.twin, self.trial, answer_digest.encode(), self.draft[1:])
+        return b'{"twin":%d,"trial":%d,"answer":"%b",%b' % completion
+
+    def row(self, answer_digest: str = _PLACEHOLDER_DIGEST) -> Row:
+        return Row.model_validate_json(self.json(answer_digest))
+
+
+_MAX_DRAFT_BYTES = MAX_ROW_BYTES - len(SortedRow(b"{", 1, 1, b"").json()) + len(b"{")
 
 
 def json_digest(value: Any) -> str:
@@ -38,11 +68,21 @@ def _fingerprint(value: Any) -> str:
     return json_digest(value).removeprefix("sha256:")[:16]
 
 
-def _variant_parts(native: NativeRow) -> VariantParts | None:
-    if native.variant_parts is None:
-        return None
-    model, prompt, position = native.variant_parts
-    return VariantParts(model=_fingerprint(model), prompt=_fingerprint(prompt), position=position)
+class _Settings(NamedTuple):
+    """The digests of a row's variant and graders, as they are signed."""
+
+    variant: str
+    variant_parts: dict[str, Any] | None
+    grader: str
+    score_graders: list[str]
+
+    @classmethod
+    def of(cls, variant: Any, parts: NativeVariantParts | None, grader: Any, score_graders: list[Any]) -> "_Settings":
+        digested_parts = None
+        if parts:
+            model, prompt, position = parts
+            digested_parts = {"model": _fingerprint(model), "prompt": _fingerprint(prompt), "position": position}
+        return cls(json_digest(variant), digested_parts, _fingerprint(grader), list(map(_fingerprint, score_graders)))
 
 
 def _fits_an_event(name: str) -> bool:
@@ -59,39 +99,15 @@ def _score_key(native: NativeRow, name: str) -> str:
     return composed if name in native.configured_scores and _fits_an_event(composed) else _key_of_name(name)
 
 
-def draft_row(native: NativeRow, index: int, tags: RowTags) -> Row:
-    """Returns the row to sign, except for its twin, trial and answer, which are filled in once the rows are sorted."""
-    if len(native.scores) > MAX_SCORES:
-        raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
-    scores = {}
-    for name, score in native.scores.items():
-        grader = _fingerprint(native.score_graders.get(name))
-        scores[_score_key(native, name)] = Score(value=score.value, passed=score.passed, grader=grader)
+def _cost(native: NativeRow) -> tuple[str | None, bool]:
+    """Returns the sum of the prices that are known, and whether that is all that the row cost."""
     known = [amount for amount in native.prices if amount is not None]
-    return Row(
-        case=key_of_input(native.input) if native.name is None else _key_of_name(native.name),
-        variant=json_digest(native.variant),
-        definition=json_digest({"input": native.input, "expected": native.expected, "setting": native.case_settings}),
-        twin=1,
-        trial=1,
-        index=index,
-        outcome=native.outcome,
-        scores=scores,
-        input_tokens=native.input_tokens,
-        output_tokens=native.output_tokens,
-        # Neither a replay nor a crash shows how fast the subject answers.
-        latency_ms=None if native.cached or (native.outcome == "errored" and not native.output) else native.latency_ms,
-        cost_usd=decimal_text(sum(known, Fraction())) if known else None,
-        cost_complete=bool(known) and len(known) == len(native.prices) and not native.cached,
-        cached=native.cached,
-        answer=_PLACEHOLDER_DIGEST,
-        grader=_fingerprint(native.grader),
-        variant_parts=_variant_parts(native),
-        tags=tags.signed,
-    )
+    if not known or (total := sum(known, Fraction())) >= _TOO_MANY_USD:
+        return None, False
+    return decimal_text(total), len(known) == len(native.prices) and not native.cached
 
 
-def unsalted_answer(native: NativeRow, tags: RowTags) -> bytes:
+def _unsalted_answer(native: NativeRow, score_keys: list[str], tags: RowTags) -> bytes:
     """Returns the JSON of a row's saved answer, without the salt that `salted_answer` adds."""
     label = native.input if native.name is None else native.name
     answer = {
@@ -101,12 +117,74 @@ def unsalted_answer(native: NativeRow, tags: RowTags) -> bytes:
         "output": native.output,
         "expected_output": native.expected,
         "metadata": native.metadata,
-        "scoreNames": {key: name for name in native.scores if (key := _score_key(native, name)) != name},
+        "scoreNames": {key: name for key, name in zip(score_keys, native.scores, strict=True) if key != name},
         "detail": native.detail,
     }
     if tags.names:
         answer["tags"] = tags.names
     return _ANSWER_ENCODER.encode(answer).encode(errors="replace")
+
+
+class RowDrafter:
+    """Drafts the rows of one run. Most of them share their variant and graders, which it digests only once."""
+
+    def __init__(self) -> None:
+        self._settings_by_repr: dict[str, _Settings] = {}
+
+    def _settings(self, native: NativeRow) -> _Settings:
+        score_graders = list(map(native.score_graders.get, native.scores))
+        given = (native.variant, native.variant_parts, native.grader, score_graders)
+        key = repr(given)  # Unlike equality, this tells `1` from `1.0` and `true`, as a digest does.
+        if (settings := self._settings_by_repr.get(key)) is None:
+            settings = _Settings.of(*given)
+            if len(key) <= _MAX_REMEMBERED_CHARS and len(self._settings_by_repr) < _MAX_SETTINGS_REMEMBERED:
+                self._settings_by_repr[key] = settings
+        return settings
+
+    def draft(self, native: NativeRow, index: int, tags: RowTags) -> tuple[dict[str, Any], bytes]:
+        """Returns the fields of a row's draft, by their names in JSON, and its unsalted answer."""
+        if len(native.scores) > MAX_SCORES:
+            raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
+        settings = self._settings(native)
+        score_keys = [_score_key(native, name) for name in native.scores]
+        cost, is_cost_complete = _cost(native)
+        # Neither a replay nor a crash shows how fast the subject answers.
+        hides_latency = native.cached or (native.outcome == "errored" and not native.output)
+        definition = {"input": native.input, "expected": native.expected, "setting": native.case_settings}
+        fields = {
+            "case": key_of_input(native.input) if native.name is None else _key_of_name(native.name),
+            "variant": settings.variant,
+            "definition": json_digest(definition),
+            "index": index,
+            "outcome": native.outcome,
+            "scores": {
+                key: {"value": score.value, "passed": score.passed, "grader": grader}
+                for key, score, grader in zip(score_keys, native.scores.values(), settings.score_graders, strict=True)
+            },
+            "inputTokens": native.input_tokens,
+            "outputTokens": native.output_tokens,
+            "latencyMs": None if hides_latency else native.latency_ms,
+            "costUsd": cost,
+            "costComplete": is_cost_complete,
+            "cached": native.cached,
+            "grader": settings.grader,
+            "tags": tags.signed,
+        }
+        if settings.variant_parts:
+            fields["variantParts"] = settings.variant_parts
+        return fields, _unsalted_answer(native, score_keys, tags)
+
+
+def encode_draft(fields: dict[str, Any]) -> bytes:
+    """Returns a draft's JSON. Raises if the row is too large even without its tags, which have limits of their own."""
+    draft = to_json(fields)
+    if len(draft) > _MAX_DRAFT_BYTES and len(to_json(fields, exclude={"tags"})) > _MAX_DRAFT_BYTES:
+        raise BadInputError("too_large", f"the scores of row {fields['index'] + 1:,} exceed {MAX_ROW_BYTES:,} bytes")
+    return draft
+
+
+def draft_of(row: Row) -> bytes:
+    return row.model_dump_json(exclude={"twin", "trial", "answer"}).encode()
 
 
 def as_unscored_replay(row: Row, answer: bytes) -> tuple[Row, bytes]:
@@ -123,7 +201,7 @@ def in_subvariant(row: Row, answer: bytes, name: str) -> tuple[Row, bytes]:
     saved = json.loads(answer)
     saved["variant"] = f"{name}, {saved['variant']}" if saved["variant"] else name
     tags = RowTags(dict(row.tags or {}), saved.setdefault("tags", {}))
-    add_variant_names(tags, [saved["variant"]])
+    add_variant_names(tags, (saved["variant"],))
     parts = row.variant_parts
     if parts:
         parts = parts.model_copy(update={"model": _fingerprint([parts.model, name])})

@@ -1,19 +1,20 @@
 """Holds a run's rows in a temporary SQLite file, which sorts them into their recorded order in constant memory."""
 
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evalledger_host.results.common.native import NativeRow, traces_in
 from evalledger_host.results.common.rows import (
-    MAX_ROW_BYTES,
+    RowDrafter,
+    SortedRow,
     as_unscored_replay,
-    draft_row,
+    draft_of,
+    encode_draft,
     in_subvariant,
     json_digest,
-    unsalted_answer,
 )
 from evalledger_host.results.common.tags import MAX_KEYS, run_keys, tags_of, wanted_keys, with_unknown_keys
 from evalledger_kernel.events.lifecycle import case_digests
@@ -21,16 +22,23 @@ from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_VARIANTS, Row
 
 _MAX_SCORES_COUNTED = 10_000
+_BATCH_BYTES = 1 << 20
+_INSERTS = {
+    "keys": "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+    "identities": "INSERT INTO identities VALUES (?, ?, ?)",
+    "rows": "INSERT INTO rows VALUES (?, ?, ?)",
+    "traces": "INSERT INTO traces VALUES (?, ?, ?)",
+    "may_lack_tags": "INSERT INTO may_lack_tags VALUES (?)",
+}
 
 
-class _NumberedRow(NamedTuple):
-    """Where a row is in the spool, with the twin and trial numbers that sorting gave it."""
+class _PlacedRow(NamedTuple):
+    """A sorted row, with its place in the spool and the digests that it was sorted by."""
 
     place: int
     digests: str
-    twin: int
-    trial: int
     cached: bool
+    row: SortedRow
 
 
 def too_many_variants() -> BadInputError:
@@ -44,13 +52,16 @@ class RowSpool:
         self._database = database
         self._max_rows = max_rows
         self._wanted_keys = wanted_keys(tag_keys)
+        self._drafter = RowDrafter()
+        # The records that are not yet in the database, by their table.
+        self._batch: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._batch_bytes = 0
         self._variants: set[str] = set()
         self._has_a_cached_row = False
         self._run_keys: set[str] = set()
         self.rows_by_score: Counter[str] = Counter()
         self.size = 0
-        # The index of the file that is being read, which the caller advances.
-        self.file_index = 0
+        self._file_index = 0
         self.has_a_failure = False
         self.first_error = ""
         self.trials: int | None = None
@@ -63,7 +74,7 @@ class RowSpool:
                 cached INTEGER, variant TEXT, subvariant
             );
             CREATE TABLE identities (of_case TEXT, of_trial TEXT, file INTEGER);
-            CREATE TABLE rows (place INTEGER PRIMARY KEY, row TEXT, answer BLOB);
+            CREATE TABLE rows (place INTEGER PRIMARY KEY, draft BLOB, answer BLOB);
             CREATE TABLE traces (place INTEGER PRIMARY KEY, own TEXT, traces TEXT);
             CREATE TABLE may_lack_tags (place INTEGER PRIMARY KEY);
             """
@@ -75,38 +86,59 @@ class RowSpool:
             raise too_many_variants()
 
     def add(self, native: NativeRow) -> None:
-        """Stores one row. Raises if that takes the run past a limit."""
-        if self.size == self._max_rows:
+        """Takes one row. Raises if that takes the run past a limit."""
+        place = self.size
+        if place == self._max_rows:
             raise BadInputError("too_large", f"a run may have {self._max_rows:,} rows")
-        tags = tags_of(native, self._wanted_keys)
-        row = draft_row(native, self.size, tags)
-        text = row.model_dump_json()
-        if len(text.encode()) > MAX_ROW_BYTES and len(row.model_dump_json(exclude={"tags"}).encode()) > MAX_ROW_BYTES:
-            raise BadInputError("too_large", f"the scores of row {self.size + 1:,} exceed {MAX_ROW_BYTES:,} bytes")
-        self._count_variant(row.variant)
-        key = (self.size, case_digests(row), native.twin_key, native.trial_order, self.file_index, native.cached)
-        self._database.execute(
-            "INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*key, row.variant, native.subvariant)
-        )
+        fields, answer = self._drafter.draft(native, place, tags_of(native, self._wanted_keys))
+        draft = encode_draft(fields)
+        variant = fields["variant"]
+        self._count_variant(variant)
+        digests = fields["case"] + variant + fields["definition"]  # As `case_digests` gives for the whole row.
+        order = (digests, native.twin_key, native.trial_order)
+        self._batch["keys"].append((place, *order, self._file_index, int(native.cached), variant, native.subvariant))
+        self._batch["rows"].append((place, draft, answer))
         if native.identity:
             case, trial = native.identity
-            identity = (json_digest(case), None if trial is None else json_digest(trial), self.file_index)
-            self._database.execute("INSERT INTO identities VALUES (?, ?, ?)", identity)
-        self._database.execute("INSERT INTO rows VALUES (?, ?, ?)", (self.size, text, unsalted_answer(native, tags)))
-        if native.run_tags and len(self._run_keys) <= MAX_KEYS:
-            self._run_keys |= run_keys(native)
+            identity = (json_digest(case), None if trial is None else json_digest(trial), self._file_index)
+            self._batch["identities"].append(identity)
         if native.may_lack_tags:
-            self._database.execute("INSERT INTO may_lack_tags VALUES (?)", [self.size])
-        if traces := traces_in(native.traceparent):
-            self._database.execute("INSERT INTO traces VALUES (?, ?, ?)", (self.size, traces[-1], " ".join(traces)))
+            self._batch["may_lack_tags"].append((place,))
+        if native.traceparent and (traces := traces_in(native.traceparent)):
+            self._batch["traces"].append((place, traces[-1], " ".join(traces)))
+        self._count(native, fields["scores"])
+        self._batch_bytes += len(draft) + len(answer) + len(native.twin_key)
+        if self._batch_bytes >= _BATCH_BYTES:
+            self._store_batch()
+
+    def _count(self, native: NativeRow, scores: dict[str, Any]) -> None:
+        """Adds a row, whose draft has these scores, to what is known of the run as a whole."""
         self.size += 1
         self._has_a_cached_row |= native.cached
-        for name in row.scores:
-            if name in self.rows_by_score or len(self.rows_by_score) < _MAX_SCORES_COUNTED:
-                self.rows_by_score[name] += 1
+        if native.run_tags and len(self._run_keys) <= MAX_KEYS:
+            self._run_keys |= run_keys(native)
         if native.outcome == "errored" or native.failed_by_exception:
             self.first_error = self.first_error or (native.detail or "no reason was given")[:2_000]
-        self.has_a_failure |= native.outcome == "failed" or any(score.passed is False for score in row.scores.values())
+        self.has_a_failure |= native.outcome == "failed"
+        for name, score in scores.items():
+            self.has_a_failure |= score["passed"] is False
+            if name in self.rows_by_score or len(self.rows_by_score) < _MAX_SCORES_COUNTED:
+                self.rows_by_score[name] += 1
+
+    def _store_batch(self) -> None:
+        for table, records in self._batch.items():
+            self._database.executemany(_INSERTS[table], records)
+        self._batch.clear()
+        self._batch_bytes = 0
+
+    def end_file(self) -> None:
+        """Notes that the rows that follow are from the next file."""
+        self._file_index += 1
+
+    def sort(self) -> None:
+        """Sorts the rows, once and for all the queries below. Call it after the last row has been added."""
+        self._store_batch()
+        self._database.execute("CREATE INDEX recorded_order ON keys (digests, twin_key, trial_order)")
 
     def file_with_duplicate_row(self) -> int | None:
         """Returns the index of a file that repeats a row, or None.
@@ -133,12 +165,16 @@ class RowSpool:
     def count_cases(self) -> int:
         return int(self._database.execute("SELECT count(DISTINCT digests) FROM keys").fetchone()[0])
 
-    def _in_order(self) -> Iterator[_NumberedRow]:
-        """Sorts and numbers the rows. One that cannot be a further trial of the row before it starts a new twin."""
+    def _in_order(self) -> Iterator[_PlacedRow]:
+        """Numbers the sorted rows. One that cannot be a further trial of the row before it starts a new twin."""
         last_digests = last_twin_key = None
         twin = trial = 0
-        in_order = "SELECT place, digests, twin_key, cached FROM keys ORDER BY digests, twin_key, trial_order, place"
-        for place, digests, twin_key, cached in self._database.execute(in_order):
+        in_order = """
+            SELECT place, digests, twin_key, cached, draft, answer
+            FROM keys INDEXED BY recorded_order CROSS JOIN rows USING (place)
+            ORDER BY digests, twin_key, trial_order, keys.place
+        """
+        for place, digests, twin_key, cached, draft, answer in self._database.execute(in_order):
             if digests != last_digests:
                 twin, trial = 1, 1
             elif twin_key != last_twin_key or trial == self.trials:
@@ -146,11 +182,11 @@ class RowSpool:
             else:
                 trial += 1
             last_digests, last_twin_key = digests, twin_key
-            yield _NumberedRow(place, digests, twin, trial, bool(cached))
+            yield _PlacedRow(place, digests, bool(cached), SortedRow(draft, twin, trial, answer))
 
     def _row_at(self, place: int) -> tuple[Row, bytes]:
-        text, answer = self._database.execute("SELECT row, answer FROM rows WHERE place = ?", [place]).fetchone()
-        return Row.model_validate_json(text), answer
+        draft, answer = self._database.execute("SELECT draft, answer FROM rows WHERE place = ?", [place]).fetchone()
+        return SortedRow(draft, 1, 1, answer).row(), answer
 
     def _split(self, variant: str) -> None:
         """Makes each subvariant a variant of its own. Of numbered ones, the first stays the variant that it was."""
@@ -176,8 +212,7 @@ class RowSpool:
             self._split(variant)
 
     def _replace(self, place: int, row: Row, answer: bytes) -> None:
-        values = (row.model_dump_json(), answer, place)
-        self._database.execute("UPDATE rows SET row = ?, answer = ? WHERE place = ?", values)
+        self._database.execute("UPDATE rows SET draft = ?, answer = ? WHERE place = ?", (draft_of(row), answer, place))
 
     def mark_unknown_tags(self) -> None:
         """Marks as unknown, in each row that ended early, the tags that other rows recorded and it did not."""
@@ -195,7 +230,7 @@ class RowSpool:
         """Removes the grades of each case's cached trials. Where a case has no fresh trial, its first one counts."""
         if not self._has_a_cached_row:
             return
-        for _, trials in groupby(self._in_order(), lambda trial: (trial.digests, trial.twin)):
+        for _, trials in groupby(self._in_order(), lambda trial: (trial.digests, trial.row.twin)):
             first_cached = None
             has_a_fresh_trial = False
             for trial in trials:
@@ -208,9 +243,9 @@ class RowSpool:
             if first_cached and has_a_fresh_trial:
                 self._unscore(first_cached.place)
 
+    def sorted_rows(self) -> Iterator[SortedRow]:
+        """Yields the rows in their recorded order, still as text."""
+        return (placed.row for placed in self._in_order())
+
     def __iter__(self) -> Iterator[tuple[Row, bytes]]:
-        for trial in self._in_order():
-            row, answer = self._row_at(trial.place)
-            if (row.twin, row.trial) != (trial.twin, trial.trial):  # Most rows need no copy, which is slow.
-                row = row.model_copy(update={"twin": trial.twin, "trial": trial.trial})
-            yield row, answer
+        return ((one.row(), one.unsalted_answer) for one in self.sorted_rows())

@@ -73,7 +73,6 @@ class _Key(NamedTuple):
 
 
 _UNSIGNED_KEY = _Key(UNKNOWN, is_private=True, hides_members=True)
-_fingerprint = lru_cache(_CACHED)(tag_fingerprint)
 
 
 @lru_cache(_CACHED)
@@ -185,11 +184,20 @@ def marker_tags(markers: Mapping[str, list[Any]]) -> dict[str, Any]:
     return with_tags(arguments, [name for name in markers if name != "tags"])
 
 
-def add_variant_names(tags: RowTags, names: Iterable[str]) -> None:
+@lru_cache(_CACHED)
+def _variant_tags(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """Returns the sorted fingerprints of a variant's names, and the distinct names. Both are shared between rows."""
+    distinct = list(dict.fromkeys(filter(None, names)))
+    return sorted(set(map(tag_fingerprint, distinct))), distinct
+
+
+def add_variant_names(tags: RowTags, names: tuple[str, ...]) -> None:
     """Adds the names of a row's variant. They need not be labels, since the variant's own digest is signed anyway."""
-    if given := [name for name in names if name]:
-        tags.signed[VARIANT] = sorted({*tags.signed.get(VARIANT, ()), *map(_fingerprint, given)})
-        tags.names["variant"] = list(dict.fromkeys([*tags.names.get("variant", ()), *given]))
+    fingerprints, given = _variant_tags(names)
+    if given:
+        signed, named = tags.signed.get(VARIANT), tags.names.get("variant")
+        tags.signed[VARIANT] = sorted({*signed, *fingerprints}) if signed else fingerprints
+        tags.names["variant"] = list(dict.fromkeys([*named, *given])) if named else given
 
 
 def wanted_keys(policy_keys: Iterable[str]) -> frozenset[str]:
@@ -197,8 +205,7 @@ def wanted_keys(policy_keys: Iterable[str]) -> frozenset[str]:
     return frozenset([*_ALWAYS_STATED, VARIANT, *map(tag_fingerprint, policy_keys)])
 
 
-def tags_of(native: NativeRow, wanted: Collection[str]) -> RowTags:
-    """Returns the tags of a reader's row. What the run wrote under a key that is not `wanted` has only its names."""
+def _metadata_tags(native: NativeRow, wanted: Collection[str]) -> RowTags:
     found: dict[str, tuple[str, dict[str, str]]] = {}
     from_the_run = set()
     for metadata, is_stated in ((native.tags, True), (native.run_tags, False)):
@@ -213,6 +220,12 @@ def tags_of(native: NativeRow, wanted: Collection[str]) -> RowTags:
         tags.signed[unwanted] = [UNKNOWN]
     if signed_from_the_run := from_the_run.intersection(tags.signed).difference(_ALWAYS_STATED, [UNKNOWN]):
         tags.signed[FROM_THE_RUN] = sorted(signed_from_the_run)
+    return tags
+
+
+def tags_of(native: NativeRow, wanted: Collection[str]) -> RowTags:
+    """Returns the tags of a reader's row. What the run wrote under a key that is not `wanted` has only its names."""
+    tags = _metadata_tags(native, wanted) if native.tags or native.run_tags else RowTags({}, {})
     add_variant_names(tags, (native.variant_label, *native.variant_names))
     return tags
 

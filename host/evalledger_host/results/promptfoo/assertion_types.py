@@ -66,7 +66,9 @@ _WORD = re.compile(r"\w+")
 def base_type(assertion: Any) -> str:
     """Returns the type without `not-`, and without the name of a similarity measure or a red-team plugin."""
     name = str(field_of(assertion, "type") or "").removeprefix("not-")
-    return next((family for family in ("similar", "promptfoo:redteam") if name.startswith(f"{family}:")), name)
+    if name.startswith("similar:"):
+        return "similar"
+    return "promptfoo:redteam" if name.startswith("promptfoo:redteam:") else name
 
 
 def hook_note(grading: GradingResult) -> dict[str, Any]:
@@ -86,10 +88,12 @@ def mark_unwatched(grading: GradingResult) -> None:
 def stated_fault(grading: GradingResult) -> str | None:
     """Returns a fault that is marked or worded alike for every type."""
     reason = str(grading.reason or "the grading is incomplete")
-    if fault := hook_note(grading).get("fault"):
-        return str(fault)
-    is_marked = field_of(grading.metadata, "graderError") or field_of(grading.metadata, "gradingIncomplete")
-    return reason if is_marked or _FAULT.match(reason) else None
+    if metadata := as_dict(grading.metadata):
+        if fault := field_of(metadata.get("evalledger"), "fault"):
+            return str(fault)
+        if metadata.get("graderError") or metadata.get("gradingIncomplete"):
+            return reason
+    return reason if _FAULT.match(reason) else None
 
 
 def _judge_replied(grading: GradingResult, reason: str) -> bool:
@@ -140,8 +144,10 @@ def fault_of(grading: GradingResult, response: ProviderResponse) -> str | None:
     recalls_nothing = kind == "context-recall" and field_of(grading.metadata, "totalSentences") == 0
     if recalls_nothing or (kind == "context-relevance" and not _quotes_the_context(grading)):
         return "the grader's reply has no verdict"
+    if kind in COMPUTED or kind in SCRIPTS:
+        return None
     is_negated = str(grading.setting("type")).startswith("not-")
-    if kind in COMPUTED or kind in SCRIPTS or not (grading.score == 0 or (is_negated and grading.score == 1)):
+    if not (grading.score == 0 or (is_negated and grading.score == 1)):
         return None
     if kind in _REASON_PATTERNS:
         # A list of values hides each one's reason.

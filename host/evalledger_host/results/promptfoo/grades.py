@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import Any
 
-from evalledger_host.results.common.native import as_list, field_of, number_text
+from evalledger_host.results.common.native import as_list, field_of, number_text, shared_score
 from evalledger_host.results.promptfoo import assertion_types
 from evalledger_host.results.promptfoo.models import GradingResult, PromptfooResult, PromptfooTest, ProviderResponse
 from evalledger_schemas.rows import Outcome, Score
@@ -15,7 +15,7 @@ from evalledger_schemas.rows import Outcome, Score
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class AssertionGrade:
     """The grade of one assertion, or of a set of them. `value` and `passed` are None where they are unknown."""
 
@@ -43,8 +43,10 @@ def _own_components(grading: GradingResult) -> Iterator[GradingResult]:
 
 
 def _fault_below(grading: GradingResult) -> str | None:
-    faults = (assertion_types.stated_fault(component) or _fault_below(component) for component in grading.components)
-    return next(filter(None, faults), None)
+    for component in grading.components:
+        if fault := assertion_types.stated_fault(component) or _fault_below(component):
+            return fault
+    return None
 
 
 def _single_grade(grading: GradingResult, response: ProviderResponse) -> AssertionGrade:
@@ -56,9 +58,10 @@ def _single_grade(grading: GradingResult, response: ProviderResponse) -> Asserti
 
 def _is_decided(grades: list[AssertionGrade], by_score: bool) -> bool:
     """Says whether all that Promptfoo's verdict on these grades rests on is known."""
-    return all(
-        grade.value is not None and (by_score or grade.passed is not None or not grade.has_weight) for grade in grades
-    )
+    for grade in grades:
+        if grade.value is None or (grade.passed is None and not by_score and grade.has_weight):
+            return False
+    return True
 
 
 def _set_grade(grading: GradingResult, assertion: Any, response: ProviderResponse) -> AssertionGrade:
@@ -75,8 +78,8 @@ def _grades(grading: GradingResult, assertions: Any, response: ProviderResponse)
     sets = (assertion for assertion in as_list(assertions) if assertion_types.base_type(assertion) == "assert-set")
     grades = []
     for component in _own_components(grading):
-        kind = assertion_types.base_type(component.assertion)
-        if component.component_results is not None and kind in ("", "assert-set"):
+        has_members = component.component_results is not None
+        if has_members and assertion_types.base_type(component.assertion) in ("", "assert-set"):
             stated = component.assertion or field_of(component.metadata, "assertionSet")
             grades.append(_set_grade(component, next(sets, stated), response))
         else:
@@ -84,10 +87,9 @@ def _grades(grading: GradingResult, assertions: Any, response: ProviderResponse)
     return grades
 
 
-def grades_of(result: PromptfooResult) -> list[AssertionGrade]:
+def grades_of(result: PromptfooResult, response: ProviderResponse) -> list[AssertionGrade]:
     """Returns the grade of each of a result's top-level assertions."""
     grading = result.grading_result
-    response = result.response or ProviderResponse.model_validate({})
     if grading is None:
         return []
     # Early versions stop at the first assertion that fails, and give its result as the row's.
@@ -100,14 +102,16 @@ def with_members(grades: list[AssertionGrade]) -> Iterator[AssertionGrade]:
     """Yields each grade and, after a set, the grades of its members."""
     for grade in grades:
         yield grade
-        yield from with_members(grade.members)
+        if grade.members:
+            yield from with_members(grade.members)
 
 
 def _first_fault(grades: list[AssertionGrade]) -> str | None:
     return next((grade.fault for grade in grades if grade.fault), None)
 
 
-def _fault_of_row(result: PromptfooResult, grades: list[AssertionGrade]) -> str | None:
+def fault_of_row(result: PromptfooResult, grades: list[AssertionGrade]) -> str | None:
+    """Returns why a result's grading failed, or None if nothing shows that it did."""
     if fault := _first_fault(grades) or (result.grading_result and assertion_types.stated_fault(result.grading_result)):
         return fault
     return "the grading is incomplete" if field_of(result.metadata, "gradingIncomplete") else None
@@ -127,13 +131,13 @@ def _why_undecided(grades: list[AssertionGrade]) -> str:
 
 
 def outcome_of(
-    result: PromptfooResult, test: PromptfooTest, grades: list[AssertionGrade]
+    result: PromptfooResult, test: PromptfooTest, grades: list[AssertionGrade], fault: str | None
 ) -> tuple[Outcome, str | None]:
-    """Returns the outcome, and the words that explain it."""
+    """Returns the outcome, and the words that explain it. `fault` is from `fault_of_row`."""
     error = str(result.error) if result.error else None
     if result.is_an_error or (error and result.grading_result is None):
         return "errored", error
-    if fault := _fault_of_row(result, grades):
+    if fault:
         return "errored", fault
     if result.grading_result is None or (result.success and not grades):
         return "unscored", error
@@ -153,8 +157,10 @@ def metric_of(assertion: Any, test: PromptfooTest) -> str | None:
 
     It is None where there is no name, or only Promptfoo could render it.
     """
-    variables = test.vars or {}
     name = str(field_of(assertion, "metric") or "")
+    if "{" not in name:
+        return name or None
+    variables = test.vars or {}
     name = _VARIABLE.sub(lambda found: str(variables.get(found[1], found[0])), name)
     return name if name and "{{" not in name and "{%" not in name else None
 
@@ -170,11 +176,13 @@ def _score_of(grades: list[AssertionGrade]) -> Score:
     value = _mean_text([grade.value for grade in grades])
     verdicts = {grade.passed for grade in grades}
     if False in verdicts:
-        return Score(value=value, passed=None if value is None else False)
-    return Score(value=value, passed=True if verdicts == {True} else None)
+        return shared_score(value, None if value is None else False)
+    return shared_score(value, True if verdicts == {True} else None)
 
 
-def scores_of(result: PromptfooResult, test: PromptfooTest, grades: list[AssertionGrade]) -> dict[str, Score]:
+def scores_of(
+    result: PromptfooResult, test: PromptfooTest, grades: list[AssertionGrade], fault: str | None
+) -> dict[str, Score]:
     """Returns a result's named scores.
 
     A metric is the mean of its assertions, whatever their weights, and passes if they all do. A score that no assertion
@@ -182,6 +190,7 @@ def scores_of(result: PromptfooResult, test: PromptfooTest, grades: list[Asserti
     """
     if result.is_an_error:
         return {}
+    is_sound = not fault and _is_decided(grades, by_score=True)
     by_metric, returned = defaultdict(list), defaultdict(list)
     for grade in with_members(grades):
         if name := metric_of(grade.assertion, test):
@@ -189,13 +198,13 @@ def scores_of(result: PromptfooResult, test: PromptfooTest, grades: list[Asserti
         if isinstance(grade.grading.named_scores, dict) and not grade.members:
             for name, value in grade.grading.named_scores.items():
                 returned[name].append(None if grade.value is None else value)
-    # Promptfoo scores a fault as 0, and that 0 may be inside any score that cannot be traced.
-    is_sound = _is_decided(grades, by_score=True) and not _fault_of_row(result, grades)
-    scores = {
-        name: Score(value=number_text(value) if is_sound else None, passed=None)
-        for name, value in (result.named_scores or {}).items()
-    }
-    scores |= {
-        name: Score(value=_mean_text(values), passed=None) for name, values in returned.items() if name in scores
-    }
-    return scores | {name: _score_of(of_metric) for name, of_metric in by_metric.items()}
+    scores = {}
+    for name, value in (result.named_scores or {}).items():
+        if name in returned:
+            scores[name] = shared_score(_mean_text(returned[name]), None)
+        else:
+            # Promptfoo scores a fault as 0, and that 0 may be inside any score that cannot be traced.
+            scores[name] = shared_score(number_text(value) if is_sound else None, None)
+    for name, of_metric in by_metric.items():
+        scores[name] = _score_of(of_metric)
+    return scores

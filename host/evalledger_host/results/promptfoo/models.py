@@ -36,7 +36,7 @@ class GradingResult(CamelCaseModel):
 
     @property
     def components(self) -> "list[GradingResult]":
-        return [component for component in self.component_results or [] if component]
+        return list(filter(None, self.component_results or ()))
 
 
 class ProviderResponse(CamelCaseModel):

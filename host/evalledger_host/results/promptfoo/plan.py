@@ -34,14 +34,18 @@ def _alternatives(value: Any) -> int:
 def _shape_of(value: Any) -> _TestShape:
     test = as_dict(value)
     variables, options = as_dict(test.get("vars")), as_dict(test.get("options"))
-    from_files = any(isinstance(item, str) and _MANY_FILES.match(item) for item in variables.values())
-    is_elsewhere = not isinstance(value, dict) or "path" in test or isinstance(test.get("vars"), str | list)
+    is_open_ended = not isinstance(value, dict) or "path" in test or isinstance(test.get("vars"), str | list)
+    alternatives = []
+    for name, item in variables.items():
+        alternatives.append((name, _alternatives(item)))
+        if isinstance(item, str) and _MANY_FILES.match(item):
+            is_open_ended = True
     return _TestShape(
-        variables=tuple((name, _alternatives(item)) for name, item in variables.items()),
+        variables=tuple(alternatives),
         expands=not options.get("disableVarExpansion"),
         repeat=whole_number(options.get("repeat")),
         is_narrowed="providers" in test or "prompts" in test,
-        is_open_ended=from_files or is_elsewhere,
+        is_open_ended=is_open_ended,
     )
 
 

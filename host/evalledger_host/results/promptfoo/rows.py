@@ -1,7 +1,6 @@
 """Turns one Promptfoo result into a row: which case it is, in which variant, and under which grader."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from evalledger_host.results.common.native import NativeRow, NativeVariantParts, as_list, field_of, price, whole_number
@@ -28,11 +27,10 @@ def _name(test: PromptfooTest) -> str | None:
 def _input(test: PromptfooTest) -> dict[str, Any]:
     """Returns the test's variables, without what Promptfoo makes anew in each run."""
     transform = str(field_of(test.options, "transformVars"))
+    makes_uuids = "uuid" in transform.lower()
     variables = {}
     for name, value in (test.vars or {}).items():
-        is_generated = name == "sessionId" or (
-            "uuid" in transform.lower() and re.search(rf"\b{re.escape(name)}\W?:", transform)
-        )
+        is_generated = name == "sessionId" or (makes_uuids and re.search(rf"\b{re.escape(name)}\W?:", transform))
         if name not in _RUNTIME_VARIABLES:
             variables[name] = _UUID.sub("<uuid>", value) if is_generated and isinstance(value, str) else value
     return variables
@@ -63,10 +61,13 @@ def _expected(assertions: Any) -> Any:
     return list(map(_without_judge_state, assertions)) if isinstance(assertions, list) else assertions
 
 
-def _flattened(assertions: Any) -> Iterator[Any]:
+def _flattened(assertions: Any) -> list[Any]:
+    flat = []
     for assertion in as_list(assertions):
-        yield assertion
-        yield from _flattened(field_of(assertion, "assert"))
+        flat.append(assertion)
+        if members := field_of(assertion, "assert"):
+            flat += _flattened(members)
+    return flat
 
 
 def _shared_settings(test: PromptfooTest, assertions: list[Any]) -> dict[str, Any]:
@@ -98,6 +99,8 @@ def _grader(test: PromptfooTest, executed_run: ExecutedRun | None) -> dict[str, 
 
 def _score_grader(test: PromptfooTest, name: str, executed_run: ExecutedRun | None) -> dict[str, Any]:
     """Returns the settings that decide one named score. A score that no assertion names may come from any of them."""
+    if not (test.options or executed_run):  # Nothing else adds to an assertion's own settings.
+        return {}
     own = [assertion for assertion in _flattened(test.assertions) if grades.metric_of(assertion, test) == name]
     assertions = own or as_list(test.assertions)
     shared = _shared_settings(test, assertions)
@@ -122,16 +125,17 @@ def row_of(result: PromptfooResult, place: int, executed_run: ExecutedRun | None
     """Returns the row of a result. `place` is the result's index in its file."""
     if executed_run and not executed_run.was_watched and result.grading_result:
         mark_unwatched(result.grading_result)
-    assertion_grades = grades.grades_of(result)
+    response = result.response or ProviderResponse.model_validate({})
+    assertion_grades = grades.grades_of(result, response)
     # Version 2 shows a test's assertions only in their results.
     test = result.test_case or PromptfooTest.model_validate(
         {"vars": result.vars, "assert": [one.assertion for one in assertion_grades]}
     )
-    response = result.response or ProviderResponse.model_validate({})
     provider = (result.provider and (result.provider.label or result.provider.id)) or ""
     prompt = (result.prompt and (result.prompt.label or result.prompt.display)) or result.prompt_id or ""
-    outcome, detail = grades.outcome_of(result, test, assertion_grades)
-    scores = grades.scores_of(result, test, assertion_grades)
+    fault = grades.fault_of_row(result, assertion_grades)
+    outcome, detail = grades.outcome_of(result, test, assertion_grades, fault)
+    scores = grades.scores_of(result, test, assertion_grades, fault)
     # The row's own `cost` is 0 where the price is unknown, and judges have tokens but never a price.
     prices = [None if response.cached else price(response.cost)]
     if result.grading_result and _used_a_judge(result.grading_result):

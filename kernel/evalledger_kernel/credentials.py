@@ -92,8 +92,8 @@ _BY_OWN_SHAPE = (_API_KEY, _CLOUD_KEY, _TOKEN, _PRIVATE_KEY)
 _PATTERNS = (*_BY_OWN_SHAPE, _GIT_TOKEN, _URL_PASSWORD, _WEBHOOK, _BEARER, _BASIC, _NAMED, _CURL_PASSWORD)
 
 # JSON's other spellings of a printable character, except the quote and the backslash. JSON inside JSON has more
-# backslashes.
-_ESCAPE = rb"\\+(?:/|u00(?:2[013-9A-Fa-f]|[346][0-9A-Fa-f]|5[0-9ABD-Fabd-f]|7[0-9A-Ea-e]))"
+# backslashes. The first stands alone because RE2 finds a literal much faster than a repetition.
+_ESCAPE = rb"\\\\*(?:/|u00(?:2[013-9A-Fa-f]|[346][0-9A-Fa-f]|5[0-9ABD-Fabd-f]|7[0-9A-Ea-e]))"
 _FILLER = re.compile(r"x{6}|X{6}|0{12}|EXAMPLE|[Ee]xample|REDACTED|[Pp]laceholder|PLACEHOLDER|(your|Your|YOUR)[-_AK]")
 _VARIABLE = re.compile(r"[$<{%\[(].*[>}\])]|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%s")
 _STAND_IN = re.compile(

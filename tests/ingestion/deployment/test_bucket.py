@@ -16,6 +16,7 @@ from evalledger_kernel.content import SUITE_FILES
 from evalledger_schemas.errors import UnavailableError
 from tests.support.ledger import TeamLedger
 from tests.support.paths import FIXTURES, MIXED, write
+from tests.support.suites import long_answers
 from tests.support.uploads import closed_run, upload
 from tests.tools.verify.test_released_formats import write_keys
 
@@ -220,3 +221,13 @@ def test_suite_erasure_and_the_sweep_delete_only_their_own_objects(in_bucket, re
     relay.mend()
     assert (cli("runs").exit, left(), cli("audit").exit) == (0, {kept}, 0)
     assert ledger.content.read("default", SUITE_FILES, digest(kept)) == kept
+
+
+def test_long_answers_are_in_the_bucket_once_and_an_erased_one_is_not(in_bucket, cli):
+    def stored_answers():
+        return sum(map(len, in_bucket.objects(in_bucket.url).values())) // 100_000
+
+    run = cli("import", long_answers(100_000)[0]).data["runId"]
+    assert (stored_answers(), exports_whole(cli, run)) == (10, True)
+    assert cli("erase", run, "--row", "3", "--yes").exit == 0
+    assert (stored_answers(), cli("export", run, "--out", "after").exit, cli("verify", "after").exit) == (9, 0, 0)

@@ -32,6 +32,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Keeps the commands of shared fixtures from leaving a preloader, as `_own_home` does for those of a test."""
+    os.environ["EVALLEDGER_PRELOAD_SECONDS"] = "0"
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """Turns a skipped test into a failure in CI."""
@@ -52,6 +57,7 @@ def _own_home(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("EVALLEDGER_HOME", str(tmp_path / "the home"))
     monkeypatch.setenv("EVALLEDGER_CACHE", str(REPOSITORY / ".cache"))
+    monkeypatch.setenv("EVALLEDGER_PRELOAD_SECONDS", "0")
     monkeypatch.chdir(tmp_path)
 
 

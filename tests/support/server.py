@@ -59,7 +59,8 @@ class Daemon:
 
 
 def clean_environment():
-    return {name: value for name, value in os.environ.items() if not name.startswith("EVALLEDGER_")}
+    others = {name: value for name, value in os.environ.items() if not name.startswith("EVALLEDGER_")}
+    return others | {"EVALLEDGER_PRELOAD_SECONDS": "0"}
 
 
 class Server(Daemon):

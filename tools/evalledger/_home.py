@@ -1,6 +1,7 @@
 """The home: the settings from the environment, and the folder that holds this machine's keys and state."""
 
 import hashlib
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +30,11 @@ if TYPE_CHECKING:
     from evalledger_host.attempts.worker_resources import WorkerResources
     from evalledger_host.grants.config import HostEnvironment
 
+_SETTING_FORMS = {
+    "TEAM": "at most 63 lower-case letters, digits, `-` and `_`",
+    "PRELOAD_SECONDS": "a whole number from 0 to 86400",
+}
+
 
 def now() -> str:
     """Returns the time in UTC, in the form that events use."""
@@ -54,6 +60,7 @@ class Home(BaseSettings):
     host_secret: SecretStr | None = Field(default=None, validation_alias=HOST_KEY_VARIABLE)
     ingest_url: str | None = None
     team_storage_mb: Positive | None = None
+    preload_seconds: int = Field(default_factory=lambda: 0 if os.environ.get("CI") else 60, ge=0, le=86_400)
     worker_max_seconds: Positive = 6 * 3_600
     worker_max_memory_mb: Positive = 16_384
     worker_max_processes: Positive = 1_024
@@ -71,7 +78,7 @@ class Home(BaseSettings):
             return cls()
         except ValidationError as error:
             name = str(error.errors()[0]["loc"][0]).upper()
-            form = "at most 63 lower-case letters, digits, `-` and `_`" if name == "TEAM" else "a whole number from 1"
+            form = _SETTING_FORMS.get(name, "a whole number from 1")
             raise BadInputError("invalid_setting", f"EVALLEDGER_{name} must be {form}") from None
 
     @property

@@ -132,7 +132,7 @@ def _ensure_running(folder: Path, programs: Path) -> list[subprocess.Popen[bytes
                 started.append(server)
             elif _is_ready(folder):
                 return started
-        time.sleep(0.005)
+        time.sleep(watchdog.POLL_SECONDS)
     raise _failure(folder, f"the embedded PostgreSQL was not ready within {_START_SECONDS} seconds")
 
 

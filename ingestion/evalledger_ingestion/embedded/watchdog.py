@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 SOCKET_PREFIX = "evalledger-pg-"
+# Every command waits for one start and one stop.
+POLL_SECONDS = 0.002
 
 
 def try_lock(file: BinaryIO) -> bool:
@@ -60,7 +62,7 @@ def stop_server(folder: Path, server_lock: BinaryIO) -> None:
             asked = True
             with suppress(ProcessLookupError):
                 os.kill(int(status[0]), signal.SIGINT)  # A fast shutdown: roll back, checkpoint, exit.
-        time.sleep(0.005)
+        time.sleep(POLL_SECONDS)
     remove_stale_files(folder)
 
 

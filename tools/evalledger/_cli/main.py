@@ -1,74 +1,42 @@
-"""The entry point of the `evalledger` command: runs one command, prints its outcome and returns its exit code."""
+"""The entry point of the `evalledger` command. It imports almost nothing until it knows where the command will run."""
 
 import gc
-import io
-import os
-import signal
 import sys
-import traceback
 from collections.abc import Sequence
-from contextlib import suppress
 
-import typer
-
-from evalledger._backend import signals
-from evalledger._cli import root, terminal
-from evalledger._cli.outcome import Exit, Outcome, Reply, as_ledger_error, current_reply, exit_of
-from evalledger_kernel.credentials import mask_credentials
-from evalledger_schemas.errors import BadInputError
+from evalledger._cli.preloader import SHORT_COMMANDS
 
 
-def _invoke(arguments: list[str]) -> Outcome | None:
-    """Parses the arguments and runs the command.
+def _run_here(arguments: Sequence[str]) -> int:
+    from evalledger._cli.invocation import run_command
 
-    Returns None for help, for the version, and for a long-running command that printed its outcome as it started.
-    """
-    command = root.root_command()
+    return run_command(arguments)
+
+
+def _run_short_command(arguments: Sequence[str]) -> int:
+    """Runs the command in the preloader if one is waiting. Otherwise it runs it here, and leaves one for the next."""
+    from evalledger._cli.preloader import client
+
     try:
-        with command.make_context("evalledger", arguments) as context:
-            outcome: Outcome | None = command.invoke(context)
-            return outcome
-    except typer.Exit:
-        return None
-    except typer.TyperException as error:
-        path = getattr(getattr(error, "ctx", None), "command_path", "evalledger")
-        raise BadInputError("usage", f"{error.format_message()} (see `{path} --help`)") from None
+        exit_code = client.run_in_preloader(arguments)
+    except (Exception, KeyboardInterrupt) as error:
+        from evalledger._cli.invocation import fail_command
 
-
-def _run(arguments: list[str]) -> Exit:
-    # The name and --json are read before parsing, so that a usage error is reported as JSON too.
-    options = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    words = [word for word in options if not word.startswith("-")]
-    name_length = 2 if words and root.is_group(words[0]) else 1
-    reply = Reply(" ".join(words[:name_length]) or None, as_json="--json" in options)
-    current_reply.set(reply)
-    try:
-        outcome = _invoke(arguments)
-    except (Exception, KeyboardInterrupt) as raised:
-        if os.environ.get("EVALLEDGER_DEBUG"):
-            print(mask_credentials(traceback.format_exc()), end="", file=sys.stderr)
-        error = as_ledger_error(raised)
-        reply.print_error(error)
-        return exit_of(error)
-    if outcome is None:
-        return Exit.DONE
-    reply.print_outcome(outcome)
-    return outcome.exit
+        return fail_command(arguments, error)
+    if exit_code is None:
+        exit_code = _run_here(arguments)
+        client.start_preloader()
+    return exit_code
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command that the arguments name, by default the process's own, and returns its exit code."""
     # Imports, and batches of events, make thousands of objects that the garbage collector would search in vain.
     gc.set_threshold(50_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # A job that a shell put in the background starts with SIGINT ignored, and must still be able to cancel its run.
-    with signals.handled_by(signal.default_int_handler):
-        try:
-            return int(_run(list(sys.argv[1:] if arguments is None else arguments)))
-        except (OSError, KeyboardInterrupt) as error:
-            # Left uncaught, this would exit with 1, which means that the gate failed.
-            terminal.tell(f"error: could not write the output: {as_ledger_error(error).message}")
-            with suppress(OSError):
-                sys.stdout.close()
-            return Exit.UNAVAILABLE
+    if arguments is not None:
+        return _run_here(arguments)
+    arguments = sys.argv[1:]
+    name = next((word for word in arguments if not word.startswith("-")), None)
+    if name in SHORT_COMMANDS and "--help" not in arguments:
+        return _run_short_command(arguments)
+    return _run_here(arguments)

@@ -43,9 +43,9 @@ def measure(
     The peak memory is that of its largest process, among itself and the children that it waited for.
     """
     launched: list[str | Path] = [sys.executable, "-I", "-S", "-c", _LAUNCHER, *command]
-    done = subprocess.run(
-        launched, env={**os.environ, **variables}, cwd=folder, capture_output=True, text=True, check=True
-    )
+    # A preloader that is still loading would slow whatever is timed next.
+    environment = {**os.environ, "EVALLEDGER_PRELOAD_SECONDS": "0", **variables}
+    done = subprocess.run(launched, env=environment, cwd=folder, capture_output=True, text=True, check=True)
     code, seconds, peak = done.stderr.split()[-3:]
     if int(code) != exit_code:
         raise SystemExit(f"{command} exited with {code}:\n{done.stdout}{done.stderr}")

@@ -44,10 +44,12 @@ console: $(READY)
 bench: compiled
 	cd tools && ../$(BIN)/python -m benchmarks.speed $(ONLY)
 
-FAULTS ?= 200
+FAULTS ?= 1000
 SEED ?= 1
+SEEDS ?= 4
 faults: compiled
-	cd tools && ../$(BIN)/python -m faults --faults $(FAULTS) --seed $(SEED)
+	cd tools && PATH="$$PATH:$(CURDIR)/.cache/seaweedfs/bin" \
+		../$(BIN)/python -m faults --faults $(FAULTS) --seed $(SEED) --seeds $(SEEDS)
 
 SECONDS ?= 300
 fuzz: compiled

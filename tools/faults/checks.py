@@ -1,4 +1,4 @@
-"""Checks the ledger's five guarantees, while nothing is being written. A failed check raises `ViolationError`."""
+"""Checks the ledger's guarantees, while nothing is being written. A failed check raises `ViolationError`."""
 
 import hashlib
 import json
@@ -17,10 +17,12 @@ import psycopg
 from psycopg.sql import SQL, Identifier
 
 from evalledger import Client
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.paging import all_items
 from faults.observations import Observations, ViolationError
-from faults.paid_tool import FEE
+from faults.paid_tool import FEE, LONG_ROW, LONG_TEXT
 from faults.processes import EVALLEDGER
+from faults.suites import check_verdict
 
 _AUDIT_SECONDS = 300
 _DERIVED = """
@@ -68,7 +70,6 @@ class Checks:
     calls: Mapping[str, int]
     # By run, the outcomes of a grading pass that has been checked. It is closed, so from then on `audit` covers it.
     outcomes: dict[str, Counter[str]] = field(default_factory=dict)
-    _read_back: set[str] = field(default_factory=set)
     _permitted: set[str] = field(default_factory=set)
 
     def _log(self) -> list[bytes]:
@@ -86,16 +87,51 @@ class Checks:
                 lines[receipt.position - 1 : receipt.position] == [line],
                 f"event {receipt.seq} of {receipt.stream} is not at position {receipt.position}, as its receipt says",
             )
-        expected = observations.recorded | observations.graded
-        sealed = {view.run_id for view in all_items(self.admin.runs.page, limit=1_000) if view.sealed}
-        differing = sealed.symmetric_difference(expected)
-        _require(not differing, f"the sealed runs are not those that were acknowledged: {sorted(differing)}")
-        for run in expected.keys() - self._read_back:
-            rows = sorted(all_items(self.admin.runs.rows, run, answers=True), key=lambda found: found.row.index)
-            _require(
-                [one.answer and one.answer.output for one in rows] == expected[run], f"run {run} has lost an answer"
-            )
-            self._read_back.add(run)
+        expected = {*observations.recorded, *observations.graded, *observations.suites}
+        views = list(all_items(self.admin.runs.page, limit=1_000))
+        differing = expected.symmetric_difference(view.run_id for view in views)
+        _require(not differing, f"the runs are not those that were acknowledged: {sorted(differing)}")
+        unsealed = [view.run_id for view in views if not view.sealed]
+        _require(not unsealed, f"these runs are not sealed: {unsealed}")
+
+    def _outputs(self, run: str) -> list[object]:
+        """Returns a run's outputs in the order of its rows, and checks that each row's answer can be read."""
+        rows = sorted(all_items(self.admin.runs.rows, run, answers=True), key=lambda found: found.row.index)
+        _require(all(one.answer for one in rows), f"run {run} has lost an answer")
+        return [one.answer.output for one in rows if one.answer]
+
+    def _check_files(self, run: str) -> None:
+        """Downloads every file that a run's events name. The result file that the ledger took must be among them."""
+        named = [artifact.digest for artifact in all_items(self.admin.runs.artifacts, run)]
+        if sent := self.observations.result_files.get(run):
+            _require(sent in named, f"run {run} does not name the result file that it was sent")
+        for name in named:
+            _require(digest(b"".join(self.admin.runs.artifact(run, name))) == name, f"run {run} has a damaged file")
+
+    def _check_long_evidence(self, run: str) -> None:
+        """Reads the one document of a run's evidence that is long enough to be in the blob store."""
+        for grading_pass in self.admin.passes.page(run).items:
+            if self.admin.passes.execution(grading_pass.pass_id, LONG_ROW, "paid").state == "scored":
+                evidence = self.admin.evidence.of_execution(grading_pass.pass_id, LONG_ROW, "paid")
+                _require(LONG_TEXT in evidence.model_dump_json(), f"run {run} has lost the evidence of a score")
+
+    def acknowledged_objects_are_readable(self) -> None:
+        """Reads answers, files and evidence back. Those of earlier rounds are read too: a fault may destroy any."""
+        observations = self.observations
+        for run, outputs in (observations.recorded | observations.graded).items():
+            _require(self._outputs(run) == outputs, f"run {run} has other answers than it was sent")
+            self._check_files(run)
+        for run in observations.graded:
+            self._check_long_evidence(run)
+        for run, suite in observations.suites.items():
+            outputs_found = self._outputs(run)
+            if self.admin.runs.get(run).gate.verdict == "pass":
+                _require(outputs_found == suite.outputs, f"run {run} passed with other answers than its subject gave")
+            self._check_files(run)
+
+    def runs_have_the_verdicts_that_they_earned(self) -> None:
+        for run, suite in self.observations.suites.items():
+            check_verdict(self.admin.runs.get(run), suite, self.observations)
 
     def no_checkpoint_contradicts_an_earlier_one(self) -> None:
         """Checks that each checkpoint is the signed root of a prefix of the log, which makes them all consistent."""
@@ -177,9 +213,11 @@ class Checks:
         _require(done.returncode == 0, f"audit exited {done.returncode}: {done.stdout.strip() or done.stderr}")
 
     def violations(self) -> list[str]:
-        """Runs all five checks concurrently, and returns a message for each that failed."""
+        """Runs all the checks concurrently, and returns a message for each that failed."""
         checks = [
             self.acknowledged_events_are_there_once,
+            self.acknowledged_objects_are_readable,
+            self.runs_have_the_verdicts_that_they_earned,
             self.no_checkpoint_contradicts_an_earlier_one,
             self.no_call_is_paid_for_twice,
             self.projections_equal_a_rebuild,

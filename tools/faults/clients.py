@@ -8,13 +8,20 @@ from pathlib import Path
 from random import Random
 from threading import Event
 
-from evalledger import Client
+from evalledger import Client, RunView
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.log.checkpoint import Checkpoint
 from faults.observations import Observations, ViolationError
 from faults.retries import with_retries
 
 _PLAN = {"enrichment": {"evaluatorId": "paid", "version": 1}}
-_POLL_SECONDS = 0.7
+_POLL_SECONDS = 0.5
+
+
+def wait_until_closed(client: Client, observations: Observations, run: str) -> RunView:
+    while not (view := with_retries(observations, partial(client.runs.get, run))).closed:
+        time.sleep(_POLL_SECONDS)
+    return view
 
 
 def have_answers_graded(client: Client, observations: Observations, random: Random, folder: Path) -> None:
@@ -24,7 +31,7 @@ def have_answers_graded(client: Client, observations: Observations, random: Rand
     """
     name = secrets.token_hex(8)
     is_pinned = random.random() < 0.5
-    outputs = [f"{name} {index}" for index in range(random.randint(15, 30))]
+    outputs = [f"{name} {index}" for index in range(random.randint(8, 16))]
     file = folder / "answers.jsonl"
     file.write_text("\n".join(json.dumps({"input": one, "output": one}) for one in outputs))
     plan = folder / "plan.json"
@@ -32,8 +39,8 @@ def have_answers_graded(client: Client, observations: Observations, random: Rand
     submit = partial(client.submit_results, [file], expect_cases=len(outputs), plan=plan if is_pinned else None)
     run = with_retries(observations, submit).run_id
     observations.graded[run] = outputs
-    while not (view := with_retries(observations, partial(client.runs.get, run))).closed:
-        time.sleep(_POLL_SECONDS)
+    observations.result_files[run] = digest(file.read_bytes())
+    view = wait_until_closed(client, observations, run)
     if (view.sealed, view.status) != (True, "succeeded"):
         raise ViolationError(f"run {run} ended as {view.status} ({view.cause})")
     if not is_pinned:

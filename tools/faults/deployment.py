@@ -1,97 +1,145 @@
 """The deployment under test: a whole ledger, with a relay on each of its connections.
 
-hosts, clients, worker --> server ----------+
-projector and checkpointer -----------------+--> PostgreSQL
+hosts, clients --> either server
+a reader, a worker --> server 1 ------------+
+a reader, a worker --> server 2 ------------+--> PostgreSQL --> its standby
+projector and checkpointer -----------------+--> a bucket, or a shared folder
 worker beside the database -----------------+
-both workers --> the paid tool
+every worker --> the paid tool
 """
 
 import json
+import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from evalledger import Client
 from evalledger_host.keyfiles import load_or_create_signer
+from faults.bucket import Bucket
+from faults.database import Database, DatabaseLink
 from faults.disks import Disk
 from faults.observations import Observations, ViolationError
 from faults.paid_tool import PaidTool
-from faults.processes import EVALLEDGER, Postgres, Process, database_url
-from faults.relay import Relay, called_a_tool, committed_a_write, stored_over_http
+from faults.processes import EVALLEDGER, Process
+from faults.relay import Relay, called_a_tool, stored_over_http
 
 TEAM = "default"
 
 # The network is the harness's own, so these are free.
-_POSTGRES, _PUBLIC, _INTERNAL, _PROJECTOR = 5432, 8420, 8421, 8422
+_PUBLIC, _INTERNAL, _PROJECTOR = (8420, 8430), (8421, 8431), 8422
 _WAIT_SECONDS = 120
-_LEASE_SECONDS = 5
+_SERVE = "serve --lease-seconds 5"
+_LISTENERS = "--only public --only internal"
+_BACKGROUND = "--only projector --only checkpointer"
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A worker, with the relays on its way to the ledger and to the paid tool."""
+
+    process: Process
+    link: Relay
+    calls: Relay
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server, with the relay on its way to the database, and the worker that uses no other server."""
+
+    process: Process
+    home: Path
+    url: str
+    sql: DatabaseLink
+    worker: Worker
 
 
 class Deployment:
-    """The processes, disks and relays of the ledger under test."""
+    """The processes, disks and relays of the ledger under test. `content` is its blob store."""
 
-    def __init__(self, folder: Path, faults: int) -> None:
+    def __init__(self, folder: Path, faults: int, in_bucket: bool) -> None:
         self.folder = folder
         self.observations = Observations()
         self.tool = PaidTool()
         self.failures: list[str] = []
-        self.url = f"http://127.0.0.1:{_PUBLIC}"
-        self._home = folder / "home"
-        self._home.mkdir(mode=0o700)
-        (folder / "logs").mkdir()
-        self.database_disk = Disk(folder / "database", 256 + 2 * faults)
-        self.content_disk = Disk(self._home / "content", 128 + 2 * faults)
-
-        self.host_link, self.worker_link = Relay(_INTERNAL, stored_over_http), Relay(_INTERNAL, stored_over_http)
-        self.client_link = Relay(_PUBLIC, stored_over_http)
-        self.server_sql, self.projector_sql, self.local_worker_sql = (
-            Relay(_POSTGRES, committed_a_write) for _ in range(3)
+        self._logs = folder / "logs"
+        self._logs.mkdir()
+        self.database = Database(folder, 256 + 2 * faults)
+        self.content = (
+            Bucket(self._logs / "bucket.log", folder / "bucket")
+            if in_bucket
+            else Disk(folder / "content", 128 + 2 * faults)
         )
-        self.worker_calls, self.local_worker_calls = (Relay(self.tool.port, called_a_tool) for _ in range(2))
+        self.host_link, self.client_link = Relay(_INTERNAL, stored_over_http), Relay(_PUBLIC, stored_over_http)
+        # The second has its own projector and checkpointer, so that two of each are at work.
+        self.servers = [self._server(0, _LISTENERS), self._server(1, f"{_LISTENERS} {_BACKGROUND}")]
 
-        self.postgres = Postgres(folder / "logs" / "postgres.log", self.database_disk.folder / "data", _POSTGRES)
-        serve = f"serve --lease-seconds {_LEASE_SECONDS} --port {_PUBLIC} --internal-port"
-        self.server = self._process(
-            "server",
-            f"{serve} {_INTERNAL} --only public --only internal",
-            self._database_environment(self.server_sql.port),
-        )
+        home = self.servers[0].home
+        self.projector_sql, worker_sql = DatabaseLink(), DatabaseLink()
         self.projector = self._process(
             "projector",
-            f"{serve} {_PROJECTOR} --only projector --only checkpointer",
-            self._database_environment(self.projector_sql.port),
+            f"{_SERVE} --internal-port {_PROJECTOR} {_BACKGROUND}",
+            self._ledger_variables(home, self.projector_sql.url),
         )
-        self.local_worker = self._process(
-            "own-worker", "worker --imports-only", self._database_environment(self.local_worker_sql.port)
-        )
-        remote = {"EVALLEDGER_HOME": str(folder / "worker"), "EVALLEDGER_INGEST_URL": self.worker_link.url}
-        self.worker = self._process("worker", "worker --imports-only", remote)
-        self.processes = [self.postgres, self.server, self.projector, self.local_worker, self.worker]
+        self.local_worker = self._worker("own-worker", home, worker_sql, self._ledger_variables(home, worker_sql.url))
+        self.workers = [self.local_worker, *(server.worker for server in self.servers)]
 
-    def _database_environment(self, port: int) -> dict[str, str]:
-        return {"EVALLEDGER_HOME": str(self._home), "EVALLEDGER_DATABASE_URL": database_url(port)}
+        self.processes = [self.database.primary, self.database.standby, self.projector]
+        self.processes += [server.process for server in self.servers] + [worker.process for worker in self.workers]
+        if isinstance(self.content, Bucket):
+            self.processes.append(self.content)
+
+    def _ledger_variables(self, home: Path, database_url: str) -> dict[str, str]:
+        bucket = self.content.variables if isinstance(self.content, Bucket) else {}
+        return {"EVALLEDGER_HOME": str(home), "EVALLEDGER_DATABASE_URL": database_url, **bucket}
 
     def _process(self, name: str, arguments: str, variables: dict[str, str]) -> Process:
-        command = [*EVALLEDGER, *arguments.split(), "--json"]
-        return Process(self.folder / "logs" / f"{name}.log", command, variables)
+        return Process(self._logs / f"{name}.log", [*EVALLEDGER, *arguments.split(), "--json"], variables)
+
+    def _worker(self, name: str, home: Path, link: Relay, variables: dict[str, str]) -> Worker:
+        calls = Relay([self.tool.port], called_a_tool)
+        home.mkdir(mode=0o700, exist_ok=True)
+        (home / "config.yaml").write_text(json.dumps(self.tool.config(calls.url)))
+        return Worker(self._process(name, "worker", {"EVALLEDGER_HOME": str(home), **variables}), link, calls)
+
+    def _server(self, index: int, parts: str) -> Server:
+        name, worker_name = f"server-{index + 1}", f"worker-{index + 1}"
+        home, sql, link = self.folder / name, DatabaseLink(), Relay([_INTERNAL[index]], stored_over_http)
+        home.mkdir(mode=0o700)
+        if isinstance(self.content, Disk):
+            (home / "content").symlink_to(self.content.folder)
+        arguments = f"{_SERVE} --port {_PUBLIC[index]} --internal-port {_INTERNAL[index]} {parts}"
+        process = self._process(name, arguments, self._ledger_variables(home, sql.url))
+        worker = self._worker(worker_name, self.folder / worker_name, link, {"EVALLEDGER_INGEST_URL": link.url})
+        return Server(process, home, f"http://127.0.0.1:{_PUBLIC[index]}", sql, worker)
 
     def open(self) -> None:
-        """Starts every process, and sets up the team's worker and evaluator."""
-        worker_key = load_or_create_signer(self.folder / "worker" / "keys" / "host.pem").public_key
-        for home, relay in ((self._home, self.local_worker_calls), (self.folder / "worker", self.worker_calls)):
-            (home / "config.yaml").write_text(json.dumps(self.tool.config(relay.url)))
-        self.start(self.postgres)
-        migrate = [*EVALLEDGER, "migrate"]
+        """Starts every process, in the order that the docs give, and sets up the team's workers and evaluator."""
+        first, second = self.servers
+        if isinstance(self.content, Bucket):
+            self.content.start()
+        self.database.primary.create()
+        self.start(self.database.primary)
+        self.database.start_new_standby()
+        if isinstance(self.content, Bucket):
+            self.wait_for(self.content)
+        variables = self._ledger_variables(first.home, self.database.url)
         subprocess.run(
-            migrate, env=self._database_environment(_POSTGRES), check=True, capture_output=True, timeout=_WAIT_SECONDS
+            [*EVALLEDGER, "migrate"], env=os.environ | variables, check=True, capture_output=True, timeout=_WAIT_SECONDS
         )
-        self.start(self.server)
-        self.token = (self._home / "keys" / f"admin-{TEAM}.token").read_text().strip()
-        self.admin = Client(self.url, self.token)
-        self.admin.hosts.enrol(worker_key, "managed")
+        self.start(first.process)
+        shutil.copytree(first.home / "keys", second.home / "keys")
+        shutil.copy(first.home / "config.yaml", second.home)
+        self.token = (first.home / "keys" / f"admin-{TEAM}.token").read_text().strip()
+        self.admin = Client(first.url, self.token)
+        for server in self.servers:
+            key = load_or_create_signer(self.folder / server.worker.process.name / "keys" / "host.pem")
+            self.admin.hosts.enrol(key.public_key, "managed")
         self.admin.evaluators.save([self.tool.evaluator])
-        self.start(self.projector, self.local_worker, self.worker)
+        self.start(second.process, self.projector, *(worker.process for worker in self.workers))
 
     def start(self, *processes: Process) -> None:
         for process in processes:
@@ -121,4 +169,4 @@ class Deployment:
                 return
             if time.monotonic() > deadline:
                 raise ViolationError(f"no progress: waited {_WAIT_SECONDS} s for {what}")
-            time.sleep(0.05)
+            time.sleep(0.03)

@@ -9,6 +9,7 @@ from benchmarks.synthetic_results import WORKFLOW, row, saved_answer
 from evalledger._home import now
 from evalledger_host.recording.recorder import Recorder, SigningHost, new_run_id
 from evalledger_host.remote.client import HostClient
+from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import run_owner
 from evalledger_kernel.events.keys import Signer
 from evalledger_schemas.events import MeasurementsProjected, ResultAccepted
@@ -49,7 +50,8 @@ class RecordingHost:
         rows = random.randint(40, 100)
         recorder.open(WORKFLOW.opening("faults", None, None))
         recorder.start_attempt("1", "sandbox", "in_process")
-        recorder.commit_document("result", f"{run} {LONG_TEXT}".encode())
+        result = f"{run} {LONG_TEXT}".encode()
+        recorder.commit_document("result", result)
         recorder.end_attempt(None)
         recorder.record(ResultAccepted(attempt=1, reader_version=1, rows=rows, planned=rows, trials=1, variants=1))
         while True:
@@ -67,3 +69,4 @@ class RecordingHost:
             finishing.wait(random.uniform(0.1, 0.4))
         recorder.decide_and_seal()
         self._observations.recorded[run] = outputs
+        self._observations.result_files[run] = digest(result)

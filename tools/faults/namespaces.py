@@ -33,8 +33,11 @@ def run_isolated(command: Sequence[str]) -> int:
         signal.signal(kind, lambda number, _: sys.exit(128 + number))
     folder = tempfile.mkdtemp(prefix="evalledger-faults-")
     status = 0
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("EVALLEDGER_", "PG"))}
-    variables |= {"no_proxy": "*", "TMPDIR": folder}
+    variables = {
+        name: value for name, value in os.environ.items() if not name.startswith(("EVALLEDGER_", "PG", "AWS_"))
+    }
+    variables |= {"no_proxy": "*", "TMPDIR": folder, "AWS_EC2_METADATA_DISABLED": "true"}
+    variables |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"], os.devnull)
     try:
         words = [*_UNSHARE, *_REAPER, *command, folder]
         with subprocess.Popen(words, stdin=subprocess.PIPE, env=variables, start_new_session=True) as inside:

@@ -15,6 +15,8 @@ from evalledger_kernel.canonical import canonical, digest
 FEE = Decimal("0.002")
 # Past the size at which the ledger keeps a document in its content folder.
 LONG_TEXT = "long " * 14_000
+# The row whose evidence is that long.
+LONG_ROW = 7
 
 
 class PaidTool:
@@ -27,7 +29,7 @@ class PaidTool:
         @server.tool()
         async def check(answer: str) -> dict[str, Any]:
             self.calls[answer] += 1
-            text = LONG_TEXT if answer.endswith(" 7") else answer
+            text = LONG_TEXT if answer.endswith(f" {LONG_ROW}") else answer
             await asyncio.sleep(self.seconds)
             source = {"id": "1", "content": text, "hash": digest(canonical(text))}
             return {"measurement": {"disposition": "scored", "value": 1}, "sources": [source], "usedSourceIds": ["1"]}

@@ -5,12 +5,13 @@ By then the server has carried out the request, and the client cannot know that.
 
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from threading import Event, Lock, Thread
 
-_CHANGE = re.compile(rb"POST \S*/(events|content|evidence|spans|imports|passes)[ ?]")
+_CHANGE = re.compile(rb"POST \S*/(events|content|evidence|spans|imports|passes|runs)[ ?]")
 # PostgreSQL's CommandComplete messages.
 _WROTE = re.compile(rb"C\0\0\0.(INSERT 0|UPDATE|COPY) [1-9]", re.DOTALL)
 _COMMITTED = b"C\0\0\0\x0bCOMMIT\0"
@@ -28,6 +29,13 @@ class Exchange:
 def stored_over_http(exchange: Exchange) -> bool:
     """Returns whether the exchange is an HTTP write that succeeded."""
     return bool(_CHANGE.match(exchange.asked)) and exchange.answered.startswith(b"HTTP/1.1 2")
+
+
+def stored_an_object(exchange: Exchange) -> bool | None:
+    """Returns whether an S3 server has stored an object, or None while it waits for the object's bytes."""
+    if exchange.answered == b"HTTP/1.1 100 Continue\r\n\r\n":
+        return None
+    return exchange.asked.startswith(b"PUT ") and b"HTTP/1.1 200" in exchange.answered
 
 
 def called_a_tool(exchange: Exchange) -> bool:
@@ -50,23 +58,31 @@ class Trap:
 
 
 class Relay:
-    """A proxy to a port or a Unix socket.
+    """A proxy to ports or Unix sockets.
 
-    `is_wanted` says whether a response is one to withhold, or returns None if it must see more first.
+    Like a load balancer, it gives each new connection to the next of its `targets` that is up. `is_wanted` says whether
+    a response is one to withhold, or returns None if it must see more first.
     """
 
-    def __init__(self, target: int | str, is_wanted: Callable[[Exchange], bool | None]) -> None:
-        self._target, self._is_wanted = target, is_wanted
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port: int = self._listener.getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+    def __init__(self, targets: Sequence[int | str], is_wanted: Callable[[Exchange], bool | None]) -> None:
+        self._is_wanted = is_wanted
+        self._listeners: list[socket.socket] = []
         self._traps: list[Trap] = []
         self._lock = Lock()
-        Thread(target=self._accept, daemon=True).start()
+        self.port = self.listen(targets)
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def listen(self, targets: Sequence[int | str]) -> int:
+        """Opens one more port, which leads to these targets, and returns its number."""
+        listener = socket.create_server(("127.0.0.1", 0))
+        self._listeners.append(listener)
+        Thread(target=self._accept, args=[listener, targets], daemon=True).start()
+        return int(listener.getsockname()[1])
 
     def close(self) -> None:
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        for listener in self._listeners:
+            listener.shutdown(socket.SHUT_RDWR)
+            listener.close()
 
     @contextmanager
     def withholding(self) -> Iterator[Event]:
@@ -83,18 +99,19 @@ class Relay:
                 self._traps.clear()
             trap.cut.set()
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket, targets: Sequence[int | str]) -> None:
         with suppress(OSError):
-            while True:
-                Thread(target=self._join, args=[self._listener.accept()[0]], daemon=True).start()
+            for number in count():
+                first = number % len(targets)
+                in_turn = [*targets[first:], *targets[:first]]
+                Thread(target=self._join, args=[listener.accept()[0], in_turn], daemon=True).start()
 
-    def _join(self, near: socket.socket) -> None:
-        is_port = isinstance(self._target, int)
+    def _join(self, near: socket.socket, targets: Sequence[int | str]) -> None:
         exchange = Exchange()
-        with near, suppress(OSError), socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as far:
-            far.connect(("127.0.0.1", self._target) if is_port else str(self._target))
-            for end in (near, far) if is_port else [near]:
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with near, suppress(OSError), _connect(targets) as far:
+            for end in (near, far):
+                if end.family == socket.AF_INET:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
             def ask(data: bytes) -> bool:
                 exchange.asked += data
@@ -118,6 +135,16 @@ class Relay:
         trap.sprung.set()
         trap.cut.wait()
         return False
+
+
+def _connect(targets: Sequence[int | str]) -> socket.socket:
+    """Connects to the first of the targets that is up."""
+    for target in targets:
+        far = socket.socket(socket.AF_INET if isinstance(target, int) else socket.AF_UNIX)
+        if far.connect_ex(("127.0.0.1", target) if isinstance(target, int) else target) == 0:
+            return far
+        far.close()
+    raise ConnectionRefusedError
 
 
 def _copy(source: socket.socket, sink: socket.socket, lets_through: Callable[[bytes], bool]) -> None:

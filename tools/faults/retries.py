@@ -10,7 +10,7 @@ from faults.observations import Observations
 Result = TypeVar("Result")
 
 _DISK_FULL_CODES = ("disk_full", "storage_unavailable")
-_OUTAGE_CODES = ("server_unavailable", "database_unavailable")
+_OUTAGE_CODES = ("server_unavailable", "database_unavailable", "bucket_unavailable")
 # The SDK promises to ride out this much by itself. A restart on a busy machine can take longer.
 _CLIENT_SECONDS = 60
 _SECONDS = 180

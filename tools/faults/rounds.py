@@ -6,18 +6,19 @@ import sys
 import time
 import traceback
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 
 from evalledger import LedgerError
 from faults.checks import Checks
 from faults.deployment import Deployment
-from faults.injection import KINDS, Fault, schedule
+from faults.injection import KINDS, Fault, kinds_for, schedule, uses_bucket
 from faults.namespaces import set_up_namespaces
 from faults.observations import ViolationError
 from faults.traffic import Traffic
 
 # Each wait of ours has a shorter bound. This one also covers a request that the ledger never answers.
-_ROUND_SECONDS = 600
+_ROUND_SECONDS = 1_200
 
 
 def _overrun(*_: object) -> None:
@@ -31,26 +32,30 @@ class Rounds:
         deployment.open()
         self._deployment = deployment
         self._traffic = Traffic(deployment, seed)
-        self._injected = Counter[str]()
+        self._injected = Counter(dict.fromkeys(kinds_for(seed), 0))
         auditor = deployment.folder / "auditor"
         self._checks = Checks(
             deployment.admin,
-            deployment.url,
+            deployment.servers[1].url,
             deployment.token,
-            deployment.postgres.url,
+            deployment.database.url,
             auditor,
             deployment.observations,
             deployment.tool.calls,
         )
+
+    def _note(self, what: object) -> None:
+        with (self._deployment.folder / "logs" / "faults.log").open("a") as log:
+            print(datetime.now(UTC).isoformat(timespec="milliseconds"), what, file=log)
 
     def _inject(self, fault: Fault) -> None:
         """Injects a fault, once the ledger has recovered from the last one enough to acknowledge an event."""
         deployment = self._deployment
         before = len(deployment.observations.receipts)
         deployment.until(lambda: len(deployment.observations.receipts) > before, "an event to be acknowledged")
-        with (deployment.folder / "logs" / "faults.log").open("a") as log:
-            print(time.strftime("%FT%TZ", time.gmtime()), fault, file=log)
+        self._note(fault)
         KINDS[fault.kind](deployment, fault)
+        self._note("struck")
         self._injected[fault.kind] += 1
 
     def run_round(self, faults: list[Fault]) -> list[str]:
@@ -59,6 +64,7 @@ class Rounds:
             for fault in faults:
                 self._inject(fault)
             self._deployment.wait_for(*self._deployment.processes)
+        self._note("checking")
         return self._checks.violations()
 
     @property
@@ -71,10 +77,12 @@ class Rounds:
         observations = self._deployment.observations
         outcomes = sum(self._checks.outcomes.values(), Counter[str]())
         checkpoints = {one.size for seen in list(observations.checkpoints.values()) for one in seen}
-        figures = {kind: self._injected[kind] for kind in KINDS} | {
+        figures = dict(self._injected) | {
             "events acknowledged to hosts": len(observations.receipts),
             "runs that hosts sealed": len(observations.recorded),
             "runs that workers graded": len(self._checks.outcomes),
+            "runs in the sandbox": len(observations.suites),
+            "attempts killed in the sandbox": len(observations.killed_attempts),
             "paid calls, by the tool's count": self._deployment.tool.calls.total(),
             "answers scored": outcomes["scored"],
             "permits lost with a worker": outcomes["outcome_unknown"],
@@ -90,11 +98,11 @@ def run(faults: int, seed: int, folder: Path) -> int:
     start = time.monotonic()
     rounds = None
     violations = []
-    print(f"{faults} faults, seed {seed}", flush=True)
+    print(f"{faults} faults, seed {seed}, content in a {'bucket' if uses_bucket(seed) else 'folder'}", flush=True)
     signal.signal(signal.SIGALRM, _overrun)
     try:
         signal.alarm(_ROUND_SECONDS)
-        rounds = Rounds(Deployment(folder, faults), seed)
+        rounds = Rounds(Deployment(folder, faults, uses_bucket(seed)), seed)
         for number, planned in enumerate(schedule(seed, faults), 1):
             signal.alarm(_ROUND_SECONDS)
             violations = rounds.run_round(planned)
@@ -113,7 +121,7 @@ def run(faults: int, seed: int, folder: Path) -> int:
     if violations:
         print(f"Failed with --faults {faults} --seed {seed}. The logs are in {folder / 'logs'}")
     else:
-        print(f"All five checks held after every round, in {time.monotonic() - start:.0f} s, with seed {seed}")
+        print(f"Every check held after every round, in {time.monotonic() - start:.0f} s, with seed {seed}")
     return 1 if violations else 0
 
 

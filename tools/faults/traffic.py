@@ -10,19 +10,19 @@ from threading import Event, Thread
 
 from evalledger import Client, LedgerError
 from evalledger_kernel.events.keys import Signer
-from faults import clients
+from faults import clients, suites
 from faults.deployment import TEAM, Deployment
 from faults.hosts import RecordingHost
 from faults.observations import ViolationError
 
-_HOSTS, _READERS = 3, 2
-# One more than there are workers, so that neither is idle for long.
-_GRADERS = 3
+_HOSTS = 3
+# Together they are more than there are workers, so that none is idle for long.
+_GRADERS, _SUITE_OWNERS = 3, 2
 _CALL_SECONDS = 0.4
 
 
 class Traffic:
-    """The simulated hosts, readers and graders of one deployment."""
+    """The simulated hosts, readers, graders and suite owners of one deployment."""
 
     def __init__(self, deployment: Deployment, seed: int) -> None:
         self._deployment = deployment
@@ -34,17 +34,20 @@ class Traffic:
             deployment.admin.hosts.enrol(signer.public_key, "developer")
             host = RecordingHost(deployment.host_link.url, TEAM, signer, observations, Random(f"{seed} {name}"))
             self._steps[name] = partial(host.record_a_run, self._finishing)
-        for name in (f"reader-{number}" for number in range(_READERS)):
-            random = Random(f"{seed} {name}")
-            self._steps[name] = partial(clients.read, self._client(), observations, random, name, self._finishing)
-        for name in (f"grader-{number}" for number in range(_GRADERS)):
+        for server in deployment.servers:
+            name = f"reader-of-{server.process.name}"
+            random, client = Random(f"{seed} {name}"), self._client(server.url)
+            self._steps[name] = partial(clients.read, client, observations, random, name, self._finishing)
+        users = {f"grader-{number}": clients.have_answers_graded for number in range(_GRADERS)}
+        users |= {f"suite-owner-{number}": suites.have_a_suite_run for number in range(_SUITE_OWNERS)}
+        for name, step in users.items():
             folder = deployment.folder / name
             folder.mkdir()
-            random = Random(f"{seed} {name}")
-            self._steps[name] = partial(clients.have_answers_graded, self._client(), observations, random, folder)
+            random, client = Random(f"{seed} {name}"), self._client(deployment.client_link.url)
+            self._steps[name] = partial(step, client, observations, random, folder)
 
-    def _client(self) -> Client:
-        client = Client(self._deployment.client_link.url, self._deployment.token)
+    def _client(self, url: str) -> Client:
+        client = Client(url, self._deployment.token)
         client.team.me()  # A client waits out a restart only once it has reached the server.
         return client
 

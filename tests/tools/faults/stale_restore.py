@@ -6,16 +6,19 @@ from faults import injection, rounds
 
 
 def restore_an_older_copy(deployment, fault):
-    data, copy = deployment.database_disk.folder / "data", deployment.folder / "copy"
-    deployment.postgres.kill()
-    shutil.copytree(data, copy)
-    deployment.start(deployment.postgres)
+    database, copy = deployment.database, deployment.folder / "copy"
+    primary = database.primary
+    primary.kill()
+    shutil.copytree(primary.data, copy, ignore=shutil.ignore_patterns("standby"))  # Without the standby's slot.
+    deployment.start(primary)
     before = len(deployment.observations.receipts)
     deployment.until(lambda: len(deployment.observations.receipts) > before + 20, "events that the copy lacks")
-    deployment.postgres.kill()
-    shutil.rmtree(data)
-    shutil.copytree(copy, data)
-    deployment.postgres.start()
+    primary.kill()
+    database.standby.kill()
+    shutil.rmtree(primary.data)
+    shutil.copytree(copy, primary.data)
+    deployment.start(primary)
+    database.start_new_standby()
 
 
 injection.KINDS.clear()

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from threading import Event
 
 import pytest
 
+from evalledger import LedgerError
 from evalledger_kernel.events.keys import Signer
 from evalledger_kernel.log.checkpoint import Checkpoint
-from faults import clients
+from faults import clients, suites
 from faults.checks import Checks
 from faults.hosts import RecordingHost
 from faults.observations import Observations, ViolationError
@@ -68,12 +70,40 @@ def test_an_event_that_is_lost_or_doubled_is_found(checks, team):
     fails(check, "is in the log 2 times")
 
 
-def test_a_lost_answer_or_a_run_that_nobody_was_told_of_is_found(checks, team):
-    check = checks.acknowledged_events_are_there_once
-    team.server.sql("DELETE FROM evalledger.content WHERE team = %s AND file IS NOT NULL", [team.name])
-    fails(check, "has lost an answer")
+def test_a_run_that_nobody_was_told_of_is_found(checks, team):
     record(team, Observations())
-    fails(check, "the sealed runs are not those")
+    fails(checks.acknowledged_events_are_there_once, "the runs are not those")
+
+
+def test_a_lost_file_or_answer_is_found_even_after_it_was_once_read(checks, team):
+    check, observations = checks.acknowledged_objects_are_readable, checks.observations
+    check()
+    ((run, result_file),) = observations.result_files.items()
+    observations.result_files[run] = "sha256:" + "0" * 64
+    fails(check, "does not name the result file")
+    observations.result_files[run] = result_file
+    team.server.sql("DELETE FROM evalledger.content WHERE team = %s AND digest = %s", [team.name, result_file])
+    with pytest.raises(LedgerError):
+        check()
+    team.server.sql("DELETE FROM evalledger.content WHERE team = %s AND owner = %s", [team.name, f"run/{run}"])
+    fails(check, "has lost an answer")
+
+
+def test_a_verdict_that_a_run_did_not_earn_is_found(checks, team, sandbox):
+    check, observations = checks.runs_have_the_verdicts_that_they_earned, checks.observations
+    team.worker("worker")
+    Path("suite").mkdir()
+    suites.have_a_suite_run(team.admin, observations, Random(1), Path("suite"))
+    ((run, suite),) = observations.suites.items()
+    assert suite.should_pass
+    check()
+    checks.acknowledged_objects_are_readable()
+    observations.suites[run] = replace(suite, should_pass=False, outputs=["another"])
+    fails(check, "earned a fail in the sandbox, and is pass")
+    fails(checks.acknowledged_objects_are_readable, "passed with other answers")
+    observations.suites[run] = suite
+    observations.killed_attempts.add((suite.name, 1))
+    fails(check, "is a pass, though its last attempt was cut short")
 
 
 def test_a_log_that_contradicts_a_checkpoint_is_found(checks, team):

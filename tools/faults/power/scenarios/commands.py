@@ -15,8 +15,9 @@ _CASES = 3
 def evalledger(home: Path, *words: str | Path) -> Any:
     """Runs a command on a home's embedded ledger, and returns its JSON. It raises unless the command exits 0."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("EVALLEDGER_")}
+    variables |= {"EVALLEDGER_HOME": str(home), "EVALLEDGER_PRELOAD_SECONDS": "0"}  # So that no process outlives it.
     command = [sys.executable, "-m", "evalledger", *map(str, words), "--json"]
-    ended = subprocess.run(command, env=variables | {"EVALLEDGER_HOME": str(home)}, capture_output=True, text=True)
+    ended = subprocess.run(command, env=variables, capture_output=True, text=True)
     require(ended.returncode == 0, f"`{words[0]}` exited {ended.returncode}: {ended.stdout}{ended.stderr}")
     return json.loads(ended.stdout)["data"]
 

@@ -3,14 +3,12 @@
 import hashlib
 import json
 import math
-from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NoReturn, TypeVar
 
 import rfc8785
 from pydantic import ValidationError
-from pydantic_core import from_json, to_json
 
 from evalledger_schemas.base import MAX_SAFE_INTEGER, Document
 from evalledger_schemas.errors import RefusedError
@@ -118,20 +116,6 @@ def parse_strict(data: bytes, floats: bool = False) -> Any:
     except ValueError as error:
         raise RefusedError("malformed", f"not strict JSON: {error}") from None
     return value
-
-
-def parse_compact(data: bytes) -> Any:
-    """Parses JSON as `parse_strict` does, but faster, for text that a strict document model will then check.
-
-    That leaves only duplicate keys and escapes to refuse. Text that the fast parser writes back byte for byte has no
-    duplicate key.
-    """
-    if b"\\u" not in data:
-        with suppress(ValueError):
-            value = from_json(data, allow_inf_nan=False)
-            if to_json(value) == data:
-                return value
-    return parse_strict(data)
 
 
 def read_document(model: type[D], value: Any) -> D:

@@ -1,4 +1,4 @@
-"""What the tests of quick appends share."""
+"""What the tests of single appends share."""
 
 from evalledger_schemas.errors import RefusedError
 from tests.support.streams import Stream, rows

@@ -87,12 +87,9 @@ def test_an_append_whose_events_cannot_be_inserted_changes_no_table(ledger, tabl
     assert tables() == before
 
 
-@pytest.mark.parametrize(
-    ("seen", "assumed"), [({"run/new": HEAD}, []), ({}, [("run/new", "sha256:absent")])], ids=["stream", "content"]
-)
-def test_an_append_that_rests_on_something_untrue_changes_no_table(ledger, tables, seen, assumed):
+def test_an_append_that_was_checked_against_another_head_changes_no_table(ledger, tables):
     before = tables()
-    append = Append(seen, {"run/new": HEAD}, new_events(), assumed)
+    append = Append({"run/new": HEAD}, {"run/new": HEAD}, new_events())
     with ledger.database.autocommit() as sql:
         assert appends.insert(ledger.database, sql, "default", append) is None
     assert tables() == before

@@ -11,7 +11,7 @@ from evalledger._cli.main import main
 from evalledger_api.operations.grading_session import GradingSession
 from evalledger_api.operations.host_session import HostSession
 from evalledger_host.recording import recorder
-from evalledger_ingestion.admission.appends import GroupCommitter
+from evalledger_ingestion.admission.batches import Admission
 from evalledger_ingestion.store.database import Database
 
 _PRELOADED = [
@@ -51,7 +51,7 @@ def _crash_at_commit(steps, arguments, variables):
         if wrote:
             step()
 
-    def counted_insert(*given, insert=GroupCommitter.insert):
+    def counted_insert(*given, insert=Admission._write_in_one_statement):
         """Counts an append that is a single statement, and so opens no transaction."""
         step()
         size = insert(*given)
@@ -59,7 +59,7 @@ def _crash_at_commit(steps, arguments, variables):
         return size
 
     Database.transaction = counted_transaction
-    GroupCommitter.insert = counted_insert
+    Admission._write_in_one_statement = counted_insert
     sys.exit(main(arguments))
 
 

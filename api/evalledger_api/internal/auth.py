@@ -2,7 +2,6 @@
 
 import time
 from base64 import b64decode
-from collections.abc import Callable
 from functools import lru_cache
 
 import jwt
@@ -14,7 +13,6 @@ from evalledger_api.operations.host_session import HostSession
 from evalledger_api.operations.ledger import Ledger
 from evalledger_api.web.guard import GuardedRoute
 from evalledger_api.web.service import service_of
-from evalledger_kernel.events.keyring import Keyring
 from evalledger_schemas.api import MAX_HOST_TOKEN_SECONDS, HostClaims
 from evalledger_schemas.errors import NotAuthorisedError
 
@@ -57,12 +55,12 @@ def _check_signature(token: str, public_key: str, origin: str | None) -> None:
         raise _refusal("was not signed by its key for this ledger") from None
 
 
-def authenticate(ledger: Ledger, token: str, keys_of: Callable[[str], Keyring]) -> HostSession:
-    """Returns a session for the host that signed the token, or raises. `keys_of` gives a team's keys."""
+def authenticate(ledger: Ledger, token: str) -> HostSession:
+    """Returns a session for the host that signed the token, or raises."""
     if len(token) > _MAX_TOKEN_LENGTH:
         raise _refusal("is too long")
     claims = _claims(token)
-    keys = keys_of(claims.sub)
+    keys = ledger.writer(claims.sub).history().keys
     _check_signature(token, keys.enrolled(claims.iss, claims.sub).public_key, keys.origin)
     if not -CLOCK_SKEW_SECONDS < claims.exp - time.time() <= MAX_HOST_TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
         raise _refusal(f"has expired, or lasts over {MAX_HOST_TOKEN_SECONDS} seconds; check both machines' clocks")
@@ -74,30 +72,11 @@ def authenticate(ledger: Ledger, token: str, keys_of: Callable[[str], Keyring]) 
 class HostRoute(GuardedRoute):
     """A route that needs a host's token, and counts against that host's rate limit."""
 
-    def _accept(self, request: Request, host: HostSession) -> None:
+    def authorise(self, request: Request, token: str) -> None:
+        service = service_of(request)
+        host = authenticate(service.ledger, token)
         request.state.host = host
         request.state.team = host.team
         request.state.caller = host.host
-        service_of(request).host_rate.require(host.team, host.host)
-
-    def authorise(self, request: Request, token: str) -> None:
-        ledger = service_of(request).ledger
-        host = authenticate(ledger, token, lambda team: ledger.writer(team).history().keys)
-        self._accept(request, host)
+        service.host_rate.require(host.team, host.host)
         host.note_contact()
-
-
-class AppendRoute(HostRoute):
-    """The route that appends events, which first tries the token against the keys that this process remembers.
-
-    That is safe because admission checks the key's status again when it commits.
-    """
-
-    def authorise_without_waiting(self, request: Request, token: str) -> bool:
-        ledger = service_of(request).ledger
-        try:
-            host = authenticate(ledger, token, lambda team: ledger.admission.last_known_keys(team) or Keyring())
-        except NotAuthorisedError:
-            return False
-        self._accept(request, host)
-        return True

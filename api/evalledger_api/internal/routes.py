@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from evalledger_api.internal.auth import AppendRoute, HostRoute, audience_of
+from evalledger_api.internal.auth import HostRoute, audience_of
 from evalledger_api.web.guard import BODY_LIMIT
 from evalledger_api.web.routing import add_operation
 from evalledger_api.web.service import service_of
@@ -16,14 +16,12 @@ from evalledger_schemas.operations.host import EVENT_LINES, AudienceApi, HostApi
 
 _APPEND = operation_of(HostApi.admit)
 
-_appending = APIRouter(route_class=AppendRoute)
 _unguarded = APIRouter()
 _guarded = APIRouter(route_class=HostRoute)
-# Appending comes first, since routes are matched in order and it is by far the most used.
-ROUTERS = [_appending, _unguarded, _guarded]
+ROUTERS = [_unguarded, _guarded]
 
 
-@_appending.post(_APPEND.path, name=_APPEND.name, openapi_extra={BODY_LIMIT: _APPEND.max_body_bytes})
+@_guarded.post(_APPEND.path, name=_APPEND.name, openapi_extra={BODY_LIMIT: _APPEND.max_body_bytes})
 async def _append(request: Request) -> Response:
     """Admits a batch of events. It is written out to save a generated route's validation and changes of thread."""
     body = await request.body()

@@ -60,7 +60,7 @@ class HostSession(HostApi):
         hosts.note_contact(self._writer, self.host)
 
     def admit(self, lines: Sequence[bytes]) -> list[Receipt]:
-        return self._ledger.admission.append(self.team, lines, self._keys, sender=self.host)
+        return self._ledger.admission.append(self.team, lines, sender=self.host)
 
     def append(self, lines: Sequence[bytes]) -> None:
         self.admit(lines)

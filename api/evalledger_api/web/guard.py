@@ -30,13 +30,6 @@ class GuardedRoute(APIRoute):
         """Checks the token and its permissions, and puts the caller in `request.state`. Raises if it is refused."""
         raise NotImplementedError
 
-    def authorise_without_waiting(self, request: Request, token: str) -> bool:
-        """Does what `authorise` does if that needs no waiting, and returns whether it did.
-
-        It runs on the event loop, because switching to a thread costs more than a query.
-        """
-        return False
-
     async def _authenticate(self, request: Request) -> None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         token = token.strip()
@@ -46,8 +39,7 @@ class GuardedRoute(APIRoute):
                 anonymous_limit.count(request, "token")
                 raise NotAuthorisedError("unauthenticated", "send a token, as `Authorization: Bearer TOKEN`")
             async with anonymous_limit.checking_credential(request, "token", token):
-                if not self.authorise_without_waiting(request, token):
-                    await run_in_threadpool(self.authorise, request, token)
+                await run_in_threadpool(self.authorise, request, token)
         except NotAuthorisedError as error:
             raise anonymous_limit.refusal(request) or error from None
         request.state.connection.require_share()

@@ -7,14 +7,14 @@ acknowledged before the commit is durable.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
+from threading import Lock
 
 from evalledger_ingestion.admission import appends, streams
-from evalledger_ingestion.admission.appends import Append, GroupCommitter
+from evalledger_ingestion.admission.appends import Append
 from evalledger_ingestion.content import destruction
 from evalledger_ingestion.content.store import ContentStore
 from evalledger_ingestion.store import log
@@ -28,7 +28,7 @@ from evalledger_kernel.content import (
     named_evidence,
     run_owner,
 )
-from evalledger_kernel.events.envelope import Event, Precheck, authenticate, no_precheck, read_admitted
+from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.work import PassState
 from evalledger_kernel.gate.quarantine import check_not_backdated
@@ -40,21 +40,16 @@ from evalledger_schemas.base import time_text
 from evalledger_schemas.control import RunRequested
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import (
-    CallFinished,
     GateDecided,
-    MeasurementsProjected,
     Receipt,
     WorkflowValidated,
 )
-from evalledger_schemas.passes import DecisionRequested, ExecutionBody, PassPlanned
+from evalledger_schemas.passes import DecisionRequested, PassPlanned
 
 # A stream's name, and a sequence number in it.
 EventKey = tuple[str, int]
 
 _INSERT_EVENTS = 250
-_STREAMS_REMEMBERED = 5_000
-# The frequent events. Their content need only exist, and checking them reads nothing but their streams' states.
-_ROUTINE = (MeasurementsProjected, ExecutionBody, CallFinished)
 
 
 def _now() -> str:
@@ -86,24 +81,18 @@ class _Batch:
     history: History
     sizes: Mapping[str, Mapping[str, int]]
     sender: str | None
-    assumed: Sequence[tuple[str, str]] = ()
     fresh: dict[EventKey, Event] = field(default_factory=dict)
     known: dict[EventKey, int] = field(default_factory=dict)
 
 
 class Admission:
-    """Authenticates events, checks them against their streams' rules, and commits them.
-
-    A server replaces the signature precheck with one that runs on another core.
-    """
+    """Authenticates events, checks them against their streams' rules, and commits them."""
 
     def __init__(self, database: Database, content: ContentStore, clock: Callable[[], str] = _now) -> None:
         self._clock = clock
         self.database = database
         self.content = content
-        self.signature_precheck: Precheck = no_precheck
-        self._committer = GroupCommitter(database)
-        self._last_seen: dict[tuple[str, str], streams.StreamRow | None] = {}
+        self._turns: dict[str, Lock] = {}
 
     def snapshot(self, team: str, names: Iterable[str]) -> streams.Snapshot:
         """Reads the stored heads and states of the named streams."""
@@ -114,25 +103,14 @@ class Admission:
         """Returns the present state of the team's keys and of the named streams."""
         return streams.history_of(team, self.snapshot(team, [KEYS_STREAM, *names]))
 
-    def append(
-        self, team: str, lines: Sequence[bytes], keys: Keyring | None = None, sender: str | None = None
-    ) -> list[Receipt]:
+    def append(self, team: str, lines: Sequence[bytes], sender: str | None = None) -> list[Receipt]:
         """Admits signed lines as one batch, and returns a receipt for each. A line already in the log gets its first.
 
-        `keys` saves reading the team's again. They only check signatures: what a key may do is judged afresh. With
-        `sender`, only that key's events are taken.
+        With `sender`, only that key's events are taken.
         """
-        try:
-            events = self._authenticate(lines, keys or self.history(team).keys)
-        except RefusedError:
-            if keys is None:
-                raise
-            present = self._present_keys(team)
-            if present == keys:
-                raise
-            _check_sender(team, present, sender)
-            events = self._authenticate(lines, present)
-        return self._admit(team, events, sender)
+        keys = self.history(team).keys
+        _check_sender(team, keys, sender)
+        return self._admit(team, _authenticate(lines, keys), sender)
 
     def open_log(self, team: str, first_line: bytes) -> list[Receipt]:
         """Starts a team's log with an event that is signed by the key that it introduces.
@@ -140,67 +118,23 @@ class Admission:
         Only the control plane may call this.
         """
         founding = Keyring.founded_by(first_line)
-        return self._admit(team, self._authenticate([first_line], founding), None, founding)
-
-    def last_known_keys(self, team: str) -> Keyring | None:
-        """Returns the team's keys as this process last saw them, without reading the database.
-
-        They may be out of date, so they can only let a caller try an append.
-        """
-        row = self._last_seen.get((team, KEYS_STREAM))
-        return streams.keyring_of(row.state) if row and row.state else None
-
-    def _present_keys(self, team: str) -> Keyring:
-        snapshot = self.snapshot(team, [KEYS_STREAM])
-        self._remember(team, {KEYS_STREAM: snapshot.get(KEYS_STREAM)})
-        return streams.history_of(team, snapshot).keys
-
-    def _remember(self, team: str, rows: appends.Rows) -> None:
-        if len(self._last_seen) > _STREAMS_REMEMBERED:
-            self._last_seen = {}
-        self._last_seen |= {(team, name): row for name, row in rows.items()}
+        return self._admit(team, _authenticate([first_line], founding), None, founding)
 
     def _admit(
         self, team: str, events: Sequence[Event], sender: str | None, founding: Keyring | None = None
     ) -> list[Receipt]:
         names = streams_read_by(events)
         named = _content_by_owner(events)
-        if receipts := self._admit_from_memory(team, events, names, named, sender):
-            return receipts
         sizes = {owner: self.content.sizes(team, owner, list(own)) if own else {} for owner, own in named.items()}
 
         def attempt() -> list[Receipt] | None:
             snapshot = self.snapshot(team, names)
-            self._remember(team, {name: snapshot.get(name) for name in names})
             batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
             if founding and KEYS_STREAM not in snapshot:
                 batch.history.keys = founding
             return self._check_and_commit(batch, names, events)
 
         return retry_while_none(attempt)
-
-    def _admit_from_memory(
-        self, team: str, events: Sequence[Event], names: set[str], named: Mapping[str, set[str]], sender: str | None
-    ) -> list[Receipt] | None:
-        """Tries to admit new routine events against remembered streams, with no read of the database.
-
-        The commit confirms the streams and the content. On any doubt this returns None, and leaves refusals to the full
-        path.
-        """
-        known = self._last_seen
-        if not all(isinstance(event.body, _ROUTINE) for event in events):
-            return None
-        if any((team, name) not in known for name in names):
-            return None
-        snapshot = {name: row for name in names if (row := known[team, name])}
-        if any(stream in snapshot and seq <= snapshot[stream].seq for stream, seq in map(_key, events)):
-            return None
-        sizes = {owner: dict.fromkeys(own, 0) for owner, own in named.items()}
-        batch = _Batch(snapshot, streams.history_of(team, snapshot), sizes, sender)
-        batch.assumed = [(owner, name) for owner, own in named.items() for name in own]
-        with suppress(RefusedError):
-            return self._check_and_commit(batch, names, events)
-        return None
 
     def _check_and_commit(self, batch: _Batch, names: set[str], events: Sequence[Event]) -> list[Receipt] | None:
         """Checks the events and commits the new ones. Returns None if the batch's snapshot turns out to be stale."""
@@ -211,7 +145,7 @@ class Admission:
             except RefusedError as error:
                 raise error.at(number) from None
         if batch.fresh:
-            size = self.commit(batch.history, names, batch.snapshot, batch.fresh.values(), batch.assumed)
+            size = self.commit(batch.history, names, batch.snapshot, batch.fresh.values())
             if size is None:
                 return None
             batch.known |= {key: position for position, key in enumerate(batch.fresh, size + 1)}
@@ -285,12 +219,7 @@ class Admission:
         yield from fresh
 
     def commit(
-        self,
-        history: History,
-        names: set[str],
-        snapshot: streams.Snapshot,
-        checked: Iterable[Event],
-        assumed: Sequence[tuple[str, str]] = (),
+        self, history: History, names: set[str], snapshot: streams.Snapshot, checked: Iterable[Event]
     ) -> int | None:
         """Writes checked events, and returns the log's size before them.
 
@@ -300,14 +229,18 @@ class Admission:
         events = iter(checked)
         seen = {name: snapshot.get(name) for name in names}
         part = list(islice(events, _INSERT_EVENTS))
-        append = Append(seen, streams.changes(history, snapshot), part, assumed)
+        append = Append(seen, streams.changes(history, snapshot), part)
         if len(part) < _INSERT_EVENTS and not any(map(_is_control, part)):
-            before = self._committer.insert(team, append)
-        else:
-            before = self._write_in_transaction(team, append, events)
-        if before is not None:
-            self._remember(team, append.changed)
-        return before
+            return self._write_in_one_statement(team, append)
+        return self._write_in_transaction(team, append, events)
+
+    def _write_in_one_statement(self, team: str, append: Append) -> int | None:
+        """Writes a short batch, which holds the log's lock for no round trip.
+
+        A team's batches take turns, so that those behind a long write cannot use up the connections of other teams.
+        """
+        with self._turns.setdefault(team, Lock()), self.database.autocommit() as sql:
+            return appends.insert(self.database, sql, team, append)
 
     def _write_in_transaction(self, team: str, append: Append, more: Iterator[Event]) -> int | None:
         """Writes a long batch in parts, or one with control events, together with the erasures that it orders."""
@@ -324,17 +257,17 @@ class Admission:
                     appends.insert(self.database, sql, team, Append({}, {}, part))
         return size_before
 
-    def _authenticate(self, lines: Sequence[bytes], keys: Keyring) -> list[Event]:
-        """Parses the lines and checks their signatures. It refuses at the first bad line."""
-        _check_size(lines)
-        events: list[Event] = []
-        with closing(self.signature_precheck(lines, keys.find)) as checked:
-            try:
-                for line, verified_key in checked:
-                    events.append(authenticate(line, keys.find, verified_key))
-            except RefusedError as error:
-                raise error.at(len(events) + 1) from None
-        return events
+
+def _authenticate(lines: Sequence[bytes], keys: Keyring) -> list[Event]:
+    """Parses the lines and checks their signatures. It refuses at the first bad line."""
+    _check_size(lines)
+    events: list[Event] = []
+    for number, line in enumerate(lines, 1):
+        try:
+            events.append(authenticate(line, keys.find))
+        except RefusedError as error:
+            raise error.at(number) from None
+    return events
 
 
 def _check_sender(team: str, keys: Keyring, sender: str | None) -> None:

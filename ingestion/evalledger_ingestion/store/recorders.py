@@ -34,10 +34,11 @@ logging.getLogger("psycopg.pool").setLevel(logging.NOTSET)
 Connect = Callable[[], AbstractContextManager[Connection[DictRow]]]
 
 # One statement, so that an append is one round trip and, if the caller has no transaction, its own transaction.
+# The empty arguments ask the function to look for no content, since admission has done that.
 _APPEND = """
     WITH reserved AS (
         SELECT evalledger.reserve_positions(
-            %(team)b, %(added)b::bigint, %(seen)b::json, %(changed)b::json, %(owners)b, %(digests)b
+            %(team)b, %(added)b::bigint, %(seen)b::json, %(changed)b::json, '', ''
         ) AS size
     ), stored AS (
         {insert_events} WHERE (SELECT size FROM reserved) IS NOT NULL RETURNING notification_id

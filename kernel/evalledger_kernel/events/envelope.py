@@ -6,14 +6,14 @@ that check, for lines that already passed it on their way into our own log.
 
 import binascii
 import re
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pybase64 import b64decode, b64encode
 from pydantic import ValidationError
 
-from evalledger_kernel.canonical import canonical_integral, digest, parse_compact, read_document
+from evalledger_kernel.canonical import canonical_integral, digest, parse_strict, read_document
 from evalledger_kernel.events.keys import Signer, is_signed_by
 from evalledger_schemas.bodies import BODIES
 from evalledger_schemas.errors import RefusedError
@@ -165,7 +165,7 @@ def _read_measurements(payload: bytes, is_admitted: bool) -> _MeasurementsPayloa
 def _read(envelope: Envelope, is_admitted: bool = False) -> Event:
     if measured := _read_measurements(envelope.payload, is_admitted):
         return Event(envelope.line, digest(envelope.signed), measured, measured.data)
-    header = read_document(Payload, parse_compact(envelope.payload))
+    header = read_document(Payload, parse_strict(envelope.payload))
     if (model := _BODY_TYPES.get((header.type, header.version))) is None:
         raise RefusedError(
             "unsupported_protocol", f"version {header.version} of {header.type} needs a newer evalledger"
@@ -201,14 +201,3 @@ def authenticate(line: bytes | Envelope, find_key: FindKey, good_under: str | No
 def read_admitted(line: bytes) -> Event:
     """Parses a line from our own log, whose signature was checked when it was admitted."""
     return _read(unwrap(line), is_admitted=True)
-
-
-# Checks signatures in advance. For each line, in order, it yields the `line` and `good_under` for `authenticate`.
-Precheck = Callable[[Iterable[bytes], FindKey], Generator[tuple[bytes | Envelope, str | None], None, None]]
-
-
-def no_precheck(
-    lines: Iterable[bytes], find_key: FindKey
-) -> Generator[tuple[bytes | Envelope, str | None], None, None]:
-    """Checks no signature in advance, and so leaves them all to `authenticate`."""
-    return ((line, None) for line in lines)

@@ -16,7 +16,6 @@ from evalledger._local.background_process import BackgroundProcess, reduce_garba
 from evalledger._local.ledger import LocalLedger, open_database
 from evalledger._local.listener_limits import ListenerLimits
 from evalledger._local.worker import enrol_local_worker
-from evalledger._verify.signatures import SignaturePrecheck
 from evalledger_api import background
 from evalledger_api.console.forms import FileReaders
 from evalledger_api.console.mount import with_console
@@ -37,7 +36,6 @@ from evalledger_schemas.errors import BadInputError, NotAuthorisedError
 _HOST_RATE_FACTOR = 10
 _TEAM_STORAGE_MB = 102_400
 _WATCH_SECONDS = 1
-_SIGNATURES_AT_ONCE = 34
 
 
 @dataclass(frozen=True)
@@ -159,9 +157,6 @@ def run_server(
         ledger = local.ledger
         if "internal" in parts:
             leases.extend_all(database, limits.lease_seconds)
-            ledger.admission.signature_precheck = held.enter_context(
-                closing(SignaturePrecheck(_SIGNATURES_AT_ONCE))
-            ).precheck
         local.set_up()
         if parts & {"public", "internal"} and environment.path.exists():
             for team in ledger.teams():

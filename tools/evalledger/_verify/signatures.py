@@ -14,10 +14,9 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from threading import Lock
 
 from evalledger_host.variables import inheritable_variables
-from evalledger_kernel.events.envelope import Envelope, Event, FindKey, authenticate, no_precheck, unwrap
+from evalledger_kernel.events.envelope import Envelope, Event, FindKey, authenticate, unwrap
 from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.events import MeasurementsProjected
 
@@ -50,7 +49,6 @@ class SignaturePrecheck:
 
     def __init__(self, batch_size: int = 250) -> None:
         self._batch_size = batch_size
-        self._lock = Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._tag = b""
         self._has_replied = False
@@ -110,31 +108,27 @@ class SignaturePrecheck:
                 return
 
     def precheck(self, lines: Iterable[bytes], find_key: FindKey) -> Generator[KeyedLine, None, None]:
-        """Yields each line, with the key under which its signature is valid, or None if that is still to be checked.
-
-        Close the generator when done, since it holds a lock that other threads wait for.
-        """
+        """Yields each line, with the key under which its signature is valid, or None if that is still to be checked."""
         source = iter(lines)
         first = list(islice(source, _MIN_LINES))
         if len(first) < _MIN_LINES:
-            yield from no_precheck(first, find_key)
+            yield from ((line, None) for line in first)
             return
         source = chain(first, source)
         sent = list[KeyedLine]()
-        with self._lock:
-            try:
-                while True:
-                    batch = [_with_key(line, find_key) for line in self._next_batch(source)]
-                    if not (batch or sent):
-                        return
-                    done = self._receive(sent)
-                    sent = batch
-                    if sent:
-                        self._send(sent)
-                    yield from done
-            finally:
-                if sent:  # The reply to this batch must not be taken for the reply to the next.
-                    self.close()
+        try:
+            while True:
+                batch = [_with_key(line, find_key) for line in self._next_batch(source)]
+                if not (batch or sent):
+                    return
+                done = self._receive(sent)
+                sent = batch
+                if sent:
+                    self._send(sent)
+                yield from done
+        finally:
+            if sent:  # The reply to this batch must not be taken for the reply to the next.
+                self.close()
 
 
 def authenticated_groups(lines: Iterable[KeyedLine], find_key: FindKey) -> Iterator[list[Event] | RefusedError]:

@@ -1,6 +1,6 @@
 """Reports how much processor time each kind of process spends on a result."""
 
-import time
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,9 +12,8 @@ import psutil
 def _cpu_time(server: psutil.Process, postgres: psutil.Process) -> Counter[str]:
     """Returns the microseconds used so far, by kind of process. A process that has ended counts under its parent."""
     parts = [("listener", server), *(("PostgreSQL", one) for one in (postgres, *postgres.children()))]
-    for child in server.children():
-        parts.append(("signatures" if child.cmdline()[-1].endswith("checker.py") else "projector and tree", child))
-    spent = Counter({"clients": round(time.process_time() * 1e6)})
+    parts += [("projector and tree", child) for child in server.children()]
+    spent = Counter({"command": round(sum(os.times()[:4]) * 1e6)})
     for name, process in parts:
         with suppress(psutil.NoSuchProcess):
             spent[name] += round(sum(process.cpu_times()[:4]) * 1e6)

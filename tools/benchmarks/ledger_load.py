@@ -6,7 +6,7 @@ import subprocess
 import time
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -128,39 +128,25 @@ def signature_rate() -> float:
     return len(signed) / (time.process_time() - start)
 
 
-def results_a_second(
-    client: Client,
-    url: str,
-    clients: int,
-    results: int,
-    size: int,
-    watched: Callable[[], AbstractContextManager[object]] = nullcontext,
-) -> float:
-    """Returns how many results a second the server takes from concurrent clients, each with its own run.
+def results_a_second(client: Client, url: str, results: int, size: int) -> float:
+    """Returns how many events of one result each the server takes in a second, when they are sent `size` at a time.
 
-    The timing stops once a read shows every result. The runs' decisions are sent afterwards.
+    The timing stops once a read shows every result. The run's decision is sent afterwards.
     """
-    hosts = [BufferingClient(url) for _ in range(clients)]
-    each = results // clients
-    runs = [signed_run(host, each, 1) for host in hosts]
-    for host in hosts:
-        host.send(host.lines[: -each - 2])
-    requests = [append_requests(client, host.lines[-each - 2 : -2], size) for host in hosts]
-    client.runs.get(runs[0])
-    with watched():
+    with closing(BufferingClient(url)) as host:
+        run = signed_run(host, results, 1)
+        host.send(host.lines[: -results - 2])
+        requests = append_requests(client, host.lines[-results - 2 : -2], size)
+        client.runs.get(run)
         start = time.perf_counter()
-        send_concurrently(url, requests)
-        shown = [view.counts.passed for view in client.runs.page(limit=clients).items]
+        send_concurrently(url, [requests])
+        shown = client.runs.get(run).counts.passed
         seconds = time.perf_counter() - start
-    if shown != [each] * clients:
-        raise SystemExit(f"wrong counts: {shown}")
-    for host, run in zip(hosts, runs, strict=True):
-        with closing(host):
-            host.send(host.lines[-2:])
-        view = client.runs.get(run)
-        if view.gate.verdict != "pass" or view.counts.passed != each:
-            raise SystemExit(f"wrong result: {view}")
-    return each * clients / seconds
+        host.send(host.lines[-2:])
+    view = client.runs.get(run)
+    if view.gate.verdict != "pass" or shown != results:
+        raise SystemExit(f"wrong result, with {shown} rows shown: {view}")
+    return results / seconds
 
 
 def summary_reader(client: Client, server: Mapping[str, Any], rows: int) -> Callable[[], object]:

@@ -44,7 +44,7 @@ def million_events(scratch: Path) -> bool:
         met = [report("summary at 1,000,000 events / at none", large / small, 1.2, detail)]
         for name, results, size in (("batched", 3_000, BATCH), ("single", 500, 1)):
             rounds = [
-                [results_a_second(client, server["internalUrl"], 1, results, size) for client, server in (grown, empty)]
+                [results_a_second(client, server["internalUrl"], results, size) for client, server in (grown, empty)]
                 for _ in range(_ROUNDS)
             ]
             large, small = map(statistics.median, zip(*rounds, strict=True))

@@ -1,18 +1,28 @@
 """Benchmarks evalledger against MLflow. They take turns on one PostgreSQL, over loopback, with no other network."""
 
+import json
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from benchmarks import cpu_profile, mlflow_server
-from benchmarks.ledger_load import BATCH, databases, results_a_second, running_server, signature_rate, summary_reader
-from benchmarks.measurement import median_seconds, report, resident_megabytes
+from benchmarks import cpu_profile, mlflow_import, mlflow_server
+from benchmarks.imports import check_counts, write_promptfoo
+from benchmarks.ledger_load import databases, running_server, summary_reader
+from benchmarks.measurement import EVALLEDGER, measure, median_seconds, report, resident_megabytes
+from benchmarks.mlflow_server import Mlflow
+from evalledger import Client
+from evalledger_host.keyfiles import load_or_create_signer
 
 ROUNDS = 3
+_IMPORTED_ROWS = 30_000
+_SUMMARY_ROWS = 10_000
+# MLflow's routes are tried on this many rows, and only the quickest is timed on all of them.
+_TRIAL_ROWS = 4_000
 _IDLE_SECONDS = 5
 _PARTS = ("public", "internal", "projector", "checkpointer", "worker")
 
@@ -22,11 +32,6 @@ def mlflow(scratch: Path) -> bool:
     mlflow_server.install(scratch / "mlflow")
     alone = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
     return subprocess.run([*alone, sys.executable, "-m", "benchmarks.mlflow_comparison", scratch]).returncode == 0
-
-
-def _medians(*rates: Callable[[], float]) -> list[float]:
-    """Takes the measurements in turn for several rounds, and returns the median of each."""
-    return list(map(statistics.median, zip(*([rate() for rate in rates] for _ in range(ROUNDS)), strict=True)))
 
 
 def _report_start_up(scratch: Path, ours: str, theirs: str) -> list[bool]:
@@ -45,46 +50,55 @@ def _report_start_up(scratch: Path, ours: str, theirs: str) -> list[bool]:
     ]
 
 
-def _report_throughput(scratch: Path, ours: str, theirs: str) -> list[bool]:
-    """Reports the speed of reading a summary and of storing results."""
+def _report_summary(client: Client, server: Mapping[str, Any], other: Mlflow) -> bool:
+    """Reports the time to read a run's summary."""
+    theirs = other.summary_readers(_SUMMARY_ROWS)  # First, since our reader's connection would be closed as idle.
+    mine, counting, reading = median_seconds([summary_reader(client, server, _SUMMARY_ROWS), *theirs], 100)
+    detail = f"{mine * 1e3:.1f} ms / {reading * 1e3:.1f} ms for a stored mean, {counting * 1e3:.1f} ms to count"
+    return report(f"summary of {_SUMMARY_ROWS:,} rows / MLflow's quicker", mine / min(counting, reading), 1, detail)
+
+
+def _import_seconds(file: Path, home: Path, client: Client, server: Mapping[str, Any]) -> float:
+    """Times a whole `import` through the server, by a home whose key is enrolled there."""
+    token = Path(server["tokenFile"]).read_text()
+    variables = {"EVALLEDGER_HOME": str(home), "EVALLEDGER_SERVER": server["url"], "EVALLEDGER_TOKEN": token}
+    earlier = {view.run_id for view in client.runs.page().items}
+    with cpu_profile.printing_cpu_time(server["pid"], home.parent / "postgres", _IMPORTED_ROWS):
+        done = measure([*EVALLEDGER, "import", file, "--json"], variables, home.parent, exit_code=1)
+    check_counts(done, _IMPORTED_ROWS)
+    run = client.runs.get(json.loads(done.output)["data"]["runId"])
+    if run.run_id in earlier or run.managed:
+        raise SystemExit(f"the command did not record the rows itself: {run}")
+    return done.seconds
+
+
+def _report_import(scratch: Path, client: Client, server: Mapping[str, Any], other: Mlflow) -> bool:
+    """Reports the speed of a whole `import` against that of MLflow's quickest route for the same rows."""
+    file = scratch / "versus.json"
+    home = scratch / "importer"
+    client.hosts.enrol(load_or_create_signer(home / "keys" / "host.pem").public_key, "developer")
+    write_promptfoo(file, _TRIAL_ROWS)
+    time_route = partial(mlflow_import.import_seconds, other, file)
+    route = min(mlflow_import.ROUTES, key=lambda one: min(time_route(one), time_route(one)))
+    rounds = []
+    for _ in range(ROUNDS):
+        write_promptfoo(file, _IMPORTED_ROWS)  # Its rows get new ids, so that no import repeats an earlier one.
+        rounds.append((_import_seconds(file, home, client, server), time_route(route)))
+    mine, its = (_IMPORTED_ROWS / statistics.median(seconds) for seconds in zip(*rounds, strict=True))
+    detail = f"{mine:,.0f} / {its:,.0f} a second, as {route.stored_as}s, {route.clients} requests at once"
+    return report("rows imported through a server / MLflow's", mine / its, 5, detail, at_least=True)
+
+
+def _report_running(scratch: Path, ours: str, theirs: str) -> list[bool]:
+    """Reports the speed of the two servers once both are up."""
     with (
         mlflow_server.running_mlflow(scratch / "mlflow", theirs, scratch) as other,
         running_server(scratch / "versus", *_PARTS, database=ours) as (client, server),
     ):
-        own = partial(results_a_second, client, server["internalUrl"])
-        counted, stored = other.summary_readers(10_000)
-        mine, counting, reading = median_seconds([summary_reader(client, server, 10_000), counted, stored], 100)
-        detail = f"{mine * 1e3:.1f} ms / {reading * 1e3:.1f} ms for a stored mean, {counting * 1e3:.1f} ms to count"
-        met = [report("summary of 10,000 rows / MLflow's quicker", mine / min(counting, reading), 1, detail)]
-
-        one, four, signatures, *others = _medians(
-            partial(own, 1, 12_000, BATCH),
-            partial(
-                own,
-                4,
-                24_000,
-                BATCH,
-                partial(cpu_profile.printing_cpu_time, server["pid"], scratch / "postgres", 24_000),
-            ),
-            signature_rate,
-            partial(other.batched_rate, 1, 4_000, BATCH),
-            partial(other.batched_rate, 4, 4_000, BATCH),
-        )
-        best = max(one, four)
-        pair = "{:,.0f} and {:,.0f} a second".format
-        both = f"from 1 and 4 clients: {pair(one, four)} / {pair(*others)}"
-        met += [
-            report("results in batches of 100 / MLflow's", best / max(others), 5, both, at_least=True),
-            report("the same / signatures on one core", best / signatures, 0.35, f"{signatures:,.0f}", at_least=True),
-        ]
-        for clients in (1, 16):
-            mine, its = _medians(partial(own, clients, 1_600, 1), partial(other.single_rate, clients, 320))
-            name = f"single results from {clients} / MLflow's"
-            met.append(report(name, mine / its, 3, f"{mine:,.0f} / {its:,.0f} a second", at_least=True))
-        return met
+        return [_report_summary(client, server, other), _report_import(scratch, client, server, other)]
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with databases(folder / "postgres", "ledger", "mlflow") as urls:
-        raise SystemExit(0 if all([*_report_start_up(folder, *urls), *_report_throughput(folder, *urls)]) else 1)
+        raise SystemExit(0 if all([*_report_start_up(folder, *urls), *_report_running(folder, *urls)]) else 1)

@@ -1,4 +1,4 @@
-"""Installs and runs MLflow, and measures its quickest routes.
+"""Installs and runs MLflow, and makes the requests that measure it.
 
 It is started as its documentation says, with one worker and no telemetry.
 """
@@ -11,10 +11,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from psycopg.conninfo import conninfo_to_dict
@@ -24,6 +24,8 @@ from benchmarks.http_client import Connection, Request, send_concurrently
 from benchmarks.measurement import seconds_until_ready
 
 PACKAGES = ["mlflow==3.18.2", "psycopg2-binary==2.9.13"]
+
+Counted = Literal["trace", "assessment"]
 
 
 def install(folder: Path) -> None:
@@ -36,11 +38,45 @@ def _post(path: str, body: object) -> Request:
     return Request("POST", f"/api/{path}", json.dumps(body).encode(), {"Content-Type": "application/json"})
 
 
-def _assessment(trace: str) -> dict[str, Any]:
-    source = {"source_type": "CODE", "source_id": "benchmark"}
+class MlflowRun(NamedTuple):
+    """The ids of a run and of its experiment."""
+
+    experiment: str
+    run: str
+
+
+def trace_request(run: MlflowRun, assessments: Sequence[dict[str, Any]]) -> Request:
+    """Returns the request that stores a new trace with these assessments, of which each needs only its `feedback`."""
+    trace = f"tr-{secrets.token_hex(16)}"
     now = time.strftime("%FT%TZ", time.gmtime())
-    times = {"create_time": now, "last_update_time": now}
-    return {"assessment_name": "accuracy", "trace_id": trace, "source": source, "feedback": {"value": 1}, **times}
+    shared = {
+        "assessment_name": "accuracy",
+        "trace_id": trace,
+        "source": {"source_type": "CODE", "source_id": "benchmark"},
+        "create_time": now,
+        "last_update_time": now,
+    }
+    info = {
+        "trace_id": trace,
+        "trace_location": {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": run.experiment}},
+        "request_time": now,
+        "state": "OK",
+        "trace_metadata": {"mlflow.sourceRun": run.run},
+        "assessments": [shared | own for own in assessments],
+    }
+    return _post("3.0/mlflow/traces", {"trace": {"trace_info": info}})
+
+
+def _count_request(run: MlflowRun, counted: Counted) -> Request:
+    """Returns the request that counts an experiment's traces, or its assessments by their value."""
+    asked = {
+        "view_type": f"{counted.upper()}S",
+        "metric_name": f"{counted}_count",
+        "dimensions": ["assessment_value"] if counted == "assessment" else [],
+        "experiment_ids": [run.experiment],
+        "aggregations": [{"aggregation_type": "COUNT"}],
+    }
+    return _post("3.0/mlflow/traces/metrics", asked)
 
 
 class Mlflow:
@@ -53,90 +89,30 @@ class Mlflow:
         with closing(Connection(self.url)) as connection:
             return json.loads(connection.send(request))
 
-    def _new_run(self) -> tuple[str, str]:
-        """Creates a run in a new experiment, where its results are quickest to add up. Returns both ids."""
+    def new_run(self) -> MlflowRun:
+        """Creates a run in a new experiment, where its results are quickest to add up."""
         experiment = self._call(_post("2.0/mlflow/experiments/create", {"name": secrets.token_hex(8)}))["experiment_id"]
         created = self._call(_post("2.0/mlflow/runs/create", {"experiment_id": experiment}))
-        return experiment, created["run"]["info"]["run_id"]
+        return MlflowRun(experiment, created["run"]["info"]["run_id"])
 
-    def _trace(self, experiment: str, run: str, results: int) -> tuple[str, Request]:
-        """Returns a new trace's id, and the request that stores it with that many assessments."""
-        trace = f"tr-{secrets.token_hex(16)}"
-        info = {
-            "trace_id": trace,
-            "trace_location": {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": experiment}},
-            "request_time": time.strftime("%FT%TZ", time.gmtime()),
-            "state": "OK",
-            "trace_metadata": {"mlflow.sourceRun": run},
-            "assessments": [_assessment(trace)] * results,
-        }
-        return trace, _post("3.0/mlflow/traces", {"trace": {"trace_info": info}})
-
-    def _count_request(self, experiment: str) -> Request:
-        asked = {"view_type": "ASSESSMENTS", "metric_name": "assessment_count", "dimensions": ["assessment_value"]}
-        counted = {"experiment_ids": [experiment], "aggregations": [{"aggregation_type": "COUNT"}]}
-        return _post("3.0/mlflow/traces/metrics", asked | counted)
-
-    def _rate(self, clients: list[list[Request]], expected: int, count: Callable[[], int]) -> float:
-        """Sends the requests, checks that MLflow stored `due` results, and returns the results a second."""
-        start = time.perf_counter()
-        send_concurrently(self.url, clients)
-        seconds = time.perf_counter() - start
-        found = count()
+    def check_count(self, run: MlflowRun, counted: Counted, expected: int) -> None:
+        """Exits unless MLflow has stored that many traces or assessments for the run."""
+        points = self._call(_count_request(run, counted))["data_points"]
+        found = sum(int(point["values"]["COUNT"]) for point in points)
         if found != expected:
-            raise SystemExit(f"MLflow has {found} results, and was sent {expected}")
-        return expected / seconds
-
-    def _assessments_in(self, experiment: str) -> int:
-        return sum(
-            int(point["values"]["COUNT"]) for point in self._call(self._count_request(experiment))["data_points"]
-        )
-
-    def batched_rate(self, clients: int, results: int, size: int) -> float:
-        """Returns the results a second when they are sent as traces with their assessments inline."""
-        experiment, run = self._new_run()
-        requests = [
-            [self._trace(experiment, run, size)[1] for _ in range(results // size // clients)] for _ in range(clients)
-        ]
-        return self._rate(requests, sum(map(len, requests)) * size, lambda: self._assessments_in(experiment))
-
-    def single_rate(self, clients: int, results: int) -> float:
-        """Returns the results a second, by the quicker of one assessment a request and one metric a request."""
-        experiment, run = self._new_run()
-        each = results // clients
-        assessments, metrics = [], []
-        runs = [self._new_run()[1] for _ in range(clients)]
-        for own in runs:
-            trace, opening = self._trace(experiment, run, 0)
-            self._call(opening)
-            assessments.append(
-                [_post(f"3.0/mlflow/traces/{trace}/assessments", {"assessment": _assessment(trace)})] * each
-            )
-            metric = {"run_id": own, "key": "accuracy", "value": 1, "timestamp": 1}
-            metrics.append([_post("2.0/mlflow/runs/log-metric", metric | {"step": step}) for step in range(each)])
-
-        def logged() -> int:
-            paths = (
-                f"/api/2.0/mlflow/metrics/get-history?run_id={own}&metric_key=accuracy&max_results={each}"
-                for own in runs
-            )
-            return sum(len(self._call(Request("GET", path, None, {}))["metrics"]) for path in paths)
-
-        expected = each * clients
-        return max(
-            self._rate(assessments, expected, lambda: self._assessments_in(experiment)),
-            self._rate(metrics, expected, logged),
-        )
+            raise SystemExit(f"MLflow has {found} {counted}s, and was sent {expected}")
 
     def summary_readers(self, rows: int) -> list[Callable[[], object]]:
         """Records a run, and returns two functions: one counts its results by value, and one reads a stored mean."""
-        experiment, run = self._new_run()
-        requests = [self._trace(experiment, run, 100)[1] for _ in range(rows // 100)]
-        self._rate([requests], rows, lambda: self._assessments_in(experiment))
-        self._call(_post("2.0/mlflow/runs/log-metric", {"run_id": run, "key": "mean", "value": 1, "timestamp": 1}))
+        run = self.new_run()
+        send_concurrently(
+            self.url, [[trace_request(run, [{"feedback": {"value": 1}}] * 100) for _ in range(rows // 100)]]
+        )
+        self.check_count(run, "assessment", rows)
+        self._call(_post("2.0/mlflow/runs/log-metric", {"run_id": run.run, "key": "mean", "value": 1, "timestamp": 1}))
         connection = Connection(self.url)
-        counting = self._count_request(experiment)
-        stored = Request("GET", f"/api/2.0/mlflow/runs/get?run_id={run}", None, {})
+        counting = _count_request(run, "assessment")
+        stored = Request("GET", f"/api/2.0/mlflow/runs/get?run_id={run.run}", None, {})
         return [lambda: connection.send(counting), lambda: connection.send(stored)]
 
 

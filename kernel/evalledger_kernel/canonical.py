@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NoReturn, TypeVar
@@ -16,6 +17,7 @@ from evalledger_schemas.errors import RefusedError
 D = TypeVar("D", bound=Document)
 
 _SORTED = json.JSONEncoder(ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":"))
+_SURROGATE_OR_ABOVE = re.compile("[\ud800-\U0010ffff]")
 
 
 def digest(data: bytes) -> str:
@@ -35,10 +37,10 @@ def hash_of(value: Any) -> str:
 def canonical_integral(value: Any) -> bytes:
     """Returns canonical JSON quickly, for a value whose numbers are all safe integers.
 
-    If it is also all ASCII, sorting its keys is all that RFC 8785 asks.
+    Sorting its keys is then all that RFC 8785 asks, unless a character takes two units in UTF-16, by which they sort.
     """
     text = _SORTED.encode(value)
-    return text.encode() if text.isascii() else canonical(value)
+    return text.encode() if text.isascii() or not _SURROGATE_OR_ABOVE.search(text) else canonical(value)
 
 
 def decimal_text(value: Fraction, places: int = 24) -> str:

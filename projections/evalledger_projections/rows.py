@@ -1,9 +1,12 @@
 """Projects and lists the result rows of each run. A row's label and answer stay in the content store."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
+from psycopg.adapt import Buffer, PyFormat, Transformer
+from psycopg.pq import Format
 from psycopg.sql import SQL
 
 from evalledger_ingestion.store.database import Sql
@@ -73,19 +76,30 @@ def _case_columns(row: Row) -> tuple[int, int, int]:
     return key_number(row.case), key_number(row.variant), setting
 
 
+def _text_array_encoder(sql: Sql) -> Callable[..., Buffer | None]:
+    """Returns a function that encodes its arguments as a binary `text[]`.
+
+    It has a cache, since an array takes as long to encode as the rest of a row, and rows share few sets of categories.
+    """
+    transformer = Transformer(sql)
+    transformer.set_dumper_types([sql.adapters.types["text"].array_oid], Format.BINARY)
+    return cache(lambda *texts: transformer.dump_sequence([list(texts)], [PyFormat.BINARY])[0])
+
+
 def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     """Adds the rows that the events measure."""
+    encode_categories = _text_array_encoder(sql)
     with sql.copy("COPY evalledger.view_rows FROM STDIN (FORMAT BINARY)") as copy:
-        # In binary, text is just its bytes.
+        # In binary, a value that is already encoded is sent as its bytes.
         result_types = ["int2", "int8", "text", "bool", "bool"]
-        copy.set_types(["text", "text", "int8", "int4", *result_types, *["int8"] * 4, "bytea", "text[]"])
+        copy.set_types(["text", "text", "int8", "int4", *result_types, *["int8"] * 4, "bytea", "bytea"])
         for position, event in events:
             if isinstance(event.body, MeasurementsProjected):
                 for place, row in enumerate(event.body.rows):
                     where = (team, event.header.run, event.header.seq, place)
                     measurement = row.__pydantic_serializer__.to_json(row)
                     result = (row_rank(row), row.index, row.outcome, row.cached, row.trial > 1)
-                    categories = categories_of(row.tags)
+                    categories = encode_categories(*categories_of(row.tags))
                     copy.write_row((*where, *result, position, *_case_columns(row), measurement, categories))
 
 

@@ -16,6 +16,7 @@ from evalledger_projections.work import WorkEntry
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.operations.breakdowns import Grouping, GroupTotals, OutcomeCounts
 from evalledger_schemas.passes import ExecutionEnded
+from evalledger_schemas.rows import Outcome
 
 # `pass` is empty for the rows' own outcomes. `rank` puts the worst categories first, and leaves variants in order.
 TABLE = """
@@ -83,12 +84,14 @@ def _groups(run: str, pass_id: str, variant: str, categories: Iterable[str]) -> 
 
 
 def _add_rows(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
-    changes = _Changes()
+    alike = defaultdict[tuple[str, str, tuple[str, ...], Outcome, int], list[int]](list)
     for _, event in events:
         if isinstance(event.body, MeasurementsProjected) and (run := event.header.run):
             for row in event.body.rows:
-                groups = _groups(run, "", row.variant, categories_of(row.tags))
-                changes.add(groups, row.index, counted_as(row.outcome, row_rank(row), ()))
+                alike[run, row.variant, tuple(categories_of(row.tags)), row.outcome, row_rank(row)].append(row.index)
+    changes = _Changes()
+    for (run, variant, categories, outcome, rank), indexes in alike.items():
+        changes.add(_groups(run, "", variant, categories), min(indexes), counted_as(outcome, rank, ()), len(indexes))
     changes.store(sql, team)
 
 

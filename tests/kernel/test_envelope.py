@@ -3,10 +3,10 @@ import json
 from base64 import b64decode
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from evalledger_kernel.canonical import canonical
+from evalledger_kernel.canonical import canonical, canonical_integral
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES, authenticate, signed_bytes, wrap
 from evalledger_schemas.errors import RefusedError
 from tests.support.streams import HOST, OTHER_HOST, Stream, altered, payload_of
@@ -29,6 +29,13 @@ def test_an_event_is_a_canonical_envelope_around_a_canonical_payload():
         assert (canonical(envelope), canonical(json.loads(payload))) == (line, payload)
         signed = signed_bytes("application/vnd.evalledger.event.v1+json", payload)
         assert authenticate(line, KEYS).hash == "sha256:" + hashlib.sha256(signed).hexdigest()
+
+
+@given(st.dictionaries(st.text(), st.text() | st.integers(-(2**53) + 1, 2**53 - 1)))
+@example({"Größe": "\x7f\u2028\x1f", "正確": 1, "z": 2})
+@example({"\uff21": 1, "\U0001f600": 2})
+def test_a_payload_is_canonical_in_any_script(value):
+    assert canonical_integral(value) == canonical(value)
 
 
 @given(st.integers(0, len(LINES[0]) - 1), st.integers(1, 255))

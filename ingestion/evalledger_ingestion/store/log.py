@@ -71,6 +71,7 @@ def entries_after(sql: Sql, team: str, position: int, limit: int) -> list[LogLin
         ) AS page WHERE bytes <= %s ORDER BY position
         """,
         [team, position, position + limit, MAX_BATCH_BYTES],
+        binary=True,
     )
     return [LogLine(row["position"], row["state"] or b"") for row in sql]
 
@@ -128,6 +129,7 @@ def stream_page(sql: Sql, team: str, stream: str, after: int, limit: int) -> lis
         ORDER BY e.originator_version
         """,
         [originator(team, stream), after, after + limit],
+        binary=True,
     )
     return [LogLine(row["position"], row["state"] or b"") for row in sql]
 

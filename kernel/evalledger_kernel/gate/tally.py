@@ -58,19 +58,19 @@ class Column:
     excluded: int = 0
     lowest: Fraction = Fraction()
     highest: Fraction = Fraction()
-    _results: Counter[bool | None] = field(default_factory=Counter)
+    _results: list[bool | None] = field(default_factory=list)
     _values: int = 0
     _sum: Fraction = Fraction()
 
     def add_trial(self, passed: bool | None, value: str | None = None) -> None:
-        self._results[passed] += 1
+        self._results.append(passed)
         if value is not None:
             self._values += 1
             self._sum += Fraction(value)
 
     def close_case(self) -> Trials:
         """Counts the trials that were added since the last call as one case, and returns them."""
-        trials = Trials(self._results[True], self._results[False], self._results[None])
+        trials = Trials(self._results.count(True), self._results.count(False), self._results.count(None))
         self.cases[trials] += 1
         self.judged_rows += trials.passed + trials.failed
         if self.scale:

@@ -59,7 +59,7 @@ def test_every_refusal_has_its_code_and_line_and_changes_nothing(team):
 def test_concurrent_duplicates_and_conflicts_leave_one_history(team):
     for _ in range(4):
         stream, token = team.stream(), team.host_token()
-        rival = resign([payload_of(line) | {"time": "2027-01-01T00:00:00Z"} for line in stream.lines])
+        rival = resign([payload_of(line) | {"time": "2025-01-01T00:00:00Z"} for line in stream.lines])
         with ThreadPoolExecutor(8) as pool:
             answers = list(pool.map(team.ingest, [stream.lines, rival] * 4, [token] * 8))
         kept = logged(team, stream.run)

@@ -126,7 +126,7 @@ def test_sending_again_returns_the_first_receipts(ledger, stream, append, refuse
     assert append(stream.lines) == first[:2] + whole[:-1]
     assert append(stream.lines[1:2]) == first[1:2]
     assert [entry.line for entry in logged(ledger)[3:]] == stream.lines
-    assert refused([altered(stream.lines[1], time="2027-01-01T00:00:00Z")]) == ("conflict", 1)
+    assert refused([altered(stream.lines[1], time="2025-01-01T00:00:00Z")]) == ("conflict", 1)
 
 
 def test_concurrent_duplicates_and_conflicts_leave_one_history(ledger, append):
@@ -138,7 +138,7 @@ def test_concurrent_duplicates_and_conflicts_leave_one_history(ledger, append):
 
     for _ in range(5):
         stream = Stream().sealed().upload(ledger)
-        rival = resign([payload_of(line) | {"time": "2027-01-01T00:00:00Z"} for line in stream.lines])
+        rival = resign([payload_of(line) | {"time": "2025-01-01T00:00:00Z"} for line in stream.lines])
         with ThreadPoolExecutor(6) as pool:
             answers = list(pool.map(attempt, [stream.lines, rival] * 3))
         kept = list(log.stream_lines(ledger.database, "default", f"run/{stream.run}"))

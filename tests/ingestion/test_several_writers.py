@@ -27,7 +27,7 @@ def test_appends_and_assignments_by_another_process_are_seen_at_once(ledger):
     other.append("default", lines[:1])
     assert outcome_of(ledger.append, lines[1:2]) == [size + 2]
     other.append("default", lines[2:3])
-    assert outcome_of(ledger.append, [altered(lines[2], time="2027-01-01T00:00:00Z")]) == ("conflict", 1)
+    assert outcome_of(ledger.append, [altered(lines[2], time="2025-01-01T00:00:00Z")]) == ("conflict", 1)
     assert outcome_of(ledger.append, lines[2:3]) == [size + 3]
     ledger.admission = other
     ledger.enrol(OTHER_HOST.public_key, "developer")

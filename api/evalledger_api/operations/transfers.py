@@ -29,7 +29,14 @@ from evalledger_schemas.source import Source
 from evalledger_schemas.workflow import WorkflowVersion
 
 # Refusals of a bundle that say nothing against its signatures.
-_NOT_FORGERIES = ("unsupported_protocol", "context_missing", "needs_permit", "evaluator_not_found", "method_outdated")
+_NOT_FORGERIES = (
+    "unsupported_protocol",
+    "context_missing",
+    "needs_permit",
+    "evaluator_not_found",
+    "method_outdated",
+    "clock_ahead",
+)
 _REMEDIES = {
     "unknown_key": "; an administrator can enrol it with `evalledger host enrol`",
     "key_inactive": "",

@@ -28,6 +28,7 @@ from evalledger_kernel.content import (
     named_evidence,
     run_owner,
 )
+from evalledger_kernel.events.clocks import check_not_postdated
 from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring, check_active
 from evalledger_kernel.events.work import PassState
@@ -89,7 +90,7 @@ class Admission:
     """Authenticates events, checks them against their streams' rules, and commits them."""
 
     def __init__(self, database: Database, content: ContentStore, clock: Callable[[], str] = _now) -> None:
-        self._clock = clock
+        self.clock = clock
         self.database = database
         self.content = content
         self._turns: dict[str, Lock] = {}
@@ -174,6 +175,7 @@ class Admission:
         if batch.sender not in (None, event.header.signer):
             raise RefusedError("wrong_host", f"the event is signed by {event.header.signer}, not by its sender")
         batch.history.apply(event)
+        check_not_postdated(event, self.clock())
         run = event.header.run or ""
         check_content(event.body, batch.sizes[run_owner(run)])
         check_evidence(event.body, batch.sizes[evidence_owner(run)])
@@ -188,7 +190,7 @@ class Admission:
                 self._definition(event, policy)
             case GateDecided():
                 check_new_decision(event.body)
-                check_not_backdated(event.body.quarantine, self._clock())
+                check_not_backdated(event.body.quarantine, self.clock())
                 policy_of = partial(self._definition, event)
                 events_of = partial(self._events_of, batch)
                 check_decision(batch.history, event, self._workflow_of(event), policy_of, events_of)

@@ -19,6 +19,7 @@ from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.canonical import digest, read_versioned
 from evalledger_kernel.commands.uploads import check_content
 from evalledger_kernel.content import definition_owner, run_owner
+from evalledger_kernel.events.clocks import check_not_postdated
 from evalledger_kernel.events.envelope import Event, authenticate, read_admitted
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import run_control_stream, run_stream
@@ -153,6 +154,7 @@ class _Publication:
                         "needs_permit", "a paid call needs this ledger's permit; grade against the server"
                     )
                 history.apply(event)
+                check_not_postdated(event, self._admission.clock())
                 check_content(event.body, self._sizes)
                 if isinstance(event.body, GateDecided):
                     events_of = partial(self._events_of, snapshot, range(known, number - 1))

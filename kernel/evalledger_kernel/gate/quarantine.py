@@ -1,5 +1,6 @@
 """Works out which of a policy's quarantined cases a decision leaves out, and for how long that decision holds."""
 
+from evalledger_kernel.events.clocks import GRACE_SECONDS
 from evalledger_kernel.gate.reasons import case_name
 from evalledger_kernel.rows import key_of_reference
 from evalledger_schemas.base import time_after
@@ -7,9 +8,6 @@ from evalledger_schemas.errors import RefusedError
 from evalledger_schemas.policy import Policy
 from evalledger_schemas.quarantine import AppliedQuarantine, QuarantineNote
 from evalledger_schemas.views import GateView
-
-# How long a decision may take to reach the ledger, with any difference between the two clocks.
-_GRACE_SECONDS = 600
 
 
 def is_past(last_day: str, time: str) -> bool:
@@ -37,7 +35,7 @@ def has_expired(applied: AppliedQuarantine | None, time: str) -> bool:
 
 def check_not_backdated(applied: AppliedQuarantine | None, now: str) -> None:
     """Refuses a decision that is being made now, if it leaves out a case whose quarantine has expired."""
-    if applied and has_expired(applied, time_after(now, -_GRACE_SECONDS)):
+    if applied and has_expired(applied, time_after(now, -GRACE_SECONDS)):
         message = f"the decision is dated {applied.at}, and uses a quarantine that ended on {applied.last_day}"
         raise RefusedError("decision_backdated", f"{message}; check this host's clock")
 

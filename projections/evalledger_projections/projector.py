@@ -87,6 +87,11 @@ def _advance_to_end(sql: Sql, team: str, under: str, reached: int) -> int:
     return reached
 
 
+def _delete_rows(sql: Sql, team: str) -> None:
+    for name in _TABLES:
+        sql.execute(SQL("DELETE FROM {} WHERE team = %s").format(Identifier("evalledger", name)), [team])
+
+
 class Projector:
     """Keeps the projections up to date. Making one creates their tables, or replaces those of an older version."""
 
@@ -154,12 +159,13 @@ class Projector:
         draft = f"{team}/draft"
         with self._database.transaction() as sql:
             lock_until_commit(sql, f"views/{draft}")
+            _delete_rows(sql, draft)
             reached = _advance_to_end(sql, team, draft, 0)
             lock_until_commit(sql, f"views/{team}")
             reached = _advance_to_end(sql, team, draft, reached)
+            _delete_rows(sql, team)
             for name in _TABLES:
                 table = Identifier("evalledger", name)
-                sql.execute(SQL("DELETE FROM {} WHERE team = %s").format(table), [team])
                 sql.execute(SQL("UPDATE {} SET team = %s WHERE team = %s").format(table), [team, draft])
             sql.execute("DELETE FROM evalledger.view_cursors WHERE application_name = %s", [team])
             self._cursors.advance(sql, team, reached)

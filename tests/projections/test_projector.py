@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from evalledger_ingestion.admission.streams import rebuild as rebuild_streams
 from evalledger_projections import projector, rows
 from evalledger_projections.projector import Projector
 from evalledger_schemas.errors import BadInputError
@@ -34,6 +35,17 @@ def test_a_rebuild_gives_identical_rows(cli, tables, sql):
     sql("DELETE FROM evalledger.view_rows WHERE standing = 0; UPDATE evalledger.view_costs SET known_usd = 5")
     assert cli("rebuild").data == {"position": before["cursors"][0][1]}
     assert tables() == before
+
+
+def test_a_rebuild_adopts_no_row_that_it_finds_under_its_drafts_name(ledger, tables, sql):
+    ledger.append(Stream().sealed().upload(ledger).lines)
+    ledger.projector.catch_up("default")
+    before = tables(), sorted(sql("SELECT team, stream, state FROM evalledger.streams"))
+    sql("UPDATE evalledger.view_rows SET team = 'default/draft', run = 'planted'")
+    sql("INSERT INTO evalledger.streams VALUES ('default/draft', 'control/role/planted', 1, '', '{}')")
+    rebuild_streams(ledger.database, "default")
+    ledger.projector.rebuild("default")
+    assert (tables(), sorted(sql("SELECT team, stream, state FROM evalledger.streams"))) == before
 
 
 def test_event_by_event_gives_the_same_rows_as_all_at_once(ledger, tables):

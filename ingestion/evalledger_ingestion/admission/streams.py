@@ -128,6 +128,7 @@ def rebuild(database: Database, team: str) -> None:
     draft = f"{team}/draft"
     with database.transaction() as sql:
         lock_until_commit(sql, f"streams/{draft}")
+        sql.execute("DELETE FROM evalledger.streams WHERE team = %s", [draft])
         reached = _replay(sql, team, draft, 0, log.size(sql, team))
         _replay(sql, team, draft, reached, log.lock(sql, team))
         sql.execute("DELETE FROM evalledger.streams WHERE team = %s", [team])

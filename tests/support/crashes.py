@@ -15,7 +15,7 @@ from evalledger_ingestion.admission.batches import Admission
 from evalledger_ingestion.store.database import Database
 
 _PRELOADED = [
-    "evalledger._cli.main",
+    "evalledger._cli.invocation",
     "evalledger._local.ledger",
     "evalledger_host.connectors.mcp",
     "evalledger_host.grading.passes",

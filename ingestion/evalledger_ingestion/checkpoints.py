@@ -43,12 +43,23 @@ def _hashes(sql: Sql, team: str, spans: Sequence[LeafRange]) -> list[bytes]:
     return [node_hash(span, perfect) for span in spans]
 
 
-def _parse_checkpoint(note: str) -> Checkpoint:
+def parse_checkpoint(note: str) -> Checkpoint:
     """Parses a checkpoint that was read from the database."""
     try:
         return Checkpoint.read(note)
     except RefusedError:
         raise UnavailableError("log_damaged", "the stored checkpoint was altered; restore a backup") from None
+
+
+def extend_tree(sql: Sql, team: str, frontier: Frontier, size: int) -> None:
+    """Adds the log's events to the frontier and to the stored tree, until they have this size."""
+    while frontier.size < size:
+        leaves = log.leaves_after(sql, team, frontier.size, min(_PAGE_EVENTS, size - frontier.size))
+        with sql.copy("COPY evalledger.tree FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types(["text", "int8", "bytea"])
+            for leaf in leaves:
+                hashes = b"".join(frontier.append(leaf))
+                copy.write_row((team, frontier.size, hashes))
 
 
 class Checkpointer:
@@ -75,7 +86,7 @@ class Checkpointer:
             size = log.size(sql, team)
             sql.execute("SELECT note FROM evalledger.checkpoints WHERE team = %s AND size >= %s", [team, size])
             if row := sql.fetchone():
-                return _parse_checkpoint(row["note"])
+                return parse_checkpoint(row["note"])
         with self._database.transaction() as sql:
             return self._advance(sql, team)
 
@@ -97,21 +108,15 @@ class Checkpointer:
         if present is None:
             raise log.damage_error(0)
         if last["size"] >= present["size"]:
-            return _parse_checkpoint(last["note"])
+            return parse_checkpoint(last["note"])
         keys = keyring_of(present["state"])
         assert keys.origin
         assert keys.log_key
         signer = self._signer_of(keys.log_key)
         frontier = Frontier(last["size"], _hashes(sql, team, perfect_parts(LeafRange(0, last["size"]))))
-        if last["size"] and frontier.root != _parse_checkpoint(last["note"]).root:
+        if last["size"] and frontier.root != parse_checkpoint(last["note"]).root:
             raise UnavailableError("log_damaged", "the stored tree is not the last checkpoint's; restore a backup")
-        while frontier.size < present["size"]:
-            leaves = log.leaves_after(sql, team, frontier.size, min(_PAGE_EVENTS, present["size"] - frontier.size))
-            with sql.copy("COPY evalledger.tree FROM STDIN (FORMAT BINARY)") as copy:
-                copy.set_types(["text", "int8", "bytea"])
-                for leaf in leaves:
-                    hashes = b"".join(frontier.append(leaf))
-                    copy.write_row((team, frontier.size, hashes))
+        extend_tree(sql, team, frontier, present["size"])
         checkpoint = Checkpoint.sign(signer, keys.origin, frontier.size, frontier.root)
         sql.execute(
             "UPDATE evalledger.checkpoints SET size = %s, note = %s WHERE team = %s",

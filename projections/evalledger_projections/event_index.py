@@ -77,7 +77,7 @@ class FoundEvent(NamedTuple):
     line: bytes | None
 
 
-def _sortable(time: str) -> str:
+def sortable_time(time: str) -> str:
     return f"{time[:19]}.{time[20:-1]:0<6}Z"
 
 
@@ -101,7 +101,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     mentions |= _runs_read(sql, team, events)
     with sql.copy("COPY evalledger.view_events FROM STDIN") as copy:
         for position, event in events:
-            copy.write_row((team, position, event.header.type, _sortable(event.header.time), actor_of(event)))
+            copy.write_row((team, position, event.header.type, sortable_time(event.header.time), actor_of(event)))
     with sql.copy("COPY evalledger.view_mentions FROM STDIN") as copy:
         for name, position in sorted(mentions):
             copy.write_row((team, name, position))

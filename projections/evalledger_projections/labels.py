@@ -31,7 +31,7 @@ class LabelFilter(NamedTuple):
     row: int | None = None
 
 
-def _view_of(body: LabelRecorded, time: str, position: int) -> LabelView:
+def view_of(body: LabelRecorded, time: str, position: int) -> LabelView:
     passed = body.score.passes(body.value)
     return LabelView(
         row=body.row,
@@ -50,7 +50,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
     for position, event in events:
         body = event.body
         if isinstance(body, LabelRecorded):
-            label = _view_of(body, event.header.time, position).model_dump_json()
+            label = view_of(body, event.header.time, position).model_dump_json()
             row = [team, id_of(event.header.stream), position, body.score.name, body.row, body.by, label]
             sql.execute("INSERT INTO evalledger.view_labels VALUES (%s, %s, %s, %s, %s, %s, %s)", row)
 

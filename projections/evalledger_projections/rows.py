@@ -71,7 +71,7 @@ class RowFilter(NamedTuple):
         return {"case": case, "variant": variant, "category": self.category}
 
 
-def _case_columns(row: Row) -> tuple[int, int, int]:
+def case_columns(row: Row) -> tuple[int, int, int]:
     setting = key_number(row.definition) ^ key_number(row.grader or "0") ^ row.twin
     return key_number(row.case), key_number(row.variant), setting
 
@@ -100,7 +100,7 @@ def apply(sql: Sql, team: str, events: Sequence[tuple[int, Event]]) -> None:
                     measurement = row.__pydantic_serializer__.to_json(row)
                     result = (row_rank(row), row.index, row.outcome, row.cached, row.trial > 1)
                     categories = encode_categories(*categories_of(row.tags))
-                    copy.write_row((*where, *result, position, *_case_columns(row), measurement, categories))
+                    copy.write_row((*where, *result, position, *case_columns(row), measurement, categories))
 
 
 def _read_rows(sql: Sql) -> list[tuple[RowPlace, Row]]:

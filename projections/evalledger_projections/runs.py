@@ -78,7 +78,7 @@ def _merged(events: Sequence[tuple[int, Event]]) -> Iterator[tuple[int, Event]]:
         yield same[-1][0], merge_measurements([event for _, event in same])
 
 
-def _opening_columns(team: str, facts: RunFacts, opened_at: int) -> dict[str, object]:
+def opening_columns(team: str, facts: RunFacts, opened_at: int) -> dict[str, object]:
     """Returns the columns that a run's first event settles."""
     opened = facts.opened
     return {
@@ -97,7 +97,7 @@ def _opening_columns(team: str, facts: RunFacts, opened_at: int) -> dict[str, ob
     }
 
 
-def _changing_columns(facts: RunFacts) -> dict[str, object]:
+def changing_columns(facts: RunFacts) -> dict[str, object]:
     """Returns the columns that later events change."""
     is_resumable = facts.selected_pass and not (facts.abandoned or facts.request)
     can_expire = (facts.sealed or facts.abandoned) and not facts.erased
@@ -125,11 +125,11 @@ def _save(sql: Sql, team: str, runs: Sequence[RunFacts], first_seen: Mapping[str
     """Adds each run's row, or updates the row that it has."""
     if not runs:
         return
-    rows = [_opening_columns(team, facts, first_seen[facts.run]) | _changing_columns(facts) for facts in runs]
+    rows = [opening_columns(team, facts, first_seen[facts.run]) | changing_columns(facts) for facts in runs]
     upsert = SQL("INSERT INTO evalledger.view_runs ({}) VALUES ({}) ON CONFLICT (team, run) DO UPDATE SET {}").format(
         SQL(", ").join(map(Identifier, rows[0])),
         SQL(", ").join(map(Placeholder, rows[0])),
-        SQL(", ").join(SQL("{0} = excluded.{0}").format(Identifier(name)) for name in _changing_columns(runs[0])),
+        SQL(", ").join(SQL("{0} = excluded.{0}").format(Identifier(name)) for name in changing_columns(runs[0])),
     )
     sql.executemany(upsert, rows)
 

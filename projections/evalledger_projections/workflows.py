@@ -29,7 +29,7 @@ class Upload(NamedTuple):
     last_run: str | None
 
 
-def _shows_scores(facts: RunFacts) -> bool:
+def shows_scores(facts: RunFacts) -> bool:
     return facts.status == "succeeded" and facts.rows > facts.outcomes.get("errored", 0)
 
 
@@ -53,10 +53,7 @@ def apply(sql: Sql, team: str, touched: Sequence[RunFacts]) -> None:
         SET was_requested = was_requested OR %s, succeeded_run = greatest(succeeded_run, %s)
         WHERE team = %s AND workflow = %s
         """,
-        [
-            (bool(facts.request), facts.run if _shows_scores(facts) else None, team, facts.workflow)
-            for facts in executed
-        ],
+        [(bool(facts.request), facts.run if shows_scores(facts) else None, team, facts.workflow) for facts in executed],
     )
 
 

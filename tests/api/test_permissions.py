@@ -62,7 +62,7 @@ NEEDS = {
     ("evaluation.publish",): ["publish_bundle"],
     (AUDIT,): [
         "get_checkpoint", "list_entries", "get_inclusion_proof", "get_consistency_proof", "get_workflow_bytes",
-        "get_trust_file", "get_ledger_keys", "list_hosts", "list_reads", "search_log",
+        "get_trust_file", "get_ledger_keys", "list_hosts", "list_reads", "search_log", "get_checksums",
     ],
     ("observability.read",): ["list_spans", "get_trace", "list_scores"],
     ("observability.read", "observability.content.read"): ["get_span"],
@@ -135,6 +135,7 @@ def world(team, remote, served):
         "publish_bundle": tar(bundle),
         "request_run": {"json": {"workflow": workflow.digest, "name": "suite"}},
         "get_consistency_proof": {"params": {"old": 1, "new": 2}},
+        "get_checksums": {"params": {"salt": "0" * 32}},
         "rotate_ledger_key": {"json": {"role": "log"}},
         "add_principal": {"json": {"name": "new", "roles": []}},
         "grant_roles": {"json": {"roles": ["auditor"]}},

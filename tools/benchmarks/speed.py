@@ -22,6 +22,7 @@ from benchmarks import (
     mlflow_comparison,
     readers,
     server,
+    server_audit,
     slices,
     verify_and_audit,
 )
@@ -80,6 +81,7 @@ BENCHMARKS: tuple[Callable[[Path], bool], ...] = (
     console.run_page_time,
     verify_and_audit.verify_rate,
     verify_and_audit.audit_rate,
+    server_audit.server_audit,
     log_growth.million_events,
     server.delays,
     gateway.gateway_overhead,

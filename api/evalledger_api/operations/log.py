@@ -10,16 +10,18 @@ from evalledger_api.operations.handler import Handler, log_entry, stored_definit
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.control import hosts, keys
 from evalledger_ingestion.store import log
+from evalledger_ingestion.tree_repair import rebuild_tree
 from evalledger_kernel.events.keyring import KEYS_STREAM
 from evalledger_kernel.events.keys import Signer, key_id
 from evalledger_kernel.events.mentions import Mention
 from evalledger_kernel.log.checkpoint import Checkpoint, verifier_key
 from evalledger_kernel.paging import page_of
-from evalledger_projections import event_index
+from evalledger_projections import checksums, event_index
 from evalledger_schemas.access import LedgerKeys
 from evalledger_schemas.api import ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import RotatingKey
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.checksums import StoredTables
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.log_search import LoggedEvent
 from evalledger_schemas.operations.log import LogApi
@@ -101,6 +103,11 @@ class LogHandler(Handler):
     def workflow(self, digest: str) -> bytes:
         return stored_definition(self._caller, digest)
 
+    def checksums(self, salt: str) -> StoredTables:
+        """Takes the tables as they are. It brings none up to date, since that could write over an edit."""
+        with self._database.snapshot() as sql:
+            return checksums.stored_tables(sql, self._team, salt)
+
     def trust(self) -> TrustFile:
         checkpoint = self._checkpoint()
         entries = log.stream_entries(self._database, self._team, KEYS_STREAM)
@@ -131,6 +138,7 @@ class LogHandler(Handler):
         return self.keys()
 
     def rebuild(self) -> LogPosition:
+        rebuild_tree(self._database, self._team)
         streams.rebuild(self._database, self._team)
         self._caller.position = self._ledger.projector.rebuild(self._team)
         return LogPosition(position=self._caller.position)

@@ -67,7 +67,7 @@ def history_of(team: str, snapshot: Snapshot) -> History:
     return history
 
 
-def _row(history: History, stream: str) -> StreamRow:
+def row_of(history: History, stream: str) -> StreamRow:
     head = history.heads.get(stream)
     seq, last = (head.seq, head.hash) if head else (0, "")
     if run := history.runs.get(stream.removeprefix(RUNS)):
@@ -86,7 +86,7 @@ def changes(history: History, before: Snapshot) -> Snapshot:
     names = {*history.heads, *history.states, *map(run_stream, history.runs)}
     if keys and history.heads[KEYS_STREAM].seq == keys.seq:  # Serialising many keys costs more than the append.
         names.remove(KEYS_STREAM)
-    rows = {name: _row(history, name) for name in names}
+    rows = {name: row_of(history, name) for name in names}
     return {name: row for name, row in rows.items() if row != before.get(name)}
 
 

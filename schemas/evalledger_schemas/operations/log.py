@@ -8,6 +8,7 @@ from evalledger_schemas.access import KeyRotation, LedgerKeys
 from evalledger_schemas.api import MAX_PAGE_ITEMS, ConsistencyProof, LogEntry, LogPosition, Page
 from evalledger_schemas.base import Count, Digest, Ordinal, RotatingKey
 from evalledger_schemas.bundle import TrustFile
+from evalledger_schemas.checksums import Salt, StoredTables
 from evalledger_schemas.log_search import LoggedEvent
 from evalledger_schemas.operations.declaration import ApiGroup, ObjectKind, operation
 from evalledger_schemas.operations.parameters import IdempotencyKey, Limit, NumberCursor
@@ -68,6 +69,10 @@ class LogApi(ApiGroup):
     def workflow(self, digest: Annotated[Digest, ObjectKind("workflow")]) -> bytes:
         """Returns the exact bytes of a workflow version, which are needed to replay its decisions."""
 
+    @operation("get_checksums", "GET", "/api/v1/log/checksums", needs=READ_LOG, timeout_seconds=86_400)
+    def checksums(self, salt: Annotated[Salt, Field(description="32 random hex digits.")]) -> StoredTables:
+        """Returns a checksum of each table that follows from the log, all taken at one moment."""
+
     @operation("get_trust_file", "GET", "/api/v1/log/trust", needs=READ_LOG)
     def trust(self) -> TrustFile:
         """Returns the history of the team's keys, with which its bundles can be verified offline."""
@@ -82,4 +87,4 @@ class LogApi(ApiGroup):
 
     @operation("rebuild", "POST", "/api/v1/log/rebuild", needs=ADMINISTER, timeout_seconds=86_400)
     def rebuild(self) -> LogPosition:
-        """Rebuilds the team's projections, stream heads and queue from its log."""
+        """Rebuilds the team's projections, streams' states, queue and Merkle tree from its log."""

@@ -264,8 +264,8 @@ def test_the_week_leaves_out_what_is_older(grading_driver, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "what"),
     [
-        ('view_executions SET facts = replace(facts, \'"value":"0"\', \'"value":"1"\')', "the executions"),
-        ("view_work SET state = replace(state, '\"passed\":0', '\"passed\":1')", "its grading passes"),
+        ('view_executions SET facts = replace(facts, \'"value":"0"\', \'"value":"1"\')', "view_executions"),
+        ("view_work SET state = replace(state, '\"passed\":0', '\"passed\":1')", "view_work"),
     ],
 )
 def test_an_audit_finds_a_projection_of_a_pass_that_was_changed(grading_driver, cli, sql, change, what):

@@ -10,18 +10,20 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from evalledger._audit import projections, replay_store
+from evalledger._audit import replay_store, run_list
+from evalledger_api.operations.runs import RunsHandler
 from evalledger_host.keyfiles import load_or_create_signer
 from evalledger_ingestion.store import log
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import definition_owner, run_owner
 from evalledger_kernel.log.checkpoint import Checkpoint
 from evalledger_kernel.log.merkle import Frontier, leaf_hash
+from evalledger_schemas.api import Page
 from evalledger_schemas.errors import RefusedError
 from tests.support.cli import eventually
 from tests.support.paths import DEEPEVAL, MIXED, program, write
 from tests.support.records import answers, artifacts
-from tests.support.streams import HOST, NATIVE, OTHER_DIGEST, OTHER_HOST, altered, payload_of, resign, rows
+from tests.support.streams import HOST, NATIVE, OTHER_DIGEST, OTHER_HOST, Stream, altered, payload_of, resign, rows
 
 AT = "notification_id IN (SELECT notification_id FROM evalledger.positions WHERE team = %(team)s AND position {})"
 FORGET_THE_TREE = [f"DELETE FROM evalledger.{table} WHERE team = %(team)s" for table in ("tree", "checkpoints")]
@@ -155,17 +157,17 @@ def test_a_restored_backup_is_caught_before_and_after_it_grows_again(embedded, s
 
 PASSED = """replace(facts, '"verdict":"fail"', '"verdict":"pass"')"""
 EDITS = {
-    "verdict": (f"UPDATE evalledger.view_runs SET facts = {PASSED}", "its gate"),
+    "verdict": (f"UPDATE evalledger.view_runs SET facts = {PASSED}", "view_runs"),
     "excused": (
         f"""UPDATE evalledger.view_runs SET facts = replace({PASSED}, '"position":12', '"position":99')""",
-        "gate",
+        "view_runs",
     ),
-    "cost": ("UPDATE evalledger.view_costs SET known_usd = 1, coverage = 'complete'", "its cost"),
-    "row": ("UPDATE evalledger.view_rows SET measurement = replace(measurement, 'failed', 'passed')", "its rows"),
-    "no rows": ("DELETE FROM evalledger.view_rows", "its rows"),
-    "no artifacts": ("DELETE FROM evalledger.view_artifacts", "its artifacts"),
-    "order": ("UPDATE evalledger.view_runs SET opened_at = 999", "its place in the list"),
-    "no run": ("DELETE FROM evalledger.view_runs", "not listed"),
+    "cost": ("UPDATE evalledger.view_costs SET known_usd = 1, coverage = 'complete'", "view_costs"),
+    "row": ("UPDATE evalledger.view_rows SET measurement = replace(measurement, 'failed', 'passed')", "view_rows"),
+    "no rows": ("DELETE FROM evalledger.view_rows", "view_rows"),
+    "no artifacts": ("DELETE FROM evalledger.view_artifacts", "view_artifacts"),
+    "order": ("UPDATE evalledger.view_runs SET opened_at = 999", "view_runs"),
+    "no run": ("DELETE FROM evalledger.view_runs", "view_runs number 1, not 2"),
 }
 
 
@@ -177,8 +179,32 @@ def test_an_edited_projection_is_caught_and_a_rebuild_mends_it(team, remote, aud
     assert (remote("rebuild").exit, remote("audit").exit) == (0, 0)
 
 
+LIES = {
+    "its gate": lambda views: [
+        view.model_copy(update={"gate": view.gate.model_copy(update={"verdict": "pass"})}) for view in views
+    ],
+    "its place in the list": lambda views: views[::-1],
+    "it is not listed": lambda views: views[1:],
+}
+
+
+@pytest.mark.parametrize(("what", "lie"), LIES.items(), ids=LIES)
+def test_a_list_of_runs_that_sound_tables_do_not_give_is_caught(cli, ledger, monkeypatch, what, lie):
+    for _ in range(2):
+        ledger.append(Stream().sealed().upload(ledger).lines)
+    listed = Page(items=lie(ledger.api.runs.page().items), next=None)
+    monkeypatch.setattr(RunsHandler, "page", lambda *arguments, **filters: listed)
+    assert what in finding(cli("audit"))
+
+
+def test_a_trust_file_that_lacks_a_key_of_a_sound_log_is_caught(cli, ledger, monkeypatch):
+    stream_entries = log.stream_entries
+    monkeypatch.setattr(log, "stream_entries", lambda *arguments: list(stream_entries(*arguments))[:-1])
+    assert "trust files" in finding(cli("audit"))
+
+
 def test_what_happens_during_an_audit_is_no_finding(team, remote, audited, monkeypatch):
-    compare, growing = projections.compare, team.stream()
+    compare, growing = run_list.compare, team.stream()
     team.ingest(growing.lines[:3])
 
     def meanwhile(*arguments):
@@ -188,20 +214,20 @@ def test_what_happens_during_an_audit_is_no_finding(team, remote, audited, monke
         team.admin.hosts.revoke(HOST.key_id)
         return compare(*arguments)
 
-    monkeypatch.setattr(projections, "compare", meanwhile)
+    monkeypatch.setattr(run_list, "compare", meanwhile)
     assert remote("audit").data["notChecked"] == []
 
 
 def test_a_run_that_never_holds_still_is_reported_as_not_checked(team, remote, audited, monkeypatch):
-    growing, catch_up = team.stream(), projections._catch_up
+    growing, catch_up = team.stream(), run_list._catch_up
     lines = iter(growing.lines)
 
     def grow():
         team.ingest([next(lines)])
 
-    monkeypatch.setattr(projections, "_catch_up", lambda *arguments: (catch_up(*arguments), grow()))
-    monkeypatch.setattr(projections, "compare", lambda *arguments, real=projections.compare: grow() or real(*arguments))
-    assert remote("audit").data["notChecked"] == ["1 run that kept changing during the audit"]
+    monkeypatch.setattr(run_list, "_catch_up", lambda *arguments: (catch_up(*arguments), grow()))
+    monkeypatch.setattr(run_list, "compare", lambda *arguments, real=run_list.compare: grow() or real(*arguments))
+    assert remote("audit").data["notChecked"] == ["the listing of 1 run that kept changing during the audit"]
 
 
 def test_a_row_planted_past_the_logs_end_excuses_no_projection(team, remote, audited):
@@ -211,13 +237,13 @@ def test_a_row_planted_past_the_logs_end_excuses_no_projection(team, remote, aud
     """
     edit = f"{EDITS['excused'][0]} WHERE team = %(team)s AND run = %(run)s"
     behind_its_back(team, plant, edit, run=audited[0].run, line=audited[0].lines[0])
-    assert finding(remote("audit")).startswith("projection_mismatch")
+    assert finding(remote("audit")).startswith("log_rewritten: the tables events and positions")
 
 
 def test_a_revocation_that_is_left_out_of_trust_files_is_caught(team, remote, audited):
     team.admin.hosts.revoke(HOST.key_id)
     behind_its_back(team, f"UPDATE evalledger.events SET originator_id = %(team)s WHERE {AT.format('= 21')}")
-    assert "trust files" in finding(remote("audit"))
+    assert "file an event where it does not belong" in finding(remote("audit"))
 
 
 def test_an_export_may_be_older_than_the_ledger_but_not_than_an_earlier_export(team, remote):

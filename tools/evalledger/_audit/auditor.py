@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalledger._audit import projections
+from evalledger._audit import run_list
 from evalledger._audit.replay import LogReplay
 from evalledger._audit.sources import ExportSource, LedgerSource
 from evalledger._home import Home, write_if_changed
@@ -28,6 +28,7 @@ class AuditResult:
     """The result of an audit that found nothing wrong. `saved_to` is the trust file that it saved.
 
     `changing_runs` counts the runs that changed too often to be compared. It is None if no projection was compared.
+    `unchecked_tables` gives the reason for each table, or `table.column`, that was not compared with the log.
     """
 
     team: str
@@ -37,6 +38,7 @@ class AuditResult:
     decisions: int
     tainted: list[str]
     changing_runs: int | None
+    unchecked_tables: dict[str, str]
     saved_to: Path
 
 
@@ -82,36 +84,47 @@ def _earlier_audits(home: Home, checkpoint: Checkpoint, memory: Path, is_export:
 
 
 def audit(home: Home, source: LedgerSource | ExportSource, trust_file: Path | None, reset: bool) -> AuditResult:
-    """Replays the log, checks that it continues earlier audits, and for a ledger checks the projections too.
+    """Replays the log, checks that it continues earlier audits, and for a ledger checks its tables too.
 
     `reset` disregards the earlier audits, to accept a log that was knowingly restored from a backup.
     """
-    checkpoint = source.checkpoint
+    with closing(sqlite3.connect("")) as database:
+        return _audit(home, source, trust_file, reset, database)
+
+
+def _audit(
+    home: Home, source: LedgerSource | ExportSource, trust_file: Path | None, reset: bool, database: sqlite3.Connection
+) -> AuditResult:
+    replay = LogReplay(source.team, database, source.workflow)
     api = source.api if isinstance(source, LedgerSource) else None
+    tables = None
+    if api:
+        from evalledger._audit.tables import TableCheck  # It loads the database's driver, which an export never needs.
+
+        tables = TableCheck(api, database, replay)
+        source = LedgerSource(api, source.team)  # Its checkpoint covers every event that the tables held.
+    checkpoint = source.checkpoint
     export_memory = home.audits / f"export-{checkpoint.origin.encode().hex()[-64:]}.json"
     memory = home.last_audit_of(source.team) if api else export_memory
     remembered = _earlier_audits(home, checkpoint, memory, is_export=api is None)
     earlier = [] if reset else list(remembered.values())
     if trust_file:
         earlier.append(trust_from_file(trust_file))
-    with closing(sqlite3.connect("")) as database:
-        replay = LogReplay(source.team, database, source.workflow, is_compared=api is not None)
-        entries = source.entries()
-        new_trust = replay.run(checkpoint, entries, earlier)
-        if next(entries, None):
-            raise VerificationError(
-                "log_rewritten", f"there are more than the checkpoint's {checkpoint.size:,} entries"
-            )
-        if reset and api:
-            for path in remembered:
-                path.unlink(missing_ok=True)
-        write_if_changed(memory, new_trust.model_dump_json(indent=1).encode() + b"\n")
-        runs = 0
-        tainted = []
-        decisions = replay.decisions  # Read now, since comparing the projections may replay more events.
-        for facts in replay.store.runs():
-            runs += 1
-            if facts.view(facts.total_cost, replay.history.keys).tainted:
-                tainted.append(facts.run)
-        changing_runs = projections.compare(api, replay) if api else None
-    return AuditResult(source.team, checkpoint, earlier, runs, decisions, tainted, changing_runs, memory)
+    entries = source.entries()
+    new_trust = replay.run(checkpoint, entries, earlier, tables.derived if tables else None)
+    if next(entries, None):
+        raise VerificationError("log_rewritten", f"there are more than the checkpoint's {checkpoint.size:,} entries")
+    if reset and api:
+        for path in remembered:
+            path.unlink(missing_ok=True)
+    write_if_changed(memory, new_trust.model_dump_json(indent=1).encode() + b"\n")
+    unchecked = tables.finish(checkpoint) if tables else {}
+    runs = 0
+    tainted = []
+    decisions = replay.decisions  # Read now, since comparing the list of runs may replay more events.
+    for _, facts in replay.store.runs():
+        runs += 1
+        if facts.view(facts.total_cost, replay.history.keys).tainted:
+            tainted.append(facts.run)
+    changing_runs = run_list.compare(api, replay) if api else None
+    return AuditResult(source.team, checkpoint, earlier, runs, decisions, tainted, changing_runs, unchecked, memory)

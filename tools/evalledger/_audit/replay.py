@@ -7,12 +7,13 @@
 5. that the entries give the checkpoint's root, and that the log key in use at that size signed it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, count, islice, takewhile
 from sqlite3 import Connection
+from typing import Protocol
 
 from evalledger._audit.replay_store import ReplayStore
 from evalledger._verify.signatures import SignaturePrecheck, authenticated_groups
@@ -46,19 +47,29 @@ class _ForkedError(VerificationError):
     """The log differs from one that was seen before. No single entry is to blame, so none is named."""
 
 
+class Follower(Protocol):
+    """Is shown each event that a replay has checked, and the replay's store at chosen positions."""
+
+    @property
+    def stops(self) -> list[tuple[int, Callable[[], None]]]:
+        """Positions, each with what to call once the store holds exactly that many events."""
+
+    def follow(self, position: int, event: Event, subtree_hashes: Sequence[bytes]) -> None:
+        """Takes an event, with the hashes of the perfect subtrees that end with it."""
+
+
 class LogReplay:
     """Replays a team's log from its first event, checking each one. It can go on when the log has grown."""
 
-    def __init__(
-        self, team: str, database: Connection, workflow_bytes: Callable[[str], bytes], is_compared: bool
-    ) -> None:
+    def __init__(self, team: str, database: Connection, workflow_bytes: Callable[[str], bytes]) -> None:
         self.history = History(team, Keyring())
-        self.store = ReplayStore(database, self.history, is_compared)
+        self.store = ReplayStore(database, self.history)
         self.decisions = 0
         self.key_lines: list[str] = []
         self.tree = Frontier()
         self._open_replays: dict[str, Replay] = {}
-        self._workflow_bytes = workflow_bytes
+        self._follower: Follower | None = None
+        self._workflow_bytes = partial(self.store.definition, fetch=workflow_bytes)
         self._workflow = lru_cache(maxsize=8)(self._read_workflow)
 
     def _read_workflow(self, name: str) -> PinnedWorkflow:
@@ -72,7 +83,9 @@ class LogReplay:
     def _add_leaf(self, event: Event, earlier: Sequence[Trust]) -> None:
         """Adds the event to the Merkle tree, and checks the root against any earlier checkpoint of this size."""
         tree = self.tree
-        tree.append(leaf_hash(event.line))
+        subtree_hashes = tree.append(leaf_hash(event.line))
+        if self._follower:
+            self._follower.follow(tree.size, event, subtree_hashes)
         for known in earlier:
             if known.checkpoint and known.checkpoint.size == tree.size and known.checkpoint.root != tree.root:
                 raise _ForkedError(
@@ -201,7 +214,13 @@ class LogReplay:
                 del self._open_replays[stream]
         return None
 
-    def run(self, checkpoint: Checkpoint, entries: Iterable[tuple[int, bytes]], earlier: Sequence[Trust]) -> TrustFile:
+    def run(
+        self,
+        checkpoint: Checkpoint,
+        entries: Iterator[tuple[int, bytes]],
+        earlier: Sequence[Trust],
+        follower: Follower | None = None,
+    ) -> TrustFile:
         """Replays from where it last stopped up to `checkpoint`, and returns the trust file for the next audit."""
         for known in earlier:
             if known.keys.origin != checkpoint.origin:
@@ -214,11 +233,22 @@ class LogReplay:
                     f"the log has {checkpoint.size:,} events, and had {known.checkpoint.size:,} in {known.source}: "
                     f"it was rolled back{_RESET_HINT}",
                 )
+        self._follower = follower
+        stops = sorted(follower.stops, key=lambda stop: stop[0]) if follower else []
+        for position, visit in stops:
+            if 0 <= position <= checkpoint.size:
+                self._replay_to(position, checkpoint, entries, earlier)
+                visit()
+        self._replay_to(checkpoint.size, checkpoint, entries, earlier)
+        return self._check_checkpoint(checkpoint, earlier)
+
+    def _replay_to(
+        self, size: int, checkpoint: Checkpoint, entries: Iterator[tuple[int, bytes]], earlier: Sequence[Trust]
+    ) -> None:
+        """Replays entries until the tree has this size, and leaves every stream's state in the store."""
         tree = self.tree
-        indices = count(self.tree.size)
-        in_order = takewhile(
-            lambda entry: entry[0] == next(indices), islice(entries, max(0, checkpoint.size - tree.size))
-        )
+        indices = count(tree.size)
+        in_order = takewhile(lambda entry: entry[0] == next(indices), islice(entries, max(0, size - tree.size)))
         lines = (line for _, line in in_order)
         first = list(islice(lines, 1)) if tree.size == 0 else []  # The log's first event gives its first keys.
         for line in first:
@@ -232,12 +262,11 @@ class LogReplay:
                     if isinstance(events, RefusedError):
                         raise events
                     self._apply(events, earlier)
-        if tree.size < checkpoint.size:
+        if tree.size < size:
             raise VerificationError(
                 "log_truncated", f"entry {tree.size:,} is gone, of the {checkpoint.size:,} that the log signed for"
             )
         self.store.flush()
-        return self._check_checkpoint(checkpoint, earlier)
 
     @contextmanager
     def _at_next_entry(self) -> Iterator[None]:

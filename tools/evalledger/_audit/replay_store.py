@@ -1,41 +1,36 @@
 """Keeps the state of a log's replay in SQLite, so that an audit's memory does not grow with the log."""
 
-import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from evalledger._verify.event_table import EventTable
-from evalledger_kernel.events.envelope import Event, read_admitted
-from evalledger_kernel.events.lifecycle import RunState, run_stream
+from evalledger_kernel.events.envelope import Event
+from evalledger_kernel.events.lifecycle import RUNS, RunState, run_stream
 from evalledger_kernel.events.work import WorkState, work_stream
-from evalledger_kernel.facts import RunFacts, row_rank
-from evalledger_kernel.grading.views import ExecutionFacts
+from evalledger_kernel.facts import RunFacts
 from evalledger_kernel.history.team_history import History, read_state
-from evalledger_schemas.base import Document
-from evalledger_schemas.events import ArtifactCommitted, MeasurementsProjected, StreamHead
-from evalledger_schemas.passes import CostAdjusted, ExecutionBody
+from evalledger_schemas.events import StreamHead
 from evalledger_schemas.releases import DecisionAuthority
 
 _STREAMS_IN_MEMORY = 500
 
 
-def fingerprint(document: Document) -> bytes:
-    """Returns a hash of a document, by which the API's copy is compared with the log's."""
-    return hashlib.sha256(document.__pydantic_serializer__.to_json(document)).digest()
+def _restore(history: History, stream: str, head: str | None, state: str | None) -> None:
+    """Puts a stream's stored head and state into a history."""
+    if head:
+        history.heads[stream] = StreamHead.model_validate_json(head)
+    if state and stream.startswith(RUNS):
+        history.runs[stream.removeprefix(RUNS)] = RunState.model_validate_json(state)
+    elif state:
+        history.states[stream] = read_state(stream, state)
 
 
 class ReplayStore:
-    """A replay's state on disk, with the streams that are in use loaded into its `History` and `facts`.
+    """A replay's state on disk, with the streams that are in use loaded into its `History` and `facts`."""
 
-    If `is_compared`, it also keeps the fingerprints that the projections are checked against.
-    """
-
-    def __init__(self, database: sqlite3.Connection, history: History, is_compared: bool) -> None:
+    def __init__(self, database: sqlite3.Connection, history: History) -> None:
         self._database = database
         self._history = history
-        self._is_compared = is_compared
         self._loaded: set[str] = set()
         self.facts: dict[str, RunFacts] = {}
         database.executescript(
@@ -45,14 +40,7 @@ class ReplayStore:
             CREATE TABLE openings (run TEXT PRIMARY KEY, position INTEGER, listed INTEGER);
             CREATE TABLE work (run TEXT, position INTEGER, stream TEXT UNIQUE, PRIMARY KEY (run, position));
             CREATE TABLE authorities (run TEXT, position INTEGER, authority TEXT, PRIMARY KEY (run, position));
-            CREATE TABLE steps (
-                work TEXT, row INTEGER, stage INTEGER, position INTEGER, line BLOB,
-                PRIMARY KEY (work, row, stage, position)
-            );
-            CREATE TABLE parts (
-                run TEXT, kind TEXT, row_rank INTEGER, native INTEGER, seq INTEGER, place INTEGER, fingerprint BLOB,
-                PRIMARY KEY (run, kind, row_rank, native, seq, place)
-            ) WITHOUT ROWID;
+            CREATE TABLE definitions (digest TEXT PRIMARY KEY, document BLOB);
             """
         )
         self.lines = EventTable(database)
@@ -69,14 +57,9 @@ class ReplayStore:
             self._loaded.add(stream)
             found = self._database.execute("SELECT head, state, facts FROM streams WHERE stream = ?", [stream])
             head, state, facts = found.fetchone() or (None, None, None)
-            if head:
-                self._history.heads[stream] = StreamHead.model_validate_json(head)
-            if state and facts:
-                run = stream.removeprefix(run_stream(""))
-                self._history.runs[run] = RunState.model_validate_json(state)
-                self.facts[run] = RunFacts.model_validate_json(facts)
-            elif state:
-                self._history.states[stream] = read_state(stream, state)
+            _restore(self._history, stream, head, state)
+            if facts:
+                self.facts[stream.removeprefix(RUNS)] = RunFacts.model_validate_json(facts)
 
     def flush(self) -> None:
         """Writes every loaded stream's state to disk, and drops it from memory."""
@@ -89,31 +72,21 @@ class ReplayStore:
             self._database.execute("REPLACE INTO streams VALUES (?, ?, ?, ?)", [stream, *texts])
         self._loaded.clear()
 
+    def definition(self, digest: str, fetch: Callable[[str], bytes]) -> bytes:
+        """Returns the bytes of a workflow version or a policy, which it fetches only the first time."""
+        found = self._database.execute("SELECT document FROM definitions WHERE digest = ?", [digest]).fetchone()
+        if found:
+            return bytes(found[0])
+        document = fetch(digest)
+        self._database.execute("INSERT INTO definitions VALUES (?, ?)", (digest, document))
+        return document
+
     def add_events(self, events: Sequence[Event], position: int) -> None:
-        """Stores a run's events for later decisions to read, and what the projections should show of them."""
-        event = events[-1]
-        run = event.header.run
-        seq = event.header.seq
-        body = event.body
+        """Stores a run's events for later decisions to read, and where a grading pass or a later decision began."""
+        header = events[-1].header
         self.lines.add(*events)
-        work = work_stream(event.header.stream)
-        if work and seq == 1:
-            self._database.execute("INSERT OR IGNORE INTO work VALUES (?, ?, ?)", (run, position, work))
-        if isinstance(body, ExecutionBody | CostAdjusted):
-            self._database.execute(
-                "INSERT INTO steps VALUES (?, ?, ?, ?, ?)", (work, body.row, body.stage, position, event.line)
-            )
-        if not self._is_compared:
-            return
-        parts = [
-            (run, "row", row_rank(row), row.index, member.header.seq, place, fingerprint(row))
-            for member in events
-            if isinstance(member.body, MeasurementsProjected)
-            for place, row in enumerate(member.body.rows)
-        ]
-        if isinstance(event.body, ArtifactCommitted):
-            parts = [(run, "artifact", 0, 0, seq, 0, fingerprint(event.body))]
-        self._database.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", parts)
+        if header.seq == 1 and (work := work_stream(header.stream)):
+            self._database.execute("INSERT OR IGNORE INTO work VALUES (?, ?, ?)", (header.run, position, work))
 
     def add_authority(self, run: str, authority: DecisionAuthority) -> None:
         self._database.execute(
@@ -125,22 +98,26 @@ class ReplayStore:
         found = self._database.execute("SELECT authority FROM authorities WHERE run = ? ORDER BY position", [run])
         return [DecisionAuthority.model_validate_json(text) for (text,) in found]
 
-    def work_of(self, run: str) -> list[tuple[str, WorkState]]:
-        """Returns the run's grading passes and later decisions, newest first. Call it after a flush."""
-        query = "SELECT stream, state FROM work JOIN streams USING (stream) WHERE run = ? ORDER BY position DESC"
-        found = ((stream, read_state(stream, state)) for stream, state in self._database.execute(query, [run]))
-        return [(stream, state) for stream, state in found if isinstance(state, WorkState)]
+    def streams(self) -> Iterator[tuple[str, History]]:
+        """Yields the name of every stream, with a history of just that stream and the keys, after a flush."""
+        query = "SELECT stream, head, state FROM streams WHERE head IS NOT NULL OR state IS NOT NULL"
+        for stream, head, state in self._database.execute(query):
+            history = History(self._history.team, self._history.keys)
+            _restore(history, stream, head, state)
+            yield stream, history
 
-    def executions(self, stream: str) -> Iterator[tuple[int, int, ExecutionFacts]]:
-        """Yields the row, stage and replayed facts of each execution in a grading pass's stream."""
-        query = "SELECT row, stage, line FROM steps WHERE work = ? ORDER BY row, stage, position"
-        for (row, stage), steps in groupby(self._database.execute(query, [stream]), lambda step: step[:2]):
-            yield row, stage, reduce(ExecutionFacts.after, (read_admitted(step[2]) for step in steps), ExecutionFacts())
+    def work(self) -> Iterator[tuple[str, int, WorkState]]:
+        """Yields the stream, first position and state of every grading pass and later decision, after a flush."""
+        query = "SELECT stream, position, state FROM work JOIN streams USING (stream)"
+        for stream, position, text in self._database.execute(query):
+            state = read_state(stream, text)
+            assert isinstance(state, WorkState)
+            yield stream, position, state
 
-    def fingerprints(self, run: str, kind: str) -> Iterator[bytes]:
-        """Yields the fingerprints of the run's rows or artifacts, in the order in which the API lists them."""
-        query = "SELECT fingerprint FROM parts WHERE run = ? AND kind = ? ORDER BY row_rank, native, seq, place"
-        return (found for (found,) in self._database.execute(query, [run, kind]))
+    def run_of_work(self, stream: str) -> str | None:
+        """Returns the run that a grading pass or a later decision is of, if it has begun."""
+        found = self._database.execute("SELECT run FROM work WHERE stream = ?", [stream]).fetchone()
+        return found[0] if found else None
 
     def add_run(self, run: str, position: int) -> None:
         """Records the position of a run's first event."""
@@ -158,10 +135,11 @@ class ReplayStore:
         ).fetchone()
         return found[0] if found else None
 
-    def runs(self) -> Iterator[RunFacts]:
-        """Yields the facts of every run. Call it after a flush."""
-        query = "SELECT facts FROM streams WHERE facts IS NOT NULL"
-        return (RunFacts.model_validate_json(facts) for (facts,) in self._database.execute(query))
+    def runs(self) -> Iterator[tuple[int, RunFacts]]:
+        """Yields the first position and the facts of every run. Call it after a flush."""
+        query = "SELECT position, facts FROM openings JOIN streams ON stream = ? || run"
+        found = self._database.execute(query, [RUNS])
+        return ((position, RunFacts.model_validate_json(facts)) for position, facts in found)
 
     def facts_of(self, run: str | None) -> RunFacts | None:
         """Returns a run's facts, or None if the log has no such run. Call it after a flush."""

@@ -26,6 +26,7 @@ from evalledger_ingestion.control import leases, reports, settings
 from evalledger_ingestion.embedded.server import embedded_postgres
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Database
+from evalledger_ingestion.upgrade import finish_upgrade
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.history.team_history import replay_keys
 from evalledger_schemas.bundle import TrustFile
@@ -169,7 +170,9 @@ def open_database(
     with ExitStack() as held:
         external = home.database_url.get_secret_value() if home.database_url else None
         url = external or held.enter_context(embedded_postgres(home.postgres))
-        yield held.enter_context(closing(Database(url, migrating or not external, connections, name)))
+        database = held.enter_context(closing(Database(url, migrating or not external, connections, name)))
+        finish_upgrade(database)
+        yield database
 
 
 @contextmanager

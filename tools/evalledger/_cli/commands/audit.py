@@ -1,6 +1,7 @@
 """The `audit` command, which checks a team's whole log. It exits 0 for a true record, whatever the verdicts in it."""
 
 from base64 import b64encode
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,14 @@ from evalledger._cli.terminal import Line
 app = CommandSet()
 
 
+def _by_reason(unchecked_tables: dict[str, str]) -> list[str]:
+    """Returns a line for each reason, with the tables that it is for."""
+    tables = defaultdict[str, list[str]](list)
+    for table, reason in unchecked_tables.items():
+        tables[reason].append(table)
+    return [f"{', '.join(names)}: {reason}" for reason, names in tables.items()]
+
+
 @app.command("audit")
 def audit_log(
     folder: Annotated[
@@ -27,7 +36,7 @@ def audit_log(
     ] = None,
     reset: Annotated[bool, Option("--reset", help="Accept the log as it is now, after a deliberate restore.")] = False,
 ) -> Outcome:
-    """Replay the whole log, and check that nobody has rewritten it."""
+    """Replay the whole log, and check that nobody has rewritten it or what follows from it."""
     from evalledger._audit.auditor import audit, damage_as_finding, ledger_source
     from evalledger._audit.sources import ExportSource
 
@@ -52,11 +61,12 @@ def audit_log(
     else:
         not_checked.append("that the log was not rewritten before now: no earlier checkpoint of it is known here")
     if result.changing_runs is None:
-        not_checked.append("the projections, which an export does not have")
+        not_checked.append("the ledger's tables, which an export does not have")
     else:
-        checked.append("that the runs, rows, artifacts, grading passes and costs that the ledger shows match the log")
+        checked.append("that the stored principals, roles, tokens, keys, gates, proposals and funds match the log")
+        checked.append("that the runs, rows, labels, grading passes, costs and every other projection match the log")
     if result.changing_runs:
-        not_checked.append(f"{counted(result.changing_runs, 'run')} that kept changing during the audit")
+        not_checked.append(f"the listing of {counted(result.changing_runs, 'run')} that kept changing during the audit")
     data = {
         "team": result.team,
         "origin": checkpoint.origin,
@@ -68,13 +78,14 @@ def audit_log(
         "tainted": result.tainted,
         "checked": checked,
         "notChecked": not_checked,
+        "tablesNotChecked": result.unchecked_tables,
     }
     lines: list[Line] = [
         [
             ("AUDITED", "bold green"),
             f"  {counted(result.runs, 'run')} of team {result.team}, in log {checkpoint.origin}",
         ],
-        *checked_lines(checked, not_checked),
+        *checked_lines(checked, [*not_checked, *_by_reason(result.unchecked_tables)]),
         *(labelled("tainted", "red", f"      run {short_id(run)}") for run in result.tainted),
         "",
         f"The next audit will check that the log continues from here. That is saved in {result.saved_to}",

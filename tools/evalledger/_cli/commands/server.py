@@ -216,7 +216,7 @@ def migrate() -> Outcome:
 
 @app.command("rebuild")
 def rebuild() -> Outcome:
-    """Rebuild the projections and the queue from the signed log."""
+    """Rebuild the projections, permissions and queue from the signed log."""
     with open_backend(as_found=True) as backend:
         position = backend.api.log.rebuild().position
     return Outcome({"position": position}, [f"Rebuilt the projections from {position:,} events."])

@@ -24,6 +24,7 @@ from benchmarks import (
     server,
     server_audit,
     slices,
+    storage,
     verify_and_audit,
 )
 from benchmarks.measurement import EVALLEDGER, measure, report
@@ -75,6 +76,8 @@ BENCHMARKS: tuple[Callable[[Path], bool], ...] = (
     run_overhead,
     imports.import_rate,
     imports.import_scaling,
+    storage.small_answers_size,
+    storage.large_answers_size,
     readers.reader_scaling,
     mlflow_comparison.mlflow,
     server.summary_time,

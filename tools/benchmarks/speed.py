@@ -23,6 +23,7 @@ from benchmarks import (
     readers,
     server,
     server_audit,
+    short_commands,
     slices,
     storage,
     verify_and_audit,
@@ -73,6 +74,8 @@ def help_imports(scratch: Path) -> bool:
 
 BENCHMARKS: tuple[Callable[[Path], bool], ...] = (
     help_imports,
+    short_commands.short_commands,
+    short_commands.verdict_filter,
     run_overhead,
     imports.import_rate,
     imports.import_scaling,

@@ -289,4 +289,5 @@ def test_an_embedded_home_is_restored_from_its_copy_with_the_newer_journal(embed
     with open_database(home):  # One start of PostgreSQL serves the rest.
         assert embedded("audit", "--trust", "seen.json").error["code"] == "log_rolled_back"
         assert (embedded("show", run).data["erased"], readable("gone-run", "kept-run")) == (True, {"kept-run"})
-        assert [file.exists() for file in its_files] == [False, False]
+        # The answer, the native result, and the long text that they share.
+        assert [file.exists() for file in its_files] == [False, False, False]

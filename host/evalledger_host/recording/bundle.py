@@ -15,7 +15,6 @@ from evalledger_kernel.content import definition_owner
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_schemas import durable
 from evalledger_schemas.bundle import (
-    ARTIFACTS_FOLDER,
     BUNDLE_FORMAT,
     CONTEXT_FILE,
     EVENTS_FILE,
@@ -31,9 +30,12 @@ _DRAFT = ".evalledger-draft"
 
 
 def is_bundle(path: Path) -> bool:
-    """Says whether a folder, or a file that is named as a ZIP file, has the files that every bundle has."""
+    """Says whether a folder, or a file that is named as a ZIP file, has the files that every bundle has.
+
+    A bundle's folders may be empty, and then neither a ZIP file nor git keeps them.
+    """
     if path.is_dir():
-        return all((path / name).exists() for name in (EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE, ARTIFACTS_FOLDER))
+        return all((path / name).exists() for name in (EVENTS_FILE, MANIFEST_FILE, WORKFLOW_FILE))
     return path.suffix.lower() == ZIP_SUFFIX and path.is_file() and is_zipped_bundle(path)
 
 

@@ -16,6 +16,10 @@ from evalledger_kernel.long_texts import MAX_TEXT_BYTES, escape_unicode
 from evalledger_schemas.bundle import ANSWERS_FILE
 from evalledger_schemas.errors import RefusedError
 
+# A bundle's parts may together take this many times the size of `answers.jsonl` from it. Without a limit, a small
+# bundle could fill the disk of whoever joins them.
+MAX_COPIES_OF_ANSWERS = 16
+
 _BLOCK_BYTES = 1 << 20
 _MAX_INSTRUCTION_BYTES = 160
 _SIZE = rb"([1-9][0-9]{0,11})"

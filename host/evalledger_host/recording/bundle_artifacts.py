@@ -6,7 +6,13 @@ from pathlib import Path
 
 from evalledger_host.files import blocks_of
 from evalledger_kernel.archive import archive_name
-from evalledger_kernel.bundle_files import Extent, bytes_instruction, copy_instruction, escape_instruction
+from evalledger_kernel.bundle_files import (
+    MAX_COPIES_OF_ANSWERS,
+    Extent,
+    bytes_instruction,
+    copy_instruction,
+    escape_instruction,
+)
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.long_texts import MIN_TEXT_BYTES, split_long_texts, unescape_unicode
 from evalledger_schemas.bundle import ANSWERS_FILE, ARTIFACTS_FOLDER, PARTS_FOLDER
@@ -37,6 +43,7 @@ class ArtifactWriter:
         self._answers = (folder / ANSWERS_FILE).open("xb")
         # For the digest of each long text: an answer that has it, and where.
         self._long_texts: dict[str, tuple[str, Extent]] = {}
+        self._bytes_left_to_copy = 0
 
     def close(self) -> None:
         self._answers.close()
@@ -61,7 +68,7 @@ class ArtifactWriter:
             file.writelines(blocks)
 
     def _put_answer(self, name: str, answer: bytes) -> None:
-        self._answers.write(answer + b"\n")
+        self._bytes_left_to_copy += MAX_COPIES_OF_ANSWERS * self._answers.write(answer + b"\n")
         if len(answer) < MIN_TEXT_BYTES:
             return
         offset = 0
@@ -73,7 +80,12 @@ class ArtifactWriter:
     def _instructions(self, path: Path) -> Iterator[bytes]:
         with path.open("rb") as file:
             for piece in split_long_texts(blocks_of(file)):
-                yield (piece.is_long_text and self._reference(piece.data)) or bytes_instruction(piece.data)
+                may_copy = piece.is_long_text and len(piece.data) <= self._bytes_left_to_copy
+                if may_copy and (reference := self._reference(piece.data)):
+                    self._bytes_left_to_copy -= len(piece.data)
+                    yield reference
+                else:
+                    yield bytes_instruction(piece.data)
 
     def _reference(self, text: bytes) -> bytes | None:
         """Returns the instruction that takes a long text from an answer, if one has it."""
@@ -90,7 +102,7 @@ class ArtifactWriter:
             return
         parts_folder = self._folder / PARTS_FOLDER
         parts_folder.mkdir()
-        for whole in list((self._folder / ARTIFACTS_FOLDER).iterdir()):
+        for whole in sorted((self._folder / ARTIFACTS_FOLDER).iterdir()):
             parts = parts_folder / whole.name
             with parts.open("xb") as file:
                 file.writelines(self._instructions(whole))

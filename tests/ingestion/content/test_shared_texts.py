@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -15,6 +16,7 @@ from evalledger_ingestion.content.blob_store import BlobStoreError, FolderBlobSt
 from evalledger_ingestion.control import sweeper
 from evalledger_kernel.canonical import digest
 from evalledger_schemas.errors import RefusedError, VerificationError
+from tests.support.records import answers
 from tests.support.suites import long_answers
 
 SIZE = 100_000
@@ -125,6 +127,25 @@ def test_a_text_that_two_objects_have_outlives_one_and_is_not_shared_with_anothe
             destruction._destroy_in_run(transaction, "default", "a", [digest(gone)])
         assert readable("run/a") == left
     assert (readable("/a"), readable("run/b")) == (b"", FIRST)
+
+
+@pytest.mark.slow
+def test_erasing_an_answer_in_one_team_leaves_the_same_text_in_another(remote, team, monkeypatch):
+    native, outputs = long_answers(SIZE)
+
+    def exported_outputs(bundle):
+        assert remote("export", "--out", bundle).exit == remote("verify", bundle).exit == 0
+        return {json.loads(answer)["output"] for answer in answers(bundle)}
+
+    with closing(team.server.new_team()) as other:
+        for one in (other, team):
+            monkeypatch.setenv("EVALLEDGER_TOKEN", one.admin_token)
+            one.worker(f"worker-{one.name}", "--imports-only")
+            assert remote("import", native).exit == 1
+        assert remote("erase", "latest", "--row", "3", "--yes").exit == 0
+        assert exported_outputs("erased") == set(outputs) - {outputs[3]}
+        monkeypatch.setenv("EVALLEDGER_TOKEN", other.admin_token)
+        assert exported_outputs("whole") == set(outputs)
 
 
 def test_an_upload_with_another_digest_leaves_no_text(ledger, files, readable):

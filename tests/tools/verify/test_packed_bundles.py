@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from evalledger._verify.folder import BundleFolder
-from evalledger_kernel.bundle_files import bytes_instruction
+from evalledger_kernel.bundle_files import Extent, bytes_instruction, copy_instruction
 from evalledger_kernel.canonical import digest
 from tests.support.paths import MIXED, REPOSITORY, write
 from tests.support.records import answers, write_answers
-from tests.support.suites import long_answers
+from tests.support.suites import edited, long_answers, shell
 
 OUTPUT_BYTES = 200_000
 
@@ -22,9 +22,9 @@ def files_of(bundle):
     return {str(path.relative_to(bundle)): path.stat().st_size for path in Path(bundle).rglob("*") if path.is_file()}
 
 
-def omit(name):
+def mark(name, presence):
     manifest = json.loads(Path("bundle/manifest.json").read_bytes())
-    manifest["artifacts"][name] = "omitted"
+    manifest["artifacts"][name] = presence
     write("bundle/manifest.json", json.dumps(manifest))
 
 
@@ -80,6 +80,44 @@ def test_any_damage_to_the_parts_is_found(embedded, parts):
         assert embedded("verify", "bundle").error["code"] == "artifact_altered"
 
 
+def test_parts_that_copy_the_answers_too_often_are_refused_before_they_are_joined(cli, parts):
+    answer = answers()[0]
+    copy = copy_instruction(digest(answer), Extent(0, len(answer)))
+    original = parts.read_bytes()
+    parts.write_bytes(copy * 10_000)
+    assert "copy more than 16 times" in cli("verify", "bundle").error["message"]
+
+    parts.write_bytes(original)
+    for copies in (90, 91):  # Each is within the limit, and has the digest in its name.
+        name = digest(answer * copies)
+        write(parts.with_name(name[7:]), copy * copies)
+        mark(name, "present")
+    assert "copy more than 16 times" in cli("publish", "bundle").error["message"]
+
+
+def test_a_native_file_that_repeats_an_answer_more_often_than_parts_may_still_verifies(embedded):
+    text = "a long answer " * 1_000
+
+    def repeat(document):
+        document["results"]["results"][0]["response"]["output"] = text
+        document["copies"] = [text] * 100
+
+    embedded("import", edited(MIXED, repeat), "--bundle-only", "--out", "bundle")
+    (parts,) = Path("bundle/artifacts/parts").iterdir()
+    assert 0 < parts.read_bytes().count(text.encode()) < 100
+    assert "10 rows against the native result, read again" in embedded("verify", "bundle").data["checked"]
+
+
+def test_a_bundle_without_its_empty_folder_is_still_checked_as_one_and_left_out_of_a_suite(embedded, native):
+    suite = shell("true")
+    before = embedded("validate", suite).data
+    embedded("import", native, "--bundle-only", "--out", "run.zip")
+    shutil.unpack_archive("run.zip", suite / "main")
+    assert not (suite / "main/artifacts/sha256").exists()
+    assert embedded("validate", suite).data == before
+    assert embedded("check", suite / "main", "--gate", "other").data["refusal"] == "no_decision"
+
+
 def test_parts_cannot_stand_unread_beside_the_whole_file(embedded, native, parts):
     shutil.copy(native, Path("bundle/artifacts/sha256", parts.name))
     assert "is a second copy" in embedded("verify", "bundle").error["message"]
@@ -90,10 +128,10 @@ def test_parts_cannot_stand_unread_beside_the_whole_file(embedded, native, parts
 def test_a_long_answer_is_left_out_with_the_native_file_that_holds_it(embedded, native, parts):
     first, *others = answers()
     write_answers(others)
-    omit(digest(first))
+    mark(digest(first), "omitted")
     assert "leave this file out too" in embedded("verify", "bundle").error["message"]
     parts.unlink()
-    omit(digest(native.read_bytes()))
+    mark(digest(native.read_bytes()), "omitted")
     assert embedded("verify", "bundle").exit == 0
     left = b"".join(Path("bundle", name).read_bytes() for name in files_of("bundle"))
     assert [json.loads(answer)["output"][:40].encode() in left for answer in (first, *others)] == [False] + [True] * 9

@@ -15,7 +15,14 @@ from evalledger_host.files import HashedFile, hash_file, open_input
 from evalledger_host.recording.credential_search import BUNDLE_REMEDY, credential_error, credential_in
 from evalledger_host.results.run_results import MAX_FILE_BYTES
 from evalledger_kernel.archive import archive_name
-from evalledger_kernel.bundle_files import Extent, answer_lines, join_parts, read_extent, read_parts
+from evalledger_kernel.bundle_files import (
+    MAX_COPIES_OF_ANSWERS,
+    Extent,
+    answer_lines,
+    join_parts,
+    read_extent,
+    read_parts,
+)
 from evalledger_kernel.canonical import digest as digest_of
 from evalledger_kernel.canonical import read_versioned
 from evalledger_kernel.events.envelope import MAX_LINE_BYTES
@@ -139,6 +146,8 @@ class BundleFolder(UntrustedFolder):
         self._work = work
         self._answers: BinaryIO | None = None
         self._scratch: Path | None = None
+        self._bytes_left_to_copy = 0
+        self._counted_parts: set[str] = set()
         with ExitStack() as opened:
             self.listing = ManifestIndex(self._file_within(MANIFEST_FILE, MAX_MANIFEST_BYTES))
             opened.callback(self.listing.close)
@@ -156,6 +165,7 @@ class BundleFolder(UntrustedFolder):
     def _index_answers(self, answers: BinaryIO) -> None:
         """Hashes each line of `answers.jsonl`, and checks that it is an artifact that the manifest marks present."""
         whole = Extent(0, os.fstat(answers.fileno()).st_size)
+        self._bytes_left_to_copy = MAX_COPIES_OF_ANSWERS * whole.size
         for number, (digest, line) in enumerate(answer_lines(answers, whole), 1):
             if self.listing.place_answer(digest, line):
                 continue
@@ -233,7 +243,18 @@ class BundleFolder(UntrustedFolder):
             parts = partial(read_parts, file, Extent(0, os.fstat(file.fileno()).st_size), name, self._line_of)
             if sum(part.size for part in parts()) > MAX_FILE_BYTES:
                 raise _altered_error(name)
+            self._count_copies(name, sum(part.size for part in parts() if part.is_in_answers))
             yield from join_parts(parts(), file, self._answers or file, name)  # With no answers, no part is in them.
+
+    def _count_copies(self, name: str, size: int) -> None:
+        """Counts the bytes that a file of parts takes from the answers, and raises if the bundle's take too many."""
+        if name in self._counted_parts:
+            return
+        if size > self._bytes_left_to_copy:
+            limit = f"{MAX_COPIES_OF_ANSWERS} times the size of {ANSWERS_FILE}"
+            raise RefusedError("artifact_altered", f"with {name}, the bundle's parts copy more than {limit}")
+        self._bytes_left_to_copy -= size
+        self._counted_parts.add(name)
 
     def _write_out(self, name: str, digest: str, blocks: Iterator[bytes]) -> HashedFile:
         """Writes an artifact to a file that lasts until the folder is closed, and checks its digest."""

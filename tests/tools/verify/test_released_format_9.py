@@ -87,7 +87,7 @@ def test_a_released_database_shows_its_tags_and_commits(restored):
         assert restored("audit", *TRUST).exit == restored("rebuild").exit == 0
 
 
-def test_a_released_database_takes_new_events(restored):
+def test_a_released_database_takes_new_events(restored, any_date):
     published = restored("publish", RELEASED / "bundle.zip")
     assert published.exit == 0, published.out
     decided = restored("gate", "latest", "--gate", RELEASED / "suite" / "gate.yaml").data

@@ -30,7 +30,7 @@ def test_the_same_files_still_pin_to_the_same_workflow_version(embedded):
     assert data["workflow"] == MANIFEST["workflow"]
 
 
-def test_a_released_bundle_is_published_and_projected(ledger, sql):
+def test_a_released_bundle_is_published_and_projected(ledger, sql, any_date):
     sql("TRUNCATE evalledger.events, evalledger.positions, evalledger.logs, evalledger.streams")
     admission = Admission(ledger.database, ledger.content)
     opening, *keys = (line.encode() for line in json.loads((RELEASED / "trust.json").read_bytes())["keys"])
@@ -125,7 +125,9 @@ def test_released_bundles_with_gate_method_4_verify_and_their_workflow_files_mea
     assert (offline["gate"]["verdict"], offline["counts"]["passed"]) == ("pass", 7)
 
 
-def test_a_released_ledger_with_a_journal_of_erasures_opens_whole_and_takes_new_events(cli, sql, home, monkeypatch):
+def test_a_released_ledger_with_a_journal_of_erasures_opens_whole_and_takes_new_events(
+    cli, sql, home, monkeypatch, any_date
+):
     released = FIXTURES / "format-5"
     restore(released, sql, home)
     size = len((released / "log" / "log.jsonl").read_bytes().splitlines())
@@ -159,6 +161,9 @@ def test_released_bundles_with_gate_method_5_and_several_variants_verify_and_the
         ("0004_console", "e07cdd34b27b4779"),
         ("0005_append", "755a9c1a5f6a2cc2"),
         ("0007_recorders", "e44b216ecd919029"),
+        ("0008_label_requests", "b36e4ae394db7130"),
+        ("0009_host_keys", "873ca178b7e8e41a"),
+        ("0010_shared_texts", "f5efdb3bff438d7f"),
     ],
 )
 def test_a_released_migration_is_never_edited(name, start):
@@ -172,7 +177,7 @@ def test_a_released_run_with_partly_priced_calls_verifies(embedded):
     assert (verified["metered"]["calls"], verified["cost"]) == (2, {"knownUsd": "0.062", "coverage": "partial"})
 
 
-def test_a_released_ledger_that_the_recorders_wrote_opens_and_takes_new_events(cli, sql, home):
+def test_a_released_ledger_that_the_recorders_wrote_opens_and_takes_new_events(cli, sql, home, any_date):
     released = FIXTURES / "format-8"
     restore(released, sql, home)
     shown = cli("show").data

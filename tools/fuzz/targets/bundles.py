@@ -89,7 +89,7 @@ def _check_tampered(data: bytes, folder: Path) -> bool:
         return False
     honest = _original_view(release)
     assert (view.gate, view.counts, view.cost) == (honest.gate, honest.counts, honest.cost), "it tells another story"
-    if name == "workflow.json" or name.startswith("artifacts/"):
+    if name == "workflow.json" or name.startswith("artifacts/sha256/"):  # Other parts may give the same bytes.
         assert content == _files()[place], "a changed file passed for its digest"
     if name in (*_EVENT_FILES, "answers.jsonl"):
         assert set(content.splitlines()) <= set(_files()[place].splitlines()), "a changed line passed"

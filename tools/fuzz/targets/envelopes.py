@@ -25,7 +25,9 @@ def payload_of(line: bytes) -> bytes:
 @cache
 def _payloads() -> list[bytes]:
     """Returns one payload of each type and version that a release wrote."""
-    lines = b"".join(contents(FIXTURES, "*/log/log.jsonl", "*/bundle/*.jsonl")).splitlines()
+    lines = b"".join(
+        contents(FIXTURES, "*/log/log.jsonl", "*/bundle/events.jsonl", "*/bundle/context.jsonl")
+    ).splitlines()
     found = (json.loads(payload_of(line)) | {"signer": _SIGNER.key_id} for line in lines)
     return list({(one["type"], one["version"], len(one["data"])): rfc8785.dumps(one) for one in found}.values())
 

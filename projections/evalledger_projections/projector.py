@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from evalledger_ingestion.store.recorders import CursorRecorder
 
 # Raise it with any change to a table or to what is stored in one: the projections are then made again.
-VERSION = 7
+VERSION = 8
 
 _BATCH_EVENTS = 500
 _CURSORS = "view_cursors"

@@ -11,11 +11,11 @@ TABLE = """
     CREATE TABLE evalledger.view_workflows (
         team text NOT NULL,
         workflow text NOT NULL,
-        last_run text NOT NULL,
+        last_run text COLLATE "C" NOT NULL,
         started_at text COLLATE "C" NOT NULL,
         folded_name text NOT NULL,
         was_requested boolean NOT NULL DEFAULT false,
-        succeeded_run text,
+        succeeded_run text COLLATE "C",
         PRIMARY KEY (team, workflow)
     );
 """
@@ -30,7 +30,8 @@ class Upload(NamedTuple):
 
 
 def shows_scores(facts: RunFacts) -> bool:
-    return facts.status == "succeeded" and facts.rows > facts.outcomes.get("errored", 0)
+    """Says whether a run ran to its end. It must be sealed, since the table never takes back a `succeeded_run`."""
+    return facts.sealed and facts.status == "succeeded" and facts.rows > facts.outcomes.get("errored", 0)
 
 
 def apply(sql: Sql, team: str, touched: Sequence[RunFacts]) -> None:

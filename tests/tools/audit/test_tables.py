@@ -16,12 +16,13 @@ from evalledger_ingestion.control import erasure
 from evalledger_ingestion.store.database import Database
 from evalledger_kernel.canonical import digest
 from evalledger_kernel.content import evidence_owner
+from evalledger_projections.projector import Projector
 from evalledger_schemas.events import MeasurementsProjected
 from evalledger_schemas.retention import EvidenceLinked, EvidenceRead, RowLink
 from tests.support import many_runs
 from tests.support.ledger import TeamLedger
 from tests.support.paths import FIXTURES
-from tests.support.streams import OTHER_HOST, Stream, accepted, artifact, ended, row, rows, started
+from tests.support.streams import HOST, OTHER_HOST, Stream, accepted, artifact, ended, row, rows, started
 from tests.tools.verify.test_released_formats import write_keys
 
 RELEASED = FIXTURES / "format-9"
@@ -229,6 +230,25 @@ def test_projections_that_lag_are_compared_as_far_as_they_claim_to_go(cli, ledge
     sql("UPDATE evalledger.view_cursors SET notification_id = notification_id - 5")
     assert "the rows of view_rows number 6, not 3" in cli("audit").error["message"]
     assert (cli("rebuild").exit, cli("audit").exit) == (0, 0)
+
+
+def test_a_run_that_died_between_its_decision_and_its_seal_causes_no_finding(cli, ledger):
+    stream = Stream().measured().upload(ledger)
+    ledger.append(stream.add(stream.replay.decision()).lines)
+    assert ledger.find(stream.run).status == "succeeded"
+    ledger.abandon_unattended(HOST.key_id)
+    assert (ledger.find(stream.run).status, cli("audit").exit) == ("abandoned", 0)
+
+
+@pytest.mark.slow
+def test_projecting_one_event_at_a_time_causes_no_finding(local, sql, database_url):
+    cli, _ = local
+    size = cli("audit").data["logSize"]
+    sql("COMMENT ON TABLE evalledger.view_cursors IS '0'")  # So the projections start again.
+    with closing(Database(database_url)) as database:
+        projector = Projector(database)
+        assert [projector.step("default", position + 1) for position in range(size)] == list(range(1, size + 1))
+    assert cli("audit").exit == 0
 
 
 def test_new_events_do_not_excuse_an_edit(team, remote, monkeypatch):

@@ -39,7 +39,7 @@ class ServerSignIns:
         self.cookie_name = f"evalledger_{ledger.derive('cookie')[:8]}"
 
     def session_of(self, kind: Kind, secret: str) -> Session | None:
-        holder = sign_ins.find(self._ledger.database, kind, secret, self._ledger.clock())
+        holder = sign_ins.find(self._ledger.database, self._ledger.derive, kind, secret, self._ledger.clock())
         try:
             return Session.of_sign_in(self._ledger, holder) if holder else None
         except NotAuthorisedError:  # The token behind it has expired or been revoked.
@@ -48,9 +48,8 @@ class ServerSignIns:
     def begin(self, session: Session) -> str:
         caller = session.caller
         assert caller.token
-        cookie, _ = sign_ins.begin(
-            self._ledger.database, "cookie", SignIn(caller.team, caller.token), self._ledger.clock()
-        )
+        holder = SignIn(caller.team, caller.token)
+        cookie, _ = sign_ins.begin(self._ledger.database, self._ledger.derive, "cookie", holder, self._ledger.clock())
         return cookie
 
     def end(self, secret: str) -> bool:

@@ -88,7 +88,7 @@ class TokensHandler(Handler):
                 "a server hosts the console: run `evalledger serve`, and set the variables that it prints",
             )
         holder = sign_ins.SignIn(self._team, self._caller.token)
-        secret, expires_at = sign_ins.begin(self._database, "link", holder, self._writer.clock())
+        secret, expires_at = sign_ins.begin(self._database, self._ledger.derive, "link", holder, self._writer.clock())
         return ConsoleLink(path=f"/console/sign-in?link={secret}", expires_at=expires_at)
 
     def revoke(self, token_id: str) -> Token:

@@ -3,7 +3,10 @@
 import re
 
 import pytest
+from psycopg.sql import SQL, Identifier
 
+from evalledger_ingestion.control import tokens
+from evalledger_kernel.canonical import digest
 from tests.support.console import ConsoleClient, end_sign_ins, hidden_field
 from tests.support.server import problem
 
@@ -36,7 +39,7 @@ def test_signing_in_sets_a_new_cookie_that_is_neither_a_token_nor_stored(team):
     visitor = ConsoleClient(team, None)
     before = dict(visitor.http.cookies)
     cookie = visitor.post("/sign-in", token=team.admin_token).headers["set-cookie"]
-    assert re.fullmatch(r"evalledger_\w+=[\w-]{43}; HttpOnly; Path=/console; SameSite=lax", cookie)
+    assert re.fullmatch(r"evalledger_\w+=[\w-]{54}; HttpOnly; Path=/console; SameSite=lax", cookie)
     assert dict(visitor.http.cookies) != before
     (secret,) = dict(visitor.http.cookies).values()
     assert problem(team.http("GET", "/api/v1/me", secret)) == (401, "unauthenticated")
@@ -84,6 +87,22 @@ def test_sign_ins_and_links_expire(team, remote):
     visitor, link = ConsoleClient(team), remote("console").data["url"].partition("link=")[2]
     end_sign_ins(team)
     assert (is_signed_in(visitor), visitor.get(f"/sign-in?link={link}").status_code) == (False, 401)
+
+
+def test_a_sign_in_that_was_edited_or_planted_in_the_database_opens_nothing(team):
+    edits = {"token": tokens.id_of(team.admin_token), "expires_at": "2999"}
+    for column, value in edits.items():
+        visitor = ConsoleClient(team, team.token("viewer"))
+        ((name, secret),) = dict(visitor.http.cookies).items()
+        assert is_signed_in(visitor)
+        edit = SQL("UPDATE evalledger.sign_ins SET {} = %s WHERE digest = %s").format(Identifier(column))
+        assert team.server.sql(edit, [value, digest(secret.encode())])
+        assert not is_signed_in(visitor)
+    planted = "p" * len(secret)
+    row = [digest(planted.encode()), team.name, edits["token"]]
+    team.server.sql("INSERT INTO evalledger.sign_ins VALUES (%s, 'cookie', %s, %s, '2999')", row)
+    visitor.http.cookies = {name: planted}
+    assert not is_signed_in(visitor)
 
 
 def test_a_port_is_refused_when_a_server_is_set(remote):

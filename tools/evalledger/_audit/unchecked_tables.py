@@ -22,7 +22,7 @@ _REASONS = {
         "spans scores erased_traces"
     ),
     "names are kept out of the log, so that they can be erased; permissions go by id": "principal_names host_keys",
-    "console sign-ins are not in the log; each acts as a token, and ends with it": "sign_ins",
+    "console sign-ins are not in the log; one that was planted or edited opens nothing": "sign_ins",
     "who is working on what, and what hosts last reported, are not in the log": "leases reports streams.touched_at",
     "this bookkeeping of storage, repeated requests and the schema is not in the log": (
         "suites usage unswept loose_files label_requests migrations"

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from evalledger_ingestion.store import log
 from evalledger_ingestion.store.database import Sql
+from evalledger_kernel.events.access import PRINCIPALS, PrincipalState, name_digest
 from evalledger_kernel.events.keyring import KEYS_STREAM, Keyring
 from evalledger_kernel.events.lifecycle import RUNS, RunState
 from evalledger_kernel.history.event_types import STATE_MODELS
@@ -129,6 +130,24 @@ def _stream_checksums(sql: Sql, team: str, salt: str) -> dict[str, TableChecksum
     return checksums.by_table()
 
 
+def _name_checksums(sql: Sql, team: str, salt: str) -> dict[str, TableChecksum]:
+    """Sums the digests of the members' stored names, so that no name leaves the ledger.
+
+    A crash can leave a name to a principal who was never added, or was removed. Such a name is left out.
+    """
+    checksums = Checksums(salt)
+    query = """
+        SELECT stream, state, salt, name FROM evalledger.principal_names JOIN evalledger.streams USING (team)
+        WHERE team = %s AND stream = %s || principal
+    """
+    for row in sql.stream(query, [team, PRINCIPALS]):
+        with suppress(ValidationError):  # The checksum of `streams` shows that.
+            state = PrincipalState.model_validate_json(row["state"] or "")
+            if state.name_digest and not state.removed:
+                checksums.add("principal_names", (row["stream"], name_digest(row["salt"], row["name"])))
+    return checksums.by_table()
+
+
 def _checksum_query(table: str) -> Composed:
     columns = (_EXPRESSIONS.get((table, name), Identifier(name)) for name in SUMMED_COLUMNS[table].split())
     return _CHECKSUM.format(
@@ -141,7 +160,7 @@ def stored_tables(sql: Sql, team: str, salt: str) -> StoredTables:
     """Returns the checksums of a team's tables. `sql` must be a snapshot, so that they are all of one moment."""
     sql.execute("SET LOCAL enable_seqscan = on")
     values = {"team": team, "salt": salt, "streams": log.originator(team, "")}
-    checksums = _stream_checksums(sql, team, salt)
+    checksums = _stream_checksums(sql, team, salt) | _name_checksums(sql, team, salt)
     queries = {"events": _FILED_EVENTS} | {table: _checksum_query(table) for table in SUMMED_COLUMNS}
     for table, query in queries.items():
         found = sql.execute(query, values).fetchall()[0]

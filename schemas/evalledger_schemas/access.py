@@ -66,7 +66,7 @@ class Principal(Document):
     """A person, a service or an agent that can hold tokens."""
 
     id: str
-    name: str | None = Field(description="Null once removed.")
+    name: str | None = Field(description="Null once removed, or if it was altered in the database.")
     kind: PrincipalKind
     owner: str | None = Field(description="The id of an agent's owner.")
     roles: list[str]

@@ -20,6 +20,7 @@ from evalledger_schemas.base import (
     RotatingKey,
     RunId,
     Time,
+    omitted_if_none,
 )
 from evalledger_schemas.events import Body, StreamHead, WorkflowValidated
 
@@ -146,6 +147,7 @@ class PrincipalAdded(TeamBody):
     kind: PrincipalKind
     owner: PrincipalId | None
     roles: list[RoleName]
+    name_digest: Digest | None = omitted_if_none("The digest of a salt and the name. Absent in earlier releases.")
 
 
 class RolesGranted(TeamBody):

@@ -17,7 +17,7 @@ from tests.support.paths import MIXED, write
 def test_several_first_connections_migrate_once(database_url, sql):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: Database(database_url).close(), range(4)))
-    assert sql("SELECT version FROM evalledger.migrations").fetchall() == [(number,) for number in range(1, 11)]
+    assert sql("SELECT version FROM evalledger.migrations").fetchall() == [(number,) for number in range(1, 12)]
 
 
 def test_a_program_refuses_a_database_that_a_newer_one_has_migrated(cli, sql, monkeypatch):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from evalledger_ingestion.control.writer import ControlWriter, WriteResult
 from evalledger_ingestion.store.retries import retry_while_none
 from evalledger_kernel.commands.principals import owner_of
-from evalledger_kernel.events.access import PRINCIPALS, ROLES, PrincipalState, RoleState
+from evalledger_kernel.events.access import PRINCIPALS, ROLES, PrincipalState, RoleState, name_digest
 from evalledger_kernel.history.team_history import History
 from evalledger_kernel.permissions import BUILT_IN_ROLES
 from evalledger_schemas.access import NewPrincipal, Principal, Role
@@ -13,6 +13,7 @@ from evalledger_schemas.control import ControlBody, PrincipalAdded, PrincipalRem
 from evalledger_schemas.errors import BadInputError, idempotency_mismatch
 
 _HOLDER_OF_NAME = "SELECT principal FROM evalledger.principal_names WHERE team = %s AND name = %s"
+_NAME_OR_ID = "SELECT * FROM evalledger.principal_names WHERE team = %s AND (name = %s OR principal = %s)"
 
 
 def roles(writer: ControlWriter, names: Iterable[str]) -> list[Role]:
@@ -51,22 +52,27 @@ def _existing_roles(writer: ControlWriter, names: Iterable[str]) -> list[str]:
 
 
 def principals(writer: ControlWriter, ids: Sequence[str]) -> list[Principal]:
-    """Returns those of the principals with these ids that exist. A removed one has no name."""
+    """Returns those of the principals with these ids that exist.
+
+    A removed one has no name, and nor has one whose stored name is not the one that the log has a digest of.
+    """
     states = writer.history(PRINCIPALS + principal for principal in ids).states
-    query = "SELECT principal, name FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)"
-    names = {row["principal"]: row["name"] for row in writer.database.rows(query, [writer.team, list(ids)])}
-    return [
-        Principal(id=principal, name=None if state.removed else names.get(principal), **dict(state))
-        for principal in ids
-        if isinstance(state := states.get(PRINCIPALS + principal), PrincipalState)
-    ]
+    query = "SELECT * FROM evalledger.principal_names WHERE team = %s AND principal = ANY(%s)"
+    stored = {row["principal"]: row for row in writer.database.rows(query, [writer.team, list(ids)])}
+    found = []
+    for principal in ids:
+        if isinstance(state := states.get(PRINCIPALS + principal), PrincipalState):
+            row = stored.get(principal)
+            name = row["name"] if row and state.has_name(row["salt"], row["name"]) else None
+            found.append(Principal(id=principal, name=name, **state.model_dump(exclude={"name_digest"})))
+    return found
 
 
 def find(writer: ControlWriter, reference: str) -> Principal:
     """Finds a principal by id, or else by name. A name may look like an id, so the id is tried first."""
     named = writer.database.column(_HOLDER_OF_NAME, [writer.team, reference.lower()])
     for principal in principals(writer, [reference, *named]):
-        if not principal.removed:
+        if not principal.removed and (principal.id == reference or principal.name):
             return principal
     raise BadInputError("principal_not_found", f"the team has no `{reference}`; `evalledger team show` lists members")
 
@@ -77,22 +83,26 @@ def _forget_name(writer: ControlWriter, principal: str) -> None:
         sql.execute(statement, [writer.team, principal])
 
 
-def _reserve_name(writer: ControlWriter, name: str, principal: str) -> str:
-    """Reserves a name for the principal if it is free, and returns the id that has it.
+def _reserve_name(writer: ControlWriter, name: str, principal: str) -> tuple[str, str]:
+    """Reserves a name for the principal if it is free, and returns the id that has it, and its salt.
 
     If a crash left the name to an id with no event, that id is used.
     """
 
-    def attempt() -> str | None:
+    def attempt() -> tuple[str, str] | None:
         with writer.database.transaction() as sql:
             sql.execute(
                 "INSERT INTO evalledger.principal_names VALUES (%s, %s, %s) ON CONFLICT DO NOTHING",
                 [writer.team, name, principal],
             )
-            row = sql.execute(_HOLDER_OF_NAME, [writer.team, name]).fetchone()
-        holder: str = row["principal"] if row else principal
+            rows = {row["name"]: row for row in sql.execute(_NAME_OR_ID, [writer.team, name, principal])}
+        if not rows:  # Its holder was removed just now.
+            return None
+        if name not in rows:  # The same request has reserved another name.
+            raise idempotency_mismatch()
+        holder = rows[name]["principal"]
         if holder == principal or not any(found.removed for found in principals(writer, [holder])):
-            return holder
+            return holder, rows[name]["salt"]
         _forget_name(writer, holder)
         return None
 
@@ -107,12 +117,15 @@ def add(writer: ControlWriter, principal: str, new: NewPrincipal) -> tuple[str, 
     for earlier in principals(writer, [principal]):
         if (earlier.name, earlier.kind, earlier.owner, earlier.roles) != (name, new.kind, owner_id, granted):
             raise idempotency_mismatch()
-    holder = _reserve_name(writer, name, principal)
+    holder, salt = _reserve_name(writer, name, principal)
+    added = PrincipalAdded(
+        kind=new.kind, owner=owner_id, roles=granted, name_digest=name_digest(salt, name), by=writer.by
+    )
     stream = PRINCIPALS + holder
 
     def decide(history: History) -> list[ControlBody]:
         if stream not in history.states:
-            return [PrincipalAdded(kind=new.kind, owner=owner_id, roles=granted, by=writer.by)]
+            return [added]
         if holder != principal:
             raise BadInputError("already_exists", f"the team already has `{name}`")
         return []

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from evalledger_kernel.canonical import canonical, digest
 from evalledger_kernel.events.envelope import Event
-from evalledger_schemas.base import Document, PrincipalKind
+from evalledger_schemas.base import Document, PrincipalKind, omitted_if_none
 from evalledger_schemas.control import (
     PrincipalAdded,
     PrincipalRemoved,
@@ -25,6 +26,11 @@ class RoleState(Document):
     permissions: list[str]
 
 
+def name_digest(salt: str, name: str) -> str:
+    """Returns what the log has in place of a principal's name."""
+    return digest(canonical([salt, name]))
+
+
 class PrincipalState(Document):
     """A person, service or agent. Only an agent has an `owner`."""
 
@@ -32,6 +38,11 @@ class PrincipalState(Document):
     owner: str | None
     roles: list[str]
     removed: bool = False
+    name_digest: str | None = omitted_if_none("Absent if an earlier release added the principal.")
+
+    def has_name(self, salt: str, name: str) -> bool:
+        """Says whether the log allows that this stored name is the principal's."""
+        return not self.removed and self.name_digest in (None, name_digest(salt, name))
 
 
 class TokenState(Document):
@@ -59,7 +70,7 @@ def evolve(state: Document | None, event: Event) -> AccessState:
         case _, RoleDefined() as body if prefix == ROLES:
             return RoleState(permissions=body.permissions)
         case None, PrincipalAdded() as body if prefix == PRINCIPALS and (body.kind == "agent") == bool(body.owner):
-            return PrincipalState(kind=body.kind, owner=body.owner, roles=body.roles)
+            return PrincipalState(kind=body.kind, owner=body.owner, roles=body.roles, name_digest=body.name_digest)
         case PrincipalState(removed=False) as principal, RolesGranted() as body:
             return principal.model_copy(update={"roles": body.roles})
         case PrincipalState(removed=False) as principal, PrincipalRemoved():

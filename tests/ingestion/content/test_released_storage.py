@@ -40,7 +40,7 @@ def test_a_released_ledger_keeps_its_suites_their_erasures_and_its_count(release
 
 def test_a_released_ledger_is_upgraded_and_its_runs_are_projected_again(released, cli, sql):
     before = {run for (run,) in sql("SELECT run FROM evalledger.view_runs")}
-    assert cli("migrate").data["applied"] == [7, 8, 9, 10]
+    assert cli("migrate").data["applied"] == [7, 8, 9, 10, 11]
     assert {run["runId"] for run in cli("runs").data["runs"]} == before
     assert len(before) == 3
     assert sql("SELECT max(notification_id) FROM evalledger.view_cursors").fetchone()[0] >= 13

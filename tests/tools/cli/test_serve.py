@@ -62,7 +62,7 @@ def test_an_external_database_must_be_migrated_first(cli, sql):
     answer = finish(start("serve", "--port", 0, "--internal-port", 0))
     assert (answer.exit, answer.error["code"]) == (6, "migration_needed")
     assert sql("SELECT 1 FROM pg_namespace WHERE nspname = 'evalledger'").fetchall() == []
-    assert [cli("migrate").data["applied"] for _ in range(2)] == [[1, 2, 3, 4, 5, 6, 7, 8, 9, 10], []]
+    assert [cli("migrate").data["applied"] for _ in range(2)] == [[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11], []]
 
 
 def test_a_taken_port_is_named(cli):

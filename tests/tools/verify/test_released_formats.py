@@ -59,7 +59,7 @@ def test_a_released_database_is_migrated_whole_and_gains_checkpoints(cli, sql, h
     """`database.sql` is a dump of a ledger that the release made, and `content` its files."""
     restore(RELEASED, sql, home)
     before = sql("TABLE evalledger.events").fetchall()
-    assert cli("migrate").data["applied"] == [2, 3, 4, 5, 6, 7, 8, 9, 10]
+    assert cli("migrate").data["applied"] == [2, 3, 4, 5, 6, 7, 8, 9, 10, 11]
     shown = cli("show").data
     assert (shown["counts"]["passed"], shown["rows"][0]["label"]) == (7, "T07")
     assert (cli("audit").data["logSize"], sql("TABLE evalledger.events").fetchall()) == (10, before)

@@ -17,6 +17,7 @@ from psycopg.types.json import Jsonb
 from evalledger._audit.replay_store import ReplayStore
 from evalledger_ingestion.admission import streams
 from evalledger_ingestion.store.log import originator
+from evalledger_kernel.events.access import PrincipalState
 from evalledger_kernel.events.envelope import Event, read_admitted
 from evalledger_kernel.events.mentions import actor_of, mentions_of
 from evalledger_kernel.events.work import PASSES, PassState, id_of, work_stream
@@ -48,10 +49,14 @@ _RUN_COLUMNS = SUMMED_COLUMNS["view_runs"].split()
 
 
 class DerivedRows:
-    """Follows a replay, and sums the rows that `stored` should have been taken from."""
+    """Follows a replay, and sums the rows that `stored` should have been taken from.
+
+    `has_every_name` says whether the log has a digest of each present member's name.
+    """
 
     def __init__(self, team: str, database: sqlite3.Connection, store: ReplayStore, stored: StoredTables, salt: str):
         self.checksums = Checksums(salt)
+        self.has_every_name = True
         self._add = self.checksums.add
         self._team = team
         self._database = database
@@ -125,6 +130,12 @@ class DerivedRows:
     def _add_streams(self) -> None:
         for stream, history in self._store.streams():
             self.checksums.add_stream(stream, streams.row_of(history, stream))
+            state = history.states.get(stream)
+            if isinstance(state, PrincipalState) and not state.removed:
+                if state.name_digest:
+                    self._add("principal_names", (stream, state.name_digest))
+                else:
+                    self.has_every_name = False
 
     def _add_projected_states(self) -> None:
         for opened_at, facts in self._store.runs():

@@ -61,6 +61,13 @@ class TableCheck:
                 "the tables events and positions file an event where it does not belong, or one that is not in the "
                 "log; restore a backup",
             )
+        has_altered_name = differences.pop("principal_names", None) is not None
         if differences:
             raise _mismatch(", and ".join(differences.values()))
-        return unchecked_tables(stored.columns)
+        if has_altered_name:
+            raise VerificationError(
+                "name_altered",
+                "a member's name in principal_names was changed or deleted; `evalledger team show` lists that member "
+                "with no name: remove it by its id and add it again, or restore the table from a backup",
+            )
+        return unchecked_tables(stored.columns, self.derived.has_every_name)

@@ -14,6 +14,7 @@ _OTHER_CHECKED_COLUMNS = {
     "checkpoints": "size note",
     "streams": "stream seq hash state open_for_host requested_at",
     "view_cursors": "application_name notification_id",
+    "principal_names": "name principal salt",
 }
 # Each reason, with the tables or single columns that it is for.
 _REASONS = {
@@ -21,7 +22,10 @@ _REASONS = {
     "telemetry is not in the log; the evidence that a grading pass took from it is, by digest": (
         "spans scores erased_traces"
     ),
-    "names are kept out of the log, so that they can be erased; permissions go by id": "principal_names host_keys",
+    "the log has no digest of the name of a member that an earlier release added; give such a member by its id": (
+        "principal_names"
+    ),
+    "a host key's name is a label outside the log; give a key by its id to be sure which one you revoke": "host_keys",
     "console sign-ins are not in the log; one that was planted or edited opens nothing": "sign_ins",
     "who is working on what, and what hosts last reported, are not in the log": "leases reports streams.touched_at",
     "this bookkeeping of storage, repeated requests and the schema is not in the log": (
@@ -30,9 +34,14 @@ _REASONS = {
 }
 
 
-def unchecked_tables(catalogue: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Returns the reason for each table, or `table.column`, of the catalogue that is not compared with the log."""
+def unchecked_tables(catalogue: Mapping[str, Sequence[str]], has_every_name: bool) -> dict[str, str]:
+    """Returns the reason for each table, or `table.column`, of the catalogue that is not compared with the log.
+
+    `has_every_name` says whether the log has a digest of each present member's name.
+    """
     checked = SUMMED_COLUMNS | _OTHER_CHECKED_COLUMNS
+    if not has_every_name:
+        del checked["principal_names"]
     names = []
     for table, columns in catalogue.items():
         if table in checked:

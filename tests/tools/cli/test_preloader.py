@@ -1,7 +1,9 @@
 """Short commands run in a fork of the preloader as they would by themselves, and the preloader ends by itself."""
 
+import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,7 +13,7 @@ import psutil
 import pytest
 
 import evalledger
-from evalledger._cli.preloader import identity
+import evalledger_api
 from evalledger_host.scratch import lock_folder
 from tests.support.cli import EVALLEDGER, eventually, finish, processes_naming, start
 from tests.support.paths import MIXED, unshare, write
@@ -38,16 +40,30 @@ def has_ended(process):
     return True
 
 
-def is_preloaded():
-    done = subprocess.run([sys.executable, "-P", "-c", CALLER, "runs"], capture_output=True, text=True, check=True)
+def address():
+    """Returns the address that a command would connect to, without its first byte, which is zero."""
+    program = "from evalledger._cli.preloader import identity; print(identity.address()[1:], end='')"
+    return subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True, check=True).stdout
+
+
+def has_loaded(name):
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(f"\0{name}") == 0 and connection.recv(32)
+
+
+def is_preloaded(*options):
+    done = subprocess.run(
+        [sys.executable, "-P", *options, "-c", CALLER, "runs"], capture_output=True, text=True, check=True
+    )
     return {"0 False": True, "0 True": False}[done.stdout.splitlines()[-1]]
 
 
 def new_preloader(home):
-    """Runs a command that starts a preloader, and returns that process once it listens."""
+    """Runs a command that starts a preloader, and returns that process once it has loaded, however long that takes."""
+    name = address()
     assert not is_preloaded()
-    [process] = preloaders(home)
-    eventually(lambda: process.net_connections("unix"), 60)
+    [process] = eventually(lambda: preloaders(home), 60)
+    eventually(lambda: has_loaded(name), 60)
     return process
 
 
@@ -78,6 +94,13 @@ def test_a_command_answers_as_it_would_by_itself_and_leaves_a_home_that_can_be_c
     through_a_pipe = ["bash", "-c", '"$@" --key <(cat "$0")', home.public_host_key, *EVALLEDGER, "show", "./bundle"]
     assert subprocess.run(through_a_pipe, capture_output=True).returncode == 0
 
+    assert subprocess.run(["env", "=nameless", *EVALLEDGER, "runs"], capture_output=True).returncode == 0
+    debugging = os.environ | {"EVALLEDGER_DEBUG": "1"}
+    both = subprocess.run(
+        [*EVALLEDGER, "show", "ffff", "--json"], env=debugging, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    assert both.stdout.startswith(b"Traceback")
+
     assert processes_naming(home.postgres / "data") == []
     assert not (home.postgres / "data" / "postmaster.pid").exists()
     assert (preloader.cwd(), SECRET in preloader.environ().values()) == ("/", False)
@@ -86,7 +109,11 @@ def test_a_command_answers_as_it_would_by_itself_and_leaves_a_home_that_can_be_c
 
 
 def test_a_command_ends_with_its_caller_and_its_caller_with_it(home):
-    preloader = new_preloader(home)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Later callers must not inherit this.
+    try:
+        preloader = new_preloader(home)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     (home.home / "running" / home.team).mkdir(parents=True)
 
     def waiting_command():
@@ -127,6 +154,19 @@ def test_changed_code_is_never_served_by_the_old(home, tmp_path, monkeypatch):
     eventually(lambda: has_ended(preloader), 60)
 
 
+def test_a_caller_that_would_import_other_code_is_not_served(home, tmp_path, monkeypatch):
+    changed = tmp_path / "checkout" / "evalledger_api"
+    shutil.copytree(Path(evalledger_api.__file__).parent, changed)
+    source = changed / "operations" / "ledger.py"
+    write(source, source.read_text() + "\nLedger.teams = None\n")
+    monkeypatch.setenv("PYTHONPATH", ".")
+    new_preloader(home)
+    assert is_preloaded()
+    assert not is_preloaded("-E")
+    monkeypatch.chdir(changed.parent)
+    assert finish(start("runs")).error["code"] == "internal_error"
+
+
 def test_a_process_with_other_restrictions_is_not_greeted(home):
     new_preloader(home)
     program = """
@@ -137,7 +177,7 @@ with socket.socket(socket.AF_UNIX) as connection:
 """
 
     def is_greeted(*prefix):
-        command = [*prefix, sys.executable, "-c", program, identity.address()[1:]]
+        command = [*prefix, sys.executable, "-c", program, address()]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout == "True\n"
 
     assert is_greeted()
@@ -159,7 +199,7 @@ try:
 except ConnectionError:
     print(b"")
 """
-    command = [*WITH_ANOTHER_LIMIT, sys.executable, "-c", program, identity.address()[1:]]
+    command = [*WITH_ANOTHER_LIMIT, sys.executable, "-c", program, address()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as listener:
         listener.stdout.readline()
         assert finish(start("runs")).data["runs"] == []

@@ -15,7 +15,7 @@ from evalledger._cli.preloader import identity
 # A preloader that has only just started answers once it has loaded.
 _GREETING_SECONDS = 10
 # Paths such as the shell's `<(...)`, which mean something else in another process.
-_OWN_PATH = re.compile("/dev/fd/|/dev/tty|/proc/")
+_OWN_PATH = re.compile(r"/dev/fd/|/dev/tty\b|/proc/")
 
 
 def _receive_number(connection: socket.socket) -> int | None:
@@ -24,9 +24,10 @@ def _receive_number(connection: socket.socket) -> int | None:
 
 
 def _can_run_elsewhere(arguments: Sequence[str]) -> bool:
-    settings = [value for name, value in os.environ.items() if name.upper().startswith("EVALLEDGER_")]
+    if "" in os.environ:  # A process can start with a variable that has no name, but cannot set one.
+        return False
     has_streams = all((sys.stdin, sys.stdout, sys.stderr))
-    return has_streams and not any(map(_OWN_PATH.search, [*arguments, *settings]))
+    return has_streams and not any(map(_OWN_PATH.search, [*arguments, *os.environ.values()]))
 
 
 def _hand_over(connection: socket.socket, arguments: Sequence[str]) -> int | None:

@@ -35,8 +35,11 @@ _PEER_CREDENTIALS = struct.Struct("iII")
 
 
 def start_variables() -> dict[str, str]:
-    """Returns the only variables that a preloader is started with."""
-    return {name: os.environ[name] for name in _START_VARIABLES if name in os.environ}
+    """Returns the only variables that a preloader is started with, so written that they mean the same in its folder."""
+    variables = {name: os.environ[name] for name in _START_VARIABLES if name in os.environ}
+    if variables.get("PYTHONPATH"):
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, variables["PYTHONPATH"].split(os.pathsep)))
+    return variables
 
 
 def _lines(path: str) -> list[str]:
@@ -64,7 +67,8 @@ def address() -> str:
     It is in Linux's abstract namespace, so it is no file, and goes when its process does. Anyone can connect to such an
     address or take it first, which is why both sides call `is_like_this_process`.
     """
-    identity = (sys.executable, sys.version, __file__, start_variables(), _restrictions(os.getpid()))
+    search_path = sys.path if sys.flags.safe_path else sys.path[1:]  # Without the folder of the script.
+    identity = (sys.executable, sys.version, __file__, search_path, start_variables(), _restrictions(os.getpid()))
     return f"\0evalledger-{hashlib.sha256(ascii(identity).encode()).hexdigest()}"
 
 

@@ -1,6 +1,5 @@
 """The preloader's own process, which is given the home and the number of seconds for which it may be idle."""
 
-import fcntl
 import gc
 import json
 import os
@@ -12,6 +11,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from evalledger._cli.preloader import identity
 from evalledger._cli.preloader.loading import LoadedCode
@@ -20,11 +20,13 @@ _HOME_POLL_SECONDS = 0.1
 
 
 def _end_with_caller(connection: socket.socket) -> None:
-    """Has the kernel end this process, with SIGIO, when the caller's end of the connection closes."""
-    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
-    if select.select([connection], [], [], 0)[0]:
-        raise ConnectionError("the caller has already gone")
+    """Waits until the caller's end of the connection closes, and then ends this process.
+
+    SIGIO would need no thread, but the kernel may send one for the request after the request has been read.
+    """
+    with suppress(OSError):
+        connection.recv(1)
+    os._exit(0)
 
 
 def _take_callers_place(connection: socket.socket) -> list[str]:
@@ -40,6 +42,7 @@ def _take_callers_place(connection: socket.socket) -> list[str]:
         os.fdopen(number, "w" if number else "r", encoding=encoding, errors=errors, closefd=False)
         for number, (encoding, errors) in enumerate(request["encodings"])
     )
+    sys.stderr.reconfigure(line_buffering=True)
     os.fchdir(folder)
     os.close(folder)
     os.environ.clear()
@@ -53,10 +56,9 @@ def _run_for_caller(connection: socket.socket) -> None:
     from evalledger._cli.invocation import run_command
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
     connection.sendall(b"%d" % os.getpid())
     arguments = _take_callers_place(connection)
-    _end_with_caller(connection)
+    Thread(target=_end_with_caller, args=[connection], daemon=True).start()
     exit_code = run_command(arguments)
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):  # The command has already said so, if it could not write.
@@ -67,6 +69,10 @@ def _run_for_caller(connection: socket.socket) -> None:
 def serve(home: Path, idle_seconds: int) -> None:
     """Forks for each caller, until none has come for `idle_seconds`, the home has gone or the code has changed."""
     gc.set_threshold(50_000)
+    # The signals that the first caller blocked or ignored must still reach the commands of later callers.
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that the kernel reaps the forks.
     with socket.socket(socket.AF_UNIX) as listener:
         # Before loading, so that a second preloader ends here and an early caller waits for this one.

@@ -26,6 +26,11 @@ _PAGE_EVENTS = 5_000
 _HASH_BYTES = 32
 
 
+def _table_damaged(table: str) -> UnavailableError:
+    """Returns the error for a table that is made from the log, and so needs no backup."""
+    return UnavailableError("table_damaged", f"the table {table} was altered; `evalledger rebuild` repairs it")
+
+
 def _hashes(sql: Sql, team: str, spans: Sequence[LeafRange]) -> list[bytes]:
     """Returns the hash of each span of leaves, from the stored hashes of perfect subtrees."""
     parts = {part for span in spans for part in perfect_parts(span)}
@@ -37,7 +42,7 @@ def _hashes(sql: Sql, team: str, spans: Sequence[LeafRange]) -> list[bytes]:
     perfect = {}
     for part in parts:
         if part.end not in stored:
-            raise log.damage_error(part.end - 1)
+            raise _table_damaged("tree")
         offset = ((part.end - part.start).bit_length() - 1) * _HASH_BYTES
         perfect[part] = stored[part.end][offset : offset + _HASH_BYTES]
     return [node_hash(span, perfect) for span in spans]
@@ -106,16 +111,18 @@ class Checkpointer:
             [team, KEYS_STREAM],
         ).fetchone()
         if present is None:
-            raise log.damage_error(0)
+            raise _table_damaged("streams")
         if last["size"] >= present["size"]:
             return parse_checkpoint(last["note"])
         keys = keyring_of(present["state"])
-        assert keys.origin
-        assert keys.log_key
+        if not (keys.origin and keys.log_key):
+            raise _table_damaged("streams")
         signer = self._signer_of(keys.log_key)
         frontier = Frontier(last["size"], _hashes(sql, team, perfect_parts(LeafRange(0, last["size"]))))
-        if last["size"] and frontier.root != parse_checkpoint(last["note"]).root:
-            raise UnavailableError("log_damaged", "the stored tree is not the last checkpoint's; restore a backup")
+        beyond = "SELECT FROM evalledger.tree WHERE team = %s AND position > %s LIMIT 1"
+        is_too_long = sql.execute(beyond, [team, last["size"]]).rowcount > 0
+        if is_too_long or (last["size"] and frontier.root != parse_checkpoint(last["note"]).root):
+            raise _table_damaged("tree or checkpoints")
         extend_tree(sql, team, frontier, present["size"])
         checkpoint = Checkpoint.sign(signer, keys.origin, frontier.size, frontier.root)
         sql.execute(

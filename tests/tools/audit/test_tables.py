@@ -214,6 +214,27 @@ def test_planted_and_deleted_rows_are_found_and_repaired(team, remote, edit):
     assert (remote("rebuild").exit, remote("audit").exit) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "DELETE FROM evalledger.checkpoints",
+        "UPDATE evalledger.checkpoints SET size = size - 1",
+        "DELETE FROM evalledger.tree",
+        "INSERT INTO evalledger.tree SELECT team, size + 1, 'planted' FROM evalledger.checkpoints",
+        "DELETE FROM evalledger.streams WHERE stream = 'control/keys'",
+        "UPDATE evalledger.streams SET state = '{}' WHERE stream = 'control/keys'",
+    ],
+    ids=["no checkpoint", "checkpoint set back", "no tree", "planted leaf", "no keys", "empty keys"],
+)
+def test_an_edit_that_stops_the_next_checkpoint_is_a_finding_that_a_rebuild_repairs(cli, ledger, sql, edit):
+    ledger.checkpointer.catch_up("default")
+    ledger.api.team.add("vera", ["viewer"])
+    sql(edit)
+    error = cli("audit").error
+    assert (error["code"], "`evalledger rebuild`" in error["message"]) == ("projection_mismatch", True)
+    assert (cli("rebuild").exit, cli("audit").exit) == (0, 0)
+
+
 def test_a_rebuild_refuses_events_that_the_last_checkpoint_was_not_signed_over(cli, ledger, sql):
     ledger.append(Stream().sealed().upload(ledger).lines)
     assert cli("audit").exit == 0

@@ -22,6 +22,9 @@ from evalledger_schemas.errors import (
 )
 from evalledger_schemas.operations.public import Api
 
+# The finding for each kind of damage that a ledger reports of itself.
+_FINDINGS = {"log_damaged": "log_rewritten", "table_damaged": "projection_mismatch"}
+
 
 @dataclass(frozen=True)
 class AuditResult:
@@ -48,9 +51,9 @@ def damage_as_finding() -> Iterator[None]:
     try:
         yield
     except UnavailableError as error:
-        if error.code != "log_damaged":
+        if error.code not in _FINDINGS:
             raise
-        raise VerificationError("log_rewritten", error.message) from None
+        raise VerificationError(_FINDINGS[error.code], error.message) from None
     except NotAuthorisedError:
         raise
     except RefusedError as error:

@@ -15,6 +15,7 @@ from evalledger_schemas.base import MAX_SAFE_INTEGER, Document
 from evalledger_schemas.errors import RefusedError
 
 D = TypeVar("D", bound=Document)
+V = TypeVar("V")
 
 _SORTED = json.JSONEncoder(ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":"))
 _SURROGATE_OR_ABOVE = re.compile("[\ud800-\U0010ffff]")
@@ -41,6 +42,13 @@ def canonical_integral(value: Any) -> bytes:
     """
     text = _SORTED.encode(value)
     return text.encode() if text.isascii() or not _SURROGATE_OR_ABOVE.search(text) else canonical(value)
+
+
+def in_canonical_order(members: dict[str, V]) -> dict[str, V]:
+    """Returns an object's members in the order of RFC 8785, which is that of their keys in UTF-16."""
+    if len(members) < 2:
+        return members
+    return {key: members[key] for key in sorted(members, key=lambda key: key.encode("utf-16-be"))}
 
 
 def decimal_text(value: Fraction, places: int = 24) -> str:

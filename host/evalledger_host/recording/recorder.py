@@ -157,7 +157,7 @@ class Recorder:
 
     def record(self, body: Body) -> None:
         """Signs an event and queues it. It is durable only after `flush`."""
-        self._queue_event(body)
+        self._queue_event(self._author.sign(body, self._replay.head, self.host.clock()))
         if self._is_batch_full:
             self.flush()
 
@@ -187,8 +187,7 @@ class Recorder:
         self._documents = []
         return batch
 
-    def _queue_event(self, body: Body) -> None:
-        event = self._author.sign(body, self._replay.head, self.host.clock())
+    def _queue_event(self, event: Event) -> None:
         self._follow(event)
         self._lines.append(event.line)
         self._pending_bytes += len(event.line)
@@ -286,9 +285,10 @@ class Recorder:
             yield self._take_batch()
 
     def _queue_rows(self, rows: list[bytes], total: int) -> None:
-        """Validates the JSON of some rows, and queues them as one event."""
+        """Signs the canonical JSON of some rows as one event, and queues it."""
         before = self.facts.rows
-        self._queue_event(MeasurementsProjected.model_validate_json(b'{"rows":[%b]}' % b",".join(rows)))
+        data = b'{"rows":[%b]}' % b",".join(rows)
+        self._queue_event(self._author.sign_encoded(MeasurementsProjected, data, self._replay.head, self.host.clock()))
         if self.facts.rows // 20_000 > before // 20_000:
             self.host.progress(f"Signed {self.facts.rows:,} of {total:,} rows")
 

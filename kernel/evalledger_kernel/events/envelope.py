@@ -85,20 +85,27 @@ class EventAuthor:
 
     def sign(self, body: Body, after: StreamHead | None, time: str) -> Event:
         """Returns the signed event that follows the head `after`, or starts the stream if that is None."""
-        header = Payload(
+        return self._sign(body, canonical_integral(body.model_dump()), after, time)
+
+    def sign_encoded(self, kind: type[Body], data: bytes, after: StreamHead | None, time: str) -> Event:
+        """Validates a body that is already canonical JSON, and signs those bytes as `sign` would have written them."""
+        return self._sign(kind.model_validate_json(data, by_name=False), data, after, time)
+
+    def _sign(self, body: Body, data: bytes, after: StreamHead | None, time: str) -> Event:
+        header = Header(
             team=self.team,
             stream=self.stream,
             seq=after.seq + 1 if after else 1,
             prev=after.hash if after else None,
             type=body.TYPE,
             version=body.VERSION,
-            data=body.model_dump(),
             time=time,
             signer=self.signer.key_id,
             run=self.run,
             workflow=self.workflow,
         )
-        payload = canonical_integral(vars(header))
+        # `data` sorts before each of the header's keys.
+        payload = b'{"data":%b,%b' % (data, canonical_integral(vars(header))[1:])
         return Event(wrap(self.signer, payload), digest(signed_bytes(PAYLOAD_TYPE, payload)), header, body)
 
 

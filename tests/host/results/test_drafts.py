@@ -5,8 +5,9 @@ from contextlib import closing
 from fractions import Fraction
 
 from evalledger_host.results.common import spool
-from evalledger_host.results.common.native import NativeRow
-from evalledger_host.results.common.rows import json_digest
+from evalledger_host.results.common.native import NativeRow, NativeVariantParts
+from evalledger_host.results.common.rows import draft_of, json_digest
+from evalledger_kernel.canonical import canonical
 from evalledger_kernel.events.lifecycle import case_digests
 from evalledger_schemas.rows import Score
 
@@ -36,11 +37,18 @@ def test_rows_from_many_batches_come_back_once_each_in_the_order_that_the_ledger
     assert rows == sorted(rows, key=case_digests)
 
 
-def test_a_rows_text_is_as_long_as_the_row_that_is_signed():
-    [one] = spooled({"scores": {'qualité "a"': Score(value="1", passed=True)}, "configured_scores": ['qualité "a"']})
-    assert len(one.json()) == len(one.row().model_dump_json().encode())
-
-
 def test_a_cost_too_large_for_a_row_is_unknown():
     [one] = spooled({"prices": [Fraction(10**8)] * 10_000})
     assert (one.row().cost_usd, one.row().cost_complete) == (None, False)
+
+
+def test_a_rows_text_is_canonical_whatever_its_scores_and_tags_are_named():
+    names = ["variant", ',"variant":"', "z", "\uffff", "\U0001f600", "é", "a\\b", "\u2028"]
+    scores = {name: Score(value="1", passed=True) for name in names}
+    tags = {"topic": "billing", "language": "en", "tier": "gold"}
+    parts = NativeVariantParts("model", "prompt", 0)
+    [one] = spooled({"scores": scores, "configured_scores": names, "tags": tags, "variant_parts": parts})
+    row = one.row()
+    assert (set(row.scores), len(row.tags)) == (set(names), 3)
+    assert one.json() == canonical(row.model_dump())
+    assert draft_of(row) == one.draft

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from evalledger_host.results.common.native import NativeRow, NativeVariantParts
 from evalledger_host.results.common.tags import RowTags, add_variant_names
-from evalledger_kernel.canonical import decimal_text, digest
+from evalledger_kernel.canonical import canonical_integral, decimal_text, digest, in_canonical_order
 from evalledger_kernel.rows import key_of_name
 from evalledger_schemas.errors import BadInputError
 from evalledger_schemas.rows import MAX_SCORES, Row
@@ -30,8 +30,8 @@ _ANSWER_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_
 class SortedRow(NamedTuple):
     """A row's draft, with the numbers that sorting gave it, and its saved answer without a salt.
 
-    A draft is the JSON of a `Row` that lacks `twin`, `trial` and `answer`. It stays text until it has them, so that a
-    row is validated only once, by whoever signs or uses it.
+    A draft is the canonical JSON of a `Row` that lacks `answer`, `trial` and `twin`. Its bytes are the ones that are
+    signed, so a row is encoded only once, and validated only by whoever signs or uses it.
     """
 
     draft: bytes
@@ -40,15 +40,16 @@ class SortedRow(NamedTuple):
     unsalted_answer: bytes
 
     def json(self, answer_digest: str = _PLACEHOLDER_DIGEST) -> bytes:
-        """Returns the JSON of the whole `Row`."""
-        completion = (self.twin, self.trial, answer_digest.encode(), self.draft[1:])
-        return b'{"twin":%d,"trial":%d,"answer":"%b",%b' % completion
+        """Returns the canonical JSON of the whole `Row`, in which `answer` is first and `variant` follows `twin`."""
+        before, variant, after = self.draft.rpartition(b',"variant":"')
+        parts = (answer_digest.encode(), before[1:], self.trial, self.twin, variant, after)
+        return b'{"answer":"%b",%b,"trial":%d,"twin":%d%b%b' % parts
 
     def row(self, answer_digest: str = _PLACEHOLDER_DIGEST) -> Row:
         return Row.model_validate_json(self.json(answer_digest))
 
 
-_MAX_DRAFT_BYTES = MAX_ROW_BYTES - len(SortedRow(b"{", 1, 1, b"").json()) + len(b"{")
+_MAX_DRAFT_BYTES = MAX_ROW_BYTES - len(f'"answer":"{_PLACEHOLDER_DIGEST}","trial":1,"twin":1,')
 
 
 def json_digest(value: Any) -> str:
@@ -81,7 +82,7 @@ class _Settings(NamedTuple):
         digested_parts = None
         if parts:
             model, prompt, position = parts
-            digested_parts = {"model": _fingerprint(model), "prompt": _fingerprint(prompt), "position": position}
+            digested_parts = {"model": _fingerprint(model), "position": position, "prompt": _fingerprint(prompt)}
         return cls(json_digest(variant), digested_parts, _fingerprint(grader), list(map(_fingerprint, score_graders)))
 
 
@@ -142,7 +143,7 @@ class RowDrafter:
         return settings
 
     def draft(self, native: NativeRow, index: int, tags: RowTags) -> tuple[dict[str, Any], bytes]:
-        """Returns the fields of a row's draft, by their names in JSON, and its unsalted answer."""
+        """Returns the fields of a row's draft, with every key in canonical order, and its unsalted answer."""
         if len(native.scores) > MAX_SCORES:
             raise BadInputError("too_large", f"row {index + 1:,} has more than {MAX_SCORES} named scores")
         settings = self._settings(native)
@@ -151,24 +152,25 @@ class RowDrafter:
         # Neither a replay nor a crash shows how fast the subject answers.
         hides_latency = native.cached or (native.outcome == "errored" and not native.output)
         definition = {"input": native.input, "expected": native.expected, "setting": native.case_settings}
+        scores = {
+            key: {"grader": grader, "passed": score.passed, "value": score.value}
+            for key, score, grader in zip(score_keys, native.scores.values(), settings.score_graders, strict=True)
+        }
         fields = {
-            "case": key_of_input(native.input) if native.name is None else _key_of_name(native.name),
-            "variant": settings.variant,
-            "definition": json_digest(definition),
-            "index": index,
-            "outcome": native.outcome,
-            "scores": {
-                key: {"value": score.value, "passed": score.passed, "grader": grader}
-                for key, score, grader in zip(score_keys, native.scores.values(), settings.score_graders, strict=True)
-            },
-            "inputTokens": native.input_tokens,
-            "outputTokens": native.output_tokens,
-            "latencyMs": None if hides_latency else native.latency_ms,
-            "costUsd": cost,
-            "costComplete": is_cost_complete,
             "cached": native.cached,
+            "case": key_of_input(native.input) if native.name is None else _key_of_name(native.name),
+            "costComplete": is_cost_complete,
+            "costUsd": cost,
+            "definition": json_digest(definition),
             "grader": settings.grader,
-            "tags": tags.signed,
+            "index": index,
+            "inputTokens": native.input_tokens,
+            "latencyMs": None if hides_latency else native.latency_ms,
+            "outcome": native.outcome,
+            "outputTokens": native.output_tokens,
+            "scores": in_canonical_order(scores),
+            "tags": in_canonical_order(tags.signed),
+            "variant": settings.variant,
         }
         if settings.variant_parts:
             fields["variantParts"] = settings.variant_parts
@@ -184,7 +186,7 @@ def encode_draft(fields: dict[str, Any]) -> bytes:
 
 
 def draft_of(row: Row) -> bytes:
-    return row.model_dump_json(exclude={"twin", "trial", "answer"}).encode()
+    return canonical_integral(row.model_dump(exclude={"answer", "trial", "twin"}))
 
 
 def as_unscored_replay(row: Row, answer: bytes) -> tuple[Row, bytes]:

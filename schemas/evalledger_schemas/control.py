@@ -141,13 +141,18 @@ class RoleDefined(TeamBody):
 
 
 class PrincipalAdded(TeamBody):
-    """Adds a person, service or agent. Its name is kept outside the log, so that the name can be removed."""
+    """Adds a person, service or agent. Its name is kept outside the log, so that the name can be removed.
+
+    Version 2 adds `nameDigest`.
+    """
 
     TYPE = "principal.added"
+    VERSION = 2
+    ALSO_READS = (1,)
     kind: PrincipalKind
     owner: PrincipalId | None
     roles: list[RoleName]
-    name_digest: Digest | None = omitted_if_none("The digest of a salt and the name. Absent in earlier releases.")
+    name_digest: Digest | None = omitted_if_none("The digest of a salt and the name.")
 
 
 class RolesGranted(TeamBody):

@@ -46,6 +46,7 @@ def graded(grading_driver):
     )
 
 
+@pytest.mark.slow
 def test_each_grading_pass_has_totals_and_a_grid_of_its_own(graded, ledger):
     (run, red, both), api = graded, ledger.api
     assert totals(api, run, "variant") == [("small", {"unscored": 4}), ("large", {"unscored": 3})]
@@ -79,6 +80,7 @@ def test_each_grading_pass_has_totals_and_a_grid_of_its_own(graded, ledger):
     }
 
 
+@pytest.mark.slow
 def test_the_totals_are_the_same_however_the_events_were_batched(graded, ledger, monkeypatch):
     run, *passes = graded
 

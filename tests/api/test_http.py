@@ -97,6 +97,7 @@ def test_a_suite_runs_only_once_all_its_files_have_come_unaltered(team):
     assert problem(team.http("GET", f"/api/v1/log/workflows/{digest(b'task')}"))[0] == 404
 
 
+@pytest.mark.slow
 def test_every_list_pages_by_cursor_to_the_same_items(team):
     runs = [team.recorded(rows(*"PFEUPFP")).run for _ in range(3)]
     team.token("viewer")

@@ -18,6 +18,7 @@ def types(client, **filters):
     return [event.type for event in found(client, **filters)]
 
 
+@pytest.mark.slow
 def test_a_search_gives_the_logs_own_events_that_match_every_filter(team):
     own, other = team.recorded(), team.recorded(signer=OTHER_HOST)
     admin = team.admin
@@ -44,6 +45,7 @@ def test_a_search_gives_the_logs_own_events_that_match_every_filter(team):
     assert found(admin) == everything
 
 
+@pytest.mark.slow
 def test_proposals_grading_passes_and_evaluators_have_their_events(served, team):
     served.save(assertion("there", "/output"))
     run = served.answers("good", options=["--plan", served.file(plan("there"))]).data

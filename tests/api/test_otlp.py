@@ -137,6 +137,7 @@ def test_a_request_that_cannot_be_read_gets_the_protocols_own_status(team):
     )
 
 
+@pytest.mark.slow
 def test_another_producer_can_neither_replace_a_gateway_span_nor_stand_in_for_one(grading_driver, ledger, sql):
     grading_driver.save(validator())
     grading_driver.answers("yes")

@@ -198,6 +198,7 @@ def world(team, remote, served):
     return send
 
 
+@pytest.mark.slow
 def test_the_document_is_the_servers_and_every_route_says_what_it_needs(team):
     assert team.http("GET", "/openapi.json", None).json() == DOCUMENT
     stated = {name: set(operation["x-permissions"]) for name, (*_, operation) in OPERATIONS.items() if name not in OPEN}
@@ -208,6 +209,7 @@ def test_the_document_is_the_servers_and_every_route_says_what_it_needs(team):
     assert stated == {name: set(needed) for needed, names in NEEDS.items() for name in names}
 
 
+@pytest.mark.slow
 def test_without_a_good_token_or_any_one_permission_a_route_tells_and_changes_nothing(team, world):
     revoked = team.token("admin")
     team.admin.tokens.revoke(revoked.split("_")[-2])
@@ -232,6 +234,7 @@ def test_without_a_good_token_or_any_one_permission_a_route_tells_and_changes_no
     assert team.size() == size
 
 
+@pytest.mark.slow
 def test_the_stated_permissions_are_enough_and_only_content_permission_shows_content(team, world):
     for needed, names in NEEDS.items():
         token = team.token(permissions=needed)
@@ -244,6 +247,7 @@ def test_the_stated_permissions_are_enough_and_only_content_permission_shows_con
     assert "evl_" not in team.server.log
 
 
+@pytest.mark.slow
 def test_to_another_team_every_object_looks_like_one_that_does_not_exist(team, world, shared_server):
     size = team.size()
     with closing(shared_server.new_team()) as other:

@@ -54,6 +54,7 @@ def test_an_imported_run_has_no_calls_to_read_but_an_enrichment_gives_evidence(s
     assert (answer.exit, "imported results have none" in answer.data["checks"][-1]["remedy"]) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_workflow_has_the_evidence_that_capture_and_its_subject_allow(served, team):
     served.save(*READERS)
     local, deployed = (
@@ -73,6 +74,7 @@ def test_a_workflow_has_the_evidence_that_capture_and_its_subject_allow(served, 
     assert len(team.admin.grading.readiness(plan("called")).unchecked) == 2
 
 
+@pytest.mark.slow
 def test_a_score_that_the_gate_reads_must_come_from_the_plan_or_the_rows(served, team):
     served.save(assertion("there", "/output"), assertion("other", "/output"))
     gate = policy(*({"passRate": {"score": name, "min": 1}} for name in ("contains", "there")))

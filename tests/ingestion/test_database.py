@@ -46,6 +46,7 @@ def test_a_database_must_be_able_to_hold_any_name(embedded, server, sql, monkeyp
     assert (answer.exit, "LATIN1" in answer.out) == (exit_code, exit_code == 6)
 
 
+@pytest.mark.slow
 def test_an_external_database_replaces_the_embedded_one(embedded, home, tmp_path, monkeypatch):
     """On the oldest PostgreSQL that is supported."""
     if not (programs := Path("/usr/lib/postgresql/15/bin")).exists():

@@ -55,6 +55,7 @@ def test_it_listens_only_on_a_private_socket_with_fsync_on_and_stops_with_its_us
     eventually(lambda: not processes_naming(folder))
 
 
+@pytest.mark.slow
 def test_commands_started_together_share_one_new_server(embedded, home):
     started = [start("import", file, "--expect-cases", 10) for file in (MIXED, DEEPEVAL, MIXED)]
     answers = list(map(finish, started))
@@ -64,6 +65,7 @@ def test_commands_started_together_share_one_new_server(embedded, home):
     assert stat.S_IMODE(home.home.stat().st_mode) == 0o700
 
 
+@pytest.mark.slow
 def test_the_server_outlives_its_first_user_and_not_its_last_however_they_end(home):
     with holder(home.postgres) as first, holder(home.postgres) as second:
         server = watchdog.server_status(home.postgres)[0]
@@ -76,6 +78,7 @@ def test_the_server_outlives_its_first_user_and_not_its_last_however_they_end(ho
     eventually(lambda: not processes_naming(home.postgres))
 
 
+@pytest.mark.slow
 def test_killing_the_server_its_keeper_and_its_user_loses_nothing(embedded, home):
     with holder(home.postgres) as user:
         run = embedded("import", MIXED).data["runId"]
@@ -92,6 +95,7 @@ def test_it_starts_for_a_user_who_is_not_root(user):
     assert finish(start("import", MIXED, prefix=prefix)).data["counts"]["passed"] == 7
 
 
+@pytest.mark.slow
 def test_it_starts_for_root_with_or_without_user_namespaces(embedded, home, tmp_path, monkeypatch):
     if os.geteuid() != 0:
         pytest.skip("needs root")

@@ -28,6 +28,7 @@ def test_an_event_may_be_ten_minutes_ahead_and_no_more(ledger, dated, is_admitte
     assert ledger.writer.size() == size + is_admitted
 
 
+@pytest.mark.slow
 def test_a_bundle_from_ten_years_ahead_is_refused_and_one_that_a_log_has_still_audits(embedded, monkeypatch):
     ahead = time_after(now(), TEN_YEARS)
     with monkeypatch.context() as host:

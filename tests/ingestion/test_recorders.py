@@ -107,6 +107,7 @@ def printed_by(program):
     return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_a_command_that_only_lists_runs_does_not_load_the_library(cli):
     cli("import", MIXED)
     cli("runs")

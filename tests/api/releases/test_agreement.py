@@ -48,6 +48,7 @@ def driver(grading_driver):
     return grading_driver
 
 
+@pytest.mark.slow
 def test_the_command_shows_one_versions_table_and_says_unknown_without_labels(driver):
     def shown(*options):
         return driver.cli("evaluator", "agreement", "polite", *options).data

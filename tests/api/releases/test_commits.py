@@ -42,6 +42,7 @@ def test_a_name_that_looks_like_a_short_id_does_not_stand_in_for_that_commit(cli
     assert cli("check", "--commit", f"refs/{folder}/{head[:7]}", "--gate", "release").data["commit"] == other
 
 
+@pytest.mark.slow
 def test_only_a_clean_run_speaks_for_its_commit(cli, sandbox, head):
     write("evals/agent.sh", "echo ok # edited")
     dirty = cli("run", "evals").data
@@ -96,6 +97,7 @@ def test_a_bundle_made_with_no_ledger_has_its_source(embedded, sandbox, head):
     assert [checked(embedded, commit, "evals/bundle") for commit in (head, "a" * 40)] == [None, "commit_not_tested"]
 
 
+@pytest.mark.slow
 def test_a_server_records_any_clients_source_as_asserted(team, head):
     queued = team.admin.runs.get(team.admin.submit("evals").run_id)
     assert queued.source == Source(commit=head, branch="main", dirty=False, asserted=True)
@@ -104,6 +106,7 @@ def test_a_server_records_any_clients_source_as_asserted(team, head):
     assert team.admin.runs.get(run).source == claimed.as_asserted()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), pytest.param(("--managed",), marks=pytest.mark.slow)])
 def test_an_import_belongs_to_one_commit_and_never_speaks_for_it(cli, head, options):
     arguments = ("import", MIXED, "--gate", policy({"passRate": {"min": 0}}), *options)

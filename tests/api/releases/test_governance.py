@@ -39,6 +39,7 @@ def step(team, proposal, name, token, **body):
     return team.http("POST", path, token, json={"digest": proposal["digest"]} | body)
 
 
+@pytest.mark.slow
 def test_steps_go_in_order_each_with_its_permission_and_an_edit_voids_approvals(team, remote, acting):
     author, first, second = (acting(team.token(*roles)) for roles in (["developer"], ["releaser"], ["admin"]))
     remote("proposal", "rules", "--approvers", 2)
@@ -61,6 +62,7 @@ def test_steps_go_in_order_each_with_its_permission_and_an_edit_voids_approvals(
     assert remote("audit").exit == 0
 
 
+@pytest.mark.slow
 def test_an_approval_expires_and_of_concurrent_uses_one_succeeds(team, remote, acting):
     releaser = acting(team.token("releaser"))
     made, other = (remote("proposal", "create", "--policy", policy(rule)).data for rule in (HALF, NO_REGRESSION))
@@ -80,6 +82,7 @@ def test_an_approval_expires_and_of_concurrent_uses_one_succeeds(team, remote, a
     assert refusal(take_steps(releaser, other, "activate"))[1] == "proposal_stale"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("revoked", ["policy", "key"])
 def test_revoking_a_policy_or_a_host_key_makes_check_refuse(team, remote, acting, revoked):
     host, gate = remote("host", "key").data, policy(HALF, ANY_IMPORT)
@@ -244,6 +247,7 @@ def governed(team, remote, acting):
     return govern
 
 
+@pytest.mark.slow
 def test_a_gate_that_a_policy_file_makes_up_releases_nothing(remote, governed):
     governed(policy(HALF, ANY_IMPORT), "++")
     made_up = policy({"passRate": {"min": 0}}, name="re1ease")

@@ -51,6 +51,7 @@ def test_a_label_must_fit_its_definition(cli):
     assert (label(3).data["passed"], queue(cli, "--score", "tone"), queue(cli)) == (False, [], [0])
 
 
+@pytest.mark.slow
 def test_scores_are_telemetry_or_a_persons_label_and_never_an_evaluations(remote, team):
     remote("host", "enrol", remote("host", "key").data["file"])
     run, trace = imported(remote, "-").data["runId"], "ab" * 16

@@ -125,6 +125,7 @@ def test_a_dozen_runs_each_have_one_verdict_everywhere(served, team, monkeypatch
     assert (len(runs), cli("audit").exit) == (13, 0)
 
 
+@pytest.mark.slow
 def test_the_console_shows_a_failed_graded_score_in_its_cases_and_its_comparison(served, team):
     served.save(assertion("polite", "/output", "contains", value="please"))
     options = ["--scorer", "contains", "--plan", served.file(plan("polite")), "--gate", policy(POLITE)]
@@ -146,6 +147,7 @@ def test_the_console_shows_a_failed_graded_score_in_its_cases_and_its_comparison
     assert re.search(r'class="verdict .*?<h2>(\w+)', compared, re.S)[1] == "Fail"
 
 
+@pytest.mark.slow
 def test_the_consoles_decide_again_keeps_the_latest_policy(served, team):
     served.worker()
     run = imported(served.cli, "+-", "--gate", rate(0.5)).data["runId"]

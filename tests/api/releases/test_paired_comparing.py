@@ -25,6 +25,7 @@ def measured(cli, clarity, cost, *options):
     return cli("import", file, *planned, *options)
 
 
+@pytest.mark.slow
 def test_a_mean_a_cost_and_a_latency_are_held_to_the_promoted_baseline(cli):
     mean = {"meanNonInferior": {"score": "clarity", "margin": 0.1}}
     gate = ["--gate", policy(mean, {"costRatio": {"max": 1.2}}, {"latencyRatio": {"max": 1.2}})]

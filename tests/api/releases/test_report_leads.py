@@ -120,6 +120,7 @@ def test_a_rule_against_the_baseline_names_only_its_slices_regressions_in_a_comp
             assert named == ["safety-1", "safety-1", "chat-0", "chat-1"]
 
 
+@pytest.mark.slow
 def test_a_case_is_named_with_its_variant_in_a_run_and_between_two_variants(cli):
     run = cli("import", *matrix({"old": "++", "new": "+-"}), *FILES).data["runId"]
     assert [bool(re.search(r"c1 (failed )?in new", text)) for text in texts()] == [True, True]
@@ -129,6 +130,7 @@ def test_a_case_is_named_with_its_variant_in_a_run_and_between_two_variants(cli)
         assert "evalledger compare" not in text
 
 
+@pytest.mark.slow
 def test_a_page_holds_the_worst_rows_and_says_how_many_it_leaves_out(cli, monkeypatch):
     monkeypatch.setitem(build._TABLE_CASES, "html", 3)
     cli(*results("+-", "+" * 1_100 + "-"), "--gate", policy(SAFE), *FILES)
@@ -151,6 +153,7 @@ def test_a_pass_names_its_quarantined_cases_and_junit_skips_them_under_any_verdi
     assert marks == {"gate": ["Failure"], "chat-0": ["Skipped"], "safety-0": ["Failure"], "chat-1": []}
 
 
+@pytest.mark.slow
 def test_a_viewer_sees_no_name_of_a_case_or_a_slice_and_the_page_is_served_in_a_sandbox(remote, team, monkeypatch):
     remote("host", "enrol", remote("host", "key").data["file"])
     old = remote(*results("++", "++")).data["runId"]

@@ -6,6 +6,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
 from junitparser import JUnitXml
 
 from tests.support.paths import CANCELLED, program, write
@@ -49,6 +50,7 @@ def test_a_report_is_red_whenever_the_gate_is_not_a_pass(cli):
     assert (cli("report").exit, cli("report", "--csv", "r.xml/r.csv").exit) == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_comparisons_reports_name_cases_only_to_those_who_may_read_them(remote, team, monkeypatch):
     remote("host", "enrol", remote("host", "key").data["file"])
     runs = [

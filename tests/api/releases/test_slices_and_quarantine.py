@@ -1,5 +1,7 @@
 """Slices and the quarantine, with grading passes, labels, baselines and proposals."""
 
+import pytest
+
 from tests.support.grading_driver import assertion, plan
 from tests.support.releases import NO_REGRESSION, imported, is_sound, policy, take_steps
 
@@ -11,6 +13,7 @@ def listing(case):
     return [{"case": case, "reason": "It times out", "expires": "2099-03-31"}]
 
 
+@pytest.mark.slow
 def test_graded_scores_and_labels_are_read_by_slice_and_a_quarantine_leaves_them_out(grading_driver):
     cli = grading_driver.cli
     grading_driver.save(assertion("polite", "/output", "contains", value="please"))

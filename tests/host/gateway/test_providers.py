@@ -59,6 +59,7 @@ def test_a_stated_budget_refuses_a_deployment_once_its_model_is_seen_to_have_no_
     assert gateway.close() == ("unsupported", "unpriced_call")
 
 
+@pytest.mark.slow
 def test_googles_client_works_and_its_thoughts_are_metered(start, upstream):
     from google import genai
 

@@ -103,6 +103,7 @@ def test_a_management_request_may_have_64_kib_and_an_import_16_mib(team):
         assert (at.status_code, problem(past)) == (200, (413, "too_large"))
 
 
+@pytest.mark.slow
 def test_what_could_never_work_is_refused_and_nothing_beside_it_is_saved(grading_driver, cli):
     numeric = {"type": "numeric", "min": 1, "max": 5}
     for evaluator, words in [
@@ -135,6 +136,7 @@ def test_what_could_never_work_is_refused_and_nothing_beside_it_is_saved(grading
     assert cli("evaluator", "list").data["evaluators"] == []
 
 
+@pytest.mark.slow
 def test_only_a_save_grants_or_repairs_the_execution_identity(grading_driver, cli, tool):
     def identity():
         return cli("config", "show").data["identity"]
@@ -167,6 +169,7 @@ def test_a_change_of_config_is_recorded_once_and_never_undoes_an_administrators(
     assert {one["id"]: one["refusal"] for one in cli("tools", "list").data["tools"]}["tool:kb/act"] == "tool_not_usable"
 
 
+@pytest.mark.slow
 def test_a_server_records_its_config_when_it_starts_and_not_before(grading_driver, serve, database_url, monkeypatch):
     file = grading_driver.configure(capture="off")
     running = serve(database_url, "--only", "public", "--config", file)
@@ -212,6 +215,7 @@ def test_a_known_providers_key_is_all_that_a_judges_model_needs(grading_driver, 
     assert [seen[1].partition("?")[0] for seen in grading_driver.model.seen] == [path]
 
 
+@pytest.mark.slow
 def test_a_plan_that_cannot_be_followed_is_refused(grading_driver, cli):
     twin = assertion("twin", "/input") | {"score": {"name": "a0", "type": "boolean"}}
     grading_driver.save(validator(), twin, *(assertion(f"a{n}", "/output") for n in range(10)))

@@ -130,6 +130,7 @@ def test_without_its_source_span_no_judgment_is_given_and_a_regrade_does_not_bri
     assert grading_driver.is_sound()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("level", "spans", "has_bodies"), [("off", 0, False), ("metadata", 1, False), ("full", 2, True)]
 )
@@ -149,6 +150,7 @@ def test_capture_decides_what_is_kept_and_without_it_no_validator_is_paid_for(
     assert grading_driver.evidence(0, "judge")["measurement"]["reasoning"] == "judged-90ab12"
 
 
+@pytest.mark.slow
 def test_erasing_a_run_takes_its_evidence_and_leaves_its_scores(grading_driver, cli, sql):
     grading_driver.save(*EVALUATORS)
     grading_driver.answers("yes")

@@ -89,6 +89,7 @@ def test_an_evaluator_without_the_option_is_stored_as_before():
     )
 
 
+@pytest.mark.slow
 def test_a_negated_exists_on_json_text_is_no_pass_until_the_text_is_read(grading_driver, cli):
     grading_driver.save(assertion("no-ssn", "/output/ssn", negate=True))
     assert cli("evaluator", "import", write("no-ssn.yaml", NO_SSN)).exit == 0
@@ -128,6 +129,7 @@ def grade_by_the_old_rule(grading_driver, monkeypatch):
     return grade
 
 
+@pytest.mark.slow
 def test_an_assertions_result_under_the_old_rule_is_not_carried_over(grading_driver, grade_by_the_old_rule):
     grading_driver.save(assertion("no-ssn", "/output/ssn", negate=True))
     grading_driver.answers(LEAK, {"output": {"name": "Ada"}})
@@ -137,6 +139,7 @@ def test_an_assertions_result_under_the_old_rule_is_not_carried_over(grading_dri
     assert (grading_driver.outcomes(), grading_driver.is_sound()) == (["missing_value", "1"], True)
 
 
+@pytest.mark.slow
 def test_a_tools_result_under_the_old_rule_is_not_carried_over_nor_what_was_judged_from_it(
     grading_driver, tool, grade_by_the_old_rule
 ):

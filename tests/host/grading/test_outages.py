@@ -41,6 +41,7 @@ def refuse_until(clock, end, status, body="", **headers):
     return behave, times
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 503, 529])
 def test_an_outage_of_four_minutes_is_ridden_out_with_no_funds_held(grading_driver, clock, ledger, status):
     grading_driver.model.behave, _ = refuse_until(clock, 240, status)
@@ -65,6 +66,7 @@ def test_each_form_of_retry_after_is_read(headers, due):
     assert retry_after(headers) == due
 
 
+@pytest.mark.slow
 def test_the_wait_that_a_server_asks_for_holds_every_row(grading_driver, clock):
     grading_driver.configure(concurrency=1)
     grading_driver.model.behave, times = refuse_until(clock, 90, 429, **{"Retry-After": "90"})
@@ -86,6 +88,7 @@ def test_a_validators_server_is_waited_for_too(grading_driver, clock, tool):
     assert (grading_driver.outcomes(), len(tool.calls)) == (["1"], 2)
 
 
+@pytest.mark.slow
 def test_a_503_is_waited_out_for_a_listing_and_never_for_a_tool_that_may_have_run(grading_driver, clock, tool):
     def list_tools(call):
         if clock.now > 100:

@@ -37,6 +37,7 @@ def test_a_walk_gives_what_the_standard_parser_gives(value, indent, escaped):
     stream.end()
 
 
+@pytest.mark.slow
 @given(values, values)
 def test_what_is_not_read_is_skipped(unwanted, wanted):
     stream = JsonStream(Trickle(json.dumps({"a": unwanted, "b": wanted, "c": unwanted})), "file")

@@ -53,6 +53,7 @@ def test_an_inspect_epoch_from_the_cache_is_unscored(cli, inspect_log):
     assert counts(answer) == counts(cli("import", INSPECT)) | {"planned": 20, "unscored": 10}
 
 
+@pytest.mark.slow
 def test_variants_have_a_limit(cli):
     def with_variants(count):
         return promptfoo_rows(*({"provider": {"id": f"model-{number}"}} for number in range(count)))

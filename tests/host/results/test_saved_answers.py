@@ -149,6 +149,7 @@ def imported(command, text, *options):
     return answer, [(row["case"], row["definition"], row["outcome"], row["savedAnswer"]) for row in rows]
 
 
+@pytest.mark.slow
 def test_saved_answers_give_the_same_rows_however_they_were_saved(cli):
     answer, clean = imported(cli, CLEAN, "--scorer", "equals", "--out", "bundle")
     assert (answer.exit, counts(answer)) == (1, {"planned": 2, "passed": 1, "failed": 1})

@@ -62,6 +62,7 @@ def test_a_subject_is_held_to_the_attempts_limits(embedded, sandbox, script, lim
     assert exit_status_cause(embedded("run", shell(script, **limits), "--bundle-only")) == (3, status, cause)
 
 
+@pytest.mark.slow
 def test_a_subject_that_cannot_start_is_named_and_not_tried_on_every_row(embedded, sandbox):
     answer = embedded("run", dataset({"command": ["absent-program"], "concurrency": 2}, cases=5_000), "--bundle-only")
     assert (exit_status_cause(answer), answer.data["counts"]["planned"]) == (

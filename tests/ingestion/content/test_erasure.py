@@ -152,6 +152,7 @@ def test_after_erasure_no_stored_object_table_file_or_bundle_has_the_marker(
     assert in_bundle == (level in ("span", "trace"))
 
 
+@pytest.mark.slow
 def test_erasing_an_answer_takes_the_later_turns_that_quote_it_and_publishing_brings_nothing_back(
     grading_driver, monkeypatch, cli, ledger
 ):
@@ -166,6 +167,7 @@ def test_erasing_an_answer_takes_the_later_turns_that_quote_it_and_publishing_br
     assert [ledger.api.traces.page(trace).items[0].unavailable for trace in traces] == [None, *["evidence_erased"] * 2]
 
 
+@pytest.mark.slow
 def test_erasing_an_answer_takes_a_later_turn_that_failed(grading_driver, monkeypatch, cli, sql, ledger, home):
     """The second turn quotes the first to a tool, and then dies."""
     turns = [{"input": steps, "talk": 1} for steps in (f"check:{PLANTED}", f"check:{PLANTED} die")]
@@ -200,6 +202,7 @@ def test_erasing_an_answer_takes_its_earlier_tries_and_the_traces_that_no_answer
     assert {one.trace_id[0] for one in ledger.api.traces.newest().items if not one.unavailable} == {"f"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["trace", "run"])
 def test_what_others_report_under_an_erased_trace_goes_however_often_and_whenever_it_is_sent(
     grading_driver, monkeypatch, cli, sql, ledger, home, level
@@ -235,6 +238,7 @@ def test_what_others_report_under_an_erased_trace_goes_however_often_and_wheneve
     assert grading_driver.is_sound()
 
 
+@pytest.mark.slow
 def test_a_copy_expires_with_its_oldest_source_at_once_for_readers_and_for_good_at_the_sweep(
     grading_driver, chained, cli, sql, ledger, home, monkeypatch
 ):
@@ -274,6 +278,7 @@ def test_a_servers_own_sweeper_erases_what_has_expired(cli, ledger, monkeypatch)
         assert eventually(lambda: ledger.find(run).erased)
 
 
+@pytest.mark.slow
 def test_each_read_of_protected_content_is_logged_and_no_other(grading_driver, chained, cli):
     trace, span = chained
     for command in (

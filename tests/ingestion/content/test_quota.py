@@ -28,6 +28,7 @@ def is_refused(act):
     return raised.value.code == "storage_full"
 
 
+@pytest.mark.slow
 def test_a_full_team_takes_nothing_new_but_closes_its_runs_and_erases(serve, database_url, embedded, monkeypatch):
     server = serve(database_url, *WITHOUT_A_WORKER, "--team-storage-mb", 1)
     with closing(server.first_team()) as team, closing(team.host()) as host, closing(server.new_team()) as other:

@@ -40,6 +40,7 @@ def test_a_suite_goes_with_its_last_run_and_leaves_what_other_versions_have(cli,
     assert (cli("erase", other, "--yes").exit, stored(SHARED), cli("audit").exit) == (0, set(), 0)
 
 
+@pytest.mark.slow
 def test_an_erased_suite_can_be_uploaded_and_run_again(cli, sandbox):
     folder = shell("")
     run = cli("run", folder, "--managed").data["runId"]
@@ -50,6 +51,7 @@ def test_an_erased_suite_can_be_uploaded_and_run_again(cli, sandbox):
     assert cli("run", folder, "--managed").exit == 0
 
 
+@pytest.mark.slow
 def test_a_suite_with_an_erased_file_cannot_be_run_again(cli, sandbox):
     folder = shell("")
     run = cli("run", folder, "--managed").data["runId"]
@@ -84,6 +86,7 @@ def test_a_mistaken_erasure_erases_nothing(cli, ledger, stored, arguments, code)
     assert (cli("erase", *arguments, "--yes").error["code"], stored(OWN)) == (code, {OWN})
 
 
+@pytest.mark.slow
 def test_a_leaked_file_goes_from_every_version_and_a_queued_run_says_so(team, remote):
     first, second = upload(team.admin, key=LARGE), upload(team.admin, renamed=LARGE, own=OWN)
     queued = team.admin.runs.request(second, "suite").run_id
@@ -128,6 +131,7 @@ def test_suites_expire_unless_a_queued_run_or_a_proposal_has_them(cli, ledger, h
     assert (cli("runs").exit, stored(*contents), cli("audit").exit) == (0, {queued, proposed, used}, 0)
 
 
+@pytest.mark.slow
 def test_a_gates_active_suite_outlasts_its_last_run_expiry_and_the_sweep(cli, ledger, sql, stored, monkeypatch):
     author = Session.of_token(ledger.local.ledger, ledger.local.first_administrator())
 

@@ -85,6 +85,7 @@ def test_a_proposals_reasons_stay_but_not_that_of_a_refused_edit(ledger, sql, a_
     assert (sql(count).fetchone(), proposals.changes(made.id).reason) == ((2,), "second")
 
 
+@pytest.mark.slow
 def test_graded_runs_labels_and_imports_that_no_worker_read_lose_nothing(
     grading_driver, cli, ledger, sql, a_day_passes
 ):

@@ -102,6 +102,7 @@ def statuses(cli):
     return [run["status"] for run in cli("runs").data["runs"]]
 
 
+@pytest.mark.slow
 def test_a_run_whose_connections_are_cut_is_not_abandoned_and_passes(cli, sql, paused_run, home, monkeypatch):
     process, go_on = paused_run(cli)
     others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"

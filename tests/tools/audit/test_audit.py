@@ -111,6 +111,7 @@ def test_a_run_whose_decision_was_refused_for_its_import_key_does_not_fail_the_a
     assert answer.exit == 0, answer.out
 
 
+@pytest.mark.slow
 def test_a_truncated_table_is_caught(cli, sql):
     cli("import", MIXED)
     assert cli("audit").exit == 0
@@ -171,6 +172,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("statement", "what"), EDITS.values(), ids=EDITS)
 def test_an_edited_projection_is_caught_and_a_rebuild_mends_it(team, remote, audited, statement, what):
     behind_its_back(team, f"{statement} WHERE team = %(team)s AND run = %(run)s", run=audited[0].run)
@@ -313,6 +315,7 @@ def test_no_checkpoint_covers_an_uncommitted_event(ledger):
         assert ledger.checkpointer.catch_up("default").size == size
 
 
+@pytest.mark.slow
 def test_gos_own_library_verifies_our_checkpoints_and_proofs(team):
     if not (library := Path("/usr/share/gocode/src/golang.org/x/mod")).exists():
         pytest.skip("needs Debian's golang-golang-x-mod-dev")
@@ -339,6 +342,7 @@ def test_gos_own_library_verifies_our_checkpoints_and_proofs(team):
     assert check(Old=old.replace("\n31\n", "\n32\n")) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", ["bad_signature", "broken_chain"])
 def test_a_bad_event_amid_many_measurements_is_named_by_audit_and_by_verify(team, remote, code):
     team.recorded(rows(*"P" * 60), chunk=1)

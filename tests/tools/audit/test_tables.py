@@ -172,6 +172,7 @@ def test_an_edit_to_each_kind_of_state_is_named_and_repaired(through_a_server, s
     assert (rebuild(), cli("audit").exit) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_flipped_label_and_a_viewer_made_administrator_are_found(local, sql):
     cli, rebuild = local
     sql("""UPDATE evalledger.view_labels SET label = replace(label, '"passed":true', '"passed":false')""")
@@ -193,6 +194,7 @@ def test_every_table_and_column_is_checked_or_has_a_reason_and_a_new_one_is_list
     assert f"not checked sign_ins: {unchecked['sign_ins']}" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [

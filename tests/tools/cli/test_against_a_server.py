@@ -1,5 +1,7 @@
 """Commands that use a server: their tokens, their addresses, and answers that match the local ledger's."""
 
+import pytest
+
 from tests.support.cli import finish, start
 from tests.support.paths import DATASET, MIXED
 
@@ -32,6 +34,7 @@ def test_a_viewer_sees_a_verdict_and_none_of_its_content(team, remote, monkeypat
     assert remote("team", "show").data["permissions"] == ["evaluation.read", "observability.read"]
 
 
+@pytest.mark.slow
 def test_runs_imports_and_reads_give_the_same_answers_against_a_server(cli, team, sandbox, monkeypatch):
     def answers(name):
         made = [cli("run", DATASET, "--out", name), cli("import", MIXED), cli("import", MIXED), cli("show", "--all")]
@@ -56,6 +59,7 @@ def test_runs_imports_and_reads_give_the_same_answers_against_a_server(cli, team
     assert (len(team.admin.runs.page().items), cli("team", "list").data["teams"]) == (2, [team.name])
 
 
+@pytest.mark.slow
 def test_the_same_import_sent_to_a_server_at_once_is_one_run(team, remote):
     remote("host", "enrol", remote("host", "key").data["file"])
     answers = list(map(finish, [start("import", MIXED) for _ in range(3)]))

@@ -105,6 +105,7 @@ def test_a_member_that_a_later_one_supersedes_is_searched_too():
     assert credential_in(masked_copy(file, Path("copy"))) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "clean"), [(leaking_promptfoo, MIXED), (leaking_eval, INSPECT)])
 def test_redact_stores_a_masked_copy_that_verifies_and_keeps_the_frameworks_grades(cli, make, clean):
     reports = ["--junit", "out/a.xml", "--markdown", "out/a.md", "--csv", "out/a.csv"]

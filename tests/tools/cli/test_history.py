@@ -18,6 +18,7 @@ def outcomes(result):
     return [(trial["runId"], trial["outcome"]) for trial in result.data["trials"]]
 
 
+@pytest.mark.slow
 def test_history_lists_a_case_newest_first(either):
     first = imported(either, "id,passed,tone\nrefund,true,0.9\nother,true,1\n")
     second = imported(either, "id,passed,tone,error\nrefund,false,0.2,\n")
@@ -86,6 +87,7 @@ def test_a_tainted_run_is_marked_and_shows_no_flakiness(cli):
     assert "passed" not in cli.text("history", "a").out
 
 
+@pytest.mark.slow
 def test_graded_scores_decide_a_trial(grading_driver):
     grading_driver.save(assertion("has-total", "/output/total"))
     outputs = [("a", {"total": 1}), ("a", {}), ("b", {"total": 1}), ("b", {"total": 2})]

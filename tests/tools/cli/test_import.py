@@ -92,6 +92,7 @@ def test_an_import_says_so_and_cannot_meet_a_rule_that_asks_for_execution(cli):
     assert (answer.exit, answer.codes) == (1, ["origin_not_allowed", "isolation_not_allowed"])
 
 
+@pytest.mark.slow
 def test_the_same_bytes_under_the_same_settings_are_the_same_run(cli):
     first = cli("import", MIXED, "--out", "first")
     again = cli("import", write("renamed.txt", MIXED.read_bytes()), MIXED, "--out", "again")
@@ -110,6 +111,7 @@ def test_several_files_make_one_run_in_any_order(cli):
     assert cli("verify", "bundle").exit == 0
 
 
+@pytest.mark.slow
 def test_another_scorer_or_threshold_can_decide_an_inspect_log(cli):
     file = shared_file("results/inspect/multi_scorer.eval")
     assert cli("import", file, "--scorer", "two_numbers.length", "--out", "bundle").data["counts"]["passed"] == 10
@@ -120,6 +122,7 @@ def test_another_scorer_or_threshold_can_decide_an_inspect_log(cli):
     assert [cli("import", MIXED, "--scorer", "x").exit, cli("import", file, "--pass-at", "high").exit] == [2, 2]
 
 
+@pytest.mark.slow
 def test_each_rule_decides_through_the_command_line(cli):
     for rule, code in {
         "{passRate: {min: 0.7, score: right_queue}}": None,
@@ -158,6 +161,7 @@ def plant_markers(document):
     result["namedScores"][f"claims {MARKER}"] = 0.25
 
 
+@pytest.mark.slow
 def test_no_content_is_signed_projected_or_left_readable_in_the_home(embedded, home):
     file, policy = edited(MIXED, plant_markers, f"{MARKER}.json"), gate(f"{{mustPass: {{cases: [{MARKER}]}}}}")
     assert embedded("import", file, "--gate", policy, "--out", "bundle").codes == ["must_pass_failed"]
@@ -178,6 +182,7 @@ def test_a_score_named_at_run_time_is_signed_by_key_and_still_read_by_name(cli):
     assert set(answer.data["rows"][0]["scores"]) == {"right_queue", f"claims {MARKER}"}
 
 
+@pytest.mark.slow
 def test_a_bundle_can_be_written_into_a_mounted_folder_and_over_a_killed_draft():
     Path("volume").mkdir()
     script = 'mount -t tmpfs tmpfs volume && mkdir -p volume/.evalledger-draft/old && "$@" >/dev/null; ls -A volume'

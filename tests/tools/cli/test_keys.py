@@ -38,6 +38,7 @@ def test_a_home_whose_key_is_retired_is_not_authorised(either, home):
     assert (answer.exit, answer.error["code"]) == (4, "key_inactive")
 
 
+@pytest.mark.slow
 def test_revoking_taints_the_runs_from_its_index_on_and_no_others(either):
     earlier = passing(either, "earlier")
     later = passing(either, "later", "--gate", write("gate.yaml", "rules: [{passRate: {min: 0.5}}]"))

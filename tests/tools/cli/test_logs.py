@@ -41,6 +41,7 @@ def test_the_output_cannot_move_the_cursor_or_command_a_ci_system(cli, sandbox):
     assert cli("logs").data["text"].startswith("\x1b[31mred\x1b[0m\ttab\r\n")
 
 
+@pytest.mark.slow
 def test_a_run_that_has_no_output_says_why(cli, sandbox):
     cli("import", MIXED)
     assert "was imported" in cli("logs").error["message"]

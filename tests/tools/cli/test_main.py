@@ -48,6 +48,7 @@ def test_an_internal_error_exits_6_without_a_traceback(embedded, monkeypatch):
     assert (answer.exit, "ZeroDivisionError" in answer.err, "Traceback" in answer.err) == (6, True, False)
 
 
+@pytest.mark.slow
 def test_output_that_cannot_be_written_exits_6_and_not_with_a_verdict():
     with open("/dev/full", "w") as full:  # noqa: PTH123
         done = subprocess.run(

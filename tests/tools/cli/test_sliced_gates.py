@@ -98,6 +98,7 @@ def test_a_pass_names_its_quarantine_and_stops_counting_when_that_expires(cli, m
     assert "refunds-1 counts again" in again.out
 
 
+@pytest.mark.slow
 def test_a_comparison_and_a_release_name_the_quarantine_that_their_pass_rests_on(cli):
     runs = [cli(*importing(QUARANTINE, refunds=marks), "--out", marks).data["runId"] for marks in ("PP", "PF")]
     line = "quarantine: refunds-1 is left out of the rules through 2099-03-31: It times out"

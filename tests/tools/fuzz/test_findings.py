@@ -40,6 +40,7 @@ def test_nesting_that_is_skipped_level_by_level_to_the_end_of_the_stack_is_bad_i
         from_deeper(calls, stream.skip)
 
 
+@pytest.mark.slow
 def test_a_header_of_many_columns_is_read(tmp_path):
     assert accepts("table", "input,output" + "," * 60_000 + "\na,b\n", tmp_path)
 
@@ -69,6 +70,7 @@ def test_a_number_that_yaml_cannot_convert_is_the_files_problem(embedded, text):
     assert (answer.exit, "evalledger.yaml:1: not valid YAML" in answer.error["message"]) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_yaml_file_is_not_built_far_past_its_limit_of_values(monkeypatch):
     built, build = [], yaml.ScalarNode.__init__
     monkeypatch.setattr(yaml.ScalarNode, "__init__", lambda *given, **more: built.append(build(*given, **more)))

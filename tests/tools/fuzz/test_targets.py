@@ -55,6 +55,7 @@ def test_a_hang_is_a_finding(tmp_path, monkeypatch):
     assert [name.partition("-")[0] for name in runner.findings] == ["Hang"]
 
 
+@pytest.mark.slow
 def test_the_command_runs_a_target_and_counts_its_inputs():
     done = subprocess.run([sys.executable, "-m", "fuzz", "0.2", "tar", "--unguided"], capture_output=True, text=True)
     name, inputs, *rest = done.stdout.splitlines()[-1].split()

@@ -153,6 +153,7 @@ def test_rows_that_could_not_be_recorded_are_kept(cli, client):
     kept.unlink()
 
 
+@pytest.mark.slow
 def test_a_server_records_a_loop_through_its_worker(team):
     team.worker("worker", "--imports-only")
     gate = write("gate.yaml", "name: half\nrules:\n  - passRate: {min: 0.5}\n")

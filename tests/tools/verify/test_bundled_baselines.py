@@ -121,6 +121,7 @@ def test_what_can_be_a_runs_id_is_never_a_path(job):
     assert job("++", "run.zip", "--baseline", "./cafe").exit == 0
 
 
+@pytest.mark.slow
 def test_a_ledger_takes_the_baseline_in_if_it_knows_its_signer(cli, job):
     main = job("++", "main.zip").data["runId"]
     options = ("--gate", policy(NO_REGRESSION), "--baseline", "main.zip", *TRUSTED)

@@ -80,6 +80,7 @@ def test_any_damage_to_the_parts_is_found(embedded, parts):
         assert embedded("verify", "bundle").error["code"] == "artifact_altered"
 
 
+@pytest.mark.slow
 def test_parts_that_copy_the_answers_too_often_are_refused_before_they_are_joined(cli, parts):
     answer = answers()[0]
     copy = copy_instruction(digest(answer), Extent(0, len(answer)))

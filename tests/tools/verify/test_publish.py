@@ -46,6 +46,7 @@ def traces(team):
     return team.size(), team.server.sql("SELECT count(*) FROM evalledger.content WHERE team = %s", [team.name])
 
 
+@pytest.mark.slow
 def test_a_bundle_is_refused_until_its_key_is_enrolled_and_then_gives_one_run(
     team, remote, made_elsewhere, monkeypatch
 ):
@@ -71,6 +72,7 @@ def test_publishing_at_once_and_with_plain_tar_gives_one_run(team, remote, made_
     assert (sorted(answer["repeated"] for answer in answers), team.size()) == ([False, True, True, True], size + 8)
 
 
+@pytest.mark.slow
 def test_a_bad_bundle_leaves_no_trace(team, remote, made_elsewhere):
     made_elsewhere()
     enrol(remote)
@@ -159,6 +161,7 @@ def test_an_export_proves_its_place_in_the_log_and_any_change_to_its_proofs_is_f
     assert either("verify", "bundle").exit == 5
 
 
+@pytest.mark.slow
 def test_erasing_destroys_a_runs_content_for_good_and_spares_its_verdict_and_other_runs(either, monkeypatch):
     other = either("import", MIXED, "--expect-cases", 11).data["runId"]
     before = either("import", MIXED, "--out", "bundle").data

@@ -157,6 +157,7 @@ def damages(forge):
     ]
 
 
+@pytest.mark.slow
 def test_the_embedded_ledger_refuses_what_verify_refuses(cli, sql, forge):
     cli("runs")
     cli("import", MIXED, "--bundle-only", "--out", BUNDLE)
@@ -309,6 +310,7 @@ def swap_the_last_decisions():
     write_lines(EVENTS, [*lines, later, earlier])
 
 
+@pytest.mark.slow
 def test_a_run_that_the_ledger_has_is_refused_with_a_damaged_policy_proof_or_context(cli, decided_again):
     a_policy, a_proof = min((BUNDLE / "policies").iterdir()), min((BUNDLE / "proofs").iterdir())
     for damage in (
@@ -354,6 +356,7 @@ def ask_again(ledger, home, decided_again):
     return like
 
 
+@pytest.mark.slow
 def test_decisions_that_overlapped_are_in_the_order_that_the_proofs_give(cli, ledger, decided_again, ask_again):
     passed, failed = lines_of(EVENTS)[-2:]
     asked_first, asked_second = ask_again(failed, "a"), ask_again(passed, "b")
@@ -365,6 +368,7 @@ def test_decisions_that_overlapped_are_in_the_order_that_the_proofs_give(cli, le
     assert "the log has it first" in cli("verify", BUNDLE).error["message"]
 
 
+@pytest.mark.slow
 def test_a_false_later_verdict_is_not_published_and_the_true_one_is(cli, ledger, home, decided_again, ask_again):
     true = ask_again(lines_of(EVENTS)[-1], "a")
     lie = payload_of(true)["data"] | {"verdict": "pass", "reasons": []}

@@ -84,8 +84,8 @@ def test_work_that_goes_in_through_one_server_is_read_graded_exported_and_erased
         monkeypatch.setenv("EVALLEDGER_TOKEN", second.admin_token)
         assert embedded("export", late, "--out", "bundle").exit == 0
         assert embedded("verify", "bundle").data["notChecked"] == []
-        named = "SELECT file FROM evalledger.content WHERE owner = %s AND file IS NOT NULL"
-        files = {file for (file,) in second.server.sql(named, [f"run/{late}"])}
+        named = "SELECT file FROM evalledger.content WHERE owner IN (%s, %s) AND file IS NOT NULL"
+        files = {file for (file,) in second.server.sql(named, [f"run/{late}", f"texts/{late}"])}
         before = set(s3.objects(s3.url))
         assert embedded("erase", late, "--yes").exit == 0
         assert (len(files) > 0, before - set(s3.objects(s3.url))) == (True, files)

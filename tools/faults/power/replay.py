@@ -41,7 +41,7 @@ class Replay:
                 ("dup dup2 dup3 fcntl", self._duplicate),
                 ("lseek", self._seek),
                 ("write writev pwrite64 pwritev", self._write),
-                ("ftruncate", self._truncate),
+                ("truncate ftruncate", self._truncate),
                 ("fallocate", self._allocate),
                 ("fsync fdatasync", self._sync),
                 ("mkdir mkdirat", self._make_folder),
@@ -185,7 +185,9 @@ class Replay:
         self._change(Write(file, offset, call.data(1)[: call.result]))
 
     def _truncate(self, call: Call) -> None:
-        self._change(Resize(self._file(call)[0], int(call.arguments[1])))
+        file = self._node(self._paths(call)[0])
+        assert isinstance(file, File)
+        self._change(Resize(file, int(call.arguments[1])))
 
     def _allocate(self, call: Call) -> None:
         file, _ = self._file(call)

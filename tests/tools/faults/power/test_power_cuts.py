@@ -46,7 +46,7 @@ def test_the_real_code_fails_with_a_sync_taken_out(name, function, finding, tmp_
 @pytest.mark.parametrize(
     ("statement", "refusal"),
     [
-        ("os.truncate('file', 1)", "no model of this truncate"),
+        ("os.mkfifo('pipe')", "no model of this mknod"),
         ("mmap.mmap(file, 4)", "no model of this mmap"),
         ("os.rename('file', '../outside')", "between the watched folder and"),
         # A read moves the position and is not recorded, so only the comparison at the end can tell.

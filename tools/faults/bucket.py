@@ -24,7 +24,14 @@ _OPTIONS = {
     "s3": "true",
     "s3.port": _PORT,
     "s3.port.iceberg": 0,
+    "s3.config": "/tmp/s3.json",
+    "dir": "/tmp",
 }
+# SeaweedFS's parts find each other by sockets with fixed names in /tmp, so two servers on one machine would mix their
+# data. This one is given its own folder as /tmp. The program is mounted there first, since it may be under /tmp itself.
+_WITH_ITS_OWN_TMP = """
+touch weed && mount --bind "$(command -v weed)" weed && mount --rbind . /tmp && exec /tmp/weed "$@"
+"""
 
 
 class Bucket(Process):
@@ -34,14 +41,12 @@ class Bucket(Process):
         access_key, secret_key = secrets.token_hex(8), secrets.token_hex(16)
         credentials = [{"accessKey": access_key, "secretKey": secret_key}]
         folder.mkdir()
-        identities = folder / "s3.json"
-        identities.write_text(
+        (folder / "s3.json").write_text(
             json.dumps({"identities": [{"name": "faults", "credentials": credentials, "actions": ["Admin"]}]})
         )
-        # Its sockets would otherwise be in the machine's own /tmp.
-        paths = {"filer.localSocket": "filer.sock", "s3.localSocket": "s3.sock", "s3.config": identities, "dir": folder}
-        command = ["weed", "server", *(f"-{name}={value}" for name, value in (_OPTIONS | paths).items())]
-        super().__init__(log, command, {"HOME": str(folder)}, folder)
+        options = [f"-{name}={value}" for name, value in _OPTIONS.items()]
+        command = ["unshare", "--mount", "sh", "-c", _WITH_ITS_OWN_TMP, "sh", "server", *options]
+        super().__init__(log, command, {"HOME": "/tmp", "TMPDIR": "/tmp"}, folder)
         self.link = Relay([_PORT], stored_an_object)
         self.variables = {
             "EVALLEDGER_CONTENT_URL": f"s3://{_NAME}/content",

@@ -59,6 +59,7 @@ def test_the_ledger_keeps_its_promises_through_each_kind_of_fault(harness):
     program("weed")
     folder_seed = next(seed for seed in count(2, 2) if schedule(seed, 1)[0][0].kind not in kinds_for(1))
     figures = Counter()
+    sockets = shared_sockets()
     for faults, seed in [(len(kinds_for(1)), 1), (1, folder_seed)]:
         process = harness("-m", "faults", "--faults", faults, "--seed", seed)
         output = process.communicate(timeout=1_300)[0]
@@ -69,6 +70,12 @@ def test_the_ledger_keeps_its_promises_through_each_kind_of_fault(harness):
     figures.pop("permits lost with a worker")
     assert min(figures.values()) > 0, figures
     assert (still_running(), list(Path("scratch").iterdir())) == ([], [])
+    assert shared_sockets() == sockets
+
+
+def shared_sockets():
+    """Returns the sockets that any SeaweedFS on the default ports would use, with the time when each was made."""
+    return {path: path.stat().st_mtime_ns for path in Path("/tmp").glob("seaweedfs-*-grpc-18333.sock")}
 
 
 @pytest.mark.slow
